@@ -1,0 +1,19 @@
+# The libraries that Tilewright builds on.
+
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(SQLite3 REQUIRED)
+
+# LLVM's own package file wants every optional tool installed; only the library is needed.
+find_path(LLVM_INCLUDE_DIR llvm/IR/IRBuilder.h HINTS /usr/lib/llvm-19/include REQUIRED)
+find_library(LLVM_LIBRARY LLVM-19 HINTS /usr/lib/llvm-19/lib REQUIRED)
+add_library(tw::llvm INTERFACE IMPORTED)
+target_include_directories(tw::llvm INTERFACE ${LLVM_INCLUDE_DIR})
+target_link_libraries(tw::llvm INTERFACE ${LLVM_LIBRARY})
+
+find_path(XGBOOST_INCLUDE_DIR xgboost/c_api.h REQUIRED)
+find_library(XGBOOST_LIBRARY xgboost REQUIRED)
+add_library(tw::xgboost INTERFACE IMPORTED)
+target_include_directories(tw::xgboost INTERFACE ${XGBOOST_INCLUDE_DIR})
+target_link_libraries(tw::xgboost INTERFACE ${XGBOOST_LIBRARY})

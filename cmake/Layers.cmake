@@ -1,0 +1,10 @@
+# Builds the folder src/<name> as the static library tw_<name>.
+function(tw_layer name)
+  cmake_parse_arguments(ARG "" "" "USES;LIBRARIES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cc src/${name}/*.[ch])
+  add_library(tw_${name} STATIC ${sources})
+  set_target_properties(tw_${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(tw_${name} PUBLIC src include)
+  list(TRANSFORM ARG_USES PREPEND tw_)
+  target_link_libraries(tw_${name} PUBLIC ${ARG_USES} ${ARG_LIBRARIES})
+endfunction()

@@ -1,0 +1,67 @@
+// What is known about the indices in scope, and what follows from it.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "arith/interval.h"
+#include "arith/linear.h"
+#include "ir/func.h"
+
+namespace tw {
+
+/// Every answer is sound but may be cautious: `proves` can say no to a true statement.
+class Facts {
+ public:
+  Facts() = default;
+  /// Knows the ranges of the function's sizes, and that no buffer has a negative extent.
+  explicit Facts(const Func& func);
+
+  /// Forgets, when it ends, all that was learned after it began.
+  class Scope {
+   public:
+    explicit Scope(Facts& facts)
+        : facts_(facts), ranges_(facts.ranges_.size()), relations_(facts.relations_.size()) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() {
+      facts_.ranges_.resize(ranges_);
+      facts_.relations_.resize(relations_);
+    }
+
+   private:
+    Facts& facts_;
+    size_t ranges_;
+    size_t relations_;
+  };
+
+  void bind(const Var& var, Interval range);
+  /// Learns that `var` is in [0, extent).
+  void bind(const Var& var, const Expr& extent);
+  /// Learns what it can from a scalar condition: comparisons of indices, under `and` and `not`.
+  void assume(const Expr& condition, bool holds = true);
+
+  /// Constant bounds of an `index` expression, over all its lanes. Relations between variables
+  /// are not used; `proves` uses them.
+  Interval bounds(const Expr& e) const;
+  Interval bounds(const Linear& form) const;
+
+  /// Whether a condition holds wherever the facts do.
+  bool proves(const Expr& condition) const;
+  bool proves_nonnegative(const Linear& form) const;
+
+ private:
+  struct Range {
+    Expr atom;
+    Interval interval;
+  };
+
+  void assume_nonnegative(const Linear& form);
+  Interval bounds_by_kind(const Expr& e) const;
+  std::vector<Linear> constraints_around(const Linear& goal) const;
+
+  std::vector<Range> ranges_;      // A later one for the same atom is tighter.
+  std::vector<Linear> relations_;  // Each is at least 0, and has several atoms.
+};
+
+}  // namespace tw

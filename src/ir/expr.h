@@ -1,0 +1,242 @@
+// Expressions. They have no effects, except that a failed `CheckedIndex` ends the call.
+// Make them with the functions of "ir/build.h", which check and derive their types.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/node.h"
+#include "support/fields.h"
+
+namespace tw {
+
+class Expr : public Handle {
+ public:
+  Expr() = default;
+  /// An integer is a constant of type `index`.
+  template <class Int>
+    requires(std::is_integral_v<Int> && !std::is_same_v<Int, bool>)
+  Expr(Int value) : Expr(index_constant(static_cast<int64_t>(value))) {}
+
+  Type type() const { return node_->type; }
+  DType dtype() const { return node_->type.scalar; }
+  int lanes() const { return node_->type.lanes; }
+
+ private:
+  static Expr index_constant(int64_t value);
+};
+
+/// A tensor's name, element type and logical shape. Copies are the same buffer.
+class Buffer {
+ public:
+  struct Info {
+    uint64_t id;
+    std::string name;
+    DType dtype;
+    std::vector<Expr> shape;  ///< Expressions of the function's sizes.
+  };
+
+  Buffer() = default;
+  Buffer(std::string name, DType dtype, std::vector<Expr> shape);
+
+  const Info* operator->() const { return info_.get(); }
+  bool defined() const { return info_ != nullptr; }
+  bool operator==(const Buffer&) const = default;
+  bool operator<(const Buffer& other) const { return info_->id < other->id; }
+
+ private:
+  std::shared_ptr<const Info> info_;
+};
+
+/// An integer or boolean scalar, already wrapped to its type. A `u64` keeps its bits.
+struct IntImm {
+  TW_NODE(IntImm, Expr);
+  int64_t value;
+  TW_FIELDS(value)
+};
+
+/// A float scalar, already rounded to its type.
+struct FloatImm {
+  TW_NODE(FloatImm, Expr);
+  double value;
+  TW_FIELDS(value)
+};
+
+struct Variable {
+  TW_NODE(Variable, Expr);
+  uint64_t id;       ///< The identity; for a loop's variable, also the loop's in a schedule.
+  std::string name;  ///< For people only.
+  TW_FIELDS(id, name)
+};
+
+/// A field of this type binds the variable; a use of it is an `Expr`.
+using Var = Ref<Variable>;
+
+enum class UnaryOp : uint8_t {
+  neg,
+  abs,
+  invert,  ///< `not` of a boolean, `~` of an integer.
+  // The rest take `f32` or `f64`.
+  sqrt,
+  rsqrt,
+  exp,
+  log,
+  sin,
+  cos,
+  tanh,
+  erf,
+  sigmoid,
+  gelu,
+  floor,
+  ceil,
+  round,  ///< Ties go to even.
+};
+
+struct Unary {
+  TW_NODE(Unary, Expr);
+  UnaryOp op;
+  Expr a;
+  TW_FIELDS(op, a)
+};
+
+/// Both operands have one type, which is never a narrow float, and both are always evaluated.
+/// Integers wrap.
+enum class BinaryOp : uint8_t {
+  add,
+  sub,
+  mul,
+  div,        ///< Of floats.
+  floor_div,  ///< As in Python; an integer by zero gives 0, a float by zero what `div` gives.
+  floor_mod,  ///< As in Python; an integer by zero gives 0, a float by zero NaN.
+  pow,        ///< For integers, `b` is a constant of 0 or more.
+  min,        ///< NaN wins.
+  max,        ///< NaN wins.
+  bit_and,    ///< Of integers or booleans, as are the next two.
+  bit_or,
+  bit_xor,
+  shl,  ///< A count outside the type's width shifts every bit out.
+  shr,  ///< The same; a signed value fills with its sign.
+  lt,
+  le,
+  eq,
+  ne,  ///< The only comparison that holds for NaN.
+};
+
+struct Binary {
+  TW_NODE(Binary, Expr);
+  BinaryOp op;
+  Expr a;
+  Expr b;
+  TW_FIELDS(op, a, b)
+};
+
+/// Converts to the node's type. Integers wrap; floats round once to nearest even; a float becomes
+/// an integer by truncating and saturating, NaN giving 0; a boolean is `value != 0`.
+struct Cast {
+  TW_NODE(Cast, Expr);
+  Expr value;
+  TW_FIELDS(value)
+};
+
+/// Under a scalar condition, what is not chosen is not evaluated. Under a vector condition both
+/// sides are, so their loads and checks carry masks.
+struct Select {
+  TW_NODE(Select, Expr);
+  Expr condition;
+  Expr if_true;
+  Expr if_false;
+  TW_FIELDS(condition, if_true, if_false)
+};
+
+/// An element, or with a vector index one for each lane.
+struct Load {
+  TW_NODE(Load, Expr);
+  Buffer buffer;
+  std::vector<Expr> indices;
+  Expr mask;  ///< Optional, for vectors: a lane that is off touches no memory and gives 0.
+  TW_FIELDS(buffer, indices, mask)
+};
+
+/// An `i64` or `index` value as an `index`. The call fails unless it is in [0, extent).
+struct CheckedIndex {
+  TW_NODE(CheckedIndex, Expr);
+  Expr value;
+  Expr extent;        ///< A scalar.
+  Expr mask;          ///< Optional, for vectors: a lane that is off is not checked.
+  std::string place;  ///< The whole message for the user, with the place in the kernel's text.
+  TW_FIELDS(value, extent, mask, place)
+};
+
+/// The vector of `base + lane * stride`, of type `index`.
+struct Ramp {
+  TW_NODE(Ramp, Expr);
+  Expr base;
+  Expr stride;
+  TW_FIELDS(base, stride)
+};
+
+/// A scalar in every lane.
+struct Broadcast {
+  TW_NODE(Broadcast, Expr);
+  Expr value;
+  TW_FIELDS(value)
+};
+
+/// Picks from the lanes of `a` followed by those of `b`, which have one type.
+struct Shuffle {
+  TW_NODE(Shuffle, Expr);
+  Expr a;
+  Expr b;
+  std::vector<int> picks;
+  TW_FIELDS(a, b, picks)
+};
+
+/// An associative and commutative way to combine values.
+enum class Reducer : uint8_t { none, sum, prod, max, min };
+
+/// Combines the lanes of a vector into a scalar, in an order that is fixed but not specified.
+struct ReduceLanes {
+  TW_NODE(ReduceLanes, Expr);
+  Reducer reducer;
+  Expr value;
+  TW_FIELDS(reducer, value)
+};
+
+enum class ContextKind : uint8_t {
+  call_arena,    ///< Scratch memory that lives for the call.
+  worker_arena,  ///< Scratch memory of the worker that asks; only inside a `Team`.
+};
+
+/// Asks the runtime for a `pointer`. Equal requests in one scope give the same answer.
+struct Context {
+  TW_NODE(Context, Expr);
+  ContextKind kind;
+  std::vector<Expr> arguments;
+  TW_FIELDS(kind, arguments)
+};
+
+constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::lt; }
+
+/// The spelling in kernel text: "exp", "+", "min", "sum".
+std::string_view name_of(UnaryOp op);
+std::string_view name_of(BinaryOp op);
+std::string_view name_of(Reducer reducer);
+
+/// The value of an integer or boolean constant.
+inline std::optional<int64_t> as_int(const Expr& e) {
+  if (const auto* constant = e.as<IntImm>()) return constant->value;
+  return std::nullopt;
+}
+
+inline bool is_const(const Expr& e, int64_t value) { return as_int(e) == value; }
+
+/// The node if it is a `Binary` with that operator, else null.
+inline const Binary* as_binary(const Expr& e, BinaryOp op) {
+  const auto* node = e.as<Binary>();
+  return node != nullptr && node->op == op ? node : nullptr;
+}
+
+}  // namespace tw

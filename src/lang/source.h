@@ -1,0 +1,42 @@
+// Kernel text to IR.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "ir/func.h"
+
+namespace tw {
+
+using SizeValues = std::map<std::string, int64_t>;
+
+/// One parsed kernel. Errors in its text read "file:line:column: message", with the line and a
+/// caret under it.
+class KernelSource {
+ public:
+  /// `kernel` names the one to take where the text holds several.
+  static KernelSource parse(std::string text, std::string file = "<kernel>",
+                            const std::optional<std::string>& kernel = std::nullopt);
+
+  /// The parameters, with every size open and no body.
+  const Func& signature() const;
+  /// The sizes that are declared with a default.
+  const SizeValues& defaults() const;
+  /// Kernel text that is the same however the kernel was laid out or commented. Stored results
+  /// are keyed by it, so its form is a versioned format.
+  const std::string& canonical_text() const;
+
+  /// The plain loop nests, one for each stage. A size that is neither in `sizes` nor has a default
+  /// stays open. The inputs named in `constants` get that role.
+  Func instantiate(const SizeValues& sizes = {}, const std::set<std::string>& constants = {}) const;
+
+ private:
+  struct Parsed;
+  std::shared_ptr<const Parsed> parsed_;
+};
+
+}  // namespace tw

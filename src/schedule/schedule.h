@@ -1,0 +1,66 @@
+// A function under scheduling, and the trace that made it so.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/func.h"
+#include "schedule/trace.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// An open decision of a sampling step.
+struct Choice {
+  /// Names the decision across runs of one search space: the step's label, else its ordinal.
+  std::string label;
+  std::vector<std::vector<int64_t>> options;  ///< Each is one number, or a list of tile sizes.
+  std::vector<double> weights;                ///< One for each option; the largest is the default.
+};
+
+/// Picks one of a choice's options, by position.
+using Chooser = std::function<size_t(const Choice&)>;
+
+struct ScheduleState;
+
+/// Each step is a transaction: it keeps the function's meaning, or throws a `ScheduleError` and
+/// leaves the schedule as it was. Copies are cheap and independent.
+class Schedule {
+ public:
+  /// `func` is in plain loop nests. Sampling steps draw from `seed`. Under `strict`, steps that
+  /// change the arithmetic by more than reassociation are refused.
+  Schedule(Func func, Target target, uint64_t seed = 0, bool strict = false);
+  Schedule(const Schedule& other);
+  Schedule& operator=(const Schedule& other);
+  ~Schedule();
+
+  const Func& func() const;
+  const Target& target() const;
+  const Trace& trace() const;
+  bool strict() const;
+
+  /// Applies a primitive of "schedule/catalog.h". Trailing operands with defaults may be left out.
+  Value apply(std::string_view primitive, std::vector<Value> operands);
+
+  /// Applies all the steps or, if one is refused, none. With `redraw`, sampling steps are decided
+  /// afresh instead of as recorded.
+  void replay(const Trace& trace, bool redraw = false);
+
+  /// Lets `chooser` make the decisions that sampling steps leave open, in place of chance.
+  void set_chooser(Chooser chooser);
+
+  // What handles stand for. These record nothing; a stale or foreign handle is a `ScheduleError`.
+  Ref<For> get(LoopRef loop) const;
+  Ref<Block> get(BlockRef block) const;
+  int64_t get(SampleRef sample) const;
+
+ private:
+  std::unique_ptr<ScheduleState> state_;
+};
+
+}  // namespace tw

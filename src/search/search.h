@@ -1,0 +1,68 @@
+// Proposes schedules, and learns from their times. It does no I/O and reads no clock.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "schedule/schedule.h"
+
+namespace tw {
+
+/// A search space: it schedules the plain loop nests, leaving its decisions to sampling steps.
+using Space = std::function<void(Schedule&)>;
+
+/// The hardware model's first choice for `plain`, a schedule with no steps yet.
+Schedule default_schedule(const Schedule& plain);
+
+enum class Strategy : uint8_t {
+  full,      ///< Evolution guided by the hardware model and the learned one, then a local descent.
+  no_model,  ///< The same without the learned model.
+  random,    ///< Independent samples of the space.
+};
+
+struct SearchOptions {
+  uint64_t seed = 0;
+  Strategy strategy = Strategy::full;
+  Space space;  ///< Empty for the built-in rules. It is only called on the thread that proposes.
+  /// Good traces of this kernel at other sizes, nearest first. Their decisions are tried early.
+  std::vector<Trace> warm_start;
+};
+
+struct Candidate {
+  size_t id;
+  Schedule schedule;
+  std::optional<double> predicted_seconds;  ///< By the learned model, once there is one.
+};
+
+/// With one seed, the same calls and the same reported times give the same proposals.
+class Search {
+ public:
+  Search(Schedule plain, SearchOptions options);
+  ~Search();
+
+  /// Up to `count` candidates, whose functions differ from all before. The first of all is the
+  /// space's default. It returns none when the space is used up, and early if `stop()` says so.
+  std::vector<Candidate> propose(size_t count, const std::function<bool()>& stop);
+
+  /// The time of one call, or nothing if the candidate failed. A later report replaces an earlier.
+  void report(size_t id, std::optional<double> seconds);
+
+  /// Says that the budget is nearly spent: from now on, propose the neighbours of the best.
+  void begin_descent();
+  /// Whether so long has passed with no gain that more trials are unlikely to pay.
+  bool converged() const;
+
+  /// The instances that were refused before they became candidates, by reason.
+  const std::map<std::string, int>& rejected() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tw

@@ -1,0 +1,39 @@
+// What the compiler knows about the machine that it compiles for.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "support/dtype.h"
+
+namespace tw {
+
+enum class Architecture : uint8_t { x86_64, aarch64 };
+
+/// The defaults describe a plain AVX2 machine. "codegen/host.h" describes the real one.
+struct Target {
+  Architecture architecture = Architecture::x86_64;
+  std::string cpu = "x86-64-v3";  ///< LLVM's name for it.
+  std::string features;           ///< As LLVM takes them: "+avx2,+fma".
+  int threads = 1;
+
+  int vector_bytes = 32;
+  int vector_registers = 16;
+  bool has_fma = true;
+  bool has_lane_masks = false;  ///< Masked loads and stores cost no more than plain ones.
+  int fma_units = 2;            ///< Vector multiply-adds that start in one cycle.
+  int fma_latency = 4;          ///< In cycles.
+  int load_units = 2;           ///< Vector loads that start in one cycle.
+
+  int64_t cache_line = 64;
+  int64_t l1_bytes = int64_t{32} << 10;   ///< Of data, for one core.
+  int64_t l2_bytes = int64_t{512} << 10;  ///< For one core.
+  int64_t l3_bytes = int64_t{16} << 20;   ///< Shared.
+
+  int lanes(DType type) const { return vector_bytes / size_of(type); }
+};
+
+/// The text by which stored results tell machines apart. It leaves out the threads.
+std::string identity(const Target& target);
+
+}  // namespace tw
