@@ -1,0 +1,64 @@
+// Tuned schedules, kept in an SQLite file for the next compile.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "schedule/trace.h"
+
+namespace tw {
+
+/// All that a tuned schedule depends on.
+struct RecordKey {
+  std::string kernel;      ///< The canonical text.
+  int kernel_version = 0;  ///< The version of that text's form.
+  std::map<std::string, int64_t> sizes;
+  std::set<std::string> constants;  ///< Which inputs are constant.
+  bool strict = false;
+  std::string target;  ///< `identity(target)`.
+  int threads = 1;
+};
+
+struct Record {
+  Trace trace;
+  double best_us = 0;
+  double default_us = 0;
+  int trials = 0;
+  double seconds = 0;
+};
+
+/// Any number of threads and processes may use one file. No function throws for a fault of the
+/// file: one that is damaged, read-only or from a newer release gives a warning and stays as it is.
+class Database {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  /// With an empty `path` it is `$TILEWRIGHT_DB`, else a file in the XDG data folder. Nothing is
+  /// opened yet, and only `store` creates the file.
+  Database(std::filesystem::path path, Warn warn);
+
+  /// Empty if none was given and the user has no home folder.
+  const std::filesystem::path& path() const { return path_; }
+
+  std::optional<Record> find(const RecordKey& key) const;
+  /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest first.
+  std::vector<Trace> nearest(const RecordKey& key, size_t count) const;
+
+  /// Times from different runs cannot be compared closely, so a record that won a race against the
+  /// stored one, `rival`, replaces it whatever their times. Any other replaces only a slower one.
+  /// Returns false if the file could not be written.
+  bool store(const RecordKey& key, const Record& record,
+             const std::optional<Trace>& rival = {}) const;
+
+ private:
+  std::filesystem::path path_;
+  Warn warn_;
+};
+
+}  // namespace tw

@@ -1,0 +1,23 @@
+// Timing of calls in this process.
+#pragma once
+
+#include <cstdint>
+
+#include "support/function_ref.h"
+
+namespace tw {
+
+/// Seconds on a clock that never goes back.
+double now();
+
+struct Timing {
+  double median_seconds = 0;  ///< Of one call.
+  double best_seconds = 0;
+  int64_t calls = 0;
+};
+
+/// Calls `call` for about `seconds`, and at least `min_samples` times. Short calls are timed in
+/// batches, so that the clock's own cost does not show. Warming up is the caller's business.
+Timing time_calls(FunctionRef<void()> call, double seconds, int min_samples = 3);
+
+}  // namespace tw
