@@ -32,7 +32,8 @@ tw_context* tw_context_create(int32_t threads);
 void tw_context_destroy(tw_context* context);
 
 /* Makes the call's arena and each worker's at least this large. Once they are, it allocates
- * nothing. Returns a status. */
+ * nothing. An arena that grows moves, and starts as zeros; 64 bytes past its end can be read.
+ * Returns a status. */
 int32_t tw_reserve(tw_context* context, int64_t call_bytes, int64_t worker_bytes);
 /* Scratch memory that lives for the call. It is none of the workers' arenas. */
 void* tw_call_arena(tw_context* context);
@@ -40,7 +41,8 @@ void* tw_call_arena(tw_context* context);
 void* tw_worker_arena(tw_worker* worker);
 
 /* Runs `task` on up to the context's number of threads, the caller's among them, which share out
- * `iterations` through `tw_claim`. Returns the first failure of any task, when all have ended. */
+ * `iterations` through `tw_claim`. Returns the first failure of any task, when all have ended.
+ * A task must not start another region on the same context. */
 int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int64_t iterations);
 /* Takes the iterations [range[0], range[1]) for this worker, or returns 0 if none is left. */
 int32_t tw_claim(tw_worker* worker, int64_t range[2]);

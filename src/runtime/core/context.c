@@ -1,0 +1,78 @@
+#define _GNU_SOURCE
+#include "context.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum {
+  kPage = 4096,
+  kHugePage = 2 << 20,
+  /* Small pages fall on a physically indexed cache unevenly, so panels that are sized to fit in
+   * the second level would evict one another. Huge pages pay from about that size. */
+  kWorthHugePages = 128 << 10,
+  /* A full vector may be loaded from an arena's last element. */
+  kSpareBytes = 64,
+};
+
+static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
+
+static char* map_zeroed(size_t bytes) {
+  void* memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return memory == MAP_FAILED ? NULL : memory;
+}
+
+/* `bytes` is a multiple of a huge page. Maps one more, and trims both ends to align the rest. */
+static char* map_huge(size_t bytes) {
+  char* memory = map_zeroed(bytes + kHugePage);
+  if (!memory) return NULL;
+  const size_t before = round_up((uintptr_t)memory, kHugePage) - (uintptr_t)memory;
+  if (before > 0) munmap(memory, before);
+  munmap(memory + before + bytes, kHugePage - before);
+  madvise(memory + before, bytes, MADV_HUGEPAGE);
+  return memory + before;
+}
+
+static void release(const tw_arenas* arenas) {
+  if (arenas->base) munmap(arenas->base, arenas->mapped);
+}
+
+/* Leaves the arenas as they were if it fails. */
+static bool grow(tw_arenas* arenas, int32_t slots, int64_t bytes) {
+  if (bytes > INT64_MAX / 2 / slots) return false;
+  /* Whole pages, because prefetchers run on to the end of one, into what another core writes. */
+  const size_t stride = round_up((size_t)bytes + kSpareBytes, kPage);
+  const bool huge = stride >= kWorthHugePages;
+  const size_t mapped = round_up(stride * slots, huge ? kHugePage : kPage);
+  char* base = huge ? map_huge(mapped) : map_zeroed(mapped);
+  if (!base) return false;
+  release(arenas);
+  *arenas = (tw_arenas){base, mapped, stride, (int64_t)stride - kSpareBytes};
+  return true;
+}
+
+tw_context* tw_context_create(int32_t threads) {
+  tw_context* context = calloc(1, sizeof *context);
+  if (context) context->threads = threads < 1 ? 1 : threads;
+  return context;
+}
+
+void tw_context_destroy(tw_context* context) {
+  if (!context) return;
+  release(&context->call);
+  release(&context->workers);
+  free(context);
+}
+
+int32_t tw_reserve(tw_context* context, int64_t call_bytes, int64_t worker_bytes) {
+  if (call_bytes > context->call.capacity && !grow(&context->call, 1, call_bytes)) {
+    return TW_OUT_OF_MEMORY;
+  }
+  if (worker_bytes > context->workers.capacity &&
+      !grow(&context->workers, context->threads, worker_bytes)) {
+    return TW_OUT_OF_MEMORY;
+  }
+  return TW_OK;
+}
+
+void* tw_call_arena(tw_context* context) { return context->call.base; }

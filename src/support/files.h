@@ -1,0 +1,18 @@
+// Reading and writing whole files.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tw {
+
+/// Throws an `Error` that names the path and the cause.
+std::string read_file(const std::string& path);
+
+/// Writes all the files or, with an `Error`, changes none: each goes to a temporary beside it, and
+/// these are renamed once all are written. A symbolic link is followed, and a replaced file keeps
+/// its permissions. A pipe or a device (/dev/stdout) is written in place, just before the renames.
+void write_files(const std::vector<std::pair<std::string, std::string>>& path_and_bytes);
+
+}  // namespace tw
