@@ -14,7 +14,7 @@ namespace tw {
 class Facts {
  public:
   Facts() = default;
-  /// Knows the ranges of the function's sizes, and that no buffer has a negative extent.
+  /// Knows the ranges of the function's sizes, and that no parameter has a negative extent.
   explicit Facts(const Func& func);
 
   /// Forgets, when it ends, all that was learned after it began.
@@ -46,6 +46,9 @@ class Facts {
   Interval bounds(const Expr& e) const;
   Interval bounds(const Linear& form) const;
 
+  /// Whether `e` is the same throughout a call: it has no variables but the function's sizes.
+  bool depends_only_on_sizes(const Expr& e) const;
+
   /// Whether a condition holds wherever the facts do.
   bool proves(const Expr& condition) const;
   bool proves_nonnegative(const Linear& form) const;
@@ -58,10 +61,15 @@ class Facts {
 
   void assume_nonnegative(const Linear& form);
   Interval bounds_by_kind(const Expr& e) const;
+  /// `goal`, and the facts that bear on its atoms, as forms that are at least 0.
   std::vector<Linear> constraints_around(const Linear& goal) const;
+  /// What an atom's own operator says about it. `self` is the atom as a form.
+  std::vector<Linear> definition_of(const Expr& atom, const Linear& self) const;
 
-  std::vector<Range> ranges_;      // A later one for the same atom is tighter.
-  std::vector<Linear> relations_;  // Each is at least 0, and has several atoms.
+  std::vector<Var> sizes_;
+  std::vector<Range> ranges_;  // A later one for the same atom is tighter.
+  std::vector<Linear>
+      relations_;  // Each is at least 0, and is about more than one variable's range.
 };
 
 }  // namespace tw

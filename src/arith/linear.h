@@ -57,6 +57,8 @@ Linear operator*(const Linear& a, int64_t b);
 /// For a comparison `a < b` or `a <= b` of scalar indices, the form that is at least 0 exactly
 /// where it holds.
 std::optional<Linear> slack_of(const Expr& condition);
+/// Divides `slack >= 0` by the common factor of its terms, which keeps its integer solutions.
+Linear reduced(Linear slack);
 /// The comparison that says `form >= 0`, in normal form.
 Expr nonnegative(Linear form);
 

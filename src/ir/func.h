@@ -52,15 +52,6 @@ struct StrideAlignment {
   TW_FIELDS(dimension, factor, offset)
 };
 
-/// Keeps a buffer alive across the iterations of `loop`, and only the last `extent` positions of
-/// one dimension in memory.
-struct Rolling {
-  Expr loop;  ///< The loop's variable; empty if the buffer does not roll.
-  int64_t dimension = 0;
-  int64_t extent = 0;
-  TW_FIELDS(loop, dimension, extent)
-};
-
 /// An intermediate tensor and how it is stored. Blocks always use its logical indices: lowering
 /// applies the layout, and gives it memory in the innermost loop that holds all its accesses.
 struct Temp {
@@ -69,15 +60,17 @@ struct Temp {
   IndexMap layout;  ///< Empty for row-major.
   Expr pad_value;   ///< Optional: what the memory holds where the layout puts no element.
   std::vector<StrideAlignment> alignments;
-  Rolling rolling;
-  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolling)
+  /// Keeps, from one iteration of its loop to the next, the rows that both would compute.
+  bool rolls = false;
+  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls)
 };
 
 struct Func {
   std::string name;
   std::vector<Size> sizes;
-  std::vector<Param> params;  ///< In the order of the signature: inputs and constants, then outputs.
-  std::vector<Temp> temps;    ///< Those that no `Allocate` has placed yet.
+  std::vector<Param>
+      params;               ///< In the order of the signature: inputs and constants, then outputs.
+  std::vector<Temp> temps;  ///< Those that no `Allocate` has placed yet.
   Stmt body;
   Expr call_arena_bytes = 0;    ///< Set by lowering, as an expression of the sizes.
   Expr worker_arena_bytes = 0;  ///< The same.

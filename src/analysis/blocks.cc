@@ -1,0 +1,113 @@
+#include "analysis/blocks.h"
+
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+void add_domain(std::vector<Expr>& conditions, const Axis& axis) {
+  conditions.push_back(le(0, axis.binding));
+  conditions.push_back(lt(axis.binding, axis.extent));
+}
+
+}  // namespace
+
+std::vector<const Load*> loads_of(const Block& block) {
+  std::vector<const Load*> loads;
+  visit<Load>(store_of(block).value, [&](const Load& read) { loads.push_back(&read); });
+  return loads;
+}
+
+std::vector<const Load*> loads_of(const Block& block, const Buffer& buffer) {
+  return filtered(loads_of(block), [&](const Load* read) { return read->buffer == buffer; });
+}
+
+std::vector<Buffer> sources_of(const Block& block) {
+  std::vector<Buffer> sources;
+  visit<Load>(store_of(block).value, [&](const Load& read) { add_once(sources, read.buffer); });
+  return sources;
+}
+
+bool drives(const Var& var, const Block& block, AxisKind kind) {
+  return any_of(block.axes,
+                [&](const Axis& axis) { return axis.kind == kind && uses(axis.binding, var); });
+}
+
+Sites reduction_loops(const Site* stage) {
+  return filtered(loops_around(stage), [&](const Site* site) {
+    return drives(site->loop->var, *stage->block, AxisKind::reduction);
+  });
+}
+
+const Site* reduction_start(const Site* stage) {
+  const Sites loops = reduction_loops(stage);
+  return loops.empty() ? stage : loops[0];
+}
+
+bool is_plain_nest(const Outline& outline, const Site* stage) {
+  const Sites loops = loops_around(stage);
+  const Block& block = *stage->block;
+  if (loops.size() != block.axes.size() || !block.guard.empty() ||
+      outline.sites(child_holding(nullptr, stage)).size() != loops.size() + 1) {
+    return false;
+  }
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const For& loop = *loops[i]->loop;
+    if (loop.kind != LoopKind::serial || !block.axes[i].binding.same_as(loop.var) ||
+        !equal(loop.extent, block.axes[i].extent)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Substitution bindings_of(const Block& block) {
+  return mapped(block.axes, [](const Axis& axis) { return std::pair(axis.var, axis.binding); });
+}
+
+std::vector<Expr> spatial_bindings(const Block& block) {
+  std::vector<Expr> bindings;
+  for (const Axis& axis : block.axes) {
+    if (axis.kind == AxisKind::spatial) bindings.push_back(axis.binding);
+  }
+  return bindings;
+}
+
+std::vector<Expr> conditions_of(const Block& block) {
+  std::vector<Expr> conditions = block.guard;
+  for (const Axis& axis : block.axes) add_domain(conditions, axis);
+  return conditions;
+}
+
+std::vector<Expr> spatial_guard_of(const Site* stage) {
+  const Sites loops = reduction_loops(stage);
+  return filtered(stage->block->guard, [&](const Expr& condition) {
+    return !any_of(loops, [&](const Site* site) { return uses(condition, site->loop->var); });
+  });
+}
+
+std::vector<Expr> spatial_conditions_of(const Site* stage) {
+  std::vector<Expr> conditions = spatial_guard_of(stage);
+  for (const Axis& axis : stage->block->axes) {
+    if (axis.kind == AxisKind::spatial) add_domain(conditions, axis);
+  }
+  return conditions;
+}
+
+Facts facts_inside(const Outline& outline, const Site* loop) {
+  Facts facts(outline.func());
+  if (loop == nullptr) return facts;
+  for (const Site* outer : loops_around(loop)) facts.bind(outer->loop->var, outer->loop->extent);
+  if (loop->loop != nullptr) facts.bind(loop->loop->var, loop->loop->extent);
+  return facts;
+}
+
+Facts facts_at_body(const Outline& outline, const Site* stage) {
+  Facts facts = facts_inside(outline, stage);
+  for (const Expr& condition : conditions_of(*stage->block)) facts.assume(condition);
+  return facts;
+}
+
+}  // namespace tw

@@ -1,0 +1,46 @@
+// Properties of one stage: a block with a store.
+#pragma once
+
+#include <vector>
+
+#include "analysis/outline.h"
+#include "arith/facts.h"
+#include "ir/rewrite.h"
+
+namespace tw {
+
+inline const Buffer& target_of(const Block& block) { return store_of(block).buffer; }
+inline bool reduces(const Block& block) { return store_of(block).reducer != Reducer::none; }
+
+/// Every load, in order of evaluation. The pointers last as long as the block.
+std::vector<const Load*> loads_of(const Block& block);
+std::vector<const Load*> loads_of(const Block& block, const Buffer& buffer);
+/// The buffers that it reads, in order of first use.
+std::vector<Buffer> sources_of(const Block& block);
+
+/// Whether `var` occurs in the binding of an axis of that kind.
+bool drives(const Var& var, const Block& block, AxisKind kind);
+/// The loops that drive a reduction axis, outermost first.
+Sites reduction_loops(const Site* stage);
+/// The outermost of them or, if there is none, the stage itself.
+const Site* reduction_start(const Site* stage);
+/// Whether the loops around a stage are its own, serial, and one for each axis in order.
+bool is_plain_nest(const Outline& outline, const Site* stage);
+
+/// Each axis and its binding.
+Substitution bindings_of(const Block& block);
+std::vector<Expr> spatial_bindings(const Block& block);
+
+/// When an iteration runs the body: the guard, and each axis being in its domain.
+std::vector<Expr> conditions_of(const Block& block);
+/// Those of the conditions that say which elements it writes: the ones with no reduction loop.
+std::vector<Expr> spatial_conditions_of(const Site* stage);
+/// The same, of the guard alone.
+std::vector<Expr> spatial_guard_of(const Site* stage);
+
+/// What is known inside `loop`, or with null outside all loops.
+Facts facts_inside(const Outline& outline, const Site* loop);
+/// What is known where a stage's body runs, in terms of its loops.
+Facts facts_at_body(const Outline& outline, const Site* stage);
+
+}  // namespace tw

@@ -1,0 +1,243 @@
+#include "analysis/iteration.h"
+
+#include <algorithm>
+
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+const Binary* as_division(const Expr& e) {
+  const Binary* quotient = as_binary(e, BinaryOp::floor_div);
+  return quotient != nullptr ? quotient : as_binary(e, BinaryOp::floor_mod);
+}
+
+class Normalizer {
+ public:
+  Normalizer(IterationSpace space, Facts facts)
+      : space_(std::move(space)), facts_(std::move(facts)) {}
+
+  IterationSpace run() && {
+    simplify_all();
+    // Undoing a fusion can in principle be undone in turn, so the rounds are counted.
+    for (size_t rounds = 8 * space_.iterators.size() + 8; rounds > 0; --rounds) {
+      if (!drop_unit() && !tighten() && !undo_split() && !undo_fusion()) break;
+      simplify_all();
+    }
+    return std::move(space_);
+  }
+
+ private:
+  void simplify_all() {
+    const Facts::Scope scope(facts_);
+    for (const auto& [var, extent] : space_.iterators) {
+      // Not `bind`, whose belief that the extent is positive would hide that a space is empty.
+      facts_.bind(var, Interval{0, std::max<int64_t>(facts_.bounds(extent).hi, 2) - 1});
+      if (!as_int(extent)) facts_.assume(lt(var, max(extent, 1)));
+    }
+    for (Expr& e : space_.values) e = simplify(std::move(e), facts_);
+    for (Expr& e : space_.conditions) e = simplify(std::move(e), facts_);
+    std::erase_if(space_.conditions, [](const Expr& e) { return is_const(e, 1); });
+  }
+
+  void replace(const Substitution& old_iterators, const std::vector<Iterator>& new_iterators) {
+    space_.values = substitute(std::move(space_.values), old_iterators);
+    space_.conditions = substitute(std::move(space_.conditions), old_iterators);
+    space_.tracked = substitute(std::move(space_.tracked), old_iterators);
+    for (const auto& old : old_iterators) {
+      std::erase_if(space_.iterators, [&](const Iterator& it) { return it.var == old.first; });
+    }
+    append(space_.iterators, new_iterators);
+  }
+
+  Iterator* find(const Expr& atom) {
+    for (Iterator& it : space_.iterators) {
+      if (it.var.same_as(atom)) return &it;
+    }
+    return nullptr;
+  }
+
+  bool drop_unit() {
+    Substitution units;
+    for (const auto& [var, extent] : space_.iterators) {
+      if (is_const(extent, 1)) units.emplace_back(var, 0);
+    }
+    replace(units, {});
+    return !units.empty();
+  }
+
+  /// Turns a condition `x < limit` into the extent of `x`.
+  bool tighten() {
+    for (Expr& condition : space_.conditions) {
+      const Binary* less = as_binary(condition, BinaryOp::lt);
+      Iterator* it = less != nullptr ? find(less->a) : nullptr;
+      if (it == nullptr || !facts_.depends_only_on_sizes(less->b) ||
+          !facts_.proves(le(less->b, it->extent))) {
+        continue;
+      }
+      it->extent = less->b;
+      condition = bool_imm(true);
+      return true;
+    }
+    return false;
+  }
+
+  /// Calls `f` on every sum in the values and conditions, nested ones too.
+  template <class F>
+  void each_sum(const F& f) const {
+    const auto descend = [&](const auto& self, const Linear& form) -> void {
+      f(form);
+      for (const Linear::Term& term : form.terms) {
+        if (const Binary* division = as_division(term.atom)) self(self, Linear(division->a));
+      }
+    };
+    for (const Expr& value : space_.values) descend(descend, Linear(value));
+    for (const Expr& condition : space_.conditions) {
+      if (const auto slack = slack_of(condition)) descend(descend, *slack);
+    }
+  }
+
+  /// Whether `outer` and `inner` occur only as `outer * extent(inner) + inner`.
+  bool always_together(const Iterator& outer, const Iterator& inner,
+                       const std::vector<Linear>& sums) {
+    bool seen = false;
+    for (const Linear& sum : sums) {
+      const int64_t factor = sum.factor_of(inner.var);
+      if (as_int(inner.extent) && (factor == 0) != (sum.factor_of(outer.var) == 0)) return false;
+      seen = seen || factor != 0;
+      const Linear rest =
+          factor == 0 ? sum : sum - Linear(outer.var * inner.extent + inner.var) * factor;
+      for (const Linear::Term& term : rest.terms) {
+        const Binary* division = as_division(term.atom);
+        const Expr& unseen = division != nullptr ? division->b : term.atom;
+        if (uses(unseen, outer.var) || uses(unseen, inner.var)) return false;
+      }
+    }
+    return seen;
+  }
+
+  bool undo_split() {
+    if (!all_of(space_.conditions, [](const Expr& e) { return slack_of(e).has_value(); }))
+      return false;
+    std::vector<Linear> sums;
+    each_sum([&](const Linear& sum) { sums.push_back(sum); });
+    for (const Iterator& inner : space_.iterators) {
+      for (const Iterator& outer : space_.iterators) {
+        if (&outer == &inner || is_const(inner.extent, 0) || !always_together(outer, inner, sums)) {
+          continue;
+        }
+        const Iterator whole = {new_var("x"), simplify(outer.extent * inner.extent, facts_)};
+        space_.tracked = substitute(std::move(space_.tracked),
+                                    {{outer.var, floor_div(whole.var, inner.extent)},
+                                     {inner.var, floor_mod(whole.var, inner.extent)}});
+        replace({{outer.var, 0}, {inner.var, whole.var}}, {whole});
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// `extent / divisor` if the division is plainly exact.
+  static Expr exact_quotient(const Expr& extent, const Expr& divisor) {
+    // A fusion divides by `max(n, 1)`, which is `n` wherever there is anything to divide.
+    const Binary* floored = as_binary(divisor, BinaryOp::max);
+    const Expr& factor = floored != nullptr && is_const(floored->b, 1) ? floored->a : divisor;
+    const Binary* both = as_binary(extent, BinaryOp::mul);
+    return both != nullptr && equal(both->b, factor) ? both->a : Expr();
+  }
+
+  bool undo_fusion() {
+    Expr found;
+    each_sum([&](const Linear& sum) {
+      for (const Linear::Term& term : sum.terms) {
+        const Binary* division = as_division(term.atom);
+        if (division == nullptr || find(division->a) == nullptr ||
+            !facts_.depends_only_on_sizes(division->b) || facts_.bounds(division->b).lo <= 0) {
+          continue;
+        }
+        // The least divisor first: the others are then simplified by it.
+        const Binary* best = found.as<Binary>();
+        if (best == nullptr || facts_.proves(lt(division->b, best->b))) found = term.atom;
+      }
+    });
+    if (!found.defined()) return false;
+    const Iterator fused = *find(found.as<Binary>()->a);
+    const Expr divisor = found.as<Binary>()->b;
+    const Expr exact = exact_quotient(fused.extent, divisor);
+    const Iterator outer = {
+        new_var("x"), exact.defined() ? exact : simplify(ceil_div(fused.extent, divisor), facts_)};
+    const Iterator inner = {new_var("x"), exact.defined() ? fused.extent.as<Binary>()->b : divisor};
+    const auto name_parts = [&](Expr e) -> Expr {
+      const Binary* division = as_division(e);
+      if (division == nullptr || !division->a.same_as(fused.var) || !equal(division->b, divisor)) {
+        return e;
+      }
+      return division->op == BinaryOp::floor_div ? outer.var : inner.var;
+    };
+    for (Expr& e : space_.values) e = rewrite_exprs(std::move(e), name_parts);
+    for (Expr& e : space_.conditions) e = rewrite_exprs(std::move(e), name_parts);
+    if (!exact.defined()) space_.conditions.push_back(lt(fused.var, fused.extent));
+    replace({{fused.var, outer.var * divisor + inner.var}}, {outer, inner});
+    return true;
+  }
+
+  IterationSpace space_;
+  Facts facts_;
+};
+
+}  // namespace
+
+std::vector<Iterator> iterators_of(const Sites& loops) {
+  return mapped(loops,
+                [](const Site* site) { return Iterator{site->loop->var, site->loop->extent}; });
+}
+
+bool uses_any(const Expr& e, const std::vector<Iterator>& iterators) {
+  return any_of(iterators, [&](const Iterator& it) { return uses(e, it.var); });
+}
+
+IterationSpace normalize(IterationSpace space, const Facts& facts) {
+  return Normalizer(std::move(space), facts).run();
+}
+
+bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
+  if (any_of(space.iterators, [](const Iterator& it) { return is_const(it.extent, 0); }))
+    return true;
+  Facts inside = facts;
+  for (const auto& [var, extent] : space.iterators) inside.bind(var, extent);
+  std::vector<Iterator> unknown = filtered(
+      space.iterators, [&](const Iterator& it) { return inside.bounds(it.extent).hi > 1; });
+  // As with digits, a value gives away the iterator whose step is more than the rest can span.
+  for (bool progress = true; progress;) {
+    progress = false;
+    for (const Expr& value : space.values) {
+      Linear rest = Linear(value).extract(
+          [&](const Linear::Term& term) { return uses_any(term.atom, unknown); });
+      if (rest.is_constant()) continue;
+      const Linear::Term top = *std::ranges::max_element(
+          rest.terms, {}, [](const Linear::Term& term) { return std::abs(term.factor); });
+      rest.add(top.atom, -top.factor);
+      const Interval span = inside.bounds(rest) - inside.bounds(rest);
+      if (span.hi >= std::abs(top.factor)) continue;
+      progress |=
+          std::erase_if(unknown, [&](const Iterator& it) { return it.var.same_as(top.atom); }) > 0;
+    }
+  }
+  return !any_of(space.tracked, [&](const Expr& e) { return uses_any(e, unknown); });
+}
+
+IterationSpace image_of(const IndexMap& map, const std::vector<Expr>& extents, const Facts& facts) {
+  IterationSpace space{.values = map.to, .tracked = {map.from.begin(), map.from.end()}};
+  for (size_t i = 0; i < extents.size(); ++i) space.iterators.push_back({map.from[i], extents[i]});
+  return normalize(std::move(space), facts);
+}
+
+bool is_one_to_one(const IndexMap& map, const std::vector<Expr>& extents, const Facts& facts) {
+  return values_determine_tracked(image_of(map, extents, facts), facts);
+}
+
+}  // namespace tw

@@ -1,0 +1,190 @@
+#include "analysis/legality.h"
+
+#include <fmt/core.h>
+
+#include "analysis/blocks.h"
+#include "analysis/coverage.h"
+#include "ir/build.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+/// Whether, in one iteration of `loop`, `writers` finish every element that `reader` touches.
+bool provides(const Outline& outline, const Site* loop, const Sites& writers, const Site* reader,
+              const std::vector<Access>& accesses, const Buffer& buffer) {
+  const std::vector<Coverage> boxes = coverage_of(outline, loop, writers);
+  const Substitution axes = bindings_of(*reader->block);
+  Facts facts = facts_at_body(outline, reader);
+  return all_of(accesses, [&](const Access& access) {
+    return any_of(boxes, [&](const Coverage& box) {
+      return covers(box, substitute(access.indices, axes), buffer->shape, facts);
+    });
+  });
+}
+
+/// Of the writers that come before a reader, those nearest to it, and the loop that they share.
+std::pair<Sites, const Site*> nearest_before(const Sites& writers, const Site* reader) {
+  const Sites earlier = filtered(writers, [&](const Site* writer) { return writer < reader; });
+  if (earlier.empty()) return {};
+  const Site* loop = common_loop({earlier.back(), reader});
+  return {filtered(earlier, [&](const Site* w) { return loop == nullptr || loop->holds(w); }),
+          loop};
+}
+
+Verdict check_read(const Outline& outline, const Site* reader, const Buffer& buffer) {
+  const Sites definers = outline.definers(buffer);
+  if (definers.empty()) return std::nullopt;
+  const auto [writers, loop] = nearest_before(definers, reader);
+  if (writers.empty()) {
+    return Violation{reader,
+                     fmt::format("'{}' would read '{}' before it is computed; move '{}' first",
+                                 reader->name(), buffer->name, definers[0]->name())};
+  }
+  for (const Site* writer : definers) {
+    const Site* start = reduction_start(writer);
+    // A later piece of a partitioned reduction may still add to the same elements.
+    const bool unfinished = writer->block->role == BlockRole::update && !contains(writers, writer);
+    if (start->holds(reader) || unfinished) {
+      return Violation{start, fmt::format("'{}' would read '{}' while it is still being reduced; "
+                                          "choose a loop outside this one",
+                                          reader->name(), buffer->name)};
+    }
+  }
+  if (provides(outline, loop, writers, reader, reads_of({reader}, buffer), buffer))
+    return std::nullopt;
+  return Violation{loop != nullptr ? loop : reader,
+                   fmt::format("'{}' may read elements of '{}' that are not computed {}; choose a "
+                               "loop further out, or move '{}' first",
+                               reader->name(), buffer->name,
+                               loop != nullptr ? "in the same iteration of this loop" : "before it",
+                               writers[0]->name())};
+}
+
+bool is_wholly_written(const Outline& outline, const Buffer& buffer) {
+  Facts facts(outline.func());
+  std::vector<Expr> anywhere;
+  for (const Expr& extent : buffer->shape) {
+    if (is_const(extent, 0)) return true;
+    anywhere.push_back(new_var("i"));
+    facts.bind(Var(anywhere.back()), extent);
+  }
+  return any_of(coverage_of(outline, nullptr, outline.definers(buffer)),
+                [&](const Coverage& box) { return covers(box, anywhere, buffer->shape, facts); });
+}
+
+/// Whether different iterations of `loop` write different elements through `writers`.
+bool writes_apart(const Outline& outline, const Site* loop, const Sites& writers) {
+  IterationSpace space{.tracked = {loop->loop->var}};
+  if (writers.size() == 1) {
+    space.iterators = iterators_of(loops_between(loop, writers[0]));
+    space.values = spatial_bindings(*writers[0]->block);
+    space.conditions = spatial_guard_of(writers[0]);
+  } else {
+    const Buffer& buffer = target_of(*writers[0]->block);
+    for (const auto& [min, extent] : region_of(outline, loop, writes_of(writers), buffer->shape)) {
+      space.iterators.push_back({new_var("x"), extent});
+      space.values.push_back(min + space.iterators.back().var);
+    }
+  }
+  space.iterators.push_back({loop->loop->var, loop->loop->extent});
+  const Facts facts = facts_inside(outline, loop->parent);
+  return values_determine_tracked(normalize(std::move(space), facts), facts);
+}
+
+Verdict check_nesting(const Outline& outline, const Site* loop) {
+  const LoopKind kind = loop->loop->kind;
+  for (const Site& inner : outline.sites(loop).subspan(1)) {
+    if (inner.loop == nullptr ||
+        (inner.loop->kind != kind && inner.loop->kind != LoopKind::parallel)) {
+      continue;
+    }
+    return Violation{&inner, fmt::format("this {} loop would be inside the {} loop '{}'; {}",
+                                         name_of(inner.loop->kind), name_of(kind), loop->name(),
+                                         inner.loop->kind == kind ? "fuse the two first"
+                                                                  : "reorder the two first")};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Verdict check_reads(const Outline& outline, const Site* stage) {
+  for (const Buffer& source : sources_of(*stage->block)) {
+    if (Verdict verdict = check_read(outline, stage, source)) return verdict;
+  }
+  return std::nullopt;
+}
+
+Verdict check_writes(const Outline& outline, const Site* stage) {
+  const Buffer& buffer = target_of(*stage->block);
+  for (const Site* reader : outline.readers(buffer)) {
+    if (Verdict verdict = check_read(outline, reader, buffer)) return verdict;
+  }
+  if (find_param(outline.func(), buffer) == nullptr || is_wholly_written(outline, buffer)) {
+    return std::nullopt;
+  }
+  return Violation{stage, fmt::format("part of the output '{}' might never be written; choose a "
+                                      "loop further out, or take this step earlier",
+                                      buffer->name)};
+}
+
+Verdict check_reduction(const Outline& outline, const Site* stage) {
+  const Block& block = *stage->block;
+  if (!reduces(block)) return std::nullopt;
+  const Site* start = reduction_start(stage);
+  const Site* outside = common_loop({start->parent});
+  if (block.role == BlockRole::update) {
+    const Buffer& buffer = target_of(block);
+    const auto [inits, loop] =
+        nearest_before(filtered(outline.writers(buffer),
+                                [](const Site* s) { return s->block->role == BlockRole::init; }),
+                       stage);
+    if ((loop != nullptr && start->holds(loop)) ||
+        !provides(outline, loop, inits, stage, writes_of({stage}), buffer)) {
+      return Violation{stage,
+                       fmt::format("'{}' would not be initialised once, before its reduction "
+                                   "loops; take this step before decompose_reduction",
+                                   buffer->name)};
+    }
+    outside = loop;
+  }
+  IterationSpace space{.iterators = iterators_of(loops_between(outside, stage)),
+                       .conditions = block.guard};
+  for (const Axis& axis : block.axes) space.values.push_back(axis.binding);
+  for (const Iterator& it : space.iterators) space.tracked.push_back(it.var);
+  const Facts facts = facts_inside(outline, outside);
+  if (values_determine_tracked(normalize(std::move(space), facts), facts)) return std::nullopt;
+  return Violation{start, fmt::format("a loop inside this one repeats terms of '{}'; keep loops "
+                                      "that recompute it outside its reduction loops",
+                                      block.name)};
+}
+
+Verdict check_concurrency(const Outline& outline, const Site* loop) {
+  const LoopKind kind = loop->loop->kind;
+  if (kind != LoopKind::parallel && kind != LoopKind::vectorized) return std::nullopt;
+  if (Verdict verdict = check_nesting(outline, loop)) return verdict;
+  for (const Site* stage : outline.stages(loop)) {
+    const Buffer& buffer = target_of(*stage->block);
+    if (drives(loop->loop->var, *stage->block, AxisKind::reduction)) {
+      // Each lane gets an accumulator of its own.
+      if (kind == LoopKind::vectorized) continue;
+      return Violation{
+          loop, fmt::format("it is a reduction loop of '{}'; rfactor it first", stage->name())};
+    }
+    if (loop->holds(outline.home(buffer))) continue;
+    const Sites writers =
+        filtered(outline.definers(buffer), [&](const Site* s) { return loop->holds(s); });
+    if (!writers.empty() && writers[0] != stage && stage->block->role != BlockRole::init) continue;
+    if (!writes_apart(outline, loop,
+                      stage->block->role == BlockRole::init ? Sites{stage} : writers)) {
+      return Violation{loop,
+                       fmt::format("two iterations of this {} loop may write the same element "
+                                   "of '{}'; compute '{}' outside it",
+                                   name_of(kind), buffer->name, stage->name())};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tw

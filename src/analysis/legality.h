@@ -1,0 +1,32 @@
+// The rules that make a schedule compute what its kernel says. A primitive builds what it was asked
+// for, and then has the rules that it could have broken checked here.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "analysis/outline.h"
+
+namespace tw {
+
+struct Violation {
+  const Site* site;
+  std::string reason;  ///< With the remedy, where there is one.
+};
+
+using Verdict = std::optional<Violation>;
+
+/// Each element that the stage reads was finished earlier in the same iteration of the innermost
+/// loop that it shares with the writer. That is what lets a buffer live inside that loop.
+Verdict check_reads(const Outline& outline, const Site* stage);
+
+/// The same for all who read the stage's tensor; and if that is an output, all of it is written.
+Verdict check_writes(const Outline& outline, const Site* stage);
+
+/// Between its initialisation and its end, a reduction takes each term once.
+Verdict check_reduction(const Outline& outline, const Site* stage);
+
+/// The iterations of a parallel or vectorized loop write different elements, or their own buffers.
+Verdict check_concurrency(const Outline& outline, const Site* loop);
+
+}  // namespace tw

@@ -1,0 +1,17 @@
+#include "ir/func.h"
+
+#include <algorithm>
+
+namespace tw {
+
+const Param* find_param(const Func& func, const Buffer& buffer) {
+  const auto found = std::ranges::find(func.params, buffer, &Param::buffer);
+  return found == func.params.end() ? nullptr : &*found;
+}
+
+const Temp* find_temp(const Func& func, const Buffer& buffer) {
+  const auto found = std::ranges::find(func.temps, buffer, &Temp::buffer);
+  return found == func.temps.end() ? nullptr : &*found;
+}
+
+}  // namespace tw

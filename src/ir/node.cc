@@ -1,0 +1,53 @@
+#include "ir/node.h"
+
+#include <array>
+
+#include "ir/dispatch.h"
+
+namespace tw {
+
+void detail::release(Header* node) noexcept {
+  if (node->owners.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  switch (node->kind) {
+#define TW_DELETE(Name) \
+  case NodeKind::Name: delete static_cast<Node<Name>*>(node); return;
+    TW_EXPR_NODES(TW_DELETE)
+    TW_STMT_NODES(TW_DELETE)
+#undef TW_DELETE
+  }
+}
+
+uint64_t fresh_id() {
+  static std::atomic<uint64_t> last = 0;
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+Expr Expr::index_constant(int64_t value) { return Ref<IntImm>(IntImm{value}, DType::index); }
+
+Buffer::Buffer(std::string name, DType dtype, std::vector<Expr> shape)
+    : info_(std::make_shared<Info>(Info{fresh_id(), std::move(name), dtype, std::move(shape)})) {}
+
+std::string_view name_of(UnaryOp op) {
+  static constexpr std::array kNames = {"-",    "abs",   "~",    "sqrt", "rsqrt", "exp",
+                                        "log",  "sin",   "cos",  "tanh", "erf",   "sigmoid",
+                                        "gelu", "floor", "ceil", "round"};
+  return kNames.at(static_cast<size_t>(op));
+}
+
+std::string_view name_of(BinaryOp op) {
+  static constexpr std::array kNames = {"+", "-", "*", "/",  "//", "%", "**", "min", "max",
+                                        "&", "|", "^", "<<", ">>", "<", "<=", "==",  "!="};
+  return kNames.at(static_cast<size_t>(op));
+}
+
+std::string_view name_of(Reducer reducer) {
+  static constexpr std::array kNames = {"none", "sum", "prod", "max", "min"};
+  return kNames.at(static_cast<size_t>(reducer));
+}
+
+std::string_view name_of(LoopKind kind) {
+  static constexpr std::array kNames = {"serial", "parallel", "vectorized", "unrolled"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+}  // namespace tw
