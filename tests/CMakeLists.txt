@@ -11,10 +11,12 @@ function(tw_tests name)
   list(TRANSFORM ARGN PREPEND tw_ OUTPUT_VARIABLE layers)
   target_link_libraries(${name}_test PRIVATE ${layers} GTest::gmock GTest::gtest_main)
   target_include_directories(${name}_test PRIVATE .)
-  target_compile_definitions(${name}_test PRIVATE TW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # Tests run from the repository's root. Its path stays out of the flags, so clones share ccache.
+  target_compile_definitions(${name}_test PRIVATE TW_SOURCE_DIR=".")
   # Optimising the test macros would double the time of a build.
   target_compile_options(${name}_test PRIVATE -O0)
-  gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST)
+  gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
 tw_tests(support support)
