@@ -1,0 +1,200 @@
+#include "codegen/access.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+namespace tw::cpu {
+namespace {
+
+/// Up to this stride, whole vectors and shuffles beat a load for each lane.
+constexpr int64_t kMaxShuffledStride = 4;
+/// No narrower store can bypass the caches.
+constexpr int kMinStreamingBytes = 16;
+
+std::optional<int64_t> scalar_constant(Value a) {
+  if (!a.defined()) return {};
+  const std::vector<int64_t> lanes = constant_lanes(a);
+  return lanes.size() == 1 ? std::optional(lanes[0]) : std::nullopt;
+}
+
+/// The lanes [first, first + count).
+struct Run {
+  int first = 0;
+  int count = 0;
+};
+
+/// The lanes that are on, if the mask is a constant and they are adjacent.
+std::optional<Run> constant_run(Value mask) {
+  const std::vector<int64_t> lanes = constant_lanes(mask);
+  if (lanes.empty()) return {};
+  const auto begin = std::find(lanes.begin(), lanes.end(), 1);
+  const auto end = std::find(begin, lanes.end(), 0);
+  if (std::find(end, lanes.end(), 1) != lanes.end()) return {};
+  return Run{static_cast<int>(begin - lanes.begin()), static_cast<int>(end - begin)};
+}
+
+Value slice(Value vector, Run run) {
+  return permute(vector, vector, run.count, [&](int lane) { return run.first + lane; });
+}
+
+Value reversed(Value vector) {
+  if (!vector.defined()) return vector;
+  return permute(vector, vector, vector.lanes(),
+                 [&](int lane) { return vector.lanes() - 1 - lane; });
+}
+
+/// Puts `part` in the lanes of `run`, and zeros in the others.
+Value padded(Value part, Run run, int lanes) {
+  return permute(part, part.like(0), lanes, [&](int lane) {
+    return lane >= run.first && lane < run.first + run.count ? lane - run.first : run.count;
+  });
+}
+
+Value index_of_lane(const Access& access, int lane) {
+  return access.stride.defined() ? access.index + access.stride * lane
+                                 : lane_of(access.index, lane);
+}
+
+Value index_of_lanes(const Access& access) {
+  return access.stride.defined() ? emit_ramp(access.index, access.stride, access.lanes)
+                                 : access.index;
+}
+
+/// The access of only the lanes of `run`, which needs no mask.
+Access narrowed(const Access& access, Run run) {
+  if (!access.stride.defined()) return {run.count, slice(access.index, run)};
+  return {run.count, index_of_lane(access, run.first), access.stride};
+}
+
+Access backwards(const Access& access) {
+  return {access.lanes, index_of_lane(access, access.lanes - 1), -access.stride,
+          reversed(access.mask)};
+}
+
+/// Whether the lanes that are off may be read and written back. A masked instruction would keep an
+/// accumulator out of registers.
+bool owns_all_lanes(const Storage& storage, const Access& access) {
+  const auto first = scalar_constant(access.index);
+  return first && scalar_constant(access.stride) == 1 && *first >= 0 &&
+         *first + access.lanes <= storage.private_elements;
+}
+
+/// Whether plain accesses of the run beat a masked one. Without lane masks, a masked load is
+/// tolerable but a masked store is very slow on some processors.
+bool prefers_narrowing(const Storage& storage, const Access& access, Run run, bool is_store) {
+  if (run.count == access.lanes || storage.private_elements > 0) return true;
+  if (scalar_constant(access.stride) != 1) return true;
+  if (run.first == 0 && std::has_single_bit(static_cast<unsigned>(run.count))) return true;
+  if (access.index.builder->target().has_lane_masks) return false;
+  return is_store || size_of(storage.start.element) < 4;
+}
+
+/// Loads whole vectors that cover the lanes and picks from them. The last one is moved back, so
+/// that it ends at the last lane's element.
+Value load_strided(const Address& first, const Access& access, int stride) {
+  const int lanes = access.lanes;
+  const int span = (lanes - 1) * stride + 1;
+  Value result;
+  for (int covered = 0; covered < span; covered += lanes) {
+    const int start = std::min(covered, span - lanes);
+    Value mask = access.mask;
+    if (mask.defined()) {
+      mask = permute(mask, mask.like(0), lanes, [&](int element) {
+        return (start + element) % stride == 0 ? (start + element) / stride : lanes;
+      });
+    }
+    const Value part = read(first.at(start, !mask.defined()), lanes, mask);
+    result = permute(result.defined() ? result : part, part, lanes, [&](int lane) {
+      const int element = lane * stride;
+      if (element < covered) return lane;
+      return element < start + lanes ? lanes + element - start : -1;
+    });
+  }
+  return result;
+}
+
+Value load_uniform(const Address& address, const Access& access) {
+  if (!access.mask.defined()) return splat(read(address), access.lanes);
+  const Value value = splat(read(address, 1, any_lane(access.mask)), access.lanes);
+  return blend(access.mask, value, value.like(0));
+}
+
+void store_streaming(const Address& address, Value value) {
+  Builder& builder = *value.builder;
+  const int bytes = value.lanes() * size_of(value.dtype());
+  const int alignment = std::min(bytes & -bytes, builder.target().vector_bytes);
+  if (alignment < kMinStreamingBytes) return write(address, value);
+  builder.branch((convert(DType::u64, address.pointer) & (alignment - 1)) == 0,
+                 [&] { write_streaming(address, value, alignment); },
+                 [&] { write(address, value); });
+}
+
+}  // namespace
+
+Value emit_ramp(Value base, Value stride, int lanes) {
+  const Value steps = from_lanes(lanes, [&](int lane) { return base.like(lane); });
+  return splat(base, lanes) + steps * splat(stride, lanes);
+}
+
+Value emit_load(const Storage& storage, const Access& access) {
+  Builder& builder = *access.index.builder;
+  const Address& start = storage.start;
+  const int lanes = access.lanes;
+  const bool masked = access.mask.defined();
+  if (masked) {
+    const Value nothing = builder.number(Type(start.element, lanes), 0);
+    if (owns_all_lanes(storage, access)) {
+      return blend(access.mask, read(start.at(access.index, true), lanes), nothing);
+    }
+    const auto run = constant_run(access.mask);
+    if (run && run->count == 0) return nothing;
+    if (run && prefers_narrowing(storage, access, *run, false)) {
+      return padded(emit_load(storage, narrowed(access, *run)), *run, lanes);
+    }
+  }
+
+  const auto stride = lanes == 1 ? 1 : scalar_constant(access.stride);
+  if (stride && std::abs(*stride) <= kMaxShuffledStride) {
+    if (*stride < 0) return reversed(emit_load(storage, backwards(access)));
+    const Address first = start.at(access.index, !masked);
+    if (*stride == 0) return load_uniform(first, access);
+    if (*stride == 1) return read(first, lanes, access.mask);
+    return load_strided(first, access, static_cast<int>(*stride));
+  }
+  // Before lane masks, a gather instruction is no faster than separate loads.
+  if (masked || (!access.stride.defined() && builder.target().has_lane_masks)) {
+    return read(start.at(index_of_lanes(access), !masked), lanes, access.mask);
+  }
+  return from_lanes(lanes,
+                    [&](int lane) { return read(start.at(index_of_lane(access, lane), true)); });
+}
+
+void emit_store(const Storage& storage, const Access& access, Value value, bool streaming) {
+  const Address& start = storage.start;
+  const bool masked = access.mask.defined();
+  if (masked) {
+    if (owns_all_lanes(storage, access)) {
+      const Address first = start.at(access.index, true);
+      return write(first, blend(access.mask, value, read(first, access.lanes)));
+    }
+    const auto run = constant_run(access.mask);
+    if (run && run->count == 0) return;
+    if (run && prefers_narrowing(storage, access, *run, true)) {
+      return emit_store(storage, narrowed(access, *run), slice(value, *run), streaming);
+    }
+  }
+
+  const auto stride = access.lanes == 1 ? 1 : scalar_constant(access.stride);
+  if (stride == -1) return emit_store(storage, backwards(access), reversed(value), streaming);
+  if (stride == 1) {
+    const Address first = start.at(access.index, !masked);
+    return streaming && !masked ? store_streaming(first, value) : write(first, value, access.mask);
+  }
+  if (masked) return write(start.at(index_of_lanes(access), false), value, access.mask);
+  for (int lane = 0; lane < access.lanes; ++lane) {
+    write(start.at(index_of_lane(access, lane), true), lane_of(value, lane));
+  }
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,31 @@
+// Loads and stores of buffers: the cheapest instructions for each pattern of lanes and mask.
+#pragma once
+
+#include <cstdint>
+
+#include "codegen/builder.h"
+
+namespace tw::cpu {
+
+/// A buffer's memory.
+struct Storage {
+  Address start;  ///< Booleans are held as `u8`.
+  /// Its elements if it is in this function's frame, where no other thread can be at work; else 0.
+  int64_t private_elements = 0;
+};
+
+/// The elements that the lanes of one access touch.
+struct Access {
+  int lanes = 1;
+  Value index;   ///< Of the first lane if there is a stride, else of every lane.
+  Value stride;  ///< Optional: a scalar.
+  Value mask;    ///< Optional.
+};
+
+/// The vector of `base + lane * stride`.
+Value emit_ramp(Value base, Value stride, int lanes);
+
+Value emit_load(const Storage& storage, const Access& access);
+void emit_store(const Storage& storage, const Access& access, Value value, bool streaming);
+
+}  // namespace tw::cpu

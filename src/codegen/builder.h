@@ -1,0 +1,184 @@
+// Machine operations on typed values: a thin layer over LLVM's instruction builder. The kernel
+// language's meaning is built on top of it, in files that need none of LLVM's slow headers.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "ir/expr.h"
+#include "support/function_ref.h"
+#include "target/target.h"
+
+namespace llvm {
+class MDNode;
+class Module;
+class TargetMachine;
+class Value;
+}  // namespace llvm
+
+namespace tw::cpu {
+
+class Builder;
+
+/// A scalar or vector in the function being built. A narrow float is held as its bits.
+struct Value {
+  llvm::Value* raw = nullptr;
+  Type type;
+  Builder* builder = nullptr;
+
+  bool defined() const { return raw != nullptr; }
+  DType dtype() const { return type.scalar; }
+  int lanes() const { return type.lanes; }
+  /// A constant of the same type, in every lane.
+  Value like(double number) const;
+  Value like_bits(int64_t bits) const;
+};
+
+/// One instruction each, chosen by the operands' type. Integer division truncates, and is
+/// undefined by zero or on overflow, as is a shift by the width or more.
+enum class Op : uint8_t {
+  add,
+  sub,
+  mul,
+  div,
+  rem,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shl,
+  shr,
+  lt,
+  le,
+  eq,
+  ne
+};
+Value apply(Op op, Value a, Value b);
+
+#define TW_VALUE_OPERATOR(symbol, op, left, right)                                      \
+  inline Value operator symbol(Value a, Value b) { return apply(Op::op, left, right); } \
+  inline Value operator symbol(Value a, double b) { return a symbol a.like(b); }
+TW_VALUE_OPERATOR(+, add, a, b)
+TW_VALUE_OPERATOR(-, sub, a, b)
+TW_VALUE_OPERATOR(*, mul, a, b)
+TW_VALUE_OPERATOR(/, div, a, b)
+TW_VALUE_OPERATOR(%, rem, a, b)
+TW_VALUE_OPERATOR(&, bit_and, a, b)
+TW_VALUE_OPERATOR(|, bit_or, a, b)
+TW_VALUE_OPERATOR(^, bit_xor, a, b)
+TW_VALUE_OPERATOR(<<, shl, a, b)
+TW_VALUE_OPERATOR(>>, shr, a, b)
+TW_VALUE_OPERATOR(<, lt, a, b)
+TW_VALUE_OPERATOR(<=, le, a, b)
+TW_VALUE_OPERATOR(>, lt, b, a)
+TW_VALUE_OPERATOR(>=, le, b, a)
+TW_VALUE_OPERATOR(==, eq, a, b)
+TW_VALUE_OPERATOR(!=, ne, a, b)
+#undef TW_VALUE_OPERATOR
+Value operator-(Value a);
+Value operator~(Value a);
+
+/// Evaluates both sides. A scalar condition may choose between vectors.
+Value blend(Value condition, Value if_true, Value if_false);
+Value is_nan(Value a);
+/// `a * b + c`, rounded once if the target can.
+Value mul_add(Value a, Value b, Value c);
+/// One of LLVM's intrinsics whose operands and result have one type: "sqrt", "copysign".
+Value intrinsic(std::string_view name, std::initializer_list<Value> operands);
+/// The machine's own conversion. A float must fit the integer that it becomes, and `f16` converts
+/// only to and from `f32`, where `Builder::converts_f16` allows.
+Value convert(DType type, Value a);
+/// The same bits as another type of that size.
+Value reinterpret(DType type, Value a);
+
+Value splat(Value scalar, int lanes);
+Value lane_of(Value vector, int lane);
+/// The vector of `make(lane)`.
+Value from_lanes(int lanes, FunctionRef<Value(int)> make);
+/// Lane i of the result is lane `pick(i)` of `a` followed by `b`, or unspecified for -1.
+Value permute(Value a, Value b, int lanes, FunctionRef<int(int)> pick);
+Value any_lane(Value mask);
+bool is_constant(Value a);
+/// The lanes of a constant of integers or booleans; empty for any other value.
+std::vector<int64_t> constant_lanes(Value a);
+
+/// Elements in memory. Those of different regions are taken never to overlap.
+struct Address {
+  Value pointer;
+  DType element = DType::u8;
+  llvm::MDNode* region = nullptr;  ///< Null for memory that may overlap any other.
+
+  /// `index` elements further on; a vector index gives a vector of addresses. Only an address that
+  /// is sure to be accessed may be called `in_bounds`.
+  Address at(Value index, bool in_bounds) const;
+  Address at(int64_t index, bool in_bounds) const;
+};
+
+// A scalar address stands for consecutive elements. A lane that is off in `mask` touches no memory
+// and reads as 0.
+Value read(const Address& address, int lanes = 1, Value mask = {});
+void write(const Address& address, Value value, Value mask = {});
+/// Writes past the caches, to an address that is a multiple of `alignment`.
+void write_streaming(const Address& address, Value value, int alignment);
+void prefetch(const Address& address);
+
+/// Adds functions to a module. Each returns an `i32` status.
+class Builder {
+ public:
+  using Emit = FunctionRef<void()>;
+
+  Builder(llvm::Module& module, const llvm::TargetMachine& machine, const Target& target);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder();
+
+  const Target& target() const { return target_; }
+  bool converts_f16() const;
+
+  Value integer(Type type, int64_t value);
+  /// A constant of any type but `pointer`, in every lane.
+  Value number(Type type, double value);
+
+  struct FunctionOptions {
+    bool exported = false;
+    bool fence_on_return = false;
+  };
+  /// Defines a function of three pointers, even in the midst of another, and gives its address.
+  Value function(std::string_view name, FunctionOptions options,
+                 FunctionRef<void(std::span<const Value>)> body);
+  /// Emits at the start of the function, so that the results can be used anywhere in it.
+  void at_entry(Emit emit);
+  /// Calls a C function. A `pure` one neither reads nor writes memory that the kernel can see.
+  Value call(std::string_view name, DType result, std::span<const Value> arguments,
+             bool pure = false);
+
+  void branch(Value condition, Emit if_true, Emit if_false);
+  Value choose(Value condition, FunctionRef<Value()> if_true, FunctionRef<Value()> if_false);
+  /// Runs `body` for each value in [begin, end).
+  void loop(Value begin, Value end, FunctionRef<void(Value)> body);
+  void repeat_while(FunctionRef<Value()> condition, Emit body);
+  /// For failures: the path that returns is laid out as the unlikely one.
+  void return_if(Value condition, Value status);
+
+  /// Memory in the function's frame, on a cache line.
+  Value stack_memory(int64_t bytes);
+  /// Says that stack memory is dead outside `body`, so that it carries no value around a loop.
+  void with_lifetime(Value memory, int64_t bytes, Emit body);
+  llvm::MDNode* new_region();
+  /// Stops the compiler from moving accesses across this point, whatever their regions.
+  void compiler_fence();
+  /// Makes streaming stores visible to other threads.
+  void memory_fence();
+
+  /// LLVM's side, for the operations above.
+  struct State;
+  State& state() { return *state_; }
+
+ private:
+  const Target& target_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tw::cpu

@@ -1,0 +1,212 @@
+#include "codegen/expressions.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "codegen/casts.h"
+#include "codegen/operators.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw::cpu {
+namespace {
+
+/// With a stride up to this, every lane's offset fits in 32 bits.
+constexpr int64_t kMaxNarrowStride = 1 << 14;
+
+const Expr& unbroadcast(const Expr& e) {
+  const auto* node = e.as<Broadcast>();
+  return node != nullptr ? node->value : e;
+}
+
+std::optional<double> float_constant(const Expr& e) {
+  const auto* constant = unbroadcast(e).as<FloatImm>();
+  return constant != nullptr ? std::optional(constant->value) : std::nullopt;
+}
+
+/// The factors of a product or a square. It looks through a broadcast, so that a vector loop and
+/// its scalar edge round alike.
+std::optional<std::pair<Expr, Expr>> factors_of(const Expr& e) {
+  const auto* node = unbroadcast(e).as<Binary>();
+  if (node == nullptr) return {};
+  if (node->op == BinaryOp::mul) return std::pair(node->a, node->b);
+  if (node->op == BinaryOp::pow && float_constant(node->b) == 2) return std::pair(node->a, node->a);
+  return {};
+}
+
+}  // namespace
+
+Value ExprEmitter::emit(const Expr& e) {
+  if (const auto found = emitted_.find(e.address()); found != emitted_.end()) return found->second;
+  Value value;
+  switch (e.kind()) {
+#define TW_EMIT(Name) \
+  case NodeKind::Name: value = emit_node(*e.as<Name>(), e.type()); break;
+    TW_EXPR_NODES(TW_EMIT)
+#undef TW_EMIT
+    default: internal_error("a statement stands where an expression should");
+  }
+  TW_CHECK(value.type == e.type());
+  emitted_.emplace(e.address(), value);
+  emitted_order_.push_back(e.address());
+  return value;
+}
+
+Access ExprEmitter::access(const std::vector<Expr>& indices, int lanes, const Expr& mask) {
+  TW_CHECK(indices.size() == 1);
+  Access result{lanes};
+  if (const auto* ramp = indices[0].as<Ramp>()) {
+    result.index = emit(ramp->base);
+    result.stride = emit(ramp->stride);
+  } else {
+    result.index = emit(unbroadcast(indices[0]));
+    if (result.index.lanes() == 1) result.stride = result.index.like(0);
+  }
+  if (mask.defined()) result.mask = splat(emit(mask), lanes);
+  return result;
+}
+
+Value ExprEmitter::emit_node(const IntImm& node, Type type) {
+  return builder_.integer(type, node.value);
+}
+
+Value ExprEmitter::emit_node(const FloatImm& node, Type type) {
+  return builder_.number(type, node.value);
+}
+
+Value ExprEmitter::emit_node(const Variable& node, Type /*type*/) { return scope_.find(node); }
+
+Value ExprEmitter::emit_node(const Unary& node, Type /*type*/) {
+  return emit_unary(node.op, emit(node.a));
+}
+
+Value ExprEmitter::emit_node(const Binary& node, Type type) {
+  if (const auto fused = fuse_multiply_add(node, type.lanes)) return *fused;
+  if (const auto mask = compare_ramp(node, type.lanes)) return *mask;
+  const Value a = emit(node.a);
+  if (const auto exponent = float_constant(node.b); exponent && node.op == BinaryOp::pow) {
+    if (const auto power = emit_constant_power(a, *exponent)) return *power;
+  }
+  return emit_binary(node.op, a, emit(node.b));
+}
+
+/// Decided by the expression's shape alone, never by LLVM, so that it is the same everywhere.
+std::optional<Value> ExprEmitter::fuse_multiply_add(const Binary& node, int lanes) {
+  const bool subtracts = node.op == BinaryOp::sub;
+  if ((node.op != BinaryOp::add && !subtracts) || !is_float(node.a.dtype())) return {};
+  const auto right = factors_of(node.b);
+  const auto factors = right ? right : factors_of(node.a);
+  if (!factors) return {};
+  const Value term = emit(right ? node.a : node.b);
+  const Value x = splat(emit(factors->first), lanes);
+  const Value y = splat(emit(factors->second), lanes);
+  if (!subtracts) return mul_add(x, y, term);
+  return right ? mul_add(-x, y, term) : mul_add(x, y, -term);
+}
+
+/// Compares the lanes' offsets with the distance between the two scalars, clamped to just beyond
+/// their range. That takes 32-bit lanes, which is the width that most masks are used at.
+std::optional<Value> ExprEmitter::compare_ramp(const Binary& node, int lanes) {
+  if (!is_comparison(node.op)) return {};
+  const bool ramp_first = node.a.as<Ramp>() != nullptr;
+  const auto* ramp = (ramp_first ? node.a : node.b).as<Ramp>();
+  const auto* bound = (ramp_first ? node.b : node.a).as<Broadcast>();
+  if (ramp == nullptr || bound == nullptr) return {};
+  const auto stride = as_int(ramp->stride);
+  if (!stride || std::abs(*stride) > kMaxNarrowStride) return {};
+
+  const Value base = emit(ramp->base);
+  const Value reach = base.like_bits(std::abs(*stride) * lanes + 1);
+  const Value distance = emit_binary(
+      BinaryOp::max, emit_binary(BinaryOp::min, emit(bound->value) - base, reach), -reach);
+  const Value limit = splat(convert(DType::i32, distance), lanes);
+  const Value offsets =
+      from_lanes(lanes, [&](int lane) { return builder_.integer(DType::i32, *stride * lane); });
+  return ramp_first ? emit_binary(node.op, offsets, limit) : emit_binary(node.op, limit, offsets);
+}
+
+Value ExprEmitter::emit_node(const Cast& node, Type type) {
+  return emit_cast(type.scalar, emit(node.value));
+}
+
+Value ExprEmitter::emit_node(const Select& node, Type /*type*/) {
+  const Value condition = emit(node.condition);
+  if (condition.lanes() == 1 && (can_fault(node.if_true) || can_fault(node.if_false))) {
+    return builder_.choose(
+        condition, [&] { return emit_in_branch(node.if_true); },
+        [&] { return emit_in_branch(node.if_false); });
+  }
+  const Value if_true = emit(node.if_true);
+  return blend(condition, if_true, emit(node.if_false));
+}
+
+/// What a branch computes does not exist outside it.
+Value ExprEmitter::emit_in_branch(const Expr& e) {
+  const size_t before = emitted_order_.size();
+  const Value value = emit(e);
+  for (; emitted_order_.size() > before; emitted_order_.pop_back()) {
+    emitted_.erase(emitted_order_.back());
+  }
+  return value;
+}
+
+bool ExprEmitter::can_fault(const Expr& e) {
+  if (e.as<Load>() != nullptr || e.as<CheckedIndex>() != nullptr) return true;
+  if (const auto found = can_fault_.find(e.address()); found != can_fault_.end()) {
+    return found->second;
+  }
+  bool result = false;
+  each_child(e, [&](const Expr& child) { result = result || can_fault(child); });
+  return can_fault_[e.address()] = result;
+}
+
+Value ExprEmitter::emit_node(const Load& node, Type type) {
+  const Value value =
+      emit_load(scope_.find(node.buffer), access(node.indices, type.lanes, node.mask));
+  return emit_cast(type.scalar, value);
+}
+
+Value ExprEmitter::emit_node(const CheckedIndex& node, Type type) {
+  const Value index = convert(DType::index, emit(node.value));
+  const Value extent = splat(emit(node.extent), type.lanes);
+  const Value on = node.mask.defined() ? splat(emit(node.mask), type.lanes)
+                                       : builder_.integer(Type(DType::boolean, type.lanes), 1);
+  // As an unsigned number, a negative index is beyond any extent.
+  const Value outside = reinterpret(DType::u64, index) >= reinterpret(DType::u64, extent);
+  add_once(checks_, node.place);
+  const int64_t status =
+      std::find(checks_.begin(), checks_.end(), node.place) - checks_.begin() + 1;
+  builder_.return_if(any_lane(outside & on), builder_.integer(DType::i32, status));
+  // A lane that is off could hold anything, and overflow the arithmetic that follows.
+  return blend(on, index, index.like(0));
+}
+
+Value ExprEmitter::emit_node(const Ramp& node, Type type) {
+  const Value base = emit(node.base);
+  return emit_ramp(base, emit(node.stride), type.lanes);
+}
+
+Value ExprEmitter::emit_node(const Broadcast& node, Type type) {
+  return splat(emit(node.value), type.lanes);
+}
+
+Value ExprEmitter::emit_node(const Shuffle& node, Type type) {
+  const Value a = emit(node.a);
+  return permute(a, emit(node.b), type.lanes, [&](int lane) { return node.picks[lane]; });
+}
+
+Value ExprEmitter::emit_node(const ReduceLanes& node, Type /*type*/) {
+  return emit_reduce_lanes(node.reducer, emit(node.value));
+}
+
+Value ExprEmitter::emit_node(const Context& node, Type /*type*/) {
+  switch (node.kind) {
+    case ContextKind::call_arena:
+      return builder_.call("tw_call_arena", DType::pointer, {{scope_.context()}});
+    case ContextKind::worker_arena:
+      return builder_.call("tw_worker_arena", DType::pointer, {{scope_.worker()}});
+  }
+  internal_error("unknown kind of context");
+}
+
+}  // namespace tw::cpu

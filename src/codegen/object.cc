@@ -1,0 +1,149 @@
+#include "codegen/object.h"
+
+#include <llvm-c/Target.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/raw_ostream.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "codegen/statements.h"
+#include "ir/evaluate.h"
+#include "ir/verify.h"
+
+namespace tw {
+namespace {
+
+/// Lowering has already vectorized and unrolled. LLVM's full pipeline takes several times as long,
+/// and gives no faster code.
+constexpr const char* kPasses =
+    "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,"
+    "loop-mssa(licm),dse,simplifycfg)";
+
+void register_backends() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const std::string& triple, const Target& target) {
+  static std::once_flag registered;
+  std::call_once(registered, register_backends);
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (backend == nullptr) internal_error("LLVM has no backend for {}: {}", triple, error);
+  // LLVM would end the process on a name that it does not know.
+  const std::unique_ptr<llvm::MCSubtargetInfo> known(
+      backend->createMCSubtargetInfo(triple, "", ""));
+  if (!known->isCPUStringValid(target.cpu)) fail("LLVM knows no {} CPU '{}'", triple, target.cpu);
+
+  llvm::TargetOptions options;
+  options.LoopAlignment = 32;
+  return std::unique_ptr<llvm::TargetMachine>(
+      backend->createTargetMachine(triple, target.cpu, target.features, options, llvm::Reloc::PIC_,
+                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+/// A machine is slow to make, and cannot be shared between threads.
+llvm::TargetMachine& machine_for(const Target& target) {
+  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
+  const std::string triple = target.architecture == Architecture::x86_64
+                                 ? "x86_64-unknown-linux-gnu"
+                                 : "aarch64-unknown-linux-gnu";
+  auto& machine = machines[triple + ' ' + target.cpu + ' ' + target.features];
+  if (machine == nullptr) machine = make_machine(triple, target);
+  return *machine;
+}
+
+/// A module in LLVM's IR, after its passes.
+class Translation {
+ public:
+  Translation(const Module& module, const Target& target, bool keep_names)
+      : machine_(machine_for(target)), module_("kernel", context_) {
+    context_.setDiscardValueNames(!keep_names);
+    module_.setTargetTriple(machine_.getTargetTriple().str());
+    module_.setDataLayout(machine_.createDataLayout());
+    cpu::Builder builder(module_, machine_, target);
+    cpu::emit_entry(builder, "tw_prepare", module.prepare, checks_);
+    cpu::emit_entry(builder, "tw_run", module.run, checks_);
+    if (verification_enabled()) verify();
+    optimize();
+  }
+
+  const std::vector<std::string>& checks() const { return checks_; }
+
+  std::string text() const {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    module_.print(stream, nullptr);
+    return text;
+  }
+
+  std::string compile(llvm::CodeGenFileType type) {
+    llvm::SmallString<0> bytes;
+    llvm::raw_svector_ostream stream(bytes);
+    llvm::legacy::PassManager passes;
+    const bool unsupported = machine_.addPassesToEmitFile(passes, stream, nullptr, type);
+    TW_CHECK(!unsupported);
+    passes.run(module_);
+    return std::string(bytes);
+  }
+
+ private:
+  void verify() const {
+    std::string faults;
+    llvm::raw_string_ostream stream(faults);
+    if (llvm::verifyModule(module_, &stream)) internal_error("malformed LLVM IR: {}", faults);
+  }
+
+  // The C interface does the same as `llvm::PassBuilder`, whose header is very slow to compile.
+  void optimize() {
+    const std::unique_ptr<LLVMOpaquePassBuilderOptions, void (*)(LLVMPassBuilderOptionsRef)>
+        options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+    LLVMErrorRef error =
+        LLVMRunPasses(llvm::wrap(&module_), kPasses,
+                      reinterpret_cast<LLVMTargetMachineRef>(&machine_), options.get());
+    if (error != nullptr) internal_error("LLVM's passes: {}", llvm::toString(llvm::unwrap(error)));
+  }
+
+  llvm::TargetMachine& machine_;
+  llvm::LLVMContext context_;
+  llvm::Module module_;
+  std::vector<std::string> checks_;
+};
+
+}  // namespace
+
+ObjectCode emit_object(const Module& module, const Target& target) {
+  Translation translation(module, target, false);
+  ObjectCode code{translation.compile(llvm::CodeGenFileType::ObjectFile), {}, translation.checks()};
+  for (const Param& param : module.run.params) {
+    if (param.role != ParamRole::packed) continue;
+    int64_t bytes = size_of(param.buffer->dtype);
+    for (const Expr& extent : param.buffer->shape) bytes *= evaluate_extent(extent, {}, {});
+    code.packed_bytes.push_back(bytes);
+  }
+  return code;
+}
+
+std::string emit_llvm(const Module& module, const Target& target) {
+  return Translation(module, target, true).text();
+}
+
+std::string emit_assembly(const Module& module, const Target& target) {
+  return Translation(module, target, false).compile(llvm::CodeGenFileType::AssemblyFile);
+}
+
+}  // namespace tw

@@ -1,0 +1,172 @@
+#include "codegen/statements.h"
+
+#include <optional>
+
+#include "codegen/casts.h"
+#include "codegen/expressions.h"
+#include "ir/rewrite.h"
+
+namespace tw::cpu {
+namespace {
+
+DType stored_as(DType type) { return type == DType::boolean ? DType::u8 : type; }
+
+bool has_streaming_store(const Stmt& body) {
+  bool found = false;
+  if (body.defined()) visit<Store>(body, [&](const Store& store) { found |= store.streaming; });
+  return found;
+}
+
+/// Emits the statements of one function: an entry or a task.
+class StmtEmitter {
+ public:
+  StmtEmitter(Builder& builder, FunctionScope& scope, std::vector<std::string>& checks,
+              bool streams)
+      : builder_(builder), scope_(scope), checks_(checks), streams_(streams) {}
+
+  void bind_arguments(const Func& func, Value tensors, Value sizes) {
+    for (int64_t i = 0; const Param& param : func.params) {
+      bind(param.buffer, read(Address{tensors, DType::pointer}.at(i++, true)));
+    }
+    // `prepare` is given no sizes, but as it uses none, these loads do not survive in it.
+    for (int64_t i = 0; const Size& size : func.sizes) {
+      scope_.bind(*size.var, read(Address{sizes, DType::index}.at(i++, true)));
+    }
+  }
+
+  void reserve_arenas(const Func& func) {
+    if (is_const(func.call_arena_bytes, 0) && is_const(func.worker_arena_bytes, 0)) return;
+    call_or_fail("tw_reserve", {{scope_.context(), value_of(func.call_arena_bytes),
+                                 value_of(func.worker_arena_bytes)}});
+  }
+
+  void emit(const Stmt& s) {
+    if (!s.defined()) return;
+    switch (s.kind()) {
+#define TW_EMIT(Name) \
+  case NodeKind::Name: return emit_node(*s.as<Name>());
+      TW_STMT_NODES(TW_EMIT)
+#undef TW_EMIT
+      default: internal_error("an expression stands where a statement should");
+    }
+  }
+
+ private:
+  Value value_of(const Expr& e) { return ExprEmitter(builder_, scope_, checks_).emit(e); }
+
+  void bind(const Buffer& buffer, Value pointer, int64_t private_elements = 0) {
+    scope_.bind(buffer,
+                {{pointer, stored_as(buffer->dtype), builder_.new_region()}, private_elements});
+  }
+
+  void call_or_fail(std::string_view name, std::span<const Value> arguments) {
+    const Value status = builder_.call(name, DType::i32, arguments);
+    builder_.return_if(status != 0, status);
+  }
+
+  void emit_node(const For& node) {
+    const auto run_range = [&](Value begin, Value end) {
+      builder_.loop(begin, end, [&](Value counter) {
+        scope_.bind(*node.var, counter);
+        emit(node.body);
+      });
+    };
+    if (node.kind != LoopKind::parallel) {
+      TW_CHECK(node.kind == LoopKind::serial);
+      return run_range(builder_.integer(DType::index, 0), value_of(node.extent));
+    }
+    const Address range{builder_.stack_memory(2 * sizeof(int64_t)), DType::index};
+    builder_.repeat_while(
+        [&] {
+          return builder_.call("tw_claim", DType::i32, {{scope_.worker(), range.pointer}}) != 0;
+        },
+        [&] {
+          const Value begin = read(range);
+          run_range(begin, read(range.at(1, true)));
+        });
+  }
+
+  static void emit_node(const Block& node) {
+    internal_error("the block '{}' was not lowered", node.name);
+  }
+
+  void emit_node(const Store& node) {
+    TW_CHECK(node.reducer == Reducer::none);
+    ExprEmitter exprs(builder_, scope_, checks_);
+    const Storage storage = scope_.find(node.buffer);
+    const Value value = emit_cast(storage.start.element, exprs.emit(node.value));
+    emit_store(storage, exprs.access(node.indices, value.lanes(), node.mask), value,
+               node.streaming);
+  }
+
+  void emit_node(const Seq& node) {
+    for (const Stmt& s : node.stmts) emit(s);
+  }
+
+  void emit_node(const If& node) {
+    builder_.branch(
+        value_of(node.condition), [&] { emit(node.then_body); }, [&] { emit(node.else_body); });
+  }
+
+  void emit_node(const Let& node) {
+    scope_.bind(*node.var, value_of(node.value));
+    emit(node.body);
+  }
+
+  void emit_node(const Allocate& node) {
+    if (node.arena.defined()) {
+      const Address arena{value_of(node.arena)};
+      bind(node.buffer, arena.at(value_of(node.offset), false).pointer);
+      // This memory may just have been another buffer's, which is taken not to overlap it.
+      builder_.compiler_fence();
+      return emit(node.body);
+    }
+    TW_CHECK(node.buffer->shape.size() == 1);
+    const std::optional<int64_t> elements = as_int(node.buffer->shape[0]);
+    TW_CHECK(elements.has_value());
+    const int64_t bytes = *elements * size_of(node.buffer->dtype);
+    const Value memory = builder_.stack_memory(bytes);
+    bind(node.buffer, memory, *elements);
+    builder_.with_lifetime(memory, bytes, [&] { emit(node.body); });
+  }
+
+  void emit_node(const Team& node) {
+    std::optional<FunctionScope> inner;
+    const Value task =
+        builder_.function("task", {.fence_on_return = streams_}, [&](std::span<const Value> given) {
+          inner.emplace(scope_, given[0], given[1], given[2]);
+          StmtEmitter(builder_, *inner, checks_, streams_).emit(node.body);
+        });
+    TW_CHECK(inner.has_value());
+    if (streams_) builder_.memory_fence();
+    call_or_fail("tw_parallel",
+                 {{scope_.context(), task, inner->pack_captures(), value_of(node.iterations)}});
+  }
+
+  void emit_node(const Prefetch& node) {
+    TW_CHECK(node.indices.size() == 1);
+    prefetch(scope_.find(node.buffer).start.at(lane_of(value_of(node.indices[0]), 0), false));
+  }
+
+  Builder& builder_;
+  FunctionScope& scope_;
+  std::vector<std::string>& checks_;
+  bool streams_;
+};
+
+}  // namespace
+
+void emit_entry(Builder& builder, std::string_view name, const Func& func,
+                std::vector<std::string>& checks) {
+  const bool streams = has_streaming_store(func.body);
+  builder.function(name, {.exported = true, .fence_on_return = streams},
+                   [&](std::span<const Value> given) {
+                     FunctionScope scope(given[0]);
+                     StmtEmitter emitter(builder, scope, checks, streams);
+                     emitter.bind_arguments(func, given[1], given[2]);
+                     emitter.reserve_arenas(func);
+                     emitter.emit(func.body);
+                   });
+}
+
+}  // namespace tw::cpu
