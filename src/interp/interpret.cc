@@ -1,0 +1,229 @@
+#include "interp/interpret.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "interp/plan.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace interp {
+namespace {
+
+/// A count of the allocations and concurrent iterations so far. Stamping each element with one
+/// makes it free to forget a buffer's contents, and tells which iteration touched an element.
+using Time = uint64_t;
+
+struct History {
+  Time written;
+  Time read;
+};
+
+struct Memory {
+  ShapedBuffer shaped;
+  void* data = nullptr;
+  bool read_only = false;
+  Time born = 0;  ///< What is older belongs to an earlier allocation. 0 outside any.
+  Tensor storage;
+  Tensor history;
+};
+
+/// A running loop whose iterations may overlap in time.
+struct ConcurrentLoop {
+  const Action* action;
+  Time start;
+  Time iteration_start;
+};
+
+std::string element_name(const ShapedBuffer& in, int64_t position) {
+  std::vector<std::string> indices(in.shape.size());
+  for (size_t i = indices.size(); i-- > 0; position /= in.shape[i]) {
+    indices[i] = std::to_string(position % in.shape[i]);
+  }
+  return fmt::format("{}[{}]", in.buffer->name, joined(indices));
+}
+
+class Machine {
+ public:
+  Machine(const Func& func, std::span<const TensorView> tensors, const Slots& slots)
+      : values_(slots.initial_values()) {
+    std::vector<Buffer> placed;
+    visit<Allocate>(func.body, [&](const Allocate& node) { placed.push_back(node.buffer); });
+    for (const ShapedBuffer& shaped : slots.buffers()) {
+      const size_t slot = memories_.size();
+      Memory& memory = memories_.emplace_back(Memory{shaped});
+      if (slot < tensors.size()) {
+        memory.data = tensors[slot].data;
+        memory.read_only = func.params[slot].role != ParamRole::output;
+      } else {
+        memory.storage = Tensor(shaped.buffer->dtype, shaped.shape);
+        memory.data = memory.storage.data();
+      }
+      if (memory.read_only) continue;
+      Shape pairs = shaped.shape;
+      pairs.push_back(2);
+      memory.history = Tensor(DType::u64, pairs);
+      std::ranges::fill(memory.history.elements<History>(), History{});
+      if (!contains(placed, shaped.buffer)) memory.born = now_;
+    }
+  }
+
+  void run(const Action& action) {
+    switch (action.kind) {
+      case Action::Kind::sequence: break;
+      case Action::Kind::loop: loop(action); return;
+      case Action::Kind::guard:
+        for (const Code& term : action.operands) {
+          if (evaluate(term).whole == 0) return;
+        }
+        break;
+      case Action::Kind::let: values_[action.slot] = evaluate(action.operands[0]); break;
+      case Action::Kind::axis: {
+        const Scalar value = values_[action.slot] = evaluate(action.operands[0]);
+        if (value.whole < 0 || value.whole >= action.extent) return;
+        break;
+      }
+      case Action::Kind::store: store(action); return;
+      case Action::Kind::allocate:
+        memories_[action.slot].born = ++now_;
+        run(action.body[0]);
+        memories_[action.slot].born = 0;
+        return;
+    }
+    for (const Action& inner : action.body) run(inner);
+  }
+
+  void check_written(size_t slot) const {
+    const Memory& memory = memories_[slot];
+    if (memory.read_only) return;
+    const auto history = memory.history.elements<History>();
+    const auto missed = std::ranges::find(history, Time{0}, &History::written);
+    if (missed == history.end()) return;
+    internal_error("the output {} is never written",
+                   element_name(memory.shaped, missed - history.begin()));
+  }
+
+ private:
+  void loop(const Action& action) {
+    const int64_t extent = evaluate(action.operands[0]).whole;
+    const bool concurrent =
+        action.loop_kind == LoopKind::parallel || action.loop_kind == LoopKind::vectorized;
+    if (concurrent) loops_.push_back({&action, ++now_});
+    for (int64_t i = 0; i < extent; ++i) {
+      if (concurrent) loops_.back().iteration_start = ++now_;
+      values_[action.slot] = whole(i);
+      run(action.body[0]);
+    }
+    if (concurrent) loops_.pop_back();
+  }
+
+  /// The running loop in another iteration of which `time` lies, if there is one.
+  const Action* racing_loop(const Memory& memory, Time time) const {
+    if (time < memory.born) return nullptr;
+    for (const ConcurrentLoop& loop : loops_) {
+      if (time >= loop.start && time < loop.iteration_start) return loop.action;
+    }
+    return nullptr;
+  }
+
+  [[noreturn]] static void race(const Action& loop, const Memory& memory, int64_t position) {
+    internal_error("iterations of the {} loop '{}' race on {}", name_of(loop.loop_kind), loop.name,
+                   element_name(memory.shaped, position));
+  }
+
+  static History& history_of(const Memory& memory, int64_t position) {
+    if (memory.born == 0) {
+      internal_error("'{}' is used outside its allocation", memory.shaped.buffer->name);
+    }
+    return memory.history.elements<History>()[position];
+  }
+
+  static void require_written(const Memory& memory, int64_t position, const History& history) {
+    if (history.written >= memory.born) return;
+    internal_error("{} is read, but was never written", element_name(memory.shaped, position));
+  }
+
+  int64_t position_in(const Memory& memory, const std::vector<Code>& indices) {
+    int64_t position = 0;
+    for (size_t i = 0; i < memory.shaped.shape.size(); ++i) {
+      position = advance_position(position, evaluate(indices[i]).whole, memory.shaped, i);
+    }
+    return position;
+  }
+
+  Scalar load(const Code& code) {
+    const Memory& memory = memories_[code.slot];
+    const int64_t position = position_in(memory, code.operands);
+    if (!memory.read_only) {
+      History& history = history_of(memory, position);
+      require_written(memory, position, history);
+      if (const Action* loop = racing_loop(memory, history.written)) race(*loop, memory, position);
+      // A read by another iteration is the one that a later write would race with, so it stays.
+      if (racing_loop(memory, history.read) == nullptr) history.read = now_;
+    }
+    return read_element(memory.data, code.type, position);
+  }
+
+  void store(const Action& action) {
+    const Memory& memory = memories_[action.slot];
+    const DType type = memory.shaped.buffer->dtype;
+    if (memory.read_only) internal_error("the input '{}' is written", memory.shaped.buffer->name);
+    const int64_t position = position_in(memory, action.operands);
+    Scalar value = evaluate(action.operands.back());
+    History& history = history_of(memory, position);
+    const bool reduces = action.reducer != Reducer::none;
+    if (const Action* loop = racing_loop(memory, history.read)) race(*loop, memory, position);
+    if (const Action* loop = racing_loop(memory, history.written)) {
+      // The lanes of a vector are combined in order.
+      if (!reduces || loop->loop_kind != LoopKind::vectorized) race(*loop, memory, position);
+    }
+    if (reduces) {
+      require_written(memory, position, history);
+      value = apply(operator_of(action.reducer), type, read_element(memory.data, type, position),
+                    value);
+    }
+    history.written = now_;
+    write_element(memory.data, type, position, value);
+  }
+
+  Scalar evaluate(const Code& code) {
+    if (code.kind == NodeKind::Variable) return values_[code.slot];
+    return code.kind == NodeKind::IntImm ? code.constant : compute(code);
+  }
+
+  Scalar compute(const Code& code) {
+    if (code.kind == NodeKind::Load) return load(code);
+    const std::vector<Code>& operands = code.operands;
+    const DType type = operands[0].type;
+    const Scalar a = evaluate(operands[0]);
+    switch (code.kind) {
+      case NodeKind::Binary: return apply(code.binary, type, a, evaluate(operands[1]));
+      case NodeKind::Unary: return apply(code.unary, type, a);
+      case NodeKind::Cast: return convert(code.type, type, a);
+      case NodeKind::Select: return evaluate(operands[a.whole != 0 ? 1 : 2]);
+      default: return whole(checked(code, a.whole, evaluate(operands[1]).whole));
+    }
+  }
+
+  std::vector<Scalar> values_;
+  std::vector<Memory> memories_;
+  std::vector<ConcurrentLoop> loops_;
+  Time now_ = 1;
+};
+
+}  // namespace
+}  // namespace interp
+
+void interpret(const Func& func, std::span<const TensorView> tensors,
+               std::span<const int64_t> sizes) {
+  interp::Slots slots(func, tensors, sizes);
+  const interp::Action program = interp::plan(func.body, slots);
+  interp::Machine machine(func, tensors, slots);
+  machine.run(program);
+  for (size_t slot = 0; slot < func.params.size(); ++slot) machine.check_written(slot);
+}
+
+}  // namespace tw

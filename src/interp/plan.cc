@@ -1,0 +1,178 @@
+#include "interp/plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw::interp {
+namespace {
+
+using Kind = Action::Kind;
+
+bool binds(const Block& block, AxisKind kind, const Var& loop) {
+  return any_of(block.axes,
+                [&](const Axis& axis) { return axis.kind == kind && uses(axis.binding, loop); });
+}
+
+/// The nest that sets to the identity what `block` will update inside `path`: the loops and tiles
+/// around it, from its outermost reduction loop inwards.
+Stmt initialiser(const Block& block, std::span<const Stmt> path) {
+  // A reduction loop is left out, unless it also helps to say which elements there are.
+  std::vector<Var> dropped;
+  std::vector<Expr> kept_extents;
+  for (auto place = path.rbegin(); place != path.rend(); ++place) {
+    const auto* loop = place->as<For>();
+    if (loop == nullptr) continue;
+    const bool picks_elements =
+        binds(block, AxisKind::spatial, loop->var) ||
+        any_of(kept_extents, [&](const Expr& extent) { return uses(extent, loop->var); });
+    if (binds(block, AxisKind::reduction, loop->var) && !picks_elements) {
+      dropped.push_back(loop->var);
+    } else {
+      kept_extents.push_back(loop->extent);
+    }
+  }
+  const auto remaining = [&](const std::vector<Expr>& guard) {
+    return filtered(guard, [&](const Expr& term) {
+      return !any_of(dropped, [&](const Var& var) { return uses(term, var); });
+    });
+  };
+
+  const Store& store = store_of(block);
+  Stmt nest = Block{
+      .role = BlockRole::init,
+      .axes = filtered(block.axes, [](const Axis& axis) { return axis.kind == AxisKind::spatial; }),
+      .guard = remaining(block.guard),
+      .body = Store{store.buffer, store.indices, identity_of(store.reducer, store.buffer->dtype)}};
+  for (auto place = path.rbegin(); place != path.rend(); ++place) {
+    if (const auto* tile = place->as<Block>()) {
+      nest = Block{.role = BlockRole::tile, .guard = remaining(tile->guard), .body = nest};
+    } else if (const auto* loop = place->as<For>(); !contains(dropped, loop->var)) {
+      nest = For{loop->var, loop->extent, LoopKind::serial, std::move(nest)};
+    }
+  }
+  return nest;
+}
+
+class Planner {
+ public:
+  explicit Planner(Slots& slots) : slots_(slots) {}
+
+  Action plan(const Stmt& s) {
+    if (!s.defined()) return {};
+    switch (s.kind()) {
+      case NodeKind::For: return loop(s);
+      case NodeKind::Block: return block(s);
+      case NodeKind::Store: return store(*s.as<Store>());
+      case NodeKind::Seq:
+        return {.body = mapped(s.as<Seq>()->stmts, [&](const Stmt& inner) { return plan(inner); })};
+      case NodeKind::If: {
+        // The condition is evaluated once, since a branch may change what it reads.
+        const If& node = *s.as<If>();
+        const Var holds = new_var("condition", DType::boolean);
+        const auto branch = [](const Expr& condition, const Stmt& body) -> Stmt {
+          return Block{.role = BlockRole::tile, .guard = {condition}, .body = body};
+        };
+        return plan(
+            Let{holds, node.condition,
+                seq({branch(holds, node.then_body), branch(negation(holds), node.else_body)})});
+      }
+      case NodeKind::Let: {
+        const Let& node = *s.as<Let>();
+        Action action = headed(Kind::let, node.value, node.var);
+        action.body.push_back(plan(node.body));
+        return action;
+      }
+      case NodeKind::Allocate: {
+        const Allocate& node = *s.as<Allocate>();
+        Action action{Kind::allocate, slots_.slot_of(node.buffer)};
+        action.body.push_back(plan(node.body));
+        return action;
+      }
+      case NodeKind::Team: return plan(s.as<Team>()->body);
+      default: return {};  // A prefetch has no effect.
+    }
+  }
+
+ private:
+  /// An action that binds `var` to something that follows from `value`.
+  Action headed(Kind kind, const Expr& value, const Var& var) {
+    Action action{kind};
+    action.operands.push_back(slots_.compile(value));
+    action.slot = slots_.bind(var);
+    return action;
+  }
+
+  Action loop(const Stmt& s) {
+    const For& node = *s.as<For>();
+    Action action = headed(Kind::loop, node.extent, node.var);
+    action.loop_kind = node.kind;
+    action.name = node.var->name;
+    std::vector<Stmt> initialisers;
+    action.body.push_back(plan_inside(s, node.body, &initialisers));
+    if (initialisers.empty()) return action;
+    Action both = {.body = mapped(initialisers, [&](const Stmt& nest) { return plan(nest); })};
+    both.body.push_back(std::move(action));
+    return both;
+  }
+
+  Action plan_inside(const Stmt& parent, const Stmt& body, std::vector<Stmt>* initialisers) {
+    path_.push_back(parent);
+    initialisers_.push_back(initialisers);
+    Action action = plan(body);
+    initialisers_.pop_back();
+    path_.pop_back();
+    return action;
+  }
+
+  Action block(const Stmt& s) {
+    const Block& node = *s.as<Block>();
+    Action both;
+    if (node.role == BlockRole::compute && store_of(node).reducer != Reducer::none) {
+      const auto outermost = std::ranges::find_if(path_, [&](const Stmt& place) {
+        const auto* around = place.as<For>();
+        return around != nullptr && binds(node, AxisKind::reduction, around->var);
+      });
+      Stmt nest = initialiser(node, {outermost, path_.end()});
+      if (outermost == path_.end()) {
+        both.body.push_back(plan(nest));
+      } else {
+        initialisers_[outermost - path_.begin()]->push_back(std::move(nest));
+      }
+    }
+
+    Action action{Kind::guard};
+    action.operands = mapped(node.guard, [&](const Expr& term) { return slots_.compile(term); });
+    Action* innermost = &action;
+    for (const Axis& axis : node.axes) {
+      innermost = &innermost->body.emplace_back(headed(Kind::axis, axis.binding, axis.var));
+      innermost->extent = slots_.extent(axis.extent);
+    }
+    innermost->body.push_back(plan_inside(s, node.body, nullptr));
+    if (both.body.empty()) return action;
+    both.body.push_back(std::move(action));
+    return both;
+  }
+
+  Action store(const Store& node) {
+    Action action{Kind::store, slots_.slot_of(node.buffer)};
+    action.operands =
+        mapped(node.indices, [&](const Expr& index) { return slots_.compile(index); });
+    action.operands.push_back(slots_.compile(node.value));
+    action.reducer = node.reducer;
+    return action;
+  }
+
+  Slots& slots_;
+  std::vector<Stmt> path_;                        // The loops and blocks around this place.
+  std::vector<std::vector<Stmt>*> initialisers_;  // For each loop among them, what runs before it.
+};
+
+}  // namespace
+
+Action plan(const Stmt& body, Slots& slots) { return Planner(slots).plan(body); }
+
+}  // namespace tw::interp

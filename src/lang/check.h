@@ -1,0 +1,11 @@
+// Names and types: all that can be checked before the sizes are known.
+#pragma once
+
+#include "lang/syntax.h"
+
+namespace tw::lang {
+
+/// Resolves the kernel's names and gives each term its type.
+void check(KernelSyntax& kernel, const Text& text);
+
+}  // namespace tw::lang

@@ -1,0 +1,25 @@
+// What the words of the language stand for in the IR.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace tw::lang {
+
+/// Of an infix operator of arithmetic, or of the functions `min` and `max`.
+BinaryOp binary_op(std::string_view word);
+/// Of a function that takes one float.
+std::optional<UnaryOp> float_function(std::string_view word);
+/// For `argmax` and `argmin`, the reducer that finds the extreme.
+std::optional<Reducer> reducer_of(std::string_view word);
+inline bool finds_position(std::string_view reducer) { return reducer.starts_with("arg"); }
+
+/// Casts included.
+std::vector<std::string> function_names();
+std::vector<std::string> reducer_names();
+
+}  // namespace tw::lang
