@@ -161,7 +161,7 @@ Header take_header(std::string_view& bytes) {
 }
 
 /// Fills `tensor` from elements whose first axis varies fastest.
-void copy_column_major(const char* source, const Tensor& tensor) {
+void copy_column_major(std::string_view source, const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   const int64_t width = size_of(tensor.dtype());
   Shape strides(shape.size(), width);
@@ -171,7 +171,7 @@ void copy_column_major(const char* source, const Tensor& tensor) {
   Shape index(shape.size(), 0);
   int64_t offset = 0;
   for (int64_t read = 0; read < tensor.bytes(); read += width) {
-    std::memcpy(tensor.data() + offset, source + read, width);
+    std::memcpy(tensor.data() + offset, &source[read], width);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       offset += strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -192,7 +192,7 @@ Tensor decode(std::string_view bytes) {
   Tensor tensor(header.dtype, header.shape);
   if (needed == 0) return tensor;
   if (header.fortran_order) {
-    copy_column_major(bytes.data(), tensor);
+    copy_column_major(bytes, tensor);
   } else {
     std::memcpy(tensor.data(), bytes.data(), needed);
   }

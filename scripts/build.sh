@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Part of ./dev: the kinds of build, and the tests that run in each.
+
+release=${root:?}/build/release
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+# Lets a clone in another folder use what this one compiled.
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+
+# configure FOLDER [OPTION...]: runs CMake if the folder is new or the options have changed.
+configure() {
+  local folder=$1
+  shift
+  [[ -f $folder/build.ninja && -f $folder/options && $(<"$folder/options") == "$*" ]] && return
+  cmake -G Ninja -S "$root" -B "$folder" --log-level=WARNING "$@" >&2
+  echo "$*" >"$folder/options"
+}
+
+# configure_instrumented FOLDER FLAGS [OPTION...]
+configure_instrumented() {
+  local flags="-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all $2"
+  configure "$1" -DCMAKE_BUILD_TYPE=Instrumented "-DCMAKE_C_FLAGS=$flags" \
+    "-DCMAKE_CXX_FLAGS=$flags -D_GLIBCXX_ASSERTIONS" "${@:3}"
+}
+
+configure_release() {
+  configure "$release" -DTILEWRIGHT_PYTHON=ON "-DPython_EXECUTABLE=${venv:?}/bin/python"
+}
+
+# compile FOLDER [TARGET...]
+compile() {
+  ninja -C "$1" -j "$jobs" "${@:2}" >&2
+}
+
+build_release() {
+  need_toolchain
+  configure_release
+  compile "$release" "$@"
+}
+
+# The command and the Python package, without the tests.
+build_product() {
+  build_release tilewright python/all
+}
+
+built_python() {
+  PYTHONPATH=$release/python${PYTHONPATH:+:$PYTHONPATH} PATH=$release/bin:$PATH \
+    "$venv/bin/python" "$@"
+}
+
+# Turns the IR verifier on, and keeps the tests away from the user's tuning database.
+enter_test_environment() {
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  export TILEWRIGHT_VERIFY=1 TILEWRIGHT_DB=$scratch/tuning.db
+  cd "$root" || exit
+}
+
+ctest_flags=(-j "$jobs" --timeout 600 --no-tests=error --output-on-failure --progress)
+
+run_tests() {
+  build_release all
+  enter_test_environment
+  ctest --test-dir "$release" "${ctest_flags[@]}"
+  built_python -m pytest -q tests
+}
+
+# The sanitizers of GCC 12 fail at random under the wider address randomisation of newer kernels.
+unrandomised() {
+  if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
+}
+
+sanitize() {
+  need_toolchain
+  configure_instrumented "$root/build/tsan" -fsanitize=thread
+  compile "$root/build/tsan" runtime_test
+  configure_instrumented "$root/build/asan" -fsanitize=address,undefined
+  compile "$root/build/asan"
+  enter_test_environment
+  # Tests ask for absurd amounts of memory, to see the error.
+  export ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1
+  export UBSAN_OPTIONS=print_stacktrace=1
+  unrandomised "$root/build/tsan/tests/runtime_test" --gtest_brief=1
+  unrandomised ctest --test-dir "$root/build/asan" "${ctest_flags[@]}"
+}
+
+# Each reader's corpus, and any input that breaks it, stay in build/libfuzzer/<reader>/.
+fuzz_readers() {
+  [[ $1 =~ ^[1-9][0-9]*$ ]] || die "fuzz-readers takes a number of seconds, not '$1'"
+  local folder=$root/build/libfuzzer readers reader seeds
+  read -ra readers <<<"${READERS:-kernel npy trace}"
+  need_toolchain clang-19 libclang-rt-19-dev
+  configure_instrumented "$folder" -fsanitize=fuzzer-no-link,address,undefined \
+    -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DTILEWRIGHT_LIBFUZZER=ON
+  compile "$folder" "${readers[@]/%/_fuzzer}"
+  for reader in "${readers[@]}"; do
+    seeds=$folder/$reader/seeds
+    mkdir -p "$folder/$reader/corpus" "$seeds"
+    [[ $reader != trace ]] || build_product # Its seeds are made through the Python package.
+    built_python "$root/tests/fuzzers/seeds.py" "$reader" "$seeds"
+    unrandomised "$folder/tests/fuzzers/${reader}_fuzzer" "-max_total_time=$1" -timeout=10 \
+      -max_len=4096 -verbosity=0 -print_final_stats=1 "-artifact_prefix=$folder/$reader/" \
+      "$folder/$reader/corpus" "$seeds"
+  done
+}
