@@ -1,0 +1,1 @@
+"""Compares Tilewright with other libraries. `./dev bench` runs it."""

@@ -1,0 +1,34 @@
+"""Tilewright, with its default schedule and with a tuned or stored one."""
+
+from pathlib import Path
+
+import tilewright as tw
+from bench.job import Form, Forms, Job
+
+VERSION = f"Tilewright {tw.__version__}"
+
+
+def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
+    kernel = tw.compile(
+        job.row.path,
+        sizes=job.row.sizes,
+        constants={name: job.inputs[name] for name in job.row.const},
+        threads=job.settings.threads,
+        tune=tune,
+        strict=job.settings.strict,
+        db=db,
+    )
+    inputs = [array for name, array in job.inputs.items() if name not in job.row.const]
+    out = job.out
+    return Form(
+        entrant,
+        f"{kernel.tuning.trials} trials" if kernel.tuning else "no trials",
+        lambda: kernel(*inputs, out=out),
+        winograd="winograd" in kernel.source("schedule").lower(),
+    )
+
+
+def forms(job: Job) -> Forms:
+    yield compiled(job, "untuned", 0, job.scratch / "empty.db")
+    if job.settings.tune or job.settings.db:
+        yield compiled(job, "tuned", job.settings.tune, job.settings.db or job.scratch / "tuned.db")

@@ -1,0 +1,63 @@
+"""What a contender is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.rows import Row
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    cache: Path
+    tune: float = 0
+    strict: bool = False
+    db: Path | None = None
+    tvm_seconds: float = 120
+
+
+@dataclass(frozen=True)
+class Job:
+    row: Row
+    settings: Settings
+    inputs: dict[str, Array]
+    out: Array
+    scratch: Path  # An empty folder that lasts for this row.
+
+    @property
+    def arrays(self) -> list[Array]:
+        return list(self.inputs.values())
+
+    def size(self, name: str) -> int:
+        return ({"STRIDE": 1, "PAD": 0, "DILATION": 1} | self.row.sizes)[name]
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way for a library to compute a row. Of those with one `entrant`, the fastest races."""
+
+    entrant: str
+    name: str
+    call: Callable[[], Any]
+    # Fetches the output as an array, where `call` does not return one.
+    result: Callable[[], Any] | None = None
+    winograd: bool = False
+
+
+Forms = Iterator[Form]
+
+
+def aligned_copy(array: Array) -> Array:
+    """Every library gets its arrays on cache lines, which NumPy does not see to."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -1,0 +1,50 @@
+"""Installs the other libraries into the cache folder, for the benchmark alone."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+FROM_CONDA = ["python=3.12", "pytorch-cpu=2.13", "pip"]
+FROM_PYPI = ["onnx==1.24.0", "onnxruntime==1.32.0", "scipy==1.18.1"]
+# Conda's NumPy shares PyTorch's MKL. The wheel brings OpenBLAS, and so a different rival.
+NUMPY_WHEEL = ["--force-reinstall", "--no-deps", "numpy==2.5.4"]
+# With apache-tvm-ffi 0.1.16, this TVM crashes as it starts to tune.
+TVM = ["apache-tvm[popen-pool]==0.27.0.post1", "apache-tvm-ffi==0.1.14.post0", "xgboost-cpu"]
+
+
+def libraries_python(cache: Path) -> Path:
+    """A Python with ONNX Runtime, NumPy and PyTorch."""
+    prefix = cache / "peers"
+    if not any(prefix.glob("conda-meta/pytorch-cpu-*")):
+        if not shutil.which("micromamba"):
+            sys.exit(
+                "bench: the peers are installed with micromamba, which is not on the PATH.\n"
+                "Install it, or make their environment with conda:\n"
+                f"  conda create -p {prefix} -c conda-forge {' '.join(FROM_CONDA)}"
+            )
+        install(["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", *FROM_CONDA])
+    return with_packages(prefix, FROM_PYPI, NUMPY_WHEEL)
+
+
+def tvm_python(cache: Path) -> Path:
+    """Kept from PyTorch, which each of TVM's builders would spend its budget on loading."""
+    prefix = cache / "peers-tvm"
+    if not (prefix / "bin/pip").exists():
+        install([sys.executable, "-m", "venv", str(prefix)])
+    return with_packages(prefix, TVM)
+
+
+def with_packages(prefix: Path, *requests: list[str]) -> Path:
+    python, record = prefix / "bin/python", prefix / "installed.txt"
+    if not record.exists() or record.read_text() != repr(requests):
+        for packages in requests:
+            install([str(python), "-m", "pip", "install", "--quiet", *packages])
+        record.write_text(repr(requests))
+    return python
+
+
+def install(command: list[str]) -> None:
+    print("bench:", *command, file=sys.stderr)
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
+        sys.exit("bench: the peers could not be installed")

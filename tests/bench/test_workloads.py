@@ -1,0 +1,22 @@
+"""Each kernel of the benchmark, shrunk, agrees with the reference that the benchmark checks by."""
+
+from dataclasses import replace
+
+import pytest
+
+import tilewright as tw
+from bench.reference import expected_output, mismatch, random_inputs
+from bench.rows import load_rows
+
+SMALL = {"H": 15, "W": 17, "C": 8, "G": 2, "F": 12, "D": 7, "M": 13, "N": 5, "K": 19, "L": 11}
+ROWS = {(row.kernel, row.name): row for row in load_rows() if row.group != "fresh"}
+
+
+@pytest.mark.parametrize("row", ROWS.values(), ids=lambda row: row.name or row.kernel)
+def test_kernel_matches_reference(row):
+    row = replace(row, sizes={name: SMALL.get(name, size) for name, size in row.sizes.items()})
+    inputs = random_inputs(row)
+    expected = expected_output(row, inputs)
+    constants = {name: inputs.pop(name) for name in row.const}
+    kernel = tw.compile(row.path, sizes=row.sizes, constants=constants)
+    assert mismatch(kernel(*inputs.values()), expected) is None
