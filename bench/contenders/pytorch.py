@@ -1,10 +1,15 @@
 """PyTorch: eager, with its MKL and oneDNN operators on packed weights, and `torch.compile`."""
 
+import ctypes
 import functools
+import os
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.nn import functional
 
 from bench.job import Form, Forms, Job
@@ -128,6 +133,20 @@ def into(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda out, *inputs: out.copy_(function(*inputs))
 
 
+@functools.cache
+def enable_vector_code() -> None:
+    """Conda's PyTorch keeps SLEEF in a library that compiled kernels are not linked against.
+
+    Its test of vector instructions then fails to load, and it silently generates scalar code.
+    """
+    sleef = Path(sys.prefix, "lib/libsleef.so")
+    if sleef.exists():
+        ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
+        os.environ["LD_PRELOAD"] = str(sleef)  # That test runs in a child process.
+    if not pick_vec_isa():
+        raise RuntimeError("torch.compile finds no vector instructions, and would be no fair peer")
+
+
 def forms(job: Job) -> Forms:
     torch.set_num_threads(job.settings.threads)
     torch.set_grad_enabled(False)
@@ -138,6 +157,7 @@ def forms(job: Job) -> Forms:
     torch.compiler.reset()  # Or it would stop compiling a function after a few shapes.
     build = functools.partial(torch.compile, dynamic=False, fullgraph=True)
     for number, function in enumerate(COMPILED.get(job.row.operator, []), 1):
+        enable_vector_code()
         returning = functools.partial(build(function), *tensors)
         storing = functools.partial(build(into(function)), out, *tensors)
         yield Form("torch.compile", f"spelling {number}", returning)
