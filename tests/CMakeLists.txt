@@ -30,3 +30,14 @@ tw_tests(lower schedule codegen interp lang)
 tw_tests(codegen codegen)
 tw_tests(search search codegen interp lang)
 tw_tests(tune tune lang)
+add_dependencies(tune_test tilewright-worker)
+tw_tests(api api)
+
+add_executable(matmul_example ${PROJECT_SOURCE_DIR}/examples/matmul.cc)
+target_link_libraries(matmul_example PRIVATE tw_api)
+add_test(NAME api.example COMMAND matmul_example)
+set_tests_properties(api.example PROPERTIES PASS_REGULAR_EXPRESSION "tuned: 128 .*by hand: 64"
+                     ENVIRONMENT TILEWRIGHT_DB=${CMAKE_CURRENT_BINARY_DIR}/example.db)
+
+add_subdirectory(fuzzers)
+add_subdirectory(differential)

@@ -1,0 +1,28 @@
+# What users get: the C++ library, the command and, if asked for, the Python package.
+
+add_library(tilewright::tilewright ALIAS tw_api)
+target_compile_features(tw_api PUBLIC cxx_std_20)
+# Whatever can tune needs the worker.
+add_dependencies(tw_api tilewright-worker)
+
+add_executable(tilewright tools/command_main.cc)
+target_link_libraries(tilewright PRIVATE tw_cli)
+target_compile_definitions(tw_cli PRIVATE TW_VERSION="${PROJECT_VERSION}")
+set_target_properties(tilewright PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# It runs once, and optimising CLI11 takes longer than compiling the rest of the layer.
+set_source_files_properties(src/cli/arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+# Libraries outside the loader's usual folders are still found once installed.
+set_target_properties(tilewright tilewright-worker PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+if(SKBUILD)
+  install(TARGETS tilewright tilewright-worker DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS tilewright tilewright-worker)
+endif()
+
+add_custom_target(product)
+add_dependencies(product tilewright)
+if(TILEWRIGHT_PYTHON)
+  add_subdirectory(python)
+  add_dependencies(product _native)
+endif()

@@ -1,0 +1,46 @@
+// From a program to a kernel, tuned if there is time.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "tilewright/kernel.h"
+
+namespace tw {
+
+struct CompileOptions {
+  /// Sizes to compile in. One that is left open is read from each call.
+  std::map<std::string, int64_t> sizes;
+  /// Inputs that are fixed now. They are copied, and leave the call's arguments.
+  std::map<std::string, TensorView> constants;
+  /// "cpu", or "interp" for the checking interpreter. Empty for a schedule's own, else "cpu".
+  std::string target;
+  int threads = 0;  ///< 0 for a schedule's own number, else all that the process may use.
+
+  double tune = 0;            ///< A wall-clock budget for the search, in seconds.
+  std::optional<int> trials;  ///< A cap on measured candidates. It starts a search too.
+  /// Samples to tune on, where values matter. Their shapes give sizes.
+  std::map<std::string, TensorView> inputs;
+  std::optional<uint64_t> seed;  ///< Makes the search's proposals repeatable.
+  bool strict = false;           ///< Forbids rewrites of the arithmetic beyond reassociation.
+  /// The tuning database. If empty, `$TILEWRIGHT_DB`, else a file in the XDG data folder.
+  std::filesystem::path db;
+
+  /// Draws a line of progress while tuning, if standard error is a terminal.
+  bool show_progress = false;
+  /// Polled while tuning. Once it says so, the search ends with the best schedule so far.
+  std::function<bool()> interrupted;
+  /// Told of faults that do not stop the work, also by later calls of the kernel. If it is empty,
+  /// they go to standard error.
+  std::function<void(const std::string&)> warn;
+};
+
+/// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise
+/// takes the stored schedule or, if there is none, the default one. Throws an `Error`.
+Kernel compile(const Program& program, const CompileOptions& options = {});
+
+}  // namespace tw

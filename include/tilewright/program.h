@@ -1,0 +1,44 @@
+// Kernel text, parsed but not yet compiled.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tilewright/dtype.h"
+
+namespace tw {
+
+struct Internals;
+
+/// One input or output of a kernel.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  int rank = 0;
+};
+
+/// One kernel. Copies are cheap.
+class Program {
+ public:
+  /// `kernel` names the one to take where the text holds several. Throws an `Error` that reads
+  /// "file:line:column: message".
+  static Program parse(std::string text, const std::optional<std::string>& kernel = {});
+  /// The same, from a file.
+  static Program load(const std::filesystem::path& path,
+                      const std::optional<std::string>& kernel = {});
+
+  const std::string& name() const;
+  std::span<const TensorInfo> inputs() const;
+  std::span<const TensorInfo> outputs() const;
+
+ private:
+  friend struct Internals;
+  struct State;
+  explicit Program(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tw

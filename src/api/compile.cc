@@ -1,0 +1,52 @@
+#include "tilewright/compile.h"
+
+#include "api/internals.h"
+#include "api/tuning.h"
+
+namespace tw {
+namespace {
+
+Kernel tune_and_compile(Job job, const CompileOptions& options,
+                        const std::optional<UserSpace>& user = {}) {
+  job.require_constants();
+  Tuned tuned = tune_job(job, options, user);
+  return Internals::make_kernel(std::move(job), tuned.schedule, std::move(tuned.report));
+}
+
+}  // namespace
+
+Kernel compile(const Program& program, const CompileOptions& options) {
+  Job job(program, options);
+  if (wants_tuning(options)) return tune_and_compile(std::move(job), options);
+  return Internals::make_kernel(std::move(job), std::nullopt, std::nullopt);
+}
+
+Kernel experimental::compile(const Schedule& schedule, const CompileOptions& options) {
+  const ScheduleSetup& setup = Internals::setup_of(schedule);
+  const tw::Schedule& steps = Internals::unwrap(schedule);
+  Job job(schedule.program(), options, setup);
+  if (wants_tuning(options)) {
+    const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
+    return tune_and_compile(std::move(job), options, UserSpace{redraw, steps.trace()});
+  }
+  const bool same_function = job.known_sizes() == setup.sizes &&
+                             job.constant_names == setup.constants && job.strict == setup.strict;
+  if (same_function) return Internals::make_kernel(std::move(job), steps, std::nullopt);
+  tw::Schedule again = job.plain(job.known_sizes());
+  again.replay(steps.trace());
+  return Internals::make_kernel(std::move(job), again, std::nullopt);
+}
+
+Kernel experimental::compile(const Program& program, const Space& space,
+                             const CompileOptions& options) {
+  if (!wants_tuning(options)) fail("a search space needs a tuning budget or a number of trials");
+  Job job(program, options);
+  const ScheduleSetup setup{.sizes = job.known_sizes(),
+                            .constants = job.constant_names,
+                            .threads = job.machine.target.threads,
+                            .strict = job.strict};
+  const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, setup, space); };
+  return tune_and_compile(std::move(job), options, UserSpace{lend});
+}
+
+}  // namespace tw

@@ -1,0 +1,98 @@
+#include "api/job.h"
+
+#include "api/internals.h"
+#include "search/search.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+std::set<std::string> names_of_constants(const CompileOptions& options,
+                                         const ScheduleSetup& setup) {
+  std::set<std::string> names = setup.constants;
+  for (const auto& [name, tensor] : options.constants) names.insert(name);
+  for (const auto& [name, tensor] : options.inputs) {
+    if (names.contains(name)) fail("'{}' is given both as a constant and as a sample input", name);
+  }
+  return names;
+}
+
+SizeSources size_sources(const CompileOptions& options, const ScheduleSetup& setup) {
+  SizeSources sources{setup.sizes, options.sizes, options.constants};
+  sources.tensors.insert(options.inputs.begin(), options.inputs.end());
+  return sources;
+}
+
+void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
+
+}  // namespace
+
+Job::Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup)
+    : source(Internals::source_of(program)),
+      constant_names(names_of_constants(options, setup)),
+      signature(source, constant_names, size_sources(options, setup)),
+      machine(find_machine(options.target.empty() ? setup.target : options.target,
+                           options.threads == 0 ? setup.threads : options.threads)),
+      strict(options.strict || setup.strict),
+      warn(options.warn ? options.warn : print_warning),
+      database(options.db, warn) {
+  for (const auto& [name, tensor] : options.constants) constants[name] = Tensor::copy_of(tensor);
+}
+
+void Job::require_constants() const {
+  for (const std::string& name : constant_names) {
+    if (!constants.contains(name)) fail("the constant '{}' needs a value", name);
+  }
+}
+
+SizeValues Job::known_sizes() const {
+  SizeValues sizes = signature.fixed();
+  sizes.insert(source.defaults().begin(), source.defaults().end());
+  return sizes;
+}
+
+SizeValues Job::all_sizes(std::string_view purpose) const {
+  SizeValues sizes = known_sizes();
+  std::vector<std::string> missing;
+  for (const Size& size : signature.sizes()) {
+    if (!sizes.contains(size.var->name)) missing.push_back(size.var->name);
+  }
+  if (!missing.empty()) {
+    fail("{} needs every size of '{}', but {} {} missing: give sizes or sample inputs", purpose,
+         signature.name(), joined(missing), missing.size() == 1 ? "is" : "are");
+  }
+  return sizes;
+}
+
+Schedule Job::plain(const SizeValues& sizes) const {
+  return {source.instantiate(sizes, constant_names), machine.target, 0, strict};
+}
+
+Schedule Job::best_known(const SizeValues& sizes) const {
+  Schedule schedule = plain(sizes);
+  // The interpreter is the reference, so it runs the definitions as they are written.
+  if (machine.interpreted) return schedule;
+  if (const auto record = database.find(key(sizes))) {
+    try {
+      schedule.replay(record->trace);
+      return schedule;
+    } catch (const Error& error) {
+      warn(
+          fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
+                      "it again\n{}",
+                      signature.name(), error.what()));
+    }
+  }
+  return default_schedule(schedule);
+}
+
+RecordKey Job::key(const SizeValues& sizes) const {
+  return {.kernel = source.canonical_text(),
+          .sizes = sizes,
+          .constants = constant_names,
+          .strict = strict,
+          .target = identity(machine.target),
+          .threads = machine.target.threads};
+}
+
+}  // namespace tw

@@ -1,0 +1,12 @@
+// Operands and results of primitives, between their public form and the scheduler's.
+#pragma once
+
+#include "schedule/value.h"
+#include "tilewright/schedule.h"
+
+namespace tw {
+
+Value to_internal(const experimental::Value& value);
+experimental::Value to_public(const Value& value);
+
+}  // namespace tw

@@ -1,0 +1,45 @@
+// The command line, split into its flags.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tw::cli {
+
+/// A command line that makes no sense, whatever the files that it names hold.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Command : uint8_t { run, tune, bench, show };
+
+/// Values are as they were typed; "cli/flags.h" reads them.
+struct Arguments {
+  Command command = Command::run;
+  std::string file;
+  std::vector<std::string> sizes;
+  std::vector<std::string> constants;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::optional<std::string> kernel;
+  std::optional<std::string> threads;
+  std::optional<std::string> trials;
+  std::optional<std::string> seed;
+  std::optional<std::string> budget;
+  std::string time = "1s";
+  std::string target = "cpu";
+  std::string stage = "ir";
+  std::string db;
+  bool strict = false;
+  bool json = false;
+  bool quiet = false;
+};
+
+/// Returns nothing if it has printed the help or the version. Throws a `UsageError`.
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace tw::cli

@@ -1,0 +1,147 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+#include <new>
+
+#include "api/internals.h"
+#include "api/stages.h"
+#include "cli/interrupt.h"
+#include "cli/outputs.h"
+#include "cli/report.h"
+#include "cli/request.h"
+#include "runtime/npy.h"
+#include "support/files.h"
+#include "support/lists.h"
+#include "tune/inputs.h"
+
+namespace tw::cli {
+namespace {
+
+/// What a command works on, once any search is over.
+struct Session {
+  Request request;
+  Job job;
+  Report report;
+  std::optional<Schedule> tuned;
+};
+
+/// A compiled kernel and the tensors of one call.
+class Call {
+ public:
+  explicit Call(const Session& session)
+      : kernel_(Internals::make_kernel(session.job, session.tuned, std::nullopt)) {
+    const Request& request = session.request;
+    for (const TensorInfo& input : kernel_.inputs()) {
+      input_views_.push_back(request.tensors.at(input.name).view());
+    }
+    const std::vector<Shape> shapes = kernel_.output_shapes(input_views_);
+    for (const TensorInfo& output : kernel_.outputs()) {
+      const auto path = request.output_paths.find(output.name);
+      outputs_.push_back({output.name, Tensor(output.dtype, shapes[outputs_.size()]),
+                          path != request.output_paths.end() ? path->second : ""});
+    }
+    output_views_ = mapped(outputs_, [](const Output& output) { return output.tensor.view(); });
+  }
+
+  void operator()() const { kernel_.run(input_views_, output_views_); }
+  const std::vector<Output>& outputs() const { return outputs_; }
+
+ private:
+  Kernel kernel_;
+  std::vector<Output> outputs_;
+  std::vector<TensorView> input_views_;
+  std::vector<TensorView> output_views_;
+};
+
+void check_runnable(const Request& request) {
+  for (const TensorInfo& input : request.program.inputs()) {
+    if (request.tensors.contains(input.name)) continue;
+    fail("input '{0}' of '{1}' is missing: give it with {2} {0}=FILE.npy", input.name,
+         request.program.name(), request.setup.constants.contains(input.name) ? "--const" : "--in");
+  }
+  check_output_paths(request.program, request.output_paths);
+}
+
+void run(Session& session) {
+  const Call call(session);
+  call();
+  std::vector<std::pair<std::string, std::string>> files;
+  for (const Output& output : call.outputs()) {
+    if (!output.path.empty()) files.emplace_back(output.path, encode_npy(output.tensor.view()));
+  }
+  const DeferInterrupt until_written;
+  write_files(files);
+  session.report.ran(call.outputs());
+}
+
+void bench(Session& session) {
+  Job& job = session.job;
+  const Func plain = job.plain(job.all_sizes("timing")).func();
+  auto& tensors = session.request.tensors;
+  tensors = generate_missing_inputs(plain, tensors);
+  for (const std::string& name : job.constant_names) job.constants.emplace(name, tensors.at(name));
+  const Call call(session);
+  call();
+  session.report.timed(time_calls(call, session.request.bench_seconds), count_work(plain));
+}
+
+void show(Session& session, const std::string& stage) {
+  const Job& job = session.job;
+  session.report.showed(stage, session.tuned
+                                   ? stage_text(stage, job, *session.tuned, job.known_sizes())
+                                   : stage_text(stage, job));
+}
+
+void execute(const Arguments& args) {
+  Request request = read_request(args);
+  if (args.command == Command::run) check_runnable(request);
+  if (args.command == Command::show) check_stage(args.stage);
+  Job job(request.program, request.options, request.setup);
+  Report report(job, args.json);
+  Session session{std::move(request), std::move(job), std::move(report)};
+
+  if (wants_tuning(session.request.options)) {
+    const DeferInterrupt until_stored;
+    const Tuned tuned = tune_job(session.job, session.request.options);
+    session.report.tuned(tuned);
+    session.tuned = tuned.schedule;
+  }
+  if (!interrupted()) {
+    if (args.command == Command::run) run(session);
+    if (args.command == Command::bench) bench(session);
+    if (args.command == Command::show) show(session, args.stage);
+  }
+  session.report.print();
+}
+
+/// An error in a kernel starts with its place, where editors look for it.
+void print_error(const std::string& message, const std::string& file) {
+  const bool placed = !file.empty() && message.starts_with(file + ":");
+  const std::string text = fmt::format("{}{}\n", placed ? "" : "tilewright: ", message);
+  static_cast<void>(std::fputs(text.c_str(), stderr));
+}
+
+}  // namespace
+
+int command_main(int argc, const char* const* argv) {
+  install_interrupt_handler();
+  std::string file;
+  int status = 1;
+  try {
+    if (const auto args = parse_arguments(argc, argv)) {
+      file = args->file;
+      execute(*args);
+    }
+    status = 0;
+  } catch (const UsageError& error) {
+    print_error(fmt::format("{}\nSee 'tilewright --help'.", error.what()), "");
+    status = 2;
+  } catch (const std::bad_alloc&) {
+    print_error("memory has run out", "");
+  } catch (const std::exception& error) {
+    print_error(error.what(), file);
+  }
+  return interrupted() ? kInterruptedStatus : status;
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,55 @@
+#include "cli/flags.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "cli/arguments.h"
+
+namespace tw::cli {
+
+double parse_duration(std::string_view flag, const std::string& text) {
+  const std::map<std::string_view, double> units = {
+      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+  const char* end = text.data() + text.size();
+  double number = 0;
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const auto unit = units.find({rest, end});
+  if (error != std::errc() || unit == units.end() || !std::isfinite(number) || number < 0) {
+    throw UsageError(fmt::format("{} takes a time such as 20s, 2m or 500ms, not '{}'", flag, text));
+  }
+  return number * unit->second;
+}
+
+int64_t parse_integer(std::string_view flag, const std::string& text, int64_t lo, int64_t hi) {
+  const char* end = text.data() + text.size();
+  int64_t number = 0;
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || rest != end || number < lo || number > hi) {
+    throw UsageError(
+        fmt::format("{} takes a whole number from {} to {}, not '{}'", flag, lo, hi, text));
+  }
+  return number;
+}
+
+std::map<std::string, std::string> parse_pairs(std::string_view flag,
+                                               const std::vector<std::string>& items,
+                                               bool value_optional) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& item : items) {
+    const size_t equals = item.find('=');
+    const bool bare = equals == std::string::npos;
+    const std::string name = item.substr(0, equals);
+    const std::string value = bare ? "" : item.substr(equals + 1);
+    if (name.empty() || (value.empty() && !(bare && value_optional))) {
+      throw UsageError(fmt::format("{} takes NAME=VALUE, not '{}'", flag, item));
+    }
+    if (!pairs.emplace(name, value).second) {
+      throw UsageError(fmt::format("{} names '{}' twice", flag, name));
+    }
+  }
+  return pairs;
+}
+
+}  // namespace tw::cli

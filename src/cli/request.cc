@@ -1,0 +1,75 @@
+#include "cli/request.h"
+
+#include <limits>
+
+#include "cli/flags.h"
+#include "cli/interrupt.h"
+#include "runtime/npy.h"
+
+namespace tw::cli {
+namespace {
+
+constexpr double kDefaultBudget = 20;
+constexpr int kMaxInt = std::numeric_limits<int>::max();
+
+CompileOptions options_of(const Arguments& args) {
+  CompileOptions options;
+  for (const auto& [name, value] : parse_pairs("--size", args.sizes)) {
+    if (value.find("..") != std::string::npos) {
+      fail("a range of sizes ({}={}) is not supported yet; give one value", name, value);
+    }
+    options.sizes[name] = parse_integer("--size " + name, value, 0, kMaxExtent);
+  }
+  options.target = args.target;
+  if (args.threads) {
+    options.threads = static_cast<int>(parse_integer("--threads", *args.threads, 1, kMaxThreads));
+  }
+  if (args.trials) {
+    options.trials = static_cast<int>(parse_integer("--trials", *args.trials, 1, kMaxInt));
+  }
+  if (args.seed) {
+    options.seed = parse_integer("--seed", *args.seed, 0, std::numeric_limits<int64_t>::max());
+  }
+  const bool must_tune = args.command == Command::tune;
+  if (args.budget) options.tune = parse_duration(must_tune ? "--budget" : "--tune", *args.budget);
+  if (must_tune && !args.trials && options.tune == 0) {
+    if (args.budget) throw UsageError("--budget must be more than 0");
+    options.tune = kDefaultBudget;
+  }
+  options.strict = args.strict;
+  options.db = args.db;
+  options.show_progress = !args.quiet;
+  options.interrupted = interrupted;
+  if (args.quiet) options.warn = [](const std::string&) {};
+  return options;
+}
+
+}  // namespace
+
+Request read_request(const Arguments& args) {
+  CompileOptions options = options_of(args);
+  auto output_paths = parse_pairs("--out", args.outputs);
+  const double bench_seconds = parse_duration("--time", args.time);
+  auto paths = parse_pairs("--in", args.inputs);
+  ScheduleSetup setup;
+  for (const auto& [name, path] : parse_pairs("--const", args.constants, true)) {
+    setup.constants.insert(name);
+    if (!path.empty() && !paths.emplace(name, path).second) {
+      throw UsageError(fmt::format("both --in and --const give a file for '{}'", name));
+    }
+  }
+
+  Request request{.program = Program::load(args.file, args.kernel),
+                  .options = std::move(options),
+                  .setup = std::move(setup),
+                  .output_paths = std::move(output_paths),
+                  .bench_seconds = bench_seconds};
+  for (const auto& [name, path] : paths) {
+    const Tensor& tensor = request.tensors[name] = read_npy(path);
+    const bool constant = request.setup.constants.contains(name);
+    (constant ? request.options.constants : request.options.inputs)[name] = tensor.view();
+  }
+  return request;
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,24 @@
+// What a command line asks to compile, with its files read.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "api/job.h"
+#include "cli/arguments.h"
+
+namespace tw::cli {
+
+struct Request {
+  Program program;
+  std::map<std::string, Tensor> tensors;  ///< The inputs and constants that came with a file.
+  CompileOptions options;                 ///< Its views are of `tensors`.
+  ScheduleSetup setup;                    ///< It names the constants, with a file or without.
+  std::map<std::string, std::string> output_paths;
+  double bench_seconds = 0;
+};
+
+/// Every `UsageError` comes before any file is opened.
+Request read_request(const Arguments& args);
+
+}  // namespace tw::cli

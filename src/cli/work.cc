@@ -1,0 +1,42 @@
+#include "cli/work.h"
+
+#include <algorithm>
+
+#include "ir/evaluate.h"
+#include "ir/rewrite.h"
+#include "support/dtype.h"
+
+namespace tw::cli {
+namespace {
+
+double value_of(const Expr& extent) {
+  return static_cast<double>(std::max<int64_t>(evaluate_extent(extent, {}, {}), 0));
+}
+
+int operations_in(const Expr& e) {
+  // Subscripts and the conditions on them are the cost of a loop, not the work that it does.
+  if (e.dtype() == DType::index || e.dtype() == DType::boolean) return 0;
+  int count = e.as<Unary>() != nullptr || e.as<Binary>() != nullptr ? 1 : 0;
+  each_child(e, [&](const Expr& child) { count += operations_in(child); });
+  return count;
+}
+
+}  // namespace
+
+Work count_work(const Func& plain) {
+  Work work;
+  visit<Block>(plain.body, [&](const Block& block) {
+    const Store& store = store_of(block);
+    double operations = operations_in(store.value) + (store.reducer != Reducer::none ? 1 : 0);
+    for (const Axis& axis : block.axes) operations *= value_of(axis.extent);
+    work.operations += operations;
+  });
+  for (const Param& param : plain.params) {
+    double bytes = size_of(param.buffer->dtype);
+    for (const Expr& extent : param.buffer->shape) bytes *= value_of(extent);
+    work.bytes += bytes;
+  }
+  return work;
+}
+
+}  // namespace tw::cli
