@@ -1,0 +1,158 @@
+#include "arrays.h"
+
+#include <algorithm>
+#include <bit>
+#include <string_view>
+
+#include "dlpack.h"
+#include "numbers.h"
+#include "numpy_api.h"
+#include "runtime/tensor.h"
+#include "support/error.h"
+#include "support/integers.h"
+
+namespace tw::python {
+namespace {
+
+static_assert(std::is_same_v<npy_intp, int64_t>);
+
+PyArrayObject* as_array(nb::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+std::optional<DType> dtype_of(PyArrayObject* array) {
+  const PyArray_Descr* type = PyArray_DESCR(array);
+  if (type->type_num >= NPY_USERDEF) {
+    if (std::string_view(type->typeobj->tp_name).ends_with("bfloat16")) return DType::bf16;
+    return std::nullopt;
+  }
+  return find_dtype(type->kind, static_cast<int>(PyArray_ITEMSIZE(array)));
+}
+
+/// A new reference.
+PyArray_Descr* numpy_dtype(const TensorInfo& info) {
+  switch (info.dtype) {
+    case DType::boolean: return PyArray_DescrFromType(NPY_BOOL);
+    case DType::i8: return PyArray_DescrFromType(NPY_INT8);
+    case DType::i16: return PyArray_DescrFromType(NPY_INT16);
+    case DType::i32: return PyArray_DescrFromType(NPY_INT32);
+    case DType::i64: return PyArray_DescrFromType(NPY_INT64);
+    case DType::u8: return PyArray_DescrFromType(NPY_UINT8);
+    case DType::u16: return PyArray_DescrFromType(NPY_UINT16);
+    case DType::u32: return PyArray_DescrFromType(NPY_UINT32);
+    case DType::u64: return PyArray_DescrFromType(NPY_UINT64);
+    case DType::f16: return PyArray_DescrFromType(NPY_FLOAT16);
+    case DType::f32: return PyArray_DescrFromType(NPY_FLOAT32);
+    case DType::f64: return PyArray_DescrFromType(NPY_FLOAT64);
+    default: break;
+  }
+  TW_CHECK(info.dtype == DType::bf16);
+  const nb::object library = nb::steal(PyImport_ImportModule("ml_dtypes"));
+  if (!library.is_valid()) {
+    PyErr_Clear();
+    fail("output '{}' is bf16, which NumPy lacks: install ml_dtypes, or pass a bf16 tensor as out",
+         info.name);
+  }
+  PyArray_Descr* type = nullptr;
+  const nb::object scalar = library.attr("bfloat16");
+  if (PyArray_DescrConverter(scalar.ptr(), &type) == 0) throw nb::python_error();
+  return type;
+}
+
+DType checked_dtype(nb::handle array, const TensorInfo& info) {
+  if (const auto dtype = dtype_of(as_array(array))) return *dtype;
+  fail("'{}' must have dtype {}, but has {}", info.name, name_of(info.dtype),
+       nb::str(array.attr("dtype")).c_str());
+}
+
+/// A NumPy array over the memory of `object`, and the type of its elements.
+TypedArray import_array(nb::handle object, const TensorInfo& info, bool writable) {
+  if (PyArray_Check(object.ptr())) return {nb::borrow(object), checked_dtype(object, info)};
+  if (PyArray_IsScalar(object.ptr(), Generic)) {
+    if (writable) fail("out '{}' must be an array, not {}", info.name, class_of(object));
+    nb::object array = checked(PyArray_FromScalar(object.ptr(), nullptr));
+    return {array, checked_dtype(array, info)};
+  }
+  return import_dlpack(object, info, writable);
+}
+
+[[noreturn]] void fail_to_allocate(const TensorInfo& info, std::span<const int64_t> shape) {
+  PyErr_Clear();
+  fail("there is no memory for '{}', which is {}", info.name, describe(info.dtype, shape));
+}
+
+}  // namespace
+
+TensorView Argument::view(DType dtype) {
+  const auto rank = static_cast<size_t>(PyArray_NDIM(as_array(array_)));
+  const int64_t* shape = storage_.data();
+  if (rank <= storage_.size()) {
+    std::copy_n(PyArray_DIMS(as_array(array_)), rank, storage_.begin());
+  } else {
+    array_ = checked(PyArray_View(as_array(array_), nullptr, &PyArray_Type));
+    shape = PyArray_DIMS(as_array(array_));
+  }
+  return {PyArray_DATA(as_array(array_)), dtype, {shape, rank}};
+}
+
+TensorView Argument::read(nb::handle object, const TensorInfo& info) {
+  if (!PyArray_CheckExact(object.ptr()) && is_number(object)) {
+    store_number(object, info, storage_.data());
+    return {storage_.data(), info.dtype, {}};
+  }
+  auto [array, dtype] = import_array(object, info, false);
+  PyArrayObject* given = as_array(array);
+  if (PyArray_ISCARRAY_RO(given)) {
+    array_ = std::move(array);
+  } else {
+    PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(given), NPY_NATIVE);
+    if (native == nullptr) throw nb::python_error();
+    array_ = nb::steal(PyArray_FromArray(
+        given, native, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY));
+    if (!array_.is_valid()) {
+      fail_to_allocate(info, {PyArray_DIMS(given), static_cast<size_t>(PyArray_NDIM(given))});
+    }
+    original_ = std::move(array);
+  }
+  return view(dtype);
+}
+
+TensorView Argument::write(nb::handle object, const TensorInfo& info) {
+  auto [array, dtype] = import_array(object, info, true);
+  if (!PyArray_ISWRITEABLE(as_array(array))) fail("out '{}' is read-only", info.name);
+  if (!PyArray_ISCARRAY(as_array(array))) {
+    fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
+         info.name);
+  }
+  array_ = std::move(array);
+  return view(dtype);
+}
+
+TensorView Argument::allocate(std::span<const int64_t> shape, const TensorInfo& info) {
+  // NumPy's own allocator is kept, for its cache of small blocks and its huge pages.
+  constexpr int64_t kAlignment = 64;
+  const npy_intp bytes = byte_size(info.dtype, shape) + kAlignment - 1;
+  nb::object memory = nb::steal(PyArray_SimpleNew(1, &bytes, NPY_UINT8));
+  if (!memory.is_valid()) fail_to_allocate(info, shape);
+  char* start = PyArray_BYTES(as_array(memory));
+  start += floor_mod(-std::bit_cast<int64_t>(start), kAlignment);
+  array_ = nb::steal(PyArray_NewFromDescr(&PyArray_Type, numpy_dtype(info),
+                                          static_cast<int>(shape.size()), shape.data(), nullptr,
+                                          start, NPY_ARRAY_CARRAY, nullptr));
+  if (!array_.is_valid()) fail_to_allocate(info, shape);
+  if (PyArray_SetBaseObject(as_array(array_), memory.release().ptr()) < 0) throw nb::python_error();
+  return view(info.dtype);
+}
+
+bool Argument::copied_from(const Argument& other) const {
+  if (!original_.is_valid()) return false;
+  return nb::cast<bool>(
+      nb::module_::import_("numpy").attr("shares_memory")(original_, other.array_));
+}
+
+}  // namespace tw::python

@@ -1,0 +1,44 @@
+// Python's arrays and numbers as tensors.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "bindings.h"
+#include "tilewright/program.h"
+#include "tilewright/tensor.h"
+
+namespace tw::python {
+
+/// Keeps one tensor of a call alive, and its view valid without the GIL. For a dense NumPy array or
+/// a number it allocates nothing. The kernel checks the dtype and the shape of the view.
+class Argument {
+ public:
+  Argument() = default;
+  Argument(const Argument&) = delete;
+  Argument& operator=(const Argument&) = delete;
+  ~Argument() = default;
+
+  /// Copies what is not dense, aligned and in this machine's byte order.
+  TensorView read(nb::handle object, const TensorInfo& info);
+  /// Refuses such a tensor instead, and one that is read-only.
+  TensorView write(nb::handle object, const TensorInfo& info);
+  /// Makes a NumPy array whose data starts on a cache line.
+  TensorView allocate(std::span<const int64_t> shape, const TensorInfo& info);
+
+  /// The NumPy array that holds the tensor.
+  const nb::object& array() const { return array_; }
+  /// Whether this was copied from memory that `other` shares, which its view no longer shows.
+  bool copied_from(const Argument& other) const;
+
+ private:
+  TensorView view(DType dtype);
+
+  nb::object array_;
+  nb::object original_;  ///< The array that was copied, if one was.
+  /// The shape, since another thread could reshape the array; or the bits of a number.
+  std::array<int64_t, 8> storage_;
+};
+
+}  // namespace tw::python

@@ -1,0 +1,143 @@
+// Programs, and compiling them while Python's other threads and its signals go on.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <deque>
+#include <exception>
+
+#include "arrays.h"
+#include "support/error.h"
+#include "support/lists.h"
+#include "tilewright/schedule.h"
+
+namespace tw::python {
+namespace {
+
+using experimental::Schedule;
+
+void warn(const std::string& message) {
+  const nb::gil_scoped_acquire gil;
+  nb::module_::import_("tilewright._warnings").attr("warn")(to_str(message));
+}
+
+/// One run of the compiler. It is made and destroyed with the GIL held.
+class Compilation {
+ public:
+  Compilation(const Program& program, CompileOptions options, const nb::dict& constants,
+              const nb::dict& inputs)
+      : options_(std::move(options)) {
+    options_.constants = read_tensors(program, constants);
+    options_.inputs = read_tensors(program, inputs);
+    options_.warn = warn;
+    options_.interrupted = [this] { return interrupted(); };
+  }
+
+  /// What interrupted the search is raised once its best schedule has been stored.
+  template <class Compile>
+  Kernel run(const Compile& compile) {
+    std::optional<Kernel> kernel;
+    try {
+      const nb::gil_scoped_release released;
+      kernel = compile(options_);
+    } catch (const Error&) {
+      if (!interruption_) throw;
+    }
+    if (interruption_ || !kernel) std::rethrow_exception(interruption_);
+    return *kernel;
+  }
+
+  void call_space(nb::handle space, Schedule& schedule) {
+    const nb::gil_scoped_acquire gil;
+    if (interruption_) throw ScheduleError("the search was interrupted");
+    const nb::object lent = nb::cast(schedule, nb::rv_policy::copy);
+    try {
+      space(lent);
+    } catch (const nb::python_error& error) {
+      if (is_refusal(error)) throw ScheduleError(to_text(nb::str(error.value()), "a message"));
+      if (!error.matches(PyExc_KeyboardInterrupt)) throw;
+      interruption_ = std::current_exception();
+      throw ScheduleError("the search was interrupted");
+    }
+    schedule = nb::cast<const Schedule&>(lent);
+  }
+
+ private:
+  std::map<std::string, TensorView> read_tensors(const Program& program, const nb::dict& given) {
+    std::map<std::string, TensorView> views;
+    const auto inputs = program.inputs();
+    for (const auto [key, object] : given) {
+      const std::string name = to_text(key, "an input's name");
+      const auto info = std::ranges::find(inputs, name, &TensorInfo::name);
+      // The compiler refuses a name that the kernel lacks.
+      views[name] = info == inputs.end() ? TensorView() : held_.emplace_back().read(object, *info);
+    }
+    return views;
+  }
+
+  bool interrupted() {
+    const nb::gil_scoped_acquire gil;
+    if (!interruption_ && PyErr_CheckSignals() != 0) {
+      interruption_ = std::make_exception_ptr(nb::python_error());
+    }
+    return interruption_ != nullptr;
+  }
+
+  CompileOptions options_;
+  std::deque<Argument> held_;
+  std::exception_ptr interruption_;
+};
+
+Kernel compile_program(const Program& program, const CompileOptions& options,
+                       const nb::dict& constants, const nb::dict& inputs, nb::handle space) {
+  Compilation compilation(program, options, constants, inputs);
+  const auto user_space = [&](Schedule& schedule) { compilation.call_space(space, schedule); };
+  return compilation.run([&, built_in = space.is_none()](const CompileOptions& all) {
+    return built_in ? compile(program, all) : experimental::compile(program, user_space, all);
+  });
+}
+
+/// By value, since another thread may go on to edit the original.
+Kernel compile_schedule(Schedule schedule, const CompileOptions& options, const nb::dict& constants,
+                        const nb::dict& inputs) {
+  return Compilation(schedule.program(), options, constants, inputs)
+      .run([&](const CompileOptions& all) { return experimental::compile(schedule, all); });
+}
+
+}  // namespace
+
+void bind_compile(nb::module_& module) {
+  using Name = std::optional<std::string>;
+  nb::class_<Program>(module, "Program")
+      .def_static(
+          "parse",
+          [](nb::handle text, const Name& kernel) {
+            return Program::parse(to_text(text, "kernel text"), kernel);
+          },
+          nb::arg(), nb::arg().none())
+      .def_static(
+          "load",
+          [](nb::handle path, const Name& kernel) {
+            return Program::load(to_text(path, "a path"), kernel);
+          },
+          nb::arg(), nb::arg().none());
+
+  nb::class_<CompileOptions>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("sizes", &CompileOptions::sizes)
+      .def_rw("target", &CompileOptions::target)
+      .def_rw("threads", &CompileOptions::threads)
+      .def_rw("tune", &CompileOptions::tune)
+      .def_rw("trials", &CompileOptions::trials, nb::arg().none())
+      .def_rw("seed", &CompileOptions::seed, nb::arg().none())
+      .def_rw("strict", &CompileOptions::strict)
+      .def_rw("show_progress", &CompileOptions::show_progress)
+      .def("set_db", [](CompileOptions& self, nb::handle path) { self.db = to_text(path, "db"); });
+
+  module.def("compile_program", compile_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
+  module.def("compile_schedule", compile_schedule);
+}
+
+}  // namespace tw::python

@@ -1,0 +1,220 @@
+// `tw.Kernel` and `tw.Tuning`.
+#include "tilewright/kernel.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+
+#include "arrays.h"
+#include "support/error.h"
+#include "support/lists.h"
+#include "support/small_buffer.h"
+
+namespace tw::python {
+namespace {
+
+using Objects = std::span<PyObject* const>;
+
+Objects items_of(nb::handle tuple) {
+  return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<size_t>(PyTuple_GET_SIZE(tuple.ptr()))};
+}
+
+std::string names_text(std::span<const TensorInfo> tensors) {
+  return joined(mapped(tensors, [](const TensorInfo& info) { return info.name; }));
+}
+
+nb::tuple names_of(std::span<const TensorInfo> tensors) {
+  nb::list names;
+  for (const TensorInfo& info : tensors) names.append(info.name);
+  return nb::tuple(names);
+}
+
+/// The tensors of one call: its inputs, then its outputs.
+class Call {
+ public:
+  Call(const Kernel& kernel, Objects inputs)
+      : kernel_(kernel),
+        inputs_(kernel.inputs()),
+        outputs_(kernel.outputs()),
+        arguments_(inputs_.size() + outputs_.size()),
+        views_(inputs_.size() + outputs_.size()) {
+    if (inputs.size() != inputs_.size()) {
+      fail("'{}' takes {} input{} ({}), but the call has {}", kernel.name(), inputs_.size(),
+           inputs_.size() == 1 ? "" : "s", names_text(inputs_), inputs.size());
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      views_[i] = arguments_[i].read(inputs[i], inputs_[i]);
+    }
+  }
+
+  void run_into(Objects outputs) {
+    if (outputs.size() != outputs_.size()) {
+      fail("'{}' gives {} output{} ({}), but out has {}", kernel_.name(), outputs_.size(),
+           outputs_.size() == 1 ? "" : "s", names_text(outputs_), outputs.size());
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Argument& output = arguments_[inputs_.size() + i];
+      views_[inputs_.size() + i] = output.write(outputs[i], outputs_[i]);
+      for (size_t input = 0; input < inputs_.size(); ++input) {
+        if (!arguments_[input].copied_from(output)) continue;
+        fail("output '{}' of '{}' overlaps input '{}' in memory", outputs_[i].name, kernel_.name(),
+             inputs_[input].name);
+      }
+    }
+    run();
+  }
+
+  void run_into_new_arrays() {
+    const auto shapes = kernel_.output_shapes(views_.span().first(inputs_.size()));
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      views_[inputs_.size() + i] = arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i]);
+    }
+    run();
+  }
+
+  const nb::object& output(size_t i) { return arguments_[inputs_.size() + i].array(); }
+
+ private:
+  void run() {
+    const nb::gil_scoped_release released;
+    kernel_.run(views_.span().first(inputs_.size()), views_.span().subspan(inputs_.size()));
+  }
+
+  static constexpr size_t kUsualCount = 8;
+
+  const Kernel& kernel_;
+  std::span<const TensorInfo> inputs_;
+  std::span<const TensorInfo> outputs_;
+  SmallBuffer<Argument, kUsualCount> arguments_;
+  SmallBuffer<TensorView, kUsualCount> views_;
+};
+
+/// The argument `out`, or null if it is absent or `None`.
+PyObject* find_out(PyObject* keywords) {
+  PyObject* out = nullptr;
+  PyObject* name = nullptr;
+  for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, &name, &out) != 0;) {
+    if (!PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, "out") != 0) {
+      fail("a kernel takes no keyword but 'out', so not '{}'; to pass inputs by name, use run()",
+           to_text(name, "a keyword"));
+    }
+  }
+  return out == Py_None ? nullptr : out;
+}
+
+nb::object call_by_position(const Kernel& kernel, Objects inputs, PyObject* out) {
+  Call call(kernel, inputs);
+  const size_t count = kernel.outputs().size();
+  if (out == nullptr) {
+    call.run_into_new_arrays();
+    if (count == 1) return call.output(0);
+    nb::list outputs;
+    for (size_t i = 0; i < count; ++i) outputs.append(call.output(i));
+    return nb::tuple(outputs);
+  }
+  if (!PyTuple_Check(out) && !PyList_Check(out)) {
+    call.run_into({&out, 1});
+    return nb::borrow(out);
+  }
+  const nb::tuple outputs{nb::handle(out)};
+  call.run_into(items_of(outputs));
+  return count == 1 ? nb::object(outputs[0]) : nb::object(outputs);
+}
+
+/// The type's own slot: going through a bound method would cost as much as all the rest of a call.
+PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexcept {
+  try {
+    if (!nb::inst_ready(self)) fail("a Kernel is made by tw.compile");
+    const Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+    return call_by_position(kernel, items_of(inputs), find_out(keywords)).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+nb::dict call_by_name(const Kernel& kernel, nb::handle given) {
+  if (!nb::hasattr(given, "keys")) {
+    fail("run() takes a mapping from names to arrays, not {}", class_of(given));
+  }
+  const auto expected = kernel.inputs();
+  std::vector<nb::object> inputs(expected.size());
+  for (const nb::handle key : given.attr("keys")()) {
+    const std::string name = to_text(key, "an input's name");
+    const auto found = std::ranges::find(expected, name, &TensorInfo::name);
+    if (found == expected.end()) {
+      fail("'{}' takes no input named '{}'; it takes {}", kernel.name(), name,
+           names_text(expected));
+    }
+    inputs[found - expected.begin()] = given[key];
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].is_valid())
+      fail("input '{}' of '{}' is missing", expected[i].name, kernel.name());
+  }
+  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }));
+  call.run_into_new_arrays();
+  nb::dict outputs;
+  for (size_t i = 0; i < kernel.outputs().size(); ++i) {
+    outputs[to_str(kernel.outputs()[i].name)] = call.output(i);
+  }
+  return outputs;
+}
+
+nb::str source(const Kernel& kernel, nb::handle stage) {
+  std::string text = to_text(stage, "the stage");
+  {
+    const nb::gil_scoped_release released;
+    text = kernel.source(text);
+  }
+  return to_str(text);
+}
+
+void bind_tuning(nb::module_& module) {
+  nb::class_<Tuning>(module, "Tuning", "What a search found.")
+      .def_ro("trials", &Tuning::trials, "The candidates that were measured.")
+      .def_ro("seconds", &Tuning::seconds, "How long the search took.")
+      .def_ro("default_us", &Tuning::default_us, "Microseconds a call, under the default schedule.")
+      .def_ro("best_us", &Tuning::best_us, "Microseconds a call, under the best candidate.")
+      .def_ro("rejected", &Tuning::rejected, "From a reason to its number of candidates.")
+      .def("__repr__", [](const Tuning& tuning) {
+        return fmt::format(
+            "Tuning(trials={}, seconds={:.2f}, default_us={:.3f}, best_us={:.3f}, rejected={})",
+            tuning.trials, tuning.seconds, tuning.default_us, tuning.best_us,
+            nb::repr(nb::cast(tuning.rejected)).c_str());
+      });
+}
+
+}  // namespace
+
+void bind_kernel(nb::module_& module) {
+  bind_tuning(module);
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
+  nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
+                     nb::is_final(),
+                     "A compiled kernel. `kernel(*inputs, out=None)` gives its output, or a tuple "
+                     "of them.\n\nA call releases the GIL, and is safe from many threads.")
+      .def("run", call_by_name, nb::arg("inputs").none(),
+           "Calls the kernel on inputs given by name, and gives the outputs by name.")
+      .def("source", source, nb::arg("stage").none(),
+           "The kernel as text at a stage: ir, schedule, scheduled, lowered, llvm or asm.")
+      .def_prop_ro("name", &Kernel::name, "The kernel's name in its text.")
+      .def_prop_ro(
+          "inputs", [](const Kernel& kernel) { return names_of(kernel.inputs()); },
+          "The names of a call's arguments, in order. Constants are not among them.")
+      .def_prop_ro(
+          "outputs", [](const Kernel& kernel) { return names_of(kernel.outputs()); },
+          "The names of the outputs, in order.")
+      .def_prop_ro(
+          "tuning", [](const Kernel& kernel) { return kernel.tuning(); },
+          "What the search found, or None if the kernel was compiled without one.")
+      .def("__repr__", [](const Kernel& kernel) {
+        return fmt::format("<Kernel {}({}) -> ({})>", kernel.name(), names_text(kernel.inputs()),
+                           names_text(kernel.outputs()));
+      });
+}
+
+}  // namespace tw::python

@@ -1,0 +1,18 @@
+// The extension module `tilewright._native`. The package around it checks the types of options,
+// and gives the schedule its methods.
+#define TW_OWNS_NUMPY_API
+#include "api/machine.h"
+#include "bindings.h"
+#include "numpy_api.h"
+
+NB_MODULE(_native, module) {
+  if (_import_array() < 0) throw nanobind::python_error();
+  // Kernels in a module's globals, or in a daemon thread, rightly outlive the interpreter.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = TW_VERSION;
+  module.attr("max_threads") = tw::kMaxThreads;
+  tw::python::bind_errors(module);
+  tw::python::bind_kernel(module);
+  tw::python::bind_schedule(module);
+  tw::python::bind_compile(module);
+}

@@ -1,0 +1,77 @@
+"""`tw.compile`."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+
+from . import _native, _options
+from ._native import Error, Kernel
+from ._schedule import Schedule
+
+
+def compile(
+    program: str | os.PathLike[str] | Schedule,
+    *,
+    kernel: str | None = None,
+    sizes: Mapping[str, int] | None = None,
+    constants: Mapping[str, object] | None = None,
+    target: str | None = None,
+    threads: int | None = None,
+    tune: float = 0,
+    trials: int | None = None,
+    inputs: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    strict: bool = False,
+    db: str | os.PathLike[str] | None = None,
+    space: Callable[[Schedule], object] | None = None,
+) -> Kernel:
+    """Compiles a kernel, after a search for a fast schedule if `tune` or `trials` is given.
+
+    Without a search it takes the stored schedule or, if there is none, the default one.
+
+    Args:
+        program: Kernel text, a path (a `str` is one if it ends in ".tw"), or a `Schedule`.
+        kernel: Which kernel, where the text has several.
+        sizes: Sizes to compile in. One that is left open is read from each call.
+        constants: Inputs that are fixed now. They are copied, and leave the call's arguments.
+        target: "cpu", or "interp" for the checking interpreter. By default a schedule's own
+            target, else "cpu".
+        threads: By default a schedule's own number, else all that the process may use.
+        tune: A wall-clock budget for the search, in seconds.
+        trials: A cap on measured candidates.
+        inputs: Sample arrays to tune on, where values matter. Their shapes give sizes.
+        seed: Makes the search's proposals repeatable.
+        strict: Forbids rewrites of the arithmetic beyond reassociation.
+        db: The tuning database; else $TILEWRIGHT_DB; else a file in the XDG data folder.
+        space: A function that schedules the `Schedule` that it is given. The search is then over
+            the decisions of its sampling steps, in place of the built-in rules.
+
+    Raises:
+        Error: If the program or an option is wrong.
+    """
+    options = _native.Options()
+    options.sizes = _options.sizes(sizes)
+    options.target = "" if target is None else _options.text("target", target)
+    options.threads = _options.threads(threads)
+    options.tune = _options.seconds("tune", tune)
+    options.trials = None if trials is None else _options.integer("trials", trials, 0)
+    options.seed = None if seed is None else _options.seed(seed)
+    options.strict = _options.flag("strict", strict)
+    # The line is drawn on the process's standard error, which a notebook does not show.
+    options.show_progress = sys.stderr is sys.__stderr__
+    if db is not None:
+        options.set_db(_options.path("db", db))
+    tensors = _options.by_name("constants", constants), _options.by_name("inputs", inputs)
+
+    if isinstance(program, Schedule):
+        if kernel is not None or space is not None:
+            raise Error("a Schedule is compiled without kernel= and space=")
+        return _native.compile_schedule(program._state, options, *tensors)
+    parsed = _options.program(program, kernel)
+    if space is None:
+        return _native.compile_program(parsed, options, *tensors, None)
+    if not callable(space):
+        _options.wrong_type("space", "a function of a Schedule", space)
+    return _native.compile_program(
+        parsed, options, *tensors, lambda state: space(Schedule._around(state))
+    )

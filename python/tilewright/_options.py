@@ -1,0 +1,109 @@
+"""Checks of the types of options, so that a wrong one is a `tw.Error` that names it.
+
+Whether a value makes sense is the compiler's business.
+"""
+
+import numbers
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from typing import NoReturn, SupportsIndex
+
+from . import _native
+from ._native import Error
+
+
+def wrong_type(what: str, expected: str, value: object) -> NoReturn:
+    raise Error(f"{what} must be {expected}, not {type(value).__name__}")
+
+
+def integer(what: str, value: object, lo: int = -(2**31), hi: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        wrong_type(what, "an integer", value)
+    try:
+        number = operator.index(value)
+    except TypeError:
+        wrong_type(what, "an integer", value)
+    if not lo <= number <= hi:
+        raise Error(f"{what} is out of range: it must be from {lo} to {hi}")
+    return number
+
+
+def seed(value: object) -> int:
+    return integer("seed", value, 0, 2**64 - 1)
+
+
+def threads(value: object) -> int:
+    return 0 if value is None else integer("threads", value, 1, _native.max_threads)
+
+
+def seconds(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        wrong_type(what, "a number of seconds", value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise Error(f"{what} is out of range") from None
+
+
+def flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        wrong_type(what, "True or False", value)
+    return value
+
+
+def text(what: str, value: object) -> str:
+    if not isinstance(value, str):
+        wrong_type(what, "a str", value)
+    return value.encode(errors="backslashreplace").decode()
+
+
+def path(what: str, value: object) -> bytes:
+    if not isinstance(value, str | bytes | os.PathLike):
+        wrong_type(what, "a path", value)
+    try:
+        encoded = os.fsencode(value)
+    except UnicodeError as error:
+        raise Error(f"{what} is no valid path: {error}") from None
+    if b"\0" in encoded:
+        raise Error(f"{what} is no valid path: it holds a null character")
+    return encoded
+
+
+def names(what: str, value: object) -> set[str]:
+    if value is None:
+        return set()
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        wrong_type(what, "a list of names", value)
+    return {text(f"a name in {what}", name) for name in value}
+
+
+def by_name(what: str, value: object) -> dict[str, object]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        wrong_type(what, "a mapping from names to values", value)
+    return {text(f"a name in {what}", name): item for name, item in value.items()}
+
+
+def sizes(value: object) -> dict[str, int]:
+    checked = {}
+    for name, size in by_name("sizes", value).items():
+        if isinstance(size, tuple | list | range):
+            raise Error(
+                f"a range of sizes ({name}={size}) is not supported yet; "
+                "give one value, or leave the size open"
+            )
+        checked[name] = integer(f"size {name}", size, -(2**63), 2**63 - 1)
+    return checked
+
+
+def program(value: object, kernel: object) -> _native.Program:
+    name = None if kernel is None else text("kernel", kernel)
+    if isinstance(value, str) and ("\n" in value or not value.endswith((".tw", ".onnx"))):
+        return _native.Program.parse(value, name)
+    if type(value).__name__ == "ModelProto":
+        raise Error("ONNX models are not supported yet")
+    if not isinstance(value, str | os.PathLike):
+        wrong_type("the program", "a path or kernel text", value)
+    return _native.Program.load(path("the program", value), name)

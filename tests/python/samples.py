@@ -1,0 +1,44 @@
+"""Kernels and arrays that many tests use."""
+
+import ctypes
+import mmap
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+
+ROOT = Path(__file__).resolve().parents[2]
+MATMUL = ROOT / "workloads/matmul.tw"
+DOUBLE = "kernel double(x: f32[N]) -> (y: f32[N]) { y[i] = 2 * x[i]; }"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def whole(*shape, seed=0, dtype=np.float32):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
+
+
+def guarded(array, side="end"):
+    """A copy that touches, at its start or its end, a page that cannot be read or written."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for offset in (0, page + room):
+        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+    start = page + (room - array.nbytes if side == "end" else 0)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def check_schedule(s, inputs, expected):
+    """Runs the schedule in the interpreter, and compiled with a guard page on each side in turn."""
+    for target, sides in (("interp", ["end"]), ("cpu", ["start", "end"])):
+        kernel = tw.compile(s, target=target)
+        for side in sides:
+            outputs = [guarded(np.full_like(right, 77), side) for right in expected]
+            kernel(*(guarded(array, side) for array in inputs), out=outputs)
+            for output, right in zip(outputs, expected, strict=True):
+                np.testing.assert_array_equal(output, right, f"on {target}, under\n{s}")
