@@ -1,0 +1,17 @@
+add_library(tw_differential STATIC draw_program.cc examine.cc program.cc steps.cc trial.cc)
+target_include_directories(tw_differential PUBLIC ..)
+target_link_libraries(tw_differential PUBLIC tw_search tw_codegen tw_interp tw_lang)
+
+add_executable(differential_test differential_test.cc)
+target_link_libraries(differential_test PRIVATE tw_differential GTest::gtest_main)
+gtest_discover_tests(differential_test TEST_PREFIX differential. DISCOVERY_MODE PRE_TEST)
+
+add_executable(tw_fuzz fuzz.cc)
+target_link_libraries(tw_fuzz PRIVATE tw_differential)
+
+set_target_properties(differential_test tw_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                                           ${PROJECT_BINARY_DIR}/tests)
+# The time goes to the compiler under test, not to this code.
+foreach(target tw_differential differential_test tw_fuzz)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()

@@ -1,0 +1,45 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "differential/trial.h"
+#include "ir/verify.h"
+#include "schedule/catalog.h"
+
+namespace tw::differential {
+namespace {
+
+TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
+  setenv("TILEWRIGHT_VERIFY", "1", 1);
+  ASSERT_TRUE(verification_enabled());
+  Tally tally;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    if (const Fault fault = run_seed(seed, tally)) {
+      ADD_FAILURE() << *fault << "\nTo shrink it: ./dev fuzz --seed " << seed << " --count 1\n"
+                    << draw_trial(seed).describe();
+    }
+  }
+  // A refused step tests nothing, and neither does an element that has no bound.
+  for (size_t i = 0; i < primitives().size(); ++i) {
+    EXPECT_GT(tally.accepted[i], 0) << primitives()[i].name;
+  }
+  EXPECT_GT(tally.searched, 0);
+  EXPECT_LT(tally.too_large, tally.programs / 20);
+  EXPECT_LT(tally.undecided, tally.elements / 100);
+}
+
+TEST(Differential, AWrongResultIsCaught) {
+  Program program{
+      .sizes = {{"N", 40}},
+      .tensors = {
+          {"x", DType::f32, {"N"}},
+          {"y", DType::f32, {}, TensorText::Role::output, "y = sum(abs(x[k]) + 1 for k < N);"}}};
+  const Func plain = program.instantiate();
+  program.tensors[1].definition = "y = sum(abs(x[k]) + 1 for k < N - 1);";
+  Tally tally;
+  EXPECT_THROW(examine(program, plain, plain_schedule(program), tally), InternalError);
+  EXPECT_EQ(tally.phase, Phase::interpreting);
+}
+
+}  // namespace
+}  // namespace tw::differential

@@ -1,0 +1,221 @@
+#include "differential/examine.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "codegen/executable.h"
+#include "codegen/host.h"
+#include "interp/interpret.h"
+#include "interp/reference.h"
+#include "interp/scalar.h"
+#include "ir/equal.h"
+#include "ir/evaluate.h"
+#include "ir/verify.h"
+#include "lower/lower.h"
+#include "runtime/tensor.h"
+#include "schedule/catalog.h"
+#include "support/lists.h"
+#include "support/random.h"
+
+namespace tw::differential {
+namespace {
+
+/// Mostly small integers, with which most results are exact in any order.
+void fill(const Tensor& tensor, Random& random, bool fractions, bool specials) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const DType type = tensor.dtype();
+  for (int64_t at = 0; at < tensor.size(); ++at) {
+    auto value =
+        static_cast<double>(type == DType::boolean ? random.between(0, 1)
+                                                   : random.between(is_unsigned(type) ? 0 : -3, 4));
+    if (is_float(type) && fractions) value += random.real();
+    if (is_float(type) && specials && random.chance(0.02)) {
+      value = random.pick(std::array{kInfinity, -kInfinity, std::nan("")});
+    }
+    tensor.set(at, value);
+    if (is_integer(type) && specials && random.chance(0.1)) {
+      interp::write_element(tensor.data(), type, at,
+                            interp::whole(static_cast<int64_t>(random.bits())));
+    }
+  }
+}
+
+std::vector<TensorView> views_of(const std::vector<Tensor>& tensors) {
+  return mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
+}
+
+std::vector<void*> addresses_of(const std::vector<Tensor>& tensors) {
+  return mapped(tensors, [](const Tensor& tensor) -> void* { return tensor.data(); });
+}
+
+/// A program's data, and its right results.
+class Oracle {
+ public:
+  Oracle(const Program& program, const Func& plain, Tally& tally)
+      : plain_(plain),
+        tally_(tally),
+        random_(program.seed),
+        sizes_(mapped(plain.sizes, [&](const Size& s) { return program.sizes.at(s.var->name); })),
+        expected_(draw_tensors()),
+        reference_(plain, views_of(expected_), sizes_) {
+    interpret(plain, views_of(expected_), sizes_);
+    // The two references share little but the scalar operations, so each vouches for the other.
+    for (size_t param = 0; param < expected_.size(); ++param) {
+      if (!is_output(param) || expected_[param].size() == 0) continue;
+      for (int sample = 0; sample < 4; ++sample) {
+        require_within_bound(param, expected_[param],
+                             static_cast<int64_t>(random_.below(expected_[param].size())));
+      }
+    }
+  }
+
+  const std::vector<int64_t>& sizes() const { return sizes_; }
+
+  /// The inputs, and poisoned outputs.
+  std::vector<Tensor> arguments(Placement placement) const {
+    std::vector<Tensor> tensors;
+    for (const Tensor& tensor : expected_) {
+      const bool poisons = is_output(tensors.size()) && tensor.bytes() > 0;
+      tensors.push_back(Tensor::copy_of(tensor.view(), placement));
+      const int poison = placement == Placement::after_guard ? 0xa5 : 0x5b;
+      if (poisons) std::memset(tensors.back().data(), poison, tensor.bytes());
+    }
+    return tensors;
+  }
+
+  void require_right(const std::vector<Tensor>& tensors) {
+    for (size_t param = 0; param < tensors.size(); ++param) {
+      const Tensor& actual = tensors[param];
+      const int64_t width = size_of(actual.dtype());
+      if (is_output(param)) tally_.elements += actual.size();
+      for (int64_t at = 0; at < actual.size(); ++at) {
+        if (std::memcmp(actual.data() + at * width, expected_[param].data() + at * width, width) ==
+            0) {
+          continue;
+        }
+        if (!is_output(param)) internal_error("the input '{}' was changed", name_of(param));
+        if (!require_within_bound(param, actual, at)) ++tally_.undecided;
+      }
+    }
+  }
+
+ private:
+  bool is_output(size_t param) const { return plain_.params[param].role == ParamRole::output; }
+  const std::string& name_of(size_t param) const { return plain_.params[param].buffer->name; }
+
+  std::vector<Tensor> draw_tensors() {
+    const bool fractions = random_.chance(0.15);
+    const bool specials = random_.chance(0.2);
+    return mapped(plain_.params, [&](const Param& param) {
+      const auto extent = [&](const Expr& e) { return evaluate_extent(e, plain_.sizes, sizes_); };
+      Tensor tensor(param.buffer->dtype, mapped(param.buffer->shape, extent));
+      fill(tensor, random_, fractions, specials);
+      return tensor;
+    });
+  }
+
+  /// Returns whether there was a bound.
+  bool require_within_bound(size_t param, const Tensor& tensor, int64_t at) {
+    const Reference::Point point = reference_.at(param, at);
+    if (std::isinf(point.error_bound)) return false;
+    const double actual = tensor.get(at);
+    // A boolean is read as a byte, so that poison does not pass for true.
+    const DType bits = tensor.dtype() == DType::boolean ? DType::u8 : tensor.dtype();
+    const bool right = is_float(bits)
+                           ? actual == point.value ||
+                                 std::abs(actual - point.value) <= point.error_bound ||
+                                 (std::isnan(actual) && std::isnan(point.value))
+                           : interp::read_element(tensor.data(), bits, at).whole == point.bits;
+    if (right) return true;
+    internal_error("element {} of '{}' is {}, but should be {} within {}", at, name_of(param),
+                   actual, point.value, point.error_bound);
+  }
+
+  const Func& plain_;
+  Tally& tally_;
+  Random random_;
+  std::vector<int64_t> sizes_;
+  std::vector<Tensor> expected_;
+  Reference reference_;
+};
+
+void require_replays(const Program& program, const Schedule& scheduled) {
+  const std::string json = scheduled.trace().to_json();
+  Schedule again = plain_schedule(program);
+  again.replay(Trace::from_json(json));
+  if (!equal(again.func(), scheduled.func()))
+    internal_error("the trace replays to another function");
+  if (again.trace().to_json() != json) internal_error("the trace changes when it is replayed");
+}
+
+}  // namespace
+
+std::string_view name_of(Phase phase) {
+  constexpr std::array kNames = {
+      "drawing the kernel",         "interpreting the plain kernel",     "scheduling",
+      "replaying the trace",        "interpreting the scheduled kernel", "compiling",
+      "running the compiled kernel"};
+  return kNames.at(static_cast<size_t>(phase));
+}
+
+void Tally::add(const Tally& other) {
+  for (auto count : {&Tally::programs, &Tally::with_open_sizes, &Tally::searched, &Tally::too_large,
+                     &Tally::elements, &Tally::undecided}) {
+    this->*count += other.*count;
+  }
+  for (size_t i = 0; i < kMostPrimitives; ++i) {
+    tried[i] += other.tried[i];
+    accepted[i] += other.accepted[i];
+  }
+}
+
+std::string Tally::report() const {
+  std::string text = fmt::format("{:<26}{:>10}{:>10}\n", "primitive", "tried", "accepted");
+  for (size_t i = 0; i < primitives().size(); ++i) {
+    text += fmt::format("{:<26}{:>10}{:>10}\n", primitives()[i].name, tried[i], accepted[i]);
+  }
+  return text + fmt::format(
+                    "{} programs: {} with open sizes, {} scheduled by the search, {} too large to "
+                    "compile\n{} elements compared, {} of them undecided because of rounding\n",
+                    programs, with_open_sizes, searched, too_large, elements, undecided);
+}
+
+Schedule plain_schedule(const Program& program) {
+  return {program.instantiate(), host_target(1 + static_cast<int>(mix_bits(program.seed) % 3)),
+          program.seed};
+}
+
+void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {
+  tally.phase = Phase::plain;
+  verify(plain);
+  Oracle oracle(program, plain, tally);
+
+  tally.phase = Phase::replaying;
+  require_replays(program, scheduled);
+
+  tally.phase = Phase::interpreting;
+  const std::vector<Tensor> interpreted = oracle.arguments(Placement::aligned);
+  interpret(place_buffers(scheduled.func()), views_of(interpreted), oracle.sizes());
+  oracle.require_right(interpreted);
+
+  tally.phase = Phase::compiling;
+  Module module;
+  try {
+    module = lower(scheduled.func(), scheduled.target());
+  } catch (const Error&) {
+    ++tally.too_large;
+    return;
+  }
+  const ObjectCode code = emit_object(module, scheduled.target());
+
+  tally.phase = Phase::running;
+  for (const Placement placement : {Placement::before_guard, Placement::after_guard}) {
+    const std::vector<Tensor> tensors = oracle.arguments(placement);
+    const std::vector<void*> addresses = addresses_of(tensors);
+    Executable(code, scheduled.target().threads, addresses).run(addresses, oracle.sizes());
+    oracle.require_right(tensors);
+  }
+}
+
+}  // namespace tw::differential

@@ -1,0 +1,432 @@
+// Operands are drawn to be plausible, not to be legal: deciding that is the schedule's job.
+#include "differential/steps.h"
+
+#include <algorithm>
+#include <array>
+
+#include "analysis/blocks.h"
+#include "analysis/outline.h"
+#include "ir/equal.h"
+#include "schedule/catalog.h"
+#include "search/search.h"
+#include "support/lists.h"
+
+namespace tw::differential {
+namespace {
+
+using List = Value::List;
+
+constexpr std::array kFactors = {1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8, 8, 16};
+
+Value text(std::string_view word) { return std::string(word); }
+
+/// Ends a move: a step of it was refused, or it has nothing to work on.
+struct Abandoned {};
+
+/// What a move knows of a stage. An outline does not outlive a step, so this is a copy.
+struct Stage {
+  std::string name;
+  size_t rank = 0;
+  size_t axes = 0;
+  bool reduces = false;
+  bool is_temp = false;
+  std::vector<std::string> sources;
+  std::vector<std::string> producers;
+  std::vector<std::string> consumers;
+};
+
+class Drawer {
+ public:
+  Drawer(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally)
+      : schedule_(schedule), random_(random), steps_(steps), tally_(tally) {}
+
+  void run() {
+    struct Move {
+      void (Drawer::*make)();
+      std::array<double, 3> weights;  // Early, in the middle, and late: the order that works best.
+    };
+    static constexpr std::array kMoves = {
+        Move{&Drawer::split, {3, 5, 2}},
+        Move{&Drawer::tile, {2, 3, 0.5}},
+        Move{&Drawer::fuse, {1, 2, 1}},
+        Move{&Drawer::reorder, {2, 3, 1}},
+        Move{&Drawer::merge, {1.5, 1, 0.3}},
+        Move{&Drawer::partition, {0.3, 1, 1}},
+        Move{&Drawer::add_unit_loop, {0.3, 0.5, 0.3}},
+        Move{&Drawer::transform_block_layout, {1.5, 0.3, 0.1}},
+        Move{&Drawer::compute_at, {1, 6, 3}},
+        Move{&Drawer::reverse_compute_at, {1, 4, 2}},
+        Move{&Drawer::compute_inline, {2, 1.5, 0.7}},
+        Move{&Drawer::roll, {1, 1, 0.5}},
+        Move{&Drawer::cache_read, {2, 2, 1}},
+        Move{&Drawer::cache_write, {2, 2, 1}},
+        Move{&Drawer::reindex, {1, 0.7, 0.3}},
+        Move{&Drawer::set_scope, {0.3, 0.5, 1}},
+        Move{&Drawer::storage_align, {0.2, 0.5, 1}},
+        Move{&Drawer::transform_layout, {1, 1, 1.5}},
+        Move{&Drawer::decompose_reduction, {0.2, 1, 2}},
+        Move{&Drawer::rfactor, {1, 2, 0.7}},
+        Move{&Drawer::pad_einsum, {1.5, 0.3, 0.1}},
+        Move{&Drawer::parallel, {0.2, 1, 4}},
+        Move{&Drawer::vectorize, {0.3, 1.5, 8}},
+        Move{&Drawer::unroll, {0.1, 0.5, 2.5}},
+        Move{&Drawer::prefetch, {0.1, 0.2, 0.7}},
+        Move{&Drawer::stream_stores, {0.1, 0.2, 0.7}},
+        Move{&Drawer::blockize, {0.2, 0.5, 0.7}},
+        Move{&Drawer::annotate, {0.1, 0.1, 0.4}},
+        Move{&Drawer::query, {0.2, 0.2, 0.3}},
+    };
+    const int64_t count = random_.between(3, 18);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto weights = mapped(kMoves, [&](const Move& m) { return m.weights[i * 3 / count]; });
+      try {
+        (this->*kMoves[random_.weighted(weights)].make)();
+      } catch (const Abandoned&) {
+        continue;
+      }
+    }
+  }
+
+ private:
+  Value apply(std::string_view name, const List& operands) {
+    const auto position = static_cast<size_t>(find_primitive(name) - primitives().data());
+    ++tally_.tried.at(position);
+    const Func before = schedule_.func();
+    const uint64_t hash = structural_hash(before);
+    steps_.push_back({std::string(name), operands});
+    try {
+      schedule_.apply(name, operands);
+    } catch (const ScheduleError&) {
+      if (structural_hash(schedule_.func()) != hash ||
+          schedule_.trace().steps.size() + 1 != steps_.size()) {
+        internal_error("a refused step changed the schedule");
+      }
+      steps_.pop_back();
+      throw Abandoned{};
+    }
+    if (structural_hash(before) != hash) internal_error("a step changed a copy of the function");
+    ++tally_.accepted[position];
+    steps_.back() = schedule_.trace().steps.back();
+    return steps_.back().result;
+  }
+
+  List apply_for_list(std::string_view name, const List& operands) {
+    return std::get<List>(apply(name, operands));
+  }
+
+  template <class Items>
+  typename Items::value_type pick(const Items& items) {
+    if (items.empty()) throw Abandoned{};
+    return random_.pick(items);
+  }
+
+  /// Mostly the stage of the last move, so that steps pile up.
+  Stage stage(FunctionRef<bool(const Stage&)> suits) {
+    const Outline outline(schedule_.func());
+    const auto names = [](const Sites& sites) {
+      return mapped(sites, [](const Site* site) { return site->name(); });
+    };
+    const std::vector<Stage> all = mapped(outline.stages(), [&](const Site* site) {
+      const Buffer& target = target_of(*site->block);
+      return Stage{site->name(),
+                   target->shape.size(),
+                   site->block->axes.size(),
+                   reduces(*site->block),
+                   find_temp(schedule_.func(), target) != nullptr,
+                   mapped(sources_of(*site->block), [](const Buffer& b) { return b->name; }),
+                   names(outline.producers(site)),
+                   names(outline.readers(target))};
+    });
+    const std::vector<Stage> suited = filtered(all, suits);
+    const auto last = std::ranges::find(suited, focus_, &Stage::name);
+    Stage chosen = last != suited.end() && random_.chance(0.5) ? *last : pick(suited);
+    focus_ = chosen.name;
+    return chosen;
+  }
+
+  Stage stage() {
+    return stage([](const Stage&) { return true; });
+  }
+  Stage temp() {
+    return stage([](const Stage& s) { return s.is_temp; });
+  }
+  Stage reduction() {
+    return stage([](const Stage& s) { return s.reduces; });
+  }
+  Value block(const std::string& name) { return apply("block", {name}); }
+  List loops(const std::string& name) { return apply_for_list("loops", {block(name)}); }
+  Value any_loop() { return pick(loops(stage().name)); }
+  Value loop_or_block() { return random_.chance(0.5) ? any_loop() : block(stage().name); }
+  Value scope() { return text(random_.chance(0.5) ? "local" : "global"); }
+
+  /// Most often the first of `items`.
+  Value leading(const List& items) {
+    return random_.chance(0.7) && !items.empty() ? items[0] : pick(items);
+  }
+
+  Value factor() {
+    if (random_.chance(0.9)) return random_.pick(kFactors);
+    return apply("sample_categorical", {List{2, 3, 4, 8}, List{0.1, 0.2, 0.3, 0.4}});
+  }
+
+  /// A loop of a consumer or a producer, or now and then any loop at all.
+  Value loop_of(const std::vector<std::string>& neighbours) {
+    return random_.chance(0.05) ? any_loop() : pick(loops(pick(neighbours)));
+  }
+
+  /// Splits, fuses, shifts and permutes `rank` indices.
+  Value index_map(size_t rank, bool shifts) {
+    List results;
+    for (size_t i = 0; i < rank; ++i)
+      results.emplace_back(List{text("index"), static_cast<int64_t>(i)});
+    for (int64_t edits = random_.between(0, 2); edits > 0 && rank > 0; --edits) {
+      const size_t at = random_.below(results.size());
+      const Value old = results[at];
+      const Value n = factor();
+      if (random_.chance(0.7)) {
+        results[at] = List{text("//"), old, n};
+        results.emplace_back(List{text("%"), old, n});
+      } else if (shifts && random_.chance(0.5)) {
+        results[at] = List{text(random_.chance(0.5) ? "+" : "*"), old, n};
+      } else if (at + 1 < results.size()) {
+        results[at] = List{text("+"), List{text("*"), old, n}, results.back()};
+        results.pop_back();
+      }
+    }
+    random_.shuffle(results);
+    results.insert(results.begin(), static_cast<int64_t>(rank));
+    return results;
+  }
+
+  void split() {
+    const Value loop = any_loop();
+    List factors = {Value()};
+    switch (random_.below(8)) {
+      case 0: factors = apply_for_list("sample_perfect_tile", {loop, random_.between(2, 3)}); break;
+      case 1: append(factors, apply_for_list("sample_tile", {loop, random_.between(1, 2)})); break;
+      case 2: factors = {factor(), Value()}; break;
+      case 3: factors = {Value(), factor(), factor()}; break;
+      case 4: factors = {factor(), factor()}; break;
+      default: factors.push_back(factor());
+    }
+    apply("split", {loop, factors});
+  }
+
+  void tile() {
+    List nest = loops(stage().name);
+    if (nest.size() > 3) nest.erase(nest.begin(), nest.end() - 3);
+    List outer;
+    List inner;
+    for (const Value& loop : nest) {
+      const List parts = apply_for_list("split", {loop, List{Value(), factor()}});
+      outer.push_back(parts[0]);
+      inner.push_back(parts[1]);
+    }
+    random_.shuffle(inner);
+    append(outer, inner);
+    apply("reorder", {outer});
+  }
+
+  void fuse() {
+    const List nest = loops(stage().name);
+    if (nest.size() < 2) throw Abandoned{};
+    const int64_t first = random_.between(0, std::ssize(nest) - 2);
+    const int64_t count = std::min(random_.chance(0.8) ? 2L : 3L, std::ssize(nest) - first);
+    apply("fuse", {List(nest.begin() + first, nest.begin() + first + count)});
+  }
+
+  void reorder() {
+    List nest = loops(stage().name);
+    if (nest.size() < 2) throw Abandoned{};
+    random_.shuffle(nest);
+    nest.resize(random_.between(2, std::ssize(nest)));
+    apply("reorder", {nest});
+  }
+
+  void merge() {
+    const Stage first = stage();
+    const std::string other =
+        random_.chance(0.6) && !first.consumers.empty() ? pick(first.consumers) : stage().name;
+    const List a = loops(first.name);
+    const List b = loops(other);
+    if (a.empty() || b.empty()) throw Abandoned{};
+    const size_t depth = random_.below(std::min(a.size(), b.size()));
+    apply("merge", {List{a[depth], b[depth]}});
+  }
+
+  void partition() {
+    List factors = {random_.between(1, 4)};
+    if (random_.chance(0.6)) factors.emplace_back();
+    if (random_.chance(0.3)) factors.emplace_back(random_.between(1, 3));
+    random_.shuffle(factors);
+    apply("loop_partition", {any_loop(), factors});
+  }
+
+  void add_unit_loop() { apply("add_unit_loop", {loop_or_block()}); }
+
+  void transform_block_layout() {
+    const Stage own = stage();
+    apply("transform_block_layout", {block(own.name), index_map(own.axes, false)});
+  }
+
+  void compute_at() {
+    const Stage own = stage([](const Stage& s) { return !s.consumers.empty(); });
+    const Value moved = block(own.name);
+    const Value loop =
+        random_.chance(0.15) ? apply("sample_compute_location", {moved}) : loop_of(own.consumers);
+    apply("compute_at", {moved, loop, random_.chance(0.3)});
+  }
+
+  void reverse_compute_at() {
+    const Stage own = stage([](const Stage& s) { return !s.producers.empty(); });
+    apply("reverse_compute_at", {block(own.name), loop_of(own.producers), random_.chance(0.3)});
+  }
+
+  void compute_inline() {
+    const bool forward = random_.chance(0.55);
+    const Stage own = stage([&](const Stage& s) {
+      return !s.reduces && !(forward ? s.consumers : s.producers).empty();
+    });
+    apply(forward ? "compute_inline" : "reverse_compute_inline", {block(own.name)});
+  }
+
+  void roll() {
+    const Stage own = stage([](const Stage& s) { return !s.sources.empty() && s.reduces; });
+    const Value producer = own.producers.empty()
+                               ? apply("cache_read", {block(own.name), 0, scope()})
+                               : block(pick(own.producers));
+    if (random_.chance(0.8)) apply("compute_at", {producer, leading(loops(own.name))});
+    apply("rolling_buffer", {producer, 0});
+  }
+
+  void cache_read() {
+    const Stage own = stage();
+    const std::string source = pick(own.sources);
+    List operands = {block(own.name), source, scope()};
+    if (random_.chance(0.15)) {
+      operands.emplace_back(
+          List{block(stage([&](const Stage& s) { return contains(s.sources, source); }).name)});
+    }
+    const Value copy = apply("cache_read", operands);
+    if (random_.chance(0.6)) apply("compute_at", {copy, pick(loops(own.name))});
+  }
+
+  void cache_write() {
+    const Stage own = stage();
+    const Value copy = apply("cache_write", {block(own.name), 0, scope()});
+    if (random_.chance(0.6)) apply("reverse_compute_at", {copy, pick(loops(own.name))});
+  }
+
+  void reindex() {
+    const Stage own = stage();
+    const Value buffer = random_.chance(0.2) ? Value(List{text("write"), 0}) : pick(own.sources);
+    const Value copy = apply("reindex", {block(own.name), buffer});
+    if (random_.chance(0.4)) apply("compute_at", {copy, pick(loops(own.name))});
+  }
+
+  void set_scope() { apply("set_scope", {block(temp().name), 0, scope()}); }
+
+  void storage_align() {
+    const Stage own = stage([](const Stage& s) { return s.is_temp && s.rank > 1; });
+    const int64_t step = random_.pick(kFactors);
+    apply("storage_align",
+          {block(own.name), 0, random_.between(0, static_cast<int64_t>(own.rank) - 2), step,
+           random_.between(0, step - 1)});
+  }
+
+  void transform_layout() {
+    const Stage own = temp();
+    apply("transform_layout",
+          {block(own.name), List{text("write"), 0}, index_map(own.rank, true),
+           random_.chance(0.5) ? Value() : Value(random_.chance(0.5) ? 0.0 : 1.0)});
+  }
+
+  void decompose_reduction() {
+    const Stage own = reduction();
+    apply("decompose_reduction", {block(own.name), pick(loops(own.name))});
+  }
+
+  void rfactor() {
+    const Stage own = reduction();
+    List nest = loops(own.name);
+    std::ranges::reverse(nest);
+    if (random_.chance(0.6))
+      nest = apply_for_list("split", {leading(nest), List{Value(), factor()}});
+    apply("rfactor", {leading(nest), random_.between(-1, static_cast<int64_t>(own.rank))});
+  }
+
+  void pad_einsum() {
+    const Stage own = stage();
+    List padding(own.axes);
+    for (Value& multiple : padding) multiple = random_.chance(0.4) ? 1 : random_.pick(kFactors);
+    apply("pad_einsum", {block(own.name), padding});
+  }
+
+  void parallel() { apply("parallel", {leading(loops(stage().name))}); }
+
+  void vectorize() {
+    List nest = loops(stage().name);
+    std::ranges::reverse(nest);
+    Value loop = leading(nest);
+    if (random_.chance(0.4)) loop = apply_for_list("split", {loop, List{Value(), factor()}})[1];
+    apply("vectorize", {loop});
+  }
+
+  void unroll() {
+    const Value loop = any_loop();
+    // Long ones only take time.
+    if (as_int(schedule_.get(std::get<LoopRef>(loop))->extent) > 8) throw Abandoned{};
+    apply("unroll", {loop});
+  }
+
+  void prefetch() {
+    const Stage own = stage();
+    apply("prefetch", {pick(loops(own.name)), pick(own.sources), random_.between(1, 4)});
+  }
+
+  void stream_stores() { apply("stream_stores", {block(stage().name)}); }
+  void blockize() { apply("blockize", {any_loop()}); }
+
+  void annotate() {
+    const Value place = loop_or_block();
+    apply("annotate", {place, text("note"), random_.chance(0.5) ? Value(7) : text("a \"b\"\n")});
+    if (random_.chance(0.6)) apply("unannotate", {place, text("note")});
+  }
+
+  void query() {
+    if (random_.chance(0.3)) {
+      apply("children", {any_loop()});
+    } else {
+      apply(random_.chance(0.5) ? "producers" : "consumers", {block(stage().name)});
+    }
+  }
+
+  Schedule& schedule_;
+  Random& random_;
+  std::vector<Step>& steps_;
+  Tally& tally_;
+  std::string focus_;
+};
+
+/// The default schedule, or a later proposal of a search.
+Schedule searched(const Schedule& plain, Random& random) {
+  if (random.chance(0.4)) return default_schedule(plain);
+  Search search(plain, {.seed = random.bits(), .strategy = Strategy::random});
+  const std::vector<Candidate> candidates = search.propose(2, [] { return false; });
+  TW_CHECK(!candidates.empty());
+  return candidates.back().schedule;
+}
+
+}  // namespace
+
+void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally) {
+  if (random.chance(0.12)) {
+    ++tally.searched;
+    schedule = searched(schedule, random);
+    steps = schedule.trace().steps;
+  } else {
+    Drawer(schedule, random, steps, tally).run();
+  }
+}
+
+}  // namespace tw::differential

@@ -1,0 +1,16 @@
+// Random schedules.
+#pragma once
+
+#include <vector>
+
+#include "differential/examine.h"
+#include "support/random.h"
+
+namespace tw::differential {
+
+/// Applies a random sequence of primitives, or now and then takes a schedule from the search.
+/// `steps` is what was applied so far, and if an exception escapes, the step that threw it.
+/// A refusal that changes the schedule is such an exception.
+void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally);
+
+}  // namespace tw::differential

@@ -1,0 +1,34 @@
+// One random program under one random schedule.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "differential/examine.h"
+
+namespace tw::differential {
+
+struct Trial {
+  Program program;
+  std::vector<Step> steps;
+
+  /// The kernel, and Python that schedules it.
+  std::string describe() const;
+};
+
+/// What went wrong, if anything did.
+using Fault = std::optional<std::string>;
+
+/// Draws a trial and examines it.
+Fault run_seed(uint64_t seed, Tally& tally);
+/// Only draws it. It ends where drawing met a fault.
+Trial draw_trial(uint64_t seed);
+/// Examines a trial that may have been changed. Steps that no longer apply are left out.
+Fault run_trial(const Trial& trial, Tally& tally);
+
+/// Trials that are one step simpler, the boldest first. Not all are valid.
+std::vector<Trial> simpler_trials(const Trial& trial);
+
+}  // namespace tw::differential
