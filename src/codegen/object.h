@@ -16,6 +16,7 @@ struct ObjectCode {
   std::string bytes;
   std::vector<int64_t> packed_bytes;  ///< The size of each packed parameter, in order.
   std::vector<std::string> checks;    ///< Status n stands for the message `checks[n - 1]`.
+  TW_FIELDS(bytes, packed_bytes, checks)
 };
 
 // These are safe to call from several threads at once.

@@ -8,9 +8,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "schedule/trace.h"
+#include "support/function_ref.h"
 
 namespace tw {
 
@@ -47,7 +49,8 @@ class Database {
   const std::filesystem::path& path() const { return path_; }
 
   std::optional<Record> find(const RecordKey& key) const;
-  /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest first.
+  /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest
+  /// first.
   std::vector<Trace> nearest(const RecordKey& key, size_t count) const;
 
   /// Times from different runs cannot be compared closely, so a record that won a race against the
@@ -57,6 +60,9 @@ class Database {
              const std::optional<Trace>& rival = {}) const;
 
  private:
+  /// Runs `work`, and turns its failure into a warning.
+  bool attempt(std::string_view action, FunctionRef<void()> work) const;
+
   std::filesystem::path path_;
   Warn warn_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "support/function_ref.h"
 
@@ -9,6 +10,9 @@ namespace tw {
 
 /// Seconds on a clock that never goes back.
 double now();
+
+/// Of two middle values it is the lower, since noise only ever adds time.
+double median(std::vector<double> values);
 
 struct Timing {
   double median_seconds = 0;  ///< Of one call.

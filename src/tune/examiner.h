@@ -1,0 +1,53 @@
+// Runs one kernel's candidates in a worker, to check them or to time them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tune/checker.h"
+#include "tune/worker_process.h"
+
+namespace tw {
+
+class Examiner {
+ public:
+  struct Setup {
+    std::vector<std::string> worker;
+    int threads = 1;
+    std::map<std::string, TensorView> tensors;  ///< The inputs and constants that are given.
+    Poll poll = [] {};
+  };
+
+  /// Settles on inputs that the kernel accepts; `probe` is any code for it, to try them on. Throws
+  /// an `Error` if there are none, or if the reference on them is mostly NaN.
+  Examiner(const Func& plain, const Setup& setup, const ObjectCode& probe);
+
+  /// Runs the code between guard pages on both sets of inputs, and judges all that it wrote.
+  std::optional<Fault> check(const ObjectCode& code, bool approximate, double timeout_seconds);
+  /// It changes when verdicts given so far have become void.
+  int epoch() const;
+
+  WorkerProcess::Outcome time(int64_t id, const ObjectCode& code, TimingPlan plan,
+                              double timeout_seconds);
+
+ private:
+  std::vector<TensorView> views(DataSet set) const;
+  Checker& checker(DataSet set) { return *checkers_[static_cast<size_t>(set)]; }
+  /// Makes the set's checker, and gives its informative share.
+  double try_inputs(DataSet set, const ObjectCode& probe);
+  void choose_ordinary_inputs(const std::map<std::string, TensorView>& given,
+                              const ObjectCode& probe);
+  void choose_exact_inputs(const ObjectCode& probe);
+
+  Func plain_;
+  Poll poll_;
+  std::vector<Shape> shapes_;
+  SharedTensors tensors_;
+  WorkerProcess worker_;
+  std::array<std::optional<Checker>, kDataSets.size()> checkers_;
+};
+
+}  // namespace tw

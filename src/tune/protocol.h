@@ -1,0 +1,110 @@
+// What a tuner and its worker say to each other. The worker answers each message with a `Reply`.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/object.h"
+#include "tune/shared_tensors.h"
+
+namespace tw {
+
+/// The worker is a program of its own, so it may come from another release.
+constexpr int32_t kProtocolVersion = 1;
+
+/// Where the worker finds its socket and the shared tensors.
+constexpr int kWorkerSocket = 3;
+constexpr int kWorkerTensors = 4;
+
+/// The first message.
+struct Greeting {
+  int32_t version = kProtocolVersion;
+  int32_t threads = 1;
+  std::vector<TensorSlot> slots;
+  TW_FIELDS(version, threads, slots)
+};
+
+struct TimingPlan {
+  double seconds = 0;         ///< To spend on it, after a first run.
+  double hopeless = 0;        ///< A first run that takes longer than this is the only one.
+  std::vector<int64_t> keep;  ///< The other candidates that should stay loaded.
+  TW_FIELDS(seconds, hopeless, keep)
+};
+
+struct WorkOrder {
+  enum class Kind : uint8_t { time, run_guarded };
+
+  Kind kind = Kind::time;
+  ObjectCode code;
+  int64_t id = 0;                   ///< For `time`: names the code while it stays loaded.
+  TimingPlan plan;                  ///< For `time`.
+  DataSet set = DataSet::ordinary;  ///< For `run_guarded`.
+  TW_FIELDS(kind, code, id, plan, set)
+};
+
+struct Reply {
+  std::string error;  ///< Empty if all went well.
+  double seconds = 0;
+  TW_FIELDS(error, seconds)
+};
+
+namespace detail {
+
+template <class T>
+void encode_into(std::string& bytes, const T& value) {
+  if constexpr (HasFields<T>) {
+    each_field(value, [&](const auto& field) { encode_into(bytes, field); });
+  } else if constexpr (std::is_scalar_v<T>) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else {
+    encode_into(bytes, value.size());
+    for (const auto& item : value) encode_into(bytes, item);
+  }
+}
+
+template <class T>
+void decode_from(std::string_view& bytes, T& value) {
+  const auto require = [&](size_t size) {
+    if (size > bytes.size()) fail("a message between the tuner and its worker is cut short");
+  };
+  if constexpr (HasFields<T>) {
+    each_field(value, [&](auto& field) { decode_from(bytes, field); });
+  } else if constexpr (std::is_scalar_v<T>) {
+    require(sizeof value);
+    std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.remove_prefix(sizeof value);
+  } else {
+    size_t size = 0;
+    decode_from(bytes, size);
+    require(size);
+    value.resize(size);
+    for (auto& item : value) decode_from(bytes, item);
+  }
+}
+
+}  // namespace detail
+
+template <class Message>
+std::string encode(const Message& message) {
+  std::string bytes;
+  detail::encode_into(bytes, message);
+  return bytes;
+}
+
+template <class Message>
+Message decode(std::string_view bytes) {
+  Message message;
+  detail::decode_from(bytes, message);
+  return message;
+}
+
+/// Returns false if the other side has gone. It never raises SIGPIPE.
+bool send_message(int socket, std::string_view message);
+/// Waits for a whole message. Returns nothing if the other side has gone, or sent no message.
+std::optional<std::string> receive_message(int socket);
+
+}  // namespace tw
