@@ -67,7 +67,7 @@ PyArray_Descr* numpy_dtype(const TensorInfo& info) {
 DType checked_dtype(nb::handle array, const TensorInfo& info) {
   if (const auto dtype = dtype_of(as_array(array))) return *dtype;
   fail("'{}' must have dtype {}, but has {}", info.name, name_of(info.dtype),
-       nb::str(array.attr("dtype")).c_str());
+       nb::str("{}").format(array.attr("dtype")).c_str());
 }
 
 /// A NumPy array over the memory of `object`, and the type of its elements.

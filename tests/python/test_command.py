@@ -112,7 +112,7 @@ def test_a_truncated_file(command):
         (["tune", MATMUL, "--size", "M=4"], "K, N are missing"),
         (["bench", MATMUL], "M, K, N are missing"),
         (["show", MATMUL, "--stage", "asm"], "M, K, N are missing"),
-        (["show", MATMUL, "--const", "b"], "shape of constant 'b'"),
+        (["show", MATMUL, "--const", "b", "--size", "N=2"], "shape of constant 'b'"),
         (["show", MATMUL, "--stage", "ast"], "no stage named 'ast'"),
         (["show", MATMUL, "--size", "M=1..8"], "not supported"),
         (["show", MATMUL, "--target", "opencl"], "not supported"),
