@@ -99,7 +99,7 @@ fuzz_readers() {
     [[ $reader != trace ]] || build_product # Its seeds are made through the Python package.
     built_python "$root/tests/fuzzers/seeds.py" "$reader" "$seeds"
     unrandomised "$folder/tests/fuzzers/${reader}_fuzzer" "-max_total_time=$1" -timeout=10 \
-      -max_len=4096 -verbosity=0 -print_final_stats=1 "-artifact_prefix=$folder/$reader/" \
-      "$folder/$reader/corpus" "$seeds"
+      -max_len=4096 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
+      "-artifact_prefix=$folder/$reader/" "$folder/$reader/corpus" "$seeds"
   done
 }
