@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 
 from bench.report import Result
 
-LEFT, RIGHT, WIDTH, TOP, LINE = 400, 780, 920, 56, 20
+LEFT, RIGHT, WIDTH, TOP, LINE = 400, 780, 950, 56, 20
 INK, FAINT, WIN, LOSS = "#24292f", "#d0d7de", "#2f6fb3", "#c2571a"
 
 

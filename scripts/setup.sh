@@ -4,7 +4,8 @@
 venv=${root:?}/.venv
 
 die() {
-  printf 'dev: %s\n' "$@" >&2
+  printf 'dev: ' >&2
+  printf '%s\n' "$@" >&2
   exit 1
 }
 
