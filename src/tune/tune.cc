@@ -1,6 +1,7 @@
 #include "tune/tune.h"
 
 #include <algorithm>
+#include <exception>
 #include <limits>
 #include <unordered_map>
 
@@ -59,7 +60,8 @@ class Tuner {
     } catch (const Interrupted&) {
       TW_CHECK(result_.cancelled);
     }
-    if (default_fault_ && result_.best_us == 0 && !result_.cancelled) {
+    if (thrown_) std::rethrow_exception(thrown_);
+    if (default_fault_ && result_.best_us == 0) {
       fail("no schedule of '{}' works; the default one: {}", plain_.func().name, *default_fault_);
     }
     for (const auto& [reason, count] : search_.rejected()) result_.rejected[reason] += count;
@@ -77,7 +79,13 @@ class Tuner {
   bool should_stop() {
     if (options_.cancelled && !result_.cancelled && elapsed() >= next_cancel_poll_) {
       next_cancel_poll_ = elapsed() + kCancelIntervalSeconds;
-      result_.cancelled = options_.cancelled();
+      try {
+        result_.cancelled = options_.cancelled();
+      } catch (...) {
+        // On its way out, it could be taken for a candidate's fault.
+        thrown_ = std::current_exception();
+        result_.cancelled = true;
+      }
     }
     return result_.cancelled || elapsed() > deadline_;
   }
@@ -230,7 +238,10 @@ class Tuner {
     ++result_.rejected[reason];
     for (const size_t id : search_ids_[entrant.id]) search_.report(id, {});
     if (entrant.id == 0) default_fault_ = fmt::format("{} ({})", reason, fault.detail);
-    if (entrant.trace.to_json() == result_.best.to_json()) result_.best_us = 0;
+    if (entrant.id == best_id_) {
+      result_.best = contest_->first().trace;
+      result_.best_us = result_.default_us = 0;
+    }
     if (entrant.id == 0 || fault.kind == Fault::Kind::wrong || fault.kind == Fault::Kind::crashed) {
       warn_once(fmt::format("{} schedule was rejected ({})", entrant.id == 0 ? "the default" : "a",
                             reason),
@@ -242,6 +253,7 @@ class Tuner {
   void note_leader() {
     const Entrant* leader = contest_->leader();
     if (leader == nullptr) return;
+    best_id_ = leader->id;
     result_.best = leader->trace;
     result_.best_us = *leader->seconds * kMicroseconds;
     result_.default_us = contest_->first().seconds.value_or(*leader->seconds) * kMicroseconds;
@@ -274,6 +286,8 @@ class Tuner {
   std::unordered_map<int64_t, std::vector<size_t>> search_ids_;  ///< By the entrant's id.
   std::optional<std::string> default_fault_;
   std::vector<std::string> warned_;
+  std::exception_ptr thrown_;  ///< By the `cancelled` callback.
+  int64_t best_id_ = 0;
   TuneResult result_;
 };
 

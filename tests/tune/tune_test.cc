@@ -68,6 +68,14 @@ TEST(Tune, CancellingKeepsTheBestSoFar) {
   EXPECT_EQ(untried.best.to_json(), default_schedule(matmul()).trace().to_json());
 }
 
+TEST(Tune, WhatTheCancelCallbackThrowsPassesThrough) {
+  TuneOptions options = with_trials(100000);
+  int polls = 0;
+  options.cancelled = [&] { return ++polls < 3 ? false : throw Error("stop"); };
+  EXPECT_THAT([&] { tune(matmul(), options); }, ::testing::ThrowsMessage<Error>("stop"));
+  EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
+}
+
 TEST(Tune, TheWinnerComesFromAUsersSpace) {
   TuneOptions options = with_trials(50);
   options.search.space = [](Schedule& s) {
