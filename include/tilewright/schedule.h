@@ -24,9 +24,9 @@ struct Handle {
   bool operator==(const Handle&) const = default;
 };
 
-using Loop = Handle<struct LoopTag>;
-using Block = Handle<struct BlockTag>;
-using Sample = Handle<struct SampleTag>;
+using Loop = Handle<struct ToLoop>;
+using Block = Handle<struct ToBlock>;
+using Sample = Handle<struct ToSample>;
 
 /// An operand or a result of a primitive. The default value stands for Python's `None`.
 ///

@@ -125,7 +125,8 @@ TensorView Argument::read(nb::handle object, const TensorInfo& info) {
 TensorView Argument::write(nb::handle object, const TensorInfo& info) {
   auto [array, dtype] = import_array(object, info, true);
   if (!PyArray_ISWRITEABLE(as_array(array))) fail("out '{}' is read-only", info.name);
-  if (!PyArray_ISCARRAY(as_array(array))) {
+  const bool in_place = PyArray_ISCARRAY(as_array(array));
+  if (!in_place) {
     fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
          info.name);
   }

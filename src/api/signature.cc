@@ -229,7 +229,7 @@ void Signature::check_type(const Operand& operand, const TensorView& tensor) con
 }
 
 void Signature::read_sizes(const Operand& operand, const TensorView& tensor,
-                           std::span<int64_t> values) const {
+                           std::span<int64_t> values) {
   for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
     const int size = operand.shape[axis].size;
     if (size < 0 || values[size] != kOpen) continue;

@@ -74,8 +74,8 @@ class Signature {
   bool fold(Operand& operand) const;
 
   void check_type(const Operand& operand, const TensorView& tensor) const;
-  void read_sizes(const Operand& operand, const TensorView& tensor,
-                  std::span<int64_t> values) const;
+  static void read_sizes(const Operand& operand, const TensorView& tensor,
+                         std::span<int64_t> values);
   void check_shape(const Operand& operand, const TensorView& tensor,
                    std::span<const int64_t> values) const;
   int64_t extent(const Operand& operand, size_t axis, std::span<const int64_t> values) const;
