@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <span>
 #include <thread>
 
@@ -71,8 +72,17 @@ void shrink(uint64_t seed, Phase phase) {
     return run(trial, false) != 0 && tally.phase == phase;
   };
 
+  // If it is a step that crashes, a child finds out which.
+  int64_t fatal_try = 0;
+  const auto run_again = [&] {
+    alarm(kSecondsPerProgram);
+    return !run_seed(seed, tally);
+  };
+  if (phase == Phase::scheduling && WIFSIGNALED(status_of(run_again))) {
+    fatal_try = std::accumulate(tally.tried.begin(), tally.tried.end(), int64_t{0});
+  }
   alarm(kSecondsPerProgram);
-  Trial trial = draw_trial(seed);
+  Trial trial = draw_trial(seed, fatal_try);
   alarm(0);
   if (!fails(trial)) {
     fmt::print("Its steps alone do not repeat the fault:\n{}\n", trial.describe());

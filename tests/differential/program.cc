@@ -63,6 +63,7 @@ std::string Program::settings() const {
 
 std::vector<Program> simpler_programs(const Program& program) {
   std::vector<Program> simpler;
+  if (pruned(program).tensors.size() < program.tensors.size()) simpler.push_back(pruned(program));
   for (size_t i = program.tensors.size(); i-- > 0;) {
     const Role role = program.tensors[i].role;
     if (role == Role::input) continue;

@@ -37,8 +37,13 @@ struct Stage {
 
 class Drawer {
  public:
-  Drawer(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally)
-      : schedule_(schedule), random_(random), steps_(steps), tally_(tally) {}
+  Drawer(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
+         int64_t fatal_try)
+      : schedule_(schedule),
+        random_(random),
+        steps_(steps),
+        tally_(tally),
+        tries_left_(fatal_try) {}
 
   void run() {
     struct Move {
@@ -94,6 +99,7 @@ class Drawer {
     const Func before = schedule_.func();
     const uint64_t hash = structural_hash(before);
     steps_.push_back({std::string(name), operands});
+    if (--tries_left_ == 0) internal_error("this step is known to crash");
     try {
       schedule_.apply(name, operands);
     } catch (const ScheduleError&) {
@@ -113,6 +119,8 @@ class Drawer {
   List apply_for_list(std::string_view name, const List& operands) {
     return std::get<List>(apply(name, operands));
   }
+
+  void apply_to_loops(std::string_view name, const List& loops) { apply(name, List(1, loops)); }
 
   template <class Items>
   typename Items::value_type pick(const Items& items) {
@@ -224,7 +232,7 @@ class Drawer {
     }
     random_.shuffle(inner);
     append(outer, inner);
-    apply("reorder", {outer});
+    apply_to_loops("reorder", outer);
   }
 
   void fuse() {
@@ -232,7 +240,7 @@ class Drawer {
     if (nest.size() < 2) throw Abandoned{};
     const int64_t first = random_.between(0, std::ssize(nest) - 2);
     const int64_t count = std::min(random_.chance(0.8) ? 2L : 3L, std::ssize(nest) - first);
-    apply("fuse", {List(nest.begin() + first, nest.begin() + first + count)});
+    apply_to_loops("fuse", List(nest.begin() + first, nest.begin() + first + count));
   }
 
   void reorder() {
@@ -240,7 +248,7 @@ class Drawer {
     if (nest.size() < 2) throw Abandoned{};
     random_.shuffle(nest);
     nest.resize(random_.between(2, std::ssize(nest)));
-    apply("reorder", {nest});
+    apply_to_loops("reorder", nest);
   }
 
   void merge() {
@@ -251,7 +259,7 @@ class Drawer {
     const List b = loops(other);
     if (a.empty() || b.empty()) throw Abandoned{};
     const size_t depth = random_.below(std::min(a.size(), b.size()));
-    apply("merge", {List{a[depth], b[depth]}});
+    apply_to_loops("merge", {a[depth], b[depth]});
   }
 
   void partition() {
@@ -405,6 +413,7 @@ class Drawer {
   Random& random_;
   std::vector<Step>& steps_;
   Tally& tally_;
+  int64_t tries_left_;
   std::string focus_;
 };
 
@@ -419,13 +428,14 @@ Schedule searched(const Schedule& plain, Random& random) {
 
 }  // namespace
 
-void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally) {
+void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
+                int64_t fatal_try) {
   if (random.chance(0.12)) {
     ++tally.searched;
     schedule = searched(schedule, random);
     steps = schedule.trace().steps;
   } else {
-    Drawer(schedule, random, steps, tally).run();
+    Drawer(schedule, random, steps, tally, fatal_try).run();
   }
 }
 

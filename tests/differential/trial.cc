@@ -70,7 +70,7 @@ class Repeater {
 };
 
 /// Draws into `trial`, and calls `use(plain, scheduled)`.
-Fault with_drawn(uint64_t seed, Trial& trial, Tally& tally,
+Fault with_drawn(uint64_t seed, int64_t fatal_try, Trial& trial, Tally& tally,
                  FunctionRef<void(const Func&, const Schedule&)> use) {
   return fault_in(
       [&] {
@@ -82,7 +82,7 @@ Fault with_drawn(uint64_t seed, Trial& trial, Tally& tally,
         const Func plain = schedule.func();
         tally.phase = Phase::scheduling;
         Random random(hash_combine(seed, 1));
-        draw_steps(schedule, random, trial.steps, tally);
+        draw_steps(schedule, random, trial.steps, tally, fatal_try);
         use(plain, schedule);
       },
       tally);
@@ -96,15 +96,15 @@ std::string Trial::describe() const {
 
 Fault run_seed(uint64_t seed, Tally& tally) {
   Trial trial;
-  return with_drawn(seed, trial, tally, [&](const Func& plain, const Schedule& scheduled) {
+  return with_drawn(seed, 0, trial, tally, [&](const Func& plain, const Schedule& scheduled) {
     examine(trial.program, plain, scheduled, tally);
   });
 }
 
-Trial draw_trial(uint64_t seed) {
+Trial draw_trial(uint64_t seed, int64_t fatal_try) {
   Trial trial;
   Tally tally;
-  with_drawn(seed, trial, tally, [](const Func&, const Schedule&) {});
+  with_drawn(seed, fatal_try, trial, tally, [](const Func&, const Schedule&) {});
   return trial;
 }
 

@@ -23,8 +23,9 @@ using Fault = std::optional<std::string>;
 
 /// Draws a trial and examines it.
 Fault run_seed(uint64_t seed, Tally& tally);
-/// Only draws it. It ends where drawing met a fault.
-Trial draw_trial(uint64_t seed);
+/// Only draws it. It ends where drawing met a fault. A step that is known to crash, given by its
+/// number among those tried, is recorded and not applied.
+Trial draw_trial(uint64_t seed, int64_t fatal_try = 0);
 /// Examines a trial that may have been changed. Steps that no longer apply are left out.
 Fault run_trial(const Trial& trial, Tally& tally);
 
