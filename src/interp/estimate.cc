@@ -200,7 +200,7 @@ Estimate estimate(BinaryOp op, DType type, const Estimate& a, const Estimate& b)
   }
   const double value = real_binary(op, x, y);
   if (exact_operands && is_exact(op, type, value, x, y)) {
-    // The sign of a zero depends on the order of a sum or a maximum.
+    // The sign of a zero depends on the order of the sum that gave it.
     const bool by_zero = op == BinaryOp::div && y == 0 && b.mass != 0 && std::isinf(value);
     return {real(value), by_zero ? kUnbounded : 0};
   }

@@ -1,6 +1,7 @@
 #include "interp/plan.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "ir/build.h"
@@ -23,8 +24,8 @@ Stmt initialiser(const Block& block, std::span<const Stmt> path) {
   // A reduction loop is left out, unless it also helps to say which elements there are.
   std::vector<Var> dropped;
   std::vector<Expr> kept_extents;
-  for (auto place = path.rbegin(); place != path.rend(); ++place) {
-    const auto* loop = place->as<For>();
+  for (const Stmt& place : std::views::reverse(path)) {
+    const auto* loop = place.as<For>();
     if (loop == nullptr) continue;
     const bool picks_elements =
         binds(block, AxisKind::spatial, loop->var) ||
@@ -47,10 +48,10 @@ Stmt initialiser(const Block& block, std::span<const Stmt> path) {
       .axes = filtered(block.axes, [](const Axis& axis) { return axis.kind == AxisKind::spatial; }),
       .guard = remaining(block.guard),
       .body = Store{store.buffer, store.indices, identity_of(store.reducer, store.buffer->dtype)}};
-  for (auto place = path.rbegin(); place != path.rend(); ++place) {
-    if (const auto* tile = place->as<Block>()) {
+  for (const Stmt& place : std::views::reverse(path)) {
+    if (const auto* tile = place.as<Block>()) {
       nest = Block{.role = BlockRole::tile, .guard = remaining(tile->guard), .body = nest};
-    } else if (const auto* loop = place->as<For>(); !contains(dropped, loop->var)) {
+    } else if (const auto* loop = place.as<For>(); !contains(dropped, loop->var)) {
       nest = For{loop->var, loop->extent, LoopKind::serial, std::move(nest)};
     }
   }

@@ -1,6 +1,7 @@
 #include "interp/reference.h"
 
 #include <optional>
+#include <ranges>
 #include <unordered_map>
 #include <vector>
 
@@ -103,9 +104,9 @@ class Reference::Evaluator {
 
     // No stage reads itself, so nothing else sets its indices meanwhile.
     int64_t rest = wanted.position;
-    for (auto index = stage->spatial.rbegin(); index != stage->spatial.rend(); ++index) {
-      values_[index->slot] = interp::whole(rest % index->extent);
-      rest /= index->extent;
+    for (const Index& index : std::views::reverse(stage->spatial)) {
+      values_[index.slot] = interp::whole(rest % index.extent);
+      rest /= index.extent;
     }
     Estimate result;
     if (stage->reducer == Reducer::none) {

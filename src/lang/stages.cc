@@ -53,6 +53,7 @@ Expr guard_of(Domain& domain, const std::vector<Axis>& kept) {
 
 Expr short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) {
   if (is_const(b, runs_if ? 1 : 0)) return a;
+  if (as_int(b) && domain.is_safe(a)) return b;
   if (domain.is_safe(b)) {
     return binary(runs_if ? BinaryOp::bit_and : BinaryOp::bit_or, std::move(a), std::move(b));
   }

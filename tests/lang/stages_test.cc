@@ -74,6 +74,7 @@ TEST(Stages, ConditionsAreLazyOnlyIfTheyMustBe) {
   };
   EXPECT_EQ(selects("1 <= i < 3 and (j > 2 or x[i, j] > 0)"), 0);
   EXPECT_EQ(selects("i > 0 and x[i - 1, j] > 0"), 1);
+  EXPECT_EQ(selects("x[9, 9] if i > 0 and j > 5 else 0"), 0);
 }
 
 TEST(Stages, ProvedReadsHaveNoCheck) {
