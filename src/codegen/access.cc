@@ -124,7 +124,10 @@ void store_streaming(const Address& address, Value value) {
   Builder& builder = *value.builder;
   const int bytes = value.lanes() * size_of(value.dtype());
   const int alignment = std::min(bytes & -bytes, builder.target().vector_bytes);
-  if (alignment < kMinStreamingBytes) return write(address, value);
+  if (alignment < kMinStreamingBytes) {
+    write(address, value);
+    return;
+  }
   builder.branch((convert(DType::u64, address.pointer) & (alignment - 1)) == 0,
                  [&] { write_streaming(address, value, alignment); },
                  [&] { write(address, value); });
@@ -176,24 +179,30 @@ void emit_store(const Storage& storage, const Access& access, Value value, bool 
   if (masked) {
     if (owns_all_lanes(storage, access)) {
       const Address first = start.at(access.index, true);
-      return write(first, blend(access.mask, value, read(first, access.lanes)));
+      write(first, blend(access.mask, value, read(first, access.lanes)));
+      return;
     }
     const auto run = constant_run(access.mask);
     if (run && run->count == 0) return;
     if (run && prefers_narrowing(storage, access, *run, true)) {
-      return emit_store(storage, narrowed(access, *run), slice(value, *run), streaming);
+      emit_store(storage, narrowed(access, *run), slice(value, *run), streaming);
+      return;
     }
   }
 
   const auto stride = access.lanes == 1 ? 1 : scalar_constant(access.stride);
-  if (stride == -1) return emit_store(storage, backwards(access), reversed(value), streaming);
-  if (stride == 1) {
-    const Address first = start.at(access.index, !masked);
-    return streaming && !masked ? store_streaming(first, value) : write(first, value, access.mask);
-  }
-  if (masked) return write(start.at(index_of_lanes(access), false), value, access.mask);
-  for (int lane = 0; lane < access.lanes; ++lane) {
-    write(start.at(index_of_lane(access, lane), true), lane_of(value, lane));
+  if (stride == -1) {
+    emit_store(storage, backwards(access), reversed(value), streaming);
+  } else if (stride == 1 && streaming && !masked) {
+    store_streaming(start.at(access.index, true), value);
+  } else if (stride == 1) {
+    write(start.at(access.index, !masked), value, access.mask);
+  } else if (masked) {
+    write(start.at(index_of_lanes(access), false), value, access.mask);
+  } else {
+    for (int lane = 0; lane < access.lanes; ++lane) {
+      write(start.at(index_of_lane(access, lane), true), lane_of(value, lane));
+    }
   }
 }
 

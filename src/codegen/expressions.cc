@@ -14,7 +14,7 @@ namespace {
 /// With a stride up to this, every lane's offset fits in 32 bits.
 constexpr int64_t kMaxNarrowStride = 1 << 14;
 
-const Expr& unbroadcast(const Expr& e) {
+Expr unbroadcast(const Expr& e) {
   const auto* node = e.as<Broadcast>();
   return node != nullptr ? node->value : e;
 }

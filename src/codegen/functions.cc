@@ -8,6 +8,8 @@
 
 #include "support/lists.h"
 
+// Some constants here are near pi or ln 2, and must not be those.
+// NOLINTBEGIN(modernize-use-std-numbers)
 namespace tw::cpu {
 namespace {
 
@@ -191,3 +193,4 @@ Value call_math_library(std::string_view name, std::initializer_list<Value> argu
 }
 
 }  // namespace tw::cpu
+// NOLINTEND(modernize-use-std-numbers)

@@ -60,7 +60,7 @@ void describe_vector_unit(Target& target, const llvm::StringMap<bool>& features)
 
 Target detect_host() {
   Target target;
-#if defined(__aarch64__)
+#ifdef __aarch64__
   target.architecture = Architecture::aarch64;
 #elif !defined(__x86_64__)
 #error "Tilewright runs on x86-64 and AArch64"

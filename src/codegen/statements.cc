@@ -73,7 +73,8 @@ class StmtEmitter {
     };
     if (node.kind != LoopKind::parallel) {
       TW_CHECK(node.kind == LoopKind::serial);
-      return run_range(builder_.integer(DType::index, 0), value_of(node.extent));
+      run_range(builder_.integer(DType::index, 0), value_of(node.extent));
+      return;
     }
     const Address range{builder_.stack_memory(2 * sizeof(int64_t)), DType::index};
     builder_.repeat_while(
@@ -119,7 +120,8 @@ class StmtEmitter {
       bind(node.buffer, arena.at(value_of(node.offset), false).pointer);
       // This memory may just have been another buffer's, which is taken not to overlap it.
       builder_.compiler_fence();
-      return emit(node.body);
+      emit(node.body);
+      return;
     }
     TW_CHECK(node.buffer->shape.size() == 1);
     const std::optional<int64_t> elements = as_int(node.buffer->shape[0]);

@@ -91,7 +91,10 @@ InputGenerator::InputGenerator(const Func& plain) {
     known = std::min(known, to);
   };
   const auto limit_sources = [&](const Expr& value, int64_t to) {
-    if (const Load* source = load_under_casts(value)) return limit(source->buffer, to);
+    if (const Load* source = load_under_casts(value)) {
+      limit(source->buffer, to);
+      return;
+    }
     visit<Load>(value,
                 [&](const Load& source) { limit(source.buffer, std::min(to, kIndirectLimit)); });
   };
@@ -115,19 +118,22 @@ void InputGenerator::fill(const Buffer& input, const TensorView& tensor,
         tensor.dtype == DType::boolean ? 1 : std::min(8 * size_of(tensor.dtype) - 1, 62);
     const int64_t limit =
         recipe.zero_indices ? 1 : std::min(index_limits_.at(input), int64_t{1} << value_bits);
-    if (is_float(tensor.dtype))
-      return fill_floats(tensor, [&] { return random.real() * static_cast<double>(limit - 1); });
-    return fill_integers(tensor, [&] { return random.below(limit); });
+    if (is_float(tensor.dtype)) {
+      fill_floats(tensor, [&] { return random.real() * static_cast<double>(limit - 1); });
+    } else {
+      fill_integers(tensor, [&] { return random.below(limit); });
+    }
+  } else if (is_float(tensor.dtype)) {
+    fill_floats(tensor, [&] { return recipe.lo + (recipe.hi - recipe.lo) * random.real(); });
+  } else if (tensor.dtype == DType::boolean) {
+    fill_integers(tensor, [&] { return random.bits() & 1; });
+  } else if (recipe.lo > 0) {
+    fill_integers(tensor, [&] { return 1 + random.bits() % 127; });
+  } else {
+    // Bytes take every value, and wider integers the same ones.
+    const uint64_t offset = is_signed(tensor.dtype) ? 128 : 0;
+    fill_integers(tensor, [&] { return random.bits() % 256 - offset; });
   }
-  if (is_float(tensor.dtype)) {
-    return fill_floats(tensor, [&] { return recipe.lo + (recipe.hi - recipe.lo) * random.real(); });
-  }
-  if (tensor.dtype == DType::boolean)
-    return fill_integers(tensor, [&] { return random.bits() & 1; });
-  // Bytes take every value, and wider integers the same ones.
-  if (recipe.lo > 0) return fill_integers(tensor, [&] { return 1 + random.bits() % 127; });
-  const uint64_t offset = is_signed(tensor.dtype) ? 128 : 0;
-  fill_integers(tensor, [&] { return random.bits() % 256 - offset; });
 }
 
 void InputGenerator::fill_small_integers(const Buffer& input, const TensorView& tensor,

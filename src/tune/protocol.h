@@ -75,7 +75,7 @@ void decode_from(std::string_view& bytes, T& value) {
     each_field(value, [&](auto& field) { decode_from(bytes, field); });
   } else if constexpr (std::is_scalar_v<T>) {
     require(sizeof value);
-    std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
     bytes.remove_prefix(sizeof value);
   } else {
     size_t size = 0;

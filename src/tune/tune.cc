@@ -117,11 +117,14 @@ class Tuner {
     try {
       schedule.replay(trace);
     } catch (const Error& error) {
-      return warn(fmt::format("the stored schedule no longer applies: {}", error.what()));
+      warn(fmt::format("the stored schedule no longer applies: {}", error.what()));
+      return;
     }
     Built built = std::move(build_all({&schedule, 1}, poll_)[0]);
-    if (built.fault)
-      return warn(fmt::format("the stored schedule cannot be built: {}", built.fault->detail));
+    if (built.fault) {
+      warn(fmt::format("the stored schedule cannot be built: {}", built.fault->detail));
+      return;
+    }
     if (by_code_.contains(built.code.bytes)) return;
     const Entrant& entrant =
         enter({schedule.trace(), std::move(built.code), true, /*seeded=*/true}, {});

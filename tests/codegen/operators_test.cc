@@ -92,7 +92,8 @@ std::vector<Real> edge_values(DType type) {
     return values;
   }
   for (const int64_t x : {0, 1, 2, 3, 7, 8, 31, 64, 2049}) {
-    append(values, std::vector<Real>{Real(wrapped(type, x)), Real(wrapped(type, -x))});
+    append(values, std::vector<Real>{static_cast<Real>(wrapped(type, x)),
+                                     static_cast<Real>(wrapped(type, -x))});
   }
   const int bits = 8 * size_of(type);
   const Wide top = Wide{1} << (bits - 1);
@@ -232,7 +233,9 @@ TEST(Operators, IntegerDivisionByConstants) {
         expect_map(
             type, edge_values(type),
             [&](const Expr& x) { return binary(op, x, number(x.type(), divisor)); },
-            [&](Real x) { return expected_binary(op, type, x, Real(wrapped(type, divisor))); });
+            [&](Real x) {
+              return expected_binary(op, type, x, static_cast<Real>(wrapped(type, divisor)));
+            });
       }
     }
   }
@@ -272,7 +275,9 @@ TEST(Operators, ConstantPowersKeepSpecialValues) {
   expect_map(
       DType::i8, {0, -1, 2, 3, -3},
       [](const Expr& x) { return binary(BinaryOp::pow, x, number(x.type(), 5)); },
-      [](Real x) { return Real(wrapped(DType::i8, static_cast<Wide>(std::pow(x, 5)))); });
+      [](Real x) {
+        return static_cast<Real>(wrapped(DType::i8, static_cast<Wide>(std::pow(x, 5))));
+      });
 }
 
 TEST(Operators, MinAndMaxWithAConstantPropagateNan) {
