@@ -96,6 +96,26 @@ std::vector<Expr> spatial_conditions_of(const Site* stage) {
   return conditions;
 }
 
+Stmt initialiser_of(const Site* stage, const Site* from, BlockId id, std::string name) {
+  const Store& update = store_of(*stage->block);
+  Stmt nest = Block{.id = id,
+                    .name = std::move(name),
+                    .role = BlockRole::init,
+                    .axes = filtered(stage->block->axes,
+                                     [](const Axis& a) { return a.kind == AxisKind::spatial; }),
+                    .guard = spatial_guard_of(stage),
+                    .body = Store{update.buffer, update.indices,
+                                  identity_of(update.reducer, update.buffer->dtype)}};
+  const Sites reducing = reduction_loops(stage);
+  for (const Site* site = stage->parent; from->holds(site); site = site->parent) {
+    if (site->loop == nullptr || contains(reducing, site)) continue;
+    const Var copy = new_var(site->name());
+    nest = For{copy, site->loop->extent, site->loop->kind,
+               substitute(std::move(nest), {{site->loop->var, copy}})};
+  }
+  return nest;
+}
+
 Facts facts_inside(const Outline& outline, const Site* loop) {
   Facts facts(outline.func());
   if (loop == nullptr) return facts;

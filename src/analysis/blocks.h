@@ -38,6 +38,11 @@ std::vector<Expr> spatial_conditions_of(const Site* stage);
 /// The same, of the guard alone.
 std::vector<Expr> spatial_guard_of(const Site* stage);
 
+/// A nest that stores the reducer's identity to all that `stage` updates inside `from`, which is
+/// one of its loops or the stage itself. It has copies of the loops from there in that do not
+/// reduce.
+Stmt initialiser_of(const Site* stage, const Site* from, BlockId id, std::string name);
+
 /// What is known inside `loop`, or with null outside all loops.
 Facts facts_inside(const Outline& outline, const Site* loop);
 /// What is known where a stage's body runs, in terms of its loops.

@@ -125,14 +125,12 @@ bool covers(const Coverage& coverage, const std::vector<Expr>& indices,
 std::optional<SlidingWindow> sliding_window(const Outline& outline, const Buffer& buffer) {
   const Site* loop = outline.home(buffer);
   const Sites& writers = outline.writers(buffer);
-  if (loop == nullptr || loop->loop->kind == LoopKind::parallel || writers.size() != 1)
+  if (loop == nullptr || loop->loop->kind == LoopKind::parallel ||
+      loop->loop->kind == LoopKind::vectorized || writers.size() != 1)
     return std::nullopt;
-  Sites users = outline.readers(buffer);
-  users.push_back(writers[0]);
   const auto box = coverage_of(outline, loop, writers[0]);
   const Var& var = loop->loop->var;
-  if (common_loop(users) != loop || !box ||
-      any_of(box->conditions, [&](const Expr& e) { return uses(e, var); })) {
+  if (!box || any_of(box->conditions, [&](const Expr& e) { return uses(e, var); })) {
     return std::nullopt;
   }
   std::optional<SlidingWindow> window;

@@ -92,21 +92,6 @@ bool writes_apart(const Outline& outline, const Site* loop, const Sites& writers
   return values_determine_tracked(normalize(std::move(space), facts), facts);
 }
 
-Verdict check_nesting(const Outline& outline, const Site* loop) {
-  const LoopKind kind = loop->loop->kind;
-  for (const Site& inner : outline.sites(loop).subspan(1)) {
-    if (inner.loop == nullptr ||
-        (inner.loop->kind != kind && inner.loop->kind != LoopKind::parallel)) {
-      continue;
-    }
-    return Violation{&inner, fmt::format("this {} loop would be inside the {} loop '{}'; {}",
-                                         name_of(inner.loop->kind), name_of(kind), loop->name(),
-                                         inner.loop->kind == kind ? "fuse the two first"
-                                                                  : "reorder the two first")};
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 Verdict check_reads(const Outline& outline, const Site* stage) {
@@ -158,6 +143,22 @@ Verdict check_reduction(const Outline& outline, const Site* stage) {
   return Violation{start, fmt::format("a loop inside this one repeats terms of '{}'; keep loops "
                                       "that recompute it outside its reduction loops",
                                       block.name)};
+}
+
+Verdict check_nesting(const Outline& outline, const Site* loop) {
+  const LoopKind kind = loop->loop->kind;
+  if (kind != LoopKind::parallel && kind != LoopKind::vectorized) return std::nullopt;
+  for (const Site& inner : outline.sites(loop).subspan(1)) {
+    if (inner.loop == nullptr ||
+        (inner.loop->kind != kind && inner.loop->kind != LoopKind::parallel)) {
+      continue;
+    }
+    return Violation{&inner, fmt::format("this {} loop would be inside the {} loop '{}'; {}",
+                                         name_of(inner.loop->kind), name_of(kind), loop->name(),
+                                         inner.loop->kind == kind ? "fuse the two first"
+                                                                  : "reorder the two first")};
+  }
+  return std::nullopt;
 }
 
 Verdict check_concurrency(const Outline& outline, const Site* loop) {

@@ -26,7 +26,10 @@ Verdict check_writes(const Outline& outline, const Site* stage);
 /// Between its initialisation and its end, a reduction takes each term once.
 Verdict check_reduction(const Outline& outline, const Site* stage);
 
-/// The iterations of a parallel or vectorized loop write different elements, or their own buffers.
+/// A parallel loop holds no other, and a vectorized loop holds neither kind.
+Verdict check_nesting(const Outline& outline, const Site* loop);
+
+/// That, and that the iterations of such a loop write different elements, or their own buffers.
 Verdict check_concurrency(const Outline& outline, const Site* loop);
 
 }  // namespace tw

@@ -90,13 +90,7 @@ const Site* Outline::home(const Buffer& buffer) const {
   if (find_param(func_, buffer) != nullptr) return nullptr;
   Sites users = writers(buffer);
   append(users, readers(buffer));
-  const Site* home = common_loop(users);
-  for (const Site* site = home; site != nullptr; site = site->parent) {
-    if (site->loop != nullptr && site->loop->kind == LoopKind::vectorized) {
-      home = common_loop({site->parent});
-    }
-  }
-  return home;
+  return common_loop(users);
 }
 
 Sites loops_between(const Site* outer, const Site* site) {

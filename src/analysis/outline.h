@@ -23,7 +23,9 @@ struct Site {
   /// Whether it is a block with a store, as opposed to a loop or a tile.
   bool is_stage() const { return block != nullptr && block->role != BlockRole::tile; }
   /// Whether `other` is this site or is inside it.
-  bool holds(const Site* other) const { return other >= this && other <= this + descendants; }
+  bool holds(const Site* other) const {
+    return other != nullptr && other >= this && other <= this + descendants;
+  }
 };
 
 using Sites = std::vector<const Site*>;
@@ -52,8 +54,8 @@ class Outline {
   /// The definers of all that a stage reads.
   Sites producers(const Site* stage) const;
 
-  /// The loop for one iteration of which a buffer lives: the innermost that holds all its accesses,
-  /// outside any vectorized loop. Null for a parameter, or if there is none.
+  /// The loop for one iteration of which a buffer lives: the innermost that holds all its accesses.
+  /// Null for a parameter, or if there is none.
   const Site* home(const Buffer& buffer) const;
 
  private:

@@ -85,22 +85,6 @@ class Relaxer {
   Facts& facts_;
 };
 
-std::optional<Range> hull(const Range& a, const Range& b, Facts& facts) {
-  const Interval gap = facts.bounds(simplify(b.min - a.min, facts));
-  if (gap.lo < -kMaxExtent || gap.hi > kMaxExtent) return std::nullopt;
-  const int64_t before = std::min<int64_t>(gap.lo, 0);
-  return Range{simplify(a.min + before, facts),
-               simplify(max(a.extent, b.extent + gap.hi) - before, facts)};
-}
-
-/// Drops what is plainly outside [0, extent).
-Range clipped(const std::optional<Range>& range, const Expr& extent, Facts& facts) {
-  if (!range || facts.proves(le(extent, range->extent))) return {0, extent};
-  if (!as_int(range->min)) return *range;
-  const Expr first = max(range->min, 0);
-  return {first, simplify(max(min(range->min + range->extent, extent) - first, 0), facts)};
-}
-
 /// A stage's loops inside `loop`, with its bindings as the values.
 IterationSpace iterations_inside(const Site* loop, const Site* stage, const Facts& facts) {
   IterationSpace space{.iterators = iterators_of(loops_between(loop, stage)),
@@ -134,6 +118,21 @@ std::optional<Range> range_of(const Expr& index, const std::vector<Iterator>& it
   if (!span) return std::nullopt;
   return Range{simplify(span->first.to_expr(), facts),
                simplify(max((span->width + 1).to_expr(), 0), facts)};
+}
+
+std::optional<Range> hull(const Range& a, const Range& b, Facts& facts) {
+  const Interval gap = facts.bounds(simplify(b.min - a.min, facts));
+  if (gap.lo < -kMaxExtent || gap.hi > kMaxExtent) return std::nullopt;
+  const int64_t before = std::min<int64_t>(gap.lo, 0);
+  return Range{simplify(a.min + before, facts),
+               simplify(max(a.extent, b.extent + gap.hi) - before, facts)};
+}
+
+Range clipped(const std::optional<Range>& range, const Expr& extent, Facts& facts) {
+  if (!range || facts.proves(le(extent, range->extent))) return {0, extent};
+  if (!as_int(range->min)) return *range;
+  const Expr first = max(range->min, 0);
+  return {first, simplify(max(min(range->min + range->extent, extent) - first, 0), facts)};
 }
 
 std::vector<Access> reads_of(const Sites& stages, const Buffer& buffer) {

@@ -22,6 +22,11 @@ Region whole_region(const std::vector<Expr>& shape);
 std::optional<Range> range_of(const Expr& index, const std::vector<Iterator>& iterators,
                               Facts& facts);
 
+/// A range that holds both, if they stay within a constant of each other.
+std::optional<Range> hull(const Range& a, const Range& b, Facts& facts);
+/// Drops what is plainly outside [0, extent). With no range, gives all of that.
+Range clipped(const std::optional<Range>& range, const Expr& extent, Facts& facts);
+
 /// One access of a stage, in terms of its axes.
 struct Access {
   const Site* stage;

@@ -95,7 +95,9 @@ struct Store {
   Reducer reducer = Reducer::none;  ///< If set, `value` is combined with what is there.
   Expr mask;                        ///< Optional, for vectors: a lane that is off is not written.
   bool streaming = false;           ///< Bypass the caches, where the address allows it.
-  TW_FIELDS(buffer, indices, value, reducer, mask, streaming)
+  /// Nothing reads the elements of lanes that are off, so a vectorized loop need not mask it.
+  bool speculative = false;
+  TW_FIELDS(buffer, indices, value, reducer, mask, streaming, speculative)
 };
 
 struct Seq {

@@ -15,6 +15,9 @@ struct Step {
   Value result;
 };
 
+/// The step as a call: "split(loop=l2, factors=[None, 4])".
+std::string describe(const Step& step);
+
 struct Trace {
   /// The version of the JSON form.
   static constexpr int kFormatVersion = 1;

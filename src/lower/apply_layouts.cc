@@ -1,0 +1,50 @@
+#include "analysis/region.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/buffers.h"
+#include "lower/passes.h"
+
+namespace tw {
+
+Func apply_layouts(Func func) {
+  Facts facts(func);
+  std::map<Buffer, std::pair<Buffer, IndexMap>> moves;
+  for (Temp& temp : func.temps) {
+    if (temp.layout.to.empty()) continue;
+    IndexMap map = std::exchange(temp.layout, {});
+    std::vector<Iterator> domain;
+    for (const Expr& extent : temp.buffer->shape)
+      domain.push_back({map.from[domain.size()], extent});
+    std::vector<Expr> shape;
+    for (Expr& index : map.to) {
+      auto range = range_of(index, domain, facts);
+      TW_CHECK(range.has_value());
+      // A remainder keeps all its places, so that a tile of them can be read whole.
+      const Binary* remainder = as_binary(index, BinaryOp::floor_mod);
+      if (remainder != nullptr && as_int(remainder->b).value_or(0) > 0 &&
+          *as_int(remainder->b) <= kMostLanes * 4) {
+        range = Range{0, remainder->b};
+      }
+      shape.push_back(range->extent);
+      index = index - range->min;
+    }
+    const Buffer stored(temp.buffer->name, temp.buffer->dtype, std::move(shape));
+    moves[std::exchange(temp.buffer, stored)] = {stored, std::move(map)};
+  }
+  if (moves.empty()) return func;
+  func.body =
+      rewrite_accesses(std::move(func.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
+        const auto found = moves.find(buffer);
+        if (found == moves.end()) return;
+        const auto& [stored, map] = found->second;
+        buffer = stored;
+        if (indices == nullptr) return;
+        Substitution values;
+        for (size_t d = 0; d < indices->size(); ++d)
+          values.emplace_back(map.from[d], (*indices)[d]);
+        *indices = substitute(map.to, values);
+      });
+  return func;
+}
+
+}  // namespace tw

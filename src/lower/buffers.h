@@ -1,0 +1,23 @@
+// What several passes need to know or change about the buffers in a statement.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "ir/func.h"
+#include "support/function_ref.h"
+
+namespace tw {
+
+/// Calls `f(buffer, is_store)` for each load, store and prefetch.
+void each_access(const Stmt& root, FunctionRef<void(const Buffer&, bool)> f);
+
+/// Lets `change` move each load, store and prefetch to another buffer, or to other indices.
+/// For a prefetch hint, which has no indices, they are null.
+Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> change);
+
+/// The intermediates that each loop, by the identity of its variable, allocates in its body: those
+/// for which it is the innermost to hold all accesses, or for a rolling buffer the next loop out.
+std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func);
+
+}  // namespace tw

@@ -1,0 +1,138 @@
+#include "analysis/region.h"
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/buffers.h"
+#include "lower/passes.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// An intermediate this small is best left to the register allocator, whatever its scope.
+constexpr int64_t kTinyBytes = 512;
+
+/// Where the elements of a buffer go in its flat form.
+struct Flat {
+  Buffer buffer;
+  std::vector<Expr> origin;
+  std::vector<Expr> strides;
+};
+
+class Flattener {
+ public:
+  explicit Flattener(const Func& func) : facts_(func), homes_(temps_by_loop(func)) {}
+
+  Func run(Func func) {
+    func.body = allocate_in_loops(std::move(func.body));
+    std::erase_if(func.temps, [&](const Temp& temp) { return flats_.contains(temp.buffer); });
+    for (Param& param : func.params)
+      param.buffer = flatten({param.buffer}, whole_region(param.buffer->shape));
+    std::vector<Stmt> stmts;
+    for (Temp& temp : func.temps) {
+      const Buffer flat = flatten(temp, whole_region(temp.buffer->shape));
+      stmts.push_back(padding(temp, flat));
+      temp = {flat, is_local(temp, flat) ? Scope::local : Scope::global};
+    }
+    stmts.push_back(std::move(func.body));
+    func.body =
+        rewrite_accesses(seq(std::move(stmts)), [&](Buffer& buffer, std::vector<Expr>* indices) {
+          const auto found = flats_.find(buffer);
+          if (found == flats_.end()) return;
+          const Flat& flat = found->second;
+          buffer = flat.buffer;
+          if (indices == nullptr) return;
+          Expr offset = 0;
+          for (size_t d = 0; d < indices->size(); ++d)
+            offset = offset + ((*indices)[d] - flat.origin[d]) * flat.strides[d];
+          *indices = {offset};
+        });
+    return func;
+  }
+
+ private:
+  Stmt allocate_in_loops(Stmt s) {
+    const Facts::Scope scope(facts_);
+    const auto* loop = s.as<For>();
+    if (loop != nullptr) facts_.bind(loop->var, loop->extent);
+    s = map_children(std::move(s), [&](Stmt child) { return allocate_in_loops(std::move(child)); });
+    if (loop == nullptr) return s;
+    Ref<For> node(std::move(s));
+    for (const Temp& temp : homes_[node->var->id]) {
+      Stmt& body = node.edit().body;
+      const Buffer flat = flatten(temp, written_region(body, temp.buffer));
+      body = Allocate{.buffer = flat,
+                      .arena = is_local(temp, flat) ? Expr() : context(ContextKind::call_arena),
+                      .body = seq({padding(temp, flat), std::move(body)})};
+    }
+    return node;
+  }
+
+  /// A legal schedule reads nothing that the same iteration did not write, so the stores say how
+  /// much memory an iteration needs.
+  Region written_region(const Stmt& body, const Buffer& buffer) {
+    std::vector<std::optional<Range>> ranges;
+    std::vector<Iterator> loops;
+    const auto search = [&](const auto& self, const Stmt& s) -> void {
+      if (const auto* store = s.as<Store>(); store != nullptr && store->buffer == buffer) {
+        for (size_t d = 0; d < store->indices.size(); ++d) {
+          const auto range = range_of(store->indices[d], loops, facts_);
+          if (ranges.size() == d) {
+            ranges.push_back(range);
+          } else {
+            ranges[d] = range && ranges[d] ? hull(*ranges[d], *range, facts_) : std::nullopt;
+          }
+        }
+      }
+      const auto* loop = s.as<For>();
+      if (loop != nullptr) loops.push_back({loop->var, loop->extent});
+      each_child(s, [&](const Stmt& child) { self(self, child); });
+      if (loop != nullptr) loops.pop_back();
+    };
+    search(search, body);
+    Region region;
+    for (size_t d = 0; d < ranges.size(); ++d) {
+      region.push_back(clipped(ranges[d], buffer->shape[d], facts_));
+    }
+    return region;
+  }
+
+  Buffer flatten(const Temp& temp, const Region& region) {
+    Flat flat{.strides = std::vector<Expr>(region.size())};
+    Expr size = 1;
+    for (size_t d = region.size(); d-- > 0;) {
+      for (const auto& [dimension, factor, offset] : temp.alignments) {
+        if (dimension == static_cast<int64_t>(d)) size = size + floor_mod(offset - size, factor);
+      }
+      flat.strides[d] = simplify(size);
+      size = flat.strides[d] * region[d].extent;
+    }
+    flat.origin = mapped(region, [](const Range& range) { return range.min; });
+    flat.buffer = Buffer(temp.buffer->name, temp.buffer->dtype, {simplify(size)});
+    return (flats_[temp.buffer] = std::move(flat)).buffer;
+  }
+
+  static bool is_local(const Temp& temp, const Buffer& flat) {
+    return temp.scope == Scope::local ||
+           as_int(flat->shape[0]).value_or(kMaxExtent) <= kTinyBytes / size_of(flat->dtype);
+  }
+
+  static Stmt padding(const Temp& temp, const Buffer& flat) {
+    if (!temp.pad_value.defined()) return {};
+    const Var place = new_var("pad");
+    return For{place, flat->shape[0], LoopKind::serial, Store{flat, {place}, temp.pad_value}};
+  }
+
+  Facts facts_;
+  std::map<uint64_t, std::vector<Temp>> homes_;
+  std::map<Buffer, Flat> flats_;
+};
+
+}  // namespace
+
+Func flatten_buffers(Func func) {
+  Flattener flattener(func);
+  return flattener.run(std::move(func));
+}
+
+}  // namespace tw

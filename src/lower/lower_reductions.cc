@@ -1,0 +1,210 @@
+#include <map>
+
+#include "analysis/blocks.h"
+#include "analysis/iteration.h"
+#include "ir/build.h"
+#include "lower/passes.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Past this, accumulators are far from fitting in registers and would only be one more copy.
+constexpr int64_t kMostAccumulators = 2048;
+
+bool is_kind(const Site* site, LoopKind kind) { return site->loop->kind == kind; }
+
+/// What to put around a loop or block, and in place of a block.
+struct Edits {
+  std::vector<Stmt> before;
+  std::vector<Stmt> after;
+  std::vector<Buffer> buffers;
+  Stmt replacement;
+};
+
+/// The accumulators of one stage: a tile that stays in registers across the loops from `top_` in.
+class Accumulators {
+ public:
+  explicit Accumulators(const Site* stage) : stage_(stage), reducing_(reduction_loops(stage)) {
+    const Sites loops = loops_around(stage);
+    int64_t count = 1;
+    for (auto site = loops.rbegin(); site != loops.rend(); ++site) {
+      const auto extent = as_int((*site)->loop->extent);
+      const bool in_tile = extent && (*extent == 1 || is_kind(*site, LoopKind::unrolled) ||
+                                      is_kind(*site, LoopKind::vectorized));
+      if (contains(reducing_, *site)) {
+        top_ = *site;
+      } else if (!in_tile || (count *= *extent) > kMostAccumulators || count == 0) {
+        break;
+      }
+    }
+    if (top_ == nullptr) return;
+    bool spreading = false;
+    for (auto site = loops.rbegin(); site != loops.rend() && top_->holds(*site); ++site) {
+      const int64_t extent = as_int((*site)->loop->extent).value_or(0);
+      if (!contains(reducing_, *site)) {
+        spatial_.insert(spatial_.begin(), *site);
+        continue;
+      }
+      spreading = extent > 0 && (count *= extent) <= kMostAccumulators &&
+                  ((is_kind(*site, LoopKind::vectorized) && (extent > 1 || partial_.empty())) ||
+                   (spreading && is_kind(*site, LoopKind::unrolled)));
+      if (spreading) partial_.insert(partial_.begin(), *site);
+    }
+    acc_ = Buffer(stage->name() + ".acc", store().buffer->dtype, {size(spatial_) * size(partial_)});
+  }
+
+  /// Whether there are any, and no vectorized loop outside them shares their element.
+  bool usable() const {
+    return top_ != nullptr && all_of(reducing_, [&](const Site* site) {
+             return !is_kind(site, LoopKind::vectorized) || contains(partial_, site);
+           });
+  }
+
+  /// Whether the first pass over the accumulators is sure to come, and so can initialise.
+  bool can_initialise(const Facts& facts) const {
+    return all_of(outer_loops(),
+                  [&](const Site* site) { return facts.proves(lt(0, site->loop->extent)); });
+  }
+
+  void plan(std::map<uint64_t, Edits>& edits, bool initialises) const {
+    Edits& around = edits[top_->id()];
+    around.buffers.push_back(acc_);
+    Sites all = spatial_;
+    append(all, partial_);
+    const Expr identity = identity_of(store().reducer, acc_->dtype);
+    around.before.push_back(over(
+        all,
+        Store{.buffer = acc_, .indices = {position(all)}, .value = identity, .speculative = true}));
+    edits[stage_->id()].replacement = update(position(all));
+
+    const auto is_first =
+        mapped(outer_loops(), [](const Site* site) { return lt(site->loop->var, 1); });
+    if (!initialises) {
+      around.after.push_back(write_back(store().reducer));
+    } else if (is_first.empty()) {
+      around.after.push_back(write_back(Reducer::none));
+    } else {
+      around.after.emplace_back(
+          If{conjunction(is_first), write_back(Reducer::none), write_back(store().reducer)});
+    }
+  }
+
+ private:
+  const Store& store() const { return store_of(*stage_->block); }
+  Sites outer_loops() const {
+    return filtered(reducing_, [&](const Site* site) { return site < top_; });
+  }
+
+  static int64_t size(const Sites& loops) {
+    return *as_int(product(mapped(loops, [](const Site* site) { return site->loop->extent; })));
+  }
+
+  /// Row-major, with a vectorized loop last so that its lanes are adjacent.
+  static Expr position(Sites loops) {
+    std::ranges::stable_partition(
+        loops, [](const Site* site) { return !is_kind(site, LoopKind::vectorized); });
+    Expr index = 0;
+    for (const Site* site : loops) index = index * site->loop->extent + site->loop->var;
+    return index;
+  }
+
+  /// `body` in copies of `loops`, for the elements that the stage writes.
+  Stmt over(const Sites& loops, Stmt body) const {
+    body = guarded(spatial_conditions_of(stage_), std::move(body));
+    for (auto site = loops.rbegin(); site != loops.rend(); ++site) {
+      const For& loop = *(*site)->loop;
+      const Var copy = new_var(loop.var->name);
+      body = For{copy, loop.extent, loop.kind, substitute(std::move(body), {{loop.var, copy}})};
+    }
+    return body;
+  }
+
+  Stmt update(const Expr& index) const {
+    Expr value = substitute(store().value, bindings_of(*stage_->block));
+    // A lane of a reduction that is off must keep its accumulator, so it takes the identity.
+    std::vector<Expr> of_lanes;
+    std::vector<Expr> others;
+    for (const Expr& condition : conditions_of(*stage_->block)) {
+      const bool varies = any_of(partial_, [&](const Site* site) {
+        return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
+      });
+      (varies ? of_lanes : others).push_back(condition);
+    }
+    if (!of_lanes.empty())
+      value = select(conjunction(of_lanes), value, identity_of(store().reducer, acc_->dtype));
+    return guarded(others, Store{.buffer = acc_,
+                                 .indices = {index},
+                                 .value = value,
+                                 .reducer = store().reducer,
+                                 .speculative = true});
+  }
+
+  /// The accumulators of one element, combined pairwise.
+  Expr total() const {
+    const auto vector = std::ranges::find_if(
+        partial_, [](const Site* s) { return is_kind(s, LoopKind::vectorized); });
+    const int64_t lanes = vector == partial_.end() ? 1 : size({*vector});
+    const Expr first = position(spatial_) * size(partial_);
+    std::vector<Expr> parts;
+    for (int64_t offset = 0; offset < size(partial_); offset += lanes) {
+      parts.push_back(load(acc_, {lanes == 1 ? first + offset : ramp(first + offset, 1, lanes)}));
+    }
+    for (size_t i = 0; i + 1 < parts.size(); i += 2) {
+      parts.push_back(binary(operator_of(store().reducer), parts[i], parts[i + 1]));
+    }
+    return lanes == 1 ? parts.back() : reduce_lanes(store().reducer, parts.back());
+  }
+
+  Stmt write_back(Reducer reducer) const {
+    return over(spatial_,
+                Store{store().buffer, spatial_bindings(*stage_->block), total(), reducer});
+  }
+
+  const Site* stage_;
+  Sites reducing_;
+  const Site* top_ = nullptr;
+  Sites spatial_;  // The loops of the tile.
+  Sites partial_;  // The reduction loops whose iterations have accumulators of their own.
+  Buffer acc_;
+};
+
+}  // namespace
+
+Func lower_reductions(Func func) {
+  std::map<uint64_t, Edits> edits;
+  {
+    const Outline outline(func);
+    const Facts facts(func);
+    for (const Site* stage : outline.stages()) {
+      if (!reduces(*stage->block)) continue;
+      const Accumulators accumulators(stage);
+      const bool owes_init = stage->block->role == BlockRole::compute;
+      const bool initialises =
+          owes_init && accumulators.usable() && accumulators.can_initialise(facts);
+      if (owes_init && !initialises) {
+        const Site* start = reduction_start(stage);
+        edits[start->id()].before.push_back(
+            initialiser_of(stage, start, new_block_id(), stage->name() + "_init"));
+      }
+      if (accumulators.usable()) accumulators.plan(edits, initialises);
+    }
+  }
+  func.body = rewrite_stmts(std::move(func.body), [&](Stmt s) {
+    const auto* loop = s.as<For>();
+    const auto* block = s.as<Block>();
+    if (loop == nullptr && block == nullptr) return s;
+    const auto found =
+        edits.find(loop != nullptr ? loop->var->id : static_cast<uint64_t>(block->id));
+    if (found == edits.end()) return s;
+    Edits& edit = found->second;
+    s = seq({seq(std::move(edit.before)),
+             edit.replacement.defined() ? edit.replacement : std::move(s),
+             seq(std::move(edit.after))});
+    for (const Buffer& buffer : edit.buffers) s = Allocate{.buffer = buffer, .body = std::move(s)};
+    return s;
+  });
+  return func;
+}
+
+}  // namespace tw

@@ -1,0 +1,79 @@
+// The passes of lowering, in the order that "lower.cc" runs them. Each has a file of its own.
+#pragma once
+
+#include "ir/func.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// No vectorized loop is longer than this once `split_long_vectors` has run.
+constexpr int64_t kMostLanes = 64;
+
+// On loops and blocks.
+
+/// Makes the writer of each rolling buffer skip the rows that the last iteration left it.
+Func slide_windows(Func func);
+
+/// Cuts a vectorized loop that is too long, or whose extent is open, into native vectors.
+Func split_long_vectors(Func func, const Target& target);
+
+/// Initialises each reduction, and gives it accumulators across its innermost reduction loops.
+///
+///   for k: unrolled i: c[i] += f(i, k)
+///   =>  unrolled i: acc[i] = 0;  for k: unrolled i: acc[i] += f(i, k);  unrolled i: c[i] = acc[i]
+Func lower_reductions(Func func);
+
+/// Replaces each block by its store, under its conditions and in terms of its loops.
+Func open_blocks(Func func);
+
+// On loops and stores.
+
+/// Stores each intermediate in the layout that its schedule gave it.
+Func apply_layouts(Func func);
+
+/// Allocates each intermediate in the innermost loop that holds all its accesses, just large enough
+/// for one iteration, and makes every buffer one-dimensional. Those that no loop holds stay in
+/// `temps`.
+Func flatten_buffers(Func func);
+
+/// Moves conditions out of the loops that do not change them, and into the extents of those that
+/// do.
+///
+///   for i < 8: for j < 4: if n + i < 10: s    =>    for i < min(8, 10 - n): for j < 4: s
+Func hoist_guards(Func func);
+
+/// Gives tiles that lie wholly inside their conditions code with no test and no mask, and an edge
+/// whose size is known exact code of its own.
+Func specialize_tiles(Func func);
+
+/// Turns the prefetch hints of loops into statements.
+Func insert_prefetches(Func func);
+
+/// Where a tile would read across the grain, reads it with the grain and transposes it by shuffles.
+Func transpose_tiles(Func func);
+
+/// Replaces vectorized loops by vector statements, and reducing stores by plain ones.
+Func vectorize_loops(Func func);
+
+/// Replaces unrolled loops by copies of their bodies.
+Func unroll_loops(Func func);
+
+/// Drops a prefetch that follows another of the same cache line.
+Func merge_prefetches(Func func, const Target& target);
+
+/// Moves the statements that depend on constants alone to `prepare`. What they hand to the rest
+/// becomes packed parameters.
+Module extract_constants(Func func);
+
+/// Puts each parallel loop in a `Team`, or on one thread makes it serial.
+Func form_teams(Func func, const Target& target);
+
+/// Gives every buffer a place: on the stack, in the call's arena or in a worker's.
+Func plan_memory(Func func);
+
+/// Binds each distinct `Context` request once, in order of first use: for the call before any team,
+/// and for a worker at the start of its task, outside its loop. A request is never lifted above a
+/// variable that it uses.
+Func combine_context_calls(Func func);
+
+}  // namespace tw

@@ -1,0 +1,203 @@
+#include <algorithm>
+
+#include "analysis/iteration.h"
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "lower/passes.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Each level at most triples the code under it.
+constexpr int kDeepestVersioning = 3;
+
+bool is_tile_loop(const For& loop) {
+  return loop.kind == LoopKind::unrolled || loop.kind == LoopKind::vectorized;
+}
+
+/// A condition `origin + inner >= 0`, where `origin` is the same for a whole tile and `inner`,
+/// which has the constant and the tile's own loops, stays in `span`.
+struct TileCondition {
+  Expr condition;
+  Linear origin;
+  Linear inner;
+  Interval span;
+};
+
+/// The conditions in the body of `loop` for which that loop is the last to move the tile.
+std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
+  std::vector<TileCondition> found;
+  std::vector<Iterator> tile;
+  std::vector<Iterator> others;
+  const auto consider = [&](const Expr& whole) {
+    for (const Expr& condition : conjuncts(whole)) {
+      auto origin = slack_of(condition);
+      if (!origin || !uses(condition, loop.var) || uses_any(condition, others) ||
+          has_node<Load>(condition))
+        continue;
+      Linear inner =
+          origin->extract([&](const Linear::Term& term) { return uses_any(term.atom, tile); });
+      inner.constant = std::exchange(origin->constant, 0);
+      const bool separable = all_of(
+          inner.terms, [](const Linear::Term& t) { return t.atom.kind() == NodeKind::Variable; });
+      if (inner.is_constant() || !separable) continue;
+      found.push_back({condition, *origin, inner, facts.bounds(inner)});
+    }
+  };
+  const auto search = [&](const auto& self, const Stmt& s) -> void {
+    const Facts::Scope scope(facts);
+    const auto* inner = s.as<For>();
+    auto& loops = inner != nullptr && is_tile_loop(*inner) ? tile : others;
+    if (inner != nullptr) {
+      loops.push_back({inner->var, inner->extent});
+      facts.bind(inner->var, inner->extent);
+    } else if (const auto* branch = s.as<If>()) {
+      consider(branch->condition);
+    } else if (s.as<Store>() != nullptr) {
+      visit<Select>(s, [&](const Select& choice) { consider(choice.condition); });
+    }
+    each_child(s, [&](const Stmt& child) { self(self, child); });
+    if (inner != nullptr) loops.pop_back();
+  };
+  search(search, loop.body);
+  return found;
+}
+
+/// `body` with each of the conditions replaced by `f` of it.
+Stmt with_conditions(Stmt body, const std::vector<TileCondition>& conditions,
+                     FunctionRef<Expr(const TileCondition&)> f) {
+  return rewrite_exprs(std::move(body), [&](Expr e) {
+    if (e.dtype() != DType::boolean) return e;
+    for (const TileCondition& known : conditions) {
+      if (equal(e, known.condition)) return f(known);
+    }
+    return e;
+  });
+}
+
+class Specializer {
+ public:
+  explicit Specializer(const Func& func) : facts_(func) {}
+
+  Stmt run(Stmt s, int depth) {
+    const auto* loop = s.as<For>();
+    const Facts::Scope scope(facts_);
+    if (loop != nullptr) facts_.bind(loop->var, loop->extent);
+    if (const auto* branch = s.as<If>(); branch != nullptr && !branch->else_body.defined()) {
+      facts_.assume(branch->condition);
+    }
+    // Under a vectorized loop, the lanes could disagree on which version to run.
+    if (loop != nullptr && loop->kind == LoopKind::vectorized) return s;
+    if (loop == nullptr || is_tile_loop(*loop)) {
+      return map_children(std::move(s), [&](Stmt child) { return run(std::move(child), depth); });
+    }
+    Ref<For> node(std::move(s));
+    const std::vector<TileCondition> conditions = tile_conditions(*node, facts_);
+    node.edit().body = versions(std::move(node.edit().body), conditions, depth);
+    if (conditions.empty() || node->kind != LoopKind::serial) return node;
+    return split_at_versions(std::move(node));
+  }
+
+ private:
+  /// Conditions on one origin, from below or above, are settled together.
+  Stmt versions(Stmt body, std::vector<TileCondition> conditions, int depth) {
+    if (conditions.empty() || depth >= kDeepestVersioning) return run(std::move(body), depth);
+    const Linear origin = conditions[0].origin;
+    const auto is_alike = [&](const TileCondition& c) {
+      return c.origin == origin || c.origin == origin * -1;
+    };
+    const std::vector<TileCondition> group = filtered(conditions, is_alike);
+    std::erase_if(conditions, is_alike);
+
+    // The values of `origin` at which all of the group hold in a whole tile, and in some of one.
+    Interval whole;
+    Interval partly;
+    for (const TileCondition& c : group) {
+      if (c.origin == origin) {
+        whole.lo = std::max(whole.lo, -c.span.lo);
+        partly.lo = partly.lo == Interval::kLowest ? -c.span.hi : std::min(partly.lo, -c.span.hi);
+      } else {
+        whole.hi = std::min(whole.hi, c.span.lo);
+        partly.hi = partly.hi == Interval::kHighest ? c.span.hi : std::max(partly.hi, c.span.hi);
+      }
+    }
+    const Expr is_whole = simplify(within(origin, whole), facts_);
+    if (is_const(is_whole, 0) || whole.lo > whole.hi)
+      return versions(std::move(body), conditions, depth);
+
+    const auto rest = [&](Stmt version) {
+      return versions(std::move(version), conditions, depth + 1);
+    };
+    Stmt steady =
+        rest(with_conditions(body, group, [](const TileCondition&) { return bool_imm(true); }));
+    const auto edge = only_edge(origin, whole, partly);
+    if (!edge) return If{is_whole, std::move(steady), rest(std::move(body))};
+    Stmt exact = rest(with_conditions(body, group, [&](const TileCondition& c) {
+      return nonnegative(c.inner + (c.origin == origin ? *edge : -*edge));
+    }));
+    const Expr at_edge = within(
+        origin, whole.hi == Interval::kHighest ? Interval{.lo = *edge} : Interval{.hi = *edge});
+    Stmt beyond = with_conditions(std::move(body), group,
+                                  [](const TileCondition&) { return bool_imm(false); });
+    return If{is_whole, std::move(steady), If{at_edge, std::move(exact), std::move(beyond)}};
+  }
+
+  static Expr within(const Linear& value, Interval range) {
+    std::vector<Expr> sides;
+    if (range.lo != Interval::kLowest) sides.push_back(nonnegative(value + -range.lo));
+    if (range.hi != Interval::kHighest) sides.push_back(nonnegative(value * -1 + range.hi));
+    return conjunction(sides);
+  }
+
+  /// Tiles start at multiples of their size, so often only one start gives a partial tile.
+  static std::optional<int64_t> only_edge(const Linear& origin, Interval whole, Interval partly) {
+    if (whole.is_bounded()) return std::nullopt;
+    const Interval partial = whole.hi == Interval::kHighest ? Interval{partly.lo, whole.lo - 1}
+                                                            : Interval{whole.hi + 1, partly.hi};
+    const int64_t step = origin.common_factor();
+    const int64_t first = round_up(partial.lo, step);
+    return first <= partial.hi && first + step > partial.hi ? std::optional(first) : std::nullopt;
+  }
+
+  /// for i < n: if lo <= i < hi: a else: b    =>    b for [0, lo), a for [lo, hi), b for [hi, n)
+  static Stmt split_at_versions(Ref<For> node) {
+    const auto* branch = node->body.as<If>();
+    if (branch == nullptr || !branch->else_body.defined()) return node;
+    Expr first = 0;
+    Expr end = node->extent;
+    for (const Expr& side : conjuncts(branch->condition)) {
+      Linear rest = slack_of(side).value_or(Linear());
+      const int64_t step = rest.factor_of(node->var);
+      rest.add(node->var, -step);
+      if (step == 0 || uses(rest.to_expr(), node->var) || (step > 0 && !rest.is_constant()))
+        return node;
+      if (step > 0) first = min(max(first, ceil_div(-rest.constant, step)), max(node->extent, 0));
+      if (step < 0) end = min(end, floor_div(rest.to_expr(), -step) + 1);
+    }
+    end = max(end, first);
+    const auto piece = [&](const Expr& from, const Expr& to, const Stmt& body) -> Stmt {
+      For loop = *node;
+      loop.var = new_var(node->var->name);
+      loop.extent = to - from;
+      loop.body = substitute(body, {{node->var, from + loop.var}});
+      return loop;
+    };
+    return seq({piece(0, first, branch->else_body), piece(first, end, branch->then_body),
+                piece(end, node->extent, branch->else_body)});
+  }
+
+  Facts facts_;
+};
+
+}  // namespace
+
+Func specialize_tiles(Func func) {
+  func.body = Specializer(func).run(std::move(func.body), 0);
+  return func;
+}
+
+}  // namespace tw

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <bit>
+
+#include "arith/linear.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/passes.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Shuffles within this many bytes are the cheap ones on every CPU.
+constexpr int kGroupBytes = 16;
+constexpr int64_t kWidestTile = 16;
+
+/// Builds a square transposition from rounds that interleave pairs of rows.
+class Network {
+ public:
+  explicit Network(int width) : width_(width) {}
+
+  std::vector<Expr> transpose(std::vector<Expr> rows, int group) {
+    for (Expr& row : rows) row = named(std::move(row));
+    // First within each group of lanes, and then whole groups at a time.
+    for (int first = 0; first < width_; first += group) interleave(rows, first, 1, group, 1);
+    for (int first = 0; first < group; ++first)
+      interleave(rows, first, group, width_ / group, group);
+    return rows;
+  }
+
+  Stmt around(Stmt body) const {
+    for (auto let = lets_.rbegin(); let != lets_.rend(); ++let)
+      body = Let{let->first, let->second, std::move(body)};
+    return body;
+  }
+
+ private:
+  Expr named(Expr value) {
+    const Var name = new_var("t" + std::to_string(lets_.size()), value.type());
+    lets_.emplace_back(name, std::move(value));
+    return name;
+  }
+
+  /// Transposes the `count` rows from `first`, `step` apart, as squares of `count` units of lanes.
+  void interleave(std::vector<Expr>& rows, int first, int step, int count, int unit) {
+    for (int round = 1; round < count; round *= 2) {
+      const std::vector<Expr> old = rows;
+      for (int i = 0; i < count; ++i) {
+        std::vector<int> picks;
+        for (int lane = 0; lane < width_; ++lane) {
+          const int position = lane / unit % count;
+          const int source = i % 2 * (count / 2) + position / 2;
+          picks.push_back(position % 2 * width_ + lane + (source - position) * unit);
+        }
+        rows[first + i * step] = named(
+            shuffle(old[first + i / 2 * step], old[first + (i / 2 + count / 2) * step], picks));
+      }
+    }
+  }
+
+  int width_;
+  Substitution lets_;
+};
+
+/// An unrolled loop over rows, around a vectorized loop over columns, around one store.
+class Tile {
+ public:
+  static std::optional<Tile> match(const For& rows) {
+    Tile tile;
+    tile.rows_ = &rows;
+    tile.columns_ = tile.unguarded(rows.body).as<For>();
+    if (rows.kind != LoopKind::unrolled || tile.columns_ == nullptr ||
+        tile.columns_->kind != LoopKind::vectorized) {
+      return std::nullopt;
+    }
+    tile.store_ = tile.unguarded(tile.columns_->body).as<Store>();
+    const auto [least, most] = std::minmax({*as_int(rows.extent), *as_int(tile.columns_->extent)});
+    tile.width_ = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(most)));
+    if (tile.store_ == nullptr || most > kWidestTile || least < 3) return std::nullopt;
+    return tile;
+  }
+
+  /// Nothing if no part of the value lies across the grain.
+  Stmt transposed() {
+    Store store = *store_;
+    store.value = replace_parts(store.value);
+    if (fills_.empty()) return {};
+    For columns = *columns_;
+    columns.body = guarded(conditions_, std::move(store));
+    For rows = *rows_;
+    rows.body = std::move(columns);
+    Stmt result = seq({seq(fills_), std::move(rows)});
+    for (const Buffer& buffer : buffers_)
+      result = Allocate{.buffer = buffer, .body = std::move(result)};
+    return result;
+  }
+
+ private:
+  enum class Grain : uint8_t { none, rows, columns };
+
+  const Stmt& unguarded(const Stmt& s) {
+    const auto* branch = s.as<If>();
+    if (branch == nullptr || branch->else_body.defined()) return s;
+    append(conditions_, conjuncts(branch->condition));
+    return branch->then_body;
+  }
+
+  /// The loop that an expression is best vectorized along. Where its loads disagree, the columns.
+  Grain grain_of(const Expr& e) const {
+    Grain grain = has_node<CheckedIndex>(e) ? Grain::columns : Grain::none;
+    visit<Load>(e, [&](const Load& read) {
+      const Linear index(read.indices[0]);
+      if (!uses(read.indices[0], columns_->var)) return;
+      const bool across =
+          index.factor_of(rows_->var) == 1 && std::abs(index.factor_of(columns_->var)) > 1;
+      grain = std::max(grain, across ? Grain::rows : Grain::columns);
+    });
+    return grain;
+  }
+
+  Expr replace_parts(const Expr& e) {
+    // What is under a choice may not be read ahead of it, but a whole choice may.
+    const bool is_source = e.as<Load>() != nullptr || e.as<Select>() != nullptr;
+    if (!is_source) return map_children(e, [&](const Expr& child) { return replace_parts(child); });
+    return grain_of(e) == Grain::rows && e.dtype() != DType::index ? through_shuffles(e) : e;
+  }
+
+  Expr through_shuffles(const Expr& e) {
+    const Buffer tile =
+        buffers_.emplace_back("transposed", e.dtype(), std::vector<Expr>{width_ * width_});
+    const Var column = new_var(columns_->var->name);
+    const Var row = new_var(rows_->var->name);
+    std::vector<Expr> conditions = conditions_;
+    conditions.push_back(lt(rows_->var, rows_->extent));
+    const Stmt fill = guarded(
+        conditions,
+        Store{.buffer = tile, .indices = {column * width_ + row}, .value = e, .speculative = true});
+    fills_.emplace_back(For{column, columns_->extent, LoopKind::unrolled,
+                            For{row, width_, LoopKind::vectorized,
+                                substitute(fill, {{columns_->var, column}, {rows_->var, row}})}});
+
+    Network network(width_);
+    std::vector<Expr> vectors;
+    vectors.reserve(width_);
+    for (int i = 0; i < width_; ++i) vectors.push_back(load(tile, {ramp(i * width_, 1, width_)}));
+    vectors =
+        network.transpose(std::move(vectors), std::min(width_, kGroupBytes / size_of(e.dtype())));
+    std::vector<Stmt> stores;
+    stores.reserve(width_);
+    for (int i = 0; i < width_; ++i)
+      stores.emplace_back(Store{tile, {ramp(i * width_, 1, width_)}, vectors[i]});
+    fills_.push_back(network.around(seq(std::move(stores))));
+    return load(tile, {rows_->var * width_ + columns_->var});
+  }
+
+  const For* rows_ = nullptr;
+  const For* columns_ = nullptr;
+  const Store* store_ = nullptr;
+  int width_ = 0;
+  std::vector<Expr> conditions_;
+  std::vector<Buffer> buffers_;
+  std::vector<Stmt> fills_;
+};
+
+}  // namespace
+
+Func transpose_tiles(Func func) {
+  func.body = rewrite<For>(std::move(func.body), [](Ref<For> loop) -> Stmt {
+    auto tile = Tile::match(*loop);
+    Stmt transposed = tile ? tile->transposed() : Stmt();
+    return transposed.defined() ? transposed : std::move(loop);
+  });
+  return func;
+}
+
+}  // namespace tw

@@ -1,0 +1,199 @@
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/buffers.h"
+#include "lower/passes.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+/// The lanes that are on.
+struct Mask {
+  Expr lanes;           ///< Empty if all are.
+  bool some_on = true;  ///< Whether it is known that not all are off.
+
+  Expr with(const Expr& more) const {
+    return lanes.defined() ? binary(BinaryOp::bit_and, lanes, more) : more;
+  }
+};
+
+Expr any_lane(const Expr& mask) {
+  return cast(DType::boolean, reduce_lanes(Reducer::max, cast(DType::u8, mask)));
+}
+
+Store without_reducer(Store store) {
+  if (store.reducer == Reducer::none) return store;
+  store.value = binary(operator_of(std::exchange(store.reducer, Reducer::none)),
+                       load(store.buffer, store.indices, store.mask), std::move(store.value));
+  return store;
+}
+
+/// Rewrites the body of one vectorized loop. An expression that is the same in all lanes stays
+/// scalar.
+class Vectorizer {
+ public:
+  Vectorizer(const For& loop, Facts& facts)
+      : var_(loop.var), lanes_(static_cast<int>(*as_int(loop.extent))), facts_(facts) {}
+
+  Stmt stmt(Stmt s, const Mask& mask) {
+    if (const auto* node = s.as<Store>()) return store(*node, mask);
+    if (const auto* node = s.as<If>()) return branch(*node, mask);
+    if (const auto* node = s.as<Allocate>()) return stmt_with_lanes(*node, mask);
+    const Facts::Scope scope(facts_);
+    if (const auto* loop = s.as<For>()) facts_.bind(loop->var, loop->extent);
+    return map_children(std::move(s), [&](Stmt child) { return stmt(std::move(child), mask); });
+  }
+
+ private:
+  Expr wide(const Expr& e, const Mask& mask) { return broadcast(expr(e, mask), lanes_); }
+
+  Expr expr(const Expr& e, const Mask& mask) {
+    if (!uses(e, var_)) return uniform(e, mask);
+    if (e.dtype() == DType::index) {
+      if (Expr steps = as_ramp(e, mask); steps.defined()) return steps;
+    }
+    if (const auto* node = e.as<Unary>()) return unary(node->op, wide(node->a, mask));
+    if (const auto* node = e.as<Binary>())
+      return binary(node->op, wide(node->a, mask), wide(node->b, mask));
+    if (const auto* node = e.as<Cast>()) return cast(e.dtype(), wide(node->value, mask));
+    if (const auto* node = e.as<Load>())
+      return read(node->buffer, wide(node->indices[0], mask), mask);
+    if (const auto* node = e.as<CheckedIndex>()) {
+      return checked_index(wide(node->value, mask), node->extent, node->place, mask.lanes);
+    }
+    const Select& choice = *e.as<Select>();
+    const Expr condition = expr(choice.condition, mask);
+    if (condition.lanes() == 1)
+      return select(condition, wide(choice.if_true, mask), wide(choice.if_false, mask));
+    return select(condition, wide(choice.if_true, {mask.with(condition), false}),
+                  wide(choice.if_false, {mask.with(negation(condition)), false}));
+  }
+
+  /// What no lane would have read must not be read on behalf of all.
+  Expr uniform(const Expr& e, const Mask& mask) const {
+    if (mask.some_on) return e;
+    bool safe = !has_node<CheckedIndex>(e);
+    visit<Load>(e,
+                [&](const Load& node) { safe = safe && in_bounds(node.buffer, node.indices[0]); });
+    return safe ? e : select(any_lane(mask.lanes), e, number(e.type(), 0));
+  }
+
+  bool in_bounds(const Buffer& buffer, const Expr& index) const {
+    return facts_.proves(le(0, index)) && facts_.proves(lt(index, buffer->shape[0]));
+  }
+
+  Expr as_ramp(const Expr& e, const Mask& mask) const {
+    Linear base(e);
+    const Linear moving =
+        base.extract([&](const Linear::Term& term) { return uses(term.atom, var_); });
+    const auto is_proportional = [&](const auto& self, const Expr& atom) -> bool {
+      const Binary* both = as_binary(atom, BinaryOp::mul);
+      if (both == nullptr) return atom.same_as(var_);
+      return uses(both->a, var_) != uses(both->b, var_) &&
+             self(self, uses(both->a, var_) ? both->a : both->b);
+    };
+    if (!all_of(moving.terms, [&](const Linear::Term& term) {
+          return is_proportional(is_proportional, term.atom);
+        })) {
+      return {};
+    }
+    const Expr stride = simplify(substitute(moving.to_expr(), {{var_, 1}}));
+    return ramp(uniform(base.to_expr(), mask), uniform(stride, mask), lanes_);
+  }
+
+  /// Lanes that are off may be read all the same where they are inside the buffer: a float that
+  /// is not used cannot fault.
+  Expr read(const Buffer& buffer, const Expr& index, const Mask& mask) const {
+    const auto* steps = index.as<Ramp>();
+    const bool harmless = mask.lanes.defined() && is_float(buffer->dtype) && steps != nullptr &&
+                          in_bounds(buffer, steps->base) &&
+                          in_bounds(buffer, steps->base + steps->stride * (lanes_ - 1));
+    return load(buffer, {index}, harmless ? Expr() : mask.lanes);
+  }
+
+  Stmt store(Store node, const Mask& mask) {
+    if (!uses(node.indices[0], var_) && node.reducer != Reducer::none) {
+      Expr terms = wide(node.value, mask);
+      const Expr identity = broadcast(identity_of(node.reducer, terms.dtype()), lanes_);
+      if (mask.lanes.defined()) terms = select(mask.lanes, terms, identity);
+      node.value = reduce_lanes(node.reducer, terms);
+      return without_reducer(std::move(node));
+    }
+    const bool unmasked = node.speculative && uses(node.indices[0], var_);
+    node.indices = {wide(node.indices[0], mask)};
+    node.value = wide(node.value, mask);
+    node.mask = unmasked ? Expr() : mask.lanes;
+    return without_reducer(std::move(node));
+  }
+
+  Stmt branch(const If& node, const Mask& mask) {
+    if (!uses(node.condition, var_)) {
+      const auto arm = [&](const Stmt& body, bool holds) {
+        const Facts::Scope scope(facts_);
+        facts_.assume(node.condition, holds);
+        return stmt(body, mask);
+      };
+      return If{node.condition, arm(node.then_body, true), arm(node.else_body, false)};
+    }
+    return seq({masked(node.condition, node.then_body, mask),
+                masked(negation(node.condition), node.else_body, mask)});
+  }
+
+  Stmt masked(const Expr& condition, const Stmt& body, const Mask& mask) {
+    if (!body.defined()) return {};
+    const Mask inner = {mask.with(wide(condition, mask))};
+    // Under upper bounds alone, the first lane is on if any is.
+    const bool first_decides =
+        !mask.lanes.defined() && all_of(conjuncts(condition), [&](const Expr& part) {
+          Linear rest = slack_of(part).value_or(Linear(var_));
+          const int64_t step = rest.factor_of(var_);
+          rest.add(var_, -step);
+          return !uses(part, var_) || (step < 0 && !uses(rest.to_expr(), var_));
+        });
+    const Expr some_on = first_decides ? substitute(condition, {{var_, 0}}) : any_lane(inner.lanes);
+    const Facts::Scope scope(facts_);
+    facts_.assume(some_on);
+    return If{some_on, stmt(body, inner), {}};
+  }
+
+  /// A buffer of one iteration becomes one of each lane, interleaved.
+  Stmt stmt_with_lanes(Allocate node, const Mask& mask) {
+    const Buffer narrow = node.buffer;
+    node.buffer = Buffer(narrow->name, narrow->dtype, {narrow->shape[0] * lanes_});
+    node.body =
+        rewrite_accesses(std::move(node.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
+          if (buffer != narrow) return;
+          buffer = node.buffer;
+          if (indices != nullptr) *indices = {(*indices)[0] * lanes_ + var_};
+        });
+    node.body = stmt(std::move(node.body), mask);
+    return node;
+  }
+
+  Var var_;
+  int lanes_;
+  Facts& facts_;
+};
+
+Stmt vectorize(Stmt s, Facts& facts) {
+  if (s.as<Store>() != nullptr) return without_reducer(Ref<Store>(std::move(s)).take());
+  const Facts::Scope scope(facts);
+  const auto* loop = s.as<For>();
+  const auto* branch = s.as<If>();
+  if (loop != nullptr && loop->kind == LoopKind::vectorized)
+    return Vectorizer(*loop, facts).stmt(loop->body, {});
+  if (loop != nullptr) facts.bind(loop->var, loop->extent);
+  if (branch != nullptr && !branch->else_body.defined()) facts.assume(branch->condition);
+  return map_children(std::move(s), [&](Stmt child) { return vectorize(std::move(child), facts); });
+}
+
+}  // namespace
+
+Func vectorize_loops(Func func) {
+  Facts facts(func);
+  func.body = vectorize(std::move(func.body), facts);
+  return func;
+}
+
+}  // namespace tw

@@ -1,0 +1,271 @@
+#include "schedule/nests.h"
+
+#include "analysis/coverage.h"
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Inlining may multiply the size of an expression, and every later pass recurses over it.
+constexpr int64_t kMostNodes = 4000;
+
+/// Binds a loop as if it ran at least twice. A binding then keeps the variable of a loop that runs
+/// once or never, and so that loop stays a reduction loop if it was one.
+void bind_loosely(Facts& facts, const For& loop) {
+  facts.bind(loop.var, Interval{0, std::max<int64_t>(facts.bounds(loop.extent).hi, 2) - 1});
+}
+
+Stmt rebind_inside(Stmt s, const Substitution& values, Facts& facts) {
+  const auto* block = s.as<Block>();
+  if (block == nullptr || block->role == BlockRole::tile) {
+    const Facts::Scope scope(facts);
+    if (const auto* loop = s.as<For>()) bind_loosely(facts, *loop);
+    return map_children(std::move(s),
+                        [&](Stmt child) { return rebind_inside(std::move(child), values, facts); });
+  }
+  Block stage = *block;
+  for (Axis& axis : stage.axes) axis.binding = simplify(substitute(axis.binding, values), facts);
+  // A guard that never holds keeps its variables too: they say whether it stops the initialiser.
+  for (Expr& condition : stage.guard) condition = simplify(substitute(condition, values));
+  std::erase_if(stage.guard, [&](const Expr& condition) { return facts.proves(condition); });
+  return stage;
+}
+
+/// The values `min + stride * n` for `n` in [0, extent).
+struct Sweep {
+  Expr min;
+  Expr extent;
+  int64_t stride = 1;
+};
+
+std::vector<Sweep> whole_domain(const Block& stage) {
+  return mapped(stage.axes, [](const Axis& axis) { return Sweep{0, axis.extent}; });
+}
+
+/// `conditions` may use the stage's axes as well as the loops that it will be in.
+Stmt nest_over(Block stage, const std::vector<Sweep>& sweeps, const std::vector<Expr>& conditions,
+               bool keep_unit_loops) {
+  std::vector<Iterator> loops;
+  for (size_t i = 0; i < sweeps.size(); ++i) {
+    Axis& axis = stage.axes[i];
+    axis.binding = sweeps[i].min;
+    if (!keep_unit_loops && is_const(sweeps[i].extent, 1)) continue;
+    loops.push_back({new_var(axis.var->name), sweeps[i].extent});
+    axis.binding = simplify(axis.binding + loops.back().var * sweeps[i].stride);
+  }
+  stage.guard =
+      mapped(substitute(conditions, bindings_of(stage)), [](const Expr& e) { return simplify(e); });
+  std::erase_if(stage.guard, [](const Expr& condition) { return is_const(condition, 1); });
+  return in_loops(loops, std::move(stage));
+}
+
+/// The guard terms that all of `stages` have, and that are decided outside the body of `loop`.
+std::vector<Expr> shared_guard(const Sites& stages, const Site* loop) {
+  const auto inner = iterators_of(loops_between(loop, stages[0]));
+  return filtered(stages[0]->block->guard, [&](const Expr& condition) {
+    return !uses_any(condition, inner) && all_of(stages, [&](const Site* stage) {
+      return any_of(stage->block->guard,
+                    [&](const Expr& other) { return equal(other, condition); });
+    });
+  });
+}
+
+/// The values of `axis` for which `index` stays in `ready`, if it is the axis shifted or divided.
+std::optional<Sweep> solve(const Expr& index, const Axis& axis, const Coverage::Dimension& ready) {
+  const Linear form(index);
+  if (form.terms.size() != 1 || form.terms[0].factor != 1) return std::nullopt;
+  const Expr& atom = form.terms[0].atom;
+  const Expr min = ready.min - form.constant;
+  if (atom.same_as(axis.var)) return Sweep{min, ready.step.extent, ready.stride};
+  const Binary* quotient = as_binary(atom, BinaryOp::floor_div);
+  if (quotient == nullptr || !quotient->a.same_as(axis.var) || ready.stride != 1 ||
+      as_int(quotient->b).value_or(0) <= 0) {
+    return std::nullopt;
+  }
+  return Sweep{min * quotient->b, simplify(ready.step.extent * quotient->b)};
+}
+
+/// Narrows the spatial axes of `stage` to where `read` finds its element ready.
+void narrow_to(const Coverage& ready, const Load& read, const Block& stage, const Facts& facts,
+               std::vector<Sweep>& sweeps, std::vector<Expr>& conditions) {
+  Substitution steps;
+  for (size_t d = 0; d < read.indices.size(); ++d) {
+    const Coverage::Dimension& dimension = ready.dimensions[d];
+    steps.emplace_back(dimension.step.var,
+                       floor_div(read.indices[d] - dimension.min, dimension.stride));
+    if (is_const(dimension.min, 0) &&
+        facts.proves(le(read.buffer->shape[d], dimension.step.extent)))
+      continue;
+    for (size_t i = 0; i < stage.axes.size() && stage.axes[i].kind == AxisKind::spatial; ++i) {
+      const bool narrowed = !sweeps[i].extent.same_as(stage.axes[i].extent);
+      const auto sweep = narrowed ? std::nullopt : solve(read.indices[d], stage.axes[i], dimension);
+      if (sweep) sweeps[i] = *sweep;
+    }
+  }
+  for (const Expr& condition : substitute(ready.conditions, steps)) {
+    const bool is_spatial =
+        !has_node<Load>(condition) && !any_of(stage.axes, [&](const Axis& axis) {
+          return axis.kind == AxisKind::reduction && uses(condition, axis.var);
+        });
+    if (is_spatial && !any_of(conditions, [&](const Expr& e) { return equal(e, condition); })) {
+      conditions.push_back(condition);
+    }
+  }
+}
+
+void require_intermediate(const Outline& outline, const Site* stage, std::string_view remedy) {
+  if (find_param(outline.func(), target_of(*stage->block)) != nullptr) {
+    refuse(stage, "'{}' writes an output, all of which must be stored; {}", stage->name(), remedy);
+  }
+}
+
+}  // namespace
+
+Stmt in_loops(const std::vector<Iterator>& loops, Stmt body) {
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
+    body = For{loop->var, loop->extent, LoopKind::serial, std::move(body)};
+  }
+  return body;
+}
+
+Stmt rebind(const Outline& outline, const Site* outer, Stmt body, const Substitution& values) {
+  Facts facts(outline.func());
+  for (const Site* site = outer; site != nullptr; site = site->parent) {
+    if (site->loop != nullptr) bind_loosely(facts, *site->loop);
+  }
+  return rebind_inside(std::move(body), values, facts);
+}
+
+Block new_stage(const Buffer& target, FunctionRef<Expr(const std::vector<Expr>&)> value) {
+  Block stage{.id = new_block_id(), .name = target->name};
+  std::vector<Expr> indices;
+  for (const Expr& extent : target->shape) {
+    stage.axes.push_back({new_var("ax" + std::to_string(indices.size())), extent});
+    indices.push_back(stage.axes.back().var);
+  }
+  stage.body = Store{target, indices, value(indices)};
+  return stage;
+}
+
+void place_before_readers(Editor& editor, Block stage, const Site* loop, bool keep_unit_loops) {
+  const Outline& outline = editor.outline();
+  loop = editor.now(loop);
+  const Buffer buffer = target_of(stage);
+  const Sites& readers = outline.readers(buffer);
+  std::vector<Sweep> sweeps = whole_domain(stage);
+  std::vector<Expr> conditions;
+  if (loop != nullptr) {
+    const Region region = region_of(outline, loop, reads_of(readers, buffer), buffer->shape);
+    for (size_t d = 0; d < region.size(); ++d) sweeps[d] = {region[d].min, region[d].extent};
+    conditions = shared_guard(readers, loop);
+  }
+  editor.insert_before(child_holding(loop, readers[0]),
+                       nest_over(std::move(stage), sweeps, conditions, keep_unit_loops));
+}
+
+void place_after_producers(Editor& editor, Block stage, const Site* loop, bool keep_unit_loops) {
+  const Outline& outline = editor.outline();
+  loop = editor.now(loop);
+  const Facts facts = facts_inside(outline, loop);
+  std::vector<Sweep> sweeps = whole_domain(stage);
+  std::vector<Expr> conditions;
+  const Site* last = nullptr;
+  for (const Load* read : loads_of(stage)) {
+    const Sites writers = filtered(outline.definers(read->buffer), [&](const Site* s) {
+      return loop == nullptr || loop->holds(s);
+    });
+    if (writers.empty()) continue;
+    if (last == nullptr || last < writers.back()) last = writers.back();
+    if (loop == nullptr) continue;
+    const std::vector<Coverage> ready = coverage_of(outline, loop, writers);
+    if (ready.size() == 1) narrow_to(ready[0], *read, stage, facts, sweeps, conditions);
+  }
+  if (last == nullptr) {
+    refuse(loop, "nothing that '{}' reads is computed in this loop; choose a loop of a producer",
+           stage.name);
+  }
+  editor.insert_after(child_holding(loop, last),
+                      nest_over(std::move(stage), sweeps, conditions, keep_unit_loops));
+}
+
+const Site* loop_shared_with_readers(const Outline& outline, const Buffer& buffer) {
+  const Site* innermost = nullptr;
+  for (const Site* reader : outline.readers(buffer)) {
+    Sites users = outline.definers(buffer);
+    users.push_back(reader);
+    const Site* shared = common_loop(users);
+    if (innermost == nullptr || (shared != nullptr && innermost->holds(shared))) innermost = shared;
+  }
+  return innermost;
+}
+
+void redirect_reads(Editor& editor, const Site* stage, const Buffer& buffer,
+                    FunctionRef<Expr(const Load&)> replacement) {
+  editor.edit_store(stage, [&](Store& store) {
+    store.value = simplify(rewrite<Load>(std::move(store.value), [&](Ref<Load> read) {
+      return read->buffer == buffer ? replacement(*read) : Expr(read);
+    }));
+    if (node_count(store.value) > kMostNodes) {
+      refuse(stage, "'{}' would grow past {} operations; use compute_at", stage->name(),
+             kMostNodes);
+    }
+  });
+}
+
+void require_sole_writer(const Outline& outline, const Site* stage) {
+  const Buffer& buffer = target_of(*stage->block);
+  if (outline.writers(buffer).size() > 1) {
+    refuse(stage,
+           "several blocks write '{}'; take this step before decompose_reduction and "
+           "loop_partition",
+           buffer->name);
+  }
+}
+
+void compute_at(Editor& editor, const Site* stage, const Site* loop, bool keep_unit_loops) {
+  const Outline& outline = editor.outline();
+  require_sole_writer(outline, stage);
+  require_intermediate(outline, stage, "use reverse_compute_at, or cache_write it first");
+  const Sites& readers = outline.readers(target_of(*stage->block));
+  if (readers.empty()) refuse(stage, "nothing reads '{}', so no loop needs it", stage->name());
+  for (const Site* reader : readers) {
+    if (loop->holds(reader)) continue;
+    refuse(loop, "'{}' reads '{}' outside this loop; choose a loop around all its readers",
+           reader->name(), stage->name());
+  }
+  editor.replace(stage, {});
+  place_before_readers(editor, *stage->block, loop, keep_unit_loops);
+  editor.check_stages({stage->block->id});
+}
+
+void compute_inline(Editor& editor, const Site* stage) {
+  const Outline& outline = editor.outline();
+  const Block& block = *stage->block;
+  const Buffer& buffer = target_of(block);
+  if (reduces(block)) refuse(stage, "'{}' is a reduction; use compute_at", block.name);
+  require_sole_writer(outline, stage);
+  require_intermediate(outline, stage, "use reverse_compute_inline, or reverse_compute_at");
+  const Sites& readers = outline.readers(buffer);
+  for (const Site* reader : readers) {
+    redirect_reads(editor, reader, buffer, [&](const Load& read) {
+      Substitution at;
+      for (size_t d = 0; d < block.axes.size(); ++d) {
+        at.emplace_back(block.axes[d].var, read.indices[d]);
+        if (!has_node<CheckedIndex>(read.indices[d])) continue;
+        refuse(reader, "'{}' reads '{}' at an index that is checked at run time; use compute_at",
+               reader->name(), buffer->name);
+      }
+      return substitute(store_of(block).value, at);
+    });
+  }
+  editor.replace(stage, {});
+  editor.remove_temp(buffer);
+  for (const Site* reader : readers)
+    Editor::require(check_reads(editor.outline(), editor.now(reader)));
+  editor.check_loops();
+}
+
+}  // namespace tw

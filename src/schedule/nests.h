@@ -1,0 +1,44 @@
+// Building loop nests around stages, and putting them where their data is made or used.
+#pragma once
+
+#include <vector>
+
+#include "analysis/iteration.h"
+#include "schedule/editor.h"
+
+namespace tw {
+
+/// `body` inside one new serial loop for each iterator, the first outermost.
+Stmt in_loops(const std::vector<Iterator>& loops, Stmt body);
+
+/// Puts new values for loop variables into the bindings and guards of all stages in `body`.
+/// `outer` is the loop that `body` will be in, or null.
+Stmt rebind(const Outline& outline, const Site* outer, Stmt body, const Substitution& values);
+
+/// A new stage with no loops yet, which defines `target` as `value(indices)`.
+Block new_stage(const Buffer& target, FunctionRef<Expr(const std::vector<Expr>&)> value);
+
+/// Inserts `stage` into `loop`, before the first reader of its tensor, with new loops over just
+/// what is read in one iteration. With a null loop it goes to the top level and computes all.
+void place_before_readers(Editor& editor, Block stage, const Site* loop, bool keep_unit_loops);
+
+/// Inserts `stage` into `loop`, after its last producer there, with new loops over just what one
+/// iteration makes ready. With a null loop it goes to the top level and computes all.
+void place_after_producers(Editor& editor, Block stage, const Site* loop, bool keep_unit_loops);
+
+/// The innermost loop that holds all writers of a tensor and one of its readers, or null. A stage
+/// that comes between them must be there.
+const Site* loop_shared_with_readers(const Outline& outline, const Buffer& buffer);
+
+/// Makes a stage read `replacement(load)` in place of each load of `buffer`.
+void redirect_reads(Editor& editor, const Site* stage, const Buffer& buffer,
+                    FunctionRef<Expr(const Load&)> replacement);
+
+/// Refuses unless `stage` alone writes its tensor.
+void require_sole_writer(const Outline& outline, const Site* stage);
+
+// The primitives of these names, which `sample_compute_location` also tries out.
+void compute_at(Editor& editor, const Site* stage, const Site* loop, bool keep_unit_loops);
+void compute_inline(Editor& editor, const Site* stage);
+
+}  // namespace tw

@@ -1,0 +1,162 @@
+// Primitives that add a stage which copies a tensor.
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "schedule/define.h"
+#include "schedule/nests.h"
+#include "schedule/operands.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+Block copy_stage(const Buffer& to, const Buffer& from) {
+  return new_stage(to, [&](const std::vector<Expr>& indices) { return load(from, indices); });
+}
+
+/// Places a new stage that reads `source` on behalf of `readers`, as far out as the source is
+/// ready.
+BlockRef place_copy(Editor& editor, const Block& copy, const Buffer& source, const Sites& readers) {
+  const Site* loop = nullptr;
+  for (const Site* writer : editor.outline().definers(source)) {
+    Sites all = mapped(readers, [&](const Site* reader) { return editor.now(reader); });
+    all.push_back(writer);
+    if (const Site* shared = common_loop(all);
+        loop == nullptr || (shared != nullptr && loop->holds(shared))) {
+      loop = shared;
+    }
+  }
+  place_before_readers(editor, copy, loop, true);
+  editor.check_stages({copy.id});
+  return editor.handle(copy.id);
+}
+
+BlockRef cache_write(Editor& editor, const Site* stage, const std::string& suffix, Scope scope) {
+  const Buffer buffer = target_of(*stage->block);
+  const Sites writers = editor.outline().writers(buffer);
+  const Buffer cache =
+      editor.add_temp(buffer->name + "_" + suffix, buffer->dtype, buffer->shape, scope);
+  const Site* loop = loop_shared_with_readers(editor.outline(), buffer);
+  for (const Site* writer : writers)
+    editor.edit_store(writer, [&](Store& store) { store.buffer = cache; });
+  Block copy = copy_stage(buffer, cache);
+  copy.name = cache->name;
+  place_after_producers(editor, copy, loop, true);
+  editor.check_stages({copy.id});
+  return editor.handle(copy.id);
+}
+
+/// c[i] = f(a[i])    =>    a_local[i] = a[i]; c[i] = f(a_local[i])
+struct CacheRead {
+  static constexpr std::string_view called = "cache_read";
+  static constexpr std::string_view doc =
+      "Make `block`, and any `consumer_blocks`, read a copy of a tensor in `storage_scope` "
+      "(\"global\" or \"local\"). The tensor is given by name, or by position in order of first "
+      "use. Returns the copying block. One that copies only constants at the top level runs once, "
+      "when the kernel is created.";
+  static constexpr size_t optional_count = 1;
+  BlockRef block;
+  BufferIndex read_buffer_index;
+  std::string storage_scope;
+  std::optional<std::vector<BlockRef>> consumer_blocks;
+  TW_FIELDS(block, read_buffer_index, storage_scope, consumer_blocks)
+
+  BlockRef apply(Editor& editor) const {
+    Sites readers = {editor.stage(block)};
+    const Buffer source = read_buffer(readers[0], read_buffer_index);
+    for (const BlockRef other : consumer_blocks.value_or(std::vector<BlockRef>())) {
+      add_once(readers, editor.stage(other));
+      if (!contains(sources_of(*readers.back()->block), source)) {
+        refuse(readers.back(), "'{}' does not read '{}'; leave it out", readers.back()->name(),
+               source->name);
+      }
+    }
+    const Buffer cache = editor.add_temp(source->name + "_" + storage_scope, source->dtype,
+                                         source->shape, scope_named(storage_scope));
+    for (const Site* reader : readers) {
+      redirect_reads(editor, reader, source,
+                     [&](const Load& read) { return load(cache, read.indices); });
+    }
+    return place_copy(editor, copy_stage(cache, source), source, readers);
+  }
+};
+
+/// c[i] = f(i)    =>    c_local[i] = f(i); c[i] = c_local[i]
+struct CacheWrite {
+  static constexpr std::string_view called = "cache_write";
+  static constexpr std::string_view doc =
+      "Make `block` write a new tensor in `storage_scope` (\"global\" or \"local\"). Returns the "
+      "block that copies it to the old one.";
+  BlockRef block;
+  BufferIndex write_buffer_index;
+  std::string storage_scope;
+  TW_FIELDS(block, write_buffer_index, storage_scope)
+
+  BlockRef apply(Editor& editor) const {
+    const Site* stage = editor.stage(block);
+    written_buffer(stage, write_buffer_index);
+    return cache_write(editor, stage, storage_scope, scope_named(storage_scope));
+  }
+};
+
+/// y[i] += x[i + r] * w[r]    =>    x_reindex[i, r] = x[i + r]; y[i] += x_reindex[i, r] * w[r]
+struct Reindex {
+  static constexpr std::string_view called = "reindex";
+  static constexpr std::string_view doc =
+      "Make `block` use a copy of a tensor that has one dimension for each axis in its subscripts. "
+      "Elements may repeat, so at a tile of a convolution it is an implicit im2col. `buffer` is a "
+      "name, (\"read\", position) or (\"write\", 0). Returns the copying block.";
+  BlockRef block;
+  BufferPick buffer;
+  TW_FIELDS(block, buffer)
+
+  BlockRef apply(Editor& editor) const {
+    const Site* stage = editor.stage(block);
+    const Buffer source = picked_buffer(stage, buffer);
+    if (source == target_of(*stage->block))
+      return cache_write(editor, stage, "reindex", Scope::global);
+    const std::vector<const Load*> reads = loads_of(*stage->block, source);
+    const Expr element = load(source, reads[0]->indices);
+    if (!all_of(reads,
+                [&](const Load* read) { return equal(load(source, read->indices), element); })) {
+      refuse(stage, "'{}' reads '{}' at several subscripts; use cache_read", stage->name(),
+             source->name);
+    }
+    require_in_bounds(editor.func(), stage, element);
+    const auto axes =
+        filtered(stage->block->axes, [&](const Axis& axis) { return uses(element, axis.var); });
+    const Buffer cache =
+        editor.add_temp(source->name + "_reindex", source->dtype,
+                        mapped(axes, [](const Axis& axis) { return axis.extent; }), Scope::global);
+    const Expr cached =
+        load(cache, mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }));
+    redirect_reads(editor, stage, source, [&](const Load&) { return cached; });
+    const Block copy = new_stage(cache, [&](const std::vector<Expr>& indices) {
+      Substitution at;
+      for (size_t d = 0; d < axes.size(); ++d) at.emplace_back(axes[d].var, indices[d]);
+      return substitute(element, at);
+    });
+    return place_copy(editor, copy, source, {stage});
+  }
+
+  /// The copy is made whatever conditions surround the read.
+  static void require_in_bounds(const Func& func, const Site* stage, const Expr& element) {
+    Facts facts(func);
+    for (const Axis& axis : stage->block->axes) facts.bind(axis.var, axis.extent);
+    const Load& read = *element.as<Load>();
+    for (size_t d = 0; d < read.indices.size(); ++d) {
+      const Expr& index = read.indices[d];
+      if (!has_node<CheckedIndex>(index) && facts.proves(le(0, index)) &&
+          facts.proves(lt(index, read.buffer->shape[d]))) {
+        continue;
+      }
+      refuse(stage, "the read of '{}' is in bounds only by a condition or a check; use cache_read",
+             read.buffer->name);
+    }
+  }
+};
+
+}  // namespace
+
+std::vector<Primitive> caching_primitives() { return define<CacheRead, CacheWrite, Reindex>(); }
+
+}  // namespace tw

@@ -1,0 +1,164 @@
+#include "schedule/schedule.h"
+
+#include <map>
+
+#include "schedule/catalog.h"
+#include "schedule/editor.h"
+
+namespace tw {
+namespace {
+
+std::string indented(std::string_view text) {
+  std::string result;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    result += "    " + std::string(text.substr(0, end + 1));
+    text.remove_prefix(end + 1);
+  }
+  return result;
+}
+
+void fill_defaults(const Primitive& primitive, std::vector<Value>& operands) {
+  if (operands.size() > primitive.parameters.size()) {
+    refuse(nullptr, "it takes at most {} arguments, not {}", primitive.parameters.size(),
+           operands.size());
+  }
+  for (size_t i = operands.size(); i < primitive.parameters.size(); ++i) {
+    const Parameter& parameter = primitive.parameters[i];
+    if (!parameter.fallback) refuse(nullptr, "the argument '{}' is missing", parameter.name);
+    operands.push_back(*parameter.fallback);
+  }
+}
+
+/// The slot of a handle of any kind, or -1.
+int32_t slot_of(const Value& value) {
+  if (const auto* loop = value.as<LoopRef>()) return loop->slot;
+  if (const auto* block = value.as<BlockRef>()) return block->slot;
+  const auto* sample = value.as<SampleRef>();
+  return sample != nullptr ? sample->slot : -1;
+}
+
+/// Carries the handles of a recorded trace over to the schedule that replays it.
+class Translation {
+ public:
+  Value operand(const Value& recorded) const {
+    if (const auto* list = recorded.as<Value::List>()) {
+      Value::List items;
+      for (const Value& item : *list) items.push_back(operand(item));
+      return items;
+    }
+    if (slot_of(recorded) < 0) return recorded;
+    const auto found = handles_.find(slot_of(recorded));
+    if (found == handles_.end() || found->second.index() != recorded.index()) {
+      throw ScheduleError("it uses a handle that no earlier step gave");
+    }
+    return found->second;
+  }
+
+  void result(const Value& recorded, const Value& actual) {
+    const auto* list = recorded.as<Value::List>();
+    if (recorded.index() != actual.index() ||
+        (list != nullptr && list->size() != actual.as<Value::List>()->size())) {
+      throw ScheduleError("it gives other results than were recorded; is it for another kernel?");
+    }
+    for (size_t i = 0; list != nullptr && i < list->size(); ++i) {
+      result((*list)[i], (*actual.as<Value::List>())[i]);
+    }
+    if (slot_of(recorded) >= 0) handles_[slot_of(recorded)] = actual;
+  }
+
+ private:
+  std::map<int32_t, Value> handles_;
+};
+
+template <class Lookup>
+auto looked_up(const ScheduleState& state, const Lookup& lookup) {
+  try {
+    return lookup(Editor(state));
+  } catch (const Refusal& refusal) {
+    throw ScheduleError(refusal.reason);
+  }
+}
+
+}  // namespace
+
+Schedule::Schedule(Func func, Target target, uint64_t seed, bool strict)
+    : state_(new ScheduleState{std::make_shared<Version>(std::move(func)), std::move(target),
+                               strict, Random(seed)}) {}
+
+Schedule::Schedule(const Schedule& other) : state_(std::make_unique<ScheduleState>(*other.state_)) {
+  // An outline fills its tables on demand, so threads cannot share one.
+  state_->current = std::make_shared<Version>(other.func());
+}
+
+Schedule& Schedule::operator=(const Schedule& other) {
+  Schedule copy(other);
+  std::swap(state_, copy.state_);
+  return *this;
+}
+
+Schedule::~Schedule() = default;
+
+const Func& Schedule::func() const { return state_->current->func; }
+const Target& Schedule::target() const { return state_->target; }
+const Trace& Schedule::trace() const { return state_->trace; }
+bool Schedule::strict() const { return state_->strict; }
+void Schedule::set_chooser(Chooser chooser) { state_->chooser = std::move(chooser); }
+
+Value Schedule::apply(std::string_view name, std::vector<Value> operands) {
+  const Primitive* primitive = find_primitive(name);
+  if (primitive == nullptr) throw ScheduleError(fmt::format("there is no primitive '{}'", name));
+  Step step{std::string(name), std::move(operands)};
+  Editor editor(*state_);
+  const auto refused = [&](const Site* site, std::string_view reason) {
+    return ScheduleError(fmt::format("{} refused: {}\n{}  at step {}: {}", name, reason,
+                                     indented(editor.show(site)), trace().steps.size() + 1,
+                                     describe(step)));
+  };
+  try {
+    fill_defaults(*primitive, step.operands);
+    step.result = primitive->apply(editor, step.operands);
+    editor.commit(*state_, step);
+  } catch (const Refusal& refusal) {
+    throw refused(refusal.site, refusal.reason);
+  } catch (const Error& error) {
+    throw refused(nullptr, error.what());
+  }
+  return step.result;
+}
+
+void Schedule::replay(const Trace& trace, bool redraw) {
+  Schedule next = *this;
+  Translation translation;
+  for (const Step& step : trace.steps) {
+    try {
+      std::vector<Value> operands = std::get<Value::List>(translation.operand(step.operands));
+      const Primitive* primitive = redraw ? find_primitive(step.primitive) : nullptr;
+      for (size_t i = 0;
+           primitive != nullptr && i < std::min(operands.size(), primitive->parameters.size());
+           ++i) {
+        if (primitive->parameters[i].name == "decision") operands[i] = {};
+      }
+      translation.result(step.result, next.apply(step.primitive, std::move(operands)));
+    } catch (const ScheduleError& error) {
+      throw ScheduleError(fmt::format("step {} of the trace cannot be replayed: {}",
+                                      &step - trace.steps.data() + 1, error.what()));
+    }
+  }
+  std::swap(state_, next.state_);
+}
+
+Ref<For> Schedule::get(LoopRef loop) const {
+  return looked_up(*state_,
+                   [&](const Editor& editor) { return Ref<For>(*editor.loop(loop)->stmt); });
+}
+
+Ref<Block> Schedule::get(BlockRef block) const {
+  return looked_up(*state_,
+                   [&](const Editor& editor) { return Ref<Block>(*editor.block(block)->stmt); });
+}
+
+int64_t Schedule::get(SampleRef sample) const {
+  return looked_up(*state_, [&](const Editor& editor) { return editor.resolve(sample); });
+}
+
+}  // namespace tw

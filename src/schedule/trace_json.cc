@@ -1,0 +1,153 @@
+// A trace as JSON. Operands go by name, so that a later release can add optional ones.
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "schedule/catalog.h"
+#include "schedule/trace.h"
+#include "support/error.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kFormatName = "tilewright-trace";
+constexpr int kDeepest = 100;
+
+Json encode(const Value& value) {
+  if (const auto* flag = value.as<bool>()) return *flag;
+  if (const auto* whole = value.as<int64_t>()) return *whole;
+  if (const auto* real = value.as<double>()) {
+    if (std::isfinite(*real)) return *real;
+    return {{"float", std::isnan(*real) ? "nan" : fmt::format("{}", *real)}};
+  }
+  if (const auto* text = value.as<std::string>()) return *text;
+  if (const auto* loop = value.as<LoopRef>()) return {{"loop", loop->slot}};
+  if (const auto* block = value.as<BlockRef>()) return {{"block", block->slot}};
+  if (const auto* sample = value.as<SampleRef>()) return {{"sample", sample->slot}};
+  const auto* list = value.as<Value::List>();
+  return list != nullptr ? Json(mapped(*list, encode)) : Json();
+}
+
+Value decode_tagged(const std::string& tag, const Json& content) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (tag == "float" && content == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (tag == "float" && content == "inf") return kInfinity;
+  if (tag == "float" && content == "-inf") return -kInfinity;
+  if (content.is_number_unsigned() &&
+      content.get<uint64_t>() <= std::numeric_limits<int32_t>::max()) {
+    const auto slot = content.get<int32_t>();
+    if (tag == "loop") return LoopRef{0, slot};
+    if (tag == "block") return BlockRef{0, slot};
+    if (tag == "sample") return SampleRef{0, slot};
+  }
+  fail("an object is neither a handle nor a float");
+}
+
+Value decode(const Json& json) {
+  if (json.is_null()) return {};
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_unsigned() && json.get<int64_t>() < 0) fail("a number is too large");
+  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_array()) return mapped(json, decode);
+  return json.size() == 1 ? decode_tagged(json.begin().key(), json.front()) : decode_tagged("", {});
+}
+
+const Json& member(const Json& object, const char* name, Json::value_t type) {
+  if (!object.is_object() || !object.contains(name) || object[name].type() != type) {
+    fail("\"{}\" is missing, or is not of type {}", name, Json(type).type_name());
+  }
+  return object[name];
+}
+
+void require_handles(const Value& result) {
+  if (const auto* list = result.as<Value::List>()) {
+    for (const Value& item : *list) require_handles(item);
+  } else if (result.as<LoopRef>() == nullptr && result.as<BlockRef>() == nullptr &&
+             result.as<SampleRef>() == nullptr) {
+    fail("its result is not made of handles");
+  }
+}
+
+Step decode_step(const Json& json) {
+  Step step{member(json, "primitive", Json::value_t::string).get<std::string>()};
+  const Primitive* primitive = find_primitive(step.primitive);
+  if (primitive == nullptr) fail("there is no primitive {}", json["primitive"].dump());
+  Json operands = member(json, "operands", Json::value_t::object);
+  for (const Parameter& parameter : primitive->parameters) {
+    const std::string name(parameter.name);
+    if (!operands.contains(name) && !parameter.fallback)
+      fail("the operand \"{}\" is missing", name);
+    step.operands.push_back(operands.contains(name) ? decode(operands[name]) : *parameter.fallback);
+    operands.erase(name);
+  }
+  if (!operands.empty())
+    fail("{} has no operand {}", step.primitive, Json(operands.begin().key()).dump());
+  if (json.contains("result")) {
+    step.result = decode(json["result"]);
+    require_handles(step.result);
+  }
+  return step;
+}
+
+Json parse(std::string_view text) {
+  try {
+    return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kDeepest) fail("it is nested more than {} deep", kDeepest);
+      return true;
+    });
+  } catch (const Json::exception& error) {
+    // The library's message begins with its own error code, and may quote bytes that are not text.
+    std::string message = error.what();
+    message = message.substr(0, message.find("; last read"));
+    fail("it is not JSON:{}", message.substr(message.find(']') + 1));
+  }
+}
+
+}  // namespace
+
+std::string Trace::to_json() const {
+  Json list = Json::array();
+  for (const Step& step : steps) {
+    Json entry = {{"primitive", step.primitive}, {"operands", Json::object()}};
+    const Primitive* primitive = find_primitive(step.primitive);
+    for (size_t i = 0; i < step.operands.size(); ++i) {
+      entry["operands"][std::string(primitive->parameters[i].name)] = encode(step.operands[i]);
+    }
+    if (step.result.as<std::monostate>() == nullptr) entry["result"] = encode(step.result);
+    list.push_back(std::move(entry));
+  }
+  const Json whole = {
+      {"format", kFormatName}, {"version", kFormatVersion}, {"steps", std::move(list)}};
+  return whole.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Trace Trace::from_json(std::string_view text) {
+  Trace trace;
+  std::string place;
+  try {
+    const Json json = parse(text);
+    if (member(json, "format", Json::value_t::string) != kFormatName) {
+      fail("its format is not \"{}\"", kFormatName);
+    }
+    const auto version = member(json, "version", Json::value_t::number_unsigned).get<uint64_t>();
+    if (version == 0) fail("there is no version 0");
+    if (version > kFormatVersion) {
+      fail("its version, {}, is newer than this release's {}; upgrade Tilewright", version,
+           kFormatVersion);
+    }
+    for (const Json& step : member(json, "steps", Json::value_t::array)) {
+      place = fmt::format("step {}: ", trace.steps.size() + 1);
+      trace.steps.push_back(decode_step(step));
+    }
+  } catch (const Error& error) {
+    fail("the trace cannot be read: {}{}", place, error.what());
+  }
+  return trace;
+}
+
+}  // namespace tw
