@@ -245,3 +245,11 @@ class Primitives:
         have no edge. The block must be in its plain loops, and index tensors by bare axes. It
         then works on padded copies, named `*_pad`; the padding never reaches a result.
         """
+
+    def winograd(self, block: Block, tile: int | Sample = 4) -> None:
+        """Rewrite `block`, a 3 x 3 convolution of stride 1 in its plain loops, as Winograd's
+        transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25
+        or 4 times fewer multiplications. The error is about 1e-6 or 1e-5 of the largest
+        result, and a NaN or an infinity spreads within its tile, so it is refused under
+        `strict`.
+        """

@@ -64,9 +64,12 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    throw UsageError(error.what());
+    if (!app.get_subcommands().empty()) throw UsageError(error.what());
   }
-  if (app.get_subcommands().empty()) throw UsageError("give a command: run, tune, bench or show");
+  if (app.get_subcommands().empty()) {
+    const std::string fault = argc > 1 ? "'" + std::string(argv[1]) + "' is no command; " : "";
+    throw UsageError(fault + "give a command: run, tune, bench or show");
+  }
   return args;
 }
 

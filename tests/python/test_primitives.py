@@ -425,17 +425,23 @@ class Unannotate:
         return lambda: s.unannotate(c, "note"), "no annotation"
 
 
+class Winograd:
+    """It rounds differently, so its use has a test of its own."""
+
+    def misuse(s):
+        c = s.block("c")
+        return lambda: s.winograd(c), "3 x 3"
+
+
 # A primitive with no class of its name above fails its tests.
-each_primitive = pytest.mark.parametrize(
-    "name", [name for name in vars(Primitives) if not name.startswith("_")]
-)
+PRIMITIVES = [name for name in vars(Primitives) if not name.startswith("_")]
 
 
 def cases_of(name):
     return globals()[name.title().replace("_", "")]
 
 
-@each_primitive
+@pytest.mark.parametrize("name", [name for name in PRIMITIVES if name != "winograd"])
 def test_use(name):
     s = tw.Schedule(KERNEL, threads=2)
     by_json, by_python = s.copy(), s.copy()
@@ -447,7 +453,7 @@ def test_use(name):
     assert str(by_json) == str(by_python) == str(s)
 
 
-@each_primitive
+@pytest.mark.parametrize("name", PRIMITIVES)
 def test_misuse(name):
     s = tw.Schedule(KERNEL)
     step, reason = cases_of(name).misuse(s)
@@ -455,3 +461,18 @@ def test_misuse(name):
     with pytest.raises(tw.ScheduleError, match=f"^{name} refused: .*{reason}"):
         step()
     assert (str(s), s.trace.to_json()) == before
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_winograd(tile, target):
+    text = """kernel conv(x: f32[3, 9, 11], w: f32[5, 3, 3, 3]) -> (y: f32[5, 7, 9]) {
+      y[f, i, j] = sum(x[c, i + r, j + s] * w[f, c, r, s] for c < 3, r < 3, s < 3);
+    }"""
+    x, w = whole(3, 9, 11), whole(5, 3, 3, 3)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))
+    expected = np.einsum("cijrs,fcrs->fij", windows, w)
+    s = tw.Schedule(text, target=target)
+    s.winograd(s.block("y"), tile)
+    np.testing.assert_allclose(tw.compile(s)(x, w), expected, atol=1e-5 * np.abs(expected).max())
+    with pytest.raises(tw.ScheduleError, match="strict"):
+        tw.compile(s, strict=True)
