@@ -87,7 +87,7 @@ Sites Outline::producers(const Site* stage) const {
 }
 
 const Site* Outline::home(const Buffer& buffer) const {
-  if (find_param(func_, buffer) != nullptr) return nullptr;
+  if (find_param(func_, buffer) != nullptr || readers(buffer).empty()) return nullptr;
   Sites users = writers(buffer);
   append(users, readers(buffer));
   return common_loop(users);

@@ -181,5 +181,6 @@ std::vector<Primitive> placement_primitives();
 std::vector<Primitive> caching_primitives();
 std::vector<Primitive> storage_primitives();
 std::vector<Primitive> reduction_primitives();
+std::vector<Primitive> rewrite_primitives();
 
 }  // namespace tw

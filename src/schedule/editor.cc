@@ -151,8 +151,14 @@ void Editor::edit_temp(const Buffer& buffer, FunctionRef<void(Temp&)> change) {
 }
 
 void Editor::remove_temp(const Buffer& buffer) {
-  update(
-      [&](Func& f) { std::erase_if(f.temps, [&](const Temp& t) { return t.buffer == buffer; }); });
+  const auto is_gone = [&](const auto& user) { return user.buffer == buffer; };
+  update([&](Func& f) {
+    std::erase_if(f.temps, is_gone);
+    f.body = rewrite<For>(std::move(f.body), [&](Ref<For> loop) {
+      if (any_of(loop->prefetches, is_gone)) std::erase_if(loop.edit().prefetches, is_gone);
+      return loop;
+    });
+  });
 }
 
 void Editor::require(const Verdict& verdict) {

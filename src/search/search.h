@@ -42,7 +42,7 @@ struct Candidate {
 /// With one seed, the same calls and the same reported times give the same proposals.
 class Search {
  public:
-  Search(Schedule plain, SearchOptions options);
+  Search(const Schedule& plain, SearchOptions options);
   ~Search();
 
   /// Up to `count` candidates, whose functions differ from all before. The first of all is the

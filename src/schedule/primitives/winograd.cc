@@ -1,0 +1,234 @@
+// Winograd's minimal filtering, as a rewrite of one block into ordinary stages.
+//
+// For a tile d of the input and a filter g, a tile of results is At ((G g Gt) * (Bt d B)) A, where
+// * is taken element by element and summed over the channels. The matrices come from interpolating
+// at 0, 1, -1 and infinity for tiles of 2, and at 2 and -2 as well for tiles of 4.
+#include "analysis/convolution.h"
+#include "ir/build.h"
+#include "schedule/define.h"
+#include "schedule/nests.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Exprs = std::vector<Expr>;
+
+Expr times(double factor, const Expr& e) { return e * float_imm(e.dtype(), factor); }
+
+// Each transform is written with its common terms alike, so that they are computed once.
+
+Exprs transform_input(const Exprs& d) {
+  if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
+  const Expr even = d[4] + times(-4, d[2]);
+  const Expr odd = d[3] + times(-4, d[1]);
+  return {(d[4] + times(4, d[0])) + times(-5, d[2]),
+          even + odd,
+          even - odd,
+          (d[4] - d[2]) + times(2, d[3] - d[1]),
+          (d[4] - d[2]) - times(2, d[3] - d[1]),
+          (d[5] + times(4, d[1])) + times(-5, d[3])};
+}
+
+Exprs transform_filter(const Exprs& g, int64_t tile) {
+  const Expr ends = g[0] + g[2];
+  if (tile == 2) return {g[0], times(0.5, ends + g[1]), times(0.5, ends - g[1]), g[2]};
+  const Expr even = g[0] + times(4, g[2]);
+  return {times(0.25, g[0]),
+          times(-1.0 / 6, ends + g[1]),
+          times(-1.0 / 6, ends - g[1]),
+          times(1.0 / 24, even + times(2, g[1])),
+          times(1.0 / 24, even - times(2, g[1])),
+          g[2]};
+}
+
+Exprs transform_output(const Exprs& m) {
+  if (m.size() == 4) return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
+  return {m[0] + (m[1] + m[2]) + (m[3] + m[4]), (m[1] - m[2]) + times(2, m[3] - m[4]),
+          (m[1] + m[2]) + times(4, m[3] + m[4]), (m[1] - m[2]) + times(8, m[3] - m[4]) + m[5]};
+}
+
+/// `formulas[index]`. Once the index is unrolled, only one remains.
+Expr pick(const Expr& index, const Exprs& formulas) {
+  Expr value = formulas.back();
+  for (size_t i = formulas.size() - 1; i-- > 0;) value = select(eq(index, i), formulas[i], value);
+  return value;
+}
+
+Exprs series(int64_t count, FunctionRef<Expr(int64_t)> term) {
+  Exprs terms;
+  for (int64_t i = 0; i < count; ++i) terms.push_back(term(i));
+  return terms;
+}
+
+/// Builds the stages. All have their channels or filters last, so that vectors run along those.
+class Rewriter {
+ public:
+  Rewriter(Editor& editor, const Block& block, const Convolution& conv, int64_t tile)
+      : editor_(editor), block_(block), conv_(conv), tile_(tile), span_(tile + 2) {
+    for (size_t axis = 0; axis < store_of(block).indices.size(); ++axis) {
+      if (axis != conv.filter && axis != conv.row && axis != conv.column)
+        batch_.push_back(block.axes[axis]);
+    }
+  }
+
+  Stmt stages() {
+    const Buffer weights = transformed_weights();
+    const Buffer result = results(products(transformed_input(), weights));
+    Block last = block_;
+    std::erase_if(last.axes, [](const Axis& axis) { return axis.kind == AxisKind::reduction; });
+    const Expr& i = var(conv_.row);
+    const Expr& j = var(conv_.column);
+    Store store = store_of(block_);
+    store.reducer = Reducer::none;
+    store.value = at(result, {floor_div(i, tile_), floor_mod(i, tile_), floor_div(j, tile_),
+                              floor_mod(j, tile_), var(conv_.filter)});
+    last.body = std::move(store);
+    std::vector<Iterator> loops;
+    for (Axis& axis : last.axes)
+      axis.binding = loops.emplace_back(Iterator{new_var(axis.var->name), axis.extent}).var;
+    nests_.push_back(in_loops(loops, std::move(last)));
+    return seq(std::move(nests_));
+  }
+
+ private:
+  const Var& var(size_t axis) const { return block_.axes[axis].var; }
+  int64_t extent(size_t axis) const { return *as_int(block_.axes[axis].extent); }
+  int64_t tiles(size_t axis) const { return ceil_div(extent(axis), tile_); }
+  static Axis axis(const char* name, int64_t extent) { return {new_var(name), extent}; }
+
+  /// An element of a stage that has the batch's axes first.
+  Expr at(const Buffer& buffer, const Exprs& indices) const {
+    Exprs all = mapped(batch_, [](const Axis& a) -> Expr { return a.var; });
+    append(all, indices);
+    return load(buffer, all);
+  }
+
+  Buffer stage(const char* suffix, bool batched, std::vector<Axis> axes, const Expr& value) {
+    if (batched) axes.insert(axes.begin(), batch_.begin(), batch_.end());
+    Exprs shape;
+    for (const Axis& a : axes) {
+      if (a.kind == AxisKind::spatial) shape.push_back(a.extent);
+    }
+    const Buffer buffer = editor_.add_temp(block_.name + suffix, DType::f32, shape, Scope::global);
+    nests_.push_back(plain_nest(buffer->name, axes, buffer, value,
+                                shape.size() < axes.size() ? Reducer::sum : Reducer::none));
+    return buffer;
+  }
+
+  Buffer transformed_weights() {
+    const Axis a = axis("a", span_);
+    const Axis b = axis("b", span_);
+    const Axis s = {var(conv_.column_tap), 3};
+    const Axis c = {var(conv_.channel), extent(conv_.channel)};
+    const Axis f = block_.axes[conv_.filter];
+    const Expr weight = load(conv_.weights->buffer, conv_.weights->indices);
+    const Exprs column =
+        series(3, [&](int64_t r) { return substitute(weight, {{var(conv_.row_tap), r}}); });
+    const Buffer half =
+        stage("_g", false, {a, s, c, f}, pick(a.var, transform_filter(column, tile_)));
+    const Exprs row =
+        series(3, [&](int64_t tap) { return load(half, {a.var, tap, c.var, f.var}); });
+    return stage("_u", false, {a, b, c, f}, pick(b.var, transform_filter(row, tile_)));
+  }
+
+  Buffer transformed_input() {
+    const Axis y = axis("y", tiles(conv_.row) * tile_ + 2);
+    const Axis x = axis("x", tiles(conv_.column) * tile_ + 2);
+    const Axis c = {var(conv_.channel), extent(conv_.channel)};
+    const Expr element =
+        substitute(load(conv_.input->buffer, conv_.input->indices), {{var(conv_.row), y.var},
+                                                                     {var(conv_.column), x.var},
+                                                                     {var(conv_.row_tap), 0},
+                                                                     {var(conv_.column_tap), 0}});
+    const Exprs inside = {lt(y.var, extent(conv_.row) + 2), lt(x.var, extent(conv_.column) + 2)};
+    const Buffer image =
+        stage("_x", true, {y, x, c}, select(conjunction(inside), element, number(DType::f32, 0)));
+
+    // Neighbouring tiles share columns, which the first half of the transform does once.
+    const Axis ti = axis("ti", tiles(conv_.row));
+    const Axis tj = axis("tj", tiles(conv_.column));
+    const Axis a = axis("a", span_);
+    const Axis b = axis("b", span_);
+    const Exprs column =
+        series(span_, [&](int64_t r) { return at(image, {ti.var * tile_ + r, x.var, c.var}); });
+    const Buffer half = stage("_d", true, {ti, a, x, c}, pick(a.var, transform_input(column)));
+    const Exprs row = series(
+        span_, [&](int64_t s) { return at(half, {ti.var, a.var, tj.var * tile_ + s, c.var}); });
+    return stage("_v", true, {ti, a, tj, b, c}, pick(b.var, transform_input(row)));
+  }
+
+  Buffer products(const Buffer& input, const Buffer& weights) {
+    const Axis ti = axis("ti", tiles(conv_.row));
+    const Axis tj = axis("tj", tiles(conv_.column));
+    const Axis a = axis("a", span_);
+    const Axis b = axis("b", span_);
+    const Axis& c = block_.axes[conv_.channel];
+    const Axis& f = block_.axes[conv_.filter];
+    return stage("_m", true, {ti, a, tj, b, f, c},
+                 at(input, {ti.var, a.var, tj.var, b.var, c.var}) *
+                     load(weights, {a.var, b.var, c.var, f.var}));
+  }
+
+  Buffer results(const Buffer& sums) {
+    const Axis ti = axis("ti", tiles(conv_.row));
+    const Axis tj = axis("tj", tiles(conv_.column));
+    const Axis a = axis("a", span_);
+    const Axis p = axis("p", tile_);
+    const Axis q = axis("q", tile_);
+    const Axis& f = block_.axes[conv_.filter];
+    const Exprs row =
+        series(span_, [&](int64_t b) { return at(sums, {ti.var, a.var, tj.var, b, f.var}); });
+    const Buffer half = stage("_e", true, {ti, a, tj, q, f}, pick(q.var, transform_output(row)));
+    const Exprs column =
+        series(span_, [&](int64_t r) { return at(half, {ti.var, r, tj.var, q.var, f.var}); });
+    return stage("_y", true, {ti, p, tj, q, f}, pick(p.var, transform_output(column)));
+  }
+
+  Editor& editor_;
+  const Block& block_;
+  const Convolution& conv_;
+  int64_t tile_;
+  int64_t span_;  // Of a tile of the input.
+  std::vector<Axis> batch_;
+  std::vector<Stmt> nests_;
+};
+
+struct Winograd {
+  static constexpr std::string_view called = "winograd";
+  static constexpr std::string_view doc =
+      "Rewrite `block`, a 3 x 3 convolution of stride 1 in its plain loops, as Winograd's "
+      "transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25 or 4 "
+      "times fewer multiplications. The error is about 1e-6 or 1e-5 of the largest result, and a "
+      "NaN or an infinity spreads within its tile, so it is refused under `strict`.";
+  static constexpr size_t optional_count = 1;
+  BlockRef block;
+  int64_t tile = 4;
+  TW_FIELDS(block, tile)
+
+  void apply(Editor& editor) const {
+    const Site* stage = editor.stage(block);
+    if (editor.strict()) refuse(stage, "it changes the arithmetic; compile without strict");
+    if (tile != 2 && tile != 4) refuse(stage, "the tile must be 2 or 4, not {}", tile);
+    require_sole_writer(editor.outline(), stage);
+    const auto conv = match_convolution(*stage->block);
+    if (!conv) {
+      refuse(stage,
+             "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 with 3 x 3 taps "
+             "and fixed extents; keep padding in a stage of its own",
+             stage->name());
+    }
+    if (!is_plain_nest(editor.outline(), stage)) {
+      refuse(stage, "the loops of '{}' are already scheduled; take this step first", stage->name());
+    }
+    editor.replace(child_holding(nullptr, stage),
+                   Rewriter(editor, *stage->block, *conv, tile).stages());
+  }
+};
+
+}  // namespace
+
+std::vector<Primitive> rewrite_primitives() { return define<Winograd>(); }
+
+}  // namespace tw

@@ -1,0 +1,75 @@
+#include "search/mutators.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// In a descent, a decision with very many options offers only those this near its own.
+constexpr size_t kFarthestNeighbour = 4;
+
+/// The weight of each option as a replacement. The square root gives a model's mistakes a chance.
+std::vector<double> alternatives(const Decision& decision) {
+  auto weights = mapped(decision.choice.weights, [](double w) { return std::sqrt(w); });
+  weights[decision.chosen] = 0;
+  return weights;
+}
+
+/// One that has another option, or null. Those with close rivals come up more often.
+const Decision* pick_decision(const Instance& parent, Random& random) {
+  const auto appeal = mapped(parent.decisions, [](const Decision& decision) {
+    return std::ranges::max(alternatives(decision)) /
+           std::sqrt(std::ranges::max(decision.choice.weights));
+  });
+  if (!any_of(appeal, [](double w) { return w > 0; })) return nullptr;
+  return &parent.decisions[random.weighted(appeal)];
+}
+
+}  // namespace
+
+void redraw_decision(const Instance& parent, Genes& genes, Random& random) {
+  if (const Decision* decision = pick_decision(parent, random)) {
+    genes[decision->choice.label] =
+        decision->choice.options[random.weighted(alternatives(*decision))];
+  }
+}
+
+void nudge_decision(const Instance& parent, Genes& genes, Random& random) {
+  if (const Decision* decision = pick_decision(parent, random)) {
+    const auto& [choice, chosen] = *decision;
+    const bool up = chosen == 0 || (chosen + 1 < choice.options.size() && random.chance(0.5));
+    genes[choice.label] = choice.options[up ? chosen + 1 : chosen - 1];
+  }
+}
+
+void release_decision(Genes& genes, Random& random) {
+  if (!genes.empty())
+    genes.erase(std::next(genes.begin(), random.between(0, std::ssize(genes) - 1)));
+}
+
+void cross_over(const Instance& other, Genes& genes, Random& random) {
+  for (const auto& [label, option] : other.genes) {
+    if (random.chance(0.5)) genes[label] = option;
+  }
+}
+
+std::vector<Genes> neighbours(const Instance& centre) {
+  std::vector<std::pair<double, Genes>> ranked;
+  for (const auto& [choice, chosen] : centre.decisions) {
+    const double top = std::ranges::max(choice.weights);
+    for (size_t i = 0; i < choice.options.size(); ++i) {
+      const size_t distance = std::max(i, chosen) - std::min(i, chosen);
+      if (distance == 0 || distance > kFarthestNeighbour || choice.weights[i] <= 0) continue;
+      ranked.emplace_back(std::sqrt(choice.weights[i] / top) / static_cast<double>(distance),
+                          centre.genes);
+      ranked.back().second[choice.label] = choice.options[i];
+    }
+  }
+  std::ranges::stable_sort(ranked, std::greater<>(), &std::pair<double, Genes>::first);
+  return mapped(ranked, [](const auto& entry) { return entry.second; });
+}
+
+}  // namespace tw

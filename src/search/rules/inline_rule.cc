@@ -1,0 +1,80 @@
+#include "search/rules/inline_rule.h"
+
+#include "analysis/blocks.h"
+#include "ir/build.h"
+#include "search/rules/graph.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Larger expressions gain nothing from more fusion, and take long to compile.
+constexpr int64_t kMostNodes = 400;
+
+/// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
+bool expands(const Profile& p) {
+  double given = 0;
+  for (const Operand& read : p.reads) given += read.footprint(p.extents);
+  return 1.5 * given < p.write.footprint(p.extents);
+}
+
+bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
+  if (node.is_output || reduces(*node.block)) return false;
+  if (node.readers.empty()) return true;
+  // Earlier steps may have changed the block, but not who reads it, or how often.
+  const Outline outline(s.func());
+  const Block& block = *outline.find(static_cast<uint64_t>(node.block->id))->block;
+  const Profile p = profile_of(s.func(), block, s.target());
+  const Buffer& buffer = target_of(block);
+  double uses = 0;
+  bool feeds_contraction = false;
+  for (const size_t index : node.readers) {
+    const StageGraph::Node& reader = graph.nodes[index];
+    const Expr& value =
+        store_of(*outline.find(static_cast<uint64_t>(reader.block->id))->block).value;
+    const auto reads = loads_of(*reader.block, buffer);
+    if (node_count(value) + std::ssize(reads) * node_count(store_of(block).value) > kMostNodes ||
+        any_of(reads, [](const Load* read) {
+          return has_node<CheckedIndex>(load(read->buffer, read->indices));
+        })) {
+      return false;
+    }
+    for (const Operand& read : reader.profile.reads) {
+      if (read.buffer == buffer) uses += reader.profile.points() / p.points();
+    }
+    feeds_contraction = feeds_contraction || reader.profile.is_contraction();
+  }
+  if (!p.selectors.empty()) return false;
+  if (node.is_constant && !expands(p) &&
+      !all_of(node.readers, [&](size_t r) { return graph.nodes[r].is_constant; })) {
+    return false;
+  }
+  if (uses <= 1.1) return true;
+
+  const bool is_regular = !has_node<Select>(block.body) && all_of(p.reads, [](const Operand& read) {
+    return !contains(read.strides, Operand::kIrregular);
+  });
+  const bool keeps_grain = p.rank == 0 || all_of(p.reads, [&](const Operand& read) {
+                             return std::abs(read.strides[p.rank - 1]) <= 1;
+                           });
+  if (is_regular && p.operations == 0 && p.reads.size() <= 1 && (keeps_grain || feeds_contraction))
+    return true;
+  if (feeds_contraction) return false;
+  // In instructions for each element: computing it at each use, or once, storing and reloading it.
+  const double compute =
+      p.operations + static_cast<double>(p.reads.size()) + (is_regular && keeps_grain ? 0 : 3);
+  return s.decide(block.name + ".inline", {{1, uses * compute}, {0, compute + 1.5 + uses}}).value !=
+         0;
+}
+
+}  // namespace
+
+void inline_stages(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (decide_inlining(script, graph, node))
+      script.apply("compute_inline", {script.block(node.block->name)});
+  }
+}
+
+}  // namespace tw

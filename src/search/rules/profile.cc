@@ -1,0 +1,207 @@
+#include "search/rules/profile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/blocks.h"
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kTypicalSize = 256;
+constexpr int64_t kLongestSelector = 8;
+
+Expr with_typical_sizes(const Func& func, const Expr& e) {
+  return substitute(e, mapped(func.sizes, [](const Size& size) {
+                      return std::pair(size.var, Expr(std::clamp(kTypicalSize, size.lo, size.hi)));
+                    }));
+}
+
+double average_step(const Linear& index, const Var& axis) {
+  double step = 0;
+  for (const auto& [atom, factor] : index.terms) {
+    if (!uses(atom, axis)) continue;
+    const Binary* quotient = as_binary(atom, BinaryOp::floor_div);
+    const int64_t divisor = quotient != nullptr ? as_int(quotient->b).value_or(1) : 1;
+    step += std::abs(static_cast<double>(factor) / static_cast<double>(divisor));
+  }
+  return step;
+}
+
+Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
+                   const std::vector<Expr>& indices) {
+  Operand operand{buffer};
+  Expr offset = 0;
+  int64_t elements = 1;
+  for (size_t d = 0; d < indices.size(); ++d) {
+    const Expr index = with_typical_sizes(func, indices[d]);
+    const Linear form(index);
+    Operand::Dimension dimension = {estimate(func, buffer->shape[d]), {}, -1};
+    for (const Axis& axis : block.axes) {
+      if (axis.var.same_as(index)) dimension.bare_axis = static_cast<int>(dimension.steps.size());
+      dimension.steps.push_back(average_step(form, axis.var));
+    }
+    // Strides only guide choices, so those of an absurdly large tensor may be cut short.
+    const int64_t factor = std::min(dimension.extent, kMaxExtent / elements);
+    elements *= factor;
+    offset = offset * factor + index;
+    operand.dimensions.push_back(std::move(dimension));
+  }
+  const Linear flat(simplify(offset));
+  for (const Axis& axis : block.axes) {
+    const bool irregular = any_of(flat.terms, [&](const Linear::Term& term) {
+      return !term.atom.same_as(axis.var) && uses(term.atom, axis.var);
+    });
+    operand.strides.push_back(irregular ? Operand::kIrregular : flat.factor_of(axis.var));
+  }
+  return operand;
+}
+
+double cost_of(UnaryOp op) {
+  switch (op) {
+    case UnaryOp::sqrt:
+    case UnaryOp::rsqrt: return 10;
+    case UnaryOp::exp: return 14;
+    case UnaryOp::log:
+    case UnaryOp::sin:
+    case UnaryOp::cos:
+    case UnaryOp::tanh:
+    case UnaryOp::erf:
+    case UnaryOp::sigmoid:
+    case UnaryOp::gelu: return 28;
+    default: return 1;
+  }
+}
+
+double cost_of(BinaryOp op) {
+  switch (op) {
+    case BinaryOp::div: return 7;
+    case BinaryOp::floor_div:
+    case BinaryOp::floor_mod: return 30;
+    case BinaryOp::min:
+    case BinaryOp::max: return 2;
+    default: return 1;
+  }
+}
+
+bool is_product(const Expr& e) {
+  return as_binary(e, BinaryOp::mul) != nullptr || as_binary(e, BinaryOp::pow) != nullptr;
+}
+
+/// Index arithmetic is left out: it is scalar, and mostly leaves the inner loop.
+double operations_in(const Expr& e) {
+  if (e.dtype() == DType::index || e.as<Load>() != nullptr) return 0;
+  if (const auto* choice = e.as<Select>()) {
+    return operations_in(choice->condition) +
+           std::max(operations_in(choice->if_true), operations_in(choice->if_false));
+  }
+  double count = e.as<Cast>() != nullptr ? 1 : 0;
+  if (const auto* node = e.as<Unary>()) count = cost_of(node->op);
+  if (const auto* node = e.as<Binary>()) {
+    const bool fuses = node->op == BinaryOp::add && (is_product(node->a) || is_product(node->b));
+    if (!has_node<Load>(e) && !is_float(e.dtype())) return 0;
+    count = fuses ? 0 : cost_of(node->op);
+  }
+  each_child(e, [&](const Expr& child) { count += operations_in(child); });
+  return count;
+}
+
+double volume(std::span<const int64_t> extents) {
+  double total = 1;
+  for (const int64_t extent : extents) total *= static_cast<double>(extent);
+  return total;
+}
+
+}  // namespace
+
+int Operand::dimension_of(size_t axis) const {
+  int found = -1;
+  for (size_t d = 0; d < dimensions.size(); ++d) {
+    if (dimensions[d].steps[axis] == 0) continue;
+    if (found >= 0 || dimensions[d].bare_axis != static_cast<int>(axis)) return -1;
+    found = static_cast<int>(d);
+  }
+  return found;
+}
+
+double Operand::footprint(const PerAxis& tile) const {
+  double bytes = size_of(buffer->dtype);
+  for (const Dimension& dimension : dimensions) {
+    double width = 1;
+    double points = 1;
+    for (size_t axis = 0; axis < tile.size(); ++axis) {
+      if (dimension.steps[axis] == 0) continue;
+      width += dimension.steps[axis] * static_cast<double>(tile[axis] - 1);
+      points *= static_cast<double>(tile[axis]);
+    }
+    // Elements that are passed over still come along in the last dimension's cache lines.
+    if (&dimension != &dimensions.back()) width = std::min(width, points);
+    bytes *= std::min(width, static_cast<double>(dimension.extent));
+  }
+  return bytes;
+}
+
+double Profile::points() const { return volume(extents); }
+
+double Profile::elements() const { return volume(std::span(extents).first(rank)); }
+
+bool Profile::is_contraction() const {
+  const auto has_own_axis = [&](const Operand& a, const Operand& b) {
+    for (size_t axis = 0; axis < rank; ++axis) {
+      if (extents[axis] > 1 && a.uses(axis) && !b.uses(axis)) return true;
+    }
+    return false;
+  };
+  const auto is_reduced = [&](const Operand& operand) {
+    return std::any_of(operand.strides.begin() + static_cast<ptrdiff_t>(rank),
+                       operand.strides.end(), [](int64_t stride) { return stride != 0; });
+  };
+  return any_of(reads, [&](const Operand& a) {
+    return any_of(reads, [&](const Operand& b) {
+      return is_reduced(a) && is_reduced(b) && has_own_axis(a, b) && has_own_axis(b, a);
+    });
+  });
+}
+
+int64_t estimate(const Func& func, const Expr& extent) {
+  const auto value =
+      as_int(extent) ? as_int(extent) : as_int(simplify(with_typical_sizes(func, extent)));
+  return std::max<int64_t>(value.value_or(kTypicalSize), 1);
+}
+
+Profile profile_of(const Func& func, const Block& block, const Target& target) {
+  const Store& store = store_of(block);
+  Profile profile{
+      .extents = mapped(block.axes, [&](const Axis& axis) { return estimate(func, axis.extent); }),
+      .rank = store.indices.size(),
+      .write = operand_of(func, block, store.buffer, store.indices),
+      .operations = operations_in(store.value),
+      .lanes = target.lanes(store.buffer->dtype)};
+  if (reduces(block) && (store.reducer != Reducer::sum || !is_product(store.value))) {
+    profile.operations += cost_of(operator_of(store.reducer));
+  }
+  std::vector<Expr> seen;
+  visit_exprs(store.value, [&](const Expr& e) {
+    if (e.dtype() != DType::index) profile.lanes = std::min(profile.lanes, target.lanes(e.dtype()));
+    const auto* read = e.as<Load>();
+    if (read == nullptr || any_of(seen, [&](const Expr& other) { return equal(other, e); })) return;
+    seen.push_back(e);
+    profile.reads.push_back(operand_of(func, block, read->buffer, read->indices));
+  });
+  visit<Select>(store.value, [&](const Select& choice) {
+    const Binary* test = as_binary(choice.condition, BinaryOp::eq);
+    for (size_t axis = 0; test != nullptr && axis < profile.rank; ++axis) {
+      if (block.axes[axis].var.same_as(test->a) && as_int(test->b) &&
+          as_int(block.axes[axis].extent).value_or(kMaxExtent) <= kLongestSelector) {
+        add_once(profile.selectors, axis);
+      }
+    }
+  });
+  return profile;
+}
+
+}  // namespace tw

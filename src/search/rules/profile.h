@@ -1,0 +1,61 @@
+// A stage as the hardware model sees it: extents, strides and arithmetic, and no names.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "ir/func.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// A number for each axis of a stage.
+using PerAxis = std::vector<int64_t>;
+
+/// How one access moves with the axes.
+struct Operand {
+  /// The stride of an axis that moves the access unevenly, as under `//` or in a gather.
+  static constexpr int64_t kIrregular = std::numeric_limits<int32_t>::max();
+
+  struct Dimension {
+    int64_t extent;
+    std::vector<double> steps;  ///< How far each axis moves the index, on average.
+    int bare_axis;              ///< The axis that is the whole index, or -1.
+  };
+
+  Buffer buffer;
+  std::vector<Dimension> dimensions;
+  PerAxis strides;  ///< In elements of the row-major tensor.
+
+  bool uses(size_t axis) const { return strides[axis] != 0; }
+  /// The only dimension that `axis` moves, if that has nothing else in it; or -1.
+  int dimension_of(size_t axis) const;
+  /// The bytes that a tile of these extents touches.
+  double footprint(const PerAxis& tile) const;
+};
+
+struct Profile {
+  PerAxis extents;  ///< The spatial axes come first.
+  size_t rank = 0;  ///< The number of spatial axes.
+  std::vector<Operand> reads;
+  Operand write;
+  double operations = 0;  ///< Vector instructions for one term or element, loads aside.
+  int lanes = 1;          ///< Of a native vector of the stage's type.
+  /// The short axes whose value picks one of several formulas. They must be unrolled.
+  std::vector<size_t> selectors;
+
+  bool reduces() const { return rank < extents.size(); }
+  double points() const;
+  double elements() const;
+  /// Whether it is a reduction in which each of two operands is reused along an axis of the other.
+  bool is_contraction() const;
+};
+
+/// The value of an extent, with a typical number for each open size.
+int64_t estimate(const Func& func, const Expr& extent);
+
+/// Over the block's whole domain.
+Profile profile_of(const Func& func, const Block& block, const Target& target);
+
+}  // namespace tw

@@ -1,0 +1,176 @@
+#include "search/rules/tiling_choice.h"
+
+#include <algorithm>
+
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Field = TilingChoice::Field;
+
+// This many of the cheapest register tiles are priced with their cache tiles.
+constexpr size_t kFinalists = 6;
+// A slice of fewer terms does not pay for storing and reloading the accumulators.
+constexpr int64_t kThinnestSlice = 8;
+
+struct Knob {
+  std::string_view name;
+  Field field;
+  std::vector<int64_t> values;
+};
+
+class TilingChooser {
+ public:
+  TilingChooser(Script& script, const Stage& stage, const Setting& setting,
+                const TilingModel& model)
+      : s_(script), stage_(stage), p_(stage.profile), setting_(setting), model_(model) {}
+
+  TilingChoice choose() {
+    choose_register_tile();
+    std::vector<Knob> open = knobs(choice_.tiling);
+    choice_.tiling = best_cache_tiles(choice_.tiling);
+    while (!open.empty()) {
+      const Knob knob = open.front();
+      open.erase(open.begin());
+      const int64_t expected = choice_.tiling.*knob.field;
+      std::vector<Option> options;
+      for (const int64_t value : knob.values) {
+        Tiling t = choice_.tiling;
+        t.*knob.field = value;
+        options.insert(value == expected ? options.begin() : options.end(),
+                       {value, model_.cycles(t)});
+      }
+      if (decide(knob.name, knob.field, std::move(options)) != expected)
+        descend(choice_.tiling, open);
+    }
+    return std::move(choice_);
+  }
+
+ private:
+  int64_t decide(std::string_view name, Field field, std::vector<Option> options) {
+    const Decided decided = s_.decide(stage_.label(name), std::move(options));
+    choice_.samples.emplace_back(field, decided);
+    return choice_.tiling.*field = decided.value;
+  }
+
+  void choose_register_tile() {
+    auto tiles = model_.register_tiles();
+    std::ranges::stable_sort(tiles, {}, &std::pair<Tiling, double>::second);
+    // The rest are taken to lose as much to memory as the worst of the finalists.
+    double worst = 0;
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      if (i < kFinalists) {
+        const double full = model_.cycles(best_cache_tiles(tiles[i].first)) / tiles[i].second;
+        worst = std::max(worst, full);
+        tiles[i].second *= full;
+      } else {
+        tiles[i].second *= worst;
+      }
+    }
+    const std::vector<Knob> parts = {{"vector_axis", &Tiling::vector_axis},
+                                     {"row_axis", &Tiling::row_axis},
+                                     {"vectors", &Tiling::vectors},
+                                     {"rows", &Tiling::rows}};
+    for (const Knob& part : parts) {
+      std::vector<Option> options;
+      for (const auto& [tile, cost] : tiles) {
+        auto known = std::ranges::find(options, tile.*part.field, &Option::value);
+        if (known == options.end()) known = options.insert(known, {tile.*part.field, cost});
+        known->cost = std::min(known->cost, cost);
+      }
+      const int64_t value = decide(part.name, part.field, std::move(options));
+      std::erase_if(tiles, [&](const auto& tile) { return tile.first.*part.field != value; });
+    }
+  }
+
+  /// The first value of each is where a descent may start.
+  std::vector<Knob> knobs(const Tiling& t) const {
+    const auto tiles_along = [&](int64_t axis, int64_t tile) {
+      const bool spatial = axis >= 0 && axis < static_cast<int64_t>(p_.rank);
+      return even_sizes(spatial ? ceil_div(p_.extents[axis], tile) : 1);
+    };
+    std::vector<int64_t> slices = {1};
+    if (const int64_t axis = model_.sliced_axis(t); axis >= 0) {
+      const double inner = p_.points() / p_.elements() / static_cast<double>(p_.extents[axis]);
+      slices = filtered(even_sizes(p_.extents[axis]), [&](int64_t slice) {
+        return slice == p_.extents[axis] || static_cast<double>(slice) * inner >= kThinnestSlice;
+      });
+    }
+    std::vector<int64_t> packings = {static_cast<int64_t>(Packing::none)};
+    for (size_t read = 0; read < p_.reads.size(); ++read) {
+      Tiling unpacked = t;
+      unpacked.packing = packings[0];
+      if (model_.can_pack(t, read) && model_.packing_of(unpacked, read) == Packing::none)
+        packings = {0, 1, 2};
+    }
+    const bool shares = !setting_.is_nested() && s_.target().threads > 1;
+    return {{"packing", &Tiling::packing, packings},
+            {"parallel", &Tiling::parallel,
+             shares ? std::vector<int64_t>{1, 0} : std::vector<int64_t>{0}},
+            {"order", &Tiling::vectors_outside, {0, 1}},
+            {"slice", &Tiling::slice, slices},
+            {"vector_tiles", &Tiling::vector_tiles,
+             tiles_along(t.vector_axis, t.vectors * model_.lanes(t))},
+            {"row_tiles", &Tiling::row_tiles, tiles_along(t.row_axis, t.rows)},
+            {"depth", &Tiling::depth, tiles_along(model_.depth_axis(t), 1)}};
+  }
+
+  /// Sets one knob after another to its best value, until none moves.
+  double descend(Tiling& t, const std::vector<Knob>& open) const {
+    double best = model_.cycles(t);
+    for (bool moved = true; std::exchange(moved, false);) {
+      for (auto knob = open.rbegin(); knob != open.rend(); ++knob) {
+        for (const int64_t value : knob->values) {
+          if (value == t.*knob->field) continue;
+          Tiling next = t;
+          next.*knob->field = value;
+          if (const double cost = model_.cycles(next); cost < best)
+            std::tie(t, best, moved) = std::tuple(next, cost, true);
+        }
+      }
+    }
+    return best;
+  }
+
+  Tiling best_cache_tiles(const Tiling& registers) const {
+    const std::vector<Knob> all = knobs(registers);
+    Tiling best;
+    double least = std::numeric_limits<double>::infinity();
+    // Slices pay only together with the tiles that they make room for, so both are tried as starts.
+    for (const bool sliced : {false, true}) {
+      Tiling t = registers;
+      for (const Knob& knob : all) t.*knob.field = knob.values[0];
+      t.packing = std::min<int64_t>(all[0].values.back(), 1);
+      if (sliced) t.slice = all[3].values[all[3].values.size() / 3];
+      descend(t, {all[4], all[5], all[6]});
+      if (const double cost = descend(t, all); cost < least)
+        std::tie(best, least) = std::pair(t, cost);
+    }
+    return best;
+  }
+
+  Script& s_;
+  const Stage& stage_;
+  const Profile& p_;
+  const Setting& setting_;
+  const TilingModel& model_;
+  TilingChoice choice_;
+};
+
+}  // namespace
+
+Decided TilingChoice::operator[](Field field) const {
+  for (const auto& [sampled, decided] : samples) {
+    if (sampled == field) return decided;
+  }
+  return tiling.*field;
+}
+
+TilingChoice choose_tiling(Script& script, const Stage& stage, const Setting& setting,
+                           const TilingModel& model) {
+  return TilingChooser(script, stage, setting, model).choose();
+}
+
+}  // namespace tw

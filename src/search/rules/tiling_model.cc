@@ -1,0 +1,298 @@
+#include "search/rules/tiling_model.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <span>
+
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// What one core sustains, in bytes a cycle, from its second-level cache and from beyond it.
+constexpr double kNearBandwidth = 28;
+constexpr double kFarBandwidth = 12;
+// The share of a cache that a working set can count on.
+constexpr double kUsable = 0.7;
+// Instructions that start in one cycle.
+constexpr double kIssueWidth = 5;
+// Cycles for each element that is copied, along the grain and across it.
+constexpr double kCopyCycles = 0.16;
+constexpr double kTransposeCycles = 0.45;
+// The hardware follows this many streams, and needs runs of about this many bytes to get ahead.
+constexpr int64_t kStreams = 16;
+constexpr double kShortRun = 192;
+
+double real(int64_t n) { return static_cast<double>(n); }
+
+/// Loads and shuffles for one vector at that stride.
+double vector_load_cost(int64_t stride, int64_t lanes) {
+  if (stride == 1 || lanes == 1) return 1;
+  return std::abs(stride) <= 4 ? 2.0 * real(std::abs(stride)) : 2.0 * real(lanes);
+}
+
+}  // namespace
+
+TilingModel::TilingModel(const Profile& profile, const Target& target, const Setting& setting,
+                         std::vector<bool> constant)
+    : p_(profile), target_(target), setting_(setting), constant_(std::move(constant)) {}
+
+int64_t TilingModel::lanes(const Tiling& t) const {
+  return std::min<int64_t>(p_.lanes,
+                           std::bit_ceil(static_cast<uint64_t>(p_.extents[t.vector_axis])));
+}
+
+int64_t TilingModel::depth_axis(const Tiling& t) const {
+  // Best is one that reuses the vectors, as the rows of an image reuse the filters.
+  int64_t found = -1;
+  bool found_reuses = false;
+  for (int64_t axis = 0; is_spatial(axis); ++axis) {
+    if (axis == t.vector_axis || axis == t.row_axis || p_.extents[axis] == 1) continue;
+    const bool reuses = any_of(p_.reads, [&](const Operand& read) { return !read.uses(axis); });
+    if (reuses || !found_reuses) std::tie(found, found_reuses) = std::pair(axis, reuses);
+  }
+  return found;
+}
+
+int64_t TilingModel::sliced_axis(const Tiling& t) const {
+  for (auto axis = static_cast<int64_t>(p_.rank); axis < std::ssize(p_.extents); ++axis) {
+    if (p_.extents[axis] > 1) return is_spatial(t.vector_axis) ? axis : -1;
+  }
+  return -1;
+}
+
+bool TilingModel::can_pack(const Tiling& t, size_t read) const {
+  const Operand& operand = p_.reads[read];
+  const auto same_tensor = [&](const Operand& other) { return other.buffer == operand.buffer; };
+  const auto reduced = std::span(operand.strides).subspan(p_.rank);
+  return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 &&
+         any_of(reduced, [](int64_t stride) { return stride != 0; }) &&
+         std::ranges::count_if(p_.reads, same_tensor) <= 2;
+}
+
+Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
+  if (!can_pack(t, read)) return Packing::none;
+  return constant_[read] ? Packing::ahead : static_cast<Packing>(t.packing);
+}
+
+bool TilingModel::needs_transpose(const Tiling& t) const {
+  return is_spatial(t.vector_axis) && p_.extents[t.vector_axis] > 1 &&
+         p_.write.strides[t.vector_axis] != 1;
+}
+
+double TilingModel::registers(const Tiling& t) const {
+  double count = real(t.rows * t.vectors) + (p_.operations > 1 ? 1 : 0);
+  for (const Operand& read : p_.reads) {
+    const bool kept = read.uses(t.vector_axis) && t.rows > 1 && !read.uses(t.row_axis);
+    // A load that is used once can be the operand of its instruction.
+    count += kept ? real(t.vectors) : (read.uses(t.vector_axis) ? 0.5 : 1);
+  }
+  return count + std::min(p_.operations / 4, 4.0) - 0.25;
+}
+
+double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const {
+  double loads = 0;
+  for (size_t i = 0; i < p_.reads.size(); ++i) {
+    const Operand& read = p_.reads[i];
+    double count = t.row_axis >= 0 && read.uses(t.row_axis) ? real(rows) : 1;
+    if (read.uses(t.vector_axis)) {
+      const bool packed = packing_of(t, i) != Packing::none;
+      count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
+      // A window that slides along the lanes straddles cache lines.
+      if (!packed && read.dimension_of(t.vector_axis) < 0) count *= 1.5;
+    } else if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) {
+      count *= 1.5;  // Each row then needs an address register, and there are too few.
+    }
+    loads += count;
+  }
+  const double operations = p_.operations * real(rows * vectors);
+  const double limit =
+      std::max({operations / target_.fma_units, loads / target_.load_units,
+                real(target_.fma_latency), (operations + loads + 1) / kIssueWidth});
+  // Nothing overlaps perfectly, and least of all with no accumulator to spare.
+  return limit + 0.04 * loads +
+         (rows * vectors <= int64_t{target_.fma_units} * target_.fma_latency ? 0.2 : 0);
+}
+
+double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
+  const int64_t height = t.row_axis >= 0 ? p_.extents[t.row_axis] : 1;
+  const int64_t width = ceil_div(p_.extents[t.vector_axis], lanes(t));
+  const bool spatial = is_spatial(t.vector_axis);
+  // Each of these steps is taken once for each point of the other axes.
+  const double others = p_.points() / real(height) / real(p_.extents[t.vector_axis]);
+  const double outputs =
+      p_.elements() / real(height) / (spatial ? real(p_.extents[t.vector_axis]) : 1);
+  double cycles = 0;
+  for (const auto& [rows, row_count] : {std::pair(t.rows, height / t.rows), {height % t.rows, 1}}) {
+    if (rows == 0) continue;
+    if (!spatial) cycles += outputs * real(row_count) * (14 + real(rows) * (5 + real(t.vectors)));
+    for (const auto& [vectors, count] :
+         {std::pair(t.vectors, width / t.vectors), {width % t.vectors, 1}}) {
+      if (vectors == 0) continue;
+      const double tiles = real(row_count * count);
+      cycles += tiles * others * step_cycles(t, rows, vectors);
+      if (spatial)
+        cycles += tiles * outputs * slices * (10 + real(rows * vectors) * (slices > 1 ? 2 : 1));
+    }
+  }
+  return cycles + (needs_transpose(t) ? p_.elements() * kTransposeCycles : 0);
+}
+
+double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
+  if (constant_[read] || packing_of(t, read) == Packing::none) return 0;
+  const Operand& operand = p_.reads[read];
+  const double rate = (operand.strides[t.vector_axis] == 1 ? kCopyCycles : kTransposeCycles) /
+                      size_of(operand.buffer->dtype);
+  if (packing_of(t, read) == Packing::slice)
+    return operand.footprint(task_extents(t)) * task_count(t) * rate;
+  const double bytes = operand.footprint(p_.extents);
+  if (setting_.is_nested()) return bytes * rate / real(setting_.repeats);
+  // It is written to a cache that the threads share, after a team of its own.
+  return bytes * (rate + 2 / kFarBandwidth) + kTeamCycles * target_.threads;
+}
+
+std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
+  std::vector<std::pair<Tiling, double>> tiles;
+  const auto consider = [&](Tiling t) {
+    t.vector_tiles = t.row_tiles = t.depth = kMaxExtent / 1024;
+    double best = std::numeric_limits<double>::infinity();
+    for (const Packing packing : {Packing::none, Packing::slice}) {
+      t.packing = static_cast<int64_t>(packing);
+      double cost = arithmetic_cycles(t, 1);
+      for (size_t i = 0; i < p_.reads.size(); ++i)
+        cost += packing_cycles(t, i) / real(setting_.repeats);
+      best = std::min(best, cost);
+    }
+    tiles.emplace_back(t, best);
+  };
+  for (Tiling t; t.vector_axis < std::ssize(p_.extents); ++t.vector_axis) {
+    if (p_.extents[t.vector_axis] == 1 && t.vector_axis + 1 < std::ssize(p_.extents)) continue;
+    const int64_t width = std::min<int64_t>(ceil_div(p_.extents[t.vector_axis], lanes(t)), 12);
+    for (t.row_axis = -1; t.row_axis < static_cast<int64_t>(p_.rank); ++t.row_axis) {
+      if (t.row_axis == t.vector_axis) continue;
+      const int64_t height = t.row_axis < 0 ? 1 : std::min<int64_t>(p_.extents[t.row_axis], 14);
+      for (t.rows = t.row_axis < 0 ? 1 : 2; t.rows <= height; ++t.rows) {
+        for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
+          if (t.rows * t.vectors == 1 || registers(t) <= target_.vector_registers) consider(t);
+        }
+      }
+    }
+  }
+  return tiles;
+}
+
+PerAxis TilingModel::task_extents(const Tiling& t) const {
+  PerAxis task = p_.extents;
+  const int64_t deep = depth_axis(t);
+  for (int64_t axis = 0; is_spatial(axis); ++axis) {
+    int64_t extent = axis == deep ? t.depth : 1;
+    if (axis == t.vector_axis) extent = t.vector_tiles * t.vectors * lanes(t);
+    if (axis == t.row_axis) extent = t.row_tiles * t.rows;
+    task[axis] = std::min(task[axis], extent);
+  }
+  return task;
+}
+
+double TilingModel::task_count(const Tiling& t) const {
+  const PerAxis task = task_extents(t);
+  double count = 1;
+  for (size_t axis = 0; axis < p_.rank; ++axis)
+    count *= real(ceil_div(p_.extents[axis], task[axis]));
+  return count;
+}
+
+// Widens a tile loop by loop, from the registers outward, while it fits the cache. Each operand is
+// then fetched once for each trip of the loops that remain, bar the innermost ones that leave it
+// be.
+double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) const {
+  const PerAxis task = task_extents(t);
+  const int64_t sliced = sliced_axis(t);
+  PerAxis tile = p_.extents;
+  std::fill_n(tile.begin(), p_.rank, 1);
+  if (is_spatial(t.vector_axis))
+    tile[t.vector_axis] = std::min(task[t.vector_axis], t.vectors * lanes(t));
+  if (t.row_axis >= 0) tile[t.row_axis] = t.rows;
+  if (sliced >= 0) tile[sliced] = t.slice;
+
+  std::vector<std::pair<int64_t, int64_t>> loops;  // An axis and the extent that it grows to.
+  const auto add = [&](int64_t axis, const PerAxis& extents) {
+    if (axis >= 0) loops.emplace_back(axis, extents[axis]);
+  };
+  if (t.vectors_outside == 0) add(t.vector_axis, task);
+  add(t.row_axis, task);
+  add(depth_axis(t), task);
+  add(t.vector_axis, task);
+  add(sliced, task);
+  for (size_t axis = p_.rank; axis-- > 0;) add(static_cast<int64_t>(axis), p_.extents);
+
+  const auto working_set = [&] {
+    double bytes = p_.write.footprint(tile);
+    for (const Operand& read : p_.reads) bytes += read.footprint(tile);
+    return bytes;
+  };
+  const bool keeps_any = working_set() <= capacity;
+  size_t level = 0;
+  for (; keeps_any && level < loops.size(); ++level) {
+    const auto [axis, extent] = loops[level];
+    const int64_t before = std::exchange(tile[axis], std::max(tile[axis], extent));
+    if (working_set() <= capacity) continue;
+    tile[axis] = before;
+    break;
+  }
+  // What fits whole stays there from call to call.
+  if (level == loops.size() && keeps_any) return 0;
+
+  const auto fetched = [&](const Operand& operand) {
+    PerAxis reach = tile;
+    double trips = 1;
+    bool moved = !keeps_any;
+    for (const auto& [axis, extent] : std::span(loops).subspan(level)) {
+      if (extent <= reach[axis]) continue;
+      if (moved || operand.uses(axis)) trips *= real(extent) / real(reach[axis]);
+      reach[axis] = extent;
+      moved = true;
+    }
+    return operand.footprint(tile) * trips;
+  };
+  double bytes = 2 * fetched(p_.write);
+  for (size_t i = 0; i < p_.reads.size(); ++i) {
+    const Operand& read = p_.reads[i];
+    double waste = 1;
+    const bool scattered = sliced >= 0 && read.uses(t.vector_axis) &&
+                           real(std::abs(read.strides[sliced])) > 2 * kShortRun;
+    if (from_far && scattered && packing_of(t, i) != Packing::ahead) {
+      const bool in_runs = t.slice <= kStreams || packing_of(t, i) == Packing::slice;
+      const int64_t run = in_runs ? task[t.vector_axis] : t.vectors * lanes(t);
+      waste += kShortRun / real(run * size_of(read.buffer->dtype));
+    }
+    bytes += fetched(read) * waste;
+  }
+  return bytes;
+}
+
+double TilingModel::cycles(const Tiling& t) const {
+  const int64_t sliced = sliced_axis(t);
+  double work = arithmetic_cycles(t, sliced >= 0 ? real(ceil_div(p_.extents[sliced], t.slice)) : 1);
+  double packing = 0;
+  for (size_t i = 0; i < p_.reads.size(); ++i) {
+    packing += packing_cycles(t, i);
+    // Vectors that are far apart share few sets of the first cache, and many pages.
+    const Operand& read = p_.reads[i];
+    const int64_t gap =
+        sliced >= 0 ? std::abs(read.strides[sliced]) * size_of(read.buffer->dtype) : 0;
+    if (read.uses(t.vector_axis) && packing_of(t, i) == Packing::none && t.slice > kStreams &&
+        gap * t.slice > target_.l1_bytes) {
+      work *= gap * t.slice > target_.l2_bytes / 2 ? 1.4 : 1.08;
+    }
+  }
+  const double near = traffic(t, kUsable * real(target_.l1_bytes), false) / kNearBandwidth;
+  const double far = traffic(t, kUsable * real(target_.l2_bytes), true) / kFarBandwidth;
+  // Fetching mostly overlaps with arithmetic, the less so the further the data is.
+  work = std::max({work, near, far}) + 0.08 * near + 0.3 * std::min(far, work) + packing +
+         30 * task_count(t);
+  return t.parallel != 0 ? shared_cycles(work, task_count(t), target_.threads) : work;
+}
+
+}  // namespace tw

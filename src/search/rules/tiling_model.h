@@ -1,0 +1,82 @@
+// The hardware model of a tiled reduction. It knows only how operands move with the axes, so matrix
+// products, convolutions, distances, pools and plain sums are all one case.
+//
+// The loops that it prices, from the outside in:
+//
+//   tasks       the outer part of each spatial axis
+//   slices      of the first reduction axis
+//   tiles       along the vector axis, and along the other spatial axes, in either order
+//   terms       the rest of the reduction
+//   registers   `rows` unrolled, by `vectors` unrolled, by lanes
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "search/rules/stage.h"
+
+namespace tw {
+
+/// Where an operand is copied so that the register tile reads it in order.
+enum class Packing : uint8_t {
+  none,
+  slice,  ///< In each task, one slice at a time.
+  ahead,  ///< Once, before the loops; for a constant, when the kernel is created.
+};
+
+/// The numbers are `int64_t` so that a rule can decide any of them in the same way.
+struct Tiling {
+  int64_t vector_axis = 0;  ///< Spatial, or a reduction axis whose lanes are combined at the end.
+  int64_t row_axis = -1;    ///< Spatial, or -1 for none.
+  int64_t rows = 1;
+  int64_t vectors = 1;
+
+  int64_t vector_tiles = 1;     ///< Register tiles along the vector axis in one task.
+  int64_t row_tiles = 1;        ///< The same along the row axis.
+  int64_t depth = 1;            ///< The extent in one task of `TilingModel::depth_axis`.
+  int64_t slice = 1;            ///< The extent in one slice of `TilingModel::sliced_axis`.
+  int64_t vectors_outside = 0;  ///< Whether the loop over `vector_tiles` is the outer one.
+  int64_t packing = 0;          ///< A `Packing`, for the operands that are read as vectors.
+  int64_t parallel = 0;
+};
+
+class TilingModel {
+ public:
+  /// `constant` says for each read whether its tensor is one.
+  TilingModel(const Profile& profile, const Target& target, const Setting& setting,
+              std::vector<bool> constant);
+
+  int64_t lanes(const Tiling& t) const;
+  /// A third spatial axis that a task covers part of, or -1.
+  int64_t depth_axis(const Tiling& t) const;
+  /// The reduction axis that is cut into slices, or -1.
+  int64_t sliced_axis(const Tiling& t) const;
+  /// Whether a read is of vectors, and could be copied so that they follow one another.
+  bool can_pack(const Tiling& t, size_t read) const;
+  Packing packing_of(const Tiling& t, size_t read) const;
+  /// Whether the accumulators' lanes lie across the grain of the result.
+  bool needs_transpose(const Tiling& t) const;
+
+  /// Every register tile that fits the register file, with its rough cost and no cache tiles.
+  std::vector<std::pair<Tiling, double>> register_tiles() const;
+  /// The expected cycles of a whole tiling.
+  double cycles(const Tiling& t) const;
+  /// The extent of each axis in one task.
+  PerAxis task_extents(const Tiling& t) const;
+  double task_count(const Tiling& t) const;
+
+ private:
+  bool is_spatial(int64_t axis) const { return axis >= 0 && axis < static_cast<int64_t>(p_.rank); }
+  double registers(const Tiling& t) const;
+  double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
+  double arithmetic_cycles(const Tiling& t, double slices) const;
+  double packing_cycles(const Tiling& t, size_t read) const;
+  double traffic(const Tiling& t, double capacity, bool from_far) const;
+
+  const Profile& p_;
+  const Target& target_;
+  const Setting& setting_;
+  std::vector<bool> constant_;
+};
+
+}  // namespace tw

@@ -1,0 +1,230 @@
+#include "search/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <set>
+
+#include "ir/equal.h"
+#include "search/cost_model.h"
+#include "search/features.h"
+#include "search/mutators.h"
+#include "search/rules/rules.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// The learned model is fitted once it has this many times, and again as they grow by a fifth.
+constexpr size_t kFirstFit = 16;
+constexpr double kRefitGrowth = 1.2;
+// It picks each candidate from this many instances.
+constexpr size_t kPoolFactor = 3;
+// Parents are drawn from this many of the fastest.
+constexpr size_t kElite = 8;
+// After this many tries in a row that give nothing new, the space counts as used up.
+constexpr int kMostFruitlessTries = 60;
+// A search has converged after this many trials, and half of all, without a gain beyond the noise.
+constexpr size_t kPatience = 250;
+constexpr double kRealGain = 0.985;
+// What a failed candidate is taken to cost, in times the slowest that ran.
+constexpr double kFailurePenalty = 2;
+
+struct Trial {
+  Instance instance;
+  std::vector<float> features;
+  bool reported = false;
+  std::optional<double> seconds;
+};
+
+}  // namespace
+
+struct Search::State {
+  Schedule plain;
+  SearchOptions options;
+  Random random;
+  bool has_own_space = static_cast<bool>(options.space);
+  std::deque<Trial> trials;
+  std::deque<Genes> queue;  // To be tried before anything else.
+  std::set<Genes> tried_genes;
+  std::set<uint64_t> tried_functions;
+  std::map<std::string, int> rejected;
+  FeatureTable features;
+  std::optional<CostModel> model;
+  size_t fitted = 0;
+  bool descending = false;
+  std::optional<size_t> centre;  // Of the descent.
+  double record = std::numeric_limits<double>::infinity();
+  size_t record_trial = 0;
+
+  /// The trials that ran, fastest first.
+  std::vector<size_t> ranking() const {
+    std::vector<size_t> ids;
+    for (size_t id = 0; id < trials.size(); ++id) {
+      if (trials[id].seconds) ids.push_back(id);
+    }
+    std::ranges::stable_sort(ids, {}, [&](size_t id) { return *trials[id].seconds; });
+    return ids;
+  }
+
+  /// Nothing if the space refuses these genes, or they give a function that was seen before.
+  std::optional<Trial> build(const Genes& genes, bool by_chance) {
+    if (!by_chance && !tried_genes.insert(genes).second) return std::nullopt;
+    const bool is_default = genes.empty() && !by_chance;
+    const Space rules = [&](Schedule& s) {
+      apply_rules(s, is_default ? OnRefusal::carry_on : OnRefusal::fail);
+    };
+    try {
+      Instance instance = instantiate(plain, has_own_space ? options.space : rules, genes,
+                                      by_chance ? &random : nullptr);
+      if (!tried_functions.insert(structural_hash(instance.schedule.func())).second)
+        return std::nullopt;
+      std::vector<float> row = features.row(instance);
+      return Trial{std::move(instance), std::move(row)};
+    } catch (const ScheduleError& error) {
+      const std::string_view message = error.what();
+      ++rejected[std::string(message.substr(0, message.find(':')))];
+      return std::nullopt;
+    }
+  }
+
+  Genes offspring(const std::vector<size_t>& ranked) {
+    const auto parent = [&]() -> const Instance& {
+      const double draw = random.real();
+      return trials[ranked[static_cast<size_t>(
+                        draw * draw * static_cast<double>(std::min(ranked.size(), kElite)))]]
+          .instance;
+    };
+    const Instance& first = parent();
+    Genes genes = first.genes;
+    do {
+      switch (random.weighted(std::array{5.0, 3.0, 1.0, 1.5})) {
+        case 0: redraw_decision(first, genes, random); break;
+        case 1: nudge_decision(first, genes, random); break;
+        case 2: release_decision(genes, random); break;
+        default: cross_over(parent(), genes, random);
+      }
+    } while (random.chance(0.45));
+    return genes;
+  }
+
+  std::optional<Trial> explore(const std::vector<size_t>& ranked) {
+    // The rules' weights make their default a good parent; a user's space has no such centre.
+    const double fresh = has_own_space && trials.size() < 2 * kFirstFit ? 0.8 : 0.12;
+    if (options.strategy == Strategy::random || ranked.empty() || random.chance(fresh))
+      return build({}, true);
+    return build(offspring(ranked), false);
+  }
+
+  void refit() {
+    const std::vector<size_t> ranked = ranking();
+    if (options.strategy != Strategy::full || ranked.size() < kFirstFit ||
+        static_cast<double>(ranked.size()) < kRefitGrowth * static_cast<double>(fitted)) {
+      return;
+    }
+    FeatureRows rows;
+    std::vector<double> seconds;
+    for (const Trial& trial : trials) {
+      if (!trial.reported) continue;
+      rows.push_back(trial.features);
+      seconds.push_back(std::max(
+          trial.seconds.value_or(kFailurePenalty * *trials[ranked.back()].seconds), 1e-12));
+    }
+    model.emplace(rows, seconds);
+    fitted = ranked.size();
+  }
+
+  /// Keeps the `count` that the learned model likes best. The others may be proposed later.
+  void select(std::vector<Trial>& pool, size_t count) {
+    if (pool.size() <= count) return;
+    const auto times =
+        model->predict(mapped(pool, [](const Trial& trial) { return trial.features; }));
+    std::vector<size_t> order(pool.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](size_t i) { return times[i]; });
+    // One in a batch goes unjudged, so that the model also sees what it would not choose.
+    if (count >= 4) std::swap(order[count - 1], order[count + random.below(order.size() - count)]);
+    for (const size_t i : std::span(order).subspan(count)) {
+      tried_genes.erase(pool[i].instance.genes);
+      tried_functions.erase(structural_hash(pool[i].instance.schedule.func()));
+    }
+    order.resize(count);
+    pool = mapped(order, [&](size_t i) { return pool[i]; });
+  }
+
+  void aim_descent(const std::vector<size_t>& ranked) {
+    if (!descending || ranked.empty() || centre == ranked[0] ||
+        options.strategy == Strategy::random)
+      return;
+    centre = ranked[0];
+    const std::vector<Genes> around = neighbours(trials[*centre].instance);
+    queue.assign(around.begin(), around.end());
+  }
+};
+
+Schedule default_schedule(const Schedule& plain) {
+  return instantiate(plain, [](Schedule& s) { apply_rules(s, OnRefusal::carry_on); }, {}).schedule;
+}
+
+Search::Search(const Schedule& plain, SearchOptions options) {
+  const Random random(options.seed);
+  state_ = std::make_unique<State>(State{plain, std::move(options), random});
+  state_->queue.emplace_back();
+  for (const Trace& trace : state_->options.warm_start) state_->queue.push_back(genes_of(trace));
+}
+
+Search::~Search() = default;
+
+std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>& stop) {
+  State& state = *state_;
+  state.refit();
+  const std::vector<size_t> ranked = state.ranking();
+  state.aim_descent(ranked);
+  std::vector<Trial> batch;
+  const auto may_go_on = [&] { return (state.trials.empty() && batch.empty()) || !stop(); };
+  while (batch.size() < count && !state.queue.empty() && may_go_on()) {
+    if (auto trial = state.build(state.queue.front(), false)) batch.push_back(std::move(*trial));
+    state.queue.pop_front();
+  }
+  const size_t wanted = count - batch.size();
+  std::vector<Trial> pool;
+  for (int fruitless = 0; pool.size() < wanted * (state.model ? kPoolFactor : 1) &&
+                          fruitless < kMostFruitlessTries && !stop();) {
+    auto trial = state.explore(ranked);
+    fruitless = trial ? 0 : fruitless + 1;
+    if (trial) pool.push_back(std::move(*trial));
+  }
+  state.select(pool, wanted);
+  append(batch, pool);
+
+  const auto rows = mapped(batch, [](const Trial& trial) { return trial.features; });
+  const std::vector<double> predicted =
+      state.model ? state.model->predict(rows) : std::vector<double>();
+  std::vector<Candidate> candidates;
+  for (Trial& trial : batch) {
+    const auto seconds = state.model ? std::optional(predicted[candidates.size()]) : std::nullopt;
+    candidates.push_back({state.trials.size(), trial.instance.schedule, seconds});
+    state.trials.push_back(std::move(trial));
+  }
+  return candidates;
+}
+
+void Search::report(size_t id, std::optional<double> seconds) {
+  Trial& trial = state_->trials.at(id);
+  trial.reported = true;
+  trial.seconds = seconds;
+  if (!seconds || *seconds >= kRealGain * state_->record) return;
+  state_->record = *seconds;
+  state_->record_trial = std::max(state_->record_trial, id);
+}
+
+void Search::begin_descent() { state_->descending = true; }
+
+bool Search::converged() const {
+  const size_t since = state_->trials.size() - state_->record_trial;
+  return since >= kPatience && since >= state_->record_trial;
+}
+
+const std::map<std::string, int>& Search::rejected() const { return state_->rejected; }
+
+}  // namespace tw
