@@ -1,6 +1,7 @@
 #include "codegen/builder.h"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 #include <llvm/MC/MCSubtargetInfo.h>
@@ -105,6 +106,25 @@ llvm::Value* as_vector(Value a) {
 llvm::Instruction* in_region(llvm::Instruction* access, const Address& address) {
   access->setMetadata(llvm::LLVMContext::MD_tbaa, address.region);
   return access;
+}
+
+/// On AVX, LLVM 19 turns a masked load into a plain one, which can fault, if part of its mask
+/// proves to be all off only after instruction selection has widened it. So it must not learn that.
+llvm::Value* load_mask(Value mask) {
+  auto& ir = ir_of(mask);
+  const Target& target = mask.builder->target();
+  llvm::Value* lanes = as_vector(mask);
+  if (target.architecture != Architecture::x86_64 || target.has_lane_masks ||
+      llvm::isa<llvm::Constant>(lanes) || mask.lanes() == 1) {
+    return lanes;
+  }
+  auto* type = llvm::FunctionType::get(ir.getInt32Ty(), {ir.getInt32Ty()}, false);
+  llvm::CallInst* zero =
+      ir.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), ir.getInt32(0));
+  zero->setDoesNotAccessMemory();
+  zero->setDoesNotThrow();
+  zero->addFnAttr(llvm::Attribute::WillReturn);
+  return ir.CreateXor(lanes, ir.CreateVectorSplat(mask.lanes(), ir.CreateIsNotNull(zero)));
 }
 
 }  // namespace
@@ -238,7 +258,7 @@ Value read(const Address& address, int lanes, Value mask) {
   if (pointer.lanes() > 1) {
     access = ir.CreateMaskedGather(vector, pointer.raw, alignment, mask.raw, zero);
   } else if (mask.defined()) {
-    access = ir.CreateMaskedLoad(vector, pointer.raw, alignment, as_vector(mask), zero);
+    access = ir.CreateMaskedLoad(vector, pointer.raw, alignment, load_mask(mask), zero);
   } else {
     access = ir.CreateAlignedLoad(llvm_type(ir, type), pointer.raw, alignment);
   }
