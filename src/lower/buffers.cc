@@ -1,6 +1,7 @@
 #include "lower/buffers.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/rewrite.h"
 #include "lower/lower.h"
@@ -53,8 +54,12 @@ std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func) {
   std::map<Buffer, Path> shared;
   Path top;
   find_shared_paths(func.body, top, shared);
+  std::set<Buffer> read;
+  visit<Load>(func.body, [&](const Load& load) { read.insert(load.buffer); });
   std::map<uint64_t, std::vector<Temp>> result;
   for (const Temp& temp : func.temps) {
+    // With no reader, the innermost loop may be inside the reduction that writes it.
+    if (!read.contains(temp.buffer)) continue;
     Path& path = shared[temp.buffer];
     if (temp.rolls && !path.empty()) path.pop_back();
     if (!path.empty()) result[path.back()].push_back(temp);

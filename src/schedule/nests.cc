@@ -156,7 +156,8 @@ void place_before_readers(Editor& editor, Block stage, const Site* loop, bool ke
   const Buffer buffer = target_of(stage);
   const Sites& readers = outline.readers(buffer);
   if (readers.empty()) {
-    refuse(nullptr, "the conditions rule out every read of '{}'; leave this step out", buffer->name);
+    refuse(nullptr, "the conditions rule out every read of '{}'; leave this step out",
+           buffer->name);
   }
   std::vector<Sweep> sweeps = whole_domain(stage);
   std::vector<Expr> conditions;
