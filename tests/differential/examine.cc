@@ -183,7 +183,7 @@ std::string Tally::report() const {
 
 Schedule plain_schedule(const Program& program) {
   return {program.instantiate(), host_target(1 + static_cast<int>(mix_bits(program.seed) % 3)),
-          program.seed};
+          program.seed, /*strict=*/true};
 }
 
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {

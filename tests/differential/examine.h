@@ -41,7 +41,8 @@ struct Tally {
   std::string report() const;
 };
 
-/// A schedule of the program with no steps yet.
+/// A schedule of the program with no steps yet. It is strict, since the reference's bound allows
+/// only for reassociation.
 Schedule plain_schedule(const Program& program);
 
 /// Checks that the schedule's trace replays, and that its function computes what the program says,
