@@ -280,7 +280,7 @@ class ReductionRule {
   void decide_prefetch() {
     if (streamed_.empty() || s_.get(terms_.back())->kind != LoopKind::serial) return;
     const Decided distance = s_.decide(stage_.label("prefetch"), 0, {4, 8, 16, 32, 64});
-    if (distance.value > 0) s_.apply("prefetch", {terms_.back(), streamed_, distance.operand});
+    if (distance.value > 0) s_.apply("prefetch", {terms_.back(), streamed_, distance.operand()});
   }
 
   Script& s_;

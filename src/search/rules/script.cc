@@ -35,8 +35,9 @@ Decided Script::decide(const std::string& label, std::vector<Option> options) {
                ? 1.0
                : std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99);
   });
-  Value sample = apply("sample_categorical", {values, weights, Value(), label});
-  return {schedule_.get(*sample.as<SampleRef>()), std::move(sample)};
+  const SampleRef sample =
+      *apply("sample_categorical", {values, weights, Value(), label}).as<SampleRef>();
+  return {schedule_.get(sample), sample};
 }
 
 Decided Script::decide(const std::string& label, int64_t preferred,
@@ -60,7 +61,7 @@ Loops Script::own_loops(BlockRef block) {
 
 Loops Script::split(LoopRef loop, const std::vector<Decided>& inner_sizes) {
   Value::List factors(1);
-  for (const Decided& size : inner_sizes) factors.push_back(size.operand);
+  for (const Decided& size : inner_sizes) factors.push_back(size.operand());
   return as_loops(apply("split", {loop, factors}));
 }
 

@@ -11,12 +11,16 @@ namespace tw {
 
 using Loops = std::vector<LoopRef>;
 
-/// A decided number, and the operand that keeps it linked to its sampling step.
+/// A number, and the sampling step that decided it if one did.
 struct Decided {
-  Decided(int64_t value) : value(value), operand(value) {}
-  Decided(int64_t value, Value operand) : value(value), operand(std::move(operand)) {}
+  Decided(int64_t value, std::optional<SampleRef> sample = std::nullopt)
+      : value(value), sample(sample) {}
+
+  /// As an operand, it stays linked to its sample.
+  Value operand() const { return sample ? Value(*sample) : Value(value); }
+
   int64_t value;
-  Value operand;
+  std::optional<SampleRef> sample;
 };
 
 /// One way to decide, and the cycles that the hardware model expects with it.

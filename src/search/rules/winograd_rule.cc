@@ -44,7 +44,7 @@ void rewrite_convolutions(Script& script) {
     for (const int64_t tile : {0, 2, 4})
       forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile)});
     const Decided tile = script.decide(node.block->name + ".winograd", std::move(forms));
-    if (tile.value > 0) script.apply("winograd", {script.block(node.block->name), tile.operand});
+    if (tile.value > 0) script.apply("winograd", {script.block(node.block->name), tile.operand()});
   }
 }
 
