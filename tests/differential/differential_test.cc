@@ -42,5 +42,27 @@ TEST(Differential, AWrongResultIsCaught) {
   EXPECT_EQ(tally.phase, Phase::interpreting);
 }
 
+TEST(Differential, AStridedLoadWhoseUpperLanesAreOffStaysMasked) {
+  const Program program{.sizes = {{"N", 6}},
+                        .tensors = {{"x", DType::f32, {"N - 2"}},
+                                    {"w", DType::f32, {"N", "2"}},
+                                    {"y",
+                                     DType::f32,
+                                     {"N", "2"},
+                                     TensorText::Role::output,
+                                     "y[i, j] = (x[i - 2] if i >= 2 else 0) + w[i, j];"}}};
+  using List = Value::List;
+  Schedule s = plain_schedule(program);
+  const Func plain = s.func();
+  const List loops = std::get<List>(s.apply("loops", {s.apply("block", {std::string("y")})}));
+  const List rows = std::get<List>(s.apply("split", {loops[0], List{Value(), 5}}));
+  const List lanes = std::get<List>(s.apply("split", {rows[1], List{Value(), 16}}));
+  s.apply("reorder", List(1, List{loops[1], rows[0], lanes[0], lanes[1]}));
+  s.apply("vectorize", {lanes[1]});
+  Tally tally;
+  EXPECT_NO_THROW(examine(program, plain, s, tally));
+  EXPECT_EQ(tally.phase, Phase::running);
+}
+
 }  // namespace
 }  // namespace tw::differential
