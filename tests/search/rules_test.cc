@@ -1,0 +1,104 @@
+#include "search/rules/rules.h"
+
+#include <gtest/gtest.h>
+
+#include "analysis/outline.h"
+#include "ir/equal.h"
+#include "search/instance.h"
+#include "support/lists.h"
+#include "workloads.h"
+
+namespace tw {
+namespace {
+
+struct Case {
+  std::string kernel;
+  SizeValues sizes;
+  std::set<std::string> constants;
+};
+
+const SizeValues kImage = {{"N", 2},  {"C", 32}, {"H", 29}, {"W", 30},
+                           {"F", 40}, {"R", 3},  {"S", 3},  {"PAD", 1}};
+
+const std::vector<Case> kCases = {
+    {"matmul", {{"M", 197}, {"N", 509}, {"K", 1031}}},
+    {"matmul", {{"M", 1}, {"N", 1000}, {"K", 2048}}, {"b"}},
+    {"matmul", {}},
+    {"dense_gelu", {{"M", 128}, {"N", 1536}, {"K", 384}}, {"w", "bias"}},
+    {"pairwise_distance", {{"M", 300}, {"N", 301}, {"K", 33}}},
+    {"conv2d", kImage},
+    {"conv2d", kImage, {"w", "bias"}},
+    {"depthwise",
+     {{"N", 1}, {"C", 24}, {"H", 57}, {"W", 57}, {"R", 3}, {"S", 3}, {"STRIDE", 2}, {"PAD", 1}},
+     {"w"}},
+    {"softmax", {{"M", 301}, {"N", 77}}},
+    {"add_layernorm", {{"M", 77}, {"N", 768}}},
+    {"attention", {{"H", 3}, {"L", 197}, {"D", 40}}},
+    {"total", {{"N", 1000003}}},
+    {"transpose", {{"M", 513}, {"N", 301}}},
+    {"stencil", {{"H", 700}, {"W", 900}}},
+};
+
+const Target kNeon = {.architecture = Architecture::aarch64,
+                      .threads = 8,
+                      .vector_bytes = 16,
+                      .vector_registers = 32};
+const Target kAvx512 = {
+    .threads = 2, .vector_bytes = 64, .vector_registers = 32, .has_lane_masks = true};
+
+void strict_rules(Schedule& s) { apply_rules(s, OnRefusal::fail); }
+
+bool takes_step(const Schedule& s, std::string_view primitive) {
+  return any_of(s.trace().steps, [&](const Step& step) { return step.primitive == primitive; });
+}
+
+TEST(Rules, EveryDefaultIsVectorizedThreadedAndReplaysFromJson) {
+  for (const Target& target : {Target{.threads = 2}, kNeon, kAvx512}) {
+    for (const auto& [kernel, sizes, constants] : kCases) {
+      SCOPED_TRACE(kernel + " with vectors of " + std::to_string(target.vector_bytes));
+      Schedule replayed = test::workload(kernel, sizes, constants, target);
+      const Schedule made = instantiate(replayed, strict_rules, {}).schedule;
+      EXPECT_TRUE(takes_step(made, "vectorize") && takes_step(made, "parallel"));
+      replayed.replay(Trace::from_json(made.trace().to_json()));
+      EXPECT_TRUE(equal(replayed.func(), made.func()));
+    }
+  }
+}
+
+TEST(Rules, FewRandomInstancesAreRefused) {
+  Random random(0);
+  for (const auto& [kernel, sizes, constants] : kCases) {
+    const Schedule plain = test::workload(kernel, sizes, constants);
+    int refused = 0;
+    std::string reason;
+    for (int i = 0; i < 10; ++i) {
+      try {
+        instantiate(plain, strict_rules, {}, &random);
+      } catch (const ScheduleError& error) {
+        ++refused;
+        reason = error.what();
+      }
+    }
+    EXPECT_LE(refused, 2) << kernel << ": " << reason;
+  }
+}
+
+TEST(Rules, WinogradNeedsConstantWeightsAndIsOffUnderStrict) {
+  const auto uses_winograd = [](const std::set<std::string>& constants, bool strict) {
+    return takes_step(default_schedule(test::workload("conv2d", kImage, constants, {}, strict)),
+                      "winograd");
+  };
+  EXPECT_TRUE(uses_winograd({"w"}, false));
+  EXPECT_FALSE(uses_winograd({"w"}, true));
+  EXPECT_FALSE(uses_winograd({}, false));
+}
+
+TEST(Rules, RowsAreFusedIntoOneNest) {
+  for (const char* kernel : {"softmax", "add_layernorm"}) {
+    const Schedule made = default_schedule(test::workload(kernel, {{"M", 512}, {"N", 768}}));
+    EXPECT_EQ(Outline(made.func()).children(nullptr).size(), 1) << kernel;
+  }
+}
+
+}  // namespace
+}  // namespace tw

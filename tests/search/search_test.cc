@@ -1,0 +1,124 @@
+#include "search/search.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <set>
+
+#include "ir/equal.h"
+#include "search/instance.h"
+#include "search/rules/rules.h"
+#include "support/lists.h"
+#include "workloads.h"
+
+namespace tw {
+namespace {
+
+bool never() { return false; }
+
+Schedule matmul(int64_t m = 96) {
+  return test::workload("matmul", {{"M", m}, {"N", 160}, {"K", 200}});
+}
+
+/// A made-up machine, whose best tile is not the hardware model's.
+double pretend_seconds(const Candidate& candidate) {
+  Genes genes = genes_of(candidate.schedule.trace());
+  const auto miss = [&](const char* label, double best) {
+    return genes.contains(label) ? std::abs(std::log2(static_cast<double>(genes[label][0]) / best))
+                                 : 2;
+  };
+  return 1 + miss("c.rows", 3) + miss("c.unroll", 8) + miss("c.slice", 50);
+}
+
+struct Outcome {
+  std::vector<std::string> traces;
+  std::vector<double> predicted;
+  std::vector<double> measured;
+  double best = 1e9;
+};
+
+Outcome run_search(const SearchOptions& options, int rounds) {
+  Search search(matmul(), options);
+  Outcome outcome;
+  for (int round = 0; round < rounds; ++round) {
+    if (round == rounds - 3) search.begin_descent();
+    for (const Candidate& candidate : search.propose(8, never)) {
+      const double seconds = pretend_seconds(candidate);
+      search.report(candidate.id, seconds);
+      outcome.traces.push_back(candidate.schedule.trace().to_json());
+      outcome.best = std::min(outcome.best, seconds);
+      if (!candidate.predicted_seconds) continue;
+      outcome.predicted.push_back(*candidate.predicted_seconds);
+      outcome.measured.push_back(seconds);
+    }
+  }
+  return outcome;
+}
+
+TEST(Search, BeginsWithTheDefaultAndNeverRepeats) {
+  Search search(matmul(), {});
+  const std::vector<Candidate> candidates = search.propose(30, never);
+  ASSERT_EQ(candidates.size(), 30);
+  EXPECT_TRUE(equal(candidates[0].schedule.func(), default_schedule(matmul()).func()));
+  std::set<uint64_t> hashes;
+  for (const Candidate& candidate : candidates)
+    hashes.insert(structural_hash(candidate.schedule.func()));
+  EXPECT_EQ(hashes.size(), candidates.size());
+}
+
+TEST(Search, ASeedRepeatsItsProposals) {
+  EXPECT_EQ(run_search({.seed = 5}, 5).traces, run_search({.seed = 5}, 5).traces);
+  EXPECT_NE(run_search({.seed = 5}, 2).traces, run_search({.seed = 6}, 2).traces);
+}
+
+TEST(Search, FindsWhatTheHardwareModelDoesNotExpectAndLearnsTheOrder) {
+  const Outcome outcome = run_search({.seed = 1}, 14);
+  EXPECT_LT(outcome.best, 1.5);
+  int agreements = 0;
+  int disagreements = 0;
+  for (size_t i = 0; i < outcome.predicted.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      const double sign = (outcome.predicted[i] - outcome.predicted[j]) *
+                          (outcome.measured[i] - outcome.measured[j]);
+      if (sign != 0) ++(sign > 0 ? agreements : disagreements);
+    }
+  }
+  EXPECT_GT(agreements, 2 * disagreements);
+}
+
+TEST(Search, TriesAWarmStartSecond) {
+  const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::fail); };
+  const Instance elsewhere = instantiate(matmul(120), rules, {{"c.rows", {3}}, {"c.unroll", {8}}});
+  Search search(matmul(), {.warm_start = {elsewhere.schedule.trace()}});
+  Genes genes = genes_of(search.propose(2, never).at(1).schedule.trace());
+  EXPECT_EQ(genes["c.rows"][0], 3);
+  EXPECT_EQ(genes["c.unroll"][0], 8);
+}
+
+TEST(Search, ASmallSpaceIsUsedUpAndRefusalsAreCounted) {
+  const Space space = [](Schedule& s) {
+    const Value loops = s.apply("loops", {s.apply("block", {"c"})});
+    const Value position = s.apply("sample_categorical", {std::vector<int64_t>{0, 1, 2}});
+    s.apply("parallel", {loops.as<Value::List>()->at(s.get(*position.as<SampleRef>()))});
+  };
+  Search search(matmul(), {.space = space});
+  EXPECT_EQ(search.propose(16, never).size(), 2);
+  EXPECT_TRUE(search.propose(16, never).empty());
+  EXPECT_GT(search.rejected().at("parallel refused"), 0);
+}
+
+TEST(Search, ConvergesWhenNothingImproves) {
+  Search search(matmul(), {.strategy = Strategy::no_model});
+  int trials = 0;
+  while (!search.converged() && trials < 1000) {
+    for (const Candidate& candidate : search.propose(32, never)) {
+      search.report(candidate.id, 1.0);
+      ++trials;
+    }
+  }
+  EXPECT_TRUE(search.converged());
+  EXPECT_GT(trials, 100);
+}
+
+}  // namespace
+}  // namespace tw
