@@ -194,6 +194,11 @@ class Primitives:
         block.
         """
 
+    def cache_padded(self, block: Block, read_buffer_index: int | Sample | str) -> Block:
+        """Where `block` reads a tensor as `x[a] if lo <= a < hi else constant`, make it read a
+        padded copy with no condition. Returns the copying block.
+        """
+
     def set_scope(self, block: Block, buffer_index: int | Sample | str, storage_scope: str) -> None:
         """Keep the intermediate that `block` writes in scratch memory ("global"), or on the
         stack or in registers ("local") if it is small enough.

@@ -6,6 +6,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/outline.h"
+#include "analysis/padding.h"
 #include "ir/equal.h"
 #include "schedule/catalog.h"
 #include "search/search.h"
@@ -33,7 +34,18 @@ struct Stage {
   std::vector<std::string> sources;
   std::vector<std::string> producers;
   std::vector<std::string> consumers;
+  std::vector<std::string> padded;    ///< The sources that it reads under a choice.
+  std::vector<std::string> windowed;  ///< Those with a subscript that adds two of its axes.
 };
+
+std::vector<std::string> windowed_sources(const Block& block) {
+  std::vector<std::string> names;
+  for (const Load* read : loads_of(block)) {
+    const auto is_window = [](const Expr& index) { return Linear(index).terms.size() > 1; };
+    if (any_of(read->indices, is_window)) names.push_back(read->buffer->name);
+  }
+  return names;
+}
 
 class Drawer {
  public:
@@ -62,10 +74,11 @@ class Drawer {
         Move{&Drawer::compute_at, {1, 6, 3}},
         Move{&Drawer::reverse_compute_at, {1, 4, 2}},
         Move{&Drawer::compute_inline, {2, 1.5, 0.7}},
-        Move{&Drawer::roll, {1, 1, 0.5}},
+        Move{&Drawer::roll, {4, 2, 1}},
         Move{&Drawer::cache_read, {2, 2, 1}},
         Move{&Drawer::cache_write, {2, 2, 1}},
         Move{&Drawer::reindex, {1, 0.7, 0.3}},
+        Move{&Drawer::cache_padded, {1.5, 0.7, 0.3}},
         Move{&Drawer::set_scope, {0.3, 0.5, 1}},
         Move{&Drawer::storage_align, {0.2, 0.5, 1}},
         Move{&Drawer::transform_layout, {1, 1, 1.5}},
@@ -143,7 +156,10 @@ class Drawer {
                    find_temp(schedule_.func(), target) != nullptr,
                    mapped(sources_of(*site->block), [](const Buffer& b) { return b->name; }),
                    names(outline.producers(site)),
-                   names(outline.readers(target))};
+                   names(outline.readers(target)),
+                   mapped(padded_reads(schedule_.func(), *site->block),
+                          [](const PaddedRead& r) { return r.read->buffer->name; }),
+                   windowed_sources(*site->block)};
     });
     const std::vector<Stage> suited = filtered(all, suits);
     const auto last = std::ranges::find(suited, focus_, &Stage::name);
@@ -299,11 +315,12 @@ class Drawer {
   }
 
   void roll() {
-    const Stage own = stage([](const Stage& s) { return !s.sources.empty() && s.reduces; });
-    const Value producer = own.producers.empty()
-                               ? apply("cache_read", {block(own.name), 0, scope()})
-                               : block(pick(own.producers));
-    if (random_.chance(0.8)) apply("compute_at", {producer, leading(loops(own.name))});
+    const Stage own = stage([](const Stage& s) { return !s.windowed.empty(); });
+    const std::string source = pick(own.windowed);
+    const Value producer = contains(own.producers, source)
+                               ? block(source)
+                               : apply("cache_read", {block(own.name), source, scope()});
+    apply("compute_at", {producer, leading(loops(own.name))});
     apply("rolling_buffer", {producer, 0});
   }
 
@@ -329,6 +346,12 @@ class Drawer {
     const Stage own = stage();
     const Value buffer = random_.chance(0.2) ? Value(List{text("write"), 0}) : pick(own.sources);
     const Value copy = apply("reindex", {block(own.name), buffer});
+    if (random_.chance(0.4)) apply("compute_at", {copy, pick(loops(own.name))});
+  }
+
+  void cache_padded() {
+    const Stage own = stage([](const Stage& s) { return !s.padded.empty(); });
+    const Value copy = apply("cache_padded", {block(own.name), pick(own.padded)});
     if (random_.chance(0.4)) apply("compute_at", {copy, pick(loops(own.name))});
   }
 

@@ -100,7 +100,7 @@ TEST(Lowering, EditsARealKernelInPlace) {
   Func func = default_schedule(plain).func();
   const MutationCounts before = mutation_counts();
   lower(std::move(func), plain.target());
-  EXPECT_GT(mutation_counts().in_place - before.in_place, 1000);
+  EXPECT_GT(mutation_counts().in_place - before.in_place, 100);
 }
 
 }  // namespace

@@ -15,11 +15,11 @@ kernel chain(x: f32[13, 7], w: f32[7, 10]) -> (y: f32[11, 10], z: f32[11, 10]) {
   c[i < 11, j < 10] = sum(q[i, k] * w[k, j] for k < 7);
   d[i < 11, j < 10] = c[i, j] * 2;
   y[i, j] = relu(d[i, j]);
-  z[i, j] = x[i, 0] + w[0, j];
+  z[i, j] = x[i, 0] + (w[0, j - 1] if j >= 1 else 5);
 }
 """
 X, W = whole(13, 7), whole(7, 10)
-EXPECTED = [np.maximum(2 * (X[:-2] - X[2:]) @ W, 0), X[:11, :1] + W[0]]
+EXPECTED = [np.maximum(2 * (X[:-2] - X[2:]) @ W, 0), X[:11, :1] + np.append(np.float32(5), W[0, :-1])]
 
 
 def loop(s, block, position):
@@ -306,6 +306,15 @@ class Reindex:
     def misuse(s):
         q = s.block("q")
         return lambda: s.reindex(q, "p"), "several subscripts"
+
+
+class CachePadded:
+    def use(s):
+        assert extents(s, s.cache_padded(s.block("z"), "w").name) == [1, 10]
+
+    def misuse(s):
+        z = s.block("z")
+        return lambda: s.cache_padded(z, "x"), "use cache_read"
 
 
 class SetScope:

@@ -1,4 +1,9 @@
 // Primitives that add a stage which copies a tensor.
+#include <array>
+
+#include "analysis/padding.h"
+#include "analysis/region.h"
+#include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "schedule/define.h"
@@ -155,8 +160,66 @@ struct Reindex {
   }
 };
 
+/// y[i] += (x[i + r - 1] if 1 <= i + r <= N else 0) * w[r]
+/// =>  x_padded[p] = x[p - 1] if 1 <= p <= N else 0; y[i] += x_padded[i + r] * w[r]
+struct CachePadded {
+  static constexpr std::string_view called = "cache_padded";
+  static constexpr std::string_view doc =
+      "Where `block` reads a tensor as `x[a] if lo <= a < hi else constant`, make it read a padded "
+      "copy with no condition. Returns the copying block.";
+  BlockRef block;
+  BufferIndex read_buffer_index;
+  TW_FIELDS(block, read_buffer_index)
+
+  BlockRef apply(Editor& editor) const {
+    const Site* stage = editor.stage(block);
+    const Buffer source = read_buffer(stage, read_buffer_index);
+    const auto reads = filtered(padded_reads(editor.func(), *stage->block),
+                                [&](const PaddedRead& r) { return r.read->buffer == source; });
+    if (reads.empty()) {
+      refuse(stage, "no read of '{}' is under bounds on its own subscripts; use cache_read",
+             source->name);
+    }
+    const PaddedRead& padded = reads[0];
+    Facts facts(editor.func());
+    const auto domain =
+        mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
+    Region region;
+    std::vector<Expr> shifted;
+    for (const Expr& index : padded.read->indices) {
+      const auto range = range_of(index, domain, facts);
+      if (!range)
+        refuse(stage, "a subscript of '{}' has no known range; use cache_read", source->name);
+      region.push_back(*range);
+      shifted.push_back(simplify(index - range->min));
+    }
+    const Buffer cache =
+        editor.add_temp(source->name + "_padded", source->dtype,
+                        mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
+    editor.edit_store(stage, [&](Store& store) {
+      store.value = rewrite<Select>(std::move(store.value), [&](const Ref<Select>& choice) {
+        return equal(choice, padded.whole) ? load(cache, shifted) : Expr(choice);
+      });
+    });
+    const Block copy = new_stage(cache, [&](std::vector<Expr> at) {
+      std::vector<Expr> inside;
+      for (size_t d = 0; d < at.size(); ++d) {
+        facts.bind(Var(at[d]), region[d].extent);
+        at[d] = at[d] + region[d].min;
+        append(inside, std::array{le(0, at[d]), lt(at[d], source->shape[d])});
+      }
+      for (const auto& [d, sign, rest] : padded.bounds)
+        inside.push_back(le(0, at[d] * sign + rest));
+      return simplify(select(conjunction(inside), load(source, at), padded.padding), facts);
+    });
+    return place_copy(editor, copy, source, {stage});
+  }
+};
+
 }  // namespace
 
-std::vector<Primitive> caching_primitives() { return define<CacheRead, CacheWrite, Reindex>(); }
+std::vector<Primitive> caching_primitives() {
+  return define<CacheRead, CacheWrite, Reindex, CachePadded>();
+}
 
 }  // namespace tw

@@ -1,6 +1,7 @@
 #include "search/rules/inline_rule.h"
 
 #include "analysis/blocks.h"
+#include "analysis/padding.h"
 #include "ir/build.h"
 #include "search/rules/graph.h"
 #include "support/lists.h"
@@ -10,6 +11,8 @@ namespace {
 
 // Larger expressions gain nothing from more fusion, and take long to compile.
 constexpr int64_t kMostNodes = 400;
+// Under a larger window, the code for the edges grows too long.
+constexpr double kMostPaddedUses = 10;
 
 /// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
 bool expands(const Profile& p) {
@@ -60,6 +63,11 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   if (is_regular && p.operations == 0 && p.reads.size() <= 1 && (keeps_grain || feeds_contraction))
     return true;
   if (feeds_contraction) return false;
+  // Padding costs nothing in a tile that lies inside, and a mask or two in one that does not.
+  const auto padded = padded_reads(s.func(), block);
+  if (!padded.empty() && padded[0].whole.same_as(store_of(block).value) && keeps_grain) {
+    return s.decide(block.name + ".inline", uses <= kMostPaddedUses ? 1 : 0, {0, 1}).value != 0;
+  }
   // In instructions for each element: computing it at each use, or once, storing and reloading it.
   const double compute =
       p.operations + static_cast<double>(p.reads.size()) + (is_regular && keeps_grain ? 0 : 3);
@@ -68,6 +76,18 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
 }
 
 }  // namespace
+
+void separate_padding(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (!node.profile.is_contraction()) continue;
+    std::vector<Buffer> sources;
+    for (const PaddedRead& padded : padded_reads(script.func(), *node.block))
+      add_once(sources, padded.read->buffer);
+    for (const Buffer& source : sources)
+      script.apply("cache_padded", {script.block(node.block->name), source->name});
+  }
+}
 
 void inline_stages(Script& script) {
   const StageGraph graph(script);

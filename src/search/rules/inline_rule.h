@@ -4,6 +4,10 @@
 
 namespace tw {
 
+/// Gives padding that is written inside a contraction a stage of its own, so that both ways to
+/// spell a convolution meet the same rules.
+void separate_padding(Script& script);
+
 /// Inlines each elementwise stage whose work that would not repeat, or would repeat for less than
 /// the cost of storing it.
 void inline_stages(Script& script);

@@ -15,6 +15,8 @@ constexpr int64_t kTaskElements = 4096;
 // A nested stage of up to this many instructions is unrolled whole, so its tile stays in registers.
 constexpr double kUnrolledInstructions = 96;
 
+constexpr double kLongFormula = 12;
+
 class MapRule {
  public:
   MapRule(Script& script, const Stage& stage, const Setting& setting, std::optional<Grain> grain)
@@ -78,8 +80,8 @@ class MapRule {
     const int64_t pair =
         p_.extents[*along_] > side ? ceil_div(s_.target().cache_line, s_.target().vector_bytes) : 1;
     const int64_t abreast = run_ > 0 ? run_ / lanes() : pair;
-    const Loops rows = s_.split(stage_.loops[across], {squares("rows", across, 32), side});
-    const Decided groups = run_ > 0 ? Decided(1) : squares("columns", *along_, 2);
+    const Loops rows = s_.split(stage_.loops[across], {squares("rows", across, 8), side});
+    const Decided groups = run_ > 0 ? Decided(1) : squares("columns", *along_, 4);
     const Loops columns = s_.split(stage_.loops[*along_], {groups, abreast, lanes()});
     Loops tasks = loops_except({across, *along_});
     append(tasks, Loops{columns[0], rows[0]});
@@ -127,14 +129,19 @@ class MapRule {
     if (unroll_all) {
       abreast = vectors;
     } else if (run_ == 0 && p_.selectors.empty() && vectors > 1) {
-      abreast = s_.decide(
-          stage_.label("unroll"), std::min<int64_t>(instructions > 20 ? 2 : 4, vectors),
-          filtered(std::vector<int64_t>{1, 2, 4, 8}, [&](int64_t n) { return n <= vectors; }));
+      abreast = s_.decide(stage_.label("unroll"), std::min<int64_t>(4, vectors),
+                          filtered(std::vector<int64_t>{1, 2, 3, 4, 6, 8},
+                                   [&](int64_t n) { return n <= vectors; }));
     }
     const int64_t steps = std::max<int64_t>(kTaskElements / (abreast.value * width), 1);
     const bool cut_row = parallel_ && length > 2 * kTaskElements;
-    std::vector<Decided> sizes = {abreast, width};
-    if (cut_row) sizes.insert(sizes.begin(), steps);
+    // One wide vector is cut into native ones whose instructions alternate, which hides the latency
+    // of a long formula. Unrolled copies would follow one another.
+    const bool interleaves =
+        p_.operations >= kLongFormula && !unroll_all && abreast.value * width <= 64;
+    std::vector<Decided> sizes = {steps, interleaves ? Decided(1) : abreast,
+                                  interleaves ? abreast.value * width : width};
+    if (!cut_row) sizes.erase(sizes.begin());
     const Loops row =
         s_.split(s_.fuse(mapped(axes, [&](size_t axis) { return stage_.loops[axis]; })), sizes);
 

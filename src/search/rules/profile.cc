@@ -33,7 +33,7 @@ double average_step(const Linear& index, const Var& axis) {
 }
 
 Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
-                   const std::vector<Expr>& indices) {
+                   const std::vector<Expr>& indices, int lanes) {
   Operand operand{buffer};
   Expr offset = 0;
   int64_t elements = 1;
@@ -54,7 +54,11 @@ Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
   const Linear flat(simplify(offset));
   for (const Axis& axis : block.axes) {
     const bool irregular = any_of(flat.terms, [&](const Linear::Term& term) {
-      return !term.atom.same_as(axis.var) && uses(term.atom, axis.var);
+      // A quotient by whole vectors, as picks the group of a filter, is the same in all lanes.
+      const Binary* quotient = as_binary(term.atom, BinaryOp::floor_div);
+      const bool is_uniform = quotient != nullptr && quotient->a.same_as(axis.var) &&
+                              as_int(quotient->b).value_or(1) % lanes == 0;
+      return !is_uniform && !term.atom.same_as(axis.var) && uses(term.atom, axis.var);
     });
     operand.strides.push_back(irregular ? Operand::kIrregular : flat.factor_of(axis.var));
   }
@@ -92,9 +96,10 @@ bool is_product(const Expr& e) {
   return as_binary(e, BinaryOp::mul) != nullptr || as_binary(e, BinaryOp::pow) != nullptr;
 }
 
-/// Index arithmetic is left out: it is scalar, and mostly leaves the inner loop.
+/// Arithmetic on constants and indices is left out: it mostly leaves the inner loop.
 double operations_in(const Expr& e) {
   if (e.dtype() == DType::index || e.as<Load>() != nullptr) return 0;
+  if (!has_node<Load>(e) && (!is_float(e.dtype()) || variables_of(e).empty())) return 0;
   if (const auto* choice = e.as<Select>()) {
     return operations_in(choice->condition) +
            std::max(operations_in(choice->if_true), operations_in(choice->if_false));
@@ -103,7 +108,7 @@ double operations_in(const Expr& e) {
   if (const auto* node = e.as<Unary>()) count = cost_of(node->op);
   if (const auto* node = e.as<Binary>()) {
     const bool fuses = node->op == BinaryOp::add && (is_product(node->a) || is_product(node->b));
-    if (!has_node<Load>(e) && !is_float(e.dtype())) return 0;
+
     count = fuses ? 0 : cost_of(node->op);
   }
   each_child(e, [&](const Expr& child) { count += operations_in(child); });
@@ -128,19 +133,23 @@ int Operand::dimension_of(size_t axis) const {
   return found;
 }
 
+double Operand::Dimension::width(const PerAxis& tile) const {
+  double span = 1;
+  for (size_t axis = 0; axis < tile.size(); ++axis)
+    span += steps[axis] * static_cast<double>(tile[axis] - 1);
+  return std::min(span, static_cast<double>(extent));
+}
+
 double Operand::footprint(const PerAxis& tile) const {
   double bytes = size_of(buffer->dtype);
   for (const Dimension& dimension : dimensions) {
-    double width = 1;
-    double points = 1;
-    for (size_t axis = 0; axis < tile.size(); ++axis) {
-      if (dimension.steps[axis] == 0) continue;
-      width += dimension.steps[axis] * static_cast<double>(tile[axis] - 1);
-      points *= static_cast<double>(tile[axis]);
-    }
+    const double width = dimension.width(tile);
     // Elements that are passed over still come along in the last dimension's cache lines.
-    if (&dimension != &dimensions.back()) width = std::min(width, points);
-    bytes *= std::min(width, static_cast<double>(dimension.extent));
+    double points = &dimension == &dimensions.back() || dimension.bare_axis >= 0 ? width : 1;
+    for (size_t axis = 0; axis < tile.size() && points < width; ++axis) {
+      if (dimension.steps[axis] != 0) points *= static_cast<double>(tile[axis]);
+    }
+    bytes *= std::min(width, points);
   }
   return bytes;
 }
@@ -148,6 +157,20 @@ double Operand::footprint(const PerAxis& tile) const {
 double Profile::points() const { return volume(extents); }
 
 double Profile::elements() const { return volume(std::span(extents).first(rank)); }
+
+void Profile::swap_axes(size_t a, size_t b) {
+  std::swap(extents[a], extents[b]);
+  const auto swap_in = [&](Operand& operand) {
+    std::swap(operand.strides[a], operand.strides[b]);
+    for (Operand::Dimension& dimension : operand.dimensions) {
+      std::swap(dimension.steps[a], dimension.steps[b]);
+      const auto bare = static_cast<size_t>(dimension.bare_axis);
+      if (bare == a || bare == b) dimension.bare_axis = static_cast<int>(a + b - bare);
+    }
+  };
+  swap_in(write);
+  std::ranges::for_each(reads, swap_in);
+}
 
 bool Profile::is_contraction() const {
   const auto has_own_axis = [&](const Operand& a, const Operand& b) {
@@ -175,12 +198,13 @@ int64_t estimate(const Func& func, const Expr& extent) {
 
 Profile profile_of(const Func& func, const Block& block, const Target& target) {
   const Store& store = store_of(block);
+  const int lanes = target.lanes(store.buffer->dtype);
   Profile profile{
       .extents = mapped(block.axes, [&](const Axis& axis) { return estimate(func, axis.extent); }),
       .rank = store.indices.size(),
-      .write = operand_of(func, block, store.buffer, store.indices),
+      .write = operand_of(func, block, store.buffer, store.indices, lanes),
       .operations = operations_in(store.value),
-      .lanes = target.lanes(store.buffer->dtype)};
+      .lanes = lanes};
   if (reduces(block) && (store.reducer != Reducer::sum || !is_product(store.value))) {
     profile.operations += cost_of(operator_of(store.reducer));
   }
@@ -190,7 +214,7 @@ Profile profile_of(const Func& func, const Block& block, const Target& target) {
     const auto* read = e.as<Load>();
     if (read == nullptr || any_of(seen, [&](const Expr& other) { return equal(other, e); })) return;
     seen.push_back(e);
-    profile.reads.push_back(operand_of(func, block, read->buffer, read->indices));
+    profile.reads.push_back(operand_of(func, block, read->buffer, read->indices, lanes));
   });
   visit<Select>(store.value, [&](const Select& choice) {
     const Binary* test = as_binary(choice.condition, BinaryOp::eq);

@@ -22,6 +22,9 @@ struct Operand {
     int64_t extent;
     std::vector<double> steps;  ///< How far each axis moves the index, on average.
     int bare_axis;              ///< The axis that is the whole index, or -1.
+
+    /// From the first index that a tile of these extents takes to the last.
+    double width(const PerAxis& tile) const;
   };
 
   Buffer buffer;
@@ -50,6 +53,7 @@ struct Profile {
   double elements() const;
   /// Whether it is a reduction in which each of two operands is reused along an axis of the other.
   bool is_contraction() const;
+  void swap_axes(size_t a, size_t b);
 };
 
 /// The value of an extent, with a typical number for each open size.

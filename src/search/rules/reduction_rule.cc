@@ -43,6 +43,26 @@ std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
   return Stage(s, s.make_block("rfactor", {cut[0], 0}));
 }
 
+/// Numbers the reduction axes as the largest operand that cannot be rearranged lies in memory,
+/// whatever order they were written in.
+Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
+  Profile& p = stage.profile;
+  const auto weight = [&](const Operand& read) {
+    return knowledge.constants.contains(read.buffer->name) ? 0 : read.footprint(p.extents);
+  };
+  const auto largest = std::ranges::max_element(p.reads, {}, weight);
+  const auto stride = [&](size_t axis) {
+    return largest->uses(axis) ? std::abs(largest->strides[axis]) : Operand::kIrregular;
+  };
+  for (size_t next = p.rank + 1; largest != p.reads.end() && next < p.extents.size(); ++next) {
+    for (size_t axis = next; axis > p.rank && stride(axis) > stride(axis - 1); --axis) {
+      p.swap_axes(axis, axis - 1);
+      std::swap(stage.loops[axis], stage.loops[axis - 1]);
+    }
+  }
+  return stage;
+}
+
 class ReductionRule {
  public:
   ReductionRule(Script& script, const Knowledge& knowledge, const Stage& stage,
@@ -119,6 +139,7 @@ class ReductionRule {
       }
       (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
     }
+    tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
     tiles_ = t_.vectors_outside != 0 ? vector_tiles : other_tiles;
     append(tiles_, t_.vectors_outside != 0 ? other_tiles : vector_tiles);
     const Loops unrolled = unrolled_terms();
@@ -148,7 +169,8 @@ class ReductionRule {
     }
     if (extent_of(terms_.back()) > 8) counts = {1, 2, 4, 8};
     const double body = (p_.operations + 0.5) * static_cast<double>(t_.rows * t_.vectors);
-    const double budget = extent_of(terms_.back()) > 8 ? 40 : 150;
+    // The taps of a window that is unrolled whole share their loads between rows.
+    const double budget = extent_of(terms_.back()) > 8 ? 75 : (p_.is_contraction() ? 150 : 250);
     const auto affordable = filtered(
         counts, [&](int64_t n) { return n == 1 || static_cast<double>(n) * body <= budget; });
     const Decided count = s_.decide(stage_.label("unroll"), affordable.back(), counts);
@@ -191,22 +213,15 @@ class ReductionRule {
     if (!contains(sources_of(*s_.get(stage_.block)), operand.buffer) ||
         contains(packed_, operand.buffer))
       return;
-    Packing packing = model_.packing_of(t_, read);
+    const Packing packing = model_.packing_of(t_, read);
+    if (packing == Packing::none) return;
     Grain grain = {static_cast<size_t>(operand.dimension_of(t_.vector_axis)),
                    t_.vectors * model_.lanes(t_)};
-    if (!operand.uses(t_.vector_axis) && t_.row_axis >= 0 &&
-        operand.dimension_of(t_.row_axis) >= 0 && p_.is_contraction() &&
-        std::abs(operand.strides[t_.row_axis]) > 1) {
-      // The values that the rows broadcast are read in place unless packing them is free.
-      grain = {static_cast<size_t>(operand.dimension_of(t_.row_axis)), t_.rows};
-      if (is_constant(operand.buffer)) {
-        packing = Packing::ahead;
-      } else if (!setting_.is_nested() &&
-                 s_.decide(stage_.label("pack_rows"), {{0, 100}, {1, 125}}).value != 0) {
-        packing = Packing::slice;
-      }
+    if (!operand.uses(t_.vector_axis)) {
+      // Rows that are adjacent already need only be brought together, in whole vectors.
+      const bool adjacent = operand.strides[t_.row_axis] == 1 && !is_constant(operand.buffer);
+      grain = {static_cast<size_t>(operand.dimension_of(t_.row_axis)), adjacent ? 0 : t_.rows};
     }
-    if (packing == Packing::none) return;
 
     const BlockRef copy = copy_of(operand.buffer);
     std::optional<LoopRef> place = packing == Packing::slice ? slice_loop() : setting_.task;
@@ -267,8 +282,7 @@ class ReductionRule {
       // Turning a tile, or combining lanes, leaves rows that are too short for an epilogue's
       // vectors.
       if (!is_spatial(t_.vector_axis)) preferred = 0;
-      if (model_.needs_transpose(t_))
-        preferred = std::max<int64_t>(preferred - (t_.vectors_outside != 0 ? 1 : 2), 0);
+      if (model_.needs_transpose(t_)) preferred = std::min(preferred, t_.vectors_outside);
       s_.reverse_compute_at(epilogue,
                             places[s_.decide(stage_.label("epilogue"), preferred, depths).value]);
     }
@@ -307,7 +321,10 @@ class ReductionRule {
 void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
                         const Setting& setting, const Companions& companions) {
   const auto parts = setting.is_nested() ? std::nullopt : factor_into_parts(script, stage);
-  if (!parts) return ReductionRule(script, knowledge, stage, setting, companions).apply();
+  if (!parts)
+    return ReductionRule(script, knowledge, with_terms_in_order(stage, knowledge), setting,
+                         companions)
+        .apply();
   ReductionRule(script, knowledge, *parts, setting, {.producers = companions.producers}).apply();
   ReductionRule(script, knowledge, Stage(script, stage.block), setting,
                 {.epilogue = companions.epilogue})

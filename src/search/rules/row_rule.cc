@@ -129,6 +129,9 @@ double group_cycles(const StageGraph& graph, const Target& target, const RowGrou
       continue;
     }
     if (own + 1 == p.rank && !p.reduces()) p.extents[own] = round_up(p.extents[own], p.lanes);
+    // A reduction takes its rows four or eight at a time.
+    if (p.reduces() && own < p.rank && p.extents[own] > 4)
+      p.extents[own] = round_up(p.extents[own], 8);
     cycles += map_cycles(p) / 2 + (p.reduces() ? 60 : 25);
   }
   const double live = std::min(passing, 3 * largest);
@@ -183,14 +186,16 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
 }
 
 bool contractions_fit(const StageGraph& graph, const Target& target, const RowGroup& group) {
-  return all_of(group.members, [&](const auto& member) {
-    const Profile& p = graph.nodes[member.first].profile;
-    if (!p.is_contraction()) return true;
-    // Fusing saves the traffic of the result, and costs that of the other operand in every thread.
-    const double undivided = undivided_bytes(graph, group, member.first);
-    return undivided <= 1.5 * real(target.l2_bytes) &&
-           undivided <= 2 * p.write.footprint(p.extents);
-  });
+  // Fusing saves the traffic of what passes between the stages, and costs that of each
+  // contraction's other operand: once for each thread if it stays in cache, else for each tile.
+  double saved = 0;
+  double undivided = 0;
+  for (const auto& [member, reaches] : group.members) {
+    const Profile& p = graph.nodes[member].profile;
+    if (member != group.root) saved += p.write.footprint(p.extents);
+    if (p.is_contraction()) undivided = std::max(undivided, undivided_bytes(graph, group, member));
+  }
+  return saved >= undivided * (undivided <= 1.5 * real(target.l2_bytes) ? 1 : 8);
 }
 
 void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& group) {

@@ -116,6 +116,7 @@ void apply_rules(Schedule& schedule, OnRefusal on_refusal) {
     }
   };
   Script script(schedule);
+  attempt([&] { separate_padding(script); });
   attempt([&] { rewrite_convolutions(script); });
   attempt([&] { inline_stages(script); });
   Grouper grouper(script);

@@ -98,12 +98,12 @@ class TilingChooser {
         return slice == p_.extents[axis] || static_cast<double>(slice) * inner >= kThinnestSlice;
       });
     }
-    std::vector<int64_t> packings = {static_cast<int64_t>(Packing::none)};
+    std::vector<int64_t> packings = {0};
+    std::vector<int64_t> row_packings = {0};
     for (size_t read = 0; read < p_.reads.size(); ++read) {
-      Tiling unpacked = t;
-      unpacked.packing = packings[0];
-      if (model_.can_pack(t, read) && model_.packing_of(unpacked, read) == Packing::none)
-        packings = {0, 1, 2};
+      if (model_.is_constant(read)) continue;
+      if (model_.can_pack(t, read)) packings = {0, 1, 2};
+      if (model_.can_pack_rows(t, read)) row_packings = {0, 1};
     }
     const bool shares = !setting_.is_nested() && s_.target().threads > 1;
     return {{"packing", &Tiling::packing, packings},
@@ -114,7 +114,10 @@ class TilingChooser {
             {"vector_tiles", &Tiling::vector_tiles,
              tiles_along(t.vector_axis, t.vectors * model_.lanes(t))},
             {"row_tiles", &Tiling::row_tiles, tiles_along(t.row_axis, t.rows)},
-            {"depth", &Tiling::depth, tiles_along(model_.depth_axis(t), 1)}};
+            {"depth", &Tiling::depth, tiles_along(model_.depth_axis(t), 1)},
+            {"pack_rows", &Tiling::pack_rows, row_packings},
+            {"swap_tasks", &Tiling::swap_tasks,
+             p_.is_contraction() ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0}}};
   }
 
   /// Sets one knob after another to its best value, until none moves.

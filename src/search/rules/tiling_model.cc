@@ -1,8 +1,10 @@
 #include "search/rules/tiling_model.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "support/integers.h"
@@ -14,8 +16,8 @@ namespace {
 // What one core sustains, in bytes a cycle, from its second-level cache and from beyond it.
 constexpr double kNearBandwidth = 28;
 constexpr double kFarBandwidth = 12;
-// The share of a cache that a working set can count on.
-constexpr double kUsable = 0.7;
+// A working set starts to lose lines at the first share of a cache, and keeps none past the last.
+constexpr std::array kUsable = {0.5, 0.8, 1.1};
 // Instructions that start in one cycle.
 constexpr double kIssueWidth = 5;
 // Cycles for each element that is copied, along the grain and across it.
@@ -33,11 +35,33 @@ double vector_load_cost(int64_t stride, int64_t lanes) {
   return std::abs(stride) <= 4 ? 2.0 * real(std::abs(stride)) : 2.0 * real(lanes);
 }
 
+/// How much of a tile of an operand lies in one piece of memory.
+double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
+  double bytes = size_of(operand.buffer->dtype);
+  for (auto dimension = operand.dimensions.rbegin(); dimension != operand.dimensions.rend();
+       ++dimension) {
+    const double width = dimension->width(tile);
+    bytes *= width;
+    if (width < real(dimension->extent)) break;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 TilingModel::TilingModel(const Profile& profile, const Target& target, const Setting& setting,
                          std::vector<bool> constant)
-    : p_(profile), target_(target), setting_(setting), constant_(std::move(constant)) {}
+    : p_(profile),
+      target_(target),
+      setting_(setting),
+      constant_(std::move(constant)),
+      undivided_(p_.rank),
+      is_small_window_(p_.points() <= 9 * p_.elements() && !p_.is_contraction()) {
+  for (size_t axis = 0; axis < p_.rank; ++axis) {
+    for (const Operand& read : p_.reads)
+      undivided_[axis] += read.uses(axis) ? 0 : read.footprint(p_.extents);
+  }
+}
 
 int64_t TilingModel::lanes(const Tiling& t) const {
   return std::min<int64_t>(p_.lanes,
@@ -72,9 +96,19 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
          std::ranges::count_if(p_.reads, same_tensor) <= 2;
 }
 
+bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
+  const Operand& operand = p_.reads[read];
+  const int64_t sliced = sliced_axis(t);
+  return !operand.uses(t.vector_axis) && t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 &&
+         sliced >= 0 && operand.dimension_of(sliced) >= 0;
+}
+
 Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
-  if (!can_pack(t, read)) return Packing::none;
-  return constant_[read] ? Packing::ahead : static_cast<Packing>(t.packing);
+  const bool as_vectors = can_pack(t, read);
+  if (!as_vectors && !can_pack_rows(t, read)) return Packing::none;
+  if (constant_[read]) return Packing::ahead;
+  if (as_vectors) return static_cast<Packing>(t.packing);
+  return t.pack_rows != 0 ? Packing::slice : Packing::none;
 }
 
 bool TilingModel::needs_transpose(const Tiling& t) const {
@@ -92,11 +126,25 @@ double TilingModel::registers(const Tiling& t) const {
   return count + std::min(p_.operations / 4, 4.0) - 0.25;
 }
 
+// In a small window, one row's later taps are the next row's earlier ones.
+double TilingModel::distinct_rows(const Operand& read, int64_t row_axis, int64_t rows) const {
+  if (!is_small_window_) return real(rows);
+  for (const Operand::Dimension& dimension : read.dimensions) {
+    for (size_t tap = p_.rank; dimension.steps[row_axis] != 0 && tap < p_.extents.size(); ++tap) {
+      if (dimension.steps[tap] != 1) continue;
+      const double taps = real(p_.extents[tap]);
+      return std::min(real(rows), (dimension.steps[row_axis] * real(rows - 1) + taps) / taps);
+    }
+  }
+  return real(rows);
+}
+
 double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const {
   double loads = 0;
   for (size_t i = 0; i < p_.reads.size(); ++i) {
     const Operand& read = p_.reads[i];
-    double count = t.row_axis >= 0 && read.uses(t.row_axis) ? real(rows) : 1;
+    double count =
+        t.row_axis >= 0 && read.uses(t.row_axis) ? distinct_rows(read, t.row_axis, rows) : 1;
     if (read.uses(t.vector_axis)) {
       const bool packed = packing_of(t, i) != Packing::none;
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
@@ -111,9 +159,9 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
   const double limit =
       std::max({operations / target_.fma_units, loads / target_.load_units,
                 real(target_.fma_latency), (operations + loads + 1) / kIssueWidth});
-  // Nothing overlaps perfectly, and least of all with no accumulator to spare.
-  return limit + 0.04 * loads +
-         (rows * vectors <= int64_t{target_.fma_units} * target_.fma_latency ? 0.2 : 0);
+  // Nothing overlaps perfectly, and least of all with few accumulators to spare.
+  const double slack = operations / target_.fma_units / target_.fma_latency;
+  return limit + 0.04 * loads + (slack > 0.9 ? 0.25 / slack / slack : 0);
 }
 
 double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
@@ -143,8 +191,11 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
 double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   if (constant_[read] || packing_of(t, read) == Packing::none) return 0;
   const Operand& operand = p_.reads[read];
-  const double rate = (operand.strides[t.vector_axis] == 1 ? kCopyCycles : kTransposeCycles) /
-                      size_of(operand.buffer->dtype);
+  const double rate =
+      (operand.strides[operand.uses(t.vector_axis) ? t.vector_axis : t.row_axis] == 1
+           ? kCopyCycles
+           : kTransposeCycles) /
+      size_of(operand.buffer->dtype);
   if (packing_of(t, read) == Packing::slice)
     return operand.footprint(task_extents(t)) * task_count(t) * rate;
   const double bytes = operand.footprint(p_.extents);
@@ -165,8 +216,13 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
         cost += packing_cycles(t, i) / real(setting_.repeats);
       best = std::min(best, cost);
     }
-    tiles.emplace_back(t, best);
+    // Of equals, the smaller code is better.
+    tiles.emplace_back(t, best * (1 + 0.001 * real(t.rows * t.vectors)));
   };
+  // With no operand to share, accumulators need only cover the latency.
+  const bool shares_loads = p_.reads.size() > 1 && !is_small_window_;
+  const int64_t most =
+      shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
   for (Tiling t; t.vector_axis < std::ssize(p_.extents); ++t.vector_axis) {
     if (p_.extents[t.vector_axis] == 1 && t.vector_axis + 1 < std::ssize(p_.extents)) continue;
     const int64_t width = std::min<int64_t>(ceil_div(p_.extents[t.vector_axis], lanes(t)), 12);
@@ -175,7 +231,9 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
       const int64_t height = t.row_axis < 0 ? 1 : std::min<int64_t>(p_.extents[t.row_axis], 14);
       for (t.rows = t.row_axis < 0 ? 1 : 2; t.rows <= height; ++t.rows) {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
-          if (t.rows * t.vectors == 1 || registers(t) <= target_.vector_registers) consider(t);
+          const int64_t count = t.rows * t.vectors;
+          if (count == 1 || (count <= most && registers(t) <= target_.vector_registers))
+            consider(t);
         }
       }
     }
@@ -193,6 +251,16 @@ PerAxis TilingModel::task_extents(const Tiling& t) const {
     task[axis] = std::min(task[axis], extent);
   }
   return task;
+}
+
+std::vector<int64_t> TilingModel::task_order(const Tiling& t) const {
+  // Threads take neighbouring tasks, so they share out the first axis. The less that it leaves
+  // undivided, the less each has to fetch of what the others fetch too.
+  std::vector<int64_t> axes(p_.rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(
+      axes, {}, [&](int64_t axis) { return undivided_[axis] * (t.swap_tasks != 0 ? -1 : 1); });
+  return axes;
 }
 
 double TilingModel::task_count(const Tiling& t) const {
@@ -215,6 +283,7 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
     tile[t.vector_axis] = std::min(task[t.vector_axis], t.vectors * lanes(t));
   if (t.row_axis >= 0) tile[t.row_axis] = t.rows;
   if (sliced >= 0) tile[sliced] = t.slice;
+  const PerAxis registers = tile;
 
   std::vector<std::pair<int64_t, int64_t>> loops;  // An axis and the extent that it grows to.
   const auto add = [&](int64_t axis, const PerAxis& extents) {
@@ -225,7 +294,8 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
   add(depth_axis(t), task);
   add(t.vector_axis, task);
   add(sliced, task);
-  for (size_t axis = p_.rank; axis-- > 0;) add(static_cast<int64_t>(axis), p_.extents);
+  const std::vector<int64_t> outer = task_order(t);
+  for (auto axis = outer.rbegin(); axis != outer.rend(); ++axis) add(*axis, p_.extents);
 
   const auto working_set = [&] {
     double bytes = p_.write.footprint(tile);
@@ -260,12 +330,10 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
   for (size_t i = 0; i < p_.reads.size(); ++i) {
     const Operand& read = p_.reads[i];
     double waste = 1;
-    const bool scattered = sliced >= 0 && read.uses(t.vector_axis) &&
-                           real(std::abs(read.strides[sliced])) > 2 * kShortRun;
+    const bool scattered = sliced >= 0 && real(std::abs(read.strides[sliced])) > 2 * kShortRun;
     if (from_far && scattered && packing_of(t, i) != Packing::ahead) {
       const bool in_runs = t.slice <= kStreams || packing_of(t, i) == Packing::slice;
-      const int64_t run = in_runs ? task[t.vector_axis] : t.vectors * lanes(t);
-      waste += kShortRun / real(run * size_of(read.buffer->dtype));
+      waste += kShortRun / contiguous_bytes(read, in_runs ? task : registers);
     }
     bytes += fetched(read) * waste;
   }
@@ -278,19 +346,23 @@ double TilingModel::cycles(const Tiling& t) const {
   double packing = 0;
   for (size_t i = 0; i < p_.reads.size(); ++i) {
     packing += packing_cycles(t, i);
-    // Vectors that are far apart share few sets of the first cache, and many pages.
+    // Terms that are far apart share few sets of the first cache, and many pages.
     const Operand& read = p_.reads[i];
     const int64_t gap =
         sliced >= 0 ? std::abs(read.strides[sliced]) * size_of(read.buffer->dtype) : 0;
-    if (read.uses(t.vector_axis) && packing_of(t, i) == Packing::none && t.slice > kStreams &&
+    if (packing_of(t, i) == Packing::none && t.slice > kStreams && gap >= 2 * target_.cache_line &&
         gap * t.slice > target_.l1_bytes) {
       work *= gap * t.slice > target_.l2_bytes / 2 ? 1.4 : 1.08;
     }
   }
-  const double near = traffic(t, kUsable * real(target_.l1_bytes), false) / kNearBandwidth;
-  const double far = traffic(t, kUsable * real(target_.l2_bytes), true) / kFarBandwidth;
+  double near = 0;
+  double far = 0;
+  for (const double share : kUsable) {
+    near += traffic(t, share * real(target_.l1_bytes), false) / kNearBandwidth / kUsable.size();
+    far += traffic(t, share * real(target_.l2_bytes), true) / kFarBandwidth / kUsable.size();
+  }
   // Fetching mostly overlaps with arithmetic, the less so the further the data is.
-  work = std::max({work, near, far}) + 0.08 * near + 0.3 * std::min(far, work) + packing +
+  work = std::max({work, near, far}) + 0.08 * near + 0.2 * std::min(far, work) + packing +
          30 * task_count(t);
   return t.parallel != 0 ? shared_cycles(work, task_count(t), target_.threads) : work;
 }

@@ -37,6 +37,8 @@ struct Tiling {
   int64_t slice = 1;            ///< The extent in one slice of `TilingModel::sliced_axis`.
   int64_t vectors_outside = 0;  ///< Whether the loop over `vector_tiles` is the outer one.
   int64_t packing = 0;          ///< A `Packing`, for the operands that are read as vectors.
+  int64_t pack_rows = 0;   ///< Whether the operands that the rows broadcast are packed by slice.
+  int64_t swap_tasks = 0;  ///< Whether the loops over tasks go against the model's order.
   int64_t parallel = 0;
 };
 
@@ -46,6 +48,7 @@ class TilingModel {
   TilingModel(const Profile& profile, const Target& target, const Setting& setting,
               std::vector<bool> constant);
 
+  bool is_constant(size_t read) const { return constant_[read]; }
   int64_t lanes(const Tiling& t) const;
   /// A third spatial axis that a task covers part of, or -1.
   int64_t depth_axis(const Tiling& t) const;
@@ -53,6 +56,8 @@ class TilingModel {
   int64_t sliced_axis(const Tiling& t) const;
   /// Whether a read is of vectors, and could be copied so that they follow one another.
   bool can_pack(const Tiling& t, size_t read) const;
+  /// The same for a read that the rows broadcast.
+  bool can_pack_rows(const Tiling& t, size_t read) const;
   Packing packing_of(const Tiling& t, size_t read) const;
   /// Whether the accumulators' lanes lie across the grain of the result.
   bool needs_transpose(const Tiling& t) const;
@@ -64,10 +69,13 @@ class TilingModel {
   /// The extent of each axis in one task.
   PerAxis task_extents(const Tiling& t) const;
   double task_count(const Tiling& t) const;
+  /// The spatial axes in the order of the loops over tasks.
+  std::vector<int64_t> task_order(const Tiling& t) const;
 
  private:
   bool is_spatial(int64_t axis) const { return axis >= 0 && axis < static_cast<int64_t>(p_.rank); }
   double registers(const Tiling& t) const;
+  double distinct_rows(const Operand& read, int64_t row_axis, int64_t rows) const;
   double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
   double arithmetic_cycles(const Tiling& t, double slices) const;
   double packing_cycles(const Tiling& t, size_t read) const;
@@ -77,6 +85,9 @@ class TilingModel {
   const Target& target_;
   const Setting& setting_;
   std::vector<bool> constant_;
+  std::vector<double>
+      undivided_;  // For each spatial axis, the bytes that are read whatever its value.
+  bool is_small_window_;
 };
 
 }  // namespace tw
