@@ -199,6 +199,12 @@ class Primitives:
         padded copy with no condition. Returns the copying block.
         """
 
+    def cache_terms(self, block: Block) -> Block:
+        """Store the terms of the reduction `block`, which must be in its plain loops, in a
+        tensor of their own. Later blocks that compute the same terms read them from there, as
+        a softmax does its exponentials. Returns the new block.
+        """
+
     def set_scope(self, block: Block, buffer_index: int | Sample | str, storage_scope: str) -> None:
         """Keep the intermediate that `block` writes in scratch memory ("global"), or on the
         stack or in registers ("local") if it is small enough.

@@ -30,6 +30,19 @@ std::vector<Buffer> sources_of(const Block& block) {
   return sources;
 }
 
+bool is_always_in_bounds(const Func& func, const Block& block, const Load& read) {
+  Facts facts(func);
+  for (const Axis& axis : block.axes) facts.bind(axis.var, axis.extent);
+  for (size_t d = 0; d < read.indices.size(); ++d) {
+    const Expr& index = read.indices[d];
+    if (has_node<CheckedIndex>(index) || !facts.proves(le(0, index)) ||
+        !facts.proves(lt(index, read.buffer->shape[d]))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 bool drives(const Var& var, const Block& block, AxisKind kind) {
   return any_of(block.axes,
                 [&](const Axis& axis) { return axis.kind == kind && uses(axis.binding, var); });
@@ -65,6 +78,12 @@ bool is_plain_nest(const Outline& outline, const Site* stage) {
 
 Substitution bindings_of(const Block& block) {
   return mapped(block.axes, [](const Axis& axis) { return std::pair(axis.var, axis.binding); });
+}
+
+Expr at_axes(const Expr& e, const std::vector<Axis>& axes, const std::vector<Expr>& values) {
+  Substitution at;
+  for (size_t i = 0; i < axes.size(); ++i) at.emplace_back(axes[i].var, values[i]);
+  return substitute(e, at);
 }
 
 std::vector<Expr> spatial_bindings(const Block& block) {

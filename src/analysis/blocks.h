@@ -18,6 +18,9 @@ std::vector<const Load*> loads_of(const Block& block, const Buffer& buffer);
 /// The buffers that it reads, in order of first use.
 std::vector<Buffer> sources_of(const Block& block);
 
+/// Whether a load is in bounds on the block's whole domain, whatever conditions are around it.
+bool is_always_in_bounds(const Func& func, const Block& block, const Load& read);
+
 /// Whether `var` occurs in the binding of an axis of that kind.
 bool drives(const Var& var, const Block& block, AxisKind kind);
 /// The loops that drive a reduction axis, outermost first.
@@ -29,6 +32,8 @@ bool is_plain_nest(const Outline& outline, const Site* stage);
 
 /// Each axis and its binding.
 Substitution bindings_of(const Block& block);
+/// `e` with `values` in place of the axes.
+Expr at_axes(const Expr& e, const std::vector<Axis>& axes, const std::vector<Expr>& values);
 std::vector<Expr> spatial_bindings(const Block& block);
 
 /// When an iteration runs the body: the guard, and each axis being in its domain.

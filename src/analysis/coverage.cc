@@ -24,7 +24,7 @@ std::optional<Coverage::Dimension> as_dimension(const Expr& value, const Iterati
     const auto it =
         std::ranges::find_if(unused, [&](const Iterator& i) { return i.var.same_as(wanted); });
     if (it == unused.end() || factor < 0) return std::nullopt;
-    const Iterator step = *it;
+    const Iterator step = std::move(*it);
     unused.erase(it);
     if (moving.terms.size() == 1) return Coverage::Dimension{result.min, factor, step};
     // Windows that overlap or touch leave no gap.

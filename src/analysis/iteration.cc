@@ -102,8 +102,8 @@ class Normalizer {
   }
 
   /// Whether `outer` and `inner` occur only as `outer * extent(inner) + inner`.
-  bool always_together(const Iterator& outer, const Iterator& inner,
-                       const std::vector<Linear>& sums) {
+  static bool always_together(const Iterator& outer, const Iterator& inner,
+                              const std::vector<Linear>& sums) {
     bool seen = false;
     for (const Linear& sum : sums) {
       const int64_t factor = sum.factor_of(inner.var);
@@ -160,7 +160,7 @@ class Normalizer {
           continue;
         }
         // The least divisor first: the others are then simplified by it.
-        const Binary* best = found.as<Binary>();
+        const auto* best = found.as<Binary>();
         if (best == nullptr || facts_.proves(lt(division->b, best->b))) found = term.atom;
       }
     });

@@ -32,47 +32,6 @@ std::pair<Sites, const Site*> nearest_before(const Sites& writers, const Site* r
           loop};
 }
 
-Verdict check_read(const Outline& outline, const Site* reader, const Buffer& buffer) {
-  const Sites definers = outline.definers(buffer);
-  if (definers.empty()) return std::nullopt;
-  const auto [writers, loop] = nearest_before(definers, reader);
-  if (writers.empty()) {
-    return Violation{reader,
-                     fmt::format("'{}' would read '{}' before it is computed; move '{}' first",
-                                 reader->name(), buffer->name, definers[0]->name())};
-  }
-  for (const Site* writer : definers) {
-    const Site* start = reduction_start(writer);
-    // A later piece of a partitioned reduction may still add to the same elements.
-    const bool unfinished = writer->block->role == BlockRole::update && !contains(writers, writer);
-    if (start->holds(reader) || unfinished) {
-      return Violation{start, fmt::format("'{}' would read '{}' while it is still being reduced; "
-                                          "choose a loop outside this one",
-                                          reader->name(), buffer->name)};
-    }
-  }
-  if (provides(outline, loop, writers, reader, reads_of({reader}, buffer), buffer))
-    return std::nullopt;
-  return Violation{loop != nullptr ? loop : reader,
-                   fmt::format("'{}' may read elements of '{}' that are not computed {}; choose a "
-                               "loop further out, or move '{}' first",
-                               reader->name(), buffer->name,
-                               loop != nullptr ? "in the same iteration of this loop" : "before it",
-                               writers[0]->name())};
-}
-
-bool is_wholly_written(const Outline& outline, const Buffer& buffer) {
-  Facts facts(outline.func());
-  std::vector<Expr> anywhere;
-  for (const Expr& extent : buffer->shape) {
-    if (is_const(extent, 0)) return true;
-    anywhere.push_back(new_var("i"));
-    facts.bind(Var(anywhere.back()), extent);
-  }
-  return any_of(coverage_of(outline, nullptr, outline.definers(buffer)),
-                [&](const Coverage& box) { return covers(box, anywhere, buffer->shape, facts); });
-}
-
 /// Whether different iterations of `loop` write different elements through `writers`.
 bool writes_apart(const Outline& outline, const Site* loop, const Sites& writers) {
   IterationSpace space{.tracked = {loop->loop->var}};
@@ -90,6 +49,67 @@ bool writes_apart(const Outline& outline, const Site* loop, const Sites& writers
   space.iterators.push_back({loop->loop->var, loop->loop->extent});
   const Facts facts = facts_inside(outline, loop->parent);
   return values_determine_tracked(normalize(std::move(space), facts), facts);
+}
+
+Sites initialisers(const Outline& outline, const Buffer& buffer) {
+  return filtered(outline.writers(buffer),
+                  [](const Site* s) { return s->block->role == BlockRole::init; });
+}
+
+/// A loop in whose other iterations a stage may still add to what `reader` reads, or null.
+/// `writers` are the definers inside `loop`, the innermost that they share with the reader.
+const Site* unfinished_in(const Outline& outline, const Site* reader, const Buffer& buffer,
+                          const Sites& writers, const Site* loop) {
+  for (const Site* writer : outline.definers(buffer)) {
+    const Site* start = reduction_start(writer);
+    if (start->holds(reader)) return start;
+    if (writer->block->role == BlockRole::update && !contains(writers, writer)) return start;
+  }
+  // The pieces of a partitioned reduction may reach one element in different iterations, unless
+  // each iteration has elements of its own, or starts afresh.
+  if (writers.size() < 2 || writers[0]->block->role != BlockRole::update) return nullptr;
+  const Sites inits = initialisers(outline, buffer);
+  for (; loop != nullptr; loop = common_loop({loop->parent})) {
+    if (all_of(inits, [&](const Site* init) { return loop->holds(init); })) break;
+    if (!writes_apart(outline, loop, writers)) return loop;
+  }
+  return nullptr;
+}
+
+Verdict check_read(const Outline& outline, const Site* reader, const Buffer& buffer) {
+  const Sites definers = outline.definers(buffer);
+  if (definers.empty()) return std::nullopt;
+  const auto [writers, loop] = nearest_before(definers, reader);
+  if (writers.empty()) {
+    return Violation{reader,
+                     fmt::format("'{}' would read '{}' before it is computed; move '{}' first",
+                                 reader->name(), buffer->name, definers[0]->name())};
+  }
+  if (const Site* place = unfinished_in(outline, reader, buffer, writers, loop)) {
+    return Violation{place, fmt::format("'{}' would read '{}' while it is still being reduced; "
+                                        "choose a loop outside this one",
+                                        reader->name(), buffer->name)};
+  }
+  if (provides(outline, loop, writers, reader, reads_of({reader}, buffer), buffer))
+    return std::nullopt;
+  return Violation{loop != nullptr ? loop : reader,
+                   fmt::format("'{}' may read elements of '{}' that are not computed {}; choose a "
+                               "loop further out, move '{}' first, or take this step earlier",
+                               reader->name(), buffer->name,
+                               loop != nullptr ? "in the same iteration of this loop" : "before it",
+                               writers[0]->name())};
+}
+
+bool is_wholly_written(const Outline& outline, const Buffer& buffer) {
+  Facts facts(outline.func());
+  std::vector<Expr> anywhere;
+  for (const Expr& extent : buffer->shape) {
+    if (is_const(extent, 0)) return true;
+    anywhere.push_back(new_var("i"));
+    facts.bind(Var(anywhere.back()), extent);
+  }
+  return any_of(coverage_of(outline, nullptr, outline.definers(buffer)),
+                [&](const Coverage& box) { return covers(box, anywhere, buffer->shape, facts); });
 }
 
 }  // namespace
@@ -121,10 +141,7 @@ Verdict check_reduction(const Outline& outline, const Site* stage) {
   const Site* outside = common_loop({start->parent});
   if (block.role == BlockRole::update) {
     const Buffer& buffer = target_of(block);
-    const auto [inits, loop] =
-        nearest_before(filtered(outline.writers(buffer),
-                                [](const Site* s) { return s->block->role == BlockRole::init; }),
-                       stage);
+    const auto [inits, loop] = nearest_before(initialisers(outline, buffer), stage);
     if ((loop != nullptr && start->holds(loop)) ||
         !provides(outline, loop, inits, stage, writes_of({stage}), buffer)) {
       return Violation{stage,

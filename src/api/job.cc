@@ -58,8 +58,10 @@ SizeValues Job::all_sizes(std::string_view purpose) const {
     if (!sizes.contains(size.var->name)) missing.push_back(size.var->name);
   }
   if (!missing.empty()) {
-    fail("{} needs every size of '{}', but {} {} missing: give sizes or sample inputs", purpose,
-         signature.name(), joined(missing), missing.size() == 1 ? "is" : "are");
+    fail(
+        "{} needs every size of '{}', but {} {} missing: give sizes or sample inputs (--size or "
+        "--in)",
+        purpose, signature.name(), joined(missing), missing.size() == 1 ? "is" : "are");
   }
   return sizes;
 }

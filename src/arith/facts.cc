@@ -1,6 +1,7 @@
 #include "arith/facts.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "arith/elimination.h"
 #include "ir/build.h"
@@ -89,10 +90,10 @@ Interval Facts::bounds(const Expr& e) const {
   if (const auto value = as_int(e)) return Interval::point(*value);
   const Interval derived = bounds_by_kind(e);
   const bool is_variable = e.kind() == NodeKind::Variable;
-  for (auto range = ranges_.rbegin(); range != ranges_.rend(); ++range) {
-    if (is_variable ? !range->atom.same_as(e) : !equal(range->atom, e)) continue;
-    const Interval both = intersection(derived, range->interval);
-    return both.lo <= both.hi ? both : range->interval;
+  for (const Range& range : std::views::reverse(ranges_)) {
+    if (is_variable ? !range.atom.same_as(e) : !equal(range.atom, e)) continue;
+    const Interval both = intersection(derived, range.interval);
+    return both.lo <= both.hi ? both : range.interval;
   }
   return derived;
 }

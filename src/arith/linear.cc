@@ -47,11 +47,16 @@ Expr product_atom(const Expr& a, const Expr& b) {
 void accumulate(Linear& form, const Expr& e, int64_t factor);
 
 void accumulate_product(Linear& form, const Expr& e, const Binary& node, int64_t factor) {
-  if (const auto scale = as_int(node.b))
-    return accumulate(form, node.a, add_product(0, factor, *scale));
+  if (const auto scale = as_int(node.b)) {
+    accumulate(form, node.a, add_product(0, factor, *scale));
+    return;
+  }
   const Linear a(node.a);
   const Linear b(node.b);
-  if (a.terms.size() * b.terms.size() > kMostProducts) return form.add(e, factor);
+  if (a.terms.size() * b.terms.size() > kMostProducts) {
+    form.add(e, factor);
+    return;
+  }
   form.add(a, add_product(0, factor, b.constant));
   for (const Linear::Term& y : b.terms) {
     const int64_t scale = add_product(0, factor, y.factor);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "ir/print.h"
 #include "support/integers.h"
@@ -262,8 +263,8 @@ Stmt plain_nest(std::string name, std::vector<Axis> axes, Buffer buffer, Expr va
             .name = std::move(name),
             .axes = axes,
             .body = Store{std::move(buffer), std::move(indices), std::move(value), reducer}};
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    nest = For{Var(axis->binding), axis->extent, LoopKind::serial, std::move(nest)};
+  for (const auto& axis : std::views::reverse(axes)) {
+    nest = For{Var(axis.binding), axis.extent, LoopKind::serial, std::move(nest)};
   }
   return nest;
 }

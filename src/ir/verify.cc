@@ -75,7 +75,8 @@ class Verifier {
     require(blocks_.insert(b.id).second, "two blocks share the identity of", b.name);
     if (b.role == BlockRole::tile) {
       require(b.axes.empty() && b.guard.empty(), "axes or a guard on the tile", b.name);
-      return stmt(b.body);
+      stmt(b.body);
+      return;
     }
     for (const Expr& condition : b.guard) expr(condition);
     for (const Axis& axis : b.axes) scalar_index(axis.binding);
@@ -105,18 +106,23 @@ class Verifier {
   }
 
   void stmt(const Stmt& s) {
-    if (const auto* b = s.as<Block>()) return block(*b);
-    if (const auto* loop = s.as<For>()) {
+    if (const auto* b = s.as<Block>()) {
+      block(*b);
+    } else if (const auto* loop = s.as<For>()) {
       scalar_index(loop->extent);
       loops_.push_back(loop->var->id);
       under(loop->var, loop->body);
-      return loops_.pop_back();
-    }
-    if (const auto* let = s.as<Let>()) {
+      loops_.pop_back();
+    } else if (const auto* let = s.as<Let>()) {
       require(let->var.type() == let->value.type(), "wrong type for", let->var->name);
       expr(let->value);
-      return under(let->var, let->body);
+      under(let->var, let->body);
+    } else {
+      without_binder(s);
     }
+  }
+
+  void without_binder(const Stmt& s) {
     if (const auto* store = s.as<Store>()) {
       access(store->buffer, store->indices, store->value.type(), store->mask);
     } else if (const auto* branch = s.as<If>()) {

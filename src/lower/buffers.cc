@@ -13,10 +13,11 @@ using Path = std::vector<uint64_t>;
 
 void find_shared_paths(const Stmt& s, Path& path, std::map<Buffer, Path>& shared) {
   if (s.as<Store>() != nullptr) {
-    return each_access(s, [&](const Buffer& buffer, bool) {
+    each_access(s, [&](const Buffer& buffer, bool) {
       Path& known = shared.try_emplace(buffer, path).first->second;
       known.erase(std::ranges::mismatch(known, path).in1, known.end());
     });
+    return;
   }
   const auto* loop = s.as<For>();
   if (loop != nullptr) path.push_back(loop->var->id);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -26,8 +27,8 @@ class Combiner {
     frames_.push_back(std::move(frame));
     body = stmt(std::move(body));
     const Substitution& bindings = frames_.back().bindings;
-    for (auto binding = bindings.rbegin(); binding != bindings.rend(); ++binding) {
-      body = Let{binding->first, binding->second, std::move(body)};
+    for (const auto& binding : std::views::reverse(bindings)) {
+      body = Let{binding.first, binding.second, std::move(body)};
     }
     frames_.pop_back();
     return body;

@@ -1,8 +1,10 @@
 #include <map>
+#include <ranges>
 
 #include "analysis/blocks.h"
 #include "analysis/iteration.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "lower/passes.h"
 #include "support/lists.h"
 
@@ -28,15 +30,16 @@ class Accumulators {
   explicit Accumulators(const Site* stage) : stage_(stage), reducing_(reduction_loops(stage)) {
     const Sites loops = loops_around(stage);
     int64_t count = 1;
-    for (auto site = loops.rbegin(); site != loops.rend(); ++site) {
-      const auto extent = as_int((*site)->loop->extent);
-      const bool in_tile = extent && (*extent == 1 || is_kind(*site, LoopKind::unrolled) ||
-                                      is_kind(*site, LoopKind::vectorized));
-      if (contains(reducing_, *site)) {
-        top_ = *site;
-      } else if (!in_tile || (count *= *extent) > kMostAccumulators || count == 0) {
-        break;
+    for (const Site* site : std::views::reverse(loops)) {
+      const auto extent = as_int(site->loop->extent);
+      const bool in_tile = extent && (*extent == 1 || is_kind(site, LoopKind::unrolled) ||
+                                      is_kind(site, LoopKind::vectorized));
+      if (contains(reducing_, site)) {
+        top_ = site;
+        continue;
       }
+      if (!in_tile || *extent == 0 || count * *extent > kMostAccumulators) break;
+      count *= *extent;
     }
     if (top_ == nullptr) return;
     bool spreading = false;
@@ -112,16 +115,24 @@ class Accumulators {
   /// `body` in copies of `loops`, for the elements that the stage writes.
   Stmt over(const Sites& loops, Stmt body) const {
     body = guarded(spatial_conditions_of(stage_), std::move(body));
-    for (auto site = loops.rbegin(); site != loops.rend(); ++site) {
-      const For& loop = *(*site)->loop;
+    for (const Site* site : std::views::reverse(loops)) {
+      const For& loop = *site->loop;
       const Var copy = new_var(loop.var->name);
       body = For{copy, loop.extent, loop.kind, substitute(std::move(body), {{loop.var, copy}})};
     }
     return body;
   }
 
+  bool is_same_in_all_lanes(const Expr& condition) const {
+    return !has_node<Load>(condition) && !has_node<CheckedIndex>(condition) &&
+           !any_of(loops_around(stage_), [&](const Site* site) {
+             return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
+           });
+  }
+
   Stmt update(const Expr& index) const {
     Expr value = substitute(store().value, bindings_of(*stage_->block));
+    const Expr identity = identity_of(store().reducer, acc_->dtype);
     // A lane of a reduction that is off must keep its accumulator, so it takes the identity.
     std::vector<Expr> of_lanes;
     std::vector<Expr> others;
@@ -131,8 +142,14 @@ class Accumulators {
       });
       (varies ? of_lanes : others).push_back(condition);
     }
-    if (!of_lanes.empty())
-      value = select(conjunction(of_lanes), value, identity_of(store().reducer, acc_->dtype));
+    // A term that a condition on indices turns into the identity need not be taken at all.
+    if (const auto* choice = value.as<Select>(); choice != nullptr &&
+                                                 equal(choice->if_false, identity) &&
+                                                 is_same_in_all_lanes(choice->condition)) {
+      append(others, conjuncts(choice->condition));
+      value = Expr(choice->if_true);
+    }
+    if (!of_lanes.empty()) value = select(conjunction(of_lanes), value, identity);
     return guarded(others, Store{.buffer = acc_,
                                  .indices = {index},
                                  .value = value,

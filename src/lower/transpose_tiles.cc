@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "arith/linear.h"
 #include "ir/build.h"
@@ -29,14 +30,14 @@ class Network {
   }
 
   Stmt around(Stmt body) const {
-    for (auto let = lets_.rbegin(); let != lets_.rend(); ++let)
-      body = Let{let->first, let->second, std::move(body)};
+    for (const auto& let : std::views::reverse(lets_))
+      body = Let{let.first, let.second, std::move(body)};
     return body;
   }
 
  private:
   Expr named(Expr value) {
-    const Var name = new_var("t" + std::to_string(lets_.size()), value.type());
+    Var name = new_var("t" + std::to_string(lets_.size()), value.type());
     lets_.emplace_back(name, std::move(value));
     return name;
   }
@@ -68,12 +69,12 @@ class Tile {
   static std::optional<Tile> match(const For& rows) {
     Tile tile;
     tile.rows_ = &rows;
-    tile.columns_ = tile.unguarded(rows.body).as<For>();
+    tile.columns_ = tile.unguarded<For>(rows.body);
     if (rows.kind != LoopKind::unrolled || tile.columns_ == nullptr ||
         tile.columns_->kind != LoopKind::vectorized) {
       return std::nullopt;
     }
-    tile.store_ = tile.unguarded(tile.columns_->body).as<Store>();
+    tile.store_ = tile.unguarded<Store>(tile.columns_->body);
     const auto [least, most] = std::minmax({*as_int(rows.extent), *as_int(tile.columns_->extent)});
     tile.width_ = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(most)));
     if (tile.store_ == nullptr || most > kWidestTile || least < 3) return std::nullopt;
@@ -98,11 +99,13 @@ class Tile {
  private:
   enum class Grain : uint8_t { none, rows, columns };
 
-  const Stmt& unguarded(const Stmt& s) {
+  /// The `T` that `s` is, under any conditions, which are noted.
+  template <class T>
+  const T* unguarded(const Stmt& s) {
     const auto* branch = s.as<If>();
-    if (branch == nullptr || branch->else_body.defined()) return s;
+    if (branch == nullptr || branch->else_body.defined()) return s.as<T>();
     append(conditions_, conjuncts(branch->condition));
-    return branch->then_body;
+    return branch->then_body.as<T>();
   }
 
   /// The loop that an expression is best vectorized along. Where its loads disagree, the columns.

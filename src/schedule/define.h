@@ -130,7 +130,10 @@ Value apply_primitive(Editor& editor, std::vector<Value>& operands) {
   each_named_field(step, [&]<class T>(std::string_view name, T& field) {
     if (name == "decision") decision = position;
     auto decoded = Codec<T>::decode(editor, operands[position++]);
-    if (!decoded) refuse(nullptr, "'{}' must be of type {}", name, Codec<T>::type());
+    if (!decoded) {
+      refuse(nullptr, "'{}' must be of type {}{}", name, Codec<T>::type(),
+             std::is_same_v<T, BlockRef> ? "; block(name) gives one" : "");
+    }
     field = std::move(*decoded);
   });
   Value result;

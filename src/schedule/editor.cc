@@ -43,7 +43,10 @@ const Slot& Editor::slot(uint64_t step, int32_t position) const {
 
 const Site* Editor::live(int64_t id, std::string_view what) const {
   if (id < 0) refuse(nullptr, "the sampled location is not a loop; only compute_at takes it");
-  if (const Site* site = outline().find(id)) return site;
+  if (const Site* site = outline().find(id)) {
+    if (subject_ == nullptr) subject_ = site;
+    return site;
+  }
   size_t step = state_.history.size() - 1;
   while (step > 0 && !has_site(state_.history[step - 1], id)) --step;
   refuse(nullptr,
@@ -56,6 +59,11 @@ const Site* Editor::stage(BlockRef handle) const {
   const Site* site = block(handle);
   if (!site->is_stage()) refuse(site, "'{}' is a tile; name one of its children", site->name());
   return site;
+}
+
+const Site* Editor::stage_in(BlockRef handle) const {
+  const Sites stages = outline().stages(block(handle));
+  return stages.size() == 1 ? stages[0] : stage(handle);
 }
 
 const Site* Editor::site(const LoopOrBlock& handle) const {
@@ -206,6 +214,7 @@ size_t Editor::choose(Choice choice) {
 }
 
 std::string Editor::show(const Site* site) const {
+  if (site == nullptr) site = subject_;
   for (const auto& version : versions_) {
     for (const Site& candidate : version->outline.sites()) {
       if (&candidate == site) return underline(version->func, *site->stmt);

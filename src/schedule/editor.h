@@ -48,6 +48,8 @@ class Editor {
   const Site* block(BlockRef handle) const { return live(resolve(handle), "block"); }
   /// Refuses a tile.
   const Site* stage(BlockRef handle) const;
+  /// Takes a tile too, for the one stage in it.
+  const Site* stage_in(BlockRef handle) const;
   const Site* site(const LoopOrBlock& handle) const;
   template <class Tag>
   int64_t resolve(Result<Tag> handle) const {
@@ -93,7 +95,7 @@ class Editor {
   /// Counts a sampling step whose decision was given.
   void skip_choice() { ++choices_; }
 
-  /// The place of a refusal, as text.
+  /// The place of a refusal, as text. With no site, that of the step's first handle.
   std::string show(const Site* site) const;
   void commit(ScheduleState& state, Step step);
 
@@ -108,6 +110,7 @@ class Editor {
   std::vector<Slot> slots_;
   Random random_;
   int choices_;
+  mutable const Site* subject_ = nullptr;
 };
 
 }  // namespace tw

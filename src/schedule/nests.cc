@@ -1,5 +1,7 @@
 #include "schedule/nests.h"
 
+#include <ranges>
+
 #include "analysis/coverage.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -125,8 +127,8 @@ void require_intermediate(const Outline& outline, const Site* stage, std::string
 }  // namespace
 
 Stmt in_loops(const std::vector<Iterator>& loops, Stmt body) {
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-    body = For{loop->var, loop->extent, LoopKind::serial, std::move(body)};
+  for (const Iterator& loop : std::views::reverse(loops)) {
+    body = For{loop.var, loop.extent, LoopKind::serial, std::move(body)};
   }
   return body;
 }
@@ -255,14 +257,11 @@ void compute_inline(Editor& editor, const Site* stage) {
   const Sites& readers = outline.readers(buffer);
   for (const Site* reader : readers) {
     redirect_reads(editor, reader, buffer, [&](const Load& read) {
-      Substitution at;
-      for (size_t d = 0; d < block.axes.size(); ++d) {
-        at.emplace_back(block.axes[d].var, read.indices[d]);
-        if (!has_node<CheckedIndex>(read.indices[d])) continue;
+      if (any_of(read.indices, [](const Expr& index) { return has_node<CheckedIndex>(index); })) {
         refuse(reader, "'{}' reads '{}' at an index that is checked at run time; use compute_at",
                reader->name(), buffer->name);
       }
-      return substitute(store_of(block).value, at);
+      return at_axes(store_of(block).value, block.axes, read.indices);
     });
   }
   editor.replace(stage, {});

@@ -104,19 +104,19 @@ const Trace& Schedule::trace() const { return state_->trace; }
 bool Schedule::strict() const { return state_->strict; }
 void Schedule::set_chooser(Chooser chooser) { state_->chooser = std::move(chooser); }
 
-Value Schedule::apply(std::string_view name, std::vector<Value> operands) {
-  const Primitive* primitive = find_primitive(name);
-  if (primitive == nullptr) throw ScheduleError(fmt::format("there is no primitive '{}'", name));
-  Step step{std::string(name), std::move(operands)};
+Value Schedule::apply(std::string_view primitive, std::vector<Value> operands) {
+  const Primitive* entry = find_primitive(primitive);
+  if (entry == nullptr) throw ScheduleError(fmt::format("there is no primitive '{}'", primitive));
+  Step step{std::string(primitive), std::move(operands)};
   Editor editor(*state_);
   const auto refused = [&](const Site* site, std::string_view reason) {
-    return ScheduleError(fmt::format("{} refused: {}\n{}  at step {}: {}", name, reason,
+    return ScheduleError(fmt::format("{} refused: {}\n{}  at step {}: {}", primitive, reason,
                                      indented(editor.show(site)), trace().steps.size() + 1,
                                      describe(step)));
   };
   try {
-    fill_defaults(*primitive, step.operands);
-    step.result = primitive->apply(editor, step.operands);
+    fill_defaults(*entry, step.operands);
+    step.result = entry->apply(editor, step.operands);
     editor.commit(*state_, step);
   } catch (const Refusal& refusal) {
     throw refused(refusal.site, refusal.reason);

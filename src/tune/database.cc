@@ -24,7 +24,6 @@ constexpr const char* kSchema = R"(
   CREATE TABLE records (
     kernel_hash INTEGER NOT NULL,
     kernel TEXT NOT NULL,
-    kernel_version INTEGER NOT NULL,
     constants TEXT NOT NULL,
     strict INTEGER NOT NULL,
     target TEXT NOT NULL,
@@ -36,19 +35,18 @@ constexpr const char* kSchema = R"(
     trials INTEGER NOT NULL,
     seconds REAL NOT NULL,
     stored_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
-    UNIQUE (kernel_hash, kernel_version, constants, strict, target, threads, sizes)
+    UNIQUE (kernel_hash, constants, strict, target, threads, sizes)
   ))";
 
 /// Matches the values of `family_of`.
 constexpr const char* kSameFamily =
-    "kernel_hash = ? AND kernel = ? AND kernel_version = ? AND constants = ? AND strict = ? "
+    "kernel_hash = ? AND kernel = ? AND constants = ? AND strict = ? "
     "AND target = ? AND threads = ?";
 
 /// The key but for its sizes.
 std::vector<SqlValue> family_of(const RecordKey& key) {
   return {static_cast<int64_t>(hash_text(key.kernel)),
           key.kernel,
-          int64_t{key.kernel_version},
           Json(key.constants).dump(),
           int64_t{key.strict},
           key.target,
@@ -214,9 +212,9 @@ bool Database::store(const RecordKey& key, const Record& record,
     values.insert(values.end(), {record.trace.to_json(), record.best_us, record.default_us,
                                  int64_t{record.trials}, record.seconds});
     file.query(
-        "INSERT OR REPLACE INTO records (kernel_hash, kernel, kernel_version, constants, strict, "
+        "INSERT OR REPLACE INTO records (kernel_hash, kernel, constants, strict, "
         "target, threads, sizes, trace, best_us, default_us, trials, seconds) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         values);
     file.query("COMMIT");
   });

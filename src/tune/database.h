@@ -18,8 +18,7 @@ namespace tw {
 
 /// All that a tuned schedule depends on.
 struct RecordKey {
-  std::string kernel;      ///< The canonical text.
-  int kernel_version = 0;  ///< The version of that text's form.
+  std::string kernel;  ///< The canonical text, which begins with the version of its form.
   std::map<std::string, int64_t> sizes;
   std::set<std::string> constants;  ///< Which inputs are constant.
   bool strict = false;

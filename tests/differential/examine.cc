@@ -182,8 +182,14 @@ std::string Tally::report() const {
 }
 
 Schedule plain_schedule(const Program& program) {
-  return {program.instantiate(), host_target(1 + static_cast<int>(mix_bits(program.seed) % 3)),
-          program.seed, /*strict=*/true};
+  Random random(program.seed);
+  Target target = host_target(static_cast<int>(random.between(1, 3)));
+  // Any processor runs vectors of any width, so the rules for the others are tried here too.
+  if (random.chance(0.4)) {
+    target.vector_bytes = random.chance(0.5) ? 16 : 64;
+    target.vector_registers = 32;
+  }
+  return {program.instantiate(), target, program.seed, /*strict=*/true};
 }
 
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {

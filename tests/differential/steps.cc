@@ -79,6 +79,7 @@ class Drawer {
         Move{&Drawer::cache_write, {2, 2, 1}},
         Move{&Drawer::reindex, {1, 0.7, 0.3}},
         Move{&Drawer::cache_padded, {1.5, 0.7, 0.3}},
+        Move{&Drawer::cache_terms, {0.8, 0.3, 0.1}},
         Move{&Drawer::set_scope, {0.3, 0.5, 1}},
         Move{&Drawer::storage_align, {0.2, 0.5, 1}},
         Move{&Drawer::transform_layout, {1, 1, 1.5}},
@@ -354,6 +355,8 @@ class Drawer {
     const Value copy = apply("cache_padded", {block(own.name), pick(own.padded)});
     if (random_.chance(0.4)) apply("compute_at", {copy, pick(loops(own.name))});
   }
+
+  void cache_terms() { apply("cache_terms", {block(reduction().name)}); }
 
   void set_scope() { apply("set_scope", {block(temp().name), 0, scope()}); }
 

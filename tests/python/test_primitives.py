@@ -19,7 +19,10 @@ kernel chain(x: f32[13, 7], w: f32[7, 10]) -> (y: f32[11, 10], z: f32[11, 10]) {
 }
 """
 X, W = whole(13, 7), whole(7, 10)
-EXPECTED = [np.maximum(2 * (X[:-2] - X[2:]) @ W, 0), X[:11, :1] + np.append(np.float32(5), W[0, :-1])]
+EXPECTED = [
+    np.maximum(2 * (X[:-2] - X[2:]) @ W, 0),
+    X[:11, :1] + np.append(np.float32(5), W[0, :-1]),
+]
 
 
 def loop(s, block, position):
@@ -315,6 +318,15 @@ class CachePadded:
     def misuse(s):
         z = s.block("z")
         return lambda: s.cache_padded(z, "x"), "use cache_read"
+
+
+class CacheTerms:
+    def use(s):
+        assert extents(s, s.cache_terms(s.block("c")).name) == [11, 10, 7]
+
+    def misuse(s):
+        d = s.block("d")
+        return lambda: s.cache_terms(d), "not a reduction"
 
 
 class SetScope:

@@ -2,8 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "analysis/outline.h"
+#include "codegen/executable.h"
+#include "codegen/host.h"
 #include "ir/equal.h"
+#include "lower/lower.h"
+#include "runtime/tensor.h"
 #include "search/instance.h"
 #include "support/lists.h"
 #include "workloads.h"
@@ -80,6 +86,49 @@ TEST(Rules, FewRandomInstancesAreRefused) {
       }
     }
     EXPECT_LE(refused, 2) << kernel << ": " << reason;
+  }
+}
+
+/// The last output for seeded inputs.
+std::vector<float> result_of(const Schedule& s) {
+  Random random(7);
+  std::vector<Tensor> tensors;
+  for (const Param& param : s.func().params) {
+    tensors.emplace_back(DType::f32,
+                         mapped(param.buffer->shape, [](const Expr& e) { return *as_int(e); }),
+                         Placement::before_guard);
+    for (float& element : tensors.back().elements<float>()) {
+      element = param.role == ParamRole::output ? NAN : static_cast<float>(random.between(-2, 2));
+    }
+  }
+  const auto addresses = mapped(tensors, [](const Tensor& t) -> void* { return t.data(); });
+  Executable(emit_object(lower(s.func(), s.target()), s.target()), s.target().threads, addresses)
+      .run(addresses);
+  const auto result = tensors.back().elements<float>();
+  return {result.begin(), result.end()};
+}
+
+// Any processor runs vectors of any width, if slowly.
+TEST(Rules, InstancesForOtherVectorWidthsComputeWhatThePlainLoopsDo) {
+  Random random(3);
+  for (const auto& [kernel, sizes, constants] : kCases) {
+    if (sizes.empty()) continue;
+    Target target = host_target(2);
+    const std::vector<float> expected = result_of(test::workload(kernel, sizes, constants, target));
+    const float tolerance =
+        3e-5F * std::ranges::max(mapped(expected, [](float x) { return std::abs(x); }));
+    target.vector_registers = 32;
+    for (const int bytes : {16, 64}) {
+      target.vector_bytes = bytes;
+      const Schedule plain = test::workload(kernel, sizes, constants, target);
+      const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::carry_on); };
+      for (Random* chance : {static_cast<Random*>(nullptr), &random}) {
+        const Schedule made = instantiate(plain, rules, {}, chance).schedule;
+        const auto is_close = [&](float a, float b) { return std::abs(a - b) <= tolerance; };
+        EXPECT_TRUE(std::ranges::equal(result_of(made), expected, is_close))
+            << made.trace().to_python();
+      }
+    }
   }
 }
 

@@ -31,8 +31,7 @@ Record record_named(const std::string& name, double best_us = 10) {
 }
 
 RecordKey key_at(int64_t m) {
-  return {
-      "kernel k(); '); DROP TABLE records; --", 1, {{"M", m}, {"N", 4}}, {"w"}, false, "cpu:a", 2};
+  return {"kernel k(); '); DROP TABLE records; --", {{"M", m}, {"N", 4}}, {"w"}, false, "cpu:a", 2};
 }
 
 class DatabaseTest : public ::testing::Test {
@@ -69,14 +68,13 @@ TEST_F(DatabaseTest, ARecordIsFoundOnlyByItsWholeKey) {
   EXPECT_EQ(std::tie(found->best_us, found->default_us, found->trials, found->seconds),
             std::tuple(10, 20, 7, 1.5));
 
-  std::vector<RecordKey> others(7, key_at(8));
+  std::vector<RecordKey> others(6, key_at(8));
   others[0].kernel += " ";
-  others[1].kernel_version = 2;
   others[2].sizes["N"] = 5;
   others[3].constants.clear();
   others[4].strict = true;
   others[5].target = "cpu:b";
-  others[6].threads = 1;
+  others[1].threads = 1;
   for (const RecordKey& other : others) EXPECT_FALSE(database.find(other).has_value());
   EXPECT_TRUE(warnings.empty());
 }

@@ -3,6 +3,7 @@
 
 #include "analysis/padding.h"
 #include "analysis/region.h"
+#include "analysis/terms.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -66,7 +67,7 @@ struct CacheRead {
   TW_FIELDS(block, read_buffer_index, storage_scope, consumer_blocks)
 
   BlockRef apply(Editor& editor) const {
-    Sites readers = {editor.stage(block)};
+    Sites readers = {editor.stage_in(block)};
     const Buffer source = read_buffer(readers[0], read_buffer_index);
     for (const BlockRef other : consumer_blocks.value_or(std::vector<BlockRef>())) {
       add_once(readers, editor.stage(other));
@@ -97,7 +98,7 @@ struct CacheWrite {
   TW_FIELDS(block, write_buffer_index, storage_scope)
 
   BlockRef apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
+    const Site* stage = editor.stage_in(block);
     written_buffer(stage, write_buffer_index);
     return cache_write(editor, stage, storage_scope, scope_named(storage_scope));
   }
@@ -126,37 +127,22 @@ struct Reindex {
       refuse(stage, "'{}' reads '{}' at several subscripts; use cache_read", stage->name(),
              source->name);
     }
-    require_in_bounds(editor.func(), stage, element);
+    if (!is_always_in_bounds(editor.func(), *stage->block, *reads[0])) {
+      refuse(stage,
+             "the read of '{}' is in bounds only by a condition or a check; use cache_read, "
+             "or cache_padded first",
+             source->name);
+    }
     const auto axes =
         filtered(stage->block->axes, [&](const Axis& axis) { return uses(element, axis.var); });
     const Buffer cache =
         editor.add_temp(source->name + "_reindex", source->dtype,
                         mapped(axes, [](const Axis& axis) { return axis.extent; }), Scope::global);
-    const Expr cached =
-        load(cache, mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }));
+    Expr cached = load(cache, mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }));
     redirect_reads(editor, stage, source, [&](const Load&) { return cached; });
-    const Block copy = new_stage(cache, [&](const std::vector<Expr>& indices) {
-      Substitution at;
-      for (size_t d = 0; d < axes.size(); ++d) at.emplace_back(axes[d].var, indices[d]);
-      return substitute(element, at);
-    });
+    const Block copy =
+        new_stage(cache, [&](const std::vector<Expr>& at) { return at_axes(element, axes, at); });
     return place_copy(editor, copy, source, {stage});
-  }
-
-  /// The copy is made whatever conditions surround the read.
-  static void require_in_bounds(const Func& func, const Site* stage, const Expr& element) {
-    Facts facts(func);
-    for (const Axis& axis : stage->block->axes) facts.bind(axis.var, axis.extent);
-    const Load& read = *element.as<Load>();
-    for (size_t d = 0; d < read.indices.size(); ++d) {
-      const Expr& index = read.indices[d];
-      if (!has_node<CheckedIndex>(index) && facts.proves(le(0, index)) &&
-          facts.proves(lt(index, read.buffer->shape[d]))) {
-        continue;
-      }
-      refuse(stage, "the read of '{}' is in bounds only by a condition or a check; use cache_read",
-             read.buffer->name);
-    }
   }
 };
 
@@ -216,10 +202,54 @@ struct CachePadded {
   }
 };
 
+/// t += exp(x[k]); y[i] = exp(x[i]) / t    =>    t_terms[k] = exp(x[k]); t += t_terms[k]; y[i] =
+/// t_terms[i] / t
+struct CacheTerms {
+  static constexpr std::string_view called = "cache_terms";
+  static constexpr std::string_view doc =
+      "Store the terms of the reduction `block`, which must be in its plain loops, in a tensor of "
+      "their own. Later blocks that compute the same terms read them from there, as a softmax does "
+      "its exponentials. Returns the new block.";
+  BlockRef block;
+  TW_FIELDS(block)
+
+  BlockRef apply(Editor& editor) const {
+    const Outline& outline = editor.outline();
+    const Site* stage = editor.stage(block);
+    const Block& reduction = *stage->block;
+    if (!reduces(reduction))
+      refuse(stage, "'{}' is not a reduction; use cache_write", stage->name());
+    if (!is_plain_nest(outline, stage) || !repeats_term(reduction, reduction)) {
+      refuse(stage,
+             "the loops of '{}' are already scheduled, or its term leaves out an axis; take "
+             "this step first",
+             stage->name());
+    }
+    const Expr& term = store_of(reduction).value;
+    const Buffer terms = editor.add_temp(
+        stage->name() + "_terms", term.dtype(),
+        mapped(reduction.axes, [](const Axis& a) { return a.extent; }), Scope::global);
+    for (const Site* user : outline.stages()) {
+      if (user < stage || !repeats_term(reduction, *user->block)) continue;
+      editor.edit_store(user, [&](Store& store) {
+        store.value = rewrite_exprs(std::move(store.value), [&](const Expr& e) {
+          const auto at = as_term_of(reduction, *user->block, e);
+          return at ? load(terms, *at) : e;
+        });
+      });
+    }
+    const Block producer = new_stage(
+        terms, [&](const std::vector<Expr>& at) { return at_axes(term, reduction.axes, at); });
+    place_before_readers(editor, producer, nullptr, true);
+    editor.check_stages({producer.id});
+    return editor.handle(producer.id);
+  }
+};
+
 }  // namespace
 
 std::vector<Primitive> caching_primitives() {
-  return define<CacheRead, CacheWrite, Reindex, CachePadded>();
+  return define<CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms>();
 }
 
 }  // namespace tw

@@ -1,5 +1,6 @@
 // Primitives that reshape loop nests.
 #include <algorithm>
+#include <ranges>
 
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -168,11 +169,11 @@ struct Fuse {
         new_var(joined(mapped(nest, [](const Site* s) { return s->name(); }), "_").substr(0, 40));
     Substitution values;
     Expr rest = fused;
-    for (auto site = nest.rbegin(); site != nest.rend(); ++site) {
-      require_unmarked(*site);
+    for (const Site* site : std::views::reverse(nest)) {
+      require_unmarked(site);
       // Dividing by an extent of 0 would lose the variable.
-      const Expr count = simplify(max((*site)->loop->extent, 1), facts);
-      values.emplace_back((*site)->loop->var, *site == nest[0] ? rest : floor_mod(rest, count));
+      const Expr count = simplify(max(site->loop->extent, 1), facts);
+      values.emplace_back(site->loop->var, site == nest[0] ? rest : floor_mod(rest, count));
       rest = floor_div(rest, count);
     }
     const Expr extent = product(mapped(nest, [](const Site* s) { return s->loop->extent; }));
@@ -209,9 +210,9 @@ struct Reorder {
     }
     Stmt body = inner->loop->body;
     Sites left = wanted;
-    for (auto site = nest.rbegin(); site != nest.rend(); ++site) {
-      const bool moves = contains(wanted, *site);
-      For loop = *(moves ? left.back() : *site)->loop;
+    for (const Site* site : std::views::reverse(nest)) {
+      const bool moves = contains(wanted, site);
+      For loop = *(moves ? left.back() : site)->loop;
       if (moves) left.pop_back();
       loop.body = std::move(body);
       body = std::move(loop);

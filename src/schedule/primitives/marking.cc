@@ -7,6 +7,7 @@ namespace tw {
 namespace {
 
 constexpr int64_t kLongestUnroll = 1024;
+constexpr int64_t kMostCopies = 4096;
 constexpr int64_t kFarthestPrefetch = int64_t{1} << 20;
 
 void set_kind(Editor& editor, const Site* site, LoopKind kind) {
@@ -54,6 +55,15 @@ struct Unroll {
       refuse(site, "its extent is not a constant of at most {}; split it first", kLongestUnroll);
     }
     set_kind(editor, site, LoopKind::unrolled);
+    for (const Site* stage : editor.outline().stages(editor.now(site))) {
+      int64_t copies = 1;
+      for (const Site* outer : loops_around(stage)) {
+        if (outer->loop->kind == LoopKind::unrolled) copies *= *as_int(outer->loop->extent);
+        if (copies <= kMostCopies) continue;
+        refuse(site, "there would be over {} copies of '{}'; unroll fewer or shorter loops",
+               kMostCopies, stage->name());
+      }
+    }
   }
 };
 

@@ -40,7 +40,7 @@ struct DecomposeReduction {
   TW_FIELDS(block, loop)
 
   BlockRef apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
+    const Site* stage = editor.stage_in(block);
     const Site* site = editor.loop(loop);
     require_whole_reduction(editor.outline(), stage);
     if (!site->holds(reduction_start(stage))) {
@@ -195,6 +195,12 @@ struct PadEinsum {
     }
     const Buffer written = store.buffer;
     padded.body = std::move(store);
+    // A condition that kept a read in bounds need not do so on the larger domain.
+    for (const Load* read : loads_of(padded)) {
+      if (is_always_in_bounds(editor.func(), padded, *read)) continue;
+      refuse(stage, "the read of '{}' is in bounds only by a condition; split without padding",
+             read->buffer->name);
+    }
 
     editor.replace(stage, padded);
     const Sites loops = loops_around(stage);

@@ -2,6 +2,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/padding.h"
+#include "analysis/terms.h"
 #include "ir/build.h"
 #include "search/rules/graph.h"
 #include "support/lists.h"
@@ -13,6 +14,8 @@ namespace {
 constexpr int64_t kMostNodes = 400;
 // Under a larger window, the code for the edges grows too long.
 constexpr double kMostPaddedUses = 10;
+// A term of fewer instructions is as cheap to compute again as to store and reload.
+constexpr double kCostlyTerm = 6;
 
 /// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
 bool expands(const Profile& p) {
@@ -86,6 +89,17 @@ void separate_padding(Script& script) {
       add_once(sources, padded.read->buffer);
     for (const Buffer& source : sources)
       script.apply("cache_padded", {script.block(node.block->name), source->name});
+  }
+}
+
+void share_terms(Script& script) {
+  const StageGraph graph(script);
+  for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
+    if (!reduces(*node->block) || node->profile.operations < kCostlyTerm) continue;
+    const bool repeated = std::any_of(
+        node + 1, graph.nodes.end(),
+        [&](const StageGraph::Node& later) { return repeats_term(*node->block, *later.block); });
+    if (repeated) script.apply("cache_terms", {script.block(node->block->name)});
   }
 }
 

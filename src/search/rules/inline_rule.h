@@ -1,3 +1,4 @@
+// The rules that decide which values get a stage of their own.
 #pragma once
 
 #include "search/rules/script.h"
@@ -7,6 +8,9 @@ namespace tw {
 /// Gives padding that is written inside a contraction a stage of its own, so that both ways to
 /// spell a convolution meet the same rules.
 void separate_padding(Script& script);
+
+/// Gives a costly term of a reduction a stage of its own, if a later stage computes it again.
+void share_terms(Script& script);
 
 /// Inlines each elementwise stage whose work that would not repeat, or would repeat for less than
 /// the cost of storing it.

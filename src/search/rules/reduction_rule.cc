@@ -321,10 +321,11 @@ class ReductionRule {
 void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
                         const Setting& setting, const Companions& companions) {
   const auto parts = setting.is_nested() ? std::nullopt : factor_into_parts(script, stage);
-  if (!parts)
-    return ReductionRule(script, knowledge, with_terms_in_order(stage, knowledge), setting,
-                         companions)
+  if (!parts) {
+    ReductionRule(script, knowledge, with_terms_in_order(stage, knowledge), setting, companions)
         .apply();
+    return;
+  }
   ReductionRule(script, knowledge, *parts, setting, {.producers = companions.producers}).apply();
   ReductionRule(script, knowledge, Stage(script, stage.block), setting,
                 {.epilogue = companions.epilogue})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "analysis/blocks.h"
 #include "search/rules/map_rule.h"
@@ -55,14 +56,14 @@ std::optional<Reach> follow(const Reach& reach, const StageGraph::Node& reader,
 /// The axis that is cut into tiles. Those before it are taken one at a time, and the rest whole.
 size_t row_axis(const StageGraph& graph, const RowGroup& group) {
   const Profile& p = graph.nodes[group.root].profile;
-  for (auto axis = group.axes.rbegin(); axis != group.axes.rend(); ++axis) {
+  for (const auto& axis : std::views::reverse(group.axes)) {
     // A tile must have whole rows of vectors, and enough elements to pay for its loops.
     const bool keeps_rows = all_of(group.members, [&](const auto& member) {
       const Profile& stage = graph.nodes[member.first].profile;
-      const size_t own = member.second.at(*axis).axis;
+      const size_t own = member.second.at(axis).axis;
       return own + 1 < stage.rank || stage.reduces() || group.axes.size() < p.rank;
     });
-    if (*axis + 1 < p.rank && keeps_rows && p.write.strides[*axis] > 1) return *axis;
+    if (axis + 1 < p.rank && keeps_rows && p.write.strides[axis] > 1) return axis;
   }
   return group.axes.size() > 1 && group.axes.back() + 1 == p.rank && p.extents[group.axes[0]] > 1
              ? group.axes[0]

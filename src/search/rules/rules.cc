@@ -23,27 +23,32 @@ class Grouper {
   void schedule(size_t root) {
     if (taken_[root]) return;
     taken_[root] = true;
-    const bool is_reduction = node(root).profile.reduces();
-    const std::optional<size_t> anchor = is_reduction ? root : reduction_behind(root);
+    const std::optional<size_t> anchor =
+        node(root).profile.reduces() ? root : reduction_behind(root);
     const RowGroup group = choose_group(root, anchor);
     if (!is_trivial(group, anchor)) {
       for (const auto& member : group.members) taken_[member.first] = true;
-      return schedule_rows(s_, graph_, group);
+      schedule_rows(s_, graph_, group);
+    } else if (anchor) {
+      schedule_with_companions(*anchor, root);
+    } else {
+      schedule_map(s_, Stage(s_, block(root)), {});
     }
-    if (!anchor) return schedule_map(s_, Stage(s_, block(root)), {});
+  }
 
-    taken_[*anchor] = true;
+ private:
+  void schedule_with_companions(size_t anchor, size_t root) {
+    taken_[anchor] = true;
     Companions companions;
-    if (!is_reduction) companions.epilogue = block(root);
-    for (const size_t producer : node(*anchor).producers) {
+    if (root != anchor) companions.epilogue = block(root);
+    for (const size_t producer : node(anchor).producers) {
       if (!is_private_map(producer)) continue;
       taken_[producer] = true;
       companions.producers.push_back(block(producer));
     }
-    schedule_reduction(s_, graph_.knowledge, Stage(s_, block(*anchor)), {}, companions);
+    schedule_reduction(s_, graph_.knowledge, Stage(s_, block(anchor)), {}, companions);
   }
 
- private:
   const StageGraph::Node& node(size_t index) const { return graph_.nodes[index]; }
   BlockRef block(size_t index) { return s_.block(node(index).block->name); }
 
@@ -117,6 +122,7 @@ void apply_rules(Schedule& schedule, OnRefusal on_refusal) {
   };
   Script script(schedule);
   attempt([&] { separate_padding(script); });
+  attempt([&] { share_terms(script); });
   attempt([&] { rewrite_convolutions(script); });
   attempt([&] { inline_stages(script); });
   Grouper grouper(script);

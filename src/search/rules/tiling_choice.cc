@@ -1,6 +1,7 @@
 #include "search/rules/tiling_choice.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "support/integers.h"
 #include "support/lists.h"
@@ -11,7 +12,7 @@ namespace {
 using Field = TilingChoice::Field;
 
 // This many of the cheapest register tiles are priced with their cache tiles.
-constexpr size_t kFinalists = 6;
+constexpr size_t kFinalists = 5;
 // A slice of fewer terms does not pay for storing and reloading the accumulators.
 constexpr int64_t kThinnestSlice = 8;
 
@@ -124,11 +125,11 @@ class TilingChooser {
   double descend(Tiling& t, const std::vector<Knob>& open) const {
     double best = model_.cycles(t);
     for (bool moved = true; std::exchange(moved, false);) {
-      for (auto knob = open.rbegin(); knob != open.rend(); ++knob) {
-        for (const int64_t value : knob->values) {
-          if (value == t.*knob->field) continue;
+      for (const Knob& knob : std::views::reverse(open)) {
+        for (const int64_t value : knob.values) {
+          if (value == t.*knob.field) continue;
           Tiling next = t;
-          next.*knob->field = value;
+          next.*knob.field = value;
           if (const double cost = model_.cycles(next); cost < best)
             std::tie(t, best, moved) = std::tuple(next, cost, true);
         }
@@ -141,12 +142,16 @@ class TilingChooser {
     const std::vector<Knob> all = knobs(registers);
     Tiling best;
     double least = std::numeric_limits<double>::infinity();
-    // Slices pay only together with the tiles that they make room for, so both are tried as starts.
-    for (const bool sliced : {false, true}) {
+    // A slice pays only together with the tiles that it makes room for, so each size of it gets a
+    // descent of its own: none, one for the first cache, and one that the hardware can stream.
+    std::vector<int64_t> starts;
+    for (const size_t third : {0, 1, 3})
+      add_once(starts, all[3].values[(all[3].values.size() - 1) * third / 3]);
+    for (const int64_t slice : starts) {
       Tiling t = registers;
       for (const Knob& knob : all) t.*knob.field = knob.values[0];
       t.packing = std::min<int64_t>(all[0].values.back(), 1);
-      if (sliced) t.slice = all[3].values[all[3].values.size() / 3];
+      t.slice = slice;
       descend(t, {all[4], all[5], all[6]});
       if (const double cost = descend(t, all); cost < least)
         std::tie(best, least) = std::pair(t, cost);

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <span>
 
 #include "support/integers.h"
@@ -38,11 +39,10 @@ double vector_load_cost(int64_t stride, int64_t lanes) {
 /// How much of a tile of an operand lies in one piece of memory.
 double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
   double bytes = size_of(operand.buffer->dtype);
-  for (auto dimension = operand.dimensions.rbegin(); dimension != operand.dimensions.rend();
-       ++dimension) {
-    const double width = dimension->width(tile);
+  for (const Operand::Dimension& dimension : std::views::reverse(operand.dimensions)) {
+    const double width = dimension.width(tile);
     bytes *= width;
-    if (width < real(dimension->extent)) break;
+    if (width < real(dimension.extent)) break;
   }
   return bytes;
 }
@@ -91,7 +91,11 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
   const auto same_tensor = [&](const Operand& other) { return other.buffer == operand.buffer; };
   const auto reduced = std::span(operand.strides).subspan(p_.rank);
-  return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 &&
+  // A copy of vectors that are read just once would only read them the same way.
+  const bool could_pay =
+      constant_[read] || operand.strides[t.vector_axis] != 1 ||
+      p_.points() * size_of(operand.buffer->dtype) > 1.5 * operand.footprint(p_.extents);
+  return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 && could_pay &&
          any_of(reduced, [](int64_t stride) { return stride != 0; }) &&
          std::ranges::count_if(p_.reads, same_tensor) <= 2;
 }
@@ -295,7 +299,7 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
   add(t.vector_axis, task);
   add(sliced, task);
   const std::vector<int64_t> outer = task_order(t);
-  for (auto axis = outer.rbegin(); axis != outer.rend(); ++axis) add(*axis, p_.extents);
+  for (const auto& axis : std::views::reverse(outer)) add(axis, p_.extents);
 
   const auto working_set = [&] {
     double bytes = p_.write.footprint(tile);
