@@ -11,6 +11,8 @@
 namespace tw {
 namespace {
 
+constexpr size_t kMostValues = 64;
+
 const Binary* as_division(const Expr& e) {
   const Binary* quotient = as_binary(e, BinaryOp::floor_div);
   return quotient != nullptr ? quotient : as_binary(e, BinaryOp::floor_mod);
@@ -189,6 +191,22 @@ class Normalizer {
   Facts facts_;
 };
 
+/// The values, and each `x` of which they hold both `x // c` and `x % c`.
+std::vector<Expr> with_dividends(std::vector<Expr> values, Facts& facts) {
+  for (size_t high = 0; high < values.size() && values.size() < kMostValues; ++high) {
+    for (size_t low = 0, count = values.size(); low < count; ++low) {
+      const Linear form(values[low]);
+      for (const auto& [atom, factor] : form.terms) {
+        const Binary* remainder = as_binary(atom, BinaryOp::floor_mod);
+        if (remainder == nullptr || low == high) continue;
+        Expr whole = simplify(values[high] * (remainder->b * factor) + values[low], facts);
+        if (Linear(whole).factor_of(atom) == 0) values.push_back(std::move(whole));
+      }
+    }
+  }
+  return values;
+}
+
 }  // namespace
 
 std::vector<Iterator> iterators_of(const Sites& loops) {
@@ -211,10 +229,11 @@ bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
   for (const auto& [var, extent] : space.iterators) inside.bind(var, extent);
   std::vector<Iterator> unknown = filtered(
       space.iterators, [&](const Iterator& it) { return inside.bounds(it.extent).hi > 1; });
+  const std::vector<Expr> values = with_dividends(space.values, inside);
   // As with digits, a value gives away the iterator whose step is more than the rest can span.
   for (bool progress = true; progress;) {
     progress = false;
-    for (const Expr& value : space.values) {
+    for (const Expr& value : values) {
       Linear rest = Linear(value).extract(
           [&](const Linear::Term& term) { return uses_any(term.atom, unknown); });
       if (rest.is_constant()) continue;

@@ -11,6 +11,13 @@
 namespace tw {
 namespace {
 
+/// Bounds further out than this come from the limit of an open size, and would make a useless
+/// extent.
+bool is_modest(Interval range) {
+  constexpr int64_t kFarthest = int64_t{1} << 20;
+  return range.lo >= -kFarthest && range.hi <= kFarthest;
+}
+
 /// The values from `first` to `first + width`.
 struct Span {
   Linear first;
@@ -49,7 +56,7 @@ class Relaxer {
     const Facts::Scope scope(facts_);
     for (const auto& [var, extent] : iterators_) facts_.bind(var, extent);
     const Interval range = facts_.bounds(atom);
-    if (range.lo < -kMaxExtent || range.hi > kMaxExtent) return std::nullopt;
+    if (!is_modest(range)) return std::nullopt;
     return Span{Linear(range.lo), Linear(range.hi - range.lo)};
   }
 
@@ -122,7 +129,7 @@ std::optional<Range> range_of(const Expr& index, const std::vector<Iterator>& it
 
 std::optional<Range> hull(const Range& a, const Range& b, Facts& facts) {
   const Interval gap = facts.bounds(simplify(b.min - a.min, facts));
-  if (gap.lo < -kMaxExtent || gap.hi > kMaxExtent) return std::nullopt;
+  if (!is_modest(gap)) return std::nullopt;
   const int64_t before = std::min<int64_t>(gap.lo, 0);
   return Range{simplify(a.min + before, facts),
                simplify(max(a.extent, b.extent + gap.hi) - before, facts)};

@@ -70,3 +70,11 @@ def test_a_softmax_that_spells_its_exponential_twice_computes_it_once():
     x = whole(37, 45)
     np.testing.assert_allclose(kernel(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
     assert kernel.source("scheduled").count("exp(") == 1
+
+
+def test_the_limit_of_an_open_size_never_becomes_an_extent():
+    s = tw.Schedule("kernel f(x: f32[N]) -> (y: f32[N // 3]) { y[i] = x[3 * i] + x[i]; }")
+    y = s.block("y")
+    s.compute_at(s.cache_read(y, "x", "global"), s.loops(y)[0])
+    x = whole(7)
+    check_schedule(s, [x], [x[:6:3] + x[:2]])

@@ -142,6 +142,17 @@ TEST(Rules, WinogradNeedsConstantWeightsAndIsOffUnderStrict) {
   EXPECT_FALSE(uses_winograd({}, false));
 }
 
+TEST(Rules, ShortRowsThatLieInOnePieceAreVectorizedAsOne) {
+  const auto source = KernelSource::parse(
+      "kernel f(x: f32[C, 7, 5, 9], b: f32[C]) -> (y: f32[C, 7, 5, 9]) {"
+      "  y[c, i, j, k] = x[c, i, j, k] + b[c];"
+      "}");
+  const Schedule made =
+      instantiate({source.instantiate({{"C", 3}}), host_target(2)}, strict_rules, {}).schedule;
+  EXPECT_TRUE(takes_step(made, "fuse") && takes_step(made, "vectorize"));
+  EXPECT_EQ(result_of(made), result_of({source.instantiate({{"C", 3}}), host_target(2)}));
+}
+
 TEST(Rules, RowsAreFusedIntoOneNest) {
   for (const char* kernel : {"softmax", "add_layernorm"}) {
     const Schedule made = default_schedule(test::workload(kernel, {{"M", 512}, {"N", 768}}));

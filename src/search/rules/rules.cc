@@ -42,7 +42,8 @@ class Grouper {
     Companions companions;
     if (root != anchor) companions.epilogue = block(root);
     for (const size_t producer : node(anchor).producers) {
-      if (!is_private_map(producer)) continue;
+      // An epilogue does best on the tile that it follows.
+      if (!is_private_map(producer) || reduction_behind(producer)) continue;
       taken_[producer] = true;
       companions.producers.push_back(block(producer));
     }

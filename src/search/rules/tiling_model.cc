@@ -56,7 +56,7 @@ TilingModel::TilingModel(const Profile& profile, const Target& target, const Set
       setting_(setting),
       constant_(std::move(constant)),
       undivided_(p_.rank),
-      is_small_window_(p_.points() <= 9 * p_.elements() && !p_.is_contraction()) {
+      is_small_window_(p_.points() <= 25 * p_.elements() && !p_.is_contraction()) {
   for (size_t axis = 0; axis < p_.rank; ++axis) {
     for (const Operand& read : p_.reads)
       undivided_[axis] += read.uses(axis) ? 0 : read.footprint(p_.extents);
@@ -154,9 +154,9 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
       // A window that slides along the lanes straddles cache lines.
       if (!packed && read.dimension_of(t.vector_axis) < 0) count *= 1.5;
-    } else if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) {
-      count *= 1.5;  // Each row then needs an address register, and there are too few.
     }
+    // So many distant rows outnumber the address registers, and the ways of a cache.
+    if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) count *= 1.5;
     loads += count;
   }
   const double operations = p_.operations * real(rows * vectors);
