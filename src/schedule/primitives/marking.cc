@@ -16,10 +16,14 @@ void set_kind(Editor& editor, const Site* site, LoopKind kind) {
   }
   editor.edit_loop(site, [&](For& loop) { loop.kind = kind; });
   if (kind == LoopKind::unrolled) return;
-  site = editor.now(site);
-  Editor::require(check_concurrency(editor.outline(), site));
-  for (const Site* outer : loops_around(site))
-    Editor::require(check_nesting(editor.outline(), outer));
+  const Site* marked = editor.now(site);
+  Verdict verdict = check_concurrency(editor.outline(), marked);
+  for (const Site* outer : loops_around(marked)) {
+    if (!verdict) verdict = check_nesting(editor.outline(), outer);
+  }
+  // The loop is shown as the user has it, without the mark.
+  if (verdict && verdict->site == marked) verdict->site = site;
+  Editor::require(verdict);
 }
 
 struct Parallel {

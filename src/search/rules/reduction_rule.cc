@@ -170,7 +170,9 @@ class ReductionRule {
     if (extent_of(terms_.back()) > 8) counts = {1, 2, 4, 8};
     const double body = (p_.operations + 0.5) * static_cast<double>(t_.rows * t_.vectors);
     // The taps of a window that is unrolled whole share their loads between rows.
-    const double budget = extent_of(terms_.back()) > 8 ? 75 : (p_.is_contraction() ? 150 : 320);
+    double budget = p_.is_contraction() ? 150 : 320;
+    // Copies of a term of several instructions get interleaved, and then spill a full tile.
+    if (extent_of(terms_.back()) > 8) budget = p_.operations > 1 ? 24 : 75;
     const auto affordable = filtered(
         counts, [&](int64_t n) { return n == 1 || static_cast<double>(n) * body <= budget; });
     const Decided count = s_.decide(stage_.label("unroll"), affordable.back(), counts);
