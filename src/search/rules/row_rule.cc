@@ -138,6 +138,7 @@ double group_cycles(const StageGraph& graph, const Target& target, const RowGrou
   const double live = std::min(passing, 3 * largest);
   if (live > real(target.l1_bytes) / 2) cycles += passing / 40;
   if (live > real(target.l2_bytes) / 2) cycles += passing / 8;
+  if (live > real(target.l3_bytes) / 2 / target.threads) cycles += passing / 3;
   return cycles * count_tiles(graph, group, rows);
 }
 
