@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-constexpr size_t kMostRows = 160;
+constexpr size_t kMostRows = 128;
 // Products of two entries, and their sums, are taken in 128 bits and kept only below this.
 constexpr int64_t kLargestEntry = int64_t{1} << 62;
 
@@ -39,7 +39,7 @@ class System {
     if (rows_.size() < kMostRows) rows_.push_back(std::move(row));
   }
 
-  /// Removes one unknown. Returns false if none was left.
+  /// Removes one unknown. Returns false if none was left, or if that would take long.
   bool eliminate() {
     if (rows_.empty()) return false;
     const size_t column = cheapest_column();
@@ -52,6 +52,8 @@ class System {
         (row[column] > 0 ? lower : upper).push_back(std::move(row));
       }
     }
+    // The rows can multiply at every step, and a proof that needs so many is rare.
+    if (lower.size() * upper.size() > kMostRows) return false;
     for (const Row& a : lower) {
       for (const Row& b : upper) add_combination(a, -b[column], b, a[column]);
     }
