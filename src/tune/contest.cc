@@ -30,6 +30,13 @@ bool is_approximate(const Trace& trace) {
   return any_of(trace.steps, [](const Step& step) { return step.primitive == "winograd"; });
 }
 
+/// How much slower the machine is than when `holder` got its time. On a busy machine one stalled
+/// run looks like a large drift, and without a cap such luck would compound into impossible times.
+double drift_of(const Entrant& holder, double seconds_now) {
+  constexpr double kMostDrift = 1.5;
+  return std::min(seconds_now / *holder.seconds, kMostDrift);
+}
+
 bool faster(const Entrant* a, const Entrant* b) { return *a->seconds < *b->seconds; }
 
 }  // namespace
@@ -102,7 +109,7 @@ void Contest::duel(Entrant& challenger, Entrant& holder) {
     if (!seconds) return;
     ours.push_back(*seconds);
   }
-  if (holder.seconds && !theirs.empty()) drift_ = median(theirs) / *holder.seconds;
+  if (holder.seconds && !theirs.empty()) drift_ = drift_of(holder, median(theirs));
   challenger.seconds = median(ours) / drift_;
 }
 
@@ -123,7 +130,7 @@ void Contest::calibrate() {
   Entrant* holder = leader();
   if (holder == nullptr) return;
   keep_loaded_ = {holder->id};
-  if (const auto seconds = time(*holder, 2 * kTurn)) drift_ = *seconds / *holder->seconds;
+  if (const auto seconds = time(*holder, 2 * kTurn)) drift_ = drift_of(*holder, *seconds);
 }
 
 /// A turn is a run to warm up, and then at least one more.
