@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "support/dtype.h"
+#include "target/gpu.h"
 
 namespace tw {
 
@@ -30,8 +33,16 @@ struct Target {
   int64_t l2_bytes = int64_t{512} << 10;  ///< For one core.
   int64_t l3_bytes = int64_t{16} << 20;   ///< Shared.
 
+  /// Set if the kernel runs on a device. Of the other fields, only `vector_bytes` then counts.
+  std::optional<Gpu> gpu;
+
   int lanes(DType type) const { return vector_bytes / size_of(type); }
 };
+
+Target gpu_target(Gpu gpu);
+
+/// Whether `features` lists "+feature".
+bool has_feature(const Target& target, std::string_view feature);
 
 /// The text by which stored results tell machines apart. It leaves out the threads.
 std::string identity(const Target& target);
