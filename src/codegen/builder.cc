@@ -9,6 +9,7 @@
 
 #include <string>
 
+#include "codegen/intrinsic_text.h"
 #include "support/lists.h"
 
 namespace tw::cpu {
@@ -32,6 +33,7 @@ struct Builder::State {
   llvm::IRBuilder<> ir;
   Frame frame;
   int regions = 0;
+  IntrinsicBodies intrinsics{module.getContext()};
 };
 
 namespace {
@@ -379,6 +381,11 @@ Value Builder::call(std::string_view name, DType result, std::span<const Value> 
     call->addFnAttr(llvm::Attribute::WillReturn);
   }
   return {call, result, this};
+}
+
+Value Builder::instruction(const Intrinsic& intrinsic, std::span<const Value> arguments) {
+  const auto raws = mapped(arguments, [](Value argument) { return argument.raw; });
+  return same(arguments[0], state_->intrinsics.expand(intrinsic, raws, state_->ir));
 }
 
 void Builder::branch(Value condition, Emit if_true, Emit if_false) {

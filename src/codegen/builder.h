@@ -154,6 +154,9 @@ class Builder {
   Value call(std::string_view name, DType result, std::span<const Value> arguments,
              bool pure = false);
 
+  /// The body of an intrinsic's function, on its accumulators and operands.
+  Value instruction(const Intrinsic& intrinsic, std::span<const Value> arguments);
+
   void branch(Value condition, Emit if_true, Emit if_false);
   Value choose(Value condition, FunctionRef<Value()> if_true, FunctionRef<Value()> if_false);
   /// Runs `body` for each value in [begin, end).

@@ -199,6 +199,11 @@ Value ExprEmitter::emit_node(const ReduceLanes& node, Type /*type*/) {
   return emit_reduce_lanes(node.reducer, emit(node.value));
 }
 
+Value ExprEmitter::emit_node(const Instruction& node, Type /*type*/) {
+  return builder_.instruction(*node.intrinsic,
+                              mapped(node.arguments, [&](const Expr& e) { return emit(e); }));
+}
+
 Value ExprEmitter::emit_node(const Context& node, Type /*type*/) {
   switch (node.kind) {
     case ContextKind::call_arena:

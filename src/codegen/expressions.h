@@ -33,6 +33,7 @@ class ExprEmitter {
   Value emit_node(const Broadcast& node, Type type);
   Value emit_node(const Shuffle& node, Type type);
   Value emit_node(const ReduceLanes& node, Type type);
+  Value emit_node(const Instruction& node, Type type);
   Value emit_node(const Context& node, Type type);
 
   std::optional<Value> fuse_multiply_add(const Binary& node, int lanes);

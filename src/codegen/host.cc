@@ -1,10 +1,14 @@
 #include "codegen/host.h"
 
 #include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/AArch64TargetParser.h>
 #include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/X86TargetParser.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <string>
 #include <vector>
@@ -38,7 +42,40 @@ int64_t cache_bytes(int level, int sysconf_name, int64_t fallback) {
   return bytes > 0 ? bytes : fallback;
 }
 
-void describe_vector_unit(Target& target, const llvm::StringMap<bool>& features) {
+/// The caches of a family of processors, in KiB. Of the last one, a typical share.
+struct Family {
+  std::string_view prefix;
+  int64_t l1;
+  int64_t l2;
+  int64_t l3;
+};
+
+// The first that matches counts.
+constexpr std::array<Family, 23> kFamilies = {{
+    {"znver5", 48, 1024, 32768},         {"znver4", 32, 1024, 32768},
+    {"znver", 32, 512, 32768},           {"haswell", 32, 256, 8192},
+    {"broadwell", 32, 256, 8192},        {"skylake-avx512", 32, 1024, 24576},
+    {"skylake", 32, 256, 8192},          {"cascadelake", 32, 1024, 32768},
+    {"cooperlake", 32, 1024, 32768},     {"x86-64-v4", 32, 1024, 16384},
+    {"icelake-server", 48, 1280, 32768}, {"icelake", 48, 512, 8192},
+    {"tigerlake", 48, 1280, 12288},      {"alderlake", 48, 1280, 24576},
+    {"raptorlake", 48, 2048, 24576},     {"sapphirerapids", 48, 2048, 65536},
+    {"emeraldrapids", 48, 2048, 65536},  {"graniterapids", 48, 2048, 65536},
+    {"neoverse-v2", 64, 2048, 32768},    {"neoverse", 64, 1024, 32768},
+    {"apple-", 128, 3072, 8192},         {"cortex-x", 64, 1024, 8192},
+    {"cortex-a7", 64, 512, 4096},
+}};
+
+/// Whether compiled kernels may hold instructions of that set. A virtual machine often hides
+/// others.
+bool matters(std::string_view feature) {
+  constexpr std::array kPrefixes = {
+      "sse",  "ssse3", "avx", "fma", "f16c", "bmi",  "lzcnt",   "tbm",  "popcnt",  "movbe",
+      "gfni", "xop",   "sve", "rdm", "i8mm", "bf16", "dotprod", "sha3", "fp16fml", "fullfp16"};
+  return any_of(kPrefixes, [&](const char* prefix) { return feature.starts_with(prefix); });
+}
+
+void describe_vector_unit(Target& target) {
   if (target.architecture == Architecture::aarch64) {
     target.vector_bytes = 16;
     target.vector_registers = 32;
@@ -48,14 +85,35 @@ void describe_vector_unit(Target& target, const llvm::StringMap<bool>& features)
     target.load_units = wide ? 3 : 2;
     return;
   }
-  target.has_fma = features.lookup("fma");
-  if (features.lookup("avx512f") && features.lookup("avx512vl") && features.lookup("avx512bw")) {
+  const auto has = [&](std::string_view feature) { return has_feature(target, feature); };
+  target.has_fma = has("fma");
+  if (has("avx512f") && has("avx512vl") && has("avx512bw")) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
     target.has_lane_masks = true;
-  } else if (!features.lookup("avx")) {
+  } else if (!has("avx")) {
     target.vector_bytes = 16;
   }
+}
+
+llvm::StringMap<bool> detect_features() {
+  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+#ifdef __aarch64__
+  // LLVM does not look for these.
+  const uint64_t bits = (getauxval(AT_HWCAP) & 0xffffffff) | uint64_t{getauxval(AT_HWCAP2)} << 32;
+  for (const auto& [name, bit] : {std::pair("fullfp16", 10),
+                                  {"rdm", 12},
+                                  {"sha3", 17},
+                                  {"dotprod", 20},
+                                  {"sve", 22},
+                                  {"fp16fml", 23},
+                                  {"sve2", 33},
+                                  {"i8mm", 45},
+                                  {"bf16", 46}}) {
+    features[name] = (bits >> bit & 1) != 0;
+  }
+#endif
+  return features;
 }
 
 Target detect_host() {
@@ -68,15 +126,14 @@ Target detect_host() {
   target.cpu = llvm::sys::getHostCPUName();
   if (target.cpu == "generic" && target.architecture == Architecture::x86_64) target.cpu = "x86-64";
 
-  const llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
   std::vector<std::string> flags;
-  for (const auto& feature : features) {
+  for (const auto& feature : detect_features()) {
     flags.push_back((feature.getValue() ? "+" : "-") + feature.getKey().str());
   }
   // Those that are off come last, so that no other can imply one that a hypervisor has hidden.
   std::sort(flags.begin(), flags.end());
   target.features = joined(flags, ",");
-  describe_vector_unit(target, features);
+  describe_vector_unit(target);
 
   target.l1_bytes = cache_bytes(1, _SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);
   target.l2_bytes = cache_bytes(2, _SC_LEVEL2_CACHE_SIZE, target.l2_bytes);
@@ -91,6 +148,53 @@ Target host_target(int threads) {
   Target target = host;
   target.threads = threads > 0 ? threads : tw_available_threads();
   return target;
+}
+
+Target named_target(const std::string& cpu, int threads) {
+  Target target{.cpu = cpu, .threads = threads > 0 ? threads : tw_available_threads()};
+  std::vector<std::string> flags;
+  // LLVM's parser also knows spellings such as "core_2nd_gen_avx", which are no processors.
+  llvm::SmallVector<llvm::StringRef> names;
+  llvm::X86::fillValidCPUArchList(names, /*Only64Bit=*/true);
+  if (contains(names, cpu)) {
+    llvm::SmallVector<llvm::StringRef> features;
+    llvm::X86::getFeaturesForCPU(cpu, features, /*NeedPlus=*/true);
+    flags = mapped(features, [](llvm::StringRef feature) { return feature.str(); });
+  } else if (const auto arm = llvm::AArch64::parseCpu(cpu)) {
+    target.architecture = Architecture::aarch64;
+    target.cpu = arm->Name;
+    std::vector<llvm::StringRef> features;
+    llvm::AArch64::getExtensionFeatures(arm->getImpliedExtensions(), features);
+    flags = mapped(features, [](llvm::StringRef feature) { return feature.str(); });
+  } else {
+    fail(
+        "there is no x86-64 or AArch64 processor named '{}'; use one of LLVM's names, such as "
+        "x86-64-v3, cascadelake, znver4 or neoverse-v1",
+        cpu);
+  }
+  target.features = joined(flags, ",");
+  describe_vector_unit(target);
+  const auto is_kin = [&](const Family& family) { return target.cpu.starts_with(family.prefix); };
+  if (const auto* family = std::ranges::find_if(kFamilies, is_kin); family != kFamilies.end()) {
+    target.l1_bytes = family->l1 << 10;
+    target.l2_bytes = family->l2 << 10;
+    target.l3_bytes = family->l3 << 10;
+  }
+  return target;
+}
+
+std::vector<std::string> missing_features(const Target& target) {
+  const Target host = host_target(1);
+  if (target.architecture != host.architecture)
+    return {target.architecture == Architecture::aarch64 ? "AArch64" : "x86-64"};
+  llvm::SmallVector<llvm::StringRef> flags;
+  llvm::StringRef(target.features).split(flags, ',');
+  std::vector<std::string> missing;
+  for (llvm::StringRef flag : flags) {
+    if (flag.consume_front("+") && matters(flag) && !has_feature(host, flag))
+      missing.push_back(flag.str());
+  }
+  return missing;
 }
 
 }  // namespace tw

@@ -125,6 +125,11 @@ Expr reduce_lanes(Reducer reducer, Expr value) {
   return make(type, ReduceLanes{reducer, std::move(value)});
 }
 
+Expr instruction(const Intrinsic& intrinsic, std::vector<Expr> arguments) {
+  const Type type = arguments.at(0).type();
+  return make(type, Instruction{&intrinsic, std::move(arguments)});
+}
+
 Expr context(ContextKind kind, std::vector<Expr> arguments) {
   return make(DType::pointer, Context{kind, std::move(arguments)});
 }

@@ -31,6 +31,7 @@ Expr ramp(Expr base, Expr stride, int lanes);
 Expr broadcast(Expr value, int lanes);
 Expr shuffle(Expr a, Expr b, std::vector<int> picks);
 Expr reduce_lanes(Reducer reducer, Expr value);
+Expr instruction(const Intrinsic& intrinsic, std::vector<Expr> arguments);
 Expr context(ContextKind kind, std::vector<Expr> arguments = {});
 
 // On `index` operands these fold constants, and drop an added 0 or a factor of 1.

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ir/dispatch.h"
+#include "ir/intrinsic.h"
 #include "support/hash.h"
 
 namespace tw {
@@ -61,6 +62,8 @@ class Encoder {
       refer(field.id);
     } else if constexpr (std::is_same_v<T, Buffer>) {
       refer(field->id);
+    } else if constexpr (std::is_same_v<T, const Intrinsic*>) {
+      add(field != nullptr ? field->name : std::string());
     } else if constexpr (std::is_same_v<T, double>) {
       add(std::bit_cast<uint64_t>(field));
     } else if constexpr (kIsVector<T> || std::is_same_v<T, std::string>) {

@@ -205,6 +205,17 @@ struct ReduceLanes {
   TW_FIELDS(reducer, value)
 };
 
+struct Intrinsic;
+
+/// The accumulators after one step of an intrinsic. Its arguments are the accumulators and then the
+/// operands, each a row-major vector.
+struct Instruction {
+  TW_NODE(Instruction, Expr);
+  const Intrinsic* intrinsic;
+  std::vector<Expr> arguments;
+  TW_FIELDS(intrinsic, arguments)
+};
+
 enum class ContextKind : uint8_t {
   call_arena,    ///< Scratch memory that lives for the call.
   worker_arena,  ///< Scratch memory of the worker that asks; only inside a `Team`.

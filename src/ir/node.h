@@ -28,7 +28,7 @@ struct Type {
 // clang-format off
 #define TW_EXPR_NODES(X) \
   X(IntImm) X(FloatImm) X(Variable) X(Unary) X(Binary) X(Cast) X(Select) X(Load) X(CheckedIndex) \
-  X(Ramp) X(Broadcast) X(Shuffle) X(ReduceLanes) X(Context)
+  X(Ramp) X(Broadcast) X(Shuffle) X(ReduceLanes) X(Instruction) X(Context)
 #define TW_STMT_NODES(X) \
   X(For) X(Block) X(Store) X(Seq) X(If) X(Let) X(Allocate) X(Team) X(Prefetch)
 // clang-format on

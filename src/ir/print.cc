@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 
+#include "ir/intrinsic.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
@@ -167,6 +168,7 @@ class Printer {
     if (const auto* node = e.as<ReduceLanes>()) {
       return call(fmt::format("{}_lanes", name_of(node->reducer)), {node->value});
     }
+    if (const auto* node = e.as<Instruction>()) return call(node->intrinsic->name, node->arguments);
     if (const auto* node = e.as<Context>()) {
       return call(node->kind == ContextKind::call_arena ? "call_arena" : "worker_arena",
                   node->arguments);
@@ -209,6 +211,7 @@ class Printer {
   std::string header(const For& loop) {
     std::string text = fmt::format("for {} < {}", bind(loop.var), expr(loop.extent));
     if (loop.kind != LoopKind::serial) text = fmt::format("{} {}", name_of(loop.kind), text);
+    if (loop.intrinsic != nullptr) text += fmt::format(" tensorized({})", loop.intrinsic->name);
     for (const auto& [buffer, distance] : loop.prefetches) {
       text += fmt::format(" prefetch({}, {})", buffer->name, distance);
     }

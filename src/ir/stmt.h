@@ -43,7 +43,9 @@ struct For {
   Stmt body;
   std::vector<PrefetchHint> prefetches;
   std::vector<Annotation> annotations;
-  TW_FIELDS(var, extent, kind, body, prefetches, annotations)
+  /// If set, this loop and those in it do what one such instruction does, and lowering uses it.
+  const Intrinsic* intrinsic = nullptr;
+  TW_FIELDS(var, extent, kind, body, prefetches, annotations, intrinsic)
 };
 
 enum class AxisKind : uint8_t { spatial, reduction };

@@ -1,0 +1,34 @@
+// A machine instruction that takes a small tile of a reduction in one step.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/stmt.h"
+
+namespace tw {
+
+/// What an instruction computes, and how it is emitted. It lives as long as the process, so the IR
+/// holds plain pointers to it.
+struct Intrinsic {
+  std::string name;
+  /// The one stage of its description: `result[spatial axes] += term`. Every extent is a constant
+  /// above 1. The term loads each of `operands` once, at distinct bare axes.
+  Ref<Block> stage;
+  std::vector<Buffer> operands;
+  /// A function in LLVM's IR from the accumulators and the operands, each as a row-major vector, to
+  /// the new accumulators.
+  std::string llvm;
+  std::vector<std::string> features;  ///< What the target must have, by LLVM's names.
+  double cost = 1;                    ///< In vector multiply-adds.
+  bool flushes_subnormals = false;
+
+  /// The positions of the axes in the order of their loops: the reduction's, then the spatial ones.
+  std::vector<size_t> loop_order() const;
+  /// The positions of the axes that index an operand, in order.
+  std::vector<size_t> axes_of(size_t operand) const;
+  int64_t extent(size_t axis) const { return *as_int(stage->axes[axis].extent); }
+  size_t rank() const { return store_of(*stage).indices.size(); }
+};
+
+}  // namespace tw
