@@ -1,6 +1,7 @@
 #include "arith/facts.h"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
 
 #include "arith/elimination.h"
@@ -19,6 +20,13 @@ constexpr int64_t kLargestUsefulBound = int64_t{1} << 50;
 
 bool is_index_equality(const Binary& node) {
   return (node.op == BinaryOp::eq || node.op == BinaryOp::ne) && node.a.type() == DType::index;
+}
+
+/// It sets no bit above the highest that either operand may have.
+Interval bit_xor(Interval a, Interval b) {
+  if (a.lo < 0 || b.lo < 0) return {};
+  const auto highest = static_cast<uint64_t>(std::max(a.hi, b.hi));
+  return {0, static_cast<int64_t>(std::bit_ceil(highest + 1) - 1)};
 }
 
 }  // namespace
@@ -111,8 +119,12 @@ Interval Facts::bounds_by_kind(const Expr& e) const {
       case BinaryOp::floor_mod: return floor_mod(a, b);
       case BinaryOp::min: return {std::min(a.lo, b.lo), std::min(a.hi, b.hi)};
       case BinaryOp::max: return {std::max(a.lo, b.lo), std::max(a.hi, b.hi)};
+      case BinaryOp::bit_xor: return bit_xor(a, b);
       default: return {};
     }
+  }
+  if (const auto* node = e.as<ThreadIndex>()) {
+    return {0, std::max<int64_t>(bounds(node->extent).hi, 1) - 1};
   }
   if (const auto* node = e.as<Select>()) return hull(bounds(node->if_true), bounds(node->if_false));
   if (const auto* node = e.as<Broadcast>()) return bounds(node->value);

@@ -134,6 +134,15 @@ Expr context(ContextKind kind, std::vector<Expr> arguments) {
   return make(DType::pointer, Context{kind, std::move(arguments)});
 }
 
+Expr thread_index(ThreadAxis axis, Expr extent) {
+  return make(DType::index, ThreadIndex{axis, std::move(extent)});
+}
+
+Expr warp_shuffle(Expr value, int lane_mask) {
+  const Type type = value.type();
+  return make(type, WarpShuffle{std::move(value), lane_mask});
+}
+
 Expr operator+(Expr a, Expr b) {
   if (is_index(a, 0)) return b;
   if (is_index(b, 0)) return a;

@@ -33,6 +33,8 @@ Expr shuffle(Expr a, Expr b, std::vector<int> picks);
 Expr reduce_lanes(Reducer reducer, Expr value);
 Expr instruction(const Intrinsic& intrinsic, std::vector<Expr> arguments);
 Expr context(ContextKind kind, std::vector<Expr> arguments = {});
+Expr thread_index(ThreadAxis axis, Expr extent);
+Expr warp_shuffle(Expr value, int lane_mask);
 
 // On `index` operands these fold constants, and drop an added 0 or a factor of 1.
 Expr operator+(Expr a, Expr b);

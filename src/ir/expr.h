@@ -2,6 +2,7 @@
 // Make them with the functions of "ir/build.h", which check and derive their types.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -219,6 +220,7 @@ struct Instruction {
 enum class ContextKind : uint8_t {
   call_arena,    ///< Scratch memory that lives for the call.
   worker_arena,  ///< Scratch memory of the worker that asks; only inside a `Team`.
+  stream,        ///< The queue of a GPU that the call's launches go to.
 };
 
 /// Asks the runtime for a `pointer`. Equal requests in one scope give the same answer.
@@ -229,12 +231,44 @@ struct Context {
   TW_FIELDS(kind, arguments)
 };
 
+/// The axes of a GPU launch: a grid of blocks, each of which is a box of threads.
+enum class ThreadAxis : uint8_t { block_x, block_y, block_z, thread_x, thread_y, thread_z };
+
+inline constexpr std::array kGridAxes = {ThreadAxis::block_x, ThreadAxis::block_y,
+                                         ThreadAxis::block_z};
+inline constexpr std::array kBlockAxes = {ThreadAxis::thread_x, ThreadAxis::thread_y,
+                                          ThreadAxis::thread_z};
+
+/// Whether the axis counts the blocks of the grid, as opposed to the threads of a block.
+constexpr bool is_grid_axis(ThreadAxis axis) { return axis <= ThreadAxis::block_z; }
+/// 0 for x, 1 for y and 2 for z.
+constexpr size_t dimension_of(ThreadAxis axis) { return static_cast<size_t>(axis) % 3; }
+
+/// In a device function, the running thread's `index` along an axis of the launch.
+struct ThreadIndex {
+  TW_NODE(ThreadIndex, Expr);
+  ThreadAxis axis;
+  Expr extent;  ///< The launch's, so that the value has bounds.
+  TW_FIELDS(axis, extent)
+};
+
+/// The scalar `value` of the thread whose lane in the warp is this one's xor `lane_mask`. All
+/// threads of the warp evaluate it together.
+struct WarpShuffle {
+  TW_NODE(WarpShuffle, Expr);
+  Expr value;
+  int lane_mask;
+  TW_FIELDS(value, lane_mask)
+};
+
 constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::lt; }
 
 /// The spelling in kernel text: "exp", "+", "min", "sum".
 std::string_view name_of(UnaryOp op);
 std::string_view name_of(BinaryOp op);
 std::string_view name_of(Reducer reducer);
+/// "blockIdx.x", "threadIdx.y".
+std::string_view name_of(ThreadAxis axis);
 
 /// The value of an integer or boolean constant.
 inline std::optional<int64_t> as_int(const Expr& e) {

@@ -1,6 +1,7 @@
 // Functions: a kernel before, during and after scheduling.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -39,11 +40,6 @@ struct IndexMap {
   TW_FIELDS(from, to)
 };
 
-enum class Scope : uint8_t {
-  global,  ///< In a scratch arena, unless it is tiny.
-  local,   ///< On the stack or in registers, unless it is too large.
-};
-
 /// Pads a buffer so that the stride of `dimension` is `offset` more than a multiple of `factor`.
 struct StrideAlignment {
   int64_t dimension;
@@ -62,7 +58,8 @@ struct Temp {
   std::vector<StrideAlignment> alignments;
   /// Keeps, from one iteration of its loop to the next, the rows that both would compute.
   bool rolls = false;
-  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls)
+  Staging staging;  ///< Only in the scope `shared`.
+  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls, staging)
 };
 
 struct Func {
@@ -77,11 +74,40 @@ struct Func {
   TW_FIELDS(name, sizes, params, temps, body, call_arena_bytes, worker_arena_bytes)
 };
 
+/// A flat buffer of constant size in the shared memory of a block.
+struct SharedBuffer {
+  Buffer buffer;
+  int64_t offset;  ///< In bytes, and a multiple of 128.
+};
+
+/// What each thread of a GPU launch runs, and how many threads there are.
+struct DeviceFunc {
+  std::string name;         ///< An identifier of C that no other in its module has.
+  std::vector<Size> sizes;  ///< All of the module's. They are its arguments after `params`.
+  /// Flat buffers that do not overlap: an `output` if it writes one, else an `input`.
+  std::vector<Param> params;
+  /// Expressions of the sizes. If one is not positive, nothing is to be launched.
+  std::array<Expr, 3> grid = {1, 1, 1};
+  std::array<int64_t, 3> block = {1, 1, 1};
+  std::vector<SharedBuffer> shared;
+  int64_t shared_bytes = 0;
+  /// Scalar code: it has no vector, reducer, `Context` or loop that is not serial. An `Allocate`
+  /// has a constant size, and is a thread's own. A `ThreadIndex` is only in the value of a `Let`.
+  ///
+  /// No thread leaves early, since others may wait for it. So a failed `CheckedIndex` notes its
+  /// place in the call's status and gives 0, at which it is safe to go on.
+  Stmt body;
+};
+
 /// What lowering gives and code generation takes. Both functions have the same sizes and
 /// parameters: the kernel's own, then the packed ones, whose shapes are constant.
+///
+/// For a GPU they run on the host, where they touch no tensor: they hold only `Seq`, `Let` of a
+/// `Context`, `Allocate` in the call's arena, and `Launch`. All buffers are in device memory.
 struct Module {
   Func prepare;  ///< Runs once. It touches only constants and packed parameters, and uses no size.
   Func run;
+  std::vector<DeviceFunc> kernels;  ///< Those of both functions.
 };
 
 /// The parameter or intermediate of that buffer, or null.

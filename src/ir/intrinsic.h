@@ -22,6 +22,8 @@ struct Intrinsic {
   std::vector<std::string> features;  ///< What the target must have, by LLVM's names.
   double cost = 1;                    ///< In vector multiply-adds.
   bool flushes_subnormals = false;
+  /// For an instruction of a GPU's warp, in place of `llvm`: its name in PTX, with all modifiers.
+  std::string ptx;
 
   /// The positions of the axes in the order of their loops: the reduction's, then the spatial ones.
   std::vector<size_t> loop_order() const;

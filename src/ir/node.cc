@@ -45,7 +45,19 @@ std::string_view name_of(Reducer reducer) {
   return kNames.at(static_cast<size_t>(reducer));
 }
 
+std::string_view name_of(ThreadAxis axis) {
+  static constexpr std::array kNames = {"blockIdx.x",  "blockIdx.y",  "blockIdx.z",
+                                        "threadIdx.x", "threadIdx.y", "threadIdx.z"};
+  return kNames.at(static_cast<size_t>(axis));
+}
+
+std::string_view name_of(Scope scope) {
+  static constexpr std::array kNames = {"global", "local", "shared", "warp"};
+  return kNames.at(static_cast<size_t>(scope));
+}
+
 std::string_view name_of(LoopKind kind) {
+  if (is_bound(kind)) return name_of(axis_of(kind));
   static constexpr std::array kNames = {"serial", "parallel", "vectorized", "unrolled"};
   return kNames.at(static_cast<size_t>(kind));
 }

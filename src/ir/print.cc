@@ -86,6 +86,20 @@ class Printer {
     --depth_;
   }
 
+  void kernel(const DeviceFunc& k) {
+    const auto params = mapped(k.params, [&](const Param& param) {
+      return (param.role == ParamRole::output ? "out " : "") + declare(param.buffer);
+    });
+    line(fmt::format("kernel {}({}) grid({}) block({}):", k.name, joined(params),
+                     list({k.grid.begin(), k.grid.end()}), list({k.block.begin(), k.block.end()})));
+    ++depth_;
+    for (const auto& [buffer, offset] : k.shared) {
+      line(fmt::format("shared {} at {}", declare(buffer), offset));
+    }
+    stmt(k.body);
+    --depth_;
+  }
+
  private:
   using Spelling = std::pair<std::string, int>;
 
@@ -170,8 +184,12 @@ class Printer {
     }
     if (const auto* node = e.as<Instruction>()) return call(node->intrinsic->name, node->arguments);
     if (const auto* node = e.as<Context>()) {
-      return call(node->kind == ContextKind::call_arena ? "call_arena" : "worker_arena",
-                  node->arguments);
+      static constexpr std::array kNames = {"call_arena", "worker_arena", "stream"};
+      return call(kNames.at(static_cast<size_t>(node->kind)), node->arguments);
+    }
+    if (const auto* node = e.as<ThreadIndex>()) return {std::string(name_of(node->axis)), kAtom};
+    if (const auto* node = e.as<WarpShuffle>()) {
+      return call("shuffle_xor", {node->value, node->lane_mask});
     }
     return constant(e);
   }
@@ -189,7 +207,8 @@ class Printer {
   }
 
   void temp(const Temp& t) {
-    std::string text = (t.scope == Scope::local ? "local " : "temp ") + declare(t.buffer);
+    std::string text = fmt::format("{} {}", t.scope == Scope::global ? "temp" : name_of(t.scope),
+                                   declare(t.buffer));
     if (!t.layout.to.empty()) {
       text += fmt::format(" layout({}) -> ({})", list({t.layout.from.begin(), t.layout.from.end()}),
                           list(t.layout.to));
@@ -199,7 +218,13 @@ class Printer {
       text += fmt::format(" stride[{}] % {} == {}", dimension, factor, offset);
     }
     if (t.rolls) text += " rolling";
-    line(text);
+    line(text + attributes(t.staging));
+  }
+
+  static std::string attributes(const Staging& staging) {
+    const std::string text = staging.swizzle == Swizzle::none ? "" : " swizzled";
+    if (staging.pipeline_depth == 1) return text;
+    return fmt::format("{} pipeline({})", text, staging.pipeline_depth);
   }
 
   static std::string notes(const std::vector<Annotation>& annotations) {
@@ -244,10 +269,39 @@ class Printer {
     if (const auto* fetch = s.as<Prefetch>()) {
       return "prefetch " + element(fetch->buffer, fetch->indices);
     }
+    if (s.as<Allocate>() == nullptr) return gpu_statement(s);
     const Allocate& memory = *s.as<Allocate>();
-    const std::string text = "allocate " + declare(memory.buffer);
+    const std::string text = (memory.shared ? "allocate shared " : "allocate ") +
+                             declare(memory.buffer) + attributes(memory.staging);
     return memory.arena.defined() ? text + " at " + expr(memory.arena) + " + " + expr(memory.offset)
                                   : text;
+  }
+
+  std::string gpu_statement(const Stmt& s) {
+    const auto at = [&](const Address& place) { return element(place.buffer, {place.index}); };
+    if (const auto* launch = s.as<Launch>()) {
+      const auto names = mapped(launch->arguments, [](const Buffer& b) { return b->name; });
+      return fmt::format("launch #{}({}) on {}", launch->kernel, joined(names),
+                         expr(launch->stream));
+    }
+    if (const auto* barrier = s.as<Barrier>()) {
+      return barrier->orders_global ? "barrier global" : "barrier";
+    }
+    if (const auto* copy = s.as<Copy>()) {
+      return fmt::format("{}copy x{} {} = {}{}", copy->asynchronous ? "async " : "", copy->count,
+                         at(copy->to), at(copy->from),
+                         copy->condition.defined() ? " if " + expr(copy->condition) : "");
+    }
+    if (const auto* fence = s.as<CopyFence>()) {
+      return fence->kind == FenceKind::commit ? "commit" : fmt::format("wait({})", fence->pending);
+    }
+    if (const auto* fetch = s.as<MatrixLoad>()) {
+      return fmt::format("load_matrix x{}{} {} = {}", fetch->count,
+                         fetch->transposed ? " transposed" : "", at(fetch->to), at(fetch->from));
+    }
+    const MatrixMultiply& step = *s.as<MatrixMultiply>();
+    return fmt::format("{} += {}({}, {})", at(step.c), step.intrinsic->name, at(step.a),
+                       at(step.b));
   }
 
   void compound(const Stmt& s) {
@@ -311,9 +365,19 @@ std::string to_string(const Func& func) {
   return printer.take();
 }
 
+std::string to_string(const DeviceFunc& kernel) {
+  Printer printer;
+  printer.kernel(kernel);
+  return printer.take();
+}
+
 std::string to_string(const Module& module) {
-  const std::string run = to_string(module.run);
-  return module.prepare.body.defined() ? to_string(module.prepare) + "\n" + run : run;
+  std::string text = module.prepare.body.defined() ? to_string(module.prepare) + "\n" : "";
+  text += to_string(module.run);
+  for (size_t i = 0; i < module.kernels.size(); ++i) {
+    text += fmt::format("\n#{} {}", i, to_string(module.kernels[i]));
+  }
+  return text;
 }
 
 std::string underline(const Func& func, const Stmt& place) {

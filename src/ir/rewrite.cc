@@ -160,6 +160,30 @@ void visit_stmts(const Stmt& root, StmtVisitor f) {
   each_child(root, [&](const Stmt& s) { visit_stmts(s, f); });
 }
 
+void each_address(const Stmt& s, FunctionRef<void(const Address&, bool)> f) {
+  if (!s.defined()) return;
+  dispatch<Stmt>(s.kind(), [&]<class T>(std::type_identity<T>) {
+    // Every statement lists what it writes first.
+    bool is_first = true;
+    each_field(*s.as<T>(), [&]<class Field>(const Field& field) {
+      if constexpr (std::is_same_v<Field, Address>) f(field, std::exchange(is_first, false));
+    });
+  });
+}
+
+Stmt map_addresses(Stmt s, FunctionRef<void(Address&)> change) {
+  bool has_any = false;
+  each_address(s, [&](const Address&, bool) { has_any = true; });
+  if (!has_any) return s;
+  return dispatch<Stmt>(s.kind(), [&]<class T>(std::type_identity<T>) -> Stmt {
+    Ref<T> node(std::move(s));
+    each_field(node.edit(), [&]<class Field>(Field& field) {
+      if constexpr (std::is_same_v<Field, Address>) change(field);
+    });
+    return node;
+  });
+}
+
 Expr substitute(Expr e, const Substitution& values) { return substitute_in(std::move(e), values); }
 
 Stmt substitute(Stmt s, const Substitution& values) { return substitute_in(std::move(s), values); }

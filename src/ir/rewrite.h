@@ -77,6 +77,11 @@ bool has_node(const Root& root) {
   return found;
 }
 
+/// Calls `f(address, is_written)` on each `Address` of the statement itself.
+void each_address(const Stmt& s, FunctionRef<void(const Address&, bool)> f);
+/// Lets `change` edit each of them.
+Stmt map_addresses(Stmt s, FunctionRef<void(Address&)> change);
+
 /// Variables and what to put in their place, all at once.
 using Substitution = std::vector<std::pair<Var, Expr>>;
 

@@ -25,7 +25,37 @@ struct Annotation {
   TW_FIELDS(key, value)
 };
 
-enum class LoopKind : uint8_t { serial, parallel, vectorized, unrolled };
+enum class LoopKind : uint8_t {
+  serial,
+  parallel,
+  vectorized,
+  unrolled,
+  // Bound to an axis of a GPU launch, in the order of `ThreadAxis`. Such a loop still means what a
+  // serial one would: "analysis/threads.h" says which thread does what.
+  block_x,
+  block_y,
+  block_z,
+  thread_x,
+  thread_y,
+  thread_z,
+};
+
+constexpr bool is_bound(LoopKind kind) { return kind >= LoopKind::block_x; }
+constexpr bool is_bound_to_threads(LoopKind kind) { return kind >= LoopKind::thread_x; }
+constexpr bool is_bound_to_blocks(LoopKind kind) {
+  return is_bound(kind) && !is_bound_to_threads(kind);
+}
+/// Whether iterations may overlap in time.
+constexpr bool is_concurrent(LoopKind kind) {
+  return kind != LoopKind::serial && kind != LoopKind::unrolled;
+}
+constexpr LoopKind bound_to(ThreadAxis axis) {
+  return static_cast<LoopKind>(static_cast<int>(LoopKind::block_x) + static_cast<int>(axis));
+}
+/// Of a loop that is bound.
+constexpr ThreadAxis axis_of(LoopKind kind) {
+  return static_cast<ThreadAxis>(static_cast<int>(kind) - static_cast<int>(LoopKind::block_x));
+}
 
 /// Asks that what an iteration reads of `buffer` be fetched `distance` iterations earlier.
 struct PrefetchHint {
@@ -124,6 +154,31 @@ struct Let {
   TW_FIELDS(var, value, body)
 };
 
+enum class Scope : uint8_t {
+  /// In a scratch arena, unless it is tiny. Inside a GPU launch: as `local` if it can be, else as
+  /// `shared`.
+  global,
+  /// On the stack or in registers, unless it is too large. On a GPU, a thread reads only what it
+  /// wrote itself.
+  local,
+  shared,  ///< In the memory that the threads of a GPU block have in common.
+  warp,    ///< In the registers of a warp, spread over its lanes as a matrix instruction wants.
+};
+
+enum class Swizzle : uint8_t {
+  none,
+  /// Permutes the 16-byte chunks of each row, so that a column of them meets no bank twice.
+  chunks,
+};
+
+/// How a buffer in shared memory is stored. Lowering applies it once the buffer has its size.
+struct Staging {
+  Swizzle swizzle = Swizzle::none;
+  /// The copies of it. With more than one, its loop fills those of later iterations ahead.
+  int pipeline_depth = 1;
+  TW_FIELDS(swizzle, pipeline_depth)
+};
+
 /// Gives `buffer` uninitialised memory while `body` runs.
 struct Allocate {
   TW_NODE(Allocate, Stmt);
@@ -131,7 +186,11 @@ struct Allocate {
   Expr arena;   ///< A `pointer`; without one the memory is on the stack, or in registers.
   Expr offset;  ///< In bytes from `arena`, and a multiple of the cache line.
   Stmt body;
-  TW_FIELDS(buffer, arena, offset, body)
+  // The rest last only until GPU lowering has laid out the shared memory of a launch.
+  bool shared = false;
+  Staging staging;
+  int64_t row_length = 0;  ///< In elements, before the buffer was made flat.
+  TW_FIELDS(buffer, arena, offset, body, shared, staging, row_length)
 };
 
 /// Runs `body` once on each worker. The body is a parallel loop of `iterations`, which the workers
@@ -151,7 +210,84 @@ struct Prefetch {
   TW_FIELDS(buffer, indices)
 };
 
+/// Queues a device function. It starts when all that was queued before it has ended.
+struct Launch {
+  TW_NODE(Launch, Stmt);
+  size_t kernel;                  ///< Its position in the module's `kernels`.
+  std::vector<Buffer> arguments;  ///< One for each of its parameters.
+  Expr stream;                    ///< A `pointer`.
+  TW_FIELDS(kernel, arguments, stream)
+};
+
+// The rest are found only in device functions.
+
+/// Waits for all threads of the block, and makes their accesses to shared memory so far visible to
+/// one another. Either all of them reach it, or none.
+struct Barrier {
+  TW_NODE(Barrier, Stmt);
+  bool orders_global = false;  ///< Their accesses to parameters too.
+  TW_FIELDS(orders_global)
+};
+
+/// The place of an element in a flat buffer.
+struct Address {
+  Buffer buffer;
+  Expr index;
+  TW_FIELDS(buffer, index)
+};
+
+/// Moves `count` adjacent elements in one access. They take 2, 4, 8 or 16 bytes, and both addresses
+/// are multiples of that, given that every buffer starts at a multiple of 16.
+struct Copy {
+  TW_NODE(Copy, Stmt);
+  Address to;
+  Address from;
+  int count;
+  Expr condition;  ///< Optional. Where it fails, `from` may be anywhere, and `to` gets zeros.
+  /// From a parameter to shared memory, of at least 4 bytes, and ended only by a `CopyFence`.
+  bool asynchronous = false;
+  TW_FIELDS(to, from, count, condition, asynchronous)
+};
+
+enum class FenceKind : uint8_t {
+  commit,  ///< Makes a group of the thread's asynchronous copies that are in none, even if empty.
+  wait,    ///< Waits until all of the thread's groups have ended, but for the last `pending`.
+};
+
+struct CopyFence {
+  TW_NODE(CopyFence, Stmt);
+  FenceKind kind;
+  int pending = 0;
+  TW_FIELDS(kind, pending)
+};
+
+/// PTX's `ldmatrix`, by a whole warp: reads `count` (1, 2 or 4) matrices of 8 rows of 16 bytes from
+/// shared memory. Lane `8 * m + r` gives in `from` the row `r` of the matrix `m`. Each lane gets 4
+/// bytes of each matrix, one after another from `to`, which is in its registers.
+struct MatrixLoad {
+  TW_NODE(MatrixLoad, Stmt);
+  Address to;
+  Address from;
+  int count;
+  bool transposed;  ///< As matrices of 16-bit elements.
+  TW_FIELDS(to, from, count, transposed)
+};
+
+/// PTX's `mma.sync`, by a whole warp: `c += a * b`. Each address is the start of a lane's part of a
+/// fragment, in its registers: 16 bytes of `c` and of `a`, and 8 of `b`.
+struct MatrixMultiply {
+  TW_NODE(MatrixMultiply, Stmt);
+  const Intrinsic* intrinsic;
+  Address c;
+  Address a;
+  Address b;
+  TW_FIELDS(intrinsic, c, a, b)
+};
+
+/// "serial", "unrolled", "threadIdx.x".
 std::string_view name_of(LoopKind kind);
+/// "global", "shared".
+std::string_view name_of(Scope scope);
 
 /// The store of a block that is not a tile.
 inline const Store& store_of(const Block& block) {

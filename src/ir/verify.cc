@@ -127,7 +127,14 @@ class Verifier {
       access(store->buffer, store->indices, store->value.type(), store->mask);
     } else if (const auto* branch = s.as<If>()) {
       require(branch->condition.type() == DType::boolean, "a branch needs a scalar condition");
+    } else if (const auto* launch = s.as<Launch>()) {
+      for (const Buffer& buffer : launch->arguments) {
+        require(in_scope_.contains(buffer->id), "out of scope:", buffer->name);
+      }
     }
+    each_address(s, [&](const Address& place, bool) {
+      access(place.buffer, {place.index}, place.buffer->dtype, {});
+    });
     const auto* memory = s.as<Allocate>();
     if (memory != nullptr) declare(memory->buffer);
     each_child(s, [&](const Stmt& child) { stmt(child); }, [&](const Expr& e) { expr(e); });
@@ -140,9 +147,39 @@ class Verifier {
   std::vector<uint64_t> loops_;
 };
 
+/// `varying` holds the variables on which the threads of a block may disagree.
+void require_convergence(const Stmt& s, std::vector<Var>& varying, bool diverged) {
+  const auto varies = [&](const Expr& e) {
+    bool found = has_node<Load>(e) || any_of(varying, [&](const Var& v) { return uses(e, v); });
+    visit<ThreadIndex>(e, [&](const ThreadIndex& index) { found |= !is_grid_axis(index.axis); });
+    return found;
+  };
+  if (const auto* let = s.as<Let>(); let != nullptr && varies(let->value)) {
+    varying.push_back(let->var);
+  }
+  if (const auto* branch = s.as<If>()) diverged = diverged || varies(branch->condition);
+  if (const auto* loop = s.as<For>()) diverged = diverged || varies(loop->extent);
+  const bool is_collective = s.as<Barrier>() != nullptr || s.as<MatrixLoad>() != nullptr ||
+                             s.as<MatrixMultiply>() != nullptr ||
+                             (s.as<Store>() != nullptr && has_node<WarpShuffle>(s));
+  if (is_collective && diverged) {
+    internal_error("bad IR: only some threads may reach {}", to_string(s));
+  }
+  each_child(s, [&](const Stmt& child) { require_convergence(child, varying, diverged); });
+}
+
 }  // namespace
 
 void verify(const Func& func) { Verifier(func).run(); }
+
+void verify(const DeviceFunc& kernel) {
+  const auto temps = mapped(kernel.shared, [](const SharedBuffer& memory) {
+    return Temp{memory.buffer, Scope::shared};
+  });
+  verify(Func{kernel.name, kernel.sizes, kernel.params, temps, kernel.body});
+  std::vector<Var> varying;
+  require_convergence(kernel.body, varying, false);
+}
 
 bool verification_enabled() {
   static const bool enabled = [] {
