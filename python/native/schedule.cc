@@ -6,11 +6,13 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "api/values.h"
 #include "bindings.h"
 #include "schedule/catalog.h"
 #include "support/error.h"
+#include "tilewright/intrinsic.h"
 
 namespace tw::python {
 namespace {
@@ -79,6 +81,11 @@ void bind_schedule(nb::module_& module) {
   bind_handle<Block>(module, "BlockRef");
   bind_handle<Sample>(module, "SampleRef");
   module.def("primitives", describe_primitives);
+  module.def("register_intrinsic", [](std::string description, std::string llvm,
+                                      std::vector<std::string> features, double cost) {
+    return experimental::register_intrinsic(
+        {std::move(description), std::move(llvm), std::move(features), cost});
+  });
 
   nb::class_<Schedule>(module, "Schedule")
       .def("__init__",

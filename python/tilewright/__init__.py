@@ -1,6 +1,6 @@
 """Tilewright: an auto-tuning tensor compiler."""
 
-from . import _native
+from . import _native, experimental
 from ._compile import compile
 from ._handles import Block, Loop, Sample
 from ._native import Error, Kernel, ScheduleError, Tuning
@@ -19,4 +19,5 @@ __all__ = [
     "Trace",
     "Tuning",
     "compile",
+    "experimental",
 ]

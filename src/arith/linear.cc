@@ -6,6 +6,7 @@
 #include "arith/interval.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "ir/rewrite.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -172,6 +173,14 @@ std::optional<Linear> slack_of(const Expr& condition) {
   accumulate(slack, node->b, 1);
   accumulate(slack, node->a, -1);
   return slack;
+}
+
+std::optional<Bound> bound_on(const Expr& condition, const Var& var) {
+  Linear rest = slack_of(condition).value_or(Linear());
+  const int64_t step = rest.factor_of(var);
+  rest.add(var, -step);
+  if (step == 0 || uses(rest.to_expr(), var)) return std::nullopt;
+  return Bound{step, std::move(rest)};
 }
 
 Linear reduced(Linear slack) {

@@ -57,6 +57,13 @@ Linear operator*(const Linear& a, int64_t b);
 /// For a comparison `a < b` or `a <= b` of scalar indices, the form that is at least 0 exactly
 /// where it holds.
 std::optional<Linear> slack_of(const Expr& condition);
+/// A condition as `step * var + rest >= 0`.
+struct Bound {
+  int64_t step;  ///< Negative for an upper bound, and never 0.
+  Linear rest;   ///< Without the variable.
+};
+/// Nothing unless the condition is a comparison that is linear in `var`.
+std::optional<Bound> bound_on(const Expr& condition, const Var& var);
 /// Divides `slack >= 0` by the common factor of its terms, which keeps its integer solutions.
 Linear reduced(Linear slack);
 /// The comparison that says `form >= 0`, in normal form.

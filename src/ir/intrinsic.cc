@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/rewrite.h"
+#include "support/lists.h"
 
 namespace tw {
 
@@ -24,6 +25,14 @@ std::vector<size_t> Intrinsic::axes_of(size_t operand) const {
     }
   });
   return positions;
+}
+
+std::vector<std::string> intrinsics_in(const Stmt& body) {
+  std::vector<std::string> names;
+  visit<For>(body, [&](const For& loop) {
+    if (loop.intrinsic != nullptr) add_once(names, loop.intrinsic->name);
+  });
+  return names;
 }
 
 }  // namespace tw

@@ -33,4 +33,7 @@ struct Intrinsic {
   size_t rank() const { return store_of(*stage).indices.size(); }
 };
 
+/// The names of those that `body` is tensorized with, each once.
+std::vector<std::string> intrinsics_in(const Stmt& body);
+
 }  // namespace tw

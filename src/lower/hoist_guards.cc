@@ -73,8 +73,11 @@ class Hoister {
     For& loop = node.edit();
     const Var outer_lanes = lanes_;
     if (loop.kind == LoopKind::vectorized) lanes_ = loop.var;
+    const bool keeps_extent = in_intrinsic_ || loop.intrinsic != nullptr;
+    const bool was_in_intrinsic = std::exchange(in_intrinsic_, keeps_extent);
     Guarded inner = hoist(std::move(loop.body));
     lanes_ = outer_lanes;
+    in_intrinsic_ = was_in_intrinsic;
 
     Guarded outer;
     for (const Expr& condition : std::exchange(inner.conditions, {})) {
@@ -82,14 +85,11 @@ class Hoister {
         outer.add(condition);
         continue;
       }
-      // The condition as `step * var <= limit`.
-      Linear limit = slack_of(condition).value_or(Linear());
-      const int64_t step = -limit.factor_of(loop.var);
-      limit.add(loop.var, step);
-      const bool is_upper_bound = step > 0 && !uses(limit.to_expr(), loop.var);
-      if (is_upper_bound) outer.add(nonnegative(limit));
-      if (is_upper_bound && can_trim(loop, limit)) {
-        loop.extent = min(loop.extent, floor_div(limit.to_expr(), step) + 1);
+      const auto bound = bound_on(condition, loop.var);
+      const bool is_upper_bound = bound && bound->step < 0;
+      if (is_upper_bound) outer.add(nonnegative(bound->rest));
+      if (is_upper_bound && !keeps_extent && can_trim(loop, bound->rest)) {
+        loop.extent = min(loop.extent, floor_div(bound->rest.to_expr(), -bound->step) + 1);
       } else {
         inner.add(condition);
       }
@@ -106,7 +106,8 @@ class Hoister {
     return !lanes_.defined() || !uses(limit.to_expr(), lanes_);
   }
 
-  Var lanes_;  // The vectorized loop that we are in, if any.
+  Var lanes_;                  // The vectorized loop that we are in, if any.
+  bool in_intrinsic_ = false;  // An instruction has its extents, and masks what is past an edge.
 };
 
 }  // namespace

@@ -68,11 +68,13 @@ Module lower(Func func, const Target& target) {
     TW_RUN(simplify_body);
     TW_RUN(hoist_guards);
     TW_RUN(simplify_body);
+    TW_RUN(lower_intrinsics);
     TW_RUN(insert_prefetches);
     TW_RUN(transpose_tiles);
     TW_RUN(vectorize_loops);
     TW_RUN(unroll_loops);
     TW_RUN(simplify_body);
+    TW_RUN(interleave_stores);
     TW_RUN(merge_prefetches);
     TW_RUN(form_teams);
   }

@@ -46,6 +46,9 @@ Func hoist_guards(Func func);
 /// whose size is known exact code of its own.
 Func specialize_tiles(Func func);
 
+/// Replaces each tensorized nest by its instruction, on vectors that are 0 past an edge.
+Func lower_intrinsics(Func func);
+
 /// Turns the prefetch hints of loops into statements.
 Func insert_prefetches(Func func);
 
@@ -57,6 +60,11 @@ Func vectorize_loops(Func func);
 
 /// Replaces unrolled loops by copies of their bodies.
 Func unroll_loops(Func func);
+
+/// Joins strided vector stores that fill one another's gaps.
+///
+///   a[0:16:2] = x; a[1:16:2] = y    =>    a[0:16] = shuffle(x, y)
+Func interleave_stores(Func func);
 
 /// Drops a prefetch that follows another of the same cache line.
 Func merge_prefetches(Func func, const Target& target);

@@ -20,8 +20,10 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
   ahead.emplace_back(var, var + hint.distance);
   std::vector<Stmt> stmts;
   const auto fetch = [&](const auto& access) {
-    const Expr& index = access.indices[0];
-    if (access.buffer != hint.buffer || has_node<Load>(index) || has_node<CheckedIndex>(index))
+    const auto* steps = access.indices[0].template as<Ramp>();
+    const Expr& index = steps != nullptr ? steps->base : access.indices[0];
+    if (access.buffer != hint.buffer || index.lanes() > 1 || has_node<Load>(index) ||
+        has_node<CheckedIndex>(index))
       return;
     stmts.emplace_back(Prefetch{hint.buffer, {substitute(index, ahead)}});
   };

@@ -170,11 +170,9 @@ class Specializer {
     Expr first = 0;
     Expr end = node->extent;
     for (const Expr& side : conjuncts(branch->condition)) {
-      Linear rest = slack_of(side).value_or(Linear());
-      const int64_t step = rest.factor_of(node->var);
-      rest.add(node->var, -step);
-      if (step == 0 || uses(rest.to_expr(), node->var) || (step > 0 && !rest.is_constant()))
-        return node;
+      const auto bound = bound_on(side, node->var);
+      if (!bound || (bound->step > 0 && !bound->rest.is_constant())) return node;
+      const auto& [step, rest] = *bound;
       if (step > 0) first = min(max(first, ceil_div(-rest.constant, step)), max(node->extent, 0));
       if (step < 0) end = min(end, floor_div(rest.to_expr(), -step) + 1);
     }

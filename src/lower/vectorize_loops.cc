@@ -3,6 +3,7 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
+#include "lower/vectors.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -33,8 +34,10 @@ Store without_reducer(Store store) {
 /// scalar.
 class Vectorizer {
  public:
-  Vectorizer(const For& loop, Facts& facts)
-      : var_(loop.var), lanes_(static_cast<int>(*as_int(loop.extent))), facts_(facts) {}
+  Vectorizer(Var var, int lanes, Facts& facts)
+      : var_(std::move(var)), lanes_(lanes), facts_(facts) {}
+
+  Expr wide(const Expr& e, const Mask& mask) { return broadcast(expr(e, mask), lanes_); }
 
   Stmt stmt(Stmt s, const Mask& mask) {
     if (const auto* node = s.as<Store>()) return store(*node, mask);
@@ -46,8 +49,6 @@ class Vectorizer {
   }
 
  private:
-  Expr wide(const Expr& e, const Mask& mask) { return broadcast(expr(e, mask), lanes_); }
-
   Expr expr(const Expr& e, const Mask& mask) {
     if (!uses(e, var_)) return uniform(e, mask);
     if (e.dtype() == DType::index) {
@@ -146,10 +147,8 @@ class Vectorizer {
     // Under upper bounds alone, the first lane is on if any is.
     const bool first_decides =
         !mask.lanes.defined() && all_of(conjuncts(condition), [&](const Expr& part) {
-          Linear rest = slack_of(part).value_or(Linear(var_));
-          const int64_t step = rest.factor_of(var_);
-          rest.add(var_, -step);
-          return !uses(part, var_) || (step < 0 && !uses(rest.to_expr(), var_));
+          const auto bound = bound_on(part, var_);
+          return !uses(part, var_) || (bound && bound->step < 0);
         });
     const Expr some_on = first_decides ? substitute(condition, {{var_, 0}}) : any_lane(inner.lanes);
     const Facts::Scope scope(facts_);
@@ -182,13 +181,18 @@ Stmt vectorize(Stmt s, Facts& facts) {
   const auto* loop = s.as<For>();
   const auto* branch = s.as<If>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized)
-    return Vectorizer(*loop, facts).stmt(loop->body, {});
+    return Vectorizer(loop->var, static_cast<int>(*as_int(loop->extent)), facts)
+        .stmt(loop->body, {});
   if (loop != nullptr) facts.bind(loop->var, loop->extent);
   if (branch != nullptr && !branch->else_body.defined()) facts.assume(branch->condition);
   return map_children(std::move(s), [&](Stmt child) { return vectorize(std::move(child), facts); });
 }
 
 }  // namespace
+
+Expr vectorize_expr(const Expr& e, const Var& var, int lanes, Facts& facts) {
+  return Vectorizer(var, lanes, facts).wide(e, {});
+}
 
 Func vectorize_loops(Func func) {
   Facts facts(func);

@@ -10,9 +10,10 @@ namespace tw {
 std::span<const Primitive> primitives() {
   static const std::vector<Primitive> all = [] {
     std::vector<Primitive> list;
-    for (const auto family : {query_primitives, sampling_primitives, loop_primitives,
-                              marking_primitives, placement_primitives, caching_primitives,
-                              storage_primitives, reduction_primitives, rewrite_primitives}) {
+    for (const auto family :
+         {query_primitives, sampling_primitives, loop_primitives, marking_primitives,
+          placement_primitives, caching_primitives, storage_primitives, reduction_primitives,
+          rewrite_primitives, tensorization_primitives}) {
       append(list, family());
     }
     return list;

@@ -185,5 +185,6 @@ std::vector<Primitive> caching_primitives();
 std::vector<Primitive> storage_primitives();
 std::vector<Primitive> reduction_primitives();
 std::vector<Primitive> rewrite_primitives();
+std::vector<Primitive> tensorization_primitives();
 
 }  // namespace tw

@@ -4,6 +4,7 @@
 
 #include "analysis/coverage.h"
 #include "ir/build.h"
+#include "ir/intrinsic.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "support/lists.h"
@@ -231,6 +232,18 @@ void Editor::commit(ScheduleState& state, Step step) {
              "'{}' cannot roll: that needs one writer, computed at a serial loop, whose windows "
              "overlap along one dimension; call rolling_buffer after compute_at, and last",
              temp.buffer->name);
+    }
+    for (const Site& site : outline().sites()) {
+      if (site.loop == nullptr || site.loop->intrinsic == nullptr) continue;
+      const auto inside = outline().sites(&site);
+      const auto is_marked = [](const Site& s) {
+        return s.loop != nullptr && s.loop->kind != LoopKind::serial;
+      };
+      if (inside.size() != site.loop->intrinsic->stage->axes.size() + 1 ||
+          !all_of(inside.first(inside.size() - 1), is_marked)) {
+        refuse(&site, "the loops of '{}' must stay as they are; call tensorize last",
+               site.loop->intrinsic->name);
+      }
     }
     if (verification_enabled()) verify(func());
   }

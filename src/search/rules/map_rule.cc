@@ -24,7 +24,9 @@ class MapRule {
         stage_(stage),
         p_(stage.profile),
         setting_(setting),
-        run_(grain ? grain->run : 0) {
+        loops_(stage.loops),
+        run_(grain ? grain->run : 0),
+        interleaving_(grain ? grain->interleaving : Interleaving()) {
     for (size_t axis = 0; axis < p_.rank; ++axis) {
       if (!contains(p_.selectors, axis)) free_.push_back(axis);
     }
@@ -34,16 +36,28 @@ class MapRule {
   }
 
   void apply() {
-    for (const size_t axis : p_.selectors) s_.unroll(stage_.loops[axis]);
+    for (const size_t axis : p_.selectors) unroll_innermost(loops_[axis]);
     if (!along_) return;
     parallel_ = !setting_.is_nested() && decide_parallel(s_, stage_, map_cycles(p_));
     const auto across = crossing_axis();
+    // The rows of a square are unrolled already.
+    if (interleaving_.size > 1 && across != interleaving_.dimension &&
+        along_ != interleaving_.dimension && contains(free_, interleaving_.dimension)) {
+      const Loops cut = s_.split(loops_[interleaving_.dimension], {interleaving_.size});
+      loops_[interleaving_.dimension] = cut[0];
+      unroll_innermost(cut[1]);
+    }
     const Loops tasks = across ? tile_squares(*across) : tile_rows();
     if (parallel_) s_.parallel(tasks);
     decide_streaming();
   }
 
  private:
+  void unroll_innermost(LoopRef loop) {
+    s_.unroll(loop);
+    innermost_.push_back(loop);
+  }
+
   int64_t lanes() const {
     const int64_t width = run_ > 0 ? run_ : p_.extents[*along_];
     if (run_ > 0 && run_ % p_.lanes != 0) return run_;
@@ -52,7 +66,7 @@ class MapRule {
 
   Loops loops_except(const std::vector<size_t>& taken) const {
     return mapped(filtered(free_, [&](size_t axis) { return !contains(taken, axis); }),
-                  [&](size_t axis) { return stage_.loops[axis]; });
+                  [&](size_t axis) { return loops_[axis]; });
   }
 
   /// The axis along which a read is contiguous, if it is far from so along the vectors.
@@ -80,14 +94,14 @@ class MapRule {
     const int64_t pair =
         p_.extents[*along_] > side ? ceil_div(s_.target().cache_line, s_.target().vector_bytes) : 1;
     const int64_t abreast = run_ > 0 ? run_ / lanes() : pair;
-    const Loops rows = s_.split(stage_.loops[across], {squares("rows", across, 8), side});
+    const Loops rows = s_.split(loops_[across], {squares("rows", across, 8), side});
     const Decided groups = run_ > 0 ? Decided(1) : squares("columns", *along_, 4);
-    const Loops columns = s_.split(stage_.loops[*along_], {groups, abreast, lanes()});
+    const Loops columns = s_.split(loops_[*along_], {groups, abreast, lanes()});
     Loops tasks = loops_except({across, *along_});
     append(tasks, Loops{columns[0], rows[0]});
     Loops order = tasks;
     append(order, Loops{columns[1], rows[1], columns[2]});
-    for (const size_t axis : p_.selectors) order.push_back(stage_.loops[axis]);
+    append(order, innermost_);
     append(order, Loops{rows[2], columns[3]});
     s_.reorder(order);
     s_.unroll(rows[2]);
@@ -103,7 +117,7 @@ class MapRule {
       return operand.strides[*along_] != Operand::kIrregular &&
              operand.strides[axes[0] - 1] == operand.strides[*along_] * length;
     };
-    while (run_ == 0 && !setting_.is_nested() && p_.selectors.empty() && s_.func().sizes.empty() &&
+    while (run_ == 0 && !setting_.is_nested() && innermost_.empty() && s_.func().sizes.empty() &&
            *along_ + 1 == p_.rank && axes[0] > 0 && length % p_.lanes != 0 &&
            length < 32 * p_.lanes && !has_conditions() && all_of(p_.reads, continues)) {
       axes.insert(axes.begin(), axes[0] - 1);
@@ -122,13 +136,13 @@ class MapRule {
     const int64_t vectors = ceil_div(length, width);
     const double instructions = p_.operations + static_cast<double>(p_.reads.size()) + 1;
     const bool unroll_all =
-        setting_.is_nested() && run_ == 0 && p_.selectors.empty() && s_.func().sizes.empty() &&
+        setting_.is_nested() && run_ == 0 && innermost_.empty() && s_.func().sizes.empty() &&
         p_.points() / static_cast<double>(length) * static_cast<double>(vectors) * instructions <=
             kUnrolledInstructions;
     Decided abreast = run_ > 0 ? run_ / width : 1;
     if (unroll_all) {
       abreast = vectors;
-    } else if (run_ == 0 && p_.selectors.empty() && vectors > 1) {
+    } else if (run_ == 0 && innermost_.empty() && vectors > 1) {
       abreast = s_.decide(stage_.label("unroll"), std::min<int64_t>(4, vectors),
                           filtered(std::vector<int64_t>{1, 2, 3, 4, 6, 8},
                                    [&](int64_t n) { return n <= vectors; }));
@@ -143,7 +157,7 @@ class MapRule {
                                   interleaves ? abreast.value * width : width};
     if (!cut_row) sizes.erase(sizes.begin());
     const Loops row =
-        s_.split(s_.fuse(mapped(axes, [&](size_t axis) { return stage_.loops[axis]; })), sizes);
+        s_.split(s_.fuse(mapped(axes, [&](size_t axis) { return loops_[axis]; })), sizes);
 
     Loops order = loops_except(axes);
     Loops tasks = order;
@@ -155,7 +169,7 @@ class MapRule {
     } else {
       s_.unroll(order.back());
     }
-    for (const size_t axis : p_.selectors) order.push_back(stage_.loops[axis]);
+    append(order, innermost_);
     order.push_back(row.back());
     s_.reorder(order);
     s_.vectorize(row.back());
@@ -178,7 +192,10 @@ class MapRule {
   const Stage& stage_;
   const Profile& p_;
   const Setting& setting_;
+  Loops loops_;
+  Loops innermost_;  // Unrolled, just outside the lanes.
   int64_t run_;
+  Interleaving interleaving_;
   std::vector<size_t> free_;  // The axes that are not selectors.
   std::optional<size_t> along_;
   bool parallel_ = false;

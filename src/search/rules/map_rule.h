@@ -9,6 +9,7 @@ namespace tw {
 struct Grain {
   size_t axis;
   int64_t run = 0;  ///< If set, it is contiguous only in aligned runs of this many elements.
+  Interleaving interleaving;  ///< Its elements may each be a few neighbours along another axis.
 };
 
 /// The cycles that one thread is expected to take.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "analysis/blocks.h"
 #include "arith/simplify.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int64_t kTypicalSize = 256;
 constexpr int64_t kLongestSelector = 8;
+constexpr int64_t kLongestPeriod = 8;
 
 Expr with_typical_sizes(const Func& func, const Expr& e) {
   return substitute(e, mapped(func.sizes, [](const Size& size) {
@@ -34,7 +36,7 @@ double average_step(const Linear& index, const Var& axis) {
 
 Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
                    const std::vector<Expr>& indices, int lanes) {
-  Operand operand{buffer};
+  Operand operand{.buffer = buffer, .bytes = size_of(buffer->dtype)};
   Expr offset = 0;
   int64_t elements = 1;
   for (size_t d = 0; d < indices.size(); ++d) {
@@ -115,6 +117,18 @@ double operations_in(const Expr& e) {
   return count;
 }
 
+/// The operations in the largest parts of `e` whose only load is `read`.
+double decoding_of(const Expr& e, const Expr& read) {
+  bool alone = true;
+  visit_exprs(e, [&](const Expr& part) {
+    alone = alone && (part.as<Load>() == nullptr || equal(part, read));
+  });
+  if (alone) return has_node<Load>(e) ? operations_in(e) : 0;
+  double most = 0;
+  each_child(e, [&](const Expr& child) { most = std::max(most, decoding_of(child, read)); });
+  return e.as<Load>() != nullptr ? 0 : most;
+}
+
 double volume(std::span<const int64_t> extents) {
   double total = 1;
   for (const int64_t extent : extents) total *= static_cast<double>(extent);
@@ -141,7 +155,7 @@ double Operand::Dimension::width(const PerAxis& tile) const {
 }
 
 double Operand::footprint(const PerAxis& tile) const {
-  double bytes = size_of(buffer->dtype);
+  double total = bytes;
   for (const Dimension& dimension : dimensions) {
     const double width = dimension.width(tile);
     // Elements that are passed over still come along in the last dimension's cache lines.
@@ -149,9 +163,9 @@ double Operand::footprint(const PerAxis& tile) const {
     for (size_t axis = 0; axis < tile.size() && points < width; ++axis) {
       if (dimension.steps[axis] != 0) points *= static_cast<double>(tile[axis]);
     }
-    bytes *= std::min(width, points);
+    total *= std::min(width, points);
   }
-  return bytes;
+  return total;
 }
 
 double Profile::points() const { return volume(extents); }
@@ -172,6 +186,16 @@ void Profile::swap_axes(size_t a, size_t b) {
   std::ranges::for_each(reads, swap_in);
 }
 
+double Profile::combining() const {
+  double own = operations;
+  for (const Operand& read : reads) own -= read.decoding;
+  return own;
+}
+
+bool Profile::is_reduced(const Operand& read) const {
+  return any_of(std::span(read.strides).subspan(rank), [](int64_t stride) { return stride != 0; });
+}
+
 bool Profile::is_contraction() const {
   const auto has_own_axis = [&](const Operand& a, const Operand& b) {
     for (size_t axis = 0; axis < rank; ++axis) {
@@ -179,15 +203,24 @@ bool Profile::is_contraction() const {
     }
     return false;
   };
-  const auto is_reduced = [&](const Operand& operand) {
-    return std::any_of(operand.strides.begin() + static_cast<ptrdiff_t>(rank),
-                       operand.strides.end(), [](int64_t stride) { return stride != 0; });
-  };
   return any_of(reads, [&](const Operand& a) {
     return any_of(reads, [&](const Operand& b) {
       return is_reduced(a) && is_reduced(b) && has_own_axis(a, b) && has_own_axis(b, a);
     });
   });
+}
+
+int64_t period_of(const Expr& e, const Var& var) {
+  int64_t period = 1;
+  visit<Binary>(e, [&](const Binary& node) {
+    const int64_t divisor = as_int(node.b).value_or(0);
+    if ((node.op == BinaryOp::floor_div || node.op == BinaryOp::floor_mod) && divisor > 0 &&
+        divisor <= kLongestPeriod && uses(node.a, var) &&
+        std::lcm(period, divisor) <= kLongestPeriod) {
+      period = std::lcm(period, divisor);
+    }
+  });
+  return period;
 }
 
 int64_t estimate(const Func& func, const Expr& extent) {
@@ -205,7 +238,11 @@ Profile profile_of(const Func& func, const Block& block, const Target& target) {
       .write = operand_of(func, block, store.buffer, store.indices, lanes),
       .operations = operations_in(store.value),
       .lanes = lanes};
-  if (reduces(block) && (store.reducer != Reducer::sum || !is_product(store.value))) {
+  // A term under a condition on indices is taken or passed over whole.
+  const auto* guarded = store.value.as<Select>();
+  const Expr& term =
+      guarded != nullptr && !has_node<Load>(guarded->condition) ? guarded->if_true : store.value;
+  if (reduces(block) && (store.reducer != Reducer::sum || !is_product(term))) {
     profile.operations += cost_of(operator_of(store.reducer));
   }
   std::vector<Expr> seen;
@@ -216,6 +253,8 @@ Profile profile_of(const Func& func, const Block& block, const Target& target) {
     seen.push_back(e);
     profile.reads.push_back(operand_of(func, block, read->buffer, read->indices, lanes));
   });
+  for (size_t i = 0; reduces(block) && seen.size() > 1 && i < seen.size(); ++i)
+    profile.reads[i].decoding = decoding_of(term, seen[i]);
   visit<Select>(store.value, [&](const Select& choice) {
     const Binary* test = as_binary(choice.condition, BinaryOp::eq);
     for (size_t axis = 0; test != nullptr && axis < profile.rank; ++axis) {

@@ -30,6 +30,9 @@ struct Operand {
   Buffer buffer;
   std::vector<Dimension> dimensions;
   PerAxis strides;  ///< In elements of the row-major tensor.
+  int bytes = 0;    ///< Of an element.
+  /// Those of a reduction's operations that depend on this read alone, and so serve a whole tile.
+  double decoding = 0;
 
   bool uses(size_t axis) const { return strides[axis] != 0; }
   /// The only dimension that `axis` moves, if that has nothing else in it; or -1.
@@ -47,14 +50,24 @@ struct Profile {
   int lanes = 1;          ///< Of a native vector of the stage's type.
   /// The short axes whose value picks one of several formulas. They must be unrolled.
   std::vector<size_t> selectors;
+  /// If not 0, the terms go to an intrinsic, which takes that many rows of whole vectors at once.
+  int64_t instruction_rows = 0;
 
   bool reduces() const { return rank < extents.size(); }
   double points() const;
   double elements() const;
+  /// The operations that each accumulator needs for itself.
+  double combining() const;
+  bool is_reduced(const Operand& read) const;
   /// Whether it is a reduction in which each of two operands is reused along an axis of the other.
   bool is_contraction() const;
   void swap_axes(size_t a, size_t b);
 };
+
+inline double real(int64_t n) { return static_cast<double>(n); }
+
+/// After how many steps of `var` the small quotients and remainders in `e` repeat.
+int64_t period_of(const Expr& e, const Var& var);
 
 /// The value of an extent, with a typical number for each open size.
 int64_t estimate(const Func& func, const Expr& extent);

@@ -4,7 +4,10 @@
 #include <numeric>
 
 #include "analysis/blocks.h"
+#include "search/rewrite_tensorize.h"
+#include "search/rules/intrinsic_rule.h"
 #include "search/rules/map_rule.h"
+#include "search/rules/phases.h"
 #include "search/rules/tiling_choice.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -65,24 +68,29 @@ Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
 
 class ReductionRule {
  public:
-  ReductionRule(Script& script, const Knowledge& knowledge, const Stage& stage,
-                const Setting& setting, Companions companions)
+  ReductionRule(Script& script, const Knowledge& knowledge, Stage stage, const Setting& setting,
+                Companions companions)
       : s_(script),
         knowledge_(knowledge),
-        stage_(stage),
-        p_(stage.profile),
+        stage_(std::move(stage)),
+        group_(group_terms(script, stage_)),
+        p_(stage_.profile),
         setting_(setting),
         companions_(std::move(companions)),
         model_(p_, script.target(), setting,
                mapped(p_.reads, [&](const Operand& read) { return is_constant(read.buffer); })),
-        choice_(choose_tiling(script, stage, setting, model_)),
+        choice_(choose_tiling(script, stage_, setting, model_)),
         t_(choice_.tiling) {}
 
   void apply() {
     if (model_.needs_transpose(t_)) transpose_result();
     tile();
     for (size_t read = 0; read < p_.reads.size(); ++read) pack(read);
-    for (const BlockRef producer : companions_.producers) place_producer(producer);
+    for (size_t read = 0; group_ && read < p_.reads.size(); ++read) interleave(p_.reads[read]);
+    for (const BlockRef producer : companions_.producers) {
+      place_producer(producer,
+                     *std::ranges::find(p_.reads, target_of(*s_.get(producer)), &Operand::buffer));
+    }
     if (companions_.epilogue) attach_epilogue(*companions_.epilogue);
     decide_prefetch();
     if (t_.parallel != 0 && !tasks_.empty()) s_.parallel(tasks_);
@@ -142,17 +150,32 @@ class ReductionRule {
     tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
     tiles_ = t_.vectors_outside != 0 ? vector_tiles : other_tiles;
     append(tiles_, t_.vectors_outside != 0 ? other_tiles : vector_tiles);
+    tiles_.insert(tiles_.begin(), stage_.phases.begin(), stage_.phases.end());
     const Loops unrolled = unrolled_terms();
+    Loops registers = rows;
+    registers.push_back(vectors[0]);
+    const Loops innermost = group_ ? instruction_loops(registers, vectors[1]) : Loops{vectors[1]};
 
     Loops order;
-    for (const Loops& part : {tasks_, slices_, tiles_, terms_, unrolled, rows, vectors})
+    for (const Loops& part : {tasks_, slices_, tiles_, terms_, unrolled, registers, innermost})
       append(order, part);
     s_.reorder(order);
-    for (const Loops& part : {unrolled, rows, Loops{vectors[0]}}) {
+    for (const Loops& part : {unrolled, registers}) {
       for (const LoopRef loop : part) s_.unroll(loop);
     }
-    s_.vectorize(vectors[1]);
+    if (!group_) s_.vectorize(vectors[1]);
     if (terms_.empty()) terms_ = unrolled;
+  }
+
+  /// The loops that `rewrite_tensorize` will take. A matrix instruction takes a few of the rows,
+  /// and only a part of the lanes.
+  Loops instruction_loops(Loops& registers, LoopRef lanes) {
+    if (p_.instruction_rows == 1) return {group_->loop, lanes};
+    const Loops rows = s_.split(registers[0], {p_.instruction_rows});
+    const Loops columns = s_.split(lanes, {group_->columns});
+    registers[0] = rows[0];
+    registers.push_back(columns[0]);
+    return {group_->loop, rows[1], columns[1]};
   }
 
   /// Takes the innermost terms out of `terms_`: short axes whole, or else a few of a long one.
@@ -168,13 +191,18 @@ class ReductionRule {
         add_once(counts, counts.back() * extent_of(*loop));
     }
     if (extent_of(terms_.back()) > 8) counts = {1, 2, 4, 8};
+    // Unrolled whole, a period such as that of two weights in a byte needs no arithmetic.
+    const auto is_whole = [period = innermost_period()](int64_t count) {
+      return count % period == 0;
+    };
+    if (any_of(counts, is_whole)) counts = filtered(counts, is_whole);
     const double body = (p_.operations + 0.5) * static_cast<double>(t_.rows * t_.vectors);
     // The taps of a window that is unrolled whole share their loads between rows.
     double budget = p_.is_contraction() ? 150 : 320;
     // Copies of a term of several instructions get interleaved, and then spill a full tile.
     if (extent_of(terms_.back()) > 8) budget = p_.operations > 1 ? 24 : 75;
-    const auto affordable = filtered(
-        counts, [&](int64_t n) { return n == 1 || static_cast<double>(n) * body <= budget; });
+    const auto affordable =
+        filtered(counts, [&](int64_t n) { return n == counts[0] || real(n) * body <= budget; });
     const Decided count = s_.decide(stage_.label("unroll"), affordable.back(), counts);
 
     Loops unrolled;
@@ -190,6 +218,15 @@ class ReductionRule {
       terms_.pop_back();
     }
     return unrolled;
+  }
+
+  int64_t innermost_period() const {
+    const Ref<Block> block = s_.get(stage_.block);
+    const Var& loop = s_.get(terms_.back())->var;
+    for (const Axis& axis : block->axes) {
+      if (uses(axis.binding, loop)) return period_of(store_of(*block).value, axis.var);
+    }
+    return 1;
   }
 
   /// The loop of which one iteration works on one slice of one task, if there is such a loop.
@@ -225,13 +262,11 @@ class ReductionRule {
       grain = {static_cast<size_t>(operand.dimension_of(t_.row_axis)), adjacent ? 0 : t_.rows};
     }
 
+    grain.interleaving = interleaving_of(operand);
     const BlockRef copy = copy_of(operand.buffer);
     std::optional<LoopRef> place = packing == Packing::slice ? slice_loop() : setting_.task;
     if (is_constant(operand.buffer)) place.reset();
-    // A copy of what a task itself computes is made where that is ready already.
-    const bool is_placed =
-        s_.apply("loops", {copy}).as<Value::List>()->size() > operand.dimensions.size();
-    if (place && (packing == Packing::slice || !is_placed)) s_.compute_at(copy, *place);
+    if (place && (packing == Packing::slice || !is_placed(copy))) s_.compute_at(copy, *place);
     lay_out(copy, operand, grain);
     schedule_map(s_, Stage(s_, copy), place ? inside() : Setting(), grain);
     packed_.push_back(target_of(*s_.get(copy)));
@@ -254,13 +289,47 @@ class ReductionRule {
     std::ranges::stable_sort(order, {}, first_term);
     const size_t outer = std::ranges::count(order, 0, first_term);
     order.push_back(grain.axis);
-    s_.permute(copy, order, grain.run, outer);
+    s_.permute(copy, order, grain.run, outer, grain.interleaving);
+  }
+
+  Interleaving interleaving_of(const Operand& operand) const {
+    if (!group_ || !operand.uses(group_->axis)) return {};
+    return {static_cast<size_t>(operand.dimension_of(group_->axis)), group_->size};
+  }
+
+  /// An operand that is not packed may still need the elements of each group brought together, as
+  /// the channels of an image do.
+  void interleave(const Operand& operand) {
+    const Interleaving interleaving = interleaving_of(operand);
+    const size_t rank = operand.dimensions.size();
+    if (interleaving.size == 1 || operand.strides[group_->axis] == 1 ||
+        contains(packed_, operand.buffer) ||
+        !contains(sources_of(*s_.get(stage_.block)), operand.buffer) ||
+        p_.points() * operand.bytes < 1.5 * operand.footprint(p_.extents)) {
+      return;
+    }
+    const BlockRef copy = copy_of(operand.buffer);
+    std::vector<size_t> order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    s_.permute(copy, order, 0, 0, interleaving);
+    const Grain grain = {rank - 1, 0, interleaving};
+    if (setting_.is_nested() && !is_constant(operand.buffer)) {
+      if (!is_placed(copy)) s_.compute_at(copy, *setting_.task);
+      schedule_map(s_, Stage(s_, copy), inside(), grain);
+    } else {
+      place_producer(copy, operand, grain);
+    }
+    packed_.push_back(target_of(*s_.get(copy)));
+  }
+
+  /// A copy of what a task itself computes is made where that is ready already.
+  bool is_placed(BlockRef copy) {
+    return s_.apply("loops", {copy}).as<Value::List>()->size() > s_.get(copy)->axes.size();
   }
 
   /// In each task if that repeats little of its work, so that it is read while it is in cache.
-  void place_producer(BlockRef producer) {
-    const Buffer buffer = target_of(*s_.get(producer));
-    const Operand& operand = *std::ranges::find(p_.reads, buffer, &Operand::buffer);
+  void place_producer(BlockRef producer, const Operand& operand, std::optional<Grain> grain = {}) {
+    const Buffer& buffer = operand.buffer;
     const double once = operand.footprint(p_.extents);
     const double repeated = operand.footprint(model_.task_extents(t_)) * model_.task_count(t_);
     const double team = 8 * kTeamCycles * (t_.parallel != 0 ? s_.target().threads : 0);
@@ -269,14 +338,15 @@ class ReductionRule {
         s_.decide(s_.get(producer)->name + ".in_task", {{1, repeated}, {0, 2.5 * once + team}})
                 .value != 0;
     if (in_task) s_.compute_at(producer, tasks_.back());
-    schedule_map(s_, Stage(s_, producer), in_task ? inside() : Setting());
+    schedule_map(s_, Stage(s_, producer), in_task ? inside() : Setting(), grain);
   }
 
   /// As far in as the results are final: at best on the register tile itself.
   void attach_epilogue(BlockRef epilogue) {
     Loops places;
     if (!tasks_.empty()) places.push_back(tasks_.back());
-    if (slices_.empty()) append(places, tiles_);
+    // The results of one phase are not adjacent.
+    if (slices_.empty() && stage_.phases.empty()) append(places, tiles_);
     if (!places.empty()) {
       std::vector<int64_t> depths(places.size());
       std::iota(depths.begin(), depths.end(), 0);
@@ -301,7 +371,8 @@ class ReductionRule {
 
   Script& s_;
   const Knowledge& knowledge_;
-  const Stage& stage_;
+  Stage stage_;
+  std::optional<TermGroup> group_;
   const Profile& p_;
   const Setting& setting_;
   Companions companions_;
@@ -322,9 +393,13 @@ class ReductionRule {
 
 void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
                         const Setting& setting, const Companions& companions) {
-  const auto parts = setting.is_nested() ? std::nullopt : factor_into_parts(script, stage);
+  const bool stays_whole = setting.is_nested() || tensorize_mark(*script.get(stage.block));
+  const auto parts = stays_whole ? std::nullopt : factor_into_parts(script, stage);
   if (!parts) {
-    ReductionRule(script, knowledge, with_terms_in_order(stage, knowledge), setting, companions)
+    Stage phase = stage;
+    split_phases(script, phase);
+    ReductionRule(script, knowledge, with_terms_in_order(std::move(phase), knowledge), setting,
+                  companions)
         .apply();
     return;
   }

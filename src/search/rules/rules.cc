@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "analysis/blocks.h"
+#include "search/rewrite_tensorize.h"
 #include "search/rules/inline_rule.h"
+#include "search/rules/intrinsic_rule.h"
 #include "search/rules/map_rule.h"
 #include "search/rules/reduction_rule.h"
 #include "search/rules/row_rule.h"
@@ -125,10 +127,12 @@ void apply_rules(Schedule& schedule, OnRefusal on_refusal) {
   attempt([&] { separate_padding(script); });
   attempt([&] { share_terms(script); });
   attempt([&] { rewrite_convolutions(script); });
+  attempt([&] { choose_intrinsics(script); });
   attempt([&] { inline_stages(script); });
   Grouper grouper(script);
   for (size_t root = grouper.size(); root-- > 0;) attempt([&] { grouper.schedule(root); });
   script.finish(attempt);
+  attempt([&] { rewrite_tensorize({&schedule, 1}); });
 }
 
 }  // namespace tw

@@ -74,15 +74,21 @@ void Script::reorder(const Loops& loops) {
 }
 
 void Script::permute(BlockRef block, const std::vector<size_t>& order, int64_t tile,
-                     size_t tile_position) {
+                     size_t tile_position, Interleaving interleaving) {
+  const auto index = [](size_t d) { return Value(Value::List{"index", static_cast<int64_t>(d)}); };
   Value::List map = {std::ssize(order)};
-  for (const size_t d : order) map.emplace_back(Value::List{"index", static_cast<int64_t>(d)});
+  for (const size_t d : order) {
+    const bool is_cut = interleaving.size > 1 && d == interleaving.dimension;
+    map.push_back(is_cut ? Value(Value::List{"//", index(d), interleaving.size}) : index(d));
+  }
   if (tile > 0) {
     const Value cut = map.back();
     map.back() = Value::List{"%", cut, tile};
     map.insert(map.begin() + 1 + static_cast<ptrdiff_t>(tile_position),
                Value(Value::List{"//", cut, tile}));
   }
+  if (interleaving.size > 1)
+    map.emplace_back(Value::List{"%", index(interleaving.dimension), interleaving.size});
   apply("transform_layout", {block, Value::List{"write", 0}, map});
 }
 

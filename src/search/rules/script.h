@@ -29,6 +29,12 @@ struct Option {
   double cost;
 };
 
+/// Keeps each `size` neighbours along a dimension together, as a new last dimension.
+struct Interleaving {
+  size_t dimension = 0;
+  int64_t size = 1;
+};
+
 class Script {
  public:
   explicit Script(Schedule& schedule) : schedule_(schedule) {}
@@ -66,7 +72,7 @@ class Script {
   /// Stores the block's tensor with its dimensions in `order`. With a `tile`, the last of them is
   /// cut into pieces of that size, which are numbered by a new dimension at `tile_position`.
   void permute(BlockRef block, const std::vector<size_t>& order, int64_t tile = 0,
-               size_t tile_position = 0);
+               size_t tile_position = 0, Interleaving interleaving = {});
 
   // Every placement checks the loops that have these marks, so they wait until `finish`.
   void vectorize(LoopRef loop) { vectors_.push_back(loop); }

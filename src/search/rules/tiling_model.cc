@@ -28,8 +28,6 @@ constexpr double kTransposeCycles = 0.45;
 constexpr int64_t kStreams = 16;
 constexpr double kShortRun = 192;
 
-double real(int64_t n) { return static_cast<double>(n); }
-
 /// Loads and shuffles for one vector at that stride.
 double vector_load_cost(int64_t stride, int64_t lanes) {
   if (stride == 1 || lanes == 1) return 1;
@@ -38,7 +36,7 @@ double vector_load_cost(int64_t stride, int64_t lanes) {
 
 /// How much of a tile of an operand lies in one piece of memory.
 double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
-  double bytes = size_of(operand.buffer->dtype);
+  double bytes = operand.bytes;
   for (const Operand::Dimension& dimension : std::views::reverse(operand.dimensions)) {
     const double width = dimension.width(tile);
     bytes *= width;
@@ -64,6 +62,7 @@ TilingModel::TilingModel(const Profile& profile, const Target& target, const Set
 }
 
 int64_t TilingModel::lanes(const Tiling& t) const {
+  if (p_.instruction_rows > 0) return p_.lanes;
   return std::min<int64_t>(p_.lanes,
                            std::bit_ceil(static_cast<uint64_t>(p_.extents[t.vector_axis])));
 }
@@ -90,21 +89,21 @@ int64_t TilingModel::sliced_axis(const Tiling& t) const {
 bool TilingModel::can_pack(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
   const auto same_tensor = [&](const Operand& other) { return other.buffer == operand.buffer; };
-  const auto reduced = std::span(operand.strides).subspan(p_.rank);
+
   // A copy of vectors that are read just once would only read them the same way.
-  const bool could_pay =
-      constant_[read] || operand.strides[t.vector_axis] != 1 ||
-      p_.points() * size_of(operand.buffer->dtype) > 1.5 * operand.footprint(p_.extents);
+  const bool could_pay = constant_[read] || operand.strides[t.vector_axis] != 1 ||
+                         p_.points() * operand.bytes > 1.5 * operand.footprint(p_.extents);
   return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 && could_pay &&
-         any_of(reduced, [](int64_t stride) { return stride != 0; }) &&
-         std::ranges::count_if(p_.reads, same_tensor) <= 2;
+         p_.is_reduced(operand) && std::ranges::count_if(p_.reads, same_tensor) <= 2;
 }
 
 bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
   const int64_t sliced = sliced_axis(t);
-  return !operand.uses(t.vector_axis) && t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 &&
-         sliced >= 0 && operand.dimension_of(sliced) >= 0;
+  // An intrinsic's rows are read in groups, which no copy could turn cheaply.
+  return (p_.instruction_rows == 0 || constant_[read]) && !operand.uses(t.vector_axis) &&
+         t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 && sliced >= 0 &&
+         operand.dimension_of(sliced) >= 0;
 }
 
 Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
@@ -120,14 +119,25 @@ bool TilingModel::needs_transpose(const Tiling& t) const {
          p_.write.strides[t.vector_axis] != 1;
 }
 
+bool TilingModel::suits_intrinsic(const Tiling& t) const {
+  if (p_.instruction_rows == 0) return true;
+  if (!is_spatial(t.vector_axis) || t.rows % p_.instruction_rows != 0) return false;
+  // In a matrix instruction, one operand gives the rows and the other the columns.
+  return p_.instruction_rows == 1 || all_of(p_.reads, [&](const Operand& read) {
+           return !p_.is_reduced(read) || !read.uses(t.vector_axis) || !read.uses(t.row_axis);
+         });
+}
+
 double TilingModel::registers(const Tiling& t) const {
-  double count = real(t.rows * t.vectors) + (p_.operations > 1 ? 1 : 0);
+  double count = real(t.rows * t.vectors) + (p_.combining() > 1 ? 1 : 0);
   for (const Operand& read : p_.reads) {
     const bool kept = read.uses(t.vector_axis) && t.rows > 1 && !read.uses(t.row_axis);
     // A load that is used once can be the operand of its instruction.
-    count += kept ? real(t.vectors) : (read.uses(t.vector_axis) ? 0.5 : 1);
+    count += kept ? real(t.vectors * std::max<int64_t>(p_.instruction_rows, 1))
+                  : (read.uses(t.vector_axis) ? 0.5 : 1);
   }
-  return count + std::min(p_.operations / 4, 4.0) - 0.25;
+  // A long formula needs registers of its own.
+  return p_.instruction_rows > 0 ? count : count + std::min(p_.operations / 4, 4.0) - 0.25;
 }
 
 // In a small window, one row's later taps are the next row's earlier ones.
@@ -145,10 +155,12 @@ double TilingModel::distinct_rows(const Operand& read, int64_t row_axis, int64_t
 
 double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const {
   double loads = 0;
+  double operations = p_.combining() * real(rows * vectors);
   for (size_t i = 0; i < p_.reads.size(); ++i) {
     const Operand& read = p_.reads[i];
     double count =
         t.row_axis >= 0 && read.uses(t.row_axis) ? distinct_rows(read, t.row_axis, rows) : 1;
+    operations += read.decoding * count * real(read.uses(t.vector_axis) ? vectors : 1);
     if (read.uses(t.vector_axis)) {
       const bool packed = packing_of(t, i) != Packing::none;
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
@@ -159,7 +171,7 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
     if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) count *= 1.5;
     loads += count;
   }
-  const double operations = p_.operations * real(rows * vectors);
+
   const double limit =
       std::max({operations / target_.fma_units, loads / target_.load_units,
                 real(target_.fma_latency), (operations + loads + 1) / kIssueWidth});
@@ -199,7 +211,7 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
       (operand.strides[operand.uses(t.vector_axis) ? t.vector_axis : t.row_axis] == 1
            ? kCopyCycles
            : kTransposeCycles) /
-      size_of(operand.buffer->dtype);
+      operand.bytes;
   if (packing_of(t, read) == Packing::slice)
     return operand.footprint(task_extents(t)) * task_count(t) * rate;
   const double bytes = operand.footprint(p_.extents);
@@ -211,6 +223,7 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
 std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
   std::vector<std::pair<Tiling, double>> tiles;
   const auto consider = [&](Tiling t) {
+    if (!suits_intrinsic(t)) return;
     t.vector_tiles = t.row_tiles = t.depth = kMaxExtent / 1024;
     double best = std::numeric_limits<double>::infinity();
     for (const Packing packing : {Packing::none, Packing::slice}) {
@@ -228,15 +241,22 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
   const int64_t most =
       shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
   for (Tiling t; t.vector_axis < std::ssize(p_.extents); ++t.vector_axis) {
-    if (p_.extents[t.vector_axis] == 1 && t.vector_axis + 1 < std::ssize(p_.extents)) continue;
+    const bool is_last =
+        t.vector_axis + 1 ==
+        (p_.instruction_rows > 0 ? static_cast<int64_t>(p_.rank) : std::ssize(p_.extents));
+    if (p_.extents[t.vector_axis] == 1 && !is_last) continue;
     const int64_t width = std::min<int64_t>(ceil_div(p_.extents[t.vector_axis], lanes(t)), 12);
     for (t.row_axis = -1; t.row_axis < static_cast<int64_t>(p_.rank); ++t.row_axis) {
       if (t.row_axis == t.vector_axis) continue;
-      const int64_t height = t.row_axis < 0 ? 1 : std::min<int64_t>(p_.extents[t.row_axis], 14);
+      const int64_t height =
+          t.row_axis < 0
+              ? 1
+              : std::min<int64_t>(std::max(p_.extents[t.row_axis], p_.instruction_rows), 14);
       for (t.rows = t.row_axis < 0 ? 1 : 2; t.rows <= height; ++t.rows) {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
           const int64_t count = t.rows * t.vectors;
-          if (count == 1 || (count <= most && registers(t) <= target_.vector_registers))
+          if (count == std::max<int64_t>(p_.instruction_rows, 1) ||
+              (count <= most && registers(t) <= target_.vector_registers))
             consider(t);
         }
       }
@@ -352,8 +372,7 @@ double TilingModel::cycles(const Tiling& t) const {
     packing += packing_cycles(t, i);
     // Terms that are far apart share few sets of the first cache, and many pages.
     const Operand& read = p_.reads[i];
-    const int64_t gap =
-        sliced >= 0 ? std::abs(read.strides[sliced]) * size_of(read.buffer->dtype) : 0;
+    const int64_t gap = sliced >= 0 ? std::abs(read.strides[sliced]) * read.bytes : 0;
     if (packing_of(t, i) == Packing::none && t.slice > kStreams && gap >= 2 * target_.cache_line &&
         gap * t.slice > target_.l1_bytes) {
       work *= gap * t.slice > target_.l2_bytes / 2 ? 1.4 : 1.08;

@@ -74,6 +74,7 @@ class TilingModel {
 
  private:
   bool is_spatial(int64_t axis) const { return axis >= 0 && axis < static_cast<int64_t>(p_.rank); }
+  bool suits_intrinsic(const Tiling& t) const;
   double registers(const Tiling& t) const;
   double distinct_rows(const Operand& read, int64_t row_axis, int64_t rows) const;
   double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;

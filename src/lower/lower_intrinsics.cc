@@ -1,0 +1,242 @@
+#include "analysis/intrinsic_match.h"
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/passes.h"
+#include "lower/vectors.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Axes = std::vector<size_t>;
+
+/// A nest that is marked with an intrinsic.
+class Nest {
+ public:
+  Nest(const For& top, Facts& facts)
+      : top_(top),
+        intrinsic_(*top.intrinsic),
+        facts_(facts),
+        loops_(intrinsic_.stage->axes.size()),
+        limits_(loops_.size()) {}
+
+  /// Empty if later steps have made it something else. It then stays the plain code that it is.
+  Stmt lower() {
+    if (!take_apart() || !is_accumulator()) return {};
+    const TermMatch match = match_term(intrinsic_, store_->value, loops_);
+    if (!match.difference.empty() || !can_drop_terms()) return {};
+    const Facts::Scope scope(facts_);
+    for (const Expr& condition : some_on_) facts_.assume(condition);
+
+    Axes spatial;
+    for (size_t axis = 0; axis < intrinsic_.rank(); ++axis) spatial.push_back(axis);
+    const Expr place = ramp(at_origin(store_->indices[0]), 1, count(spatial));
+    std::vector<Expr> arguments = {load(store_->buffer, {place})};
+    for (size_t i = 0; i < match.operands.size(); ++i)
+      arguments.push_back(operand(match.operands[i], intrinsic_.axes_of(i)));
+    return guarded(some_on_, Store{store_->buffer, {place}, instruction(intrinsic_, arguments)});
+  }
+
+ private:
+  int extent(size_t axis) const { return static_cast<int>(intrinsic_.extent(axis)); }
+  bool reduces(size_t axis) const { return axis >= intrinsic_.rank(); }
+
+  int count(const Axes& axes) const {
+    int points = 1;
+    for (const size_t axis : axes) points *= extent(axis);
+    return points;
+  }
+
+  Expr at_origin(const Expr& e) const {
+    return substitute(e, mapped(loops_, [](const Var& var) { return std::pair(var, Expr(0)); }));
+  }
+
+  bool take_apart() {
+    std::vector<Expr> conditions;
+    const For* loop = &top_;
+    for (const size_t axis : intrinsic_.loop_order()) {
+      if (loop == nullptr || !is_const(loop->extent, extent(axis))) return false;
+      loops_[axis] = loop->var;
+      const Stmt* body = &loop->body;
+      for (const If* branch = body->as<If>(); branch != nullptr && !branch->else_body.defined();
+           branch = body->as<If>()) {
+        append(conditions, conjuncts(branch->condition));
+        body = &branch->then_body;
+      }
+      loop = body->as<For>();
+      store_ = body->as<Store>();
+    }
+    return store_ != nullptr && all_of(conditions, [&](const Expr& c) { return note(c); });
+  }
+
+  /// An edge cuts off the end of one axis. Nothing else can be turned into a mask.
+  bool note(const Expr& condition) {
+    some_on_.push_back(at_origin(condition));
+    const auto used = filtered(loops_, [&](const Var& var) { return uses(condition, var); });
+    if (used.empty()) return true;
+    const auto bound = bound_on(condition, used[0]);
+    if (used.size() > 1 || !bound || bound->step > 0) return false;
+    limits_[std::ranges::find(loops_, used[0]) - loops_.begin()].push_back(condition);
+    return true;
+  }
+
+  /// `lower_reductions` lays out a tile of accumulators in the order of its loops, and nothing
+  /// reads those that are past an edge.
+  bool is_accumulator() const {
+    Linear rest(store_->indices[0]);
+    int64_t stride = 1;
+    for (size_t axis = intrinsic_.rank(); axis-- > 0; stride *= extent(axis)) {
+      // Where an edge leaves only the first element, the index no longer shows the loop.
+      if (uses(store_->indices[0], loops_[axis]) || limits_[axis].empty())
+        rest.add(loops_[axis], -stride);
+    }
+    return store_->speculative && store_->reducer == store_of(*intrinsic_.stage).reducer &&
+           !any_of(loops_, [&](const Var& var) { return uses(rest.to_expr(), var); });
+  }
+
+  /// Terms past an edge are dropped by making all of their operands 0.
+  bool can_drop_terms() const {
+    for (size_t axis = intrinsic_.rank(); axis < loops_.size(); ++axis) {
+      for (size_t i = 0; !limits_[axis].empty() && i < intrinsic_.operands.size(); ++i) {
+        if (!ignores_zeros(intrinsic_) || !contains(intrinsic_.axes_of(i), axis)) return false;
+      }
+    }
+    return true;
+  }
+
+  /// Whether the lanes past an edge may be computed like the others, as in a padded copy.
+  bool is_harmless(const Expr& e) const {
+    const Facts::Scope scope(facts_);
+    for (size_t axis = 0; axis < loops_.size(); ++axis) facts_.bind(loops_[axis], extent(axis));
+    const Expr* inner = &e;
+    while (const auto* conversion = inner->as<Cast>()) inner = &conversion->value;
+    const auto* read = inner->as<Load>();
+    return read != nullptr && !has_node<Load>(read->indices[0]) &&
+           !has_node<CheckedIndex>(read->indices[0]) && facts_.proves(le(0, read->indices[0])) &&
+           facts_.proves(lt(read->indices[0], read->buffer->shape[0]));
+  }
+
+  /// `e` over `axes`, row-major, with their loops in terms of one lane.
+  std::pair<Var, Expr> fused(const Expr& e, const Axes& axes) const {
+    const Var lane = new_var("lane");
+    Substitution values;
+    int stride = count(axes);
+    for (const size_t axis : axes) {
+      stride /= extent(axis);
+      values.emplace_back(loops_[axis], floor_mod(floor_div(lane, stride), extent(axis)));
+    }
+    const Facts::Scope scope(facts_);
+    facts_.bind(lane, count(axes));
+    return {lane, simplify(substitute(e, values), facts_)};
+  }
+
+  Expr vector_over(const Expr& e, const Axes& axes) const {
+    const auto [lane, value] = fused(e, axes);
+    return vectorize_expr(value, lane, count(axes), facts_);
+  }
+
+  /// Whether the loads of `e` run through memory in the order of `axes`.
+  bool is_dense(const Expr& e, const Axes& axes) const {
+    const auto [lane, value] = fused(e, axes);
+    bool dense = true;
+    visit<Load>(value, [&, &lane = lane](const Load& read) {
+      const Expr& index = read.indices[0];
+      dense =
+          dense && (!uses(index, lane) || !uses((Linear(index) - Linear(lane)).to_expr(), lane));
+    });
+    return dense;
+  }
+
+  /// `e` over `axes`, with 0 for the terms past an edge, and no read that the nest would not make.
+  Expr masked_vector(const Expr& e, const Axes& axes, const Axes& along, const Substitution& fixed,
+                     bool harmless) const {
+    std::vector<Expr> conditions;
+    for (const size_t axis : axes) {
+      if (reduces(axis) || !harmless) append(conditions, limits_[axis]);
+    }
+    const Expr value = substitute(e, fixed);
+    if (conditions.empty()) return vector_over(value, along);
+    const Expr on = substitute(conjunction(conditions), fixed);
+    if (!harmless) return vector_over(select(on, value, number(e.type(), 0)), along);
+    return select(vector_over(on, along), vector_over(value, along),
+                  number({e.dtype(), count(along)}, 0));
+  }
+
+  /// Loads as long runs as memory allows, and shuffles them into the operand's order.
+  Expr operand(const Expr& e, const Axes& axes) const {
+    const Axes moving = filtered(axes, [&](size_t axis) {
+      return uses(e, loops_[axis]) || (reduces(axis) && !limits_[axis].empty());
+    });
+    if (moving.empty()) return broadcast(e, count(axes));
+    Axes along = moving;
+    if (!is_dense(e, moving)) {
+      along = {moving.back()};
+      for (const size_t axis : moving) {
+        if (uses(e, loops_[axis]) && is_dense(e, {axis})) along = {axis};
+      }
+    }
+    Axes order = filtered(moving, [&](size_t axis) { return !contains(along, axis); });
+    const bool harmless = is_harmless(e);
+    std::vector<Expr> runs;
+    for (int run = 0; run < count(order); ++run) {
+      const auto fixed = mapped(order, [&](size_t axis) {
+        return std::pair(loops_[axis], Expr(coordinate(run, order, axis)));
+      });
+      runs.push_back(masked_vector(e, moving, along, fixed, harmless));
+    }
+    append(order, along);
+    if (order == axes && runs.size() == 1) return runs[0];
+    std::vector<int> picks(count(axes));
+    for (int lane = 0; lane < count(axes); ++lane) {
+      for (const size_t axis : order)
+        picks[lane] = picks[lane] * extent(axis) + coordinate(lane, axes, axis);
+    }
+    return shuffle_all(std::move(runs), std::move(picks));
+  }
+
+  /// The value of `axis` at a row-major position among `axes`.
+  int coordinate(int position, const Axes& axes, size_t axis) const {
+    return position / count({std::ranges::find(axes, axis) + 1, axes.end()}) % extent(axis);
+  }
+
+  const For& top_;
+  const Intrinsic& intrinsic_;
+  Facts& facts_;
+  std::vector<Var> loops_;                 // For each of the intrinsic's axes.
+  std::vector<std::vector<Expr>> limits_;  // The conditions on each.
+  std::vector<Expr> some_on_;              // When the nest does anything at all.
+  const Store* store_ = nullptr;
+};
+
+Stmt lower_nests(Stmt s, Facts& facts) {
+  const auto* loop = s.as<For>();
+  const auto* branch = s.as<If>();
+  if (loop != nullptr && loop->intrinsic != nullptr) {
+    Stmt step = Nest(*loop, facts).lower();
+    return step.defined() ? step : s;
+  }
+  const Facts::Scope scope(facts);
+  if (loop != nullptr) facts.bind(loop->var, loop->extent);
+  if (branch == nullptr)
+    return map_children(std::move(s),
+                        [&](Stmt child) { return lower_nests(std::move(child), facts); });
+  If parts = Ref<If>(std::move(s)).take();
+  parts.else_body = lower_nests(std::move(parts.else_body), facts);
+  facts.assume(parts.condition);
+  parts.then_body = lower_nests(std::move(parts.then_body), facts);
+  return parts;
+}
+
+}  // namespace
+
+Func lower_intrinsics(Func func) {
+  bool marked = false;
+  visit<For>(func.body, [&](const For& loop) { marked |= loop.intrinsic != nullptr; });
+  if (!marked) return func;
+  Facts facts(func);
+  func.body = lower_nests(std::move(func.body), facts);
+  return func;
+}
+
+}  // namespace tw

@@ -1,0 +1,110 @@
+#include "target/intrinsics.h"
+
+#include <fmt/core.h>
+
+#include "support/dtype.h"
+
+namespace tw {
+namespace {
+
+/// Each lane of the result takes `depth` products of its own.
+struct Dots {
+  DType a;
+  DType b;
+  int lanes;
+  int depth;
+
+  DType sum() const { return is_float(a) ? DType::f32 : DType::i32; }
+
+  std::string description(std::string_view name) const {
+    return fmt::format(
+        "kernel {0}(a: {1}[{4}, {5}], b: {2}[{4}, {5}]) -> (c: {3}[{4}]) {{\n"
+        "  c[i] = sum({3}(a[i, k]) * {3}(b[i, k]) for k < {5});\n}}\n",
+        name, name_of(a), name_of(b), name_of(sum()), lanes, depth);
+  }
+
+  /// The function around `steps`, which leave the result in %r. In them, {c} is the type of the
+  /// accumulators and {a} that of an operand.
+  std::string llvm(const std::string& steps) const {
+    const std::string c = fmt::format("<{} x {}>", lanes, is_float(a) ? "float" : "i32");
+    const std::string operand = fmt::format("<{} x i{}>", lanes * depth, 8 * size_of(a));
+    const std::string text =
+        "define {c} @f({c} %c, {a} %a, {a} %b) {{\n" + steps + "\nret {c} %r}}";
+    return fmt::format(fmt::runtime(text), fmt::arg("c", c), fmt::arg("a", operand));
+  }
+};
+
+/// Its one overflow, of four times -32768, wraps as the sum does. `vpmaddubsw` would saturate.
+IntrinsicText multiply_add_words(std::string_view name, int lanes, const std::string& builtin,
+                                 const std::string& feature) {
+  const Dots dots = {DType::i16, DType::i16, lanes, 2};
+  // The addition is an instruction of its own, which partly runs on other units.
+  return {dots.description(name),
+          dots.llvm("%p = call {c} @llvm.x86." + builtin + "({a} %a, {a} %b)\n%r = add {c} %c, %p"),
+          {feature},
+          1.3};
+}
+
+/// LLVM takes the operands of these as vectors of 32 bits.
+IntrinsicText vnni(std::string_view set, std::string_view mnemonic, const Dots& dots,
+                   const std::string& feature) {
+  const std::string call = fmt::format("@llvm.x86.avx512.{}.{}", mnemonic, 32 * dots.lanes);
+  return {dots.description(fmt::format("{}_{}", set, mnemonic)),
+          dots.llvm("%x = bitcast {a} %a to {c}\n%y = bitcast {a} %b to {c}\n%r = call {c} " +
+                    call + "({c} %c, {c} %x, {c} %y)"),
+          {feature}};
+}
+
+IntrinsicText bf16_dots() {
+  const Dots dots = {DType::bf16, DType::bf16, 16, 2};
+  return {dots.description("avx512_vdpbf16ps"),
+          dots.llvm("%x = bitcast {a} %a to <32 x bfloat>\n%y = bitcast {a} %b to <32 x bfloat>\n"
+                    "%r = call {c} @llvm.x86.avx512bf16.dpbf16ps.512({c} %c, <32 x bfloat> %x, "
+                    "<32 x bfloat> %y)"),
+          {"avx512bf16"},
+          1.5,
+          /*flushes_subnormals=*/true};
+}
+
+IntrinsicText neon_dots(const std::string& mnemonic, DType a, DType b, const std::string& feature) {
+  const Dots dots = {a, b, 4, 4};
+  return {dots.description("neon_" + mnemonic),
+          dots.llvm("%r = call {c} @llvm.aarch64.neon." + mnemonic +
+                    ".v4i32.v16i8({c} %c, {a} %a, {a} %b)"),
+          {feature}};
+}
+
+/// A product of 2 x 8 by 8 x 2, in registers of the same types as the dot products'.
+IntrinsicText neon_matrices(const std::string& mnemonic, DType a, DType b) {
+  IntrinsicText text = neon_dots(mnemonic, a, b, "i8mm");
+  text.description = fmt::format(
+      "kernel neon_{}(a: {}[2, 8], b: {}[2, 8]) -> (c: i32[2, 2]) {{\n"
+      "  c[i, j] = sum(i32(a[i, k]) * i32(b[j, k]) for k < 8);\n}}\n",
+      mnemonic, name_of(a), name_of(b));
+  return text;
+}
+
+}  // namespace
+
+std::span<const IntrinsicText> builtin_intrinsics() {
+  using enum DType;
+  static const std::vector<IntrinsicText> all = {
+      multiply_add_words("sse2_pmaddwd", 4, "sse2.pmadd.wd", "sse2"),
+      multiply_add_words("avx2_vpmaddwd", 8, "avx2.pmadd.wd", "avx2"),
+      multiply_add_words("avx512_vpmaddwd", 16, "avx512.pmaddw.d.512", "avx512bw"),
+      vnni("avxvnni", "vpdpbusd", {u8, i8, 8, 4}, "avxvnni"),
+      vnni("avxvnni", "vpdpwssd", {i16, i16, 8, 2}, "avxvnni"),
+      vnni("avx512", "vpdpbusd", {u8, i8, 16, 4}, "avx512vnni"),
+      vnni("avx512", "vpdpwssd", {i16, i16, 16, 2}, "avx512vnni"),
+      bf16_dots(),
+      neon_dots("sdot", i8, i8, "dotprod"),
+      neon_dots("udot", u8, u8, "dotprod"),
+      neon_dots("usdot", u8, i8, "i8mm"),
+      neon_matrices("smmla", i8, i8),
+      neon_matrices("ummla", u8, u8),
+      neon_matrices("usmmla", u8, i8),
+  };
+  return all;
+}
+
+}  // namespace tw
