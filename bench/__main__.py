@@ -22,6 +22,7 @@ from bench.peers import libraries_python, tvm_python
 from bench.rows import GROUPS, SUITE_GROUPS, Row, load_rows
 
 FORMAT_VERSION = 1
+PEERS = {"tvm": ["metaschedule"], "low_precision": ["ort", "widened"]}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -86,7 +87,7 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
     def contender(name: str) -> Contender:
         if name not in started:
             install = tvm_python if name == "metaschedule" else libraries_python
-            interpreter = Path(sys.executable) if name == "ours" else install(cache)
+            interpreter = Path(sys.executable) if name in ("ours", "widened") else install(cache)
             started[name] = Contender(interpreter, f"bench.contenders.{name}", settings)
             stack.enter_context(started[name])
         return started[name]
@@ -103,7 +104,7 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
     }
     print(caption(run), report.LEGEND, sep="\n")
     for group, members in itertools.groupby(rows, lambda row: row.group):
-        peers = ["metaschedule"] if group == "tvm" else ["ort", "openblas", "pytorch"]
+        peers = PEERS.get(group, ["ort", "openblas", "pytorch"])
         contenders = [contender(name) for name in ["ours", *peers]]
         run["versions"] = [each.version for each in started.values()]
         print(f"\n{group}{report.HEADER[len(group) :]}", flush=True)

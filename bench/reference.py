@@ -16,19 +16,24 @@ TOLERANCE = 1e-4
 
 def random_inputs(row: Row) -> dict[str, Array]:
     rng = np.random.default_rng(0)
-    # With no mean, a long sum would be tiny beside its terms, and so beside its rounding error.
-    mean = np.float32(0.1)
-    return {
-        name: rng.standard_normal(shape, np.float32) + mean
-        for name, shape in row.input_shapes().items()
-    }
+
+    def draw(dtype: str, shape: tuple[int, ...]) -> Array:
+        if dtype in ("u8", "i8"):
+            return rng.integers(0, 256, shape, np.uint8).view(f"{dtype[0]}1")
+        # With no mean, a long sum would be tiny beside its terms, and so beside its rounding error.
+        values = rng.standard_normal(shape, np.float32) + np.float32(0.1)
+        return values.astype(np.float16) if dtype == "f16" else values
+
+    return {name: draw(*kind) for name, kind in row.input_types().items()}
 
 
 def mismatch(actual: Array, expected: Array) -> str | None:
     if actual.shape != expected.shape:
         return f"its shape is {actual.shape}, not {expected.shape}"
-    error = np.max(np.abs(actual - expected)) / np.max(np.abs(expected))
-    return None if error <= TOLERANCE else f"it errs by {error:.2g} of the largest output"
+    error = np.max(np.abs(actual.astype(np.float64) - expected)) / np.max(np.abs(expected))
+    # Integers are exact. A half-precision output may be rounded the other way.
+    allowed = 0 if actual.dtype.kind == "i" else 2**-10 if expected.dtype == "f2" else TOLERANCE
+    return None if error <= allowed else f"it errs by {error:.2g} of the largest output"
 
 
 def taps(
@@ -73,6 +78,15 @@ def expected_output(row: Row, inputs: dict[str, Array]) -> Array:
     match call:
         case "matmul" | "batch_matmul", a, b:
             y = a @ b
+        case "matmul_int8" | "matmul_f16", a, b:
+            return np.asarray(a @ b, np.int32 if row.operator == "matmul_int8" else np.float16)
+        case "conv2d_int8", x, w:
+            x, w = x.transpose(spatial_first), w.transpose(spatial_first)
+            y = convolve(x, w, 2, "ijnc,fc->ijnf", sizes).transpose(spatial_first)
+            return np.asarray(y, np.int32, order="C")
+        case "gemv_int4", x, w, scale:
+            weights = np.stack([w % 16, w // 16], -1).reshape(*scale.shape, 32) - 8
+            y = np.einsum("gk,ngk,ng->n", x.reshape(-1, 32), weights, scale, optimize=True)
         case "dense_gelu", x, w, bias:
             h = x @ w + bias
             y = h * (1 + np.vectorize(math.erf)(h / math.sqrt(2))) / 2

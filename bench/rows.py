@@ -9,12 +9,14 @@ from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 SUITE_GROUPS = ("dense", "convolution", "fused", "custom")
-GROUPS = (*SUITE_GROUPS, "fresh", "unseen", "tvm")
+GROUPS = (*SUITE_GROUPS, "low_precision", "fresh", "unseen", "tvm")
 
 # Operations for each output element: a factor, and the sizes that multiply it. A convolution
 # counts as its direct form does. Kernels that are left out are measured against bandwidth alone.
 OPERATIONS = {
     "matmul": (2, "K"),
+    "matmul_int8": (2, "K"),
+    "conv2d_int8": (2, "CRS"),
     "batch_matmul": (2, "K"),
     "dense_gelu": (2, "K"),
     "conv2d": (2, "CRS"),
@@ -44,6 +46,7 @@ class Row:
     name: str = ""
     like: str = ""
     tvm_trials: int = 0
+    against_f32: bool = False  # Its peer is Tilewright itself, in single precision.
 
     @property
     def path(self) -> Path:
@@ -59,12 +62,16 @@ class Row:
         sizes = " ".join(f"{name}{value}" for name, value in self.sizes.items())
         return self.name or f"{self.path.stem} {sizes}"
 
-    def input_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Read from the kernel's signature, where each input's extents must be bare sizes."""
+    def input_types(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+        """Each input's type and shape. In the kernel's signature, an extent must be a product."""
+
+        def value(extent: str) -> int:
+            return math.prod(int(self.sizes.get(word, word)) for word in extent.split(" * "))
+
         inputs = self.path.read_text().partition("->")[0]
         return {
-            name: tuple(self.sizes[extent] for extent in extents.split(", "))
-            for name, extents in re.findall(r"(\w+): f32\[(.*?)\]", inputs)
+            name: (dtype, tuple(map(value, extents.split(", "))))
+            for name, dtype, extents in re.findall(r"(\w+): (\w+)\[(.*?)\]", inputs)
         }
 
     def operations_per_output(self) -> float:

@@ -86,7 +86,7 @@ def fastest(forms: list[Form]) -> tuple[float, Form]:
 
 
 def fault_of(form: Form, out: Array, expected: Array) -> str | None:
-    out.fill(np.nan)
+    out.fill(np.nan if out.dtype.kind == "f" else -1)
     try:
         returned = form.call()
     except Exception as error:

@@ -1,18 +1,26 @@
 """ONNX Runtime. Constants are initializers, so it packs them; inputs and the output are bound."""
 
 import math
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from bench.job import Array, Form, Forms, Job
 
 VERSION = f"ONNX Runtime {onnxruntime.__version__}"
 
-CONTRIBUTED = {"BiasGelu", "FusedMatMul", "MultiHeadAttention", "SkipLayerNormalization"}
+CONTRIBUTED = {
+    "BiasGelu",
+    "FusedMatMul",
+    "MatMulNBits",
+    "MultiHeadAttention",
+    "SkipLayerNormalization",
+}
 # It has no way to reduce a broadcast without storing it, and is not asked to store more than this.
 MOST_BROADCAST_BYTES = 1 << 30
 
@@ -35,7 +43,7 @@ class Graph:
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
         name = f"constant{len(self.constants)}"
-        self.constants[name] = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self.constants[name] = array.astype(np.float32) if array.dtype.kind == "f" else array
         return name
 
     def form(self, name: str, output: str) -> Form:
@@ -43,7 +51,8 @@ class Graph:
         inputs = {name: array for name, array in job.inputs.items() if name not in job.row.const}
 
         def declare(name: str, array: Array) -> Any:
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape)
+            element = helper.np_dtype_to_tensor_dtype(array.dtype)
+            return helper.make_tensor_value_info(name, element, array.shape)
 
         graph = helper.make_graph(
             self.nodes,
@@ -63,7 +72,9 @@ class Graph:
         binding = session.io_binding()
         for input_name, array in inputs.items():
             binding.bind_cpu_input(input_name, array)
-        binding.bind_output(output, "cpu", 0, np.float32, job.out.shape, job.out.ctypes.data)
+        binding.bind_output(
+            output, "cpu", 0, job.out.dtype.type, job.out.shape, job.out.ctypes.data
+        )
         return Form(
             "ONNX Runtime", name, lambda: session.run_with_iobinding(binding), lambda: job.out
         )
@@ -85,6 +96,16 @@ def outputs(job: Job, g: Graph) -> Iterator[tuple[str, str]]:
     match job.row.operator, *job.inputs:
         case "matmul" | "batch_matmul", a, b:
             yield "MatMul", g("MatMul", a, b)
+        case "matmul_int8", a, b:
+            # Without VNNI, its product of unsigned by signed bytes saturates. This one is exact.
+            unsigned = job.inputs[b].view(np.uint8) ^ 128
+            yield "MatMulInteger, u8", g("MatMulInteger", a, unsigned, np.uint8(0), np.uint8(128))
+            if re.search(r"vnni|asimddp", Path("/proc/cpuinfo").read_text()):
+                yield "MatMulInteger, i8", g("MatMulInteger", a, b)
+        case "gemv_int4", x, w, scale:
+            layout = {"K": 32 * job.size("G"), "N": job.size("N"), "bits": 4, "block_size": 32}
+            row = g("MatMulNBits", g("Unsqueeze", x, [0]), w, scale, accuracy_level=1, **layout)
+            yield "MatMulNBits", g("Squeeze", row, [0])
         case "dense_gelu", x, w, bias:
             yield "BiasGelu", g("BiasGelu", g("MatMul", x, w), bias)
             yield "Gemm, Gelu", g("Gelu", g("Gemm", x, w, bias))

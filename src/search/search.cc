@@ -9,6 +9,7 @@
 #include "search/cost_model.h"
 #include "search/features.h"
 #include "search/mutators.h"
+#include "search/rewrite_tensorize.h"
 #include "search/rules/rules.h"
 #include "support/lists.h"
 
@@ -74,9 +75,13 @@ struct Search::State {
     const Space rules = [&](Schedule& s) {
       apply_rules(s, is_default ? OnRefusal::carry_on : OnRefusal::fail);
     };
+    const Space own = [&](Schedule& s) {
+      options.space(s);
+      rewrite_tensorize({&s, 1});
+    };
     try {
-      Instance instance = instantiate(plain, has_own_space ? options.space : rules, genes,
-                                      by_chance ? &random : nullptr);
+      Instance instance =
+          instantiate(plain, has_own_space ? own : rules, genes, by_chance ? &random : nullptr);
       if (!tried_functions.insert(structural_hash(instance.schedule.func())).second)
         return std::nullopt;
       std::vector<float> row = features.row(instance);

@@ -1,4 +1,4 @@
-add_library(tw_differential STATIC draw_program.cc examine.cc program.cc steps.cc trial.cc)
+add_library(tw_differential STATIC draw_product.cc draw_program.cc examine.cc program.cc steps.cc trial.cc)
 target_include_directories(tw_differential PUBLIC ..)
 target_link_libraries(tw_differential PUBLIC tw_search tw_codegen tw_interp tw_lang)
 

@@ -13,6 +13,7 @@
 #include "ir/evaluate.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "portable_intrinsics.h"
 #include "runtime/tensor.h"
 #include "schedule/catalog.h"
 #include "support/lists.h"
@@ -22,7 +23,7 @@ namespace tw::differential {
 namespace {
 
 /// Mostly small integers, with which most results are exact in any order.
-void fill(const Tensor& tensor, Random& random, bool fractions, bool specials) {
+void fill(const Tensor& tensor, Random& random, bool fractions, bool specials, bool full_range) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const DType type = tensor.dtype();
   for (int64_t at = 0; at < tensor.size(); ++at) {
@@ -34,7 +35,7 @@ void fill(const Tensor& tensor, Random& random, bool fractions, bool specials) {
       value = random.pick(std::array{kInfinity, -kInfinity, std::nan("")});
     }
     tensor.set(at, value);
-    if (is_integer(type) && specials && random.chance(0.1)) {
+    if (is_integer(type) && (full_range || (specials && random.chance(0.1)))) {
       interp::write_element(tensor.data(), type, at,
                             interp::whole(static_cast<int64_t>(random.bits())));
     }
@@ -57,7 +58,7 @@ class Oracle {
         tally_(tally),
         random_(program.seed),
         sizes_(mapped(plain.sizes, [&](const Size& s) { return program.sizes.at(s.var->name); })),
-        expected_(draw_tensors()),
+        expected_(draw_tensors(program.full_range)),
         reference_(plain, views_of(expected_), sizes_) {
     interpret(plain, views_of(expected_), sizes_);
     // The two references share little but the scalar operations, so each vouches for the other.
@@ -104,13 +105,13 @@ class Oracle {
   bool is_output(size_t param) const { return plain_.params[param].role == ParamRole::output; }
   const std::string& name_of(size_t param) const { return plain_.params[param].buffer->name; }
 
-  std::vector<Tensor> draw_tensors() {
+  std::vector<Tensor> draw_tensors(bool full_range) {
     const bool fractions = random_.chance(0.15);
     const bool specials = random_.chance(0.2);
     return mapped(plain_.params, [&](const Param& param) {
       const auto extent = [&](const Expr& e) { return evaluate_extent(e, plain_.sizes, sizes_); };
       Tensor tensor(param.buffer->dtype, mapped(param.buffer->shape, extent));
-      fill(tensor, random_, fractions, specials);
+      fill(tensor, random_, fractions, specials, full_range);
       return tensor;
     });
   }
@@ -182,6 +183,7 @@ std::string Tally::report() const {
 }
 
 Schedule plain_schedule(const Program& program) {
+  test::register_portable_intrinsics();
   Random random(program.seed);
   Target target = host_target(static_cast<int>(random.between(1, 3)));
   // Any processor runs vectors of any width, so the rules for the others are tried here too.

@@ -25,6 +25,7 @@ struct Program {
   SizeValues sizes;
   std::set<std::string> open;  ///< The sizes whose values only the call gives.
   std::vector<TensorText> tensors;
+  bool full_range = false;  ///< Whether integers take any value, and not mostly small ones.
 
   std::string text() const;
   Func instantiate() const;
@@ -33,6 +34,8 @@ struct Program {
 };
 
 Program draw_program(uint64_t seed);
+/// A contraction of narrow numbers.
+Program draw_product(uint64_t seed);
 
 /// Programs that are one step simpler. Not all are valid.
 std::vector<Program> simpler_programs(const Program& program);

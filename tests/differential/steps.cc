@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "analysis/blocks.h"
 #include "analysis/outline.h"
 #include "analysis/padding.h"
+#include "analysis/products.h"
 #include "ir/equal.h"
 #include "schedule/catalog.h"
+#include "schedule/intrinsics.h"
 #include "search/search.h"
 #include "support/lists.h"
 
@@ -86,6 +89,7 @@ class Drawer {
         Move{&Drawer::decompose_reduction, {0.2, 1, 2}},
         Move{&Drawer::rfactor, {1, 2, 0.7}},
         Move{&Drawer::pad_einsum, {1.5, 0.3, 0.1}},
+        Move{&Drawer::tensorize, {8, 3, 1}},
         Move{&Drawer::parallel, {0.2, 1, 4}},
         Move{&Drawer::vectorize, {0.3, 1.5, 8}},
         Move{&Drawer::unroll, {0.1, 0.5, 2.5}},
@@ -394,6 +398,42 @@ class Drawer {
     List padding(own.axes);
     for (Value& multiple : padding) multiple = random_.chance(0.4) ? 1 : random_.pick(kFactors);
     apply("pad_einsum", {block(own.name), padding});
+  }
+
+  /// Any sum, cut to the extents of any intrinsic of its type.
+  void tensorize() {
+    const Value own = block(reduction().name);
+    const Ref<Block> sum = schedule_.get(std::get<BlockRef>(own));
+    const Intrinsic& intrinsic =
+        *pick(filtered(intrinsics_for(schedule_.target()), [&](const Intrinsic* candidate) {
+          return target_of(*candidate->stage)->dtype == target_of(*sum)->dtype;
+        }));
+    if (!factors_of(schedule_.func(), *sum).empty() && random_.chance(0.7)) {
+      const auto narrow = [&](DType wanted) {
+        const bool bytes = is_integer(wanted) && random_.chance(0.4);
+        return text(name_of(bytes ? random_.pick(std::array{DType::u8, DType::i8}) : wanted));
+      };
+      apply("cast_operands", {own, List{narrow(intrinsic.operands[0]->dtype),
+                                        narrow(intrinsic.operands[1]->dtype)}});
+    }
+    List outer = apply_for_list("loops", {own});
+    std::vector<size_t> places(outer.size());
+    std::iota(places.begin(), places.end(), 0);
+    List inner;
+    for (const Axis& axis : intrinsic.stage->axes) {
+      const size_t place = pick(filtered(places, [&](size_t at) {
+        return drives(schedule_.get(std::get<LoopRef>(outer[at]))->var,
+                      *schedule_.get(std::get<BlockRef>(own)), axis.kind);
+      }));
+      const List parts =
+          apply_for_list("split", {outer[place], List{Value(), *as_int(axis.extent)}});
+      outer[place] = parts[0];
+      inner.push_back(parts[1]);
+    }
+    random_.shuffle(inner);
+    append(outer, inner);
+    apply_to_loops("reorder", outer);
+    apply("tensorize", {random_.chance(0.5) ? own : inner[0], intrinsic.name});
   }
 
   void parallel() { apply("parallel", {leading(loops(stage().name))}); }

@@ -42,3 +42,21 @@ def check_schedule(s, inputs, expected):
             kernel(*(guarded(array, side) for array in inputs), out=outputs)
             for output, right in zip(outputs, expected, strict=True):
                 np.testing.assert_array_equal(output, right, f"on {target}, under\n{s}")
+
+
+DOTS = """kernel pairs(a: f32[4, 2], b: f32[4, 2]) -> (c: f32[4]) {
+  c[i] = sum(a[i, k] * b[i, k] for k < 2);
+}"""
+DOTS_LLVM = """define <4 x float> @f(<4 x float> %c, <8 x float> %a, <8 x float> %b) {
+  %p = fmul <8 x float> %a, %b
+  %even = shufflevector <8 x float> %p, <8 x float> poison, <4 x i32> <i32 0, i32 2, i32 4, i32 6>
+  %odd = shufflevector <8 x float> %p, <8 x float> poison, <4 x i32> <i32 1, i32 3, i32 5, i32 7>
+  %s = fadd <4 x float> %even, %odd
+  %r = fadd <4 x float> %c, %s
+  ret <4 x float> %r
+}"""
+
+
+def register_dots():
+    """An intrinsic that any processor runs, and that is too costly for any rule to choose."""
+    return tw.experimental.register_intrinsic(DOTS, DOTS_LLVM, cost=1000)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import check_schedule, whole
+from samples import check_schedule, register_dots, whole
 
 import tilewright as tw
 from tilewright._primitives import Primitives
@@ -444,6 +444,30 @@ class Unannotate:
     def misuse(s):
         c = s.block("c")
         return lambda: s.unannotate(c, "note"), "no annotation"
+
+
+class CastOperands:
+    def use(s):
+        s.compute_inline(s.block("p"))
+        s.cast_operands(s.block("c"), ["f32", "f32"])
+
+    def misuse(s):
+        c = s.block("c")
+        return lambda: s.cast_operands(c, ["f32", "bf16"]), r"`w\[k, j\]` may not fit bf16"
+
+
+class Tensorize:
+    def use(s):
+        _, j, k = s.loops(s.block("c"))
+        j0, j1 = s.split(j, [None, 4])
+        k0, k1 = s.split(k, [None, 2])
+        s.reorder(j0, k0, j1, k1)
+        s.tensorize(j1, register_dots())
+        assert "tensorized(pairs)" in str(s)
+
+    def misuse(s):
+        c = s.block("c")
+        return lambda: s.tensorize(c, register_dots()), "takes loops of 4 .* but these are of 10"
 
 
 class Winograd:

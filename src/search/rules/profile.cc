@@ -34,11 +34,23 @@ double average_step(const Linear& index, const Var& axis) {
   return step;
 }
 
+/// The dimensions of a tensor from the outermost in memory, as far as a layout only permutes them.
+std::vector<size_t> stored_order(const Func& func, const Buffer& buffer) {
+  std::vector<size_t> logical(buffer->shape.size());
+  std::iota(logical.begin(), logical.end(), 0);
+  const Temp* temp = find_temp(func, buffer);
+  if (temp == nullptr || temp->layout.to.size() != logical.size()) return logical;
+  std::vector<size_t> order;
+  for (const Expr& index : temp->layout.to) {
+    const auto is_index = [&](const Var& var) { return var.same_as(index); };
+    order.push_back(std::ranges::find_if(temp->layout.from, is_index) - temp->layout.from.begin());
+  }
+  return contains(order, logical.size()) ? logical : order;
+}
+
 Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
                    const std::vector<Expr>& indices, int lanes) {
   Operand operand{.buffer = buffer, .bytes = size_of(buffer->dtype)};
-  Expr offset = 0;
-  int64_t elements = 1;
   for (size_t d = 0; d < indices.size(); ++d) {
     const Expr index = with_typical_sizes(func, indices[d]);
     const Linear form(index);
@@ -47,11 +59,15 @@ Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
       if (axis.var.same_as(index)) dimension.bare_axis = static_cast<int>(dimension.steps.size());
       dimension.steps.push_back(average_step(form, axis.var));
     }
-    // Strides only guide choices, so those of an absurdly large tensor may be cut short.
-    const int64_t factor = std::min(dimension.extent, kMaxExtent / elements);
-    elements *= factor;
-    offset = offset * factor + index;
     operand.dimensions.push_back(std::move(dimension));
+  }
+  Expr offset = 0;
+  int64_t elements = 1;
+  for (const size_t d : stored_order(func, buffer)) {
+    // Strides only guide choices, so those of an absurdly large tensor may be cut short.
+    const int64_t factor = std::min(operand.dimensions[d].extent, kMaxExtent / elements);
+    elements *= factor;
+    offset = offset * factor + with_typical_sizes(func, indices[d]);
   }
   const Linear flat(simplify(offset));
   for (const Axis& axis : block.axes) {

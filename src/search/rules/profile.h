@@ -29,7 +29,7 @@ struct Operand {
 
   Buffer buffer;
   std::vector<Dimension> dimensions;
-  PerAxis strides;  ///< In elements of the row-major tensor.
+  PerAxis strides;  ///< In elements.
   int bytes = 0;    ///< Of an element.
   /// Those of a reduction's operations that depend on this read alone, and so serve a whole tile.
   double decoding = 0;

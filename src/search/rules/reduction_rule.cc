@@ -139,7 +139,8 @@ class ReductionRule {
         rows = {cut[2]};
       } else if (axis == depth_axis) {
         cut = s_.split(cut[0], {choice_[&Tiling::depth]});
-        other_tiles.insert(other_tiles.begin(), cut[1]);
+        other_tiles.insert(model_.is_depth_inside(t_) ? other_tiles.end() : other_tiles.begin(),
+                           cut[1]);
       } else if (axis == model_.sliced_axis(t_) && is_sliced()) {
         cut = s_.split(cut[0], {choice_[&Tiling::slice]});
         slices_ = {cut[0]};

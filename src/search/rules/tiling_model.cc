@@ -79,6 +79,10 @@ int64_t TilingModel::depth_axis(const Tiling& t) const {
   return found;
 }
 
+bool TilingModel::is_depth_inside(const Tiling& t) const {
+  return t.row_axis >= 0 && depth_axis(t) > t.row_axis;
+}
+
 int64_t TilingModel::sliced_axis(const Tiling& t) const {
   for (auto axis = static_cast<int64_t>(p_.rank); axis < std::ssize(p_.extents); ++axis) {
     if (p_.extents[axis] > 1) return is_spatial(t.vector_axis) ? axis : -1;
@@ -314,16 +318,25 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
     if (axis >= 0) loops.emplace_back(axis, extents[axis]);
   };
   if (t.vectors_outside == 0) add(t.vector_axis, task);
-  add(t.row_axis, task);
-  add(depth_axis(t), task);
+  add(is_depth_inside(t) ? depth_axis(t) : t.row_axis, task);
+  add(is_depth_inside(t) ? t.row_axis : depth_axis(t), task);
   add(t.vector_axis, task);
   add(sliced, task);
   const std::vector<int64_t> outer = task_order(t);
   for (const auto& axis : std::views::reverse(outer)) add(axis, p_.extents);
 
+  // What is read where it lies comes in whole cache lines.
+  const auto lines_of = [&](const Operand& operand, bool in_place) {
+    const double used = in_place ? contiguous_bytes(operand, tile) / real(target_.cache_line) : 1;
+    return operand.footprint(tile) / std::min(used, 1.0);
+  };
+  const auto written = [&] { return lines_of(p_.write, !needs_transpose(t)); };
+  const auto read_by = [&](size_t i) {
+    return lines_of(p_.reads[i], packing_of(t, i) == Packing::none);
+  };
   const auto working_set = [&] {
-    double bytes = p_.write.footprint(tile);
-    for (const Operand& read : p_.reads) bytes += read.footprint(tile);
+    double bytes = written();
+    for (size_t i = 0; i < p_.reads.size(); ++i) bytes += read_by(i);
     return bytes;
   };
   const bool keeps_any = working_set() <= capacity;
@@ -338,7 +351,7 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
   // What fits whole stays there from call to call.
   if (level == loops.size() && keeps_any) return 0;
 
-  const auto fetched = [&](const Operand& operand) {
+  const auto fetches = [&](const Operand& operand) {
     PerAxis reach = tile;
     double trips = 1;
     bool moved = !keeps_any;
@@ -348,9 +361,9 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
       reach[axis] = extent;
       moved = true;
     }
-    return operand.footprint(tile) * trips;
+    return trips;
   };
-  double bytes = 2 * fetched(p_.write);
+  double bytes = 2 * written() * fetches(p_.write);
   for (size_t i = 0; i < p_.reads.size(); ++i) {
     const Operand& read = p_.reads[i];
     double waste = 1;
@@ -359,7 +372,7 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
       const bool in_runs = t.slice <= kStreams || packing_of(t, i) == Packing::slice;
       waste += kShortRun / contiguous_bytes(read, in_runs ? task : registers);
     }
-    bytes += fetched(read) * waste;
+    bytes += read_by(i) * fetches(read) * waste;
   }
   return bytes;
 }

@@ -52,6 +52,8 @@ class TilingModel {
   int64_t lanes(const Tiling& t) const;
   /// A third spatial axis that a task covers part of, or -1.
   int64_t depth_axis(const Tiling& t) const;
+  /// Whether its loop goes inside that over row tiles, so that they walk the result in order.
+  bool is_depth_inside(const Tiling& t) const;
   /// The reduction axis that is cut into slices, or -1.
   int64_t sliced_axis(const Tiling& t) const;
   /// Whether a read is of vectors, and could be copied so that they follow one another.
