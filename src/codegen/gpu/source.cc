@@ -1,0 +1,145 @@
+#include "codegen/gpu/source.h"
+
+#include "codegen/gpu/expressions.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace gpu {
+namespace {
+
+bool reads(const Stmt& body, const Buffer& buffer) {
+  bool found = false;
+  visit<Load>(body, [&](const Load& read) { found = found || read.buffer == buffer; });
+  visit<Copy>(body, [&](const Copy& copy) { found = found || copy.from.buffer == buffer; });
+  return found;
+}
+
+class KernelEmitter {
+ public:
+  KernelEmitter(Dialect& dialect, const Gpu& gpu, std::vector<std::string>& checks)
+      : dialect_(dialect), out_(dialect.out), exprs_(dialect, gpu, checks) {}
+
+  void emit(const DeviceFunc& kernel) {
+    std::vector<std::string> parameters;
+    std::vector<std::pair<std::string, std::string>> pointers;
+    for (const auto& [buffer, role] : kernel.params) {
+      const bool is_written = role == ParamRole::output;
+      const auto& [name, type] = pointers.emplace_back(
+          exprs_.declare(buffer, Memory::global), pointer_to(memory_type(buffer->dtype), Memory::global, is_written));
+      // A compiler takes it that no barrier changes what a restricted pointer reaches.
+      const bool is_restricted = !is_written || !reads(kernel.body, buffer);
+      parameters.push_back(is_restricted ? fmt::format("{} {} {}", type, dialect_.restrict_keyword(), name) : type + " " + name);
+    }
+    for (const Size& size : kernel.sizes) parameters.push_back("i64 " + exprs_.declare(size));
+    if (has_node<CheckedIndex>(kernel.body)) {
+      parameters.push_back(fmt::format("{} {}", pointer_to("i32", Memory::global, true), ExprEmitter::kStatus));
+    }
+    out_.line("");
+    out_.block(fmt::format("{}({})", dialect_.entry(kernel), joined(parameters)), [&] {
+      for (const auto& [name, type] : pointers) dialect_.assume_aligned(name, type);
+      declare_shared(kernel);
+      statement(kernel.body);
+    });
+  }
+
+ private:
+  std::string pointer_to(std::string_view type, Memory memory, bool is_written) const {
+    return fmt::format("{}{}{}*", dialect_.qualifier(memory), is_written ? "" : "const ", type);
+  }
+
+  void declare_shared(const DeviceFunc& kernel) {
+    if (kernel.shared.empty()) return;
+    const std::string bytes = dialect_.declare_shared(std::max<int64_t>(kernel.shared_bytes, 1));
+    for (const auto& [buffer, offset] : kernel.shared) {
+      out_.line("{0} const {1} = ({0})({2} + {3});", pointer_to(memory_type(buffer->dtype), Memory::shared, true),
+                exprs_.declare(buffer, Memory::shared), bytes, offset);
+    }
+  }
+
+  Place place(const Address& address) { return exprs_.place(address.buffer, address.index); }
+
+  void statement(const Stmt& s) {
+    if (!s.defined()) return;
+    if (const auto* node = s.as<Seq>()) {
+      for (const Stmt& child : node->stmts) statement(child);
+    } else if (const auto* node = s.as<For>()) {
+      TW_CHECK(node->kind == LoopKind::serial);
+      out_.block(exprs_.loop(node->var, node->extent), [&] { statement(node->body); });
+    } else if (const auto* node = s.as<If>()) {
+      out_.block(fmt::format("if ({})", exprs_.emit(node->condition).text), [&] { statement(node->then_body); });
+      if (node->else_body.defined()) out_.block("else", [&] { statement(node->else_body); });
+    } else if (const auto* node = s.as<Let>()) {
+      exprs_.let(node->var, node->value);
+      statement(node->body);
+    } else if (const auto* node = s.as<Allocate>()) {
+      const Buffer& buffer = node->buffer;
+      out_.line("{} {} {}[{}];", dialect_.aligned(kGpuVectorBytes), memory_type(buffer->dtype),
+                exprs_.declare(buffer, Memory::thread), std::max<int64_t>(as_int(buffer->shape.at(0)).value(), 1));
+      statement(node->body);
+    } else {
+      access(s);
+    }
+  }
+
+  void access(const Stmt& s) {
+    if (const auto* node = s.as<Store>()) {
+      TW_CHECK(node->reducer == Reducer::none && !node->mask.defined());
+      const Value value = exprs_.emit(node->value);
+      out_.line("{} = {};", exprs_.place(node->buffer, node->indices.at(0)).element(), value.text);
+    } else if (const auto* node = s.as<Barrier>()) {
+      out_.line("{};", dialect_.barrier(node->orders_global));
+    } else if (const auto* node = s.as<Copy>()) {
+      copy(*node);
+    } else if (const auto* node = s.as<CopyFence>()) {
+      dialect_.fence(*node);
+    } else if (const auto* node = s.as<MatrixLoad>()) {
+      const Place to = place(node->to);
+      dialect_.load_matrices(*node, to, place(node->from));
+    } else {
+      const auto* product = s.as<MatrixMultiply>();
+      TW_CHECK(product != nullptr);
+      const std::array places = {place(product->c), place(product->a), place(product->b)};
+      dialect_.multiply_matrices(*product->intrinsic, places[0], places[1], places[2]);
+    }
+  }
+
+  void copy(const Copy& node) {
+    const Transfer transfer = {place(node.to), place(node.from), node.count * size_of(node.to.buffer->dtype),
+                               node.condition.defined() ? exprs_.emit(node.condition).text : ""};
+    if (node.asynchronous) {
+      dialect_.copy_asynchronously(transfer);
+      return;
+    }
+    const std::string type = dialect_.chunk_type(transfer.bytes);
+    const auto chunk = [&](const Place& at, bool is_written) {
+      return fmt::format("*({}){}", pointer_to(type, at.memory, is_written), at.pointer());
+    };
+    const auto assign = [&](const std::string& value) { out_.line("{} = {};", chunk(transfer.to, true), value); };
+    if (transfer.condition.empty()) {
+      assign(chunk(transfer.from, false));
+      return;
+    }
+    const std::string held = out_.fresh("chunk");
+    out_.line("{} {} = {};", type, held, dialect_.zero_chunk(transfer.bytes));
+    out_.line("if ({}) {} = {};", transfer.condition, held, chunk(transfer.from, false));
+    assign(held);
+  }
+
+  Dialect& dialect_;
+  Writer& out_;
+  ExprEmitter exprs_;
+};
+
+}  // namespace
+}  // namespace gpu
+
+DeviceSource emit_device_source(const Module& module, const Gpu& gpu) {
+  const auto dialect = gpu.api == GpuApi::cuda ? gpu::cuda_dialect(gpu) : gpu::opencl_dialect(gpu);
+  DeviceSource source;
+  for (const DeviceFunc& kernel : module.kernels) gpu::KernelEmitter(*dialect, gpu, source.checks).emit(kernel);
+  source.text = dialect->out.text();
+  return source;
+}
+
+}  // namespace tw
