@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "analysis/blocks.h"
+#include "search/gpu_features.h"
 #include "search/rules/profile.h"
 #include "support/lists.h"
 
@@ -59,11 +60,7 @@ Nest measure(const Func& func, const Target& target, const Site* stage, const Pr
   return nest;
 }
 
-}  // namespace
-
-std::vector<float> FeatureTable::row(const Instance& instance) {
-  const Func& func = instance.schedule.func();
-  const Target& target = instance.schedule.target();
+std::vector<double> cpu_magnitudes(const Func& func, const Target& target) {
   const Outline outline(func);
   Nest heaviest;
   double most = 0;
@@ -81,11 +78,19 @@ std::vector<float> FeatureTable::row(const Instance& instance) {
     if (instructions > most) std::tie(heaviest, most) = std::pair(nest, instructions);
   }
 
-  std::vector<double> magnitudes = {-4 * instance.prior, totals[1] - most,
-                                    heaviest.innermost_serial, heaviest.accumulators};
+  std::vector<double> magnitudes = {totals[1] - most, heaviest.innermost_serial, heaviest.accumulators};
   append(magnitudes, totals);
   append(magnitudes, heaviest.by_kind);
   append(magnitudes, heaviest.resident);
+  return magnitudes;
+}
+
+}  // namespace
+
+std::vector<float> FeatureTable::row(const Instance& instance) {
+  const Target& target = instance.schedule.target();
+  std::vector<double> magnitudes = {-4 * instance.prior};
+  append(magnitudes, (target.gpu ? gpu_magnitudes : cpu_magnitudes)(instance.schedule.func(), target));
   std::vector<float> row = mapped(magnitudes, quantised);
   for (const auto& [choice, chosen] : instance.decisions) {
     for (size_t i = 0; i < choice.options[chosen].size(); ++i) {

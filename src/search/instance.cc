@@ -41,7 +41,9 @@ Instance instantiate(const Schedule& plain, const Space& space, const Genes& gen
 
 Genes genes_of(const Trace& trace) {
   Genes genes;
+  int samples = 0;
   for (const Step& step : trace.steps) {
+    samples += step.primitive.starts_with("sample_") ? 1 : 0;
     if (step.primitive != "sample_categorical") continue;
     const auto* candidates = step.operands[0].as<Value::List>();
     const auto* decision = step.operands[2].as<int64_t>();
@@ -50,7 +52,8 @@ Genes genes_of(const Trace& trace) {
         *decision >= std::ssize(*candidates)) {
       continue;
     }
-    if (const auto* value = (*candidates)[*decision].as<int64_t>()) genes[*label] = {*value};
+    if (const auto* value = (*candidates)[*decision].as<int64_t>())
+      genes[label->empty() ? "#" + std::to_string(samples - 1) : *label] = {*value};
   }
   return genes;
 }

@@ -31,7 +31,7 @@ struct Instance {
 Instance instantiate(const Schedule& plain, const Space& space, const Genes& genes,
                      Random* chance = nullptr);
 
-/// The labelled decisions of a trace.
+/// The categorical decisions of a trace.
 Genes genes_of(const Trace& trace);
 
 }  // namespace tw

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "search/mutate_thread_binding.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -54,6 +55,17 @@ void cross_over(const Instance& other, Genes& genes, Random& random) {
   for (const auto& [label, option] : other.genes) {
     if (random.chance(0.5)) genes[label] = option;
   }
+}
+
+bool rebind_threads(const Instance& parent, Genes& genes, Random& random) {
+  const Trace& before = parent.schedule.trace();
+  const std::optional<Trace> after = mutate_thread_binding(before, random);
+  if (!after) return false;
+  const Genes old = genes_of(before);
+  for (const auto& [label, option] : genes_of(*after)) {
+    if (old.at(label) != option) genes[label] = option;
+  }
+  return true;
 }
 
 std::vector<Genes> neighbours(const Instance& centre) {

@@ -17,6 +17,8 @@ void nudge_decision(const Instance& parent, Genes& genes, Random& random);
 void release_decision(Genes& genes, Random& random);
 /// Takes about half of what another instance pins.
 void cross_over(const Instance& other, Genes& genes, Random& random);
+/// Pins what `mutate_thread_binding` changes in the parent's trace. Returns whether it did.
+bool rebind_threads(const Instance& parent, Genes& genes, Random& random);
 
 /// Every way to change one decision, the likeliest first, for a local descent.
 std::vector<Genes> neighbours(const Instance& centre);

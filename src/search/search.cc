@@ -34,6 +34,7 @@ constexpr double kFailurePenalty = 2;
 struct Trial {
   Instance instance;
   std::vector<float> features;
+  bool rebinds_threads = false;
   bool reported = false;
   std::optional<double> seconds;
 };
@@ -93,7 +94,7 @@ struct Search::State {
     }
   }
 
-  Genes offspring(const std::vector<size_t>& ranked) {
+  std::optional<Trial> offspring(const std::vector<size_t>& ranked) {
     const auto parent = [&]() -> const Instance& {
       const double draw = random.real();
       return trials[ranked[static_cast<size_t>(
@@ -102,15 +103,19 @@ struct Search::State {
     };
     const Instance& first = parent();
     Genes genes = first.genes;
+    bool rebinds = false;
     do {
-      switch (random.weighted(std::array{5.0, 3.0, 1.0, 1.5})) {
+      switch (random.weighted(std::array{5.0, 3.0, 1.0, 1.5, plain.target().gpu ? 2.0 : 0.0})) {
         case 0: redraw_decision(first, genes, random); break;
         case 1: nudge_decision(first, genes, random); break;
         case 2: release_decision(genes, random); break;
-        default: cross_over(parent(), genes, random);
+        case 3: cross_over(parent(), genes, random); break;
+        default: rebinds = rebind_threads(first, genes, random) || rebinds;
       }
     } while (random.chance(0.45));
-    return genes;
+    std::optional<Trial> trial = build(genes, false);
+    if (trial) trial->rebinds_threads = rebinds;
+    return trial;
   }
 
   std::optional<Trial> explore(const std::vector<size_t>& ranked) {
@@ -118,7 +123,7 @@ struct Search::State {
     const double fresh = has_own_space && trials.size() < 2 * kFirstFit ? 0.8 : 0.12;
     if (options.strategy == Strategy::random || ranked.empty() || random.chance(fresh))
       return build({}, true);
-    return build(offspring(ranked), false);
+    return offspring(ranked);
   }
 
   void refit() {
@@ -208,7 +213,7 @@ std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>
   std::vector<Candidate> candidates;
   for (Trial& trial : batch) {
     const auto seconds = state.model ? std::optional(predicted[candidates.size()]) : std::nullopt;
-    candidates.push_back({state.trials.size(), trial.instance.schedule, seconds});
+    candidates.push_back({state.trials.size(), trial.instance.schedule, seconds, trial.rebinds_threads});
     state.trials.push_back(std::move(trial));
   }
   return candidates;

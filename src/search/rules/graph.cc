@@ -1,5 +1,6 @@
 #include "search/rules/graph.h"
 
+#include <algorithm>
 #include <map>
 
 #include "analysis/blocks.h"
@@ -32,6 +33,26 @@ StageGraph::StageGraph(const Script& script) {
     writers[target] = nodes.size();
     nodes.push_back(std::move(node));
   }
+}
+
+std::optional<size_t> StageGraph::reduction_behind(size_t index) const {
+  const Node& node = nodes[index];
+  if (node.producers.empty()) return std::nullopt;
+  const size_t last = std::ranges::max(node.producers);
+  const Node& sum = nodes[last];
+  const auto reads = filtered(node.profile.reads,
+                              [&](const Operand& r) { return r.buffer == target_of(*sum.block); });
+  if (sum.is_constant || sum.is_output || sum.readers.size() != 1 || !sum.profile.reduces() ||
+      reads.size() != 1 || sum.profile.elements() != node.profile.elements()) {
+    return std::nullopt;
+  }
+  std::vector<int> axes;
+  for (const Operand::Dimension& dimension : reads[0].dimensions) {
+    if (dimension.extent == 1) continue;
+    if (dimension.bare_axis < 0 || contains(axes, dimension.bare_axis)) return std::nullopt;
+    axes.push_back(dimension.bare_axis);
+  }
+  return last;
 }
 
 }  // namespace tw

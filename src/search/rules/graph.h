@@ -1,6 +1,7 @@
 // Who reads whom, with each stage's profile.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct StageGraph {
   };
 
   explicit StageGraph(const Script& script);
+
+  /// The last producer of a stage, if it is a reduction that this stage alone reads, one element to
+  /// one.
+  std::optional<size_t> reduction_behind(size_t index) const;
 
   std::vector<Node> nodes;
   Knowledge knowledge;

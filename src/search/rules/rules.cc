@@ -4,6 +4,7 @@
 
 #include "analysis/blocks.h"
 #include "search/rewrite_tensorize.h"
+#include "search/rules/gpu/rules.h"
 #include "search/rules/inline_rule.h"
 #include "search/rules/intrinsic_rule.h"
 #include "search/rules/map_rule.h"
@@ -26,7 +27,7 @@ class Grouper {
     if (taken_[root]) return;
     taken_[root] = true;
     const std::optional<size_t> anchor =
-        node(root).profile.reduces() ? root : reduction_behind(root);
+        node(root).profile.reduces() ? root : graph_.reduction_behind(root);
     const RowGroup group = choose_group(root, anchor);
     if (!is_trivial(group, anchor)) {
       for (const auto& member : group.members) taken_[member.first] = true;
@@ -45,7 +46,7 @@ class Grouper {
     if (root != anchor) companions.epilogue = block(root);
     for (const size_t producer : node(anchor).producers) {
       // An epilogue does best on the tile that it follows.
-      if (!is_private_map(producer) || reduction_behind(producer)) continue;
+      if (!is_private_map(producer) || graph_.reduction_behind(producer)) continue;
       taken_[producer] = true;
       companions.producers.push_back(block(producer));
     }
@@ -62,29 +63,6 @@ class Grouper {
   bool is_private_map(size_t index) const {
     return is_private(index) && !node(index).profile.reduces() &&
            node(index).profile.selectors.empty();
-  }
-
-  /// The last producer of a stage, if it is a reduction that the stage reads one element to one.
-  std::optional<size_t> reduction_behind(size_t index) const {
-    const auto varying =
-        filtered(node(index).producers, [&](size_t p) { return !node(p).is_constant; });
-    if (varying.empty()) return std::nullopt;
-    const size_t last = std::ranges::max(varying);
-    const Profile& p = node(index).profile;
-    const auto reads = filtered(
-        p.reads, [&](const Operand& r) { return r.buffer == target_of(*node(last).block); });
-    if (!is_private(last) || !node(last).profile.reduces() || reads.size() != 1 ||
-        last != std::ranges::max(node(index).producers) ||
-        node(last).profile.elements() != p.elements()) {
-      return std::nullopt;
-    }
-    std::vector<int> axes;
-    for (const Operand::Dimension& dimension : reads[0].dimensions) {
-      if (dimension.extent == 1) continue;
-      if (dimension.bare_axis < 0 || contains(axes, dimension.bare_axis)) return std::nullopt;
-      axes.push_back(dimension.bare_axis);
-    }
-    return last;
   }
 
   /// Whether a group has nothing that the reduction rule would not fuse by itself.
@@ -116,6 +94,10 @@ class Grouper {
 }  // namespace
 
 void apply_rules(Schedule& schedule, OnRefusal on_refusal) {
+  if (schedule.target().gpu) {
+    apply_gpu_rules(schedule, on_refusal);
+    return;
+  }
   const auto attempt = [&](const std::function<void()>& steps) {
     try {
       steps();

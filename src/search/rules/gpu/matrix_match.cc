@@ -1,0 +1,63 @@
+#include "search/rules/gpu/matrix_match.h"
+
+#include "analysis/blocks.h"
+#include "analysis/intrinsic_match.h"
+#include "schedule/intrinsics.h"
+#include "search/rules/gpu/steps.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+namespace {
+
+// Tensor cores are about this much faster than the other units, which bounds the padding that pays.
+constexpr double kMostPadding = 12;
+
+bool computes_term(const Script& s, const Block& block, const MatrixUse& use) {
+  const Store& own = store_of(*use.intrinsic->stage);
+  const Store& store = store_of(block);
+  if (own.reducer != store.reducer || own.buffer->dtype != store.buffer->dtype) return false;
+  const auto loops = mapped(use.axes, [&](size_t axis) { return block.axes[axis].var; });
+  const TermMatch match = match_term(*use.intrinsic, store.value, loops);
+  // Fragments are copies of tensors, so each operand must be no more than an element.
+  return match.difference.empty() && all_of(match.operands, [&](const Expr& operand) {
+           const auto* read = operand.as<Load>();
+           return read != nullptr && is_always_in_bounds(s.func(), block, *read);
+         });
+}
+
+/// The work in whole instructions over the work that is needed; a little more for what is slow to
+/// load or store, or leaves a block little to reuse.
+double waste(const Profile& p, const MatrixUse& use) {
+  double factor = 1;
+  for (const size_t axis : use.axes) {
+    const auto extent = static_cast<double>(p.extents[axis]);
+    factor *= static_cast<double>(round_up(p.extents[axis], use.extent_along(axis))) / extent * (1 + 2 / (extent + 16));
+  }
+  for (const Operand& read : p.reads) {
+    if (!any_of(use.axes, [&](size_t axis) { return read.strides[axis] == 1; })) factor *= 1.5;
+  }
+  return p.write.strides[use.axes[1]] == 1 ? factor : 1.05 * factor;
+}
+
+}  // namespace
+
+std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
+  const Profile& p = stage.profile;
+  const Ref<Block> block = s.get(stage.block);
+  if (p.reads.size() != 2) return std::nullopt;
+  std::optional<MatrixUse> best;
+  const auto consider = [&](const MatrixUse& use) {
+    const bool is_better = waste(p, use) < (best ? waste(p, *best) : kMostPadding);
+    if (is_better && use.axes[0] != use.axes[1] && computes_term(s, *block, use)) best = use;
+  };
+  for (const Intrinsic* intrinsic : intrinsics_for(s.target())) {
+    if (intrinsic->ptx.empty() || (intrinsic->flushes_subnormals && s.strict())) continue;
+    for (size_t pair = 0; pair < p.rank * p.rank; ++pair) {
+      for (const size_t terms : axes_between(p.rank, p.extents.size())) consider({intrinsic, {pair / p.rank, pair % p.rank, terms}});
+    }
+  }
+  return best;
+}
+
+}  // namespace tw::gpu
