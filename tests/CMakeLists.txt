@@ -41,3 +41,4 @@ set_tests_properties(api.example PROPERTIES PASS_REGULAR_EXPRESSION "tuned: 128 
 add_subdirectory(fuzzers)
 add_subdirectory(differential)
 tw_tests(foreign differential)
+add_subdirectory(gpu_space)

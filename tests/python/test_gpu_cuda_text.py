@@ -1,0 +1,114 @@
+"""The CUDA text: what NVRTC makes of it at full size, and what it computes at a small one."""
+
+import re
+
+import numpy as np
+import pytest
+from gpu_schedules import WORKLOADS, check_kernel, primitives, schedules, workload
+from samples import whole
+
+import tilewright as tw
+
+PRODUCT = {"M": 4096, "N": 4096, "K": 4096}
+ROWS = {"M": 16384, "N": 4096}
+IMAGE = {"N": 32, "C": 128, "H": 56, "W": 56, "R": 3, "S": 3, "PAD": 1}
+# Enough to fill the device.
+FULL_SIZES = {
+    "add_layernorm": ROWS,
+    "attention": {"H": 32, "L": 1024, "D": 64},
+    "batch_matmul": {"B": 64, "M": 512, "N": 512, "K": 64},
+    "conv2d": IMAGE | {"F": 128},
+    "dense_gelu": PRODUCT,
+    "depthwise": IMAGE,
+    "gemv_int4": {"N": 16384, "G": 128},
+    "matmul": PRODUCT,
+    "matmul_f16": PRODUCT,
+    "matmul_int8": PRODUCT,
+    "min_plus": PRODUCT,
+    "pairwise_distance": PRODUCT | {"K": 64},
+    "softmax": ROWS,
+    "stencil": {"H": 8192, "W": 8192},
+    "total": {"N": 2**27},
+    "transpose": {"M": 8192, "N": 8192},
+}
+INSTRUCTIONS = {
+    "matmul": ["LDGSTS", "LDS.128", "STG.E.128"],
+    "matmul_f16": ["HMMA", "LDSM", "LDGSTS"],
+    "matmul_int8": ["IMMA"],
+    "softmax": ["SHFL", "LDG.E.128", "STG.E.128"],
+}
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_default_compiles_with_no_spills(name, architecture, nvrtc, disassemble):
+    kernel = tw.compile(workload(name), sizes=FULL_SIZES[name], target=f"cuda:{architecture}")
+    compiled = nvrtc(kernel.source("cuda"), architecture)
+    frames = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", compiled.log)
+    assert set(frames) == {"0"}, compiled.log
+    if name in INSTRUCTIONS:
+        code = disassemble(compiled.cubin)
+        assert [word for word in INSTRUCTIONS[name] if word not in code] == []
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workload(name, cuda):
+    check_kernel(workload(name), WORKLOADS[name], cuda, default=False, random=0)
+
+
+PRODUCTS = {
+    "both_along_the_terms": (
+        """kernel f(a: f16[M, K], b: f16[N, K], bias: f32[N]) -> (y: f32[M, N]) {
+          y[i, j] = relu(bias[j] + sum(a[i, k] * b[j, k] for k < K));
+        }""",
+        {"M": 70, "N": 33, "K": 101},
+    ),
+    "bf16": (
+        """kernel f(a: f32[K, M], b: f32[K, N]) -> (y: f32[M, N]) {
+          left[k < K, i < M] = bf16(a[k, i]);
+          right[k < K, j < N] = bf16(b[k, j]);
+          y[i, j] = sum(left[k, i] * right[k, j] for k < K);
+        }""",
+        {"M": 32, "N": 24, "K": 40},
+    ),
+    "convolution": (
+        workload("tvm/conv2d_nhwc").replace("f32", "f16").replace("else 0;", "else 0);").replace("=\n      x[", "=\n f16(x["),
+        {"H": 3, "W": 37, "C": 16, "F": 16, "R": 3, "S": 3, "STRIDE": 2, "PAD": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_tensor_cores(name, cuda):
+    text, sizes = PRODUCTS[name]
+    assert "tensorize" in primitives(next(schedules(text, sizes, cuda)))
+    check_kernel(text, sizes, cuda, default=False)
+
+
+def test_indices_are_wide_only_where_they_must_be():
+    text = "kernel f(x: u8[M, N]) -> (y: u8[M, N]) { y[i, j] = ~x[i, j]; }"
+
+    def body(rows):
+        kernel = tw.compile(text, sizes={"M": rows, "N": 32768}, target="cuda:sm_90")
+        return kernel.source("cuda").split("__global__")[1]
+
+    assert "i64" not in body(65535)
+    assert "i64" in body(70000)
+
+
+def blocks_on_y_and_z(sizes, target):
+    text = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[i, j] = x[i, j] + f32(i - j); }"
+    s = tw.Schedule(text, sizes=sizes, target=target)
+    rows, columns = s.loops(s.block("y"))
+    s.bind(rows, "blockIdx.y")
+    s.bind(columns, "blockIdx.z")
+    return tw.compile(s)
+
+
+def check_grid(kernel, rows, columns):
+    x = whole(rows, columns)
+    np.testing.assert_array_equal(kernel(x), x + np.arange(rows)[:, None] - np.arange(columns))
+
+
+def test_more_blocks_on_y_than_a_grid_has(gpu):
+    check_grid(blocks_on_y_and_z({"M": 70001, "N": 2}, gpu), 70001, 2)

@@ -1,0 +1,116 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "lower/lower.h"
+#include "search/features.h"
+#include "search/rules/rules.h"
+#include "support/lists.h"
+#include "workloads.h"
+
+namespace tw {
+namespace {
+
+const Target kHopper = gpu_target(cuda_gpu(90));
+
+/// With no fallback, so that a refused step fails the test.
+void strict_rules(Schedule& s) { apply_rules(s, OnRefusal::fail); }
+
+std::vector<DeviceFunc> launches(const Schedule& plain) {
+  return lower(instantiate(plain, strict_rules, {}).schedule.func(), plain.target()).kernels;
+}
+
+std::vector<DeviceFunc> launches(const std::string& kernel, const SizeValues& sizes, const Target& target = kHopper) {
+  return launches(test::workload(kernel, sizes, {}, target));
+}
+
+int64_t blocks(const DeviceFunc& kernel) { return as_int(kernel.grid[0]).value(); }
+
+/// Whether every access to the device's memory takes 16 bytes.
+bool moves_whole_vectors(const DeviceFunc& kernel) {
+  bool whole = true;
+  const auto is_global = [&](const Buffer& buffer) {
+    return any_of(kernel.params, [&](const Param& param) { return param.buffer == buffer; });
+  };
+  visit<Load>(kernel.body, [&](const Load& read) { whole = whole && !is_global(read.buffer); });
+  visit<Store>(kernel.body, [&](const Store& store) { whole = whole && !is_global(store.buffer); });
+  visit<Copy>(kernel.body, [&](const Copy& copy) {
+    if (is_global(copy.to.buffer) || is_global(copy.from.buffer))
+      whole = whole && copy.count * size_of(copy.to.buffer->dtype) == kGpuVectorBytes;
+  });
+  return whole;
+}
+
+TEST(GpuRules, AProductGoesThroughSharedMemoryInWholeVectors) {
+  const auto kernels = launches("dense_gelu", {{"M", 4096}, {"N", 4096}, {"K", 4096}});
+  ASSERT_EQ(kernels.size(), 1);
+  EXPECT_EQ(kernels[0].shared.size(), 2);
+  EXPECT_TRUE(has_node<CopyFence>(kernels[0].body));
+  EXPECT_TRUE(moves_whole_vectors(kernels[0]));
+}
+
+TEST(GpuRules, TensorCoresAreUsedWhereTheDeviceHasThem) {
+  const SizeValues sizes = {{"M", 197}, {"N", 509}, {"K", 131}};
+  for (const char* kernel : {"matmul_f16", "matmul_int8"}) {
+    EXPECT_TRUE(has_node<MatrixMultiply>(launches(kernel, sizes).at(0).body)) << kernel;
+    EXPECT_FALSE(has_node<MatrixMultiply>(launches(kernel, sizes, gpu_target(cuda_gpu(75))).at(0).body));
+  }
+  EXPECT_FALSE(has_node<MatrixMultiply>(launches("matmul", sizes).at(0).body));
+}
+
+TEST(GpuRules, ARowIsReadOnceAndStaysInRegisters) {
+  for (const char* name : {"softmax", "add_layernorm", "unseen/rmsnorm"}) {
+    const auto kernels = launches(name, {{"M", 8192}, {"N", 1024}});
+    ASSERT_EQ(kernels.size(), 1) << name;
+    EXPECT_TRUE(moves_whole_vectors(kernels[0])) << name;
+    EXPECT_FALSE(has_node<Barrier>(kernels[0].body)) << name;
+  }
+}
+
+TEST(GpuRules, ALongReductionWithFewResultsStillFillsTheDevice) {
+  for (const auto& kernels : {launches("total", {{"N", 100000007}}),
+                              launches("unseen/column_sums", {{"M", 1000000}, {"N", 40}}),
+                              launches("matmul", {{"M", 64}, {"N", 64}, {"K", 65536}})}) {
+    ASSERT_EQ(kernels.size(), 2);
+    EXPECT_GE(2 * blocks(kernels[0]), kHopper.gpu->multiprocessors);
+  }
+}
+
+TEST(GpuRules, ATransposeTurnsTilesInSharedMemory) {
+  EXPECT_EQ(launches("transpose", {{"M", 1000}, {"N", 3000}}).at(0).shared.size(), 1);
+}
+
+TEST(GpuRules, TheDefaultFitsEvenATinyDevice) {
+  const Target tiny = gpu_target({.max_threads = 8, .max_block = {8, 2, 1}, .shared_bytes = 128, .warp_size = 4});
+  for (const char* name : {"softmax", "transpose", "add_layernorm"}) {
+    const Schedule made = default_schedule(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny));
+    EXPECT_FALSE(lower(made.func(), tiny).kernels.empty()) << name;
+  }
+  const Schedule made = default_schedule(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny));
+  EXPECT_EQ(lower(made.func(), tiny).kernels.size(), 1);
+}
+
+TEST(GpuRules, OpenSizesGetLaunchesToo) {
+  for (const char* name : {"matmul", "softmax", "total", "transpose", "stencil"})
+    EXPECT_EQ(launches(name, {}).size(), 1) << name;
+}
+
+TEST(GpuRules, InstancesReplayFromJsonAndHaveFiniteFeatures) {
+  Random random(0);
+  FeatureTable features;
+  for (const char* name : {"matmul", "matmul_f16"}) {
+    const Schedule plain = test::workload(name, {{"M", 300}, {"N", 512}, {"K", 200}}, {}, kHopper);
+    for (int i = 0; i < 3; ++i) {
+      const Instance instance = instantiate(plain, strict_rules, {}, &random);
+      Schedule replayed = plain;
+      replayed.replay(Trace::from_json(instance.schedule.trace().to_json()));
+      EXPECT_TRUE(equal(replayed.func(), instance.schedule.func()));
+      EXPECT_FALSE(any_of(features.row(instance), [](float x) { return std::isinf(x) || x < 0; }));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tw
