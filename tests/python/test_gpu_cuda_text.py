@@ -112,3 +112,10 @@ def check_grid(kernel, rows, columns):
 
 def test_more_blocks_on_y_than_a_grid_has(gpu):
     check_grid(blocks_on_y_and_z({"M": 70001, "N": 2}, gpu), 70001, 2)
+
+
+def test_two_axes_that_may_each_be_too_long_are_folded(gpu):
+    kernel = blocks_on_y_and_z({}, gpu)
+    check_grid(kernel, 70001, 1)
+    check_grid(kernel, 1, 70001)
+    check_grid(kernel, 13, 7)
