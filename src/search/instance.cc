@@ -53,7 +53,7 @@ Genes genes_of(const Trace& trace) {
       continue;
     }
     if (const auto* value = (*candidates)[*decision].as<int64_t>())
-      genes[label->empty() ? "#" + std::to_string(samples - 1) : *label] = {*value};
+      genes[label->empty() ? fmt::format("#{}", samples - 1) : *label] = {*value};
   }
   return genes;
 }

@@ -124,7 +124,7 @@ ExprEmitter::Term ExprEmitter::node(const Expr& e) {
   if (const auto* node = e.as<Select>()) return choice(*node, type);
   if (const auto* node = e.as<Load>()) {
     const std::string element = place(node->buffer, node->indices.at(0)).element();
-    return {{type == DType::boolean ? "(" + element + " != 0)" : element, type}};
+    return {{type == DType::boolean ? fmt::format("({} != 0)", element) : element, type}};
   }
   if (const auto* node = e.as<CheckedIndex>()) return check(*node);
   if (const auto* node = e.as<ThreadIndex>()) {

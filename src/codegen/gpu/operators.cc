@@ -167,7 +167,7 @@ Value float_constant(Dialect& dialect, DType type, double value) {
   std::string text = is_single ? fmt::format("{}", single) : fmt::format("{}", value);
   if (text.find_first_of(".e") == std::string::npos) text += ".0";
   if (is_single) text += 'f';
-  return {std::signbit(value) ? "(" + text + ")" : text, type};
+  return {std::signbit(value) ? fmt::format("({})", text) : text, type};
 }
 
 Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
@@ -183,7 +183,7 @@ Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
       if (!is_signed(a.type)) return a;
       return call(dialect, "abs", a.type, {a}, fmt::format("return a < 0 ? {} : a;", negated({"a", a.type}).text));
     case UnaryOp::invert:
-      if (a.type == DType::boolean) return {"!" + a.text, a.type};
+      if (a.type == DType::boolean) return {fmt::format("!{}", a.text), a.type};
       return {fmt::format("({})~{}", value_type(a.type), a.text), a.type};
     case UnaryOp::round: return library("rint");
     case UnaryOp::sigmoid:

@@ -1,7 +1,7 @@
 #include "search/rules/gpu/row_rule.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "analysis/blocks.h"
 #include "search/rules/gpu/steps.h"
