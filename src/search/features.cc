@@ -78,7 +78,8 @@ std::vector<double> cpu_magnitudes(const Func& func, const Target& target) {
     if (instructions > most) std::tie(heaviest, most) = std::pair(nest, instructions);
   }
 
-  std::vector<double> magnitudes = {totals[1] - most, heaviest.innermost_serial, heaviest.accumulators};
+  std::vector<double> magnitudes = {totals[1] - most, heaviest.innermost_serial,
+                                    heaviest.accumulators};
   append(magnitudes, totals);
   append(magnitudes, heaviest.by_kind);
   append(magnitudes, heaviest.resident);
@@ -90,7 +91,8 @@ std::vector<double> cpu_magnitudes(const Func& func, const Target& target) {
 std::vector<float> FeatureTable::row(const Instance& instance) {
   const Target& target = instance.schedule.target();
   std::vector<double> magnitudes = {-4 * instance.prior};
-  append(magnitudes, (target.gpu ? gpu_magnitudes : cpu_magnitudes)(instance.schedule.func(), target));
+  append(magnitudes,
+         (target.gpu ? gpu_magnitudes : cpu_magnitudes)(instance.schedule.func(), target));
   std::vector<float> row = mapped(magnitudes, quantised);
   for (const auto& [choice, chosen] : instance.decisions) {
     for (size_t i = 0; i < choice.options[chosen].size(); ++i) {

@@ -24,7 +24,8 @@ struct LaunchShape {
   double block_size() const { return threads[0] * threads[1] * threads[2]; }
 };
 
-void add_stage(LaunchShape& launch, const Outline& outline, const Target& target, const Site* stage) {
+void add_stage(LaunchShape& launch, const Outline& outline, const Target& target,
+               const Site* stage) {
   const Func& func = outline.func();
   const Profile profile = profile_of(func, *stage->block, target);
   const Site* home = outline.home(profile.write.buffer);
@@ -51,7 +52,8 @@ void add_stage(LaunchShape& launch, const Outline& outline, const Target& target
   const double points = launch.blocks * threads[0] * threads[1] * threads[2] * each;
   launch.instructions += points * (profile.operations + 1);
   launch.unrolled = std::max(launch.unrolled, unrolled);
-  std::ranges::transform(launch.threads, threads, launch.threads.begin(), [](double a, double b) { return std::max(a, b); });
+  std::ranges::transform(launch.threads, threads, launch.threads.begin(),
+                         [](double a, double b) { return std::max(a, b); });
   const auto count = [&](const Operand& operand, double times) {
     if (outline.home(operand.buffer) != nullptr) return;
     launch.global_bytes += times * operand.bytes;
@@ -76,7 +78,8 @@ std::vector<double> gpu_magnitudes(const Func& func, const Target& target) {
   for (const Site* nest : nests) {
     LaunchShape launch;
     for (const Site& site : outline.sites(nest)) {
-      if (site.loop != nullptr && is_bound_to_blocks(site.loop->kind)) launch.blocks *= real(estimate(func, site.loop->extent));
+      if (site.loop != nullptr && is_bound_to_blocks(site.loop->kind))
+        launch.blocks *= real(estimate(func, site.loop->extent));
     }
     for (const Site* stage : outline.stages(nest)) add_stage(launch, outline, target, stage);
     total.instructions += launch.instructions;
@@ -84,16 +87,27 @@ std::vector<double> gpu_magnitudes(const Func& func, const Target& target) {
     total.global_accesses += launch.global_accesses;
     if (launch.instructions > heaviest.instructions) heaviest = launch;
   }
-  const double resident = std::max(std::floor(std::min(real(gpu.multiprocessor_threads) / heaviest.block_size(),
-                                                       real(gpu.multiprocessor_shared_bytes) / (heaviest.shared_bytes + 1))),
-                                   1.0);
+  const double resident = std::max(
+      std::floor(std::min(real(gpu.multiprocessor_threads) / heaviest.block_size(),
+                          real(gpu.multiprocessor_shared_bytes) / (heaviest.shared_bytes + 1))),
+      1.0);
   const double each_has = heaviest.blocks / gpu.multiprocessors;
   // In percent, the time for which multiprocessors wait for the last blocks.
   const double idle = 100 * (1 - each_has / std::ceil(each_has));
-  return {real(std::ssize(nests)), total.instructions, total.global_bytes, total.global_accesses,
-          total.instructions - heaviest.instructions, heaviest.blocks, heaviest.block_size(), heaviest.threads[0],
-          heaviest.shared_bytes, heaviest.unrolled, heaviest.barriers, resident * heaviest.block_size(),
-          each_has / resident, idle};
+  return {real(std::ssize(nests)),
+          total.instructions,
+          total.global_bytes,
+          total.global_accesses,
+          total.instructions - heaviest.instructions,
+          heaviest.blocks,
+          heaviest.block_size(),
+          heaviest.threads[0],
+          heaviest.shared_bytes,
+          heaviest.unrolled,
+          heaviest.barriers,
+          resident * heaviest.block_size(),
+          each_has / resident,
+          idle};
 }
 
 }  // namespace tw

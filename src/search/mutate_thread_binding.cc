@@ -44,7 +44,8 @@ std::vector<size_t> thread_samples(const std::vector<Step>& steps) {
 std::vector<double> other_weights(const Step& step) {
   const Value::List& candidates = items_of(step.operands[kCandidates]);
   const auto* given = step.operands[kWeights].as<Value::List>();
-  const int64_t current = std::get<int64_t>(candidates.at(std::get<int64_t>(step.operands[kDecision])));
+  const int64_t current =
+      std::get<int64_t>(candidates.at(std::get<int64_t>(step.operands[kDecision])));
   std::vector<double> weights;
   for (size_t i = 0; i < candidates.size(); ++i) {
     const Value weight = given != nullptr ? (*given)[i] : Value(1.0);
@@ -58,7 +59,8 @@ std::vector<double> other_weights(const Step& step) {
 }  // namespace
 
 std::optional<Trace> mutate_thread_binding(const Trace& trace, Random& random) {
-  Trace mutated = {{trace.steps.begin(), std::ranges::find(trace.steps, "enter_postproc", &Step::primitive)}};
+  Trace mutated = {
+      {trace.steps.begin(), std::ranges::find(trace.steps, "enter_postproc", &Step::primitive)}};
   const std::vector<size_t> samples = thread_samples(mutated.steps);
   if (samples.empty()) return std::nullopt;
   Step& step = mutated.steps[random.pick(samples)];

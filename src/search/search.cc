@@ -213,7 +213,8 @@ std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>
   std::vector<Candidate> candidates;
   for (Trial& trial : batch) {
     const auto seconds = state.model ? std::optional(predicted[candidates.size()]) : std::nullopt;
-    candidates.push_back({state.trials.size(), trial.instance.schedule, seconds, trial.rebinds_threads});
+    candidates.push_back(
+        {state.trials.size(), trial.instance.schedule, seconds, trial.rebinds_threads});
     state.trials.push_back(std::move(trial));
   }
   return candidates;

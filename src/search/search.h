@@ -37,7 +37,7 @@ struct Candidate {
   size_t id;
   Schedule schedule;
   std::optional<double> predicted_seconds;  ///< By the learned model, once there is one.
-  bool rebinds_threads = false;  ///< Whether `mutate_thread_binding` had a part in it.
+  bool rebinds_threads = false;             ///< Whether `mutate_thread_binding` had a part in it.
 };
 
 /// With one seed, the same calls and the same reported times give the same proposals.

@@ -11,15 +11,15 @@ constexpr int kNewestCapability = 999;
 struct Generation {
   int capability;
   int multiprocessors;
-  int threads;         // For one multiprocessor.
-  int shared_kib;      // For one multiprocessor.
+  int threads;     // For one multiprocessor.
+  int shared_kib;  // For one multiprocessor.
   int block_shared_kib;
 };
 
 constexpr Generation kGenerations[] = {
-    {70, 80, 2048, 96, 96},     {75, 40, 1024, 64, 64},    {80, 108, 2048, 164, 163},
-    {86, 82, 1536, 100, 99},    {87, 16, 1536, 164, 163},  {89, 128, 1536, 100, 99},
-    {90, 132, 2048, 228, 227},  {100, 148, 2048, 228, 227}, {120, 170, 1536, 100, 99},
+    {70, 80, 2048, 96, 96},    {75, 40, 1024, 64, 64},     {80, 108, 2048, 164, 163},
+    {86, 82, 1536, 100, 99},   {87, 16, 1536, 164, 163},   {89, 128, 1536, 100, 99},
+    {90, 132, 2048, 228, 227}, {100, 148, 2048, 228, 227}, {120, 170, 1536, 100, 99},
 };
 constexpr Generation kUnlisted = {0, 64, 1024, 64, 48};
 

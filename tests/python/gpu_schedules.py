@@ -58,7 +58,9 @@ def make_inputs(text, sizes):
     inputs = []
     for _, dtype, extents in signature(text):
         shape = [eval(extent, {}, sizes) for extent in extents]
-        values = rng.integers(-8, 9, shape) / 8 if dtype.kind == "f" else rng.integers(0, 256, shape)
+        values = (
+            rng.integers(-8, 9, shape) / 8 if dtype.kind == "f" else rng.integers(0, 256, shape)
+        )
         inputs.append(np.asarray(values).astype(dtype))
     return inputs
 

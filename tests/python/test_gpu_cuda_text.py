@@ -72,7 +72,10 @@ PRODUCTS = {
         {"M": 32, "N": 24, "K": 40},
     ),
     "convolution": (
-        workload("tvm/conv2d_nhwc").replace("f32", "f16").replace("else 0;", "else 0);").replace("=\n      x[", "=\n f16(x["),
+        workload("tvm/conv2d_nhwc")
+        .replace("f32", "f16")
+        .replace("else 0;", "else 0);")
+        .replace("=\n      x[", "=\n f16(x["),
         {"H": 3, "W": 37, "C": 16, "F": 16, "R": 3, "S": 3, "STRIDE": 2, "PAD": 1},
     ),
 }

@@ -25,7 +25,8 @@ OTHERS = {
         {"M": 21, "N": 20},
     ),
     "several_outputs": (
-        ROWS + """(mean: f32[M], y: f32[M, N], best: i64[M]) {
+        ROWS
+        + """(mean: f32[M], y: f32[M, N], best: i64[M]) {
           mean[i] = sum(x[i, j] for j < N) / N;
           y[i, j] = x[i, j] - mean[i];
           best[i] = argmax(y[i, j] for j < N);
@@ -33,7 +34,8 @@ OTHERS = {
         {"M": 7, "N": 132},
     ),
     "softmax_of_columns": (
-        ROWS + """(y: f32[M, N]) {
+        ROWS
+        + """(y: f32[M, N]) {
           top[j < N] = max(x[i, j] for i < M);
           y[i, j] = exp(x[i, j] - top[j]) / sum(exp(x[k, j] - top[j]) for k < M);
         }""",
@@ -88,7 +90,9 @@ def edge_values(name):
 
 def in_one_launch(formulas):
     """An expression that picks one of the formulas by the index `f`."""
-    return " else ".join([f"({e}) if f == {n}" for n, e in enumerate(formulas[:-1])] + formulas[-1:])
+    return " else ".join(
+        [f"({e}) if f == {n}" for n, e in enumerate(formulas[:-1])] + formulas[-1:]
+    )
 
 
 def compare_with_interpreter(text, inputs, target, rtol):
@@ -140,4 +144,6 @@ def test_a_long_formula_is_not_too_deep_for_the_compiler(opencl):
     formula = " + ".join(f"x[i + {n}]" for n in range(150))
     text = f"kernel f(x: i32[N]) -> (y: i32[N - 149]) {{ y[i] = {formula}; }}"
     x = np.arange(160, dtype=np.int32)
-    np.testing.assert_array_equal(tw.compile(text, target=opencl)(x), np.convolve(x, [1] * 150, "valid"))
+    np.testing.assert_array_equal(
+        tw.compile(text, target=opencl)(x), np.convolve(x, [1] * 150, "valid")
+    )

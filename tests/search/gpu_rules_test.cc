@@ -22,7 +22,8 @@ std::vector<DeviceFunc> launches(const Schedule& plain) {
   return lower(instantiate(plain, strict_rules, {}).schedule.func(), plain.target()).kernels;
 }
 
-std::vector<DeviceFunc> launches(const std::string& kernel, const SizeValues& sizes, const Target& target = kHopper) {
+std::vector<DeviceFunc> launches(const std::string& kernel, const SizeValues& sizes,
+                                 const Target& target = kHopper) {
   return launches(test::workload(kernel, sizes, {}, target));
 }
 
@@ -55,7 +56,8 @@ TEST(GpuRules, TensorCoresAreUsedWhereTheDeviceHasThem) {
   const SizeValues sizes = {{"M", 197}, {"N", 509}, {"K", 131}};
   for (const char* kernel : {"matmul_f16", "matmul_int8"}) {
     EXPECT_TRUE(has_node<MatrixMultiply>(launches(kernel, sizes).at(0).body)) << kernel;
-    EXPECT_FALSE(has_node<MatrixMultiply>(launches(kernel, sizes, gpu_target(cuda_gpu(75))).at(0).body));
+    EXPECT_FALSE(
+        has_node<MatrixMultiply>(launches(kernel, sizes, gpu_target(cuda_gpu(75))).at(0).body));
   }
   EXPECT_FALSE(has_node<MatrixMultiply>(launches("matmul", sizes).at(0).body));
 }
@@ -83,12 +85,15 @@ TEST(GpuRules, ATransposeTurnsTilesInSharedMemory) {
 }
 
 TEST(GpuRules, TheDefaultFitsEvenATinyDevice) {
-  const Target tiny = gpu_target({.max_threads = 8, .max_block = {8, 2, 1}, .shared_bytes = 128, .warp_size = 4});
+  const Target tiny =
+      gpu_target({.max_threads = 8, .max_block = {8, 2, 1}, .shared_bytes = 128, .warp_size = 4});
   for (const char* name : {"softmax", "transpose", "add_layernorm"}) {
-    const Schedule made = default_schedule(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny));
+    const Schedule made =
+        default_schedule(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny));
     EXPECT_FALSE(lower(made.func(), tiny).kernels.empty()) << name;
   }
-  const Schedule made = default_schedule(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny));
+  const Schedule made =
+      default_schedule(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny));
   EXPECT_EQ(lower(made.func(), tiny).kernels.size(), 1);
 }
 

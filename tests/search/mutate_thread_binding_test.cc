@@ -20,7 +20,8 @@ Value::List loops_of(Schedule& s) {
   return std::get<Value::List>(s.apply("loops", {s.apply("block", {"y"})}));
 }
 
-Value sample(Schedule& s, const std::string& label, const std::vector<int64_t>& values, const Value& weights, int decision) {
+Value sample(Schedule& s, const std::string& label, const std::vector<int64_t>& values,
+             const Value& weights, int decision) {
   return s.apply("sample_categorical", {values, weights, decision, label});
 }
 
@@ -55,12 +56,14 @@ std::map<std::pair<std::string, int64_t>, int> outcomes(const Trace& trace, int 
 }
 
 /// Each count within four standard deviations, and no other outcome at all.
-void expect_shares(const Trace& trace, const std::map<std::pair<std::string, int64_t>, double>& shares) {
+void expect_shares(const Trace& trace,
+                   const std::map<std::pair<std::string, int64_t>, double>& shares) {
   constexpr int kDraws = 4000;
   auto counts = outcomes(trace, kDraws);
   EXPECT_EQ(counts.size(), shares.size());
   for (const auto& [outcome, share] : shares) {
-    EXPECT_NEAR(counts[outcome], kDraws * share, 4 * std::sqrt(kDraws * share * (1 - share))) << outcome.first << " = " << outcome.second;
+    EXPECT_NEAR(counts[outcome], kDraws * share, 4 * std::sqrt(kDraws * share * (1 - share)))
+        << outcome.first << " = " << outcome.second;
   }
 }
 
@@ -70,7 +73,8 @@ TEST(MutateThreadBinding, RedrawsByTheRemainingWeights) {
 }
 
 TEST(MutateThreadBinding, NeverKeepsAValueThatIsListedTwice) {
-  expect_shares(with_threads({64, 64, 32, 128}, Value()).trace(), {{{"x", 32}, 0.5}, {{"x", 128}, 0.5}});
+  expect_shares(with_threads({64, 64, 32, 128}, Value()).trace(),
+                {{{"x", 32}, 0.5}, {{"x", 128}, 0.5}});
 }
 
 TEST(MutateThreadBinding, PicksEvenlyAmongTheSamplesThatSizeThreads) {
@@ -78,7 +82,8 @@ TEST(MutateThreadBinding, PicksEvenlyAmongTheSamplesThatSizeThreads) {
   const Value::List loops = loops_of(s);
   const Value::List rows = split(s, loops[0], sample(s, "y", {2, 4}, Value(), 0));
   const Value::List turns = split(s, loops[1], sample(s, "unrolled", {1, 2}, Value(), 0));
-  const Value::List columns = split(s, turns[0], sample(s, "x", {16, 32, 64, 128}, std::vector<int64_t>{9, 9, 3, 6}, 1));
+  const Value::List columns =
+      split(s, turns[0], sample(s, "x", {16, 32, 64, 128}, std::vector<int64_t>{9, 9, 3, 6}, 1));
   s.apply("bind", {rows[0], "blockIdx.x"});
   s.apply("bind", {rows[1], "threadIdx.y"});
   s.apply("bind", {columns[1], "threadIdx.x"});
@@ -110,7 +115,8 @@ TEST(MutateThreadBinding, TheNewTraceReplaysAndEndsWherePostprocessingBegins) {
 TEST(MutateThreadBinding, GivesNothingWithoutAMatchOrAnotherValue) {
   Random random(1);
   EXPECT_FALSE(mutate_thread_binding({}, random));
-  EXPECT_FALSE(mutate_thread_binding(with_threads({32, 64}, std::vector{0.0, 1.0}).trace(), random));
+  EXPECT_FALSE(
+      mutate_thread_binding(with_threads({32, 64}, std::vector{0.0, 1.0}).trace(), random));
   EXPECT_FALSE(mutate_thread_binding(with_threads({64, 64}, Value()).trace(), random));
 
   Schedule fixed = plain();
@@ -119,13 +125,15 @@ TEST(MutateThreadBinding, GivesNothingWithoutAMatchOrAnotherValue) {
   EXPECT_FALSE(mutate_thread_binding(fixed.trace(), random));
 
   Schedule outer = plain();
-  const Value::List cut = split(outer, loops_of(outer)[0], sample(outer, "x", {32, 64}, Value(), 0));
+  const Value::List cut =
+      split(outer, loops_of(outer)[0], sample(outer, "x", {32, 64}, Value(), 0));
   outer.apply("bind", {cut[0], "threadIdx.x"});
   EXPECT_FALSE(mutate_thread_binding(outer.trace(), random));
 }
 
 TEST(MutateThreadBinding, TheSearchUsesItAndFindsTheBestBlock) {
-  Search search(test::workload("stencil", {{"H", 2050}, {"W", 2050}}, {}, gpu_target(cuda_gpu(90))), {.seed = 2});
+  Search search(test::workload("stencil", {{"H", 2050}, {"W", 2050}}, {}, gpu_target(cuda_gpu(90))),
+                {.seed = 2});
   int rebound = 0;
   int64_t fewest = kMaxExtent;
   for (int round = 0; round < 5; ++round) {

@@ -21,7 +21,8 @@ std::string operands(std::string_view constraint, std::string_view name, int cou
 
 class Cuda final : public Dialect {
  public:
-  explicit Cuda(const Gpu& gpu) : Dialect("__device__ __forceinline__"), capability_(gpu.capability) {
+  explicit Cuda(const Gpu& gpu)
+      : Dialect("__device__ __forceinline__"), capability_(gpu.capability) {
     out.declare("types", type_names("signed char", "long long", true));
   }
 
@@ -36,7 +37,8 @@ class Cuda final : public Dialect {
 
   std::string declare_shared(int64_t /*bytes*/) override {
     // Only what the launch sizes may pass 48 KiB.
-    out.declare("tw_shared", fmt::format("\nextern __shared__ {} unsigned char tw_shared[];", aligned(kSharedAlignment)));
+    out.declare("tw_shared", fmt::format("\nextern __shared__ {} unsigned char tw_shared[];",
+                                         aligned(kSharedAlignment)));
     return "tw_shared";
   }
 
@@ -57,7 +59,8 @@ class Cuda final : public Dialect {
   }
 
   std::string from_bits(DType type, std::string_view bits) const override {
-    return fmt::format("{}{})", type == DType::f32 ? "__uint_as_float(" : "__longlong_as_double((i64)", bits);
+    return fmt::format(
+        "{}{})", type == DType::f32 ? "__uint_as_float(" : "__longlong_as_double((i64)", bits);
   }
 
   std::string f16_widening() const override {
@@ -66,19 +69,25 @@ class Cuda final : public Dialect {
 
   std::string narrowing(DType type) const override {
     if (type == DType::bf16 && capability_ < kAmpere) return {};
-    return fmt::format("u16 bits;\nasm(\"cvt.rn.{}.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(a));\nreturn bits;", name_of(type));
+    return fmt::format(
+        "u16 bits;\nasm(\"cvt.rn.{}.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(a));\nreturn bits;",
+        name_of(type));
   }
 
   std::string extreme_instruction(std::string_view min_or_max) const override {
     if (capability_ < kAmpere) return {};
-    return fmt::format("f32 result;\nasm(\"{}.NaN.f32 %0, %1, %2;\" : \"=f\"(result) : \"f\"(a), \"f\"(b));\nreturn result;", min_or_max);
+    return fmt::format(
+        "f32 result;\nasm(\"{}.NaN.f32 %0, %1, %2;\" : \"=f\"(result) : \"f\"(a), "
+        "\"f\"(b));\nreturn result;",
+        min_or_max);
   }
 
   std::string chunk_type(int bytes) override {
     // The bytes let it stand for any type, and the words say how to move it.
     std::string name = fmt::format("tw_chunk{}", bytes);
-    out.declare(name, fmt::format("\nunion {} {} {{\n  {} words[{}];\n  u8 bytes[{}];\n}};", aligned(bytes), name,
-                                  bytes == 2 ? "u16" : "u32", std::max(bytes / 4, 1), bytes));
+    out.declare(
+        name, fmt::format("\nunion {} {} {{\n  {} words[{}];\n  u8 bytes[{}];\n}};", aligned(bytes),
+                          name, bytes == 2 ? "u16" : "u32", std::max(bytes / 4, 1), bytes));
     return name;
   }
 
@@ -86,7 +95,9 @@ class Cuda final : public Dialect {
 
   Value shuffle(const Value& value, int lane_mask) override {
     const Value word = size_of(value.type) < 4 ? converted(DType::i32, value) : value;
-    return converted(value.type, {fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", word.text, lane_mask), word.type});
+    return converted(
+        value.type,
+        {fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", word.text, lane_mask), word.type});
   }
 
   void copy_asynchronously(const Transfer& transfer) override {
@@ -94,50 +105,67 @@ class Cuda final : public Dialect {
     const bool fills = !condition.empty();
     // Only whole 16 bytes can go past the first cache, where a tile would be of no use.
     const std::string body = fmt::format(
-        "asm volatile(\"cp.async.{}.shared.global [%0], [%1], {}{};\" : : \"r\"({}(to)), \"l\"(from){} : \"memory\");",
+        "asm volatile(\"cp.async.{}.shared.global [%0], [%1], {}{};\" : : \"r\"({}(to)), "
+        "\"l\"(from){} : \"memory\");",
         bytes == kGpuVectorBytes ? "cg" : "ca", bytes, fills ? ", %2" : "", shared_address(),
         fills ? fmt::format(", \"r\"(inside ? {} : 0)", bytes) : "");
     if (!fills) {
-      out.line("{}({}, {});", out.function("void", fmt::format("tw_fetch{}", bytes), "void* to, const void* from", body),
+      out.line("{}({}, {});",
+               out.function("void", fmt::format("tw_fetch{}", bytes), "void* to, const void* from",
+                            body),
                to.pointer(), from.pointer());
       return;
     }
     const std::string inside = out.bind({condition, DType::boolean}, "inside").text;
     out.line("{0}({1}, {2} ? {3} : {4}, {2});",
-             out.function("void", fmt::format("tw_fetch{}_or_zeros", bytes), "void* to, const void* from, bool inside", body),
+             out.function("void", fmt::format("tw_fetch{}_or_zeros", bytes),
+                          "void* to, const void* from, bool inside", body),
              to.pointer(), inside, from.pointer(), from.array);
   }
 
   void fence(const CopyFence& fence) override {
     out.line("asm volatile(\"cp.async.{};\" : : : \"memory\");",
-             fence.kind == FenceKind::commit ? "commit_group" : fmt::format("wait_group {}", fence.pending));
+             fence.kind == FenceKind::commit ? "commit_group"
+                                             : fmt::format("wait_group {}", fence.pending));
   }
 
   void load_matrices(const MatrixLoad& load, const Place& to, const Place& from) override {
-    const std::string_view registers = load.count == 4 ? "%0, %1, %2, %3" : load.count == 2 ? "%0, %1" : "%0";
+    const std::string_view registers = load.count == 4   ? "%0, %1, %2, %3"
+                                       : load.count == 2 ? "%0, %1"
+                                                         : "%0";
     const std::string chunk = chunk_type(4 * load.count);
     const std::string body = fmt::format(
-        "{0} parts;\nasm volatile(\"ldmatrix.sync.aligned.m8n8.x{1}{2}.shared.b16 {{{3}}}, [%{1}];\"\n"
+        "{0} parts;\nasm volatile(\"ldmatrix.sync.aligned.m8n8.x{1}{2}.shared.b16 {{{3}}}, "
+        "[%{1}];\"\n"
         "             : {4} : \"r\"({5}(from)) : \"memory\");\n*({0}*)to = parts;",
-        chunk, load.count, load.transposed ? ".trans" : "", registers, operands("=r", "parts.words", load.count), shared_address());
-    const std::string name = fmt::format("tw_load_matrices{}{}", load.count, load.transposed ? "_transposed" : "");
-    out.line("{}({}, {});", out.function("void", name, "void* to, const void* from", body), to.pointer(), from.pointer());
+        chunk, load.count, load.transposed ? ".trans" : "", registers,
+        operands("=r", "parts.words", load.count), shared_address());
+    const std::string name =
+        fmt::format("tw_load_matrices{}{}", load.count, load.transposed ? "_transposed" : "");
+    out.line("{}({}, {});", out.function("void", name, "void* to, const void* from", body),
+             to.pointer(), from.pointer());
   }
 
-  void multiply_matrices(const Intrinsic& intrinsic, const Place& c, const Place& a, const Place& b) override {
+  void multiply_matrices(const Intrinsic& intrinsic, const Place& c, const Place& a,
+                         const Place& b) override {
     const std::string body = fmt::format(
         "const {0} a = *(const {0}*)left;\nconst {1} b = *(const {1}*)right;\n"
-        "asm volatile(\"{2} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};\"\n"
+        "asm volatile(\"{2} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, "
+        "%3}};\"\n"
         "             : {3}\n             : {4}, {5});",
-        chunk_type(16), chunk_type(8), intrinsic.ptx, operands(is_float(c.type) ? "+f" : "+r", "c", 4),
-        operands("r", "a.words", 4), operands("r", "b.words", 2));
-    const std::string parameters = fmt::format("{}* c, const void* left, const void* right", value_type(c.type));
-    out.line("{}({}, {}, {});", out.function("void", "tw_" + intrinsic.name, parameters, body), c.pointer(), a.pointer(), b.pointer());
+        chunk_type(16), chunk_type(8), intrinsic.ptx,
+        operands(is_float(c.type) ? "+f" : "+r", "c", 4), operands("r", "a.words", 4),
+        operands("r", "b.words", 2));
+    const std::string parameters =
+        fmt::format("{}* c, const void* left, const void* right", value_type(c.type));
+    out.line("{}({}, {}, {});", out.function("void", "tw_" + intrinsic.name, parameters, body),
+             c.pointer(), a.pointer(), b.pointer());
   }
 
  private:
   std::string shared_address() {
-    return out.function("u32", "tw_shared_address", "const void* a", "return (u32)__cvta_generic_to_shared(a);");
+    return out.function("u32", "tw_shared_address", "const void* a",
+                        "return (u32)__cvta_generic_to_shared(a);");
   }
 
   int capability_;

@@ -89,8 +89,10 @@ std::string ExprEmitter::loop(const Var& var, const Expr& extent) {
   const Value end = dialect_.out.bind(count.value, "end");
   const Value counter = {dialect_.out.fresh(var->name), end.type};
   const int64_t most = count.range.hi;
-  variables_[var->id] = {counter, {0, most == Interval::kHighest ? most : std::max<int64_t>(most, 1) - 1}};
-  return fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", value_type(end.type), counter.text, end.text);
+  variables_[var->id] = {counter,
+                         {0, most == Interval::kHighest ? most : std::max<int64_t>(most, 1) - 1}};
+  return fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", value_type(end.type), counter.text,
+                     end.text);
 }
 
 ExprEmitter::Term ExprEmitter::term(const Expr& e) {
@@ -170,7 +172,8 @@ ExprEmitter::Term ExprEmitter::index_arithmetic(BinaryOp op, const Term& a, cons
   return index_term(emit_binary(dialect_, op, left, right), range);
 }
 
-ExprEmitter::Term ExprEmitter::division(BinaryOp op, const Value& a, const Value& b, Interval dividend, Interval divisor) {
+ExprEmitter::Term ExprEmitter::division(BinaryOp op, const Value& a, const Value& b,
+                                        Interval dividend, Interval divisor) {
   const bool is_quotient = op == BinaryOp::floor_div;
   const Interval range = range_of(op, dividend, divisor);
   const auto bits = static_cast<uint64_t>(divisor.lo);
@@ -218,11 +221,15 @@ ExprEmitter::Term ExprEmitter::check(const CheckedIndex& node) {
   // The highest number stays, so that a call's message does not depend on the order of threads.
   const std::string function = dialect_.out.function(
       "i64", "tw_checked",
-      fmt::format("i64 index, i64 extent, {}i32* status, i32 number", dialect_.qualifier(Memory::global)),
-      fmt::format("if (index >= 0 && index < extent) return index;\n{}(status, number);\nreturn 0;", dialect_.atomic_max()));
+      fmt::format("i64 index, i64 extent, {}i32* status, i32 number",
+                  dialect_.qualifier(Memory::global)),
+      fmt::format("if (index >= 0 && index < extent) return index;\n{}(status, number);\nreturn 0;",
+                  dialect_.atomic_max()));
   // As a statement, it is made even where its value is not needed.
   const Value checked = dialect_.out.bind(
-      {fmt::format("{}({}, {}, {}, {})", function, value.text, extent.value.text, kStatus, number), DType::i64}, "checked");
+      {fmt::format("{}({}, {}, {}, {})", function, value.text, extent.value.text, kStatus, number),
+       DType::i64},
+      "checked");
   return index_term(checked, {0, std::max<int64_t>(extent.range.hi, 1)});
 }
 

@@ -37,7 +37,8 @@ class OpenCl final : public Dialect {
   }
 
   std::string barrier(bool orders_global) const override {
-    return fmt::format("barrier(CLK_LOCAL_MEM_FENCE{})", orders_global ? " | CLK_GLOBAL_MEM_FENCE" : "");
+    return fmt::format("barrier(CLK_LOCAL_MEM_FENCE{})",
+                       orders_global ? " | CLK_GLOBAL_MEM_FENCE" : "");
   }
 
   std::string_view atomic_max() const override { return "atomic_max"; }
@@ -57,12 +58,15 @@ class OpenCl final : public Dialect {
   std::string f16_widening() const override { return "return vload_half(0, (const half*)&a);"; }
 
   std::string narrowing(DType type) const override {
-    return type == DType::f16 ? "u16 bits;\nvstore_half_rte(a, 0, (half*)&bits);\nreturn bits;" : "";
+    return type == DType::f16 ? "u16 bits;\nvstore_half_rte(a, 0, (half*)&bits);\nreturn bits;"
+                              : "";
   }
 
   std::string chunk_type(int bytes) override {
     std::string name = fmt::format("tw_chunk{}", bytes);
-    const std::string plain = bytes == 2 ? "ushort" : bytes == 4 ? "uint" : fmt::format("uint{}", bytes / 4);
+    const std::string plain = bytes == 2   ? "ushort"
+                              : bytes == 4 ? "uint"
+                                           : fmt::format("uint{}", bytes / 4);
     out.declare(name, fmt::format("typedef {} __attribute__((may_alias)) {};", plain, name));
     return name;
   }

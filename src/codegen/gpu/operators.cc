@@ -14,8 +14,8 @@ int width_of(DType type) { return 8 * size_of(type); }
 DType wrapping_type(DType type) { return size_of(type) == 8 ? DType::u64 : DType::u32; }
 
 /// Calls a helper whose parameters are named `a` and `b`. There is one for each type of operand.
-Value call(Dialect& dialect, std::string_view name, DType result, const std::vector<Value>& operands,
-           std::string_view body) {
+Value call(Dialect& dialect, std::string_view name, DType result,
+           const std::vector<Value>& operands, std::string_view body) {
   const DType type = operands[0].type;
   const std::string function = dialect.out.function(
       value_type(result), fmt::format("tw_{}_{}", name, name_of(type)),
@@ -54,16 +54,18 @@ Value divide_integers(Dialect& dialect, BinaryOp op, const Value& a, const Value
 /// rounds up to a whole number, as in 1 // 0.1.
 Value divide_floats(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
   const auto math = [&](std::string_view name) { return dialect.math(name, a.type); };
-  const std::string start =
-      fmt::format("const {} rest = {}(a, b);\nconst bool borrows = rest != 0 && (rest < 0) != (b < 0);\n",
-                  value_type(a.type), math("fmod"));
+  const std::string start = fmt::format(
+      "const {} rest = {}(a, b);\nconst bool borrows = rest != 0 && (rest < 0) != (b < 0);\n",
+      value_type(a.type), math("fmod"));
   if (op == BinaryOp::floor_mod) {
     return call(dialect, "floor_mod", a.type, {a, b},
                 fmt::format("{}return {}(borrows ? rest + b : rest, b);", start, math("copysign")));
   }
-  return call(dialect, "floor_div", a.type, {a, b},
-              fmt::format("if (b == 0) return a / b;\n{}return {}({}((a - rest) / b) - (borrows ? 1 : 0), a / b);",
-                          start, math("copysign"), math("rint")));
+  return call(
+      dialect, "floor_div", a.type, {a, b},
+      fmt::format(
+          "if (b == 0) return a / b;\n{}return {}({}((a - rest) / b) - (borrows ? 1 : 0), a / b);",
+          start, math("copysign"), math("rint")));
 }
 
 Value extreme(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
@@ -81,7 +83,8 @@ Value shift(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
   const std::string inside = fmt::format("({})b < {}", value_type(wrapping_type(a.type)), width);
   if (op == BinaryOp::shl) {
     return call(dialect, "shl", a.type, {a, b},
-                fmt::format("return {} ? {} : 0;", inside, wrapped({"a", a.type}, "<<", {"b", a.type}).text));
+                fmt::format("return {} ? {} : 0;", inside,
+                            wrapped({"a", a.type}, "<<", {"b", a.type}).text));
   }
   return call(dialect, "shr", a.type, {a, b},
               is_signed(a.type) ? fmt::format("return a >> ({} ? b : {});", inside, width - 1)
@@ -92,11 +95,12 @@ Value saturate(Dialect& dialect, DType type, const Value& a) {
   const int digits = width_of(type) - (is_signed(type) ? 1 : 0);
   const auto highest = static_cast<int64_t>(~uint64_t{0} >> (64 - digits));
   const double limit = std::ldexp(1.0, digits);
-  return call(dialect, fmt::format("{}_from", name_of(type)), type, {a},
-              fmt::format("if (a != a) return 0;\nif (a >= {}) return {};\nreturn a <= {} ? {} : ({})a;",
-                          float_constant(dialect, a.type, limit).text, integer_constant(type, highest).text,
-                          float_constant(dialect, a.type, is_signed(type) ? -limit : 0).text,
-                          integer_constant(type, is_signed(type) ? ~highest : 0).text, value_type(type)));
+  return call(
+      dialect, fmt::format("{}_from", name_of(type)), type, {a},
+      fmt::format("if (a != a) return 0;\nif (a >= {}) return {};\nreturn a <= {} ? {} : ({})a;",
+                  float_constant(dialect, a.type, limit).text, integer_constant(type, highest).text,
+                  float_constant(dialect, a.type, is_signed(type) ? -limit : 0).text,
+                  integer_constant(type, is_signed(type) ? ~highest : 0).text, value_type(type)));
 }
 
 /// Rounds to odd: truncates, and sets the last bit if anything was lost. A second rounding to at
@@ -108,29 +112,35 @@ Value to_f32_rounding_to_odd(Dialect& dialect, const Value& a) {
       is_float(a.type)
           ? "const bool away = a < 0 ? (f64)nearest < a : (f64)nearest > a;\n"
             "const bool lost = (f64)nearest != a;\n"
-          : fmt::format("const u64 size = {};\nconst f32 taken = nearest < 0 ? -nearest : nearest;\n"
-                        "const bool away = taken >= 18446744073709551616.0f || (u64)taken > size;\n"
-                        "const bool lost = away || (u64)taken != size;\n",
-                        is_signed(a.type) ? "a < 0 ? 0 - (u64)a : (u64)a" : "a");
-  const std::string bits = fmt::format("({} - (away ? 1u : 0u)) | (lost ? 1u : 0u)", dialect.bits_of("nearest"));
+          : fmt::format(
+                "const u64 size = {};\nconst f32 taken = nearest < 0 ? -nearest : nearest;\n"
+                "const bool away = taken >= 18446744073709551616.0f || (u64)taken > size;\n"
+                "const bool lost = away || (u64)taken != size;\n",
+                is_signed(a.type) ? "a < 0 ? 0 - (u64)a : (u64)a" : "a");
+  const std::string bits =
+      fmt::format("({} - (away ? 1u : 0u)) | (lost ? 1u : 0u)", dialect.bits_of("nearest"));
   return call(dialect, "odd_f32_from", DType::f32, {a},
-              fmt::format("const f32 nearest = (f32)a;\n{}return {};", compared, dialect.from_bits(DType::f32, bits)));
+              fmt::format("const f32 nearest = (f32)a;\n{}return {};", compared,
+                          dialect.from_bits(DType::f32, bits)));
 }
 
 Value narrow(Dialect& dialect, DType type, const Value& single) {
   std::string body = dialect.narrowing(type);
   if (body.empty()) {
-    body = fmt::format("const u32 bits = {};\n"
-                       "return (u16)(a != a ? (bits >> 16) | 0x40u : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);",
-                       dialect.bits_of("a"));
+    body = fmt::format(
+        "const u32 bits = {};\n"
+        "return (u16)(a != a ? (bits >> 16) | 0x40u : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> "
+        "16);",
+        dialect.bits_of("a"));
   }
   return call(dialect, fmt::format("{}_from", name_of(type)), type, {single}, body);
 }
 
 Value widen(Dialect& dialect, const Value& a) {
   return call(dialect, "f32_from", DType::f32, {a},
-              a.type == DType::f16 ? dialect.f16_widening()
-                                   : fmt::format("return {};", dialect.from_bits(DType::f32, "(u32)a << 16")));
+              a.type == DType::f16
+                  ? dialect.f16_widening()
+                  : fmt::format("return {};", dialect.from_bits(DType::f32, "(u32)a << 16")));
 }
 
 }  // namespace
@@ -181,7 +191,8 @@ Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
     case UnaryOp::abs:
       if (is_float(a.type)) return library("fabs");
       if (!is_signed(a.type)) return a;
-      return call(dialect, "abs", a.type, {a}, fmt::format("return a < 0 ? {} : a;", negated({"a", a.type}).text));
+      return call(dialect, "abs", a.type, {a},
+                  fmt::format("return a < 0 ? {} : a;", negated({"a", a.type}).text));
     case UnaryOp::invert:
       if (a.type == DType::boolean) return {fmt::format("!{}", a.text), a.type};
       return {fmt::format("({})~{}", value_type(a.type), a.text), a.type};
@@ -194,8 +205,8 @@ Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
     case UnaryOp::gelu:
       // 1 + erf would cancel below 0; and at -inf, the product would be NaN.
       return call(dialect, "gelu", a.type, {a},
-                  fmt::format("return (a < {0} ? {0} : a) * ({1} * {2}(a * {3}));", constant(-64), constant(0.5),
-                              math("erfc"), constant(-std::sqrt(0.5))));
+                  fmt::format("return (a < {0} ? {0} : a) * ({1} * {2}(a * {3}));", constant(-64),
+                              constant(0.5), math("erfc"), constant(-std::sqrt(0.5))));
     default: return library(name_of(op));
   }
 }
@@ -206,7 +217,8 @@ Value emit_binary(Dialect& dialect, BinaryOp op, const Value& a, const Value& b)
   switch (op) {
     case BinaryOp::floor_div:
     case BinaryOp::floor_mod:
-      return is_float(a.type) ? divide_floats(dialect, op, a, b) : divide_integers(dialect, op, a, b);
+      return is_float(a.type) ? divide_floats(dialect, op, a, b)
+                              : divide_integers(dialect, op, a, b);
     case BinaryOp::pow:
       TW_CHECK(is_float(a.type));
       return {fmt::format("{}({}, {})", dialect.math("pow", a.type), a.text, b.text), a.type};
@@ -224,7 +236,8 @@ Value emit_binary(Dialect& dialect, BinaryOp op, const Value& a, const Value& b)
 Value emit_power(Dialect& dialect, const Value& base, uint64_t exponent) {
   const Value a = {"a", base.type};
   const Value power = {"power", base.type};
-  std::string body = fmt::format("{} power = {};\n", value_type(base.type), exponent == 0 ? "1" : "a");
+  std::string body =
+      fmt::format("{} power = {};\n", value_type(base.type), exponent == 0 ? "1" : "a");
   for (int bit = static_cast<int>(std::bit_width(exponent)) - 2; bit >= 0; --bit) {
     Value next = emit_binary(dialect, BinaryOp::mul, power, power);
     if ((exponent >> bit & 1) != 0) next = emit_binary(dialect, BinaryOp::mul, next, a);

@@ -25,15 +25,19 @@ class KernelEmitter {
     std::vector<std::pair<std::string, std::string>> pointers;
     for (const auto& [buffer, role] : kernel.params) {
       const bool is_written = role == ParamRole::output;
-      const auto& [name, type] = pointers.emplace_back(
-          exprs_.declare(buffer, Memory::global), pointer_to(memory_type(buffer->dtype), Memory::global, is_written));
+      const auto& [name, type] =
+          pointers.emplace_back(exprs_.declare(buffer, Memory::global),
+                                pointer_to(memory_type(buffer->dtype), Memory::global, is_written));
       // A compiler takes it that no barrier changes what a restricted pointer reaches.
       const bool is_restricted = !is_written || !reads(kernel.body, buffer);
-      parameters.push_back(is_restricted ? fmt::format("{} {} {}", type, dialect_.restrict_keyword(), name) : type + " " + name);
+      parameters.push_back(is_restricted
+                               ? fmt::format("{} {} {}", type, dialect_.restrict_keyword(), name)
+                               : type + " " + name);
     }
     for (const Size& size : kernel.sizes) parameters.push_back("i64 " + exprs_.declare(size));
     if (has_node<CheckedIndex>(kernel.body)) {
-      parameters.push_back(fmt::format("{} {}", pointer_to("i32", Memory::global, true), ExprEmitter::kStatus));
+      parameters.push_back(
+          fmt::format("{} {}", pointer_to("i32", Memory::global, true), ExprEmitter::kStatus));
     }
     out_.line("");
     out_.block(fmt::format("{}({})", dialect_.entry(kernel), joined(parameters)), [&] {
@@ -52,7 +56,8 @@ class KernelEmitter {
     if (kernel.shared.empty()) return;
     const std::string bytes = dialect_.declare_shared(std::max<int64_t>(kernel.shared_bytes, 1));
     for (const auto& [buffer, offset] : kernel.shared) {
-      out_.line("{0} const {1} = ({0})({2} + {3});", pointer_to(memory_type(buffer->dtype), Memory::shared, true),
+      out_.line("{0} const {1} = ({0})({2} + {3});",
+                pointer_to(memory_type(buffer->dtype), Memory::shared, true),
                 exprs_.declare(buffer, Memory::shared), bytes, offset);
     }
   }
@@ -67,7 +72,8 @@ class KernelEmitter {
       TW_CHECK(node->kind == LoopKind::serial);
       out_.block(exprs_.loop(node->var, node->extent), [&] { statement(node->body); });
     } else if (const auto* node = s.as<If>()) {
-      out_.block(fmt::format("if ({})", exprs_.emit(node->condition).text), [&] { statement(node->then_body); });
+      out_.block(fmt::format("if ({})", exprs_.emit(node->condition).text),
+                 [&] { statement(node->then_body); });
       if (node->else_body.defined()) out_.block("else", [&] { statement(node->else_body); });
     } else if (const auto* node = s.as<Let>()) {
       exprs_.let(node->var, node->value);
@@ -75,7 +81,8 @@ class KernelEmitter {
     } else if (const auto* node = s.as<Allocate>()) {
       const Buffer& buffer = node->buffer;
       out_.line("{} {} {}[{}];", dialect_.aligned(kGpuVectorBytes), memory_type(buffer->dtype),
-                exprs_.declare(buffer, Memory::thread), std::max<int64_t>(as_int(buffer->shape.at(0)).value(), 1));
+                exprs_.declare(buffer, Memory::thread),
+                std::max<int64_t>(as_int(buffer->shape.at(0)).value(), 1));
       statement(node->body);
     } else {
       access(s);
@@ -105,7 +112,8 @@ class KernelEmitter {
   }
 
   void copy(const Copy& node) {
-    const Transfer transfer = {place(node.to), place(node.from), node.count * size_of(node.to.buffer->dtype),
+    const Transfer transfer = {place(node.to), place(node.from),
+                               node.count * size_of(node.to.buffer->dtype),
                                node.condition.defined() ? exprs_.emit(node.condition).text : ""};
     if (node.asynchronous) {
       dialect_.copy_asynchronously(transfer);
@@ -115,7 +123,9 @@ class KernelEmitter {
     const auto chunk = [&](const Place& at, bool is_written) {
       return fmt::format("*({}){}", pointer_to(type, at.memory, is_written), at.pointer());
     };
-    const auto assign = [&](const std::string& value) { out_.line("{} = {};", chunk(transfer.to, true), value); };
+    const auto assign = [&](const std::string& value) {
+      out_.line("{} = {};", chunk(transfer.to, true), value);
+    };
     if (transfer.condition.empty()) {
       assign(chunk(transfer.from, false));
       return;
@@ -137,7 +147,8 @@ class KernelEmitter {
 DeviceSource emit_device_source(const Module& module, const Gpu& gpu) {
   const auto dialect = gpu.api == GpuApi::cuda ? gpu::cuda_dialect(gpu) : gpu::opencl_dialect(gpu);
   DeviceSource source;
-  for (const DeviceFunc& kernel : module.kernels) gpu::KernelEmitter(*dialect, gpu, source.checks).emit(kernel);
+  for (const DeviceFunc& kernel : module.kernels)
+    gpu::KernelEmitter(*dialect, gpu, source.checks).emit(kernel);
   source.text = dialect->out.text();
   return source;
 }

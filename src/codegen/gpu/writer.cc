@@ -60,8 +60,8 @@ std::string Writer::fresh(std::string_view hint) {
 }
 
 Value Writer::bind(const Value& value, std::string_view hint) {
-  const bool is_word =
-      std::ranges::all_of(value.text, [](char c) { return is_letter(c) || is_digit(c) || c == '_'; });
+  const bool is_word = std::ranges::all_of(
+      value.text, [](char c) { return is_letter(c) || is_digit(c) || c == '_'; });
   if (is_word) return value;
   Value named = {fresh(hint), value.type};
   line("const {} {} = {};", value_type(value.type), named.text, value.text);

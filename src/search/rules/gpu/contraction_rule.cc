@@ -24,8 +24,7 @@ constexpr int64_t kRowsOfBlocks = 8;
 
 /// Whether a read is worth a copy in shared memory, and a tile of it is a small box.
 bool can_stage(const Profile& p, const Operand& read) {
-  return p.is_reduced(read) &&
-         !contains(read.strides, Operand::kIrregular) &&
+  return p.is_reduced(read) && !contains(read.strides, Operand::kIrregular) &&
          std::ranges::count(p.reads, read.buffer, &Operand::buffer) == 1;
 }
 
@@ -40,10 +39,12 @@ class TileChooser {
     std::vector<Option> options;
     for (const auto& [tile, cycles] : left_) {
       const int64_t value = property(tile);
-      if (std::ranges::count(options, value, &Option::value) == 0) options.push_back({value, cycles});
+      if (std::ranges::count(options, value, &Option::value) == 0)
+        options.push_back({value, cycles});
     }
     const Decided decided = s_.decide(stage_.label(name), std::move(options));
-    std::erase_if(left_, [&](const PricedTile& priced) { return property(priced.tile) != decided.value; });
+    std::erase_if(left_,
+                  [&](const PricedTile& priced) { return property(priced.tile) != decided.value; });
     return decided;
   }
 
@@ -57,7 +58,8 @@ class TileChooser {
 
 class ContractionRule {
  public:
-  ContractionRule(Script& script, const Stage& stage, const Companions& companions, std::optional<MatrixUse> matrix)
+  ContractionRule(Script& script, const Stage& stage, const Companions& companions,
+                  std::optional<MatrixUse> matrix)
       : s_(script),
         stage_(stage),
         p_(stage.profile),
@@ -70,7 +72,8 @@ class ContractionRule {
     std::vector<PricedTile> candidates = model_.candidates(may_part && s_.func().sizes.empty());
     if (candidates.empty()) throw ScheduleError("no tile fits the device: " + stage_.name);
     TileChooser chooser(s_, stage_, std::move(candidates));
-    if (const int64_t parts = chooser.decide("parts", [](const Tile& t) { return t.parts; }).value; parts > 1) {
+    if (const int64_t parts = chooser.decide("parts", [](const Tile& t) { return t.parts; }).value;
+        parts > 1) {
       const size_t axis = model_.longest_axis();
       return factor_axis(s_, stage_, axis, p_.extents[axis] / parts);
     }
@@ -94,7 +97,8 @@ class ContractionRule {
     threads_ = chooser.decide("threads", [&](const Tile& t) { return model_.threads(t); });
     for (size_t axis = p_.rank; axis-- > 0;) {
       chooser.decide(fmt::format("items{}", axis), [&](const Tile& t) { return t.items[axis]; });
-      chooser.decide(fmt::format("workers{}", axis), [&](const Tile& t) { return t.workers[axis]; });
+      chooser.decide(fmt::format("workers{}", axis),
+                     [&](const Tile& t) { return t.workers[axis]; });
     }
     // Every shape can have any slices that fit, whichever the descent met it with.
     TileChooser slices(s_, stage_, model_.with_other_slices(chooser.best()));
@@ -112,8 +116,8 @@ class ContractionRule {
       (axis < p_.rank ? outer : slices_).push_back(cut[0]);
       inner_.push_back(cut[1]);
     }
-    if (p_.rank >= 2 && extent_of(s_, outer.back()) > 2 * kRowsOfBlocks && s_.func().sizes.empty() &&
-        extent_of(s_, outer[p_.rank - 2]) % kRowsOfBlocks == 0) {
+    if (p_.rank >= 2 && extent_of(s_, outer.back()) > 2 * kRowsOfBlocks &&
+        s_.func().sizes.empty() && extent_of(s_, outer[p_.rank - 2]) % kRowsOfBlocks == 0) {
       const Loops rows = s_.split(outer[p_.rank - 2], {kRowsOfBlocks});
       outer[p_.rank - 2] = rows[0];
       outer.push_back(rows[1]);
@@ -129,9 +133,11 @@ class ContractionRule {
   Nest deal_out(const std::vector<std::optional<LoopRef>>& loops) {
     Nest nest;
     Loops runs;
-    std::vector<size_t> axes = filtered(axes_between(0, p_.rank), [&](size_t axis) { return loops[axis].has_value(); });
+    std::vector<size_t> axes =
+        filtered(axes_between(0, p_.rank), [&](size_t axis) { return loops[axis].has_value(); });
     for (const size_t axis : axes) {
-      const Loops cut = s_.split(loops[axis].value(), {tile_.workers[axis], model_.run(tile_, axis)});
+      const Loops cut =
+          s_.split(loops[axis].value(), {tile_.workers[axis], model_.run(tile_, axis)});
       nest.items.push_back(cut[0]);
       runs.push_back(cut[2]);
       if (tile_.workers[axis] > 1 || axis == model_.column_axis()) {
@@ -144,7 +150,8 @@ class ContractionRule {
     // A warp covers 4 x 8 threads, and neighbours share a row or a column in pairs: shared memory
     // then serves half a warp's 16-byte loads at once.
     Loops& workers = nest.workers;
-    if (workers.size() >= 2 && extent_of(s_, workers.back()) % 8 == 0 && extent_of(s_, workers.end()[-2]) % 4 == 0) {
+    if (workers.size() >= 2 && extent_of(s_, workers.back()) % 8 == 0 &&
+        extent_of(s_, workers.end()[-2]) % 4 == 0) {
       const Loops columns = s_.split(workers.back(), {8});
       const Loops rows = s_.split(workers.end()[-2], {2, 2});
       workers.resize(workers.size() - 2);
@@ -178,14 +185,16 @@ class ContractionRule {
     bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
     for (size_t read = 0; read < p_.reads.size(); ++read) {
       if (!staged_[read]) continue;
-      const BlockRef copy = s_.make_block("cache_read", {stage_.block, p_.reads[read].buffer->name, "shared"});
+      const BlockRef copy =
+          s_.make_block("cache_read", {stage_.block, p_.reads[read].buffer->name, "shared"});
       fetch(copy, p_.reads[read].buffer, slices);
       pad_rows(copy, p_.reads[read]);
       pipeline(copy, slices);
     }
     int64_t copies = kMostUnrolledTerms;
     for (const int64_t items : tile_.items) copies /= items;
-    unroll_terms(terms, std::max<int64_t>(copies / static_cast<int64_t>(std::max(p_.combining(), 1.0)), 1));
+    unroll_terms(
+        terms, std::max<int64_t>(copies / static_cast<int64_t>(std::max(p_.combining(), 1.0)), 1));
     unroll_items(nest);
     if (companions_.epilogue) deal_out_epilogue(Stage(s_, *companions_.epilogue));
   }
@@ -193,7 +202,8 @@ class ContractionRule {
   void unroll_terms(const Loops& terms, int64_t copies) {
     const auto longer = filtered(terms, [&](LoopRef loop) { return extent_of(s_, loop) > 1; });
     if (!longer.empty() && extent_of(s_, longer.back()) > copies) {
-      s_.unroll(s_.split(longer.back(), {power_of_two_above(static_cast<double>(copies + 1)) / 2})[1]);
+      s_.unroll(
+          s_.split(longer.back(), {power_of_two_above(static_cast<double>(copies + 1)) / 2})[1]);
     } else {
       unroll_innermost(s_, longer, copies);
     }
@@ -201,7 +211,8 @@ class ContractionRule {
 
   /// The same threads take the same elements as in the sum, which so stays in their registers.
   void deal_out_epilogue(const Stage& epilogue) {
-    const Operand& sum = *std::ranges::find(epilogue.profile.reads, p_.write.buffer, &Operand::buffer);
+    const Operand& sum =
+        *std::ranges::find(epilogue.profile.reads, p_.write.buffer, &Operand::buffer);
     std::vector<std::optional<LoopRef>> loops;
     Loops order = epilogue.loops;
     for (const Operand::Dimension& dimension : sum.dimensions) {
@@ -220,8 +231,11 @@ class ContractionRule {
 
   void tile_for_warps() {
     const MatrixUse& matrix = matrix_.value();
-    const BlockRef epilogue = companions_.epilogue ? *companions_.epilogue : s_.make_block("cache_write", {stage_.block, 0, "global"});
-    const std::vector<BlockRef> copies = mapped(p_.reads, [&](const Operand& read) { return copy_for_fragments(read); });
+    const BlockRef epilogue = companions_.epilogue
+                                  ? *companions_.epilogue
+                                  : s_.make_block("cache_write", {stage_.block, 0, "global"});
+    const std::vector<BlockRef> copies =
+        mapped(p_.reads, [&](const Operand& read) { return copy_for_fragments(read); });
     cut_tiles();
     Loops units;
     Loops warps;
@@ -234,7 +248,9 @@ class ContractionRule {
         units.push_back(inner_[axis]);
         continue;
       }
-      const Loops cut = axis < p_.rank ? s_.split(inner_[axis], {tile_.items[axis] / extent, extent}) : s_.split(inner_[axis], {extent});
+      const Loops cut = axis < p_.rank
+                            ? s_.split(inner_[axis], {tile_.items[axis] / extent, extent})
+                            : s_.split(inner_[axis], {extent});
       instruction.push_back(cut.back());
       if (axis < p_.rank) {
         warps.push_back(cut[0]);
@@ -244,7 +260,8 @@ class ContractionRule {
       }
     }
     Loops order = warps;
-    for (const Loops& part : {slices_, Loops{steps.value()}, units, fragments, instruction}) append(order, part);
+    for (const Loops& part : {slices_, Loops{steps.value()}, units, fragments, instruction})
+      append(order, part);
     s_.reorder(order);
     const LoopRef slices = s_.fuse(slices_);
     const LoopRef warp = s_.fuse(warps);
@@ -253,7 +270,9 @@ class ContractionRule {
     bind(s_, blocks_, ThreadAxis::block_x);
     bind(s_, warp, ThreadAxis::thread_y);
     for (size_t read = 0; read < copies.size(); ++read) {
-      s_.compute_at(s_.make_block("cache_read", {stage_.block, target_of(*s_.get(copies[read]))->name, "warp"}), *steps);
+      s_.compute_at(s_.make_block("cache_read",
+                                  {stage_.block, target_of(*s_.get(copies[read]))->name, "warp"}),
+                    *steps);
       fetch(copies[read], p_.reads[read].buffer, slices);
       s_.apply("swizzle", {copies[read]});
       pipeline(copies[read], slices);
@@ -267,8 +286,10 @@ class ContractionRule {
     const bool is_aligned = all_of(matrix_->axes, [&](size_t axis) {
       return all_of(read.dimensions, [&](const Operand::Dimension& dimension) {
         double others = 0;
-        for (size_t a = 0; a < dimension.steps.size(); ++a) others += a == axis ? 0 : std::fmod(dimension.steps[a], 32);
-        return dimension.steps[axis] == 0 || dimension.bare_axis >= 0 || (dimension.steps[axis] == 1 && others == 0 && std::ranges::max(dimension.steps) > 1);
+        for (size_t a = 0; a < dimension.steps.size(); ++a)
+          others += a == axis ? 0 : std::fmod(dimension.steps[a], 32);
+        return dimension.steps[axis] == 0 || dimension.bare_axis >= 0 ||
+               (dimension.steps[axis] == 1 && others == 0 && std::ranges::max(dimension.steps) > 1);
       });
     });
     if (is_aligned) return s_.make_block("cache_read", {stage_.block, read.buffer->name, "shared"});
@@ -284,14 +305,20 @@ class ContractionRule {
     const Stage stage(s_, copy);
     std::vector<size_t> axes = axes_between(0, stage.loops.size());
     if (matrix_ && !stage.profile.reads.empty())
-      std::ranges::stable_sort(axes, std::greater<>(), [&](size_t axis) { return std::abs(stage.profile.reads[0].strides[axis]); });
+      std::ranges::stable_sort(axes, std::greater<>(), [&](size_t axis) {
+        return std::abs(stage.profile.reads[0].strides[axis]);
+      });
     const Loops loops = loops_of(stage, axes);
     s_.reorder(loops);
     // In shared memory too a vector must be whole: within a row, and not across a turned tile.
-    const auto longer = filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
+    const auto longer =
+        filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
     int64_t row = 1;
-    for (size_t axis = axes.size(); axis-- > 0 && std::ranges::is_sorted(longer) && !is_padded(source, axis);) row *= stage.profile.extents[axis];
-    const int64_t lanes = std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
+    for (size_t axis = axes.size();
+         axis-- > 0 && std::ranges::is_sorted(longer) && !is_padded(source, axis);)
+      row *= stage.profile.extents[axis];
+    const int64_t lanes =
+        std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
     const Spread cut = spread(s_, loops, matrix_ ? Decided(device(s_).warp_size) : threads_, lanes);
     LoopRef turns = cut.turns;
     if (matrix_) {
@@ -317,21 +344,24 @@ class ContractionRule {
   /// Whether the threads of a block differ in a dimension of an operand, other than its last.
   bool is_padded(const Buffer& source, size_t dimension) const {
     const Operand& read = *std::ranges::find(p_.reads, source, &Operand::buffer);
-    return !matrix_ && dimension + 1 < read.dimensions.size() && any_of(axes_between(0, p_.rank), [&](size_t axis) {
-      return tile_.workers[axis] > 1 && read.dimensions[dimension].steps[axis] != 0;
-    });
+    return !matrix_ && dimension + 1 < read.dimensions.size() &&
+           any_of(axes_between(0, p_.rank), [&](size_t axis) {
+             return tile_.workers[axis] > 1 && read.dimensions[dimension].steps[axis] != 0;
+           });
   }
 
   /// With an odd number of 16-byte chunks in a row, eight rows lie in different banks.
   void pad_rows(BlockRef copy, const Operand& read) {
     const int64_t chunk = kGpuVectorBytes / size_of(read.buffer->dtype);
     for (size_t d = 0; d < read.dimensions.size(); ++d) {
-      if (is_padded(read.buffer, d)) s_.apply("storage_align", {copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk});
+      if (is_padded(read.buffer, d))
+        s_.apply("storage_align", {copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk});
     }
   }
 
   void pipeline(BlockRef copy, LoopRef slices) {
-    if (stages_.value > 1 && extent_of(s_, slices) > 1) s_.apply("pipeline", {copy, stages_.operand()});
+    if (stages_.value > 1 && extent_of(s_, slices) > 1)
+      s_.apply("pipeline", {copy, stages_.operand()});
   }
 
   Script& s_;
@@ -354,10 +384,14 @@ class ContractionRule {
 
 }  // namespace
 
-std::optional<BlockRef> schedule_contraction(Script& s, const Stage& stage, const Companions& companions, ContractionOptions options) {
+std::optional<BlockRef> schedule_contraction(Script& s, const Stage& stage,
+                                             const Companions& companions,
+                                             ContractionOptions options) {
   const Profile& p = stage.profile;
   std::optional<MatrixUse> matrix;
-  if (options.may_use_matrices && all_of(p.reads, [&](const Operand& read) { return can_stage(p, read); })) matrix = match_matrix(s, stage);
+  if (options.may_use_matrices &&
+      all_of(p.reads, [&](const Operand& read) { return can_stage(p, read); }))
+    matrix = match_matrix(s, stage);
   return ContractionRule(s, stage, companions, matrix).apply(options.may_part);
 }
 

@@ -18,7 +18,8 @@ struct ContractionOptions {
 ///
 /// If the terms are better shared among blocks, it schedules nothing, and returns the new stage of
 /// the partial results, in its plain loops.
-std::optional<BlockRef> schedule_contraction(Script& script, const Stage& stage, const Companions& companions,
+std::optional<BlockRef> schedule_contraction(Script& script, const Stage& stage,
+                                             const Companions& companions,
                                              ContractionOptions options);
 
 }  // namespace tw::gpu

@@ -18,10 +18,13 @@ constexpr int64_t kFarStride = 8;
 
 Decided decide_threads(Script& s, const Stage& stage, double wanted) {
   const Gpu& gpu = device(s);
-  const int64_t most = std::min(most_threads(gpu), std::max<int64_t>(power_of_two_above(wanted), 32));
+  const int64_t most =
+      std::min(most_threads(gpu), std::max<int64_t>(power_of_two_above(wanted), 32));
   // A small launch does better on many multiprocessors than in large blocks.
-  const int64_t spreading = std::max<int64_t>(power_of_two_above(wanted / gpu.multiprocessors / 2), 64);
-  return s.decide(stage.label("threads"), std::min({kUsualThreads, spreading, most}), powers_of_two(32, most));
+  const int64_t spreading =
+      std::max<int64_t>(power_of_two_above(wanted / gpu.multiprocessors / 2), 64);
+  return s.decide(stage.label("threads"), std::min({kUsualThreads, spreading, most}),
+                  powers_of_two(32, most));
 }
 
 /// Whether neighbours along `axis` read some of the same elements, as a stencil's rows do.
@@ -45,19 +48,24 @@ void unroll_terms(Script& s, const Loops& terms, int64_t copies) {
 class ElementRule {
  public:
   ElementRule(Script& script, const Stage& stage, std::optional<BlockRef> reduction)
-      : s_(script), stage_(stage), p_(stage.profile), spatial_(loops_of(stage, axes_between(0, p_.rank))) {
+      : s_(script),
+        stage_(stage),
+        p_(stage.profile),
+        spatial_(loops_of(stage, axes_between(0, p_.rank))) {
     if (reduction) inner_.emplace(script, *reduction);
   }
 
   void apply() {
     const int64_t lanes = choose_lanes();
     const Profile& work = inner_ ? inner_->profile : p_;
-    const bool takes_rows = p_.rank >= 2 && work.rank == p_.rank && overlaps_along(work, p_.rank - 2);
+    const bool takes_rows =
+        p_.rank >= 2 && work.rank == p_.rank && overlaps_along(work, p_.rank - 2);
     const double vectors = p_.elements() / static_cast<double>(lanes);
     const Decided items = decide_items(vectors, lanes, takes_rows);
     const Decided threads = decide_threads(s_, stage_, vectors / static_cast<double>(items.value));
 
-    const Spread loops = takes_rows ? cut_rows(threads, items, lanes) : cut_flat(threads, items, lanes);
+    const Spread loops =
+        takes_rows ? cut_rows(threads, items, lanes) : cut_flat(threads, items, lanes);
     const Loops terms = loops_of(stage_, axes_between(p_.rank, p_.extents.size()));
     Loops order = {blocks_, loops.threads, loops.turns};
     append(order, terms);
@@ -79,22 +87,29 @@ class ElementRule {
       // The thread's results must be a box, so its vector stays in one row.
       const Stage& sum = inner_ ? *inner_ : stage_;
       const int64_t row = extent_of(s_, spatial_.back());
-      lanes = std::gcd(std::gcd(lanes, row == kMaxExtent ? 1 : row),
-                       aligned_lanes(s_, sum.block, loops_of(sum, axes_between(0, sum.profile.rank))));
+      lanes =
+          std::gcd(std::gcd(lanes, row == kMaxExtent ? 1 : row),
+                   aligned_lanes(s_, sum.block, loops_of(sum, axes_between(0, sum.profile.rank))));
     }
     const double least = resident_threads(device(s_)) / 8;
     int64_t preferred = lanes;
-    while (preferred > 1 && (inner_ || p_.reduces()) && p_.elements() / static_cast<double>(preferred) < least) preferred /= 2;
+    while (preferred > 1 && (inner_ || p_.reduces()) &&
+           p_.elements() / static_cast<double>(preferred) < least)
+      preferred /= 2;
     return s_.decide(stage_.label("lanes"), preferred, powers_of_two(1, lanes)).value;
   }
 
   Decided decide_items(double vectors, int64_t lanes, bool takes_rows) {
     int narrowest = size_of(p_.write.buffer->dtype);
-    for (const Operand& read : p_.reads) narrowest = std::min(narrowest, size_of(read.buffer->dtype));
-    const int64_t most = std::min<int64_t>(takes_rows ? p_.extents[p_.rank - 2] : power_of_two_above(vectors / 32), 8);
+    for (const Operand& read : p_.reads)
+      narrowest = std::min(narrowest, size_of(read.buffer->dtype));
+    const int64_t most = std::min<int64_t>(
+        takes_rows ? p_.extents[p_.rank - 2] : power_of_two_above(vectors / 32), 8);
     int64_t preferred = std::clamp<int64_t>(kBytesInFlight / lanes / narrowest, 1, 4);
     if (takes_rows || inner_ || p_.reduces()) preferred = takes_rows ? 4 : 1;
-    while (preferred > 1 && (preferred > most || vectors / static_cast<double>(preferred) < resident_threads(device(s_)) / 2)) preferred /= 2;
+    while (preferred > 1 && (preferred > most || vectors / static_cast<double>(preferred) <
+                                                     resident_threads(device(s_)) / 2))
+      preferred /= 2;
     return s_.decide(stage_.label("items"), preferred, powers_of_two(1, most));
   }
 
@@ -145,9 +160,14 @@ class ElementRule {
 std::optional<std::pair<const Operand*, size_t>> crossing_read(const Profile& p, size_t along) {
   for (const Operand& read : p.reads) {
     const int64_t stride = std::abs(read.strides[along]);
-    const bool is_plain = all_of(axes_between(0, p.rank), [&](size_t axis) { return !read.uses(axis) || read.dimension_of(axis) >= 0; }) &&
-                          all_of(read.dimensions, [](const Operand::Dimension& d) { return d.bare_axis >= 0 || d.extent == 1; });
-    if (stride < kFarStride || !is_plain || std::ranges::count(p.reads, read.buffer, &Operand::buffer) > 1) continue;
+    const bool is_plain =
+        all_of(axes_between(0, p.rank),
+               [&](size_t axis) { return !read.uses(axis) || read.dimension_of(axis) >= 0; }) &&
+        all_of(read.dimensions,
+               [](const Operand::Dimension& d) { return d.bare_axis >= 0 || d.extent == 1; });
+    if (stride < kFarStride || !is_plain ||
+        std::ranges::count(p.reads, read.buffer, &Operand::buffer) > 1)
+      continue;
     for (size_t axis = 0; axis < along; ++axis) {
       if (read.strides[axis] == 1 && p.extents[axis] > 1) return std::pair(&read, axis);
     }
@@ -167,22 +187,33 @@ void schedule_elements(Script& script, const Stage& stage, std::optional<BlockRe
 
 bool schedule_transpose(Script& s, const Stage& stage) {
   const Profile& p = stage.profile;
-  const auto longer = filtered(axes_between(0, p.rank), [&](size_t axis) { return p.extents[axis] > 1; });
-  const auto crossing = p.reduces() || longer.empty() ? std::nullopt : crossing_read(p, longer.back());
+  const auto longer =
+      filtered(axes_between(0, p.rank), [&](size_t axis) { return p.extents[axis] > 1; });
+  const auto crossing =
+      p.reduces() || longer.empty() ? std::nullopt : crossing_read(p, longer.back());
   if (!crossing) return false;
   const auto& [read, across] = *crossing;
   const size_t along = longer.back();
   const Gpu& gpu = device(s);
   const int bytes = size_of(read->buffer->dtype);
-  const auto sides = filtered(powers_of_two(16, 128), [&](int64_t side) { return 2 * side * side * bytes <= gpu.shared_bytes; });
+  const auto sides = filtered(powers_of_two(16, 128), [&](int64_t side) {
+    return 2 * side * side * bytes <= gpu.shared_bytes;
+  });
   if (sides.empty()) return false;
   const bool is_large = p.elements() >= 64.0 * 64 * 4 * gpu.multiprocessors;
-  const int64_t side = s.decide(stage.label("side"), std::min<int64_t>(is_large ? 64 : 32, sides.back()), sides).value;
+  const int64_t side =
+      s.decide(stage.label("side"), std::min<int64_t>(is_large ? 64 : 32, sides.back()), sides)
+          .value;
   // Where one axis is short, the other makes up for it.
-  const int64_t columns = std::min(p.extents[along], side * side / std::min(p.extents[across], side));
-  const int64_t rows = std::min(p.extents[across], std::max(side, side * side / power_of_two_above(static_cast<double>(columns))));
-  const int64_t most = std::min(most_threads(gpu), power_of_two_above(static_cast<double>(rows * columns)));
-  const Decided threads = s.decide(stage.label("threads"), std::min(kUsualThreads, most), powers_of_two(64, most));
+  const int64_t columns =
+      std::min(p.extents[along], side * side / std::min(p.extents[across], side));
+  const int64_t rows =
+      std::min(p.extents[across],
+               std::max(side, side * side / power_of_two_above(static_cast<double>(columns))));
+  const int64_t most =
+      std::min(most_threads(gpu), power_of_two_above(static_cast<double>(rows * columns)));
+  const Decided threads =
+      s.decide(stage.label("threads"), std::min(kUsualThreads, most), powers_of_two(64, most));
 
   Loops outer = stage.loops;
   Loops tile;
@@ -211,8 +242,10 @@ bool schedule_transpose(Script& s, const Stage& stage) {
 
 void bind_plainly(Script& s, const Stage& stage) {
   const Loops spatial = loops_of(stage, axes_between(0, stage.profile.rank));
-  const LoopRef all = joined_loop(s, spatial, stage.loops.empty() ? Value(stage.block) : Value(stage.loops[0]));
-  const int64_t threads = std::min({kUsualThreads, most_threads(device(s)), power_of_two_above(stage.profile.elements())});
+  const LoopRef all =
+      joined_loop(s, spatial, stage.loops.empty() ? Value(stage.block) : Value(stage.loops[0]));
+  const int64_t threads = std::min(
+      {kUsualThreads, most_threads(device(s)), power_of_two_above(stage.profile.elements())});
   const Loops cut = s.split(all, {threads});
   bind(s, cut[0], ThreadAxis::block_x);
   bind(s, cut[1], ThreadAxis::thread_x);

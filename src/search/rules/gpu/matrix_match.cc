@@ -32,7 +32,8 @@ double waste(const Profile& p, const MatrixUse& use) {
   double factor = 1;
   for (const size_t axis : use.axes) {
     const auto extent = static_cast<double>(p.extents[axis]);
-    factor *= static_cast<double>(round_up(p.extents[axis], use.extent_along(axis))) / extent * (1 + 2 / (extent + 16));
+    factor *= static_cast<double>(round_up(p.extents[axis], use.extent_along(axis))) / extent *
+              (1 + 2 / (extent + 16));
   }
   for (const Operand& read : p.reads) {
     if (!any_of(use.axes, [&](size_t axis) { return read.strides[axis] == 1; })) factor *= 1.5;
@@ -54,7 +55,8 @@ std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
   for (const Intrinsic* intrinsic : intrinsics_for(s.target())) {
     if (intrinsic->ptx.empty() || (intrinsic->flushes_subnormals && s.strict())) continue;
     for (size_t pair = 0; pair < p.rank * p.rank; ++pair) {
-      for (const size_t terms : axes_between(p.rank, p.extents.size())) consider({intrinsic, {pair / p.rank, pair % p.rank, terms}});
+      for (const size_t terms : axes_between(p.rank, p.extents.size()))
+        consider({intrinsic, {pair / p.rank, pair % p.rank, terms}});
     }
   }
   return best;

@@ -26,7 +26,8 @@ double row_count(const Profile& p, const std::vector<size_t>& axes) {
 bool follows_reduction(const StageGraph& graph, size_t index) {
   std::vector<bool> follows;
   for (const StageGraph::Node& node : std::span(graph.nodes).first(index + 1)) {
-    follows.push_back(node.profile.reduces() || any_of(node.producers, [&](size_t p) { return follows[p]; }));
+    follows.push_back(node.profile.reduces() ||
+                      any_of(node.producers, [&](size_t p) { return follows[p]; }));
   }
   return follows[index];
 }
@@ -38,11 +39,13 @@ RowGroup with_member(const StageGraph& graph, RowGroup group, size_t index) {
   for (const size_t reader : node.readers) {
     if (!group.members.contains(reader)) continue;
     const std::vector<size_t>& axes = group.members[reader];
-    std::vector<int> dimensions = dimensions_along(graph.nodes[reader].profile, target_of(*node.block), axes);
+    std::vector<int> dimensions =
+        dimensions_along(graph.nodes[reader].profile, target_of(*node.block), axes);
     for (size_t i = 0; i < axes.size(); ++i) {
       const int d = dimensions[i];
       if (d < 0 || (own && (*own)[i] != d) ||
-          Linear(node.block->axes[d].extent) != Linear(graph.nodes[reader].block->axes[axes[i]].extent)) {
+          Linear(node.block->axes[d].extent) !=
+              Linear(graph.nodes[reader].block->axes[axes[i]].extent)) {
         dimensions[i] = -1;
       }
     }
@@ -60,12 +63,15 @@ RowGroup with_member(const StageGraph& graph, RowGroup group, size_t index) {
 
 }  // namespace
 
-std::vector<int> dimensions_along(const Profile& reader, const Buffer& buffer, const std::vector<size_t>& axes) {
+std::vector<int> dimensions_along(const Profile& reader, const Buffer& buffer,
+                                  const std::vector<size_t>& axes) {
   return mapped(axes, [&](size_t axis) {
     std::optional<int> agreed;
     for (const Operand& read : reader.reads) {
       if (read.buffer != buffer) continue;
-      agreed = agreed.value_or(read.dimension_of(axis)) == read.dimension_of(axis) ? read.dimension_of(axis) : -1;
+      agreed = agreed.value_or(read.dimension_of(axis)) == read.dimension_of(axis)
+                   ? read.dimension_of(axis)
+                   : -1;
     }
     return agreed.value_or(-1);
   });
@@ -77,7 +83,8 @@ double RowGroup::rows(const StageGraph& graph) const {
 
 double RowGroup::longest_row(const StageGraph& graph) const {
   double most = 0;
-  for (const auto& [member, axes] : members) most = std::max(most, graph.nodes[member].profile.points());
+  for (const auto& [member, axes] : members)
+    most = std::max(most, graph.nodes[member].profile.points());
   return most / rows(graph);
 }
 
@@ -85,7 +92,8 @@ std::optional<size_t> RowGroup::heaviest_reduction(const StageGraph& graph) cons
   std::optional<size_t> heaviest;
   for (const auto& [member, axes] : members) {
     const Profile& p = graph.nodes[member].profile;
-    if (p.reduces() && (!heaviest || p.points() > graph.nodes[*heaviest].profile.points())) heaviest = member;
+    if (p.reduces() && (!heaviest || p.points() > graph.nodes[*heaviest].profile.points()))
+      heaviest = member;
   }
   return heaviest;
 }
@@ -95,13 +103,15 @@ bool RowGroup::lies_across(const StageGraph& graph) const {
   const Profile& p = graph.nodes[member].profile;
   const auto axes = filtered(members.at(member), [&](size_t axis) { return p.extents[axis] > 1; });
   if (axes.empty() || p.reads.empty()) return false;
-  const auto& largest = *std::ranges::max_element(p.reads, {}, [&](const Operand& read) { return read.footprint(p.extents); });
+  const auto& largest = *std::ranges::max_element(
+      p.reads, {}, [&](const Operand& read) { return read.footprint(p.extents); });
   return largest.uses(axes.back()) && std::abs(largest.strides[axes.back()]) <= kNearStride;
 }
 
 bool RowGroup::starves(const StageGraph& graph, const Gpu& gpu) const {
   const double abreast = lies_across(graph) ? std::min<double>(gpu.warp_size, rows(graph)) : 1;
-  return rows(graph) / abreast < gpu.multiprocessors / 2.0 && longest_row(graph) * abreast > kLongestLoneRow;
+  return rows(graph) / abreast < gpu.multiprocessors / 2.0 &&
+         longest_row(graph) * abreast > kLongestLoneRow;
 }
 
 RowGroup least_row_group(const StageGraph& graph, size_t root, std::optional<size_t> anchor) {
@@ -113,15 +123,18 @@ RowGroup least_row_group(const StageGraph& graph, size_t root, std::optional<siz
   return anchor && *anchor != root ? with_member(graph, alone, *anchor) : alone;
 }
 
-RowGroup grow_row_group(const StageGraph& graph, const Gpu& gpu, RowGroup group, const std::vector<bool>& taken) {
+RowGroup grow_row_group(const StageGraph& graph, const Gpu& gpu, RowGroup group,
+                        const std::vector<bool>& taken) {
   const auto is_member = [&](size_t index) { return group.members.contains(index); };
   for (size_t index = group.root; index-- > 0 && group.members.size() < kMostMembers;) {
     const StageGraph::Node& node = graph.nodes[index];
     const auto behind = graph.reduction_behind(index);
     // The group takes the place of its root, so other readers must come later than that.
     if (taken[index] || is_member(index) || node.is_constant || node.profile.is_contraction() ||
-        (behind && graph.nodes[*behind].profile.is_contraction()) || !any_of(node.readers, is_member) ||
-        !all_of(node.readers, [&](size_t reader) { return is_member(reader) || reader > group.root; })) {
+        (behind && graph.nodes[*behind].profile.is_contraction()) ||
+        !any_of(node.readers, is_member) || !all_of(node.readers, [&](size_t reader) {
+          return is_member(reader) || reader > group.root;
+        })) {
       continue;
     }
     const RowGroup grown = with_member(graph, group, index);
@@ -130,7 +143,9 @@ RowGroup grow_row_group(const StageGraph& graph, const Gpu& gpu, RowGroup group,
       const Profile& p = graph.nodes[member.first].profile;
       return !p.reduces() || p.elements() / grown.rows(graph) <= kMostResultsInRow;
     });
-    if ((!loses_rows || follows_reduction(graph, index)) && stays_on_chip && !grown.starves(graph, gpu)) group = grown;
+    if ((!loses_rows || follows_reduction(graph, index)) && stays_on_chip &&
+        !grown.starves(graph, gpu))
+      group = grown;
   }
   return group;
 }

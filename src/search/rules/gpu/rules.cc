@@ -29,31 +29,40 @@ enum class Ambition : uint8_t { full, no_matrices, plain };
 bool inline_one_window(Script& s, std::set<std::string>& decided) {
   const StageGraph graph(s);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (node.is_output || node.is_constant || node.profile.reduces() || decided.contains(node.block->name)) continue;
+    if (node.is_output || node.is_constant || node.profile.reduces() ||
+        decided.contains(node.block->name))
+      continue;
     double uses = 0;
     bool is_shifted = false;
     bool is_tiled = false;
     for (const size_t reader : node.readers) {
       const Profile& p = graph.nodes[reader].profile;
-      is_tiled = is_tiled || p.is_contraction() || has_node<CheckedIndex>(graph.nodes[reader].block);
+      is_tiled =
+          is_tiled || p.is_contraction() || has_node<CheckedIndex>(graph.nodes[reader].block);
       for (const Operand& read : p.reads) {
         if (read.buffer != node.profile.write.buffer) continue;
         uses += p.points() / node.profile.points();
-        is_shifted = is_shifted || any_of(read.dimensions, [](const Operand::Dimension& d) { return d.bare_axis < 0 && d.extent > 1; });
+        is_shifted = is_shifted || any_of(read.dimensions, [](const Operand::Dimension& d) {
+                       return d.bare_axis < 0 && d.extent > 1;
+                     });
       }
     }
     if (!is_shifted || is_tiled) continue;
     decided.insert(node.block->name);
     // Each use loads one element anyway.
-    const double more = node.profile.operations + 2 * std::max(static_cast<double>(node.profile.reads.size()) - 1, 0.0);
-    if (s.decide(node.block->name + ".recompute", {{1, 1 + (uses - 1) * more}, {0, kRoundTrip}}).value == 0) continue;
+    const double more = node.profile.operations +
+                        2 * std::max(static_cast<double>(node.profile.reads.size()) - 1, 0.0);
+    if (s.decide(node.block->name + ".recompute", {{1, 1 + (uses - 1) * more}, {0, kRoundTrip}})
+            .value == 0)
+      continue;
     s.apply("compute_inline", {s.block(node.block->name)});
     return true;
   }
   return false;
 }
 
-/// Gives launches to the stages from the last to the first, each with the producers that it can fuse.
+/// Gives launches to the stages from the last to the first, each with the producers that it can
+/// fuse.
 class Launcher {
  public:
   Launcher(Script& script, Ambition ambition) : s_(script), ambition_(ambition) {}
@@ -66,11 +75,14 @@ class Launcher {
     if (last == taken.rend()) return false;
     const size_t root = taken.rend() - last - 1;
     const auto is_empty = [](const Axis& axis) { return is_const(axis.extent, 0); };
-    if (ambition_ == Ambition::plain || any_of(graph.nodes, [&](const StageGraph::Node& node) { return any_of(node.block->axes, is_empty); })) {
+    if (ambition_ == Ambition::plain || any_of(graph.nodes, [&](const StageGraph::Node& node) {
+          return any_of(node.block->axes, is_empty);
+        })) {
       bind_plainly(s_, stage(graph, root));
       return true;
     }
-    std::optional<size_t> anchor = graph.nodes[root].profile.reduces() ? root : graph.reduction_behind(root);
+    std::optional<size_t> anchor =
+        graph.nodes[root].profile.reduces() ? root : graph.reduction_behind(root);
     if (anchor && taken[*anchor]) anchor.reset();
     if (anchor && graph.nodes[*anchor].profile.is_contraction()) {
       launch_contraction(graph, root, *anchor);
@@ -84,11 +96,14 @@ class Launcher {
   std::vector<bool> launched() const {
     const Outline outline(s_.func());
     return mapped(outline.stages(), [](const Site* stage) {
-      return any_of(loops_around(stage), [](const Site* site) { return is_bound(site->loop->kind); });
+      return any_of(loops_around(stage),
+                    [](const Site* site) { return is_bound(site->loop->kind); });
     });
   }
 
-  BlockRef block(const StageGraph& graph, size_t index) { return s_.block(graph.nodes[index].block->name); }
+  BlockRef block(const StageGraph& graph, size_t index) {
+    return s_.block(graph.nodes[index].block->name);
+  }
   Stage stage(const StageGraph& graph, size_t index) { return {s_, block(graph, index)}; }
 
   /// Whether a reduction is neither the parts of another, nor what combines them.
@@ -103,30 +118,38 @@ class Launcher {
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
       const StageGraph::Node& node = graph.nodes[producer];
-      if (!node.is_output && !node.is_constant && node.readers.size() == 1 && !node.profile.reduces() && !graph.reduction_behind(producer))
+      if (!node.is_output && !node.is_constant && node.readers.size() == 1 &&
+          !node.profile.reduces() && !graph.reduction_behind(producer))
         companions.producers.push_back(block(graph, producer));
     }
-    const auto parts = schedule_contraction(s_, stage(graph, anchor), companions, {may_part(sum), ambition_ == Ambition::full});
+    const auto parts = schedule_contraction(s_, stage(graph, anchor), companions,
+                                            {may_part(sum), ambition_ == Ambition::full});
     if (parts) note_parts(sum, *parts);
   }
 
-  void launch_rows(const StageGraph& graph, size_t root, std::optional<size_t> anchor, const std::vector<bool>& taken) {
+  void launch_rows(const StageGraph& graph, size_t root, std::optional<size_t> anchor,
+                   const std::vector<bool>& taken) {
     const Gpu& gpu = device(s_);
     const RowGroup least = least_row_group(graph, root, anchor);
-    if (anchor && least.starves(graph, gpu) && may_part(graph.nodes[*anchor]) && s_.func().sizes.empty()) {
+    if (anchor && least.starves(graph, gpu) && may_part(graph.nodes[*anchor]) &&
+        s_.func().sizes.empty()) {
       note_parts(graph.nodes[*anchor], factor_rows(s_, graph, least));
       return;
     }
     const RowGroup group = grow_row_group(graph, gpu, least, taken);
-    if (group.heaviest_reduction(graph) && (group.members.size() > least.members.size() || needs_teams(graph, least))) {
+    if (group.heaviest_reduction(graph) &&
+        (group.members.size() > least.members.size() || needs_teams(graph, least))) {
       if (inline_long_rows(s_, graph, group)) return;
-      if (cached_.insert(graph.nodes[root].block->name).second && cache_rows(s_, graph, group)) return;
+      if (cached_.insert(graph.nodes[root].block->name).second && cache_rows(s_, graph, group))
+        return;
       schedule_rows(s_, graph, group);
       return;
     }
     const Stage last = stage(graph, root);
     if (anchor || !schedule_transpose(s_, last))
-      schedule_elements(s_, last, anchor && *anchor != root ? std::optional(block(graph, *anchor)) : std::nullopt);
+      schedule_elements(
+          s_, last,
+          anchor && *anchor != root ? std::optional(block(graph, *anchor)) : std::nullopt);
   }
 
   /// Whether one thread for each result would scatter its loads, or leave the device idle.

@@ -15,14 +15,18 @@ namespace tw::gpu {
 namespace {
 
 /// The longest aligned run in which an access moves with `loops`, or 0 if it does not move.
-int64_t aligned_run(const Buffer& buffer, const std::vector<Expr>& indices, const std::vector<Ref<For>>& loops) {
+int64_t aligned_run(const Buffer& buffer, const std::vector<Expr>& indices,
+                    const std::vector<Ref<For>>& loops) {
   Expr flat = 0;
   for (size_t d = 0; d < indices.size(); ++d) flat = flat * buffer->shape[d] + indices[d];
   Linear offset(simplify(flat));
-  const auto inner = filtered(loops, [](const Ref<For>& loop) { return !is_const(loop->extent, 1); });
+  const auto inner =
+      filtered(loops, [](const Ref<For>& loop) { return !is_const(loop->extent, 1); });
   if (inner.empty()) return 1;
   const auto is_irregular = [&](const Ref<For>& loop) {
-    return any_of(offset.terms, [&](const Linear::Term& term) { return !term.atom.same_as(loop->var) && uses(term.atom, loop->var); });
+    return any_of(offset.terms, [&](const Linear::Term& term) {
+      return !term.atom.same_as(loop->var) && uses(term.atom, loop->var);
+    });
   };
   // The loops that lie in memory as one, and whether they are all there are.
   const int64_t step = offset.factor_of(inner.back()->var);
@@ -37,18 +41,21 @@ int64_t aligned_run(const Buffer& buffer, const std::vector<Expr>& indices, cons
       length = 1;
       break;
     }
-    length = std::min(length * std::min<int64_t>(*as_int(loop->extent), INT32_MAX), int64_t{INT32_MAX});
+    length =
+        std::min(length * std::min<int64_t>(*as_int(loop->extent), INT32_MAX), int64_t{INT32_MAX});
   }
   const int64_t run = joined == inner.size() ? 0 : length;
   if (step == 0) return run;
-  return std::gcd(std::gcd(run, offset.common_factor()), std::gcd(offset.constant, kGpuVectorBytes / size_of(buffer->dtype)));
+  return std::gcd(std::gcd(run, offset.common_factor()),
+                  std::gcd(offset.constant, kGpuVectorBytes / size_of(buffer->dtype)));
 }
 
 }  // namespace
 
 int64_t most_threads(const Gpu& gpu, ThreadAxis axis) {
   const int64_t most = std::min(gpu.max_threads, gpu.max_block.at(dimension_of(axis)));
-  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(most, 1, 1024))));
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(most, 1, 1024))));
 }
 
 double resident_threads(const Gpu& gpu) {
@@ -56,7 +63,8 @@ double resident_threads(const Gpu& gpu) {
 }
 
 int64_t power_of_two_above(double value) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp(std::ceil(value), 1.0, 0x1p40))));
+  return static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp(std::ceil(value), 1.0, 0x1p40))));
 }
 
 std::vector<int64_t> powers_of_two(int64_t least, int64_t most) {
@@ -101,7 +109,8 @@ void unroll_innermost(Script& s, const Loops& loops, int64_t copies) {
   }
 }
 
-int64_t aligned_lanes(const Script& s, BlockRef block, const Loops& loops, const std::vector<Buffer>& on_chip) {
+int64_t aligned_lanes(const Script& s, BlockRef block, const Loops& loops,
+                      const std::vector<Buffer>& on_chip) {
   const Ref<Block> stage = s.get(block);
   const auto nest = mapped(loops, [&](LoopRef loop) { return s.get(loop); });
   int64_t lanes = 0;

@@ -13,12 +13,12 @@ namespace tw::gpu {
 namespace {
 
 // A multiprocessor, as A100 and H100 have it. Other GPUs are near enough to rank tiles.
-constexpr double kSchedulers = 4;            // Each issues for one warp in a cycle.
+constexpr double kSchedulers = 4;  // Each issues for one warp in a cycle.
 constexpr double kSharedBytesPerCycle = 128;
 constexpr double kCacheBytesPerCycle = 36;
 constexpr double kMemoryBytesPerCycle = 13;
 constexpr double kSectorBytes = 32;
-constexpr double kMatrixCycles = 1.7;        // For one matrix instruction.
+constexpr double kMatrixCycles = 1.7;  // For one matrix instruction.
 constexpr double kMemoryLatency = 700;
 constexpr double kBarrierCycles = 40;
 constexpr double kLaunchCycles = 4000;
@@ -57,7 +57,8 @@ int64_t MatrixUse::extent_along(size_t axis) const {
   return own < axes.size() ? intrinsic->extent(own) : 1;
 }
 
-TileModel::TileModel(const Profile& profile, const Gpu& gpu, std::vector<bool> staged, std::optional<MatrixUse> matrix)
+TileModel::TileModel(const Profile& profile, const Gpu& gpu, std::vector<bool> staged,
+                     std::optional<MatrixUse> matrix)
     : p_(profile), gpu_(gpu), staged_(std::move(staged)), matrix_(std::move(matrix)) {}
 
 size_t TileModel::longest_axis() const {
@@ -80,7 +81,8 @@ int64_t TileModel::run(const Tile& tile, size_t axis) const {
     const Operand& read = p_.reads[i];
     if (!read.uses(axis)) continue;
     const auto is_window = [&](const Operand::Dimension& d) {
-      return d.steps[axis] != 0 && any_of(std::span(d.steps).subspan(p_.rank), [](double step) { return step != 0; });
+      return d.steps[axis] != 0 &&
+             any_of(std::span(d.steps).subspan(p_.rank), [](double step) { return step != 0; });
     };
     pays = pays || is_contiguous_along(read, axis) || any_of(read.dimensions, is_window);
   }
@@ -92,7 +94,10 @@ int64_t TileModel::run(const Tile& tile, size_t axis) const {
 PerAxis TileModel::extents(const Tile& tile) const {
   PerAxis block(p_.extents.size(), 1);
   for (size_t axis = 0; axis < p_.rank; ++axis) block[axis] = tile.workers[axis] * tile.items[axis];
-  const auto extent = [&](size_t axis) { return tile.parts > 1 && axis == longest_axis() ? p_.extents[axis] / tile.parts : p_.extents[axis]; };
+  const auto extent = [&](size_t axis) {
+    return tile.parts > 1 && axis == longest_axis() ? p_.extents[axis] / tile.parts
+                                                    : p_.extents[axis];
+  };
   int64_t terms = 1;
   const auto set = [&](size_t axis, int64_t length) {
     terms = terms / block[axis] * length;
@@ -101,24 +106,29 @@ PerAxis TileModel::extents(const Tile& tile) const {
   if (matrix_) {
     const size_t axis = matrix_->axes.back();
     const int64_t step = matrix_->extent_along(axis);
-    block[axis] = std::clamp(tile.depth, step, std::max(power_of_two_above(real(extent(axis))), step));
+    block[axis] =
+        std::clamp(tile.depth, step, std::max(power_of_two_above(real(extent(axis))), step));
     return block;
   }
   // First what makes whole sectors, then windows, which reuse what they fetch, and then the rest.
   for (size_t axis = block.size(); axis-- > p_.rank;) {
-    if (any_of(p_.reads, [&](const Operand& read) { return is_contiguous_along(read, axis); }) && terms <= kLongestWindow)
+    if (any_of(p_.reads, [&](const Operand& read) { return is_contiguous_along(read, axis); }) &&
+        terms <= kLongestWindow)
       set(axis, std::min(extent(axis), kLongestWindow));
   }
   for (size_t axis = block.size(); axis-- > p_.rank;) {
-    if (block[axis] == 1 && extent(axis) <= kLongestWindow && terms * extent(axis) <= tile.depth) set(axis, extent(axis));
+    if (block[axis] == 1 && extent(axis) <= kLongestWindow && terms * extent(axis) <= tile.depth)
+      set(axis, extent(axis));
   }
   for (size_t axis = block.size(); axis-- > p_.rank;) {
-    while (block[axis] < extent(axis) && 2 * terms <= tile.depth) set(axis, std::min(2 * block[axis], extent(axis)));
+    while (block[axis] < extent(axis) && 2 * terms <= tile.depth)
+      set(axis, std::min(2 * block[axis], extent(axis)));
   }
   return block;
 }
 
-void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand& read, Slice& slice) const {
+void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand& read,
+                          Slice& slice) const {
   const double size = size_of(read.buffer->dtype);
   double elements = 1;  // That one worker reads of the slice.
   double across = 1;    // The same, for one term.
@@ -129,7 +139,9 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
     double groups = 1;
     for (size_t axis = 0; axis < block.size(); ++axis) {
       if (dimension.steps[axis] == 0) continue;
-      const int64_t length = axis >= p_.rank ? block[axis] : matrix_ ? tile.items[axis] : run(tile, axis);
+      const int64_t length = axis >= p_.rank ? block[axis]
+                             : matrix_       ? tile.items[axis]
+                                             : run(tile, axis);
       span += dimension.steps[axis] * real(length - 1);
       points *= real(length);
       if (axis >= p_.rank) continue;
@@ -137,7 +149,8 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
       across *= real(tile.items[axis]);
     }
     elements *= groups * std::min(span, points);
-    const bool continues = dimension.extent == 1 || (&dimension != read.dimensions.data() && span == real(dimension.extent));
+    const bool continues = dimension.extent == 1 ||
+                           (&dimension != read.dimensions.data() && span == real(dimension.extent));
     adjacent = span > points ? 1 : span * (continues ? adjacent : 1);
   }
   if (matrix_) {
@@ -148,11 +161,13 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
     slice.registers += across / 2;
     return;
   }
-  const double width = std::clamp(real(power_of_two_above(adjacent + 1) / 2) * size, size, real(kGpuVectorBytes));
+  const double width =
+      std::clamp(real(power_of_two_above(adjacent + 1) / 2) * size, size, real(kGpuVectorBytes));
   slice.loads += elements * (size / width + read.decoding);
   // Threads that share addresses get a 16-byte load in two cycles.
   slice.wavefronts += elements * size / width * std::max(width / 8, 1.0);
-  const bool loads_terms = any_of(axes_between(p_.rank, block.size()), [&](size_t axis) { return is_contiguous_along(read, axis); });
+  const bool loads_terms = any_of(axes_between(p_.rank, block.size()),
+                                  [&](size_t axis) { return is_contiguous_along(read, axis); });
   slice.registers += across * std::max(size / 4, 1.0) * (loads_terms ? 3 : 2);
 }
 
@@ -176,11 +191,14 @@ TileModel::Slice TileModel::slice(const Tile& tile, const PerAxis& block) const 
       is_whole = width == real(dimension.extent) && dimension.bare_axis >= 0;
       is_aligned = dimension.bare_axis >= 0 || matrix_;
     }
-    is_aligned = is_aligned && std::fmod(run, kGpuVectorBytes) == 0 && std::fmod(pitch, kGpuVectorBytes) == 0;
-    slice.fetched_bytes += bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
+    is_aligned = is_aligned && std::fmod(run, kGpuVectorBytes) == 0 &&
+                 std::fmod(pitch, kGpuVectorBytes) == 0;
+    slice.fetched_bytes +=
+        bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
     if (!staged_[i]) continue;
     slice.shared_bytes += bytes * (matrix_ ? 1 : 1 + kGpuVectorBytes / std::max(run, 16.0)) + 256;
-    const double fetches = std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
+    const double fetches =
+        std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
     slice.fetches += fetches;
     const bool is_direct = gpu_.has_tensor_cores() && (is_aligned || size >= 4);
     slice.registers += fetches * (1.5 + (is_direct || tile.stages == 1 ? 0 : is_aligned ? 4 : 1));
@@ -192,43 +210,58 @@ double TileModel::cycles(const Tile& tile) const {
   const double count = real(threads(tile));
   const double words = std::max(size_of(p_.write.buffer->dtype) / 4, 1);
   const double results = volume(tile.items) / (matrix_ ? gpu_.warp_size : 1);
-  if (count > real(std::min(most_threads(gpu_), kMostThreads)) || results * words > kMostResults) return kUnfit;
+  if (count > real(std::min(most_threads(gpu_), kMostThreads)) || results * words > kMostResults)
+    return kUnfit;
   const PerAxis block = extents(tile);
   const Slice each = slice(tile, block);
   const double shared_bytes = each.shared_bytes * real(tile.stages);
   const double registers = results * words + each.registers + kAddressRegisters;
   if (shared_bytes > real(gpu_.shared_bytes)) return kUnfit;
-  const bool may_spill = registers > kMostRegisters || 1.25 * registers * count > real(gpu_.multiprocessor_registers) || each.fetches > kMostFetches;
+  const bool may_spill = registers > kMostRegisters ||
+                         1.25 * registers * count > real(gpu_.multiprocessor_registers) ||
+                         each.fetches > kMostFetches;
 
   double blocks = real(tile.parts);
   double slices = 1 / real(tile.parts);
-  for (size_t axis = 0; axis < block.size(); ++axis) (axis < p_.rank ? blocks : slices) *= real(ceil_div(p_.extents[axis], block[axis]));
+  for (size_t axis = 0; axis < block.size(); ++axis)
+    (axis < p_.rank ? blocks : slices) *= real(ceil_div(p_.extents[axis], block[axis]));
   const double warps = std::ceil(count / gpu_.warp_size);
   const double work = volume(tile.items) * volume(std::span(block).subspan(p_.rank));
-  const double matrices = matrix_ ? work / volume(mapped(matrix_->axes, [&](size_t axis) { return matrix_->extent_along(axis); })) : 0;
+  const double matrices =
+      matrix_ ? work / volume(mapped(matrix_->axes,
+                                     [&](size_t axis) { return matrix_->extent_along(axis); }))
+              : 0;
   const double arithmetic = matrix_ ? matrices : work * std::max(p_.combining(), 1.0) * words;
   const double issued = arithmetic + each.loads + 3 * each.fetches + 16;
   const double busy = std::max(issued, matrices * kMatrixCycles * kSchedulers);
 
   const double each_has = std::ceil(blocks / gpu_.multiprocessors);
   const double resident = std::clamp(
-      std::floor(std::min({real(gpu_.multiprocessor_registers) / (registers * warps * gpu_.warp_size),
-                           real(gpu_.multiprocessor_shared_bytes) / (shared_bytes + 1024),
-                           real(gpu_.multiprocessor_threads) / count})),
+      std::floor(
+          std::min({real(gpu_.multiprocessor_registers) / (registers * warps * gpu_.warp_size),
+                    real(gpu_.multiprocessor_shared_bytes) / (shared_bytes + 1024),
+                    real(gpu_.multiprocessor_threads) / count})),
       1.0, std::min(each_has, 32.0));
   const double throughput =
-      overlapped({warps * busy / kSchedulers, warps * each.wavefronts + each.shared_bytes / kSharedBytesPerCycle,
+      overlapped({warps * busy / kSchedulers,
+                  warps * each.wavefronts + each.shared_bytes / kSharedBytesPerCycle,
                   each.fetched_bytes / kCacheBytesPerCycle});
   // One block alone, whose warps wait for their own results, for one another and for memory.
-  const double working = std::max(throughput, 1.3 * busy) + kBarrierCycles * (tile.stages == 1 ? 2 : 1);
-  const double alone = tile.stages == 1 ? working + kMemoryLatency : std::max(working, (kMemoryLatency + working / 4) / real(tile.stages - 1));
+  const double working =
+      std::max(throughput, 1.3 * busy) + kBarrierCycles * (tile.stages == 1 ? 2 : 1);
+  const double alone =
+      tile.stages == 1 ? working + kMemoryLatency
+                       : std::max(working, (kMemoryLatency + working / 4) / real(tile.stages - 1));
 
   const size_t column = column_axis();
   const double stored = volume(std::span(block).first(p_.rank)) * size_of(p_.write.buffer->dtype);
-  const double row_bytes = real(matrix_ ? tile.items[column] : tile.workers[column] * run(tile, column)) * size_of(p_.write.buffer->dtype);
+  const double row_bytes =
+      real(matrix_ ? tile.items[column] : tile.workers[column] * run(tile, column)) *
+      size_of(p_.write.buffer->dtype);
   const double storing = stored * std::max(kSectorBytes / row_bytes, 1.0) / kCacheBytesPerCycle;
-  const double running = overlapped({each_has * (slices * throughput + storing),
-                                     std::ceil(each_has / resident) * (slices * alone + kMemoryLatency + storing)});
+  const double running =
+      overlapped({each_has * (slices * throughput + storing),
+                  std::ceil(each_has / resident) * (slices * alone + kMemoryLatency + storing)});
   double touched = p_.write.footprint(p_.extents) * real(2 * tile.parts - 1);
   for (const Operand& read : p_.reads) touched += read.footprint(p_.extents);
   const double total = overlapped({running, touched / kMemoryBytesPerCycle / gpu_.multiprocessors});
@@ -243,7 +276,8 @@ std::vector<std::array<int64_t, 2>> TileModel::shapes(size_t axis) const {
     if (least == 1) return {{1, 1}};
     const int64_t most = std::max(power_of_two_above(real(extent)), least);
     for (const int64_t items : powers_of_two(least, std::min<int64_t>(most, 64))) {
-      for (const int64_t workers : powers_of_two(1, std::min<int64_t>(most / items, 8))) all.push_back({workers, items});
+      for (const int64_t workers : powers_of_two(1, std::min<int64_t>(most / items, 8)))
+        all.push_back({workers, items});
     }
     return all;
   }
@@ -290,13 +324,15 @@ void TileModel::descend(Tile best, std::vector<PricedTile>& met) const {
     const auto others = shapes(b);
     for (const auto& [workers, items] : shapes(a)) {
       for (const auto& other : others) {
-        std::tie(tile.workers[a], tile.items[a], tile.workers[b], tile.items[b]) = std::tuple(workers, items, other[0], other[1]);
+        std::tie(tile.workers[a], tile.items[a], tile.workers[b], tile.items[b]) =
+            std::tuple(workers, items, other[0], other[1]);
         consider(tile);
       }
     }
   };
   const auto axes = matrix_ ? std::vector(matrix_->axes.begin(), matrix_->axes.end() - 1)
-                            : filtered(axes_between(0, p_.rank), [&](size_t axis) { return p_.extents[axis] > 1; });
+                            : filtered(axes_between(0, p_.rank),
+                                       [&](size_t axis) { return p_.extents[axis] > 1; });
   for (int round = 0; round < 2; ++round) {
     for (size_t b = axes.size(); b-- > 0;) {
       for (size_t a = 0; a < b; ++a) try_pair(axes[a], axes[b]);
@@ -307,15 +343,18 @@ void TileModel::descend(Tile best, std::vector<PricedTile>& met) const {
 
 std::vector<PricedTile> TileModel::candidates(bool may_part) const {
   Tile start = {PerAxis(p_.rank, 1), PerAxis(p_.rank, 1), 32, gpu_.has_tensor_cores() ? 3 : 2};
-  for (size_t axis = 0; matrix_ && axis < p_.rank; ++axis) start.items[axis] = matrix_->extent_along(axis);
+  for (size_t axis = 0; matrix_ && axis < p_.rank; ++axis)
+    start.items[axis] = matrix_->extent_along(axis);
   if (!matrix_) start.depth = 16;
   std::vector<PricedTile> met;
   descend(start, met);
   const int64_t longest = p_.extents[longest_axis()];
   const double terms = p_.points() / p_.elements();
   // Parts are for results too few to give each multiprocessor a large tile.
-  for (start.parts = 2; may_part && real(start.parts) * p_.elements() <= 128.0 * 128 * 2 * gpu_.multiprocessors &&
-                        terms >= real(start.parts * kShortestPart) && longest % (start.parts * (matrix_ ? 32 : 4)) == 0;
+  for (start.parts = 2;
+       may_part && real(start.parts) * p_.elements() <= 128.0 * 128 * 2 * gpu_.multiprocessors &&
+       terms >= real(start.parts * kShortestPart) &&
+       longest % (start.parts * (matrix_ ? 32 : 4)) == 0;
        start.parts *= start.parts < 8 ? 2 : 4) {
     descend(start, met);
   }

@@ -42,7 +42,8 @@ struct PricedTile {
 class TileModel {
  public:
   /// `staged` says for each read whether it goes through shared memory.
-  TileModel(const Profile& profile, const Gpu& gpu, std::vector<bool> staged, std::optional<MatrixUse> matrix);
+  TileModel(const Profile& profile, const Gpu& gpu, std::vector<bool> staged,
+            std::optional<MatrixUse> matrix);
 
   /// All that a descent met which fit the device. With `may_part`, some of them are in parts.
   std::vector<PricedTile> candidates(bool may_part) const;
