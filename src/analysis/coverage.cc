@@ -125,8 +125,7 @@ bool covers(const Coverage& coverage, const std::vector<Expr>& indices,
 std::optional<SlidingWindow> sliding_window(const Outline& outline, const Buffer& buffer) {
   const Site* loop = outline.home(buffer);
   const Sites& writers = outline.writers(buffer);
-  if (loop == nullptr || loop->loop->kind == LoopKind::parallel ||
-      loop->loop->kind == LoopKind::vectorized || writers.size() != 1)
+  if (loop == nullptr || is_concurrent(loop->loop->kind) || writers.size() != 1)
     return std::nullopt;
   const auto box = coverage_of(outline, loop, writers[0]);
   const Var& var = loop->loop->var;

@@ -4,6 +4,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/coverage.h"
+#include "analysis/threads.h"
 #include "ir/build.h"
 #include "support/lists.h"
 
@@ -164,7 +165,10 @@ Verdict check_reduction(const Outline& outline, const Site* stage) {
 
 Verdict check_nesting(const Outline& outline, const Site* loop) {
   const LoopKind kind = loop->loop->kind;
-  if (kind != LoopKind::parallel && kind != LoopKind::vectorized) return std::nullopt;
+  if (!is_concurrent(kind)) return std::nullopt;
+  if (Verdict verdict = check_bound_loops_in(outline, loop); verdict || is_bound(kind)) {
+    return verdict;
+  }
   for (const Site& inner : outline.sites(loop).subspan(1)) {
     if (inner.loop == nullptr ||
         (inner.loop->kind != kind && inner.loop->kind != LoopKind::parallel)) {
@@ -180,13 +184,13 @@ Verdict check_nesting(const Outline& outline, const Site* loop) {
 
 Verdict check_concurrency(const Outline& outline, const Site* loop) {
   const LoopKind kind = loop->loop->kind;
-  if (kind != LoopKind::parallel && kind != LoopKind::vectorized) return std::nullopt;
+  if (!is_concurrent(kind)) return std::nullopt;
   if (Verdict verdict = check_nesting(outline, loop)) return verdict;
   for (const Site* stage : outline.stages(loop)) {
     const Buffer& buffer = target_of(*stage->block);
     if (drives(loop->loop->var, *stage->block, AxisKind::reduction)) {
-      // Each lane gets an accumulator of its own.
-      if (kind == LoopKind::vectorized) continue;
+      // Each lane or thread gets an accumulator of its own.
+      if (kind == LoopKind::vectorized || is_bound_to_threads(kind)) continue;
       return Violation{
           loop, fmt::format("it is a reduction loop of '{}'; rfactor it first", stage->name())};
     }

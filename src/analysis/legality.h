@@ -26,7 +26,8 @@ Verdict check_writes(const Outline& outline, const Site* stage);
 /// Between its initialisation and its end, a reduction takes each term once.
 Verdict check_reduction(const Outline& outline, const Site* stage);
 
-/// A parallel loop holds no other, and a vectorized loop holds neither kind.
+/// A parallel loop holds no other, and a vectorized loop holds neither kind. Bound loops nest as
+/// "analysis/threads.h" says.
 Verdict check_nesting(const Outline& outline, const Site* loop);
 
 /// That, and that the iterations of such a loop write different elements, or their own buffers.

@@ -92,10 +92,11 @@ class Relaxer {
   Facts& facts_;
 };
 
-/// A stage's loops inside `loop`, with its bindings as the values.
-IterationSpace iterations_inside(const Site* loop, const Site* stage, const Facts& facts) {
-  IterationSpace space{.iterators = iterators_of(loops_between(loop, stage)),
-                       .conditions = stage->block->guard};
+/// A stage's loops inside `loop` and those of `relaxed`, with its bindings as the values.
+IterationSpace iterations_inside(const Site* loop, Sites relaxed, const Site* stage,
+                                 const Facts& facts) {
+  append(relaxed, loops_between(loop, stage));
+  IterationSpace space{.iterators = iterators_of(relaxed), .conditions = stage->block->guard};
   for (const Axis& axis : stage->block->axes) space.values.push_back(axis.binding);
   space = normalize(std::move(space), facts);
   for (size_t i = 0; i < space.values.size(); ++i) {
@@ -156,7 +157,7 @@ std::vector<Access> writes_of(const Sites& stages) {
 }
 
 Region region_of(const Outline& outline, const Site* loop, const std::vector<Access>& accesses,
-                 const std::vector<Expr>& shape) {
+                 const std::vector<Expr>& shape, const Sites& relaxed) {
   if (accesses.empty()) return whole_region(shape);
   Facts facts = facts_inside(outline, loop);
   std::vector<std::optional<Range>> ranges(shape.size());
@@ -166,7 +167,7 @@ Region region_of(const Outline& outline, const Site* loop, const std::vector<Acc
   for (const auto& [stage, indices] : accesses) {
     const bool is_first = current == nullptr;
     if (stage != std::exchange(current, stage)) {
-      space = iterations_inside(loop, stage, facts);
+      space = iterations_inside(loop, relaxed, stage, facts);
       axes = bindings_of(*stage->block);
       for (size_t i = 0; i < axes.size(); ++i) axes[i].second = space.values[i];
     }

@@ -37,8 +37,9 @@ std::vector<Access> reads_of(const Sites& stages, const Buffer& buffer);
 std::vector<Access> writes_of(const Sites& stages);
 
 /// A box that holds the accesses during one iteration of `loop`, which is around them all. A
-/// dimension that cannot be narrowed has its whole extent in `shape`.
+/// dimension that cannot be narrowed has its whole extent in `shape`. The loops of `relaxed`, which
+/// are `loop` or around it, take all their values meanwhile.
 Region region_of(const Outline& outline, const Site* loop, const std::vector<Access>& accesses,
-                 const std::vector<Expr>& shape);
+                 const std::vector<Expr>& shape, const Sites& relaxed = {});
 
 }  // namespace tw

@@ -109,8 +109,7 @@ class Machine {
  private:
   void loop(const Action& action) {
     const int64_t extent = evaluate(action.operands[0]).whole;
-    const bool concurrent =
-        action.loop_kind == LoopKind::parallel || action.loop_kind == LoopKind::vectorized;
+    const bool concurrent = is_concurrent(action.loop_kind);
     if (concurrent) loops_.push_back({&action, ++now_});
     for (int64_t i = 0; i < extent; ++i) {
       if (concurrent) loops_.back().iteration_start = ++now_;
@@ -177,8 +176,10 @@ class Machine {
     const bool reduces = action.reducer != Reducer::none;
     if (const Action* loop = racing_loop(memory, history.read)) race(*loop, memory, position);
     if (const Action* loop = racing_loop(memory, history.written)) {
-      // The lanes of a vector are combined in order.
-      if (!reduces || loop->loop_kind != LoopKind::vectorized) race(*loop, memory, position);
+      // The lanes of a vector, and the threads of a block, combine their terms in order.
+      const bool combines =
+          loop->loop_kind == LoopKind::vectorized || is_bound_to_threads(loop->loop_kind);
+      if (!reduces || !combines) race(*loop, memory, position);
     }
     if (reduces) {
       require_written(memory, position, history);

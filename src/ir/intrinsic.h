@@ -1,12 +1,24 @@
 // A machine instruction that takes a small tile of a reduction in one step.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
-#include "ir/stmt.h"
+#include "ir/func.h"
 
 namespace tw {
+
+/// How a matrix is spread over the 32 lanes of a GPU's warp. A lane holds groups of `run` elements.
+struct Fragment {
+  std::array<int64_t, 2> shape;
+  int64_t run;
+  /// From a lane, one of its groups and a member of that, to the element's two indices.
+  IndexMap places;
+
+  /// In each lane.
+  int64_t elements() const { return shape[0] * shape[1] / 32; }
+};
 
 /// What an instruction computes, and how it is emitted. It lives as long as the process, so the IR
 /// holds plain pointers to it.
@@ -24,6 +36,7 @@ struct Intrinsic {
   bool flushes_subnormals = false;
   /// For an instruction of a GPU's warp, in place of `llvm`: its name in PTX, with all modifiers.
   std::string ptx;
+  std::vector<Fragment> fragments;  ///< With `ptx`: of the result, and then of each operand.
 
   /// The positions of the axes in the order of their loops: the reduction's, then the spatial ones.
   std::vector<size_t> loop_order() const;

@@ -147,11 +147,15 @@ class Verifier {
   std::vector<uint64_t> loops_;
 };
 
-/// `varying` holds the variables on which the threads of a block may disagree.
-void require_convergence(const Stmt& s, std::vector<Var>& varying, bool diverged) {
+/// Nothing that `is_collective` is under a condition or in a loop that depends on memory, or on a
+/// thread axis up to `last`. `varying` holds the variables that do.
+void require_convergence(const Stmt& s, ThreadAxis last, bool (*is_collective)(const Stmt&),
+                         std::vector<Var> varying = {}, bool diverged = false) {
   const auto varies = [&](const Expr& e) {
     bool found = has_node<Load>(e) || any_of(varying, [&](const Var& v) { return uses(e, v); });
-    visit<ThreadIndex>(e, [&](const ThreadIndex& index) { found |= !is_grid_axis(index.axis); });
+    visit<ThreadIndex>(e, [&](const ThreadIndex& index) {
+      found |= !is_grid_axis(index.axis) && index.axis <= last;
+    });
     return found;
   };
   if (const auto* let = s.as<Let>(); let != nullptr && varies(let->value)) {
@@ -159,13 +163,12 @@ void require_convergence(const Stmt& s, std::vector<Var>& varying, bool diverged
   }
   if (const auto* branch = s.as<If>()) diverged = diverged || varies(branch->condition);
   if (const auto* loop = s.as<For>()) diverged = diverged || varies(loop->extent);
-  const bool is_collective = s.as<Barrier>() != nullptr || s.as<MatrixLoad>() != nullptr ||
-                             s.as<MatrixMultiply>() != nullptr ||
-                             (s.as<Store>() != nullptr && has_node<WarpShuffle>(s));
-  if (is_collective && diverged) {
+  if (diverged && is_collective(s)) {
     internal_error("bad IR: only some threads may reach {}", to_string(s));
   }
-  each_child(s, [&](const Stmt& child) { require_convergence(child, varying, diverged); });
+  each_child(s, [&](const Stmt& child) {
+    require_convergence(child, last, is_collective, varying, diverged);
+  });
 }
 
 }  // namespace
@@ -173,12 +176,16 @@ void require_convergence(const Stmt& s, std::vector<Var>& varying, bool diverged
 void verify(const Func& func) { Verifier(func).run(); }
 
 void verify(const DeviceFunc& kernel) {
-  const auto temps = mapped(kernel.shared, [](const SharedBuffer& memory) {
-    return Temp{memory.buffer, Scope::shared};
-  });
+  const auto temps = mapped(
+      kernel.shared, [](const SharedBuffer& memory) { return Temp{memory.buffer, Scope::shared}; });
   verify(Func{kernel.name, kernel.sizes, kernel.params, temps, kernel.body});
-  std::vector<Var> varying;
-  require_convergence(kernel.body, varying, false);
+  require_convergence(kernel.body, ThreadAxis::thread_z, [](const Stmt& s) {
+    return s.as<Barrier>() != nullptr || (s.as<Store>() != nullptr && has_node<WarpShuffle>(s));
+  });
+  // Where there are these, a warp is one row of threads along x.
+  require_convergence(kernel.body, ThreadAxis::thread_x, [](const Stmt& s) {
+    return s.as<MatrixLoad>() != nullptr || s.as<MatrixMultiply>() != nullptr;
+  });
 }
 
 bool verification_enabled() {

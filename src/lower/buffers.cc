@@ -32,6 +32,10 @@ void each_access(const Stmt& root, FunctionRef<void(const Buffer&, bool)> f) {
   visit_stmts(root, [&](const Stmt& s) {
     if (const auto* store = s.as<Store>()) f(store->buffer, true);
     if (const auto* fetch = s.as<Prefetch>()) f(fetch->buffer, false);
+    if (const auto* launch = s.as<Launch>()) {
+      for (const Buffer& buffer : launch->arguments) f(buffer, false);
+    }
+    each_address(s, [&](const Address& place, bool is_written) { f(place.buffer, is_written); });
   });
 }
 
@@ -44,7 +48,13 @@ Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> 
   return rewrite_stmts(rewrite<Load>(std::move(root), changed), [&](Stmt s) -> Stmt {
     if (s.as<Store>() != nullptr) return changed(Ref<Store>(std::move(s)));
     if (s.as<Prefetch>() != nullptr) return changed(Ref<Prefetch>(std::move(s)));
-    if (s.as<For>() == nullptr || s.as<For>()->prefetches.empty()) return s;
+    if (s.as<For>() == nullptr || s.as<For>()->prefetches.empty()) {
+      return map_addresses(std::move(s), [&](Address& place) {
+        std::vector<Expr> indices = {std::move(place.index)};
+        change(place.buffer, &indices);
+        place.index = std::move(indices[0]);
+      });
+    }
     Ref<For> loop(std::move(s));
     for (PrefetchHint& hint : loop.edit().prefetches) change(hint.buffer, nullptr);
     return loop;

@@ -9,10 +9,11 @@
 
 namespace tw {
 
-/// Calls `f(buffer, is_store)` for each load, store and prefetch.
+/// Calls `f(buffer, is_store)` for each load, store, prefetch and `Address`. The arguments of a
+/// launch count as read.
 void each_access(const Stmt& root, FunctionRef<void(const Buffer&, bool)> f);
 
-/// Lets `change` move each load, store and prefetch to another buffer, or to other indices.
+/// Lets `change` move each load, store, prefetch and `Address` to another buffer, or other indices.
 /// For a prefetch hint, which has no indices, they are null.
 Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> change);
 

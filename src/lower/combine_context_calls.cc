@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "ir/build.h"
@@ -63,10 +64,9 @@ class Combiner {
     for (const auto& [name, known] : found->bindings) {
       if (equal(known, request)) return name;
     }
-    return found->bindings
-        .emplace_back(new_var(per_worker ? "worker_scratch" : "call_scratch", DType::pointer),
-                      request)
-        .first;
+    static constexpr std::array kNames = {"call_scratch", "worker_scratch", "queue"};
+    const Var name = new_var(kNames.at(static_cast<size_t>(request->kind)), DType::pointer);
+    return found->bindings.emplace_back(name, request).first;
   }
 
   std::vector<Frame> frames_;

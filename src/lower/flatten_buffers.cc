@@ -63,7 +63,10 @@ class Flattener {
       const Buffer flat = flatten(temp, written_region(body, temp.buffer));
       body = Allocate{.buffer = flat,
                       .arena = is_local(temp, flat) ? Expr() : context(ContextKind::call_arena),
-                      .body = seq({padding(temp, flat), std::move(body)})};
+                      .body = seq({padding(temp, flat), std::move(body)}),
+                      .shared = temp.scope == Scope::shared,
+                      .staging = temp.staging,
+                      .row_length = temp.scope == Scope::shared ? row_length(temp.buffer) : 0};
     }
     return node;
   }
@@ -110,6 +113,12 @@ class Flattener {
     flat.origin = mapped(region, [](const Range& range) { return range.min; });
     flat.buffer = Buffer(temp.buffer->name, temp.buffer->dtype, {simplify(size)});
     return (flats_[temp.buffer] = std::move(flat)).buffer;
+  }
+
+  /// 0 if there are no rows, or their length is open.
+  int64_t row_length(const Buffer& buffer) const {
+    const std::vector<Expr>& strides = flats_.at(buffer).strides;
+    return strides.size() < 2 ? 0 : as_int(strides[strides.size() - 2]).value_or(0);
   }
 
   static bool is_local(const Temp& temp, const Buffer& flat) {

@@ -1,58 +1,13 @@
 #include "lower/lower.h"
 
-#include <cstdio>
-#include <cstdlib>
-
-#include "arith/simplify.h"
-#include "ir/print.h"
-#include "ir/verify.h"
+#include "lower/gpu/passes.h"
 #include "lower/passes.h"
+#include "lower/pipeline.h"
 
 namespace tw {
-namespace {
-
-Func simplify_body(Func func) {
-  Facts facts(func);
-  func.body = simplify(std::move(func.body), facts);
-  return func;
-}
-
-/// Runs passes on one function, watching them if asked to.
-class Pipeline {
- public:
-  Pipeline(Func& func, const Target& target) : func_(func), target_(target) {}
-
-  void run(const char* name, Func (*pass)(Func)) {
-    func_ = pass(std::move(func_));
-    watch(name);
-  }
-
-  void run(const char* name, Func (*pass)(Func, const Target&)) {
-    func_ = pass(std::move(func_), target_);
-    watch(name);
-  }
-
- private:
-  void watch(const char* name) {
-    static const bool dumping = std::getenv("TILEWRIGHT_DUMP") != nullptr;
-    if (dumping) {
-      std::string text = to_string(func_);
-      if (text != shown_) std::fprintf(stderr, "# after %s\n%s\n", name, text.c_str());
-      shown_ = std::move(text);
-    }
-    if (verification_enabled()) verify(func_);
-  }
-
-  Func& func_;
-  const Target& target_;
-  std::string shown_;
-};
-
-}  // namespace
-
-#define TW_RUN(pass) pipeline.run(#pass, pass)
 
 Module lower(Func func, const Target& target) {
+  if (target.gpu) return gpu::lower(std::move(func), target);
   {
     Pipeline pipeline(func, target);
     TW_RUN(slide_windows);
@@ -86,7 +41,5 @@ Module lower(Func func, const Target& target) {
   }
   return module;
 }
-
-#undef TW_RUN
 
 }  // namespace tw

@@ -1,4 +1,3 @@
-#include <map>
 #include <ranges>
 
 #include "analysis/blocks.h"
@@ -6,6 +5,7 @@
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "lower/passes.h"
+#include "lower/surround.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -15,14 +15,6 @@ namespace {
 constexpr int64_t kMostAccumulators = 2048;
 
 bool is_kind(const Site* site, LoopKind kind) { return site->loop->kind == kind; }
-
-/// What to put around a loop or block, and in place of a block.
-struct Edits {
-  std::vector<Stmt> before;
-  std::vector<Stmt> after;
-  std::vector<Buffer> buffers;
-  Stmt replacement;
-};
 
 /// The accumulators of one stage: a tile that stays in registers across the loops from `top_` in.
 class Accumulators {
@@ -70,8 +62,8 @@ class Accumulators {
                   [&](const Site* site) { return facts.proves(lt(0, site->loop->extent)); });
   }
 
-  void plan(std::map<uint64_t, Edits>& edits, bool initialises) const {
-    Edits& around = edits[top_->id()];
+  void plan(Surroundings& edits, bool initialises) const {
+    Surrounding& around = edits[top_->id()];
     around.buffers.push_back(acc_);
     Sites all = spatial_;
     append(all, partial_);
@@ -189,7 +181,7 @@ class Accumulators {
 }  // namespace
 
 Func lower_reductions(Func func) {
-  std::map<uint64_t, Edits> edits;
+  Surroundings edits;
   {
     const Outline outline(func);
     const Facts facts(func);
@@ -207,20 +199,7 @@ Func lower_reductions(Func func) {
       if (accumulators.usable()) accumulators.plan(edits, initialises);
     }
   }
-  func.body = rewrite_stmts(std::move(func.body), [&](Stmt s) {
-    const auto* loop = s.as<For>();
-    const auto* block = s.as<Block>();
-    if (loop == nullptr && block == nullptr) return s;
-    const auto found =
-        edits.find(loop != nullptr ? loop->var->id : static_cast<uint64_t>(block->id));
-    if (found == edits.end()) return s;
-    Edits& edit = found->second;
-    s = seq({seq(std::move(edit.before)),
-             edit.replacement.defined() ? edit.replacement : std::move(s),
-             seq(std::move(edit.after))});
-    for (const Buffer& buffer : edit.buffers) s = Allocate{.buffer = buffer, .body = std::move(s)};
-    return s;
-  });
+  func.body = surround(std::move(func.body), std::move(edits));
   return func;
 }
 

@@ -77,7 +77,7 @@ Module extract_constants(Func func);
 Func form_teams(Func func, const Target& target);
 
 /// Gives every buffer a place: on the stack, in the call's arena or in a worker's.
-Func plan_memory(Func func);
+Func plan_memory(Func func, const Target& target);
 
 /// Binds each distinct `Context` request once, in order of first use: for the call before any team,
 /// and for a worker at the start of its task, outside its loop. A request is never lifted above a

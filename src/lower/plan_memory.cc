@@ -12,6 +12,8 @@ namespace tw {
 namespace {
 
 constexpr int64_t kLine = 64;
+// OpenCL makes a part of a buffer only at an offset that the device finds aligned.
+constexpr int64_t kDeviceAlignment = 4096;
 // A caller's thread may have a small stack.
 constexpr int64_t kStackBytes = int64_t{48} << 10;
 // More than any machine has, so that asking for it fails, and small enough to be summed.
@@ -54,9 +56,9 @@ struct Tenant {
   Expr offset;
 };
 
-Expr bytes_of(const Buffer& buffer) {
+Expr bytes_of(const Buffer& buffer, int64_t alignment = kLine) {
   const Expr count = min(max(buffer->shape[0], 0), kAbsurdBytes);
-  return simplify(ceil_div(count * size_of(buffer->dtype), kLine) * kLine);
+  return simplify(ceil_div(count * size_of(buffer->dtype), alignment) * alignment);
 }
 
 /// Finds every allocation, in program order, and how long it is in use.
@@ -78,7 +80,7 @@ class Survey {
       }
       live_[memory->buffer] = tenants.size();
       tenants.push_back({memory->buffer, place, used_in_loop_.size(), now_, now_});
-    } else if (s.as<Store>() != nullptr) {
+    } else if (s.as<Store>() != nullptr || s.as<Launch>() != nullptr) {
       each_access(s, [&](const Buffer& buffer, bool) { use(buffer); });
     } else if (const auto* let = s.as<Let>()) {
       visit<Load>(let->value, [&](const Load& read) { use(read.buffer); });
@@ -107,7 +109,7 @@ class Survey {
 
 /// Gives offsets to the tenants of one arena, and returns its size. Those of constant size take the
 /// first gap that is free while they live; the others follow, one after another.
-Expr pack(std::vector<Tenant>& tenants, Tenant::Place arena) {
+Expr pack(std::vector<Tenant>& tenants, Tenant::Place arena, int64_t alignment) {
   struct Taken {
     int64_t begin;
     int64_t end;
@@ -116,7 +118,7 @@ Expr pack(std::vector<Tenant>& tenants, Tenant::Place arena) {
   std::vector<Taken> taken;
   int64_t high = 0;
   for (Tenant& tenant : tenants) {
-    const auto bytes = as_int(bytes_of(tenant.buffer));
+    const auto bytes = as_int(bytes_of(tenant.buffer, alignment));
     if (tenant.place != arena || !bytes) continue;
     std::erase_if(taken, [&](const Taken& t) { return t.last < tenant.first; });
     int64_t begin = 0;
@@ -133,18 +135,19 @@ Expr pack(std::vector<Tenant>& tenants, Tenant::Place arena) {
     if (tenant.place != arena || tenant.offset.defined()) continue;
     const auto [entry, is_new] = placed.try_emplace(tenant.buffer, total);
     tenant.offset = entry->second;
-    if (is_new) total = simplify(total + bytes_of(tenant.buffer));
+    if (is_new) total = simplify(total + bytes_of(tenant.buffer, alignment));
   }
   return total;
 }
 
 }  // namespace
 
-Func plan_memory(Func func) {
+Func plan_memory(Func func, const Target& target) {
+  const int64_t alignment = target.gpu ? kDeviceAlignment : kLine;
   func.body = allocate_at_top(std::move(func.body), std::exchange(func.temps, {}));
   std::vector<Tenant> tenants = Survey(func.body).tenants;
-  func.call_arena_bytes = pack(tenants, Tenant::call);
-  func.worker_arena_bytes = pack(tenants, Tenant::worker);
+  func.call_arena_bytes = pack(tenants, Tenant::call, alignment);
+  func.worker_arena_bytes = pack(tenants, Tenant::worker, alignment);
   auto next = tenants.begin();
   const auto assign = [&](const auto& self, Stmt s) -> Stmt {
     if (s.as<Allocate>() != nullptr) {

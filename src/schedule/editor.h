@@ -85,7 +85,7 @@ class Editor {
   static void require(const Verdict& verdict);
   /// Checks all that concerns stages which are new, were moved, or now read something else.
   void check_stages(const std::vector<BlockId>& stages) const;
-  /// Checks every parallel and vectorized loop.
+  /// Checks every parallel, vectorized and bound loop.
   void check_loops() const;
   /// Whether `edits` would be accepted. They are undone either way.
   bool would_accept(FunctionRef<void()> edits);

@@ -74,8 +74,9 @@ Intrinsic parse_intrinsic(const IntrinsicText& text) {
   if (stages.size() != 1 || !reduces(*stages[0]->block) ||
       target_of(*stages[0]->block)->shape.empty())
     reject(func.name, "be one reduction, to a tensor of a type that it accumulates in");
-  Intrinsic intrinsic = {func.name, Ref<Block>(*stages[0]->stmt), {}, text.llvm, text.features,
-                         text.cost, text.flushes_subnormals};
+  Intrinsic intrinsic = {
+      func.name, Ref<Block>(*stages[0]->stmt), {},       text.llvm,     text.features,
+      text.cost, text.flushes_subnormals,      text.ptx, text.fragments};
   const auto is_short = [](const Axis& axis) {
     const int64_t extent = as_int(axis.extent).value_or(0);
     return extent > 1 && extent <= kLongestAxis;
@@ -123,8 +124,9 @@ std::vector<const Intrinsic*> intrinsics_for(const Target& target) {
   std::vector<const Intrinsic*> found;
   for (const Intrinsic& intrinsic : registry().all) {
     const auto is_there = [&](const std::string& feature) { return has_feature(target, feature); };
-    if (intrinsic.llvm.empty() == target.gpu.has_value() && all_of(intrinsic.features, is_there))
-      found.push_back(&intrinsic);
+    const bool suits = target.gpu ? !intrinsic.ptx.empty() && target.gpu->has_tensor_cores()
+                                  : !intrinsic.llvm.empty();
+    if (suits && all_of(intrinsic.features, is_there)) found.push_back(&intrinsic);
   }
   return found;
 }

@@ -164,9 +164,17 @@ void place_before_readers(Editor& editor, Block stage, const Site* loop, bool ke
   std::vector<Sweep> sweeps = whole_domain(stage);
   std::vector<Expr> conditions;
   if (loop != nullptr) {
-    const Region region = region_of(outline, loop, reads_of(readers, buffer), buffer->shape);
+    // Shared memory holds what all threads of the block read.
+    const bool is_shared = find_temp(outline.func(), buffer)->scope == Scope::shared;
+    const Sites threads = filtered(loops_around(readers[0]), [&](const Site* outer) {
+      return is_shared && outer->holds(loop) && is_bound_to_threads(outer->loop->kind);
+    });
+    const Region region =
+        region_of(outline, loop, reads_of(readers, buffer), buffer->shape, threads);
     for (size_t d = 0; d < region.size(); ++d) sweeps[d] = {region[d].min, region[d].extent};
-    conditions = shared_guard(readers, loop);
+    conditions = filtered(shared_guard(readers, loop), [&](const Expr& condition) {
+      return !uses_any(condition, iterators_of(threads));
+    });
   }
   editor.insert_before(child_holding(loop, readers[0]),
                        nest_over(std::move(stage), sweeps, conditions, keep_unit_loops));

@@ -38,10 +38,15 @@ Buffer picked_buffer(const Site* stage, const BufferPick& which) {
   refuse(stage, R"(name a tensor, or give ("read", position) or ("write", 0))");
 }
 
-Scope scope_named(const std::string& name) {
+Scope scope_named(const std::string& name, const Target& target) {
   if (name == "global") return Scope::global;
   if (name == "local") return Scope::local;
-  refuse(nullptr, "there is no scope '{}' on a CPU; use 'global' or 'local'", name);
+  if (!target.gpu)
+    refuse(nullptr, "there is no scope '{}' on a CPU; use 'global' or 'local'", name);
+  if (name == "shared") return Scope::shared;
+  if (name == "warp" && target.gpu->has_tensor_cores()) return Scope::warp;
+  refuse(nullptr, "there is no scope '{}' on this GPU; use 'global', {}", name,
+         target.gpu->has_tensor_cores() ? "'shared', 'local' or 'warp'" : "'shared' or 'local'");
 }
 
 }  // namespace tw

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/outline.h"
+#include "target/target.h"
 
 namespace tw {
 
@@ -18,6 +19,6 @@ using BufferPick = std::variant<std::string, std::vector<BufferIndex>>;
 Buffer read_buffer(const Site* stage, const BufferIndex& which);
 Buffer written_buffer(const Site* stage, const BufferIndex& which);
 Buffer picked_buffer(const Site* stage, const BufferPick& which);
-Scope scope_named(const std::string& name);
+Scope scope_named(const std::string& name, const Target& target);
 
 }  // namespace tw

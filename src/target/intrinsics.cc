@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/build.h"
 #include "support/dtype.h"
 
 namespace tw {
@@ -84,6 +85,39 @@ IntrinsicText neon_matrices(const std::string& mnemonic, DType a, DType b) {
   return text;
 }
 
+/// A warp's product of 16 rows by 8 columns, over 32 bytes of each. The layouts are those of PTX's
+/// `mma.m16n8k16` and `mma.m16n8k32`: four adjacent lanes share a row of `a` and of `c`, or a
+/// column of `b`, and each has a run of it in every group.
+IntrinsicText warp_matrices(std::string_view name, DType a, DType b) {
+  const DType sum = is_float(a) ? DType::f32 : DType::i32;
+  const int64_t run = 4 / size_of(a);
+  const int64_t depth = 8 * run;
+  const Var lane = new_var("lane");
+  const Var group = new_var("group");
+  const Var member = new_var("member");
+  const std::vector<Var> from = {lane, group, member};
+  const Expr line = floor_div(lane, 4);
+  const auto along = [&](int64_t length) { return floor_mod(lane, 4) * length + member; };
+  const auto ptx_type = [](DType type) {
+    return is_signed(type) ? fmt::format("s{}", 8 * size_of(type)) : std::string(name_of(type));
+  };
+  return {
+      .description =
+          fmt::format("kernel {0}(a: {1}[16, {4}], b: {2}[{4}, 8]) -> (c: {3}[16, 8]) {{\n"
+                      "  c[i, j] = sum({3}(a[i, k]) * {3}(b[k, j]) for k < {4});\n}}\n",
+                      name, name_of(a), name_of(b), name_of(sum), depth),
+      // PTX leaves open what becomes of them.
+      .flushes_subnormals = is_float(a),
+      .ptx = fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{3}.{1}", depth, ptx_type(sum),
+                         ptx_type(a), ptx_type(b)),
+      .fragments = {
+          {{16, 8}, 2, {from, {line + group * 8, along(2)}}},
+          {{16, depth},
+           run,
+           {from, {line + floor_mod(group, 2) * 8, along(run) + floor_div(group, 2) * (4 * run)}}},
+          {{depth, 8}, run, {from, {along(run) + group * (4 * run), line}}}}};
+}
+
 }  // namespace
 
 std::span<const IntrinsicText> builtin_intrinsics() {
@@ -103,6 +137,12 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       neon_matrices("smmla", i8, i8),
       neon_matrices("ummla", u8, u8),
       neon_matrices("usmmla", u8, i8),
+      warp_matrices("mma_f16", f16, f16),
+      warp_matrices("mma_bf16", bf16, bf16),
+      warp_matrices("mma_i8", i8, i8),
+      warp_matrices("mma_u8", u8, u8),
+      warp_matrices("mma_u8_i8", u8, i8),
+      warp_matrices("mma_i8_u8", i8, u8),
   };
   return all;
 }

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "ir/intrinsic.h"
+
 namespace tw {
 
 /// An `Intrinsic` as it is written. "schedule/intrinsics.h" parses it.
@@ -15,6 +17,8 @@ struct IntrinsicText {
   std::vector<std::string> features;
   double cost = 1;
   bool flushes_subnormals = false;
+  std::string ptx;
+  std::vector<Fragment> fragments;
 };
 
 std::span<const IntrinsicText> builtin_intrinsics();

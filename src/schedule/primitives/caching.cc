@@ -56,15 +56,17 @@ struct CacheRead {
   static constexpr std::string_view called = "cache_read";
   static constexpr std::string_view doc =
       "Make `block`, and any `consumer_blocks`, read a copy of a tensor in `storage_scope` "
-      "(\"global\" or \"local\"). The tensor is given by name, or by position in order of first "
+      "(as in `set_scope`). The tensor is given by name, or by position in order of first "
       "use. Returns the copying block. One that copies only constants at the top level runs once, "
-      "when the kernel is created.";
-  static constexpr size_t optional_count = 1;
+      "when the kernel is created. Where `block` reads the tensor at several subscripts, `access` "
+      "can pick one of them, in order of first use, for the copy to serve alone.";
+  static constexpr size_t optional_count = 2;
   BlockRef block;
   BufferIndex read_buffer_index;
   std::string storage_scope;
   std::optional<std::vector<BlockRef>> consumer_blocks;
-  TW_FIELDS(block, read_buffer_index, storage_scope, consumer_blocks)
+  std::optional<int64_t> access;
+  TW_FIELDS(block, read_buffer_index, storage_scope, consumer_blocks, access)
 
   BlockRef apply(Editor& editor) const {
     Sites readers = {editor.stage_in(block)};
@@ -76,13 +78,33 @@ struct CacheRead {
                source->name);
       }
     }
-    const Buffer cache = editor.add_temp(source->name + "_" + storage_scope, source->dtype,
-                                         source->shape, scope_named(storage_scope));
+    const Buffer cache =
+        editor.add_temp(source->name + "_" + storage_scope, source->dtype, source->shape,
+                        scope_named(storage_scope, editor.target()));
+    const Expr picked = access ? picked_read(readers[0], source) : Expr();
     for (const Site* reader : readers) {
-      redirect_reads(editor, reader, source,
-                     [&](const Load& read) { return load(cache, read.indices); });
+      redirect_reads(editor, reader, source, [&](const Load& read) {
+        const bool stays =
+            access && reader == readers[0] && !equal(load(source, read.indices), picked);
+        return load(stays ? source : cache, read.indices);
+      });
     }
     return place_copy(editor, copy_stage(cache, source), source, readers);
+  }
+
+  Expr picked_read(const Site* stage, const Buffer& source) const {
+    std::vector<Expr> distinct;
+    for (const Load* read : loads_of(*stage->block, source)) {
+      const Expr element = load(source, read->indices);
+      if (!any_of(distinct, [&](const Expr& e) { return equal(e, element); })) {
+        distinct.push_back(element);
+      }
+    }
+    if (*access < 0 || *access >= std::ssize(distinct)) {
+      refuse(stage, "'{}' reads '{}' at {} subscripts, so there is no access {}", stage->name(),
+             source->name, distinct.size(), *access);
+    }
+    return distinct[*access];
   }
 };
 
@@ -90,7 +112,7 @@ struct CacheRead {
 struct CacheWrite {
   static constexpr std::string_view called = "cache_write";
   static constexpr std::string_view doc =
-      "Make `block` write a new tensor in `storage_scope` (\"global\" or \"local\"). Returns the "
+      "Make `block` write a new tensor in `storage_scope` (as in `set_scope`). Returns the "
       "block that copies it to the old one.";
   BlockRef block;
   BufferIndex write_buffer_index;
@@ -100,7 +122,7 @@ struct CacheWrite {
   BlockRef apply(Editor& editor) const {
     const Site* stage = editor.stage_in(block);
     written_buffer(stage, write_buffer_index);
-    return cache_write(editor, stage, storage_scope, scope_named(storage_scope));
+    return cache_write(editor, stage, storage_scope, scope_named(storage_scope, editor.target()));
   }
 };
 

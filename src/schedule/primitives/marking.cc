@@ -26,20 +26,63 @@ void set_kind(Editor& editor, const Site* site, LoopKind kind) {
   Editor::require(verdict);
 }
 
+void require_cpu(const Editor& editor, const Site* site, std::string_view remedy) {
+  if (editor.target().gpu) refuse(site, "the target is a GPU; {}", remedy);
+}
+
 struct Parallel {
   static constexpr std::string_view called = "parallel";
   static constexpr std::string_view doc = "Run the iterations of `loop` on the thread pool.";
   LoopRef loop;
   TW_FIELDS(loop)
 
-  void apply(Editor& editor) const { set_kind(editor, editor.loop(loop), LoopKind::parallel); }
+  void apply(Editor& editor) const {
+    require_cpu(editor, editor.loop(loop), "bind the loop to blockIdx.x");
+    set_kind(editor, editor.loop(loop), LoopKind::parallel);
+  }
+};
+
+struct Bind {
+  static constexpr std::string_view called = "bind";
+  static constexpr std::string_view doc =
+      "Run the iterations of `loop` on the blocks or threads of a GPU along `thread_axis`: "
+      "\"blockIdx.x\", \"threadIdx.y\" and so on. Threads may share a reduction loop. A shared "
+      "tensor that is then computed inside a thread loop is one for all those threads, and its own "
+      "loops may be bound to them again.";
+  LoopRef loop;
+  std::string thread_axis;
+  TW_FIELDS(loop, thread_axis)
+
+  void apply(Editor& editor) const {
+    const Site* site = editor.loop(loop);
+    const std::optional<Gpu>& gpu = editor.target().gpu;
+    if (!gpu) refuse(site, "the target is a CPU; use parallel, or schedule for opencl or cuda");
+    const ThreadAxis axis = axis_named(site);
+    const int64_t most = gpu->max_block.at(dimension_of(axis));
+    if (!is_grid_axis(axis) && as_int(site->loop->extent).value_or(kMaxExtent) > most) {
+      refuse(site, "its extent is not a constant of at most {}, the limit of {}; split it first",
+             most, thread_axis);
+    }
+    set_kind(editor, site, bound_to(axis));
+  }
+
+  ThreadAxis axis_named(const Site* site) const {
+    for (const auto& axes : {kGridAxes, kBlockAxes}) {
+      for (const ThreadAxis axis : axes) {
+        if (name_of(axis) == thread_axis) return axis;
+      }
+    }
+    refuse(site, "there is no axis '{}'; use blockIdx or threadIdx, with .x, .y or .z",
+           thread_axis);
+  }
 };
 
 struct Vectorize {
   static constexpr std::string_view called = "vectorize";
   static constexpr std::string_view doc =
       "Run the iterations of `loop` in the lanes of vectors. In a reduction loop, each lane gets "
-      "its own accumulator, as does each iteration of an unrolled reduction loop just outside.";
+      "its own accumulator, as does each iteration of an unrolled reduction loop just outside. On "
+      "a GPU, it makes adjacent and aligned accesses into wide ones.";
   LoopRef loop;
   TW_FIELDS(loop)
 
@@ -62,6 +105,7 @@ struct Unroll {
     for (const Site* stage : editor.outline().stages(editor.now(site))) {
       int64_t copies = 1;
       for (const Site* outer : loops_around(stage)) {
+        if (outer->loop->intrinsic != nullptr) break;
         if (outer->loop->kind == LoopKind::unrolled) copies *= *as_int(outer->loop->extent);
         if (copies <= kMostCopies) continue;
         refuse(site, "there would be over {} copies of '{}'; unroll fewer or shorter loops",
@@ -84,6 +128,7 @@ struct PrefetchAhead {
 
   void apply(Editor& editor) const {
     const Site* site = editor.loop(loop);
+    require_cpu(editor, site, "use pipeline on a shared copy");
     if (distance < 1 || distance > kFarthestPrefetch) {
       refuse(site, "the distance must be from 1 to {}, not {}", kFarthestPrefetch, distance);
     }
@@ -110,6 +155,7 @@ struct StreamStores {
 
   void apply(Editor& editor) const {
     const Site* stage = editor.stage(block);
+    require_cpu(editor, stage, "leave this step out");
     if (reduces(*stage->block))
       refuse(stage, "a reduction reads back what it stores; cache_write it first");
     editor.edit_store(stage, [](Store& store) { store.streaming = true; });
@@ -187,11 +233,23 @@ struct Unannotate {
   }
 };
 
+struct EnterPostproc {
+  static constexpr std::string_view called = "enter_postproc";
+  static constexpr std::string_view doc =
+      "Mark where a trace's postprocessing begins. It changes nothing; a mutator that redraws a "
+      "decision keeps only the steps before it.";
+  // A structured binding cannot be empty.
+  static constexpr std::string_view field_names{};
+  static std::tuple<> fields() { return {}; }
+
+  void apply(Editor&) const {}
+};
+
 }  // namespace
 
 std::vector<Primitive> marking_primitives() {
-  return define<Parallel, Vectorize, Unroll, PrefetchAhead, StreamStores, Blockize, Annotate,
-                Unannotate>();
+  return define<Parallel, Bind, Vectorize, Unroll, PrefetchAhead, StreamStores, Blockize, Annotate,
+                Unannotate, EnterPostproc>();
 }
 
 }  // namespace tw

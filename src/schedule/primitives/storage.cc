@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "analysis/region.h"
+#include "analysis/threads.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "schedule/define.h"
@@ -12,6 +13,7 @@ namespace tw {
 namespace {
 
 constexpr int64_t kLargestAlignment = 4096;
+constexpr int64_t kDeepestPipeline = 8;
 
 size_t stored_rank(const Temp& temp) {
   return temp.layout.to.empty() ? temp.buffer->shape.size() : temp.layout.to.size();
@@ -21,15 +23,18 @@ struct SetScope {
   static constexpr std::string_view called = "set_scope";
   static constexpr std::string_view doc =
       "Keep the intermediate that `block` writes in scratch memory (\"global\"), or on the stack "
-      "or in registers (\"local\") if it is small enough.";
+      "or in registers (\"local\") if it is small enough. A GPU also has \"shared\", for all "
+      "threads of a block, and \"warp\", for the fragments of a matrix instruction.";
   BlockRef block;
   BufferIndex buffer_index;
   std::string storage_scope;
   TW_FIELDS(block, buffer_index, storage_scope)
 
   void apply(Editor& editor) const {
-    editor.edit_temp(written_buffer(editor.stage(block), buffer_index),
-                     [&](Temp& temp) { temp.scope = scope_named(storage_scope); });
+    editor.edit_temp(written_buffer(editor.stage(block), buffer_index), [&](Temp& temp) {
+      temp.scope = scope_named(storage_scope, editor.target());
+      if (temp.scope != Scope::shared) temp.staging = {};
+    });
   }
 };
 
@@ -156,10 +161,56 @@ struct RollingBuffer {
   }
 };
 
+/// Changes how the shared tensor that `stage` writes is stored.
+void edit_staging(Editor& editor, const Site* stage, FunctionRef<void(Staging&)> change) {
+  editor.edit_temp(target_of(*stage->block), [&](Temp& temp) {
+    if (temp.scope != Scope::shared) {
+      refuse(stage, "'{}' is not in the shared memory of a GPU; {}", temp.buffer->name,
+             editor.target().gpu ? "use cache_read or set_scope first" : "the target is a CPU");
+    }
+    change(temp.staging);
+  });
+}
+
+struct PipelineFetch {
+  static constexpr std::string_view called = "pipeline";
+  static constexpr std::string_view doc =
+      "Keep `depth` copies of the shared tensor that `block` writes at a serial loop, and fill "
+      "those of later iterations while this one is read: 2 is double buffering. Plain copies are "
+      "asynchronous where the GPU can do that, and the rest wait in registers.";
+  static constexpr size_t optional_count = 1;
+  BlockRef block;
+  int64_t depth = 2;
+  TW_FIELDS(block, depth)
+
+  void apply(Editor& editor) const {
+    const Site* stage = editor.stage(block);
+    if (depth < 1 || depth > kDeepestPipeline) {
+      refuse(stage, "the depth must be from 1 to {}, not {}", kDeepestPipeline, depth);
+    }
+    edit_staging(editor, stage, [&](Staging& s) { s.pipeline_depth = static_cast<int>(depth); });
+    if (depth > 1) Editor::require(check_pipeline(editor.outline(), target_of(*stage->block)));
+  }
+};
+
+struct SwizzleRows {
+  static constexpr std::string_view called = "swizzle";
+  static constexpr std::string_view doc =
+      "Permute the 16-byte chunks in each row of the shared tensor that `block` writes, so that "
+      "eight rows of a column lie in different banks. Unlike `storage_align`, it takes no room.";
+  BlockRef block;
+  TW_FIELDS(block)
+
+  void apply(Editor& editor) const {
+    edit_staging(editor, editor.stage(block), [](Staging& s) { s.swizzle = Swizzle::chunks; });
+  }
+};
+
 }  // namespace
 
 std::vector<Primitive> storage_primitives() {
-  return define<SetScope, StorageAlign, TransformLayout, RollingBuffer>();
+  return define<SetScope, StorageAlign, TransformLayout, RollingBuffer, PipelineFetch,
+                SwizzleRows>();
 }
 
 }  // namespace tw

@@ -1,0 +1,142 @@
+#include <ranges>
+
+#include "analysis/blocks.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/intrinsic.h"
+#include "lower/gpu/all_reduce.h"
+#include "lower/gpu/passes.h"
+#include "lower/surround.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+namespace {
+
+// Twice what a thread has registers for. Past it, accumulators would only be one more copy.
+constexpr int64_t kMostAccumulators = 512;
+
+/// The accumulators of one stage: one for each iteration that a thread has of the spatial loops
+/// inside the outermost reduction loop.
+class Accumulators {
+ public:
+  explicit Accumulators(const Site* stage)
+      : stage_(stage), start_(reduction_start(stage)), store_(store_of(*stage->block)) {
+    const Sites reducing = reduction_loops(stage);
+    const Site* tensorized = nullptr;
+    for (const Site* site : loops_between(start_->parent, stage)) {
+      const For& loop = *site->loop;
+      if (loop.intrinsic != nullptr) tensorized = site;
+      if (contains(reducing, site)) {
+        if (is_bound(loop.kind)) shared_along_.push_back(axis_of(loop.kind));
+        continue;
+      }
+      spatial_.push_back(site);
+      if (tensorized != nullptr) {
+        in_fragment_.push_back(site);
+      } else if (!is_bound(loop.kind)) {
+        const int64_t extent = std::max<int64_t>(as_int(loop.extent).value_or(kMaxExtent), 1);
+        count_ = std::min(count_ * std::min(extent, kMostAccumulators + 1), kMostAccumulators + 1);
+        if (count_ <= kMostAccumulators) position_ = position_ * extent + loop.var;
+      }
+    }
+  }
+
+  void plan(Surroundings& edits, std::vector<Temp>& temps, const Gpu& gpu) {
+    Surrounding& around = edits[start_->id()];
+    if (count_ > kMostAccumulators) {
+      require_plain("it would need over 512 accumulators in each thread");
+      if (stage_->block->role != BlockRole::compute) return;
+      around.before.push_back(
+          initialiser_of(stage_, start_, new_block_id(), stage_->name() + "_init"));
+      return;
+    }
+    std::vector<Expr> shape = {count_};
+    std::vector<Expr> indices = {position_};
+    for (const Site* site : in_fragment_) {
+      shape.push_back(site->loop->extent);
+      indices.push_back(site->loop->var);
+    }
+    const Buffer acc(stage_->name() + ".acc", store_.buffer->dtype, std::move(shape));
+    if (in_fragment_.empty()) {
+      around.buffers.push_back(acc);
+      const AllReduce threads(acc, store_.reducer,
+                              block_shape(*child_holding(nullptr, stage_)->stmt), gpu);
+      around.before.push_back(threads.reset());
+      for (const ThreadAxis axis : shared_along_) around.after.push_back(threads.along(axis));
+    } else {
+      if (!shared_along_.empty()) require_plain("its warps would have to combine fragments");
+      temps.push_back({acc, Scope::warp});
+      around.before.push_back(over_tile(Store{acc, indices, identity()}));
+    }
+    edits[stage_->id()].replacement = update(acc, indices);
+    const Reducer onto = stage_->block->role == BlockRole::update ? store_.reducer : Reducer::none;
+    around.after.push_back(over_tile(
+        guarded(spatial_conditions_of(stage_),
+                Store{store_.buffer, spatial_bindings(*stage_->block), load(acc, indices), onto})));
+  }
+
+ private:
+  Expr identity() const { return identity_of(store_.reducer, store_.buffer->dtype); }
+
+  /// Only a reduction that one thread does by itself can work in its tensor.
+  void require_plain(std::string_view reason) const {
+    if (shared_along_.empty() && in_fragment_.empty()) return;
+    fail(
+        "'{}' cannot be shared among threads, as {}; reorder its spatial loops outside '{}', or "
+        "rfactor it",
+        stage_->name(), reason, start_->name());
+  }
+
+  /// `body` in copies of the spatial loops.
+  Stmt over_tile(Stmt body) const {
+    for (const Site* site : std::views::reverse(spatial_)) {
+      const For& loop = *site->loop;
+      const Var copy = new_var(loop.var->name);
+      body = For{copy, loop.extent, loop.kind, substitute(std::move(body), {{loop.var, copy}})};
+    }
+    return body;
+  }
+
+  /// The conditions that say which elements there are come innermost, for `drop_guards`.
+  Stmt update(const Buffer& acc, const std::vector<Expr>& indices) const {
+    const std::vector<Expr> of_elements = spatial_conditions_of(stage_);
+    const std::vector<Expr> of_terms =
+        filtered(conditions_of(*stage_->block), [&](const Expr& condition) {
+          return !any_of(of_elements, [&](const Expr& e) { return equal(e, condition); });
+        });
+    return guarded(of_terms,
+                   If{conjunction(of_elements),
+                      Store{.buffer = acc,
+                            .indices = indices,
+                            .value = substitute(store_.value, bindings_of(*stage_->block)),
+                            .reducer = store_.reducer,
+                            .speculative = true}});
+  }
+
+  const Site* stage_;
+  const Site* start_;
+  const Store& store_;
+  Sites spatial_;
+  Sites in_fragment_;  // Those of them that belong to a matrix instruction.
+  std::vector<ThreadAxis> shared_along_;
+  int64_t count_ = 1;
+  Expr position_ = 0;
+};
+
+}  // namespace
+
+Func accumulate_in_registers(Func func, const Target& target) {
+  Surroundings edits;
+  std::vector<Temp> fragments;
+  {
+    const Outline outline(func);
+    for (const Site* stage : outline.stages()) {
+      if (reduces(*stage->block)) Accumulators(stage).plan(edits, fragments, *target.gpu);
+    }
+  }
+  append(func.temps, fragments);
+  func.body = surround(std::move(func.body), std::move(edits));
+  return func;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,77 @@
+#include "lower/gpu/device_code.h"
+
+#include <numeric>
+
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+
+Spaces::Spaces(const Func& func) {
+  for (const Param& param : func.params) in_memory_[param.buffer] = Scope::global;
+  for (const Temp& temp : func.temps) in_memory_[temp.buffer] = Scope::global;
+  visit<Allocate>(func.body, [&](const Allocate& memory) {
+    if (memory.shared) in_memory_[memory.buffer] = Scope::shared;
+  });
+}
+
+Scope Spaces::of(const Buffer& buffer) const {
+  const auto found = in_memory_.find(buffer);
+  return found == in_memory_.end() ? Scope::local : found->second;
+}
+
+std::optional<GuardedStore> as_guarded_store(const Stmt& s) {
+  if (const auto* store = s.as<Store>()) return GuardedStore{{}, *store};
+  const auto* branch = s.as<If>();
+  if (branch == nullptr || branch->else_body.defined()) return std::nullopt;
+  std::optional<GuardedStore> inner = as_guarded_store(branch->then_body);
+  if (!inner) return std::nullopt;
+  std::vector<Expr> conditions = conjuncts(branch->condition);
+  append(conditions, inner->conditions);
+  return GuardedStore{std::move(conditions), std::move(inner->store)};
+}
+
+Stmt loop_over(const Iterator& iterator, LoopKind kind, Stmt body) {
+  return For{iterator.var, iterator.extent, kind, std::move(body)};
+}
+
+bool is_pure(const Expr& e) { return !has_node<Load>(e) && !has_node<CheckedIndex>(e); }
+
+std::optional<int64_t> slope_of(const Expr& condition, const Var& var) {
+  if (!uses(condition, var)) return 0;
+  const std::optional<Bound> bound = bound_on(condition, var);
+  return bound ? std::optional(bound->step) : std::nullopt;
+}
+
+std::vector<Expr> for_all(const Expr& condition, const Iterator& iterator) {
+  const int64_t count = *as_int(iterator.extent);
+  const auto at = [&](int64_t value) { return substitute(condition, {{iterator.var, value}}); };
+  if (const auto slope = slope_of(condition, iterator.var)) return {at(*slope < 0 ? count - 1 : 0)};
+  std::vector<Expr> each;
+  each.reserve(count);
+  for (int64_t value = 0; value < count; ++value) each.push_back(at(value));
+  return each;
+}
+
+int64_t alignment_of(const Expr& index, int64_t most) {
+  const Linear form(index);
+  return std::gcd(most, std::gcd(form.common_factor(), form.constant));
+}
+
+std::optional<Copy> as_copy(const Store& store) {
+  const auto* choice = store.value.as<Select>();
+  const auto* read = (choice != nullptr ? choice->if_true : store.value).as<Load>();
+  if (read == nullptr || store.reducer != Reducer::none) return std::nullopt;
+  Copy copy = {{store.buffer, store.indices[0]}, {read->buffer, read->indices[0]}, 1};
+  if (choice == nullptr) return copy;
+  // The address of a `Copy` is computed whether or not its condition holds.
+  if (!equal(choice->if_false, number(store.value.type(), 0)) || !is_pure(copy.from.index)) {
+    return std::nullopt;
+  }
+  copy.condition = choice->condition;
+  return copy;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,57 @@
+// What several passes need to know about the code of a GPU.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "analysis/iteration.h"
+#include "ir/func.h"
+
+namespace tw::gpu {
+
+/// Which memory each flat buffer of a function is in.
+class Spaces {
+ public:
+  explicit Spaces(const Func& func);
+
+  /// `global`, `shared` or `local`. A buffer that was made since is a thread's own.
+  Scope of(const Buffer& buffer) const;
+  bool in_registers(const Buffer& buffer) const { return of(buffer) == Scope::local; }
+
+ private:
+  std::map<Buffer, Scope> in_memory_;
+};
+
+/// A store under any number of conditions.
+struct GuardedStore {
+  std::vector<Expr> conditions;  ///< The outermost first.
+  Store store;
+};
+
+std::optional<GuardedStore> as_guarded_store(const Stmt& s);
+
+/// `body` in a loop of that kind.
+Stmt loop_over(const Iterator& iterator, LoopKind kind, Stmt body);
+
+/// Whether evaluating `e` touches no memory and cannot fail.
+bool is_pure(const Expr& e);
+
+/// How much the slack of a comparison grows with each step of `var`, if by a constant.
+std::optional<int64_t> slope_of(const Expr& condition, const Var& var);
+
+/// Conditions that together say that `condition` holds for all values of an iterator, whose extent
+/// is a positive constant.
+std::vector<Expr> for_all(const Expr& condition, const Iterator& iterator);
+
+/// The largest power of two, up to `most`, that surely divides an index.
+int64_t alignment_of(const Expr& index, int64_t most);
+
+/// What `widen_accesses` does, to one statement.
+Stmt with_wide_accesses(Stmt s, const Spaces& spaces, Facts& facts);
+
+/// The copy of one element that a store makes, if that is all it does. The store's value may also
+/// be zero under a condition.
+std::optional<Copy> as_copy(const Store& store);
+
+}  // namespace tw::gpu

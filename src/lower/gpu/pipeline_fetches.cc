@@ -1,0 +1,203 @@
+// With a depth of 3:
+//
+//   for k < n: fetch(k); use(k)
+//   =>  fetch(0); fetch(1); for k < n: wait for fetch(k); barrier; start fetch(k + 2); use(k)
+//
+// The barrier says both that all threads have fetched for `k`, and that none still reads the copy
+// of `k - 1`, which is the one that `k + 2` goes to.
+#include <ranges>
+
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/buffers.h"
+#include "lower/gpu/device_code.h"
+#include "lower/gpu/passes.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int64_t kLeastAsynchronousBytes = 4;
+// A fetch that would hold more elements in each thread is stored at once.
+constexpr int64_t kMostWaitingElements = 128;
+// Every copy of a buffer then meets the banks as the first does.
+constexpr int64_t kBankBytes = 128;
+
+/// One iteration's fetch, in terms of the loop's variable.
+struct Fetch {
+  Stmt whole;   ///< For the iterations before the loop.
+  Stmt start;   ///< In the loop, before the work of an earlier iteration.
+  Stmt finish;  ///< After that work.
+};
+
+/// Takes the buffers that ask for a pipeline out of a loop's body.
+Stmt take_rings(Stmt body, std::vector<Allocate>& rings) {
+  if (body.as<Allocate>() == nullptr) return body;
+  Allocate memory = Ref<Allocate>(std::move(body)).take();
+  Stmt rest = take_rings(std::exchange(memory.body, {}), rings);
+  if (memory.staging.pipeline_depth > 1) {
+    rings.push_back(std::move(memory));
+    return rest;
+  }
+  memory.body = std::move(rest);
+  return memory;
+}
+
+/// Takes the nest that writes `buffer` out of a loop's body.
+Stmt take_writer(Stmt body, const Buffer& buffer, Stmt& writer) {
+  if (body.as<Seq>() != nullptr || body.as<Allocate>() != nullptr) {
+    return map_children(std::move(body),
+                        [&](Stmt child) { return take_writer(std::move(child), buffer, writer); });
+  }
+  bool writes = false;
+  visit<Store>(body, [&](const Store& store) { writes |= store.buffer == buffer; });
+  if (writes) writer = std::exchange(body, {});
+  return body;
+}
+
+class Pipeliner {
+ public:
+  Pipeliner(const Func& func, const Gpu& gpu)
+      : spaces_(func), facts_(func), has_async_(gpu.has_tensor_cores()) {}
+
+  /// `repeats` says whether a loop is around `s`.
+  Stmt run(Stmt s, bool repeats) {
+    if (s.as<For>() == nullptr) {
+      return map_children(std::move(s), [&](Stmt child) { return run(std::move(child), repeats); });
+    }
+    For loop = Ref<For>(std::move(s)).take();
+    const bool may_repeat = facts_.bounds(loop.extent).hi > 1;
+    const Facts::Scope scope(facts_);
+    facts_.bind(loop.var, loop.extent);
+    std::vector<Allocate> rings;
+    loop.body = run(take_rings(std::move(loop.body), rings), repeats || may_repeat);
+    if (rings.empty()) return loop;
+    // The next time round, the first fetches would overwrite what others still read.
+    if (may_repeat) return pipelined(std::move(loop), std::move(rings), repeats);
+    for (Allocate& memory : rings) {
+      memory.staging.pipeline_depth = 1;
+      memory.body = std::move(loop.body);
+      loop.body = std::move(memory);
+    }
+    return loop;
+  }
+
+ private:
+  Stmt pipelined(For loop, std::vector<Allocate> rings, bool ends_with_barrier) {
+    int depth = 1;
+    for (const Allocate& ring : rings) depth = std::max(depth, ring.staging.pipeline_depth);
+    Fetch all;
+    std::vector<Buffer> waiting;
+    for (Allocate& ring : rings) {
+      Stmt writer;
+      loop.body = take_writer(std::move(loop.body), ring.buffer, writer);
+      Fetch fetch = plan(simplify(std::move(writer), facts_), waiting);
+      all = {seq({all.whole, fetch.whole}), seq({all.start, fetch.start}),
+             seq({all.finish, fetch.finish})};
+
+      const Buffer one = ring.buffer;
+      const int64_t size = round_up(*as_int(one->shape[0]), kBankBytes / size_of(one->dtype));
+      ring.buffer = Buffer(one->name, one->dtype, {size * depth});
+      const auto to_ring = [&](Buffer& buffer, std::vector<Expr>* indices) {
+        if (buffer != one) return;
+        buffer = ring.buffer;
+        *indices = {floor_mod(loop.var, depth) * size + (*indices)[0]};
+      };
+      for (Stmt* part : {&all.whole, &all.start, &all.finish, &loop.body}) {
+        *part = rewrite_accesses(std::move(*part), to_ring);
+      }
+    }
+
+    bool is_async = false;
+    visit<Copy>(all.start, [&](const Copy& copy) { is_async |= copy.asynchronous; });
+    const Stmt commit = is_async ? Stmt(CopyFence{FenceKind::commit}) : Stmt();
+    const Stmt wait = is_async ? Stmt(CopyFence{FenceKind::wait, depth - 2}) : Stmt();
+    const auto for_iteration = [&](const Stmt& part, const Expr& which) {
+      return guarded(std::array{lt(which, loop.extent)}, substitute(part, {{loop.var, which}}));
+    };
+    std::vector<Stmt> steps;
+    for (int first = 0; first < depth - 1; ++first) {
+      append(steps, std::array{for_iteration(all.whole, first), commit});
+    }
+    const Expr ahead = loop.var + (depth - 1);
+    loop.body = seq({wait, Barrier(), for_iteration(all.start, ahead), commit, std::move(loop.body),
+                     for_iteration(all.finish, ahead)});
+    for (const Buffer& registers : waiting) {
+      loop.body = Allocate{.buffer = registers, .body = std::move(loop.body)};
+    }
+    steps.emplace_back(std::move(loop));
+    if (ends_with_barrier) steps.emplace_back(Barrier());
+    Stmt result = seq(std::move(steps));
+    for (Allocate& ring : rings) {
+      ring.body = std::move(result);
+      result = std::move(ring);
+    }
+    return result;
+  }
+
+  Fetch plan(const Stmt& writer, std::vector<Buffer>& waiting) {
+    if (const Stmt copies = has_async_ ? asynchronous(writer) : Stmt(); copies.defined()) {
+      return {copies, copies};
+    }
+    std::vector<const For*> loops;
+    Expr position = 0;
+    int64_t count = 1;
+    const Stmt* inner = &writer;
+    for (; inner->as<For>() != nullptr; inner = &loops.back()->body) {
+      const For& loop = *loops.emplace_back(inner->as<For>());
+      const int64_t extent = as_int(loop.extent).value_or(kMaxExtent);
+      count *= extent;
+      if (count > kMostWaitingElements) return {writer, writer};
+      position = position * extent + loop.var;
+    }
+    const std::optional<GuardedStore> original = as_guarded_store(*inner);
+    if (!original) return {writer, writer};
+    const Store& store = original->store;
+    const Buffer& registers = waiting.emplace_back(store.buffer->name + ".next",
+                                                   store.buffer->dtype, std::vector<Expr>{count});
+    const auto nest = [&](Store half) {
+      Stmt body = guarded(original->conditions, std::move(half));
+      for (const For* loop : std::views::reverse(loops)) {
+        body = loop_over({loop->var, loop->extent}, loop->kind, std::move(body));
+      }
+      return body;
+    };
+    return {writer, nest({registers, {position}, store.value}),
+            nest({store.buffer, store.indices, load(registers, {position})})};
+  }
+
+  /// Empty unless the nest only copies from the device's memory, in pieces that are large enough.
+  Stmt asynchronous(const Stmt& writer) {
+    const Stmt wide = with_wide_accesses(writer, spaces_, facts_);
+    if (has_node<Allocate>(wide)) return {};
+    bool found = false;
+    Stmt copies = rewrite_stmts(wide, [&](Stmt s) -> Stmt {
+      std::optional<Copy> copy;
+      if (s.as<Copy>() != nullptr) copy = *s.as<Copy>();
+      if (s.as<Store>() != nullptr) copy = as_copy(*s.as<Store>());
+      if (!copy || spaces_.of(copy->from.buffer) != Scope::global ||
+          int64_t{copy->count} * size_of(copy->to.buffer->dtype) < kLeastAsynchronousBytes) {
+        return s;
+      }
+      found = copy->asynchronous = true;
+      return std::move(*copy);
+    });
+    return found ? copies : Stmt();
+  }
+
+  Spaces spaces_;
+  Facts facts_;
+  bool has_async_;
+};
+
+}  // namespace
+
+Func pipeline_fetches(Func func, const Target& target) {
+  Pipeliner pipeliner(func, *target.gpu);
+  func.body = pipeliner.run(std::move(func.body), false);
+  return func;
+}
+
+}  // namespace tw::gpu

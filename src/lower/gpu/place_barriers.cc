@@ -1,0 +1,150 @@
+// Conditions are still around single stores, or are the same for a whole block, and so are the
+// extents of loops. Hence all threads reach any place between two statements.
+#include <set>
+
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/buffers.h"
+#include "lower/gpu/device_code.h"
+#include "lower/gpu/passes.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+namespace {
+
+/// An access to a buffer that threads have in common.
+struct Touch {
+  Buffer buffer;
+  bool writes;
+  int statement;
+
+  bool operator==(const Touch&) const = default;
+};
+
+using Touches = std::vector<Touch>;
+
+/// What a statement means to those around it.
+struct Effects {
+  Touches first;       ///< What it may do before it reaches any barrier.
+  Touches last;        ///< What it may do after its last.
+  bool passes = true;  ///< Whether it may reach none.
+};
+
+void merge(Touches& into, const Touches& more) {
+  for (const Touch& touch : more) add_once(into, touch);
+}
+
+class BarrierPlacer {
+ public:
+  explicit BarrierPlacer(const Func& func) : spaces_(func) {
+    each_access(func.body, [&](const Buffer& buffer, bool is_store) {
+      if (is_store && !spaces_.in_registers(buffer)) watched_.insert(buffer);
+    });
+    // A pipeline has brought its own.
+    visit<Allocate>(func.body, [&](const Allocate& memory) {
+      if (memory.staging.pipeline_depth > 1) watched_.erase(memory.buffer);
+    });
+  }
+
+  Stmt run(Stmt body) {
+    place(body);
+    // One that is there for shared memory may stand in for one that a parameter needs.
+    return rewrite<Barrier>(std::move(body), [&](const Ref<Barrier>&) -> Stmt {
+      return Barrier{shares_global_memory()};
+    });
+  }
+
+ private:
+  /// A statement does not race with itself: the schedule gives each of its elements to one thread.
+  static bool race(const Touch& a, const Touch& b) {
+    return a.buffer == b.buffer && (a.writes || b.writes) && a.statement != b.statement;
+  }
+
+  static bool race(const Touches& earlier, const Touches& later) {
+    return any_of(earlier, [&](const Touch& a) {
+      return any_of(later, [&](const Touch& b) { return race(a, b); });
+    });
+  }
+
+  bool shares_global_memory() const {
+    const Touches global =
+        filtered(all_, [&](const Touch& t) { return spaces_.of(t.buffer) == Scope::global; });
+    return race(global, global);
+  }
+
+  Effects place(Stmt& s) {
+    if (s.as<Barrier>() != nullptr) return {.passes = false};
+    if (s.as<Seq>() != nullptr) return sequence(s, false);
+    if (s.as<For>() != nullptr) {
+      Ref<For> loop(std::move(s));
+      Effects effects = sequence(loop.edit().body, true);
+      effects.passes |= as_int(loop->extent).value_or(0) <= 0;
+      s = std::move(loop);
+      return effects;
+    }
+    if (s.as<Allocate>() == nullptr && s.as<If>() == nullptr) return leaf(s);
+    Effects effects = {.passes = s.as<If>() != nullptr};
+    s = map_children(std::move(s), [&](Stmt child) {
+      const Effects inner = place(child);
+      merge(effects.first, inner.first);
+      merge(effects.last, inner.last);
+      effects.passes |= inner.passes;
+      return child;
+    });
+    return effects;
+  }
+
+  Effects leaf(const Stmt& s) {
+    Touches touches;
+    ++statements_;
+    each_access(s, [&](const Buffer& buffer, bool is_store) {
+      if (watched_.contains(buffer)) add_once(touches, {buffer, is_store, statements_});
+    });
+    append(all_, touches);
+    return {touches, touches};
+  }
+
+  Effects sequence(Stmt& s, bool repeats) {
+    std::vector<Stmt> stmts = statements(std::exchange(s, {}));
+    std::vector<Effects> parts;
+    parts.reserve(stmts.size());
+    for (Stmt& each : stmts) parts.push_back(place(each));
+    Effects whole = sweep(stmts, parts, {});
+    // What one iteration leaves open is there when the next begins.
+    if (repeats) whole = sweep(stmts, parts, whole.last);
+    s = seq(std::move(stmts));
+    return whole;
+  }
+
+  /// Puts a barrier before each statement that races with what has happened since the last one.
+  static Effects sweep(std::vector<Stmt>& stmts, std::vector<Effects>& parts, Touches open) {
+    Effects whole = {.last = std::move(open)};
+    for (size_t i = 0; i < stmts.size(); ++i) {
+      Effects& part = parts[i];
+      if (race(whole.last, part.first)) {
+        stmts[i] = seq({Barrier(), std::move(stmts[i])});
+        part = {{}, std::move(part.last), false};
+      }
+      if (whole.passes) merge(whole.first, part.first);
+      if (!part.passes) whole.last.clear();
+      merge(whole.last, part.last);
+      whole.passes &= part.passes;
+    }
+    return whole;
+  }
+
+  Spaces spaces_;
+  std::set<Buffer> watched_;
+  Touches all_;
+  int statements_ = 0;
+};
+
+}  // namespace
+
+Func place_barriers(Func func) {
+  BarrierPlacer placer(func);
+  func.body = placer.run(std::move(func.body));
+  return func;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,120 @@
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/gpu/device_code.h"
+#include "lower/gpu/passes.h"
+
+namespace tw::gpu {
+namespace {
+
+// `ldmatrix` reads matrices of 8 rows. A row is shared by 4 lanes, each of which gets one register.
+constexpr int64_t kRows = 8;
+constexpr int64_t kLanesInRow = 4;
+constexpr int64_t kRegisterBytes = 4;
+
+Address address_of(const Expr& read) {
+  return {read.as<Load>()->buffer, read.as<Load>()->indices[0]};
+}
+
+class MatrixLoadFinder {
+ public:
+  MatrixLoadFinder(const Func& func, Var lane)
+      : spaces_(func), facts_(func), lane_(std::move(lane)) {}
+
+  /// All lanes of a warp reach `s`, or none.
+  Stmt run(Stmt s) {
+    const Facts::Scope scope(facts_);
+    if (const auto* branch = s.as<If>(); branch != nullptr && uses(branch->condition, lane_))
+      return s;
+    if (const auto* loop = s.as<For>()) {
+      if (uses(loop->extent, lane_)) return s;
+      if (Stmt found = in_pairs(*loop); found.defined()) return found;
+      if (Stmt found = as_matrix_load(*loop); found.defined()) return found;
+      facts_.bind(loop->var, loop->extent);
+    }
+    return map_children(std::move(s), [&](Stmt child) { return run(std::move(child)); });
+  }
+
+ private:
+  /// Two neighbouring tiles of two matrices are read as one of four.
+  Stmt in_pairs(const For& tiles) {
+    const auto* matrices = tiles.body.as<For>();
+    if (matrices == nullptr || !is_const(matrices->extent, 2) ||
+        as_int(tiles.extent).value_or(1) % 2 != 0) {
+      return {};
+    }
+    const Iterator pair = {new_var(tiles.var->name), *as_int(tiles.extent) / 2};
+    const Var matrix = new_var("matrix");
+    const Facts::Scope scope(facts_);
+    facts_.bind(pair.var, pair.extent);
+    Stmt found = as_matrix_load(
+        For{matrix, 4, LoopKind::unrolled,
+            substitute(matrices->body, {{tiles.var, pair.var * 2 + floor_div(matrix, 2)},
+                                        {matrices->var, floor_mod(matrix, 2)}})});
+    return found.defined() ? loop_over(pair, tiles.kind, std::move(found)) : Stmt();
+  }
+
+  /// Of a loop over registers, around one over the elements in each.
+  Stmt as_matrix_load(const For& matrices) {
+    const auto* members = matrices.body.as<For>();
+    const auto* store = members != nullptr ? members->body.as<Store>() : nullptr;
+    const std::optional<Copy> copy = store != nullptr ? as_copy(*store) : std::nullopt;
+    const int64_t count = as_int(matrices.extent).value_or(0);
+    if (!copy || copy->condition.defined() || (count != 2 && count != 4) ||
+        !spaces_.in_registers(copy->to.buffer) || spaces_.of(copy->from.buffer) != Scope::shared) {
+      return {};
+    }
+    const int64_t run = kRegisterBytes / size_of(store->buffer->dtype);
+    if (!is_const(members->extent, run)) return {};
+    const Facts::Scope scope(facts_);
+    facts_.bind(matrices.var, matrices.extent);
+    facts_.bind(members->var, members->extent);
+    const Var& member = members->var;
+
+    const Expr to = simplify(copy->to.index - matrices.var * run - member, facts_);
+    if (uses(to, matrices.var) || uses(to, member) || alignment_of(to, run) != run) return {};
+    const auto from = [&](const Expr& lane, const Expr& which) {
+      return substitute(copy->from.index, {{lane_, lane}, {member, which}});
+    };
+    const auto is_from = [&](const Expr& index) {
+      return is_const(simplify(copy->from.index - index, facts_), 0);
+    };
+    const Expr in_row = floor_mod(lane_, kLanesInRow);
+    const Expr across = floor_div(lane_, kLanesInRow);
+    const bool plain = is_from(from(across * kLanesInRow, 0) + in_row * run + member);
+    if (!plain && (run != 2 || !is_from(from(in_row, member) + across))) return {};
+
+    const Expr row = floor_mod(lane_, kRows);
+    const Expr start =
+        plain ? from(row * kLanesInRow, 0) : from(floor_div(row, 2), floor_mod(row, 2));
+    const Expr mine = simplify(
+        substitute(start, {{matrices.var, floor_mod(floor_div(lane_, kRows), count)}}), facts_);
+    if (!is_pure(mine) || alignment_of(mine, run * kLanesInRow) != run * kLanesInRow) return {};
+    return MatrixLoad{
+        {copy->to.buffer, to}, {copy->from.buffer, mine}, static_cast<int>(count), !plain};
+  }
+
+  Spaces spaces_;
+  Facts facts_;
+  Var lane_;
+};
+
+}  // namespace
+
+Func use_matrix_instructions(Func func, const Var& lane) {
+  // Without one, threadIdx.x need not count the lanes of a warp.
+  if (!has_node<Instruction>(func.body)) return func;
+  func.body = rewrite<Store>(std::move(func.body), [](Ref<Store> store) -> Stmt {
+    const auto* step = store->value.as<Instruction>();
+    if (step == nullptr) return store;
+    return MatrixMultiply{step->intrinsic,
+                          {store->buffer, store->indices[0]},
+                          address_of(step->arguments[1]),
+                          address_of(step->arguments[2])};
+  });
+  MatrixLoadFinder finder(func, lane);
+  func.body = finder.run(std::move(func.body));
+  return func;
+}
+
+}  // namespace tw::gpu
