@@ -208,6 +208,8 @@ Value ExprEmitter::emit_node(const Context& node, Type /*type*/) {
   switch (node.kind) {
     case ContextKind::call_arena:
       return builder_.call("tw_call_arena", DType::pointer, {{scope_.context()}});
+    case ContextKind::stream:
+      return builder_.call("tw_gpu_stream", DType::pointer, {{scope_.context()}});
     case ContextKind::worker_arena:
       return builder_.call("tw_worker_arena", DType::pointer, {{scope_.worker()}});
   }

@@ -35,6 +35,9 @@ class ExprEmitter {
   Value emit_node(const ReduceLanes& node, Type type);
   Value emit_node(const Instruction& node, Type type);
   Value emit_node(const Context& node, Type type);
+  static Value emit_node(const auto& /*node*/, Type /*type*/) {
+    internal_error("an expression for a GPU is in code for the CPU");
+  }
 
   std::optional<Value> fuse_multiply_add(const Binary& node, int lanes);
   std::optional<Value> compare_ramp(const Binary& node, int lanes);

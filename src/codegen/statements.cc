@@ -150,6 +150,10 @@ class StmtEmitter {
     prefetch(scope_.find(node.buffer).start.at(lane_of(value_of(node.indices[0]), 0), false));
   }
 
+  static void emit_node(const auto& /*node*/) {
+    internal_error("a statement for a GPU is in code for the CPU");
+  }
+
   Builder& builder_;
   FunctionScope& scope_;
   std::vector<std::string>& checks_;
