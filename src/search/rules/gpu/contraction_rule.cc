@@ -24,8 +24,7 @@ constexpr int64_t kRowsOfBlocks = 8;
 
 /// Whether a read is worth a copy in shared memory, and a tile of it is a small box.
 bool can_stage(const Profile& p, const Operand& read) {
-  return p.is_reduced(read) && !contains(read.strides, Operand::kIrregular) &&
-         std::ranges::count(p.reads, read.buffer, &Operand::buffer) == 1;
+  return p.is_reduced(read) && !contains(read.strides, Operand::kIrregular);
 }
 
 /// Decides one property of the tile after another. Each value is priced by the best candidate that
@@ -87,6 +86,8 @@ class ContractionRule {
   }
 
  private:
+  using Copies = std::vector<std::pair<const Operand*, BlockRef>>;
+
   /// A worker's loops in one nest, by their part in the tiling.
   struct Nest {
     Loops workers;
@@ -183,12 +184,9 @@ class ContractionRule {
     const LoopRef slices = s_.fuse(slices_);
     bind(s_, blocks_, ThreadAxis::block_x);
     bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
-    for (size_t read = 0; read < p_.reads.size(); ++read) {
-      if (!staged_[read]) continue;
-      const BlockRef copy =
-          s_.make_block("cache_read", {stage_.block, p_.reads[read].buffer->name, "shared"});
-      fetch(copy, p_.reads[read].buffer, slices);
-      pad_rows(copy, p_.reads[read]);
+    for (const auto& [read, copy] : copy_operands()) {
+      fetch(copy, *read, slices);
+      pad_rows(copy, *read);
       pipeline(copy, slices);
     }
     int64_t copies = kMostUnrolledTerms;
@@ -234,8 +232,7 @@ class ContractionRule {
     const BlockRef epilogue = companions_.epilogue
                                   ? *companions_.epilogue
                                   : s_.make_block("cache_write", {stage_.block, 0, "global"});
-    const std::vector<BlockRef> copies =
-        mapped(p_.reads, [&](const Operand& read) { return copy_for_fragments(read); });
+    const Copies copies = copy_operands();
     cut_tiles();
     Loops units;
     Loops warps;
@@ -269,38 +266,55 @@ class ContractionRule {
     s_.apply("set_scope", {stage_.block, 0, "warp"});
     bind(s_, blocks_, ThreadAxis::block_x);
     bind(s_, warp, ThreadAxis::thread_y);
-    for (size_t read = 0; read < copies.size(); ++read) {
-      s_.compute_at(s_.make_block("cache_read",
-                                  {stage_.block, target_of(*s_.get(copies[read]))->name, "warp"}),
-                    *steps);
-      fetch(copies[read], p_.reads[read].buffer, slices);
-      s_.apply("swizzle", {copies[read]});
-      pipeline(copies[read], slices);
+    for (const auto& [read, copy] : copies) {
+      const std::string name = target_of(*s_.get(copy))->name;
+      s_.compute_at(s_.make_block("cache_read", {stage_.block, name, "warp"}), *steps);
+      fetch(copy, *read, slices);
+      s_.apply("swizzle", {copy});
+      pipeline(copy, slices);
     }
     for (const LoopRef loop : {*steps, fragments[0], fragments[1]}) s_.unroll(loop);
     s_.apply("annotate", {stage_.block, std::string(kTensorizeMark), matrix.intrinsic->name});
   }
 
-  /// A copy whose tiles start where the instruction's do. For a window, that repeats its elements.
-  BlockRef copy_for_fragments(const Operand& read) {
-    const bool is_aligned = all_of(matrix_->axes, [&](size_t axis) {
-      return all_of(read.dimensions, [&](const Operand::Dimension& dimension) {
-        double others = 0;
-        for (size_t a = 0; a < dimension.steps.size(); ++a)
-          others += a == axis ? 0 : std::fmod(dimension.steps[a], 32);
-        return dimension.steps[axis] == 0 || dimension.bare_axis >= 0 ||
-               (dimension.steps[axis] == 1 && others == 0 && std::ranges::max(dimension.steps) > 1);
-      });
+  /// Whether the instruction's tiles of a read start at multiples of their size in its tensor.
+  bool lies_in_fragments(const Operand& read) const {
+    return all_of(read.dimensions, [&](const Operand::Dimension& dimension) {
+      const auto moves = [&](size_t axis) { return dimension.steps[axis] != 0; };
+      if (dimension.bare_axis >= 0 || !any_of(matrix_->axes, moves)) return true;
+      // The parts of a reduction lie so.
+      return std::ranges::count(dimension.steps, 1) == 1 && std::ranges::max(dimension.steps) > 1 &&
+             all_of(axes_between(0, dimension.steps.size()), [&](size_t axis) {
+               const double step = dimension.steps[axis];
+               return contains(matrix_->axes, axis) ? step <= 1 : std::fmod(step, 32) == 0;
+             });
     });
-    if (is_aligned) return s_.make_block("cache_read", {stage_.block, read.buffer->name, "shared"});
-    const BlockRef copy = s_.make_block("reindex", {stage_.block, read.buffer->name});
-    s_.apply("set_scope", {copy, 0, "shared"});
-    return copy;
   }
 
-  /// All threads of the block bring in one slice of `source`, in the order that it lies in memory.
-  void fetch(BlockRef copy, const Buffer& source, LoopRef slices) {
-    for (const BlockRef producer : companions_.producers) absorb(producer, source);
+  /// A copy in shared memory for each staged read. For tensor cores, that of a window repeats its
+  /// elements.
+  Copies copy_operands() {
+    Copies copies;
+    std::vector<Buffer> passed;
+    for (size_t i = 0; i < p_.reads.size(); ++i) {
+      const Operand& read = p_.reads[i];
+      const std::string& name = read.buffer->name;
+      if (!staged_[i]) {
+        passed.push_back(read.buffer);
+      } else if (matrix_ && !lies_in_fragments(read)) {
+        copies.emplace_back(&read, s_.make_block("reindex", {stage_.block, name}));
+        s_.apply("set_scope", {copies.back().second, 0, "shared"});
+      } else {
+        const int64_t access = std::ranges::count(passed, read.buffer);
+        copies.emplace_back(&read, s_.make_block("cache_read", {stage_.block, name, "shared", Value(), access}));
+      }
+    }
+    return copies;
+  }
+
+  /// All threads of the block bring in one slice of a tensor, in the order that it lies in memory.
+  void fetch(BlockRef copy, const Operand& read, LoopRef slices) {
+    for (const BlockRef producer : companions_.producers) absorb(producer, read.buffer);
     s_.compute_at(copy, slices);
     const Stage stage(s_, copy);
     std::vector<size_t> axes = axes_between(0, stage.loops.size());
@@ -315,7 +329,7 @@ class ContractionRule {
         filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
     int64_t row = 1;
     for (size_t axis = axes.size();
-         axis-- > 0 && std::ranges::is_sorted(longer) && !is_padded(source, axis);)
+         axis-- > 0 && std::ranges::is_sorted(longer) && !is_padded(read, axis);)
       row *= stage.profile.extents[axis];
     const int64_t lanes =
         std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
@@ -342,8 +356,7 @@ class ContractionRule {
   }
 
   /// Whether the threads of a block differ in a dimension of an operand, other than its last.
-  bool is_padded(const Buffer& source, size_t dimension) const {
-    const Operand& read = *std::ranges::find(p_.reads, source, &Operand::buffer);
+  bool is_padded(const Operand& read, size_t dimension) const {
     return !matrix_ && dimension + 1 < read.dimensions.size() &&
            any_of(axes_between(0, p_.rank), [&](size_t axis) {
              return tile_.workers[axis] > 1 && read.dimensions[dimension].steps[axis] != 0;
@@ -354,7 +367,7 @@ class ContractionRule {
   void pad_rows(BlockRef copy, const Operand& read) {
     const int64_t chunk = kGpuVectorBytes / size_of(read.buffer->dtype);
     for (size_t d = 0; d < read.dimensions.size(); ++d) {
-      if (is_padded(read.buffer, d))
+      if (is_padded(read, d))
         s_.apply("storage_align", {copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk});
     }
   }
