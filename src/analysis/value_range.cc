@@ -1,9 +1,11 @@
 #include "analysis/value_range.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -64,7 +66,8 @@ Expr widen_early(Expr e) {
     if (!is_within(unwrapped_range(inner), range_of_type(inner.dtype()))) return node;
     if (const auto* conversion = inner.as<Cast>()) return widened(conversion->value);
     const auto* both = inner.as<Binary>();
-    if (both == nullptr || (both->op != BinaryOp::add && both->op != BinaryOp::sub)) return node;
+    using enum BinaryOp;
+    if (both == nullptr || !contains(std::array{add, sub, shr, bit_and}, both->op)) return node;
     return binary(both->op, widened(both->a), widened(both->b));
   });
 }

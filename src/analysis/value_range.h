@@ -22,7 +22,8 @@ inline bool holds_all(DType wide, DType narrow) {
          is_within(range_of_type(narrow), range_of_type(wide));
 }
 
-/// The same value, with each widening cast moved in past the sums and choices that cannot wrap.
+/// The same value, with each widening cast moved in past the sums, masks, right shifts and choices
+/// that cannot wrap.
 ///
 ///   i32(i16(a) - i16(b))    =>    i32(a) - i32(b)
 Expr widen_early(Expr e);

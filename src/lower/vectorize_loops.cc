@@ -1,3 +1,4 @@
+#include "analysis/value_range.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -30,6 +31,15 @@ Store without_reducer(Store store) {
   return store;
 }
 
+/// Fields that are cut from a narrow integer to become floats are cut after one widening, instead
+/// of each being widened.
+Expr unpacked_wide(DType type, const Expr& value) {
+  const bool is_field =
+      as_binary(value, BinaryOp::bit_and) != nullptr || as_binary(value, BinaryOp::shr) != nullptr;
+  if (type != DType::f32 || !is_field || !holds_all(DType::i32, value.dtype())) return value;
+  return widen_early(cast(DType::i32, value));
+}
+
 /// Rewrites the body of one vectorized loop. An expression that is the same in all lanes stays
 /// scalar.
 class Vectorizer {
@@ -57,7 +67,8 @@ class Vectorizer {
     if (const auto* node = e.as<Unary>()) return unary(node->op, wide(node->a, mask));
     if (const auto* node = e.as<Binary>())
       return binary(node->op, wide(node->a, mask), wide(node->b, mask));
-    if (const auto* node = e.as<Cast>()) return cast(e.dtype(), wide(node->value, mask));
+    if (const auto* node = e.as<Cast>())
+      return cast(e.dtype(), wide(unpacked_wide(e.dtype(), node->value), mask));
     if (const auto* node = e.as<Load>())
       return read(node->buffer, wide(node->indices[0], mask), mask);
     if (const auto* node = e.as<CheckedIndex>()) {

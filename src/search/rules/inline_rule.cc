@@ -14,8 +14,6 @@ namespace {
 constexpr int64_t kMostNodes = 400;
 // Under a larger window, the code for the edges grows too long.
 constexpr double kMostPaddedUses = 10;
-// Integer weights that are used more often than this are not bound by memory.
-constexpr double kMostWidenedUses = 16;
 // A term of fewer instructions is as cheap to compute again as to store and reload.
 constexpr double kCostlyTerm = 6;
 
@@ -58,11 +56,9 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
     return false;
   }
   if (uses <= 1.1) return true;
-  if (node.is_constant && expands(p) && feeds_contraction) {
-    // Widening in registers serves a whole tile. Only beside an intrinsic does its cost show.
-    const bool stays_narrow = is_float(buffer->dtype) || uses <= kMostWidenedUses;
-    return s.decide(block.name + ".inline", stays_narrow ? 1 : 0, {0, 1}).value != 0;
-  }
+  // Widening in registers serves a whole tile, and saves more in traffic than it costs.
+  if (node.is_constant && expands(p) && feeds_contraction)
+    return s.decide(block.name + ".inline", 1, {0, 1}).value != 0;
 
   const bool is_regular = !has_node<Select>(block.body) && all_of(p.reads, [](const Operand& read) {
     return !contains(read.strides, Operand::kIrregular);

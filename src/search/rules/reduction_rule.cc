@@ -197,11 +197,11 @@ class ReductionRule {
       return count % period == 0;
     };
     if (any_of(counts, is_whole)) counts = filtered(counts, is_whole);
-    const double body = (p_.operations + 0.5) * static_cast<double>(t_.rows * t_.vectors);
+    const double body = (p_.combining() + 0.5) * static_cast<double>(t_.rows * t_.vectors);
     // The taps of a window that is unrolled whole share their loads between rows.
     double budget = p_.is_contraction() ? 150 : 320;
     // Copies of a term of several instructions get interleaved, and then spill a full tile.
-    if (extent_of(terms_.back()) > 8) budget = p_.operations > 1 ? 24 : 75;
+    if (extent_of(terms_.back()) > 8) budget = p_.combining() <= 1 ? 75 : group_ ? 48 : 24;
     const auto affordable =
         filtered(counts, [&](int64_t n) { return n == counts[0] || real(n) * body <= budget; });
     const Decided count = s_.decide(stage_.label("unroll"), affordable.back(), counts);
@@ -288,7 +288,9 @@ class ReductionRule {
       if (d != grain.axis) order.push_back(d);
     }
     std::ranges::stable_sort(order, {}, first_term);
-    const size_t outer = std::ranges::count(order, 0, first_term);
+    // The panels keep their place among the dimensions that no term moves.
+    const size_t outer = std::ranges::count_if(
+        order, [&](size_t d) { return first_term(d) == 0 && d < grain.axis; });
     order.push_back(grain.axis);
     s_.permute(copy, order, grain.run, outer, grain.interleaving);
   }

@@ -95,9 +95,16 @@ class TilingChooser {
     std::vector<int64_t> slices = {1};
     if (const int64_t axis = model_.sliced_axis(t); axis >= 0) {
       const double inner = p_.points() / p_.elements() / static_cast<double>(p_.extents[axis]);
-      slices = filtered(even_sizes(p_.extents[axis]), [&](int64_t slice) {
-        return slice == p_.extents[axis] || static_cast<double>(slice) * inner >= kThinnestSlice;
-      });
+      // A slice should not end within a run of unrolled terms, or of fields that share a byte.
+      const bool has_fields = any_of(
+          p_.reads, [&](const Operand& read) { return read.strides[axis] == Operand::kIrregular; });
+      slices = {p_.extents[axis]};
+      for (int64_t slice : even_sizes(p_.extents[axis])) {
+        if (slice > 4 * kThinnestSlice || (has_fields && inner == 1))
+          slice = round_up(slice, kThinnestSlice);
+        if (slice < p_.extents[axis] && real(slice) * inner >= kThinnestSlice)
+          add_once(slices, slice);
+      }
     }
     std::vector<int64_t> packings = {0};
     std::vector<int64_t> row_packings = {0};

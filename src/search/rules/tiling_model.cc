@@ -139,6 +139,8 @@ double TilingModel::registers(const Tiling& t) const {
     // A load that is used once can be the operand of its instruction.
     count += kept ? real(t.vectors * std::max<int64_t>(p_.instruction_rows, 1))
                   : (read.uses(t.vector_axis) ? 0.5 : 1);
+    // Decoding by several steps has constants and parts to hold.
+    count += std::clamp(read.decoding - 1, 0.0, 4.0);
   }
   // A long formula needs registers of its own.
   return p_.instruction_rows > 0 ? count : count + std::min(p_.operations / 4, 4.0) - 0.25;
@@ -242,8 +244,15 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
   };
   // With no operand to share, accumulators need only cover the latency.
   const bool shares_loads = p_.reads.size() > 1 && !is_small_window_;
-  const int64_t most =
-      shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
+  const auto most = [&](const Tiling& t) -> int64_t {
+    // Where each accumulator has a long decoding of its own, that covers it.
+    const bool decodes_alone = any_of(p_.reads, [&](const Operand& read) {
+      return read.decoding > 2 && read.uses(t.vector_axis) &&
+             (t.row_axis < 0 || read.uses(t.row_axis));
+    });
+    if (decodes_alone) return target_.fma_units * target_.fma_latency / 2;
+    return shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
+  };
   for (Tiling t; t.vector_axis < std::ssize(p_.extents); ++t.vector_axis) {
     const bool is_last =
         t.vector_axis + 1 ==
@@ -260,7 +269,7 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
           const int64_t count = t.rows * t.vectors;
           if (count == std::max<int64_t>(p_.instruction_rows, 1) ||
-              (count <= most && registers(t) <= target_.vector_registers))
+              (count <= most(t) && registers(t) <= target_.vector_registers))
             consider(t);
         }
       }
