@@ -1,0 +1,118 @@
+/* One call of a module on a device. All its memory is allocated and released in the order of its
+ * stream, so calls share nothing, and one may return long before it has run. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "../context.h"
+#include "driver.h"
+
+typedef struct {
+  tw_context context; /* First, so that the host part's context is the call. */
+  const tw_gpu_program* program;
+  tw_queue queue;
+  void* status;   /* Where device functions note a failed check. Null until one may. */
+  bool must_wait; /* The device has been given host memory. */
+} tw_call;
+
+int32_t tw_gpu_reserve(tw_context* context, int64_t bytes) {
+  void* memory = NULL;
+  TW_TRY(tw_gpu_take(((tw_call*)context)->queue, bytes, &memory));
+  context->call.base = memory;
+  return TW_OK;
+}
+
+void* tw_gpu_stream(tw_context* context) { return ((tw_call*)context)->queue.stream; }
+
+int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const int64_t grid[3],
+                      const tw_gpu_slice* buffers, const int64_t* scalars) {
+  tw_call* call = (tw_call*)context;
+  tw_gpu* gpu = call->queue.gpu;
+  const tw_queue queue = {gpu, stream};
+  const tw_gpu_function* launched = &call->program->functions[function];
+  if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0) return TW_OK;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (grid[axis] <= gpu->info.max_grid[axis]) continue;
+    return tw_gpu_fail(TW_DEVICE_FAILED,
+                       "cannot launch '%s': it needs %" PRId64
+                       " blocks along %c, and %s takes %" PRId64,
+                       launched->name, grid[axis], "xyz"[axis], gpu->info.name,
+                       gpu->info.max_grid[axis]);
+  }
+  if (launched->checked && !call->status) {
+    TW_TRY(tw_gpu_take(queue, sizeof(int32_t), &call->status));
+    TW_TRY(gpu->driver->set(queue, call->status, 0));
+  }
+  const tw_launch launch = {
+      launched, call->program->handles[function], grid, buffers, scalars, call->status};
+  return gpu->driver->launch(queue, &launch);
+}
+
+static bool needs_copy(const tw_gpu* gpu, const tw_gpu_tensor* tensor) {
+  if (tensor->on_host) return true;
+  /* A `cl_mem` is no address, and what it stands for is aligned. */
+  return gpu->driver == &tw_cuda_driver && (uintptr_t)tensor->data % TW_GPU_ALIGNMENT != 0;
+}
+
+static int32_t copy_in(tw_call* call, const tw_gpu_tensor* tensor, void** copy) {
+  const tw_driver* driver = call->queue.gpu->driver;
+  const size_t bytes = (size_t)tensor->bytes;
+  TW_TRY(tw_gpu_take(call->queue, tensor->bytes, copy));
+  if (tensor->written || bytes == 0) return TW_OK;
+  if (!tensor->on_host) {
+    return driver->copy(call->queue, TW_WITHIN_DEVICE, *copy, tensor->data, bytes);
+  }
+  /* A number among device tensors should not make the caller wait. */
+  uint64_t number = 0;
+  if (bytes <= sizeof number) {
+    memcpy(&number, tensor->data, bytes);
+    return driver->set(call->queue, *copy, number);
+  }
+  call->must_wait = true;
+  return driver->copy(call->queue, TW_TO_DEVICE, *copy, tensor->data, bytes);
+}
+
+static int32_t copy_out(tw_call* call, const tw_gpu_tensor* tensor, const void* copy) {
+  if (!tensor->written || tensor->bytes == 0) return TW_OK;
+  call->must_wait |= tensor->on_host;
+  return call->queue.gpu->driver->copy(call->queue, tensor->on_host ? TW_TO_HOST : TW_WITHIN_DEVICE,
+                                       tensor->data, copy, (size_t)tensor->bytes);
+}
+
+/* Whether or not it fails, `copies` has what was allocated. */
+static int32_t add_work(tw_call* call, tw_entry entry, const tw_gpu_tensor* tensors, int32_t count,
+                        const int64_t* sizes, void** copies, int32_t* failed_check) {
+  void* arguments[count + 1];
+  for (int32_t i = 0; i < count; ++i) {
+    if (needs_copy(call->queue.gpu, &tensors[i])) TW_TRY(copy_in(call, &tensors[i], &copies[i]));
+    arguments[i] = copies[i] ? copies[i] : tensors[i].data;
+  }
+  TW_TRY(entry(&call->context, arguments, sizes));
+  for (int32_t i = 0; i < count; ++i) {
+    if (copies[i]) TW_TRY(copy_out(call, &tensors[i], copies[i]));
+  }
+  if (!call->status) return TW_OK;
+  const tw_gpu_tensor status = {failed_check, sizeof *failed_check, true, true};
+  return copy_out(call, &status, call->status);
+}
+
+int32_t tw_gpu_call(tw_gpu_program* program, tw_entry entry, void* stream,
+                    const tw_gpu_tensor* tensors, int32_t count, const int64_t* sizes) {
+  tw_call call = {.program = program, .queue = {program->gpu, stream}};
+  const tw_driver* driver = program->gpu->driver;
+  TW_TRY(tw_gpu_enter(call.queue));
+
+  void* owned[count + 2];
+  memset(owned, 0, sizeof owned);
+  int32_t failed_check = 0;
+  const int32_t added = add_work(&call, entry, tensors, count, sizes, owned, &failed_check);
+  owned[count] = call.context.call.base;
+  owned[count + 1] = call.status;
+  for (int32_t i = 0; i < count + 2; ++i) {
+    if (owned[i]) driver->release(call.queue, owned[i]);
+  }
+  const int32_t waited = call.must_wait ? driver->wait(call.queue) : TW_OK;
+
+  driver->leave(program->gpu);
+  if (added != TW_OK) return added;
+  return waited != TW_OK ? waited : failed_check;
+}

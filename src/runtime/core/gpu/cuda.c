@@ -1,0 +1,306 @@
+/* Work runs in a device's primary context, which PyTorch and the CUDA runtime use too, so their
+ * memory and streams are valid here. A caller's current context is left as it was. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda_api.h"
+#include "driver.h"
+
+enum {
+  /* The pool keeps up to one part in this many of the device's memory, for later calls. */
+  kKeptShare = 8,
+  /* A function has to ask for more shared memory than this. */
+  kUsualSharedBytes = 48 << 10,
+};
+
+#define TW_POINTER(name, ...) int (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
+static struct {
+  TW_CUDA_FUNCTIONS(TW_POINTER)
+} api;
+
+typedef struct {
+  int device;
+  pthread_mutex_t starting;
+  atomic_bool started; /* A context takes time and memory, and compiling needs none. */
+  void* context;
+  void* pool; /* Null where the device has none. */
+} cuda_state;
+
+static int32_t check(int result, const char* action, const char* subject) {
+  if (result == TW_CUDA_SUCCESS) return TW_OK;
+  const char* name = NULL;
+  const char* meaning = NULL;
+  api.cuGetErrorName(result, &name);
+  api.cuGetErrorString(result, &meaning);
+  const bool memory = result == TW_CUDA_ERROR_OUT_OF_MEMORY;
+  return tw_gpu_fail(memory ? TW_OUT_OF_MEMORY : TW_DEVICE_FAILED, "%sCUDA cannot %s%s: %s (%s)",
+                     memory ? "out of memory: " : "", action, subject,
+                     meaning ? meaning : "an unknown error", name ? name : "no name");
+}
+
+#define TW_DO(action, call) TW_TRY(check(api.call, action, ""))
+
+static tw_cuda_address address_of(const void* memory) { return (uintptr_t)memory; }
+
+static int32_t start_driver(void) {
+  static bool started;
+  if (started) return TW_OK;
+#define TW_SYMBOL(name, ...) #name,
+  static const char* const symbols[] = {TW_CUDA_FUNCTIONS(TW_SYMBOL) NULL};
+  TW_TRY(tw_gpu_bind("the CUDA driver", "TILEWRIGHT_CUDA_DRIVER", "libcuda.so.1", symbols, &api));
+  const int result = api.cuInit(0);
+  if (result == TW_CUDA_ERROR_NO_DEVICE) {
+    return tw_gpu_fail(TW_DEVICE_FAILED, "the CUDA driver finds no device");
+  }
+  TW_TRY(check(result, "start", ""));
+  started = true;
+  return TW_OK;
+}
+
+static int32_t describe(int device, tw_gpu_info* info) {
+  int64_t major = 0;
+  int64_t minor = 0;
+  const struct {
+    int attribute;
+    int64_t* figure;
+  } wanted[] = {
+      {TW_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
+      {TW_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, &info->max_threads},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, &info->max_block[0]},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y, &info->max_block[1]},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z, &info->max_block[2]},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, &info->max_grid[0]},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, &info->max_grid[1]},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, &info->max_grid[2]},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &info->shared_bytes},
+      {TW_CU_DEVICE_ATTRIBUTE_WARP_SIZE, &info->warp_size},
+      {TW_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->multiprocessors},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, &info->multiprocessor_threads},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, &info->multiprocessor_registers},
+      {TW_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+       &info->multiprocessor_shared_bytes},
+  };
+  int value = 0;
+  for (size_t i = 0; i < sizeof wanted / sizeof *wanted; ++i) {
+    TW_DO("describe the device", cuDeviceGetAttribute(&value, wanted[i].attribute, device));
+    *wanted[i].figure = value;
+  }
+  TW_DO("describe the device", cuDeviceGetName(info->name, sizeof info->name, device));
+  TW_DO("describe the driver", cuDriverGetVersion(&value));
+  info->driver_version = value;
+  info->capability = 10 * major + minor;
+  info->has_f64 = true;
+  return TW_OK;
+}
+
+static int32_t open_device(tw_gpu* gpu, int32_t index) {
+  TW_TRY(start_driver());
+  int count = 0;
+  TW_DO("count its devices", cuDeviceGetCount(&count));
+  if (index < 0 || index >= count) {
+    return tw_gpu_fail(TW_DEVICE_FAILED, "there is no CUDA device %d; the driver finds %d", index,
+                       count);
+  }
+  int device = 0;
+  TW_DO("open the device", cuDeviceGet(&device, index));
+  TW_TRY(describe(device, &gpu->info));
+  cuda_state* state = calloc(1, sizeof *state);
+  if (!state) return tw_gpu_no_host_memory();
+  state->device = device;
+  pthread_mutex_init(&state->starting, NULL);
+  gpu->state = state;
+  return TW_OK;
+}
+
+/* The device's default pool is left to others, since this one's threshold is changed. */
+static int32_t make_pool(cuda_state* state) {
+  int supported = 0;
+  TW_DO("describe the device",
+        cuDeviceGetAttribute(&supported, TW_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                             state->device));
+  if (!supported) return TW_OK;
+  size_t total = 0;
+  TW_DO("describe the device", cuDeviceTotalMem_v2(&total, state->device));
+  const tw_cuda_pool_properties properties = {.allocation_type = TW_CU_MEM_ALLOCATION_TYPE_PINNED,
+                                              .location_type = TW_CU_MEM_LOCATION_TYPE_DEVICE,
+                                              .location_id = state->device};
+  TW_DO("make a memory pool", cuMemPoolCreate(&state->pool, &properties));
+  uint64_t kept = total / kKeptShare;
+  TW_DO("make a memory pool",
+        cuMemPoolSetAttribute(state->pool, TW_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept));
+  return TW_OK;
+}
+
+static void leave(tw_gpu* gpu) {
+  (void)gpu;
+  void* context = NULL;
+  api.cuCtxPopCurrent_v2(&context);
+}
+
+static int32_t start_context(tw_gpu* gpu) {
+  cuda_state* state = gpu->state;
+  if (atomic_load(&state->started)) return TW_OK;
+  if (!state->context) {
+    TW_DO("open the device", cuDevicePrimaryCtxRetain(&state->context, state->device));
+  }
+  TW_DO("use the device", cuCtxPushCurrent_v2(state->context));
+  const int32_t status = make_pool(state);
+  leave(gpu);
+  atomic_store(&state->started, status == TW_OK);
+  return status;
+}
+
+static int32_t enter(tw_gpu* gpu) {
+  cuda_state* state = gpu->state;
+  if (!atomic_load(&state->started)) {
+    pthread_mutex_lock(&state->starting);
+    const int32_t status = start_context(gpu);
+    pthread_mutex_unlock(&state->starting);
+    TW_TRY(status);
+  }
+  return check(api.cuCtxPushCurrent_v2(state->context), "use the device", "");
+}
+
+static int32_t wait_for_stream(tw_queue queue) {
+  return check(api.cuStreamSynchronize(queue.stream), "finish its work", "");
+}
+
+static int32_t wait_for_all(tw_gpu* gpu) {
+  (void)gpu;
+  return check(api.cuCtxSynchronize(), "finish its work", "");
+}
+
+static int32_t record(tw_queue queue, unsigned flags, void** event) {
+  TW_DO("make an event", cuEventCreate(event, flags));
+  return check(api.cuEventRecord(*event, queue.stream), "record an event", "");
+}
+
+static int32_t mark(tw_queue queue, void** event) {
+  return record(queue, TW_CU_EVENT_DEFAULT, event);
+}
+
+static void forget(void* event) { api.cuEventDestroy_v2(event); }
+
+static int32_t order(tw_queue queue, void* later) {
+  void* event = NULL;
+  int32_t status = record(queue, TW_CU_EVENT_DISABLE_TIMING, &event);
+  if (status == TW_OK) status = check(api.cuStreamWaitEvent(later, event, 0), "order streams", "");
+  if (event) forget(event);
+  return status;
+}
+
+static int32_t between(void* start, void* end, double* seconds) {
+  float milliseconds = 0;
+  TW_DO("read its clock", cuEventElapsedTime(&milliseconds, start, end));
+  *seconds = milliseconds * 1e-3;
+  return TW_OK;
+}
+
+static int32_t allocate(tw_queue queue, size_t bytes, void** memory) {
+  const cuda_state* state = queue.gpu->state;
+  tw_cuda_address address = 0;
+  const int result = state->pool
+                         ? api.cuMemAllocFromPoolAsync(&address, bytes, state->pool, queue.stream)
+                         : api.cuMemAlloc_v2(&address, bytes);
+  if (result != TW_CUDA_SUCCESS) {
+    char amount[32];
+    snprintf(amount, sizeof amount, "%zu bytes", bytes);
+    return check(result, "allocate ", amount);
+  }
+  *memory = (void*)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+  return TW_OK;
+}
+
+static void release(tw_queue queue, void* memory) {
+  const cuda_state* state = queue.gpu->state;
+  if (state->pool) {
+    api.cuMemFreeAsync(address_of(memory), queue.stream);
+  } else {
+    api.cuStreamSynchronize(queue.stream);
+    api.cuMemFree_v2(address_of(memory));
+  }
+}
+
+static int32_t copy(tw_queue queue, tw_direction direction, void* to, const void* from,
+                    size_t bytes) {
+  if (direction == TW_TO_DEVICE) {
+    TW_DO("copy to the device", cuMemcpyHtoDAsync_v2(address_of(to), from, bytes, queue.stream));
+  } else if (direction == TW_TO_HOST) {
+    /* It may wait, and so be the first to hear of a launch's fault. */
+    TW_DO("finish its work", cuMemcpyDtoHAsync_v2(to, address_of(from), bytes, queue.stream));
+  } else {
+    TW_DO("copy a tensor",
+          cuMemcpyDtoDAsync_v2(address_of(to), address_of(from), bytes, queue.stream));
+  }
+  return TW_OK;
+}
+
+static int32_t set(tw_queue queue, void* memory, uint64_t value) {
+  const uint32_t low = (uint32_t)value;
+  const uint32_t high = (uint32_t)(value >> 32);
+  TW_DO("set memory", cuMemsetD32Async(address_of(memory), low, 2, queue.stream));
+  if (high == low) return TW_OK;
+  TW_DO("set memory", cuMemsetD32Async(address_of(memory) + sizeof low, high, 1, queue.stream));
+  return TW_OK;
+}
+
+static int32_t load(tw_gpu_program* program, const void* image) {
+  TW_DO("load the kernel", cuModuleLoadData(&program->module, image));
+  for (int32_t i = 0; i < program->count; ++i) {
+    const tw_gpu_function* function = &program->functions[i];
+    TW_TRY(check(api.cuModuleGetFunction(&program->handles[i], program->module, function->name),
+                 "load ", function->name));
+    if (function->shared_bytes <= kUsualSharedBytes) continue;
+    TW_TRY(check(api.cuFuncSetAttribute(program->handles[i],
+                                        TW_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        (int)function->shared_bytes),
+                 "give enough shared memory to ", function->name));
+  }
+  return TW_OK;
+}
+
+static void unload(tw_gpu_program* program) {
+  if (program->module) api.cuModuleUnload(program->module);
+}
+
+static int32_t launch(tw_queue queue, const tw_launch* work) {
+  const tw_gpu_function* function = work->function;
+  /* Every argument has eight bytes. The driver knows how many there are. */
+  uint64_t values[function->buffers + function->scalars + 1];
+  void* arguments[function->buffers + function->scalars + 1];
+  int32_t count = 0;
+  for (int32_t i = 0; i < function->buffers; ++i) {
+    values[count++] = address_of(work->buffers[i].memory) + work->buffers[i].offset;
+  }
+  for (int32_t i = 0; i < function->scalars; ++i) values[count++] = work->scalars[i];
+  values[count++] = address_of(work->status);
+  for (int32_t i = 0; i < count; ++i) arguments[i] = &values[i];
+
+  const int64_t* block = function->block;
+  return check(
+      api.cuLaunchKernel(work->handle, work->grid[0], work->grid[1], work->grid[2], block[0],
+                         block[1], block[2], function->shared_bytes, queue.stream, arguments, NULL),
+      "launch ", function->name);
+}
+
+const tw_driver tw_cuda_driver = {
+    .name = "CUDA",
+    .open = open_device,
+    .enter = enter,
+    .leave = leave,
+    .wait = wait_for_stream,
+    .wait_for_all = wait_for_all,
+    .order = order,
+    .mark = mark,
+    .between = between,
+    .forget = forget,
+    .allocate = allocate,
+    .release = release,
+    .copy = copy,
+    .set = set,
+    .load = load,
+    .unload = unload,
+    .launch = launch,
+};

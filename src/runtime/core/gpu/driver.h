@@ -1,0 +1,85 @@
+/* What CUDA and OpenCL each supply, and what they share. */
+#pragma once
+
+#include <pthread.h>
+#include <stddef.h>
+
+#include "gpu.h"
+
+typedef struct {
+  const tw_gpu_function* function;
+  void* handle;
+  const int64_t* grid;
+  const tw_gpu_slice* buffers;
+  const int64_t* scalars;
+  void* status;
+} tw_launch;
+
+/* All but `open` are called between `enter` and `leave`. */
+typedef struct {
+  const char* name;
+  /* Fills in the description and the state. No two run at once. */
+  int32_t (*open)(tw_gpu* gpu, int32_t index);
+  int32_t (*enter)(tw_gpu* gpu);
+  void (*leave)(tw_gpu* gpu);
+
+  int32_t (*wait)(tw_queue queue);
+  int32_t (*wait_for_all)(tw_gpu* gpu);
+  int32_t (*order)(tw_queue queue, void* later);
+  /* An event notes when the queue reaches it. */
+  int32_t (*mark)(tw_queue queue, void** event);
+  int32_t (*between)(void* start, void* end, double* seconds);
+  void (*forget)(void* event);
+
+  int32_t (*allocate)(tw_queue queue, size_t bytes, void** memory);
+  void (*release)(tw_queue queue, void* memory);
+  /* The host's side is in use until the queue has been waited for. */
+  int32_t (*copy)(tw_queue queue, tw_direction direction, void* to, const void* from, size_t bytes);
+  /* Sets the first eight bytes, with no use of host memory afterwards. */
+  int32_t (*set)(tw_queue queue, void* memory, uint64_t value);
+
+  int32_t (*load)(tw_gpu_program* program, const void* image);
+  /* It also takes a program whose loading failed. */
+  void (*unload)(tw_gpu_program* program);
+  int32_t (*launch)(tw_queue queue, const tw_launch* launch);
+} tw_driver;
+
+extern const tw_driver tw_cuda_driver;
+extern const tw_driver tw_opencl_driver;
+
+struct tw_gpu {
+  const tw_driver* driver;
+  int32_t index;
+  tw_gpu_info info;
+  void* state;
+  bool inherited; /* From the parent of a fork, whose driver's threads are gone. */
+  tw_gpu* next;
+};
+
+struct tw_gpu_program {
+  tw_gpu* gpu;
+  const tw_gpu_function* functions;
+  int32_t count;
+  void* module;
+  void* handles[]; /* One for each function. */
+};
+
+#define TW_TRY(call)                    \
+  do {                                  \
+    const int32_t failure = (call);     \
+    if (failure != TW_OK) return failure; \
+  } while (0)
+
+/* Gives `status`. The first message of a call stands, as tidying up may fail too. */
+__attribute__((format(printf, 2, 3))) int32_t tw_gpu_fail(int32_t status, const char* format, ...);
+int32_t tw_gpu_no_host_memory(void);
+
+/* Begins a call on this thread. If it succeeds, the driver's `leave` must follow. */
+int32_t tw_gpu_enter(tw_queue queue);
+/* The same as `tw_gpu_allocate`, once entered. */
+int32_t tw_gpu_take(tw_queue queue, int64_t bytes, void** memory);
+
+/* Opens the file that the environment's `variable` names, or else `file`. `table` is a struct with
+ * a function pointer for each of `symbols`, which ends in a null. */
+int32_t tw_gpu_bind(const char* what, const char* variable, const char* file,
+                    const char* const* symbols, void* table);
