@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Tilewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWRIGHT_TESTS "Build the C++ tests" ON)
+option(TILEWRIGHT_DRIVER_TESTS "Also those that need the headers of CUDA and OpenCL" OFF)
 option(TILEWRIGHT_PYTHON "Build the Python package" OFF)
 
 include(cmake/Toolchain.cmake)
@@ -10,7 +11,7 @@ include(cmake/Layers.cmake)
 
 # A layer may include the layers that it uses, and whatever they may include.
 tw_layer(support LIBRARIES fmt::fmt)
-tw_layer(runtime USES support LIBRARIES Threads::Threads)
+tw_layer(runtime USES support LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 tw_layer(ir USES support)
 tw_layer(arith USES ir)
 tw_layer(target USES ir)
@@ -22,7 +23,7 @@ tw_layer(lower USES analysis target)
 tw_layer(codegen USES lower runtime LIBRARIES tw::llvm)
 tw_layer(search USES schedule lower LIBRARIES tw::xgboost)
 tw_layer(tune USES search codegen interp LIBRARIES SQLite::SQLite3)
-tw_layer(api USES tune lang LIBRARIES ${CMAKE_DL_LIBS})
+tw_layer(api USES tune lang)
 tw_layer(cli USES api LIBRARIES nlohmann_json::nlohmann_json)
 
 add_executable(tilewright-worker tools/worker_main.cc)

@@ -14,14 +14,25 @@ foreach(module IN LISTS modules)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_native PRIVATE tw_api Python::NumPy)
-target_compile_definitions(_native PRIVATE TW_VERSION="${PROJECT_VERSION}")
-# Only the entry point is exported, so that nothing here clashes with another extension.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-target_link_options(_native PRIVATE LINKER:--version-script=${exports})
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} LINK_DEPENDS ${exports}
-                                         INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Builds the extension module into `folder`. Further arguments go to nanobind.
+function(tw_extension target folder)
+  nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} ${sources})
+  target_link_libraries(${target} PRIVATE tw_api Python::NumPy)
+  target_compile_definitions(${target} PRIVATE TW_VERSION="${PROJECT_VERSION}")
+  # Only the entry point is exported, so that nothing here clashes with another extension.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${folder}
+                                             LINK_DEPENDS ${exports} INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
+tw_extension(_native ${package})
+
+# For `./dev pack`: it uses only Python's stable interface, and the package nanobind-backend.
+tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable BACKEND_MODULE nanobind_backend
+             STABLE_ABI_VERSION 3.11)
+set_target_properties(portable_native PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 
 if(SKBUILD)
   # The package has a worker of its own, since it cannot know where the commands were installed.

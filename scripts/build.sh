@@ -24,7 +24,10 @@ configure_instrumented() {
 }
 
 configure_release() {
-  configure "$release" -DTILEWRIGHT_PYTHON=ON "-DPython_EXECUTABLE=${venv:?}/bin/python"
+  local drivers=OFF
+  [[ ! -f ${venv:?}/requirements-test.txt ]] || drivers=ON
+  configure "$release" -DTILEWRIGHT_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python" \
+    "-DTILEWRIGHT_DRIVER_TESTS=$drivers"
 }
 
 # compile FOLDER [TARGET...]
@@ -59,10 +62,17 @@ enter_test_environment() {
 ctest_flags=(-j "$jobs" --timeout 600 --no-tests=error --output-on-failure --progress)
 
 run_tests() {
+  need_test_tools
   build_release all
   enter_test_environment
   ctest --test-dir "$release" "${ctest_flags[@]}"
   built_python -m pytest -q tests
+}
+
+pack() {
+  need_test_tools patchelf xz-utils
+  build_release tilewright portable_native mock_cuda
+  "$venv/bin/python" "$root/scripts/pack.py" "$release" "$1"
 }
 
 # The sanitizers of GCC 12 fail at random under the wider address randomisation of newer kernels.

@@ -41,7 +41,7 @@ check() {
 }
 
 lint() {
-  need_toolchain shellcheck
+  need_test_tools shellcheck
   configure_release
   need_requirements requirements-lint.txt
   select_files "$@"

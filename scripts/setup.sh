@@ -51,3 +51,11 @@ need_toolchain() {
     python3-venv "$@"
   need_requirements requirements.txt
 }
+
+# What the tests run code for other machines on. The arguments are further Debian packages.
+need_test_tools() {
+  local emulation=()
+  [[ $(uname -m) != x86_64 ]] || emulation=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+  need_toolchain ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd oclgrind "${emulation[@]}" "$@"
+  need_requirements requirements-test.txt
+}

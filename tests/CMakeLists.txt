@@ -38,6 +38,16 @@ add_test(NAME api.example COMMAND matmul_example)
 set_tests_properties(api.example PROPERTIES PASS_REGULAR_EXPRESSION "tuned: 128 .*by hand: 64"
                      ENVIRONMENT TILEWRIGHT_DB=${CMAKE_CURRENT_BINARY_DIR}/example.db)
 
+if(TILEWRIGHT_DRIVER_TESTS)
+  # `./dev` installs CUDA's headers into .venv.
+  file(GLOB cuda_packages ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cu13/include)
+  find_path(CUDA_INCLUDE_DIR nvrtc.h HINTS ${cuda_packages} PATHS /usr/local/cuda/include REQUIRED)
+  find_path(OPENCL_INCLUDE_DIR CL/cl.h REQUIRED)
+  tw_tests(drivers support)
+  target_include_directories(drivers_test SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR})
+  add_subdirectory(cuda_mock)
+endif()
+
 add_subdirectory(fuzzers)
 add_subdirectory(differential)
 tw_tests(foreign differential)

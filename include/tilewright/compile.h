@@ -17,7 +17,8 @@ struct CompileOptions {
   std::map<std::string, int64_t> sizes;
   /// Inputs that are fixed now. They are copied, and leave the call's arguments.
   std::map<std::string, TensorView> constants;
-  /// "cpu", or "interp" for the checking interpreter. Empty for a schedule's own, else "cpu".
+  /// "cpu[:NAME]", "opencl[:N]", "cuda[:sm_90]", or "interp" for the checking interpreter. Empty
+  /// for a schedule's own, else "cpu".
   std::string target;
   int threads = 0;  ///< 0 for a schedule's own number, else all that the process may use.
 

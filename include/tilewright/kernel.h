@@ -25,6 +25,7 @@ struct Tuning {
   double default_us = 0;
   double best_us = 0;
   std::map<std::string, int> rejected;  ///< From a reason to its number of candidates.
+  std::vector<std::string> intrinsics;  ///< The tensor instructions that the best schedule uses.
 };
 
 /// Copies share the code. Every method is safe to call from many threads at once.
@@ -39,14 +40,19 @@ class Kernel {
   std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs) const;
 
   /// Computes `outputs`, which may overlap neither an input nor one another. A new value of a size
-  /// that was left open is compiled first; otherwise a call allocates nothing.
+  /// that was left open is compiled first; otherwise a call on the CPU allocates nothing.
   ///
   /// Throws an `Error` if a tensor does not fit the kernel, or if an index read from a tensor is
   /// out of range. The latter leaves the outputs unspecified.
-  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const;
+  ///
+  /// A kernel for a GPU copies tensors that are on the host, and uses those on its device in place.
+  /// Under CUDA its work goes to `stream`, a `CUstream` or `cudaStream_t`. It may not have run yet
+  /// when this returns, unless an output is on the host or an index has to be checked.
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+           void* stream = nullptr) const;
 
-  /// The kernel as text at a stage: "ir", "schedule", "scheduled", "lowered", "llvm" or "asm".
-  /// Where calls give the sizes, it is the text for the latest call.
+  /// The kernel as text at a stage: "ir", "schedule", "scheduled", "lowered", "llvm", "asm",
+  /// "opencl" or "cuda". Where calls give the sizes, it is the text for the latest call.
   std::string source(std::string_view stage) const;
 
   /// Nothing unless this kernel was tuned as it was compiled.

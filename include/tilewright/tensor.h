@@ -8,11 +8,21 @@
 
 namespace tw {
 
-/// Someone else's dense, row-major tensor in host memory. It owns neither the data nor the shape.
+/// Where a tensor's memory is.
+struct Device {
+  enum class Kind : std::uint8_t { host, opencl, cuda };
+  Kind kind = Kind::host;
+  int index = 0;  ///< Which device of that kind.
+
+  bool operator==(const Device&) const = default;
+};
+
+/// Someone else's dense, row-major tensor. It owns neither the data nor the shape.
 struct TensorView {
   void* data = nullptr;  ///< Aligned to the size of an element.
   DType dtype = DType::f32;
   std::span<const std::int64_t> shape;
+  Device device = {};
 };
 
 }  // namespace tw

@@ -4,7 +4,6 @@
 #include <bit>
 #include <string_view>
 
-#include "dlpack.h"
 #include "numbers.h"
 #include "numpy_api.h"
 #include "runtime/tensor.h"
@@ -28,7 +27,8 @@ nb::object checked(PyObject* result) {
 std::optional<DType> dtype_of(PyArrayObject* array) {
   const PyArray_Descr* type = PyArray_DESCR(array);
   if (type->type_num >= NPY_USERDEF) {
-    if (std::string_view(type->typeobj->tp_name).ends_with("bfloat16")) return DType::bf16;
+    const nb::str name = nb::type_name(reinterpret_cast<PyObject*>(type->typeobj));
+    if (std::string_view(name.c_str()).ends_with("bfloat16")) return DType::bf16;
     return std::nullopt;
   }
   return find_dtype(type->kind, static_cast<int>(PyArray_ITEMSIZE(array)));
@@ -81,6 +81,19 @@ TypedArray import_array(nb::handle object, const TensorInfo& info, bool writable
   return import_dlpack(object, info, writable);
 }
 
+bool is_numpy(nb::handle object) {
+  return PyArray_Check(object.ptr()) || PyArray_IsScalar(object.ptr(), Generic);
+}
+
+/// PyTorch negates some views lazily, and DLPack would give their values with the wrong sign.
+bool is_lazily_negated(nb::handle object) {
+  return nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(nb::bool_(true));
+}
+
+[[noreturn]] void fail_to_write(const TensorInfo& info) {
+  fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order", info.name);
+}
+
 [[noreturn]] void fail_to_allocate(const TensorInfo& info, std::span<const int64_t> shape) {
   PyErr_Clear();
   fail("there is no memory for '{}', which is {}", info.name, describe(info.dtype, shape));
@@ -100,12 +113,35 @@ TensorView Argument::view(DType dtype) {
   return {PyArray_DATA(as_array(array_)), dtype, {shape, rank}};
 }
 
-TensorView Argument::read(nb::handle object, const TensorInfo& info) {
+TensorView Argument::view(DeviceArray array) {
+  array_ = std::move(array.owner);
+  device_shape_ = std::move(array.shape);
+  return {array.data, array.dtype, device_shape_, array.device};
+}
+
+TensorView Argument::read(nb::handle object, const TensorInfo& info, Venue& venue) {
   if (!PyArray_CheckExact(object.ptr()) && is_number(object)) {
     store_number(object, info, storage_.data());
     return {storage_.data(), info.dtype, {}};
   }
-  auto [array, dtype] = import_array(object, info, false);
+  if (is_numpy(object)) return read_dense(import_array(object, info, false), info);
+  // What the tensor's own library makes now, it frees in its own stream.
+  const auto copy_by = [&](const char* method) {
+    venue.must_wait |= venue.chosen;
+    return object.attr(method)();
+  };
+  if (is_lazily_negated(object)) return read(copy_by("resolve_neg"), info, venue);
+  std::optional<DeviceArray> array = import_device_array(object, info, false, venue);
+  if (!array) return read_dense(import_array(object, info, false), info);
+  if (!array->strides.empty() && nb::hasattr(object, "contiguous")) {
+    array = import_device_array(copy_by("contiguous"), info, false, venue).value_or(*array);
+  }
+  if (array->strides.empty()) return view(std::move(*array));
+  return read_dense({fetch(*array), array->dtype}, info);
+}
+
+TensorView Argument::read_dense(TypedArray typed, const TensorInfo& info) {
+  auto& [array, dtype] = typed;
   PyArrayObject* given = as_array(array);
   if (PyArray_ISCARRAY_RO(given)) {
     array_ = std::move(array);
@@ -122,19 +158,30 @@ TensorView Argument::read(nb::handle object, const TensorInfo& info) {
   return view(dtype);
 }
 
-TensorView Argument::write(nb::handle object, const TensorInfo& info) {
+TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& venue) {
+  if (!is_numpy(object)) {
+    if (is_lazily_negated(object)) fail("out '{}' is a lazily negated view", info.name);
+    if (auto array = import_device_array(object, info, true, venue)) {
+      if (!array->strides.empty()) fail_to_write(info);
+      return view(std::move(*array));
+    }
+  }
   auto [array, dtype] = import_array(object, info, true);
   if (!PyArray_ISWRITEABLE(as_array(array))) fail("out '{}' is read-only", info.name);
   const bool in_place = PyArray_ISCARRAY(as_array(array));
-  if (!in_place) {
-    fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
-         info.name);
-  }
+  if (!in_place) fail_to_write(info);
   array_ = std::move(array);
   return view(dtype);
 }
 
-TensorView Argument::allocate(std::span<const int64_t> shape, const TensorInfo& info) {
+TensorView Argument::allocate(std::span<const int64_t> shape, const TensorInfo& info,
+                              const Venue& venue) {
+  if (venue.device) {
+    const DeviceTensor tensor(info.dtype, Shape(shape.begin(), shape.end()), *venue.device,
+                              *venue.stream);
+    array_ = nb::cast(tensor);
+    return tensor.view();
+  }
   // NumPy's own allocator is kept, for its cache of small blocks and its huge pages.
   constexpr int64_t kAlignment = 64;
   const npy_intp bytes = byte_size(info.dtype, shape) + kAlignment - 1;
@@ -151,7 +198,7 @@ TensorView Argument::allocate(std::span<const int64_t> shape, const TensorInfo& 
 }
 
 bool Argument::copied_from(const Argument& other) const {
-  if (!original_.is_valid()) return false;
+  if (!original_.is_valid() || !PyArray_Check(other.array_.ptr())) return false;
   return nb::cast<bool>(
       nb::module_::import_("numpy").attr("shares_memory")(original_, other.array_));
 }

@@ -6,6 +6,8 @@
 #include <span>
 
 #include "bindings.h"
+#include "device_arrays.h"
+#include "dlpack.h"
 #include "tilewright/program.h"
 #include "tilewright/tensor.h"
 
@@ -21,24 +23,28 @@ class Argument {
   ~Argument() = default;
 
   /// Copies what is not dense, aligned and in this machine's byte order.
-  TensorView read(nb::handle object, const TensorInfo& info);
+  TensorView read(nb::handle object, const TensorInfo& info, Venue& venue);
   /// Refuses such a tensor instead, and one that is read-only.
-  TensorView write(nb::handle object, const TensorInfo& info);
-  /// Makes a NumPy array whose data starts on a cache line.
-  TensorView allocate(std::span<const int64_t> shape, const TensorInfo& info);
+  TensorView write(nb::handle object, const TensorInfo& info, Venue& venue);
+  /// Makes a `DeviceTensor` if the venue has a device, else a NumPy array whose data starts on a
+  /// cache line.
+  TensorView allocate(std::span<const int64_t> shape, const TensorInfo& info, const Venue& venue);
 
-  /// The NumPy array that holds the tensor.
+  /// The object that holds the tensor.
   const nb::object& array() const { return array_; }
   /// Whether this was copied from memory that `other` shares, which its view no longer shows.
   bool copied_from(const Argument& other) const;
 
  private:
   TensorView view(DType dtype);
+  TensorView view(DeviceArray array);
+  TensorView read_dense(TypedArray typed, const TensorInfo& info);
 
   nb::object array_;
   nb::object original_;  ///< The array that was copied, if one was.
   /// The shape, since another thread could reshape the array; or the bits of a number.
   std::array<int64_t, 8> storage_;
+  Shape device_shape_;
 };
 
 }  // namespace tw::python

@@ -11,6 +11,7 @@ namespace tw::python {
 namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
+void bind_device_tensor(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_schedule(nb::module_& module);
 void bind_compile(nb::module_& module);

@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "arrays.h"
+#include "codegen/nvrtc.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "tilewright/schedule.h"
@@ -70,8 +71,9 @@ class Compilation {
     for (const auto [key, object] : given) {
       const std::string name = to_text(key, "an input's name");
       const auto info = std::ranges::find(inputs, name, &TensorInfo::name);
+      Venue venue;  // The compiler waits for a device before it reads from it.
       // The compiler refuses a name that the kernel lacks.
-      views[name] = info == inputs.end() ? TensorView() : held_.emplace_back().read(object, *info);
+      views[name] = info == inputs.end() ? TensorView() : held_.emplace_back().read(object, *info, venue);
     }
     return views;
   }
@@ -137,6 +139,7 @@ void bind_compile(nb::module_& module) {
 
   module.def("compile_program", compile_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());
+  module.def("add_nvrtc_folder", [](nb::handle path) { add_nvrtc_folder(to_text(path, "a path")); });
   module.def("compile_schedule", compile_schedule);
 }
 

@@ -1,7 +1,5 @@
 #include "dlpack.h"
 
-#include <nanobind/ndarray.h>
-
 #include <vector>
 
 #include "numpy_api.h"
@@ -10,8 +8,6 @@
 
 namespace tw::python {
 namespace {
-
-using Imported = nb::ndarray<nb::ro>;
 
 std::optional<DType> dtype_of(nb::dlpack::dtype type) {
   using Code = nb::dlpack::dtype_code;
@@ -36,12 +32,9 @@ int unsigned_type(int bytes) {
   }
 }
 
+}  // namespace
+
 Imported import_tensor(nb::handle object, const TensorInfo& info, bool writable) {
-  // PyTorch negates some views lazily, and DLPack would give their values with the wrong sign.
-  if (nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(nb::bool_(true))) {
-    if (writable) fail("out '{}' is a lazily negated view", info.name);
-    return import_tensor(object.attr("resolve_neg")(), info, false);
-  }
   if (nb::ndarray<> tensor; writable && nb::try_cast(object, tensor, false))
     return Imported(tensor);
   Imported tensor;
@@ -52,8 +45,6 @@ Imported import_tensor(nb::handle object, const TensorInfo& info, bool writable)
   if (writable) fail("out '{}' is read-only", info.name);
   return tensor;
 }
-
-}  // namespace
 
 std::optional<DType> find_dtype(char kind, int bytes) {
   switch (kind * 16 + (bytes < 16 ? bytes : 0)) {
@@ -73,29 +64,49 @@ std::optional<DType> find_dtype(char kind, int bytes) {
   }
 }
 
+DType checked_dtype(nb::dlpack::dtype type, const TensorInfo& info) {
+  if (const auto dtype = dtype_of(type)) return *dtype;
+  fail("'{}' must have dtype {}, but has one that kernels lack", info.name, name_of(info.dtype));
+}
+
+nb::dlpack::dtype dlpack_dtype(DType type) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = type == DType::bf16 ? Code::Bfloat
+                    : is_float(type)    ? Code::Float
+                    : is_signed(type)   ? Code::Int
+                    : is_unsigned(type) ? Code::UInt
+                                        : Code::Bool;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+}
+
+nb::object keeper_of(const Imported& tensor) {
+  return nb::capsule(new Imported(tensor),
+                     [](void* held) noexcept { delete static_cast<Imported*>(held); });
+}
+
+nb::object strided_array(void* data, DType dtype, std::span<const int64_t> shape,
+                         const int64_t* strides, bool writable, nb::object owner) {
+  std::vector<npy_intp> steps(shape.size());
+  for (size_t i = 0; i < steps.size(); ++i) steps[i] = strides[i] * size_of(dtype);
+  nb::object array = nb::steal(PyArray_New(&PyArray_Type, static_cast<int>(shape.size()),
+                                           shape.data(), unsigned_type(size_of(dtype)), steps.data(),
+                                           data, 0, writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  if (!array.is_valid()) throw nb::python_error();
+  auto* view = reinterpret_cast<PyArrayObject*>(array.ptr());
+  if (PyArray_SetBaseObject(view, owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
 TypedArray import_dlpack(nb::handle object, const TensorInfo& info, bool writable) {
   const Imported tensor = import_tensor(object, info, writable);
   if (tensor.device_type() != nb::device::cpu::value &&
       tensor.device_type() != nb::device::cuda_host::value) {
-    fail("'{}' is on a device; only tensors in host memory are supported yet", info.name);
+    fail("'{}' is on a device, and so must have the method __dlpack_device__", info.name);
   }
-  const auto dtype = dtype_of(tensor.dtype());
-  if (!dtype) {
-    fail("'{}' must have dtype {}, but has one that kernels lack", info.name, name_of(info.dtype));
-  }
-
-  std::vector<npy_intp> strides(tensor.ndim());
-  for (size_t i = 0; i < strides.size(); ++i) strides[i] = tensor.stride(i) * size_of(*dtype);
-  nb::object array = nb::steal(PyArray_New(&PyArray_Type, static_cast<int>(tensor.ndim()),
-                                           tensor.shape_ptr(), unsigned_type(size_of(*dtype)),
-                                           strides.data(), const_cast<void*>(tensor.data()), 0,
-                                           writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
-  if (!array.is_valid()) throw nb::python_error();
-  nb::capsule owner(new Imported(tensor),
-                    [](void* held) noexcept { delete static_cast<Imported*>(held); });
-  auto* view = reinterpret_cast<PyArrayObject*>(array.ptr());
-  if (PyArray_SetBaseObject(view, owner.release().ptr()) < 0) throw nb::python_error();
-  return {std::move(array), *dtype};
+  const DType dtype = checked_dtype(tensor.dtype(), info);
+  return {strided_array(const_cast<void*>(tensor.data()), dtype, {tensor.shape_ptr(), tensor.ndim()},
+                        tensor.stride_ptr(), writable, keeper_of(tensor)),
+          dtype};
 }
 
 }  // namespace tw::python

@@ -69,6 +69,6 @@ std::string to_text(nb::handle object, std::string_view what) {
   return {bytes.c_str(), bytes.size()};
 }
 
-std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+std::string class_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 
 }  // namespace tw::python

@@ -4,6 +4,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
@@ -17,9 +18,18 @@ namespace {
 
 using Objects = std::span<PyObject* const>;
 
-Objects items_of(nb::handle tuple) {
-  return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<size_t>(PyTuple_GET_SIZE(tuple.ptr()))};
-}
+/// A tuple's items, which Python's stable interface does not give as an array.
+class Items {
+ public:
+  explicit Items(nb::handle tuple) : items_(PyTuple_Size(tuple.ptr())) {
+    for (Py_ssize_t i = 0; PyObject*& item : items_.span()) item = PyTuple_GetItem(tuple.ptr(), i++);
+  }
+
+  Objects span() { return items_.span(); }
+
+ private:
+  SmallBuffer<PyObject*> items_;
+};
 
 std::string names_text(std::span<const TensorInfo> tensors) {
   return joined(mapped(tensors, [](const TensorInfo& info) { return info.name; }));
@@ -34,7 +44,7 @@ nb::tuple names_of(std::span<const TensorInfo> tensors) {
 /// The tensors of one call: its inputs, then its outputs.
 class Call {
  public:
-  Call(const Kernel& kernel, Objects inputs)
+  Call(const Kernel& kernel, Objects inputs, nb::handle stream)
       : kernel_(kernel),
         inputs_(kernel.inputs()),
         outputs_(kernel.outputs()),
@@ -44,8 +54,9 @@ class Call {
       fail("'{}' takes {} input{} ({}), but the call has {}", kernel.name(), inputs_.size(),
            inputs_.size() == 1 ? "" : "s", names_text(inputs_), inputs.size());
     }
+    if (!stream.is_none()) venue_ = {.stream = stream_of(stream), .chosen = true};
     for (size_t i = 0; i < inputs.size(); ++i) {
-      views_[i] = arguments_[i].read(inputs[i], inputs_[i]);
+      views_[i] = arguments_[i].read(inputs[i], inputs_[i], venue_);
     }
   }
 
@@ -56,7 +67,7 @@ class Call {
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       Argument& output = arguments_[inputs_.size() + i];
-      views_[inputs_.size() + i] = output.write(outputs[i], outputs_[i]);
+      views_[inputs_.size() + i] = output.write(outputs[i], outputs_[i], venue_);
       for (size_t input = 0; input < inputs_.size(); ++input) {
         if (!arguments_[input].copied_from(output)) continue;
         fail("output '{}' of '{}' overlaps input '{}' in memory", outputs_[i].name, kernel_.name(),
@@ -69,7 +80,7 @@ class Call {
   void run_into_new_arrays() {
     const auto shapes = kernel_.output_shapes(views_.span().first(inputs_.size()));
     for (size_t i = 0; i < shapes.size(); ++i) {
-      views_[inputs_.size() + i] = arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i]);
+      views_[inputs_.size() + i] = arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i], venue_);
     }
     run();
   }
@@ -79,7 +90,9 @@ class Call {
  private:
   void run() {
     const nb::gil_scoped_release released;
-    kernel_.run(views_.span().first(inputs_.size()), views_.span().subspan(inputs_.size()));
+    void* stream = venue_.stream.value_or(nullptr);
+    kernel_.run(views_.span().first(inputs_.size()), views_.span().subspan(inputs_.size()), stream);
+    if (venue_.must_wait && venue_.device) check_gpu(tw_gpu_wait({open_gpu(*venue_.device), stream}));
   }
 
   static constexpr size_t kUsualCount = 8;
@@ -89,25 +102,41 @@ class Call {
   std::span<const TensorInfo> outputs_;
   SmallBuffer<Argument, kUsualCount> arguments_;
   SmallBuffer<TensorView, kUsualCount> views_;
+  Venue venue_;
 };
 
-/// The argument `out`, or null if it is absent or `None`.
-PyObject* find_out(PyObject* keywords) {
-  PyObject* out = nullptr;
+struct Keywords {
+  PyObject* out = Py_None;
+  PyObject* stream = Py_None;
+};
+
+Keywords read_keywords(PyObject* given) {
+  Keywords keywords;
   PyObject* name = nullptr;
-  for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, &name, &out) != 0;) {
-    if (!PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, "out") != 0) {
-      fail("a kernel takes no keyword but 'out', so not '{}'; to pass inputs by name, use run()",
-           to_text(name, "a keyword"));
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; given != nullptr && PyDict_Next(given, &at, &name, &value) != 0;) {
+    const auto is = [&](const char* known) {
+      return PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, known) == 0;
+    };
+    if (is("out")) {
+      keywords.out = value;
+    } else if (is("stream")) {
+      keywords.stream = value;
+    } else {
+      fail(
+          "a kernel takes no keyword but 'out' and 'stream', so not '{}'; to pass inputs by name, "
+          "use run()",
+          to_text(name, "a keyword"));
     }
   }
-  return out == Py_None ? nullptr : out;
+  return keywords;
 }
 
-nb::object call_by_position(const Kernel& kernel, Objects inputs, PyObject* out) {
-  Call call(kernel, inputs);
+nb::object call_by_position(const Kernel& kernel, Objects inputs, Keywords keywords) {
+  Call call(kernel, inputs, keywords.stream);
+  PyObject* out = keywords.out;
   const size_t count = kernel.outputs().size();
-  if (out == nullptr) {
+  if (out == Py_None) {
     call.run_into_new_arrays();
     if (count == 1) return call.output(0);
     nb::list outputs;
@@ -119,7 +148,7 @@ nb::object call_by_position(const Kernel& kernel, Objects inputs, PyObject* out)
     return nb::borrow(out);
   }
   const nb::tuple outputs{nb::handle(out)};
-  call.run_into(items_of(outputs));
+  call.run_into(Items(outputs).span());
   return count == 1 ? nb::object(outputs[0]) : nb::object(outputs);
 }
 
@@ -128,14 +157,14 @@ PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexce
   try {
     if (!nb::inst_ready(self)) fail("a Kernel is made by tw.compile");
     const Kernel& kernel = *nb::inst_ptr<Kernel>(self);
-    return call_by_position(kernel, items_of(inputs), find_out(keywords)).release().ptr();
+    return call_by_position(kernel, Items(inputs).span(), read_keywords(keywords)).release().ptr();
   } catch (...) {
     raise_current_exception();
     return nullptr;
   }
 }
 
-nb::dict call_by_name(const Kernel& kernel, nb::handle given) {
+nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream) {
   if (!nb::hasattr(given, "keys")) {
     fail("run() takes a mapping from names to arrays, not {}", class_of(given));
   }
@@ -154,7 +183,7 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given) {
     if (!inputs[i].is_valid())
       fail("input '{}' of '{}' is missing", expected[i].name, kernel.name());
   }
-  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }));
+  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }), stream);
   call.run_into_new_arrays();
   nb::dict outputs;
   for (size_t i = 0; i < kernel.outputs().size(); ++i) {
@@ -179,11 +208,13 @@ void bind_tuning(nb::module_& module) {
       .def_ro("default_us", &Tuning::default_us, "Microseconds a call, under the default schedule.")
       .def_ro("best_us", &Tuning::best_us, "Microseconds a call, under the best candidate.")
       .def_ro("rejected", &Tuning::rejected, "From a reason to its number of candidates.")
+      .def_ro("intrinsics", &Tuning::intrinsics, "The tensor instructions that the best one uses.")
       .def("__repr__", [](const Tuning& tuning) {
         return fmt::format(
-            "Tuning(trials={}, seconds={:.2f}, default_us={:.3f}, best_us={:.3f}, rejected={})",
+            "Tuning(trials={}, seconds={:.2f}, default_us={:.3f}, best_us={:.3f}, rejected={}, "
+            "intrinsics={})",
             tuning.trials, tuning.seconds, tuning.default_us, tuning.best_us,
-            nb::repr(nb::cast(tuning.rejected)).c_str());
+            nb::repr(nb::cast(tuning.rejected)).c_str(), nb::repr(nb::cast(tuning.intrinsics)).c_str());
       });
 }
 
@@ -195,12 +226,13 @@ void bind_kernel(nb::module_& module) {
       {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
                      nb::is_final(),
-                     "A compiled kernel. `kernel(*inputs, out=None)` gives its output, or a tuple "
-                     "of them.\n\nA call releases the GIL, and is safe from many threads.")
-      .def("run", call_by_name, nb::arg("inputs").none(),
+                     "A compiled kernel. `kernel(*inputs, out=None, stream=None)` gives its output, "
+                     "or a tuple of them.\n\nA call releases the GIL, and is safe from many threads.")
+      .def("run", call_by_name, nb::arg("inputs").none(), nb::kw_only(), nb::arg("stream") = nb::none(),
            "Calls the kernel on inputs given by name, and gives the outputs by name.")
       .def("source", source, nb::arg("stage").none(),
-           "The kernel as text at a stage: ir, schedule, scheduled, lowered, llvm or asm.")
+           "The kernel as text at a stage: ir, schedule, scheduled, lowered, llvm, asm, opencl "
+           "or cuda.")
       .def_prop_ro("name", &Kernel::name, "The kernel's name in its text.")
       .def_prop_ro(
           "inputs", [](const Kernel& kernel) { return names_of(kernel.inputs()); },

@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = TW_VERSION;
   module.attr("max_threads") = tw::kMaxThreads;
   tw::python::bind_errors(module);
+  tw::python::bind_device_tensor(module);
   tw::python::bind_kernel(module);
   tw::python::bind_schedule(module);
   tw::python::bind_compile(module);

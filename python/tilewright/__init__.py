@@ -1,15 +1,18 @@
 """Tilewright: an auto-tuning tensor compiler."""
 
-from . import _native, experimental
+from . import _native, _nvrtc, experimental
 from ._compile import compile
 from ._handles import Block, Loop, Sample
-from ._native import Error, Kernel, ScheduleError, Tuning
+from ._native import DeviceTensor, Error, Kernel, ScheduleError, Tuning
 from ._schedule import Schedule, Trace
 
 __version__: str = _native.version
 
+_nvrtc.offer_installed()
+
 __all__ = [
     "Block",
+    "DeviceTensor",
     "Error",
     "Kernel",
     "Loop",

@@ -34,8 +34,8 @@ def compile(
         kernel: Which kernel, where the text has several.
         sizes: Sizes to compile in. One that is left open is read from each call.
         constants: Inputs that are fixed now. They are copied, and leave the call's arguments.
-        target: "cpu", or "interp" for the checking interpreter. By default a schedule's own
-            target, else "cpu".
+        target: "cpu[:NAME]", "opencl[:N]", "cuda[:sm_90]", or "interp" for the checking
+            interpreter. By default a schedule's own target, else "cpu".
         threads: By default a schedule's own number, else all that the process may use.
         tune: A wall-clock budget for the search, in seconds.
         trials: A cap on measured candidates.

@@ -32,7 +32,7 @@ class Schedule(Primitives):
         program: Kernel text, or a path (a `str` is one if it ends in ".tw").
         kernel: Which kernel, where the text has several.
         sizes: Sizes to fix. One that is not given and has no default stays symbolic.
-        target: "cpu", or "interp" for the checking interpreter.
+        target: What it is scheduled for, named as for `compile`.
         constants: The names of the inputs whose values will be given to `compile`.
         threads: By default, all that the process may use.
         seed: What sampling steps draw from.

@@ -25,12 +25,14 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
   const ScheduleSetup& setup = Internals::setup_of(schedule);
   const tw::Schedule& steps = Internals::unwrap(schedule);
   Job job(schedule.program(), options, setup);
+  job.by_hand = true;
   if (wants_tuning(options)) {
     const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
     return tune_and_compile(std::move(job), options, UserSpace{redraw, steps.trace()});
   }
   const bool same_function = job.known_sizes() == setup.sizes &&
-                             job.constant_names == setup.constants && job.strict == setup.strict;
+                             job.constant_names == setup.constants && job.strict == setup.strict &&
+                             identity(job.machine.target) == identity(steps.target());
   if (same_function) return Internals::make_kernel(std::move(job), steps, std::nullopt);
   tw::Schedule again = job.plain(job.known_sizes());
   again.replay(steps.trace());
@@ -41,8 +43,10 @@ Kernel experimental::compile(const Program& program, const Space& space,
                              const CompileOptions& options) {
   if (!wants_tuning(options)) fail("a search space needs a tuning budget or a number of trials");
   Job job(program, options);
+  job.by_hand = true;
   const ScheduleSetup setup{.sizes = job.known_sizes(),
                             .constants = job.constant_names,
+                            .target = options.target.empty() ? "cpu" : options.target,
                             .threads = job.machine.target.threads,
                             .strict = job.strict};
   const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, setup, space); };

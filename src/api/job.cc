@@ -23,6 +23,13 @@ SizeSources size_sources(const CompileOptions& options, const ScheduleSetup& set
   return sources;
 }
 
+Machine machine_of(const CompileOptions& options, const ScheduleSetup& setup) {
+  const int threads = options.threads == 0 ? setup.threads : options.threads;
+  // The interpreter takes a schedule as it was made, even for a GPU.
+  if (options.target == "interp") return {find_machine(setup.target, threads).target, true};
+  return find_machine(options.target.empty() ? setup.target : options.target, threads);
+}
+
 void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
 
 }  // namespace
@@ -31,12 +38,11 @@ Job::Job(const Program& program, const CompileOptions& options, const ScheduleSe
     : source(Internals::source_of(program)),
       constant_names(names_of_constants(options, setup)),
       signature(source, constant_names, size_sources(options, setup)),
-      machine(find_machine(options.target.empty() ? setup.target : options.target,
-                           options.threads == 0 ? setup.threads : options.threads)),
+      machine(machine_of(options, setup)),
       strict(options.strict || setup.strict),
       warn(options.warn ? options.warn : print_warning),
       database(options.db, warn) {
-  for (const auto& [name, tensor] : options.constants) constants[name] = Tensor::copy_of(tensor);
+  for (const auto& [name, tensor] : options.constants) constants[name] = copy_to_host(tensor);
 }
 
 void Job::require_constants() const {

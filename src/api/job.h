@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "api/device_runner.h"
 #include "api/machine.h"
 #include "api/signature.h"
 #include "runtime/tensor.h"
@@ -41,7 +42,9 @@ struct Job {
   std::set<std::string> constant_names;
   Signature signature;
   std::map<std::string, Tensor> constants;
+  std::shared_ptr<DeviceConstants> device_constants = std::make_shared<DeviceConstants>();
   Machine machine;
+  bool by_hand = false;  ///< Its schedule is a user's, or comes from a user's space.
   bool strict;
   std::function<void(const std::string&)> warn;
   Database database;

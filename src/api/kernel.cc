@@ -103,15 +103,23 @@ std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs) con
   return signature.output_shapes(values.span());
 }
 
-void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const {
+void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+                 void* stream) const {
   const Signature& signature = state_->job.signature;
+  const Machine& machine = state_->job.machine;
+  machine.require_present();
+  if (stream != nullptr && machine.device.kind != Device::Kind::cuda) {
+    fail("only a kernel for CUDA takes a stream");
+  }
   SmallBuffer<int64_t> values(signature.sizes().size());
   signature.bind(inputs, values.span());
   signature.check_outputs(inputs, outputs, values.span());
+  const Device device = signature.device_of_call(inputs, outputs, machine.device);
   if (state_->only != nullptr) {
-    state_->only->run(inputs, outputs, values.span());
+    state_->only->run(inputs, outputs, values.span(), device, stream);
   } else {
-    state_->cache.get(state_->job, values.span())->run(inputs, outputs, values.span());
+    state_->cache.get(state_->job, values.span())
+        ->run(inputs, outputs, values.span(), device, stream);
   }
 }
 

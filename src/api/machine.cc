@@ -1,20 +1,103 @@
 #include "api/machine.h"
 
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
 #include "codegen/host.h"
+#include "runtime/device.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw {
+namespace {
+
+/// What "cuda" stands for where there is no device to ask.
+constexpr int kUsualCapability = 90;
+
+/// The number in `name`, if that is `prefix` followed by one.
+std::optional<int> number_after(std::string_view prefix, std::string_view name) {
+  if (!name.starts_with(prefix)) return {};
+  int number = 0;
+  const char* end = name.data() + name.size();
+  const auto [rest, error] = std::from_chars(name.data() + prefix.size(), end, number);
+  if (error != std::errc() || rest != end || number < 0) return {};
+  return number;
+}
+
+Gpu describe_gpu(Device device) {
+  const tw_gpu_info& info = *tw_gpu_describe(open_gpu(device));
+  Gpu gpu = device.kind == Device::Kind::cuda ? cuda_gpu(static_cast<int>(info.capability)) : Gpu();
+  const auto take = []<class T>(T& figure, int64_t reported) {
+    if (reported > 0) figure = static_cast<T>(reported);
+  };
+  gpu.name = info.name;
+  take(gpu.max_threads, info.max_threads);
+  std::ranges::copy(info.max_block, gpu.max_block.begin());
+  std::ranges::copy(info.max_grid, gpu.max_grid.begin());
+  take(gpu.shared_bytes, info.shared_bytes);
+  take(gpu.warp_size, info.warp_size);
+  take(gpu.multiprocessors, info.multiprocessors);
+  take(gpu.multiprocessor_threads, info.multiprocessor_threads);
+  take(gpu.multiprocessor_registers, info.multiprocessor_registers);
+  take(gpu.multiprocessor_shared_bytes, info.multiprocessor_shared_bytes);
+  gpu.has_f64 = info.has_f64;
+  return gpu;
+}
+
+/// `stand_in` is compiled for if the device is absent.
+Machine gpu_machine(Device device, const Gpu& stand_in) {
+  try {
+    return {.target = gpu_target(describe_gpu(device)), .device = device};
+  } catch (const Error& error) {
+    return {.target = gpu_target(stand_in), .device = device, .obstacle = error.what()};
+  }
+}
+
+Machine cuda_machine(std::optional<int> capability) {
+  const Gpu named = cuda_gpu(capability.value_or(kUsualCapability));
+  Machine machine = gpu_machine({Device::Kind::cuda}, named);
+  const Gpu& found = *machine.target.gpu;
+  if (!capability || found.capability == capability) return machine;
+  if (found.capability < capability) {
+    machine.obstacle = fmt::format("{} is sm_{}, and cannot run code for sm_{}", found.name,
+                                   found.capability, *capability);
+  }
+  machine.target = gpu_target(named);
+  return machine;
+}
+
+Machine named_cpu(const std::string& cpu, int threads) {
+  Machine machine{named_target(cpu, threads)};
+  if (const auto missing = missing_features(machine.target); !missing.empty()) {
+    machine.obstacle =
+        fmt::format("this processor cannot run code for '{}': it lacks {}", cpu, joined(missing));
+  }
+  return machine;
+}
+
+}  // namespace
+
+void Machine::require_present() const {
+  if (!obstacle.empty()) fail("{}", obstacle);
+}
 
 Machine find_machine(const std::string& name, int threads) {
   if (threads < 0 || threads > kMaxThreads) {
     fail("the number of threads must be from 1 to {}, not {}", kMaxThreads, threads);
   }
   if (name == "cpu" || name == "interp") return {host_target(threads), name == "interp"};
-  const std::string family = name.substr(0, name.find(':'));
-  if (family == "cpu" || family == "opencl" || family == "cuda") {
-    fail("the target '{}' is not supported yet; use 'cpu' or 'interp'", name);
+  if (name.starts_with("cpu:")) return named_cpu(name.substr(name.find(':') + 1), threads);
+  if (const auto index = name == "opencl" ? 0 : number_after("opencl:", name)) {
+    return gpu_machine({Device::Kind::opencl, *index}, Gpu());
   }
-  fail("there is no target named '{}'; use 'cpu' or 'interp'", name);
+  if (const auto capability = number_after("cuda:sm_", name); capability || name == "cuda") {
+    return cuda_machine(capability);
+  }
+  fail(
+      "there is no target named '{}'; the targets are cpu, cpu:NAME, opencl, opencl:N, cuda, "
+      "cuda:sm_NN and interp",
+      name);
 }
 
 }  // namespace tw

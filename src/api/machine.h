@@ -4,6 +4,7 @@
 #include <string>
 
 #include "target/target.h"
+#include "tilewright/tensor.h"
 
 namespace tw {
 
@@ -12,9 +13,15 @@ constexpr int kMaxThreads = 1024;
 struct Machine {
   Target target;
   bool interpreted = false;  ///< The checking interpreter runs the code that `target` would get.
+  Device device;             ///< Where a call runs, unless its tensors are on another CUDA device.
+  /// Why this computer cannot run the code, if it cannot. Compiling and listing still work.
+  std::string obstacle;
+
+  /// Throws the obstacle as an `Error`.
+  void require_present() const;
 };
 
-/// Throws an `Error` for a name that is unknown or not supported, or an absurd number of threads.
+/// Throws an `Error` for a name that is unknown, or an absurd number of threads.
 Machine find_machine(const std::string& name, int threads);
 
 }  // namespace tw

@@ -3,7 +3,7 @@
 #include "ir/evaluate.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
-#include "runtime/tensor.h"
+#include "runtime/device.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 
@@ -30,24 +30,27 @@ void check_count(const std::string& kernel, const char* verb, const char* noun,
 struct Memory {
   uintptr_t begin;
   uintptr_t end;
+  Device::Kind space;  ///< All CUDA devices have one space of addresses.
 
   bool overlaps(const Memory& other) const {
-    return std::max(begin, other.begin) < std::min(end, other.end);
+    return space == other.space && std::max(begin, other.begin) < std::min(end, other.end);
   }
 };
 
 Memory memory_of(const TensorView& tensor, int64_t element_bytes, const std::string& title) {
   const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-  if (contains(tensor.shape, 0)) return {begin, begin};
+  if (contains(tensor.shape, 0)) return {begin, begin, tensor.device.kind};
   int64_t bytes = element_bytes;
   for (const int64_t extent : tensor.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) fail("{} is too large", title);
   }
   if (begin == 0) fail("the data of {} is a null pointer", title);
+  // OpenCL has handles in place of addresses.
+  if (tensor.device.kind == Device::Kind::opencl) return {begin, begin + 1, tensor.device.kind};
   if ((begin & (element_bytes - 1)) != 0) {
     fail("the data of {} is not aligned to {} bytes", title, element_bytes);
   }
-  return {begin, begin + bytes};
+  return {begin, begin + bytes, tensor.device.kind};
 }
 
 void check_input_name(const Func& func, const std::string& name) {
@@ -296,6 +299,26 @@ void Signature::check_outputs(std::span<const TensorView> inputs,
            (other < first ? inputs_[other] : outputs_[other - first]).title);
     }
   }
+}
+
+Device Signature::device_of_call(std::span<const TensorView> inputs,
+                                 std::span<const TensorView> outputs, Device usual) const {
+  Device device = usual;
+  const Operand* first = nullptr;
+  const auto check = [&](const Operand& operand, const TensorView& tensor) {
+    if (is_host(tensor.device)) return;
+    if (first == nullptr && tensor.device.kind == Device::Kind::cuda &&
+        usual.kind == Device::Kind::cuda) {
+      first = &operand;
+      device = tensor.device;
+    }
+    if (tensor.device == device) return;
+    fail("{} of '{}' is on {}, but {} on {}", operand.title, name_, describe(tensor.device),
+         first != nullptr ? first->title + " is" : "the kernel runs", describe(device));
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) check(inputs_[i], inputs[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) check(outputs_[i], outputs[i]);
+  return device;
 }
 
 }  // namespace tw

@@ -48,6 +48,10 @@ class Signature {
   /// Checks the outputs' types and shapes, and all the memory. It allocates nothing.
   void check_outputs(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                      std::span<const int64_t> values) const;
+  /// Where a call on checked tensors runs: on `usual`, or on the CUDA device that they are on.
+  /// Throws an `Error` if one is neither there nor on the host.
+  Device device_of_call(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+                        Device usual) const;
 
  private:
   static constexpr int64_t kOpen = std::numeric_limits<int64_t>::min();

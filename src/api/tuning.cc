@@ -1,10 +1,12 @@
 #include "api/tuning.h"
 
 #include <cmath>
+#include <deque>
 #include <random>
 
 #include "api/progress_line.h"
 #include "api/worker_path.h"
+#include "ir/intrinsic.h"
 #include "tune/tune.h"
 
 namespace tw {
@@ -26,6 +28,7 @@ bool wants_tuning(const CompileOptions& options) {
 Tuned tune_job(const Job& job, const CompileOptions& options,
                const std::optional<UserSpace>& user) {
   if (job.machine.interpreted) fail("the target 'interp' cannot be tuned; use 'cpu'");
+  job.machine.require_present();
   const SizeValues sizes = job.all_sizes("tuning");
   const Schedule plain = job.plain(sizes);
   const RecordKey key = job.key(sizes);
@@ -36,7 +39,12 @@ Tuned tune_job(const Job& job, const CompileOptions& options,
   search.trials = options.trials;
   search.search.seed = options.seed ? *options.seed : std::random_device()();
   search.worker = {find_worker().string()};
-  search.tensors = options.inputs;
+  search.device = job.machine.device;
+  std::deque<Tensor> fetched;
+  for (const auto& [name, tensor] : options.inputs) {
+    search.tensors[name] =
+        is_host(tensor.device) ? tensor : fetched.emplace_back(copy_to_host(tensor)).view();
+  }
   for (const auto& [name, tensor] : job.constants) search.tensors[name] = tensor.view();
   search.progress = [&](const TuneProgress& progress) { line.draw(progress); };
   search.cancelled = options.interrupted;
@@ -57,6 +65,7 @@ Tuned tune_job(const Job& job, const CompileOptions& options,
   Tuned tuned{plain,
               {result.trials, result.seconds, result.default_us, result.best_us, result.rejected}};
   tuned.schedule.replay(result.best);
+  tuned.report.intrinsics = intrinsics_in(tuned.schedule.func().body);
   // A user's space may hold nothing as fast as the default, and must not slow later compiles.
   if (result.best_us == 0 || (user && result.best_us >= result.default_us)) return tuned;
   // An interrupted search may not have raced the stored schedule to the end.

@@ -29,9 +29,17 @@ Variant::Variant(const Job& job, const Schedule& schedule, SizeValues sizes)
   const Target& target = job.machine.target;
   if (job.machine.interpreted) {
     interpreted_ = place_buffers(func);
-  } else {
-    executable_ = std::make_unique<Executable>(emit_object(lower(func, target), target),
-                                               target.threads, addresses);
+    return;
+  }
+  Module module = lower(func, target);
+  if (target.gpu) {
+    std::vector<const Tensor*> constants = constants_;
+    constants.resize(func.params.size());
+    on_devices_ = std::make_unique<DeviceRunner>(std::move(module), target, std::move(constants),
+                                                 job.device_constants);
+  } else if (job.machine.obstacle.empty()) {
+    executable_ =
+        std::make_unique<Executable>(emit_object(module, target), target.threads, addresses);
   }
 }
 
@@ -60,7 +68,7 @@ void Variant::check_open_sizes(std::span<const int64_t> open) const {
 }
 
 void Variant::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
-                  std::span<const int64_t> values) const {
+                  std::span<const int64_t> values, Device device, void* stream) const {
   SmallBuffer<int64_t> open(open_.size());
   for (size_t i = 0; i < open_.size(); ++i) open[i] = values[open_[i]];
   if (!open_.empty()) check_open_sizes(open.span());
@@ -78,10 +86,14 @@ void Variant::run(std::span<const TensorView> inputs, std::span<const TensorView
     SmallBuffer<void*> addresses(count);
     each_param([&](size_t i, const TensorView& tensor) { addresses[i] = tensor.data; });
     executable_->run(addresses.span(), open.span());
+    return;
+  }
+  SmallBuffer<TensorView> tensors(count);
+  each_param([&](size_t i, const TensorView& tensor) { tensors[i] = tensor; });
+  if (on_devices_ != nullptr) {
+    on_devices_->run(device, tensors.span(), open.span(), stream);
   } else {
-    std::vector<TensorView> tensors(count);
-    each_param([&](size_t i, const TensorView& tensor) { tensors[i] = tensor; });
-    interpret(interpreted_, tensors, open.span());
+    interpret(interpreted_, tensors.span(), open.span());
   }
 }
 

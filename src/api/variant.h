@@ -19,9 +19,9 @@ class Variant {
   const Schedule& schedule() const { return schedule_; }
   const SizeValues& sizes() const { return sizes_; }
 
-  /// The job's signature has checked the tensors, and has read `values` from them.
+  /// The job's signature has checked the tensors, and has read `values` and `device` from them.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
-           std::span<const int64_t> values) const;
+           std::span<const int64_t> values, Device device, void* stream) const;
 
  private:
   void check_open_sizes(std::span<const int64_t> open) const;
@@ -32,8 +32,10 @@ class Variant {
   std::vector<const Tensor*> constants_;
   std::vector<size_t> open_;  ///< Where each size that the code takes is among the signature's.
   Func plain_;                ///< Only with open sizes, whose values its extents must allow.
-  Func interpreted_;          ///< What runs if there is no executable.
+  // One of these runs it. There is none for a processor whose code this one cannot run.
   std::unique_ptr<Executable> executable_;
+  std::unique_ptr<DeviceRunner> on_devices_;
+  Func interpreted_;
 };
 
 }  // namespace tw

@@ -26,7 +26,7 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
   add_list(app, "--size", args.sizes, "NAME=N", "A size");
   add_list(app, "--const", args.constants, "NAME[=FILE.npy]", "An input that is fixed, and packed");
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
-  app.add_option("--target", args.target, "cpu (the default) or interp")->type_name("NAME");
+  app.add_option("--target", args.target, "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")->type_name("NAME");
   add_optional(app, "--threads", args.threads, "N", "By default, all that the process may use");
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
   add_optional(app, "--seed", args.seed, "N", "Makes the search's proposals repeatable");
@@ -55,7 +55,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->type_name("TIME");
   add_command(app, args, Command::show, "show", "Print a stage of a kernel's compilation")
       .add_option("--stage", args.stage,
-                  "ir (the default), schedule, scheduled, lowered, llvm, asm")
+                  "ir (the default), schedule, scheduled, lowered, llvm, asm, opencl, cuda")
       ->type_name("NAME");
 
   try {

@@ -46,11 +46,21 @@ class Call {
   void operator()() const { kernel_.run(input_views_, output_views_); }
   const std::vector<Output>& outputs() const { return outputs_; }
 
+  /// From now on it works on copies of its tensors there, and leaves `outputs()` alone.
+  void move_to(Device device) {
+    for (auto* views : {&input_views_, &output_views_}) {
+      for (TensorView& view : *views) {
+        view = on_device_.emplace_back(DeviceTensor::copy_of(view, device)).view();
+      }
+    }
+  }
+
  private:
   Kernel kernel_;
   std::vector<Output> outputs_;
   std::vector<TensorView> input_views_;
   std::vector<TensorView> output_views_;
+  std::vector<DeviceTensor> on_device_;
 };
 
 void check_runnable(const Request& request) {
@@ -80,9 +90,14 @@ void bench(Session& session) {
   auto& tensors = session.request.tensors;
   tensors = generate_missing_inputs(plain, tensors);
   for (const std::string& name : job.constant_names) job.constants.emplace(name, tensors.at(name));
-  const Call call(session);
+  Call call(session);
   call();
-  session.report.timed(time_calls(call, session.request.bench_seconds), count_work(plain));
+  const Device device = job.machine.device;
+  const double seconds = session.request.bench_seconds;
+  if (!is_host(device)) call.move_to(device);
+  session.report.timed(
+      is_host(device) ? time_calls(call, seconds) : time_calls(device, call, seconds),
+      count_work(plain));
 }
 
 void show(Session& session, const std::string& stage) {

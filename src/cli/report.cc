@@ -39,11 +39,13 @@ Report::Report(const Job& job, bool json) {
   const int threads = job.machine.target.threads;
   std::string title = job.signature.name();
   for (const auto& [name, value] : sizes) title += fmt::format(" {}={}", name, value);
-  title += fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
-  const Json head = {{"version", kJsonVersion},
+  const std::optional<Gpu>& gpu = job.machine.target.gpu;
+  title += gpu ? " on " + gpu->name : fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
+  Json head = {{"version", kJsonVersion},
                      {"kernel", job.signature.name()},
                      {"sizes", sizes},
                      {"threads", threads}};
+  if (gpu) head["device"] = gpu->name;
   state_ = std::make_shared<State>(State{json, title, job.database.path().string(), head});
 }
 
@@ -55,6 +57,7 @@ void Report::tuned(const Tuned& tuned) {
   json["default_us"] = tuning.default_us;
   json["best_us"] = tuning.best_us;
   json["rejected"] = tuning.rejected;
+  json["intrinsics"] = tuning.intrinsics;
   json["db"] = tuned.stored ? Json(state_->database) : Json();
 
   std::string& text = state_->text;
@@ -64,6 +67,7 @@ void Report::tuned(const Tuned& tuned) {
         fmt::format("  default   {}\n  best      {} ({:.2f}x)\n", format_time(tuning.default_us),
                     format_time(tuning.best_us), tuning.default_us / tuning.best_us);
   }
+  for (const std::string& name : tuning.intrinsics) text += fmt::format("  uses      {}\n", name);
   for (const auto& [reason, count] : tuning.rejected) {
     text += fmt::format("  rejected  {}: {}\n", count, reason);
   }

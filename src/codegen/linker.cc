@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string>
 
+#include "runtime/core/gpu/gpu.h"
 #include "support/error.h"
 
 namespace tw {
@@ -29,6 +30,9 @@ orc::SymbolMap offered_symbols(orc::ExecutionSession& session) {
   TW_OFFER(tw_worker_arena);
   TW_OFFER(tw_parallel);
   TW_OFFER(tw_claim);
+  TW_OFFER(tw_gpu_reserve);
+  TW_OFFER(tw_gpu_stream);
+  TW_OFFER(tw_gpu_launch);
   TW_OFFER(memcpy);
   TW_OFFER(memmove);
   TW_OFFER(memset);

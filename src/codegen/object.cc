@@ -14,8 +14,13 @@
 #include <memory>
 #include <mutex>
 
+#include "codegen/gpu/source.h"
+#include "codegen/host.h"
+#include "codegen/launches.h"
+#include "codegen/nvrtc.h"
 #include "codegen/statements.h"
 #include "ir/evaluate.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
 
 namespace tw {
@@ -71,13 +76,19 @@ llvm::TargetMachine& machine_for(const Target& target) {
 class Translation {
  public:
   Translation(const Module& module, const Target& target, bool keep_names)
-      : machine_(machine_for(target)), module_("kernel", context_) {
+      : machine_(machine_for(target.gpu ? host_target(1) : target)), module_("kernel", context_) {
     context_.setDiscardValueNames(!keep_names);
     module_.setTargetTriple(machine_.getTargetTriple().str());
     module_.setDataLayout(machine_.createDataLayout());
     cpu::Builder builder(module_, machine_, target);
-    cpu::emit_entry(builder, "tw_prepare", module.prepare, checks_);
-    cpu::emit_entry(builder, "tw_run", module.run, checks_);
+    for (const auto& [name, func] :
+         {std::pair("tw_prepare", &module.prepare), std::pair("tw_run", &module.run)}) {
+      if (target.gpu) {
+        cpu::emit_launches(builder, name, *func, module);
+      } else {
+        cpu::emit_entry(builder, name, *func, checks_);
+      }
+    }
     if (verification_enabled()) verify();
     optimize();
   }
@@ -124,6 +135,21 @@ class Translation {
   std::vector<std::string> checks_;
 };
 
+void add_device_code(ObjectCode& code, const Module& module, const Gpu& gpu) {
+  DeviceSource source = emit_device_source(module, gpu);
+  code.checks = std::move(source.checks);
+  code.device_image =
+      gpu.api == GpuApi::cuda ? compile_cuda(source.text, gpu.capability) : std::move(source.text);
+  for (const DeviceFunc& kernel : module.kernels) {
+    code.device_entries.push_back({.name = kernel.name,
+                                   .block = {kernel.block.begin(), kernel.block.end()},
+                                   .shared_bytes = kernel.shared_bytes,
+                                   .buffers = static_cast<int32_t>(kernel.params.size()),
+                                   .sizes = static_cast<int32_t>(kernel.sizes.size()),
+                                   .checked = has_node<CheckedIndex>(kernel.body)});
+  }
+}
+
 }  // namespace
 
 ObjectCode emit_object(const Module& module, const Target& target) {
@@ -135,6 +161,7 @@ ObjectCode emit_object(const Module& module, const Target& target) {
     for (const Expr& extent : param.buffer->shape) bytes *= evaluate_extent(extent, {}, {});
     code.packed_bytes.push_back(bytes);
   }
+  if (target.gpu) add_device_code(code, module, *target.gpu);
   return code;
 }
 
@@ -143,6 +170,10 @@ std::string emit_llvm(const Module& module, const Target& target) {
 }
 
 std::string emit_assembly(const Module& module, const Target& target) {
+  if (const std::optional<Gpu>& gpu = target.gpu) {
+    if (gpu->api != GpuApi::cuda) fail("an OpenCL driver keeps its assembly; see the stage 'opencl'");
+    return compile_to_ptx(emit_device_source(module, *gpu).text, gpu->capability);
+  }
   return Translation(module, target, false).compile(llvm::CodeGenFileType::AssemblyFile);
 }
 

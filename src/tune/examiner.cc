@@ -30,7 +30,7 @@ Examiner::Examiner(const Func& plain, const Setup& setup, const ObjectCode& prob
       poll_(setup.poll),
       shapes_(mapped(plain.params, [](const Param& param) { return fixed_shape(param.buffer); })),
       tensors_(slots_of(plain)),
-      worker_(setup.worker, tensors_, setup.threads, setup.poll) {
+      worker_(setup.worker, tensors_, setup.threads, setup.device, setup.poll) {
   worker_.start();
   choose_ordinary_inputs(setup.tensors, probe);
   choose_exact_inputs(probe);

@@ -19,6 +19,7 @@ class Examiner {
     int threads = 1;
     std::map<std::string, TensorView> tensors;  ///< The inputs and constants that are given.
     Poll poll = [] {};
+    Device device;
   };
 
   /// Settles on inputs that the kernel accepts; `probe` is any code for it, to try them on. Throws

@@ -9,12 +9,13 @@
 #include <vector>
 
 #include "codegen/object.h"
+#include "tilewright/tensor.h"
 #include "tune/shared_tensors.h"
 
 namespace tw {
 
 /// The worker is a program of its own, so it may come from another release.
-constexpr int32_t kProtocolVersion = 1;
+constexpr int32_t kProtocolVersion = 2;
 
 /// Where the worker finds its socket and the shared tensors.
 constexpr int kWorkerSocket = 3;
@@ -24,8 +25,10 @@ constexpr int kWorkerTensors = 4;
 struct Greeting {
   int32_t version = kProtocolVersion;
   int32_t threads = 1;
+  Device::Kind device_kind = Device::Kind::host;
+  int32_t device_index = 0;
   std::vector<TensorSlot> slots;
-  TW_FIELDS(version, threads, slots)
+  TW_FIELDS(version, threads, device_kind, device_index, slots)
 };
 
 struct TimingPlan {
@@ -49,7 +52,8 @@ struct WorkOrder {
 struct Reply {
   std::string error;  ///< Empty if all went well.
   double seconds = 0;
-  TW_FIELDS(error, seconds)
+  bool crashed = false;  ///< The work broke the worker's device, or memory that was not its own.
+  TW_FIELDS(error, seconds, crashed)
 };
 
 namespace detail {

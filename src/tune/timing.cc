@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/device.h"
 #include "support/error.h"
 
 namespace tw {
@@ -12,6 +13,32 @@ namespace {
 
 /// Hundreds of times what reading the clock costs.
 constexpr double kShortestSample = 20e-6;
+/// A device idles for several microseconds before the first launch of a batch reaches it.
+constexpr double kShortestDeviceSample = 400e-6;
+/// A call that launches nothing takes no time on a device, however often it is repeated.
+constexpr int64_t kLargestBatch = int64_t{1} << 16;
+constexpr double kClockTick = 1e-9;
+
+/// `time_batch` gives the seconds of so many calls.
+Timing time_batches(FunctionRef<double(int64_t)> time_batch, double shortest, double seconds,
+                    int min_samples) {
+  const double deadline = now() + seconds;
+  std::vector<double> samples;
+  Timing timing;
+  for (int64_t batch = 1;
+       samples.empty() || std::cmp_less(samples.size(), min_samples) || now() < deadline;) {
+    const double elapsed = time_batch(batch);
+    timing.calls += batch;
+    if (elapsed < shortest && batch < kLargestBatch) {
+      batch *= 2;
+    } else {
+      samples.push_back(std::max(elapsed, kClockTick) / static_cast<double>(batch));
+    }
+  }
+  timing.best_seconds = *std::min_element(samples.begin(), samples.end());
+  timing.median_seconds = median(std::move(samples));
+  return timing;
+}
 
 }  // namespace
 
@@ -27,24 +54,21 @@ double median(std::vector<double> values) {
 }
 
 Timing time_calls(FunctionRef<void()> call, double seconds, int min_samples) {
-  const double deadline = now() + seconds;
-  std::vector<double> samples;
-  Timing timing;
-  for (int64_t batch = 1;
-       samples.empty() || std::cmp_less(samples.size(), min_samples) || now() < deadline;) {
+  const auto time_batch = [&](int64_t calls) {
     const double start = now();
-    for (int64_t i = 0; i < batch; ++i) call();
-    const double elapsed = now() - start;
-    timing.calls += batch;
-    if (elapsed < kShortestSample) {
-      batch *= 2;
-    } else {
-      samples.push_back(elapsed / static_cast<double>(batch));
-    }
-  }
-  timing.best_seconds = *std::min_element(samples.begin(), samples.end());
-  timing.median_seconds = median(std::move(samples));
-  return timing;
+    for (int64_t i = 0; i < calls; ++i) call();
+    return now() - start;
+  };
+  return time_batches(time_batch, kShortestSample, seconds, min_samples);
+}
+
+Timing time_calls(Device device, FunctionRef<void()> call, double seconds, int min_samples) {
+  const auto time_batch = [&](int64_t calls) {
+    return seconds_on(device, [&] {
+      for (int64_t i = 0; i < calls; ++i) call();
+    });
+  };
+  return time_batches(time_batch, kShortestDeviceSample, seconds, min_samples);
 }
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "support/function_ref.h"
+#include "tilewright/tensor.h"
 
 namespace tw {
 
@@ -23,5 +24,7 @@ struct Timing {
 /// Calls `call` for about `seconds`, and at least `min_samples` times. Short calls are timed in
 /// batches, so that the clock's own cost does not show. Warming up is the caller's business.
 Timing time_calls(FunctionRef<void()> call, double seconds, int min_samples = 3);
+/// The same for calls that add work to the default stream of a GPU, by that device's clock.
+Timing time_calls(Device device, FunctionRef<void()> call, double seconds, int min_samples = 3);
 
 }  // namespace tw

@@ -37,6 +37,10 @@ constexpr double kCancelIntervalSeconds = 0.01;
 /// Unwinds whatever is under way, when the user cancels or the budget ends.
 struct Interrupted {};
 
+using CodeKey = std::pair<std::string_view, std::string_view>;
+
+CodeKey key_of(const ObjectCode& code) { return {code.device_image, code.bytes}; }
+
 class Tuner {
  public:
   Tuner(const Schedule& plain, const TuneOptions& options)
@@ -100,7 +104,7 @@ class Tuner {
     const Target& target = plain_.target();
     ObjectCode code = emit_object(lower(fallback.func(), target), target);
     examiner_.emplace(plain_.func(),
-                      Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_},
+                      Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_, options_.device},
                       code);
     contest_.emplace(*examiner_, [this](const Entrant& entrant, const Fault& fault) {
       on_fault(entrant, fault);
@@ -125,7 +129,7 @@ class Tuner {
       warn(fmt::format("the stored schedule cannot be built: {}", built.fault->detail));
       return;
     }
-    if (by_code_.contains(built.code.bytes)) return;
+    if (by_code_.contains(key_of(built.code))) return;
     const Entrant& entrant =
         enter({schedule.trace(), std::move(built.code), true, /*seeded=*/true}, {});
     if (trials_left() > 0) count_trial(entrant.seconds, {});
@@ -195,7 +199,7 @@ class Tuner {
         search_.report(candidate.id, {});
         continue;
       }
-      if (const auto twin = by_code_.find(built[i].code.bytes); twin != by_code_.end()) {
+      if (const auto twin = by_code_.find(key_of(built[i].code)); twin != by_code_.end()) {
         adopt(*twin->second, candidate);
       } else {
         const Entrant& entrant =
@@ -208,7 +212,7 @@ class Tuner {
 
   Entrant& enter(Entrant entrant, std::optional<size_t> search_id) {
     Entrant& entered = contest_->enter(std::move(entrant));
-    by_code_.emplace(entered.code.bytes, &entered);
+    by_code_.emplace(key_of(entered.code), &entered);
     if (search_id) report(entered, *search_id);
     return entered;
   }
@@ -285,7 +289,7 @@ class Tuner {
   Search search_;
   std::optional<Examiner> examiner_;
   std::optional<Contest> contest_;
-  std::unordered_map<std::string_view, Entrant*> by_code_;
+  std::map<CodeKey, Entrant*> by_code_;
   std::unordered_map<int64_t, std::vector<size_t>> search_ids_;  ///< By the entrant's id.
   std::optional<std::string> default_fault_;
   std::vector<std::string> warned_;

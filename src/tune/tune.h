@@ -28,7 +28,8 @@ struct TuneOptions {
 
   /// A program that calls `worker_main`, followed by its arguments.
   std::vector<std::string> worker;
-  /// Real values of inputs and constants, by name. The others are generated.
+  Device device;  ///< Where candidates run, if the target is a GPU.
+  /// Real values of inputs and constants in host memory, by name. The others are generated.
   std::map<std::string, TensorView> tensors;
   /// The best stored schedule. It is checked and raced with the others, so that the result can
   /// take its place. It is ignored with a user's space.

@@ -9,75 +9,29 @@
 #include <cstdio>
 #include <fstream>
 #include <limits>
-#include <map>
 
-#include "codegen/executable.h"
-#include "runtime/tensor.h"
-#include "support/lists.h"
-#include "tune/protocol.h"
-#include "tune/timing.h"
+#include "tune/runner.h"
 
 namespace tw {
 namespace {
 
-/// A user's large array starts this far into a cache line, as `malloc` leaves it. A schedule that
-/// is fast only on aligned inputs should not win.
-constexpr int64_t kInputMisalignment = 16;
-/// A shorter first run says little: it pays for page faults and for waking the threads.
-constexpr double kTellingFirstRun = 2e-3;
-/// A run this long has warmed the caches for itself.
-constexpr double kSelfWarmingRun = 20e-3;
-
 class Server {
  public:
   explicit Server(const Greeting& greeting)
-      : threads_(greeting.threads), shared_(greeting.slots, Descriptor(kWorkerTensors)) {}
+      : shared_(greeting.slots, Descriptor(kWorkerTensors)),
+        runner_(greeting.device_kind == Device::Kind::host
+                    ? make_cpu_runner(shared_, greeting.threads)
+                    : make_gpu_runner(shared_, {greeting.device_kind, greeting.device_index})) {}
 
   Reply serve(const WorkOrder& order) {
-    if (order.kind == WorkOrder::Kind::time) return {.seconds = time(order)};
-    const std::vector<void*>& tensors = shared_.addresses(order.set);
-    Executable(order.code, threads_, tensors).run(tensors);
+    if (order.kind == WorkOrder::Kind::time) return {.seconds = runner_->time(order)};
+    runner_->run_guarded(order);
     return {};
   }
 
  private:
-  double time(const WorkOrder& order) {
-    if (timed_addresses_.empty()) copy_tensors();
-    std::erase_if(loaded_, [&](const auto& entry) {
-      return entry.first != order.id && !contains(order.plan.keep, entry.first);
-    });
-    const auto [entry, fresh] =
-        loaded_.try_emplace(order.id, order.code, threads_, timed_addresses_);
-    const auto call = [&executable = entry->second, this] { executable.run(timed_addresses_); };
-
-    const double start = now();
-    call();
-    const double first = now() - start;
-    if (first > std::max(order.plan.hopeless, kTellingFirstRun)) return first;
-    if (first > kSelfWarmingRun && !fresh) return first;
-    return time_calls(call, order.plan.seconds, 1).median_seconds;
-  }
-
-  /// Shared pages between guards are not what a kernel meets in use.
-  void copy_tensors() {
-    std::vector<Tensor> copies;
-    std::vector<void*> addresses;
-    for (const TensorSlot& slot : shared_.slots()) {
-      // Tilewright itself allocates outputs and constants.
-      const int64_t offset = slot.role == ParamRole::input ? kInputMisalignment : 0;
-      std::byte* data = copies.emplace_back(DType::u8, Shape{slot.bytes + offset}).data() + offset;
-      std::memcpy(data, shared_.addresses(DataSet::ordinary)[addresses.size()], slot.bytes);
-      addresses.push_back(data);
-    }
-    timed_tensors_ = std::move(copies);
-    timed_addresses_ = std::move(addresses);
-  }
-
-  int threads_;
   SharedTensors shared_;
-  std::vector<Tensor> timed_tensors_;
-  std::vector<void*> timed_addresses_;
-  std::map<int64_t, Executable> loaded_;
+  std::unique_ptr<Runner> runner_;
 };
 
 void become_expendable() {
@@ -117,6 +71,8 @@ int worker_main() {
       } else {
         reply.error = "it is from another release of Tilewright";
       }
+    } catch (const Crash& crash) {
+      reply = {.error = crash.what(), .crashed = true};
     } catch (const std::bad_alloc&) {
       reply.error = "out of memory";
     } catch (const std::exception& error) {

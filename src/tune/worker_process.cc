@@ -16,6 +16,8 @@ namespace {
 
 constexpr int kPollMilliseconds = 50;
 constexpr double kStartSeconds = 60;
+/// An OpenCL driver compiles in the worker, in a time that the default schedule's does not tell.
+constexpr double kCompileSeconds = 20;
 
 /// A copy that lies above the numbers that the worker's own are moved to.
 Descriptor out_of_the_way(int descriptor) {
@@ -35,8 +37,8 @@ Fault fault_of_death(int wait_status) {
 }  // namespace
 
 WorkerProcess::WorkerProcess(std::vector<std::string> command, const SharedTensors& tensors,
-                             int threads, Poll poll)
-    : command_(std::move(command)), tensors_(tensors), threads_(threads), poll_(std::move(poll)) {
+                             int threads, Device device, Poll poll)
+    : command_(std::move(command)), tensors_(tensors), threads_(threads), device_(device), poll_(std::move(poll)) {
   TW_CHECK(!command_.empty());
 }
 
@@ -44,12 +46,13 @@ WorkerProcess::~WorkerProcess() { stop(); }
 
 WorkerProcess::Outcome WorkerProcess::submit(const WorkOrder& order, double timeout_seconds) {
   if (pid_ == 0) start();
-  return exchange(encode(order), timeout_seconds);
+  const bool compiles = device_.kind == Device::Kind::opencl;
+  return exchange(encode(order), timeout_seconds + (compiles ? kCompileSeconds : 0));
 }
 
 void WorkerProcess::start() {
   spawn();
-  const Greeting greeting{.threads = threads_, .slots = tensors_.slots()};
+  const Greeting greeting{.threads = threads_, .device_kind = device_.kind, .device_index = device_.index, .slots = tensors_.slots()};
   if (const auto fault = exchange(encode(greeting), kStartSeconds).fault) {
     stop();
     fail("the tuning worker '{}' did not start: {}", command_[0], fault->detail);
@@ -113,6 +116,10 @@ WorkerProcess::Outcome WorkerProcess::exchange(const std::string& message, doubl
   if (!answer) return {fault_of_death(stop())};
   const auto reply = decode<Reply>(*answer);
   if (reply.error.empty()) return {.seconds = reply.seconds};
+  if (reply.crashed) {
+    stop();  // CUDA refuses all further work to a process in which a launch has faulted.
+    return {Fault{Fault::Kind::crashed, reply.error}};
+  }
   const bool memory = reply.error.starts_with("out of memory");
   return {Fault{memory ? Fault::Kind::out_of_memory : Fault::Kind::failed, reply.error}};
 }

@@ -22,7 +22,7 @@ class WorkerProcess {
   };
 
   WorkerProcess(std::vector<std::string> command, const SharedTensors& tensors, int threads,
-                Poll poll);
+                Device device, Poll poll);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -41,6 +41,7 @@ class WorkerProcess {
   std::vector<std::string> command_;
   const SharedTensors& tensors_;
   int threads_;
+  Device device_;
   Poll poll_;
   pid_t pid_ = 0;
   Descriptor socket_;

@@ -1,10 +1,37 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import gpu_tools
 import pytest
 
 import tilewright as tw
+
+# A process opens each driver once, so these are settled before any test runs.
+os.environ.setdefault("POCL_CACHE_DIR", str(gpu_tools.BUILD / "pocl-cache"))
+if not gpu_tools.has_cuda_device():
+    os.environ.update(gpu_tools.ON_MOCK)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A packed build runs the tests whose tools its machine has. Elsewhere all are needed."""
+    if "TILEWRIGHT_PACKED" not in os.environ:
+        return
+
+    def is_possible(item):
+        chosen = getattr(item, "callspec", None)
+        needed = [*item.fixturenames, chosen and chosen.params.get("gpu")]
+        return all(gpu_tools.TOOLS[tool]() for tool in needed if tool in gpu_tools.TOOLS)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_possible(item)])
+    items[:] = filter(is_possible, items)
+
+
+def pytest_report_header():
+    missing = [tool for tool, is_present in gpu_tools.TOOLS.items() if not is_present()]
+    where = "a GPU" if gpu_tools.has_cuda_device() else "the mock driver, as there is no GPU"
+    return f"CUDA runs on {where}; missing tools: {', '.join(missing) or 'none'}"
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +45,48 @@ def database(tmp_path, monkeypatch):
 @pytest.fixture(params=["cpu", "interp"])
 def target(request):
     return request.param
+
+
+@pytest.fixture
+def opencl():
+    """The target of a GPU if OpenCL has one, else of PoCL."""
+    gpu_tools.require("opencl")
+    return "opencl"
+
+
+@pytest.fixture
+def cuda():
+    """The target of the GPU if there is one, else of the mock driver."""
+    gpu_tools.require("cuda")
+    return "cuda"
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def gpu(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def mock():
+    gpu_tools.require("mock")
+
+
+@pytest.fixture
+def oclgrind():
+    gpu_tools.require("oclgrind")
+    return gpu_tools.run_under_oclgrind
+
+
+@pytest.fixture
+def nvrtc():
+    gpu_tools.require("nvrtc")
+    return gpu_tools.compile_with_nvrtc
+
+
+@pytest.fixture
+def disassemble():
+    gpu_tools.require("disassemble")
+    return gpu_tools.disassemble_cubin
 
 
 @pytest.fixture(scope="session")

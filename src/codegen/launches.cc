@@ -1,0 +1,97 @@
+#include "codegen/launches.h"
+
+#include <map>
+
+#include "codegen/expressions.h"
+#include "support/lists.h"
+
+namespace tw::cpu {
+namespace {
+
+/// Device memory is a handle that the host cannot offset, so a buffer is a `tw_gpu_slice`.
+class LaunchEmitter {
+ public:
+  LaunchEmitter(Builder& builder, const Module& module, Value context)
+      : builder_(builder), module_(module), scope_(context) {}
+
+  void emit_function(const Func& func, Value tensors, Value sizes) {
+    const Value zero = value_of(0);
+    for (int64_t i = 0; const Param& param : func.params) {
+      slices_[param.buffer] = {read(Address{tensors, DType::pointer}.at(i++, true)), zero, zero};
+    }
+    // `prepare` is given no sizes, and its launches use none.
+    for (int64_t i = 0; const Size& size : func.sizes) {
+      const bool given = &func == &module_.run;
+      scope_.bind(*size.var, given ? read(Address{sizes, DType::index}.at(i++, true)) : zero);
+    }
+    if (!is_const(func.call_arena_bytes, 0)) {
+      call_or_fail("tw_gpu_reserve", {{scope_.context(), value_of(func.call_arena_bytes)}});
+    }
+    emit(func.body);
+  }
+
+ private:
+  Value value_of(const Expr& e) { return ExprEmitter(builder_, scope_, no_checks_).emit(e); }
+
+  void call_or_fail(std::string_view name, std::span<const Value> arguments) {
+    const Value status = builder_.call(name, DType::i32, arguments);
+    builder_.return_if(status != 0, status);
+  }
+
+  /// The address of an array of values that take eight bytes each.
+  Value array_of(const std::vector<Value>& values) {
+    const Value memory = builder_.stack_memory(std::ssize(values) * int64_t{sizeof(int64_t)});
+    for (int64_t i = 0; const Value& value : values) {
+      write(Address{memory, value.dtype()}.at(i++, true), value);
+    }
+    return memory;
+  }
+
+  void emit(const Stmt& s) {
+    if (!s.defined()) return;
+    if (const auto* seq = s.as<Seq>()) {
+      for (const Stmt& part : seq->stmts) emit(part);
+    } else if (const auto* let = s.as<Let>()) {
+      scope_.bind(*let->var, value_of(let->value));
+      emit(let->body);
+    } else if (const auto* allocate = s.as<Allocate>()) {
+      const Buffer& buffer = allocate->buffer;
+      slices_[buffer] = {value_of(allocate->arena), value_of(allocate->offset),
+                         value_of(buffer->shape.at(0)) * size_of(buffer->dtype)};
+      emit(allocate->body);
+    } else {
+      const auto* launch = s.as<Launch>();
+      TW_CHECK(launch != nullptr);
+      emit_launch(*launch);
+    }
+  }
+
+  void emit_launch(const Launch& launch) {
+    const DeviceFunc& kernel = module_.kernels.at(launch.kernel);
+    std::vector<Value> slices;
+    for (const Buffer& buffer : launch.arguments) append(slices, slices_.at(buffer));
+    const auto grid = mapped(kernel.grid, [&](const Expr& extent) { return value_of(extent); });
+    const auto sizes = mapped(kernel.sizes, [&](const Size& size) { return value_of(size.var); });
+    call_or_fail("tw_gpu_launch",
+                 {{scope_.context(), value_of(launch.stream),
+                   builder_.integer(DType::i32, static_cast<int64_t>(launch.kernel)),
+                   array_of(grid), array_of(slices), array_of(sizes)}});
+  }
+
+  Builder& builder_;
+  const Module& module_;
+  FunctionScope scope_;
+  std::map<Buffer, std::array<Value, 3>> slices_;
+  std::vector<std::string> no_checks_;
+};
+
+}  // namespace
+
+void emit_launches(Builder& builder, std::string_view name, const Func& func,
+                   const Module& module) {
+  builder.function(name, {.exported = true}, [&](std::span<const Value> given) {
+    LaunchEmitter(builder, module, given[0]).emit_function(func, given[1], given[2]);
+  });
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "codegen/builder.h"
+#include "ir/func.h"
+
+namespace tw::cpu {
+
+/// Emits `func`, a host function of the GPU module `module`, as the exported `tw_entry` called
+/// `name`. It is to be run by `tw_gpu_call`.
+void emit_launches(Builder& builder, std::string_view name, const Func& func, const Module& module);
+
+}  // namespace tw::cpu

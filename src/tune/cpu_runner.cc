@@ -1,0 +1,71 @@
+#include <map>
+
+#include "codegen/executable.h"
+#include "runtime/tensor.h"
+#include "support/lists.h"
+#include "tune/runner.h"
+#include "tune/timing.h"
+
+namespace tw {
+namespace {
+
+/// A user's large array starts this far into a cache line, as `malloc` leaves it. A schedule that
+/// is fast only on aligned inputs should not win.
+constexpr int64_t kInputMisalignment = 16;
+
+class CpuRunner : public Runner {
+ public:
+  CpuRunner(const SharedTensors& shared, int threads) : shared_(shared), threads_(threads) {}
+
+  void run_guarded(const WorkOrder& order) override {
+    const std::vector<void*>& tensors = shared_.addresses(order.set);
+    Executable(order.code, threads_, tensors).run(tensors);
+  }
+
+  double time(const WorkOrder& order) override {
+    if (timed_addresses_.empty()) copy_tensors();
+    std::erase_if(loaded_, [&](const auto& entry) {
+      return entry.first != order.id && !contains(order.plan.keep, entry.first);
+    });
+    const auto [entry, fresh] =
+        loaded_.try_emplace(order.id, order.code, threads_, timed_addresses_);
+    const auto call = [&executable = entry->second, this] { executable.run(timed_addresses_); };
+
+    const double start = now();
+    call();
+    const double first = now() - start;
+    if (first > std::max(order.plan.hopeless, kTellingFirstRun)) return first;
+    if (first > kSelfWarmingRun && !fresh) return first;
+    return time_calls(call, order.plan.seconds, 1).median_seconds;
+  }
+
+ private:
+  /// Shared pages between guards are not what a kernel meets in use.
+  void copy_tensors() {
+    std::vector<Tensor> copies;
+    std::vector<void*> addresses;
+    for (const TensorSlot& slot : shared_.slots()) {
+      // Tilewright itself allocates outputs and constants.
+      const int64_t offset = slot.role == ParamRole::input ? kInputMisalignment : 0;
+      std::byte* data = copies.emplace_back(DType::u8, Shape{slot.bytes + offset}).data() + offset;
+      std::memcpy(data, shared_.addresses(DataSet::ordinary)[addresses.size()], slot.bytes);
+      addresses.push_back(data);
+    }
+    timed_tensors_ = std::move(copies);
+    timed_addresses_ = std::move(addresses);
+  }
+
+  const SharedTensors& shared_;
+  int threads_;
+  std::vector<Tensor> timed_tensors_;
+  std::vector<void*> timed_addresses_;
+  std::map<int64_t, Executable> loaded_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> make_cpu_runner(const SharedTensors& shared, int threads) {
+  return std::make_unique<CpuRunner>(shared, threads);
+}
+
+}  // namespace tw

@@ -1,0 +1,456 @@
+// CUDA's driver API for two devices like an H100, with the limits and errors that its manual gives.
+// Its signatures are those of the real cuda.h.
+//
+// `MOCK_CUDA_DEVICES`, `MOCK_CUDA_CAPABILITY` and `MOCK_CUDA_POOLS` describe other machines.
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <list>
+#include <mutex>
+
+#include "context.h"
+#include "image.h"
+#include "threads.h"
+
+using mock::require;
+using Clock = std::chrono::steady_clock;
+
+struct CUfunc_st {
+  CUcontext context;
+  const mock::Entry* entry;
+  size_t most_shared_bytes = size_t{48} << 10;
+};
+
+struct CUmod_st {
+  int file;
+  void* library;
+  std::list<CUfunc_st> functions;
+};
+
+struct CUevent_st {
+  CUcontext context;
+  bool timed;
+  CUstream stream = nullptr;
+  size_t place = 0;
+  std::shared_ptr<std::optional<Clock::time_point>> reached;
+};
+
+struct CUmemPoolHandle_st {
+  CUcontext context;
+};
+
+namespace {
+
+struct Driver {
+  std::mutex mutex;
+  std::deque<CUctx_st> devices;  ///< Empty until it is initialised.
+  long copied_bytes = 0;
+};
+
+Driver& driver() {
+  static auto* one = new Driver();  // Calls may come as the process exits.
+  return *one;
+}
+
+// Plain data, for the same reason.
+thread_local std::array<CUcontext, 16> context_stack;
+thread_local size_t context_depth = 0;
+thread_local std::array<char, 256> latest_reason;
+
+int setting(const char* name, int usual) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoi(value) : usual;
+}
+
+int capability() { return setting("MOCK_CUDA_CAPABILITY", 90); }
+
+template <class Body>
+CUresult call(const Body& body) {
+  const std::scoped_lock lock(driver().mutex);
+  try {
+    require(!driver().devices.empty(), CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
+    body();
+    return CUDA_SUCCESS;
+  } catch (const mock::Failure& failure) {
+    std::snprintf(latest_reason.data(), latest_reason.size(), "%s", failure.reason.c_str());
+    return failure.result;
+  }
+}
+
+CUctx_st& device_at(CUdevice device) {
+  require(device >= 0 && device < std::ssize(driver().devices), CUDA_ERROR_INVALID_DEVICE,
+          "no such device");
+  return driver().devices[device];
+}
+
+CUctx_st& current() {
+  require(context_depth > 0, CUDA_ERROR_INVALID_CONTEXT, "no context is current");
+  context_stack[context_depth - 1]->check_health();
+  return *context_stack[context_depth - 1];
+}
+
+CUstream_st& stream_of(CUstream handle) {
+  if (handle == nullptr || handle == CU_STREAM_LEGACY) return current().streams.front();
+  require(std::ranges::any_of(current().streams, [&](const auto& own) { return &own == handle; }),
+          CUDA_ERROR_INVALID_HANDLE, "the stream is not of the current context");
+  return *handle;
+}
+
+void* pointer(CUdeviceptr address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Adds work on the device's memory to a stream.
+void add(CUstream handle, std::function<void()> work) {
+  CUstream_st& stream = stream_of(handle);
+  stream.work.emplace_back([&stream, work = std::move(work)] { stream.context->access(work); });
+}
+
+/// Host memory is treated as if it were pinned, and so is used only when the copy runs.
+CUresult copy(void* to, const void* from, size_t bytes, CUstream stream,
+              std::initializer_list<CUdeviceptr> on_device) {
+  return call([&] {
+    for (const CUdeviceptr address : on_device) current().check_range(address, bytes);
+    driver().copied_bytes += static_cast<long>(bytes);
+    add(stream, [=] { std::memcpy(to, from, bytes); });
+  });
+}
+
+int attribute_of(CUdevice_attribute attribute) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return mock::kMostThreads;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return mock::kWarp;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 132;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return 228 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return mock::kMostSharedBytes;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return capability() / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return capability() % 10;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return setting("MOCK_CUDA_POOLS", 1);
+    default: throw mock::Failure{CUDA_ERROR_INVALID_VALUE, "the mock lacks this attribute"};
+  }
+}
+
+void check_shape(mock::Index shape, CUdevice_attribute first_limit, const char* reason) {
+  int attribute = first_limit;
+  for (const int64_t extent : {shape.x, shape.y, shape.z}) {
+    const int limit = attribute_of(static_cast<CUdevice_attribute>(attribute++));
+    require(extent >= 1 && extent <= limit, CUDA_ERROR_INVALID_VALUE, reason);
+  }
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+CUresult cuInit(unsigned flags) {
+  const std::scoped_lock lock(driver().mutex);
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (driver().devices.empty()) {
+    for (int i = setting("MOCK_CUDA_DEVICES", 2); i > 0; --i) driver().devices.emplace_back();
+  }
+  return driver().devices.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult result, const char** name) {
+  thread_local std::array<char, 32> text;
+  std::snprintf(text.data(), text.size(), "CUDA_ERROR_%d", result);
+  *name = text.data();
+  return CUDA_SUCCESS;
+}
+
+/// It says which rule was broken last, which is of more use to a test.
+CUresult cuGetErrorString(CUresult /*result*/, const char** meaning) {
+  *meaning = latest_reason.data();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  return call([&] { *count = static_cast<int>(driver().devices.size()); });
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return call([&] {
+    device_at(ordinal);
+    *device = ordinal;
+  });
+}
+
+CUresult cuDeviceGetName(char* name, int room, CUdevice device) {
+  return call([&] {
+    device_at(device);
+    std::snprintf(name, room, "Mock GPU");
+  });
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  return call([&] {
+    device_at(device);
+    *value = attribute_of(attribute);
+  });
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+  return call([&] {
+    device_at(device);
+    *bytes = CUctx_st::kMemoryBytes;
+  });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return call([&] {
+    *context = &device_at(device);
+    (*context)->retained = true;
+  });
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return call([&] {
+    require(context != nullptr && context_depth < context_stack.size(), CUDA_ERROR_INVALID_CONTEXT,
+            "no context, or contexts are pushed and never popped");
+    context_stack[context_depth++] = context;
+  });
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  return call([&] {
+    require(context_depth > 0, CUDA_ERROR_INVALID_CONTEXT, "no context is current");
+    *context = context_stack[--context_depth];
+  });
+}
+
+CUresult cuCtxSynchronize() {
+  return call([&] {
+    current().finish();
+    current().check_health();
+  });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return call([&] {
+    require(flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_SUPPORTED, "no mock stream blocks");
+    *stream = &current().streams.emplace_back();
+    (*stream)->context = &current();
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+  return call([&] {
+    CUstream_st& stream = stream_of(handle);
+    stream.run_until(stream.end());
+    current().check_health();
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  return call([&] {
+    require(flags == 0 && event->stream != nullptr, CUDA_ERROR_INVALID_VALUE, "nothing to wait for");
+    stream_of(stream).work.emplace_back(
+        [other = event->stream, place = event->place] { other->run_until(place); });
+  });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  return call([&] { *event = new CUevent_st{&current(), (flags & CU_EVENT_DISABLE_TIMING) == 0}; });
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return call([&] {
+    require(event->context == &current(), CUDA_ERROR_INVALID_HANDLE, "another context's event");
+    event->stream = &stream_of(stream);
+    event->reached = std::make_shared<std::optional<Clock::time_point>>();
+    event->stream->work.emplace_back([reached = event->reached] { *reached = Clock::now(); });
+    event->place = event->stream->end();
+  });
+}
+
+// Drivers export the first version beside the one that the header now names.
+#undef cuEventElapsedTime
+extern "C" [[gnu::visibility("default")]] CUresult cuEventElapsedTime(float* milliseconds,
+                                                                      CUevent start, CUevent end) {
+  return call([&] {
+    for (CUevent event : {start, end}) {
+      require(event->timed && event->reached, CUDA_ERROR_INVALID_HANDLE, "an event has no time");
+      require(event->reached->has_value(), CUDA_ERROR_NOT_READY, "an event has not been reached");
+    }
+    *milliseconds = std::chrono::duration<float, std::milli>(**end->reached - **start->reached).count();
+  });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  return call([&] { delete event; });
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  return call([&] {
+    require(setting("MOCK_CUDA_POOLS", 1) != 0, CUDA_ERROR_NOT_SUPPORTED, "it has no pools");
+    require(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                properties->win32SecurityAttributes == nullptr &&
+                std::ranges::count(properties->reserved, 0) == std::ssize(properties->reserved),
+            CUDA_ERROR_INVALID_VALUE, "a pool's properties are wrong");
+    *pool = new CUmemPoolHandle_st{&device_at(properties->location.id)};
+  });
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  return call([&] {
+    require(pool != nullptr && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && value != nullptr,
+            CUDA_ERROR_INVALID_VALUE, "the mock lacks this attribute");
+  });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
+                                 CUstream handle) {
+  return call([&] {
+    CUstream_st& stream = stream_of(handle);
+    *address = pool->context->reserve(bytes);
+    stream.work.emplace_back([pool, made = *address] { pool->context->commit(made); });
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return call([&] {
+    stream_of(stream).work.emplace_back([&context = current(), address] { context.free(address); });
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return call([&] {
+    *address = current().reserve(bytes);
+    current().commit(*address);
+  });
+}
+
+/// The manual says only that it may wait, so it does not.
+CUresult cuMemFree(CUdeviceptr address) {
+  return call([&] { current().free(address); });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  return copy(pointer(to), from, bytes, stream, {to});
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copy(to, pointer(from), bytes, stream, {from});
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copy(pointer(to), pointer(from), bytes, stream, {to, from});
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  return call([&] {
+    require(to % sizeof value == 0, CUDA_ERROR_INVALID_VALUE, "a misaligned address");
+    current().check_range(to, count * sizeof value);
+    add(stream, [=] { std::fill_n(static_cast<unsigned*>(pointer(to)), count, value); });
+  });
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  return call([&] {
+    current();
+    mock::ImageHeader header;
+    std::memcpy(&header, image, sizeof header);
+    require(header.magic == mock::ImageHeader::kMagic, CUDA_ERROR_INVALID_IMAGE, "not a cubin");
+    const int made_for = static_cast<int>(header.capability);
+    require(made_for / 10 == capability() / 10 && made_for <= capability(),
+            CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for another architecture");
+    const int file = memfd_create("cubin", MFD_CLOEXEC);
+    require(write(file, static_cast<const char*>(image) + sizeof header, header.bytes) > 0,
+            CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
+    void* library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+    if (library == nullptr) throw mock::Failure{CUDA_ERROR_INVALID_IMAGE, dlerror()};
+    *module = new CUmod_st{file, library};
+  });
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  return call([&] {
+    current();
+    dlclose(module->library);
+    close(module->file);
+    delete module;
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return call([&] {
+    const void* entry = dlsym(module->library, ("mock_" + std::string(name)).c_str());
+    require(entry != nullptr, CUDA_ERROR_NOT_FOUND, "no such function");
+    module->functions.push_back({&current(), static_cast<const mock::Entry*>(entry)});
+    *function = &module->functions.back();
+  });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  return call([&] {
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0 &&
+                static_cast<size_t>(value) <= mock::kMostSharedBytes,
+            CUDA_ERROR_INVALID_VALUE, "more shared memory than a block can have");
+    function->most_shared_bytes = value;
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void** extra) {
+  return call([&] {
+    const mock::Entry& entry = *function->entry;
+    const mock::Index grid = {grid_x, grid_y, grid_z};
+    const mock::Index block = {block_x, block_y, block_z};
+    require(function->context == &current(), CUDA_ERROR_INVALID_HANDLE, "another context's function");
+    require(extra == nullptr, CUDA_ERROR_INVALID_VALUE, "arguments are given twice");
+    check_shape(grid, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, "the grid is out of range");
+    check_shape(block, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, "the block is out of range");
+    require(int64_t{block_x} * block_y * block_z <= std::min(entry.most_threads, mock::kMostThreads),
+            CUDA_ERROR_INVALID_VALUE, "the block has too many threads");
+    require(shared_bytes <= function->most_shared_bytes, CUDA_ERROR_INVALID_VALUE,
+            "more shared memory than the function has asked for");
+
+    std::vector<uint64_t> values(entry.parameters);
+    for (int i = 0; i < entry.parameters; ++i) {
+      std::memcpy(&values[i], arguments[i], entry.parameter_bytes[i]);
+    }
+    add(stream, [=, &entry]() mutable {
+      std::vector<void*> addresses;
+      addresses.reserve(values.size());
+      for (uint64_t& value : values) addresses.push_back(&value);
+      mock::run_grid(entry, addresses.data(), grid, block, shared_bytes);
+    });
+  });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+// What tests may ask.
+#pragma GCC visibility push(default)
+extern "C" {
+
+long mockCopiedBytes() { return driver().copied_bytes; }
+long mockContextDepth() { return static_cast<long>(context_depth); }
+long mockHasContext(int device) { return driver().devices.at(device).retained; }
+long mockPendingWork(CUstream stream) { return std::ssize(stream->work); }
+
+/// Once all work is done.
+long mockAllocations(int device) {
+  driver().devices.at(device).finish();
+  return std::ssize(driver().devices.at(device).allocations);
+}
+}
+#pragma GCC visibility pop
