@@ -92,8 +92,6 @@ def test_stages():
     assert str(s) == kernel.source("scheduled")
     with pytest.raises(tw.Error, match=r"no stage named 'ast'.* ir, "):
         kernel.source("ast")
-    with pytest.raises(tw.Error, match="not supported"):
-        kernel.source("cuda")
 
 
 def test_stages_follow_the_latest_call():
@@ -128,8 +126,6 @@ def test_an_error_in_the_text_does_not_wait_for_a_call(tmp_path):
         ({"constants": {"b": whole(2)}}, "must have rank 2"),
         ({"constants": {"b": "b.npy"}}, "must be a NumPy array"),
         ({"constants": {"b": whole(2, 2)}, "inputs": {"b": whole(2, 2)}}, "both"),
-        ({"target": "cuda:sm_90"}, "not supported"),
-        ({"target": "cpu:cascadelake"}, "not supported"),
         ({"target": "tpu"}, "no target named 'tpu'"),
         ({"threads": 0}, "threads is out of range"),
         ({"tune": -1}, "budget"),

@@ -211,7 +211,7 @@ def test_a_kernel_does_not_follow_later_steps(s):
         (lambda: tw.Schedule(DOUBLE, sizes={"M": 1}), "no size named 'M'"),
         (lambda: tw.Schedule(DOUBLE, constants="x"), "list of names"),
         (lambda: tw.Schedule(DOUBLE, constants=["x"]), "size N of 'double' is missing"),
-        (lambda: tw.Schedule(DOUBLE, target="cuda"), "not supported"),
+        (lambda: tw.Schedule(DOUBLE, target="metal"), "no target named"),
         (lambda: tw.compile(tw.Schedule(DOUBLE, sizes={"N": 1}, constants=["x"])), "needs a value"),
         (
             lambda: tw.compile(tw.Schedule(DOUBLE, sizes={"N": 1}), sizes={"N": 2}),
