@@ -89,7 +89,9 @@ def race(row: Row, args: argparse.Namespace, scratch: Path) -> Result:
     if right := [call for name, call in forms.items() if is_right(f"{peer}, {name}", call)]:
         calls[peer] = min(right, key=lambda call: place.seconds(call, 10))
 
-    counts = {name: math.ceil(ROUND_SECONDS / place.seconds(call, 3)) for name, call in calls.items()}
+    counts = {
+        name: math.ceil(ROUND_SECONDS / place.seconds(call, 3)) for name, call in calls.items()
+    }
     rounds: dict[str, list[float]] = {name: [] for name in calls}
     order = list(calls)
     for _ in range(ROUNDS):

@@ -91,7 +91,8 @@ bool is_lazily_negated(nb::handle object) {
 }
 
 [[noreturn]] void fail_to_write(const TensorInfo& info) {
-  fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order", info.name);
+  fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
+       info.name);
 }
 
 [[noreturn]] void fail_to_allocate(const TensorInfo& info, std::span<const int64_t> shape) {

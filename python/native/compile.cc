@@ -73,7 +73,8 @@ class Compilation {
       const auto info = std::ranges::find(inputs, name, &TensorInfo::name);
       Venue venue;  // The compiler waits for a device before it reads from it.
       // The compiler refuses a name that the kernel lacks.
-      views[name] = info == inputs.end() ? TensorView() : held_.emplace_back().read(object, *info, venue);
+      views[name] =
+          info == inputs.end() ? TensorView() : held_.emplace_back().read(object, *info, venue);
     }
     return views;
   }
@@ -139,7 +140,8 @@ void bind_compile(nb::module_& module) {
 
   module.def("compile_program", compile_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());
-  module.def("add_nvrtc_folder", [](nb::handle path) { add_nvrtc_folder(to_text(path, "a path")); });
+  module.def("add_nvrtc_folder",
+             [](nb::handle path) { add_nvrtc_folder(to_text(path, "a path")); });
   module.def("compile_schedule", compile_schedule);
 }
 

@@ -9,8 +9,8 @@
 namespace tw::python {
 namespace {
 
-/// DLPack's `DLPackExchangeAPI`, with which a library such as PyTorch hands a tensor and its current
-/// stream over without running Python.
+/// DLPack's `DLPackExchangeAPI`, with which a library such as PyTorch hands a tensor and its
+/// current stream over without running Python.
 struct Exchange {
   uint32_t major_version;
   uint32_t minor_version;

@@ -88,9 +88,9 @@ nb::object strided_array(void* data, DType dtype, std::span<const int64_t> shape
                          const int64_t* strides, bool writable, nb::object owner) {
   std::vector<npy_intp> steps(shape.size());
   for (size_t i = 0; i < steps.size(); ++i) steps[i] = strides[i] * size_of(dtype);
-  nb::object array = nb::steal(PyArray_New(&PyArray_Type, static_cast<int>(shape.size()),
-                                           shape.data(), unsigned_type(size_of(dtype)), steps.data(),
-                                           data, 0, writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  nb::object array = nb::steal(PyArray_New(
+      &PyArray_Type, static_cast<int>(shape.size()), shape.data(), unsigned_type(size_of(dtype)),
+      steps.data(), data, 0, writable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
   if (!array.is_valid()) throw nb::python_error();
   auto* view = reinterpret_cast<PyArrayObject*>(array.ptr());
   if (PyArray_SetBaseObject(view, owner.release().ptr()) < 0) throw nb::python_error();
@@ -104,9 +104,10 @@ TypedArray import_dlpack(nb::handle object, const TensorInfo& info, bool writabl
     fail("'{}' is on a device, and so must have the method __dlpack_device__", info.name);
   }
   const DType dtype = checked_dtype(tensor.dtype(), info);
-  return {strided_array(const_cast<void*>(tensor.data()), dtype, {tensor.shape_ptr(), tensor.ndim()},
-                        tensor.stride_ptr(), writable, keeper_of(tensor)),
-          dtype};
+  return {
+      strided_array(const_cast<void*>(tensor.data()), dtype, {tensor.shape_ptr(), tensor.ndim()},
+                    tensor.stride_ptr(), writable, keeper_of(tensor)),
+      dtype};
 }
 
 }  // namespace tw::python

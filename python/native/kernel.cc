@@ -22,7 +22,8 @@ using Objects = std::span<PyObject* const>;
 class Items {
  public:
   explicit Items(nb::handle tuple) : items_(PyTuple_Size(tuple.ptr())) {
-    for (Py_ssize_t i = 0; PyObject*& item : items_.span()) item = PyTuple_GetItem(tuple.ptr(), i++);
+    for (Py_ssize_t i = 0; PyObject*& item : items_.span())
+      item = PyTuple_GetItem(tuple.ptr(), i++);
   }
 
   Objects span() { return items_.span(); }
@@ -80,7 +81,8 @@ class Call {
   void run_into_new_arrays() {
     const auto shapes = kernel_.output_shapes(views_.span().first(inputs_.size()));
     for (size_t i = 0; i < shapes.size(); ++i) {
-      views_[inputs_.size() + i] = arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i], venue_);
+      views_[inputs_.size() + i] =
+          arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i], venue_);
     }
     run();
   }
@@ -92,7 +94,8 @@ class Call {
     const nb::gil_scoped_release released;
     void* stream = venue_.stream.value_or(nullptr);
     kernel_.run(views_.span().first(inputs_.size()), views_.span().subspan(inputs_.size()), stream);
-    if (venue_.must_wait && venue_.device) check_gpu(tw_gpu_wait({open_gpu(*venue_.device), stream}));
+    if (venue_.must_wait && venue_.device)
+      check_gpu(tw_gpu_wait({open_gpu(*venue_.device), stream}));
   }
 
   static constexpr size_t kUsualCount = 8;
@@ -214,7 +217,8 @@ void bind_tuning(nb::module_& module) {
             "Tuning(trials={}, seconds={:.2f}, default_us={:.3f}, best_us={:.3f}, rejected={}, "
             "intrinsics={})",
             tuning.trials, tuning.seconds, tuning.default_us, tuning.best_us,
-            nb::repr(nb::cast(tuning.rejected)).c_str(), nb::repr(nb::cast(tuning.intrinsics)).c_str());
+            nb::repr(nb::cast(tuning.rejected)).c_str(),
+            nb::repr(nb::cast(tuning.intrinsics)).c_str());
       });
 }
 
@@ -224,11 +228,12 @@ void bind_kernel(nb::module_& module) {
   bind_tuning(module);
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
-  nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
-                     nb::is_final(),
-                     "A compiled kernel. `kernel(*inputs, out=None, stream=None)` gives its output, "
-                     "or a tuple of them.\n\nA call releases the GIL, and is safe from many threads.")
-      .def("run", call_by_name, nb::arg("inputs").none(), nb::kw_only(), nb::arg("stream") = nb::none(),
+  nb::class_<Kernel>(
+      module, "Kernel", nb::type_slots(slots.data()), nb::is_weak_referenceable(), nb::is_final(),
+      "A compiled kernel. `kernel(*inputs, out=None, stream=None)` gives its output, "
+      "or a tuple of them.\n\nA call releases the GIL, and is safe from many threads.")
+      .def("run", call_by_name, nb::arg("inputs").none(), nb::kw_only(),
+           nb::arg("stream") = nb::none(),
            "Calls the kernel on inputs given by name, and gives the outputs by name.")
       .def("source", source, nb::arg("stage").none(),
            "The kernel as text at a stage: ir, schedule, scheduled, lowered, llvm, asm, opencl "

@@ -42,9 +42,8 @@ void DeviceRunner::run(Device device, std::span<const TensorView> tensors,
   const Loaded& loaded = load(device);
   SmallBuffer<tw_gpu_tensor> arguments(constants_.size());
   for (size_t i = 0; i < constants_.size(); ++i) {
-    arguments[i] = constants_[i] != nullptr
-                       ? loaded.arguments[i]
-                       : as_argument(tensors[i], module_.run.params[i].role);
+    arguments[i] = constants_[i] != nullptr ? loaded.arguments[i]
+                                            : as_argument(tensors[i], module_.run.params[i].role);
   }
   loaded.executable.run(arguments.span(), sizes, stream);
 }

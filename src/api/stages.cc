@@ -12,7 +12,8 @@ namespace {
 enum class Stage : uint8_t { ir, schedule, scheduled, lowered, llvm, assembly, opencl, cuda };
 
 Stage parse_stage(std::string_view name) {
-  const std::vector<std::string> names = {"ir", "schedule", "scheduled", "lowered", "llvm", "asm", "opencl", "cuda"};
+  const std::vector<std::string> names = {"ir",   "schedule", "scheduled", "lowered",
+                                          "llvm", "asm",      "opencl",    "cuda"};
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return static_cast<Stage>(found - names.begin());
   fail("there is no stage named '{}'; the stages are {}", name, joined(names));

@@ -26,7 +26,9 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
   add_list(app, "--size", args.sizes, "NAME=N", "A size");
   add_list(app, "--const", args.constants, "NAME[=FILE.npy]", "An input that is fixed, and packed");
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
-  app.add_option("--target", args.target, "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")->type_name("NAME");
+  app.add_option("--target", args.target,
+                 "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")
+      ->type_name("NAME");
   add_optional(app, "--threads", args.threads, "N", "By default, all that the process may use");
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
   add_optional(app, "--seed", args.seed, "N", "Makes the search's proposals repeatable");

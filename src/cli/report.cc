@@ -40,11 +40,12 @@ Report::Report(const Job& job, bool json) {
   std::string title = job.signature.name();
   for (const auto& [name, value] : sizes) title += fmt::format(" {}={}", name, value);
   const std::optional<Gpu>& gpu = job.machine.target.gpu;
-  title += gpu ? " on " + gpu->name : fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
+  title +=
+      gpu ? " on " + gpu->name : fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
   Json head = {{"version", kJsonVersion},
-                     {"kernel", job.signature.name()},
-                     {"sizes", sizes},
-                     {"threads", threads}};
+               {"kernel", job.signature.name()},
+               {"sizes", sizes},
+               {"threads", threads}};
   if (gpu) head["device"] = gpu->name;
   state_ = std::make_shared<State>(State{json, title, job.database.path().string(), head});
 }

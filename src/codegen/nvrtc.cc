@@ -61,15 +61,14 @@ void* find_library() {
   }
   std::vector<fs::path> folders = {""};
   append(folders, added_folders);
-  for (const char* toolkit : std::array<const char*, 3>{std::getenv("CUDA_HOME"),
-                                                        std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
+  for (const char* toolkit : std::array<const char*, 3>{
+           std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
     if (toolkit != nullptr) folders.push_back(fs::path(toolkit) / "lib64");
   }
   // A driver loads no code from a later major release than its own.
   const tw_gpu_info* device = present_device();
-  const auto newest =
-      std::min<int64_t>(device != nullptr ? device->driver_version / 1000 : kNewestRelease,
-                        kNewestRelease);
+  const auto newest = std::min<int64_t>(
+      device != nullptr ? device->driver_version / 1000 : kNewestRelease, kNewestRelease);
   for (int64_t release = newest; release >= kOldestRelease; --release) {
     const std::string file = fmt::format("libnvrtc.so.{}{}", release, release == 11 ? ".2" : "");
     for (const fs::path& folder : folders) {

@@ -171,7 +171,8 @@ std::string emit_llvm(const Module& module, const Target& target) {
 
 std::string emit_assembly(const Module& module, const Target& target) {
   if (const std::optional<Gpu>& gpu = target.gpu) {
-    if (gpu->api != GpuApi::cuda) fail("an OpenCL driver keeps its assembly; see the stage 'opencl'");
+    if (gpu->api != GpuApi::cuda)
+      fail("an OpenCL driver keeps its assembly; see the stage 'opencl'");
     return compile_to_ptx(emit_device_source(module, *gpu).text, gpu->capability);
   }
   return Translation(module, target, false).compile(llvm::CodeGenFileType::AssemblyFile);

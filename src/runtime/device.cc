@@ -20,7 +20,8 @@ void check_gpu(int32_t status) {
 tw_gpu* open_gpu(Device device) {
   TW_CHECK(!is_host(device));
   tw_gpu* gpu = nullptr;
-  check_gpu(tw_gpu_open(device.kind == Device::Kind::cuda ? TW_CUDA : TW_OPENCL, device.index, &gpu));
+  check_gpu(
+      tw_gpu_open(device.kind == Device::Kind::cuda ? TW_CUDA : TW_OPENCL, device.index, &gpu));
   return gpu;
 }
 

@@ -103,9 +103,10 @@ class Tuner {
     poll();
     const Target& target = plain_.target();
     ObjectCode code = emit_object(lower(fallback.func(), target), target);
-    examiner_.emplace(plain_.func(),
-                      Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_, options_.device},
-                      code);
+    examiner_.emplace(
+        plain_.func(),
+        Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_, options_.device},
+        code);
     contest_.emplace(*examiner_, [this](const Entrant& entrant, const Fault& fault) {
       on_fault(entrant, fault);
     });

@@ -38,7 +38,11 @@ Fault fault_of_death(int wait_status) {
 
 WorkerProcess::WorkerProcess(std::vector<std::string> command, const SharedTensors& tensors,
                              int threads, Device device, Poll poll)
-    : command_(std::move(command)), tensors_(tensors), threads_(threads), device_(device), poll_(std::move(poll)) {
+    : command_(std::move(command)),
+      tensors_(tensors),
+      threads_(threads),
+      device_(device),
+      poll_(std::move(poll)) {
   TW_CHECK(!command_.empty());
 }
 
@@ -52,7 +56,10 @@ WorkerProcess::Outcome WorkerProcess::submit(const WorkOrder& order, double time
 
 void WorkerProcess::start() {
   spawn();
-  const Greeting greeting{.threads = threads_, .device_kind = device_.kind, .device_index = device_.index, .slots = tensors_.slots()};
+  const Greeting greeting{.threads = threads_,
+                          .device_kind = device_.kind,
+                          .device_index = device_.index,
+                          .slots = tensors_.slots()};
   if (const auto fault = exchange(encode(greeting), kStartSeconds).fault) {
     stop();
     fail("the tuning worker '{}' did not start: {}", command_[0], fault->detail);

@@ -55,7 +55,8 @@ CUdeviceptr CUctx_st::reserve(size_t bytes) {
   void* mapping = mmap(nullptr, page_bytes + 2 * kGuardBytes, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(mapping != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
-  const Allocation allocation{bytes, static_cast<unsigned char*>(mapping) + kGuardBytes, page_bytes};
+  const Allocation allocation{bytes, static_cast<unsigned char*>(mapping) + kGuardBytes,
+                              page_bytes};
   unsigned char* start = start_of(allocation);
   mprotect(allocation.pages, page_bytes, PROT_READ | PROT_WRITE);
   std::memset(start - kAlignment, kPoison, kAlignment + std::min(bytes, kMostPoisoned));

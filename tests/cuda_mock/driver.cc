@@ -259,7 +259,8 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return call([&] {
-    require(flags == 0 && event->stream != nullptr, CUDA_ERROR_INVALID_VALUE, "nothing to wait for");
+    require(flags == 0 && event->stream != nullptr, CUDA_ERROR_INVALID_VALUE,
+            "nothing to wait for");
     stream_of(stream).work.emplace_back(
         [other = event->stream, place = event->place] { other->run_until(place); });
   });
@@ -288,7 +289,8 @@ extern "C" [[gnu::visibility("default")]] CUresult cuEventElapsedTime(float* mil
       require(event->timed && event->reached, CUDA_ERROR_INVALID_HANDLE, "an event has no time");
       require(event->reached->has_value(), CUDA_ERROR_NOT_READY, "an event has not been reached");
     }
-    *milliseconds = std::chrono::duration<float, std::milli>(**end->reached - **start->reached).count();
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(**end->reached - **start->reached).count();
   });
 }
 
@@ -414,12 +416,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     const mock::Entry& entry = *function->entry;
     const mock::Index grid = {grid_x, grid_y, grid_z};
     const mock::Index block = {block_x, block_y, block_z};
-    require(function->context == &current(), CUDA_ERROR_INVALID_HANDLE, "another context's function");
+    require(function->context == &current(), CUDA_ERROR_INVALID_HANDLE,
+            "another context's function");
     require(extra == nullptr, CUDA_ERROR_INVALID_VALUE, "arguments are given twice");
     check_shape(grid, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, "the grid is out of range");
     check_shape(block, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, "the block is out of range");
-    require(int64_t{block_x} * block_y * block_z <= std::min(entry.most_threads, mock::kMostThreads),
-            CUDA_ERROR_INVALID_VALUE, "the block has too many threads");
+    require(
+        int64_t{block_x} * block_y * block_z <= std::min(entry.most_threads, mock::kMostThreads),
+        CUDA_ERROR_INVALID_VALUE, "the block has too many threads");
     require(shared_bytes <= function->most_shared_bytes, CUDA_ERROR_INVALID_VALUE,
             "more shared memory than the function has asked for");
 

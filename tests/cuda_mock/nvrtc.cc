@@ -81,9 +81,9 @@ std::string replace_asm(std::string text) {
 }
 
 std::string host_text(const std::string& text) {
-  std::string result = std::regex_replace(replace_asm(text),
-                                          std::regex(R"(extern __shared__ [^;]* (\w+)\[\];)"),
-                                          "static unsigned char* const& $1 = mock::shared_memory;");
+  std::string result =
+      std::regex_replace(replace_asm(text), std::regex(R"(extern __shared__ [^;]* (\w+)\[\];)"),
+                         "static unsigned char* const& $1 = mock::shared_memory;");
   const std::regex entry(R"(__global__ void __launch_bounds__\((\d+)[^)]*\)\s+(\w+))");
   for (std::sregex_iterator at(text.begin(), text.end(), entry), end; at != end; ++at) {
     result += at->format("\nextern \"C\" const mock::Entry mock_$2 = mock::Caller<$2>::entry($1);");
@@ -112,12 +112,28 @@ std::string compile_for_host(const Program& program) {
   std::ofstream(folder + "/kernel.cc") << host_text(program.text);
   // What a device would fault on, or get silently wrong, is made to trap.
   const bool built =
-      run({"g++", "-std=c++17", "-O0", "-w", "-pipe", "-shared", "-fPIC", "-nostdlib", "-s",
-           "-fno-gnu-unique", "-fno-exceptions", "-fno-strict-aliasing",
-           "-ftrivial-auto-var-init=pattern", "-fsanitize-undefined-trap-on-error",
+      run({"g++",
+           "-std=c++17",
+           "-O0",
+           "-w",
+           "-pipe",
+           "-shared",
+           "-fPIC",
+           "-nostdlib",
+           "-s",
+           "-fno-gnu-unique",
+           "-fno-exceptions",
+           "-fno-strict-aliasing",
+           "-ftrivial-auto-var-init=pattern",
+           "-fsanitize-undefined-trap-on-error",
            "-fsanitize=alignment,bounds,signed-integer-overflow,shift-exponent,float-cast-overflow",
-           "-include", library.parent_path() / "device.h", folder + "/kernel.cc", library, "-lm",
-           "-o", folder + "/kernel.so"});
+           "-include",
+           library.parent_path() / "device.h",
+           folder + "/kernel.cc",
+           library,
+           "-lm",
+           "-o",
+           folder + "/kernel.so"});
   std::ostringstream code;
   code << std::ifstream(folder + "/kernel.so").rdbuf();
   fs::remove_all(folder);
@@ -164,8 +180,12 @@ nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return REAL(nvrtcGetNumSuppo
 nvrtcResult nvrtcGetSupportedArchs(int* all) { return REAL(nvrtcGetSupportedArchs)(all); }
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram* gone) { return REAL(nvrtcDestroyProgram)(gone); }
 nvrtcResult nvrtcGetPTX(nvrtcProgram of, char* ptx) { return REAL(nvrtcGetPTX)(of, ptx); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram of, size_t* size) { return REAL(nvrtcGetPTXSize)(of, size); }
-nvrtcResult nvrtcGetProgramLog(nvrtcProgram of, char* log) { return REAL(nvrtcGetProgramLog)(of, log); }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram of, size_t* size) {
+  return REAL(nvrtcGetPTXSize)(of, size);
+}
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram of, char* log) {
+  return REAL(nvrtcGetProgramLog)(of, log);
+}
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram of, size_t* size) {
   return REAL(nvrtcGetProgramLogSize)(of, size);
 }

@@ -62,7 +62,8 @@ struct Narrow {
     const int magnitude = bits & 0x7fff;
     const int exponent = magnitude >> fraction_bits;
     const int whole = magnitude - (std::max(exponent - 1, 0) << fraction_bits);
-    float value = std::ldexp(static_cast<float>(whole), std::max(exponent, 1) - bias() - fraction_bits);
+    float value =
+        std::ldexp(static_cast<float>(whole), std::max(exponent, 1) - bias() - fraction_bits);
     if (magnitude >= infinity()) value = magnitude == infinity() ? INFINITY : NAN;
     return bits > 0x7fff ? -value : value;
   }
@@ -73,7 +74,8 @@ struct Narrow {
     const int sign = std::signbit(value) ? 0x8000 : 0;
     if (std::isinf(value) || value == 0) return sign | (value == 0 ? 0 : infinity());
     const int exponent = std::max(std::ilogb(value), 1 - bias());
-    const auto whole = static_cast<int>(std::rint(std::ldexp(std::abs(value), fraction_bits - exponent)));
+    const auto whole =
+        static_cast<int>(std::rint(std::ldexp(std::abs(value), fraction_bits - exponent)));
     return sign | std::min(((exponent + bias() - 1) << fraction_bits) + whole, infinity());
   }
 };
@@ -108,7 +110,8 @@ void copy_asynchronously(const Call& call) {
 void wait_for_copies(const Call& call) {
   auto& groups = copy_groups();
   for (; groups.size() > call.get<unsigned>(0) + 1; groups.pop_front()) {
-    for (const PendingCopy& copy : groups.front()) std::memcpy(copy.to, copy.value.data(), copy.bytes);
+    for (const PendingCopy& copy : groups.front())
+      std::memcpy(copy.to, copy.value.data(), copy.bytes);
   }
 }
 
@@ -189,7 +192,8 @@ void multiply_matrices(Lanes lanes) {
     const Call& call = calls[lane];
     for (int r = 0; r < 4; ++r) {
       double sum = 0;
-      for (int k = 0; k < 8 * packed; ++k) sum += a[lane / 4 + 8 * (r / 2)][k] * b[k][lane % 4 * 2 + r % 2];
+      for (int k = 0; k < 8 * packed; ++k)
+        sum += a[lane / 4 + 8 * (r / 2)][k] * b[k][lane % 4 * 2 + r % 2];
       if (integers) {
         call.set<uint32_t>(r, call.get<uint32_t>(10 + r) + static_cast<int32_t>(sum));
       } else {
@@ -206,8 +210,10 @@ struct Meaning {
 
 constexpr Meaning kMeanings[] = {
     {R"(cvt\.f32\.f16)", [](const Call& call) { call.set(0, kHalf.widen(call.get<uint16_t>(1))); }},
-    {R"(cvt\.rn\.f16\.f32)", [](const Call& call) { call.set(0, kHalf.narrow(call.get<float>(1))); }},
-    {R"(cvt\.rn\.bf16\.f32)", [](const Call& call) { call.set(0, kBrain.narrow(call.get<float>(1))); }},
+    {R"(cvt\.rn\.f16\.f32)",
+     [](const Call& call) { call.set(0, kHalf.narrow(call.get<float>(1))); }},
+    {R"(cvt\.rn\.bf16\.f32)",
+     [](const Call& call) { call.set(0, kBrain.narrow(call.get<float>(1))); }},
     {R"((min|max)\.NaN\.f32)", extreme},
     {R"(cp\.async\.c[ag]\.shared\.global)", copy_asynchronously},
     {R"(cp\.async\.commit_group)", [](const Call&) { copy_groups().emplace_back(); }},

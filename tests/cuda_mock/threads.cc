@@ -64,7 +64,8 @@ Machine& machine() {
 }
 
 unsigned char* map_between_guards(size_t bytes) {
-  void* start = mmap(nullptr, bytes + 2 * kGuardBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* start =
+      mmap(nullptr, bytes + 2 * kGuardBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   unsigned char* memory = static_cast<unsigned char*>(start) + kGuardBytes;
   if (start == MAP_FAILED || mprotect(memory, bytes, PROT_READ | PROT_WRITE) != 0) std::abort();
   return memory;
@@ -189,7 +190,8 @@ void exchange(Lanes lanes) {
   std::array<uint64_t, kWarp> before{};
   const auto at = [&](int lane) { return static_cast<const Exchange*>(lanes[lane]); };
   for (int lane = 0; lane < kWarp; ++lane) {
-    if (const Exchange* own = at(lane)) std::memcpy(&before[lane], own->value.address, own->value.bytes);
+    if (const Exchange* own = at(lane))
+      std::memcpy(&before[lane], own->value.address, own->value.bytes);
   }
   for (int lane = 0; lane < kWarp; ++lane) {
     const Exchange* own = at(lane);
@@ -247,7 +249,8 @@ void exchange_in_warp(unsigned members, Operand value, int lane_mask) {
 }
 
 unsigned shared_address(const void* pointer) {
-  const auto offset = static_cast<size_t>(static_cast<const unsigned char*>(pointer) - shared_memory);
+  const auto offset =
+      static_cast<size_t>(static_cast<const unsigned char*>(pointer) - shared_memory);
   if (offset > machine().shared_bytes) {
     fault(CUDA_ERROR_INVALID_ADDRESS_SPACE, "a pointer is not into shared memory");
   }
@@ -255,7 +258,8 @@ unsigned shared_address(const void* pointer) {
 }
 
 unsigned char* shared_at(unsigned address, size_t bytes) {
-  if (address < kFirstSharedAddress || address - kFirstSharedAddress + bytes > machine().shared_bytes) {
+  if (address < kFirstSharedAddress ||
+      address - kFirstSharedAddress + bytes > machine().shared_bytes) {
     fault(CUDA_ERROR_ILLEGAL_ADDRESS, "an access outside shared memory");
   }
   if (address % bytes != 0) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned shared address");

@@ -1,5 +1,5 @@
-// The threads of a launch. Each is a fiber that runs until it has to wait, and a warp goes as far as
-// it can before the next one starts. So a missing barrier gives a wrong result on every run.
+// The threads of a launch. Each is a fiber that runs until it has to wait, and a warp goes as far
+// as it can before the next one starts. So a missing barrier gives a wrong result on every run.
 #pragma once
 
 #include <array>

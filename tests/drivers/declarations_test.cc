@@ -1,4 +1,5 @@
-// The runtime declares what it calls of each driver. Those declarations agree with the real headers.
+// The runtime declares what it calls of each driver. Those declarations agree with the real
+// headers.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <cuda.h>
@@ -29,7 +30,9 @@ struct Spelling {
     } else if constexpr (!Complete<Plain>) {
       return qualifier + "void";
     } else {
-      const char* kind = std::is_class_v<Plain> ? "struct" : std::is_floating_point_v<Plain> ? "float" : "int";
+      const char* kind = std::is_class_v<Plain>            ? "struct"
+                         : std::is_floating_point_v<Plain> ? "float"
+                                                           : "int";
       return qualifier + kind + std::to_string(8 * sizeof(Plain));
     }
   }
@@ -38,7 +41,8 @@ struct Spelling {
 template <class Result, class... Parameters>
 struct Spelling<Result(Parameters...)> {
   static std::string text() {
-    return Spelling<Result>::text() + "(" + (std::string() + ... + (Spelling<Parameters>::text() + ", ")) + ")";
+    return Spelling<Result>::text() + "(" +
+           (std::string() + ... + (Spelling<Parameters>::text() + ", ")) + ")";
   }
 };
 
@@ -56,11 +60,9 @@ TEST(Declarations, ASpellingTellsApartWhatACallerMustNotConfuse) {
   EXPECT_NE(Spelling<int(int)>::text(), Spelling<int(int, int)>::text());
 }
 
-TEST(Declarations, OfCuda) {
+TEST(Declarations, OfCuda){
 #define EXPECT_SAME_CALL(name, ...) EXPECT_SAME_TYPE(name, int(__VA_ARGS__))
-  TW_CUDA_FUNCTIONS(EXPECT_SAME_CALL)
-  TW_CUDA_CONSTANTS(EXPECT_SAME_VALUE)
-}
+    TW_CUDA_FUNCTIONS(EXPECT_SAME_CALL) TW_CUDA_CONSTANTS(EXPECT_SAME_VALUE)}
 
 TEST(Declarations, NameTheCurrentVersionOfEachFunctionOfCuda) {
   std::string superseded;

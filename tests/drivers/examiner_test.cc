@@ -14,8 +14,8 @@ namespace {
 constexpr double kPatience = 60;
 
 Func kernel(const std::string& value, int outputs = 1000) {
-  return KernelSource::parse(fmt::format("kernel k(x: f32[1001]) -> (y: f32[{}]) {{ y[i] = {}; }}",
-                                         outputs, value))
+  return KernelSource::parse(
+             fmt::format("kernel k(x: f32[1001]) -> (y: f32[{}]) {{ y[i] = {}; }}", outputs, value))
       .instantiate();
 }
 

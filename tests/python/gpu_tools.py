@@ -144,7 +144,9 @@ def compile_with_nvrtc(text, architecture):
         return buffer
 
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
-    assert library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), None, 0, None, None) == 0
+    assert (
+        library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), None, 0, None, None) == 0
+    )
     try:
         result = library.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
         log = fetch("ProgramLog").value.decode()

@@ -76,7 +76,9 @@ def test_a_call_runs_on_the_device_of_its_tensors():
     assert y.__dlpack_device__() == (2, 1)
     assert_array_equal([np.asarray(y), np.asarray(z)], chain(X, W, 2))
     assert not driver("mockHasContext", 0)
-    with pytest.raises(tw.Error, match="'y' .* on CUDA device 1, but input 'x' is on CUDA device 0"):
+    with pytest.raises(
+        tw.Error, match="'y' .* on CUDA device 1, but input 'x' is on CUDA device 0"
+    ):
         kernel(Foreign(X), 2, out=(y, z))
 
 

@@ -32,18 +32,17 @@ int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const
   if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0) return TW_OK;
   for (int axis = 0; axis < 3; ++axis) {
     if (grid[axis] <= gpu->info.max_grid[axis]) continue;
-    return tw_gpu_fail(TW_DEVICE_FAILED,
-                       "cannot launch '%s': it needs %" PRId64
-                       " blocks along %c, and %s takes %" PRId64,
-                       launched->name, grid[axis], "xyz"[axis], gpu->info.name,
-                       gpu->info.max_grid[axis]);
+    return tw_gpu_fail(
+        TW_DEVICE_FAILED,
+        "cannot launch '%s': it needs %" PRId64 " blocks along %c, and %s takes %" PRId64,
+        launched->name, grid[axis], "xyz"[axis], gpu->info.name, gpu->info.max_grid[axis]);
   }
   if (launched->checked && !call->status) {
     TW_TRY(tw_gpu_take(queue, sizeof(int32_t), &call->status));
     TW_TRY(gpu->driver->set(queue, call->status, 0));
   }
-  const tw_launch launch = {
-      launched, call->program->handles[function], grid, buffers, scalars, call->status};
+  const tw_launch launch = {launched,    call->program->handles[function], grid, buffers, scalars,
+                            call->status};
   return gpu->driver->launch(queue, &launch);
 }
 

@@ -15,42 +15,42 @@ typedef struct {
   void* zeros[9];
 } tw_cuda_pool_properties;
 
-#define TW_CUDA_FUNCTIONS(X)                                                                 \
-  X(cuInit, unsigned)                                                                        \
-  X(cuDriverGetVersion, int*)                                                                \
-  X(cuGetErrorName, int, const char**)                                                       \
-  X(cuGetErrorString, int, const char**)                                                     \
-  X(cuDeviceGetCount, int*)                                                                  \
-  X(cuDeviceGet, int*, int)                                                                  \
-  X(cuDeviceGetName, char*, int, int)                                                        \
-  X(cuDeviceGetAttribute, int*, int, int)                                                    \
-  X(cuDeviceTotalMem_v2, size_t*, int)                                                       \
-  X(cuDevicePrimaryCtxRetain, void**, int)                                                   \
-  X(cuCtxPushCurrent_v2, void*)                                                              \
-  X(cuCtxPopCurrent_v2, void**)                                                              \
-  X(cuCtxSynchronize, void)                                                                  \
-  X(cuStreamSynchronize, void*)                                                              \
-  X(cuStreamWaitEvent, void*, void*, unsigned)                                               \
-  X(cuEventCreate, void**, unsigned)                                                         \
-  X(cuEventRecord, void*, void*)                                                             \
-  X(cuEventElapsedTime, float*, void*, void*)                                                \
-  X(cuEventDestroy_v2, void*)                                                                \
-  X(cuMemPoolCreate, void**, const tw_cuda_pool_properties*)                                 \
-  X(cuMemPoolSetAttribute, void*, int, void*)                                                \
-  X(cuMemAllocFromPoolAsync, tw_cuda_address*, size_t, void*, void*)                         \
-  X(cuMemFreeAsync, tw_cuda_address, void*)                                                  \
-  X(cuMemAlloc_v2, tw_cuda_address*, size_t)                                                 \
-  X(cuMemFree_v2, tw_cuda_address)                                                           \
-  X(cuMemcpyHtoDAsync_v2, tw_cuda_address, const void*, size_t, void*)                       \
-  X(cuMemcpyDtoHAsync_v2, void*, tw_cuda_address, size_t, void*)                             \
-  X(cuMemcpyDtoDAsync_v2, tw_cuda_address, tw_cuda_address, size_t, void*)                   \
-  X(cuMemsetD32Async, tw_cuda_address, unsigned, size_t, void*)                              \
-  X(cuModuleLoadData, void**, const void*)                                                   \
-  X(cuModuleUnload, void*)                                                                   \
-  X(cuModuleGetFunction, void**, void*, const char*)                                         \
-  X(cuFuncSetAttribute, void*, int, int)                                                     \
-  X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,       \
-    unsigned, void*, void**, void**)
+#define TW_CUDA_FUNCTIONS(X)                                                                     \
+  X(cuInit, unsigned)                                                                            \
+  X(cuDriverGetVersion, int*)                                                                    \
+  X(cuGetErrorName, int, const char**)                                                           \
+  X(cuGetErrorString, int, const char**)                                                         \
+  X(cuDeviceGetCount, int*)                                                                      \
+  X(cuDeviceGet, int*, int)                                                                      \
+  X(cuDeviceGetName, char*, int, int)                                                            \
+  X(cuDeviceGetAttribute, int*, int, int)                                                        \
+  X(cuDeviceTotalMem_v2, size_t*, int)                                                           \
+  X(cuDevicePrimaryCtxRetain, void**, int)                                                       \
+  X(cuCtxPushCurrent_v2, void*)                                                                  \
+  X(cuCtxPopCurrent_v2, void**)                                                                  \
+  X(cuCtxSynchronize, void)                                                                      \
+  X(cuStreamSynchronize, void*)                                                                  \
+  X(cuStreamWaitEvent, void*, void*, unsigned)                                                   \
+  X(cuEventCreate, void**, unsigned)                                                             \
+  X(cuEventRecord, void*, void*)                                                                 \
+  X(cuEventElapsedTime, float*, void*, void*)                                                    \
+  X(cuEventDestroy_v2, void*)                                                                    \
+  X(cuMemPoolCreate, void**, const tw_cuda_pool_properties*)                                     \
+  X(cuMemPoolSetAttribute, void*, int, void*)                                                    \
+  X(cuMemAllocFromPoolAsync, tw_cuda_address*, size_t, void*, void*)                             \
+  X(cuMemFreeAsync, tw_cuda_address, void*)                                                      \
+  X(cuMemAlloc_v2, tw_cuda_address*, size_t)                                                     \
+  X(cuMemFree_v2, tw_cuda_address)                                                               \
+  X(cuMemcpyHtoDAsync_v2, tw_cuda_address, const void*, size_t, void*)                           \
+  X(cuMemcpyDtoHAsync_v2, void*, tw_cuda_address, size_t, void*)                                 \
+  X(cuMemcpyDtoDAsync_v2, tw_cuda_address, tw_cuda_address, size_t, void*)                       \
+  X(cuMemsetD32Async, tw_cuda_address, unsigned, size_t, void*)                                  \
+  X(cuModuleLoadData, void**, const void*)                                                       \
+  X(cuModuleUnload, void*)                                                                       \
+  X(cuModuleGetFunction, void**, void*, const char*)                                             \
+  X(cuFuncSetAttribute, void*, int, int)                                                         \
+  X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    void*, void**, void**)
 
 #define TW_CUDA_CONSTANTS(X)                                      \
   X(CUDA_SUCCESS, 0)                                              \

@@ -64,9 +64,9 @@ struct tw_gpu_program {
   void* handles[]; /* One for each function. */
 };
 
-#define TW_TRY(call)                    \
-  do {                                  \
-    const int32_t failure = (call);     \
+#define TW_TRY(call)                      \
+  do {                                    \
+    const int32_t failure = (call);       \
     if (failure != TW_OK) return failure; \
   } while (0)
 
