@@ -9,6 +9,7 @@ from gpu_tools import MOCK
 
 CUDA = 2
 NON_BLOCKING = 1
+EXCHANGE_NAME = b"dlpack_exchange_api"  # A capsule does not keep its name alive.
 
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -137,7 +138,7 @@ class Exchanging(Foreign):
     table = (c_void_p * 7)(
         1 | 3 << 32, 0, 0, 0, 0, *(ctypes.cast(f, c_void_p) for f in (view_of, current_stream))
     )
-    __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(table), b"dlpack_exchange_api", None)
+    __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(table), EXCHANGE_NAME, None)
     __dlpack__ = None
 
 

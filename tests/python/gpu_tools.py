@@ -105,7 +105,10 @@ def on_mock(**settings):
 
 
 def run_under_oclgrind(script, build_options=""):
-    """Gives what Oclgrind reports, which its exit status does not show. "opencl" is Oclgrind."""
+    """Gives what Oclgrind reports, which its exit status does not show. "opencl" is Oclgrind.
+
+    Its check of uninitialised values is off: it raises false alarms once buffers have been freed.
+    """
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         run_python(
@@ -115,7 +118,6 @@ def run_under_oclgrind(script, build_options=""):
             OCLGRIND_BUILD_OPTIONS=build_options,
             OCLGRIND_CHECK_API="1",
             OCLGRIND_DATA_RACES="1",
-            OCLGRIND_UNINITIALIZED="1",
             OCLGRIND_MAX_ERRORS="5",
         )
         return log.read_text()

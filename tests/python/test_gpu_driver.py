@@ -40,10 +40,12 @@ def test_streams_are_put_in_order():
     kernel, first, second = compile_double("cuda"), new_stream(), new_stream()
     Exchanging.current = first
     for kind in (Exchanging, Foreign):
-        y = kernel(kernel(kind(X, first), stream=second), stream=0)
+        between = kernel(kind(X, first), stream=second)
+        y = kernel(between, stream=0)
         capsule = y.__dlpack__(stream=first)
         assert pending(second) > 0
         assert_array_equal(other.download(other.address_in(capsule), len(X), first), 4 * X)
+        del between, y, capsule  # They have been in several streams, so this waits for the device.
 
     # Its library does not say which stream it will read the result in.
     y = Foreign(blank(), second)
