@@ -191,6 +191,17 @@ class Normalizer {
   Facts facts_;
 };
 
+/// The values, and each quotient or remainder that is the high digit of one of them.
+std::vector<Expr> with_high_digits(std::vector<Expr> values, Facts& facts) {
+  for (size_t i = 0, count = values.size(); i < count; ++i) {
+    for (const auto& [atom, factor] : Linear(values[i]).terms) {
+      if (factor > 1 && as_division(atom) != nullptr)
+        values.push_back(simplify(floor_div(values[i], factor), facts));
+    }
+  }
+  return values;
+}
+
 /// The values, and each `x` of which they hold both `x // c` and `x % c`.
 std::vector<Expr> with_dividends(std::vector<Expr> values, Facts& facts) {
   for (size_t high = 0; high < values.size() && values.size() < kMostValues; ++high) {
@@ -229,7 +240,7 @@ bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
   for (const auto& [var, extent] : space.iterators) inside.bind(var, extent);
   std::vector<Iterator> unknown = filtered(
       space.iterators, [&](const Iterator& it) { return inside.bounds(it.extent).hi > 1; });
-  const std::vector<Expr> values = with_dividends(space.values, inside);
+  const std::vector<Expr> values = with_dividends(with_high_digits(space.values, inside), inside);
   // As with digits, a value gives away the iterator whose step is more than the rest can span.
   for (bool progress = true; progress;) {
     progress = false;

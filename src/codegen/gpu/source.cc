@@ -69,8 +69,10 @@ class KernelEmitter {
     if (const auto* node = s.as<Seq>()) {
       for (const Stmt& child : node->stmts) statement(child);
     } else if (const auto* node = s.as<For>()) {
-      TW_CHECK(node->kind == LoopKind::serial);
-      out_.block(exprs_.loop(node->var, node->extent), [&] { statement(node->body); });
+      TW_CHECK(!is_concurrent(node->kind));
+      const std::string header = exprs_.loop(node->var, node->extent);
+      if (node->kind == LoopKind::unrolled) out_.line("#pragma unroll");
+      out_.block(header, [&] { statement(node->body); });
     } else if (const auto* node = s.as<If>()) {
       out_.block(fmt::format("if ({})", exprs_.emit(node->condition).text),
                  [&] { statement(node->then_body); });

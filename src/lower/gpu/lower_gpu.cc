@@ -47,7 +47,7 @@ void lower_thread(ThreadCode& code, const Target& target) {
   pipeline.run("use_matrix_instructions",
                [&](Func f) { return use_matrix_instructions(std::move(f), lane); });
   TW_RUN(widen_accesses);
-  TW_RUN(unroll_loops);
+  TW_RUN(unroll_small_loops);
   TW_RUN(apply_swizzles);
   TW_RUN(simplify_body);
 }

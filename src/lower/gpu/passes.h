@@ -87,6 +87,10 @@ Func use_matrix_instructions(Func func, const Var& lane);
 /// replaces reducing stores by plain ones.
 Func widen_accesses(Func func);
 
+/// Unrolls the marked loops that are small or index registers. The rest keep their mark for the
+/// device's compiler, which is many times faster on one copy of a large body than on all of them.
+Func unroll_small_loops(Func func);
+
 /// Permutes the rows of the shared buffers that ask for it.
 Func apply_swizzles(Func func);
 

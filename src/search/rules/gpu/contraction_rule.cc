@@ -18,7 +18,8 @@ namespace {
 // A producer of more instructions is not worth repeating in each block that reads it.
 constexpr double kCheapProducer = 12;
 // A slice is unrolled up to this many terms of a thread, which the instruction cache still holds.
-constexpr int64_t kMostUnrolledTerms = 2400;
+constexpr int64_t kMostUnrolledTerms = 1200;
+constexpr int64_t kNodesOfPlainTerm = 16;
 // Blocks that run at the same time cover this many rows of tiles, and so share more operands.
 constexpr int64_t kRowsOfBlocks = 8;
 
@@ -191,8 +192,9 @@ class ContractionRule {
     }
     int64_t copies = kMostUnrolledTerms;
     for (const int64_t items : tile_.items) copies /= items;
-    unroll_terms(
-        terms, std::max<int64_t>(copies / static_cast<int64_t>(std::max(p_.combining(), 1.0)), 1));
+    const int64_t nodes = node_count(store_of(*s_.get(stage_.block)).value);
+    const int64_t size = std::max({static_cast<int64_t>(p_.combining()), nodes / kNodesOfPlainTerm, int64_t{1}});
+    unroll_terms(terms, std::max<int64_t>(copies / size, 1));
     unroll_items(nest);
     if (companions_.epilogue) deal_out_epilogue(Stage(s_, *companions_.epilogue));
   }

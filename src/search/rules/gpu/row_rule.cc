@@ -18,6 +18,8 @@ constexpr double kMostWords = 64;
 constexpr int64_t kMostHoldingThreads = 512;
 // A warp has no need of barriers, which is worth a longer share of the row.
 constexpr double kMostWordsInWarp = 32;
+// Few rows longer than this fit in the caches at once, so each gets as many threads as can be.
+constexpr double kLongRow = 16384;
 // The turns of a loop over a long row whose loads are in flight together.
 constexpr int64_t kOverlappedTurns = 4;
 
@@ -88,6 +90,7 @@ class RowRule {
   void apply() {
     const int64_t lanes = choose_lanes();
     const auto [abreast, team] = across_ ? decide_across() : decide_along(lanes);
+    const Decided each = decide_rows_of_team(team.value);
     Loops merged;
     for (Member& member : members_) {
       Loops order = member.rows;
@@ -95,7 +98,7 @@ class RowRule {
       s_.reorder(order);
       if (member.shared.empty() && !member.outer.empty()) std::swap(member.shared, member.outer);
       const Value inside = order.empty() ? Value(member.stage.block) : Value(order[0]);
-      merged.push_back(s_.split(joined_loop(s_, member.rows, inside), {abreast})[1]);
+      merged.push_back(s_.split(joined_loop(s_, member.rows, inside), {abreast, each})[2]);
     }
     if (merged.size() > 1) s_.apply("merge", {Value(merged)});
     const Value around = s_.apply("loops", {members_.back().stage.block});
@@ -107,6 +110,7 @@ class RowRule {
     for (const Member& member : members_) {
       if (!member.shared.empty()) spreads.push_back(share_out(member, team, lanes));
     }
+    unroll_innermost(s_, {outermost(2)}, each.value);
     bind(s_, outermost(0), ThreadAxis::block_x);
     bind(s_, outermost(1), across_ ? ThreadAxis::thread_x : ThreadAxis::thread_y);
     for (const Spread& loops : spreads)
@@ -206,7 +210,7 @@ class RowRule {
     const std::vector<int64_t> sizes = team_sizes(8, most);
     const double longest = group_.longest_row(graph_);
     int64_t preferred =
-        std::min(power_of_two_above(longest / kUsualWords), holds ? kMaxExtent : kUsualThreads);
+        std::min(power_of_two_above(longest / kUsualWords), holds || longest > kLongRow ? kMaxExtent : kUsualThreads);
     if (longest <= kMostWordsInWarp * gpu_.warp_size)
       preferred = std::min<int64_t>(preferred, gpu_.warp_size);
     if (holds && preferred > kUsualThreads) preferred /= 2;
@@ -245,6 +249,20 @@ class RowRule {
                                   std::max(power_of_two_above(rows), abreast));
     const int64_t usual = std::clamp(kUsualThreads / 2 / team.value, abreast, room);
     return {s_.decide(label("threads"), usual, powers_of_two(abreast, room)), team};
+  }
+
+  /// Where each thread walks through a run of a tensor that all rows share, its loads are far apart
+  /// from its neighbours'. A team then takes several rows, and loads that run once.
+  Decided decide_rows_of_team(int64_t threads) {
+    const auto rereads = [&](const Member& member) {
+      const Profile& p = member.stage.profile;
+      return !member.inner.empty() && any_of(p.reads, [&](const Operand& read) {
+        return p.is_reduced(read) && read.footprint(p.extents) * group_.rows(graph_) <= p.points() * read.bytes;
+      });
+    };
+    if (across_ || !any_of(members_, rereads)) return 1;
+    const int64_t spare = power_of_two_above(2 * group_.rows(graph_) * real(threads) / resident_threads(gpu_));
+    return s_.decide(label("rows_of_team"), std::min<int64_t>(spare, 8), {1, 2, 4, 8});
   }
 
   Spread share_out(const Member& member, const Decided& team, int64_t lanes) {

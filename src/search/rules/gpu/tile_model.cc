@@ -15,18 +15,20 @@ namespace {
 // A multiprocessor, as A100 and H100 have it. Other GPUs are near enough to rank tiles.
 constexpr double kSchedulers = 4;  // Each issues for one warp in a cycle.
 constexpr double kSharedBytesPerCycle = 128;
-constexpr double kCacheBytesPerCycle = 36;
+constexpr double kCacheBytesPerCycle = 28;
 constexpr double kMemoryBytesPerCycle = 13;
 constexpr double kSectorBytes = 32;
 constexpr double kMatrixCycles = 1.7;  // For one matrix instruction.
-constexpr double kMemoryLatency = 700;
+constexpr double kMemoryLatency = 1000;
 constexpr double kBarrierCycles = 40;
 constexpr double kLaunchCycles = 4000;
 
 constexpr int64_t kMostThreads = 512;
 constexpr double kMostRegisters = 220;
 constexpr double kAddressRegisters = 24;
-constexpr double kMostResults = 128;  // Words of one thread.
+// A larger tile of one thread leaves the compiler no registers to load ahead.
+constexpr double kMostResults = 64;
+constexpr double kMostMatrixResults = 128;
 // A reduction axis this short is a window, and is taken whole if at all.
 constexpr int64_t kLongestWindow = 8;
 constexpr int64_t kShortestPart = 64;
@@ -158,7 +160,7 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
     const bool is_slow = size == 1 && !is_contiguous_along(read, matrix_->axes.back());
     slice.loads += elements * size / (is_slow ? 16 : 512);
     slice.wavefronts += elements * size / (is_slow ? 32 : kSharedBytesPerCycle);
-    slice.registers += across / 2;
+    slice.registers += across / 3;
     return;
   }
   const double width =
@@ -210,7 +212,7 @@ double TileModel::cycles(const Tile& tile) const {
   const double count = real(threads(tile));
   const double words = std::max(size_of(p_.write.buffer->dtype) / 4, 1);
   const double results = volume(tile.items) / (matrix_ ? gpu_.warp_size : 1);
-  if (count > real(std::min(most_threads(gpu_), kMostThreads)) || results * words > kMostResults)
+  if (count > real(std::min(most_threads(gpu_), kMostThreads)) || results > (matrix_ ? kMostMatrixResults : kMostResults))
     return kUnfit;
   const PerAxis block = extents(tile);
   const Slice each = slice(tile, block);
@@ -301,6 +303,8 @@ std::vector<PricedTile> TileModel::with_other_slices(Tile tile) const {
   std::vector<PricedTile> all;
   PerAxis last;
   for (const int64_t depth : {4, 8, 16, 32, 64, 128}) {
+    // Rows of a cache line are all that fragments gain from.
+    if (matrix_ && real(depth * p_.reads[0].bytes) > kSharedBytesPerCycle) break;
     tile.depth = depth;
     if (std::exchange(last, extents(tile)) == extents(tile)) continue;
     for (tile.stages = 1; tile.stages <= (gpu_.has_tensor_cores() ? 4 : 2); ++tile.stages) {
