@@ -98,7 +98,9 @@ class RowRule {
       s_.reorder(order);
       if (member.shared.empty() && !member.outer.empty()) std::swap(member.shared, member.outer);
       const Value inside = order.empty() ? Value(member.stage.block) : Value(order[0]);
-      merged.push_back(s_.split(joined_loop(s_, member.rows, inside), {abreast, each})[2]);
+      const Loops rows = s_.split(joined_loop(s_, member.rows, inside), {abreast, each});
+      merged.push_back(rows[1]);
+      unroll_innermost(s_, {rows[2]}, each.value);
     }
     if (merged.size() > 1) s_.apply("merge", {Value(merged)});
     const Value around = s_.apply("loops", {members_.back().stage.block});
@@ -110,7 +112,6 @@ class RowRule {
     for (const Member& member : members_) {
       if (!member.shared.empty()) spreads.push_back(share_out(member, team, lanes));
     }
-    unroll_innermost(s_, {outermost(2)}, each.value);
     bind(s_, outermost(0), ThreadAxis::block_x);
     bind(s_, outermost(1), across_ ? ThreadAxis::thread_x : ThreadAxis::thread_y);
     for (const Spread& loops : spreads)
