@@ -211,7 +211,11 @@ std::vector<Expr> with_dividends(std::vector<Expr> values, Facts& facts) {
         const Binary* remainder = as_binary(atom, BinaryOp::floor_mod);
         if (remainder == nullptr || low == high) continue;
         Expr whole = simplify(values[high] * (remainder->b * factor) + values[low], facts);
-        if (Linear(whole).factor_of(atom) == 0) values.push_back(std::move(whole));
+        // One that has grown is no `x`, and with open sizes would grow again in each round.
+        if (Linear(whole).factor_of(atom) == 0 && values.size() < kMostValues &&
+            node_count(whole) <= node_count(values[high]) + node_count(values[low])) {
+          values.push_back(std::move(whole));
+        }
       }
     }
   }

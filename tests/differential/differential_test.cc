@@ -9,20 +9,27 @@
 namespace tw::differential {
 namespace {
 
-TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
-  setenv("TILEWRIGHT_VERIFY", "1", 1);
-  ASSERT_TRUE(verification_enabled());
+Tally run_seeds(uint64_t first, uint64_t count) {
   Tally tally;
-  for (uint64_t seed = 0; seed < 300; ++seed) {
+  for (uint64_t seed = first; seed < first + count; ++seed) {
     if (const Fault fault = run_seed(seed, tally)) {
       ADD_FAILURE() << *fault << "\nTo shrink it: ./dev fuzz --seed " << seed << " --count 1\n"
                     << draw_trial(seed).describe();
     }
   }
+  return tally;
+}
+
+TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
+  setenv("TILEWRIGHT_VERIFY", "1", 1);
+  ASSERT_TRUE(verification_enabled());
+  const Tally tally = run_seeds(0, 300);
+  const Tally on_gpus = run_seeds(kFirstGpuSeed, 100);
+  EXPECT_LT(on_gpus.too_large, on_gpus.programs / 3);
   // A refused step tests nothing, and neither does an element that has no bound.
   for (size_t i = 0; i < primitives().size(); ++i) {
     if (primitives()[i].name == "winograd") continue;  // A strict schedule always refuses it.
-    EXPECT_GT(tally.accepted[i], 0) << primitives()[i].name;
+    EXPECT_GT(tally.accepted[i] + on_gpus.accepted[i], 0) << primitives()[i].name;
   }
   EXPECT_GT(tally.searched, 0);
   EXPECT_LT(tally.too_large, tally.programs / 20);

@@ -6,6 +6,7 @@
 
 #include "codegen/executable.h"
 #include "codegen/host.h"
+#include "differential/simulator.h"
 #include "interp/interpret.h"
 #include "interp/reference.h"
 #include "interp/scalar.h"
@@ -141,13 +142,20 @@ class Oracle {
   Reference reference_;
 };
 
-void require_replays(const Program& program, const Schedule& scheduled) {
+void require_replays(const Func& plain, const Schedule& scheduled) {
   const std::string json = scheduled.trace().to_json();
-  Schedule again = plain_schedule(program);
+  Schedule again(plain, scheduled.target(), 0, scheduled.strict());
   again.replay(Trace::from_json(json));
   if (!equal(again.func(), scheduled.func()))
     internal_error("the trace replays to another function");
   if (again.trace().to_json() != json) internal_error("the trace changes when it is replayed");
+}
+
+Target draw_gpu(Random& random) {
+  Gpu gpu = random.chance(0.35) ? Gpu() : cuda_gpu(random.chance(0.8) ? 90 : 75);
+  // So that grids of a few blocks have to be remapped and folded.
+  if (random.chance(0.3)) gpu.max_grid = {random.chance(0.5) ? 5 : 4096, 3, 1 << 20};
+  return gpu_target(gpu);
 }
 
 }  // namespace
@@ -177,14 +185,17 @@ std::string Tally::report() const {
     text += fmt::format("{:<26}{:>10}{:>10}\n", primitives()[i].name, tried[i], accepted[i]);
   }
   return text + fmt::format(
-                    "{} programs: {} with open sizes, {} scheduled by the search, {} too large to "
-                    "compile\n{} elements compared, {} of them undecided because of rounding\n",
+                    "{} programs: {} with open sizes, {} scheduled by the search, {} refused by "
+                    "lowering\n{} elements compared, {} of them undecided because of rounding\n",
                     programs, with_open_sizes, searched, too_large, elements, undecided);
 }
 
 Schedule plain_schedule(const Program& program) {
   test::register_portable_intrinsics();
   Random random(program.seed);
+  if (program.seed >= kFirstGpuSeed) {
+    return {program.instantiate(), draw_gpu(random), program.seed, /*strict=*/true};
+  }
   Target target = host_target(static_cast<int>(random.between(1, 3)));
   // Any processor runs vectors of any width, so the rules for the others are tried here too.
   if (random.chance(0.4)) {
@@ -200,7 +211,7 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
   Oracle oracle(program, plain, tally);
 
   tally.phase = Phase::replaying;
-  require_replays(program, scheduled);
+  require_replays(plain, scheduled);
 
   tally.phase = Phase::interpreting;
   const std::vector<Tensor> interpreted = oracle.arguments(Placement::aligned);
@@ -213,6 +224,13 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
     module = lower(scheduled.func(), scheduled.target());
   } catch (const Error&) {
     ++tally.too_large;
+    return;
+  }
+  if (scheduled.target().gpu) {
+    tally.phase = Phase::running;
+    const std::vector<Tensor> tensors = oracle.arguments(Placement::aligned);
+    simulate(module, *scheduled.target().gpu, views_of(tensors), oracle.sizes());
+    oracle.require_right(tensors);
     return;
   }
   const ObjectCode code = emit_object(module, scheduled.target());

@@ -29,7 +29,7 @@ struct Tally {
   int64_t programs = 0;
   int64_t with_open_sizes = 0;
   int64_t searched = 0;   ///< Scheduled by the built-in rules.
-  int64_t too_large = 0;  ///< Interpreted, but refused by lowering for the size of their code.
+  int64_t too_large = 0;  ///< Interpreted, but refused by lowering: too large, or unfit for a GPU.
   int64_t elements = 0;   ///< Compared.
   int64_t undecided = 0;  ///< Those that differed where rounding allows any difference.
   // Of the random steps, by position in the catalog.
@@ -40,6 +40,9 @@ struct Tally {
   void add(const Tally& other);
   std::string report() const;
 };
+
+/// A program with this seed or a later one is scheduled for a GPU, and its launches are simulated.
+constexpr uint64_t kFirstGpuSeed = 1'000'000'000;
 
 /// A schedule of the program with no steps yet. It is strict, since the reference's bound allows
 /// only for reassociation.

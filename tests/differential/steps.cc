@@ -6,11 +6,9 @@
 #include <numeric>
 
 #include "analysis/blocks.h"
-#include "analysis/outline.h"
-#include "analysis/padding.h"
 #include "analysis/products.h"
-#include "ir/equal.h"
-#include "schedule/catalog.h"
+#include "differential/drawer.h"
+#include "differential/gpu_steps.h"
 #include "schedule/intrinsics.h"
 #include "search/search.h"
 #include "support/lists.h"
@@ -18,186 +16,56 @@
 namespace tw::differential {
 namespace {
 
-using List = Value::List;
-
-constexpr std::array kFactors = {1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8, 8, 16};
-
-Value text(std::string_view word) { return std::string(word); }
-
-/// Ends a move: a step of it was refused, or it has nothing to work on.
-struct Abandoned {};
-
-/// What a move knows of a stage. An outline does not outlive a step, so this is a copy.
-struct Stage {
-  std::string name;
-  size_t rank = 0;
-  size_t axes = 0;
-  bool reduces = false;
-  bool is_temp = false;
-  std::vector<std::string> sources;
-  std::vector<std::string> producers;
-  std::vector<std::string> consumers;
-  std::vector<std::string> padded;    ///< The sources that it reads under a choice.
-  std::vector<std::string> windowed;  ///< Those with a subscript that adds two of its axes.
-};
-
-std::vector<std::string> windowed_sources(const Block& block) {
-  std::vector<std::string> names;
-  for (const Load* read : loads_of(block)) {
-    const auto is_window = [](const Expr& index) { return Linear(index).terms.size() > 1; };
-    if (any_of(read->indices, is_window)) names.push_back(read->buffer->name);
-  }
-  return names;
-}
-
-class Drawer {
+class Moves : public Drawer {
  public:
-  Drawer(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
-         int64_t fatal_try)
-      : schedule_(schedule),
-        random_(random),
-        steps_(steps),
-        tally_(tally),
-        tries_left_(fatal_try) {}
+  using Drawer::Drawer;
 
-  void run() {
+  void run(int64_t count) {
     struct Move {
-      void (Drawer::*make)();
+      void (Moves::*make)();
       std::array<double, 3> weights;  // Early, in the middle, and late: the order that works best.
     };
     static constexpr std::array kMoves = {
-        Move{&Drawer::split, {3, 5, 2}},
-        Move{&Drawer::tile, {2, 3, 0.5}},
-        Move{&Drawer::fuse, {1, 2, 1}},
-        Move{&Drawer::reorder, {2, 3, 1}},
-        Move{&Drawer::merge, {1.5, 1, 0.3}},
-        Move{&Drawer::partition, {0.3, 1, 1}},
-        Move{&Drawer::add_unit_loop, {0.3, 0.5, 0.3}},
-        Move{&Drawer::transform_block_layout, {1.5, 0.3, 0.1}},
-        Move{&Drawer::compute_at, {1, 6, 3}},
-        Move{&Drawer::reverse_compute_at, {1, 4, 2}},
-        Move{&Drawer::compute_inline, {2, 1.5, 0.7}},
-        Move{&Drawer::roll, {4, 2, 1}},
-        Move{&Drawer::cache_read, {2, 2, 1}},
-        Move{&Drawer::cache_write, {2, 2, 1}},
-        Move{&Drawer::reindex, {1, 0.7, 0.3}},
-        Move{&Drawer::cache_padded, {1.5, 0.7, 0.3}},
-        Move{&Drawer::cache_terms, {0.8, 0.3, 0.1}},
-        Move{&Drawer::set_scope, {0.3, 0.5, 1}},
-        Move{&Drawer::storage_align, {0.2, 0.5, 1}},
-        Move{&Drawer::transform_layout, {1, 1, 1.5}},
-        Move{&Drawer::decompose_reduction, {0.2, 1, 2}},
-        Move{&Drawer::rfactor, {1, 2, 0.7}},
-        Move{&Drawer::pad_einsum, {1.5, 0.3, 0.1}},
-        Move{&Drawer::tensorize, {8, 3, 1}},
-        Move{&Drawer::parallel, {0.2, 1, 4}},
-        Move{&Drawer::vectorize, {0.3, 1.5, 8}},
-        Move{&Drawer::unroll, {0.1, 0.5, 2.5}},
-        Move{&Drawer::prefetch, {0.1, 0.2, 0.7}},
-        Move{&Drawer::stream_stores, {0.1, 0.2, 0.7}},
-        Move{&Drawer::blockize, {0.2, 0.5, 0.7}},
-        Move{&Drawer::annotate, {0.1, 0.1, 0.4}},
-        Move{&Drawer::query, {0.2, 0.2, 0.3}},
+        Move{&Moves::split, {3, 5, 2}},
+        Move{&Moves::tile, {2, 3, 0.5}},
+        Move{&Moves::fuse, {1, 2, 1}},
+        Move{&Moves::reorder, {2, 3, 1}},
+        Move{&Moves::merge, {1.5, 1, 0.3}},
+        Move{&Moves::partition, {0.3, 1, 1}},
+        Move{&Moves::add_unit_loop, {0.3, 0.5, 0.3}},
+        Move{&Moves::transform_block_layout, {1.5, 0.3, 0.1}},
+        Move{&Moves::compute_at, {1, 6, 3}},
+        Move{&Moves::reverse_compute_at, {1, 4, 2}},
+        Move{&Moves::compute_inline, {2, 1.5, 0.7}},
+        Move{&Moves::roll, {4, 2, 1}},
+        Move{&Moves::cache_read, {2, 2, 1}},
+        Move{&Moves::cache_write, {2, 2, 1}},
+        Move{&Moves::reindex, {1, 0.7, 0.3}},
+        Move{&Moves::cache_padded, {1.5, 0.7, 0.3}},
+        Move{&Moves::cache_terms, {0.8, 0.3, 0.1}},
+        Move{&Moves::set_scope, {0.3, 0.5, 1}},
+        Move{&Moves::storage_align, {0.2, 0.5, 1}},
+        Move{&Moves::transform_layout, {1, 1, 1.5}},
+        Move{&Moves::decompose_reduction, {0.2, 1, 2}},
+        Move{&Moves::rfactor, {1, 2, 0.7}},
+        Move{&Moves::pad_einsum, {1.5, 0.3, 0.1}},
+        Move{&Moves::tensorize, {8, 3, 1}},
+        Move{&Moves::parallel, {0.2, 1, 4}},
+        Move{&Moves::vectorize, {0.3, 1.5, 8}},
+        Move{&Moves::unroll, {0.1, 0.5, 2.5}},
+        Move{&Moves::prefetch, {0.1, 0.2, 0.7}},
+        Move{&Moves::stream_stores, {0.1, 0.2, 0.7}},
+        Move{&Moves::blockize, {0.2, 0.5, 0.7}},
+        Move{&Moves::annotate, {0.1, 0.1, 0.4}},
+        Move{&Moves::query, {0.2, 0.2, 0.3}},
     };
-    const int64_t count = random_.between(3, 18);
     for (int64_t i = 0; i < count; ++i) {
       const auto weights = mapped(kMoves, [&](const Move& m) { return m.weights[i * 3 / count]; });
-      try {
-        (this->*kMoves[random_.weighted(weights)].make)();
-      } catch (const Abandoned&) {
-        continue;
-      }
+      attempt([&] { (this->*kMoves[random_.weighted(weights)].make)(); });
     }
   }
 
  private:
-  Value apply(std::string_view name, const List& operands) {
-    const auto position = static_cast<size_t>(find_primitive(name) - primitives().data());
-    ++tally_.tried.at(position);
-    const Func before = schedule_.func();
-    const uint64_t hash = structural_hash(before);
-    steps_.push_back({std::string(name), operands});
-    if (--tries_left_ == 0) internal_error("this step is known to crash");
-    try {
-      schedule_.apply(name, operands);
-    } catch (const ScheduleError&) {
-      if (structural_hash(schedule_.func()) != hash ||
-          schedule_.trace().steps.size() + 1 != steps_.size()) {
-        internal_error("a refused step changed the schedule");
-      }
-      steps_.pop_back();
-      throw Abandoned{};
-    }
-    if (structural_hash(before) != hash) internal_error("a step changed a copy of the function");
-    ++tally_.accepted[position];
-    steps_.back() = schedule_.trace().steps.back();
-    return steps_.back().result;
-  }
-
-  List apply_for_list(std::string_view name, const List& operands) {
-    return std::get<List>(apply(name, operands));
-  }
-
-  void apply_to_loops(std::string_view name, const List& loops) { apply(name, List(1, loops)); }
-
-  template <class Items>
-  typename Items::value_type pick(const Items& items) {
-    if (items.empty()) throw Abandoned{};
-    return random_.pick(items);
-  }
-
-  /// Mostly the stage of the last move, so that steps pile up.
-  Stage stage(FunctionRef<bool(const Stage&)> suits) {
-    const Outline outline(schedule_.func());
-    const auto names = [](const Sites& sites) {
-      return mapped(sites, [](const Site* site) { return site->name(); });
-    };
-    const std::vector<Stage> all = mapped(outline.stages(), [&](const Site* site) {
-      const Buffer& target = target_of(*site->block);
-      return Stage{site->name(),
-                   target->shape.size(),
-                   site->block->axes.size(),
-                   reduces(*site->block),
-                   find_temp(schedule_.func(), target) != nullptr,
-                   mapped(sources_of(*site->block), [](const Buffer& b) { return b->name; }),
-                   names(outline.producers(site)),
-                   names(outline.readers(target)),
-                   mapped(padded_reads(schedule_.func(), *site->block),
-                          [](const PaddedRead& r) { return r.read->buffer->name; }),
-                   windowed_sources(*site->block)};
-    });
-    const std::vector<Stage> suited = filtered(all, suits);
-    const auto last = std::ranges::find(suited, focus_, &Stage::name);
-    Stage chosen = last != suited.end() && random_.chance(0.5) ? *last : pick(suited);
-    focus_ = chosen.name;
-    return chosen;
-  }
-
-  Stage stage() {
-    return stage([](const Stage&) { return true; });
-  }
-  Stage temp() {
-    return stage([](const Stage& s) { return s.is_temp; });
-  }
-  Stage reduction() {
-    return stage([](const Stage& s) { return s.reduces; });
-  }
-  Value block(const std::string& name) { return apply("block", {name}); }
-  List loops(const std::string& name) { return apply_for_list("loops", {block(name)}); }
-  Value any_loop() { return pick(loops(stage().name)); }
-  Value loop_or_block() { return random_.chance(0.5) ? any_loop() : block(stage().name); }
-  Value scope() { return text(random_.chance(0.5) ? "local" : "global"); }
-
-  /// Most often the first of `items`.
-  Value leading(const List& items) {
-    return random_.chance(0.7) && !items.empty() ? items[0] : pick(items);
-  }
-
-  Value factor() {
-    if (random_.chance(0.9)) return random_.pick(kFactors);
-    return apply("sample_categorical", {List{2, 3, 4, 8}, List{0.1, 0.2, 0.3, 0.4}});
-  }
-
   /// A loop of a consumer or a producer, or now and then any loop at all.
   Value loop_of(const std::vector<std::string>& neighbours) {
     return random_.chance(0.05) ? any_loop() : pick(loops(pick(neighbours)));
@@ -336,6 +204,8 @@ class Drawer {
     if (random_.chance(0.15)) {
       operands.emplace_back(
           List{block(stage([&](const Stage& s) { return contains(s.sources, source); }).name)});
+    } else if (random_.chance(0.15)) {
+      append(operands, List{Value(), random_.between(0, 1)});
     }
     const Value copy = apply("cache_read", operands);
     if (random_.chance(0.6)) apply("compute_at", {copy, pick(loops(own.name))});
@@ -468,19 +338,14 @@ class Drawer {
   }
 
   void query() {
-    if (random_.chance(0.3)) {
+    if (random_.chance(0.2)) {
+      apply("enter_postproc", {});
+    } else if (random_.chance(0.3)) {
       apply("children", {any_loop()});
     } else {
       apply(random_.chance(0.5) ? "producers" : "consumers", {block(stage().name)});
     }
   }
-
-  Schedule& schedule_;
-  Random& random_;
-  std::vector<Step>& steps_;
-  Tally& tally_;
-  int64_t tries_left_;
-  std::string focus_;
 };
 
 /// The default schedule, or a later proposal of a search.
@@ -500,9 +365,17 @@ void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Ta
     ++tally.searched;
     schedule = searched(schedule, random);
     steps = schedule.trace().steps;
-  } else {
-    Drawer(schedule, random, steps, tally, fatal_try).run();
+    return;
   }
+  Moves moves(schedule, random, steps, tally, fatal_try);
+  if (!schedule.target().gpu) {
+    moves.run(random.between(3, 18));
+    return;
+  }
+  moves.run(random.between(0, 4));
+  draw_launches(moves);
+  moves.run(random.between(0, 6));
+  bind_the_rest(moves);
 }
 
 }  // namespace tw::differential
