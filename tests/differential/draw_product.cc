@@ -12,7 +12,6 @@ using Role = TensorText::Role;
 using Words = std::vector<std::string>;
 
 constexpr std::array kExtents = {1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 19};
-constexpr std::array kTypes = {DType::u8, DType::u8, DType::i8, DType::i8, DType::i16, DType::u16};
 
 class ProductGenerator {
  public:
@@ -84,9 +83,9 @@ class ProductGenerator {
 
   std::string factor(const std::string& name, const Words& indices, bool slides,
                      const std::string& own) {
-    const DType type = wide_ == DType::i32
-                           ? random_.pick(kTypes)
-                           : random_.pick(std::array{DType::bf16, DType::bf16, DType::f16});
+    DType type = random_.pick(std::array{DType::u8, DType::i8});
+    if (random_.chance(0.12)) type = random_.pick(std::array{DType::u16, DType::i16});
+    if (wide_ == DType::f32) type = random_.chance(0.8) ? DType::bf16 : DType::f16;
     const std::string read = input(name, type, indices, own == "j" ? 0.6 : 0.1);
     const std::string zero = zero_point(name, type, slides ? Words() : Words{own});
     if (!slides) return "(" + widened(read) + zero + ")";

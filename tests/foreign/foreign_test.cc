@@ -87,7 +87,9 @@ void expect_found(const std::vector<Expectation>& expectations) {
     const std::string assembly = assembly_of(made);
     EXPECT_THAT(assembly, HasSubstr(intrinsic.substr(intrinsic.find('_') + 1) + "\t"));
     // Any other multiplication of vectors would be a part that fell back to plain code.
-    if (a == "u8" && b == "i8") EXPECT_THAT(assembly, testing::Not(HasSubstr("vpmulld")));
+    if (a == "u8" && b == "i8") {
+      EXPECT_THAT(assembly, testing::Not(HasSubstr("vpmulld")));
+    }
     machine.expect_right(plain.func(), made);
   }
 }

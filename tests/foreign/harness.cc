@@ -37,7 +37,7 @@ constexpr std::array<Emulated, 6> kEmulated = {{
     {"avx512.vpdpbusd.512", "vpdpbusd", 16, "i32", "<16 x i32>"},
     {"avx512.vpdpwssd.256", "vpdpwssd", 8, "i32", "<8 x i32>"},
     {"avx512.vpdpwssd.512", "vpdpwssd", 16, "i32", "<16 x i32>"},
-    {"avx512bf16.dpbf16ps.512", "vdpbf16ps", 16, "float", "<32 x bfloat>"},
+    {"avx512bf16.dpbf16ps.512", "vdpbf16ps", 16, "float", "<32 x i16>"},
 }};
 
 /// A function of the builtin's type, which hands its registers to the emulation in memory.
@@ -58,6 +58,9 @@ std::string bridge(const Emulated& e) {
 
 /// A module has at most one of the instructions.
 std::string with_emulation(std::string text) {
+  // Only the instruction takes these as floats, and this machine would convert them to move them.
+  for (size_t at = text.find("x bfloat>"); at != std::string::npos; at = text.find("x bfloat>", at))
+    text.replace(at, 9, "x i16>");
   for (const Emulated& e : kEmulated) {
     const std::string name = fmt::format("@llvm.x86.{}(", e.builtin);
     const size_t last = text.rfind(name);

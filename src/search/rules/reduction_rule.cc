@@ -256,7 +256,7 @@ class ReductionRule {
     const Packing packing = model_.packing_of(t_, read);
     if (packing == Packing::none) return;
     Grain grain = {static_cast<size_t>(operand.dimension_of(t_.vector_axis)),
-                   t_.vectors * model_.lanes(t_)};
+                   t_.vectors / decide_streams(operand) * model_.lanes(t_)};
     if (!operand.uses(t_.vector_axis)) {
       // Rows that are adjacent already need only be brought together, in whole vectors.
       const bool adjacent = operand.strides[t_.row_axis] == 1 && !is_constant(operand.buffer);
@@ -272,6 +272,19 @@ class ReductionRule {
     schedule_map(s_, Stage(s_, copy), place ? inside() : Setting(), grain);
     packed_.push_back(target_of(*s_.get(copy)));
     if (operand.uses(t_.vector_axis)) streamed_ = packed_.back()->name;
+  }
+
+  /// How many panels a register tile reads side by side. Weights that come from memory for one use
+  /// come faster as several streams, each of which the hardware fetches ahead.
+  int64_t decide_streams(const Operand& operand) {
+    const double bytes = operand.footprint(p_.extents);
+    if (!operand.uses(t_.vector_axis) || !is_constant(operand.buffer) || p_.is_contraction() ||
+        bytes < 4 * real(s_.target().l2_bytes))
+      return 1;
+    const auto counts = filtered(std::vector<int64_t>{1, 2, 3, 4, 5, 6},
+                                 [&](int64_t n) { return t_.vectors % n == 0; });
+    const bool is_bound_by_memory = operand.decoding <= 2;
+    return s_.decide(stage_.label("streams"), is_bound_by_memory ? counts.back() : 1, counts).value;
   }
 
   /// Panels of one register tile's width, each with all its terms in the order that they are taken.
