@@ -98,13 +98,22 @@ def assert_right(kernel, inputs, expected, note=""):
             np.testing.assert_array_equal(result, right, str(note))
 
 
+def reference(text, sizes, inputs):
+    """From the interpreter, whose sums are taken one term at a time and so are widened to f64."""
+    if "f16" not in text:
+        text = text.replace("f32", "f64")
+        inputs = [x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs]
+    return as_tuple(tw.compile(text, sizes=sizes, target="interp")(*inputs))
+
+
 def check_kernel(text, sizes, target, *, default=True, **options):
-    """Compares the default schedule, and some of `schedules`, with the interpreter."""
+    """Checks `schedules`, with the target's own default in place of the first if `default`."""
     inputs = make_inputs(text, sizes)
-    expected = as_tuple(tw.compile(text, sizes=sizes, target="interp")(*inputs))
+    expected = reference(text, sizes, inputs)
+    samples = list(schedules(text, sizes, target, **options))
     if default:
         assert_right(tw.compile(text, sizes=sizes, target=target), inputs, expected)
-    for s in schedules(text, sizes, target, **options):
+    for s in samples[default:]:
         assert_right(tw.compile(s), inputs, expected, s.trace)
 
 

@@ -1,10 +1,12 @@
 """The CUDA text: what NVRTC makes of it at full size, and what it computes at a small one."""
 
+import ctypes
 import re
 
+import gpu_tools
 import numpy as np
 import pytest
-from gpu_schedules import WORKLOADS, check_kernel, primitives, schedules, workload
+from gpu_schedules import RANDOM, WORKLOADS, check_kernel, primitives, schedules, workload
 from samples import whole
 
 import tilewright as tw
@@ -53,7 +55,7 @@ def test_the_default_compiles_with_no_spills(name, architecture, nvrtc, disassem
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workload(name, cuda):
-    check_kernel(workload(name), WORKLOADS[name], cuda, default=False, random=0)
+    check_kernel(workload(name), WORKLOADS[name], cuda, default=False, random=RANDOM - 1)
 
 
 PRODUCTS = {
@@ -73,9 +75,7 @@ PRODUCTS = {
     ),
     "convolution": (
         workload("tvm/conv2d_nhwc")
-        .replace("f32", "f16")
-        .replace("else 0;", "else 0);")
-        .replace("=\n      x[", "=\n f16(x["),
+        .replace("f32", "f16"),
         {"H": 3, "W": 37, "C": 16, "F": 16, "R": 3, "S": 3, "STRIDE": 2, "PAD": 1},
     ),
 }
@@ -86,6 +86,12 @@ def test_tensor_cores(name, cuda):
     text, sizes = PRODUCTS[name]
     assert "tensorize" in primitives(next(schedules(text, sizes, cuda)))
     check_kernel(text, sizes, cuda, default=False)
+
+
+@gpu_tools.on_mock()
+def test_fragments_are_loaded_without_bank_conflicts():
+    check_kernel(workload("matmul_f16"), {"M": 128, "N": 128, "K": 128}, "cuda", default=False, random=0)
+    assert ctypes.CDLL(gpu_tools.MOCK).mockBankConflicts() == 0
 
 
 def test_indices_are_wide_only_where_they_must_be():
@@ -122,3 +128,9 @@ def test_two_axes_that_may_each_be_too_long_are_folded(gpu):
     check_grid(kernel, 70001, 1)
     check_grid(kernel, 1, 70001)
     check_grid(kernel, 13, 7)
+
+
+@gpu_tools.on_mock(MOCK_CUDA_MAX_GRID="50")
+def test_two_axes_that_are_both_too_long_are_folded():
+    """At the true limit there would be over four billion blocks to run."""
+    check_grid(blocks_on_y_and_z({"M": 53, "N": 61}, "cuda"), 53, 61)

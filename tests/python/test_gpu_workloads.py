@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_schedules import CASES, WORKLOADS, check_case, check_kernel, workload
+from gpu_schedules import CASES, RANDOM, WORKLOADS, check_case, check_kernel, workload
 from samples import ROOT
 
 import tilewright as tw
@@ -55,7 +55,7 @@ def test_workload(name, opencl):
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_kernel(name, opencl):
-    check_kernel(*OTHERS[name], opencl, default=False, multiprocessors=4)
+    check_kernel(*OTHERS[name], opencl, default=False, multiprocessors=4, random=RANDOM - 1)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -191,7 +191,8 @@ bool schedule_transpose(Script& s, const Stage& stage) {
       filtered(axes_between(0, p.rank), [&](size_t axis) { return p.extents[axis] > 1; });
   const auto crossing =
       p.reduces() || longer.empty() ? std::nullopt : crossing_read(p, longer.back());
-  if (!crossing) return false;
+  // With rows this short, a warp reads good runs of each of a few streams as it is.
+  if (!crossing || p.extents[longer.back()] < kFarStride) return false;
   const auto& [read, across] = *crossing;
   const size_t along = longer.back();
   const Gpu& gpu = device(s);

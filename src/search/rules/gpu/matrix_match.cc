@@ -2,8 +2,10 @@
 
 #include "analysis/blocks.h"
 #include "analysis/intrinsic_match.h"
+#include "analysis/products.h"
 #include "schedule/intrinsics.h"
 #include "search/rules/gpu/steps.h"
+#include "search/rules/graph.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -42,6 +44,25 @@ double waste(const Profile& p, const MatrixUse& use) {
 }
 
 }  // namespace
+
+void narrow_factors(Script& s) {
+  if (!device(s).has_tensor_cores()) return;
+  const StageGraph graph(s);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (!node.profile.is_contraction()) continue;
+    const std::vector<Factor> factors = factors_of(s.func(), *node.block);
+    for (const DType type : {DType::f16, DType::bf16}) {
+      const auto is_stored_so = [&](const Factor& f) { return f.read->buffer->dtype == type; };
+      const auto fits = [&](const Factor& f) {
+        return convert_factor(Outline(s.func()), *node.block, f, type).has_value();
+      };
+      if (all_of(factors, is_stored_so) || !all_of(factors, fits)) continue;
+      const std::string name(name_of(type));
+      s.apply("cast_operands", {s.block(node.block->name), std::vector{name, name}});
+      break;
+    }
+  }
+}
 
 std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
   const Profile& p = stage.profile;

@@ -8,6 +8,7 @@
 #include "search/rewrite_tensorize.h"
 #include "search/rules/gpu/contraction_rule.h"
 #include "search/rules/gpu/element_rule.h"
+#include "search/rules/gpu/matrix_match.h"
 #include "search/rules/gpu/row_rule.h"
 #include "search/rules/inline_rule.h"
 #include "support/lists.h"
@@ -169,6 +170,7 @@ void apply(Schedule& schedule, Ambition ambition) {
   if (ambition != Ambition::plain) {
     separate_padding(script);
     share_terms(script);
+    if (ambition == Ambition::full) narrow_factors(script);
     inline_stages(script);
     for (std::set<std::string> decided; inline_one_window(script, decided);) continue;
   }
