@@ -103,10 +103,17 @@ class Primitives:
     def parallel(self, loop: Loop) -> None:
         """Run the iterations of `loop` on the thread pool."""
 
+    def bind(self, loop: Loop, thread_axis: str) -> None:
+        """Run the iterations of `loop` on the blocks or threads of a GPU along `thread_axis`:
+        "blockIdx.x", "threadIdx.y" and so on. Threads may share a reduction loop. A shared
+        tensor that is then computed inside a thread loop is one for all those threads, and
+        its own loops may be bound to them again.
+        """
+
     def vectorize(self, loop: Loop) -> None:
         """Run the iterations of `loop` in the lanes of vectors. In a reduction loop, each lane
         gets its own accumulator, as does each iteration of an unrolled reduction loop just
-        outside.
+        outside. On a GPU, it makes adjacent and aligned accesses into wide ones.
         """
 
     def unroll(self, loop: Loop) -> None:
@@ -140,6 +147,11 @@ class Primitives:
     def unannotate(self, block_or_loop: Loop | Block, ann_key: str) -> None:
         """Remove the note `ann_key` from a block or a loop."""
 
+    def enter_postproc(self) -> None:
+        """Mark where a trace's postprocessing begins. It changes nothing; a mutator that redraws
+        a decision keeps only the steps before it.
+        """
+
     def compute_at(self, block: Block, loop: Loop, preserve_unit_loops: bool = False) -> None:
         """Move `block` into `loop`, a loop of its readers, and compute there just what one
         iteration reads. The block gets new loops, one for each axis, less those that would
@@ -170,11 +182,14 @@ class Primitives:
         read_buffer_index: int | Sample | str,
         storage_scope: str,
         consumer_blocks: Sequence[Block] | None = None,
+        access: int | Sample | None = None,
     ) -> Block:
         """Make `block`, and any `consumer_blocks`, read a copy of a tensor in `storage_scope`
-        ("global" or "local"). The tensor is given by name, or by position in order of first
+        (as in `set_scope`). The tensor is given by name, or by position in order of first
         use. Returns the copying block. One that copies only constants at the top level runs
-        once, when the kernel is created.
+        once, when the kernel is created. Where `block` reads the tensor at several
+        subscripts, `access` can pick one of them, in order of first use, for the copy to
+        serve alone.
         """
 
     def cache_write(
@@ -183,7 +198,7 @@ class Primitives:
         write_buffer_index: int | Sample | str,
         storage_scope: str,
     ) -> Block:
-        """Make `block` write a new tensor in `storage_scope` ("global" or "local"). Returns the
+        """Make `block` write a new tensor in `storage_scope` (as in `set_scope`). Returns the
         block that copies it to the old one.
         """
 
@@ -207,7 +222,8 @@ class Primitives:
 
     def set_scope(self, block: Block, buffer_index: int | Sample | str, storage_scope: str) -> None:
         """Keep the intermediate that `block` writes in scratch memory ("global"), or on the
-        stack or in registers ("local") if it is small enough.
+        stack or in registers ("local") if it is small enough. A GPU also has "shared", for
+        all threads of a block, and "warp", for the fragments of a matrix instruction.
         """
 
     def storage_align(
@@ -240,6 +256,18 @@ class Primitives:
         buffer.
         """
 
+    def pipeline(self, block: Block, depth: int | Sample = 2) -> None:
+        """Keep `depth` copies of the shared tensor that `block` writes at a serial loop, and
+        fill those of later iterations while this one is read: 2 is double buffering. Plain
+        copies are asynchronous where the GPU can do that, and the rest wait in registers.
+        """
+
+    def swizzle(self, block: Block) -> None:
+        """Permute the 16-byte chunks in each row of the shared tensor that `block` writes, so
+        that eight rows of a column lie in different banks. Unlike `storage_align`, it takes
+        no room.
+        """
+
     def decompose_reduction(self, block: Block, loop: Loop) -> Block:
         """Move the initialisation of `block` to a block of its own, just before `loop`, which
         must not be inside a reduction loop. Returns that block.
@@ -263,4 +291,18 @@ class Primitives:
         or 4 times fewer multiplications. The error is about 1e-6 or 1e-5 of the largest
         result, and a NaN or an infinity spreads within its tile, so it is refused under
         `strict`.
+        """
+
+    def cast_operands(self, block: Block, types: Sequence[str]) -> None:
+        """Make a sum of products, in its plain loops, read its two factors from tensors of the
+        two `types`, which are named `*_u8` and so on. No value may be lost. An integer factor
+        that fits only without its zero point, or when moved by a constant, is stored so, and
+        a last block corrects the sum exactly.
+        """
+
+    def tensorize(self, block_or_loop: Loop | Block, tensor_intrin: str) -> None:
+        """Run a loop and those in it as one [tensor intrinsic](intrinsics.md). They must hold
+        one reduction and have the extents of the intrinsic's axes, in any order. A block
+        stands for its innermost loops, or a tile for all of its own. The loops may hang over
+        the block's edge.
         """

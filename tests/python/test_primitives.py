@@ -470,6 +470,55 @@ class Tensorize:
         return lambda: s.tensorize(c, register_dots()), "takes loops of 4 .* but these are of 10"
 
 
+class EnterPostproc:
+    def use(s):
+        before = str(s)
+        s.enter_postproc()
+        assert str(s) == before
+
+
+def launch_all(s):
+    """A row to a block and an element to a thread. Returns the block that fetches `w` for `c`."""
+    for name in "pqcdyz":
+        s.bind(loop(s, name, 0), "blockIdx.x")
+        s.bind(loop(s, name, 1), "threadIdx.x")
+    copy = s.cache_read(s.block("c"), "w", "shared")
+    s.compute_at(copy, s.split(loop(s, "c", 2), [None, 2])[0])
+    s.bind(s.loops(copy)[-1], "threadIdx.x")
+    return copy
+
+
+class Bind:
+    def use_on_gpu(s):
+        assert [each.extent for each in s.loops(launch_all(s))] == [11, 10, 4, 2, 10]
+
+    def misuse(s):
+        i = loop(s, "c", 0)
+        return lambda: s.bind(i, "blockIdx.x"), "the target is a CPU"
+
+
+class Pipeline:
+    def use_on_gpu(s):
+        s.pipeline(launch_all(s), 3)
+        assert "pipeline(3)" in str(s)
+
+    def misuse(s):
+        q = s.block("q")
+        return lambda: s.pipeline(q), "not in the shared memory of a GPU"
+
+
+class Swizzle:
+    def use_on_gpu(s):
+        copy = launch_all(s)
+        s.storage_align(copy, 0, 0, 16, 0)
+        s.swizzle(copy)
+        assert " ^ " in tw.compile(s).source("lowered")
+
+    def misuse(s):
+        q = s.block("q")
+        return lambda: s.swizzle(q), "not in the shared memory of a GPU"
+
+
 class Winograd:
     """It rounds differently, so its use has a test of its own."""
 
@@ -486,19 +535,46 @@ def cases_of(name):
     return globals()[name.title().replace("_", "")]
 
 
-@pytest.mark.parametrize("name", [name for name in PRIMITIVES if name != "winograd"])
-def test_use(name):
-    s = tw.Schedule(KERNEL, threads=2)
+def apply_and_replay(s, name, use):
     by_json, by_python = s.copy(), s.copy()
-    cases_of(name).use(s)
+    use(s)
     assert f"s.{name}(" in str(s.trace)
-    check_schedule(s, [X, W], EXPECTED)
     by_json.replay(s.trace.to_json())
     exec(str(s.trace), {"s": by_python})
     assert str(by_json) == str(by_python) == str(s)
 
 
-@pytest.mark.parametrize("name", PRIMITIVES)
+FOR_GPUS = ["bind", "pipeline", "swizzle"]
+
+
+@pytest.mark.parametrize("name", sorted(set(PRIMITIVES) - {"winograd", *FOR_GPUS}))
+def test_use(name):
+    s = tw.Schedule(KERNEL, threads=2)
+    apply_and_replay(s, name, cases_of(name).use)
+    check_schedule(s, [X, W], EXPECTED)
+
+
+@pytest.mark.parametrize("name", FOR_GPUS)
+def test_use_on_a_gpu(name, gpu):
+    s = tw.Schedule(KERNEL, target=gpu)
+    apply_and_replay(s, name, cases_of(name).use_on_gpu)
+    for target in ("interp", gpu):
+        np.testing.assert_array_equal(tw.compile(s, target=target)(X, W), EXPECTED)
+
+
+def test_cache_read_can_serve_one_access_of_several():
+    s = tw.Schedule(KERNEL)
+    q = s.block("q")
+    with pytest.raises(tw.ScheduleError, match="at 2 subscripts, so there is no access 2"):
+        s.cache_read(q, "p", "local", access=2)
+    copy = s.cache_read(q, "p", "local", access=1)
+    s.compute_at(copy, loop(s, "q", 0), preserve_unit_loops=True)
+    assert extents(s, copy.name) == [11, 1, 7]
+    check_schedule(s, [X, W], EXPECTED)
+
+
+# Nothing can be wrong with a step that has no arguments and changes nothing.
+@pytest.mark.parametrize("name", [name for name in PRIMITIVES if name != "enter_postproc"])
 def test_misuse(name):
     s = tw.Schedule(KERNEL)
     step, reason = cases_of(name).misuse(s)
