@@ -1,7 +1,8 @@
 // CUDA's driver API for two devices like an H100, with the limits and errors that its manual gives.
 // Its signatures are those of the real cuda.h.
 //
-// `MOCK_CUDA_DEVICES`, `MOCK_CUDA_CAPABILITY` and `MOCK_CUDA_POOLS` describe other machines.
+// `MOCK_CUDA_DEVICES`, `MOCK_CUDA_CAPABILITY`, `MOCK_CUDA_MAX_GRID` and `MOCK_CUDA_POOLS` describe
+// other machines.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -125,9 +126,9 @@ int attribute_of(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return mock::kMostThreads;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return setting("MOCK_CUDA_MAX_GRID", INT32_MAX);
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return setting("MOCK_CUDA_MAX_GRID", 65535);
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return mock::kWarp;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 132;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;

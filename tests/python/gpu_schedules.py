@@ -24,6 +24,7 @@ WORKLOADS = {
     "attention": {"H": 2, "L": 19, "D": 12},
     "batch_matmul": {"B": 3, "M": 9, "N": 13, "K": 20},
     "conv2d": IMAGE | {"F": 6},
+    "conv2d_int8": IMAGE | {"C": 20, "H": 3, "F": 10},
     "dense_gelu": PRODUCT,
     "depthwise": IMAGE | {"STRIDE": 2},
     "gemv_int4": {"N": 11, "G": 37},

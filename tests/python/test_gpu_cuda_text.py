@@ -20,6 +20,7 @@ FULL_SIZES = {
     "attention": {"H": 32, "L": 1024, "D": 64},
     "batch_matmul": {"B": 64, "M": 512, "N": 512, "K": 64},
     "conv2d": IMAGE | {"F": 128},
+    "conv2d_int8": IMAGE | {"F": 128},
     "dense_gelu": PRODUCT,
     "depthwise": IMAGE,
     "gemv_int4": {"N": 16384, "G": 128},

@@ -147,3 +147,10 @@ def test_a_long_formula_is_not_too_deep_for_the_compiler(opencl):
     np.testing.assert_array_equal(
         tw.compile(text, target=opencl)(x), np.convolve(x, [1] * 150, "valid")
     )
+
+
+def test_tuning_finds_no_wrong_candidate_in_the_built_in_space(opencl):
+    sizes = {"M": 100, "N": 300}
+    kernel = tw.compile(workload("softmax"), sizes=sizes, target=opencl, trials=4, seed=0)
+    assert (kernel.tuning.trials, kernel.tuning.rejected) == (4, {})
+    assert kernel.tuning.best_us <= kernel.tuning.default_us
