@@ -90,9 +90,6 @@ std::optional<DeviceArray> import_exchanged(nb::handle object, const Exchange& e
   const std::optional<Device> device = device_of(tensor.device, info);
   if (!device) return std::nullopt;
   DeviceArray array = array_of(nb::borrow(object), tensor, *device, info);
-  if (nb::getattr(object, "requires_grad", nb::none()).is(nb::bool_(true))) {
-    fail("'{}' requires a gradient, which a kernel does not give; detach it", info.name);
-  }
   void* current = nullptr;
   if (exchange.current_stream(tensor.device.device_type, device->index, &current) != 0) {
     throw nb::python_error();
