@@ -29,12 +29,12 @@ endfunction()
 
 tw_extension(_native ${package})
 
-# For `./dev pack`: it uses only Python's stable interface, and the package nanobind-backend.
-tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable BACKEND_MODULE nanobind_backend
-             STABLE_ABI_VERSION 3.11)
-set_target_properties(portable_native PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
-
 if(SKBUILD)
   # The package has a worker of its own, since it cannot know where the commands were installed.
   install(TARGETS _native tilewright-worker DESTINATION tilewright)
+else()
+  # For `./dev pack`: it uses only Python's stable interface, and the package nanobind-backend.
+  tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable BACKEND_MODULE nanobind_backend
+               STABLE_ABI_VERSION 3.11)
+  set_target_properties(portable_native PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 endif()

@@ -70,7 +70,8 @@ def bring_libraries(binaries: list[Path], folder: Path) -> None:
             if not SYSTEM_LIBRARIES.fullmatch(name) and not (folder / name).exists():
                 binaries.append(copy(Path(paths[name]), folder / name))
         up = "../" * (len(binary.parent.relative_to(folder.parent).parts))
-        output_of("patchelf", "--set-rpath", f"$ORIGIN/{up}{folder.name}", binary)
+        # Under an RPATH, unlike a RUNPATH, a Python from conda still gets its own newer libstdc++.
+        output_of("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{up}{folder.name}", binary)
 
 
 def add_python(prefix: Path) -> list[Path]:

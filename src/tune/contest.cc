@@ -21,6 +21,8 @@ constexpr double kTie = 1.005;
 
 /// While a check costs less, every candidate gets one.
 constexpr double kCheapCheckSeconds = 5e-3;
+/// While it costs more, as on tensors that fill a GPU, only one that takes the lead does.
+constexpr double kCostlyCheckSeconds = 0.25;
 constexpr double kDuelSeconds = 0.1;
 constexpr int kMostDuelRounds = 3;
 constexpr size_t kUnseededFinalists = 4;
@@ -86,7 +88,8 @@ Entrant& Contest::enter(Entrant entrant) {
   if (!raw) return entered;
   const double seconds = *raw / drift_;
   const bool challenges = *raw < kChallenger * best || entered.seeded;
-  if ((challenges || check_seconds_ < kCheapCheckSeconds) && !passes_check(entered)) return entered;
+  const double affordable = challenges ? kCostlyCheckSeconds : kCheapCheckSeconds;
+  if (check_seconds_ < affordable && !passes_check(entered)) return entered;
   // It gets no time before it has been raced, so an interruption cannot leave it in the lead.
   if (challenges && holder->seconds) {
     duel(entered, *holder);

@@ -31,8 +31,8 @@ class Contest {
   Contest(Examiner& examiner, OnFault on_fault)
       : examiner_(examiner), on_fault_(std::move(on_fault)) {}
 
-  /// Times it, checks it if it could win or if that is cheap, and races it against the leader if it
-  /// comes close. The first entrant is the default schedule: it sets the limits for the others.
+  /// Times it, checks it if that is worth its cost yet, and races it against the leader if it comes
+  /// close. The first entrant is the default schedule: it sets the limits for the others.
   Entrant& enter(Entrant entrant);
   /// The fastest eligible entrant, checked; else the default if it is sound; else null.
   Entrant* leader();

@@ -137,7 +137,6 @@ int attribute_of(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return mock::kMostSharedBytes;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return capability() / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return capability() % 10;
-    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return setting("MOCK_CUDA_POOLS", 1);
     default: throw mock::Failure{CUDA_ERROR_INVALID_VALUE, "the mock lacks this attribute"};
   }
 }

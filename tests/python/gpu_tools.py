@@ -145,12 +145,14 @@ def compile_with_nvrtc(text, architecture):
         assert getattr(library, f"nvrtcGet{what}")(program, buffer) == 0
         return buffer
 
-    options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
+    # Beside a driver, NVRTC keeps a cache, whose hits have no log.
+    flags = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v", "--no-cache"]
+    options = (ctypes.c_char_p * len(flags))(*map(str.encode, flags))
     assert (
         library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), None, 0, None, None) == 0
     )
     try:
-        result = library.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
+        result = library.nvrtcCompileProgram(program, len(flags), options)
         log = fetch("ProgramLog").value.decode()
         assert result == 0, log
         return Compiled(fetch("CUBIN").raw, log)

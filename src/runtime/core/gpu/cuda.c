@@ -114,23 +114,19 @@ static int32_t open_device(tw_gpu* gpu, int32_t index) {
   return TW_OK;
 }
 
-/* The device's default pool is left to others, since this one's threshold is changed. */
-static int32_t make_pool(cuda_state* state) {
-  int supported = 0;
-  TW_DO("describe the device",
-        cuDeviceGetAttribute(&supported, TW_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-                             state->device));
-  if (!supported) return TW_OK;
-  size_t total = 0;
-  TW_DO("describe the device", cuDeviceTotalMem_v2(&total, state->device));
+/* Null if none can be made, as on some virtual GPUs. The device's default pool is left to others,
+ * since this one's threshold is changed. */
+static void* make_pool(int device) {
   const tw_cuda_pool_properties properties = {.allocation_type = TW_CU_MEM_ALLOCATION_TYPE_PINNED,
                                               .location_type = TW_CU_MEM_LOCATION_TYPE_DEVICE,
-                                              .location_id = state->device};
-  TW_DO("make a memory pool", cuMemPoolCreate(&state->pool, &properties));
+                                              .location_id = device};
+  void* pool = NULL;
+  if (api.cuMemPoolCreate(&pool, &properties) != TW_CUDA_SUCCESS) return NULL;
+  size_t total = 0;
+  api.cuDeviceTotalMem_v2(&total, device);
   uint64_t kept = total / kKeptShare;
-  TW_DO("make a memory pool",
-        cuMemPoolSetAttribute(state->pool, TW_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept));
-  return TW_OK;
+  api.cuMemPoolSetAttribute(pool, TW_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+  return pool;
 }
 
 static void leave(tw_gpu* gpu) {
@@ -146,10 +142,10 @@ static int32_t start_context(tw_gpu* gpu) {
     TW_DO("open the device", cuDevicePrimaryCtxRetain(&state->context, state->device));
   }
   TW_DO("use the device", cuCtxPushCurrent_v2(state->context));
-  const int32_t status = make_pool(state);
+  state->pool = make_pool(state->device);
   leave(gpu);
-  atomic_store(&state->started, status == TW_OK);
-  return status;
+  atomic_store(&state->started, true);
+  return TW_OK;
 }
 
 static int32_t enter(tw_gpu* gpu) {
