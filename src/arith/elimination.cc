@@ -1,6 +1,7 @@
 #include "arith/elimination.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "ir/equal.h"
@@ -13,6 +14,11 @@ constexpr size_t kMostRows = 128;
 // Products of two entries, and their sums, are taken in 128 bits and kept only below this.
 constexpr int64_t kLargestEntry = int64_t{1} << 62;
 
+// About a fifth of a second.
+constexpr int64_t kBudgetSteps = 20000000;
+
+thread_local int64_t steps_left = std::numeric_limits<int64_t>::max();
+
 using Row = std::vector<int64_t>;  // A factor for each unknown, then the constant.
 
 class System {
@@ -20,6 +26,7 @@ class System {
   bool contradictory() const { return contradictory_; }
 
   void add(Row row) {
+    steps_left -= std::ssize(rows_) + 4 * std::ssize(row);
     const auto factors_end = row.end() - 1;
     const int64_t divisor = std::accumulate(row.begin(), factors_end, int64_t{0},
                                             [](int64_t a, int64_t b) { return std::gcd(a, b); });
@@ -102,6 +109,12 @@ class System {
 };
 
 }  // namespace
+
+ProofBudget::ProofBudget() : outer_(std::exchange(steps_left, kBudgetSteps)) {}
+
+ProofBudget::~ProofBudget() { steps_left = outer_; }
+
+bool ProofBudget::is_spent() { return steps_left < 0; }
 
 bool is_infeasible(const std::vector<Linear>& constraints) {
   std::vector<Expr> unknowns;

@@ -10,4 +10,19 @@ namespace tw {
 /// Fourier-Motzkin elimination, and says no where that would take long or overflow.
 bool is_infeasible(const std::vector<Linear>& constraints);
 
+/// While one lives, the eliminations of its thread share a limited amount of work, and past that
+/// show nothing. It counts steps and not time, so the outcome is the same on every machine.
+class ProofBudget {
+ public:
+  ProofBudget();
+  ProofBudget(const ProofBudget&) = delete;
+  ProofBudget& operator=(const ProofBudget&) = delete;
+  ~ProofBudget();
+
+  static bool is_spent();
+
+ private:
+  int64_t outer_;
+};
+
 }  // namespace tw

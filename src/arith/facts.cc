@@ -175,7 +175,7 @@ bool Facts::proves(const Expr& condition) const {
 bool Facts::proves_nonnegative(const Linear& form) const {
   const Interval range = bounds(form);
   if (range.lo >= 0) return true;
-  if (range.hi < 0) return false;
+  if (range.hi < 0 || ProofBudget::is_spent()) return false;
   // Independent variables reach both ends of their interval.
   const auto is_independent = [&](const Linear::Term& term) {
     return term.atom.kind() == NodeKind::Variable &&

@@ -1,5 +1,6 @@
 #include "arith/simplify.h"
 
+#include "arith/elimination.h"
 #include "arith/rules.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -214,6 +215,10 @@ Expr simplify(Expr e) {
   return simplify(std::move(e), nothing);
 }
 
-Stmt simplify(Stmt s, Facts& facts) { return Simplifier(facts).stmt(std::move(s)); }
+Stmt simplify(Stmt s, Facts& facts) {
+  // An open size that is split many times over has conditions without end, none of which must go.
+  const ProofBudget budget;
+  return Simplifier(facts).stmt(std::move(s));
+}
 
 }  // namespace tw

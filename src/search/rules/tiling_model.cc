@@ -245,10 +245,11 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
   // With no operand to share, accumulators need only cover the latency.
   const bool shares_loads = p_.reads.size() > 1 && !is_small_window_;
   const auto most = [&](const Tiling& t) -> int64_t {
-    // Where each accumulator has a long decoding of its own, that covers it.
+    // Where each accumulator has a long decoding or a gather of its own, that covers it.
     const bool decodes_alone = any_of(p_.reads, [&](const Operand& read) {
-      return read.decoding > 2 && read.uses(t.vector_axis) &&
-             (t.row_axis < 0 || read.uses(t.row_axis));
+      if (!read.uses(t.vector_axis) || (t.row_axis >= 0 && !read.uses(t.row_axis))) return false;
+      const bool is_constant = constant_[&read - p_.reads.data()];
+      return read.decoding > 2 || (!is_constant && std::abs(read.strides[t.vector_axis]) > 4);
     });
     if (decodes_alone) return target_.fma_units * target_.fma_latency / 2;
     return shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
