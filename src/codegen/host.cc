@@ -153,13 +153,20 @@ Target host_target(int threads) {
 Target named_target(const std::string& cpu, int threads) {
   Target target{.cpu = cpu, .threads = threads > 0 ? threads : tw_available_threads()};
   std::vector<std::string> flags;
-  // LLVM's parser also knows spellings such as "core_2nd_gen_avx", which are no processors.
+
   llvm::SmallVector<llvm::StringRef> names;
   llvm::X86::fillValidCPUArchList(names, /*Only64Bit=*/true);
   if (contains(names, cpu)) {
     llvm::SmallVector<llvm::StringRef> features;
-    llvm::X86::getFeaturesForCPU(cpu, features, /*NeedPlus=*/true);
-    flags = mapped(features, [](llvm::StringRef feature) { return feature.str(); });
+    llvm::X86::getFeaturesForCPU(cpu, features);
+    // Its list leaves out what the others imply.
+    llvm::StringMap<bool> all;
+    for (const llvm::StringRef feature : features) {
+      all[feature] = true;
+      llvm::X86::updateImpliedFeatures(feature, /*Enabled=*/true, all);
+    }
+    for (const auto& feature : all) flags.push_back("+" + feature.getKey().str());
+    std::ranges::sort(flags);
   } else if (const auto arm = llvm::AArch64::parseCpu(cpu)) {
     target.architecture = Architecture::aarch64;
     target.cpu = arm->Name;

@@ -62,6 +62,21 @@ void expect_workloads_right(const std::string& cpu) {
 TEST(Foreign, WorkloadsAreRightOnNeoverseV1) { expect_workloads_right("neoverse-v1"); }
 TEST(Foreign, WorkloadsAreRightWithTheVectorsOfAvx512) { expect_workloads_right("cascadelake"); }
 
+TEST(Foreign, ANamedProcessorHasItsOwnRegistersAndAllThatItsFeaturesImply) {
+  for (const auto& [cpu, bytes, registers, feature] : {std::tuple("x86-64", 16, 16, "sse2"),
+                                                       {"x86-64-v3", 32, 16, "avx"},
+                                                       {"alderlake", 32, 16, "avx2"},
+                                                       {"x86-64-v4", 64, 32, "fma"},
+                                                       {"znver4", 64, 32, "sse2"},
+                                                       {"neoverse-v1", 16, 32, "neon"}}) {
+    const Target target = named_target(cpu);
+    EXPECT_EQ(target.vector_bytes, bytes) << cpu;
+    EXPECT_EQ(target.vector_registers, registers) << cpu;
+    EXPECT_TRUE(has_feature(target, feature) && target.has_fma == (target.cpu != "x86-64")) << cpu;
+  }
+  EXPECT_EQ(named_target("sapphirerapids").l2_bytes, 2 << 20);
+}
+
 /// A plain product, and the intrinsic that its default schedule should find.
 struct Expectation {
   std::string cpu;

@@ -39,7 +39,7 @@ def test_product_is_exact_at_the_ends_of_the_range(m, n, k, constant):
     np.testing.assert_array_equal(result, a.astype(np.int32) @ b.astype(np.int32))
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product(BYTES, BYTES))
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(BYTES, BYTES)))
 def test_zero_points_and_requantization(left, right):
     text = f"""kernel dense(x: {left}[M, K], zx: {left}, w: {right}[N, K], zw: {right}[N],
                             bias: i32[N]) -> (y: u8[M, N]) {{

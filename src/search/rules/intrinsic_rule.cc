@@ -158,7 +158,9 @@ class Planner {
     for (size_t i = 0; i < 2; ++i) {
       const auto conversion = convert_factor(outline, block_, factors_[i], types.at(i));
       if (!conversion) return std::nullopt;
-      if (conversion->element.as<Load>() == nullptr) elements += varying_elements(factors_[i]);
+      // What is used once is converted in registers, as it would be with no intrinsic.
+      const double own = varying_elements(factors_[i]);
+      if (conversion->element.as<Load>() == nullptr && p_.points() > 1.5 * own) elements += own;
       if (conversion->offset.defined())
         elements += varying_elements(factors_[1 - i]) + p_.elements();
     }

@@ -340,9 +340,12 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
     const double used = in_place ? contiguous_bytes(operand, tile) / real(target_.cache_line) : 1;
     return operand.footprint(tile) / std::min(used, 1.0);
   };
-  const auto written = [&] { return lines_of(p_.write, !needs_transpose(t)); };
+  const bool writes_in_place = !needs_transpose(t);
+  std::vector<Packing> packings(p_.reads.size());
+  for (size_t i = 0; i < packings.size(); ++i) packings[i] = packing_of(t, i);
+  const auto written = [&] { return lines_of(p_.write, writes_in_place); };
   const auto read_by = [&](size_t i) {
-    return lines_of(p_.reads[i], packing_of(t, i) == Packing::none);
+    return lines_of(p_.reads[i], packings[i] == Packing::none);
   };
   const auto working_set = [&] {
     double bytes = written();
@@ -378,8 +381,8 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
     const Operand& read = p_.reads[i];
     double waste = 1;
     const bool scattered = sliced >= 0 && real(std::abs(read.strides[sliced])) > 2 * kShortRun;
-    if (from_far && scattered && packing_of(t, i) != Packing::ahead) {
-      const bool in_runs = t.slice <= kStreams || packing_of(t, i) == Packing::slice;
+    if (from_far && scattered && packings[i] != Packing::ahead) {
+      const bool in_runs = t.slice <= kStreams || packings[i] == Packing::slice;
       waste += kShortRun / contiguous_bytes(read, in_runs ? task : registers);
     }
     bytes += read_by(i) * fetches(read) * waste;
