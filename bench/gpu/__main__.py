@@ -10,6 +10,8 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 import tilewright as tw
 from bench.gpu.rows import GROUPS, ROWS, shrunk
 from bench.harness import OURS, ROUNDS
@@ -136,7 +138,7 @@ def main() -> int:
     try:
         from bench.gpu import pytorch
 
-        tw.DeviceTensor(pytorch.torch.zeros(1), args.target)
+        tw.DeviceTensor(np.zeros(1), args.target)  # It says why there is no device.
     except (ImportError, tw.Error) as error:
         sys.exit(f"bench: {error}")
 

@@ -1,4 +1,4 @@
-"""The problems to time on a GPU. Each fills an H100, and the memory-bound ones outgrow its cache."""
+"""The problems to time. Each fills an H100, and the memory-bound ones outgrow its cache."""
 
 from dataclasses import replace
 

@@ -76,7 +76,7 @@ void bind_device_tensor(nb::module_& module) {
                            "A dense tensor in a GPU's memory. `np.asarray` copies it to the host, "
                            "and another library's `from_dlpack` takes it with no copy.")
       .def("__init__", create, nb::arg("array").none(), nb::arg("target").none(),
-           "Copies `array` to the device of a target, such as \"cuda\" or \"opencl:1\".")
+           "Copies `array` to the device of a target, such as 'cuda' or 'opencl:1'.")
       .def_prop_ro("shape", shape_of, "Its extents.")
       .def_prop_ro(
           "dtype", [](const DeviceTensor& self) { return to_str(name_of(self.view().dtype)); },

@@ -146,7 +146,12 @@ def compile_with_nvrtc(text, architecture):
         return buffer
 
     # Beside a driver, NVRTC keeps a cache, whose hits have no log.
-    flags = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v", "--no-cache"]
+    flags = [
+        f"--gpu-architecture={architecture}",
+        "--std=c++17",
+        "--ptxas-options=-v",
+        "--no-cache",
+    ]
     options = (ctypes.c_char_p * len(flags))(*map(str.encode, flags))
     assert (
         library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), None, 0, None, None) == 0

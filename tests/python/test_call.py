@@ -188,7 +188,11 @@ A, B = whole(2, 3), whole(3, 4)
         ([A, B.astype(float)], {}, "input 'b' of 'matmul' must have dtype f32, but has f64"),
         ([A, B.astype(complex)], {}, "'b' must have dtype f32, but has complex128"),
         ([A, Foreign(B.astype(np.complex64))], {}, "'b' must have dtype f32"),
-        ([A, Foreign(B, device=2)], {}, "input 'b' of 'matmul' is on CUDA device 0, but .* on the host"),
+        (
+            [A, Foreign(B, device=2)],
+            {},
+            "input 'b' of 'matmul' is on CUDA device 0, but .* on the host",
+        ),
         ([A, B[0]], {}, r"must have rank 2 and shape \[K, N\], but is f32\[4\]"),
         ([A, 1.0], {}, "must have rank 2"),
         ([A, A], {}, r"f32\[2, 3\], but axis 0 must be K = 3 from axis 1 of input 'a'"),

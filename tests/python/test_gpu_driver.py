@@ -79,7 +79,7 @@ def test_a_call_runs_on_the_device_of_its_tensors():
     assert_array_equal([np.asarray(y), np.asarray(z)], chain(X, W, 2))
     assert not driver("mockHasContext", 0)
     with pytest.raises(
-        tw.Error, match="'y' .* on CUDA device 1, but input 'x' is on CUDA device 0"
+        tw.Error, match=r"'y' .* on CUDA device 1, but input 'x' is on CUDA device 0"
     ):
         kernel(Foreign(X), 2, out=(y, z))
 

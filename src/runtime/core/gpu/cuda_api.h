@@ -4,6 +4,10 @@
 
 #include <stddef.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 typedef unsigned long long tw_cuda_address;
 
 /* `CUmemPoolProps`. */
@@ -14,6 +18,10 @@ typedef struct {
   int location_id;
   void* zeros[9];
 } tw_cuda_pool_properties;
+
+#ifdef __cplusplus
+}
+#endif
 
 #define TW_CUDA_FUNCTIONS(X)                                                                     \
   X(cuInit, unsigned)                                                                            \

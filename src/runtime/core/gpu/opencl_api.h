@@ -5,11 +5,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* `cl_buffer_region`. */
 typedef struct {
   size_t origin;
   size_t size;
 } tw_opencl_region;
+
+#ifdef __cplusplus
+}
+#endif
 
 /* The last arguments of a command: the events that it waits for, and its own. */
 #define TW_EVENTS uint32_t, void* const*, void**
