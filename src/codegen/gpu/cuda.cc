@@ -82,7 +82,7 @@ class Cuda final : public Dialect {
         min_or_max);
   }
 
-  std::string chunk_type(int bytes) override {
+  std::string chunk_type(DType /*type*/, int bytes) override {
     // The bytes let it stand for any type, and the words say how to move it.
     std::string name = fmt::format("tw_chunk{}", bytes);
     out.declare(
@@ -91,7 +91,7 @@ class Cuda final : public Dialect {
     return name;
   }
 
-  std::string zero_chunk(int bytes) override { return chunk_type(bytes) + "{}"; }
+  std::string zero_of(const std::string& chunk_type) const override { return chunk_type + "{}"; }
 
   Value shuffle(const Value& value, int lane_mask) override {
     const Value word = size_of(value.type) < 4 ? converted(DType::i32, value) : value;
@@ -133,7 +133,7 @@ class Cuda final : public Dialect {
     const std::string_view registers = load.count == 4   ? "%0, %1, %2, %3"
                                        : load.count == 2 ? "%0, %1"
                                                          : "%0";
-    const std::string chunk = chunk_type(4 * load.count);
+    const std::string chunk = chunk_type(to.type, 4 * load.count);
     const std::string body = fmt::format(
         "{0} parts;\nasm volatile(\"ldmatrix.sync.aligned.m8n8.x{1}{2}.shared.b16 {{{3}}}, "
         "[%{1}];\"\n"
@@ -153,7 +153,7 @@ class Cuda final : public Dialect {
         "asm volatile(\"{2} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, "
         "%3}};\"\n"
         "             : {3}\n             : {4}, {5});",
-        chunk_type(16), chunk_type(8), intrinsic.ptx,
+        chunk_type(a.type, 16), chunk_type(b.type, 8), intrinsic.ptx,
         operands(is_float(c.type) ? "+f" : "+r", "c", 4), operands("r", "a.words", 4),
         operands("r", "b.words", 2));
     const std::string parameters =

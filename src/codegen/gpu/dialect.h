@@ -63,9 +63,9 @@ class Dialect {
   virtual std::string narrowing(DType type) const = 0;
   virtual std::string extreme_instruction(std::string_view /*min_or_max*/) const { return {}; }
 
-  /// A type that is loaded and stored in one access, and may stand for elements of any type.
-  virtual std::string chunk_type(int bytes) = 0;
-  virtual std::string zero_chunk(int bytes) = 0;
+  /// A type that holds that many bytes of elements, and is loaded and stored in one access.
+  virtual std::string chunk_type(DType type, int bytes) = 0;
+  virtual std::string zero_of(const std::string& chunk_type) const = 0;
 
   // What only a warp can do. Lowering asks for none of it where the device has no warps.
   virtual Value shuffle(const Value& value, int lane_mask);

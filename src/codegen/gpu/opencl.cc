@@ -1,4 +1,7 @@
 // OpenCL C 1.2, with no extension but that for `f64`.
+#include <array>
+#include <bit>
+
 #include "codegen/gpu/dialect.h"
 
 namespace tw::gpu {
@@ -62,16 +65,17 @@ class OpenCl final : public Dialect {
                               : "";
   }
 
-  std::string chunk_type(int bytes) override {
-    std::string name = fmt::format("tw_chunk{}", bytes);
-    const std::string plain = bytes == 2   ? "ushort"
-                              : bytes == 4 ? "uint"
-                                           : fmt::format("uint{}", bytes / 4);
-    out.declare(name, fmt::format("typedef {} __attribute__((may_alias)) {};", plain, name));
-    return name;
+  std::string chunk_type(DType type, int bytes) override {
+    const std::string_view element = memory_type(type);
+    const int count = bytes / size_of(type);
+    if (count == 1) return std::string(element);
+    constexpr std::array kIntegers = {"char", "short", "int", "long"};
+    const std::string_view whole = kIntegers.at(std::countr_zero(static_cast<unsigned>(size_of(type))));
+    if (element.starts_with('f')) return fmt::format("{}{}", type == DType::f32 ? "float" : "double", count);
+    return fmt::format("{}{}{}", element.starts_with('u') ? "u" : "", whole, count);
   }
 
-  std::string zero_chunk(int bytes) override { return fmt::format("({})(0)", chunk_type(bytes)); }
+  std::string zero_of(const std::string& chunk_type) const override { return fmt::format("({})(0)", chunk_type); }
 };
 
 }  // namespace

@@ -121,7 +121,7 @@ class KernelEmitter {
       dialect_.copy_asynchronously(transfer);
       return;
     }
-    const std::string type = dialect_.chunk_type(transfer.bytes);
+    const std::string type = dialect_.chunk_type(transfer.to.type, transfer.bytes);
     const auto chunk = [&](const Place& at, bool is_written) {
       return fmt::format("*({}){}", pointer_to(type, at.memory, is_written), at.pointer());
     };
@@ -133,7 +133,7 @@ class KernelEmitter {
       return;
     }
     const std::string held = out_.fresh("chunk");
-    out_.line("{} {} = {};", type, held, dialect_.zero_chunk(transfer.bytes));
+    out_.line("{} {} = {};", type, held, dialect_.zero_of(type));
     out_.line("if ({}) {} = {};", transfer.condition, held, chunk(transfer.from, false));
     assign(held);
   }

@@ -327,14 +327,9 @@ class ContractionRule {
     const Loops loops = loops_of(stage, axes);
     s_.reorder(loops);
     // In shared memory too a vector must be whole: within a row, and not across a turned tile.
-    const auto longer =
-        filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
-    int64_t row = 1;
-    for (size_t axis = axes.size();
-         axis-- > 0 && std::ranges::is_sorted(longer) && !is_padded(read, axis);)
-      row *= stage.profile.extents[axis];
-    const int64_t lanes =
-        std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
+    const auto longer = filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
+    const int64_t row = !longer.empty() && std::ranges::is_sorted(longer) ? stage.profile.extents[longer.back()] : 1;
+    const int64_t lanes = std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
     const Spread cut = spread(s_, loops, matrix_ ? Decided(device(s_).warp_size) : threads_, lanes);
     LoopRef turns = cut.turns;
     if (matrix_) {
@@ -357,19 +352,11 @@ class ContractionRule {
     absorbed_.push_back(producer);
   }
 
-  /// Whether the threads of a block differ in a dimension of an operand, other than its last.
-  bool is_padded(const Operand& read, size_t dimension) const {
-    return !matrix_ && dimension + 1 < read.dimensions.size() &&
-           any_of(axes_between(0, p_.rank), [&](size_t axis) {
-             return tile_.workers[axis] > 1 && read.dimensions[dimension].steps[axis] != 0;
-           });
-  }
-
   /// With an odd number of 16-byte chunks in a row, eight rows lie in different banks.
   void pad_rows(BlockRef copy, const Operand& read) {
     const int64_t chunk = kGpuVectorBytes / size_of(read.buffer->dtype);
     for (size_t d = 0; d < read.dimensions.size(); ++d) {
-      if (is_padded(read, d))
+      if (model_.is_padded(tile_, read, d))
         s_.apply("storage_align", {copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk});
     }
   }

@@ -33,7 +33,7 @@ constexpr double kMostMatrixResults = 128;
 constexpr int64_t kLongestWindow = 8;
 constexpr int64_t kShortestPart = 64;
 // The addresses of more fetches than this crowd a thread's registers.
-constexpr double kMostFetches = 24;
+constexpr double kMostFetches = 36;
 
 constexpr double kUnfit = std::numeric_limits<double>::infinity();
 
@@ -173,37 +173,50 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
   slice.registers += across * std::max(size / 4, 1.0) * (loads_terms ? 3 : 2);
 }
 
+bool TileModel::is_padded(const Tile& tile, const Operand& read, size_t dimension) const {
+  if (matrix_ || dimension + 1 == read.dimensions.size()) return false;
+  for (size_t axis = 0; axis < p_.rank; ++axis) {
+    if (tile.workers[axis] > 1 && read.dimensions[dimension].steps[axis] != 0) return true;
+  }
+  return false;
+}
+
+void TileModel::add_fetch(const Tile& tile, const PerAxis& block, size_t index, Slice& slice) const {
+  const Operand& read = p_.reads[index];
+  const double size = read.bytes;
+  double bytes = size;
+  double stored = size;
+  double run = size;  // Contiguous bytes.
+  bool is_whole = true;
+  bool is_aligned = false;
+  for (size_t d = read.dimensions.size(); d-- > 0;) {
+    const Operand::Dimension& dimension = read.dimensions[d];
+    const double width = std::ceil(dimension.width(block));
+    if (is_padded(tile, read, d)) stored += std::fmod(3 * kGpuVectorBytes - std::fmod(stored, 2 * kGpuVectorBytes), 2 * kGpuVectorBytes);
+    if (bytes == size && is_whole) {
+      const bool is_shifted = std::ranges::count(dimension.steps, 1) > 1;
+      is_aligned = !is_shifted && std::fmod(width * size, kGpuVectorBytes) == 0 && dimension.extent * read.bytes % kGpuVectorBytes == 0;
+    }
+    bytes *= width;
+    stored *= width;
+    if (is_whole) run *= width;
+    is_whole = is_whole && width == real(dimension.extent) && dimension.bare_axis >= 0;
+  }
+  slice.fetched_bytes += bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
+  if (!staged_[index]) return;
+  slice.shared_bytes += stored + kSharedBytesPerCycle;
+  const double fetches = std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
+  slice.fetches += fetches;
+  const bool is_direct = gpu_.has_tensor_cores() && (is_aligned || size >= 4);
+  const double held = is_aligned ? 4 : 1;
+  slice.registers += fetches * (1.5 + (is_direct || tile.stages == 1 ? 0 : held));
+}
+
 TileModel::Slice TileModel::slice(const Tile& tile, const PerAxis& block) const {
   Slice slice;
   for (size_t i = 0; i < p_.reads.size(); ++i) {
-    const Operand& read = p_.reads[i];
-    add_reads(tile, block, read, slice);
-    const double size = size_of(read.buffer->dtype);
-    double bytes = size;
-    double run = size;  // Contiguous bytes.
-    double pitch = size;
-    bool is_whole = true;
-    bool is_aligned = true;
-    for (const Operand::Dimension& dimension : std::views::reverse(read.dimensions)) {
-      const double width = std::ceil(dimension.width(block));
-      bytes *= width;
-      if (!is_whole) continue;
-      run *= width;
-      pitch *= real(dimension.extent);
-      is_whole = width == real(dimension.extent) && dimension.bare_axis >= 0;
-      is_aligned = dimension.bare_axis >= 0 || matrix_;
-    }
-    is_aligned = is_aligned && std::fmod(run, kGpuVectorBytes) == 0 &&
-                 std::fmod(pitch, kGpuVectorBytes) == 0;
-    slice.fetched_bytes +=
-        bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
-    if (!staged_[i]) continue;
-    slice.shared_bytes += bytes * (matrix_ ? 1 : 1 + kGpuVectorBytes / std::max(run, 16.0)) + 256;
-    const double fetches =
-        std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
-    slice.fetches += fetches;
-    const bool is_direct = gpu_.has_tensor_cores() && (is_aligned || size >= 4);
-    slice.registers += fetches * (1.5 + (is_direct || tile.stages == 1 ? 0 : is_aligned ? 4 : 1));
+    add_reads(tile, block, p_.reads[i], slice);
+    add_fetch(tile, block, i, slice);
   }
   return slice;
 }

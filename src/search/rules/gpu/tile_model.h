@@ -60,6 +60,9 @@ class TileModel {
   /// How many of a thread's results along an axis are adjacent. Adjacent ones share vectors or
   /// windows; others are dealt out in turn, so that neighbouring threads read different banks.
   int64_t run(const Tile& tile, size_t axis) const;
+  /// Whether the threads of a block differ in a dimension of a read other than its last, whose
+  /// stride in shared memory is then padded.
+  bool is_padded(const Tile& tile, const Operand& read, size_t dimension) const;
 
  private:
   /// What one slice costs a block.
@@ -75,6 +78,7 @@ class TileModel {
   double cycles(const Tile& tile) const;
   Slice slice(const Tile& tile, const PerAxis& block) const;
   void add_reads(const Tile& tile, const PerAxis& block, const Operand& read, Slice& slice) const;
+  void add_fetch(const Tile& tile, const PerAxis& block, size_t index, Slice& slice) const;
   std::vector<std::array<int64_t, 2>> shapes(size_t axis) const;
   void descend(Tile tile, std::vector<PricedTile>& met) const;
 
