@@ -244,7 +244,7 @@ bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
   for (const auto& [var, extent] : space.iterators) inside.bind(var, extent);
   std::vector<Iterator> unknown = filtered(
       space.iterators, [&](const Iterator& it) { return inside.bounds(it.extent).hi > 1; });
-  const std::vector<Expr> values = with_dividends(with_high_digits(space.values, inside), inside);
+  const auto suffice = [&](const std::vector<Expr>& values) {
   // As with digits, a value gives away the iterator whose step is more than the rest can span.
   for (bool progress = true; progress;) {
     progress = false;
@@ -262,6 +262,9 @@ bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
     }
   }
   return !any_of(space.tracked, [&](const Expr& e) { return uses_any(e, unknown); });
+  };
+  return suffice(with_dividends(space.values, inside)) ||
+         suffice(with_dividends(with_high_digits(space.values, inside), inside));
 }
 
 IterationSpace image_of(const IndexMap& map, const std::vector<Expr>& extents, const Facts& facts) {

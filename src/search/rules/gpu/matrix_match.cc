@@ -14,6 +14,8 @@ namespace {
 
 // Tensor cores are about this much faster than the other units, which bounds the padding that pays.
 constexpr double kMostPadding = 12;
+// With this many uses of each element, a launch that turns an operand costs little beside the sum.
+constexpr double kUsesToTurn = 2048;
 
 bool computes_term(const Script& s, const Block& block, const MatrixUse& use) {
   const Store& own = store_of(*use.intrinsic->stage);
@@ -81,6 +83,21 @@ std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
     }
   }
   return best;
+}
+
+std::optional<BlockRef> turn_operand(Script& s, const Knowledge& knowledge, const Stage& stage) {
+  const Profile& p = stage.profile;
+  const std::optional<MatrixUse> use = match_matrix(s, stage);
+  // The copy has its dimensions in the order of the axes.
+  if (!use || use->axes.back() + 1 != p.extents.size()) return std::nullopt;
+  for (const Operand& read : p.reads) {
+    const auto is_bare = [](const Operand::Dimension& d) { return d.bare_axis >= 0; };
+    if (read.bytes > 1 || read.strides.back() <= 1 || !all_of(read.dimensions, is_bare) || p.reads[0].buffer == p.reads[1].buffer) continue;
+    const std::string& name = read.buffer->name;
+    const bool pays = knowledge.constants.contains(name) || p.points() >= kUsesToTurn * read.footprint(p.extents);
+    if (s.decide(stage.label("turn_" + name), pays ? 1 : 0, {0, 1}).value != 0) return s.make_block("reindex", {stage.block, name});
+  }
+  return std::nullopt;
 }
 
 }  // namespace tw::gpu

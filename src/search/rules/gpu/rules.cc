@@ -115,11 +115,17 @@ class Launcher {
 
   void launch_contraction(const StageGraph& graph, size_t root, size_t anchor) {
     const StageGraph::Node& sum = graph.nodes[anchor];
+    if (ambition_ == Ambition::full && turning_decided_.insert(sum.block->name).second) {
+      if (const auto copy = turn_operand(s_, graph.knowledge, stage(graph, anchor))) {
+        turned_.insert(s_.get(*copy)->name);
+        return;
+      }
+    }
     Companions companions;
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
       const StageGraph::Node& node = graph.nodes[producer];
-      if (!node.is_output && !node.is_constant && node.readers.size() == 1 &&
+      if (!turned_.contains(node.block->name) && !node.is_output && !node.is_constant && node.readers.size() == 1 &&
           !node.profile.reduces() && !graph.reduction_behind(producer))
         companions.producers.push_back(block(graph, producer));
     }
@@ -162,6 +168,8 @@ class Launcher {
   Script& s_;
   Ambition ambition_;
   std::set<std::string> parted_;
+  std::set<std::string> turning_decided_;
+  std::set<std::string> turned_;  // Copies that must not be computed in the fetch instead.
   std::set<std::string> cached_;  // The roots of the groups that have had their copies made.
 };
 
