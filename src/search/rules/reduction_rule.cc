@@ -185,6 +185,19 @@ class ReductionRule {
     const auto extent_of = [&](LoopRef loop) {
       return as_int(s_.get(loop)->extent).value_or(kMaxExtent);
     };
+    // Copies of a tap that slides along the rows would keep their loads for one another, and spill.
+    std::vector<bool> spills;
+    for (size_t axis = p_.rank; axis < p_.extents.size(); ++axis)
+      spills.push_back(model_.shares_too_much(t_, axis));
+    if (const size_t last = terms_.size() - 1;
+        last > 0 && spills[last] && !spills[last - 1] && p_.extents[p_.rank + last - 1] > 1 &&
+        s_.decide(stage_.label("swap_taps"), 1, {0, 1}).value != 0) {
+      std::swap(terms_[last], terms_[last - 1]);
+      std::vector<bool>::swap(spills[last], spills[last - 1]);
+    }
+    int64_t safe = 1;
+    for (size_t i = terms_.size(); i-- > 0 && !spills[i];)
+      safe = std::min(safe * std::min<int64_t>(extent_of(terms_[i]), 64), int64_t{64});
     // Powers of two for a long axis, and each count that ends at a whole short one.
     std::vector<int64_t> counts = {1};
     for (auto loop = terms_.rbegin(); loop != terms_.rend() && extent_of(*loop) <= 8; ++loop) {
@@ -202,8 +215,9 @@ class ReductionRule {
     double budget = p_.is_contraction() ? 150 : 320;
     // Copies of a term of several instructions get interleaved, and then spill a full tile.
     if (extent_of(terms_.back()) > 8) budget = p_.combining() <= 1 ? 75 : group_ ? 48 : 24;
-    const auto affordable =
-        filtered(counts, [&](int64_t n) { return n == counts[0] || real(n) * body <= budget; });
+    const auto affordable = filtered(counts, [&](int64_t n) {
+      return n == counts[0] || (n <= safe && real(n) * body <= budget);
+    });
     const Decided count = s_.decide(stage_.label("unroll"), affordable.back(), counts);
 
     Loops unrolled;

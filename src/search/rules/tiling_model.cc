@@ -123,6 +123,18 @@ bool TilingModel::needs_transpose(const Tiling& t) const {
          p_.write.strides[t.vector_axis] != 1;
 }
 
+bool TilingModel::shares_too_much(const Tiling& t, size_t axis) const {
+  if (t.row_axis < 0 || !p_.is_contraction() || p_.extents[axis] == 1 || t.vectors == 1 ||
+      registers(t) + 2 <= target_.vector_registers) {
+    return false;
+  }
+  return any_of(p_.reads, [&](const Operand& read) {
+    return any_of(read.dimensions, [&](const Operand::Dimension& dimension) {
+      return dimension.steps[t.row_axis] != 0 && dimension.steps[axis] != 0;
+    });
+  });
+}
+
 bool TilingModel::suits_intrinsic(const Tiling& t) const {
   if (p_.instruction_rows == 0) return true;
   if (!is_spatial(t.vector_axis) || t.rows % p_.instruction_rows != 0) return false;

@@ -64,6 +64,9 @@ class TilingModel {
   /// Whether the accumulators' lanes lie across the grain of the result.
   bool needs_transpose(const Tiling& t) const;
 
+  /// Whether a tile has too few spare registers for the loads that the steps of a term axis share.
+  bool shares_too_much(const Tiling& t, size_t axis) const;
+
   /// Every register tile that fits the register file, with its rough cost and no cache tiles.
   std::vector<std::pair<Tiling, double>> register_tiles() const;
   /// The expected cycles of a whole tiling.
