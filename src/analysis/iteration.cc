@@ -245,23 +245,23 @@ bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
   std::vector<Iterator> unknown = filtered(
       space.iterators, [&](const Iterator& it) { return inside.bounds(it.extent).hi > 1; });
   const auto suffice = [&](const std::vector<Expr>& values) {
-  // As with digits, a value gives away the iterator whose step is more than the rest can span.
-  for (bool progress = true; progress;) {
-    progress = false;
-    for (const Expr& value : values) {
-      Linear rest = Linear(value).extract(
-          [&](const Linear::Term& term) { return uses_any(term.atom, unknown); });
-      if (rest.is_constant()) continue;
-      const Linear::Term top = *std::ranges::max_element(
-          rest.terms, {}, [](const Linear::Term& term) { return std::abs(term.factor); });
-      rest.add(top.atom, -top.factor);
-      const Interval span = inside.bounds(rest) - inside.bounds(rest);
-      if (span.hi >= std::abs(top.factor)) continue;
-      progress |=
-          std::erase_if(unknown, [&](const Iterator& it) { return it.var.same_as(top.atom); }) > 0;
+    // As with digits, a value gives away the iterator whose step is more than the rest can span.
+    for (bool progress = true; progress;) {
+      progress = false;
+      for (const Expr& value : values) {
+        Linear rest = Linear(value).extract(
+            [&](const Linear::Term& term) { return uses_any(term.atom, unknown); });
+        if (rest.is_constant()) continue;
+        const Linear::Term top = *std::ranges::max_element(
+            rest.terms, {}, [](const Linear::Term& term) { return std::abs(term.factor); });
+        rest.add(top.atom, -top.factor);
+        const Interval span = inside.bounds(rest) - inside.bounds(rest);
+        if (span.hi >= std::abs(top.factor)) continue;
+        progress |= std::erase_if(unknown,
+                                  [&](const Iterator& it) { return it.var.same_as(top.atom); }) > 0;
+      }
     }
-  }
-  return !any_of(space.tracked, [&](const Expr& e) { return uses_any(e, unknown); });
+    return !any_of(space.tracked, [&](const Expr& e) { return uses_any(e, unknown); });
   };
   return suffice(with_dividends(space.values, inside)) ||
          suffice(with_dividends(with_high_digits(space.values, inside), inside));

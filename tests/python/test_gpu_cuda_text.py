@@ -75,8 +75,7 @@ PRODUCTS = {
         {"M": 32, "N": 24, "K": 40},
     ),
     "convolution": (
-        workload("tvm/conv2d_nhwc")
-        .replace("f32", "f16"),
+        workload("tvm/conv2d_nhwc").replace("f32", "f16"),
         {"H": 3, "W": 37, "C": 16, "F": 16, "R": 3, "S": 3, "STRIDE": 2, "PAD": 1},
     ),
 }
@@ -91,7 +90,9 @@ def test_tensor_cores(name, cuda):
 
 @gpu_tools.on_mock()
 def test_fragments_are_loaded_without_bank_conflicts():
-    check_kernel(workload("matmul_f16"), {"M": 128, "N": 128, "K": 128}, "cuda", default=False, random=0)
+    check_kernel(
+        workload("matmul_f16"), {"M": 128, "N": 128, "K": 128}, "cuda", default=False, random=0
+    )
     assert ctypes.CDLL(gpu_tools.MOCK).mockBankConflicts() == 0
 
 

@@ -70,12 +70,16 @@ class OpenCl final : public Dialect {
     const int count = bytes / size_of(type);
     if (count == 1) return std::string(element);
     constexpr std::array kIntegers = {"char", "short", "int", "long"};
-    const std::string_view whole = kIntegers.at(std::countr_zero(static_cast<unsigned>(size_of(type))));
-    if (element.starts_with('f')) return fmt::format("{}{}", type == DType::f32 ? "float" : "double", count);
+    const std::string_view whole =
+        kIntegers.at(std::countr_zero(static_cast<unsigned>(size_of(type))));
+    if (element.starts_with('f'))
+      return fmt::format("{}{}", type == DType::f32 ? "float" : "double", count);
     return fmt::format("{}{}{}", element.starts_with('u') ? "u" : "", whole, count);
   }
 
-  std::string zero_of(const std::string& chunk_type) const override { return fmt::format("({})(0)", chunk_type); }
+  std::string zero_of(const std::string& chunk_type) const override {
+    return fmt::format("({})(0)", chunk_type);
+  }
 };
 
 }  // namespace

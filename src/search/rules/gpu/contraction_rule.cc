@@ -193,7 +193,8 @@ class ContractionRule {
     int64_t copies = kMostUnrolledTerms;
     for (const int64_t items : tile_.items) copies /= items;
     const int64_t nodes = node_count(store_of(*s_.get(stage_.block)).value);
-    const int64_t size = std::max({static_cast<int64_t>(p_.combining()), nodes / kNodesOfPlainTerm, int64_t{1}});
+    const int64_t size =
+        std::max({static_cast<int64_t>(p_.combining()), nodes / kNodesOfPlainTerm, int64_t{1}});
     unroll_terms(terms, std::max<int64_t>(copies / size, 1));
     unroll_items(nest);
     if (companions_.epilogue) deal_out_epilogue(Stage(s_, *companions_.epilogue));
@@ -308,7 +309,8 @@ class ContractionRule {
         s_.apply("set_scope", {copies.back().second, 0, "shared"});
       } else {
         const int64_t access = std::ranges::count(passed, read.buffer);
-        copies.emplace_back(&read, s_.make_block("cache_read", {stage_.block, name, "shared", Value(), access}));
+        copies.emplace_back(
+            &read, s_.make_block("cache_read", {stage_.block, name, "shared", Value(), access}));
       }
     }
     return copies;
@@ -327,9 +329,13 @@ class ContractionRule {
     const Loops loops = loops_of(stage, axes);
     s_.reorder(loops);
     // In shared memory too a vector must be whole: within a row, and not across a turned tile.
-    const auto longer = filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
-    const int64_t row = !longer.empty() && std::ranges::is_sorted(longer) ? stage.profile.extents[longer.back()] : 1;
-    const int64_t lanes = std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
+    const auto longer =
+        filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
+    const int64_t row = !longer.empty() && std::ranges::is_sorted(longer)
+                            ? stage.profile.extents[longer.back()]
+                            : 1;
+    const int64_t lanes =
+        std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
     const Spread cut = spread(s_, loops, matrix_ ? Decided(device(s_).warp_size) : threads_, lanes);
     LoopRef turns = cut.turns;
     if (matrix_) {

@@ -92,10 +92,14 @@ std::optional<BlockRef> turn_operand(Script& s, const Knowledge& knowledge, cons
   if (!use || use->axes.back() + 1 != p.extents.size()) return std::nullopt;
   for (const Operand& read : p.reads) {
     const auto is_bare = [](const Operand::Dimension& d) { return d.bare_axis >= 0; };
-    if (read.bytes > 1 || read.strides.back() <= 1 || !all_of(read.dimensions, is_bare) || p.reads[0].buffer == p.reads[1].buffer) continue;
+    if (read.bytes > 1 || read.strides.back() <= 1 || !all_of(read.dimensions, is_bare) ||
+        p.reads[0].buffer == p.reads[1].buffer)
+      continue;
     const std::string& name = read.buffer->name;
-    const bool pays = knowledge.constants.contains(name) || p.points() >= kUsesToTurn * read.footprint(p.extents);
-    if (s.decide(stage.label("turn_" + name), pays ? 1 : 0, {0, 1}).value != 0) return s.make_block("reindex", {stage.block, name});
+    const bool pays =
+        knowledge.constants.contains(name) || p.points() >= kUsesToTurn * read.footprint(p.extents);
+    if (s.decide(stage.label("turn_" + name), pays ? 1 : 0, {0, 1}).value != 0)
+      return s.make_block("reindex", {stage.block, name});
   }
   return std::nullopt;
 }

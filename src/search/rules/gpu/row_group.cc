@@ -142,8 +142,11 @@ RowGroup grow_row_group(const StageGraph& graph, const Gpu& gpu, RowGroup group,
     const bool stays_on_chip = all_of(grown.members, [&](const auto& member) {
       const StageGraph::Node& stage = graph.nodes[member.first];
       const Profile& p = stage.profile;
-      const auto is_fixed = [&](size_t axis) { return contains(member.second, axis) || as_int(stage.block->axes[axis].extent); };
-      return !p.reduces() || (all_of(axes_between(0, p.rank), is_fixed) && p.elements() / grown.rows(graph) <= kMostResultsInRow);
+      const auto is_fixed = [&](size_t axis) {
+        return contains(member.second, axis) || as_int(stage.block->axes[axis].extent);
+      };
+      return !p.reduces() || (all_of(axes_between(0, p.rank), is_fixed) &&
+                              p.elements() / grown.rows(graph) <= kMostResultsInRow);
     });
     if ((!loses_rows || follows_reduction(graph, index)) && stays_on_chip &&
         !grown.starves(graph, gpu))

@@ -210,8 +210,8 @@ class RowRule {
     // Eight threads make whole cache lines.
     const std::vector<int64_t> sizes = team_sizes(8, most);
     const double longest = group_.longest_row(graph_);
-    int64_t preferred =
-        std::min(power_of_two_above(longest / kUsualWords), holds || longest > kLongRow ? kMaxExtent : kUsualThreads);
+    int64_t preferred = std::min(power_of_two_above(longest / kUsualWords),
+                                 holds || longest > kLongRow ? kMaxExtent : kUsualThreads);
     if (longest <= kMostWordsInWarp * gpu_.warp_size)
       preferred = std::min<int64_t>(preferred, gpu_.warp_size);
     if (holds && preferred > kUsualThreads) preferred /= 2;
@@ -258,11 +258,13 @@ class RowRule {
     const auto rereads = [&](const Member& member) {
       const Profile& p = member.stage.profile;
       return !member.inner.empty() && any_of(p.reads, [&](const Operand& read) {
-        return p.is_reduced(read) && read.footprint(p.extents) * group_.rows(graph_) <= p.points() * read.bytes;
+        return p.is_reduced(read) &&
+               read.footprint(p.extents) * group_.rows(graph_) <= p.points() * read.bytes;
       });
     };
     if (across_ || !any_of(members_, rereads)) return 1;
-    const int64_t spare = power_of_two_above(2 * group_.rows(graph_) * real(threads) / resident_threads(gpu_));
+    const int64_t spare =
+        power_of_two_above(2 * group_.rows(graph_) * real(threads) / resident_threads(gpu_));
     return s_.decide(label("rows_of_team"), std::min<int64_t>(spare, 8), {1, 2, 4, 8});
   }
 

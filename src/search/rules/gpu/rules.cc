@@ -125,8 +125,8 @@ class Launcher {
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
       const StageGraph::Node& node = graph.nodes[producer];
-      if (!turned_.contains(node.block->name) && !node.is_output && !node.is_constant && node.readers.size() == 1 &&
-          !node.profile.reduces() && !graph.reduction_behind(producer))
+      if (!turned_.contains(node.block->name) && !node.is_output && !node.is_constant &&
+          node.readers.size() == 1 && !node.profile.reduces() && !graph.reduction_behind(producer))
         companions.producers.push_back(block(graph, producer));
     }
     const auto parts = schedule_contraction(s_, stage(graph, anchor), companions,

@@ -181,7 +181,8 @@ bool TileModel::is_padded(const Tile& tile, const Operand& read, size_t dimensio
   return false;
 }
 
-void TileModel::add_fetch(const Tile& tile, const PerAxis& block, size_t index, Slice& slice) const {
+void TileModel::add_fetch(const Tile& tile, const PerAxis& block, size_t index,
+                          Slice& slice) const {
   const Operand& read = p_.reads[index];
   const double size = read.bytes;
   double bytes = size;
@@ -192,20 +193,25 @@ void TileModel::add_fetch(const Tile& tile, const PerAxis& block, size_t index, 
   for (size_t d = read.dimensions.size(); d-- > 0;) {
     const Operand::Dimension& dimension = read.dimensions[d];
     const double width = std::ceil(dimension.width(block));
-    if (is_padded(tile, read, d)) stored += std::fmod(3 * kGpuVectorBytes - std::fmod(stored, 2 * kGpuVectorBytes), 2 * kGpuVectorBytes);
+    if (is_padded(tile, read, d))
+      stored += std::fmod(3 * kGpuVectorBytes - std::fmod(stored, 2 * kGpuVectorBytes),
+                          2 * kGpuVectorBytes);
     if (bytes == size && is_whole) {
       const bool is_shifted = std::ranges::count(dimension.steps, 1) > 1;
-      is_aligned = !is_shifted && std::fmod(width * size, kGpuVectorBytes) == 0 && dimension.extent * read.bytes % kGpuVectorBytes == 0;
+      is_aligned = !is_shifted && std::fmod(width * size, kGpuVectorBytes) == 0 &&
+                   dimension.extent * read.bytes % kGpuVectorBytes == 0;
     }
     bytes *= width;
     stored *= width;
     if (is_whole) run *= width;
     is_whole = is_whole && width == real(dimension.extent) && dimension.bare_axis >= 0;
   }
-  slice.fetched_bytes += bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
+  slice.fetched_bytes +=
+      bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
   if (!staged_[index]) return;
   slice.shared_bytes += stored + kSharedBytesPerCycle;
-  const double fetches = std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
+  const double fetches =
+      std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
   slice.fetches += fetches;
   const bool is_direct = gpu_.has_tensor_cores() && (is_aligned || size >= 4);
   const double held = is_aligned ? 4 : 1;
@@ -225,7 +231,8 @@ double TileModel::cycles(const Tile& tile) const {
   const double count = real(threads(tile));
   const double words = std::max(size_of(p_.write.buffer->dtype) / 4, 1);
   const double results = volume(tile.items) / (matrix_ ? gpu_.warp_size : 1);
-  if (count > real(std::min(most_threads(gpu_), kMostThreads)) || results > (matrix_ ? kMostMatrixResults : kMostResults))
+  if (count > real(std::min(most_threads(gpu_), kMostThreads)) ||
+      results > (matrix_ ? kMostMatrixResults : kMostResults))
     return kUnfit;
   const PerAxis block = extents(tile);
   const Slice each = slice(tile, block);
