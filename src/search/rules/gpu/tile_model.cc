@@ -209,9 +209,10 @@ void TileModel::add_fetch(const Tile& tile, const PerAxis& block, size_t index,
   slice.fetched_bytes +=
       bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
   if (!staged_[index]) return;
-  slice.shared_bytes += stored + kSharedBytesPerCycle;
-  const double fetches =
-      std::ceil(bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile)));
+  const double turns = bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile));
+  const double fetches = std::ceil(turns);
+  // The last turn of a fetch takes its whole room, though some threads sit it out.
+  slice.shared_bytes += stored * fetches / turns + kSharedBytesPerCycle;
   slice.fetches += fetches;
   const bool is_direct = gpu_.has_tensor_cores() && (is_aligned || size >= 4);
   const double held = is_aligned ? 4 : 1;
