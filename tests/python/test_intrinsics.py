@@ -75,7 +75,7 @@ def test_tuning_keeps_and_names_the_intrinsic():
     np.testing.assert_array_equal(kernel(a), a.astype(np.int32) @ b.astype(np.int32))
 
 
-@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("rows", [1, 12])
 @pytest.mark.parametrize("weight", ["w[n, k]", "f32((w[n, k // 2] >> (k % 2 * 4)) & 15) - 8"])
 def test_narrow_weights_stay_narrow(weight, rows):
     is_packed = ">>" in weight

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kMostNodes = 400;
 // Under a larger window, the code for the edges grows too long.
 constexpr double kMostPaddedUses = 10;
+// A product that uses each weight more often than this is not bound by memory.
+constexpr double kMostDecodedUses = 16;
 // A term of fewer instructions is as cheap to compute again as to store and reload.
 constexpr double kCostlyTerm = 6;
 
@@ -56,9 +58,12 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
     return false;
   }
   if (uses <= 1.1) return true;
-  // Widening in registers serves a whole tile, and saves more in traffic than it costs.
-  if (node.is_constant && expands(p) && feeds_contraction)
-    return s.decide(block.name + ".inline", 1, {0, 1}).value != 0;
+  if (node.is_constant && expands(p) && feeds_contraction) {
+    // Widening in registers saves more in traffic than it costs, unless it takes many steps and
+    // the product is bound by arithmetic.
+    const bool stays_narrow = p.operations <= 2 || uses <= kMostDecodedUses;
+    return s.decide(block.name + ".inline", stays_narrow ? 1 : 0, {0, 1}).value != 0;
+  }
 
   const bool is_regular = !has_node<Select>(block.body) && all_of(p.reads, [](const Operand& read) {
     return !contains(read.strides, Operand::kIrregular);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "analysis/blocks.h"
 #include "analysis/products.h"
@@ -16,6 +17,8 @@ namespace {
 
 // Cycles for each element that is converted and stored, or that goes into a sum for a zero point.
 constexpr double kConvertCycles = 0.15;
+// And for each that is packed across the grain.
+constexpr double kTurnCycles = 1;
 
 /// The extents of an intrinsic that the rule can tile around: a row of dot products, or a matrix
 /// product.
@@ -146,10 +149,26 @@ class Planner {
     for (int order = 0; order < 2; ++order, std::swap(types[0], types[1])) {
       const auto preparing = conversion_cycles(types);
       if (!preparing) continue;
-      const double cycles = instructions * intrinsic.cost / s_.target().fma_units + *preparing;
+      const double cycles = instructions * intrinsic.cost / s_.target().fma_units + *preparing +
+                            turning_cycles(*axis);
       if (!best || cycles < best->cycles) best = Plan{&intrinsic, types, cycles};
     }
     return best;
+  }
+
+  /// An intrinsic's lanes lie along a spatial axis, so some factor must be packed that way. Plain
+  /// code could take its lanes along the terms instead.
+  double turning_cycles(size_t axis) const {
+    double least = std::numeric_limits<double>::infinity();
+    for (const Factor& factor : factors_) {
+      const Operand& operand = operand_of(factor);
+      for (size_t lanes = 0; lanes < p_.rank; ++lanes) {
+        if (!operand.uses(lanes) || 2 * p_.extents[lanes] < p_.lanes) continue;
+        least = std::min(least,
+                         operand.strides[axis] == 1 ? varying_elements(factor) * kTurnCycles : 0);
+      }
+    }
+    return std::isinf(least) ? 0 : least;
   }
 
   std::optional<double> conversion_cycles(const std::array<DType, 2>& types) const {

@@ -6,8 +6,7 @@
 
 namespace tw {
 
-/// Splits the phase off each spatial axis under such a condition. The
-/// stage's loops and profile are then those of one phase.
-void split_phases(Script& script, Stage& stage);
+/// Makes the stage's profile that of one phase, and gives each axis's number of phases.
+PerAxis take_one_phase(Script& script, Stage& stage);
 
 }  // namespace tw

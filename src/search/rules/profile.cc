@@ -133,16 +133,30 @@ double operations_in(const Expr& e) {
   return count;
 }
 
-/// The operations in the largest parts of `e` whose only load is `read`.
-double decoding_of(const Expr& e, const Expr& read) {
-  bool alone = true;
-  visit_exprs(e, [&](const Expr& part) {
-    alone = alone && (part.as<Load>() == nullptr || equal(part, read));
+/// Gives each read the operations of the largest part of a term that is its own: one with no other
+/// load, or whose others, such as a scale, move with no more axes and leave one to share it along.
+void find_decoding(const Expr& part, const std::vector<Expr>& loads, Profile& p) {
+  std::vector<size_t> reads;
+  visit_exprs(part, [&](const Expr& e) {
+    const auto same = [&](const Expr& read) { return equal(read, e); };
+    if (e.as<Load>() != nullptr)
+      add_once<size_t>(reads, std::ranges::find_if(loads, same) - loads.begin());
   });
-  if (alone) return has_node<Load>(e) ? operations_in(e) : 0;
-  double most = 0;
-  each_child(e, [&](const Expr& child) { most = std::max(most, decoding_of(child, read)); });
-  return e.as<Load>() != nullptr ? 0 : most;
+  for (const size_t read : reads) {
+    Operand& owner = p.reads[read];
+    bool covers = true;
+    bool is_shared = reads.size() == 1;
+    for (size_t axis = 0; axis < p.extents.size(); ++axis) {
+      if (owner.uses(axis)) continue;
+      covers = covers && !any_of(reads, [&](size_t other) { return p.reads[other].uses(axis); });
+      is_shared = is_shared || (axis < p.rank && p.extents[axis] > 1);
+    }
+    if (!covers || !is_shared) continue;
+    owner.decoding = std::max(owner.decoding, operations_in(part));
+    return;
+  }
+  if (part.as<Load>() == nullptr)
+    each_child(part, [&](const Expr& child) { find_decoding(child, loads, p); });
 }
 
 double volume(std::span<const int64_t> extents) {
@@ -269,8 +283,8 @@ Profile profile_of(const Func& func, const Block& block, const Target& target) {
     seen.push_back(e);
     profile.reads.push_back(operand_of(func, block, read->buffer, read->indices, lanes));
   });
-  for (size_t i = 0; reduces(block) && seen.size() > 1 && i < seen.size(); ++i)
-    profile.reads[i].decoding = decoding_of(term, seen[i]);
+  if (reduces(block) && seen.size() > 1 && term.as<Load>() == nullptr)
+    each_child(term, [&](const Expr& part) { find_decoding(part, seen, profile); });
   visit<Select>(store.value, [&](const Select& choice) {
     const Binary* test = as_binary(choice.condition, BinaryOp::eq);
     for (size_t axis = 0; test != nullptr && axis < profile.rank; ++axis) {

@@ -72,7 +72,8 @@ class ReductionRule {
                 Companions companions)
       : s_(script),
         knowledge_(knowledge),
-        stage_(std::move(stage)),
+        phases_(take_one_phase(script, stage)),
+        stage_(with_terms_in_order(std::move(stage), knowledge)),
         group_(group_terms(script, stage_)),
         p_(stage_.profile),
         setting_(setting),
@@ -124,34 +125,44 @@ class ReductionRule {
     Loops vectors;
     Loops vector_tiles;
     Loops other_tiles;
+    Loops phases;
     const int64_t depth_axis = model_.depth_axis(t_);
     for (int64_t axis = 0; axis < std::ssize(p_.extents); ++axis) {
       Loops cut = {stage_.loops[axis]};
+      const auto split = [&](std::vector<Decided> sizes) {
+        if (phases_[axis] > 1) sizes.emplace_back(phases_[axis]);
+        if (!sizes.empty()) cut = s_.split(cut[0], sizes);
+        if (phases_[axis] == 1) return;
+        phases.push_back(cut.back());
+        cut.pop_back();
+      };
       if (axis == t_.vector_axis) {
         std::vector<Decided> sizes = {choice_[&Tiling::vectors], model_.lanes(t_)};
         if (is_spatial(axis)) sizes.insert(sizes.begin(), choice_[&Tiling::vector_tiles]);
-        cut = s_.split(cut[0], sizes);
+        split(sizes);
         vectors = {cut.end() - 2, cut.end()};
         if (is_spatial(axis)) vector_tiles = {cut[1]};
       } else if (axis == t_.row_axis) {
-        cut = s_.split(cut[0], {choice_[&Tiling::row_tiles], choice_[&Tiling::rows]});
+        split({choice_[&Tiling::row_tiles], choice_[&Tiling::rows]});
         other_tiles.push_back(cut[1]);
         rows = {cut[2]};
       } else if (axis == depth_axis) {
-        cut = s_.split(cut[0], {choice_[&Tiling::depth]});
+        split({choice_[&Tiling::depth]});
         other_tiles.insert(model_.is_depth_inside(t_) ? other_tiles.end() : other_tiles.begin(),
                            cut[1]);
       } else if (axis == model_.sliced_axis(t_) && is_sliced()) {
-        cut = s_.split(cut[0], {choice_[&Tiling::slice]});
+        split({choice_[&Tiling::slice]});
         slices_ = {cut[0]};
         cut = {cut[1]};
+      } else {
+        split({});
       }
       (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
     }
     tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
     tiles_ = t_.vectors_outside != 0 ? vector_tiles : other_tiles;
     append(tiles_, t_.vectors_outside != 0 ? other_tiles : vector_tiles);
-    tiles_.insert(tiles_.begin(), stage_.phases.begin(), stage_.phases.end());
+    tiles_.insert(tiles_.begin(), phases.begin(), phases.end());
     const Loops unrolled = unrolled_terms();
     Loops registers = rows;
     registers.push_back(vectors[0]);
@@ -376,7 +387,7 @@ class ReductionRule {
     Loops places;
     if (!tasks_.empty()) places.push_back(tasks_.back());
     // The results of one phase are not adjacent.
-    if (slices_.empty() && stage_.phases.empty()) append(places, tiles_);
+    if (slices_.empty() && std::ranges::max(phases_) == 1) append(places, tiles_);
     if (!places.empty()) {
       std::vector<int64_t> depths(places.size());
       std::iota(depths.begin(), depths.end(), 0);
@@ -401,6 +412,7 @@ class ReductionRule {
 
   Script& s_;
   const Knowledge& knowledge_;
+  PerAxis phases_;
   Stage stage_;
   std::optional<TermGroup> group_;
   const Profile& p_;
@@ -426,11 +438,7 @@ void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage&
   const bool stays_whole = setting.is_nested() || tensorize_mark(*script.get(stage.block));
   const auto parts = stays_whole ? std::nullopt : factor_into_parts(script, stage);
   if (!parts) {
-    Stage phase = stage;
-    split_phases(script, phase);
-    ReductionRule(script, knowledge, with_terms_in_order(std::move(phase), knowledge), setting,
-                  companions)
-        .apply();
+    ReductionRule(script, knowledge, stage, setting, companions).apply();
     return;
   }
   ReductionRule(script, knowledge, *parts, setting, {.producers = companions.producers}).apply();

@@ -20,7 +20,6 @@ struct Stage {
   std::string name;
   Loops loops;
   Profile profile;
-  Loops phases;  ///< Loops that `split_phases` has taken out of `loops` and the profile.
 
   std::string label(std::string_view decision) const { return name + "." + std::string(decision); }
 };

@@ -186,7 +186,11 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
       if (!packed && read.dimension_of(t.vector_axis) < 0) count *= 1.5;
     }
     // So many distant rows outnumber the address registers, and the ways of a cache.
-    if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) count *= 1.5;
+    if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) {
+      const bool share_sets =
+          read.strides[t.row_axis] * read.bytes % 2048 == 0 && packing_of(t, i) == Packing::none;
+      count *= share_sets ? 6 : 1.5;
+    }
     loads += count;
   }
 
