@@ -71,7 +71,7 @@ run_tests() {
 
 pack() {
   need_test_tools patchelf xz-utils
-  build_release tilewright portable_native mock_cuda
+  build_release tilewright portable_native mock_cuda tw_sample_traces
   "$venv/bin/python" "$root/scripts/pack.py" "$release" "$1"
 }
 

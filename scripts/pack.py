@@ -92,6 +92,7 @@ def assemble(build: Path, pack: Path) -> None:
         copy(build / "tests/cuda_mock" / part, pack / "tests/cuda_mock" / part)
 
     ours = [copy(path, pack / "bin" / path.name) for path in build.glob("bin/tilewright*")]
+    ours.append(copy(build / "tests/tw_sample_traces", pack / "tests/tw_sample_traces"))
     extension = "_native.abi3.so"
     ours.append(copy(build / "python/portable" / extension, pack / "python/tilewright" / extension))
     output_of("strip", *ours)
