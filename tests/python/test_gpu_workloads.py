@@ -72,8 +72,8 @@ INTEGER_FORMULAS = [
 FLOAT_FORMULAS = [
     *(f"a[i] {op} b[j]" for op in ["-", "*", "/", "//", "%", "**"]),
     *("min(a[i], b[j])", "max(a[i], b[j])", "a[i] ** 3", "a[i] if a[i] != b[j] else -inf"),
-    *(f"{f}(a[i])" for f in "abs relu sqrt rsqrt exp log sin cos tanh erf sigmoid gelu".split()),
-    *(f"{f}(a[i])" for f in ["floor", "ceil", "round"]),
+    *(f"{f}(a[i])" for f in ["abs", "relu", "sqrt", "rsqrt", "exp", "log", "sin", "cos"]),
+    *(f"{f}(a[i])" for f in ["tanh", "erf", "sigmoid", "gelu", "floor", "ceil", "round"]),
 ]
 INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 

@@ -124,7 +124,7 @@ class Cuda final : public Dialect {
   }
 
   void fence(const CopyFence& fence) override {
-    out.line("asm volatile(\"cp.async.{};\" : : : \"memory\");",
+    out.line(R"(asm volatile("cp.async.{};" : : : "memory");)",
              fence.kind == FenceKind::commit ? "commit_group"
                                              : fmt::format("wait_group {}", fence.pending));
   }

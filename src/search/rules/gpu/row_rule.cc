@@ -220,8 +220,8 @@ class RowRule {
         s_.decide(label("threads"), std::clamp(preferred, sizes.front(), sizes.back()), sizes);
 
     const int64_t room = std::min(
-        std::max<int64_t>(std::min(most_threads(gpu_), kMostHoldingThreads) / team.value, 1),
-        std::min(most_threads(gpu_, ThreadAxis::thread_y), power_of_two_above(rows)));
+        {std::max<int64_t>(std::min(most_threads(gpu_), kMostHoldingThreads) / team.value, 1),
+         most_threads(gpu_, ThreadAxis::thread_y), power_of_two_above(rows)});
     const int64_t in_warp = std::clamp<int64_t>(gpu_.warp_size / team.value, 1, room);
     const int64_t usual = std::min(kUsualThreads / 2 / team.value,
                                    power_of_two_above(rows / gpu_.multiprocessors / 2));

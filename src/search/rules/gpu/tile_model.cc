@@ -79,8 +79,7 @@ int64_t TileModel::threads(const Tile& tile) const {
 
 int64_t TileModel::run(const Tile& tile, size_t axis) const {
   bool pays = false;
-  for (size_t i = 0; i < p_.reads.size(); ++i) {
-    const Operand& read = p_.reads[i];
+  for (const Operand& read : p_.reads) {
     if (!read.uses(axis)) continue;
     const auto is_window = [&](const Operand::Dimension& d) {
       return d.steps[axis] != 0 &&

@@ -80,7 +80,8 @@ class TileModel {
   void add_reads(const Tile& tile, const PerAxis& block, const Operand& read, Slice& slice) const;
   void add_fetch(const Tile& tile, const PerAxis& block, size_t index, Slice& slice) const;
   std::vector<std::array<int64_t, 2>> shapes(size_t axis) const;
-  void descend(Tile tile, std::vector<PricedTile>& met) const;
+  /// Starts from `best`, and adds to `met` the tiles on its way that are not far behind.
+  void descend(Tile best, std::vector<PricedTile>& met) const;
 
   const Profile& p_;
   const Gpu& gpu_;
