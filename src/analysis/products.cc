@@ -58,7 +58,7 @@ std::optional<Factor> as_factor(const Func& func, const Block& block, const Expr
 /// `e` with the definitions of the elementwise tensors that it reads.
 Expr spelled_out(const Outline& outline, const Expr& e, int64_t& budget) {
   return rewrite<Load>(e, [&](const Ref<Load>& read) -> Expr {
-    const Sites writers = outline.writers(read->buffer);
+    const Sites& writers = outline.writers(read->buffer);
     if (writers.size() != 1 || reduces(*writers[0]->block)) return read;
     const Block& writer = *writers[0]->block;
     const Expr& value = store_of(writer).value;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "arith/elimination.h"
 #include "arith/rules.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -139,6 +140,22 @@ TEST(Interval, OverflowGivesNoBound) {
   EXPECT_FALSE((huge + huge).is_bounded());
   EXPECT_EQ(Interval() * Interval::point(0), Interval::point(0));
   EXPECT_THROW(Linear(huge.lo) * 4, Error);
+}
+
+TEST(Facts, ASpentBudgetLeavesOnlyIntervalsUntilItEnds) {
+  const Var i = new_var("i");
+  const Var n = new_var("n");
+  Facts facts;
+  facts.bind(n, Interval{0, 1000});
+  facts.bind(i, n);
+  {
+    const ProofBudget budget;
+    int64_t proofs = 0;
+    while (facts.proves(lt(i, n))) ++proofs;
+    EXPECT_GT(proofs, 10000);
+    EXPECT_TRUE(facts.proves(lt(i, 1000)));
+  }
+  EXPECT_TRUE(facts.proves(lt(i, n)));
 }
 
 }  // namespace

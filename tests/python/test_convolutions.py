@@ -51,3 +51,28 @@ def test_either_spelling_gets_winograd_and_no_candidate_is_wrong(spelling):
     assert "s.winograd(" in tw.compile(path, **options).source("schedule")
     tuning = tw.compile(path, trials=10, seed=1, **options).tuning
     assert not {"wrong result", "crashed"} & set(tuning.rejected)
+
+
+TRANSPOSED = """kernel up[T, P](x: f32[C, H, W], w: f32[C, F, R, R], bias: f32[F])
+    -> (y: f32[F, (H - 1) * T + R - 2 * P, (W - 1) * T + R - 2 * P]) {
+  y[f, i, j] = relu(bias[f] + sum(
+      x[c, (i + P - r) // T, (j + P - s) // T] * w[c, f, r, s]
+      if (i + P - r) % T == 0 and (j + P - s) % T == 0
+      and 0 <= (i + P - r) // T < H and 0 <= (j + P - s) // T < W else 0
+      for c < C, r < R, s < R));
+}"""
+
+
+@pytest.mark.parametrize(("stride", "taps", "pad"), [(2, 4, 1), (2, 3, 0), (3, 5, 2)])
+def test_transposed_is_tiled_by_phases(stride, taps, pad):
+    rng = np.random.default_rng(stride)
+    shapes = [(19, 7, 13), (19, 21, taps, taps), 21]
+    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    full = np.zeros((21, 6 * stride + taps, 12 * stride + taps))
+    for r, s in np.ndindex(taps, taps):
+        full[:, r::stride, s::stride][:, :7, :13] += np.einsum("cij,cf->fij", x, w[:, :, r, s])
+    expected = full[:, pad : full.shape[1] - pad, pad : full.shape[2] - pad] + bias[:, None, None]
+    kernel = tw.compile(TRANSPOSED, sizes={"T": stride, "P": pad}, constants={"w": w, "bias": bias})
+    assert_close(kernel(x), np.maximum(expected, 0))
+    assert f", {stride}])" in kernel.source("schedule")
+    assert "s.reverse_compute_at(" in kernel.source("schedule")

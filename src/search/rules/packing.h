@@ -1,0 +1,30 @@
+// The copies of a tiled reduction's operands: which are made, where, and in what layout.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "search/rules/intrinsic_rule.h"
+#include "search/rules/tiling_model.h"
+
+namespace tw {
+
+/// A reduction whose loops are already in their final order.
+struct TiledReduction {
+  const Stage& stage;
+  const TilingModel& model;
+  const Tiling& tiling;
+  const Setting& setting;
+  std::optional<TermGroup> group;
+  std::optional<LoopRef> task;   ///< The loop of which one iteration is a task, if there is one.
+  std::optional<LoopRef> slice;  ///< The same for one slice of one task.
+  Setting inside;                ///< Of a stage that is computed in either.
+};
+
+/// Packs the operands as the tiling says, and schedules the `producers`, which only this stage
+/// reads. Gives the name of the packed tensor that the innermost loop reads as vectors, if any.
+std::string pack_operands(Script& script, const TiledReduction& reduction,
+                          std::vector<BlockRef> producers);
+
+}  // namespace tw
