@@ -6,6 +6,7 @@
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
+#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -27,7 +28,8 @@ class Normalizer {
     simplify_all();
     // Undoing a fusion can in principle be undone in turn, so the rounds are counted.
     for (size_t rounds = 8 * space_.iterators.size() + 8; rounds > 0; --rounds) {
-      if (!drop_unit() && !tighten() && !undo_split() && !undo_fusion()) break;
+      if (!drop_unit() && !tighten() && !undo_split() && !drop_low_digits() && !undo_fusion())
+        break;
       simplify_all();
     }
     return std::move(space_);
@@ -84,6 +86,26 @@ class Normalizer {
       it->extent = less->b;
       condition = bool_imm(true);
       return true;
+    }
+    return false;
+  }
+
+  /// Turns `x * c + y < limit * c` into `x < limit`, where `y` stays under `c`.
+  bool drop_low_digits() {
+    const Facts::Scope scope(facts_);
+    for (const auto& [var, extent] : space_.iterators) {
+      if (as_int(extent)) facts_.bind(var, extent);
+    }
+    for (Expr& condition : space_.conditions) {
+      const Linear slack = slack_of(condition).value_or(Linear());
+      for (const auto& [atom, factor] : slack.terms) {
+        if (factor > -2 || find(atom) == nullptr) continue;
+        const Interval rest = facts_.bounds(slack - Linear(atom) * factor);
+        if (!rest.is_bounded() || floor_div(rest.lo, -factor) != floor_div(rest.hi, -factor))
+          continue;
+        condition = lt(atom, std::max<int64_t>(floor_div(rest.lo, -factor) + 1, 0));
+        return true;
+      }
     }
     return false;
   }

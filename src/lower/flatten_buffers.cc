@@ -117,8 +117,11 @@ class Flattener {
 
   /// 0 if there are no rows, or their length is open.
   int64_t row_length(const Buffer& buffer) const {
-    const std::vector<Expr>& strides = flats_.at(buffer).strides;
-    return strides.size() < 2 ? 0 : as_int(strides[strides.size() - 2]).value_or(0);
+    int64_t length = 0;
+    for (const Expr& stride : flats_.at(buffer).strides) {
+      if (!is_const(stride, 1)) length = as_int(stride).value_or(0);
+    }
+    return length;
   }
 
   static bool is_local(const Temp& temp, const Buffer& flat) {

@@ -13,7 +13,8 @@ target_link_libraries(tw_fuzz PRIVATE tw_differential)
 
 set_target_properties(differential_test tw_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                            ${PROJECT_BINARY_DIR}/tests)
-# The time goes to the compiler under test, not to this code.
+# The time goes to the compiler under test and to the simulator, not to the rest of this code.
 foreach(target tw_differential differential_test tw_fuzz)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
+set_source_files_properties(simulator.cc PROPERTIES COMPILE_OPTIONS -O2)

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "codegen/device_executable.h"
 #include "codegen/executable.h"
 #include "codegen/host.h"
 #include "differential/simulator.h"
@@ -142,13 +143,28 @@ class Oracle {
   Reference reference_;
 };
 
-void require_replays(const Func& plain, const Schedule& scheduled) {
+void require_replays(const Program& program, const Schedule& scheduled) {
   const std::string json = scheduled.trace().to_json();
-  Schedule again(plain, scheduled.target(), 0, scheduled.strict());
+  Schedule again(program.instantiate(), scheduled.target(), 0, scheduled.strict());
   again.replay(Trace::from_json(json));
   if (!equal(again.func(), scheduled.func()))
     internal_error("the trace replays to another function");
   if (again.trace().to_json() != json) internal_error("the trace changes when it is replayed");
+}
+
+void run_on_device(const Module& module, const Target& target, Oracle& oracle) {
+  const bool is_cuda = target.gpu->api == GpuApi::cuda;
+  DeviceExecutable executable(emit_object(module, target),
+                              {is_cuda ? Device::Kind::cuda : Device::Kind::opencl});
+  const std::vector<Tensor> tensors = oracle.arguments(Placement::aligned);
+  std::vector<tw_gpu_tensor> arguments;
+  const std::vector<TensorView> views = views_of(tensors);
+  for (const TensorView& view : views) {
+    arguments.push_back(as_argument(view, module.run.params[arguments.size()].role));
+  }
+  executable.prepare(arguments);
+  executable.run(arguments, oracle.sizes());
+  oracle.require_right(tensors);
 }
 
 Target draw_gpu(Random& random) {
@@ -211,7 +227,7 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
   Oracle oracle(program, plain, tally);
 
   tally.phase = Phase::replaying;
-  require_replays(plain, scheduled);
+  require_replays(program, scheduled);
 
   tally.phase = Phase::interpreting;
   const std::vector<Tensor> interpreted = oracle.arguments(Placement::aligned);
@@ -231,6 +247,8 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
     const std::vector<Tensor> tensors = oracle.arguments(Placement::aligned);
     simulate(module, *scheduled.target().gpu, views_of(tensors), oracle.sizes());
     oracle.require_right(tensors);
+    if (scheduled.target().gpu->api == device_to_run_on)
+      run_on_device(module, scheduled.target(), oracle);
     return;
   }
   const ObjectCode code = emit_object(module, scheduled.target());

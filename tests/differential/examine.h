@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "differential/program.h"
@@ -43,6 +44,9 @@ struct Tally {
 
 /// A program with this seed or a later one is scheduled for a GPU, and its launches are simulated.
 constexpr uint64_t kFirstGpuSeed = 1'000'000'000;
+
+/// If set, launches that were lowered for it also run on its first device.
+inline std::optional<GpuApi> device_to_run_on;
 
 /// A schedule of the program with no steps yet. It is strict, since the reference's bound allows
 /// only for reassociation.

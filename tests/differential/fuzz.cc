@@ -168,7 +168,18 @@ int main(int argc, char** argv) {
   app.add_option("--count", options.count, "How many programs")->check(CLI::PositiveNumber);
   app.add_option("--jobs", options.jobs, "How many processes")->check(CLI::Range(1, 1024));
   app.add_option("--shrink", options.most_shrunk, "How many faults to shrink");
+  bool for_gpus = false;
+  std::string device;
+  app.add_flag("--gpu", for_gpus, "Schedule for GPUs, and simulate the launches");
+  app.add_option("--device", device, "Also run those that are for this kind of device on it")
+      ->check(CLI::IsMember({"opencl", "cuda"}));
   CLI11_PARSE(app, argc, argv);
+  if (for_gpus && options.seed < tw::differential::kFirstGpuSeed) {
+    options.seed += tw::differential::kFirstGpuSeed;
+  }
+  if (!device.empty()) {
+    tw::differential::device_to_run_on = device == "cuda" ? tw::GpuApi::cuda : tw::GpuApi::opencl;
+  }
   setenv("TILEWRIGHT_VERIFY", "1", 1);
   try {
     return tw::differential::fuzz(options);

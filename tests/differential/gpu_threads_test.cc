@@ -47,6 +47,19 @@ TEST(GpuThreads, ReduceAlongAnyAxisOfAnyExtent) {
   }
 }
 
+TEST(GpuThreads, ManyAccumulatorsTakeTurnsInSharedMemory) {
+  ByHand s(of_rows(24, 300, "sum(x[i, k] for k < N)"), Gpu());
+  const Loops loops = s.loops("y");
+  const Loops terms = s->split(loops[1], {256});
+  s->reorder({terms[1], terms[0], loops[0]});
+  s.bind(terms[1], "threadIdx.x");
+  const DeviceFunc kernel = s.checked();
+  EXPECT_LT(kernel.shared_bytes, 24 * 256 * 4 / 2);
+  visit<Store>(kernel.body, [](const Store& store) {
+    EXPECT_TRUE(store.buffer->name != "y.acc" || as_int(store.indices[0]));
+  });
+}
+
 Program centred_rows(int64_t length) {
   return {
       .sizes = {{"M", 3}, {"N", length}},

@@ -134,7 +134,7 @@ void tile_on_tensor_cores(ByHand& s, const Product& product, const std::string& 
 TEST(GpuTensorCores, AnyShapeIsRight) {
   using enum DType;
   const std::vector<std::pair<Product, std::string>> cases = {
-      {{32, 32, 96, f16, f16}, "mma_f16"},
+      {{17, 24, 328, f16, f16}, "mma_f16"},
       {{33, 9, 41, f16, f16}, "mma_f16"},
       {{1, 40, 72, bf16, bf16, false, true}, "mma_bf16"},
       {{40, 1, 1, bf16, bf16, true, false}, "mma_bf16"},
@@ -152,7 +152,7 @@ TEST(GpuTensorCores, AnyShapeIsRight) {
 TEST(GpuTensorCores, OperandsComeByAsynchronousCopiesAndMatrixLoadsWithNoBankConflict) {
   using enum DType;
   for (const Product& product : {Product{32, 32, 96, f16, f16},
-                                 {40, 40, 96, f16, f16, true, true},
+                                 {40, 32, 96, f16, f16, true, true},
                                  {32, 32, 192, u8, u8, false, true}}) {
     for (const bool swizzles : {true, false}) {
       ByHand s(product.program(), cuda_gpu(90));

@@ -1,9 +1,11 @@
 #include "lower/gpu/all_reduce.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "analysis/threads.h"
 #include "ir/build.h"
+#include "ir/rewrite.h"
 #include "lower/gpu/device_code.h"
 
 namespace tw::gpu {
@@ -80,11 +82,14 @@ Stmt AllReduce::along(ThreadAxis axis) const {
 Stmt AllReduce::through_shared_memory(size_t dimension, int64_t done, int64_t radix) const {
   const int64_t places = block_[0] * block_[1] * block_[2] / done;
   const int64_t elements = *as_int(values_->shape[0]);
-  const bool take_turns = places * elements * size_of(values_->dtype) > kMostExchangeBytes;
-  const Buffer exchange(values_->name + ".exchange", values_->dtype,
-                        {take_turns ? places : places * elements});
+  int64_t at_once =
+      std::clamp<int64_t>(kMostExchangeBytes / places / size_of(values_->dtype), 1, elements);
+  while (elements % at_once != 0) --at_once;
+  const Iterator turn = {new_var("turn"), elements / at_once};
+  const Iterator slot = {new_var("slot"), at_once};
+  const Buffer exchange(values_->name + ".exchange", values_->dtype, {places * at_once});
   const auto place_of = [&](const Expr& group) {
-    Expr place = take_turns ? Expr(0) : Expr(element_);
+    Expr place = slot.var;
     for (size_t d = block_.size(); d-- > 0;) {
       place = d == dimension ? place * (block_.at(d) / done) + group
                              : place * block_.at(d) + thread_.at(d);
@@ -104,8 +109,11 @@ Stmt AllReduce::through_shared_memory(size_t dimension, int64_t done, int64_t ra
       seq({Store{values_, {element_}, offer_of(0)},
            loop_over({peer, radix - 1}, radix <= 2 * kRadix ? LoopKind::unrolled : LoopKind::serial,
                      combine(offer_of(peer + 1)))});
-  Stmt both = take_turns ? for_each_element(seq({offer, gather}))
-                         : seq({for_each_element(offer), for_each_element(gather)});
+  const auto in_turn = [&](const Stmt& step) {
+    return loop_over(slot, LoopKind::serial,
+                     substitute(step, {{element_, turn.var * at_once + slot.var}}));
+  };
+  Stmt both = loop_over(turn, LoopKind::serial, seq({in_turn(offer), in_turn(gather)}));
   return Allocate{.buffer = exchange, .body = on_all_threads(std::move(both)), .shared = true};
 }
 

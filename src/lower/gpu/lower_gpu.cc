@@ -48,7 +48,7 @@ void lower_thread(ThreadCode& code, const Target& target) {
                [&](Func f) { return use_matrix_instructions(std::move(f), lane); });
   TW_RUN(widen_accesses);
   TW_RUN(unroll_small_loops);
-  TW_RUN(apply_swizzles);
+  pipeline.run("apply_swizzles", [&](Func f) { return apply_swizzles(std::move(f), lane); });
   TW_RUN(simplify_body);
 }
 

@@ -92,7 +92,7 @@ Func widen_accesses(Func func);
 Func unroll_small_loops(Func func);
 
 /// Permutes the rows of the shared buffers that ask for it.
-Func apply_swizzles(Func func);
+Func apply_swizzles(Func func, const Var& lane);
 
 /// Lays out shared memory, lists the parameters and describes the launch.
 DeviceFunc make_device_function(ThreadCode code, std::string name);

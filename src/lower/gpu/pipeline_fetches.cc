@@ -57,6 +57,35 @@ Stmt take_writer(Stmt body, const Buffer& buffer, Stmt& writer) {
   return body;
 }
 
+/// Moves `start` into the unrolled loop that `work` consists of, if it is one. The warps of a block
+/// leave a barrier together, and their matrix units would idle while they all work out addresses.
+Stmt after_first_step(Stmt work, Stmt& start) {
+  if (work.as<Seq>() != nullptr) work = seq({std::move(work)});
+  const auto* loop = work.as<For>();
+  if (work.as<Allocate>() != nullptr || (loop != nullptr && is_const(loop->extent, 1))) {
+    return map_children(std::move(work),
+                        [&](Stmt child) { return after_first_step(std::move(child), start); });
+  }
+  if (loop == nullptr || loop->kind != LoopKind::unrolled || as_int(loop->extent) < 2) return work;
+  For steps = Ref<For>(std::move(work)).take();
+  steps.body = seq({std::move(steps.body), If{lt(steps.var, 1), std::exchange(start, {})}});
+  return steps;
+}
+
+/// Unrolls a pipelined loop by its depth, for as long as it fetches whole tiles. There its copies
+/// are at constant addresses and it has no branch, which counts beside so few instructions.
+Stmt in_rounds(For loop, int depth) {
+  const int64_t rounds = as_int(loop.extent).value_or(0) / depth - 1;
+  if (rounds < 2 || loop.kind != LoopKind::serial) return loop;
+  const Iterator round = {new_var(loop.var->name), rounds};
+  const Iterator copy = {new_var("copy"), depth};
+  Stmt steady = loop_over(copy, LoopKind::unrolled,
+                          substitute(loop.body, {{loop.var, round.var * depth + copy.var}}));
+  loop.extent = loop.extent - rounds * depth;
+  loop.body = substitute(std::move(loop.body), {{loop.var, loop.var + rounds * depth}});
+  return seq({loop_over(round, LoopKind::serial, std::move(steady)), std::move(loop)});
+}
+
 class Pipeliner {
  public:
   Pipeliner(const Func& func, const Gpu& gpu)
@@ -74,7 +103,6 @@ class Pipeliner {
     std::vector<Allocate> rings;
     loop.body = run(take_rings(std::move(loop.body), rings), repeats || may_repeat);
     if (rings.empty()) return loop;
-    // The next time round, the first fetches would overwrite what others still read.
     if (may_repeat) return pipelined(std::move(loop), std::move(rings), repeats);
     for (Allocate& memory : rings) {
       memory.staging.pipeline_depth = 1;
@@ -85,7 +113,7 @@ class Pipeliner {
   }
 
  private:
-  Stmt pipelined(For loop, std::vector<Allocate> rings, bool ends_with_barrier) {
+  Stmt pipelined(For loop, std::vector<Allocate> rings, bool repeats) {
     int depth = 1;
     for (const Allocate& ring : rings) depth = std::max(depth, ring.staging.pipeline_depth);
     Fetch all;
@@ -122,13 +150,18 @@ class Pipeliner {
       append(steps, std::array{for_iteration(all.whole, first), commit});
     }
     const Expr ahead = loop.var + (depth - 1);
-    loop.body = seq({wait, Barrier(), for_iteration(all.start, ahead), commit, std::move(loop.body),
+    Stmt start = for_iteration(all.start, ahead);
+    Stmt work = std::move(loop.body);
+    const bool feeds_matrices = has_node<Instruction>(work);
+    if (feeds_matrices) work = after_first_step(std::move(work), start);
+    loop.body = seq({wait, Barrier(), std::move(start), std::move(work), commit,
                      for_iteration(all.finish, ahead)});
     for (const Buffer& registers : waiting) {
       loop.body = Allocate{.buffer = registers, .body = std::move(loop.body)};
     }
-    steps.emplace_back(std::move(loop));
-    if (ends_with_barrier) steps.emplace_back(Barrier());
+    steps.push_back(feeds_matrices ? in_rounds(std::move(loop), depth) : std::move(loop));
+    // The next time round, the first fetches would overwrite what others still read.
+    if (repeats) steps.emplace_back(Barrier());
     Stmt result = seq(std::move(steps));
     for (Allocate& ring : rings) {
       ring.body = std::move(result);

@@ -9,10 +9,12 @@ namespace {
 constexpr int64_t kMostRegisterBytes = 1024;
 // What a device's compiler gets through in a second or so.
 constexpr int64_t kMostNodes = 60000;
+// A driver that runs a block on one processor cuts the code at each barrier, and is slow at it.
+constexpr int64_t kNodesOfABarrier = 1500;
 
 /// The size of a statement once its marked loops are unrolled.
 int64_t unrolled_size(const Stmt& s) {
-  int64_t nodes = 0;
+  int64_t nodes = s.as<Barrier>() != nullptr ? kNodesOfABarrier : 0;
   each_child(
       s, [&](const Stmt& child) { nodes += unrolled_size(child); },
       [&](const Expr& e) { nodes += node_count(e); });
