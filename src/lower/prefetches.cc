@@ -7,6 +7,8 @@
 namespace tw {
 namespace {
 
+constexpr int64_t kLine = 64;
+
 /// Puts a prefetch before each store or vectorized loop in `s`, for each access that it has to the
 /// hint's buffer.
 Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
@@ -25,7 +27,12 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
     if (access.buffer != hint.buffer || index.lanes() > 1 || has_node<Load>(index) ||
         has_node<CheckedIndex>(index))
       return;
-    stmts.emplace_back(Prefetch{hint.buffer, {substitute(index, ahead)}});
+    const Expr first = substitute(index, ahead);
+    // A wide vector covers several lines.
+    const bool is_dense = loop != nullptr && Linear(index).factor_of(loop->var) == 1;
+    const int64_t lanes = is_dense ? *as_int(loop->extent) : 1;
+    for (int64_t lane = 0; lane < lanes; lane += kLine / size_of(hint.buffer->dtype))
+      stmts.emplace_back(Prefetch{hint.buffer, {first + lane}});
   };
   bool is_private = false;
   visit<Allocate>(s, [&](const Allocate& memory) { is_private |= memory.buffer == hint.buffer; });

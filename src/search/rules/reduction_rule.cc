@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/outline.h"
 #include "search/rewrite_tensorize.h"
 #include "search/rules/intrinsic_rule.h"
 #include "search/rules/map_rule.h"
@@ -67,6 +68,19 @@ Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
   return stage;
 }
 
+std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
+                                   const Stage& stage) {
+  const Outline outline(s.func());
+  const Site* reader = outline.find(static_cast<uint64_t>(s.get(stage.block)->id));
+  return mapped(stage.profile.reads, [&](const Operand& read) {
+    if (knowledge.constants.contains(read.buffer->name)) return Lifetime::constant;
+    const auto is_beside = [&](const Site* writer) {
+      return common_loop({writer, reader}) != nullptr;
+    };
+    return any_of(outline.writers(read.buffer), is_beside) ? Lifetime::tile : Lifetime::call;
+  });
+}
+
 class ReductionRule {
  public:
   ReductionRule(Script& script, const Knowledge& knowledge, Stage stage, const Setting& setting,
@@ -79,11 +93,7 @@ class ReductionRule {
         p_(stage_.profile),
         setting_(setting),
         companions_(std::move(companions)),
-        model_(p_, script.target(), setting,
-               mapped(p_.reads,
-                      [&](const Operand& read) {
-                        return knowledge.constants.contains(read.buffer->name);
-                      })),
+        model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_)),
         choice_(choose_tiling(script, stage_, setting, model_)),
         t_(choice_.tiling) {}
 

@@ -15,6 +15,8 @@ namespace {
 
 // Each step on a loop rewrites all the stages in it, so a long pipeline is cut into several groups.
 constexpr size_t kMostMembers = 12;
+// A formula of this many instructions takes longer than its operands take to come from memory.
+constexpr double kLongFormula = 12;
 
 /// Where the reach of a root axis in `reader` leads in `producer`, if to one dimension.
 std::optional<Reach> follow(const Reach& reach, const StageGraph::Node& reader,
@@ -140,6 +142,30 @@ double group_cycles(const StageGraph& graph, const Target& target, const RowGrou
   return cycles * count_tiles(graph, group, rows);
 }
 
+/// The first stage of a tile only waits for memory, and a long formula only computes. So the
+/// formula fetches the next tile's rows of what it reads from far away.
+void prefetch_next_tile(Script& s, const StageGraph& graph, const RowGroup& group,
+                        const Stage& stage, const Decided& rows) {
+  const auto is_stage = [&](const auto& member) {
+    return graph.nodes[member.first].block->name == stage.name;
+  };
+  const auto& [member, reaches] = *std::ranges::find_if(group.members, is_stage);
+  const Profile& whole = graph.nodes[member].profile;
+  const size_t axis = reaches.at(row_axis(graph, group)).axis;
+  if (whole.operations < kLongFormula || axis + 1 == whole.rank) return;
+  for (const Operand& read : whole.reads) {
+    const double bytes = read.footprint(whole.extents);
+    if (find_param(s.func(), read.buffer) == nullptr || !read.uses(axis) ||
+        read.strides[whole.rank - 1] != 1 ||
+        bytes < real(s.target().l2_bytes * s.target().threads)) {
+      continue;
+    }
+    if (s.decide(stage.label("prefetch"), 1, {0, 1}).value != 0)
+      s.apply("prefetch", {stage.loops[axis], read.buffer->name, rows.operand()});
+    return;
+  }
+}
+
 }  // namespace
 
 RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t root,
@@ -263,6 +289,7 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
     if (stage.profile.reduces()) {
       schedule_reduction(script, graph.knowledge, stage, setting);
     } else {
+      prefetch_next_tile(script, graph, group, stage, rows);
       schedule_map(script, stage, setting);
     }
   }

@@ -48,11 +48,11 @@ double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
 }  // namespace
 
 TilingModel::TilingModel(const Profile& profile, const Target& target, const Setting& setting,
-                         std::vector<bool> constant)
+                         std::vector<Lifetime> lifetimes)
     : p_(profile),
       target_(target),
       setting_(setting),
-      constant_(std::move(constant)),
+      lifetimes_(std::move(lifetimes)),
       undivided_(p_.rank),
       is_small_window_(p_.points() <= 25 * p_.elements() && !p_.is_contraction()) {
   for (size_t axis = 0; axis < p_.rank; ++axis) {
@@ -95,7 +95,7 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
   const auto same_tensor = [&](const Operand& other) { return other.buffer == operand.buffer; };
 
   // A copy of vectors that are read just once would only read them the same way.
-  const bool could_pay = constant_[read] || operand.strides[t.vector_axis] != 1 ||
+  const bool could_pay = is_constant(read) || operand.strides[t.vector_axis] != 1 ||
                          p_.points() * operand.bytes > 1.5 * operand.footprint(p_.extents);
   return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 && could_pay &&
          p_.is_reduced(operand) && std::ranges::count_if(p_.reads, same_tensor) <= 2;
@@ -105,7 +105,7 @@ bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
   const int64_t sliced = sliced_axis(t);
   // An intrinsic's rows are read in groups, which no copy could turn cheaply.
-  return (p_.instruction_rows == 0 || constant_[read]) && !operand.uses(t.vector_axis) &&
+  return (p_.instruction_rows == 0 || is_constant(read)) && !operand.uses(t.vector_axis) &&
          t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 && sliced >= 0 &&
          operand.dimension_of(sliced) >= 0;
 }
@@ -113,7 +113,7 @@ bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
 Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
   const bool as_vectors = can_pack(t, read);
   if (!as_vectors && !can_pack_rows(t, read)) return Packing::none;
-  if (constant_[read]) return Packing::ahead;
+  if (is_constant(read)) return Packing::ahead;
   if (as_vectors) return static_cast<Packing>(t.packing);
   return t.pack_rows != 0 ? Packing::slice : Packing::none;
 }
@@ -227,7 +227,7 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
 }
 
 double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
-  if (constant_[read] || packing_of(t, read) == Packing::none) return 0;
+  if (is_constant(read) || packing_of(t, read) == Packing::none) return 0;
   const Operand& operand = p_.reads[read];
   const double rate =
       (operand.strides[operand.uses(t.vector_axis) ? t.vector_axis : t.row_axis] == 1
@@ -237,7 +237,7 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   if (packing_of(t, read) == Packing::slice)
     return operand.footprint(task_extents(t)) * task_count(t) * rate;
   const double bytes = operand.footprint(p_.extents);
-  if (setting_.is_nested()) return bytes * rate / real(setting_.repeats);
+  if (setting_.is_nested()) return bytes * rate / repeats(read);
   // It is written to a cache that the threads share, after a team of its own.
   return bytes * (rate + 2 / kFarBandwidth) + kTeamCycles * target_.threads;
 }
@@ -251,8 +251,7 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
     for (const Packing packing : {Packing::none, Packing::slice}) {
       t.packing = static_cast<int64_t>(packing);
       double cost = arithmetic_cycles(t, 1);
-      for (size_t i = 0; i < p_.reads.size(); ++i)
-        cost += packing_cycles(t, i) / real(setting_.repeats);
+      for (size_t i = 0; i < p_.reads.size(); ++i) cost += packing_cycles(t, i) / repeats(i);
       best = std::min(best, cost);
     }
     // Of equals, the smaller code is better.
@@ -264,8 +263,8 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
     // Where each accumulator has a long decoding or a gather of its own, that covers it.
     const bool decodes_alone = any_of(p_.reads, [&](const Operand& read) {
       if (!read.uses(t.vector_axis) || (t.row_axis >= 0 && !read.uses(t.row_axis))) return false;
-      const bool is_constant = constant_[&read - p_.reads.data()];
-      return read.decoding > 2 || (!is_constant && std::abs(read.strides[t.vector_axis]) > 4);
+      const bool is_packed = is_constant(&read - p_.reads.data());
+      return read.decoding > 2 || (!is_packed && std::abs(read.strides[t.vector_axis]) > 4);
     });
     if (decodes_alone) return target_.fma_units * target_.fma_latency / 2;
     return shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;

@@ -24,6 +24,13 @@ enum class Packing : uint8_t {
   ahead,  ///< Once, before the loops; for a constant, when the kernel is created.
 };
 
+/// How long an operand keeps its values, and so how many uses a copy of it can serve.
+enum class Lifetime : uint8_t {
+  constant,
+  call,
+  tile,  ///< It is computed anew each time that a nested stage runs.
+};
+
 /// The numbers are `int64_t` so that a rule can decide any of them in the same way.
 struct Tiling {
   int64_t vector_axis = 0;  ///< Spatial, or a reduction axis whose lanes are combined at the end.
@@ -44,11 +51,11 @@ struct Tiling {
 
 class TilingModel {
  public:
-  /// `constant` says for each read whether its tensor is one.
+  /// `lifetimes` has one for each read.
   TilingModel(const Profile& profile, const Target& target, const Setting& setting,
-              std::vector<bool> constant);
+              std::vector<Lifetime> lifetimes);
 
-  bool is_constant(size_t read) const { return constant_[read]; }
+  bool is_constant(size_t read) const { return lifetimes_[read] == Lifetime::constant; }
   int64_t lanes(const Tiling& t) const;
   /// A third spatial axis that a task covers part of, or -1.
   int64_t depth_axis(const Tiling& t) const;
@@ -84,13 +91,17 @@ class TilingModel {
   double distinct_rows(const Operand& read, int64_t row_axis, int64_t rows) const;
   double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
   double arithmetic_cycles(const Tiling& t, double slices) const;
+  /// How many runs of the stage one copy of a read can serve.
+  double repeats(size_t read) const {
+    return lifetimes_[read] == Lifetime::tile ? 1 : real(setting_.repeats);
+  }
   double packing_cycles(const Tiling& t, size_t read) const;
   double traffic(const Tiling& t, double capacity, bool from_far) const;
 
   const Profile& p_;
   const Target& target_;
   const Setting& setting_;
-  std::vector<bool> constant_;
+  std::vector<Lifetime> lifetimes_;
   std::vector<double>
       undivided_;  // For each spatial axis, the bytes that are read whatever its value.
   bool is_small_window_;
