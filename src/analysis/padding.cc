@@ -26,7 +26,9 @@ std::vector<PaddedRead> padded_reads(const Func& func, const Block& block) {
   std::vector<PaddedRead> found;
   visit_exprs(store_of(block).value, [&](const Expr& e) {
     const auto* choice = e.as<Select>();
-    const auto* read = choice != nullptr ? choice->if_true.as<Load>() : nullptr;
+    if (choice == nullptr) return;
+    const auto* widened = choice->if_true.as<Cast>();
+    const auto* read = (widened != nullptr ? widened->value : choice->if_true).as<Load>();
     if (read == nullptr || has_node<CheckedIndex>(e) ||
         !facts.depends_only_on_sizes(choice->if_false) ||
         any_of(read->indices, [](const Expr& index) { return has_node<Load>(index); })) {

@@ -23,8 +23,7 @@ Substitution whole_dimensions(const Block& block, const Factor& factor) {
   Substitution pairs;
   for (const Axis& axis : block.axes) {
     for (size_t d = 0; d < factor.at.size(); ++d) {
-      if (axis.var.same_as(factor.read->indices[d]) &&
-          Linear(axis.extent) == Linear(factor.read->buffer->shape[d])) {
+      if (axis.var.same_as(factor.indices[d]) && Linear(axis.extent) == Linear(factor.shape[d])) {
         pairs.emplace_back(axis.var, factor.at[d]);
       }
     }
@@ -32,27 +31,56 @@ Substitution whole_dimensions(const Block& block, const Factor& factor) {
   return pairs;
 }
 
-std::optional<Factor> as_factor(const Func& func, const Block& block, const Expr& whole) {
-  Factor factor{whole};
-  bool several = false;
-  visit_exprs(whole, [&](const Expr& e) {
-    if (e.as<Load>() == nullptr || !uses_reduction(e, block)) return;
-    several = several || (factor.read.defined() && !equal(factor.read, e));
-    factor.read = Ref<Load>(e);
+/// Whether a read may be made even where the axes that it does not use are empty.
+bool is_safe_alone(const Func& func, Block block, const Load& read) {
+  std::erase_if(block.axes, [&](const Axis& axis) {
+    return !any_of(read.indices, [&](const Expr& index) { return uses(index, axis.var); });
   });
-  if (!factor.read.defined() || several || has_node<CheckedIndex>(whole) ||
-      !is_always_in_bounds(func, block, *factor.read)) {
-    return std::nullopt;
-  }
-  factor.at = mapped(factor.read->indices, [](const Expr&) { return new_var("i"); });
-  factor.element = rewrite<Load>(whole, [&](const Ref<Load>& read) -> Expr {
-    if (!equal(read, factor.read)) return read;
-    return load(read->buffer, {factor.at.begin(), factor.at.end()});
+  return any_of(block.axes, [](const Axis& axis) { return is_const(axis.extent, 0); }) ||
+         is_always_in_bounds(func, block, read);
+}
+
+std::vector<Var> fresh_indices(size_t count) {
+  std::vector<Var> indices;
+  while (indices.size() < count) indices.push_back(new_var("i"));
+  return indices;
+}
+
+std::optional<Factor> over_tensor(const Block& block, const Expr& whole, const Ref<Load>& read) {
+  const Buffer& source = read->buffer;
+  Factor factor{whole, source, source->shape, read->indices, fresh_indices(read->indices.size())};
+  factor.element = rewrite<Load>(whole, [&](const Ref<Load>& other) -> Expr {
+    return equal(other, read) ? load(source, {factor.at.begin(), factor.at.end()}) : Expr(other);
   });
   factor.element = substitute(factor.element, whole_dimensions(block, factor));
   if (any_of(block.axes, [&](const Axis& axis) { return uses(factor.element, axis.var); }))
     return std::nullopt;
   return factor;
+}
+
+Factor over_axes(const Block& block, const Expr& whole, const Buffer& source) {
+  const auto axes = filtered(block.axes, [&](const Axis& axis) { return uses(whole, axis.var); });
+  Factor factor{whole, source, mapped(axes, [](const Axis& axis) { return axis.extent; }),
+                mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }),
+                fresh_indices(axes.size())};
+  factor.element = at_axes(whole, axes, {factor.at.begin(), factor.at.end()});
+  return factor;
+}
+
+std::optional<Factor> as_factor(const Func& func, const Block& block, const Expr& whole) {
+  Ref<Load> first;
+  bool is_safe = !has_node<CheckedIndex>(whole);
+  visit_exprs(whole, [&](const Expr& e) {
+    if (e.as<Load>() == nullptr) return;
+    is_safe = is_safe && is_safe_alone(func, block, *e.as<Load>());
+    if (!first.defined() && uses_reduction(e, block)) first = Ref<Load>(e);
+  });
+  if (!first.defined() || !is_safe) return std::nullopt;
+  // A table that is looked up says nothing of how often the terms take each entry.
+  const bool is_table =
+      any_of(first->indices, [](const Expr& index) { return has_node<Load>(index); });
+  auto factor = is_table ? std::nullopt : over_tensor(block, whole, first);
+  return factor ? factor : over_axes(block, whole, first->buffer);
 }
 
 /// `e` with the definitions of the elementwise tensors that it reads.
@@ -151,7 +179,7 @@ std::optional<Conversion> convert_factor(const Outline& outline, const Block& bl
     bool fixed = !uses_reduction(in_axes, block) &&
                  !any_of(factor.at, [&](const Var& index) { return uses(in_axes, index); });
     visit<Load>(in_axes, [&](const Load& read) {
-      fixed = fixed && is_always_in_bounds(outline.func(), block, read);
+      fixed = fixed && is_safe_alone(outline.func(), block, read);
     });
     return fixed;
   });

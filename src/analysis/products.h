@@ -8,15 +8,19 @@
 
 namespace tw {
 
-/// A factor that is an elementwise function of one tensor, as `i32(x[i + r]) - zero` is.
+/// A factor as an element of a tensor. Where it is an elementwise function of one tensor, as
+/// `i32(x[i + r]) - zero` is, that tensor gives the shape; else the axes that it uses do.
 struct Factor {
-  Expr whole;           ///< As it stands in the term.
-  Ref<Load> read;       ///< The one load in it that moves with the reduction.
-  std::vector<Var> at;  ///< An index of each dimension of that tensor.
-  Expr element;         ///< The factor at those indices.
+  Expr whole;     ///< As it stands in the term.
+  Buffer source;  ///< The first tensor that it reads along the reduction.
+  std::vector<Expr> shape;
+  std::vector<Expr> indices;  ///< Of the element that a term takes.
+  std::vector<Var> at;        ///< An index of each dimension.
+  Expr element;               ///< The factor at those indices.
 };
 
-/// The two factors of a stage's term if it is such a sum; else none.
+/// The two factors of a stage's term if it is such a sum, and no read in it needs a condition or a
+/// check; else none.
 std::vector<Factor> factors_of(const Func& func, const Block& block);
 
 /// A factor in another type.

@@ -159,7 +159,8 @@ Target named_target(const std::string& cpu, int threads) {
   if (contains(names, cpu)) {
     llvm::SmallVector<llvm::StringRef> features;
     llvm::X86::getFeaturesForCPU(cpu, features);
-    // Its list leaves out what the others imply.
+    // Its list leaves out what the others imply, and may leave out what all processors have.
+    features.push_back("sse2");
     llvm::StringMap<bool> all;
     for (const llvm::StringRef feature : features) {
       all[feature] = true;
@@ -167,7 +168,7 @@ Target named_target(const std::string& cpu, int threads) {
     }
     for (const auto& feature : all) flags.push_back("+" + feature.getKey().str());
     std::ranges::sort(flags);
-  } else if (const auto arm = llvm::AArch64::parseCpu(cpu)) {
+  } else if (const auto arm = llvm::AArch64::parseCpu(cpu); arm && cpu != "generic") {
     target.architecture = Architecture::aarch64;
     target.cpu = arm->Name;
     std::vector<llvm::StringRef> features;
@@ -176,7 +177,7 @@ Target named_target(const std::string& cpu, int threads) {
   } else {
     fail(
         "there is no x86-64 or AArch64 processor named '{}'; use one of LLVM's names, such as "
-        "x86-64-v3, cascadelake, znver4 or neoverse-v1",
+        "x86-64-v3, cascadelake, znver4 or neoverse-v1, or plain 'cpu' for this machine",
         cpu);
   }
   target.features = joined(flags, ",");

@@ -222,7 +222,7 @@ class Printer {
   }
 
   static std::string attributes(const Staging& staging) {
-    const std::string text = staging.swizzle == Swizzle::none ? "" : " swizzled";
+    std::string text = staging.swizzle == Swizzle::none ? "" : " swizzled";
     if (staging.pipeline_depth == 1) return text;
     return fmt::format("{} pipeline({})", text, staging.pipeline_depth);
   }

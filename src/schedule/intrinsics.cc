@@ -1,5 +1,6 @@
 #include "schedule/intrinsics.h"
 
+#include <cmath>
 #include <deque>
 #include <mutex>
 
@@ -95,7 +96,7 @@ Intrinsic parse_intrinsic(const IntrinsicText& text) {
     return load(Buffer("", read.dtype(), {}), {});
   });
   if (!variables_of(rest).empty()) reject(func.name, "use its axes only as subscripts");
-  if (!(text.cost > 0 && text.cost < 1e6))
+  if (!std::isfinite(text.cost) || text.cost <= 0)
     fail("the cost of the intrinsic '{}' must be a positive number, not {}", func.name, text.cost);
   return intrinsic;
 }

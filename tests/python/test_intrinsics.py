@@ -55,6 +55,26 @@ def test_zero_points_and_requantization(left, right):
     assert is_tensorized(kernel)
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        "(i32(a[i, k]) - i32(z[0, k])) * i32(b[k, j])",
+        "i32(a[i, k]) * (i32(b[k, j]) - i32(z[k // 32, j]))",
+        "i32(a[i, k]) * (i32((u8(b[k // 2, j]) >> u8(k % 2 * 4)) & 15) - 8)",
+        "(i32(a[i - 1, k]) if 1 <= i < 41 else 0) * i32(b[k, j])",
+        "i32(u8(i16(a[i, k]) * 3)) * i32(b[k, j])",
+    ],
+)
+def test_other_factors_are_tensorized_and_exact(term):
+    text = f"""kernel f(a: u8[40, 64], b: i8[64, 48], z: u8[2, 64]) -> (c: i32[40, 48]) {{
+      c[i, j] = sum({term} for k < 64);
+    }}"""
+    a, b, z = full_range("u8", 40, 64), full_range("i8", 64, 48), full_range("u8", 2, 64)
+    kernel = tw.compile(text, constants={"b": b})
+    np.testing.assert_array_equal(kernel(a, z), tw.compile(text, target="interp")(a, b, z))
+    assert is_tensorized(kernel)
+
+
 def test_convolution_is_tensorized_and_exact():
     x, w = full_range("u8", 2, 19, 13, 21), full_range("i8", 22, 19, 3, 3)
     sizes = {"N": 2, "H": 13, "W": 21, "PAD": 1}

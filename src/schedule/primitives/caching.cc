@@ -202,7 +202,7 @@ struct CachePadded {
       shifted.push_back(simplify(index - range->min));
     }
     const Buffer cache =
-        editor.add_temp(source->name + "_padded", source->dtype,
+        editor.add_temp(source->name + "_padded", padded.whole.dtype(),
                         mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
     editor.edit_store(stage, [&](Store& store) {
       store.value = rewrite<Select>(std::move(store.value), [&](const Ref<Select>& choice) {
@@ -218,7 +218,8 @@ struct CachePadded {
       }
       for (const auto& [d, sign, rest] : padded.bounds)
         inside.push_back(le(0, at[d] * sign + rest));
-      return simplify(select(conjunction(inside), load(source, at), padded.padding), facts);
+      return simplify(
+          select(conjunction(inside), cast(cache->dtype, load(source, at)), padded.padding), facts);
     });
     return place_copy(editor, copy, source, {stage});
   }

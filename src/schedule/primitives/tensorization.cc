@@ -30,17 +30,17 @@ const Intrinsic& usable_intrinsic(const Editor& editor, const std::string& name)
   return *found;
 }
 
-std::string describe_extents(std::vector<int64_t> spatial, std::vector<int64_t> reducing) {
-  const auto text = [](std::vector<int64_t> extents) {
-    return extents.empty() ? "none"
-                           : joined(mapped(extents,
-                                           [](int64_t n) {
-                                             return n < 0 ? std::string("open") : std::to_string(n);
-                                           }),
-                                    " x ");
+/// The extents of loops or axes, by their kinds.
+std::string describe_extents(const std::vector<std::pair<AxisKind, Expr>>& loops) {
+  const auto of_kind = [&](AxisKind kind) {
+    std::vector<std::string> extents;
+    for (const auto& [own, extent] : loops) {
+      if (own == kind) extents.push_back(to_string(extent));
+    }
+    return extents.empty() ? "none" : joined(extents, " x ");
   };
-  return fmt::format("{} (spatial) and {} (reduction)", text(std::move(spatial)),
-                     text(std::move(reducing)));
+  return fmt::format("{} (spatial) and {} (reduction)", of_kind(AxisKind::spatial),
+                     of_kind(AxisKind::reduction));
 }
 
 /// for i < 8: for k < 2: c[i] += i32(a[k]) * i32(b[i, k])    =>    c[0:8] = vpmaddwd(c, a, b)
@@ -134,16 +134,12 @@ struct Tensorize {
     } while (std::ranges::next_permutation(loops).found);
     if (!difference.empty()) refuse(stage, "{}", difference);
 
-    std::vector<int64_t> wanted[2];
-    std::vector<int64_t> given[2];
-    for (const Axis& axis : axes)
-      wanted[axis.kind == AxisKind::reduction ? 1 : 0].push_back(*as_int(axis.extent));
-    for (const Site* loop : nest)
-      given[kind_of(loop) == AxisKind::reduction ? 1 : 0].push_back(
-          as_int(loop->loop->extent).value_or(-1));
+    const auto wanted =
+        mapped(axes, [](const Axis& axis) { return std::pair(axis.kind, axis.extent); });
+    const auto given = mapped(
+        nest, [&](const Site* loop) { return std::pair(kind_of(loop), loop->loop->extent); });
     refuse(nest[0], "'{}' takes loops of {}, but these are of {}; split them to fit",
-           intrinsic.name, describe_extents(wanted[0], wanted[1]),
-           describe_extents(given[0], given[1]));
+           intrinsic.name, describe_extents(wanted), describe_extents(given));
   }
 };
 
@@ -169,7 +165,10 @@ struct CastOperands {
       refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
     const std::vector<Factor> factors = factors_of(editor.func(), old);
     if (factors.empty()) {
-      refuse(stage, "'{}' is not a sum of two factors that each transform one tensor", old.name);
+      refuse(stage,
+             "'{}' is not a sum of products of two tensors' elements, or reads one under a "
+             "condition or a check; give that factor a stage of its own",
+             old.name);
     }
     if (types.size() != 2) refuse(stage, "give two types, one for each factor");
     std::vector<Conversion> conversions;
@@ -225,16 +224,16 @@ struct CastOperands {
   /// The factor, read from a tensor that holds `element`.
   static Expr stored(Editor& editor, const Factor& factor, const Expr& element,
                      std::vector<Stmt>& nests) {
-    Buffer tensor = factor.read->buffer;
+    Buffer tensor = factor.source;
     const std::vector<Expr> at(factor.at.begin(), factor.at.end());
-    if (!equal(element, load(tensor, at))) {
+    if (at.size() != tensor->shape.size() || !equal(element, load(tensor, at))) {
       tensor = editor.add_temp(fmt::format("{}_{}", tensor->name, name_of(element.dtype())),
-                               element.dtype(), tensor->shape, Scope::global);
-      std::vector<Axis> axes;
-      for (const Var& index : factor.at) axes.push_back({index, tensor->shape[axes.size()]});
+                               element.dtype(), factor.shape, Scope::global);
+      std::vector<Axis> axes(at.size());
+      for (size_t d = 0; d < axes.size(); ++d) axes[d] = {factor.at[d], factor.shape[d]};
       nests.push_back(nest_over(tensor->name, axes, tensor, element));
     }
-    return cast(factor.whole.dtype(), load(tensor, factor.read->indices));
+    return cast(factor.whole.dtype(), load(tensor, factor.indices));
   }
 
   /// What the offsets add to the sum: (p + x)(q + y) = pq + xq + yp + xy. Empty if there are none.
@@ -254,7 +253,7 @@ struct CastOperands {
       const auto spatial =
           filtered(axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
       const Buffer sums =
-          editor.add_temp(other.read->buffer->name + "_sums", other.whole.dtype(),
+          editor.add_temp(other.source->name + "_sums", other.whole.dtype(),
                           mapped(spatial, [](const Axis& a) { return a.extent; }), Scope::global);
       nests.push_back(nest_over(sums->name, axes, sums, other.whole, Reducer::sum));
       add(conversions[i].offset,

@@ -6,6 +6,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/products.h"
+#include "ir/build.h"
 #include "schedule/intrinsics.h"
 #include "search/rewrite_tensorize.h"
 #include "search/rules/graph.h"
@@ -19,6 +20,8 @@ namespace {
 constexpr double kConvertCycles = 0.15;
 // And for each that is packed across the grain.
 constexpr double kTurnCycles = 1;
+// A factor may have this many elements for each of its tensor's, as 4-bit weights do.
+constexpr double kMostCopies = 2;
 
 /// The extents of an intrinsic that the rule can tile around: a row of dot products, or a matrix
 /// product.
@@ -68,15 +71,16 @@ struct Plan {
 
 class Planner {
  public:
-  Planner(Script& script, const Knowledge& knowledge, const StageGraph::Node& node)
+  Planner(Script& script, const Knowledge& knowledge, const Block& block,
+          std::vector<Factor> factors)
       : s_(script),
         knowledge_(knowledge),
-        block_(*node.block),
-        p_(node.profile),
-        factors_(factors_of(script.func(), block_)) {}
+        block_(block),
+        factors_(std::move(factors)),
+        p_(profile_when_stored()) {}
 
   void apply() {
-    if (factors_.empty() || p_.rank == 0) return;
+    if (p_.rank == 0 || is_copied_many_times(0) || is_copied_many_times(1)) return;
     const DType wide = factors_[0].whole.dtype();
     // An integer multiplication is two instructions, and the addition a third.
     const double plain = p_.points() / p_.lanes * (is_float(wide) ? 1 : 3) / s_.target().fma_units;
@@ -97,15 +101,39 @@ class Planner {
   }
 
  private:
+  /// Of the stage as it will be, with a tensor for each factor.
+  Profile profile_when_stored() const {
+    const auto stored = [](const Factor& factor) {
+      return load(Buffer("", factor.whole.dtype(), factor.shape), factor.indices);
+    };
+    Block block = block_;
+    Store store = store_of(block);
+    store.value = binary(BinaryOp::mul, stored(factors_[0]), stored(factors_[1]));
+    block.body = std::move(store);
+    return profile_of(s_.func(), block, s_.target());
+  }
+
   const Operand& operand_of(const Factor& factor) const {
-    return *std::ranges::find(p_.reads, factor.read->buffer, &Operand::buffer);
+    return p_.reads[&factor - factors_.data()];
+  }
+
+  /// As a window would be, if its factor had to be stored for each axis.
+  bool is_copied_many_times(size_t factor) const {
+    const auto count = [&](const std::vector<Expr>& shape) {
+      double elements = 1;
+      for (const Expr& extent : shape) elements *= real(estimate(s_.func(), extent));
+      return elements;
+    };
+    return count(factors_[factor].shape) > kMostCopies * count(factors_[factor].source->shape);
   }
 
   /// The elements of a factor that a call has to work on.
   double varying_elements(const Factor& factor) const {
-    const Operand& operand = operand_of(factor);
-    if (knowledge_.constants.contains(operand.buffer->name)) return 0;
-    return operand.footprint(p_.extents) / operand.bytes;
+    bool is_constant = true;
+    visit<Load>(factor.whole, [&](const Load& read) {
+      is_constant = is_constant && knowledge_.constants.contains(read.buffer->name);
+    });
+    return is_constant ? 0 : operand_of(factor).footprint(p_.extents) / operand_of(factor).bytes;
   }
 
   bool repeats_conversion() const {
@@ -189,8 +217,8 @@ class Planner {
   Script& s_;
   const Knowledge& knowledge_;
   const Block& block_;
-  const Profile& p_;
   std::vector<Factor> factors_;
+  Profile p_;
 };
 
 /// As if the operand were stored with each group's elements together.
@@ -213,7 +241,9 @@ void count_in_groups(Operand& read, size_t axis, int64_t size) {
 void choose_intrinsics(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (reduces(*node.block) && !node.is_constant) Planner(script, graph.knowledge, node).apply();
+    std::vector<Factor> factors = factors_of(script.func(), *node.block);
+    if (!factors.empty() && !node.is_constant)
+      Planner(script, graph.knowledge, *node.block, std::move(factors)).apply();
   }
 }
 

@@ -54,7 +54,7 @@ void narrow_factors(Script& s) {
     if (!node.profile.is_contraction()) continue;
     const std::vector<Factor> factors = factors_of(s.func(), *node.block);
     for (const DType type : {DType::f16, DType::bf16}) {
-      const auto is_stored_so = [&](const Factor& f) { return f.read->buffer->dtype == type; };
+      const auto is_stored_so = [&](const Factor& f) { return f.source->dtype == type; };
       const auto fits = [&](const Factor& f) {
         return convert_factor(Outline(s.func()), *node.block, f, type).has_value();
       };
