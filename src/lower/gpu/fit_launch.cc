@@ -19,10 +19,14 @@ std::array<Interval, 3> grid_bounds(const DeviceFunc& kernel) {
   return {facts.bounds(kernel.grid[0]), facts.bounds(kernel.grid[1]), facts.bounds(kernel.grid[2])};
 }
 
-/// An open extent along x is left to the call to check: it has room for any that memory allows.
+/// An open extent is left to the call to check along x, which has room for any that memory allows,
+/// and along an axis with just as much.
 bool fits(const std::array<Interval, 3>& grid, const Gpu& gpu) {
-  return grid[0].lo <= gpu.max_grid[0] && grid[1].hi <= gpu.max_grid[1] &&
-         grid[2].hi <= gpu.max_grid[2];
+  return all_of(kGridAxes, [&](ThreadAxis axis) {
+    const Interval& blocks = grid.at(dimension_of(axis));
+    const int64_t room = gpu.max_grid.at(dimension_of(axis));
+    return (room == gpu.max_grid[0] ? blocks.lo : blocks.hi) <= room;
+  });
 }
 
 /// The most that the arrays of a thread take at one time.
