@@ -88,8 +88,8 @@ class Planner {
     for (const Intrinsic* intrinsic : intrinsics_for(s_.target())) {
       if (const auto plan = plan_with(*intrinsic)) plans.push_back(*plan);
     }
-    std::vector<Option> options;
-    for (const Plan& plan : plans) options.push_back({std::ssize(options), plan.cycles});
+    auto options =
+        mapped(plans, [&](const Plan& plan) { return Option{&plan - plans.data(), plan.cycles}; });
     const Plan& plan = plans[s_.decide(block_.name + ".intrinsic", std::move(options)).value];
     if (plan.intrinsic == nullptr && !repeats_conversion()) return;
     const BlockRef block = s_.block(block_.name);
