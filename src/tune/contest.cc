@@ -39,6 +39,15 @@ double drift_of(const Entrant& holder, double seconds_now) {
   return std::min(seconds_now / *holder.seconds, kMostDrift);
 }
 
+/// Whether it won two rounds in three. On a machine whose speed jumps, medians alone can favour the
+/// slower of two.
+bool wins_mostly(const std::vector<double>& ours, const std::vector<double>& theirs) {
+  const size_t rounds = std::min(ours.size(), theirs.size());
+  size_t wins = 0;
+  for (size_t round = 0; round < rounds; ++round) wins += ours[round] < theirs[round] ? 1 : 0;
+  return 3 * wins >= 2 * rounds;
+}
+
 bool faster(const Entrant* a, const Entrant* b) { return *a->seconds < *b->seconds; }
 
 }  // namespace
@@ -203,14 +212,14 @@ void Contest::run_off(double seconds) {
     if (field[i]->seconds && !samples[i].empty()) field[i]->seconds = median(samples[i]);
   }
   drift_ = 1;
-  const auto seed_is_as_fast = [&](const Entrant* entrant) {
-    return any_of(field, [&](const Entrant* seed) {
-      return seed->seeded && seed->eligible && seed->seconds &&
-             *seed->seconds < kTie * *entrant->seconds;
-    });
-  };
-  for (Entrant* entrant : field) {
-    if (!entrant->seeded && entrant->seconds && seed_is_as_fast(entrant)) entrant->eligible = false;
+  for (size_t seed = 0; seed < field.size(); ++seed) {
+    if (!field[seed]->seeded || !field[seed]->eligible || !field[seed]->seconds) continue;
+    for (size_t i = 0; i < field.size(); ++i) {
+      if (field[i]->seeded || !field[i]->seconds) continue;
+      if (*field[seed]->seconds < kTie * *field[i]->seconds ||
+          !wins_mostly(samples[i], samples[seed]))
+        field[i]->eligible = false;
+    }
   }
 }
 

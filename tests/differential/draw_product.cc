@@ -29,11 +29,11 @@ class ProductGenerator {
     Words right = {"k", "j"};
     Words result = {"i", "j"};
     if (random_.chance(0.25)) {
-      for (Words* indices : {&left, &result}) indices->push_back("n");
-      if (random_.chance(0.5)) right.push_back("n");
+      for (Words* indices : {&left, &result}) indices->emplace_back("n");
+      if (random_.chance(0.5)) right.emplace_back("n");
     }
     const bool slides = random_.chance(0.35);
-    if (slides) right.push_back("r");
+    if (slides) right.emplace_back("r");
     for (Words* indices : {&left, &right, &result}) {
       if (random_.chance(0.5)) random_.shuffle(*indices);
     }

@@ -159,6 +159,7 @@ void run_on_device(const Module& module, const Target& target, Oracle& oracle) {
   const std::vector<Tensor> tensors = oracle.arguments(Placement::aligned);
   std::vector<tw_gpu_tensor> arguments;
   const std::vector<TensorView> views = views_of(tensors);
+  arguments.reserve(views.size());
   for (const TensorView& view : views) {
     arguments.push_back(as_argument(view, module.run.params[arguments.size()].role));
   }

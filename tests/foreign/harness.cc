@@ -20,6 +20,7 @@ namespace {
 constexpr double kTolerance = 1e-4;
 
 void shell(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the commands are the test's own.
   if (std::system(command.c_str()) != 0) internal_error("this failed: {}", command);
 }
 

@@ -65,6 +65,10 @@ WORKLOADS = {
     "attention": (lambda a, b, c: [(a % 4, b, c)] * 3, attention),
     "batch_matmul": (lambda a, b, c: [(2, a, b), (2, b, c)], np.matmul),
     "conv2d": (lambda a, b, c: [(2, b % 4, 5, c + 1), (a, b % 4, 3, 3), (a,)], conv2d),
+    "conv2d_int8": (
+        lambda a, b, c: [(2, b % 8, 5, c + 1), (a, b % 8, 3, 3)],
+        lambda x, w: np.einsum("ncijrs,fcrs->nfij", windows(x, w), w),
+    ),
     "dense_gelu": (lambda a, b, c: [(a, b), (b, c), (c,)], dense_gelu),
     "depthwise": (lambda a, b, c: [(1, a, b + 1, c + 1), (a, 3, 3), (a,)], depthwise),
     "gemv_int4": (lambda a, b, c: [(b * 32,), (a, b, 16), (a, b)], gemv_int4),
@@ -82,11 +86,12 @@ WORKLOADS = {
     "transpose": (lambda a, b, c: [(a, c)], np.transpose),
 }
 DTYPES = {
+    "conv2d_int8": [np.uint8, np.int8],
     "gemv_int4": [np.float32, np.uint8, np.float32],
     "matmul_f16": [np.float16, np.float16],
     "matmul_int8": [np.uint8, np.int8],
 }
-SIZES = {"conv2d": {"STRIDE": 2, "PAD": 1}, "depthwise": {"STRIDE": 2, "PAD": 1}}
+SIZES = {name: {"STRIDE": 2, "PAD": 1} for name in ("conv2d", "conv2d_int8", "depthwise")}
 
 
 def make_inputs(name, extents):
