@@ -55,7 +55,7 @@ std::string Writer::fresh(std::string_view hint) {
       name += is_digit(c) ? c : '_';
     }
   }
-  if (name.empty()) name = "v";
+  if (name.empty()) name += 'v';
   return fmt::format("{}{}{}", name, name.back() == '_' ? "" : "_", names_++);
 }
 
