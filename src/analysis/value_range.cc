@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "arith/operator_range.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -14,18 +15,13 @@ Interval range_of(const Binary& node) {
   const Interval a = value_range(node.a);
   const Interval b = value_range(node.b);
   switch (node.op) {
-    case BinaryOp::add: return a + b;
-    case BinaryOp::sub: return a - b;
-    case BinaryOp::mul: return a * b;
-    case BinaryOp::floor_div: return b.lo > 0 ? floor_div(a, b) : Interval();
-    case BinaryOp::floor_mod: return b.lo > 0 ? floor_mod(a, b) : Interval();
-    case BinaryOp::min: return {std::min(a.lo, b.lo), std::min(a.hi, b.hi)};
-    case BinaryOp::max: return {std::max(a.lo, b.lo), std::max(a.hi, b.hi)};
+    case BinaryOp::floor_div:
+    case BinaryOp::floor_mod: return b.lo > 0 ? arithmetic_range(node.op, a, b) : Interval();
     case BinaryOp::shr: return hull(a, {std::max<int64_t>(std::min<int64_t>(a.lo, 0), -1), 0});
     case BinaryOp::bit_and:
       if (a.lo < 0 && b.lo < 0) return {};
       return {0, std::min(a.lo < 0 ? b.hi : a.hi, b.lo < 0 ? a.hi : b.hi)};
-    default: return {};
+    default: return arithmetic_range(node.op, a, b);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "arith/elimination.h"
+#include "arith/operator_range.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
@@ -111,17 +112,7 @@ Interval Facts::bounds_by_kind(const Expr& e) const {
   if (const auto* node = e.as<Binary>()) {
     const Interval a = bounds(node->a);
     const Interval b = bounds(node->b);
-    switch (node->op) {
-      case BinaryOp::add: return a + b;
-      case BinaryOp::sub: return a - b;
-      case BinaryOp::mul: return a * b;
-      case BinaryOp::floor_div: return floor_div(a, b);
-      case BinaryOp::floor_mod: return floor_mod(a, b);
-      case BinaryOp::min: return {std::min(a.lo, b.lo), std::min(a.hi, b.hi)};
-      case BinaryOp::max: return {std::max(a.lo, b.lo), std::max(a.hi, b.hi)};
-      case BinaryOp::bit_xor: return bit_xor(a, b);
-      default: return {};
-    }
+    return node->op == BinaryOp::bit_xor ? bit_xor(a, b) : arithmetic_range(node->op, a, b);
   }
   if (const auto* node = e.as<ThreadIndex>()) {
     return {0, std::max<int64_t>(bounds(node->extent).hi, 1) - 1};

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "analysis/value_range.h"
+#include "arith/operator_range.h"
 #include "codegen/gpu/operators.h"
 #include "support/lists.h"
 
@@ -23,13 +25,6 @@ DType wider(DType a, DType b) { return size_of(a) >= size_of(b) ? a : b; }
 
 Interval range_of(BinaryOp op, Interval a, Interval b) {
   switch (op) {
-    case BinaryOp::add: return a + b;
-    case BinaryOp::sub: return a - b;
-    case BinaryOp::mul: return a * b;
-    case BinaryOp::floor_div: return floor_div(a, b);
-    case BinaryOp::floor_mod: return floor_mod(a, b);
-    case BinaryOp::min: return {std::min(a.lo, b.lo), std::min(a.hi, b.hi)};
-    case BinaryOp::max: return {std::max(a.lo, b.lo), std::max(a.hi, b.hi)};
     case BinaryOp::bit_and:
     case BinaryOp::bit_or:
     case BinaryOp::bit_xor: {
@@ -40,15 +35,8 @@ Interval range_of(BinaryOp op, Interval a, Interval b) {
       const auto ones = static_cast<int64_t>((uint64_t{1} << std::bit_width(largest)) - 1);
       return {both.lo < 0 ? ~ones : 0, ones};
     }
-    default: return {};
+    default: return arithmetic_range(op, a, b);
   }
-}
-
-/// What a value of that type is within, as an `index`.
-Interval range_of(DType type) {
-  if (is_float(type) || size_of(type) == 8) return {};
-  const int64_t count = int64_t{1} << (8 * size_of(type));
-  return is_signed(type) ? Interval{-count / 2, count / 2 - 1} : Interval{0, count - 1};
 }
 
 }  // namespace
@@ -121,7 +109,7 @@ ExprEmitter::Term ExprEmitter::node(const Expr& e) {
   if (const auto* node = e.as<Cast>()) {
     const Value from = emit(node->value);
     const Value value = emit_cast(dialect_, type, from);
-    return is_index ? index_term(value, range_of(from.type)) : Term{value};
+    return is_index ? index_term(value, range_of_type(from.type)) : Term{value};
   }
   if (const auto* node = e.as<Select>()) return choice(*node, type);
   if (const auto* node = e.as<Load>()) {
