@@ -1,0 +1,68 @@
+// An ONNX model, and its translation to a graph.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "runtime/tensor.h"
+
+namespace tw::onnx {
+
+/// One axis of an input: a number, or else a size.
+struct Dimension {
+  std::optional<int64_t> extent;
+  /// The model's name for it. An axis with neither a number nor a name gets one such as "x.0".
+  std::string size;
+};
+
+struct Port {
+  std::string name;
+  DType dtype;
+  /// Nothing where the model does not state the rank. An output's is only what the model claims.
+  std::optional<std::vector<Dimension>> shape;
+};
+
+/// What a graph is made for.
+struct Binding {
+  /// Both ends are included; they are equal for a fixed size. It has every size of the inputs.
+  std::map<std::string, std::pair<int64_t, int64_t>> sizes;
+  /// The shapes of the inputs whose rank the model does not state.
+  std::map<std::string, Shape> shapes;
+  /// Inputs that become constants. One that has an initializer may be given another value here.
+  std::map<std::string, Tensor> constants;
+};
+
+/// Copies are cheap, and every method is safe from many threads.
+class Model {
+ public:
+  /// Maps the file and its external data. Throws an `Error` if they are damaged, or one that lists
+  /// every operator, attribute and type that is not supported, each with its node.
+  static Model load(const std::filesystem::path& path);
+  /// The same for a model in memory, which can have no external data.
+  static Model parse(std::string bytes);
+
+  const std::string& name() const;
+  /// In order, without those that have an initializer.
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+
+  /// The inputs whose values decide a shape, an axis or a branch. A binding needs them as constants.
+  const std::vector<std::string>& deciding_inputs() const;
+
+  /// The graph's inputs are `inputs()` without the binding's constants, and its outputs are
+  /// `outputs()`, both in order. Only a true range becomes a size of the graph. Its constants keep
+  /// the mapped files alive. Throws an `Error` that names the node if the shapes do not fit.
+  graph::Graph translate(const Binding& binding) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tw::onnx
