@@ -17,7 +17,8 @@ struct Size {
   Var var;
   int64_t lo = 0;
   int64_t hi = kMaxExtent;
-  TW_FIELDS(var, lo, hi)
+  int64_t typical = 0;  ///< The value that its schedule should suit best, or 0 if none is known.
+  TW_FIELDS(var, lo, hi, typical)
 };
 
 enum class ParamRole : uint8_t {

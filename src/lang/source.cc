@@ -41,12 +41,14 @@ void require_known(const std::string& name, const std::vector<std::string>& know
 class Instance {
  public:
   /// Declares the sizes and the parameters.
-  Instance(const KernelSyntax& kernel, const Text& text, const SizeValues& sizes)
+  Instance(const KernelSyntax& kernel, const Text& text, const SizeValues& sizes,
+           const SizeRanges& ranges = {})
       : kernel_(kernel), text_(text), stages_(func_, text) {
     func_.name = kernel.name.text;
     for (const std::string& name : kernel.sizes) {
       const auto given = sizes.find(name);
-      if (given == sizes.end()) func_.sizes.push_back({new_var(name)});
+      const Interval range = ranges.contains(name) ? ranges.at(name) : Interval{0, kMaxExtent};
+      if (given == sizes.end()) func_.sizes.push_back({new_var(name), range.lo, range.hi});
       bindings_.integers[name] =
           given == sizes.end() ? func_.sizes.back().var : Expr(given->second);
     }
@@ -126,8 +128,12 @@ const SizeValues& KernelSource::defaults() const { return parsed_->defaults; }
 
 const std::string& KernelSource::canonical_text() const { return parsed_->canonical_text; }
 
-Func KernelSource::instantiate(const SizeValues& sizes,
-                               const std::set<std::string>& constants) const {
+std::string KernelSource::origin() const {
+  return fmt::format("{}\n{}", parsed_->text.file(), parsed_->text.content());
+}
+
+Func KernelSource::instantiate(const SizeValues& sizes, const std::set<std::string>& constants,
+                               const SizeRanges& ranges) const {
   const KernelSyntax& kernel = parsed_->kernel;
   SizeValues values = parsed_->defaults;
   for (const auto& [name, value] : sizes) {
@@ -137,10 +143,18 @@ Func KernelSource::instantiate(const SizeValues& sizes,
     }
     values[name] = value;
   }
+  for (const auto& [name, range] : ranges) {
+    require_known(name, kernel.sizes, "size", kernel);
+    if (range.lo < 0 || range.lo > range.hi || range.hi > kMaxExtent) {
+      fail("the size '{}' has the range {} to {}, which must rise and lie within 0 to {}", name,
+           range.lo, range.hi, kMaxExtent);
+    }
+    values.erase(name);
+  }
   const auto inputs = mapped(kernel.inputs, [](const auto& input) { return input.name.text; });
   for (const std::string& name : constants) require_known(name, inputs, "input", kernel);
 
-  Instance instance(kernel, parsed_->text, values);
+  Instance instance(kernel, parsed_->text, values, ranges);
   instance.make_constants(constants);
   instance.define_stages();
   return instance.take();

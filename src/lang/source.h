@@ -8,11 +8,13 @@
 #include <set>
 #include <string>
 
+#include "arith/interval.h"
 #include "ir/func.h"
 
 namespace tw {
 
 using SizeValues = std::map<std::string, int64_t>;
+using SizeRanges = std::map<std::string, Interval>;
 
 /// One parsed kernel. Errors in its text read "file:line:column: message", with the line and a
 /// caret under it.
@@ -29,10 +31,13 @@ class KernelSource {
   /// Kernel text that is the same however the kernel was laid out or commented. Stored results
   /// are keyed by it, so its form is a versioned format.
   const std::string& canonical_text() const;
+  /// The file's name and its text as written, which the messages of run-time checks quote.
+  std::string origin() const;
 
   /// The plain loop nests, one for each stage. A size that is neither in `sizes` nor has a default
-  /// stays open. The inputs named in `constants` get that role.
-  Func instantiate(const SizeValues& sizes = {}, const std::set<std::string>& constants = {}) const;
+  /// stays open, and so does one in `ranges`. The inputs named in `constants` get that role.
+  Func instantiate(const SizeValues& sizes = {}, const std::set<std::string>& constants = {},
+                   const SizeRanges& ranges = {}) const;
 
  private:
   struct Parsed;

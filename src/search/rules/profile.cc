@@ -19,7 +19,8 @@ constexpr int64_t kLongestPeriod = 8;
 
 Expr with_typical_sizes(const Func& func, const Expr& e) {
   return substitute(e, mapped(func.sizes, [](const Size& size) {
-                      return std::pair(size.var, Expr(std::clamp(kTypicalSize, size.lo, size.hi)));
+                      const int64_t value = size.typical > 0 ? size.typical : kTypicalSize;
+                      return std::pair(size.var, Expr(std::clamp(value, size.lo, size.hi)));
                     }));
 }
 
@@ -204,6 +205,7 @@ double Profile::elements() const { return volume(std::span(extents).first(rank))
 
 void Profile::swap_axes(size_t a, size_t b) {
   std::swap(extents[a], extents[b]);
+  std::swap(shortest[a], shortest[b]);
   const auto swap_in = [&](Operand& operand) {
     std::swap(operand.strides[a], operand.strides[b]);
     for (Operand::Dimension& dimension : operand.dimensions) {
@@ -259,11 +261,20 @@ int64_t estimate(const Func& func, const Expr& extent) {
   return std::max<int64_t>(value.value_or(kTypicalSize), 1);
 }
 
+int64_t shortest(const Func& func, const Expr& extent) {
+  const int64_t typical = estimate(func, extent);
+  if (as_int(extent)) return typical;
+  const auto least =
+      mapped(func.sizes, [](const Size& size) { return std::pair(size.var, Expr(size.lo)); });
+  return std::clamp<int64_t>(as_int(simplify(substitute(extent, least))).value_or(1), 1, typical);
+}
+
 Profile profile_of(const Func& func, const Block& block, const Target& target) {
   const Store& store = store_of(block);
   const int lanes = target.lanes(store.buffer->dtype);
   Profile profile{
       .extents = mapped(block.axes, [&](const Axis& axis) { return estimate(func, axis.extent); }),
+      .shortest = mapped(block.axes, [&](const Axis& axis) { return shortest(func, axis.extent); }),
       .rank = store.indices.size(),
       .write = operand_of(func, block, store.buffer, store.indices, lanes),
       .operations = operations_in(store.value),

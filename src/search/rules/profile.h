@@ -42,8 +42,9 @@ struct Operand {
 };
 
 struct Profile {
-  PerAxis extents;  ///< The spatial axes come first.
-  size_t rank = 0;  ///< The number of spatial axes.
+  PerAxis extents;   ///< The spatial axes come first.
+  PerAxis shortest;  ///< The least that each extent can be, which is less where a size is open.
+  size_t rank = 0;   ///< The number of spatial axes.
   std::vector<Operand> reads;
   Operand write;
   double operations = 0;  ///< Vector instructions for one term or element, loads aside.
@@ -71,6 +72,8 @@ int64_t period_of(const Expr& e, const Var& var);
 
 /// The value of an extent, with a typical number for each open size.
 int64_t estimate(const Func& func, const Expr& extent);
+/// The same with the least number for each.
+int64_t shortest(const Func& func, const Expr& extent);
 
 /// Over the block's whole domain.
 Profile profile_of(const Func& func, const Block& block, const Target& target);

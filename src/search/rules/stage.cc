@@ -13,7 +13,9 @@ Stage::Stage(Script& script, BlockRef block)
       loops(script.own_loops(block)),
       profile(profile_of(script.func(), *script.get(block), script.target())) {
   for (size_t axis = 0; axis < loops.size(); ++axis) {
-    profile.extents[axis] = estimate(script.func(), script.get(loops[axis])->extent);
+    const Expr extent = script.get(loops[axis])->extent;
+    profile.extents[axis] = estimate(script.func(), extent);
+    profile.shortest[axis] = shortest(script.func(), extent);
   }
 }
 

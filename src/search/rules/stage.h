@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "search/rules/panels.h"
 #include "search/rules/profile.h"
 #include "search/rules/script.h"
 
@@ -38,6 +39,7 @@ struct Setting {
 /// What the rules know about the function as a whole, by the names of tensors.
 struct Knowledge {
   std::set<std::string> constants;  ///< Constant inputs, and all that is computed from them alone.
+  std::optional<Panels> panels;     ///< If set, constants are packed just so, or not at all.
 };
 
 /// Sizes that cut `count` into nearly equal parts, largest first.
