@@ -14,7 +14,7 @@ std::string describe(Device device) {
 }
 
 void check_gpu(int32_t status) {
-  if (status < 0) fail("{}", tw_gpu_error());
+  if (status < 0) fail("{}", tw_error());
 }
 
 tw_gpu* open_gpu(Device device) {

@@ -98,6 +98,12 @@ Tensor::Tensor(DType dtype, Shape shape, Placement placement)
   if (!memory_) fail("out of memory: {} needs {} bytes", describe(dtype_, shape_), bytes_);
 }
 
+Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> memory)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      bytes_(byte_size(dtype_, shape_)),
+      memory_(std::move(memory)) {}
+
 Tensor Tensor::copy_of(const TensorView& source, Placement placement) {
   Tensor copy(source.dtype, Shape(source.shape.begin(), source.shape.end()), placement);
   if (copy.bytes() > 0) std::memcpy(copy.data(), source.data, copy.bytes());

@@ -33,6 +33,8 @@ class Tensor {
   Tensor() = default;
   /// The elements are not initialised. Throws an `Error` if memory has run out.
   Tensor(DType dtype, Shape shape, Placement placement = Placement::aligned);
+  /// A tensor in memory that `memory` keeps, such as a part of a mapped file.
+  Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> memory);
   static Tensor copy_of(const TensorView& source, Placement placement = Placement::aligned);
 
   DType dtype() const { return dtype_; }

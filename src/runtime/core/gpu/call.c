@@ -32,7 +32,7 @@ int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const
   if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0) return TW_OK;
   for (int axis = 0; axis < 3; ++axis) {
     if (grid[axis] <= gpu->info.max_grid[axis]) continue;
-    return tw_gpu_fail(
+    return tw_fail(
         TW_DEVICE_FAILED,
         "cannot launch '%s': it needs %" PRId64 " blocks along %c, and %s takes %" PRId64,
         launched->name, grid[axis], "xyz"[axis], gpu->info.name, gpu->info.max_grid[axis]);
@@ -56,7 +56,7 @@ static int32_t copy_in(tw_call* call, const tw_gpu_tensor* tensor, void** copy) 
   const tw_driver* driver = call->queue.gpu->driver;
   const size_t bytes = (size_t)tensor->bytes;
   TW_TRY(tw_gpu_take(call->queue, tensor->bytes, copy));
-  if (tensor->written || bytes == 0) return TW_OK;
+  if ((tensor->written && !tensor->updated) || bytes == 0) return TW_OK;
   if (!tensor->on_host) {
     return driver->copy(call->queue, TW_WITHIN_DEVICE, *copy, tensor->data, bytes);
   }

@@ -34,9 +34,9 @@ static int32_t check(int result, const char* action, const char* subject) {
   api.cuGetErrorName(result, &name);
   api.cuGetErrorString(result, &meaning);
   const bool memory = result == TW_CUDA_ERROR_OUT_OF_MEMORY;
-  return tw_gpu_fail(memory ? TW_OUT_OF_MEMORY : TW_DEVICE_FAILED, "%sCUDA cannot %s%s: %s (%s)",
-                     memory ? "out of memory: " : "", action, subject,
-                     meaning ? meaning : "an unknown error", name ? name : "no name");
+  return tw_fail(memory ? TW_OUT_OF_MEMORY : TW_DEVICE_FAILED, "%sCUDA cannot %s%s: %s (%s)",
+                 memory ? "out of memory: " : "", action, subject,
+                 meaning ? meaning : "an unknown error", name ? name : "no name");
 }
 
 #define TW_DO(action, call) TW_TRY(check(api.call, action, ""))
@@ -51,7 +51,7 @@ static int32_t start_driver(void) {
   TW_TRY(tw_gpu_bind("the CUDA driver", "TILEWRIGHT_CUDA_DRIVER", "libcuda.so.1", symbols, &api));
   const int result = api.cuInit(0);
   if (result == TW_CUDA_ERROR_NO_DEVICE) {
-    return tw_gpu_fail(TW_DEVICE_FAILED, "the CUDA driver finds no device");
+    return tw_fail(TW_DEVICE_FAILED, "the CUDA driver finds no device");
   }
   TW_TRY(check(result, "start", ""));
   started = true;
@@ -100,14 +100,14 @@ static int32_t open_device(tw_gpu* gpu, int32_t index) {
   int count = 0;
   TW_DO("count its devices", cuDeviceGetCount(&count));
   if (index < 0 || index >= count) {
-    return tw_gpu_fail(TW_DEVICE_FAILED, "there is no CUDA device %d; the driver finds %d", index,
-                       count);
+    return tw_fail(TW_DEVICE_FAILED, "there is no CUDA device %d; the driver finds %d", index,
+                   count);
   }
   int device = 0;
   TW_DO("open the device", cuDeviceGet(&device, index));
   TW_TRY(describe(device, &gpu->info));
   cuda_state* state = calloc(1, sizeof *state);
-  if (!state) return tw_gpu_no_host_memory();
+  if (!state) return tw_no_host_memory();
   state->device = device;
   pthread_mutex_init(&state->starting, NULL);
   gpu->state = state;

@@ -1,30 +1,13 @@
 /* All that is alike for both drivers, but for calls. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
 
-static _Thread_local char message[2048];
-
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static tw_gpu* opened;
-
-const char* tw_gpu_error(void) { return message; }
-
-int32_t tw_gpu_fail(int32_t status, const char* format, ...) {
-  if (message[0] != '\0') return status;
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(message, sizeof message, format, arguments);
-  va_end(arguments);
-  return status;
-}
-
-int32_t tw_gpu_no_host_memory(void) { return tw_gpu_fail(TW_OUT_OF_MEMORY, "out of memory"); }
 
 int32_t tw_gpu_bind(const char* what, const char* variable, const char* file,
                     const char* const* symbols, void* table) {
@@ -32,13 +15,13 @@ int32_t tw_gpu_bind(const char* what, const char* variable, const char* file,
   if (chosen && *chosen) file = chosen;
   void* library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
   if (!library) {
-    return tw_gpu_fail(TW_DEVICE_FAILED, "%s was not found (%s); install it, or set %s to its path",
-                       what, dlerror(), variable);
+    return tw_fail(TW_DEVICE_FAILED, "%s was not found (%s); install it, or set %s to its path",
+                   what, dlerror(), variable);
   }
   for (size_t i = 0; symbols[i]; ++i) {
     void* function = dlsym(library, symbols[i]);
     if (!function) {
-      return tw_gpu_fail(TW_DEVICE_FAILED, "%s is too old: %s lacks %s", what, file, symbols[i]);
+      return tw_fail(TW_DEVICE_FAILED, "%s is too old: %s lacks %s", what, file, symbols[i]);
     }
     memcpy((char*)table + i * sizeof function, &function, sizeof function);
   }
@@ -56,10 +39,10 @@ static void in_child(void) {
 static void watch_forks(void) { pthread_atfork(before_fork, in_parent, in_child); }
 
 static int32_t refuse_after_fork(const tw_driver* driver) {
-  return tw_gpu_fail(TW_DEVICE_FAILED,
-                     "%s cannot be used in a process that was forked after it was opened; start "
-                     "the process afresh, as multiprocessing's 'spawn' does",
-                     driver->name);
+  return tw_fail(TW_DEVICE_FAILED,
+                 "%s cannot be used in a process that was forked after it was opened; start "
+                 "the process afresh, as multiprocessing's 'spawn' does",
+                 driver->name);
 }
 
 static int32_t find_or_open(const tw_driver* driver, int32_t index, tw_gpu** found) {
@@ -71,7 +54,7 @@ static int32_t find_or_open(const tw_driver* driver, int32_t index, tw_gpu** fou
     return TW_OK;
   }
   tw_gpu* gpu = calloc(1, sizeof *gpu);
-  if (!gpu) return tw_gpu_no_host_memory();
+  if (!gpu) return tw_no_host_memory();
   *gpu = (tw_gpu){.driver = driver, .index = index, .next = opened};
   const int32_t status = driver->open(gpu, index);
   if (status != TW_OK) {
@@ -85,7 +68,7 @@ static int32_t find_or_open(const tw_driver* driver, int32_t index, tw_gpu** fou
 int32_t tw_gpu_open(tw_gpu_api api, int32_t index, tw_gpu** gpu) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
-  message[0] = '\0';
+  tw_clear_error();
   pthread_mutex_lock(&opening);
   const int32_t status =
       find_or_open(api == TW_CUDA ? &tw_cuda_driver : &tw_opencl_driver, index, gpu);
@@ -100,9 +83,9 @@ static int32_t enter(tw_gpu* gpu) {
 }
 
 int32_t tw_gpu_enter(tw_queue queue) {
-  message[0] = '\0';
+  tw_clear_error();
   if (queue.stream && queue.gpu->driver != &tw_cuda_driver) {
-    return tw_gpu_fail(TW_DEVICE_FAILED, "only a kernel for CUDA takes a stream");
+    return tw_fail(TW_DEVICE_FAILED, "only a kernel for CUDA takes a stream");
   }
   return enter(queue.gpu);
 }
@@ -173,7 +156,7 @@ int32_t tw_gpu_load(tw_gpu* gpu, const void* image, const tw_gpu_function* funct
                     tw_gpu_program** program) {
   TW_TRY(tw_gpu_enter((tw_queue){gpu, NULL}));
   tw_gpu_program* made = calloc(1, sizeof *made + count * sizeof(void*));
-  if (!made) return leave(gpu, tw_gpu_no_host_memory());
+  if (!made) return leave(gpu, tw_no_host_memory());
   made->gpu = gpu;
   made->functions = functions;
   made->count = count;

@@ -64,16 +64,6 @@ struct tw_gpu_program {
   void* handles[]; /* One for each function. */
 };
 
-#define TW_TRY(call)                      \
-  do {                                    \
-    const int32_t failure = (call);       \
-    if (failure != TW_OK) return failure; \
-  } while (0)
-
-/* Gives `status`. The first message of a call stands, as tidying up may fail too. */
-__attribute__((format(printf, 2, 3))) int32_t tw_gpu_fail(int32_t status, const char* format, ...);
-int32_t tw_gpu_no_host_memory(void);
-
 /* Begins a call on this thread. If it succeeds, the driver's `leave` must follow. */
 int32_t tw_gpu_enter(tw_queue queue);
 /* The same as `tw_gpu_allocate`, once entered. */

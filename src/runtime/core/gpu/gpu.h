@@ -1,10 +1,11 @@
 /* GPUs, through CUDA's driver or OpenCL's loader. Each is opened when first needed and never
- * linked. All of this is safe from many threads. */
+ * linked. All of this is safe from many threads, and tells `tw_error` why it failed. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "../core.h"
+#include "../error.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,9 +13,6 @@ extern "C" {
 
 /* A status beside those of "core.h". */
 enum { TW_DEVICE_FAILED = -2 };
-
-/* Why this thread's latest call gave a negative status. */
-const char* tw_gpu_error(void);
 
 /* Devices */
 
@@ -100,6 +98,7 @@ typedef struct {
   int64_t bytes;
   bool on_host;
   bool written;
+  bool updated; /* It is written, and what it held before counts too. */
 } tw_gpu_tensor;
 
 /* Runs `entry`, a module's host part, whose launches go to `stream`. A tensor that is on the host

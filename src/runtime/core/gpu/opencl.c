@@ -31,8 +31,8 @@ static int32_t check(int32_t error, const char* action, const char* subject) {
   TW_OPENCL_ERRORS(TW_NAME)
   const bool memory = error == TW_CL_MEM_OBJECT_ALLOCATION_FAILURE ||
                       error == TW_CL_OUT_OF_HOST_MEMORY || error == TW_CL_INVALID_BUFFER_SIZE;
-  return tw_gpu_fail(memory ? TW_OUT_OF_MEMORY : TW_DEVICE_FAILED, "%sOpenCL cannot %s%s: %s (%d)",
-                     memory ? "out of memory: " : "", action, subject, name, error);
+  return tw_fail(memory ? TW_OUT_OF_MEMORY : TW_DEVICE_FAILED, "%sOpenCL cannot %s%s: %s (%d)",
+                 memory ? "out of memory: " : "", action, subject, name, error);
 }
 
 #define TW_DO(action, call) TW_TRY(check(api.call, action, ""))
@@ -113,15 +113,15 @@ static int32_t open_device(tw_gpu* gpu, int32_t index) {
   void* devices[kMostDevices];
   const int32_t count = list_devices(devices);
   if (count == 0) {
-    return tw_gpu_fail(TW_DEVICE_FAILED,
-                       "OpenCL finds no device; install a GPU's driver, or PoCL to use the CPU");
+    return tw_fail(TW_DEVICE_FAILED,
+                   "OpenCL finds no device; install a GPU's driver, or PoCL to use the CPU");
   }
   if (index < 0 || index >= count) {
-    return tw_gpu_fail(TW_DEVICE_FAILED, "there is no OpenCL device %d; the last is 'opencl:%d'",
-                       index, count - 1);
+    return tw_fail(TW_DEVICE_FAILED, "there is no OpenCL device %d; the last is 'opencl:%d'", index,
+                   count - 1);
   }
   opencl_state* state = calloc(1, sizeof *state);
-  if (!state) return tw_gpu_no_host_memory();
+  if (!state) return tw_no_host_memory();
   state->device = devices[index];
   int32_t status = describe(state, &gpu->info);
   if (status == TW_OK) status = make_queue(state);
@@ -214,11 +214,11 @@ static int32_t fail_to_build(const tw_gpu_program* program) {
   api.clGetProgramBuildInfo(program->module, state->device, TW_CL_PROGRAM_BUILD_LOG, 0, NULL,
                             &size);
   char* log = calloc(size + 1, 1);
-  if (!log) return tw_gpu_no_host_memory();
+  if (!log) return tw_no_host_memory();
   api.clGetProgramBuildInfo(program->module, state->device, TW_CL_PROGRAM_BUILD_LOG, size, log,
                             NULL);
-  tw_gpu_fail(TW_DEVICE_FAILED, "OpenCL cannot compile the kernel for %s:\n%s",
-              program->gpu->info.name, log);
+  tw_fail(TW_DEVICE_FAILED, "OpenCL cannot compile the kernel for %s:\n%s", program->gpu->info.name,
+          log);
   free(log);
   return TW_DEVICE_FAILED;
 }
