@@ -18,6 +18,7 @@ struct TensorInfo {
   std::string name;
   DType dtype = DType::f32;
   int rank = 0;
+  bool inout = false;  ///< An input that a call changes in place.
 };
 
 /// One kernel. Copies are cheap.

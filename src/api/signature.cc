@@ -66,7 +66,8 @@ void check_input_name(const Func& func, const std::string& name) {
 }  // namespace
 
 TensorInfo info_of(const Param& param) {
-  return {param.buffer->name, param.buffer->dtype, static_cast<int>(param.buffer->shape.size())};
+  return {param.buffer->name, param.buffer->dtype, static_cast<int>(param.buffer->shape.size()),
+          param.role == ParamRole::inout};
 }
 
 Signature::Signature(const KernelSource& source, const std::set<std::string>& constants,

@@ -58,7 +58,7 @@ tw_gpu_tensor as_argument(const TensorView& tensor, ParamRole role) {
   return {.data = tensor.data,
           .bytes = byte_size(tensor.dtype, tensor.shape),
           .on_host = is_host(tensor.device),
-          .written = role == ParamRole::output};
+          .written = is_written(role)};
 }
 
 }  // namespace tw

@@ -214,7 +214,7 @@ Expr product(std::span<const Expr> factors) {
 }
 
 Expr identity_of(Reducer reducer, DType type) {
-  TW_CHECK(reducer != Reducer::none);
+  TW_CHECK(reducer != Reducer::none && !is_sort(reducer));
   if (reducer == Reducer::sum) return number(type, 0);
   if (reducer == Reducer::prod) return number(type, 1);
   const bool lowest = reducer == Reducer::max;
@@ -231,9 +231,8 @@ BinaryOp operator_of(Reducer reducer) {
     case Reducer::prod: return BinaryOp::mul;
     case Reducer::max: return BinaryOp::max;
     case Reducer::min: return BinaryOp::min;
-    case Reducer::none: break;
+    default: internal_error("the reducer '{}' has no operator", name_of(reducer));
   }
-  internal_error("a plain store has no operator");
 }
 
 Stmt seq(std::vector<Stmt> stmts) {

@@ -69,6 +69,11 @@ class Encoder {
     } else if constexpr (kIsVector<T> || std::is_same_v<T, std::string>) {
       add(field.size());
       for (const auto& item : field) add(item);
+    } else if constexpr (std::is_same_v<T, Func>) {
+      // The body refers to the old values, so they are bound before it.
+      add(field.old_values.size());
+      for (const OldValue& old : field.old_values) bind(old.buffer->id);
+      each_field(field, [&](const auto& inner) { add(inner); });
     } else if constexpr (HasFields<T>) {
       if constexpr (std::is_same_v<T, Allocate> || std::is_same_v<T, Param> ||
                     std::is_same_v<T, Temp>) {

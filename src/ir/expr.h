@@ -195,8 +195,20 @@ struct Shuffle {
   TW_FIELDS(a, b, picks)
 };
 
-/// An associative and commutative way to combine values.
-enum class Reducer : uint8_t { none, sum, prod, max, min };
+/// A way to combine values. All but the sorts are associative and commutative operators.
+enum class Reducer : uint8_t {
+  none,
+  sum,
+  prod,
+  max,
+  min,
+  // Only in a block, whose last two axes are then a place and a term. The element at a place is
+  // the number of the term that a stable sort puts there. NaN is the largest value.
+  ascending,
+  descending,
+};
+
+constexpr bool is_sort(Reducer reducer) { return reducer >= Reducer::ascending; }
 
 /// Combines the lanes of a vector into a scalar, in an order that is fixed but not specified.
 struct ReduceLanes {

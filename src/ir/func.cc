@@ -5,7 +5,9 @@
 namespace tw {
 
 const Param* find_param(const Func& func, const Buffer& buffer) {
-  const auto found = std::ranges::find(func.params, buffer, &Param::buffer);
+  const auto old = std::ranges::find(func.old_values, buffer, &OldValue::buffer);
+  const auto found = std::ranges::find(
+      func.params, old == func.old_values.end() ? buffer : old->param, &Param::buffer);
   return found == func.params.end() ? nullptr : &*found;
 }
 

@@ -26,7 +26,17 @@ enum class ParamRole : uint8_t {
   constant,  ///< An input that is the same in every call. Its shape has no open size.
   output,
   packed,  ///< Made by lowering: written by a module's `prepare` and read by its `run`.
+  inout,   ///< An input that the call changes in place. It stands among the inputs.
 };
+
+/// Whether the caller supplies its values.
+constexpr bool is_given(ParamRole role) {
+  return role == ParamRole::input || role == ParamRole::constant || role == ParamRole::inout;
+}
+/// Whether a call stores to it.
+constexpr bool is_written(ParamRole role) {
+  return role == ParamRole::output || role == ParamRole::inout;
+}
 
 struct Param {
   Buffer buffer;
@@ -60,7 +70,17 @@ struct Temp {
   /// Keeps, from one iteration of its loop to the next, the rows that both would compute.
   bool rolls = false;
   Staging staging;  ///< Only in the scope `shared`.
-  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls, staging)
+  /// Has memory for all its elements at once, even if one loop holds all its accesses.
+  bool stays_whole = false;
+  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls, staging, stays_whole)
+};
+
+/// What an `inout` parameter held when the call began. Until lowering it is a tensor of its own,
+/// which nothing writes, so that a read says which of the two values it wants.
+struct OldValue {
+  Buffer buffer;
+  Buffer param;
+  TW_FIELDS(buffer, param)
 };
 
 struct Func {
@@ -72,7 +92,8 @@ struct Func {
   Stmt body;
   Expr call_arena_bytes = 0;    ///< Set by lowering, as an expression of the sizes.
   Expr worker_arena_bytes = 0;  ///< The same.
-  TW_FIELDS(name, sizes, params, temps, body, call_arena_bytes, worker_arena_bytes)
+  std::vector<OldValue> old_values;
+  TW_FIELDS(name, sizes, params, temps, body, call_arena_bytes, worker_arena_bytes, old_values)
 };
 
 /// A flat buffer of constant size in the shared memory of a block.
@@ -92,8 +113,9 @@ struct DeviceFunc {
   std::array<int64_t, 3> block = {1, 1, 1};
   std::vector<SharedBuffer> shared;
   int64_t shared_bytes = 0;
-  /// Scalar code: it has no vector, reducer, `Context` or loop that is not serial. An `Allocate`
-  /// has a constant size, and is a thread's own. A `ThreadIndex` is only in the value of a `Let`.
+  /// Scalar code: it has no vector, reducer or `Context`. A loop is serial, or is marked as
+  /// unrolled for the device's compiler. An `Allocate` has a constant size, and is a thread's own.
+  /// A `ThreadIndex` is only in the value of a `Let`.
   ///
   /// No thread leaves early, since others may wait for it. So a failed `CheckedIndex` notes its
   /// place in the call's status and gives 0, at which it is safe to go on.
@@ -111,7 +133,7 @@ struct Module {
   std::vector<DeviceFunc> kernels;  ///< Those of both functions.
 };
 
-/// The parameter or intermediate of that buffer, or null.
+/// The parameter or intermediate of that buffer, or null. An old value counts as its parameter.
 const Param* find_param(const Func& func, const Buffer& buffer);
 const Temp* find_temp(const Func& func, const Buffer& buffer);
 

@@ -41,7 +41,8 @@ std::string_view name_of(BinaryOp op) {
 }
 
 std::string_view name_of(Reducer reducer) {
-  static constexpr std::array kNames = {"none", "sum", "prod", "max", "min"};
+  static constexpr std::array kNames = {
+      "none", "sum", "prod", "max", "min", "argsort", "argsort_descending"};
   return kNames.at(static_cast<size_t>(reducer));
 }
 

@@ -70,7 +70,7 @@ class Printer {
 
   void func(const Func& f) {
     const auto sizes = mapped(f.sizes, [&](const Size& size) { return bind(size.var); });
-    static constexpr std::array kRoles = {"", "const ", "out ", "packed "};
+    static constexpr std::array kRoles = {"", "const ", "out ", "packed ", "inout "};
     const auto params = mapped(f.params, [&](const Param& param) {
       return kRoles.at(static_cast<size_t>(param.role)) + declare(param.buffer);
     });
@@ -258,7 +258,8 @@ class Printer {
     if (const auto* loop = s.as<For>()) return header(*loop);
     if (const auto* block = s.as<Block>()) return header(*block);
     if (const auto* store = s.as<Store>()) {
-      static constexpr std::array kAssignments = {"=", "+=", "*=", "max=", "min="};
+      static constexpr std::array kAssignments = {
+          "=", "+=", "*=", "max=", "min=", "argsort=", "argsort_descending="};
       return fmt::format("{}{} {} {}", store->streaming ? "stream " : "",
                          element(store->buffer, store->indices, store->mask),
                          kAssignments.at(static_cast<size_t>(store->reducer)), expr(store->value));

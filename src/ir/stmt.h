@@ -93,9 +93,11 @@ enum class BlockRole : uint8_t {
   /// Defines its tensor. If it reduces, then just before its outermost reduction loop, the elements
   /// that it will update inside that loop are set to the reducer's identity.
   compute,
-  init,    ///< Stores the identity for an `update` block.
-  update,  ///< Reduces onto what is already there.
-  tile,    ///< Has no axes, and holds loops and blocks that are scheduled as one unit.
+  init,  ///< Stores what an `update` block starts from: the identity, or an old value.
+  /// Reduces onto what is already there. With no reducer it reads that element itself, and must
+  /// take its terms in order.
+  update,
+  tile,  ///< Has no axes, and holds loops and blocks that are scheduled as one unit.
 };
 
 /// The identity of a block in a schedule. Structural equality ignores it.

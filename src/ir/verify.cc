@@ -17,6 +17,7 @@ class Verifier {
   void run() {
     for (const Size& size : func_.sizes) enter(size.var->id, size.var->name);
     for (const Param& param : func_.params) declare(param.buffer);
+    for (const OldValue& old : func_.old_values) declare(old.buffer);
     for (const Temp& temp : func_.temps) declare(temp.buffer);
     stmt(func_.body);
   }
@@ -84,7 +85,8 @@ class Verifier {
     require(store != nullptr, "no store in", b.name);
     const size_t rank = store->indices.size();
     require(rank <= b.axes.size(), "too few axes in", b.name);
-    require(rank == b.axes.size() || store->reducer != Reducer::none, "no reducer in", b.name);
+    require(rank == b.axes.size() || store->reducer != Reducer::none || b.role == BlockRole::update,
+            "no reducer in", b.name);
     for (size_t i = 0; i < b.axes.size(); ++i) {
       require((b.axes[i].kind == AxisKind::spatial) == (i < rank) &&
                   (i >= rank || store->indices[i].same_as(b.axes[i].var)),
@@ -124,7 +126,8 @@ class Verifier {
 
   void without_binder(const Stmt& s) {
     if (const auto* store = s.as<Store>()) {
-      access(store->buffer, store->indices, store->value.type(), store->mask);
+      access(store->buffer, store->indices,
+             is_sort(store->reducer) ? DType::i64 : store->value.type(), store->mask);
     } else if (const auto* branch = s.as<If>()) {
       require(branch->condition.type() == DType::boolean, "a branch needs a scalar condition");
     } else if (const auto* launch = s.as<Launch>()) {

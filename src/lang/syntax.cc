@@ -61,9 +61,18 @@ std::string bracketed(const std::string& list) { return list.empty() ? "" : "[" 
 
 std::string listed(const std::vector<TensorDeclaration>& tensors) {
   return joined(mapped(tensors, [](const TensorDeclaration& tensor) {
-    return fmt::format("{}: {}{}", tensor.name.text, name_of(tensor.dtype),
-                       bracketed(listed(tensor.shape)));
+    return fmt::format("{}{}: {}{}", tensor.inout ? "inout " : "", tensor.name.text,
+                       name_of(tensor.dtype), bracketed(listed(tensor.shape)));
   }));
+}
+
+std::string definition_text(const Definition& definition) {
+  const std::string indices = listed(definition.indices);
+  const std::string value = to_text(definition.value);
+  const std::optional<Scatter>& scatter = definition.scatter;
+  if (!scatter) return fmt::format("{}{} = {}", definition.tensor.text, bracketed(indices), value);
+  return fmt::format("{}{} {} {}{}", definition.tensor.text, bracketed(listed(scatter->subscripts)),
+                     scatter->assignment.text, value, indices.empty() ? "" : " for " + indices);
 }
 
 /// The shortest text that reads back as the same float.
@@ -110,7 +119,8 @@ std::string to_text(const Term& term) {
                          operand(operands[1], Precedence::logical_or), to_text(operands[2]));
     case Kind::call: return fmt::format("{}({})", term.word, listed(operands));
     case Kind::reduction:
-      return fmt::format("{}({} for {})", term.word, listed(operands), listed(term.ranges));
+      return fmt::format("{}({} for {}){}", term.word, to_text(operands[0]), listed(term.ranges),
+                         operands.size() > 1 ? bracketed(to_text(operands[1])) : "");
   }
   internal_error("unknown kind of term");
 }
@@ -129,8 +139,7 @@ std::string to_text(const KernelSyntax& kernel) {
       fmt::format("{}kernel {}{}({}) -> ({}) {{\n", kCanonicalHeader, kernel.name.text,
                   bracketed(joined(sizes)), listed(kernel.inputs), listed(kernel.outputs));
   for (const Definition& definition : kernel.definitions) {
-    text += fmt::format("  {}{} = {};\n", definition.tensor.text,
-                        bracketed(listed(definition.indices)), to_text(definition.value));
+    text += "  " + definition_text(definition) + ";\n";
   }
   return text + "}\n";
 }

@@ -42,7 +42,9 @@ struct Term {
     comparison,  ///< A chain, with one of `relations` between each two operands.
     choice,      ///< `operands[0] if operands[1] else operands[2]`
     call,        ///< `word(operands)`: a function or a cast.
-    reduction,   ///< `word(operands[0] for ranges)`
+    /// `word(operands[0] for ranges)`. For a sort, `[operands[1]]` follows, outside the scope of
+    /// the range.
+    reduction,
   };
 
   Kind kind;
@@ -75,14 +77,22 @@ struct TensorDeclaration {
   Name name;
   DType dtype;
   std::vector<Term> shape;
+  bool inout = false;  ///< Only an input can be.
 };
 
-/// `tensor[indices] = value;`
+/// The left side of a scatter.
+struct Scatter {
+  std::vector<Term> subscripts;
+  Name assignment;  ///< "=", "+=", "*=", "max=" or "min=".
+};
+
+/// `tensor[indices] = value;`, or for a scatter `tensor[subscripts] += value for indices;`
 struct Definition {
   Name tensor;
   std::vector<Range> indices;
   Term value;
   DType stored = DType::f32;  ///< The tensor's element type, once checked.
+  std::optional<Scatter> scatter;
 };
 
 struct KernelSyntax {

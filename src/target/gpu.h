@@ -22,7 +22,7 @@ struct Gpu {
   int64_t max_threads = 256;  ///< In one block.
   std::array<int64_t, 3> max_block = {256, 256, 64};
   std::array<int64_t, 3> max_grid = {INT32_MAX, INT32_MAX, INT32_MAX};  ///< In blocks.
-  /// For one block. Past `kStaticSharedBytes`, a CUDA function has to opt in.
+  /// For one block. Past 48 KiB, a CUDA function has to opt in.
   int64_t shared_bytes = int64_t{32} << 10;
 
   // What a schedule should fill.
@@ -41,8 +41,6 @@ struct Gpu {
   bool has_tensor_cores() const { return capability >= 80; }
 };
 
-/// The shared memory that a CUDA function gets without asking for more.
-constexpr int64_t kStaticSharedBytes = int64_t{48} << 10;
 /// The most that one thread loads or stores at once.
 constexpr int kGpuVectorBytes = 16;
 
