@@ -80,6 +80,7 @@ class Graph {
 
   /// The reference is valid until a node is added.
   const Node& operator[](Value value) const { return nodes_[static_cast<size_t>(value)]; }
+  size_t size() const { return nodes_.size(); }
   /// All of them, in order.
   std::vector<Value> values() const;
   const std::vector<Output>& outputs() const { return outputs_; }

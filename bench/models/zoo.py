@@ -1,0 +1,116 @@
+"""Fetches and exports real models, each with real inputs: python -m bench.models.zoo FOLDER NAME...
+
+It needs PyTorch, timm and transformers. Each model becomes NAME.onnx, and its inputs NAME.npz.
+"""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skimage.data
+import timm
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from onnxruntime import quantization
+from PIL import Image
+
+from bench.job import Array
+
+Inputs = dict[str, Array]
+
+TEXT = (
+    "The river rises in the hills north of the town, where rain collects in peat and seeps into a "
+    "dozen streams. By the time it reaches the mill it is wide enough to turn a wheel, and for two "
+    "centuries it did, grinding wheat for the farms along the valley. Barges carried flour down to "
+    "the harbour and came back with coal, salt and timber. When the railway arrived the barges "
+    "were laid up, the locks silted, and herons took over the towpath. "
+)
+TOKENS = 128
+
+
+def vision(name: str, *, dynamo: bool, trained: bool = True) -> Callable[[Path], Inputs]:
+    def make(path: Path) -> Inputs:
+        torch.manual_seed(0)
+        model = timm.create_model(name, pretrained=trained)
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        image = prepare(Image.fromarray(skimage.data.chelsea()))[None]
+        if not trained:  # Random weights keep their activations in range once the norms fit them.
+            torch.optim.swa_utils.update_bn([torch.cat([image, image.flip(3)])], model)
+        torch.onnx.export(model.eval(), (image,), path, input_names=["image"], dynamo=dynamo)
+        return {"image": image.numpy()}
+
+    return make
+
+
+def tokens(name: str) -> Inputs:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return dict(tokenizer(TEXT * 4, truncation=True, max_length=TOKENS, return_tensors="np"))
+
+
+def minilm(path: Path) -> Inputs:
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    return tokens("sentence-transformers/all-MiniLM-L6-v2")
+
+
+def minilm_int8(path: Path) -> Inputs:
+    source = path.with_suffix(".f32.onnx")
+    inputs = minilm(source)
+    quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8)
+    source.unlink()
+    return inputs
+
+
+def distilgpt2(*, dynamo: bool) -> Callable[[Path], Inputs]:
+    class Logits(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self, model: Any) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input_ids: Any) -> Any:
+            # Without a mask, it looks for packed sequences by an operator that tracing lacks.
+            mask = None if dynamo else torch.ones_like(input_ids)
+            return self.model(input_ids, attention_mask=mask, use_cache=False).logits
+
+    def make(path: Path) -> Inputs:
+        name = "distilbert/distilgpt2"
+        model = Logits(transformers.AutoModelForCausalLM.from_pretrained(name)).eval()
+        ids = tokens(name)["input_ids"]
+        length = {1: torch.export.Dim("length", max=1024)}
+        axes: dict[str, Any] = (
+            {"dynamic_shapes": (length,)} if dynamo else {"dynamic_axes": {"ids": {1: "length"}}}
+        )
+        example = (torch.from_numpy(ids),)
+        torch.onnx.export(model, example, path, input_names=["ids"], dynamo=dynamo, **axes)
+        return {"ids": ids}
+
+    return make
+
+
+MODELS = {
+    "resnet18": vision("resnet18.a1_in1k", dynamo=True),
+    "resnet18_traced": vision("resnet18.a1_in1k", dynamo=False),
+    "resnet50": vision("resnet50.a1_in1k", dynamo=True),
+    "resnet50_traced": vision("resnet50.a1_in1k", dynamo=False),
+    "mobilenetv2": vision("mobilenetv2_100", dynamo=True, trained=False),
+    "mobilenetv2_traced": vision("mobilenetv2_100", dynamo=False, trained=False),
+    "minilm": minilm,
+    "minilm_int8": minilm_int8,
+    "distilgpt2": distilgpt2(dynamo=True),
+    "distilgpt2_traced": distilgpt2(dynamo=False),
+}
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    for name in sys.argv[2:]:
+        # The inputs come last, and so mark the model as whole.
+        inputs: dict[str, Any] = MODELS[name](folder / f"{name}.onnx")
+        np.savez(folder / f"{name}.npz", **inputs)
+
+
+if __name__ == "__main__":
+    main()

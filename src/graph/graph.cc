@@ -1,0 +1,83 @@
+#include "graph/graph.h"
+
+#include "arith/simplify.h"
+#include "graph/terms.h"
+#include "ir/build.h"
+#include "support/lists.h"
+
+namespace tw::graph {
+
+Expr Graph::add_size(std::string name, int64_t lo, int64_t hi) {
+  sizes_.push_back({new_var(fmt::format("S{}", sizes_.size())), lo, hi});
+  size_names_.push_back(std::move(name));
+  return sizes_.back().var;
+}
+
+Value Graph::input(std::string name, DType dtype, Dims shape) {
+  return add({Node::Kind::input, dtype, std::move(shape), std::move(name)});
+}
+
+Value Graph::constant(DType dtype, std::span<const int64_t> shape,
+                      std::shared_ptr<const std::byte> data) {
+  return add({Node::Kind::constant, dtype, {shape.begin(), shape.end()}, label_, std::move(data)});
+}
+
+Value Graph::define(DType dtype, Dims shape, std::string_view formula) {
+  Node node = {Node::Kind::formula, dtype, std::move(shape), label_};
+  node.definition.value = parse_term(formula);
+  return add(std::move(node));
+}
+
+Value Graph::reshape(Value source, Dims shape) {
+  return add({.kind = Node::Kind::reshape,
+              .dtype = (*this)[source].dtype,
+              .shape = std::move(shape),
+              .label = label_,
+              .source = source});
+}
+
+Value Graph::update(Value source, std::string_view scatter) {
+  return add({.kind = Node::Kind::update,
+              .dtype = (*this)[source].dtype,
+              .shape = (*this)[source].shape,
+              .label = label_,
+              .definition = parse_definition(scatter),
+              .source = source});
+}
+
+Value Graph::add(Node node) {
+  for (Expr& extent : node.shape) extent = simplified(std::move(extent));
+  nodes_.push_back(std::move(node));
+  return static_cast<Value>(nodes_.size() - 1);
+}
+
+Graph Graph::without_nodes() const {
+  Graph empty;
+  empty.sizes_ = sizes_;
+  empty.size_names_ = size_names_;
+  return empty;
+}
+
+std::vector<Value> Graph::values() const {
+  std::vector<Value> all(nodes_.size());
+  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Value>(i);
+  return all;
+}
+
+Facts Graph::facts() const { return Facts(Func{.sizes = sizes_}); }
+
+Expr Graph::simplified(Expr extent) const {
+  if (as_int(extent) || extent.as<Variable>() != nullptr) return extent;
+  Facts known = facts();
+  return simplify(std::move(extent), known);
+}
+
+std::string name_of(Value value) { return fmt::format("t{}", static_cast<int32_t>(value)); }
+
+std::string text_of(const Expr& e) {
+  const Term term = term_of(e);
+  const std::string text = lang::to_text(term);
+  return term.operands.empty() ? text : "(" + text + ")";
+}
+
+}  // namespace tw::graph

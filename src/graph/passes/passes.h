@@ -1,0 +1,58 @@
+// The passes over a model's graph. They look at formulas and never at the operators that gave
+// them, so each applies however a model was exported. All keep the inputs and the outputs, in order
+// and with their elements in the same places, though not their shapes.
+#pragma once
+
+#include "graph/graph.h"
+#include "target/target.h"
+
+namespace tw::graph {
+
+/// All of the passes below. With `strict`, it leaves out those that change the arithmetic.
+Graph optimize(Graph graph, const Target& target, bool strict);
+
+/// Takes every axis of extent 1 out of every tensor, so that no later pass meets one.
+Graph drop_unit_axes(const Graph& graph);
+
+/// Turns reshapes, transposes, slices and broadcasts into the subscripts of their readers, and
+/// round constants into literals. Equal nodes become one.
+///
+///   b[i, j] = a[j, i];  c[i] = sum(b[i, k] for k < K)    =>    c[i] = sum(a[k, i] for k < K)
+Graph compose_views(const Graph& graph);
+
+/// A product of two dequantized tensors becomes a product of integers, which is scaled after.
+Graph fold_quantization(const Graph& graph);
+
+/// Takes out of a sum of products the factors that all its terms share, such as a softmax's divisor.
+///
+///   sum(e[i, k] / s[i] * v[k, j] for k < K)    =>    sum(e[i, k] * v[k, j] for k < K) / s[i]
+Graph move_factors_out(const Graph& graph);
+
+/// Folds constant scales that follow a sum, as a batch norm's do, into its constant operand, and
+/// adds up the constant shifts.
+Graph fold_scales(const Graph& graph);
+
+/// Stores the result of each convolution with its filters innermost, and what follows from it in
+/// the same way, so that nothing is turned between two convolutions.
+Graph choose_layouts(const Graph& graph, const Target& target);
+
+/// Where all readers take a tensor through one permutation or splitting of its axes, has it
+/// computed so in the first place. They can then be its epilogue.
+Graph align_producers(const Graph& graph);
+
+/// Adds the copies that give each output, and each tensor that is updated, memory of its own.
+Graph own_storage(const Graph& graph);
+
+// These are for the small graph of one kernel.
+
+/// Writes each map into the one stage that reads it, if that reads it in place.
+Graph inline_maps(const Graph& kernel);
+/// Makes one axis of two that always go together, as the rows and columns under a 1 x 1 convolution.
+Graph merge_axes(Graph kernel);
+/// Views an input with more axes where that gives each index of a reduction a subscript of its own.
+/// Each view is a further input, with the label of the first.
+///
+///   sum(q[i, 32 * h + k] ... for k < 32)    =>    sum(q[i, h, k] ... for k < 32)
+Graph split_input_axes(const Graph& kernel);
+
+}  // namespace tw::graph

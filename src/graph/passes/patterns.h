@@ -1,0 +1,25 @@
+// Shapes of formulas that several passes look for.
+#pragma once
+
+#include "graph/terms.h"
+
+namespace tw::graph {
+
+/// The term without the casts around it.
+inline const Term& uncast(const Term& term) {
+  const bool is_cast = term.kind == Term::Kind::call && parse_dtype(term.word);
+  return is_cast ? uncast(term.operands[0]) : term;
+}
+
+inline bool is_zero(const Term& term) {
+  const Term& number = uncast(term);
+  return (number.kind == Term::Kind::integer && number.integer == 0) ||
+         (number.kind == Term::Kind::real && number.real == 0);
+}
+
+/// Whether it is `a <word> b`.
+inline bool is_infix(const Term& term, std::string_view word) {
+  return term.kind == Term::Kind::infix && term.word == word;
+}
+
+}  // namespace tw::graph
