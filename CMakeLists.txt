@@ -24,6 +24,7 @@ tw_layer(codegen USES lower runtime LIBRARIES tw::llvm)
 tw_layer(search USES schedule lower LIBRARIES tw::xgboost)
 tw_layer(tune USES search codegen interp LIBRARIES SQLite::SQLite3)
 tw_layer(artifact USES tune lang)
+tw_layer(graph USES lang interp)
 tw_layer(api USES artifact)
 tw_layer(cli USES api LIBRARIES nlohmann_json::nlohmann_json)
 

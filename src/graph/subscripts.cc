@@ -97,7 +97,7 @@ void tidy(const Graph& graph, Node& node) {
     if (is_const(node.shape[axis], 1)) zeros.emplace(index_name(axis), integer_term(0));
   }
   formula = substituted(std::move(formula), zeros);
-  edit_parts(formula, drop_single_terms);
+  edit_parts(formula, [](Term& part) { drop_single_terms(part); });
 
   Indices indices(graph, node);
   // The node's type stands in for that of the other branch.

@@ -81,9 +81,11 @@ class Chooser {
       if (!innermost || read->operands.size() <= largest) continue;
       const Term& subscript = read->operands[*innermost];
       const std::vector<size_t> axes = axes_of(subscript);
-      const bool is_grouped = any_of(node.definition.value.ranges, [&](const lang::Range& range) {
-        return names_in(subscript).contains(range.index.text);
-      }) && is_contraction(node);
+      const bool is_grouped = any_of(node.definition.value.ranges,
+                                     [&](const lang::Range& range) {
+                                       return names_in(subscript).contains(range.index.text);
+                                     }) &&
+                              is_contraction(node);
       if (axes.size() != 1 || is_grouped) continue;
       best = axes[0];
       largest = read->operands.size();

@@ -97,7 +97,8 @@ class Composer {
  public:
   Value make(Graph& graph, Node node) {
     if (node.kind == Node::Kind::reshape) {
-      while (graph[node.source].kind == Node::Kind::reshape) node.source = graph[node.source].source;
+      while (graph[node.source].kind == Node::Kind::reshape)
+        node.source = graph[node.source].source;
       if (same_shape(node.shape, graph[node.source].shape)) return node.source;
     } else if (node.kind == Node::Kind::formula) {
       Indices indices(graph, node);
@@ -125,10 +126,9 @@ class Composer {
 
  private:
   static std::string spelling(const Node& node) {
-    return fmt::format(
-        "{}[{}] {}", tw::name_of(node.dtype), joined(mapped(node.shape, text_of)),
-        node.kind == Node::Kind::reshape ? name_of(node.source) + " reshaped"
-                                         : lang::to_text(node.definition.value));
+    return fmt::format("{}[{}] {}", tw::name_of(node.dtype), joined(mapped(node.shape, text_of)),
+                       node.kind == Node::Kind::reshape ? name_of(node.source) + " reshaped"
+                                                        : lang::to_text(node.definition.value));
   }
 
   std::optional<Term> look_through(const Graph& graph, const Term& read, Indices& indices) {
@@ -144,7 +144,8 @@ class Composer {
     const auto is_known = [&](size_t axis) {
       const std::optional<Expr> subscript = indices.value_of(read.operands[axis]);
       if (!subscript || !as_int(*subscript)) return subscript.has_value();
-      return graph.facts().proves(conjunction({{le(0, *subscript), lt(*subscript, node.shape[axis])}}));
+      return graph.facts().proves(
+          conjunction({{le(0, *subscript), lt(*subscript, node.shape[axis])}}));
     };
     for (size_t axis = 0; axis < node.shape.size(); ++axis) {
       if (!is_known(axis)) return std::nullopt;
@@ -160,9 +161,8 @@ class Composer {
 
 Graph compose_views(const Graph& graph) {
   Composer composer;
-  return rebuild(graph, [&](Graph& made, Value, Node node) {
-    return composer.make(made, std::move(node));
-  });
+  return rebuild(
+      graph, [&](Graph& made, Value, Node node) { return composer.make(made, std::move(node)); });
 }
 
 }  // namespace tw::graph

@@ -23,7 +23,8 @@ struct Quantized {
 const Term* widened_bytes(const Graph& graph, const Term& term) {
   const Term& read = term.kind == Term::Kind::call && term.word == "i32" ? term.operands[0] : term;
   const std::optional<Value> value = value_read(read);
-  const bool is_byte = value && is_integer(graph[*value].dtype) && size_of(graph[*value].dtype) == 1;
+  const bool is_byte =
+      value && is_integer(graph[*value].dtype) && size_of(graph[*value].dtype) == 1;
   return is_byte ? &read : nullptr;
 }
 
@@ -53,8 +54,8 @@ std::optional<Quantized> quantized(Graph& graph, const Term& read) {
     return match_dequantizing(graph, formula_at(node, read.operands));
 
   // Padding the bytes with the zero point pads what they stand for with zeros.
-  const auto inside = is_zero(formula.operands[2]) ? quantized(graph, formula.operands[0])
-                                                   : std::nullopt;
+  const auto inside =
+      is_zero(formula.operands[2]) ? quantized(graph, formula.operands[0]) : std::nullopt;
   if (!inside || has_read(formula.operands[1]) || shares_name(inside->zero, formula.operands[1]) ||
       shares_name(inside->scale, formula.operands[1])) {
     return std::nullopt;

@@ -36,7 +36,8 @@ class Folder {
 
  private:
   bool is_fixed(const Term& term) const {
-    return all_of(reads_of(term), [&](const Term* read) { return is_constant_(*value_read(*read)); }) &&
+    return all_of(reads_of(term),
+                  [&](const Term* read) { return is_constant_(*value_read(*read)); }) &&
            all_of(names_in(term), [&](const std::string& name) {
              const std::optional<size_t> axis = axis_of(name_term(name));
              return axis && as_int(node_.shape[*axis]);
@@ -83,8 +84,9 @@ class Folder {
       subscripts.push_back(name_term(name));
       shape.push_back(node_.shape[*axis_of(subscripts.back())]);
     }
-    return read_term(graph_.add(formula_node(node_, node_.dtype, shape, substituted(term, renamed))),
-                     subscripts);
+    return read_term(
+        graph_.add(formula_node(node_, node_.dtype, shape, substituted(term, renamed))),
+        subscripts);
   }
 
   /// The sum with one operand multiplied by `scale`, if that is constant and has all its axes.
@@ -102,7 +104,8 @@ class Folder {
       }
       if (!all_of(names_in(scale), [&](const std::string& name) { return own.contains(name); }))
         continue;
-      node.definition.value = infix_term("*", node.definition.value, substituted(stored(scale), own));
+      node.definition.value =
+          infix_term("*", node.definition.value, substituted(stored(scale), own));
       factor.word = name_of(graph_.add(std::move(node)));
       return graph_.add(std::move(result));
     }

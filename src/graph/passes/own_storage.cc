@@ -19,7 +19,8 @@ bool may_overwrite(const Graph& graph, Value update, PerValue<Uses>& uses, Const
   if (is_read || is_constant(value) != is_constant(update)) return false;
   while (uses[value].readers.size() == 1 && !is_output(value)) {
     const Node::Kind kind = graph[value].kind;
-    if (kind != Node::Kind::reshape) return kind == Node::Kind::formula || kind == Node::Kind::update;
+    if (kind != Node::Kind::reshape)
+      return kind == Node::Kind::formula || kind == Node::Kind::update;
     value = graph[value].source;
   }
   return false;

@@ -23,7 +23,8 @@ Graph compose_views(const Graph& graph);
 /// A product of two dequantized tensors becomes a product of integers, which is scaled after.
 Graph fold_quantization(const Graph& graph);
 
-/// Takes out of a sum of products the factors that all its terms share, such as a softmax's divisor.
+/// Takes out of a sum of products the factors that all its terms share, such as a softmax's
+/// divisor.
 ///
 ///   sum(e[i, k] / s[i] * v[k, j] for k < K)    =>    sum(e[i, k] * v[k, j] for k < K) / s[i]
 Graph move_factors_out(const Graph& graph);
@@ -47,7 +48,8 @@ Graph own_storage(const Graph& graph);
 
 /// Writes each map into the one stage that reads it, if that reads it in place.
 Graph inline_maps(const Graph& kernel);
-/// Makes one axis of two that always go together, as the rows and columns under a 1 x 1 convolution.
+/// Makes one axis of two that always go together, as the rows and columns under a 1 x 1
+/// convolution.
 Graph merge_axes(Graph kernel);
 /// Views an input with more axes where that gives each index of a reduction a subscript of its own.
 /// Each view is a further input, with the label of the first.

@@ -70,12 +70,30 @@ size_t row_axis(const StageGraph& graph, const RowGroup& group) {
              : group.axes.back();
 }
 
+/// The axes that are taken one at a time, from the outermost.
+std::vector<size_t> axes_around_rows(const StageGraph& graph, const RowGroup& group) {
+  return {group.axes.begin(), std::ranges::find(group.axes, row_axis(graph, group))};
+}
+
+/// Puts first the axes that both operands of a contraction have, wherever the result keeps them.
+/// Rows along one of those would share nothing.
+void put_batches_first(const StageGraph& graph, RowGroup& group, size_t member) {
+  const Profile& p = graph.nodes[member].profile;
+  if (!p.is_contraction()) return;
+  std::ranges::stable_partition(group.axes, [&](size_t axis) {
+    const size_t own = group.members.at(member).at(axis).axis;
+    return all_of(p.reads,
+                  [&](const Operand& read) { return !p.is_reduced(read) || read.uses(own); });
+  });
+}
+
 /// The extents of a member for a tile of `rows`.
 PerAxis member_tile(const StageGraph& graph, const RowGroup& group, size_t member, int64_t rows) {
   PerAxis tile = graph.nodes[member].profile.extents;
   const size_t cut = row_axis(graph, group);
-  for (const size_t axis : group.axes) {
-    if (axis > cut) break;
+  std::vector<size_t> axes = axes_around_rows(graph, group);
+  axes.push_back(cut);
+  for (const size_t axis : axes) {
     const Reach& reach = group.members.at(member).at(axis);
     const double extent = std::ceil(reach.scale * real(axis == cut ? rows : 1) + reach.halo);
     tile[reach.axis] = std::clamp<int64_t>(std::llround(extent), 1, tile[reach.axis]);
@@ -98,9 +116,7 @@ double count_tiles(const StageGraph& graph, const RowGroup& group, int64_t rows)
   const Profile& p = graph.nodes[group.root].profile;
   const size_t cut = row_axis(graph, group);
   double tiles = real(ceil_div(p.extents[cut], rows));
-  for (const size_t axis : group.axes) {
-    if (axis < cut) tiles *= real(p.extents[axis]);
-  }
+  for (const size_t axis : axes_around_rows(graph, group)) tiles *= real(p.extents[axis]);
   return tiles;
 }
 
@@ -178,6 +194,7 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
     group.members[root][axis] = {axis};
   }
   if (group.axes.empty() || (last.is_contraction() && !with_contractions)) return group;
+  put_batches_first(graph, group, root);
   for (size_t index = root; index-- > 0 && group.members.size() < kMostMembers;) {
     const StageGraph::Node& node = graph.nodes[index];
     if (taken[index] || node.is_output || node.is_constant || node.readers.empty() ||
@@ -205,8 +222,10 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
         node.profile.write.footprint(member_tile(graph, grown, index, 1)) <= real(target.l2_bytes);
     const bool enough_tasks = count_tiles(graph, grown, 1) >= target.threads ||
                               map_cycles(node.profile) < 4 * kTeamCycles;
-    if ((keeps_rows || node.profile.reduces()) && tile_fits && enough_tasks)
+    if ((keeps_rows || node.profile.reduces()) && tile_fits && enough_tasks) {
       group = std::move(grown);
+      put_batches_first(graph, group, index);
+    }
   }
   return group;
 }
@@ -266,8 +285,9 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
   Loops tasks;
   Loops inner = root.loops;
   Loops tiles;
-  for (const size_t axis : group.axes) {
-    if (axis > cut) break;
+  std::vector<size_t> axes = axes_around_rows(graph, group);
+  axes.push_back(cut);
+  for (const size_t axis : axes) {
     tiles = script.split(root.loops[axis],
                          axis == cut ? std::vector{repeats, rows} : std::vector<Decided>{1});
     tasks.push_back(tiles[0]);
