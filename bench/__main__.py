@@ -18,7 +18,7 @@ from bench import chart, report
 from bench.harness import Contender, ContenderError, run_race
 from bench.job import Settings
 from bench.limits import Limits
-from bench.peers import libraries_python, tvm_python
+from bench.peers import cache_folder, libraries_python, tvm_python
 from bench.rows import GROUPS, SUITE_GROUPS, Row, load_rows
 
 FORMAT_VERSION = 1
@@ -72,14 +72,8 @@ def caption(run: dict[str, Any]) -> str:
     )
 
 
-def print_row(result: report.Result) -> None:
-    print(report.row_line(result), flush=True)
-    for problem in result.problems:
-        print(f"  ! {problem}", flush=True)
-
-
 def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict[str, Any]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilewright"
+    cache = cache_folder()
     settings = Settings(args.threads, cache, args.tune, args.strict, args.db, args.tvm_seconds)
     limits = Limits(args.threads, Path(stack.enter_context(tempfile.TemporaryDirectory())))
     started: dict[str, Contender] = {}
@@ -112,7 +106,7 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
         for row in members:
             race = run_race(row, settings, contenders)
             results.append(report.summarize(row, race, *limits.floor(race.operations, race.bytes)))
-            print_row(results[-1])
+            report.print_row(results[-1])
             run["rows"].append(asdict(results[-1]))
             if args.json:  # After each row, so that an interrupted run keeps what it has.
                 partial = args.json.with_name(f".{args.json.name}.part")
@@ -135,7 +129,7 @@ def reprint(path: Path) -> dict[str, Any]:
         members = [result for result in results if result.group == group]
         print(f"\n{group}{report.HEADER[len(group) :]}")
         for result in members:
-            print_row(result)
+            report.print_row(result)
         print(report.mean_line(members))
     return run
 

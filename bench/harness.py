@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from bench.job import Settings
+from bench.job import Array, Settings
 from bench.reference import expected_output, random_inputs
 from bench.rows import Row
 
@@ -21,6 +21,9 @@ ROUNDS = 9
 OURS = ("untuned", "tuned")
 # A peer this many times slower than another cannot be the fastest, and sits the rounds out.
 HOPELESS = 2.5
+
+# With the inputs by name, and the right output.
+Problem = tuple[Row, Settings, dict[str, Array], Array]
 
 
 class ContenderError(Exception):
@@ -105,10 +108,14 @@ def run_race(row: Row, settings: Settings, contenders: list[Contender]) -> Race:
     expected = expected_output(row, inputs)
     footprint = expected.nbytes + sum(array.nbytes for array in inputs.values())
     race = Race(row.operations_per_output() * expected.size, footprint)
+    run_rounds(race, (row, settings, inputs, expected), contenders, ROUNDS)
+    return race
 
+
+def run_rounds(race: Race, problem: Problem, contenders: list[Contender], rounds: int) -> None:
     homes: dict[str, Contender] = {}
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
-        Path(folder, "problem").write_bytes(pickle.dumps((row, settings, inputs, expected)))
+        Path(folder, "problem").write_bytes(pickle.dumps(problem))
         for contender in contenders:
             try:
                 reply = contender.ask("prepare", folder)
@@ -121,8 +128,7 @@ def run_race(row: Row, settings: Settings, contenders: list[Contender]) -> Race:
 
         peers = {name: race.entrants[name]["seconds"] for name in homes if name not in OURS}
         order = [n for n in homes if n in OURS or peers[n] < HOPELESS * min(peers.values())]
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for name in order:
                 race.entrants[name].setdefault("rounds", []).append(homes[name].ask("time", name))
             order = order[1:] + order[:1]
-    return race

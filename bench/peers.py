@@ -1,5 +1,6 @@
 """Installs the other libraries into the cache folder, for the benchmark alone."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,22 +10,41 @@ FROM_CONDA = ["python=3.12", "pytorch-cpu=2.13", "pip"]
 FROM_PYPI = ["onnx==1.24.0", "onnxruntime==1.32.0", "scipy==1.18.1"]
 # Conda's NumPy shares PyTorch's MKL. The wheel brings OpenBLAS, and so a different rival.
 NUMPY_WHEEL = ["--force-reinstall", "--no-deps", "numpy==2.5.4"]
+EXPORTERS = [
+    *FROM_PYPI[:2],
+    "onnxscript==0.7.2",
+    "scikit-image==0.26.0",
+    "timm==1.0.32",
+    "transformers==5.27.1",
+]
 # With apache-tvm-ffi 0.1.16, this TVM crashes as it starts to tune.
 TVM = ["apache-tvm[popen-pool]==0.27.0.post1", "apache-tvm-ffi==0.1.14.post0", "xgboost-cpu"]
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilewright"
+
+
 def libraries_python(cache: Path) -> Path:
     """A Python with ONNX Runtime, NumPy and PyTorch."""
-    prefix = cache / "peers"
+    return with_packages(from_conda(cache / "peers", FROM_CONDA), FROM_PYPI, NUMPY_WHEEL)
+
+
+def exporters_python(cache: Path) -> Path:
+    """A Python that can fetch models and export them."""
+    return with_packages(from_conda(cache / "exporters", [*FROM_CONDA, "torchvision"]), EXPORTERS)
+
+
+def from_conda(prefix: Path, packages: list[str]) -> Path:
     if not any(prefix.glob("conda-meta/pytorch-cpu-*")):
         if not shutil.which("micromamba"):
             sys.exit(
                 "bench: the peers are installed with micromamba, which is not on the PATH.\n"
                 "Install it, or make their environment with conda:\n"
-                f"  conda create -p {prefix} -c conda-forge {' '.join(FROM_CONDA)}"
+                f"  conda create -p {prefix} -c conda-forge {' '.join(packages)}"
             )
-        install(["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", *FROM_CONDA])
-    return with_packages(prefix, FROM_PYPI, NUMPY_WHEEL)
+        install(["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", *packages])
+    return prefix
 
 
 def tvm_python(cache: Path) -> Path:

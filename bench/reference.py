@@ -27,9 +27,12 @@ def random_inputs(row: Row) -> dict[str, Array]:
     return {name: draw(*kind) for name, kind in row.input_types().items()}
 
 
-def mismatch(actual: Array, expected: Array) -> str | None:
+def mismatch(actual: Array, expected: Array, least_cosine: float | None = None) -> str | None:
     if actual.shape != expected.shape:
         return f"its shape is {actual.shape}, not {expected.shape}"
+    if least_cosine:
+        cosine = np.vdot(actual, expected) / np.linalg.norm(actual) / np.linalg.norm(expected)
+        return None if cosine >= least_cosine else f"its cosine similarity is {cosine:.5f}"
     error = np.max(np.abs(actual.astype(np.float64) - expected)) / np.max(np.abs(expected))
     # Integers are exact. A half-precision output may be rounded the other way.
     allowed = 0 if actual.dtype.kind == "i" else 2**-10 if expected.dtype == "f2" else TOLERANCE

@@ -73,6 +73,12 @@ def row_line(result: Result) -> str:
     )
 
 
+def print_row(result: Result) -> None:
+    print(row_line(result), flush=True)
+    for problem in result.problems:
+        print(f"  ! {problem}", flush=True)
+
+
 def mean_line(results: list[Result]) -> str:
     """A mean is left out where a row lacks its ratio, since it would flatter a failure."""
     means = {

@@ -47,6 +47,8 @@ class Row:
     like: str = ""
     tvm_trials: int = 0
     against_f32: bool = False  # Its peer is Tilewright itself, in single precision.
+    # For a quantized model, where one rounding the other way moves all that follows a little.
+    least_cosine: float | None = None
 
     @property
     def path(self) -> Path:

@@ -85,13 +85,14 @@ def fastest(forms: list[Form]) -> tuple[float, Form]:
     return min(timed, key=lambda pair: pair[0])
 
 
-def fault_of(form: Form, out: Array, expected: Array) -> str | None:
-    out.fill(np.nan if out.dtype.kind == "f" else -1)
+def fault_of(form: Form, job: Job, expected: Array) -> str | None:
+    job.out.fill(np.nan if job.out.dtype.kind == "f" else -1)
     try:
         returned = form.call()
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-    wrong = mismatch(np.asarray(form.result() if form.result else returned), expected)
+    actual = np.asarray(form.result() if form.result else returned)
+    wrong = mismatch(actual, expected, job.row.least_cosine)
     return wrong and f"wrong result: {wrong}"
 
 
@@ -110,7 +111,7 @@ class Worker:
         problems = []
         try:
             for form in self.forms(job):
-                if fault := fault_of(form, job.out, expected):
+                if fault := fault_of(form, job, expected):
                     problems.append(f"{form.entrant} ({form.name}): {fault}")
                 else:
                     right.setdefault(form.entrant, []).append(form)

@@ -1,6 +1,6 @@
-"""Fetches and exports real models, each with real inputs: python -m bench.models.zoo FOLDER NAME...
+"""Fetches and exports real models: python -m bench.models.zoo FOLDER NAME...
 
-It needs PyTorch, timm and transformers. Each model becomes NAME.onnx, and its inputs NAME.npz.
+Each becomes NAME.onnx. NAME.npz has real inputs and, as `expected`, ONNX Runtime's output.
 """
 
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import skimage.data
 import timm
 import torch
@@ -108,8 +109,10 @@ def main() -> None:
     folder = Path(sys.argv[1])
     for name in sys.argv[2:]:
         # The inputs come last, and so mark the model as whole.
-        inputs: dict[str, Any] = MODELS[name](folder / f"{name}.onnx")
-        np.savez(folder / f"{name}.npz", **inputs)
+        path = folder / f"{name}.onnx"
+        inputs: dict[str, Any] = MODELS[name](path)
+        expected = onnxruntime.InferenceSession(path).run(None, inputs)[0]
+        np.savez(path.with_suffix(".npz"), expected=expected, **inputs)
 
 
 if __name__ == "__main__":
