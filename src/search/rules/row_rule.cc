@@ -56,6 +56,16 @@ std::optional<Reach> follow(const Reach& reach, const StageGraph::Node& reader,
 /// The axis that is cut into tiles. Those before it are taken one at a time, and the rest whole.
 size_t row_axis(const StageGraph& graph, const RowGroup& group) {
   const Profile& p = graph.nodes[group.root].profile;
+  // Taken one at a time, an axis would repeat the work of a member that is coarser along it, or
+  // that is a sum under a window.
+  for (const size_t axis : group.axes) {
+    const bool repeats = any_of(group.members, [&](const auto& member) {
+      const Reach& reach = member.second.at(axis);
+      return reach.scale < 1 || (reach.halo > 0 && graph.nodes[member.first].profile.reduces());
+    });
+    if (repeats) return axis;
+  }
+
   for (const auto& axis : std::views::reverse(group.axes)) {
     // A tile must have whole rows of vectors, and enough elements to pay for its loops.
     const bool keeps_rows = all_of(group.members, [&](const auto& member) {
