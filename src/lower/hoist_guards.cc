@@ -32,6 +32,11 @@ class Hoister {
       return common(Ref<Seq>(std::move(s)).take().stmts,
                     [](std::vector<Stmt> stmts) { return seq(std::move(stmts)); });
     if (s.as<If>() != nullptr) return branch(Ref<If>(std::move(s)).take());
+    if (s.as<Let>() != nullptr) {
+      return {{}, map_children(std::move(s), [&](Stmt body) {
+                return hoist(std::move(body)).close();
+              })};
+    }
     if (s.as<Allocate>() == nullptr) return {{}, std::move(s)};
     Ref<Allocate> memory(std::move(s));
     Guarded inner = hoist(std::move(memory.edit().body));

@@ -14,11 +14,13 @@ Module lower(Func func, const Target& target) {
     TW_RUN(split_long_vectors);
     TW_RUN(lower_reductions);
     TW_RUN(open_blocks);
+    TW_RUN(pad_open_rows);
     TW_RUN(apply_layouts);
     TW_RUN(flatten_buffers);
     TW_RUN(simplify_body);
     TW_RUN(hoist_guards);
     TW_RUN(simplify_body);
+    TW_RUN(name_task_indices);
     TW_RUN(specialize_tiles);
     TW_RUN(simplify_body);
     TW_RUN(hoist_guards);

@@ -4,6 +4,7 @@
 #include "analysis/iteration.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "lower/open_edges.h"
 #include "lower/passes.h"
 #include "lower/surround.h"
 #include "support/lists.h"
@@ -62,16 +63,17 @@ class Accumulators {
                   [&](const Site* site) { return facts.proves(lt(0, site->loop->extent)); });
   }
 
-  void plan(Surroundings& edits, bool initialises) const {
+  void plan(Surroundings& edits, bool initialises, const Func& func) const {
+    const OpenEdges edges(func, stage_, spatial_);
     Surrounding& around = edits[top_->id()];
     around.buffers.push_back(acc_);
     Sites all = spatial_;
     append(all, partial_);
     const Expr identity = identity_of(store().reducer, acc_->dtype);
     around.before.push_back(over(
-        all,
+        all, edges.relaxed(spatial_conditions_of(stage_)),
         Store{.buffer = acc_, .indices = {position(all)}, .value = identity, .speculative = true}));
-    edits[stage_->id()].replacement = update(position(all));
+    edits[stage_->id()].replacement = update(position(all), edges);
 
     const auto is_first =
         mapped(outer_loops(), [](const Site* site) { return lt(site->loop->var, 1); });
@@ -104,9 +106,9 @@ class Accumulators {
     return index;
   }
 
-  /// `body` in copies of `loops`, for the elements that the stage writes.
-  Stmt over(const Sites& loops, Stmt body) const {
-    body = guarded(spatial_conditions_of(stage_), std::move(body));
+  /// `body` in copies of `loops`, where the conditions hold.
+  static Stmt over(const Sites& loops, const std::vector<Expr>& conditions, Stmt body) {
+    body = guarded(conditions, std::move(body));
     for (const Site* site : std::views::reverse(loops)) {
       const For& loop = *site->loop;
       const Var copy = new_var(loop.var->name);
@@ -122,13 +124,13 @@ class Accumulators {
            });
   }
 
-  Stmt update(const Expr& index) const {
-    Expr value = substitute(store().value, bindings_of(*stage_->block));
+  Stmt update(const Expr& index, const OpenEdges& edges) const {
+    Expr value = edges.made_safe(substitute(store().value, bindings_of(*stage_->block)));
     const Expr identity = identity_of(store().reducer, acc_->dtype);
     // A lane of a reduction that is off must keep its accumulator, so it takes the identity.
     std::vector<Expr> of_lanes;
     std::vector<Expr> others;
-    for (const Expr& condition : conditions_of(*stage_->block)) {
+    for (const Expr& condition : edges.relaxed(conditions_of(*stage_->block))) {
       const bool varies = any_of(partial_, [&](const Site* site) {
         return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
       });
@@ -166,7 +168,7 @@ class Accumulators {
   }
 
   Stmt write_back(Reducer reducer) const {
-    return over(spatial_,
+    return over(spatial_, spatial_conditions_of(stage_),
                 Store{store().buffer, spatial_bindings(*stage_->block), total(), reducer});
   }
 
@@ -196,7 +198,7 @@ Func lower_reductions(Func func) {
         edits[start->id()].before.push_back(
             initialiser_of(stage, start, new_block_id(), stage->name() + "_init"));
       }
-      if (accumulators.usable()) accumulators.plan(edits, initialises);
+      if (accumulators.usable()) accumulators.plan(edits, initialises, func);
     }
   }
   func.body = surround(std::move(func.body), std::move(edits));

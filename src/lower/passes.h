@@ -28,6 +28,10 @@ Func open_blocks(Func func);
 
 // On loops and stores.
 
+/// Lets the last vector of an intermediate's row be stored whole where the row's length is open, by
+/// padding the rows to whole vectors. A masked store is very slow on some processors.
+Func pad_open_rows(Func func);
+
 /// Stores each intermediate in the layout that its schedule gave it.
 Func apply_layouts(Func func);
 
@@ -36,6 +40,12 @@ Func apply_layouts(Func func);
 /// `temps`.
 Func flatten_buffers(Func func);
 
+/// Computes once in each iteration of a parallel loop its quotients by open sizes, which unrolling
+/// would copy into every index.
+///
+///   parallel f: a[f // n, f % n]    =>    parallel f: let q = f // n, r = f % n: a[q, r]
+Func name_task_indices(Func func);
+
 /// Moves conditions out of the loops that do not change them, and into the extents of those that
 /// do.
 ///
@@ -43,7 +53,7 @@ Func flatten_buffers(Func func);
 Func hoist_guards(Func func);
 
 /// Gives tiles that lie wholly inside their conditions code with no test and no mask, and an edge
-/// whose size is known exact code of its own.
+/// whose size is known exact code of its own. All edges that open sizes make share one version.
 Func specialize_tiles(Func func);
 
 /// Replaces each tensorized nest by its instruction, on vectors that are 0 past an edge.

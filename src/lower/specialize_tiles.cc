@@ -79,9 +79,45 @@ Stmt with_conditions(Stmt body, const std::vector<TileCondition>& conditions,
   });
 }
 
+bool has_any(const Stmt& body, const std::vector<TileCondition>& conditions) {
+  bool found = false;
+  visit_exprs(body, [&](const Expr& e) {
+    found = found ||
+            (e.dtype() == DType::boolean &&
+             any_of(conditions, [&](const TileCondition& c) { return equal(e, c.condition); }));
+  });
+  return found;
+}
+
+/// Whether it is a tile alone, with no loop that repeats one.
+bool is_innermost(const Stmt& body) {
+  bool found = false;
+  visit<For>(body, [&](const For& loop) { found = found || !is_tile_loop(loop); });
+  return !found;
+}
+
+/// The last few terms of a reduction need no copies of their tile: a plain loop takes them.
+Stmt roll_terms(Stmt s, const std::vector<TileCondition>& conditions) {
+  const auto* loop = s.as<For>();
+  if (loop != nullptr && (loop->intrinsic != nullptr || loop->kind != LoopKind::unrolled)) return s;
+  bool repeats = loop != nullptr && any_of(conditions, [&](const TileCondition& c) {
+                   return uses(c.condition, loop->var);
+                 });
+  if (!repeats) {
+    return map_children(std::move(s),
+                        [&](Stmt child) { return roll_terms(std::move(child), conditions); });
+  }
+  visit<Store>(
+      s, [&](const Store& store) { repeats = repeats && !uses(store.indices[0], loop->var); });
+  if (!repeats) return s;
+  Ref<For> rolled(std::move(s));
+  rolled.edit().kind = LoopKind::serial;
+  return rolled;
+}
+
 class Specializer {
  public:
-  explicit Specializer(const Func& func) : facts_(func) {}
+  explicit Specializer(const Func& func) : facts_(func), sizes_(func.sizes) {}
 
   Stmt run(Stmt s, int depth) {
     const auto* loop = s.as<For>();
@@ -97,14 +133,32 @@ class Specializer {
     }
     Ref<For> node(std::move(s));
     const std::vector<TileCondition> conditions = tile_conditions(*node, facts_);
+    // Outside the innermost loops a test costs nothing, and the ends of an open loop's pieces would
+    // make every index long.
+    const bool splits = !conditions.empty() && node->kind == LoopKind::serial &&
+                        (is_innermost(node->body) ||
+                         !any_of(conditions, [&](const auto& c) { return is_open(c); }));
     node.edit().body = versions(std::move(node.edit().body), conditions, depth);
-    if (conditions.empty() || node->kind != LoopKind::serial) return node;
-    return split_at_versions(std::move(node));
+    return splits ? split_at_versions(std::move(node)) : Stmt(std::move(node));
   }
 
  private:
+  bool is_open(const TileCondition& c) const {
+    return any_of(sizes_, [&](const Size& size) { return uses(c.condition, size.var); });
+  }
+
   /// Conditions on one origin, from below or above, are settled together.
   Stmt versions(Stmt body, std::vector<TileCondition> conditions, int depth) {
+    if (!sizes_.empty()) {
+      // An open edge is versioned again only where its terms or its lanes run out.
+      const bool is_last = is_innermost(body);
+      std::erase_if(conditions, [&](const TileCondition& c) {
+        return !has_any(body, {c}) || (in_open_edge_ && is_open(c) && !is_last);
+      });
+      if (is_last && any_of(conditions, [&](const TileCondition& c) { return is_open(c); })) {
+        depth = std::min(depth, kDeepestVersioning - 1);
+      }
+    }
     if (conditions.empty() || depth >= kDeepestVersioning) return run(std::move(body), depth);
     const Linear origin = conditions[0].origin;
     const auto is_alike = [&](const TileCondition& c) {
@@ -132,9 +186,24 @@ class Specializer {
     const auto rest = [&](Stmt version) {
       return versions(std::move(version), conditions, depth + 1);
     };
-    Stmt steady =
-        rest(with_conditions(body, group, [](const TileCondition&) { return bool_imm(true); }));
+    const auto steady_of = [&](const Stmt& part) {
+      return rest(
+          with_conditions(part, group, [](const TileCondition&) { return bool_imm(true); }));
+    };
     const auto edge = only_edge(origin, whole, partly);
+    if (!edge && is_open(group[0])) {
+      const auto both = [&](Stmt part) -> Stmt {
+        Stmt steady = steady_of(part);
+        if (is_innermost(part)) part = roll_terms(std::move(part), group);
+        const bool was_in_edge = std::exchange(in_open_edge_, true);
+        Stmt partial = rest(std::move(part));
+        in_open_edge_ = was_in_edge;
+        return If{is_whole, std::move(steady), std::move(partial)};
+      };
+      return narrowly(std::move(body), group, both,
+                      [&](Stmt part) { return versions(std::move(part), conditions, depth); });
+    }
+    Stmt steady = steady_of(body);
     if (!edge) return If{is_whole, std::move(steady), rest(std::move(body))};
     Stmt exact = rest(with_conditions(body, group, [&](const TileCondition& c) {
       return nonnegative(c.inner + (c.origin == origin ? *edge : -*edge));
@@ -144,6 +213,26 @@ class Specializer {
     Stmt beyond = with_conditions(std::move(body), group,
                                   [](const TileCondition&) { return bool_imm(false); });
     return If{is_whole, std::move(steady), If{at_edge, std::move(exact), std::move(beyond)}};
+  }
+
+  /// Gives `inside` the least run of statements that has all of the conditions, and `outside` what
+  /// comes before and after it.
+  static Stmt narrowly(Stmt body, const std::vector<TileCondition>& conditions, StmtRewriter inside,
+                       StmtRewriter outside) {
+    if (body.as<Allocate>() != nullptr || body.as<Let>() != nullptr) {
+      return map_children(std::move(body), [&](Stmt child) {
+        return narrowly(std::move(child), conditions, inside, outside);
+      });
+    }
+    const std::vector<Stmt> stmts = statements(body);
+    auto first = stmts.begin();
+    auto end = stmts.end();
+    while (first + 1 < end && !has_any(*first, conditions)) ++first;
+    while (first + 1 < end && !has_any(*(end - 1), conditions)) --end;
+    const auto around = [&](auto from, auto to) {
+      return from == to ? Stmt() : outside(seq({from, to}));
+    };
+    return seq({around(stmts.begin(), first), inside(seq({first, end})), around(end, stmts.end())});
   }
 
   static Expr within(const Linear& value, Interval range) {
@@ -189,6 +278,8 @@ class Specializer {
   }
 
   Facts facts_;
+  std::vector<Size> sizes_;
+  bool in_open_edge_ = false;
 };
 
 }  // namespace
