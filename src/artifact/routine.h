@@ -111,7 +111,7 @@ Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant
 /// `options.stored` and, without a user's space, `options.search.warm_start` come from `database`.
 RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
                            const TuneOptions& options);
-/// Returns false if the database could not be written.
+/// Returns whether the database now has these schedules, or faster ones.
 bool store_tuning(const KernelSpec& spec, const Database& database, const RoutineTuning& tuning);
 
 /// Joins what `text` gives for each variant. Where there are several, each part follows a line that

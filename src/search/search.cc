@@ -72,9 +72,12 @@ struct Search::State {
   /// Nothing if the space refuses these genes, or they give a function that was seen before.
   std::optional<Trial> build(const Genes& genes, bool by_chance) {
     if (!by_chance && !tried_genes.insert(genes).second) return std::nullopt;
-    const bool is_default = genes.empty() && !by_chance;
+    const auto& packing = options.packing;
+    const bool is_default =
+        !by_chance && (genes.empty() || (packing && genes == packing->rewrites));
     const Space rules = [&](Schedule& s) {
-      apply_rules(s, is_default ? OnRefusal::carry_on : OnRefusal::fail);
+      apply_rules(s, is_default ? OnRefusal::carry_on : OnRefusal::fail,
+                  packing ? std::optional(packing->panels) : std::nullopt);
     };
     const Space own = [&](Schedule& s) {
       options.space(s);
@@ -85,6 +88,10 @@ struct Search::State {
           instantiate(plain, has_own_space ? own : rules, genes, by_chance ? &random : nullptr);
       if (!tried_functions.insert(structural_hash(instance.schedule.func())).second)
         return std::nullopt;
+      if (packing && packed_form(instance.schedule.func()) != packing->form) {
+        ++rejected["packs the constants in another way"];
+        return std::nullopt;
+      }
       std::vector<float> row = features.row(instance);
       return Trial{std::move(instance), std::move(row)};
     } catch (const ScheduleError& error) {
@@ -176,10 +183,20 @@ Schedule default_schedule(const Schedule& plain) {
   return instantiate(plain, [](Schedule& s) { apply_rules(s, OnRefusal::carry_on); }, {}).schedule;
 }
 
+std::optional<Schedule> default_schedule(const Schedule& plain, const SharedPacking& packing) {
+  const Space rules = [&](Schedule& s) { apply_rules(s, OnRefusal::carry_on, packing.panels); };
+  for (const Genes& genes : std::set{Genes(), packing.rewrites}) {
+    const Instance instance = instantiate(plain, rules, genes);
+    if (packed_form(instance.schedule.func()) == packing.form) return instance.schedule;
+  }
+  return std::nullopt;
+}
+
 Search::Search(const Schedule& plain, SearchOptions options) {
   const Random random(options.seed);
   state_ = std::make_unique<State>(State{plain, std::move(options), random});
   state_->queue.emplace_back();
+  if (state_->options.packing) state_->queue.push_back(state_->options.packing->rewrites);
   for (const Trace& trace : state_->options.warm_start) state_->queue.push_back(genes_of(trace));
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "schedule/schedule.h"
+#include "search/shared_packing.h"
 
 namespace tw {
 
@@ -18,6 +19,8 @@ using Space = std::function<void(Schedule&)>;
 
 /// The hardware model's first choice for `plain`, a schedule with no steps yet.
 Schedule default_schedule(const Schedule& plain);
+/// The same among those that pack constants in that way. Nothing if the rules find none.
+std::optional<Schedule> default_schedule(const Schedule& plain, const SharedPacking& packing);
 
 enum class Strategy : uint8_t {
   full,      ///< Evolution guided by the hardware model and the learned one, then a local descent.
@@ -31,6 +34,8 @@ struct SearchOptions {
   Space space;  ///< Empty for the built-in rules. It is only called on the thread that proposes.
   /// Good traces of this kernel at other sizes, nearest first. Their decisions are tried early.
   std::vector<Trace> warm_start;
+  /// If set, only schedules that pack constants in this way are proposed.
+  std::optional<SharedPacking> packing;
 };
 
 struct Candidate {

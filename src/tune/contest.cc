@@ -27,6 +27,8 @@ constexpr double kDuelSeconds = 0.1;
 constexpr int kMostDuelRounds = 3;
 constexpr size_t kUnseededFinalists = 4;
 constexpr int kRunOffRounds = 15;
+/// How much longer a check may take at the other sizes of a range.
+constexpr double kLargerSizes = 20;
 
 bool is_approximate(const Trace& trace) {
   return any_of(trace.steps, [](const Step& step) { return step.primitive == "winograd"; });
@@ -62,7 +64,7 @@ std::optional<double> Contest::time(Entrant& entrant, double effort_seconds, dou
 }
 
 bool Contest::passes_check(Entrant& entrant) {
-  if (entrant.checked_in == examiner_.epoch()) return true;
+  if (is_over_ || entrant.checked_in == examiner_.epoch()) return true;
   const double start = now();
   const auto fault = examiner_.check(entrant.code, is_approximate(entrant.trace), timeout_seconds_);
   if (fault) {
@@ -175,6 +177,30 @@ double Contest::run_off_seconds() {
   for (const Entrant* entrant : finalists())
     seconds += check_seconds_ + kRunOffRounds * turn_seconds(*entrant);
   return seconds;
+}
+
+void Contest::check_across(std::span<const Probe> probes) {
+  // Only the default, which the others are compared with, can take the leader's place.
+  Entrant& fallback = entrants_.front();
+  Entrant* best = leader();
+  if (fallback.seconds) passes_check(fallback);
+  is_over_ = true;
+  for (Entrant& entrant : entrants_) {
+    if (&entrant != best && &entrant != &fallback) entrant.seconds.reset();
+  }
+  for (const Probe& probe : probes) {
+    try {
+      examiner_.move_to(probe, fallback.code);
+    } catch (const Error&) {
+      continue;  // No inputs suit the kernel at these sizes.
+    }
+    for (Entrant* entrant : {&fallback, best == &fallback ? nullptr : best}) {
+      if (entrant == nullptr || !entrant->seconds) continue;
+      const auto fault = examiner_.check(entrant->code, is_approximate(entrant->trace),
+                                         kLargerSizes * timeout_seconds_);
+      if (fault) disqualify(*entrant, *fault);
+    }
+  }
 }
 
 void Contest::run_off(double seconds) {

@@ -47,6 +47,9 @@ class Contest {
   /// become what was measured there, and the others are out.
   void run_off(double seconds);
 
+  /// Checks the leader at other sizes too, and then whoever takes its place. No timing can follow.
+  void check_across(std::span<const Probe> probes);
+
  private:
   /// Raw seconds, or nothing after a fault.
   std::optional<double> time(Entrant& entrant, double effort_seconds,
@@ -61,7 +64,8 @@ class Contest {
   OnFault on_fault_;
   std::deque<Entrant> entrants_;
   std::vector<int64_t> keep_loaded_;
-  double drift_ = 1;  ///< What a call takes now, over what it took at the start.
+  bool is_over_ = false;  ///< The examiner has left the sizes that the entrants were judged at.
+  double drift_ = 1;      ///< What a call takes now, over what it took at the start.
   double timeout_seconds_ = std::numeric_limits<double>::infinity();
   double check_seconds_ = 0;  ///< What the latest check cost.
 };

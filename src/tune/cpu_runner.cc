@@ -18,8 +18,8 @@ class CpuRunner : public Runner {
   CpuRunner(const SharedTensors& shared, int threads) : shared_(shared), threads_(threads) {}
 
   void run_guarded(const WorkOrder& order) override {
-    const std::vector<void*>& tensors = shared_.addresses(order.set);
-    Executable(order.code, threads_, tensors).run(tensors);
+    const std::vector<void*> tensors = shared_.addresses(order.set, order.bytes);
+    Executable(order.code, threads_, tensors).run(tensors, order.sizes.at(0));
   }
 
   double time(const WorkOrder& order) override {
@@ -29,14 +29,20 @@ class CpuRunner : public Runner {
     });
     const auto [entry, fresh] =
         loaded_.try_emplace(order.id, order.code, threads_, timed_addresses_);
-    const auto call = [&executable = entry->second, this] { executable.run(timed_addresses_); };
+    const Executable& executable = entry->second;
 
-    const double start = now();
-    call();
-    const double first = now() - start;
+    const double first = mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+      const double start = now();
+      executable.run(timed_addresses_, sizes);
+      return now() - start;
+    });
     if (first > std::max(order.plan.hopeless, kTellingFirstRun)) return first;
     if (first > kSelfWarmingRun && !fresh) return first;
-    return time_calls(call, order.plan.seconds, 1).median_seconds;
+    const double seconds = order.plan.seconds / static_cast<double>(order.sizes.size());
+    return mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+      return time_calls([&] { executable.run(timed_addresses_, sizes); }, seconds, 1)
+          .median_seconds;
+    });
   }
 
  private:

@@ -53,9 +53,26 @@ std::vector<SqlValue> family_of(const RecordKey& key) {
           int64_t{key.threads}};
 }
 
+Json sizes_of(const RecordKey& key) {
+  Json sizes = key.sizes;
+  for (const auto& [name, part] : key.ranges) {
+    sizes[name] = {{"range", {part.lo, part.hi}}, {"up_to", part.up_to}};
+  }
+  return sizes;
+}
+
+/// An open size counts as the greatest that the record is for.
+Sizes greatest(const Json& sizes) {
+  Sizes values;
+  for (const auto& [name, size] : sizes.get<Json::object_t>()) {
+    values[name] = (size.is_object() ? size.at("up_to") : size).get<int64_t>();
+  }
+  return values;
+}
+
 std::vector<SqlValue> values_of(const RecordKey& key) {
   std::vector<SqlValue> values = family_of(key);
-  values.emplace_back(Json(key.sizes).dump());
+  values.emplace_back(sizes_of(key).dump());
   return values;
 }
 
@@ -149,6 +166,16 @@ double distance(const Sizes& a, const Sizes& b) {
 Database::Database(fs::path path, Warn warn)
     : path_(path.empty() ? default_path() : std::move(path)), warn_(std::move(warn)) {}
 
+Database Database::none() {
+  Database database({}, {});
+  database.path_.clear();
+  return database;
+}
+
+void Database::warn(const std::string& message) const {
+  if (warn_) warn_(message);
+}
+
 bool Database::attempt(std::string_view action, FunctionRef<void()> work) const {
   try {
     work();
@@ -156,9 +183,8 @@ bool Database::attempt(std::string_view action, FunctionRef<void()> work) const 
   } catch (const InternalError&) {
     throw;
   } catch (const std::exception& error) {
-    if (warn_)
-      warn_(fmt::format("cannot {} the tuning database '{}': {}", action, path_.string(),
-                        error.what()));
+    warn(fmt::format("cannot {} the tuning database '{}': {}", action, path_.string(),
+                     error.what()));
     return false;
   }
 }
@@ -184,8 +210,9 @@ std::vector<Trace> Database::nearest(const RecordKey& key, size_t count) const {
   std::multimap<double, const SqlRow*> by_distance;
   for (const SqlRow& row : rows) {
     attempt("use a record of", [&] {
-      by_distance.emplace(distance(key.sizes, Json::parse(field<std::string>(row, 0)).get<Sizes>()),
-                          &row);
+      by_distance.emplace(
+          distance(greatest(sizes_of(key)), greatest(Json::parse(field<std::string>(row, 0)))),
+          &row);
     });
   }
   std::vector<Trace> traces;

@@ -16,6 +16,13 @@
 
 namespace tw {
 
+/// An open size's range, and the greatest value in it that a schedule is for.
+struct RangePart {
+  int64_t lo = 0;
+  int64_t hi = 0;
+  int64_t up_to = 0;
+};
+
 /// All that a tuned schedule depends on.
 struct RecordKey {
   std::string kernel;  ///< The canonical text, which begins with the version of its form.
@@ -24,6 +31,7 @@ struct RecordKey {
   bool strict = false;
   std::string target;  ///< `identity(target)`.
   int threads = 1;
+  std::map<std::string, RangePart> ranges;  ///< The sizes that are open.
 };
 
 struct Record {
@@ -32,6 +40,7 @@ struct Record {
   double default_us = 0;
   int trials = 0;
   double seconds = 0;
+  bool by_hand = false;  ///< It is from a user's own space. This is not stored.
 };
 
 /// Any number of threads and processes may use one file. No function throws for a fault of the
@@ -44,8 +53,14 @@ class Database {
   /// opened yet, and only `store` creates the file.
   Database(std::filesystem::path path, Warn warn);
 
+  /// One that finds nothing and stores nothing, and has no file.
+  static Database none();
+
   /// Empty if none was given and the user has no home folder.
   const std::filesystem::path& path() const { return path_; }
+
+  /// Tells the user of a fault in what the file holds.
+  void warn(const std::string& message) const;
 
   std::optional<Record> find(const RecordKey& key) const;
   /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest

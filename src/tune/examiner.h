@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tune/checker.h"
+#include "tune/probe.h"
 #include "tune/worker_process.h"
 
 namespace tw {
@@ -20,11 +21,17 @@ class Examiner {
     std::map<std::string, TensorView> tensors;  ///< The inputs and constants that are given.
     Poll poll = [] {};
     Device device;
+    /// For code with open sizes. The first is where the examiner starts, and has its `plain`.
+    std::span<const Probe> probes;
   };
 
   /// Settles on inputs that the kernel accepts; `probe` is any code for it, to try them on. Throws
   /// an `Error` if there are none, or if the reference on them is mostly NaN.
   Examiner(const Func& plain, const Setup& setup, const ObjectCode& probe);
+
+  /// From now on it checks at another of its probes, and times nothing. The constants stay as they
+  /// are. Throws as the constructor does.
+  void move_to(const Probe& point, const ObjectCode& probe);
 
   /// Runs the code between guard pages on both sets of inputs, and judges all that it wrote.
   std::optional<Fault> check(const ObjectCode& code, bool approximate, double timeout_seconds);
@@ -35,16 +42,25 @@ class Examiner {
                               double timeout_seconds);
 
  private:
+  void settle(const ObjectCode& probe);
+  void repeat_inputs();
+  std::vector<int64_t> bytes() const;
   std::vector<TensorView> views(DataSet set) const;
+  WorkOrder guarded_run(const ObjectCode& code, DataSet set) const;
+  bool is_kept(const Param& param) const { return has_moved_ && param.role == ParamRole::constant; }
   Checker& checker(DataSet set) { return *checkers_[static_cast<size_t>(set)]; }
   /// Makes the set's checker, and gives its informative share.
   double try_inputs(DataSet set, const ObjectCode& probe);
-  void choose_ordinary_inputs(const std::map<std::string, TensorView>& given,
-                              const ObjectCode& probe);
+  void choose_ordinary_inputs(const ObjectCode& probe);
   void choose_exact_inputs(const ObjectCode& probe);
 
   Func plain_;
   Poll poll_;
+  std::map<std::string, TensorView> given_;
+  bool has_probes_;
+  bool has_moved_ = false;
+  std::vector<int64_t> sizes_;               ///< The open ones, where it checks now.
+  std::vector<std::vector<int64_t>> timed_;  ///< The same for each call that it times.
   std::vector<Shape> shapes_;
   SharedTensors tensors_;
   WorkerProcess worker_;

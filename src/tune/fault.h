@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/error.h"
+
 namespace tw {
 
 /// Why a candidate cannot be kept.
@@ -36,6 +38,12 @@ constexpr std::string_view name_of(Fault::Kind kind) {
   }
   return "";
 }
+
+/// There are no inputs on which candidates could be checked.
+class NotTunable : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Called often during any long piece of work. It abandons the work by throwing.
 using Poll = std::function<void()>;

@@ -32,26 +32,33 @@ class GpuRunner : public Runner {
 
   void run_guarded(const WorkOrder& order) override {
     watching_the_device([&] {
-      upload(order.set);
+      upload(order.set, order.bytes);
       DeviceExecutable& executable = load(order.code).executable;
       executable.prepare(arguments_);
-      executable.run(arguments_);
-      download(order.set);
+      executable.run(arguments_, order.sizes.at(0));
+      download(order.set, order.bytes);
     });
   }
 
   double time(const WorkOrder& order) override {
     double seconds = 0;
     watching_the_device([&] {
-      if (resident_ != DataSet::ordinary) upload(DataSet::ordinary);
+      const auto whole = mapped(shared_.slots(), [](const TensorSlot& slot) { return slot.bytes; });
+      if (resident_ != std::pair(DataSet::ordinary, whole)) upload(DataSet::ordinary, whole);
       Loaded& loaded = load(order.code);
-      const auto call = [&] { loaded.executable.run(arguments_); };
       loaded.executable.prepare(arguments_);
+      const auto once = [&](std::span<const int64_t> sizes) {
+        return seconds_on(device_, [&] { loaded.executable.run(arguments_, sizes); });
+      };
       // A driver may finish compiling at the first launch.
-      if (!std::exchange(loaded.launched, true)) seconds_on(device_, call);
-      seconds = seconds_on(device_, call);
+      if (!std::exchange(loaded.launched, true)) mean_over_sizes(order, once);
+      seconds = mean_over_sizes(order, once);
       if (seconds > std::clamp(order.plan.hopeless, kTellingFirstRun, kSelfWarmingRun)) return;
-      seconds = time_calls(device_, call, order.plan.seconds, 1).median_seconds;
+      const double effort = order.plan.seconds / static_cast<double>(order.sizes.size());
+      seconds = mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+        const auto call = [&] { loaded.executable.run(arguments_, sizes); };
+        return time_calls(device_, call, effort, 1).median_seconds;
+      });
     });
     return seconds;
   }
@@ -88,21 +95,23 @@ class GpuRunner : public Runner {
   }
 
   /// The outputs go too, since they hold the poison.
-  void upload(DataSet set) {
+  void upload(DataSet set, const std::vector<int64_t>& sizes) {
     resident_.reset();
-    for (size_t i = 0; const TensorSlot& slot : shared_.slots()) {
-      std::copy_n(static_cast<const std::byte*>(shared_.addresses(set)[i]), slot.bytes,
-                  staging_.data());
-      std::fill_n(staging_.data() + slot.bytes, kMarginBytes, kMargin);
-      check_gpu(tw_gpu_copy(queue_, TW_TO_DEVICE, arguments_[i++].data, staging_.data(),
-                            slot.bytes + kMarginBytes));
+    const std::vector<void*> addresses = shared_.addresses(set, sizes);
+    for (size_t i = 0; i < addresses.size(); ++i) {
+      std::copy_n(static_cast<const std::byte*>(addresses[i]), sizes[i], staging_.data());
+      std::fill_n(staging_.data() + sizes[i], kMarginBytes, kMargin);
+      check_gpu(tw_gpu_copy(queue_, TW_TO_DEVICE, arguments_[i].data, staging_.data(),
+                            sizes[i] + kMarginBytes));
     }
-    resident_ = set;
+    resident_ = {set, sizes};
   }
 
-  void download(DataSet set) {
+  void download(DataSet set, const std::vector<int64_t>& sizes) {
+    const std::vector<void*> addresses = shared_.addresses(set, sizes);
     for (size_t i = 0; i < arguments_.size(); ++i) {
-      const auto [bytes, role] = shared_.slots()[i];
+      const ParamRole role = shared_.slots()[i].role;
+      const int64_t bytes = sizes[i];
       if (role != ParamRole::output) continue;
       check_gpu(tw_gpu_copy(queue_, TW_TO_HOST, staging_.data(), arguments_[i].data,
                             bytes + kMarginBytes));
@@ -110,7 +119,7 @@ class GpuRunner : public Runner {
       if (any_of(margin, [](std::byte byte) { return byte != kMargin; })) {
         throw Crash("it wrote past the end of an output");
       }
-      std::copy_n(staging_.data(), bytes, static_cast<std::byte*>(shared_.addresses(set)[i]));
+      std::copy_n(staging_.data(), bytes, static_cast<std::byte*>(addresses[i]));
     }
   }
 
@@ -120,8 +129,9 @@ class GpuRunner : public Runner {
   std::vector<DeviceTensor> tensors_;
   std::vector<tw_gpu_tensor> arguments_;
   Tensor staging_;
-  std::optional<DataSet> resident_;  ///< The set whose inputs the device holds.
-  std::list<Loaded> loaded_;         ///< The latest first.
+  /// The set whose inputs the device holds, and their bytes.
+  std::optional<std::pair<DataSet, std::vector<int64_t>>> resident_;
+  std::list<Loaded> loaded_;  ///< The latest first.
 };
 
 }  // namespace

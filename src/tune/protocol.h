@@ -15,7 +15,7 @@
 namespace tw {
 
 /// The worker is a program of its own, so it may come from another release.
-constexpr int32_t kProtocolVersion = 2;
+constexpr int32_t kProtocolVersion = 3;
 
 /// Where the worker finds its socket and the shared tensors.
 constexpr int kWorkerSocket = 3;
@@ -46,7 +46,10 @@ struct WorkOrder {
   int64_t id = 0;                   ///< For `time`: names the code while it stays loaded.
   TimingPlan plan;                  ///< For `time`.
   DataSet set = DataSet::ordinary;  ///< For `run_guarded`.
-  TW_FIELDS(kind, code, id, plan, set)
+  /// The open sizes of each call: one for `run_guarded`, and any number for `time`.
+  std::vector<std::vector<int64_t>> sizes = {{}};
+  std::vector<int64_t> bytes;  ///< For `run_guarded`: of each tensor, at those sizes.
+  TW_FIELDS(kind, code, id, plan, set, sizes, bytes)
 };
 
 struct Reply {

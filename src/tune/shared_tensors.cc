@@ -45,6 +45,14 @@ SharedTensors::SharedTensors(std::vector<TensorSlot> slots, Descriptor file)
   map(false);
 }
 
+std::vector<void*> SharedTensors::addresses(DataSet set, const std::vector<int64_t>& bytes) const {
+  std::vector<void*> places = addresses(set);
+  for (size_t i = 0; set == DataSet::exact && i < places.size(); ++i) {
+    places[i] = static_cast<std::byte*>(places[i]) + (slots_[i].bytes - bytes.at(i));
+  }
+  return places;
+}
+
 void SharedTensors::map(bool inputs_writable) {
   const int64_t bytes = total_bytes(slots_);
   void* start = mmap(nullptr, bytes, PROT_NONE, MAP_SHARED, file(), 0);

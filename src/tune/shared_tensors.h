@@ -39,6 +39,9 @@ class SharedTensors {
     return addresses_[static_cast<size_t>(set)];
   }
 
+  /// The same for tensors of so many bytes, which may leave a part of their slots unused.
+  std::vector<void*> addresses(DataSet set, const std::vector<int64_t>& bytes) const;
+
  private:
   void map(bool inputs_writable);
 

@@ -23,6 +23,7 @@ constexpr double kDescentFrom = 0.7;
 constexpr double kLongestRunOff = 0.15;
 constexpr double kRoundShare = 1.0 / 20;
 
+constexpr double kProbeShare = 0.5;
 constexpr double kShortestRoundSeconds = 0.25;
 /// Without a budget in seconds.
 constexpr double kLongestRunOffSeconds = 3;
@@ -65,6 +66,7 @@ class Tuner {
       TW_CHECK(result_.cancelled);
     }
     if (thrown_) std::rethrow_exception(thrown_);
+    if (options_.probes.size() > 1 && result_.best_us > 0) check_across_range();
     if (default_fault_ && result_.best_us == 0) {
       fail("no schedule of '{}' works; the default one: {}", plain_.func().name, *default_fault_);
     }
@@ -95,7 +97,7 @@ class Tuner {
   }
 
   void poll() {
-    if (should_stop()) throw Interrupted();
+    if (!is_finishing_ && should_stop()) throw Interrupted();
   }
 
   /// Measures the default and the stored schedule, however short the budget.
@@ -103,18 +105,32 @@ class Tuner {
     poll();
     const Target& target = plain_.target();
     ObjectCode code = emit_object(lower(fallback.func(), target), target);
-    examiner_.emplace(
-        plain_.func(),
-        Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_, options_.device},
-        code);
+    const double start = elapsed();
+    examiner_.emplace(options_.probes.empty() ? plain_.func() : options_.probes[0].plain,
+                      Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_,
+                                      options_.device, options_.probes},
+                      code);
     contest_.emplace(*examiner_, [this](const Entrant& entrant, const Fault& fault) {
       on_fault(entrant, fault);
     });
     const Entrant& first =
         enter({fallback.trace(), std::move(code), !has_user_space(), /*seeded=*/true}, search_id);
+    if (options_.probes.size() > 1) {
+      // Each of the other probes costs a part of what the first did, which also started a worker.
+      const double checks =
+          kProbeShare * (elapsed() - start) * static_cast<double>(options_.probes.size() - 1);
+      budget_ = std::max(budget_ - checks, budget_ / 2);
+    }
     if (!has_user_space()) count_trial(first.seconds, {});
     note_leader();
     if (options_.stored && !has_user_space()) enter_stored(*options_.stored);
+  }
+
+  /// Even an interruption waits for this, since what is not checked cannot be kept.
+  void check_across_range() {
+    is_finishing_ = true;
+    contest_->check_across(std::span(options_.probes).subspan(1));
+    note_leader();
   }
 
   void enter_stored(const Trace& trace) {
@@ -125,6 +141,8 @@ class Tuner {
       warn(fmt::format("the stored schedule no longer applies: {}", error.what()));
       return;
     }
+    const auto& packing = options_.search.packing;
+    if (packing && packed_form(schedule.func()) != packing->form) return;
     Built built = std::move(build_all({&schedule, 1}, poll_)[0]);
     if (built.fault) {
       warn(fmt::format("the stored schedule cannot be built: {}", built.fault->detail));
@@ -282,9 +300,10 @@ class Tuner {
   const Schedule& plain_;
   const TuneOptions& options_;
   const double start_ = now();
-  const double budget_;
+  double budget_;                 ///< For all but the checks across a range.
   double deadline_ = kUnlimited;  ///< When work under way is abandoned, in seconds from the start.
   double next_cancel_poll_ = 0;
+  bool is_finishing_ = false;
   const Poll poll_ = [this] { poll(); };
 
   Search search_;
@@ -303,7 +322,7 @@ class Tuner {
 
 TuneResult tune(const Schedule& plain, const TuneOptions& options) {
   TW_CHECK(options.seconds || options.trials);
-  TW_CHECK(plain.func().sizes.empty() && plain.trace().steps.empty());
+  TW_CHECK((plain.func().sizes.empty() || !options.probes.empty()) && plain.trace().steps.empty());
   for (const auto& entry : options.tensors) {
     const bool known = any_of(plain.func().params, [&](const Param& param) {
       return param.role != ParamRole::output && param.buffer->name == entry.first;

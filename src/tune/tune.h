@@ -10,6 +10,7 @@
 
 #include "search/search.h"
 #include "tilewright/tensor.h"
+#include "tune/probe.h"
 
 namespace tw {
 
@@ -34,6 +35,9 @@ struct TuneOptions {
   /// The best stored schedule. It is checked and raced with the others, so that the result can
   /// take its place. It is ignored with a user's space.
   std::optional<Trace> stored;
+  /// For a part of a range. Every candidate is checked at the first, which must be timed, and the
+  /// winner at all. `tensors` may then have other shapes, and are cut or repeated to fit.
+  std::vector<Probe> probes;
 
   std::function<void(const TuneProgress&)> progress;
   /// Polled at least every 100 ms. Once it says so, tuning ends with the best so far. If it
@@ -62,8 +66,8 @@ struct TuneResult {
   std::vector<TrialRecord> log;
 };
 
-/// `plain` has no steps yet and no open sizes; its target gives the threads. The result is never
-/// slower than the default schedule, unless it comes from a user's space.
+/// `plain` has no steps yet, and open sizes only with probes; its target gives the threads. The
+/// result is never slower than the default schedule, unless it comes from a user's space.
 ///
 /// Throws an `Error` if the worker cannot be started, if the tensors do not fit the kernel, or if
 /// no inputs can be generated that the kernel accepts.

@@ -117,15 +117,17 @@ class MapRule {
       return operand.strides[*along_] != Operand::kIrregular &&
              operand.strides[axes[0] - 1] == operand.strides[*along_] * length;
     };
-    while (run_ == 0 && !setting_.is_nested() && innermost_.empty() && s_.func().sizes.empty() &&
-           *along_ + 1 == p_.rank && axes[0] > 0 && length % p_.lanes != 0 &&
-           length < 32 * p_.lanes && !has_conditions() && all_of(p_.reads, continues)) {
+    while (run_ == 0 && !setting_.is_nested() && innermost_.empty() && *along_ + 1 == p_.rank &&
+           axes[0] > 0 && is_fixed(loops_[axes[0]]) && is_fixed(loops_[axes[0] - 1]) &&
+           length % p_.lanes != 0 && length < 32 * p_.lanes && !has_conditions() &&
+           all_of(p_.reads, continues)) {
       axes.insert(axes.begin(), axes[0] - 1);
       length *= p_.extents[axes[0]];
     }
     return axes;
   }
 
+  bool is_fixed(LoopRef loop) const { return as_int(s_.get(loop)->extent).has_value(); }
   bool has_conditions() const { return has_node<Select>(s_.get(stage_.block)); }
 
   Loops tile_rows() {
@@ -135,8 +137,9 @@ class MapRule {
     const int64_t width = axes.size() > 1 ? p_.lanes : lanes();
     const int64_t vectors = ceil_div(length, width);
     const double instructions = p_.operations + static_cast<double>(p_.reads.size()) + 1;
+    const bool all_fixed = all_of(free_, [&](size_t axis) { return is_fixed(loops_[axis]); });
     const bool unroll_all =
-        setting_.is_nested() && run_ == 0 && innermost_.empty() && s_.func().sizes.empty() &&
+        setting_.is_nested() && run_ == 0 && innermost_.empty() && all_fixed &&
         p_.points() / static_cast<double>(length) * static_cast<double>(vectors) * instructions <=
             kUnrolledInstructions;
     Decided abreast = run_ > 0 ? run_ / width : 1;

@@ -52,14 +52,16 @@ class Packer {
       return;
     const Packing packing = r_.model.packing_of(t_, read);
     if (packing == Packing::none) return;
+    const std::optional<Panel> panel = r_.model.panel_of(read);
     Grain grain = {static_cast<size_t>(operand.dimension_of(t_.vector_axis)),
-                   t_.vectors / decide_streams(operand) * r_.model.lanes(t_)};
+                   t_.vectors / (panel ? 1 : decide_streams(operand)) * r_.model.lanes(t_)};
     if (!operand.uses(t_.vector_axis)) {
       // Rows that are adjacent already need only be brought together, in whole vectors.
       const bool adjacent = operand.strides[t_.row_axis] == 1 && !is_constant(operand);
       grain = {static_cast<size_t>(operand.dimension_of(t_.row_axis)), adjacent ? 0 : t_.rows};
     }
 
+    if (panel) grain.run = panel->width;
     grain.interleaving = interleaving_of(operand);
     const BlockRef copy = copy_of(operand.buffer);
     std::optional<LoopRef> place = packing == Packing::slice ? r_.slice : r_.setting.task;

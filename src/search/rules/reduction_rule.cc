@@ -33,7 +33,7 @@ std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
   const double vectors =
       p.rank > 0 && p.reads.size() == 1 && p.reads[0].strides[p.rank - 1] == 1 ? 4 * p.lanes : 1;
   if (p.elements() / vectors >= kFewResults * threads || p.extents[axis] < 4 * threads ||
-      !s.func().sizes.empty() || !decide_parallel(s, stage, map_cycles(p) / 2)) {
+      !decide_parallel(s, stage, map_cycles(p) / 2)) {
     return std::nullopt;
   }
   const int64_t parts =
@@ -93,7 +93,8 @@ class ReductionRule {
         p_(stage_.profile),
         setting_(setting),
         companions_(std::move(companions)),
-        model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_)),
+        model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_),
+               knowledge.panels),
         choice_(choose_tiling(script, stage_, setting, model_)),
         t_(choice_.tiling) {}
 

@@ -6,6 +6,7 @@
 
 #include "analysis/blocks.h"
 #include "search/rules/map_rule.h"
+#include "search/rules/open_sizes.h"
 #include "search/rules/reduction_rule.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -264,14 +265,19 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
     granule = std::max<int64_t>(granule, std::llround(1 / reaches.at(cut).scale));
   }
   const bool parallel = decide_parallel(script, root, group_cycles(graph, target, group, granule));
-  const auto shared = [&](double cycles, double tasks) {
-    return parallel ? shared_cycles(cycles, tasks, target.threads) : cycles;
+  const auto shared = [&](double cycles, int64_t rows) {
+    PerAxis task = root.profile.extents;
+    for (const size_t axis : group.axes) {
+      if (axis <= cut) task[axis] = axis == cut ? rows : 1;
+    }
+    return parallel ? shared_cycles(cycles, root.profile, task, target.threads) : cycles;
   };
   std::vector<Option> heights;
   for (const int64_t count : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 1024, 4096}) {
-    const int64_t rows = std::min(count, ceil_div(extent, granule)) * granule;
-    heights.push_back(
-        {rows, shared(group_cycles(graph, target, group, rows), count_tiles(graph, group, rows))});
+    // Along an open axis, a tile that just fits one extent would suit no other.
+    const int64_t most = is_open(root.profile, cut) ? count : ceil_div(extent, granule);
+    const int64_t rows = std::min(count, most) * granule;
+    heights.push_back({rows, shared(group_cycles(graph, target, group, rows), rows)});
     if (rows >= extent) break;
   }
   const Decided rows = script.decide(root.label("tile_rows"), std::move(heights));
@@ -285,11 +291,12 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
   Decided repeats = 1;
   if (packing > 0) {
     const double cycles = group_cycles(graph, target, group, rows.value);
-    repeats = script.decide(root.label("task_tiles"),
-                            mapped(even_sizes(ceil_div(extent, rows.value)), [&](int64_t tiles) {
-                              const double tasks = count_tiles(graph, group, rows.value * tiles);
-                              return Option{tiles, shared(cycles + packing * tasks, tasks)};
-                            }));
+    repeats =
+        script.decide(root.label("task_tiles"),
+                      mapped(even_sizes(ceil_div(extent, rows.value)), [&](int64_t tiles) {
+                        const double tasks = count_tiles(graph, group, rows.value * tiles);
+                        return Option{tiles, shared(cycles + packing * tasks, rows.value * tiles)};
+                      }));
   }
 
   Loops tasks;

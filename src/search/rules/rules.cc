@@ -19,7 +19,10 @@ namespace {
 /// Takes the stages from the last to the first, and gives each the producers that it can fuse.
 class Grouper {
  public:
-  explicit Grouper(Script& script) : s_(script), graph_(script), taken_(graph_.nodes.size()) {}
+  Grouper(Script& script, const std::optional<Panels>& panels)
+      : s_(script), graph_(script), taken_(graph_.nodes.size()) {
+    graph_.knowledge.panels = panels;
+  }
 
   size_t size() const { return taken_.size(); }
 
@@ -93,7 +96,7 @@ class Grouper {
 
 }  // namespace
 
-void apply_rules(Schedule& schedule, OnRefusal on_refusal) {
+void apply_rules(Schedule& schedule, OnRefusal on_refusal, const std::optional<Panels>& panels) {
   if (schedule.target().gpu) {
     apply_gpu_rules(schedule, on_refusal);
     return;
@@ -111,7 +114,7 @@ void apply_rules(Schedule& schedule, OnRefusal on_refusal) {
   attempt([&] { rewrite_convolutions(script); });
   attempt([&] { choose_intrinsics(script); });
   attempt([&] { inline_stages(script); });
-  Grouper grouper(script);
+  Grouper grouper(script, panels);
   for (size_t root = grouper.size(); root-- > 0;) attempt([&] { grouper.schedule(root); });
   script.finish(attempt);
   attempt([&] { rewrite_tensorize({&schedule, 1}); });

@@ -1,7 +1,10 @@
 // The built-in search space.
 #pragma once
 
+#include <optional>
+
 #include "schedule/schedule.h"
+#include "search/rules/panels.h"
 
 namespace tw {
 
@@ -12,7 +15,8 @@ enum class OnRefusal : uint8_t {
 };
 
 /// Schedules plain loop nests, leaving each choice to a sampling step whose weights come from the
-/// hardware model.
-void apply_rules(Schedule& schedule, OnRefusal on_refusal);
+/// hardware model. With `panels`, constants are packed in those, and tiles are chosen to suit them.
+void apply_rules(Schedule& schedule, OnRefusal on_refusal,
+                 const std::optional<Panels>& panels = std::nullopt);
 
 }  // namespace tw

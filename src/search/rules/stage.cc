@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "search/rules/open_sizes.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -38,6 +39,7 @@ double shared_cycles(double work, double tasks, int threads) {
 
 bool decide_parallel(Script& script, const Stage& stage, double cycles) {
   const int threads = script.target().threads;
+  cycles *= mean_share(stage.profile);
   if (threads <= 1 || cycles < kTeamCycles / 2) return false;
   if (cycles > 40 * kTeamCycles) return true;
   return script.decide(stage.label("parallel"), {{0, cycles}, {1, cycles / threads + kTeamCycles}})

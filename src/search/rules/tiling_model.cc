@@ -8,6 +8,7 @@
 #include <ranges>
 #include <span>
 
+#include "search/rules/open_sizes.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -48,17 +49,24 @@ double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
 }  // namespace
 
 TilingModel::TilingModel(const Profile& profile, const Target& target, const Setting& setting,
-                         std::vector<Lifetime> lifetimes)
+                         std::vector<Lifetime> lifetimes, const std::optional<Panels>& panels)
     : p_(profile),
       target_(target),
       setting_(setting),
       lifetimes_(std::move(lifetimes)),
+      panels_(panels),
       undivided_(p_.rank),
       is_small_window_(p_.points() <= 25 * p_.elements() && !p_.is_contraction()) {
   for (size_t axis = 0; axis < p_.rank; ++axis) {
     for (const Operand& read : p_.reads)
       undivided_[axis] += read.uses(axis) ? 0 : read.footprint(p_.extents);
   }
+}
+
+std::optional<Panel> TilingModel::panel_of(size_t read) const {
+  if (!panels_ || !is_constant(read)) return std::nullopt;
+  const auto found = panels_->find(p_.reads[read].buffer->name);
+  return found != panels_->end() ? std::optional(found->second) : std::nullopt;
 }
 
 int64_t TilingModel::lanes(const Tiling& t) const {
@@ -113,7 +121,7 @@ bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
 Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
   const bool as_vectors = can_pack(t, read);
   if (!as_vectors && !can_pack_rows(t, read)) return Packing::none;
-  if (is_constant(read)) return Packing::ahead;
+  if (is_constant(read)) return !panels_ || panel_of(read) ? Packing::ahead : Packing::none;
   if (as_vectors) return static_cast<Packing>(t.packing);
   return t.pack_rows != 0 ? Packing::slice : Packing::none;
 }
@@ -142,6 +150,32 @@ bool TilingModel::suits_intrinsic(const Tiling& t) const {
   return p_.instruction_rows == 1 || all_of(p_.reads, [&](const Operand& read) {
            return !p_.is_reduced(read) || !read.uses(t.vector_axis) || !read.uses(t.row_axis);
          });
+}
+
+// A tile may read several panels side by side, or a part of one.
+bool TilingModel::suits_packing(const Tiling& t) const {
+  for (size_t read = 0; read < p_.reads.size(); ++read) {
+    const auto panel = panel_of(read);
+    const bool as_vectors = can_pack(t, read);
+    if (!panel) {
+      // Packed for this tile, a constant would be of no use at sizes that leave its lanes empty.
+      const bool may_be_short = is_open(p_, t.vector_axis) && p_.shortest[t.vector_axis] < p_.lanes;
+      if (!panels_ && is_constant(read) && p_.is_reduced(p_.reads[read]) && p_.is_contraction() &&
+          may_be_short) {
+        return false;
+      }
+      continue;
+    }
+    if (!as_vectors && !can_pack_rows(t, read)) return false;
+    const int64_t width = as_vectors ? t.vectors * lanes(t) : t.rows;
+    const int dimension = p_.reads[read].dimension_of(as_vectors ? t.vector_axis : t.row_axis);
+    if (std::cmp_not_equal(dimension, panel->dimension) ||
+        (as_vectors && panel->width % lanes(t) != 0) ||
+        (width % panel->width != 0 && panel->width % width != 0)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 double TilingModel::registers(const Tiling& t) const {
@@ -210,14 +244,19 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
   const double others = p_.points() / real(height) / real(p_.extents[t.vector_axis]);
   const double outputs =
       p_.elements() / real(height) / (spatial ? real(p_.extents[t.vector_axis]) : 1);
+  // The sizes of the whole tiles along an axis and of the last one, each with its count.
+  using Cuts = std::array<std::pair<int64_t, double>, 2>;
+  const auto cuts = [&](int64_t axis, int64_t extent, int64_t tile, int64_t unit) -> Cuts {
+    if (axis >= 0 && is_open(p_, axis)) return {{{tile, mean_tiles(p_, axis, tile * unit)}}};
+    return {{{tile, real(extent / tile)}, {extent % tile, 1}}};
+  };
   double cycles = 0;
-  for (const auto& [rows, row_count] : {std::pair(t.rows, height / t.rows), {height % t.rows, 1}}) {
+  for (const auto& [rows, row_count] : cuts(t.row_axis, height, t.rows, 1)) {
     if (rows == 0) continue;
-    if (!spatial) cycles += outputs * real(row_count) * (14 + real(rows) * (5 + real(t.vectors)));
-    for (const auto& [vectors, count] :
-         {std::pair(t.vectors, width / t.vectors), {width % t.vectors, 1}}) {
+    if (!spatial) cycles += outputs * row_count * (14 + real(rows) * (5 + real(t.vectors)));
+    for (const auto& [vectors, count] : cuts(t.vector_axis, width, t.vectors, lanes(t))) {
       if (vectors == 0) continue;
-      const double tiles = real(row_count * count);
+      const double tiles = row_count * count;
       cycles += tiles * others * step_cycles(t, rows, vectors);
       if (spatial)
         cycles += tiles * outputs * slices * (10 + real(rows * vectors) * (slices > 1 ? 2 : 1));
@@ -291,7 +330,8 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
       }
     }
   }
-  return tiles;
+  auto suitable = filtered(tiles, [&](const auto& tile) { return suits_packing(tile.first); });
+  return suitable.empty() ? tiles : suitable;
 }
 
 PerAxis TilingModel::task_extents(const Tiling& t) const {
@@ -428,7 +468,7 @@ double TilingModel::cycles(const Tiling& t) const {
   // Fetching mostly overlaps with arithmetic, the less so the further the data is.
   work = std::max({work, near, far}) + 0.08 * near + 0.2 * std::min(far, work) + packing +
          30 * task_count(t);
-  return t.parallel != 0 ? shared_cycles(work, task_count(t), target_.threads) : work;
+  return t.parallel != 0 ? shared_cycles(work, p_, task_extents(t), target_.threads) : work;
 }
 
 }  // namespace tw

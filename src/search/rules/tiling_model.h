@@ -53,9 +53,11 @@ class TilingModel {
  public:
   /// `lifetimes` has one for each read.
   TilingModel(const Profile& profile, const Target& target, const Setting& setting,
-              std::vector<Lifetime> lifetimes);
+              std::vector<Lifetime> lifetimes, const std::optional<Panels>& panels);
 
   bool is_constant(size_t read) const { return lifetimes_[read] == Lifetime::constant; }
+  /// The panels that a constant must be packed in, if that is settled already.
+  std::optional<Panel> panel_of(size_t read) const;
   int64_t lanes(const Tiling& t) const;
   /// A third spatial axis that a task covers part of, or -1.
   int64_t depth_axis(const Tiling& t) const;
@@ -87,6 +89,7 @@ class TilingModel {
  private:
   bool is_spatial(int64_t axis) const { return axis >= 0 && axis < static_cast<int64_t>(p_.rank); }
   bool suits_intrinsic(const Tiling& t) const;
+  bool suits_packing(const Tiling& t) const;
   double registers(const Tiling& t) const;
   double distinct_rows(const Operand& read, int64_t row_axis, int64_t rows) const;
   double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
@@ -102,6 +105,7 @@ class TilingModel {
   const Target& target_;
   const Setting& setting_;
   std::vector<Lifetime> lifetimes_;
+  const std::optional<Panels>& panels_;
   std::vector<double>
       undivided_;  // For each spatial axis, the bytes that are read whatever its value.
   bool is_small_window_;

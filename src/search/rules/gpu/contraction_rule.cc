@@ -69,7 +69,8 @@ class ContractionRule {
         model_(p_, device(script), staged_, matrix_) {}
 
   std::optional<BlockRef> apply(bool may_part) {
-    std::vector<PricedTile> candidates = model_.candidates(may_part && s_.func().sizes.empty());
+    std::vector<PricedTile> candidates = model_.candidates(
+        may_part && extent_of(s_, stage_.loops[model_.longest_axis()]) != kMaxExtent);
     if (candidates.empty()) throw ScheduleError("no tile fits the device: " + stage_.name);
     TileChooser chooser(s_, stage_, std::move(candidates));
     if (const int64_t parts = chooser.decide("parts", [](const Tile& t) { return t.parts; }).value;

@@ -53,9 +53,14 @@ bool reads_in_step(const Profile& reader, const Operand& read) {
   return elements == reader.points();
 }
 
-/// The most words of a row that the largest team holds in its registers.
+/// The most words of a row that the largest team holds in its registers; 0 if its length is open.
 double row_capacity(const Script& s, const StageGraph& graph, const RowGroup& group) {
-  if (!s.func().sizes.empty()) return 0;
+  for (const auto& [member, row_axes] : group.members) {
+    const std::vector<Axis>& axes = graph.nodes[member].block->axes;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (!contains(row_axes, axis) && !as_int(axes[axis].extent)) return 0;
+    }
+  }
   const Gpu& gpu = device(s);
   const int64_t threads = std::min(most_threads(gpu), kMostHoldingThreads);
   return kMostWords *

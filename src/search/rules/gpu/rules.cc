@@ -138,8 +138,7 @@ class Launcher {
                    const std::vector<bool>& taken) {
     const Gpu& gpu = device(s_);
     const RowGroup least = least_row_group(graph, root, anchor);
-    if (anchor && least.starves(graph, gpu) && may_part(graph.nodes[*anchor]) &&
-        s_.func().sizes.empty()) {
+    if (anchor && least.starves(graph, gpu) && may_part(graph.nodes[*anchor])) {
       note_parts(graph.nodes[*anchor], factor_rows(s_, graph, least));
       return;
     }

@@ -1,0 +1,130 @@
+#include "artifact/routine.h"
+
+#include <algorithm>
+
+#include "artifact/cache.h"
+#include "artifact/routine_schedules.h"
+#include "ir/build.h"
+#include "ir/print.h"
+#include "lower/buffers.h"
+#include "lower/lower.h"
+#include "schedule/intrinsics.h"
+#include "support/lists.h"
+#include "tune/parallel.h"
+#include "tune/protocol.h"
+
+namespace tw {
+namespace {
+
+/// Lowers it to take what every variant does: all the routine's sizes, and packed parameters in
+/// the order of their names.
+Module lower_variant(const ScheduledVariant& variant, const Func& general) {
+  Func func = variant.schedule.func();
+  for (size_t i = 0; i < general.sizes.size(); ++i) {
+    const std::string& name = general.sizes[i].var->name;
+    if (i < func.sizes.size() && func.sizes[i].var->name == name) continue;
+    func.sizes.insert(func.sizes.begin() + static_cast<ptrdiff_t>(i),
+                      {new_var(name), variant.box.lo[i], variant.box.hi[i]});
+  }
+  if (!general.sizes.empty()) {
+    std::ranges::stable_sort(func.temps, {}, [](const Temp& temp) { return temp.buffer->name; });
+  }
+  return lower(std::move(func), variant.schedule.target());
+}
+
+std::vector<std::string> packed_names(const Module& module) {
+  const auto is_packed = [](const Param& param) { return param.role == ParamRole::packed; };
+  return mapped(filtered(module.run.params, is_packed),
+                [](const Param& param) { return param.buffer->name; });
+}
+
+struct Compiled {
+  Module module;
+  ObjectCode code;
+};
+
+/// What the code depends on, besides the schedules.
+std::vector<std::string> cache_key(const KernelSpec& spec) {
+  std::vector<std::string> key = {"routine", spec.source.origin(), spec.source.canonical_text(),
+                                  cache_key(spec.target), spec.strict ? "strict" : ""};
+  for (const auto& [name, range] : spec.sizes) {
+    key.push_back(fmt::format("{} {} {}", name, range.lo, range.hi));
+  }
+  append(key, spec.constants);
+  for (const Intrinsic* intrinsic : intrinsics_for(spec.target)) {
+    key.push_back(fmt::format("{} {} {} {} {}", intrinsic->name, intrinsic->cost,
+                              intrinsic->flushes_subnormals, to_string(Stmt(intrinsic->stage)),
+                              intrinsic->llvm));
+  }
+  return key;
+}
+
+Routine compile_variants(std::span<const ScheduledVariant> variants) {
+  const Func& general = variants.back().schedule.func();
+  std::vector<std::optional<Compiled>> compiled(variants.size());
+  // The last has most code, so it goes first.
+  in_parallel(variants.size(), [&](size_t ordinal) {
+    const size_t i = variants.size() - 1 - ordinal;
+    try {
+      Module module = lower_variant(variants[i], general);
+      if (ordinal > 0) module.prepare.body = {};
+      ObjectCode code = emit_object(module, variants[i].schedule.target());
+      compiled[i] = {std::move(module), std::move(code)};
+    } catch (const Error&) {
+      // The last variant can serve the sizes of any other.
+      if (ordinal == 0) throw;
+    }
+  });
+
+  Routine routine{general.name,
+                  mapped(general.sizes, [](const Size& size) { return size.var->name; }),
+                  mapped(general.params, [](const Param& param) {
+                    return Routine::Parameter{param.buffer->name, param.role,
+                                              param.role != ParamRole::constant};
+                  })};
+  const Compiled& last = *compiled.back();
+  for (size_t i = 0; i < variants.size(); ++i) {
+    if (!compiled[i] || packed_names(compiled[i]->module) != packed_names(last.module) ||
+        compiled[i]->code.packed_bytes != last.code.packed_bytes) {
+      continue;
+    }
+    const Func& run = compiled[i]->module.run;
+    const auto note = [&](const Buffer& buffer, bool) {
+      for (size_t p = 0; p < routine.params.size(); ++p) {
+        routine.params[p].used_by_run |= run.params[p].buffer == buffer;
+      }
+    };
+    if (run.body.defined()) each_access(run.body, note);
+    routine.variants.push_back(
+        {variants[i].box, compiled[i]->code, variants[i].schedule.trace().to_json()});
+  }
+  return routine;
+}
+
+Routine through_cache(const std::vector<std::string>& key, FunctionRef<Routine()> make) {
+  return decode<Routine>(cached(encode(key), [&] { return encode(make()); }));
+}
+
+}  // namespace
+
+Routine compile_routine(const KernelSpec& spec, const Database& database,
+                        const RoutineTuning& tuning) {
+  const Parts parts(spec);
+  const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
+  std::vector<std::string> key = cache_key(spec);
+  for (const auto& record : records) {
+    key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
+  }
+  return through_cache(key,
+                       [&] { return compile_variants(schedule_parts(parts, records, database)); });
+}
+
+Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants) {
+  std::vector<std::string> key = cache_key(spec);
+  for (const ScheduledVariant& variant : variants) {
+    key.push_back(encode(variant.box) + variant.schedule.trace().to_json());
+  }
+  return through_cache(key, [&] { return compile_variants(variants); });
+}
+
+}  // namespace tw

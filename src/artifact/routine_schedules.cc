@@ -1,0 +1,123 @@
+#include "artifact/routine_schedules.h"
+
+#include <algorithm>
+
+#include "support/lists.h"
+#include "tune/parallel.h"
+
+namespace tw {
+namespace {
+
+std::string describe(const SizeBox& box, const Func& general) {
+  std::vector<std::string> sizes;
+  for (size_t i = 0; i < box.lo.size(); ++i) {
+    const std::string& name = general.sizes[i].var->name;
+    sizes.push_back(box.lo[i] == box.hi[i]
+                        ? fmt::format("{} = {}", name, box.lo[i])
+                        : fmt::format("{} = {}..{}", name, box.lo[i], box.hi[i]));
+  }
+  return joined(sizes);
+}
+
+}  // namespace
+
+std::vector<std::optional<Record>> find_records(const Parts& parts, const Database& database,
+                                                const RoutineTuning& tuning) {
+  return mapped(parts.all(), [&](const Part& part) -> std::optional<Record> {
+    const auto tuned = std::ranges::find(tuning.variants, part.box, &TunedVariant::box);
+    return tuned != tuning.variants.end() ? tuned->record : database.find(parts.key(part.box));
+  });
+}
+
+Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
+                          const Database& database) {
+  Schedule schedule = parts.plain(parts.all().back());
+  if (record) {
+    try {
+      schedule.replay(record->trace);
+      return schedule;
+    } catch (const Error& error) {
+      database.warn(
+          fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
+                      "it again\n{}",
+                      parts.func().name, error.what()));
+    }
+  }
+  return default_schedule(schedule);
+}
+
+std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
+                                      const std::optional<Record>& record,
+                                      const SharedPacking& packing) {
+  std::optional<Schedule> plain;
+  try {
+    plain = parts.plain(part);
+    if (record) {
+      Schedule stored = *plain;
+      stored.replay(record->trace);
+      if (packed_form(stored.func()) == packing.form) return stored;
+    }
+  } catch (const Error&) {
+    if (!plain) return std::nullopt;
+  }
+  return default_schedule(*plain, packing);
+}
+
+std::vector<ScheduledVariant> schedule_parts(const Parts& parts,
+                                             const std::vector<std::optional<Record>>& records,
+                                             const Database& database) {
+  const Schedule general = schedule_general(parts, records.back(), database);
+  // A user's own space leaves one schedule, which must then serve every size.
+  const bool stands_alone = parts.general() == 0 || (records.back() && records.back()->by_hand);
+  std::vector<std::optional<Schedule>> schedules(stands_alone ? 0 : parts.general());
+  const SharedPacking packing = stands_alone ? SharedPacking() : packing_of(general);
+  in_parallel(schedules.size(), [&](size_t i) {
+    schedules[i] = schedule_part(parts, parts.all()[i], records[i], packing);
+  });
+  std::vector<ScheduledVariant> variants;
+  for (size_t i = 0; i < schedules.size(); ++i) {
+    if (schedules[i]) variants.push_back({parts.all()[i].box, *schedules[i]});
+  }
+  variants.push_back({parts.all().back().box, general});
+  return variants;
+}
+
+Schedule plain_schedule(const KernelSpec& spec) {
+  const Parts parts(spec);
+  return parts.plain(parts.all().back());
+}
+
+std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
+                                               const RoutineTuning& tuning) {
+  const Parts parts(spec);
+  return schedule_parts(parts, find_records(parts, database, tuning), database);
+}
+
+std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine& routine) {
+  const Parts parts(spec);
+  return mapped(routine.variants, [&](const Routine::Variant& variant) {
+    const auto part = std::ranges::find(parts.all(), variant.box, &Part::box);
+    TW_CHECK(part != parts.all().end());
+    Schedule schedule = parts.plain(*part);
+    schedule.replay(Trace::from_json(variant.trace));
+    return ScheduledVariant{variant.box, schedule};
+  });
+}
+
+std::vector<ScheduledVariant> only_variant(const Schedule& schedule) {
+  return {{box_of(schedule.func()), schedule}};
+}
+
+std::string text_of_variants(std::span<const ScheduledVariant> variants, std::string_view comment,
+                             FunctionRef<std::string(const Schedule&)> text) {
+  if (variants.size() == 1) return text(variants[0].schedule);
+  std::vector<std::string> texts;
+  for (const ScheduledVariant& variant : variants) {
+    texts.push_back(fmt::format("{} {} {}\n{}", comment, texts.empty() ? "If" : "Else if",
+                                describe(variant.box, variants.back().schedule.func()),
+                                text(variant.schedule)));
+  }
+  return joined(texts, "\n");
+}
+
+}  // namespace tw

@@ -1,0 +1,177 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "artifact/routine_schedules.h"
+#include "support/lists.h"
+#include "tune/fault.h"
+#include "tune/timing.h"
+
+namespace tw {
+namespace {
+
+constexpr size_t kWarmStarts = 4;
+// A search with less than this would hardly get past its default, so fewer variants are tuned.
+constexpr double kLeastSeconds = 1.5;
+constexpr int kLeastTrials = 8;
+/// The general variant has the slowest calls, and chooses the packing for all.
+constexpr double kGeneralWeight = 2;
+
+class RoutineTuner {
+ public:
+  RoutineTuner(const KernelSpec& spec, const Database& database, const TuneOptions& options)
+      : parts_(spec), database_(database), options_(options), records_(parts_.all().size()) {}
+
+  RoutineTuning run() && {
+    if (by_hand()) {
+      queue_ = {parts_.general()};
+    } else {
+      records_ = find_records(parts_, database_, {});
+      choose_parts();
+    }
+    while (!queue_.empty() && !result_.cancelled && (result_.variants.empty() || has_budget())) {
+      tune_part(queue_.front());
+      queue_.erase(queue_.begin());
+    }
+    if (result_.variants.empty() && failure_) std::rethrow_exception(failure_);
+    result_.seconds = now() - start_;
+    return std::move(result_);
+  }
+
+ private:
+  bool by_hand() const { return options_.search.space != nullptr; }
+  double weight(size_t part) const { return part == parts_.general() ? kGeneralWeight : 1; }
+
+  bool has_budget() const {
+    return (!options_.seconds || now() - start_ < *options_.seconds) &&
+           (!options_.trials || result_.trials < *options_.trials);
+  }
+
+  /// Those that have had least, as many as the budget can serve; the largest sizes first.
+  void choose_parts() {
+    queue_.resize(records_.size());
+    std::iota(queue_.rbegin(), queue_.rend(), 0);
+    std::ranges::stable_sort(queue_, {}, [&](size_t part) {
+      return records_[part] ? records_[part]->seconds / weight(part) : 0;
+    });
+    auto count = static_cast<double>(queue_.size());
+    if (options_.seconds) count = std::min(count, *options_.seconds / kLeastSeconds);
+    if (options_.trials)
+      count = std::min(count, static_cast<double>(*options_.trials) / kLeastTrials);
+    queue_.resize(static_cast<size_t>(std::max(count, 1.0)));
+    std::ranges::sort(queue_, std::greater());
+  }
+
+  /// A new packing would void what is stored for the other parts, unless they are tuned again.
+  bool may_repack(size_t part) const {
+    for (size_t other = 0; other < records_.size(); ++other) {
+      if (records_[other] && !contains(queue_, other)) return false;
+    }
+    return part == parts_.general();
+  }
+
+  /// What the parts before it left of the budget goes to those after.
+  TuneOptions options_for(size_t part) {
+    TuneOptions options = options_;
+    double weights = 0;
+    for (const size_t waiting : queue_) weights += weight(waiting);
+    const double share = weight(part) / weights;
+    if (options.seconds)
+      options.seconds = std::max(*options.seconds - (now() - start_), 0.0) * share;
+    if (options.trials) {
+      options.trials = static_cast<int>(std::ceil((*options.trials - result_.trials) * share));
+    }
+    options.probes = parts_.probes(parts_.all()[part], options.tensors);
+    if (options.progress) {
+      options.progress = [this](TuneProgress progress) {
+        progress.trials += result_.trials;
+        progress.seconds = now() - start_;
+        options_.progress(progress);
+      };
+    }
+    if (by_hand()) return options;
+    options.search.warm_start = database_.nearest(parts_.key(parts_.all()[part].box), kWarmStarts);
+    if (!result_.variants.empty()) {
+      options.search.warm_start.insert(options.search.warm_start.begin(),
+                                       result_.variants.back().record.trace);
+    }
+    if (records_[part]) options.stored = records_[part]->trace;
+    return options;
+  }
+
+  void tune_part(size_t index) {
+    const Part& part = parts_.all()[index];
+    TuneOptions options = options_for(index);
+    if (!may_repack(index)) {
+      if (!packing_) packing_ = packing_of(schedule_general(parts_, records_.back(), database_));
+      if (!schedule_part(parts_, part, std::nullopt, *packing_)) return;
+      options.search.packing = packing_;
+    }
+    try {
+      if (!part.box.lo.empty() && options.probes.empty()) {
+        throw NotTunable(fmt::format("'{}' has no meaning at any of the sizes that would be tuned",
+                                     parts_.func().name));
+      }
+      keep(index, tune(parts_.plain(part), options));
+    } catch (const NotTunable&) {
+      // Inputs that suit only some sizes still let the parts that hold those be tuned.
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
+  void keep(size_t index, const TuneResult& found) {
+    result_.trials += found.trials;
+    result_.cancelled = found.cancelled;
+    for (const auto& [reason, count] : found.rejected) result_.rejected[reason] += count;
+    TunedVariant variant{
+        parts_.all()[index].box,
+        {found.best, found.best_us, found.default_us, found.trials, found.seconds, by_hand()}};
+    if (const std::optional<Record>& stored = records_[index]) {
+      // An interrupted search may not have raced the stored schedule to the end.
+      if (!found.cancelled) variant.rival = stored->trace;
+      if (records_.size() > 1) variant.record.seconds += stored->seconds;
+    }
+    records_[index] = variant.record;
+    if (index == parts_.general()) packing_.reset();
+    result_.variants.push_back(std::move(variant));
+    if (found.best_us == 0) return;
+    const auto count = static_cast<double>(++timed_);
+    const auto add_to = [&](double& mean, double time) {
+      mean = timed_ == 1 ? time : std::pow(mean, (count - 1) / count) * std::pow(time, 1 / count);
+    };
+    add_to(result_.default_us, found.default_us);
+    add_to(result_.best_us, found.best_us);
+  }
+
+  const double start_ = now();
+  const Parts parts_;
+  const Database& database_;
+  const TuneOptions& options_;
+  std::vector<std::optional<Record>> records_;
+  std::vector<size_t> queue_;  ///< The parts that are still to be tuned, the present one first.
+  std::optional<SharedPacking> packing_;
+  std::exception_ptr failure_;
+  int timed_ = 0;
+  RoutineTuning result_;
+};
+
+}  // namespace
+
+RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
+                           const TuneOptions& options) {
+  return RoutineTuner(spec, database, options).run();
+}
+
+bool store_tuning(const KernelSpec& spec, const Database& database, const RoutineTuning& tuning) {
+  const Parts parts(spec);
+  bool stored = false;
+  for (const auto& [box, record, rival] : tuning.variants) {
+    // A user's space may hold nothing as fast as the default, and must not slow later compiles.
+    if (record.best_us == 0 || (record.by_hand && record.best_us >= record.default_us)) continue;
+    if (!database.store(parts.key(box), record, rival)) return false;
+    stored = true;
+  }
+  return stored;
+}
+
+}  // namespace tw
