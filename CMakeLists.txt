@@ -25,6 +25,7 @@ tw_layer(search USES schedule lower LIBRARIES tw::xgboost)
 tw_layer(tune USES search codegen interp LIBRARIES SQLite::SQLite3)
 tw_layer(artifact USES tune lang)
 tw_layer(graph USES lang interp)
+tw_layer(onnx USES graph LIBRARIES tw::protozero)
 tw_layer(api USES artifact)
 tw_layer(cli USES api LIBRARIES nlohmann_json::nlohmann_json)
 

@@ -12,6 +12,11 @@ add_library(tw::llvm INTERFACE IMPORTED)
 target_include_directories(tw::llvm INTERFACE ${LLVM_INCLUDE_DIR})
 target_link_libraries(tw::llvm INTERFACE ${LLVM_LIBRARY})
 
+# Only headers.
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+add_library(tw::protozero INTERFACE IMPORTED)
+target_include_directories(tw::protozero INTERFACE ${PROTOZERO_INCLUDE_DIR})
+
 find_path(XGBOOST_INCLUDE_DIR xgboost/c_api.h REQUIRED)
 find_library(XGBOOST_LIBRARY xgboost REQUIRED)
 add_library(tw::xgboost INTERFACE IMPORTED)

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -41,18 +42,19 @@ struct Binding {
 /// Copies are cheap, and every method is safe from many threads.
 class Model {
  public:
-  /// Maps the file and its external data. Throws an `Error` if they are damaged, or one that lists
-  /// every operator, attribute and type that is not supported, each with its node.
+  /// Reads the file and maps its external data. Throws an `Error` if they are damaged, or one that
+  /// lists every operator, attribute and type that is not supported, each with its node.
   static Model load(const std::filesystem::path& path);
   /// The same for a model in memory, which can have no external data.
-  static Model parse(std::string bytes);
+  static Model parse(std::string_view bytes);
 
   const std::string& name() const;
   /// In order, without those that have an initializer.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
 
-  /// The inputs whose values decide a shape, an axis or a branch. A binding needs them as constants.
+  /// The inputs whose values decide a shape, an axis or a branch. A binding needs them as
+  /// constants.
   const std::vector<std::string>& deciding_inputs() const;
 
   /// The graph's inputs are `inputs()` without the binding's constants, and its outputs are

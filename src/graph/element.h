@@ -1,0 +1,46 @@
+// Arithmetic on values that are numbers, or are known in terms of a graph's sizes.
+#pragma once
+
+#include "graph/extents.h"
+#include "interp/scalar.h"
+
+namespace tw::graph {
+
+struct Element {
+  DType dtype = DType::i64;
+  interp::Scalar number = {};  ///< The value, unless there is a `symbol`.
+  /// An `index` expression of the sizes. A `bool` never has one.
+  Expr symbol;
+  /// A float is `symbol / denominator`: exactly, or else with an error too small to carry it past a
+  /// whole number. Exporters scale extents so, and then round them.
+  int64_t denominator = 1;
+  bool is_exact = true;
+
+  bool is_number() const { return !symbol.defined(); }
+  /// Of an integer or a `bool`.
+  Expr as_index() const { return is_number() ? Expr(number.whole) : symbol; }
+};
+
+/// Each result is the one that a kernel would compute, at every value of the sizes. If it has no
+/// such form, an `Error` says which size to fix.
+class ElementArithmetic {
+ public:
+  explicit ElementArithmetic(const Extents& extents) : extents_(extents) {}
+
+  Element integer(DType type, const Expr& value) const;
+  Element convert(DType type, const Element& a) const;
+  Element apply(UnaryOp op, const Element& a) const;
+  /// The operands have one type.
+  Element apply(BinaryOp op, const Element& a, const Element& b) const;
+
+ private:
+  Element fraction(DType type, const Expr& numerator, int64_t denominator) const;
+  Element as_fraction(const Element& a, const Element& other) const;
+  Element integer_binary(BinaryOp op, const Element& a, const Element& b) const;
+  Element float_binary(BinaryOp op, const Element& a, const Element& b) const;
+  [[noreturn]] void refuse(std::string_view operation, const Element& a, const Element& b) const;
+
+  const Extents& extents_;
+};
+
+}  // namespace tw::graph

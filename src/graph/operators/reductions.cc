@@ -1,0 +1,64 @@
+#include "graph/operators/reductions.h"
+
+#include "support/lists.h"
+
+namespace tw::graph {
+namespace {
+
+Value peak_of(Builder& b, Value x, const Axes& axes) {
+  return reduce(b, arithmetic_type(b.dtype(x)), x, {"max", axes});
+}
+
+}  // namespace
+
+Value reduce(Builder& b, DType type, Value x, const Reduction& how) {
+  Dims shape;
+  Pieces subscripts;
+  Ranges ranges;
+  for (size_t axis = 0; axis < b.rank(x); ++axis) {
+    const bool is_reduced = contains(how.axes, axis);
+    subscripts.emplace_back(is_reduced ? ranges.add(b.extent(x, axis)) : index(shape.size()));
+    if (!is_reduced || how.keeps_axes) shape.push_back(is_reduced ? 1 : b.extent(x, axis));
+  }
+  return b.define(type, shape, "{}",
+                  ranges.reduce(how.reducer, text(how.term, read(x, subscripts))));
+}
+
+Expr count_over(const Builder& b, Value x, const Axes& axes) {
+  return b.simplified(product(mapped(axes, [&](size_t axis) { return b.extent(x, axis); })));
+}
+
+Value mean(Builder& b, DType type, Value x, const Reduction& sum) {
+  const Value total = reduce(b, arithmetic_type(b.dtype(x)), x, sum);
+  return b.map(type, "{} / {}", total, count_over(b, x, sum.axes));
+}
+
+Value softmax(Builder& b, DType type, Value x, const Axes& axes) {
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value weights = b.map(wide, "exp({} - {})", x, peak_of(b, x, axes));
+  return b.map(type, "{} / {}", weights, reduce(b, wide, weights, {"sum", axes}));
+}
+
+Value log_softmax(Builder& b, DType type, Value x, const Axes& axes) {
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value shifted = b.map(wide, "{} - {}", x, peak_of(b, x, axes));
+  const Value total = reduce(b, wide, b.map(wide, "exp({})", shifted), {"sum", axes});
+  return b.map(type, "{} - {}", shifted, b.map(wide, "log({})", total));
+}
+
+Moments moments(Builder& b, Value x, const Axes& axes) {
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value center = mean(b, wide, x, {"sum", axes});
+  const Value centered = b.map(wide, "{} - {}", x, center);
+  return {center, centered, mean(b, wide, centered, {"sum", axes, true, "{0} * {0}"})};
+}
+
+Value scan(Builder& b, Value x, size_t axis, std::string_view combine) {
+  const Pieces here = indices(b.rank(x));
+  const std::string next = read(x, here);
+  const std::string so_far = read("self", with(here, axis, index(axis) - 1));
+  return b.define(arithmetic_type(b.dtype(x)), b.shape(x), "({}) if {} > 0 else {}",
+                  text(combine, so_far, next), index(axis), next);
+}
+
+}  // namespace tw::graph
