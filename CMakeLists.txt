@@ -30,9 +30,10 @@ tw_layer(api USES artifact)
 tw_layer(cli USES api LIBRARIES nlohmann_json::nlohmann_json)
 
 add_executable(tilewright-worker tools/worker_main.cc)
-target_link_libraries(tilewright-worker PRIVATE tw_tune)
+target_link_libraries(tilewright-worker PRIVATE tw_tune tw::lld)
 set_target_properties(tilewright-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(cmake/Export.cmake)
 include(cmake/Products.cmake)
 
 if(TILEWRIGHT_TESTS)

@@ -7,7 +7,7 @@
 
 #include <exception>
 
-#include "api/worker_path.h"
+#include "artifact/worker_path.h"
 #include "codegen/host.h"
 #include "lang/source.h"
 #include "support/files.h"

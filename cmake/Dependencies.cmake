@@ -22,3 +22,12 @@ find_library(XGBOOST_LIBRARY xgboost REQUIRED)
 add_library(tw::xgboost INTERFACE IMPORTED)
 target_include_directories(tw::xgboost INTERFACE ${XGBOOST_INCLUDE_DIR})
 target_link_libraries(tw::xgboost INTERFACE ${XGBOOST_LIBRARY})
+
+# The linker of exports.
+find_library(LLD_ELF_LIBRARY lldELF HINTS /usr/lib/llvm-19/lib REQUIRED)
+find_library(LLD_COMMON_LIBRARY lldCommon HINTS /usr/lib/llvm-19/lib REQUIRED)
+find_library(Z_LIBRARY z REQUIRED)
+find_library(ZSTD_LIBRARY zstd REQUIRED)
+add_library(tw::lld INTERFACE IMPORTED)
+target_link_libraries(tw::lld INTERFACE ${LLD_ELF_LIBRARY} ${LLD_COMMON_LIBRARY} tw::llvm
+                                        ${Z_LIBRARY} ${ZSTD_LIBRARY})

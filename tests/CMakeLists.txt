@@ -38,6 +38,10 @@ add_test(NAME api.example COMMAND matmul_example)
 set_tests_properties(api.example PROPERTIES PASS_REGULAR_EXPRESSION "tuned: 128 .*by hand: 64"
                      ENVIRONMENT TILEWRIGHT_DB=${CMAKE_CURRENT_BINARY_DIR}/example.db)
 
+# The tests build this with `cc` and an export. Here it gets the linter.
+add_library(call_matmul_example OBJECT ${PROJECT_SOURCE_DIR}/examples/call_matmul.c)
+target_include_directories(call_matmul_example SYSTEM PRIVATE data/export_v1)
+
 if(TILEWRIGHT_DRIVER_TESTS)
   # `./dev` installs CUDA's headers into .venv.
   file(GLOB cuda_packages ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cu13/include)
@@ -45,6 +49,7 @@ if(TILEWRIGHT_DRIVER_TESTS)
   find_path(OPENCL_INCLUDE_DIR CL/cl.h REQUIRED)
   tw_tests(drivers tune lang)
   add_dependencies(drivers_test tilewright-worker)
+  set_property(SOURCE api/plan_test.cc PROPERTY COMPILE_DEFINITIONS TW_WITH_OPENCL)
   target_include_directories(drivers_test SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR})
   add_subdirectory(cuda_mock)
 endif()

@@ -1,4 +1,10 @@
-// The program `tilewright-worker`, in which the tuner runs its candidates.
+// The program `tilewright-worker`, in which the tuner runs its candidates and an export is linked.
+#include "codegen/lld.h"
 #include "tune/worker.h"
 
-int main() { return tw::worker_main(); }
+int main(int count, char** words) {
+  if (count > 1 && std::string_view(words[1]) == "link") {
+    return tw::linker_main({words + 2, words + count});
+  }
+  return tw::worker_main();
+}

@@ -12,6 +12,14 @@
 
 namespace tw {
 
+/// The values from `lo` to `hi`, both included.
+struct SizeRange {
+  int64_t lo = 0;
+  int64_t hi = 0;
+
+  bool operator==(const SizeRange&) const = default;
+};
+
 struct CompileOptions {
   /// Sizes to compile in. One that is left open is read from each call.
   std::map<std::string, int64_t> sizes;
@@ -38,6 +46,9 @@ struct CompileOptions {
   /// Told of faults that do not stop the work, also by later calls of the kernel. If it is empty,
   /// they go to standard error.
   std::function<void(const std::string&)> warn;
+
+  /// Sizes that each call gives, within a range. One piece of code serves it, so no call compiles.
+  std::map<std::string, SizeRange> ranges;
 };
 
 /// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,6 +16,8 @@
 #include "tilewright/tensor.h"
 
 namespace tw {
+
+class KernelImpl;
 
 /// What a search found.
 struct Tuning {
@@ -39,8 +42,9 @@ class Kernel {
   /// The shape of each output of a call on `inputs`, whose data is not looked at.
   std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs) const;
 
-  /// Computes `outputs`, which may overlap neither an input nor one another. A new value of a size
-  /// that was left open is compiled first; otherwise a call on the CPU allocates nothing.
+  /// Computes `outputs` and updates the inouts, none of which may overlap another tensor. A new
+  /// value of a size that was left open is compiled first; otherwise a call on the CPU allocates
+  /// nothing.
   ///
   /// Throws an `Error` if a tensor does not fit the kernel, or if an index read from a tensor is
   /// out of range. The latter leaves the outputs unspecified.
@@ -55,14 +59,28 @@ class Kernel {
   /// "opencl" or "cuda". Where calls give the sizes, it is the text for the latest call.
   std::string source(std::string_view stage) const;
 
+  /// Writes a library that needs only the C library: shared if `path` ends in ".so", static for
+  /// ".a", and an object for ".o". Its C header goes beside it, "name.h" for "libname.so", and that
+  /// path is returned. Every size must be fixed or have a range. If it throws an `Error`, it has
+  /// changed neither file.
+  std::filesystem::path export_to(const std::filesystem::path& path) const;
+
   /// Nothing unless this kernel was tuned as it was compiled.
   const std::optional<Tuning>& tuning() const;
 
  private:
   friend struct Internals;
-  struct State;
-  explicit Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
-  std::shared_ptr<State> state_;
+  explicit Kernel(std::shared_ptr<const KernelImpl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<const KernelImpl> impl_;
 };
+
+struct LoadOptions {
+  int threads = 0;  ///< 0 for as many as it was compiled for, if the process may use that many.
+  int device = 0;   ///< Which GPU, for a library that runs on one.
+};
+
+/// Opens a shared library that `export_to` wrote. Its kernel has no source, and is not exported
+/// again. Throws an `Error`.
+Kernel load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 }  // namespace tw

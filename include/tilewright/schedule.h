@@ -49,6 +49,7 @@ struct ScheduleOptions {
   int threads = 0;    ///< 0 for all that the process may use.
   uint64_t seed = 0;  ///< What sampling steps draw from.
   bool strict = false;
+  std::map<std::string, SizeRange> ranges;  ///< Sizes that stay symbolic within bounds.
 };
 
 /// A program's loop nests and the steps that have rearranged them. A step keeps the program's

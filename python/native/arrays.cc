@@ -74,7 +74,8 @@ DType checked_dtype(nb::handle array, const TensorInfo& info) {
 TypedArray import_array(nb::handle object, const TensorInfo& info, bool writable) {
   if (PyArray_Check(object.ptr())) return {nb::borrow(object), checked_dtype(object, info)};
   if (PyArray_IsScalar(object.ptr(), Generic)) {
-    if (writable) fail("out '{}' must be an array, not {}", info.name, class_of(object));
+    if (writable)
+      fail("{} '{}' must be an array, not {}", written_as(info), info.name, class_of(object));
     nb::object array = checked(PyArray_FromScalar(object.ptr(), nullptr));
     return {array, checked_dtype(array, info)};
   }
@@ -91,8 +92,8 @@ bool is_lazily_negated(nb::handle object) {
 }
 
 [[noreturn]] void fail_to_write(const TensorInfo& info) {
-  fail("out '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
-       info.name);
+  fail("{} '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
+       written_as(info), info.name);
 }
 
 [[noreturn]] void fail_to_allocate(const TensorInfo& info, std::span<const int64_t> shape) {
@@ -161,14 +162,16 @@ TensorView Argument::read_dense(TypedArray typed, const TensorInfo& info) {
 
 TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& venue) {
   if (!is_numpy(object)) {
-    if (is_lazily_negated(object)) fail("out '{}' is a lazily negated view", info.name);
+    if (is_lazily_negated(object))
+      fail("{} '{}' is a lazily negated view", written_as(info), info.name);
     if (auto array = import_device_array(object, info, true, venue)) {
       if (!array->strides.empty()) fail_to_write(info);
       return view(std::move(*array));
     }
   }
   auto [array, dtype] = import_array(object, info, true);
-  if (!PyArray_ISWRITEABLE(as_array(array))) fail("out '{}' is read-only", info.name);
+  if (!PyArray_ISWRITEABLE(as_array(array)))
+    fail("{} '{}' is read-only", written_as(info), info.name);
   const bool in_place = PyArray_ISCARRAY(as_array(array));
   if (!in_place) fail_to_write(info);
   array_ = std::move(array);

@@ -126,9 +126,11 @@ void bind_compile(nb::module_& module) {
           },
           nb::arg(), nb::arg().none());
 
+  nb::class_<SizeRange>(module, "SizeRange").def(nb::init<int64_t, int64_t>());
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<>())
       .def_rw("sizes", &CompileOptions::sizes)
+      .def_rw("ranges", &CompileOptions::ranges)
       .def_rw("target", &CompileOptions::target)
       .def_rw("threads", &CompileOptions::threads)
       .def_rw("tune", &CompileOptions::tune)

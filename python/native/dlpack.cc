@@ -42,7 +42,7 @@ Imported import_tensor(nb::handle object, const TensorInfo& info, bool writable)
     fail("'{}' must be a NumPy array or a tensor that DLPack can export{}, not {}", info.name,
          info.rank == 0 && !writable ? ", or a number" : "", class_of(object));
   }
-  if (writable) fail("out '{}' is read-only", info.name);
+  if (writable) fail("{} '{}' is read-only", written_as(info), info.name);
   return tensor;
 }
 

@@ -11,6 +11,9 @@
 
 namespace tw::python {
 
+/// What messages call a tensor that a call writes.
+inline const char* written_as(const TensorInfo& info) { return info.inout ? "inout" : "out"; }
+
 struct TypedArray {
   nb::object array;  ///< A NumPy array, whose own dtype need only have the right size.
   DType dtype;

@@ -57,7 +57,11 @@ class Call {
     }
     if (!stream.is_none()) venue_ = {.stream = stream_of(stream), .chosen = true};
     for (size_t i = 0; i < inputs.size(); ++i) {
-      views_[i] = arguments_[i].read(inputs[i], inputs_[i], venue_);
+      views_[i] = inputs_[i].inout ? arguments_[i].write(inputs[i], inputs_[i], venue_)
+                                   : arguments_[i].read(inputs[i], inputs_[i], venue_);
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs_[i].inout) check_apart(arguments_[i], inputs_[i]);
     }
   }
 
@@ -69,11 +73,7 @@ class Call {
     for (size_t i = 0; i < outputs.size(); ++i) {
       Argument& output = arguments_[inputs_.size() + i];
       views_[inputs_.size() + i] = output.write(outputs[i], outputs_[i], venue_);
-      for (size_t input = 0; input < inputs_.size(); ++input) {
-        if (!arguments_[input].copied_from(output)) continue;
-        fail("output '{}' of '{}' overlaps input '{}' in memory", outputs_[i].name, kernel_.name(),
-             inputs_[input].name);
-      }
+      check_apart(output, outputs_[i]);
     }
     run();
   }
@@ -90,6 +90,15 @@ class Call {
   const nb::object& output(size_t i) { return arguments_[inputs_.size() + i].array(); }
 
  private:
+  /// The kernel checks the tensors that were not copied.
+  void check_apart(const Argument& written, const TensorInfo& info) {
+    for (size_t input = 0; input < inputs_.size(); ++input) {
+      if (!arguments_[input].copied_from(written)) continue;
+      fail("{} '{}' of '{}' overlaps input '{}' in memory", info.inout ? "inout" : "output",
+           info.name, kernel_.name(), inputs_[input].name);
+    }
+  }
+
   void run() {
     const nb::gil_scoped_release released;
     void* stream = venue_.stream.value_or(nullptr);
@@ -158,7 +167,7 @@ nb::object call_by_position(const Kernel& kernel, Objects inputs, Keywords keywo
 /// The type's own slot: going through a bound method would cost as much as all the rest of a call.
 PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexcept {
   try {
-    if (!nb::inst_ready(self)) fail("a Kernel is made by tw.compile");
+    if (!nb::inst_ready(self)) fail("a Kernel is made by tw.compile or tw.load");
     const Kernel& kernel = *nb::inst_ptr<Kernel>(self);
     return call_by_position(kernel, Items(inputs).span(), read_keywords(keywords)).release().ptr();
   } catch (...) {
@@ -204,6 +213,19 @@ nb::str source(const Kernel& kernel, nb::handle stage) {
   return to_str(text);
 }
 
+void export_kernel(const Kernel& kernel, nb::handle path) {
+  const std::string file =
+      to_text(nb::module_::import_("tilewright._options").attr("path")("the path", path), "a path");
+  const nb::gil_scoped_release released;
+  kernel.export_to(file);
+}
+
+Kernel load_kernel(nb::handle path, int threads, int device) {
+  const std::string file = to_text(path, "a path");
+  const nb::gil_scoped_release released;
+  return load(file, {threads, device});
+}
+
 void bind_tuning(nb::module_& module) {
   nb::class_<Tuning>(module, "Tuning", "What a search found.")
       .def_ro("trials", &Tuning::trials, "The candidates that were measured.")
@@ -226,6 +248,7 @@ void bind_tuning(nb::module_& module) {
 
 void bind_kernel(nb::module_& module) {
   bind_tuning(module);
+  module.def("load", load_kernel);
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
   nb::class_<Kernel>(
@@ -238,6 +261,9 @@ void bind_kernel(nb::module_& module) {
       .def("source", source, nb::arg("stage").none(),
            "The kernel as text at a stage: ir, schedule, scheduled, lowered, llvm, asm, opencl "
            "or cuda.")
+      .def("export", export_kernel, nb::arg("path").none(),
+           "Writes a library that needs only the C library, and its header beside it.\n\n"
+           "It is shared for 'libname.so', static for 'libname.a', and an object for 'name.o'.")
       .def_prop_ro("name", &Kernel::name, "The kernel's name in its text.")
       .def_prop_ro(
           "inputs", [](const Kernel& kernel) { return names_of(kernel.inputs()); },

@@ -90,10 +90,11 @@ void bind_schedule(nb::module_& module) {
   nb::class_<Schedule>(module, "Schedule")
       .def("__init__",
            [](Schedule* self, const Program& program, std::map<std::string, int64_t> sizes,
-              std::set<std::string> constants, std::string target, int threads, uint64_t seed,
-              bool strict) {
-             new (self) Schedule(program, {std::move(sizes), std::move(constants),
-                                           std::move(target), threads, seed, strict});
+              std::map<std::string, SizeRange> ranges, std::set<std::string> constants,
+              std::string target, int threads, uint64_t seed, bool strict) {
+             new (self)
+                 Schedule(program, {std::move(sizes), std::move(constants), std::move(target),
+                                    threads, seed, strict, std::move(ranges)});
            })
       .def("copy", [](const Schedule& self) { return self; })
       .def("apply",

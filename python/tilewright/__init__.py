@@ -1,7 +1,7 @@
 """Tilewright: an auto-tuning tensor compiler."""
 
 from . import _native, _nvrtc, experimental
-from ._compile import compile
+from ._compile import compile, load
 from ._handles import Block, Loop, Sample
 from ._native import DeviceTensor, Error, Kernel, ScheduleError, Tuning
 from ._schedule import Schedule, Trace
@@ -23,4 +23,5 @@ __all__ = [
     "Tuning",
     "compile",
     "experimental",
+    "load",
 ]

@@ -1,4 +1,4 @@
-"""`tw.compile`."""
+"""`tw.compile` and `tw.load`."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ def compile(
     program: str | os.PathLike[str] | Schedule,
     *,
     kernel: str | None = None,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[str, int | tuple[int, int]] | None = None,
     constants: Mapping[str, object] | None = None,
     target: str | None = None,
     threads: int | None = None,
@@ -32,7 +32,8 @@ def compile(
     Args:
         program: Kernel text, a path (a `str` is one if it ends in ".tw"), or a `Schedule`.
         kernel: Which kernel, where the text has several.
-        sizes: Sizes to compile in. One that is left open is read from each call.
+        sizes: A value to compile in, or a range `(lo, hi)`, both included, that one piece of code
+            serves. A size that is left open is read from each call, which compiles for a new value.
         constants: Inputs that are fixed now. They are copied, and leave the call's arguments.
         target: "cpu[:NAME]", "opencl[:N]", "cuda[:sm_90]", or "interp" for the checking
             interpreter. By default a schedule's own target, else "cpu".
@@ -50,7 +51,7 @@ def compile(
         Error: If the program or an option is wrong.
     """
     options = _native.Options()
-    options.sizes = _options.sizes(sizes)
+    options.sizes, options.ranges = _options.sizes(sizes)
     options.target = "" if target is None else _options.text("target", target)
     options.threads = _options.threads(threads)
     options.tune = _options.seconds("tune", tune)
@@ -74,4 +75,22 @@ def compile(
         _options.wrong_type("space", "a function of a Schedule", space)
     return _native.compile_program(
         parsed, options, *tensors, lambda state: space(Schedule._around(state))
+    )
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Kernel:
+    """Opens a shared library that `Kernel.export` or `tilewright build` wrote.
+
+    Args:
+        path: The library. Its code is run, so trust it as you would a program.
+        threads: By default as many as it was compiled for, if the process may use that many.
+        device: Which GPU, for a library that runs on one.
+
+    Raises:
+        Error: If it is no such library, or this machine cannot run it.
+    """
+    return _native.load(
+        _options.path("the path", path),
+        _options.threads(threads),
+        _options.integer("device", device, 0),
     )

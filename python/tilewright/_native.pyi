@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, final
 
@@ -37,6 +38,7 @@ class Kernel:
     def __call__(self, *inputs: object, out: object = None, stream: int | None = None) -> Any: ...
     def run(self, inputs: Mapping[str, object], *, stream: int | None = None) -> dict[str, Any]: ...
     def source(self, stage: str) -> str: ...
+    def export(self, path: str | os.PathLike[str]) -> None: ...
     @property
     def name(self) -> str: ...
     @property
@@ -52,8 +54,12 @@ class Program:
     @staticmethod
     def load(path: bytes, kernel: str | None, /) -> Program: ...
 
+class SizeRange:
+    def __init__(self, lo: int, hi: int, /) -> None: ...
+
 class Options:
     sizes: dict[str, int]
+    ranges: dict[str, SizeRange]
     target: str
     threads: int
     tune: float
@@ -80,6 +86,7 @@ class Schedule:
         self,
         program: Program,
         sizes: dict[str, int],
+        ranges: dict[str, SizeRange],
         constants: set[str],
         target: str,
         threads: int,
@@ -101,6 +108,7 @@ class Schedule:
 # Each is (name, doc, parameters, result); a parameter is (name, type, default or ..., variadic).
 def register_intrinsic(description: str, llvm: str, features: list[str], cost: float, /) -> str: ...
 def primitives() -> list[tuple[str, str, list[tuple[str, str, object, bool]], str]]: ...
+def load(path: bytes, threads: int, device: int, /) -> Kernel: ...
 def add_nvrtc_folder(path: bytes, /) -> None: ...
 def compile_program(
     program: Program,

@@ -86,16 +86,19 @@ def by_name(what: str, value: object) -> dict[str, object]:
     return {text(f"a name in {what}", name): item for name, item in value.items()}
 
 
-def sizes(value: object) -> dict[str, int]:
-    checked = {}
+def sizes(value: object) -> tuple[dict[str, int], dict[str, _native.SizeRange]]:
+    """The sizes that have one value, and those that have a range."""
+    values, ranges = {}, {}
     for name, size in by_name("sizes", value).items():
-        if isinstance(size, tuple | list | range):
-            raise Error(
-                f"a range of sizes ({name}={size}) is not supported yet; "
-                "give one value, or leave the size open"
-            )
-        checked[name] = integer(f"size {name}", size, -(2**63), 2**63 - 1)
-    return checked
+        what = f"size {name}"
+        if not isinstance(size, tuple | list | range):
+            values[name] = integer(what, size, -(2**63), 2**63 - 1)
+        elif isinstance(size, range) or len(size) != 2:
+            raise Error(f"the range of {what} must be a pair (lo, hi), both included, not {size}")
+        else:
+            ends = (integer(f"an end of {what}", end, -(2**63), 2**63 - 1) for end in size)
+            ranges[name] = _native.SizeRange(*ends)
+    return values, ranges
 
 
 def program(value: object, kernel: object) -> _native.Program:

@@ -31,7 +31,8 @@ class Schedule(Primitives):
     Args:
         program: Kernel text, or a path (a `str` is one if it ends in ".tw").
         kernel: Which kernel, where the text has several.
-        sizes: Sizes to fix. One that is not given and has no default stays symbolic.
+        sizes: Sizes to fix. One that has a range `(lo, hi)`, or neither a value nor a default,
+            stays symbolic.
         target: What it is scheduled for, named as for `compile`.
         constants: The names of the inputs whose values will be given to `compile`.
         threads: By default, all that the process may use.
@@ -44,7 +45,7 @@ class Schedule(Primitives):
         program: str | os.PathLike[str],
         *,
         kernel: str | None = None,
-        sizes: Mapping[str, int] | None = None,
+        sizes: Mapping[str, int | tuple[int, int]] | None = None,
         target: str = "cpu",
         constants: Iterable[str] | None = None,
         threads: int | None = None,
@@ -53,7 +54,7 @@ class Schedule(Primitives):
     ) -> None:
         self._state = _native.Schedule(
             _options.program(program, kernel),
-            _options.sizes(sizes),
+            *_options.sizes(sizes),
             _options.names("constants", constants),
             _options.text("target", target),
             _options.threads(threads),

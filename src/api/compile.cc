@@ -1,5 +1,6 @@
 #include "tilewright/compile.h"
 
+#include "api/compiled_kernel.h"
 #include "api/internals.h"
 #include "api/tuning.h"
 
@@ -10,7 +11,7 @@ Kernel tune_and_compile(Job job, const CompileOptions& options,
                         const std::optional<UserSpace>& user = {}) {
   job.require_constants();
   Tuned tuned = tune_job(job, options, user);
-  return Internals::make_kernel(std::move(job), tuned.schedule, std::move(tuned.report));
+  return make_kernel(std::move(job), tuned.choice, std::move(tuned.report));
 }
 
 }  // namespace
@@ -18,7 +19,7 @@ Kernel tune_and_compile(Job job, const CompileOptions& options,
 Kernel compile(const Program& program, const CompileOptions& options) {
   Job job(program, options);
   if (wants_tuning(options)) return tune_and_compile(std::move(job), options);
-  return Internals::make_kernel(std::move(job), std::nullopt, std::nullopt);
+  return make_kernel(std::move(job));
 }
 
 Kernel experimental::compile(const Schedule& schedule, const CompileOptions& options) {
@@ -30,13 +31,13 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
     const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
     return tune_and_compile(std::move(job), options, UserSpace{redraw, steps.trace()});
   }
-  const bool same_function = job.known_sizes() == setup.sizes &&
+  const bool same_function = job.known_sizes() == setup.sizes && options.ranges.empty() &&
                              job.constant_names == setup.constants && job.strict == setup.strict &&
                              identity(job.machine.target) == identity(steps.target());
-  if (same_function) return Internals::make_kernel(std::move(job), steps, std::nullopt);
+  if (same_function) return make_kernel(std::move(job), {.by_hand = steps});
   tw::Schedule again = job.plain(job.known_sizes());
   again.replay(steps.trace());
-  return Internals::make_kernel(std::move(job), again, std::nullopt);
+  return make_kernel(std::move(job), {.by_hand = again});
 }
 
 Kernel experimental::compile(const Program& program, const Space& space,
@@ -48,7 +49,8 @@ Kernel experimental::compile(const Program& program, const Space& space,
                             .constants = job.constant_names,
                             .target = options.target.empty() ? "cpu" : options.target,
                             .threads = job.machine.target.threads,
-                            .strict = job.strict};
+                            .strict = job.strict,
+                            .ranges = options.ranges};
   const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, setup, space); };
   return tune_and_compile(std::move(job), options, UserSpace{lend});
 }

@@ -1,9 +1,10 @@
 // What the public classes hide, for the rest of this layer and the command.
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "api/job.h"
+#include "api/kernel_impl.h"
 #include "lang/source.h"
 #include "tilewright/kernel.h"
 #include "tilewright/schedule.h"
@@ -13,10 +14,8 @@ namespace tw {
 struct Internals {
   static const KernelSource& source_of(const Program& program);
 
-  /// `schedule` is one of `job.plain(job.known_sizes())`. Other sizes, or all if there is no
-  /// schedule, get `job.best_known`.
-  static Kernel make_kernel(Job job, const std::optional<Schedule>& schedule,
-                            std::optional<Tuning> tuning);
+  static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
+  static const KernelImpl& impl_of(const Kernel& kernel) { return *kernel.impl_; }
 
   static const Schedule& unwrap(const experimental::Schedule& schedule);
   static const ScheduleSetup& setup_of(const experimental::Schedule& schedule);

@@ -1,7 +1,6 @@
 #include "api/job.h"
 
 #include "api/internals.h"
-#include "search/search.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -18,7 +17,7 @@ std::set<std::string> names_of_constants(const CompileOptions& options,
 }
 
 SizeSources size_sources(const CompileOptions& options, const ScheduleSetup& setup) {
-  SizeSources sources{setup.sizes, options.sizes, options.constants};
+  SizeSources sources{setup.sizes, options.sizes, options.constants, setup.ranges, options.ranges};
   sources.tensors.insert(options.inputs.begin(), options.inputs.end());
   return sources;
 }
@@ -53,54 +52,34 @@ void Job::require_constants() const {
 
 SizeValues Job::known_sizes() const {
   SizeValues sizes = signature.fixed();
-  sizes.insert(source.defaults().begin(), source.defaults().end());
+  const SizeRanges ranges = signature.ranges();
+  for (const auto& [name, value] : source.defaults()) {
+    if (!ranges.contains(name)) sizes.emplace(name, value);
+  }
   return sizes;
 }
 
 SizeValues Job::all_sizes(std::string_view purpose) const {
   SizeValues sizes = known_sizes();
+  const SizeRanges ranges = signature.ranges();
   std::vector<std::string> missing;
   for (const Size& size : signature.sizes()) {
-    if (!sizes.contains(size.var->name)) missing.push_back(size.var->name);
+    const std::string& name = size.var->name;
+    if (!sizes.contains(name) && !ranges.contains(name)) missing.push_back(name);
   }
   if (!missing.empty()) {
     fail(
-        "{} needs every size of '{}', but {} {} missing: give sizes or sample inputs (--size or "
-        "--in)",
+        "{} needs every size of '{}', but {} {} missing: give sizes, ranges or sample inputs "
+        "(--size or --in)",
         purpose, signature.name(), joined(missing), missing.size() == 1 ? "is" : "are");
   }
   return sizes;
 }
 
-Schedule Job::plain(const SizeValues& sizes) const {
-  return {source.instantiate(sizes, constant_names), machine.target, 0, strict};
-}
-
-Schedule Job::best_known(const SizeValues& sizes) const {
-  Schedule schedule = plain(sizes);
-  // The interpreter is the reference, so it runs the definitions as they are written.
-  if (machine.interpreted) return schedule;
-  if (const auto record = database.find(key(sizes))) {
-    try {
-      schedule.replay(record->trace);
-      return schedule;
-    } catch (const Error& error) {
-      warn(
-          fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
-                      "it again\n{}",
-                      signature.name(), error.what()));
-    }
-  }
-  return default_schedule(schedule);
-}
-
-RecordKey Job::key(const SizeValues& sizes) const {
-  return {.kernel = source.canonical_text(),
-          .sizes = sizes,
-          .constants = constant_names,
-          .strict = strict,
-          .target = identity(machine.target),
-          .threads = machine.target.threads};
+KernelSpec Job::spec(const SizeValues& sizes) const {
+  KernelSpec spec{source, signature.ranges(), constant_names, machine.target, strict};
+  for (const auto& [name, value] : sizes) spec.sizes[name] = Interval::point(value);
+  return spec;
 }
 
 }  // namespace tw

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "api/device_runner.h"
 #include "api/machine.h"
 #include "api/signature.h"
+#include "artifact/loaded_plan.h"
 #include "runtime/tensor.h"
 #include "schedule/schedule.h"
 #include "tilewright/schedule.h"
@@ -27,22 +27,21 @@ struct Job {
 
   /// Throws an `Error` if a constant was named but given no value.
   void require_constants() const;
-  /// The fixed sizes, with defaults for the open ones. It may lack some.
+  /// The sizes to compile in: the fixed ones, and defaults for the open ones. It may lack some.
   SizeValues known_sizes() const;
-  /// The same; throws an `Error` that says that `purpose` needs those that it lacks.
+  /// The same; throws an `Error` that says that `purpose` needs those with no value or range.
   SizeValues all_sizes(std::string_view purpose) const;
 
-  /// The plain loop nests.
-  Schedule plain(const SizeValues& sizes) const;
-  /// The stored schedule if there is one that applies, else the default one.
-  Schedule best_known(const SizeValues& sizes) const;
-  RecordKey key(const SizeValues& sizes) const;
+  /// The kernel with `sizes` compiled in, and with the job's ranges.
+  KernelSpec spec(const SizeValues& sizes) const;
+  /// Its plain loop nests.
+  Schedule plain(const SizeValues& sizes) const { return plain_schedule(spec(sizes)); }
 
   KernelSource source;
   std::set<std::string> constant_names;
   Signature signature;
   std::map<std::string, Tensor> constants;
-  std::shared_ptr<DeviceConstants> device_constants = std::make_shared<DeviceConstants>();
+  std::shared_ptr<DeviceConstants> device_constants;  ///< Only if several builds may share them.
   Machine machine;
   bool by_hand = false;  ///< Its schedule is a user's, or comes from a user's space.
   bool strict;

@@ -82,6 +82,10 @@ void Machine::require_present() const {
   if (!obstacle.empty()) fail("{}", obstacle);
 }
 
+void Machine::require_native(std::string_view done) const {
+  if (interpreted) fail("the target 'interp' cannot be {}; use 'cpu'", done);
+}
+
 Machine find_machine(const std::string& name, int threads) {
   if (threads < 0 || threads > kMaxThreads) {
     fail("the number of threads must be from 1 to {}, not {}", kMaxThreads, threads);

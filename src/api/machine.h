@@ -19,6 +19,8 @@ struct Machine {
 
   /// Throws the obstacle as an `Error`.
   void require_present() const;
+  /// Throws an `Error` if it is the interpreter, which cannot be `done`: "tuned".
+  void require_native(std::string_view done) const;
 };
 
 /// Throws an `Error` for a name that is unknown, or an absurd number of threads.

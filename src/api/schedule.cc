@@ -43,9 +43,11 @@ namespace experimental {
 Schedule::Schedule(const Program& program, const ScheduleOptions& options) {
   const KernelSource& source = Internals::source_of(program);
   ScheduleSetup setup = options;
-  setup.sizes.insert(source.defaults().begin(), source.defaults().end());
-  const Signature checked(source, setup.constants, {.given = setup.sizes});
-  const tw::Schedule plain(source.instantiate(checked.fixed(), setup.constants),
+  for (const auto& [name, value] : source.defaults()) {
+    if (!setup.ranges.contains(name)) setup.sizes.emplace(name, value);
+  }
+  const Signature checked(source, setup.constants, {.given = setup.sizes, .ranges = setup.ranges});
+  const tw::Schedule plain(source.instantiate(checked.fixed(), setup.constants, checked.ranges()),
                            find_machine(setup.target, setup.threads).target, setup.seed,
                            setup.strict);
   state_ = std::make_unique<State>(State{program, std::move(setup), plain});

@@ -1,16 +1,13 @@
 #include "api/signature.h"
 
-#include "ir/evaluate.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
-#include "runtime/device.h"
 #include "support/lists.h"
-#include "support/small_buffer.h"
 
 namespace tw {
 namespace {
 
-std::string listed(const std::vector<std::string>& names) {
+std::string or_none(const std::vector<std::string>& names) {
   return names.empty() ? "none" : joined(names);
 }
 
@@ -18,48 +15,14 @@ std::string origin_in_shape(size_t axis, const std::string& title) {
   return fmt::format("from axis {} of {}", axis, title);
 }
 
-void check_count(const std::string& kernel, const char* verb, const char* noun,
-                 std::span<const TensorInfo> expected, size_t given) {
-  if (given == expected.size()) return;
-  const auto names = mapped(expected, [](const TensorInfo& info) { return info.name; });
-  fail("'{}' {} {} {}{}{}, but the call has {}", kernel, verb, names.size(), noun,
-       names.size() == 1 ? "" : "s", names.empty() ? "" : " (" + joined(names) + ")", given);
-}
-
-/// The addresses [begin, end) of a tensor.
-struct Memory {
-  uintptr_t begin;
-  uintptr_t end;
-  Device::Kind space;  ///< All CUDA devices have one space of addresses.
-
-  bool overlaps(const Memory& other) const {
-    return space == other.space && std::max(begin, other.begin) < std::min(end, other.end);
-  }
-};
-
-Memory memory_of(const TensorView& tensor, int64_t element_bytes, const std::string& title) {
-  const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-  if (contains(tensor.shape, 0)) return {begin, begin, tensor.device.kind};
-  int64_t bytes = element_bytes;
-  for (const int64_t extent : tensor.shape) {
-    if (__builtin_mul_overflow(bytes, extent, &bytes)) fail("{} is too large", title);
-  }
-  if (begin == 0) fail("the data of {} is a null pointer", title);
-  // OpenCL has handles in place of addresses.
-  if (tensor.device.kind == Device::Kind::opencl) return {begin, begin + 1, tensor.device.kind};
-  if ((begin & (element_bytes - 1)) != 0) {
-    fail("the data of {} is not aligned to {} bytes", title, element_bytes);
-  }
-  return {begin, begin + bytes, tensor.device.kind};
-}
-
-void check_input_name(const Func& func, const std::string& name) {
+void check_input_name(const std::string& kernel, const std::vector<Param>& params,
+                      const std::string& name) {
   std::vector<std::string> names;
-  for (const Param& param : func.params) {
+  for (const Param& param : params) {
     if (param.role != ParamRole::output) names.push_back(param.buffer->name);
   }
   if (!contains(names, name)) {
-    fail("'{}' has no input named '{}'; it has {}", func.name, name, listed(names));
+    fail("'{}' has no input named '{}'; it has {}", kernel, name, or_none(names));
   }
 }
 
@@ -72,50 +35,112 @@ TensorInfo info_of(const Param& param) {
 
 Signature::Signature(const KernelSource& source, const std::set<std::string>& constants,
                      const SizeSources& sources)
-    : name_(source.signature().name),
-      sizes_(source.signature().sizes),
+    : Signature(source.signature().name, source.signature().sizes, source.signature().params,
+                constants, sources, source.defaults()) {}
+
+Signature::Signature(std::string name, std::vector<Size> sizes, const std::vector<Param>& params,
+                     const std::set<std::string>& constants, const SizeSources& sources,
+                     const SizeValues& defaults)
+    : name_(std::move(name)),
+      sizes_(std::move(sizes)),
       fixed_(sizes_.size(), kOpen),
+      ranged_(sizes_.size()),
       origins_(sizes_.size()) {
-  const Func& func = source.signature();
-  for (const std::string& name : constants) check_input_name(func, name);
-  for (const auto& [name, tensor] : sources.tensors) check_input_name(func, name);
-  for (const auto& [name, value] : sources.scheduled) fix(name, value, "in the schedule");
-  for (const auto& [name, value] : sources.given) fix(name, value, "as given");
+  for (const std::string& constant : constants) check_input_name(name_, params, constant);
+  for (const auto& [input, tensor] : sources.tensors) check_input_name(name_, params, input);
+  take(sources);
 
   std::vector<Operand> known_now;  // The constants, and the inputs that have a sample.
-  for (const Param& param : func.params) {
-    const std::string& name = param.buffer->name;
+  for (const Param& param : params) {
+    if (constants.contains(param.buffer->name) && param.role != ParamRole::output) {
+      if (param.role == ParamRole::inout) {
+        fail("'{}' is an inout, so it cannot be a constant", param.buffer->name);
+      }
+      known_now.push_back(describe_param(param, "constant"));
+      for (const Dimension& axis : known_now.back().shape) {
+        for (const Var& size : variables_of(axis.extent)) {
+          if (!ranged_[find_size(size->name)]) continue;
+          fail("size {} cannot have a range, since the shape of {} depends on it", size->name,
+               known_now.back().title);
+        }
+      }
+      continue;
+    }
+    params_.push_back(param);
     if (param.role == ParamRole::output) {
       outputs_.push_back(describe_param(param, "output"));
       output_infos_.push_back(info_of(param));
-    } else if (constants.contains(name)) {
-      known_now.push_back(describe_param(param, "constant"));
     } else {
-      inputs_.push_back(describe_param(param, "input"));
+      inputs_.push_back(describe_param(param, param.role == ParamRole::inout ? "inout" : "input"));
       input_infos_.push_back(info_of(param));
-      if (sources.tensors.contains(name)) known_now.push_back(inputs_.back());
+      if (sources.tensors.contains(param.buffer->name)) known_now.push_back(inputs_.back());
     }
   }
   for (const Operand& operand : known_now) {
     const auto tensor = sources.tensors.find(operand.name);
     if (tensor != sources.tensors.end()) fix_by_shape(operand, tensor->second);
   }
-  settle_the_rest(source.defaults());
+  settle_the_rest(defaults);
 
-  for (Operand& operand : known_now) {
-    if (!fold(operand)) {
-      const auto open = std::find_if(operand.shape.begin(), operand.shape.end(),
-                                     [](const Dimension& axis) { return axis.known == kOpen; });
+  // A sample may have any size within a range.
+  std::vector<int64_t> sampled = fixed_;
+  for (const Operand& operand : known_now) {
+    const auto tensor = sources.tensors.find(operand.name);
+    if (tensor != sources.tensors.end()) read_sizes(operand, tensor->second, sampled);
+  }
+  for (const Operand& operand : known_now) {
+    for (const Dimension& axis : operand.shape) {
+      if (is_known(axis.extent, sampled)) continue;
       fail("the shape of {} must be known now: give the sizes in its extent {}", operand.title,
-           to_string(open->extent));
+           to_string(axis.extent));
     }
     const auto tensor = sources.tensors.find(operand.name);
     if (tensor == sources.tensors.end()) continue;
-    check_shape(operand, tensor->second, fixed_);
-    memory_of(tensor->second, operand.element_bytes, operand.title);
+    check_shape(operand, tensor->second, sampled);
+    memory_of(operand, tensor->second);
   }
   for (Operand& operand : inputs_) fold(operand);
   for (Operand& operand : outputs_) fold(operand);
+}
+
+void Signature::take(const SizeSources& sources) {
+  for (const Size& size : sizes_) {
+    if (size.lo == 0 && size.hi == kMaxExtent) continue;
+    narrow(size.var->name, {size.lo, size.hi}, "as compiled");
+  }
+  for (const auto& [name, value] : sources.scheduled) fix(name, value, "in the schedule");
+  for (const auto& [name, range] : sources.scheduled_ranges) narrow(name, range, "in the schedule");
+  for (const auto& [name, range] : sources.ranges) {
+    if (sources.given.contains(name)) fail("size {} is given both a value and a range", name);
+    narrow(name, range, "as given");
+  }
+  for (const auto& [name, value] : sources.given) fix(name, value, "as given");
+}
+
+void Signature::narrow(const std::string& name, SizeRange range, const std::string& origin) {
+  const int position = find_size(name);
+  Size& size = sizes_[position];
+  if (range.lo == range.hi) {
+    fix(name, range.lo, origin);
+    return;
+  }
+  if (range.lo > range.hi) {
+    fail("the range of size {}, from {} to {}, is empty", name, range.lo, range.hi);
+  }
+  if (fixed_[position] != kOpen) {
+    fail("size {} cannot have a range, since it is {} {}", name, size.lo, origins_[position]);
+  }
+  if (range.lo < size.lo || range.hi > size.hi) {
+    fail("size {} ranges from {} to {} {}, but must be from {} to {}", name, range.lo, range.hi,
+         origin, size.lo, size.hi);
+  }
+  size.lo = range.lo;
+  size.hi = range.hi;
+  ranged_[position] = true;
+}
+
+KernelImpl::Description Signature::description(std::optional<Tuning> tuning) const {
+  return {name_, input_infos_, output_infos_, std::move(tuning)};
 }
 
 Signature::Operand Signature::describe_param(const Param& param, const char* role) const {
@@ -124,8 +149,9 @@ Signature::Operand Signature::describe_param(const Param& param, const char* rol
     const auto* size = extent.as<Variable>();
     return Dimension{extent, size != nullptr ? find_size(size->name) : -1};
   };
-  return {buffer->name, fmt::format("{} '{}'", role, buffer->name), buffer->dtype,
-          size_of(buffer->dtype), mapped(buffer->shape, dimension)};
+  return {
+      buffer->name,           fmt::format("{} '{}'", role, buffer->name), buffer->dtype,
+      size_of(buffer->dtype), mapped(buffer->shape, dimension),           is_written(param.role)};
 }
 
 int Signature::find_size(const std::string& name) const {
@@ -133,27 +159,29 @@ int Signature::find_size(const std::string& name) const {
     if (sizes_[i].var->name == name) return static_cast<int>(i);
   }
   fail("'{}' has no size named '{}'; it has {}", name_, name,
-       listed(mapped(sizes_, [](const Size& size) { return size.var->name; })));
+       or_none(mapped(sizes_, [](const Size& size) { return size.var->name; })));
 }
 
 void Signature::fix(const std::string& name, int64_t value, const std::string& origin) {
-  const int size = find_size(name);
-  if (value < 0 || value > kMaxExtent) {
-    fail("size {} is {} {}, but must be from 0 to {}", name, value, origin, kMaxExtent);
+  const int position = find_size(name);
+  Size& size = sizes_[position];
+  if (fixed_[position] != kOpen) {
+    if (fixed_[position] == value) return;
+    fail("size {} is {} {}, but {} {}", name, value, origin, fixed_[position], origins_[position]);
   }
-  if (fixed_[size] == kOpen) {
-    fixed_[size] = value;
-    origins_[size] = origin;
-  } else if (fixed_[size] != value) {
-    fail("size {} is {} {}, but {} {}", name, value, origin, fixed_[size], origins_[size]);
+  if (value < size.lo || value > size.hi) {
+    fail("size {} is {} {}, but must be from {} to {}", name, value, origin, size.lo, size.hi);
   }
+  fixed_[position] = size.lo = size.hi = value;
+  ranged_[position] = false;
+  origins_[position] = origin;
 }
 
 void Signature::fix_by_shape(const Operand& operand, const TensorView& tensor) {
   check_type(operand, tensor);
   for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
     const int size = operand.shape[axis].size;
-    if (size < 0) continue;
+    if (size < 0 || ranged_[size]) continue;
     fix(sizes_[size].var->name, tensor.shape[axis], origin_in_shape(axis, operand.title));
   }
 }
@@ -169,6 +197,10 @@ void Signature::settle_the_rest(const SizeValues& defaults) {
   for (size_t size = 0; size < sizes_.size(); ++size) {
     if (!origins_[size].empty()) continue;
     const std::string& name = sizes_[size].var->name;
+    if (ranged_[size]) {
+      fail("size {} of '{}' cannot have a range, since no call's input shows it: give one value",
+           name, name_);
+    }
     if (!defaults.contains(name)) {
       fail("size {} of '{}' is missing: give its value, since no call's input shows it", name,
            name_);
@@ -177,17 +209,36 @@ void Signature::settle_the_rest(const SizeValues& defaults) {
   }
 }
 
-bool Signature::fold(Operand& operand) const {
-  const auto is_fixed = [&](const Var& var) { return fixed_[find_size(var->name)] != kOpen; };
-  bool all = true;
+bool Signature::is_known(const Expr& extent, std::span<const int64_t> values) const {
+  return all_of(variables_of(extent),
+                [&](const Var& var) { return values[find_size(var->name)] != kOpen; });
+}
+
+void Signature::fold(Operand& operand) const {
   for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
-    if (all_of(variables_of(operand.shape[axis].extent), is_fixed)) {
-      operand.shape[axis].known = extent(operand, axis, fixed_);
-    } else {
-      all = false;
-    }
+    if (!is_known(operand.shape[axis].extent, fixed_)) continue;
+    operand.shape[axis].known = extent(operand, axis, fixed_);
   }
-  return all;
+}
+
+SizeRanges Signature::ranges() const {
+  SizeRanges result;
+  for (size_t i = 0; i < sizes_.size(); ++i) {
+    if (ranged_[i]) result[sizes_[i].var->name] = {sizes_[i].lo, sizes_[i].hi};
+  }
+  return result;
+}
+
+std::vector<int64_t> Signature::listed(const SizeValues& values) const {
+  std::vector<int64_t> result(sizes_.size(), kOpen);
+  for (const auto& [name, value] : values) result[find_size(name)] = value;
+  return result;
+}
+
+void Signature::keep_compiled_in(std::span<int64_t> values) const {
+  for (size_t i = 0; i < sizes_.size(); ++i) {
+    if (ranged_[i]) values[i] = kOpen;
+  }
 }
 
 SizeValues Signature::named(std::span<const int64_t> values) const {
@@ -196,130 +247,6 @@ SizeValues Signature::named(std::span<const int64_t> values) const {
     if (values[i] != kOpen) result[sizes_[i].var->name] = values[i];
   }
   return result;
-}
-
-std::string Signature::explain(const Expr& extent, std::span<const int64_t> values) const {
-  return joined(mapped(variables_of(extent), [&](const Var& var) {
-    const int size = find_size(var->name);
-    return fmt::format("{} = {} {}", var->name, values[size], origins_[size]);
-  }));
-}
-
-int64_t Signature::extent(const Operand& operand, size_t axis,
-                          std::span<const int64_t> values) const {
-  const Dimension& dimension = operand.shape[axis];
-  if (dimension.known != kOpen) return dimension.known;
-  if (dimension.size >= 0) return values[dimension.size];
-  const int64_t value = evaluate_extent(dimension.extent, sizes_, values);
-  if (value < 0 || value > kMaxExtent) {
-    fail("axis {} of {} would have the {} extent {} = {} ({})", axis, operand.title,
-         value < 0 ? "negative" : "too large", to_string(dimension.extent), value,
-         explain(dimension.extent, values));
-  }
-  return value;
-}
-
-void Signature::check_type(const Operand& operand, const TensorView& tensor) const {
-  if (tensor.dtype != operand.dtype) {
-    fail("{} of '{}' must have dtype {}, but has {}", operand.title, name_, name_of(operand.dtype),
-         name_of(tensor.dtype));
-  }
-  if (tensor.shape.size() != operand.shape.size()) {
-    const auto text = [](const Dimension& axis) { return to_string(axis.extent); };
-    fail("{} of '{}' must have rank {} and shape [{}], but is {}", operand.title, name_,
-         operand.shape.size(), joined(mapped(operand.shape, text)),
-         describe(tensor.dtype, tensor.shape));
-  }
-}
-
-void Signature::read_sizes(const Operand& operand, const TensorView& tensor,
-                           std::span<int64_t> values) {
-  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
-    const int size = operand.shape[axis].size;
-    if (size < 0 || values[size] != kOpen) continue;
-    values[size] = tensor.shape[axis];
-    if (values[size] < 0 || values[size] > kMaxExtent) {
-      fail("axis {} of {} has the extent {}, but it must be from 0 to {}", axis, operand.title,
-           values[size], kMaxExtent);
-    }
-  }
-}
-
-void Signature::check_shape(const Operand& operand, const TensorView& tensor,
-                            std::span<const int64_t> values) const {
-  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
-    const int64_t expected = extent(operand, axis, values);
-    if (tensor.shape[axis] == expected) continue;
-    const Dimension& dimension = operand.shape[axis];
-    std::string reason = explain(dimension.extent, values);
-    if (reason.empty()) {
-      reason = std::to_string(expected);
-    } else if (dimension.size < 0) {
-      reason = fmt::format("{} = {} ({})", to_string(dimension.extent), expected, reason);
-    }
-    fail("{} of '{}' has the wrong shape: it is {}, but axis {} must be {}", operand.title, name_,
-         describe(tensor.dtype, tensor.shape), axis, reason);
-  }
-}
-
-void Signature::bind(std::span<const TensorView> inputs, std::span<int64_t> values) const {
-  check_count(name_, "takes", "input", input_infos_, inputs.size());
-  std::copy(fixed_.begin(), fixed_.end(), values.begin());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    check_type(inputs_[i], inputs[i]);
-    read_sizes(inputs_[i], inputs[i], values);
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) check_shape(inputs_[i], inputs[i], values);
-}
-
-std::vector<Shape> Signature::output_shapes(std::span<const int64_t> values) const {
-  return mapped(outputs_, [&](const Operand& output) {
-    Shape shape(output.shape.size());
-    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = extent(output, axis, values);
-    return shape;
-  });
-}
-
-void Signature::check_outputs(std::span<const TensorView> inputs,
-                              std::span<const TensorView> outputs,
-                              std::span<const int64_t> values) const {
-  check_count(name_, "gives", "output", output_infos_, outputs.size());
-  const size_t first = inputs.size();
-  SmallBuffer<Memory> taken(first + outputs.size());
-  for (size_t i = 0; i < first; ++i) {
-    taken[i] = memory_of(inputs[i], inputs_[i].element_bytes, inputs_[i].title);
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Operand& output = outputs_[i];
-    check_type(output, outputs[i]);
-    check_shape(output, outputs[i], values);
-    taken[first + i] = memory_of(outputs[i], output.element_bytes, output.title);
-    for (size_t other = 0; other < first + i; ++other) {
-      if (!taken[first + i].overlaps(taken[other])) continue;
-      fail("{} of '{}' overlaps {} in memory", output.title, name_,
-           (other < first ? inputs_[other] : outputs_[other - first]).title);
-    }
-  }
-}
-
-Device Signature::device_of_call(std::span<const TensorView> inputs,
-                                 std::span<const TensorView> outputs, Device usual) const {
-  Device device = usual;
-  const Operand* first = nullptr;
-  const auto check = [&](const Operand& operand, const TensorView& tensor) {
-    if (is_host(tensor.device)) return;
-    if (first == nullptr && tensor.device.kind == Device::Kind::cuda &&
-        usual.kind == Device::Kind::cuda) {
-      first = &operand;
-      device = tensor.device;
-    }
-    if (tensor.device == device) return;
-    fail("{} of '{}' is on {}, but {} on {}", operand.title, name_, describe(tensor.device),
-         first != nullptr ? first->title + " is" : "the kernel runs", describe(device));
-  };
-  for (size_t i = 0; i < inputs.size(); ++i) check(inputs_[i], inputs[i]);
-  for (size_t i = 0; i < outputs.size(); ++i) check(outputs_[i], outputs[i]);
-  return device;
 }
 
 }  // namespace tw

@@ -9,9 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "api/kernel_impl.h"
+#include "api/machine.h"
 #include "lang/source.h"
-#include "tilewright/program.h"
-#include "tilewright/tensor.h"
+#include "tilewright/compile.h"
 
 namespace tw {
 
@@ -22,36 +23,50 @@ struct SizeSources {
   SizeValues scheduled;                       ///< Fixed in a user's schedule.
   SizeValues given;                           ///< By name.
   std::map<std::string, TensorView> tensors;  ///< By the shapes of constants and sample inputs.
+  std::map<std::string, SizeRange> scheduled_ranges;  ///< What `given` and `ranges` must stay in.
+  std::map<std::string, SizeRange> ranges;
 };
 
-/// A size is either fixed, or open and read from each call. A list of values has one for each of
-/// `sizes()`, fixed or not.
+/// A size is fixed, or read from each call: within its range if it has one, else it is open. A list
+/// of values has one for each of `sizes()`, fixed or not.
 class Signature {
  public:
-  /// A size that no call could give takes its default. Throws an `Error` if it has none, or if the
-  /// sources name what the kernel lacks or disagree.
+  /// The shapes of `params` are expressions of `sizes`, and any name may be any text. A size that
+  /// no call could give takes its default. Throws an `Error` if it has none, or if the sources name
+  /// what is not there or disagree.
+  Signature(std::string name, std::vector<Size> sizes, const std::vector<Param>& params,
+            const std::set<std::string>& constants = {}, const SizeSources& sources = {},
+            const SizeValues& defaults = {});
   Signature(const KernelSource& source, const std::set<std::string>& constants,
             const SizeSources& sources);
 
   const std::string& name() const { return name_; }
+  /// A fixed one has equal ends. With `params()`, these are what a plan takes.
   const std::vector<Size>& sizes() const { return sizes_; }
+  /// The inputs and then the outputs, without the constants.
+  const std::vector<Param>& params() const { return params_; }
   std::span<const TensorInfo> inputs() const { return input_infos_; }
   std::span<const TensorInfo> outputs() const { return output_infos_; }
+  KernelImpl::Description description(std::optional<Tuning> tuning) const;
 
+  /// Its place in `sizes()`. Throws an `Error` if there is none of that name.
+  int find_size(const std::string& name) const;
   SizeValues fixed() const { return named(fixed_); }
-  /// The known ones among `values`.
+  SizeRanges ranges() const;
+  /// The known ones among `values`, and the other way round.
   SizeValues named(std::span<const int64_t> values) const;
+  std::vector<int64_t> listed(const SizeValues& values) const;
+  /// Forgets the values of the sizes that have a range.
+  void keep_compiled_in(std::span<int64_t> values) const;
 
   /// Checks a call's inputs, and fills `values` from their shapes. It allocates nothing.
   void bind(std::span<const TensorView> inputs, std::span<int64_t> values) const;
-  std::vector<std::vector<int64_t>> output_shapes(std::span<const int64_t> values) const;
-  /// Checks the outputs' types and shapes, and all the memory. It allocates nothing.
-  void check_outputs(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
-                     std::span<const int64_t> values) const;
-  /// Where a call on checked tensors runs: on `usual`, or on the CUDA device that they are on.
-  /// Throws an `Error` if one is neither there nor on the host.
-  Device device_of_call(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
-                        Device usual) const;
+  std::vector<Shape> output_shapes(std::span<const int64_t> values) const;
+  /// Binds the inputs, and checks the rest of the call and that `machine` can run it. Gives where
+  /// it runs: on the machine's device, or on the CUDA device that its tensors are on. It allocates
+  /// nothing.
+  Device check_call(const KernelCall& call, const Machine& machine,
+                    std::span<int64_t> values) const;
 
  private:
   static constexpr int64_t kOpen = std::numeric_limits<int64_t>::min();
@@ -67,21 +82,35 @@ class Signature {
     DType dtype;
     int64_t element_bytes;
     std::vector<Dimension> shape;
+    bool is_written;
+  };
+
+  /// The addresses [begin, end) of a tensor.
+  struct Memory {
+    uintptr_t begin;
+    uintptr_t end;
+    Device::Kind space;  ///< All CUDA devices have one space of addresses.
   };
 
   Operand describe_param(const Param& param, const char* role) const;
-  int find_size(const std::string& name) const;
+  void take(const SizeSources& sources);
+  void narrow(const std::string& name, SizeRange range, const std::string& origin);
   void fix(const std::string& name, int64_t value, const std::string& origin);
   void fix_by_shape(const Operand& operand, const TensorView& tensor);
   void settle_the_rest(const SizeValues& defaults);
-  /// Works out the extents that need no open size. Returns whether all are such.
-  bool fold(Operand& operand) const;
+  bool is_known(const Expr& extent, std::span<const int64_t> values) const;
+  /// Works out the extents that need only fixed sizes.
+  void fold(Operand& operand) const;
 
+  // The checks of a call, in "signature_checks.cc".
   void check_type(const Operand& operand, const TensorView& tensor) const;
-  static void read_sizes(const Operand& operand, const TensorView& tensor,
-                         std::span<int64_t> values);
+  void read_sizes(const Operand& operand, const TensorView& tensor,
+                  std::span<int64_t> values) const;
   void check_shape(const Operand& operand, const TensorView& tensor,
                    std::span<const int64_t> values) const;
+  static Memory memory_of(const Operand& operand, const TensorView& tensor);
+  void check_memory(const KernelCall& call) const;
+  Device device_of_call(const KernelCall& call, Device usual) const;
   int64_t extent(const Operand& operand, size_t axis, std::span<const int64_t> values) const;
   /// The values of the sizes in `extent`, and where each came from.
   std::string explain(const Expr& extent, std::span<const int64_t> values) const;
@@ -89,8 +118,10 @@ class Signature {
   std::string name_;
   std::vector<Size> sizes_;
   std::vector<int64_t> fixed_;
+  std::vector<bool> ranged_;
   std::vector<std::string> origins_;  ///< Of each size's value: "as given".
-  std::vector<Operand> inputs_;       ///< Without the constants.
+  std::vector<Param> params_;
+  std::vector<Operand> inputs_;  ///< Without the constants.
   std::vector<Operand> outputs_;
   std::vector<TensorInfo> input_infos_;
   std::vector<TensorInfo> output_infos_;

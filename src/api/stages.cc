@@ -19,49 +19,60 @@ Stage parse_stage(std::string_view name) {
   fail("there is no stage named '{}'; the stages are {}", name, joined(names));
 }
 
-/// The text in the language of `api`, whose target is named as the stage is. A kernel for another
-/// target gives what it would be if it were compiled for that one.
-std::string device_text(GpuApi api, const std::string& stage, const Job& job,
-                        const Schedule& schedule, const SizeValues& sizes) {
-  const Target& target = job.machine.target;
-  if (target.gpu && target.gpu->api == api) {
-    return emit_device_source(lower(schedule.func(), target), *target.gpu).text;
+std::string text_of(Stage stage, const Schedule& schedule) {
+  if (stage == Stage::schedule) return schedule.trace().to_python();
+  if (stage == Stage::scheduled) return to_string(schedule.func());
+  const Target& target = schedule.target();
+  const Module module = lower(schedule.func(), target);
+  if (stage == Stage::lowered) return to_string(module);
+  if (stage == Stage::llvm) return emit_llvm(module, target);
+  if (stage == Stage::assembly) return emit_assembly(module, target);
+  return emit_device_source(module, *target.gpu).text;
+}
+
+std::string_view comment_of(Stage stage, const Target& target) {
+  if (stage == Stage::llvm) return ";";
+  if (stage == Stage::opencl || stage == Stage::cuda) return "//";
+  const bool is_x86 = !target.gpu && target.architecture == Architecture::x86_64;
+  return stage == Stage::assembly && !is_x86 ? "//" : "#";
+}
+
+/// What the schedules would be if the kernel were compiled for the target `name`.
+std::vector<ScheduledVariant> for_other_gpu(
+    const std::string& name, Job job, const SizeValues& sizes,
+    FunctionRef<std::vector<ScheduledVariant>()> schedules) {
+  if (job.by_hand && !job.machine.target.gpu) {
+    fail("a schedule for the CPU has no stage '{0}'; make one with the target '{0}'", name);
   }
-  if (job.by_hand && !target.gpu) {
-    fail("a schedule for the CPU has no stage '{0}'; make one with the target '{0}'", stage);
-  }
-  Job other = job;
-  other.machine = find_machine(stage, 0);
-  if (!job.by_hand) return device_text(api, stage, other, other.best_known(sizes), sizes);
-  Schedule again = other.plain(sizes);
-  again.replay(schedule.trace());
-  return device_text(api, stage, other, again, sizes);
+  job.machine = find_machine(name, 0);
+  if (!job.by_hand) return chosen_schedules(job, sizes);
+  Schedule again = job.plain(sizes);
+  again.replay(schedules().back().schedule.trace());
+  return only_variant(again);
 }
 
 }  // namespace
 
 void check_stage(std::string_view stage) { parse_stage(stage); }
 
-std::string stage_text(std::string_view stage, const Job& job, const Schedule& schedule,
-                       const SizeValues& sizes) {
-  const Target& target = job.machine.target;
-  switch (parse_stage(stage)) {
-    case Stage::ir: return to_string(job.plain(sizes).func());
-    case Stage::schedule: return schedule.trace().to_python();
-    case Stage::scheduled: return to_string(schedule.func());
-    case Stage::lowered: return to_string(lower(schedule.func(), target));
-    case Stage::llvm: return emit_llvm(lower(schedule.func(), target), target);
-    case Stage::assembly: return emit_assembly(lower(schedule.func(), target), target);
-    case Stage::opencl: return device_text(GpuApi::opencl, "opencl", job, schedule, sizes);
-    case Stage::cuda: return device_text(GpuApi::cuda, "cuda", job, schedule, sizes);
-  }
-  internal_error("the stage '{}' has no text", stage);
+std::string stage_text(std::string_view name, const Job& job, const SizeValues& sizes,
+                       FunctionRef<std::vector<ScheduledVariant>()> schedules) {
+  const Stage stage = parse_stage(name);
+  if (stage == Stage::ir) return to_string(job.plain(sizes).func());
+  const std::optional<Gpu>& gpu = job.machine.target.gpu;
+  const GpuApi api = stage == Stage::cuda ? GpuApi::cuda : GpuApi::opencl;
+  const bool is_foreign = stage >= Stage::opencl && (!gpu || gpu->api != api);
+  return text_of_variants(
+      is_foreign ? for_other_gpu(std::string(name), job, sizes, schedules) : schedules(),
+      comment_of(stage, job.machine.target),
+      [&](const Schedule& schedule) { return text_of(stage, schedule); });
 }
 
-std::string stage_text(std::string_view stage, const Job& job) {
-  if (parse_stage(stage) == Stage::ir) return to_string(job.plain(job.known_sizes()).func());
-  const SizeValues sizes = job.all_sizes(fmt::format("the stage '{}'", stage));
-  return stage_text(stage, job, job.best_known(sizes), sizes);
+std::string stage_text(std::string_view stage, const Job& job, const ScheduleChoice& choice) {
+  const SizeValues sizes = parse_stage(stage) == Stage::ir
+                               ? job.known_sizes()
+                               : job.all_sizes(fmt::format("the stage '{}'", stage));
+  return stage_text(stage, job, sizes, [&] { return chosen_schedules(job, sizes, choice); });
 }
 
 }  // namespace tw

@@ -5,17 +5,11 @@
 #include <random>
 
 #include "api/progress_line.h"
-#include "api/worker_path.h"
+#include "artifact/worker_path.h"
 #include "ir/intrinsic.h"
-#include "tune/tune.h"
+#include "support/lists.h"
 
 namespace tw {
-namespace {
-
-constexpr size_t kWarmStarts = 4;
-
-}  // namespace
-
 bool wants_tuning(const CompileOptions& options) {
   if (!std::isfinite(options.tune) || options.tune < 0) {
     fail("the tuning budget must be 0 or more seconds, not {}", options.tune);
@@ -27,11 +21,10 @@ bool wants_tuning(const CompileOptions& options) {
 
 Tuned tune_job(const Job& job, const CompileOptions& options,
                const std::optional<UserSpace>& user) {
-  if (job.machine.interpreted) fail("the target 'interp' cannot be tuned; use 'cpu'");
+  job.machine.require_native("tuned");
   job.machine.require_present();
   const SizeValues sizes = job.all_sizes("tuning");
-  const Schedule plain = job.plain(sizes);
-  const RecordKey key = job.key(sizes);
+  const KernelSpec spec = job.spec(sizes);
   ProgressLine line(options.show_progress, job.signature.name());
 
   TuneOptions search;
@@ -55,23 +48,18 @@ Tuned tune_job(const Job& job, const CompileOptions& options,
   if (user) {
     search.search.space = user->space;
     if (user->first_try) search.search.warm_start = {*user->first_try};
-  } else {
-    search.search.warm_start = job.database.nearest(key, kWarmStarts);
-    if (const auto record = job.database.find(key)) search.stored = record->trace;
   }
 
-  const TuneResult result = tune(plain, search);
+  Tuned tuned{{tune_routine(spec, job.database, search)}};
   line.erase();
-  Tuned tuned{plain,
-              {result.trials, result.seconds, result.default_us, result.best_us, result.rejected}};
-  tuned.schedule.replay(result.best);
-  tuned.report.intrinsics = intrinsics_in(tuned.schedule.func().body);
-  // A user's space may hold nothing as fast as the default, and must not slow later compiles.
-  if (result.best_us == 0 || (user && result.best_us >= result.default_us)) return tuned;
-  // An interrupted search may not have raced the stored schedule to the end.
-  const auto rival = result.cancelled ? std::nullopt : search.stored;
-  tuned.stored = job.database.store(
-      key, {result.best, result.best_us, result.default_us, result.trials, result.seconds}, rival);
+  const RoutineTuning& found = tuned.choice.tuning;
+  tuned.report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
+  for (const ScheduledVariant& variant : chosen_schedules(job, sizes, tuned.choice)) {
+    for (const std::string& name : intrinsics_in(variant.schedule.func().body)) {
+      add_once(tuned.report.intrinsics, name);
+    }
+  }
+  tuned.stored = store_tuning(spec, job.database, found);
   return tuned;
 }
 

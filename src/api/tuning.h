@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "api/job.h"
+#include "api/build.h"
 #include "search/search.h"
 
 namespace tw {
@@ -18,7 +18,7 @@ struct UserSpace {
 };
 
 struct Tuned {
-  Schedule schedule;  ///< One of `job.plain(job.known_sizes())`.
+  ScheduleChoice choice;  ///< For `job.known_sizes()`.
   Tuning report;
   bool stored = false;  ///< Whether the database now has this schedule, or a faster one.
 };

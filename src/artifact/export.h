@@ -7,12 +7,12 @@
 
 namespace tw {
 
-/// Throws an `Error` unless `path` ends in ".so", ".a" or ".o" and leaves a name for the library.
-void check_export_path(const std::filesystem::path& path);
+/// Where the C header of an export to `path` goes: "name.h" beside "libname.so". Throws an `Error`
+/// unless `path` ends in ".so", ".a" or ".o".
+std::filesystem::path header_of(const std::filesystem::path& path);
 
-/// Writes a shared library, a static archive or an object, as `path` ends. Its C header goes beside
-/// it: "name.h" for "libname.so". It writes both files or, with an `Error`, changes neither.
-/// Returns the header's path.
+/// Writes a shared library, a static archive or an object, as `path` ends, and its header. It
+/// writes both or, with an `Error`, changes neither. Returns the header's path.
 std::filesystem::path export_plan(const LoadedPlan& plan, const std::filesystem::path& path);
 
 }  // namespace tw

@@ -2,13 +2,32 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 
 #include "artifact/plan.h"
-#include "tilewright/tensor.h"
+#include "runtime/device.h"
 
 namespace tw {
+
+/// Lets plans that have the same constants keep one copy of each on a GPU. Safe from many threads.
+class DeviceConstants {
+ public:
+  /// Copies `value` the first time. The device's memory is valid while this lives.
+  void* on(Device device, const Tensor& value);
+
+ private:
+  struct Copy {
+    Tensor original;  ///< Keeps its address from being another's.
+    DeviceTensor copy;
+  };
+
+  std::mutex mutex_;
+  std::map<std::pair<int, const std::byte*>, Copy> copies_;
+};
 
 /// Safe from many threads. Its code and memory are freed with it.
 class LoadedPlan {
@@ -16,7 +35,7 @@ class LoadedPlan {
   /// For this machine's processor it links the code, packs the constants on all threads, and lets
   /// go of each that only packing reads. A plan for a GPU touches no device until it runs on one.
   /// One for another processor can only be exported.
-  explicit LoadedPlan(Plan plan);
+  explicit LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared = nullptr);
   LoadedPlan(const LoadedPlan&) = delete;
   LoadedPlan& operator=(const LoadedPlan&) = delete;
   ~LoadedPlan();
@@ -40,7 +59,7 @@ class LoadedPlan {
   void run(const Call& call) const;
 
   /// The packed constants of all steps as one block, or nothing if they are not in host memory.
-  std::span<const std::byte> packed() const;
+  std::optional<std::span<const std::byte>> packed() const;
 
  private:
   struct State;

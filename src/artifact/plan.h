@@ -48,6 +48,9 @@ struct PlanLimit {
   int64_t hi = kMaxExtent;
 };
 
+/// Those that keep the extents of `buffer` valid, where they are more than a number or a size.
+std::vector<PlanLimit> limits_of_extents(const Buffer& buffer);
+
 /// Every name may be any text. An extent is what `evaluate_extent` takes.
 struct Plan {
   std::string name;
@@ -56,7 +59,7 @@ struct Plan {
   std::vector<Size> sizes;
   /// What a call passes: the inputs and inouts, and then the outputs. No constant is among them.
   std::vector<Param> params;
-  std::vector<PlanLimit> limits;
+  std::vector<PlanLimit> limits;  ///< Besides those on the sizes and on the parameters' extents.
   /// Dense, in host memory, at any alignment. They are never written.
   std::vector<Tensor> constants;
   /// Scratch memory that each call has to itself. It starts with any contents.

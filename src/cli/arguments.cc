@@ -23,7 +23,7 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
   app.callback([&args, command] { args.command = command; });
   app.add_option("FILE", args.file, "A .tw file")->type_name("")->required();
   add_list(app, "--in", args.inputs, "NAME=FILE.npy", "An input; its shape gives sizes");
-  add_list(app, "--size", args.sizes, "NAME=N", "A size");
+  add_list(app, "--size", args.sizes, "NAME=N|LO..HI", "A size, or a range of them");
   add_list(app, "--const", args.constants, "NAME[=FILE.npy]", "An input that is fixed, and packed");
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
   app.add_option("--target", args.target,
@@ -50,7 +50,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
 
   auto& run = add_command(app, args, Command::run, "run", "Compile a kernel and run it");
-  add_list(run, "--out", args.outputs, "NAME=FILE.npy", "Where to write an output");
+  add_list(run, "--out", args.outputs, "NAME=FILE.npy", "Where to write an output or an inout");
   add_command(app, args, Command::tune, "tune", "Search for a fast schedule and store it");
   add_command(app, args, Command::bench, "bench", "Time a kernel")
       .add_option("--time", args.time, "How long to measure; 1s by default")
@@ -59,6 +59,12 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       .add_option("--stage", args.stage,
                   "ir (the default), schedule, scheduled, lowered, llvm, asm, opencl, cuda")
       ->type_name("NAME");
+
+  add_command(app, args, Command::build, "build", "Export a kernel as a library with a C header")
+      .add_option("-o,--output", args.library,
+                  "libNAME.so, libNAME.a or NAME.o; NAME.h goes beside it")
+      ->type_name("FILE")
+      ->required();
 
   try {
     app.parse(argc, argv);
@@ -70,7 +76,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   }
   if (app.get_subcommands().empty()) {
     const std::string fault = argc > 1 ? "'" + std::string(argv[1]) + "' is no command; " : "";
-    throw UsageError(fault + "give a command: run, tune, bench or show");
+    throw UsageError(fault + "give a command: run, tune, bench, show or build");
   }
   return args;
 }

@@ -15,7 +15,7 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Command : uint8_t { run, tune, bench, show };
+enum class Command : uint8_t { run, tune, bench, show, build };
 
 /// Values are as they were typed; "cli/flags.h" reads them.
 struct Arguments {
@@ -34,6 +34,7 @@ struct Arguments {
   std::string target = "cpu";
   std::string stage = "ir";
   std::string db;
+  std::string library;
   bool strict = false;
   bool json = false;
   bool quiet = false;

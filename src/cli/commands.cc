@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <new>
 
-#include "api/internals.h"
+#include "api/compiled_kernel.h"
 #include "api/stages.h"
+#include "artifact/export.h"
 #include "cli/interrupt.h"
 #include "cli/outputs.h"
 #include "cli/report.h"
@@ -22,28 +23,34 @@ struct Session {
   Request request;
   Job job;
   Report report;
-  std::optional<Schedule> tuned;
+  ScheduleChoice tuned;
 };
 
 /// A compiled kernel and the tensors of one call.
 class Call {
  public:
-  explicit Call(const Session& session)
-      : kernel_(Internals::make_kernel(session.job, session.tuned, std::nullopt)) {
+  explicit Call(const Session& session) : kernel_(make_kernel(session.job, session.tuned)) {
     const Request& request = session.request;
+    const auto path_of = [&](const TensorInfo& info) {
+      const auto path = request.output_paths.find(info.name);
+      return path != request.output_paths.end() ? path->second : "";
+    };
     for (const TensorInfo& input : kernel_.inputs()) {
-      input_views_.push_back(request.tensors.at(input.name).view());
+      const Tensor& tensor = request.tensors.at(input.name);
+      input_views_.push_back(tensor.view());
+      if (input.inout) outputs_.push_back({input.name, tensor, path_of(input)});
     }
     const std::vector<Shape> shapes = kernel_.output_shapes(input_views_);
-    for (const TensorInfo& output : kernel_.outputs()) {
-      const auto path = request.output_paths.find(output.name);
-      outputs_.push_back({output.name, Tensor(output.dtype, shapes[outputs_.size()]),
-                          path != request.output_paths.end() ? path->second : ""});
+    const size_t inouts = outputs_.size();
+    for (size_t i = 0; const TensorInfo& output : kernel_.outputs()) {
+      outputs_.push_back({output.name, Tensor(output.dtype, shapes[i++]), path_of(output)});
     }
-    output_views_ = mapped(outputs_, [](const Output& output) { return output.tensor.view(); });
+    output_views_ = mapped(std::span(outputs_).subspan(inouts),
+                           [](const Output& output) { return output.tensor.view(); });
   }
 
   void operator()() const { kernel_.run(input_views_, output_views_); }
+  /// The inouts, and then the outputs.
   const std::vector<Output>& outputs() const { return outputs_; }
 
   /// From now on it works on copies of its tensors there, and leaves `outputs()` alone.
@@ -84,9 +91,26 @@ void run(Session& session) {
   session.report.ran(call.outputs());
 }
 
+/// A size that has a range is that of the inputs, or else its greatest.
+SizeValues sizes_to_time(const Session& session) {
+  SizeValues sizes = session.job.all_sizes("timing");
+  const Job& job = session.job;
+  for (const auto& [name, range] : job.signature.ranges()) sizes[name] = range.hi;
+  for (const auto& [buffer, role] : job.signature.params()) {
+    const auto given = session.request.tensors.find(buffer->name);
+    if (given == session.request.tensors.end()) continue;
+    for (size_t axis = 0; axis < buffer->shape.size(); ++axis) {
+      const auto* size = buffer->shape[axis].as<Variable>();
+      if (size != nullptr) sizes[size->name] = given->second.shape()[axis];
+    }
+  }
+  return sizes;
+}
+
 void bench(Session& session) {
   Job& job = session.job;
-  const Func plain = job.plain(job.all_sizes("timing")).func();
+  const SizeValues sizes = sizes_to_time(session);
+  const Func plain = job.plain(sizes).func();
   auto& tensors = session.request.tensors;
   tensors = generate_missing_inputs(plain, tensors);
   for (const std::string& name : job.constant_names) job.constants.emplace(name, tensors.at(name));
@@ -97,20 +121,29 @@ void bench(Session& session) {
   if (!is_host(device)) call.move_to(device);
   session.report.timed(
       is_host(device) ? time_calls(call, seconds) : time_calls(device, call, seconds),
-      count_work(plain));
+      count_work(plain), sizes);
 }
 
-void show(Session& session, const std::string& stage) {
-  const Job& job = session.job;
-  session.report.showed(stage, session.tuned
-                                   ? stage_text(stage, job, *session.tuned, job.known_sizes())
-                                   : stage_text(stage, job));
+void check_buildable(const Request& request, const std::string& library) {
+  for (const std::string& name : request.setup.constants) {
+    if (request.tensors.contains(name)) continue;
+    fail("the constant '{0}' needs a value: give it with --const {0}=FILE.npy", name);
+  }
+  check_writable(header_of(library).string());
+  check_writable(library);
+}
+
+void build(Session& session, const std::string& library) {
+  const Kernel kernel = make_kernel(session.job, session.tuned);
+  const DeferInterrupt until_written;
+  session.report.built(library, kernel.export_to(library).string());
 }
 
 void execute(const Arguments& args) {
   Request request = read_request(args);
   if (args.command == Command::run) check_runnable(request);
   if (args.command == Command::show) check_stage(args.stage);
+  if (args.command == Command::build) check_buildable(request, args.library);
   Job job(request.program, request.options, request.setup);
   Report report(job, args.json);
   Session session{std::move(request), std::move(job), std::move(report)};
@@ -119,12 +152,15 @@ void execute(const Arguments& args) {
     const DeferInterrupt until_stored;
     const Tuned tuned = tune_job(session.job, session.request.options);
     session.report.tuned(tuned);
-    session.tuned = tuned.schedule;
+    session.tuned = tuned.choice;
   }
   if (!interrupted()) {
     if (args.command == Command::run) run(session);
     if (args.command == Command::bench) bench(session);
-    if (args.command == Command::show) show(session, args.stage);
+    if (args.command == Command::show) {
+      session.report.showed(args.stage, stage_text(args.stage, session.job, session.tuned));
+    }
+    if (args.command == Command::build) build(session, args.library);
   }
   session.report.print();
 }

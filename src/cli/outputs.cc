@@ -12,11 +12,9 @@
 #include "support/lists.h"
 
 namespace tw::cli {
-namespace {
 
 namespace fs = std::filesystem;
 
-/// Returns the file that `path` stands for.
 fs::path check_writable(const std::string& path) {
   std::error_code ignored;
   const fs::file_status status = fs::status(path, ignored);
@@ -28,10 +26,10 @@ fs::path check_writable(const std::string& path) {
   return file;
 }
 
-}  // namespace
-
 void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths) {
-  const auto outputs = program.outputs();
+  std::vector<TensorInfo> outputs;
+  std::ranges::copy_if(program.inputs(), std::back_inserter(outputs), &TensorInfo::inout);
+  append(outputs, program.outputs());
   std::set<fs::path> files;
   for (const auto& [name, path] : paths) {
     const auto output = std::ranges::find(outputs, name, &TensorInfo::name);

@@ -39,12 +39,17 @@ Report::Report(const Job& job, bool json) {
   const int threads = job.machine.target.threads;
   std::string title = job.signature.name();
   for (const auto& [name, value] : sizes) title += fmt::format(" {}={}", name, value);
+  Json all_sizes = sizes;
+  for (const auto& [name, range] : job.signature.ranges()) {
+    title += fmt::format(" {}={}..{}", name, range.lo, range.hi);
+    all_sizes[name] = Json::array({range.lo, range.hi});
+  }
   const std::optional<Gpu>& gpu = job.machine.target.gpu;
   title +=
       gpu ? " on " + gpu->name : fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
   Json head = {{"version", kJsonVersion},
                {"kernel", job.signature.name()},
-               {"sizes", sizes},
+               {"sizes", all_sizes},
                {"threads", threads}};
   if (gpu) head["device"] = gpu->name;
   state_ = std::make_shared<State>(State{json, title, job.database.path().string(), head});
@@ -88,7 +93,7 @@ void Report::ran(const std::vector<Output>& outputs) {
   }
 }
 
-void Report::timed(const Timing& timing, const Work& work) {
+void Report::timed(const Timing& timing, const Work& work, const SizeValues& sizes) {
   const double microseconds = timing.median_seconds * 1e6;
   const double gflops = work.operations / timing.median_seconds / 1e9;
   const double gbytes = work.bytes / timing.median_seconds / 1e9;
@@ -97,8 +102,20 @@ void Report::timed(const Timing& timing, const Work& work) {
   json["calls"] = timing.calls;
   json["gflops"] = gflops;
   json["gbytes_per_second"] = gbytes;
-  state_->text += fmt::format("{}: {}, {:.2f} GFLOP/s, {:.2f} GB/s\n", state_->title,
+  std::string title = state_->title;
+  for (const auto& [name, value] : sizes) {
+    if (!json["sizes"][name].is_array()) continue;
+    json["timed_at"][name] = value;
+    title += fmt::format(", at {}={}", name, value);
+  }
+  state_->text += fmt::format("{}: {}, {:.2f} GFLOP/s, {:.2f} GB/s\n", title,
                               format_time(microseconds), gflops, gbytes);
+}
+
+void Report::built(const std::string& library, const std::string& header) {
+  state_->json["library"] = library;
+  state_->json["header"] = header;
+  state_->text += fmt::format("{}: wrote {} and {}\n", state_->title, library, header);
 }
 
 void Report::showed(const std::string& stage, const std::string& text) {

@@ -23,8 +23,10 @@ class Report {
 
   void tuned(const Tuned& tuned);
   void ran(const std::vector<Output>& outputs);
-  void timed(const Timing& timing, const Work& work);
+  /// `sizes` has those of the call, which may be within ranges.
+  void timed(const Timing& timing, const Work& work, const SizeValues& sizes);
   void showed(const std::string& stage, const std::string& text);
+  void built(const std::string& library, const std::string& header);
 
   /// Throws an `Error` if standard output does not take it.
   void print() const;

@@ -15,10 +15,14 @@ constexpr int kMaxInt = std::numeric_limits<int>::max();
 CompileOptions options_of(const Arguments& args) {
   CompileOptions options;
   for (const auto& [name, value] : parse_pairs("--size", args.sizes)) {
-    if (value.find("..") != std::string::npos) {
-      fail("a range of sizes ({}={}) is not supported yet; give one value", name, value);
+    const auto number = [&flag = name](const std::string& text) {
+      return parse_integer("--size " + flag, text, 0, kMaxExtent);
+    };
+    if (const size_t dots = value.find(".."); dots != std::string::npos) {
+      options.ranges[name] = {number(value.substr(0, dots)), number(value.substr(dots + 2))};
+    } else {
+      options.sizes[name] = number(value);
     }
-    options.sizes[name] = parse_integer("--size " + name, value, 0, kMaxExtent);
   }
   options.target = args.target;
   if (args.threads) {

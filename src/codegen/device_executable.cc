@@ -13,12 +13,7 @@ DeviceExecutable::DeviceExecutable(ObjectCode code, Device device)
       host_part_(code_.bytes),
       run_(host_part_.entry("tw_run")) {
   for (const DeviceEntry& entry : code_.device_entries) {
-    functions_.push_back({.name = entry.name.c_str(),
-                          .block = {entry.block.at(0), entry.block.at(1), entry.block.at(2)},
-                          .shared_bytes = entry.shared_bytes,
-                          .buffers = entry.buffers,
-                          .scalars = entry.sizes,
-                          .checked = entry.checked});
+    describe_function(entry, functions_.emplace_back());
   }
   tw_gpu_program* program = nullptr;
   check_gpu(tw_gpu_load(open_gpu(device), code_.device_image.c_str(), functions_.data(),
@@ -54,11 +49,21 @@ void DeviceExecutable::call(tw_entry entry, std::span<const tw_gpu_tensor> tenso
   if (status > 0) fail("{}", code_.checks.at(status - 1));
 }
 
+void describe_function(const DeviceEntry& entry, tw_gpu_function& function) {
+  function.name = entry.name.c_str();
+  for (size_t axis = 0; axis < 3; ++axis) function.block[axis] = entry.block.at(axis);
+  function.shared_bytes = entry.shared_bytes;
+  function.buffers = entry.buffers;
+  function.scalars = entry.sizes;
+  function.checked = entry.checked;
+}
+
 tw_gpu_tensor as_argument(const TensorView& tensor, ParamRole role) {
   return {.data = tensor.data,
           .bytes = byte_size(tensor.dtype, tensor.shape),
           .on_host = is_host(tensor.device),
-          .written = is_written(role)};
+          .written = is_written(role),
+          .updated = role == ParamRole::inout};
 }
 
 }  // namespace tw

@@ -1,4 +1,4 @@
-// A GPU module's code, loaded into this process and onto one device.
+// One GPU module's code, loaded onto a device to be tried. A finished kernel runs as a plan.
 #pragma once
 
 #include <cstdint>
@@ -38,6 +38,9 @@ class DeviceExecutable {
   std::vector<DeviceTensor> packed_;
   std::unique_ptr<tw_gpu_program, void (*)(tw_gpu_program*)> program_{nullptr, tw_gpu_unload};
 };
+
+/// Sets each field of `function`, whose name is then a view of the entry's.
+void describe_function(const DeviceEntry& entry, tw_gpu_function& function);
 
 /// A tensor as a call takes it.
 tw_gpu_tensor as_argument(const TensorView& tensor, ParamRole role);

@@ -4,7 +4,6 @@
 #include <llvm/TargetParser/AArch64TargetParser.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/X86TargetParser.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "runtime/core/core.h"
+#include "runtime/core/instruction_sets.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -66,15 +66,6 @@ constexpr std::array<Family, 23> kFamilies = {{
     {"cortex-a7", 64, 512, 4096},
 }};
 
-/// Whether compiled kernels may hold instructions of that set. A virtual machine often hides
-/// others.
-bool matters(std::string_view feature) {
-  constexpr std::array kPrefixes = {
-      "sse",  "ssse3", "avx", "fma", "f16c", "bmi",  "lzcnt",   "tbm",  "popcnt",  "movbe",
-      "gfni", "xop",   "sve", "rdm", "i8mm", "bf16", "dotprod", "sha3", "fp16fml", "fullfp16"};
-  return any_of(kPrefixes, [&](const char* prefix) { return feature.starts_with(prefix); });
-}
-
 void describe_vector_unit(Target& target) {
   if (target.architecture == Architecture::aarch64) {
     target.vector_bytes = 16;
@@ -100,17 +91,8 @@ llvm::StringMap<bool> detect_features() {
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
 #ifdef __aarch64__
   // LLVM does not look for these.
-  const uint64_t bits = (getauxval(AT_HWCAP) & 0xffffffff) | uint64_t{getauxval(AT_HWCAP2)} << 32;
-  for (const auto& [name, bit] : {std::pair("fullfp16", 10),
-                                  {"rdm", 12},
-                                  {"sha3", 17},
-                                  {"dotprod", 20},
-                                  {"sve", 22},
-                                  {"fp16fml", 23},
-                                  {"sve2", 33},
-                                  {"i8mm", 45},
-                                  {"bf16", 46}}) {
-    features[name] = (bits >> bit & 1) != 0;
+  for (const char* name : {"fullfp16", "rdm", "sha3", "dotprod", "sve", "fp16fml", "sve2", "i8mm", "bf16"}) {
+    features[name] = !tw_lacks_instructions(name);
   }
 #endif
   return features;
@@ -148,6 +130,11 @@ Target host_target(int threads) {
   Target target = host;
   target.threads = threads > 0 ? threads : tw_available_threads();
   return target;
+}
+
+Target baseline_target() {
+  const Architecture architecture = host_target(1).architecture;
+  return {architecture, architecture == Architecture::x86_64 ? "x86-64" : "generic"};
 }
 
 Target named_target(const std::string& cpu, int threads) {
@@ -191,18 +178,22 @@ Target named_target(const std::string& cpu, int threads) {
   return target;
 }
 
-std::vector<std::string> missing_features(const Target& target) {
-  const Target host = host_target(1);
-  if (target.architecture != host.architecture)
-    return {target.architecture == Architecture::aarch64 ? "AArch64" : "x86-64"};
+std::vector<std::string> enabled_features(const Target& target) {
   llvm::SmallVector<llvm::StringRef> flags;
   llvm::StringRef(target.features).split(flags, ',');
-  std::vector<std::string> missing;
+  std::vector<std::string> enabled;
   for (llvm::StringRef flag : flags) {
-    if (flag.consume_front("+") && matters(flag) && !has_feature(host, flag))
-      missing.push_back(flag.str());
+    if (flag.consume_front("+")) enabled.push_back(flag.str());
   }
-  return missing;
+  return enabled;
+}
+
+std::vector<std::string> missing_features(const Target& target) {
+  if (target.architecture != host_target(1).architecture) {
+    return {target.architecture == Architecture::aarch64 ? "AArch64" : "x86-64"};
+  }
+  return filtered(enabled_features(target),
+                  [](const std::string& name) { return tw_lacks_instructions(name.c_str()); });
 }
 
 }  // namespace tw

@@ -11,8 +11,14 @@ namespace tw {
 /// This machine. With no number of threads, it takes all that the process may use.
 Target host_target(int threads = 0);
 
+/// The plainest processor of this machine's architecture. A GPU's host code is compiled for it.
+Target baseline_target();
+
 /// The x86-64 or AArch64 processor of that name in LLVM. Throws an `Error` if there is none.
 Target named_target(const std::string& cpu, int threads = 0);
+
+/// The sets of instructions that code for `target` may use, by LLVM's names.
+std::vector<std::string> enabled_features(const Target& target);
 
 /// What this machine lacks to run code for `target`: an architecture, or sets of instructions.
 std::vector<std::string> missing_features(const Target& target);

@@ -17,7 +17,8 @@ class LaunchEmitter {
   void emit_function(const Func& func, Value tensors, Value sizes) {
     const Value zero = value_of(0);
     for (int64_t i = 0; const Param& param : func.params) {
-      slices_[param.buffer] = {read(Address{tensors, DType::pointer}.at(i++, true)), zero, zero};
+      const auto next = [&](DType type) { return read(Address{tensors, type}.at(i++, true)); };
+      slices_[param.buffer] = {next(DType::pointer), next(DType::index), next(DType::index)};
     }
     // `prepare` is given no sizes, and its launches use none.
     for (int64_t i = 0; const Size& size : func.sizes) {

@@ -165,6 +165,17 @@ std::string compile_cuda(const std::string& text, int capability) {
   return Compilation(text, fmt::format("sm_{}", capability)).cubin();
 }
 
+std::string nvrtc_identity() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(nvrtc().nvrtcCreateProgram), &library);
+  std::error_code ignored;
+  const fs::path file = fs::canonical(library.dli_fname, ignored);
+  const tw_gpu_info* device = present_device();
+  return fmt::format("{} {} {} sm_{}", file.string(), fs::file_size(file, ignored),
+                     fs::last_write_time(file, ignored).time_since_epoch().count(),
+                     device != nullptr ? device->capability : 0);
+}
+
 std::string compile_to_ptx(const std::string& text, int capability) {
   const std::vector<int>& known = nvrtc().capabilities;
   const auto later = std::upper_bound(known.begin(), known.end(), capability);

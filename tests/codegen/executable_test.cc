@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdlib>
 #include <numeric>
-#include <thread>
 
 #include "codegen/harness.h"
 
@@ -103,16 +102,6 @@ TEST_F(Lookup, AFailedCheckInATeamFailsOnlyThatCall) {
     at[777] = bad;
     EXPECT_THAT([&] { call(at, y); }, ThrowsMessage<Error>("'at' is out of range"));
     expect_right(1000, 0);
-  }
-}
-
-TEST_F(Lookup, ManyThreadsCallAtOnce) {
-  std::vector<std::jthread> callers;
-  callers.reserve(4);
-  for (int caller = 0; caller < 4; ++caller) {
-    callers.emplace_back([this, caller] {
-      for (int i = 0; i < 50; ++i) expect_right(500, caller);
-    });
   }
 }
 

@@ -42,6 +42,14 @@ def database(tmp_path, monkeypatch):
     return path
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """And a compile cache of its own."""
+    path = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(path))
+    return path
+
+
 @pytest.fixture(params=["cpu", "interp"])
 def target(request):
     return request.param

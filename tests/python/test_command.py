@@ -114,7 +114,7 @@ def test_a_truncated_file(command):
         (["show", MATMUL, "--stage", "asm"], "M, K, N are missing"),
         (["show", MATMUL, "--const", "b", "--size", "N=2"], "shape of constant 'b'"),
         (["show", MATMUL, "--stage", "ast"], "no stage named 'ast'"),
-        (["show", MATMUL, "--size", "M=1..8"], "not supported"),
+        (["show", MATMUL, "--size", "M=8..1"], "is empty"),
         (["show", MATMUL, "--target", "metal"], "no target named 'metal'"),
         (["show", "model.onnx"], "not supported"),
         (["show", "absent.tw"], "absent.tw"),

@@ -118,7 +118,7 @@ def test_an_error_in_the_text_does_not_wait_for_a_call(tmp_path):
         ({"sizes": {"M": -1}}, "size M is -1"),
         ({"sizes": {"M": 2**70}}, "size M is out of range"),
         ({"sizes": {"M": 2.0}}, "size M must be an integer, not float"),
-        ({"sizes": {"M": (1, 8)}}, "range of sizes .* not supported"),
+        ({"sizes": {"M": (8, 1)}}, "range of size M, from 8 to 1, is empty"),
         ({"sizes": [1]}, "sizes must be a mapping"),
         ({"sizes": {"K": 3}, "constants": {"b": whole(4, 4)}}, "K is 4 from .*'b', but 3 as given"),
         ({"constants": {"c": whole(2, 2)}}, "no input named 'c'; it has a, b"),

@@ -1,7 +1,6 @@
 #define _GNU_SOURCE
 #include "context.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -33,12 +32,12 @@ static char* map_huge(size_t bytes) {
   return memory + before;
 }
 
-static void release(const tw_arenas* arenas) {
+void tw_release_arenas(const tw_arenas* arenas) {
   if (arenas->base) munmap(arenas->base, arenas->mapped);
 }
 
-/* Leaves the arenas as they were if it fails. */
-static bool grow(tw_arenas* arenas, int32_t slots, int64_t bytes) {
+bool tw_grow_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes) {
+  if (bytes <= arenas->capacity) return true;
   if (bytes > INT64_MAX / 2 / slots) return false;
   /* Whole pages, because prefetchers run on to the end of one, into what another core writes. */
   const size_t stride = round_up((size_t)bytes + kSpareBytes, kPage);
@@ -46,7 +45,7 @@ static bool grow(tw_arenas* arenas, int32_t slots, int64_t bytes) {
   const size_t mapped = round_up(stride * slots, huge ? kHugePage : kPage);
   char* base = huge ? map_huge(mapped) : map_zeroed(mapped);
   if (!base) return false;
-  release(arenas);
+  tw_release_arenas(arenas);
   *arenas = (tw_arenas){base, mapped, stride, (int64_t)stride - kSpareBytes};
   return true;
 }
@@ -59,20 +58,15 @@ tw_context* tw_context_create(int32_t threads) {
 
 void tw_context_destroy(tw_context* context) {
   if (!context) return;
-  release(&context->call);
-  release(&context->workers);
+  tw_release_arenas(&context->call);
+  tw_release_arenas(&context->workers);
   free(context);
 }
 
 int32_t tw_reserve(tw_context* context, int64_t call_bytes, int64_t worker_bytes) {
-  if (call_bytes > context->call.capacity && !grow(&context->call, 1, call_bytes)) {
-    return TW_OUT_OF_MEMORY;
-  }
-  if (worker_bytes > context->workers.capacity &&
-      !grow(&context->workers, context->threads, worker_bytes)) {
-    return TW_OUT_OF_MEMORY;
-  }
-  return TW_OK;
+  const bool grown = tw_grow_arenas(&context->call, 1, call_bytes) &&
+                     tw_grow_arenas(&context->workers, context->threads, worker_bytes);
+  return grown ? TW_OK : TW_OUT_OF_MEMORY;
 }
 
 void* tw_call_arena(tw_context* context) { return context->call.base; }

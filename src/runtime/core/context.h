@@ -1,6 +1,7 @@
-/* What the pool needs to know of a context. */
+/* What the rest of the runtime needs to know of a context. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "core.h"
@@ -13,6 +14,11 @@ typedef struct {
   int64_t capacity; /* What each slot offers. */
 } tw_arenas;
 
+/* Makes each slot offer at least `bytes`. It leaves the arenas as they were if it fails. */
+bool tw_grow_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes);
+void tw_release_arenas(const tw_arenas* arenas);
+
+/* It passes between copies of the runtime: see TW_POOL_VERSION. */
 struct tw_context {
   int32_t threads;
   tw_arenas call;

@@ -13,10 +13,10 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "context.h"
+#include "notes.h"
 #include "processor.h"
 #include "worker.h"
 
@@ -52,12 +52,6 @@ static bool change_state(tw_worker* seat, uint32_t from, uint32_t to) {
   return atomic_compare_exchange_strong(&seat->state, &from, to);
 }
 
-static int64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
 /* Returns when the seat has left the state `spinning`. If that takes long, it changes the state to
  * `sleeping`, which tells the other side to call `wake`. */
 static void wait_while(tw_worker* seat, uint32_t spinning, uint32_t sleeping) {
@@ -67,8 +61,8 @@ static void wait_while(tw_worker* seat, uint32_t spinning, uint32_t sleeping) {
       if (state_of(seat) != spinning) return;
       tw_relax();
     }
-    if (deadline == 0) deadline = nanoseconds() + kSpinNanoseconds;
-  } while (nanoseconds() < deadline);
+    if (deadline == 0) deadline = tw_nanoseconds() + kSpinNanoseconds;
+  } while (tw_nanoseconds() < deadline);
 
   if (!change_state(seat, spinning, sleeping)) return;
   while (state_of(seat) == sleeping) {
@@ -161,17 +155,17 @@ static bool acquire_pool(void) {
   return !atomic_exchange_explicit(&pool.busy, true, memory_order_acquire);
 }
 
-int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int64_t iterations) {
-  if (iterations <= 0) return TW_OK;
-  int32_t size = context->threads < kMaxTeam ? context->threads : kMaxTeam;
-  if (size > iterations) size = (int32_t)iterations;
+static int32_t run_alone(tw_context* context, tw_task task, const void* captured,
+                         int64_t iterations) {
+  tw_worker alone;
+  tw_share_out(&alone, 1, context, task, captured, iterations);
+  return run_task(&alone);
+}
 
+__attribute__((used, visibility("hidden"))) int32_t tw_run_on_pool(
+    tw_context* context, tw_task task, const void* captured, int64_t iterations, int32_t size) {
   /* If another caller has the pool, the processors are in use and waiting would gain nothing. */
-  if (size == 1 || !acquire_pool()) {
-    tw_worker alone;
-    tw_share_out(&alone, 1, context, task, captured, iterations);
-    return run_task(&alone);
-  }
+  if (!acquire_pool()) return run_alone(context, task, captured, iterations);
 
   if (size > pool.started + 1) start_threads(size);
   if (size > pool.started + 1) size = pool.started + 1;
@@ -184,4 +178,43 @@ int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int
   }
   atomic_store_explicit(&pool.busy, false, memory_order_release);
   return status;
+}
+
+/* Each exported library carries a copy of the runtime, and their pools would fight over the
+ * processors. So every copy offers its pool in an ELF note, and all use the one that was loaded
+ * first. A symbol would not do: that of a static archive or of a plug-in is hidden from others.
+ * The note holds the distance to the function, which needs no relocation. */
+#define TW_TEXT(number) #number
+#define TW_POOL_NOTE(version)                        \
+  ".pushsection .note.tilewright, \"a\", %note\n"    \
+  ".balign 4\n"                                      \
+  ".long 11, 4, " TW_TEXT(version) "\n"              \
+  ".asciz \"Tilewright\"\n"                          \
+  ".balign 4\n"                                      \
+  ".long tw_run_on_pool - .\n"                       \
+  ".popsection"
+__asm__(TW_POOL_NOTE(TW_POOL_VERSION));
+
+typedef __typeof__(&tw_run_on_pool) pool_entry;
+
+static pool_entry find_first_pool(void) {
+  const int32_t* distance = tw_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
+  if (!distance) return tw_run_on_pool;
+  tw_stay_loaded(distance);
+  return (pool_entry)((const char*)distance + *distance);
+}
+
+int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int64_t iterations) {
+  if (iterations <= 0) return TW_OK;
+  int32_t size = context->threads < kMaxTeam ? context->threads : kMaxTeam;
+  if (size > iterations) size = (int32_t)iterations;
+  if (size == 1) return run_alone(context, task, captured, iterations);
+
+  static _Atomic(pool_entry) found;
+  pool_entry shared = atomic_load_explicit(&found, memory_order_relaxed);
+  if (!shared) {
+    shared = find_first_pool();
+    atomic_store_explicit(&found, shared, memory_order_relaxed);
+  }
+  return shared(context, task, captured, iterations, size);
 }

@@ -1,7 +1,14 @@
-/* The few things that differ between architectures. */
+/* The clock, and the few things that differ between architectures. */
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
+
+static inline int64_t tw_nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
 
 /* `tw_relax` is one turn of a spinning loop. The float mode is a thread's rounding direction and
  * treatment of subnormals, without the record of past exceptions. */

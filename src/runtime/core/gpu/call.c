@@ -1,18 +1,9 @@
-/* One call of a module on a device. All its memory is allocated and released in the order of its
- * stream, so calls share nothing, and one may return long before it has run. */
+/* All of a call's memory is allocated and released in the order of its stream, so calls share
+ * nothing, and one may return long before it has run. */
+#include "call.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-#include "../context.h"
-#include "driver.h"
-
-typedef struct {
-  tw_context context; /* First, so that the host part's context is the call. */
-  const tw_gpu_program* program;
-  tw_queue queue;
-  void* status;   /* Where device functions note a failed check. Null until one may. */
-  bool must_wait; /* The device has been given host memory. */
-} tw_call;
 
 int32_t tw_gpu_reserve(tw_context* context, int64_t bytes) {
   void* memory = NULL;
@@ -77,41 +68,69 @@ static int32_t copy_out(tw_call* call, const tw_gpu_tensor* tensor, const void* 
                                        tensor->data, copy, (size_t)tensor->bytes);
 }
 
+int32_t tw_gpu_run_module(tw_call* call, const tw_gpu_program* program, tw_entry entry,
+                          const tw_gpu_slice* tensors, const int64_t* sizes) {
+  const tw_driver* driver = call->queue.gpu->driver;
+  call->program = program;
+  int32_t status = entry(&call->context, (void* const*)tensors, sizes);
+  int32_t failed_check = 0;
+  if (status == TW_OK && call->status) {
+    status = driver->copy(call->queue, TW_TO_HOST, &failed_check, call->status, sizeof(int32_t));
+    if (status == TW_OK) status = driver->wait(call->queue);
+  }
+  if (call->context.call.base) driver->release(call->queue, call->context.call.base);
+  if (call->status) driver->release(call->queue, call->status);
+  call->context.call.base = NULL;
+  call->status = NULL;
+  return status != TW_OK ? status : failed_check;
+}
+
 /* Whether or not it fails, `copies` has what was allocated. */
-static int32_t add_work(tw_call* call, tw_entry entry, const tw_gpu_tensor* tensors, int32_t count,
-                        const int64_t* sizes, void** copies, int32_t* failed_check) {
-  void* arguments[count + 1];
+static int32_t add_work(tw_call* call, const tw_gpu_tensor* tensors, int32_t count, void** copies,
+                        tw_call_work work, const void* argument) {
+  tw_gpu_slice slices[count + 1];
   for (int32_t i = 0; i < count; ++i) {
     if (needs_copy(call->queue.gpu, &tensors[i])) TW_TRY(copy_in(call, &tensors[i], &copies[i]));
-    arguments[i] = copies[i] ? copies[i] : tensors[i].data;
+    slices[i] = (tw_gpu_slice){copies[i] ? copies[i] : tensors[i].data};
   }
-  TW_TRY(entry(&call->context, arguments, sizes));
+  TW_TRY(work(call, slices, argument));
   for (int32_t i = 0; i < count; ++i) {
     if (copies[i]) TW_TRY(copy_out(call, &tensors[i], copies[i]));
   }
-  if (!call->status) return TW_OK;
-  const tw_gpu_tensor status = {failed_check, sizeof *failed_check, true, true};
-  return copy_out(call, &status, call->status);
+  return TW_OK;
+}
+
+int32_t tw_gpu_call_with(tw_queue queue, const tw_gpu_tensor* tensors, int32_t count,
+                         tw_call_work work, const void* argument) {
+  tw_call call = {.queue = queue};
+  const tw_driver* driver = queue.gpu->driver;
+  TW_TRY(tw_gpu_enter(queue));
+
+  void* copies[count + 1];
+  memset(copies, 0, sizeof copies);
+  const int32_t added = add_work(&call, tensors, count, copies, work, argument);
+  for (int32_t i = 0; i < count; ++i) {
+    if (copies[i]) driver->release(queue, copies[i]);
+  }
+  const int32_t waited = call.must_wait ? driver->wait(queue) : TW_OK;
+
+  driver->leave(queue.gpu);
+  return added != TW_OK ? added : waited;
+}
+
+typedef struct {
+  const tw_gpu_program* program;
+  tw_entry entry;
+  const int64_t* sizes;
+} lone_module;
+
+static int32_t run_lone_module(tw_call* call, const tw_gpu_slice* tensors, const void* argument) {
+  const lone_module* lone = argument;
+  return tw_gpu_run_module(call, lone->program, lone->entry, tensors, lone->sizes);
 }
 
 int32_t tw_gpu_call(tw_gpu_program* program, tw_entry entry, void* stream,
                     const tw_gpu_tensor* tensors, int32_t count, const int64_t* sizes) {
-  tw_call call = {.program = program, .queue = {program->gpu, stream}};
-  const tw_driver* driver = program->gpu->driver;
-  TW_TRY(tw_gpu_enter(call.queue));
-
-  void* owned[count + 2];
-  memset(owned, 0, sizeof owned);
-  int32_t failed_check = 0;
-  const int32_t added = add_work(&call, entry, tensors, count, sizes, owned, &failed_check);
-  owned[count] = call.context.call.base;
-  owned[count + 1] = call.status;
-  for (int32_t i = 0; i < count + 2; ++i) {
-    if (owned[i]) driver->release(call.queue, owned[i]);
-  }
-  const int32_t waited = call.must_wait ? driver->wait(call.queue) : TW_OK;
-
-  driver->leave(program->gpu);
-  if (added != TW_OK) return added;
-  return waited != TW_OK ? waited : failed_check;
+  const lone_module lone = {program, entry, sizes};
+  return tw_gpu_call_with((tw_queue){program->gpu, stream}, tensors, count, run_lone_module, &lone);
 }

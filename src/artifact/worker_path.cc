@@ -1,4 +1,4 @@
-#include "api/worker_path.h"
+#include "artifact/worker_path.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -39,7 +39,7 @@ fs::path find_worker() {
     if (!folder.empty() && fs::is_regular_file(path, ignored)) return path.lexically_normal();
   }
   fail(
-      "tuning needs the program 'tilewright-worker', which is not in {}; "
+      "tuning and exporting need the program 'tilewright-worker', which is not in {}; "
       "put it there, or set TILEWRIGHT_WORKER to its path",
       folder.string());
 }

@@ -1,0 +1,56 @@
+// What a `Kernel` is a handle of: a compiled kernel, a model, or a library that was exported.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/tensor.h"
+#include "tilewright/kernel.h"
+
+namespace tw {
+
+/// The tensors of one call, as its user gave them.
+struct KernelCall {
+  std::span<const TensorView> inputs;
+  std::span<const TensorView> outputs;
+  void* stream = nullptr;
+};
+
+struct StepTime {
+  std::string label;
+  double seconds = 0;
+};
+
+/// Each method does what `Kernel`'s of that name promises, checks included.
+class KernelImpl {
+ public:
+  struct Description {
+    std::string name;
+    std::vector<TensorInfo> inputs;
+    std::vector<TensorInfo> outputs;
+    std::optional<Tuning> tuning;
+  };
+
+  explicit KernelImpl(Description description) : description_(std::move(description)) {}
+  KernelImpl(const KernelImpl&) = delete;
+  KernelImpl& operator=(const KernelImpl&) = delete;
+  virtual ~KernelImpl() = default;
+
+  const Description& description() const { return description_; }
+
+  virtual std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const = 0;
+  virtual void run(const KernelCall& call) const = 0;
+  virtual std::string source(std::string_view stage) const = 0;
+  virtual std::filesystem::path export_to(const std::filesystem::path& path) const = 0;
+
+  /// Runs once, and gives the time of each step. It does neither if there are no steps to tell
+  /// apart.
+  virtual std::vector<StepTime> profile(const KernelCall& /*call*/) const { return {}; }
+
+ private:
+  Description description_;
+};
+
+}  // namespace tw

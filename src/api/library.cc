@@ -1,0 +1,164 @@
+// The `Kernel` of a library that was exported. It uses only what the library's header declares.
+#include <dlfcn.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "api/internals.h"
+#include "artifact/library_tables.h"
+#include "codegen/elf.h"
+#include "runtime/core/export/entries.h"
+#include "support/lists.h"
+#include "support/small_buffer.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// "tw_gemm_". The file may have been renamed since.
+std::string find_prefix(const fs::path& path) {
+  const SharedLibraryInfo info = inspect_library(path.string());
+  constexpr std::string_view kVersion = "api_version";
+  const auto found = std::ranges::find_if(info.defined, [&](const std::string& name) {
+    return name.starts_with("tw_") && name.ends_with(kVersion);
+  });
+  if (found == info.defined.end()) fail("'{}' was not exported by Tilewright", path.string());
+  if (!info.is_native) fail("'{}' is for processors of another architecture", path.string());
+  return found->substr(0, found->size() - kVersion.size());
+}
+
+/// The loader answers a name that it has seen with what it loaded then, though the file has been
+/// replaced. So the file's number is spelled into its path, in steps that lead nowhere.
+std::string name_for_loader(const fs::path& path) {
+  struct stat status = {};
+  stat(path.c_str(), &status);
+  std::string name;
+  for (auto bits = status.st_ino; bits != 0; bits >>= 1) name += (bits & 1) != 0 ? "/." : "/";
+  return name + fs::absolute(path).string();
+}
+
+struct Library {
+  explicit Library(const fs::path& path) {
+    const std::string prefix = find_prefix(path);
+    const std::string name = name_for_loader(path);
+    handle.reset(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL));
+    if (handle == nullptr) {
+      std::string_view reason = dlerror();
+      if (reason.starts_with(name + ": ")) reason.remove_prefix(name.size() + 2);
+      fail("cannot load '{}': {}", path.string(), reason);
+    }
+    const auto bind = [&]<class Function>(Function*& function, const char* suffix) {
+      function = reinterpret_cast<Function*>(dlsym(handle.get(), (prefix + suffix).c_str()));
+      if (function == nullptr) fail("'{}' lacks {}{}", path.string(), prefix, suffix);
+    };
+    bind(api_version, "api_version");
+    if (api_version() != TILEWRIGHT_API_VERSION) {
+      fail("'{}' has version {} of the interface, but this release of Tilewright knows version {}",
+           path.string(), api_version(), TILEWRIGHT_API_VERSION);
+    }
+    bind(signature, "signature");
+    bind(create, "create");
+    bind(output_shape, "output_shape");
+    bind(run, "run");
+    bind(destroy, "destroy");
+    bind(last_error, "last_error");
+  }
+
+  void check(tilewright_status status) const {
+    if (status != TILEWRIGHT_OK) fail("{}", last_error());
+  }
+
+  std::unique_ptr<void, int (*)(void*)> handle{nullptr, dlclose};
+  decltype(&tw_export_api_version) api_version = nullptr;
+  decltype(&tw_export_signature) signature = nullptr;
+  decltype(&tw_export_create) create = nullptr;
+  decltype(&tw_export_output_shape) output_shape = nullptr;
+  decltype(&tw_export_run) run = nullptr;
+  decltype(&tw_export_destroy) destroy = nullptr;
+  decltype(&tw_export_last_error) last_error = nullptr;
+};
+
+TensorInfo info_of(const tilewright_tensor_info& info) {
+  for (auto i = static_cast<int>(DType::boolean); i <= static_cast<int>(DType::f64); ++i) {
+    const DLDataType type = dlpack_type(static_cast<DType>(i));
+    if (type.code != info.dtype.code || type.bits != info.dtype.bits) continue;
+    return {info.name, static_cast<DType>(i), info.ndim, info.is_inout != 0};
+  }
+  fail("'{}' has a dtype that this release of Tilewright lacks", info.name);
+}
+
+KernelImpl::Description describe(const tilewright_signature& signature) {
+  return {signature.name, mapped(std::span(signature.inputs, signature.input_count), info_of),
+          mapped(std::span(signature.outputs, signature.output_count), info_of)};
+}
+
+/// Views as the library takes them.
+class Tensors {
+ public:
+  explicit Tensors(std::span<const TensorView> views) : tensors_(views.size()) {
+    for (size_t i = 0; const auto& [data, dtype, shape, device] : views) {
+      const DLDeviceType place = device.kind == Device::Kind::host   ? kDLCPU
+                                 : device.kind == Device::Kind::cuda ? kDLCUDA
+                                                                     : kDLOpenCL;
+      tensors_[i++] = {data,
+                       {place, device.index},
+                       static_cast<int32_t>(shape.size()),
+                       dlpack_type(dtype),
+                       const_cast<int64_t*>(shape.data())};
+    }
+  }
+
+  const DLTensor* data() { return tensors_.span().data(); }
+  int32_t count() { return static_cast<int32_t>(tensors_.span().size()); }
+
+ private:
+  SmallBuffer<DLTensor> tensors_;
+};
+
+class ExportedKernel : public KernelImpl {
+ public:
+  ExportedKernel(Library library, const LoadOptions& options)
+      : KernelImpl(describe(*library.signature())), library_(std::move(library)) {
+    tilewright_kernel* kernel = nullptr;
+    library_.check(library_.create(options.threads, options.device, &kernel));
+    kernel_ = {kernel, library_.destroy};
+  }
+
+  std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
+    Tensors given(inputs);
+    int32_t position = 0;
+    return mapped(description().outputs, [&](const TensorInfo& output) {
+      Shape shape(output.rank);
+      library_.check(library_.output_shape(given.data(), given.count(), position++, shape.data()));
+      return shape;
+    });
+  }
+
+  void run(const KernelCall& call) const override {
+    Tensors inputs(call.inputs);
+    Tensors outputs(call.outputs);
+    library_.check(library_.run(kernel_.get(), inputs.data(), inputs.count(), outputs.data(),
+                                outputs.count(), call.stream));
+  }
+
+  std::string source(std::string_view /*stage*/) const override {
+    fail("'{}' was loaded from a library, which holds no source", description().name);
+  }
+
+  fs::path export_to(const fs::path& /*path*/) const override {
+    fail("'{}' was loaded from a library; copy that, or compile it again", description().name);
+  }
+
+ private:
+  Library library_;
+  std::shared_ptr<tilewright_kernel> kernel_;
+};
+
+}  // namespace
+
+Kernel load(const fs::path& path, const LoadOptions& options) {
+  return Internals::wrap(std::make_shared<ExportedKernel>(Library(path), options));
+}
+
+}  // namespace tw

@@ -1,0 +1,177 @@
+// The checks of a call. They allocate nothing unless they fail.
+#include "api/signature.h"
+#include "ir/evaluate.h"
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "runtime/device.h"
+#include "support/lists.h"
+#include "support/small_buffer.h"
+
+namespace tw {
+namespace {
+
+void check_count(const std::string& kernel, const char* verb, const char* noun,
+                 std::span<const TensorInfo> expected, size_t given) {
+  if (given == expected.size()) return;
+  const auto names = mapped(expected, [](const TensorInfo& info) { return info.name; });
+  fail("'{}' {} {} {}{}{}, but the call has {}", kernel, verb, names.size(), noun,
+       names.size() == 1 ? "" : "s", names.empty() ? "" : " (" + joined(names) + ")", given);
+}
+
+}  // namespace
+
+Signature::Memory Signature::memory_of(const Operand& operand, const TensorView& tensor) {
+  const std::string& title = operand.title;
+  const int64_t element_bytes = operand.element_bytes;
+  const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
+  if (contains(tensor.shape, 0)) return {begin, begin, tensor.device.kind};
+  int64_t bytes = element_bytes;
+  for (const int64_t extent : tensor.shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) fail("{} is too large", title);
+  }
+  if (begin == 0) fail("the data of {} is a null pointer", title);
+  // OpenCL has handles in place of addresses.
+  if (tensor.device.kind == Device::Kind::opencl) return {begin, begin + 1, tensor.device.kind};
+  if ((begin & (element_bytes - 1)) != 0) {
+    fail("the data of {} is not aligned to {} bytes", title, element_bytes);
+  }
+  return {begin, begin + bytes, tensor.device.kind};
+}
+
+std::string Signature::explain(const Expr& extent, std::span<const int64_t> values) const {
+  return joined(mapped(variables_of(extent), [&](const Var& var) {
+    const int size = find_size(var->name);
+    return fmt::format("{} = {} {}", var->name, values[size], origins_[size]);
+  }));
+}
+
+int64_t Signature::extent(const Operand& operand, size_t axis,
+                          std::span<const int64_t> values) const {
+  const Dimension& dimension = operand.shape[axis];
+  if (dimension.known != kOpen) return dimension.known;
+  if (dimension.size >= 0) return values[dimension.size];
+  const int64_t value = evaluate_extent(dimension.extent, sizes_, values);
+  if (value < 0 || value > kMaxExtent) {
+    fail("axis {} of {} would have the {} extent {} = {} ({})", axis, operand.title,
+         value < 0 ? "negative" : "too large", to_string(dimension.extent), value,
+         explain(dimension.extent, values));
+  }
+  return value;
+}
+
+void Signature::check_type(const Operand& operand, const TensorView& tensor) const {
+  if (tensor.dtype != operand.dtype) {
+    fail("{} of '{}' must have dtype {}, but has {}", operand.title, name_, name_of(operand.dtype),
+         name_of(tensor.dtype));
+  }
+  if (tensor.shape.size() != operand.shape.size()) {
+    const auto text = [](const Dimension& axis) { return to_string(axis.extent); };
+    fail("{} of '{}' must have rank {} and shape [{}], but is {}", operand.title, name_,
+         operand.shape.size(), joined(mapped(operand.shape, text)),
+         describe(tensor.dtype, tensor.shape));
+  }
+}
+
+void Signature::read_sizes(const Operand& operand, const TensorView& tensor,
+                           std::span<int64_t> values) const {
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    const int position = operand.shape[axis].size;
+    if (position < 0 || values[position] != kOpen) continue;
+    const Size& size = sizes_[position];
+    const int64_t value = values[position] = tensor.shape[axis];
+    if (value >= size.lo && value <= size.hi) continue;
+    fail("size {} of '{}' is {} from axis {} of {}, but must be in its range, from {} to {}",
+         size.var->name, name_, value, axis, operand.title, size.lo, size.hi);
+  }
+}
+
+void Signature::check_shape(const Operand& operand, const TensorView& tensor,
+                            std::span<const int64_t> values) const {
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    const int64_t expected = extent(operand, axis, values);
+    if (tensor.shape[axis] == expected) continue;
+    const Dimension& dimension = operand.shape[axis];
+    std::string reason = explain(dimension.extent, values);
+    if (reason.empty()) {
+      reason = std::to_string(expected);
+    } else if (dimension.size < 0) {
+      reason = fmt::format("{} = {} ({})", to_string(dimension.extent), expected, reason);
+    }
+    fail("{} of '{}' has the wrong shape: it is {}, but axis {} must be {}", operand.title, name_,
+         describe(tensor.dtype, tensor.shape), axis, reason);
+  }
+}
+
+void Signature::bind(std::span<const TensorView> inputs, std::span<int64_t> values) const {
+  check_count(name_, "takes", "input", input_infos_, inputs.size());
+  std::copy(fixed_.begin(), fixed_.end(), values.begin());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check_type(inputs_[i], inputs[i]);
+    read_sizes(inputs_[i], inputs[i], values);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) check_shape(inputs_[i], inputs[i], values);
+}
+
+std::vector<Shape> Signature::output_shapes(std::span<const int64_t> values) const {
+  return mapped(outputs_, [&](const Operand& output) {
+    Shape shape(output.shape.size());
+    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = extent(output, axis, values);
+    return shape;
+  });
+}
+
+Device Signature::check_call(const KernelCall& call, const Machine& machine,
+                             std::span<int64_t> values) const {
+  machine.require_present();
+  if (call.stream != nullptr && machine.device.kind != Device::Kind::cuda) {
+    fail("only a kernel for CUDA takes a stream");
+  }
+  bind(call.inputs, values);
+  check_count(name_, "gives", "output", output_infos_, call.outputs.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    check_type(outputs_[i], call.outputs[i]);
+    check_shape(outputs_[i], call.outputs[i], values);
+  }
+  check_memory(call);
+  return device_of_call(call, machine.device);
+}
+
+void Signature::check_memory(const KernelCall& call) const {
+  const size_t first = inputs_.size();
+  const auto operand = [&](size_t i) -> auto& {
+    return i < first ? inputs_[i] : outputs_[i - first];
+  };
+  SmallBuffer<Memory, 128> taken(params_.size());
+  for (size_t i = 0; i < params_.size(); ++i) {
+    const Memory& own = taken[i] =
+        memory_of(operand(i), i < first ? call.inputs[i] : call.outputs[i - first]);
+    for (size_t earlier = 0; earlier < i; ++earlier) {
+      const Memory& other = taken[earlier];
+      const bool overlaps = own.space == other.space &&
+                            std::max(own.begin, other.begin) < std::min(own.end, other.end);
+      if (!overlaps || (!operand(i).is_written && !operand(earlier).is_written)) continue;
+      fail("{} of '{}' overlaps {} in memory", operand(i).title, name_, operand(earlier).title);
+    }
+  }
+}
+
+Device Signature::device_of_call(const KernelCall& call, Device usual) const {
+  Device device = usual;
+  const Operand* first = nullptr;
+  const auto check = [&](const Operand& operand, const TensorView& tensor) {
+    if (is_host(tensor.device)) return;
+    if (first == nullptr && tensor.device.kind == Device::Kind::cuda &&
+        usual.kind == Device::Kind::cuda) {
+      first = &operand;
+      device = tensor.device;
+    }
+    if (tensor.device == device) return;
+    fail("{} of '{}' is on {}, but {} on {}", operand.title, name_, describe(tensor.device),
+         first != nullptr ? first->title + " is" : "the kernel runs", describe(device));
+  };
+  for (size_t i = 0; i < inputs_.size(); ++i) check(inputs_[i], call.inputs[i]);
+  for (size_t i = 0; i < outputs_.size(); ++i) check(outputs_[i], call.outputs[i]);
+  return device;
+}
+
+}  // namespace tw

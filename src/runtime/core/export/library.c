@@ -1,0 +1,142 @@
+/* The entry points of an exported library. Exporting puts the library's name in theirs. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../instruction_sets.h"
+#include "../notes.h"
+#include "arguments.h"
+
+#pragma GCC visibility push(default)
+#include "entries.h"
+#pragma GCC visibility pop
+
+_Static_assert((int)TILEWRIGHT_OUT_OF_MEMORY == (int)TW_OUT_OF_MEMORY &&
+                   (int)TILEWRIGHT_DEVICE_FAILED == (int)TW_DEVICE_FAILED &&
+                   (int)TILEWRIGHT_BAD_ARGUMENT == (int)TW_BAD_ARGUMENT &&
+                   (int)TILEWRIGHT_CHECK_FAILED == (int)TW_CHECK_FAILED,
+               "the runtime's statuses are passed on as they are");
+
+enum { kMaxThreads = 1024 };
+
+/* Exporting writes it. */
+extern const tw_library tw_tables __attribute__((visibility("hidden")));
+
+struct tilewright_kernel {
+  const tw_library* library;
+  tw_instance* instance;
+  int32_t device;
+};
+
+/* The C library has `pthread_atfork` only in an archive, which an export is linked without. So the
+ * build sends the runtime's calls here. */
+int __register_atfork(void (*before)(void), void (*parent)(void), void (*child)(void), void* owner);
+int tw_at_fork(void (*before)(void), void (*parent)(void), void (*child)(void)) {
+  return __register_atfork(before, parent, child, NULL);
+}
+
+static int32_t check_processor(void) {
+  char missing[512] = "";
+  for (const char* const* name = tw_tables.instruction_sets; *name; ++name) {
+    if (!tw_lacks_instructions(*name)) continue;
+    const size_t used = strlen(missing);
+    snprintf(missing + used, sizeof missing - used, "%s%s", used > 0 ? ", " : "", *name);
+  }
+  if (missing[0] == '\0') return TW_OK;
+  return tw_fail(TILEWRIGHT_UNSUPPORTED_CPU, "this processor cannot run code for '%s': it lacks %s",
+                 tw_tables.cpu, missing);
+}
+
+int32_t tw_export_api_version(void) { return TILEWRIGHT_API_VERSION; }
+
+const tilewright_signature* tw_export_signature(void) { return &tw_tables.signature; }
+
+tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_kernel** kernel) {
+  tw_clear_error();
+  if (!kernel) return tw_fail(TW_BAD_ARGUMENT, "the place for the kernel is a null pointer");
+  *kernel = NULL;
+  if (threads < 0 || threads > kMaxThreads) {
+    return tw_fail(TW_BAD_ARGUMENT, "the number of threads must be from 0 to %d, not %d",
+                   kMaxThreads, threads);
+  }
+  if (device < 0 || (device > 0 && tw_tables.signature.device_type == kDLCPU)) {
+    return tw_fail(TW_BAD_ARGUMENT, "'%s' cannot run on device %d", tw_tables.signature.name,
+                   device);
+  }
+  TW_TRY(check_processor());
+  if (threads == 0) {
+    threads = tw_available_threads();
+    if (threads > tw_tables.threads) threads = tw_tables.threads;
+  }
+  /* Threads and the handlers of forks may outlive every kernel. */
+  tw_stay_loaded(&tw_tables);
+
+  tilewright_kernel* made = malloc(sizeof *made);
+  if (!made) return tw_no_host_memory();
+  *made = (tilewright_kernel){.library = &tw_tables, .device = device};
+  const tw_plan_options options = {threads, device};
+  const int32_t status = tw_plan_load(tw_tables.plan, &options, &made->instance);
+  if (status == TW_OK) {
+    *kernel = made;
+  } else {
+    free(made);
+  }
+  return status;
+}
+
+static int32_t value_count(void) {
+  return tw_tables.plan->size_count + tw_tables.plan->formula_count;
+}
+
+tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_count,
+                                         int32_t output, int64_t* shape) {
+  tw_clear_error();
+  const tilewright_signature* signature = &tw_tables.signature;
+  if (output < 0 || output >= signature->output_count) {
+    return tw_fail(TW_BAD_ARGUMENT, "'%s' has no output number %d", signature->name, output);
+  }
+  const int32_t rank = signature->outputs[output].ndim;
+  if (rank > 0 && !shape) {
+    return tw_fail(TW_BAD_ARGUMENT, "the place for the shape is a null pointer");
+  }
+  int64_t values[value_count() + 1];
+  TW_TRY(tw_bind_inputs(&tw_tables, inputs, input_count, values));
+  const int32_t* extents = tw_tables.plan->extents[signature->input_count + output];
+  for (int32_t axis = 0; axis < rank; ++axis) shape[axis] = values[extents[axis]];
+  return TILEWRIGHT_OK;
+}
+
+tilewright_status tw_export_run(tilewright_kernel* kernel, const DLTensor* inputs,
+                                int32_t input_count, const DLTensor* outputs, int32_t output_count,
+                                void* stream) {
+  tw_clear_error();
+  if (!kernel || kernel->library != &tw_tables) {
+    return tw_fail(TW_BAD_ARGUMENT, "the kernel was not created by the library of '%s'",
+                   tw_tables.signature.name);
+  }
+  if (stream && tw_tables.signature.device_type != kDLCUDA) {
+    return tw_fail(TW_BAD_ARGUMENT, "only a kernel for CUDA takes a stream");
+  }
+  int64_t values[value_count() + 1];
+  TW_TRY(tw_bind_inputs(&tw_tables, inputs, input_count, values));
+
+  const int32_t count = tw_tables.plan->parameter_count;
+  tw_gpu_tensor tensors[count + 1];
+  void* copies[count + 1];
+  for (int32_t i = 0; i < count; ++i) copies[i] = NULL;
+  int32_t status = tw_bind_memory(&tw_tables, kernel->device, inputs, outputs, output_count, values,
+                                  tensors, copies);
+  if (status == TW_OK) {
+    status = tw_plan_run(kernel->instance, &(tw_plan_call){tensors, values, stream});
+  }
+  for (int32_t i = 0; i < count; ++i) free(copies[i]);
+  return status;
+}
+
+void tw_export_destroy(tilewright_kernel* kernel) {
+  if (!kernel) return;
+  tw_plan_unload(kernel->instance);
+  free(kernel);
+}
+
+const char* tw_export_last_error(void) { return tw_error(); }

@@ -1,0 +1,143 @@
+/* Runs a plan: calls of compiled routines, in order. The compiler writes its tables, and the same
+ * code runs them in the compiler's process and in an exported library.
+ *
+ * Every function that gives a status tells `tw_error` why it failed. */
+#pragma once
+
+#include "gpu/gpu.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Statuses beside those of "core.h" and "gpu/gpu.h". */
+enum { TW_BAD_ARGUMENT = -3, TW_CHECK_FAILED = -4 };
+
+/* A call's values are its sizes, followed by one for each formula. All else names one by its place
+ * in that list. */
+
+typedef enum {
+  TW_NUMBER, /* It is `a`. The others combine the earlier values `a` and `b`. */
+  TW_ADD,
+  TW_SUBTRACT,
+  TW_MULTIPLY,
+  TW_FLOOR_DIVIDE,
+  TW_FLOOR_MODULO,
+  TW_MIN,
+  TW_MAX,
+} tw_operator;
+
+typedef struct {
+  tw_operator op;
+  int64_t a;
+  int64_t b;
+} tw_formula;
+
+typedef struct {
+  const char* what;
+  int32_t value;
+  int64_t lo;
+  int64_t hi;
+} tw_limit;
+
+/* Code for the sizes from `lo` to `hi`, of which there is one for each that its step gives. */
+typedef struct {
+  const int64_t* lo;
+  const int64_t* hi;
+  tw_entry prepare;
+  tw_entry run;
+  const char* const* checks;
+  /* On a GPU, what the entries launch. */
+  const char* image;
+  const tw_gpu_function* functions;
+  int32_t function_count;
+} tw_variant;
+
+typedef enum { TW_PARAMETER, TW_CONSTANT, TW_IN_ARENA, TW_IN_PACKED } tw_operand_kind;
+
+typedef struct {
+  tw_operand_kind kind;
+  int64_t place; /* Which parameter or constant, or else an offset. */
+  int64_t bytes; /* From an offset. */
+} tw_operand;
+
+typedef struct {
+  const char* label;
+  /* The first that holds the sizes runs. The last holds all, and its `prepare` packs for all. */
+  int32_t first_variant;
+  int32_t last_variant;
+  const tw_operand* operands;
+  int32_t operand_count;
+  const int32_t* sizes;
+  int32_t size_count;
+} tw_step;
+
+typedef struct {
+  const void* data;
+  int64_t bytes;
+  bool used_by_run; /* If not, it is needed only while the plan is loaded. */
+} tw_constant;
+
+typedef struct tw_backend tw_backend;
+extern const tw_backend tw_cpu_backend;
+extern const tw_backend tw_gpu_backend;
+
+typedef struct {
+  const tw_backend* backend;
+  tw_gpu_api api; /* Of a GPU. */
+
+  int32_t size_count;
+  const tw_formula* formulas;
+  int32_t formula_count;
+  const tw_limit* limits; /* They begin with the range of each size. */
+  int32_t limit_count;
+  const int32_t* const* extents; /* The values that are each parameter's shape. */
+  int32_t parameter_count;
+
+  const tw_variant* variants;
+  int32_t variant_count;
+  const tw_step* steps;
+  int32_t step_count;
+  const int32_t* packers; /* The steps whose `prepare` fills a part of the packed block. */
+  int32_t packer_count;
+
+  const tw_constant* constants;
+  int32_t constant_count;
+  const void* packed; /* The block, or null if it is to be made when the plan is loaded. */
+  int64_t packed_bytes;
+  int64_t arena_bytes;
+} tw_plan;
+
+/* Given the sizes at the start of `values`, works out the rest and checks the limits. */
+int32_t tw_plan_evaluate(const tw_plan* plan, int64_t* values);
+
+typedef struct {
+  int32_t threads; /* On the CPU. */
+  int32_t device;  /* Which GPU. */
+  /* Optional: each constant in that GPU's memory, which is then not copied there again. */
+  void* const* resident;
+} tw_plan_options;
+
+/* A plan that is ready to run, from many threads at once. */
+typedef struct {
+  const tw_plan* plan;
+  const void* packed; /* The block, where the plan runs. */
+} tw_instance;
+
+/* The plan must outlive the instance. */
+int32_t tw_plan_load(const tw_plan* plan, const tw_plan_options* options, tw_instance** instance);
+void tw_plan_unload(tw_instance* instance);
+
+typedef struct {
+  const tw_gpu_tensor* tensors; /* One for each parameter. On the CPU only `data` counts. */
+  const int64_t* values;
+  void* stream;
+  double* step_seconds; /* Optional. */
+} tw_plan_call;
+
+/* The tensors must fit the values. On the CPU it allocates only while it has too little. */
+int32_t tw_plan_run(tw_instance* instance, const tw_plan_call* call);
+
+#ifdef __cplusplus
+}
+#endif
