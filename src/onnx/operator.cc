@@ -58,7 +58,8 @@ const std::map<std::string_view, const Operator*>& all_operators() {
     for (const Operators family :
          {elementwise_operators(), source_operators(), shape_operators(), indexing_operators(),
           reduction_operators(), normalization_operators(), product_operators(), pool_operators(),
-          sampling_operators(), attention_operators(), quantized_operators()}) {
+          sampling_operators(), attention_operators(), recurrence_operators(), signal_operators(),
+          quantized_operators()}) {
       for (const Operator& op : family) {
         const bool is_new = by_name.emplace(op.name, &op).second;
         TW_CHECK(is_new);
@@ -74,8 +75,7 @@ std::string described(const Parameter& parameter) {
   if (parameter.is_repeated) text += "...";
   if (parameter.is_optional) text += "?";
   const auto choices = mapped(parameter.choices, [](auto choice) { return std::string(choice); });
-  if (!choices.empty()) text += "=" + joined(choices, "/");
-  text = "`" + text + "`";
+  text = fmt::format("`{}{}{}`", text, choices.empty() ? "" : "=", joined(choices, "/"));
   if (parameter.use == Parameter::Use::decides) text += "†";
   if (parameter.last_opset < kNewestOpset) {
     const std::string first =
@@ -95,7 +95,7 @@ model's own functions into them. Each follows its version in the model's opset. 
 any other operator, input or attribute is refused with one message that lists them all.
 
 - The element types are those of the [kernel language](language.md#types). Strings, complex numbers,
-  floats and integers under 16 and 8 bits, sequences and optional values are refused.
+  floats under 16 bits, integers under 8, sequences and optional values are refused.
 - `?` marks an optional input. An attribute is shown with its default, or with the words that it may
   be, the default first. A note in parentheses gives the opsets that have it.
 - † marks an input whose value decides a shape or a branch. It may be computed from constants and

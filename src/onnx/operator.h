@@ -34,7 +34,7 @@ using Converter = std::vector<graph::Value> (*)(graph::Builder&, const Call&);
 ///               mode=a|b  It is one of these words, by default the first.
 ///               to:type   It is an element type.
 ///               body:graph
-///   outputs     y mask    The first is required.
+///   outputs     y mask    Any may be left out.
 ///               parts*
 struct Operator {
   std::string_view name;
@@ -44,10 +44,10 @@ struct Operator {
   std::string_view attributes;
   Converter convert;
   /// For a converter that serves many operators.
-  std::string_view detail = "";
+  std::string_view detail = {};
   std::string_view outputs = "y";
   /// What users should know, for the table in the manual.
-  std::string_view note = "";
+  std::string_view note = {};
 };
 
 /// One word of a signature.
@@ -101,6 +101,8 @@ Operators product_operators();
 Operators pool_operators();
 Operators sampling_operators();
 Operators attention_operators();
+Operators recurrence_operators();
+Operators signal_operators();
 Operators quantized_operators();
 
 }  // namespace tw::onnx

@@ -64,6 +64,18 @@ Value reversed(Builder& b, Value x, size_t axis) {
   return view(b, x, b.shape(x), with(indices(b.rank(x)), axis, last - index(axis)));
 }
 
+Value reversed_within(Builder& b, Value x, size_t axis, Value lengths, size_t batch) {
+  const std::string source =
+      text("{0} - 1 - {1} if {1} < {0} else {1}", read(lengths, {index(batch)}), index(axis));
+  return view(b, x, b.shape(x), with(indices(b.rank(x)), axis, source));
+}
+
+Value split_axis(Builder& b, Value x, size_t axis, const Expr& count) {
+  const Dims own = b.shape(x);
+  const Dims both = {count, b.divided(own[axis], count, text("the extent of axis {}", axis))};
+  return b.reshape(x, part(own, 0, axis) + both + part(own, axis + 1, own.size()));
+}
+
 Value concatenate(Builder& b, const Values& parts, size_t axis) {
   Dims shape = b.shape(parts.at(0));
   for (const Value each : parts) {

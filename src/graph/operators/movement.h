@@ -12,6 +12,10 @@ Value transpose(Builder& b, Value x, const Axes& order);
 /// `count` elements along `axis`, from `start`.
 Value slice(Builder& b, Value x, size_t axis, const Expr& start, const Expr& count);
 Value reversed(Builder& b, Value x, size_t axis);
+/// Reverses only the first elements: as many as `lengths` has for each place along `batch`.
+Value reversed_within(Builder& b, Value x, size_t axis, Value lengths, size_t batch);
+/// With `axis` as two, of which the first has `count` elements.
+Value split_axis(Builder& b, Value x, size_t axis, const Expr& count);
 Value concatenate(Builder& b, const Values& parts, size_t axis);
 
 /// What to add at each end of an axis. A negative amount is cut off.

@@ -1,5 +1,6 @@
 #include "graph/operators/reductions.h"
 
+#include "graph/operators/functions.h"
 #include "support/lists.h"
 
 namespace tw::graph {
@@ -42,8 +43,12 @@ Value softmax(Builder& b, DType type, Value x, const Axes& axes) {
 Value log_softmax(Builder& b, DType type, Value x, const Axes& axes) {
   const DType wide = arithmetic_type(b.dtype(x));
   const Value shifted = b.map(wide, "{} - {}", x, peak_of(b, x, axes));
-  const Value total = reduce(b, wide, b.map(wide, "exp({})", shifted), {"sum", axes});
-  return b.map(type, "{} - {}", shifted, b.map(wide, "log({})", total));
+  // The 1 of a maximum is kept out of the sum, where it would swallow the small terms.
+  const Value rest =
+      reduce(b, wide, b.map(wide, "0 if {0} == 0 else exp({0})", shifted), {"sum", axes});
+  const Value peaks = reduce(b, wide, shifted, {"sum", axes, true, "(1.0 if {0} == 0 else 0.0)"});
+  return b.map(type, "{} - {}", shifted,
+               log_one_plus(b, b.map(wide, "{} + ({} - 1)", rest, peaks)));
 }
 
 Moments moments(Builder& b, Value x, const Axes& axes) {

@@ -14,7 +14,7 @@ namespace tw::graph {
 namespace {
 
 std::string enclosed_if_negative(std::string digits) {
-  return digits.starts_with('-') ? "(" + digits + ")" : std::move(digits);
+  return digits.starts_with('-') ? fmt::format("({})", digits) : std::move(digits);
 }
 
 std::string float_literal(double number) {
@@ -136,6 +136,6 @@ std::string Ranges::reduce(std::string_view reducer, const std::string& term) co
   return ranges_.empty() ? term : text("{}({} {})", reducer, term, clause());
 }
 
-std::string Ranges::clause() const { return "for " + joined(ranges_); }
+std::string Ranges::clause() const { return text("for {}", joined(ranges_)); }
 
 }  // namespace tw::graph

@@ -8,18 +8,12 @@
 namespace tw::onnx {
 namespace {
 
-/// [batch, sequence, heads * size] as [batch, sequence, heads, size].
-Value split_heads(Builder& b, Value x, const Expr& heads) {
-  const Dims own = b.shape(x);
-  return b.reshape(x, {own[0], own[1], heads, b.divided(own[2], heads, "the hidden size")});
-}
-
 /// An input as [batch, heads, sequence, size].
 Value by_heads(Builder& b, const Call& call, std::string_view name, std::string_view heads) {
   const size_t rank = b.rank(call["q"]) == 3 ? 3 : 4;
   b.require_rank(call[name], rank, rank, text("'{}'", name));
   if (rank == 4) return call[name];
-  return transpose(b, split_heads(b, call[name], call.extent(heads)), {0, 2, 1, 3});
+  return transpose(b, split_axis(b, call[name], 2, call.extent(heads)), {0, 2, 1, 3});
 }
 
 struct Bias {
@@ -129,7 +123,7 @@ Values attention(Builder& b, const Call& call) {
 Values rotary_embedding(Builder& b, const Call& call) {
   b.require_rank(call["x"], 3, 4, "the input");
   const bool is_merged = b.rank(call["x"]) == 3;
-  const Value x = is_merged ? split_heads(b, call["x"], call.extent("num_heads")) : call["x"];
+  const Value x = is_merged ? split_axis(b, call["x"], 2, call.extent("num_heads")) : call["x"];
   const Dims shape = b.shape(x);
   const size_t time = is_merged ? 1 : 2;
   const Expr stated = call.extent("rotary_embedding_dim");

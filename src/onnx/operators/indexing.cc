@@ -165,9 +165,7 @@ Values reverse_sequence(Builder& b, const Call& call) {
   const size_t time = call.axis("time_axis", 2);
   if (batch == time) fail("'batch_axis' and 'time_axis' are the same");
   b.require_shape(call["lengths"], {b.extent(x, batch)}, "'lengths'");
-  const std::string source = text("{0} - 1 - {1} if {1} < {0} else {1}",
-                                  read(call["lengths"], {index(batch)}), index(time));
-  return {view(b, x, b.shape(x), with(indices(b.rank(x)), time, source))};
+  return {reversed_within(b, x, time, call["lengths"], batch)};
 }
 
 Values top_k(Builder& b, const Call& call) {

@@ -70,6 +70,11 @@ Values average_pool(Builder& b, const Call& call) {
     const Expr taps = product(mapped(windows, [](const Window& window) { return window.taps; }));
     return {b.map(call.dtype(), "{} / {}", total, taps)};
   }
+  const bool is_dilated = any_of(windows, [](const Window& window) { return window.dilation > 1; });
+  if (is_dilated && call.flag("count_include_pad") && call.flag("ceil_mode")) {
+    fail(
+        "releases of ONNX disagree on the divisor of a dilated window that hangs over the padding");
+  }
   return {b.map(call.dtype(), "{} / {}", total, pool(b, wide, ones, windows, "sum", 0))};
 }
 
@@ -118,7 +123,10 @@ Values max_unpool(Builder& b, const Call& call) {
     shape[i + 2] = (shape[i + 2] - 1) * window.stride + window.span() - window.padding.before -
                    window.padding.after;
   }
-  if (call.has("output_shape")) shape = call.extents("output_shape");
+  if (call.has("output_shape") && !b.same(call.extents("output_shape"), shape)) {
+    fail("releases of ONNX disagree on what the indices mean if 'output_shape' is not {}",
+         b.describe(shape));
+  }
   b.require_valid(call.dtype(), shape);
   Ranges ranges;
   const Pieces here = ranges.add_all(b.shape(x));
@@ -164,7 +172,8 @@ constexpr Operator kOperators[] = {
      "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. count_include_pad=0 "
      "dilations@19.. "
      "kernel_shape pads strides",
-     average_pool},
+     average_pool, "", "y",
+     "With `count_include_pad`, a dilated window may not hang over the padding."},
     {"Col2Im", 18, "x:F #image_shape:I #block_shape:I", "dilations pads strides", columns_to_image},
     {"GlobalAveragePool", 1, "x:F", "", global_average},
     {"GlobalLpPool", 2, "x:F", "p=2", global_lp},
@@ -179,7 +188,8 @@ constexpr Operator kOperators[] = {
      "pads "
      "storage_order=0@8.. strides",
      max_pool, "", "y indices@8.."},
-    {"MaxUnpool", 9, "x:F indices:I #output_shape:J?", "kernel_shape pads strides", max_unpool},
+    {"MaxUnpool", 9, "x:F indices:I #output_shape:J?", "kernel_shape pads strides", max_unpool, "",
+     "y", "`output_shape` must be the one that the attributes give."},
 };
 
 }  // namespace

@@ -1,7 +1,10 @@
-// Linear quantization, and products of quantized tensors.
+// Linear quantization, products of quantized tensors, and the packing of short codes.
+#include <bit>
+
 #include "graph/operators/products.h"
 #include "graph/operators/reductions.h"
 #include "onnx/operators/windows.h"
+#include "support/integer_bits.h"
 #include "support/lists.h"
 
 namespace tw::onnx {
@@ -165,6 +168,85 @@ Values quantized_conv(Builder& b, const Call& call) {
   return {requantize(b, call, sums, single(b, call["x_scale"]), along(b, call["w_scale"], 1))};
 }
 
+/// Codes are the digits of groups, whose bits lie end to end in words.
+struct Packing {
+  int64_t radix;
+  int64_t digits;
+  int64_t bits;
+  Value powers;  ///< Of the radix, for each digit.
+};
+
+Packing packing_of(Builder& b, const Call& call) {
+  if (call.has("bits") == call.has("radix")) fail("it must have either 'bits' or 'radix'");
+  const int64_t radix =
+      call.has("bits") ? shift_left(1, call.integer("bits")) : call.integer("radix");
+  const int64_t digits = call.has("bits") ? 1 : call.integer("group_size");
+  int64_t values = 1;
+  bool is_valid = radix >= 2 && radix <= 256 && digits >= 1;
+  for (int64_t i = 0; is_valid && i < digits; ++i)
+    is_valid = !__builtin_mul_overflow(values, radix, &values);
+  if (!is_valid) fail("the size of a code or of a group is out of range");
+  return {
+      radix, digits, static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(values - 1))),
+      b.define(DType::i64, {digits}, "prod(i64({}) if k0 < i0 else 1 for k0 < {})", radix, digits)};
+}
+
+/// The same stream of bits along `axis`, in `count` elements of `to` bits instead of `from`.
+Value regroup_bits(Builder& b, Value x, size_t axis, int64_t from, int64_t to, const Expr& count) {
+  Dims shape = b.shape(x);
+  shape[axis] = count;
+  Ranges ranges;
+  const Expr bit = ranges.add(to);
+  const Expr position = index(axis) * to + bit;
+  const std::string term =
+      text("(i64({}) >> {} & 1) << {}",
+           read(x, with(indices(shape.size()), axis, floor_div(position, from))),
+           floor_mod(position, from), bit);
+  const std::string inside = text("{} < {}", floor_div(position, from), b.extent(x, axis));
+  return b.define(DType::i64, shape, "{}", ranges.reduce("sum", guarded(term, {inside}, 0)));
+}
+
+int64_t word_bits(DType type) {
+  if (type != DType::u8 && type != DType::u32) fail("a packed word must be u8 or u32");
+  return 8 * size_of(type);
+}
+
+Values pack(Builder& b, const Call& call) {
+  const size_t axis = call.axis("axis", b.rank(call["x"]));
+  const DType type = call.type("output_type", DType::u8);
+  const Packing packing = packing_of(b, call);
+  const Expr codes = b.extent(call["x"], axis);
+  Dims shape = b.shape(call["x"]);
+  shape[axis] = ceil_div(codes, packing.digits);
+  Ranges ranges;
+  const Expr digit = ranges.add(packing.digits);
+  const Expr position = index(axis) * packing.digits + digit;
+  const std::string term =
+      text("i64({}) * {}", read(call["x"], with(indices(shape.size()), axis, position)),
+           read(packing.powers, {digit}));
+  const Value groups =
+      b.define(DType::i64, shape, "{}",
+               ranges.reduce("sum", guarded(term, {text("{} < {}", position, codes)}, 0)));
+  const Expr words = ceil_div(shape[axis] * packing.bits, word_bits(type));
+  return {b.cast(type, regroup_bits(b, groups, axis, packing.bits, word_bits(type), words))};
+}
+
+Values unpack(Builder& b, const Call& call) {
+  const Value x = call["x"];
+  const size_t axis = call.axis("axis", b.rank(x));
+  const Packing packing = packing_of(b, call);
+  Dims shape = b.shape(x);
+  shape[axis] = call.extent("count");
+  const Expr count = ceil_div(shape[axis], packing.digits);
+  b.require(eq(b.extent(x, axis), ceil_div(count * packing.bits, word_bits(call.dtype()))),
+            "{} words do not hold {} codes", b.extent(x, axis), shape[axis]);
+  const Value groups = regroup_bits(b, x, axis, word_bits(call.dtype()), packing.bits, count);
+  return {b.define(
+      DType::u8, shape, "u8({} // {} % {})",
+      read(groups, with(indices(shape.size()), axis, floor_div(index(axis), packing.digits))),
+      read(packing.powers, {floor_mod(index(axis), packing.digits)}), packing.radix)};
+}
+
 constexpr Operator kOperators[] = {
     {"ConvInteger", 10, "x:Q w:R x_zero_point:Q? w_zero_point:R?", kConvolutionAttributes,
      conv_integer},
@@ -172,6 +254,7 @@ constexpr Operator kOperators[] = {
      "axis=1@13.. block_size=0@21.. output_dtype:type@23..", dequantize},
     {"DynamicQuantizeLinear", 11, "x:F", "", dynamic_quantize, "", "y scale zero_point"},
     {"MatMulInteger", 10, "a:Q b:R a_zero_point:Q? b_zero_point:R?", "", matmul_integer},
+    {"Pack", 29, "x:Q", "axis=-1 bits group_size output_type:type radix", pack},
     {"QLinearConv", 10,
      "x:Q x_scale:F x_zero_point:Q w:R w_scale:F w_zero_point:R y_scale:F y_zero_point:S bias:I?",
      kConvolutionAttributes, quantized_conv},
@@ -181,6 +264,7 @@ constexpr Operator kOperators[] = {
     {"QuantizeLinear", 10, "x:N scale:M zero_point:I?",
      "axis=1@13.. saturate=1@19.. block_size=0@21.. output_dtype:type@21.. precision:type@23..",
      quantize},
+    {"Unpack", 29, "x:I #count:J", "axis=-1 bits group_size radix", unpack},
 };
 
 }  // namespace

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "graph/operators/movement.h"
 #include "graph/operators/resample.h"
+#include "lang/limits.h"
 #include "onnx/call.h"
 #include "support/lists.h"
 
@@ -145,6 +147,11 @@ Values resize(Builder& b, const Call& call) {
     if (is_whole && b.same(resized.scale.over, resized.scale.under) &&
         b.same(resized.from, resized.to))
       continue;
+    if (mode == "align_corners" && !call.reals("scales").empty()) {
+      b.require(eq(resized.to * resized.scale.under, resized.from * resized.scale.over),
+                "releases of ONNX disagree on 'align_corners' with a scale that gives no whole "
+                "extent; give 'sizes' instead");
+    }
     const Sampling sampling =
         crops ? spread(b, resized, roi[i], roi[axes.size() + i]) : sampling_of(b, mode, resized);
     if (crops) {
@@ -161,7 +168,94 @@ Values resize(Builder& b, const Call& call) {
                 call.real("extrapolation_value"))};
 }
 
+/// The taps of each point of the grid along one axis: [batch, ..., taps].
+struct Taps {
+  Value positions;  ///< Negative for a tap that reads the padding of zeros.
+  Value weights;
+};
+
+Taps grid_taps(Builder& b, const Call& call, size_t axis) {
+  const Value grid = call["grid"];
+  const DType wide = arithmetic_type(call.dtype());
+  const size_t last = b.rank(grid) - 1;
+  const Expr extent = b.extent(call["x"], axis);
+  b.require(lt(0, extent), "an empty axis cannot be sampled");
+  const bool is_aligned = call.flag("align_corners");
+  const std::string_view padding = call.word("padding_mode");
+  Filter filter;
+  if (call.word("mode").ends_with("cubic")) filter.cubic = -0.75;
+  const bool picks = call.word("mode") == "nearest";
+  const int reach = picks ? 1 : filter.radius();
+
+  // A point lists its coordinates from the last axis to the first.
+  const Value stated = b.computed_in(wide, slice(b, grid, last, last - axis, 1));
+  Value at = b.map(wide, is_aligned ? "({0} + 1) / 2 * ({1} - 1)" : "(({0} + 1) * {1} - 1) / 2",
+                   stated, extent);
+  if (padding == "border") {
+    at = b.map(wide, "{0} if -{2} <= {0} <= {1} - 1 + {2} else clamp({0}, 0, {1} - 1)", at, extent,
+               is_aligned ? 0.0 : 0.5);
+  }
+  const Value offsets = b.define(wide, {picks ? 1 : 2 * reach}, "i0 - {}", reach - 1);
+  const Value taps = b.map(wide, picks ? "round({}) + {}" : "floor({}) + {}", at, offsets);
+  const std::string_view position =
+      padding == "zeros"    ? "i64({0}) if 0 <= {0} < {1} else -1"
+      : padding == "border" ? "clamp(i64({0}), 0, {1} - 1)"
+      : is_aligned          ? "{1} - 1 - abs(i64({0}) % (2 * {1} - 2) - ({1} - 1))"
+                            : "min(i64({0}) % (2 * {1}), 2 * {1} - 1 - i64({0}) % (2 * {1}))";
+  return {b.map(DType::i64, position, taps, extent),
+          b.map(wide, picks ? "1.0" : filter.weight(), b.map(wide, "abs({} - {})", taps, at))};
+}
+
+Values grid_sample(Builder& b, const Call& call) {
+  const Value x = call["x"];
+  const Value grid = call["grid"];
+  const size_t rank = b.rank(x);
+  b.require_rank(x, 3, lang::kMaxRank / 2 + 2, "the input");
+  b.require_rank(grid, rank, rank, "'grid'");
+  const Dims points = part(b.shape(grid), 1, rank - 1);
+  b.require_shape(grid, Dims{b.extent(x, 0)} + points + Dims{rank - 2}, "'grid'");
+  Ranges ranges;
+  Pieces source = indices(2);
+  std::vector<std::string> inside;
+  std::string weight;
+  for (size_t axis = 2; axis < rank; ++axis) {
+    const Taps taps = grid_taps(b, call, axis);
+    const Pieces tap = Pieces{index(0)} + indices(2, rank) +
+                       Pieces{ranges.add_unless_single(b.extent(taps.weights, rank - 1))};
+    source.emplace_back(read(taps.positions, tap));
+    inside.push_back(text("{} >= 0", source.back()));
+    weight += text(" * {}", read(taps.weights, tap));
+  }
+  return {b.define(call.dtype(), part(b.shape(x), 0, 2) + points, "{}",
+                   ranges.reduce("sum", guarded(read(x, source) + weight, inside, 0)))};
+}
+
+Values affine_grid(Builder& b, const Call& call) {
+  const Value theta = call["theta"];
+  const Dims size = call.extents("size");
+  if (size.size() != 4 && size.size() != 5) fail("'size' must hold 4 or 5 values");
+  const size_t count = size.size() - 2;
+  b.require_shape(theta, {size[0], count, count + 1}, "'theta'");
+  const Pieces row = {index(0), index(count + 1)};
+  const DType wide = arithmetic_type(call.dtype());
+  std::string sum;
+  for (size_t i = 0; i < count; ++i) {
+    const Expr& extent = size[count + 1 - i];
+    const Value line = call.flag("align_corners")
+                           ? b.define(wide, {extent}, "2.0 * i0 / max({} - 1, 1) - 1", extent)
+                           : b.define(wide, {extent}, "(2.0 * i0 + 1) / {} - 1", extent);
+    sum += text("{} * {} + ", read(theta, row + Pieces{i}), read(line, {index(count - i)}));
+  }
+  return {b.define(call.dtype(), Dims{size[0]} + part(size, 2, size.size()) + Dims{count}, "{}{}",
+                   sum, read(theta, row + Pieces{count}))};
+}
+
 constexpr Operator kOperators[] = {
+    {"AffineGrid", 20, "theta:F #size:I", "align_corners=0", affine_grid},
+    {"GridSample", 16, "x:F grid:G",
+     "align_corners=0 mode=bilinear|nearest|bicubic@..19 mode=linear|nearest|cubic@20.. "
+     "padding_mode=zeros|border|reflection",
+     grid_sample},
     {"Resize", 10, "x:T #roi:F?@11.. #scales:G? #sizes:I?@11..",
      "mode=nearest|linear@..10 mode=nearest|linear|cubic@11.. "
      "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_"
@@ -170,7 +264,7 @@ constexpr Operator kOperators[] = {
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil@11.. cubic_coeff_a=-0.75@11.. "
      "exclude_outside=0@11.. extrapolation_value=0@11.. antialias=0@18.. axes@18.. "
      "keep_aspect_ratio_policy=stretch|not_larger|not_smaller@18..",
-     resize},
+     resize, "", "y", "With `align_corners`, `scales` must give whole extents."},
     {"Upsample", 7, "x:T #scales:F@9..", "mode=nearest|linear scales@..8", resize},
 };
 

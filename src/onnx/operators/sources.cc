@@ -1,9 +1,8 @@
 // Operators that make a tensor from attributes and shapes, or pass one on.
+#include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "onnx/call.h"
-#include "support/lists.h"
 
 namespace tw::onnx {
 namespace {
@@ -99,23 +98,6 @@ Values one_hot(Builder& b, const Call& call) {
                    "{0}[1] if {1} else {0}[0]", values, is_hot)};
 }
 
-/// A sum of cosines, with alternating signs.
-Value window(Builder& b, const Call& call, double a0, double a1, double a2) {
-  const DType type = call.type("output_datatype", DType::f32);
-  const Expr size = call.extent("size");
-  const Expr period = call.flag("periodic") ? size : size - 1;
-  return b.define(type, {size},
-                  "{0}({1} - {2} * cos({4} * i0 / {5}) + {3} * cos(2 * {4} * i0 / {5}))", type, a0,
-                  a1, a2, 2 * std::numbers::pi, period);
-}
-
-Values hann(Builder& b, const Call& call) { return {window(b, call, 0.5, 0.5, 0)}; }
-Values blackman(Builder& b, const Call& call) { return {window(b, call, 0.42, 0.5, 0.08)}; }
-Values hamming(Builder& b, const Call& call) {
-  if (call.opset() < 29) return {window(b, call, 25.0 / 46, 21.0 / 46, 0)};
-  return {window(b, call, call.real("alpha"), call.real("beta"), 0)};
-}
-
 Values identity(Builder&, const Call& call) { return {call["x"]}; }
 
 Values dropout(Builder& b, const Call& call) {
@@ -131,19 +113,13 @@ Values branch(Builder&, const Call& call) {
   return call.branch(call.flag("condition") ? "then_branch" : "else_branch");
 }
 
-constexpr std::string_view kWindowAttributes = "output_datatype:type periodic=1";
-
 constexpr Operator kOperators[] = {
-    {"BlackmanWindow", 17, "#size:I", kWindowAttributes, blackman},
     {"Constant", 1, "", "value value_float@12.. value_floats@12.. value_int@12.. value_ints@12..",
      constant},
     {"ConstantOfShape", 9, "#shape:I", "value", constant_of_shape},
     {"Dropout", 7, "x:F #ratio:G?@12.. #training_mode:B?@12..", "ratio=0.5@..11 seed@12..", dropout,
      "", "y mask", "Not in training, unless the ratio is 0."},
     {"EyeLike", 9, "~x:T", "dtype:type k=0", eye_like},
-    {"HammingWindow", 17, "#size:I",
-     "output_datatype:type periodic=1 alpha=0.54@29.. beta=0.46@29..", hamming},
-    {"HannWindow", 17, "#size:I", kWindowAttributes, hann},
     {"Identity", 1, "x:T", "", identity},
     {"If", 1, "#condition:B", "then_branch:graph else_branch:graph", branch, "", "y*",
      "Only the branch that is taken has to be supported."},
