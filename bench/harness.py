@@ -19,6 +19,7 @@ from bench.rows import Row
 
 ROUNDS = 9
 OURS = ("untuned", "tuned")
+NOT_PEERS = (*OURS, "fixed")  # Beside a range, there is also a kernel for the one size.
 # A peer this many times slower than another cannot be the fastest, and sits the rounds out.
 HOPELESS = 2.5
 
@@ -126,8 +127,8 @@ def run_rounds(race: Race, problem: Problem, contenders: list[Contender], rounds
             race.problems += [f"{contender.module}: {problem}" for problem in reply["problems"]]
             homes |= dict.fromkeys(reply["entrants"], contender)
 
-        peers = {name: race.entrants[name]["seconds"] for name in homes if name not in OURS}
-        order = [n for n in homes if n in OURS or peers[n] < HOPELESS * min(peers.values())]
+        peers = {name: race.entrants[name]["seconds"] for name in homes if name not in NOT_PEERS}
+        order = [n for n in homes if n in NOT_PEERS or peers[n] < HOPELESS * min(peers.values())]
         for _ in range(rounds):
             for name in order:
                 race.entrants[name].setdefault("rounds", []).append(homes[name].ask("time", name))

@@ -49,6 +49,7 @@ class Row:
     against_f32: bool = False  # Its peer is Tilewright itself, in single precision.
     # For a quantized model, where one rounding the other way moves all that follows a little.
     least_cosine: float | None = None
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # What it is compiled for.
 
     @property
     def path(self) -> Path:

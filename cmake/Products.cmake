@@ -12,17 +12,7 @@ set_target_properties(tilewright PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 # It runs once, and optimising CLI11 takes longer than compiling the rest of the layer.
 set_source_files_properties(src/cli/arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-# Libraries outside the loader's usual folders are still found once installed.
-set_target_properties(tilewright tilewright-worker PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-if(SKBUILD)
-  install(TARGETS tilewright tilewright-worker DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
-  install(TARGETS tilewright tilewright-worker)
-endif()
-
-add_custom_target(product)
-add_dependencies(product tilewright)
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)
-  add_dependencies(product _native)
 endif()
+include(cmake/Package.cmake)

@@ -16,25 +16,26 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 
-# Builds the extension module into `folder`. Further arguments go to nanobind.
-function(tw_extension target folder)
+# Builds the extension module into `folder`, on `library`. Further arguments go to nanobind.
+function(tw_extension target folder library)
   nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} ${sources})
-  target_link_libraries(${target} PRIVATE tw_api Python::NumPy)
+  target_link_libraries(${target} PRIVATE ${library} Python::NumPy)
   target_compile_definitions(${target} PRIVATE TW_VERSION="${PROJECT_VERSION}")
   # Only the entry point is exported, so that nothing here clashes with another extension.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${folder}
-                                             LINK_DEPENDS ${exports} INSTALL_RPATH_USE_LINK_PATH ON)
+                                             LINK_DEPENDS ${exports})
 endfunction()
 
-tw_extension(_native ${package})
-
 if(SKBUILD)
-  # The package has a worker of its own, since it cannot know where the commands were installed.
-  install(TARGETS _native tilewright-worker DESTINATION tilewright)
+  tw_extension(_native ${package} "packaged_library;fmt::fmt")
+  target_include_directories(_native PRIVATE $<TARGET_PROPERTY:tw_api,INTERFACE_INCLUDE_DIRECTORIES>)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  install(TARGETS _native DESTINATION tilewright)
 else()
+  tw_extension(_native ${package} tw_api)
   # For `./dev pack`: it uses only Python's stable interface, and the package nanobind-backend.
-  tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable BACKEND_MODULE nanobind_backend
-               STABLE_ABI_VERSION 3.11)
+  tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable tw_api
+               BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11)
   set_target_properties(portable_native PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 endif()

@@ -51,11 +51,11 @@ built_python() {
     "$venv/bin/python" "$@"
 }
 
-# Turns the IR verifier on, and keeps the tests away from the user's tuning database.
+# Turns the IR verifier on, and keeps the tests away from the user's database and compile cache.
 enter_test_environment() {
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
-  export TILEWRIGHT_VERIFY=1 TILEWRIGHT_DB=$scratch/tuning.db
+  export TILEWRIGHT_VERIFY=1 TILEWRIGHT_DB=$scratch/tuning.db TILEWRIGHT_CACHE=$scratch/cache
   cd "$root" || exit
 }
 
@@ -67,6 +67,19 @@ run_tests() {
   enter_test_environment
   ctest --test-dir "$release" "${ctest_flags[@]}"
   built_python -m pytest -q tests
+}
+
+test_packages() {
+  need_test_tools
+  build_release packaged_command packaged_worker
+  "$venv/bin/python" -m pytest -q -s "$root/tests/package/check_packages.py" "$@"
+}
+
+# With the test tools installed, it can also export for the other architecture.
+build_wheel() {
+  need_test_tools
+  CC=/usr/bin/cc CXX=/usr/bin/c++ "$venv/bin/python" -m pip wheel --disable-pip-version-check \
+    --no-deps --config-settings build-dir=build/wheel --wheel-dir "$root/dist" "$root"
 }
 
 pack() {

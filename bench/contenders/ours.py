@@ -11,7 +11,7 @@ VERSION = f"Tilewright {tw.__version__}"
 def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
     kernel = tw.compile(
         job.row.path,
-        sizes=job.row.sizes,
+        sizes={**job.row.sizes, **job.row.ranges},
         constants={name: job.inputs[name] for name in job.row.const},
         threads=job.settings.threads,
         tune=tune,
