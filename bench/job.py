@@ -1,5 +1,6 @@
 """What a contender is given, and what it gives back."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,11 @@ class Job:
     def arrays(self) -> list[Array]:
         return list(self.inputs.values())
 
+    def own_arrays(self) -> list[Array]:
+        """For one form: the same, with fresh copies of those that a call changes."""
+        changed = self.row.inouts()
+        return [aligned_copy(x) if name in changed else x for name, x in self.inputs.items()]
+
     def size(self, name: str) -> int:
         return ({"STRIDE": 1, "PAD": 0, "DILATION": 1} | self.row.sizes)[name]
 
@@ -49,6 +55,12 @@ class Form:
     # Fetches the output as an array, where `call` does not return one.
     result: Callable[[], Any] | None = None
     winograd: bool = False
+
+    @staticmethod
+    def of(entrant: str, name: str, way: Callable[..., Any], arguments: list[Any], row: Row) -> "Form":
+        """A function of the kernel's arguments. If it works in place, its result is the first."""
+        result = (lambda: arguments[0]) if row.inouts() else None
+        return Form(entrant, name, functools.partial(way, *arguments), result)
 
 
 Forms = Iterator[Form]

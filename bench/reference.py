@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import updates
 from bench.job import Array
 from bench.rows import Row
 
@@ -15,6 +16,8 @@ TOLERANCE = 1e-4
 
 
 def random_inputs(row: Row) -> dict[str, Array]:
+    if row.group == "updates":
+        return updates.inputs_of(row)
     rng = np.random.default_rng(0)
 
     def draw(dtype: str, shape: tuple[int, ...]) -> Array:
@@ -74,6 +77,8 @@ def transposed_convolution(x: Array, w: Array, stride: int, pad: int) -> Array:
 
 
 def expected_output(row: Row, inputs: dict[str, Array]) -> Array:
+    if row.group == "updates":
+        return updates.results_of(row, inputs)[0]
     sizes = row.sizes
     spatial_first = (2, 3, 0, 1)  # It is its own inverse.
     y: Array

@@ -9,7 +9,7 @@ from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 SUITE_GROUPS = ("dense", "convolution", "fused", "custom")
-GROUPS = (*SUITE_GROUPS, "low_precision", "fresh", "unseen", "tvm")
+GROUPS = (*SUITE_GROUPS, "low_precision", "fresh", "unseen", "updates", "tvm")
 
 # Operations for each output element: a factor, and the sizes that multiply it. A convolution
 # counts as its direct form does. Kernels that are left out are measured against bandwidth alone.
@@ -22,6 +22,7 @@ OPERATIONS = {
     "conv2d": (2, "CRS"),
     "depthwise": (2, "RS"),
     "attention": (4, "L"),
+    "causal_attention": (2, "L"),
     "pairwise_distance": (3, "K"),
     "min_plus": (2, "K"),
     "swiglu": (4, "K"),
@@ -76,6 +77,10 @@ class Row:
             name: (dtype, tuple(map(value, extents.split(", "))))
             for name, dtype, extents in re.findall(r"(\w+): (\w+)\[(.*?)\]", inputs)
         }
+
+    def inouts(self) -> list[str]:
+        """The inputs that the kernel changes. The benchmark checks the first, and they have no output."""
+        return re.findall(r"inout (\w+):", self.path.read_text())
 
     def operations_per_output(self) -> float:
         factor, names = OPERATIONS.get(self.operator, (0, ""))

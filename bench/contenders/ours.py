@@ -13,16 +13,20 @@ def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
         job.row.path,
         sizes={**job.row.sizes, **job.row.ranges},
         constants={name: job.inputs[name] for name in job.row.const},
+        inputs=job.inputs if tune and job.row.group == "updates" else None,
         threads=job.settings.threads,
         tune=tune,
         strict=job.settings.strict,
         db=db,
     )
+    trials = f"{kernel.tuning.trials} trials" if kernel.tuning else "no trials"
+    if job.row.inouts():
+        return Form.of(entrant, trials, kernel, job.own_arrays(), job.row)
     inputs = [array for name, array in job.inputs.items() if name not in job.row.const]
     out = job.out
     return Form(
         entrant,
-        f"{kernel.tuning.trials} trials" if kernel.tuning else "no trials",
+        trials,
         lambda: kernel(*inputs, out=out),
         winograd="winograd" in kernel.source("schedule").lower(),
     )

@@ -2,6 +2,7 @@
 
 from . import _native, _nvrtc, experimental
 from ._compile import compile, load
+from ._einsum import einsum
 from ._handles import Block, Loop, Sample
 from ._native import DeviceTensor, Error, Kernel, ScheduleError, Tuning
 from ._schedule import Schedule, Trace
@@ -22,6 +23,7 @@ __all__ = [
     "Trace",
     "Tuning",
     "compile",
+    "einsum",
     "experimental",
     "load",
 ]

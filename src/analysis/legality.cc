@@ -4,25 +4,13 @@
 
 #include "analysis/blocks.h"
 #include "analysis/coverage.h"
+#include "analysis/scans.h"
 #include "analysis/threads.h"
 #include "ir/build.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
-
-/// Whether, in one iteration of `loop`, `writers` finish every element that `reader` touches.
-bool provides(const Outline& outline, const Site* loop, const Sites& writers, const Site* reader,
-              const std::vector<Access>& accesses, const Buffer& buffer) {
-  const std::vector<Coverage> boxes = coverage_of(outline, loop, writers);
-  const Substitution axes = bindings_of(*reader->block);
-  Facts facts = facts_at_body(outline, reader);
-  return all_of(accesses, [&](const Access& access) {
-    return any_of(boxes, [&](const Coverage& box) {
-      return covers(box, substitute(access.indices, axes), buffer->shape, facts);
-    });
-  });
-}
 
 /// Of the writers that come before a reader, those nearest to it, and the loop that they share.
 std::pair<Sites, const Site*> nearest_before(const Sites& writers, const Site* reader) {
@@ -80,6 +68,18 @@ const Site* unfinished_in(const Outline& outline, const Site* reader, const Buff
 Verdict check_read(const Outline& outline, const Site* reader, const Buffer& buffer) {
   const Sites definers = outline.definers(buffer);
   if (definers.empty()) return std::nullopt;
+  if (contains(definers, reader) && reader->block->role == BlockRole::update &&
+      !reduces(*reader->block)) {
+    return std::nullopt;
+  }
+  if (reads_ahead(outline, reader, buffer)) {
+    if (scan_behind(outline, reader, buffer)) return std::nullopt;
+    return Violation{
+        common_loop({reader, definers[0]}),
+        fmt::format("'{}' would read '{}' before it is computed; the steps of a scan must run "
+                    "in order, in serial loops around all that they read",
+                    reader->name(), buffer->name)};
+  }
   const auto [writers, loop] = nearest_before(definers, reader);
   if (writers.empty()) {
     return Violation{reader,
@@ -115,6 +115,18 @@ bool is_wholly_written(const Outline& outline, const Buffer& buffer) {
 
 }  // namespace
 
+bool provides(const Outline& outline, const Site* loop, const Sites& writers, const Site* reader,
+              const std::vector<Access>& accesses, const Buffer& buffer) {
+  const std::vector<Coverage> boxes = coverage_of(outline, loop, writers);
+  const Substitution axes = bindings_of(*reader->block);
+  Facts facts = facts_at_body(outline, reader);
+  return all_of(accesses, [&](const Access& access) {
+    return any_of(boxes, [&](const Coverage& box) {
+      return covers(box, substitute(access.indices, axes), buffer->shape, facts);
+    });
+  });
+}
+
 Verdict check_reads(const Outline& outline, const Site* stage) {
   for (const Buffer& source : sources_of(*stage->block)) {
     if (Verdict verdict = check_read(outline, stage, source)) return verdict;
@@ -137,7 +149,7 @@ Verdict check_writes(const Outline& outline, const Site* stage) {
 
 Verdict check_reduction(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
-  if (!reduces(block)) return std::nullopt;
+  if (!reduces(block) && block.role != BlockRole::update) return std::nullopt;
   const Site* start = reduction_start(stage);
   const Site* outside = common_loop({start->parent});
   if (block.role == BlockRole::update) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "analysis/outline.h"
+#include "analysis/region.h"
 
 namespace tw {
 
@@ -16,8 +17,13 @@ struct Violation {
 
 using Verdict = std::optional<Violation>;
 
+/// Whether, in one iteration of `loop`, `writers` finish every element that `reader` touches.
+bool provides(const Outline& outline, const Site* loop, const Sites& writers, const Site* reader,
+              const std::vector<Access>& accesses, const Buffer& buffer);
+
 /// Each element that the stage reads was finished earlier in the same iteration of the innermost
-/// loop that it shares with the writer. That is what lets a buffer live inside that loop.
+/// loop that it shares with the writer. That is what lets a buffer live inside that loop. A scan
+/// may also read what its earlier steps wrote, and stays whole.
 Verdict check_reads(const Outline& outline, const Site* stage);
 
 /// The same for all who read the stage's tensor; and if that is an output, all of it is written.

@@ -12,6 +12,7 @@ namespace {
 size_t count_sites(const Stmt& stmt) {
   if (const auto* loop = stmt.as<For>()) return 1 + count_sites(loop->body);
   if (const auto* block = stmt.as<Block>()) return 1 + count_sites(block->body);
+  if (const auto* let = stmt.as<Let>()) return count_sites(let->body);
   size_t count = 0;
   if (const auto* sequence = stmt.as<Seq>()) {
     for (const Stmt& child : sequence->stmts) count += count_sites(child);
@@ -31,6 +32,7 @@ void Outline::add(const Stmt& stmt, const Site* parent) {
     for (const Stmt& child : sequence->stmts) add(child, parent);
     return;
   }
+  if (const auto* let = stmt.as<Let>()) add(let->body, parent);
   const auto* loop = stmt.as<For>();
   const auto* block = stmt.as<Block>();
   if (loop == nullptr && block == nullptr) return;
@@ -88,6 +90,8 @@ Sites Outline::producers(const Site* stage) const {
 
 const Site* Outline::home(const Buffer& buffer) const {
   if (find_param(func_, buffer) != nullptr || readers(buffer).empty()) return nullptr;
+  if (const Temp* temp = find_temp(func_, buffer); temp != nullptr && temp->stays_whole)
+    return nullptr;
   Sites users = writers(buffer);
   append(users, readers(buffer));
   return common_loop(users);

@@ -34,6 +34,9 @@ class Simplifier {
   Stmt stmt(Stmt s) {
     if (s.as<For>() != nullptr) return loop(Ref<For>(std::move(s)));
     if (s.as<If>() != nullptr) return branch(Ref<If>(std::move(s)).take());
+    if (const auto* let = s.as<Let>(); let != nullptr && let->value.type() == DType::index) {
+      return named_index(Ref<Let>(std::move(s)).take());
+    }
     s = map_children(
         std::move(s), [&](Stmt child) { return stmt(std::move(child)); },
         [&](Expr e) { return expr(std::move(e)); });
@@ -125,6 +128,10 @@ class Simplifier {
 
   /// A simpler form of a condition whose operands are simple, or nothing.
   Expr condition(const Expr& e) {
+    // To decide a comparison with a checked index would be to drop the check.
+    if (const auto* test = e.as<Binary>();
+        test != nullptr && test->a.type() == DType::index && has_node<CheckedIndex>(e))
+      return {};
     if (const auto slack = slack_of(e)) return compare_to_zero(recombine(*slack, facts_));
     if (const auto* inverse = e.as<Unary>()) {
       if (const auto known = truth_of(inverse->a)) return number(e.type(), *known ? 0 : 1);
@@ -188,6 +195,15 @@ class Simplifier {
     Stmt else_body = knowing(condition, false, std::move(parts.else_body), &Simplifier::stmt);
     if (!then_body.defined() && !else_body.defined()) return {};
     return If{std::move(condition), std::move(then_body), std::move(else_body)};
+  }
+
+  Stmt named_index(Let parts) {
+    parts.value = expr(std::move(parts.value));
+    const Facts::Scope scope(facts_);
+    facts_.bind(parts.var, facts_.bounds(parts.value));
+    parts.body = stmt(std::move(parts.body));
+    if (!parts.body.defined() && !has_node<CheckedIndex>(parts.value)) return {};
+    return parts;
   }
 
   Stmt loop(Ref<For> node) {

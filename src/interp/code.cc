@@ -31,6 +31,7 @@ Slots::Slots(const Func& func, std::span<const TensorView> tensors, std::span<co
            describe(tensor.dtype, tensor.shape));
     }
   }
+  for (const OldValue& old : func.old_values) slot_of(old.buffer);
 }
 
 size_t Slots::bind(const Var& var) { return variables_[var->id] = variable_count_++; }

@@ -29,7 +29,8 @@ struct ShapedBuffer {
   Shape shape;
 };
 
-/// Gives out the slots of one call. The sizes and the parameters have the first ones, in order.
+/// Gives out the slots of one call. The sizes and the parameters have the first ones, in order, and
+/// old values the next.
 class Slots {
  public:
   /// Throws an `Error` unless the tensors and sizes are those that `func` takes.

@@ -1,7 +1,9 @@
 #include "interp/interpret.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "interp/plan.h"
@@ -26,6 +28,7 @@ struct Memory {
   ShapedBuffer shaped;
   void* data = nullptr;
   bool read_only = false;
+  const void* overwritten = nullptr;  ///< For an old value: where compiled code would read it.
   Time born = 0;  ///< What is older belongs to an earlier allocation. 0 outside any.
   Tensor storage;
   Tensor history;
@@ -57,7 +60,13 @@ class Machine {
       Memory& memory = memories_.emplace_back(Memory{shaped});
       if (slot < tensors.size()) {
         memory.data = tensors[slot].data;
-        memory.read_only = func.params[slot].role != ParamRole::output;
+        memory.read_only = !is_written(func.params[slot].role);
+      } else if (const Param* param = find_param(func, shaped.buffer)) {
+        const TensorView& inout = tensors[param - func.params.data()];
+        memory.storage = Tensor::copy_of(inout);
+        memory.data = memory.storage.data();
+        memory.overwritten = inout.data;
+        memory.read_only = true;
       } else {
         memory.storage = Tensor(shaped.buffer->dtype, shaped.shape);
         memory.data = memory.storage.data();
@@ -75,6 +84,7 @@ class Machine {
     switch (action.kind) {
       case Action::Kind::sequence: break;
       case Action::Kind::loop: loop(action); return;
+      case Action::Kind::sort: sort(action); return;
       case Action::Kind::guard:
         for (const Code& term : action.operands) {
           if (evaluate(term).whole == 0) return;
@@ -111,12 +121,25 @@ class Machine {
     const int64_t extent = evaluate(action.operands[0]).whole;
     const bool concurrent = is_concurrent(action.loop_kind);
     if (concurrent) loops_.push_back({&action, ++now_});
-    for (int64_t i = 0; i < extent; ++i) {
+    for (int64_t i = evaluate(action.operands[1]).whole; i < extent; ++i) {
       if (concurrent) loops_.back().iteration_start = ++now_;
       values_[action.slot] = whole(i);
       run(action.body[0]);
     }
     if (concurrent) loops_.pop_back();
+  }
+
+  void sort(const Action& action) {
+    const int64_t places = evaluate(action.operands[0]).whole;
+    values_[action.slot] = whole(0);
+    if (places > 0) run(action.body[0]);
+    if (keys_.empty()) return;
+    const Action& store = *sorted_store_;
+    const auto order =
+        sorted_order(std::exchange(keys_, {}), store.operands.back().type, store.reducer);
+    for (int64_t place = 0; place < places; ++place) {
+      write(memories_[store.slot], first_place_ + place, whole(order.at(place)), Reducer::none);
+    }
   }
 
   /// The running loop in another iteration of which `time` lies, if there is one.
@@ -163,17 +186,34 @@ class Machine {
       // A read by another iteration is the one that a later write would race with, so it stays.
       if (racing_loop(memory, history.read) == nullptr) history.read = now_;
     }
+    if (const int64_t width = size_of(code.type);
+        memory.overwritten != nullptr &&
+        std::memcmp(static_cast<const char*>(memory.data) + position * width,
+                    static_cast<const char*>(memory.overwritten) + position * width, width) != 0) {
+      internal_error("{} is read, but is already overwritten",
+                     element_name(memory.shaped, position));
+    }
     return read_element(memory.data, code.type, position);
   }
 
   void store(const Action& action) {
     const Memory& memory = memories_[action.slot];
-    const DType type = memory.shaped.buffer->dtype;
     if (memory.read_only) internal_error("the input '{}' is written", memory.shaped.buffer->name);
     const int64_t position = position_in(memory, action.operands);
-    Scalar value = evaluate(action.operands.back());
+    const Scalar value = evaluate(action.operands.back());
+    if (!is_sort(action.reducer)) {
+      write(memory, position, value, action.reducer);
+      return;
+    }
+    keys_.push_back(value);
+    sorted_store_ = &action;
+    first_place_ = position;
+  }
+
+  void write(const Memory& memory, int64_t position, Scalar value, Reducer reducer) {
+    const DType type = memory.shaped.buffer->dtype;
     History& history = history_of(memory, position);
-    const bool reduces = action.reducer != Reducer::none;
+    const bool reduces = reducer != Reducer::none;
     if (const Action* loop = racing_loop(memory, history.read)) race(*loop, memory, position);
     if (const Action* loop = racing_loop(memory, history.written)) {
       // The lanes of a vector, and the threads of a block, combine their terms in order.
@@ -183,8 +223,7 @@ class Machine {
     }
     if (reduces) {
       require_written(memory, position, history);
-      value = apply(operator_of(action.reducer), type, read_element(memory.data, type, position),
-                    value);
+      value = apply(operator_of(reducer), type, read_element(memory.data, type, position), value);
     }
     history.written = now_;
     write_element(memory.data, type, position, value);
@@ -213,6 +252,10 @@ class Machine {
   std::vector<Memory> memories_;
   std::vector<ConcurrentLoop> loops_;
   Time now_ = 1;
+  // Of the sort that is running.
+  std::vector<Scalar> keys_;
+  const Action* sorted_store_ = nullptr;
+  int64_t first_place_ = 0;
 };
 
 }  // namespace

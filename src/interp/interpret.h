@@ -15,7 +15,8 @@ namespace tw {
 ///
 /// A failed `CheckedIndex` is an `Error`. What only a faulty compiler could cause is an
 /// `InternalError`: an access out of bounds, a read of an element never written, an output left
-/// unwritten, or a race between the iterations of a parallel, vectorized or bound loop.
+/// unwritten, an old value read too late, or a race between the iterations of a parallel,
+/// vectorized or bound loop.
 void interpret(const Func& func, std::span<const TensorView> tensors,
                std::span<const int64_t> sizes = {});
 

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "interp/live_range.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -58,6 +59,13 @@ Stmt initialiser(const Block& block, std::span<const Stmt> path) {
   return nest;
 }
 
+/// Whether it is the loop over the places of a sort.
+bool is_sort_loop(const For& loop) {
+  const auto* terms = loop.body.as<For>();
+  const auto* block = terms != nullptr ? terms->body.as<Block>() : nullptr;
+  return block != nullptr && block->role != BlockRole::tile && is_sort(store_of(*block).reducer);
+}
+
 class Planner {
  public:
   explicit Planner(Slots& slots) : slots_(slots) {}
@@ -107,9 +115,52 @@ class Planner {
     return action;
   }
 
+  /// Leaves out the iterations that do nothing, where the loop is an axis of the one block in it.
+  LiveRange range_of(const For& loop) const {
+    std::vector<Var> inner = {loop.var};
+    const Stmt* body = &loop.body;
+    for (; const auto* next = body->as<For>(); body = &next->body) inner.push_back(next->var);
+    const auto* block = body->as<Block>();
+    LiveRange whole = {0, loop.extent};
+    if (block == nullptr || block->role == BlockRole::tile) return whole;
+    const auto reduces = [&](const Stmt& place) {
+      return place.as<For>() != nullptr && binds(*block, AxisKind::reduction, place.as<For>()->var);
+    };
+    // Outside its reduction loops, a block also initialises its elements.
+    if (block->role != BlockRole::update && !binds(*block, AxisKind::reduction, loop.var) &&
+        !any_of(path_, reduces))
+      return whole;
+
+    const auto own = std::ranges::find_if(
+        block->axes, [&](const Axis& a) { return a.binding.same_as(loop.var); });
+    if (own == block->axes.end()) return whole;
+    const auto is_inner = [&](const Expr& e) {
+      return any_of(inner, [&](const Var& var) { return uses(e, var); });
+    };
+    std::vector<Var> unknown;
+    Substitution known;
+    std::vector<Expr> inside = filtered(block->guard, [&](const Expr& e) { return !is_inner(e); });
+    for (const Axis& axis : block->axes) {
+      if (is_inner(axis.binding)) {
+        unknown.push_back(axis.var);
+      } else {
+        known.emplace_back(axis.var, axis.binding);
+        inside.insert(inside.end(), {le(0, axis.binding), lt(axis.binding, axis.extent)});
+      }
+    }
+    const auto live = live_range(*block, own->var, unknown);
+    if (!live) return whole;
+    const auto guarded = [&](const Expr& e) {
+      return select(conjunction(inside), substitute(e, known), 0);
+    };
+    return {guarded(live->first), min(guarded(live->end), loop.extent)};
+  }
+
   Action loop(const Stmt& s) {
     const For& node = *s.as<For>();
-    Action action = headed(Kind::loop, node.extent, node.var);
+    const auto [first, end] = range_of(node);
+    Action action = headed(is_sort_loop(node) ? Kind::sort : Kind::loop, end, node.var);
+    action.operands.push_back(slots_.compile(first));
     action.loop_kind = node.kind;
     action.name = node.var->name;
     std::vector<Stmt> initialisers;
@@ -132,7 +183,8 @@ class Planner {
   Action block(const Stmt& s) {
     const Block& node = *s.as<Block>();
     Action both;
-    if (node.role == BlockRole::compute && store_of(node).reducer != Reducer::none) {
+    if (node.role == BlockRole::compute && store_of(node).reducer != Reducer::none &&
+        !is_sort(store_of(node).reducer)) {
       const auto outermost = std::ranges::find_if(path_, [&](const Stmt& place) {
         const auto* around = place.as<For>();
         return around != nullptr && binds(node, AxisKind::reduction, around->var);

@@ -11,11 +11,12 @@ namespace tw::interp {
 struct Action {
   enum class Kind : uint8_t {
     sequence,  ///< Runs `body`.
-    loop,      ///< Runs `body` with the variable `slot` in [0, operands[0]).
-    guard,     ///< Runs `body` if all the operands hold.
-    let,       ///< Runs `body` with the variable `slot` as operands[0].
-    axis,      ///< The same, but only if that is in [0, extent).
-    store,     ///< To the buffer `slot`; the operands are the indices, then the value.
+    loop,      ///< Runs `body` with the variable `slot` in [operands[1], operands[0]).
+    sort,   ///< Runs `body` with `slot` as 0, and stores the first operands[0] of its terms' order.
+    guard,  ///< Runs `body` if all the operands hold.
+    let,    ///< Runs `body` with the variable `slot` as operands[0].
+    axis,   ///< The same, but only if that is in [0, extent).
+    store,  ///< To the buffer `slot`; the operands are the indices, then the value.
     allocate,  ///< Runs `body` with fresh memory for the buffer `slot`.
   };
 

@@ -16,7 +16,7 @@ namespace tw {
 class Reference {
  public:
   /// `plain` is in plain loop nests. `tensors` has one entry for each parameter; the inputs' data
-  /// must outlive this object, and the outputs' is never touched.
+  /// must outlive this object, and the outputs' is never touched. An `inout` keeps its old values.
   Reference(const Func& plain, std::span<const TensorView> tensors,
             std::span<const int64_t> sizes = {});
   Reference(Reference&& other) noexcept;

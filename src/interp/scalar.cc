@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 #include "support/integer_bits.h"
 #include "support/integers.h"
@@ -180,6 +181,17 @@ double to_double(DType type, Scalar a) {
   if (is_float(type)) return a.real;
   return type == DType::u64 ? static_cast<double>(static_cast<uint64_t>(a.whole))
                             : static_cast<double>(a.whole);
+}
+
+std::vector<int64_t> sorted_order(const std::vector<Scalar>& keys, DType type, Reducer direction) {
+  std::vector<int64_t> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+    if (direction == Reducer::descending) std::swap(a, b);
+    if (is_float(type) && std::isnan(keys[b].real)) return !std::isnan(keys[a].real);
+    return apply(BinaryOp::lt, type, keys[a], keys[b]).whole != 0;
+  });
+  return order;
 }
 
 Scalar read_element(const void* data, DType type, int64_t position) {

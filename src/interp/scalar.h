@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "ir/expr.h"
 
@@ -29,6 +30,9 @@ Scalar convert(DType to, DType from, Scalar a);
 
 /// The nearest `double`.
 double to_double(DType type, Scalar a);
+
+/// The positions of the keys, as a stable sort leaves them.
+std::vector<int64_t> sorted_order(const std::vector<Scalar>& keys, DType type, Reducer direction);
 
 Scalar read_element(const void* data, DType type, int64_t position);
 void write_element(void* data, DType type, int64_t position, Scalar value);

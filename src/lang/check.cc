@@ -1,5 +1,6 @@
 #include "lang/check.h"
 
+#include <exception>
 #include <map>
 
 #include "lang/limits.h"
@@ -13,12 +14,13 @@ namespace {
 using Kind = Term::Kind;
 
 struct Symbol {
-  enum class Role : uint8_t { size, index, input, output, intermediate };
+  enum class Role : uint8_t { size, index, input, inout, output, intermediate };
 
   Role role;
   DType dtype = DType::i64;
   size_t rank = 0;
-  bool readable = true;  ///< False for a tensor until its definition has ended.
+  bool is_defined = true;  ///< False for a tensor until its definition has ended.
+  bool adapts = false;     ///< Only while the type of a scan is being found.
 
   bool is_tensor() const { return role >= Role::input; }
 };
@@ -29,6 +31,7 @@ std::string_view described(Role role) {
     case Role::size: return "a size";
     case Role::index: return "an index";
     case Role::input: return "an input";
+    case Role::inout: return "an inout tensor";
     case Role::output: return "an output";
     case Role::intermediate: return "an intermediate tensor";
   }
@@ -40,8 +43,11 @@ size_t copies_of_operand(const Term& parent, size_t position) {
   if (parent.kind == Kind::comparison) {
     return position > 0 && position + 1 < parent.operands.size() ? 2 : 1;
   }
-  return parent.kind == Kind::reduction && finds_position(parent.word) ? 4 : 1;
+  return parent.kind == Kind::reduction && parent.word.starts_with("arg") ? 4 : 1;
 }
+
+/// A ragged bound is compared with the other, checked, and added to its index.
+constexpr size_t kCopiesOfBound = 4;
 
 class Checker {
  public:
@@ -61,8 +67,12 @@ class Checker {
     }
     for (Definition& definition : kernel_.definitions) check_definition(definition);
     for (const TensorDeclaration& output : kernel_.outputs) {
-      if (symbols_.at(output.name.text).readable) continue;
+      if (symbols_.at(output.name.text).is_defined) continue;
       text_.fail(output.name.at, "the output '{}' is never defined", output.name.text);
+    }
+    for (const TensorDeclaration& input : kernel_.inputs) {
+      if (symbols_.at(input.name.text).is_defined) continue;
+      text_.fail(input.name.at, "no definition changes '{}'; leave out 'inout'", input.name.text);
     }
   }
 
@@ -92,17 +102,44 @@ class Checker {
 
   void declare_tensors(const std::vector<TensorDeclaration>& tensors, Role role) {
     for (const TensorDeclaration& tensor : tensors) {
-      declare(tensor.name, {role, tensor.dtype, tensor.shape.size(), role == Role::input});
+      const Role own = tensor.inout ? Role::inout : role;
+      declare(tensor.name, {own, tensor.dtype, tensor.shape.size(), own == Role::input});
     }
   }
 
-  void declare_indices(const std::vector<Range>& ranges) {
-    for (const Range& range : ranges) {
-      if (++indices_ > kMaxIndices) {
-        text_.fail(range.index.at, "too many indices at once; the limit is {}", kMaxIndices);
-      }
-      declare(range.index, {Role::index});
+  void declare_index(const Range& range) {
+    if (++indices_ > kMaxIndices) {
+      text_.fail(range.index.at, "too many indices at once; the limit is {}", kMaxIndices);
     }
+    declare(range.index, {Role::index});
+  }
+
+  /// Each bound may use the indices before its own. Returns how many operations they take.
+  size_t enter_ranges(std::vector<Range>& ranges) {
+    size_t operations = 0;
+    for (Range& range : ranges) {
+      if (range.start) operations += check_bound(*range.start);
+      if (range.end) operations += check_bound(*range.end);
+      declare_index(range);
+    }
+    return operations;
+  }
+
+  bool names_only_sizes(const Term& term) const {
+    const auto found = symbols_.find(term.word);
+    if (term.kind == Kind::name && found != symbols_.end()) return found->second.role == Role::size;
+    return term.kind != Kind::read && term.kind != Kind::reduction &&
+           all_of(term.operands, [&](const Term& operand) { return names_only_sizes(operand); });
+  }
+
+  size_t check_bound(Term& bound) {
+    if (names_only_sizes(bound)) {
+      check_extent(bound);
+      return 0;
+    }
+    const size_t operations = check_term(bound, true);
+    check_integer(bound, "a bound", text_);
+    return kCopiesOfBound * operations;
   }
 
   void forget_indices(const std::vector<Range>& ranges) {
@@ -110,7 +147,7 @@ class Checker {
     indices_ -= ranges.size();
   }
 
-  void require_sizes_only(const Term& term, bool in_reduction) const {
+  void require_sizes_only(const Term& term) const {
     if (term.kind == Kind::name || term.kind == Kind::read) {
       const auto found = symbols_.find(term.word);
       if (found == symbols_.end()) {
@@ -122,10 +159,8 @@ class Checker {
                                                kernel_.name.text, term.word));
       }
       if (found->second.role != Role::size) {
-        text_.fail(term.at, "'{}' is {}, but {}", term.word, described(found->second.role),
-                   in_reduction ? "bounds that depend on indices or tensors (ragged loops) are not "
-                                  "supported; put a condition in the term instead"
-                                : "an extent is made of sizes and integers");
+        text_.fail(term.at, "'{}' is {}, but an extent is made of sizes and integers", term.word,
+                   described(found->second.role));
       }
     } else if (term.kind != Kind::integer &&
                !contains(std::initializer_list<std::string_view>{"+", "-", "*", "/", "//", "%",
@@ -134,67 +169,129 @@ class Checker {
       text_.fail(term.at, "an extent is made of sizes, integers, + - * // % **, min and max");
     }
     if (term.kind == Kind::reduction) text_.fail(term.at, "an extent cannot hold a reduction");
-    for (const Term& operand : term.operands) require_sizes_only(operand, in_reduction);
+    for (const Term& operand : term.operands) require_sizes_only(operand);
   }
 
-  void check_extent(Term& extent, bool in_reduction = false) {
-    require_sizes_only(extent, in_reduction);
+  void check_extent(Term& extent) {
+    require_sizes_only(extent);
     check_term(extent, false);
     if (!extent.type.adapts_as_integer()) text_.fail(extent.at, "this extent is too large");
   }
 
   void check_definition(Definition& definition) {
-    const Name& name = definition.tensor;
-    const size_t rank = definition.indices.size();
-    const auto found = symbols_.find(name.text);
-    if (found != symbols_.end() && found->second.is_tensor() && found->second.readable) {
-      text_.fail(name.at, "'{}' is {}; give the new value another name", name.text,
-                 found->second.role == Role::input ? "an input" : "already defined");
-    }
-    const bool is_output = found != symbols_.end() && found->second.role == Role::output;
-    Symbol& tensor =
-        is_output ? found->second : declare(name, {Role::intermediate, DType::f32, rank, false});
-    if (tensor.rank != rank) {
-      text_.fail(name.at, "'{}' has rank {}, but is defined with {} {}", name.text, tensor.rank,
-                 rank, rank == 1 ? "index" : "indices");
-    }
-
-    defining_ = name.text;
+    Symbol& tensor = target_of(definition);
+    defining_ = &definition;
     reductions_ = 0;
-    declare_indices(definition.indices);
-    for (Range& range : definition.indices) {
-      if (range.end) {
-        check_extent(*range.end);
-      } else if (!is_output) {
-        text_.fail(
-            range.index.at, "'{}' is not an output, so its index needs an extent, as in '{} < N'{}",
-            name.text, range.index.text,
-            suggestion(name.text, mapped(kernel_.outputs,
-                                         [](const auto& output) { return output.name.text; })));
-      }
+    if (definition.scatter) {
+      enter_scatter(definition, *definition.scatter);
+    } else {
+      enter_indices(definition, tensor.role != Role::intermediate);
     }
+    const std::string& name = definition.tensor.text;
+    const bool is_scan = tensor.role == Role::intermediate && reads(definition.value, name);
+    if (is_scan) tensor.dtype = scan_type(definition);
+    in_value_ = true;
     check_term(definition.value, false);
+    in_value_ = false;
     forget_indices(definition.indices);
-
-    if (is_output) {
-      check_storable(definition.value, tensor.dtype, name.text, text_);
+    if (tensor.role != Role::intermediate || is_scan) {
+      check_storable(definition.value, tensor.dtype, name, text_);
     } else {
       tensor.dtype = stored_type(definition.value);
     }
     definition.stored = tensor.dtype;
-    tensor.readable = true;
+    tensor.is_defined = true;
+  }
+
+  Symbol& target_of(const Definition& definition) {
+    const Name& name = definition.tensor;
+    const size_t rank =
+        definition.scatter ? definition.scatter->subscripts.size() : definition.indices.size();
+    const auto found = symbols_.find(name.text);
+    const bool is_known = found != symbols_.end() && found->second.is_tensor();
+    if (is_known && found->second.is_defined) {
+      text_.fail(name.at, "'{}' is {}; give the new value another name{}", name.text,
+                 found->second.role == Role::input ? "an input" : "already defined",
+                 found->second.role == Role::input ? ", or declare it 'inout'" : "");
+    }
+    if (!is_known && definition.scatter) {
+      text_.fail(name.at, "a scatter goes into an output or an 'inout' tensor, and '{}' is neither",
+                 name.text);
+    }
+    Symbol& tensor =
+        is_known ? found->second : declare(name, {Role::intermediate, DType::f32, rank, false});
+    if (tensor.rank != rank) {
+      text_.fail(name.at, "'{}' has rank {}, but is defined with {} {}", name.text, tensor.rank,
+                 rank, rank == 1 ? "index" : "indices");
+    }
+    return tensor;
+  }
+
+  void enter_indices(Definition& definition, bool has_shape) {
+    const std::string& name = definition.tensor.text;
+    for (const Range& range : definition.indices) declare_index(range);
+    for (Range& range : definition.indices) {
+      if (range.end) {
+        check_extent(*range.end);
+      } else if (!has_shape) {
+        text_.fail(range.index.at,
+                   "'{}' is not an output, so its index needs an extent, as in '{} < N'{}", name,
+                   range.index.text,
+                   suggestion(name, mapped(kernel_.outputs,
+                                           [](const auto& output) { return output.name.text; })));
+      }
+    }
+  }
+
+  void enter_scatter(Definition& definition, Scatter& scatter) {
+    const Reducer combiner = combiner_of(scatter.assignment.text);
+    if (symbols_.at(definition.tensor.text).dtype == DType::boolean &&
+        (combiner == Reducer::sum || combiner == Reducer::prod)) {
+      text_.fail(scatter.assignment.at, "'{}' takes numbers, not a bool; write 'max=' or 'min='",
+                 scatter.assignment.text);
+    }
+    enter_ranges(definition.indices);
+    for (Term& subscript : scatter.subscripts) {
+      check_term(subscript, true);
+      check_integer(subscript, "a subscript", text_);
+    }
+  }
+
+  /// A scan has the type of its expression, in which the reads of itself take that of what they
+  /// meet.
+  DType scan_type(const Definition& definition) const {
+    std::exception_ptr first_error;
+    for (const DType guess : {DType::i64, DType::f32, DType::boolean}) {
+      Checker trial = *this;
+      trial.in_value_ = true;
+      Symbol& tensor = trial.symbols_.at(definition.tensor.text);
+      tensor.dtype = guess;
+      tensor.adapts = guess != DType::boolean;
+      Term value = definition.value;
+      try {
+        trial.check_term(value, false);
+        return stored_type(value);
+      } catch (const Error&) {
+        if (!first_error) first_error = std::current_exception();
+      }
+    }
+    std::rethrow_exception(first_error);
   }
 
   /// With `widen`, as in a subscript, every integer becomes an `i64`. Returns how many operations
   /// the term takes.
   size_t check_term(Term& term, bool widen) {
-    if (term.kind == Kind::reduction) enter_reduction(term);
+    size_t operations = 1;
+    if (term.kind == Kind::reduction) {
+      term.ordinal = reductions_++;
+      if (term.operands.size() > 1) operations += check_place(term.operands[1]);
+      operations += enter_ranges(term.ranges);
+    }
     const Symbol* symbol =
         term.kind == Kind::name || term.kind == Kind::read ? &resolve(term) : nullptr;
-
-    const bool positional = term.kind == Kind::reduction && finds_position(term.word);
-    size_t operations = 1;
-    for (size_t i = 0; i < term.operands.size(); ++i) {
+    const bool positional =
+        term.kind == Kind::reduction && (finds_position(term.word) || sorts(term.word));
+    for (size_t i = 0; i < (term.kind == Kind::reduction ? 1 : term.operands.size()); ++i) {
       const bool inner = term.kind == Kind::read || (widen && !positional);
       operations += check_term(term.operands[i], inner) * copies_of_operand(term, i);
       if (operations > kMaxOperations) {
@@ -209,8 +306,8 @@ class Checker {
     if (symbol == nullptr) {
       term.type = derive_type(term, text_);
     } else if (symbol->is_tensor()) {
-      for (const Term& subscript : term.operands) check_subscript(subscript, text_);
-      term.type = {is_narrow_float(symbol->dtype) ? DType::f32 : symbol->dtype};
+      for (const Term& subscript : term.operands) check_integer(subscript, "a subscript", text_);
+      term.type = {is_narrow_float(symbol->dtype) ? DType::f32 : symbol->dtype, symbol->adapts};
     } else {
       term.type = {DType::i64, true};
     }
@@ -218,13 +315,10 @@ class Checker {
     return operations;
   }
 
-  void enter_reduction(Term& reduction) {
-    reduction.ordinal = reductions_++;
-    declare_indices(reduction.ranges);
-    for (Range& range : reduction.ranges) {
-      if (range.start) check_extent(*range.start, true);
-      if (range.end) check_extent(*range.end, true);
-    }
+  size_t check_place(Term& place) {
+    const size_t operations = check_term(place, true);
+    check_integer(place, "a subscript", text_);
+    return operations;
   }
 
   const Symbol& resolve(Term& term) const {
@@ -235,16 +329,42 @@ class Checker {
       if (term.kind == Kind::name) return symbol;
       text_.fail(term.at, "'{}' is {}, not a tensor", term.word, described(symbol.role));
     }
-    if (term.word == defining_) {
-      text_.fail(term.at, "'{}' is read in its own definition; scans are not supported", term.word);
+    const bool is_own = defining_ != nullptr && term.word == defining_->tensor.text;
+    if (!symbol.is_defined && !is_own && symbol.role != Role::inout) {
+      text_.fail(term.at, "'{}' is read before it is defined", term.word);
     }
-    if (!symbol.readable) text_.fail(term.at, "'{}' is read before it is defined", term.word);
     if (symbol.rank != term.operands.size()) {
       text_.fail(term.at, "'{}' has rank {}, but is read with {} subscript{}", term.word,
                  symbol.rank, term.operands.size(), term.operands.size() == 1 ? "" : "s");
     }
     term.kind = Kind::read;
+    if (is_own) check_own_read(term, symbol);
     return symbol;
+  }
+
+  /// The order in which a scan reads itself is checked once the sizes are known.
+  void check_own_read(const Term& read, const Symbol& tensor) const {
+    const std::optional<Scatter>& scatter = defining_->scatter;
+    if (tensor.role != Role::inout) {
+      if (!scatter && tensor.rank > 0) return;
+      text_.fail(read.at, "'{}' is read in its own definition, but {}", read.word,
+                 scatter ? "a scatter cannot read its output; combine with '+=', 'max=' or 'min='"
+                         : "it has no axis along which to read earlier values");
+    }
+    const auto spelled = [](const Term& term) { return to_text(term); };
+    const std::vector<std::string> written =
+        scatter ? mapped(scatter->subscripts, spelled)
+                : mapped(defining_->indices, [](const Range& range) { return range.index.text; });
+    if (!in_value_ || mapped(read.operands, spelled) != written) {
+      text_.fail(read.at,
+                 "'{}' is changed in place, so its definition may read it only in its value, at "
+                 "the element that "
+                 "it writes; compute what needs other elements in an earlier definition",
+                 read.word);
+    }
+    if (scatter && indices_ > defining_->indices.size()) {
+      text_.fail(read.at, "a scatter cannot read '{}' inside a reduction", read.word);
+    }
   }
 
   [[noreturn]] void unknown_name(const Term& term) const {
@@ -258,9 +378,11 @@ class Checker {
     std::string hint =
         suggestion(term.word, mapped(symbols_, [](const auto& entry) { return entry.first; }));
     if (hint.empty() && term.kind == Kind::name) {
+      const bool in_scatter = defining_ != nullptr && defining_->scatter;
       hint = fmt::format(
-          "; an index is named on the left of '=' or in a reduction, as in 'sum(... for {} < N)'",
-          term.word);
+          "; an index is named {}, as in '{}for {} < N{}'",
+          in_scatter ? "after a scatter's value" : "on the left of '=' or in a reduction",
+          in_scatter ? "" : "sum(... ", term.word, in_scatter ? "" : ")");
     }
     text_.fail(term.at, "unknown name '{}'{}", term.word, hint);
   }
@@ -268,12 +390,22 @@ class Checker {
   KernelSyntax& kernel_;
   const Text& text_;
   std::map<std::string, Symbol> symbols_;
-  std::string defining_;
+  const Definition* defining_ = nullptr;
+  bool in_value_ = false;  // Of that definition, as opposed to its subscripts and ranges.
   size_t indices_ = 0;
   int reductions_ = 0;
 };
 
 }  // namespace
+
+bool reads(const Term& term, const std::string& tensor) {
+  const auto bound_reads = [&](const Range& range) {
+    return (range.start && reads(*range.start, tensor)) || (range.end && reads(*range.end, tensor));
+  };
+  return ((term.kind == Kind::read || term.kind == Kind::name) && term.word == tensor) ||
+         any_of(term.operands, [&](const Term& operand) { return reads(operand, tensor); }) ||
+         any_of(term.ranges, bound_reads);
+}
 
 void check(KernelSyntax& kernel, const Text& text) { Checker(kernel, text).run(); }
 

@@ -8,4 +8,7 @@ namespace tw::lang {
 /// Resolves the kernel's names and gives each term its type.
 void check(KernelSyntax& kernel, const Text& text);
 
+/// Whether the term, or a bound inside it, reads the tensor of that name.
+bool reads(const Term& term, const std::string& tensor);
+
 }  // namespace tw::lang

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/conditions.h"
+#include "analysis/region.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "support/lists.h"
@@ -11,8 +13,6 @@ namespace {
 
 /// The nodes that one search for an escape may evaluate.
 constexpr int64_t kSearchBudget = 4096;
-
-bool holds_data(const Expr& e) { return has_node<Load>(e) || has_node<CheckedIndex>(e); }
 
 /// Steps to the next combination, the first position fastest. Returns false after the last.
 bool advance(std::vector<size_t>& picks, const std::vector<std::vector<Expr>>& options) {
@@ -24,6 +24,12 @@ bool advance(std::vector<size_t>& picks, const std::vector<std::vector<Expr>>& o
 }
 
 }  // namespace
+
+Domain Domain::outermost() const {
+  Domain bare(sizes_);
+  bare.unfinished_ = unfinished_;
+  return bare;
+}
 
 void Domain::enter(const Axis& axis) {
   axes_.push_back(axis);
@@ -58,11 +64,33 @@ bool Domain::is_safe(const Expr& e) {
   bool safe = true;
   each_child(e, [&](const Expr& child) { safe = safe && is_safe(child); });
   if (const auto* read = e.as<Load>()) {
+    safe = safe && read->buffer != unfinished_;
     for (size_t i = 0; safe && i < read->indices.size(); ++i) {
       safe = confines(read->indices[i], 0, read->buffer->shape[i] - 1);
     }
   }
   return safe;
+}
+
+std::optional<Expr> Domain::extreme(const Expr& value, bool highest) {
+  const auto iterators = mapped(axes_, [](const Axis& a) { return Iterator{a.var, a.extent}; });
+  const Linear form(value);
+  Expr total = form.constant;
+  for (const auto& [atom, factor] : form.terms) {
+    const bool upward = highest == (factor > 0);
+    const auto* choice = atom.as<Binary>();
+    std::optional<Expr> end;
+    if (choice != nullptr && (choice->op == BinaryOp::min || choice->op == BinaryOp::max)) {
+      const auto a = extreme(choice->a, upward);
+      const auto b = extreme(choice->b, upward);
+      if (a && b) end = binary(choice->op, *a, *b);
+    } else if (const auto range = range_of(atom, iterators, sizes_)) {
+      end = upward ? range->min + range->extent - 1 : range->min;
+    }
+    if (!end) return std::nullopt;
+    total = total + *end * factor;
+  }
+  return simplify(total, sizes_);
 }
 
 std::vector<Expr> Domain::samples_of(const Axis& axis, bool densely) const {

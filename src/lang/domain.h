@@ -43,6 +43,14 @@ class Domain {
     size_t conditions_;
   };
 
+  /// The same with no index or condition in scope.
+  Domain outermost() const;
+
+  /// Names the tensor of the scan that is being defined, if any. It is safe to read only where the
+  /// kernel does.
+  void set_unfinished(Buffer scan) { unfinished_ = std::move(scan); }
+  const Buffer& unfinished() const { return unfinished_; }
+
   void enter(const Axis& axis);
   void assume(const Expr& condition, bool holds = true);
 
@@ -59,6 +67,9 @@ class Domain {
   bool confines(const Expr& value, const Expr& lo, const Expr& hi) const;
   /// Whether `e` can be evaluated anywhere in the domain with no stray read and no failed check.
   bool is_safe(const Expr& e);
+  /// The highest or lowest that an `index` value with no data in it can be, or something beyond
+  /// that, as an expression of the sizes.
+  std::optional<Expr> extreme(const Expr& value, bool highest);
   /// Looks for a point of the domain at which an `index` value is outside [0, extent), whatever
   /// the open sizes and the data are.
   std::optional<Escape> find_escape(const Expr& value, const Expr& extent);
@@ -70,6 +81,7 @@ class Domain {
   Facts facts_;
   std::vector<Axis> axes_;
   std::vector<Expr> conditions_;
+  Buffer unfinished_;
 };
 
 }  // namespace tw::lang

@@ -15,15 +15,16 @@ namespace {
 using Kind = Token::Kind;
 
 constexpr std::array<std::string_view, 6> kReserved = {"if", "else", "for", "and", "or", "not"};
-constexpr std::array<std::string_view, 10> kPairs = {"->", "**", "//", "<<", ">>",
-                                                     "<=", ">=", "==", "!=", "+="};
+constexpr std::array<std::string_view, 11> kPairs = {
+    "->", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+=", "*="};
 constexpr std::string_view kSingles = "()[]{},:;=+-*/%&|^~<>";
 
 /// What other languages write, and what to write here.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kForeign = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kForeign = {{
     {"&&", "write 'and'"},
     {"||", "write 'or'"},
     {"!", "write 'not'"},
+    {"-=", "write '+=' and a minus sign"},
     {"?", "write 'a if condition else b'"},
     {"/*", "a comment starts with '#'"},
 }};

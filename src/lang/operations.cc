@@ -32,7 +32,13 @@ std::optional<UnaryOp> float_function(std::string_view word) {
 
 std::optional<Reducer> reducer_of(std::string_view word) {
   if (finds_position(word)) return find_named(word.substr(3), Reducer::max, Reducer::min);
-  return find_named(word, Reducer::sum, Reducer::min);
+  return find_named(word, Reducer::sum, Reducer::descending);
+}
+
+Reducer combiner_of(std::string_view assignment) {
+  if (assignment == "+=") return Reducer::sum;
+  if (assignment == "*=") return Reducer::prod;
+  return reducer_of(assignment.substr(0, assignment.size() - 1)).value_or(Reducer::none);
 }
 
 std::vector<std::string> function_names() {
@@ -43,7 +49,7 @@ std::vector<std::string> function_names() {
 }
 
 std::vector<std::string> reducer_names() {
-  return {"sum", "prod", "max", "min", "argmax", "argmin"};
+  return {"sum", "prod", "max", "min", "argmax", "argmin", "argsort", "argsort_descending"};
 }
 
 }  // namespace tw::lang

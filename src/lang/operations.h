@@ -16,7 +16,12 @@ BinaryOp binary_op(std::string_view word);
 std::optional<UnaryOp> float_function(std::string_view word);
 /// For `argmax` and `argmin`, the reducer that finds the extreme.
 std::optional<Reducer> reducer_of(std::string_view word);
-inline bool finds_position(std::string_view reducer) { return reducer.starts_with("arg"); }
+inline bool finds_position(std::string_view word) { return word == "argmax" || word == "argmin"; }
+inline bool sorts(std::string_view word) {
+  return is_sort(reducer_of(word).value_or(Reducer::none));
+}
+/// Of a scatter's assignment: `none` for "=".
+Reducer combiner_of(std::string_view assignment);
 
 /// Casts included.
 std::vector<std::string> function_names();

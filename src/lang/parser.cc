@@ -8,6 +8,7 @@
 #include "lang/lexer.h"
 #include "lang/limits.h"
 #include "support/function_ref.h"
+#include "support/lists.h"
 
 namespace tw::lang {
 namespace {
@@ -94,17 +95,19 @@ class Parser {
       list("]", kMaxSizes, "sizes", [&] { kernel.declared_sizes.push_back(size()); });
     }
     expect("(", "before the inputs");
-    list(")", kMaxParameters, "inputs", [&] { kernel.inputs.push_back(tensor()); });
+    list(")", kMaxParameters, "inputs", [&] { kernel.inputs.push_back(input()); });
     expect("->", "and the outputs");
     expect("(", "before the outputs");
-    if (sees(")")) text_.fail(peek().at, "a kernel needs at least one output");
+    if (sees(")") && !any_of(kernel.inputs, [](const auto& input) { return input.inout; })) {
+      text_.fail(peek().at, "a kernel needs at least one output, or an 'inout' tensor");
+    }
     list(")", kMaxParameters, "outputs", [&] { kernel.outputs.push_back(tensor()); });
     expect("{", "before the definitions");
     while (!accept("}")) {
       if (kernel.definitions.size() == kMaxDefinitions) {
         text_.fail(peek().at, "too many definitions; the limit is {}", kMaxDefinitions);
       }
-      kernel.definitions.push_back(definition());
+      kernel.definitions.push_back(definition(kernel));
     }
     return kernel;
   }
@@ -119,10 +122,17 @@ class Parser {
     return size;
   }
 
+  bool sees_inout() const { return sees("inout") && peek(1).kind == Token::Kind::name; }
+
+  TensorDeclaration input() {
+    const bool inout = sees_inout() && accept("inout");
+    TensorDeclaration input = tensor();
+    input.inout = inout;
+    return input;
+  }
+
   TensorDeclaration tensor() {
-    if (sees("inout") && peek(1).kind == Token::Kind::name) {
-      text_.fail(peek().at, "'inout' tensors are not supported; return the new value as an output");
-    }
+    if (sees_inout()) text_.fail(peek().at, "an 'inout' tensor stands among the inputs");
     const Name own = name("the name of a tensor");
     expect(":", "and a type after the tensor's name");
     const Name type = name("an element type");
@@ -137,21 +147,22 @@ class Parser {
     return tensor;
   }
 
-  Definition definition() {
-    Name tensor = name("a definition or '}'");
-    std::vector<Range> indices;
-    dimensions([&] { indices.push_back(defined_index()); });
-    if (sees("+=") || ((sees("max") || sees("min")) && peek(1).spelling == "=")) {
-      text_.fail(peek().at,
-                 "scatters ('+=', 'max=', 'min=') are not supported; write '=' and a reduction, "
-                 "such as 'sum(... for k < K)'");
-    }
-    expect("=", "after the tensor that is defined");
-    Term value = expression();
-    if (sees("for")) {
-      text_.fail(peek().at,
-                 "scatters (a definition with a trailing 'for') are not supported; a reduction "
-                 "has its 'for' inside its parentheses");
+  Definition definition(const KernelSyntax& kernel) {
+    Definition definition{name("a definition or '}'")};
+    Scatter left;
+    dimensions([&] { left.subscripts.push_back(expression()); });
+    left.assignment = assignment();
+    definition.value = expression();
+    const bool has_ranges = accept("for");
+    if (has_ranges) definition.indices = trailing_ranges();
+    if (has_ranges || is_lone_update(kernel, definition.tensor, left)) {
+      definition.scatter = std::move(left);
+    } else if (left.assignment.text != "=") {
+      text_.fail(left.assignment.at,
+                 "a scatter names its indices last, as in 'y[k[i]] {} x[i] for i < N'",
+                 left.assignment.text);
+    } else {
+      definition.indices = mapped(left.subscripts, [&](const Term& t) { return defined_index(t); });
     }
     if (!accept(";")) {
       // What follows is often on the next line, but the fault is on this one.
@@ -159,19 +170,71 @@ class Parser {
       if (peek().kind == Token::Kind::symbol && !sees("}")) expected("';' to end the definition");
       text_.fail(last.at + last.spelling.size(), "expected ';' to end the definition");
     }
-    return {std::move(tensor), std::move(indices), std::move(value)};
+    return definition;
   }
 
-  Range defined_index() {
-    Term index = expression(Precedence::bit_or);
-    if (sees("<=")) text_.fail(peek().at, "a tensor's indices start at 0; write 'index < extent'");
-    if (index.kind != Kind::name) {
-      text_.fail(index.at,
-                 "scatters (a computed index on the left of '=') are not supported; name a new "
-                 "index here");
+  Name assignment() {
+    Name spelled{std::string(peek().spelling), peek().at};
+    if (accept("+=") || accept("*=")) return spelled;
+    if ((sees("max") || sees("min")) && peek(1).spelling == "=") {
+      take();
+      spelled.text += '=';
     }
-    Range range{{index.word, index.at}};
-    if (accept("<")) range.end = expression(Precedence::bit_or);
+    expect("=", "after the tensor that is defined");
+    return spelled;
+  }
+
+  std::vector<Range> trailing_ranges() {
+    std::vector<Range> ranges;
+    do {
+      if (ranges.size() == kMaxIndices) {
+        text_.fail(peek().at, "too many indices; the limit is {}", kMaxIndices);
+      }
+      ranges.push_back(listed_range());
+    } while (accept(","));
+    return ranges;
+  }
+
+  static bool is_new_index(const Term& term) {
+    return term.kind == Kind::name ||
+           (term.kind == Kind::comparison && term.relations.size() == 1 &&
+            term.relations[0].text == "<" && term.operands[0].kind == Kind::name);
+  }
+
+  /// Whether a definition with no `for` changes one element of an `inout`.
+  static bool is_lone_update(const KernelSyntax& kernel, const Name& tensor, const Scatter& left) {
+    const auto is_target = [&](const auto& input) {
+      return input.inout && input.name.text == tensor.text;
+    };
+    const auto is_computed = [&](const Term& subscript) {
+      const std::string& word = subscript.word;
+      return !is_new_index(subscript) ||
+             any_of(kernel.inputs, [&](const auto& input) { return input.name.text == word; }) ||
+             any_of(kernel.definitions, [&](const auto& d) { return d.tensor.text == word; });
+    };
+    return any_of(kernel.inputs, is_target) &&
+           (left.assignment.text != "=" || any_of(left.subscripts, is_computed));
+  }
+
+  Range defined_index(const Term& index) const {
+    if (index.kind == Kind::comparison && index.relations[0].text == "<=") {
+      text_.fail(index.relations[0].at, "a tensor's indices start at 0; write 'index < extent'");
+    }
+    if (!is_new_index(index)) {
+      text_.fail(index.at,
+                 "name a new index here; a computed one makes a scatter, which names its indices "
+                 "last, as in 'y[k[i]] = x[i] for i < N'");
+    }
+    if (index.kind == Kind::name) return {{index.word, index.at}};
+    return {{index.operands[0].word, index.operands[0].at}, {}, index.operands[1]};
+  }
+
+  Range listed_range() {
+    Range range = reduced_index();
+    if (sees("for")) text_.fail(peek().at, "write one 'for', and commas between the ranges");
+    if (sees("if")) {
+      text_.fail(peek().at, "a range takes no filter; write 'a if condition else b' as the term");
+    }
     return range;
   }
 
@@ -306,13 +369,15 @@ class Parser {
   void ranges(Term& reduction) {
     reduction.kind = Kind::reduction;
     if (sees(")")) expected("a range, such as 'k < K'");
-    list(")", kMaxIndices, "indices", [&] {
-      reduction.ranges.push_back(reduced_index());
-      if (sees("for")) text_.fail(peek().at, "write one 'for', and commas between the ranges");
-      if (sees("if")) {
-        text_.fail(peek().at, "a range takes no filter; write 'a if condition else b' as the term");
+    list(")", kMaxIndices, "indices", [&] { reduction.ranges.push_back(listed_range()); });
+    for (const Range& range : reduction.ranges) {
+      for (const std::optional<Term>* bound : {&range.start, &range.end}) {
+        if (*bound) reduction.depth = std::max(reduction.depth, (*bound)->depth + 1);
       }
-    });
+    }
+    if (!accept("[")) return;
+    add_operand(reduction, expression());
+    expect("]", "after the place in a sorted order");
   }
 
   const Text& text_;

@@ -46,6 +46,7 @@ class Instance {
       : kernel_(kernel), text_(text), stages_(func_, text) {
     func_.name = kernel.name.text;
     for (const std::string& name : kernel.sizes) {
+      bindings_.sizes.insert(name);
       const auto given = sizes.find(name);
       const Interval range = ranges.contains(name) ? ranges.at(name) : Interval{0, kMaxExtent};
       if (given == sizes.end()) func_.sizes.push_back({new_var(name), range.lo, range.hi});
@@ -53,7 +54,9 @@ class Instance {
           given == sizes.end() ? func_.sizes.back().var : Expr(given->second);
     }
     lang::Translator translator(text_, bindings_, stages_, func_);
-    for (const auto& input : kernel.inputs) declare(input, ParamRole::input, translator);
+    for (const auto& input : kernel.inputs) {
+      declare(input, input.inout ? ParamRole::inout : ParamRole::input, translator);
+    }
     for (const auto& output : kernel.outputs) declare(output, ParamRole::output, translator);
   }
 
@@ -61,6 +64,9 @@ class Instance {
     for (size_t i = 0; i < kernel_.inputs.size(); ++i) {
       const lang::Name& name = kernel_.inputs[i].name;
       if (!names.contains(name.text)) continue;
+      if (kernel_.inputs[i].inout) {
+        text_.fail(name.at, "'{}' is changed in place, so it cannot be a constant", name.text);
+      }
       func_.params[i].role = ParamRole::constant;
       for (const Expr& extent : func_.params[i].buffer->shape) {
         for (const Var& size : variables_of(extent)) {
@@ -72,6 +78,12 @@ class Instance {
   }
 
   void define_stages() {
+    for (const Param& param : func_.params) {
+      if (param.role != ParamRole::inout) continue;
+      const Buffer& now = param.buffer;
+      func_.old_values.push_back({Buffer(now->name + ".old", now->dtype, now->shape), now});
+      bindings_.tensors[now->name] = func_.old_values.back().buffer;
+    }
     lang::Translator translator(text_, bindings_, stages_, func_);
     for (const lang::Definition& definition : kernel_.definitions) translator.define(definition);
     func_.body = stages_.take_body();

@@ -1,6 +1,8 @@
 #include "lang/stages.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 #include <utility>
 
 #include "ir/build.h"
@@ -13,8 +15,43 @@ namespace {
 
 constexpr int64_t kMostBytes = int64_t{1} << 62;
 
-std::vector<Expr> indices_of(const std::vector<Axis>& axes) {
-  return mapped(axes, [](const Axis& axis) -> Expr { return axis.var; });
+/// A block in new loops, but for the axes that `shared` gives a loop.
+Stmt nest_of(Draft draft, const Substitution& shared) {
+  if (draft.order.empty())
+    draft.order = mapped(draft.axes, [](const Axis& axis) { return axis.var; });
+  // Several stages come from one definition, and each has variables of its own.
+  Substitution renamed;
+  const std::vector<Axis> written = draft.axes;
+  for (Axis& axis : draft.axes) {
+    Var own = new_var(axis.var->name);
+    renamed.emplace_back(std::exchange(axis.var, own), own);
+  }
+  std::map<uint64_t, Axis> unshared;
+  std::vector<Expr> indices;
+  for (size_t i = 0; Axis& axis : draft.axes) {
+    const Var& var = written[i++].var;
+    axis.binding = substitute(Expr(var), shared);
+    if (axis.kind == AxisKind::spatial) indices.push_back(axis.var);
+    if (!axis.binding.same_as(var)) continue;
+    axis.binding = new_var(var->name);
+    unshared[var->id] = axis;
+  }
+  Stmt nest = Block{.id = new_block_id(),
+                    .name = std::move(draft.name),
+                    .role = draft.role,
+                    .axes = std::move(draft.axes),
+                    .body = Store{draft.buffer, indices,
+                                  substitute(std::move(draft.value), renamed), draft.reducer}};
+  for (const Var& var : std::views::reverse(draft.order)) {
+    const auto own = unshared.find(var->id);
+    if (own == unshared.end()) continue;
+    nest = For{Var(own->second.binding), own->second.extent, LoopKind::serial, std::move(nest)};
+  }
+  return nest;
+}
+
+std::vector<Axis> axes_of(const std::vector<Span>& spans) {
+  return mapped(spans, [](const Span& span) { return span.axis; });
 }
 
 std::vector<Axis> concatenated(std::vector<Axis> first, const std::vector<Axis>& second) {
@@ -33,7 +70,7 @@ Expr reaches(Expr term, Expr extreme, Reducer reducer) {
 /// The condition under which `domain` holds the points of a stage that has only the axes `kept`.
 /// Empty if it holds them all.
 Expr guard_of(Domain& domain, const std::vector<Axis>& kept) {
-  Domain stage(domain.size_facts());
+  Domain stage = domain.outermost();
   for (const Axis& axis : kept) stage.enter(axis);
   std::vector<Expr> conditions;
   for (const Axis& axis : domain.axes()) {
@@ -50,6 +87,22 @@ Expr guard_of(Domain& domain, const std::vector<Axis>& kept) {
 }
 
 }  // namespace
+
+Expr where(const std::vector<Expr>& conditions, Expr value, const Expr& otherwise) {
+  for (const Expr& condition : std::views::reverse(conditions)) {
+    value = select(condition, std::move(value), otherwise);
+  }
+  return value;
+}
+
+std::vector<Expr> conditions_of(const std::vector<Span>& spans) {
+  return filtered(mapped(spans, [](const Span& span) { return span.condition; }),
+                  [](const Expr& condition) { return condition.defined(); });
+}
+
+std::vector<Expr> indices_of(const std::vector<Axis>& axes) {
+  return mapped(axes, [](const Axis& axis) -> Expr { return axis.var; });
+}
 
 Expr short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) {
   if (is_const(b, runs_if ? 1 : 0)) return a;
@@ -80,23 +133,51 @@ Buffer Stages::new_temp(std::string name, DType dtype, const std::vector<Axis>& 
   return func_.temps.back().buffer;
 }
 
-void Stages::define(const Buffer& buffer, std::vector<Axis> axes, Expr value, Reducer reducer) {
-  // Several stages come from one definition, and each has variables of its own.
-  Substitution renamed;
-  for (Axis& axis : axes) {
-    Var own = new_var(axis.var->name);
-    renamed.emplace_back(std::exchange(axis.var, own), own);
+Buffer Stages::written_for(const Buffer& buffer) const {
+  const Param* param = find_param(func_, buffer);
+  return param != nullptr ? param->buffer : buffer;
+}
+
+void Stages::add(Draft draft) {
+  bool is_step = false;
+  visit<Load>(draft.value, [&](const Load& read) { is_step |= contains(cycle_, read.buffer); });
+  if (!is_step) {
+    nests_.push_back(nest_of(std::move(draft), {}));
+    return;
   }
-  nests_.push_back(plain_nest(buffer->name, std::move(axes), buffer,
-                              substitute(std::move(value), renamed), reducer));
+  cycle_.push_back(draft.buffer);
+  steps_.push_back(std::move(draft));
+}
+
+void Stages::begin_scan(const Buffer& scan) {
+  cycle_ = {scan};
+  for (Temp& temp : func_.temps) temp.stays_whole |= temp.buffer == scan;
+}
+
+void Stages::end_scan(Draft last, const std::vector<Axis>& shared) {
+  cycle_.clear();
+  steps_.push_back(std::move(last));
+  const Substitution loops = mapped(
+      shared, [](const Axis& axis) { return std::pair(axis.var, Expr(new_var(axis.var->name))); });
+  Stmt nest = seq(
+      mapped(std::exchange(steps_, {}), [&](const Draft& step) { return nest_of(step, loops); }));
+  for (size_t i = shared.size(); i-- > 0;) {
+    nest = For{Var(loops[i].second), shared[i].extent, LoopKind::serial, std::move(nest)};
+  }
+  nests_.push_back(std::move(nest));
+}
+
+void Stages::define(const Buffer& buffer, std::vector<Axis> axes, Expr value, Reducer reducer) {
+  add({buffer->name, BlockRole::compute, buffer, std::move(axes), std::move(value), reducer});
 }
 
 void Stages::define(const Buffer& buffer, const std::vector<Axis>& spatial,
                     const Reduction& reduction, const Expr& guard) {
   const auto reduce = [&](const Buffer& target, Expr term, Reducer reducer) {
-    Expr identity = identity_of(reducer, term.dtype());
+    Expr identity = is_sort(reducer) ? number(term.type(), 0) : identity_of(reducer, term.dtype());
+    term = where(conditions_of(reduction.spans), std::move(term), identity);
     if (guard.defined()) term = is_const(guard, 0) ? identity : select(guard, term, identity);
-    define(target, concatenated(spatial, reduction.axes), std::move(term), reducer);
+    define(target, concatenated(spatial, axes_of(reduction.spans)), std::move(term), reducer);
   };
   if (!reduction.finds_position) {
     reduce(buffer, reduction.term, reduction.reducer);
@@ -105,11 +186,11 @@ void Stages::define(const Buffer& buffer, const std::vector<Axis>& spatial,
   const Buffer extreme = new_temp(fmt::format("{}.{}", buffer->name, name_of(reduction.reducer)),
                                   reduction.term.dtype(), spatial, reduction.at);
   reduce(extreme, reduction.term, reduction.reducer);
-  reduce(
-      buffer,
-      select(reaches(reduction.term, load(extreme, indices_of(spatial)), reduction.reducer),
-             converted(DType::i64, reduction.axes[0].var), identity_of(Reducer::min, DType::i64)),
-      Reducer::min);
+  reduce(buffer,
+         select(reaches(reduction.term, load(extreme, indices_of(spatial)), reduction.reducer),
+                converted(DType::i64, reduction.spans[0].axis.var),
+                identity_of(Reducer::min, DType::i64)),
+         Reducer::min);
 }
 
 Expr Stages::hoist(std::string name, const Reduction& reduction, Domain& domain) {
@@ -120,20 +201,22 @@ Expr Stages::hoist(std::string name, const Reduction& reduction, Domain& domain)
     for (Axis& axis : used) axis.kind = AxisKind::spatial;
     return used;
   };
-  std::vector<Axis> spatial = axes_used_by({reduction.term});
-
+  const Expr whole =
+      where(conditions_of(reduction.spans), reduction.term, number(reduction.term.type(), 0));
+  std::vector<Axis> spatial = axes_used_by({whole});
   // The stage also runs at points that the expression around it would not have asked for.
-  Domain alone(domain.size_facts());
-  for (const Axis& axis : concatenated(spatial, reduction.axes)) alone.enter(axis);
+  Domain alone = domain.outermost();
+  for (const Axis& axis : concatenated(spatial, axes_of(reduction.spans))) alone.enter(axis);
   Expr guard;
-  if (!alone.is_safe(reduction.term)) {
+  if (!alone.is_safe(whole)) {
     std::vector<Expr> parts = domain.conditions();
-    parts.push_back(reduction.term);
+    parts.push_back(whole);
     spatial = axes_used_by(parts);
     guard = guard_of(domain, spatial);
   }
-
-  const DType dtype = reduction.finds_position ? DType::i64 : reduction.term.dtype();
+  append(spatial, reduction.places);
+  const bool gives_position = reduction.finds_position || is_sort(reduction.reducer);
+  const DType dtype = gives_position ? DType::i64 : reduction.term.dtype();
   const Buffer buffer = new_temp(std::move(name), dtype, spatial, reduction.at);
   define(buffer, spatial, reduction, guard);
   return load(buffer, indices_of(spatial));

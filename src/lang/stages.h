@@ -10,13 +10,39 @@
 
 namespace tw::lang {
 
+/// The values of one index of a reduction or a scatter.
+struct Span {
+  Axis axis;
+  Expr origin = 0;  ///< The index is the axis plus this, which is an `index` or an `i64`.
+  /// If the bounds are ragged, the axis has room for all that they may hold, and this says which of
+  /// its values they do.
+  Expr condition;
+};
+
 /// A reduction whose term is built.
 struct Reduction {
   Reducer reducer;
   bool finds_position;  ///< The result is the first value of its one axis that has the extreme.
-  std::vector<Axis> axes;
+  std::vector<Span> spans;
   Expr term;
   Offset at;
+  std::vector<Axis> places;  ///< For a sort, the one axis of its result.
+};
+
+/// `value` where all the conditions hold, each of which is evaluated only if those before it do.
+Expr where(const std::vector<Expr>& conditions, Expr value, const Expr& otherwise);
+std::vector<Expr> conditions_of(const std::vector<Span>& spans);
+std::vector<Expr> indices_of(const std::vector<Axis>& axes);
+
+/// A block that has no loops yet.
+struct Draft {
+  std::string name;
+  BlockRole role = BlockRole::compute;
+  Buffer buffer;
+  std::vector<Axis> axes;  ///< The spatial ones first.
+  Expr value;
+  Reducer reducer = Reducer::none;
+  std::vector<Var> order;  ///< The axes as their loops nest. If empty, as they stand.
 };
 
 /// `b` only where `a` is `runs_if`: `a and b` for true, `a or b` for false. If `b` is safe
@@ -31,6 +57,10 @@ class Stages {
   Buffer new_buffer(std::string name, DType dtype, std::vector<Expr> shape, Offset at) const;
   Buffer new_temp(std::string name, DType dtype, const std::vector<Axis>& axes, Offset at);
 
+  /// The parameter whose old value `buffer` is, or else `buffer`.
+  Buffer written_for(const Buffer& buffer) const;
+
+  void add(Draft draft);
   /// Defines `buffer` over `axes`, the spatial ones first.
   void define(const Buffer& buffer, std::vector<Axis> axes, Expr value,
               Reducer reducer = Reducer::none);
@@ -38,7 +68,13 @@ class Stages {
   void define(const Buffer& buffer, const std::vector<Axis>& spatial, const Reduction& reduction,
               const Expr& guard = {});
   /// Gives a reduction that stands in `domain` a stage of its own, and returns the read of it.
+  /// That of a sort is at its axis of places.
   Expr hoist(std::string name, const Reduction& reduction, Domain& domain);
+
+  /// From now on, holds back the stages that depend on `scan`.
+  void begin_scan(const Buffer& scan);
+  /// Adds them, and the scan's own stage, inside one loop for each of the `shared` axes.
+  void end_scan(Draft last, const std::vector<Axis>& shared);
 
   Stmt take_body();
 
@@ -46,6 +82,8 @@ class Stages {
   Func& func_;
   const Text& text_;
   std::vector<Stmt> nests_;
+  std::vector<Buffer> cycle_;  // The scan that is being defined, and the tensors of `steps_`.
+  std::vector<Draft> steps_;
 };
 
 }  // namespace tw::lang

@@ -15,8 +15,6 @@ namespace {
 
 using Kind = Term::Kind;
 
-DType floats_for(DType type) { return type == DType::f64 ? DType::f64 : DType::f32; }
-
 /// The values of `type` that an `i64` can hold.
 Interval range_of(DType type) {
   if (type == DType::u64) return {.lo = 0};
@@ -35,6 +33,16 @@ Expr related(std::string_view relation, Expr a, Expr b) {
   return relation.ends_with('=') ? le(std::move(a), std::move(b)) : lt(std::move(a), std::move(b));
 }
 
+/// The index for an `i64` value of its axis.
+Expr index_at(const Span& span, Expr position) {
+  if (is_const(span.origin, 0)) return position;
+  return binary(BinaryOp::add, std::move(position), converted(DType::i64, span.origin));
+}
+
+bool has_reduction(const Term& term) {
+  return term.kind == Kind::reduction || any_of(term.operands, has_reduction);
+}
+
 std::string described(const Escape& escape) {
   const std::string lowest = to_string(escape.lowest);
   const std::string highest = to_string(escape.highest);
@@ -50,101 +58,6 @@ std::string described(const Substitution& point) {
 
 }  // namespace
 
-// Extents and definitions.
-
-Expr Translator::size_expression(const Term& term) {
-  overflow_ = Overflow::refused;
-  Expr result = value(term).expr;
-  overflow_ = Overflow::wraps;
-  if (result.dtype() != DType::index) {
-    text_.fail(term.at, "'{}' is too large or too complex for an extent", quote(term));
-  }
-  return simplify(std::move(result), domain_.size_facts());
-}
-
-Expr Translator::parameter_extent(const Term& term) {
-  Expr extent = size_expression(term);
-  const int64_t count = as_int(extent).value_or(0);
-  if (count < 0) {
-    text_.fail(term.at, "the extent '{}' is {}, but cannot be negative", quote(term), count);
-  }
-  if (count > kMaxExtent) {
-    text_.fail(term.at, "the extent '{}' is {}; the limit is {}", quote(term), count, kMaxExtent);
-  }
-  return extent;
-}
-
-Expr Translator::clamped(Expr count) {
-  // No call checks an extent inside the kernel, so one that open sizes make negative is empty.
-  return domain_.size_facts().proves(le(0, count)) ? count : max(std::move(count), 0);
-}
-
-std::vector<Axis> Translator::defined_axes(const Definition& definition) {
-  const auto output = bindings_.tensors.find(definition.tensor.text);
-  std::vector<Axis> axes;
-  for (const Range& range : definition.indices) {
-    Expr extent = range.end ? clamped(parameter_extent(*range.end)) : Expr();
-    if (output != bindings_.tensors.end()) {
-      const Expr& declared = output->second->shape[axes.size()];
-      if (range.end && !domain_.size_facts().proves(eq(extent, declared))) {
-        text_.fail(range.end->at, "this extent is {}, but the signature of '{}' says {}",
-                   to_string(extent), output->first, to_string(declared));
-      }
-      extent = declared;
-    }
-    axes.push_back({new_var(range.index.text), std::move(extent)});
-    bindings_.integers[range.index.text] = axes.back().var;
-  }
-  return axes;
-}
-
-Axis Translator::reduced_axis(const Range& range) {
-  TW_CHECK(range.end.has_value());
-  const Expr start = range.start ? size_expression(*range.start) : 0;
-  Expr count = range.start ? size_expression(*range.end) - start : parameter_extent(*range.end);
-  count = clamped(simplify(std::move(count), domain_.size_facts()));
-  if (as_int(count) > kMaxExtent || std::abs(as_int(start).value_or(0)) > kMaxExtent) {
-    text_.fail(range.index.at, "the range of '{}' is too large; the limit is {}", range.index.text,
-               kMaxExtent);
-  }
-  Axis axis{new_var(range.index.text), std::move(count), AxisKind::reduction};
-  bindings_.integers[range.index.text] = axis.var + start;
-  return axis;
-}
-
-void Translator::define(const Definition& definition) {
-  const Term& term = definition.value;
-  const DType stored = definition.stored;
-  const std::vector<Axis> axes = defined_axes(definition);
-  const Domain::Scope scope(domain_);
-  for (const Axis& axis : axes) domain_.enter(axis);
-  defining_ = definition.tensor.text;
-  const auto buffer = [&] {
-    Buffer& named = bindings_.tensors[defining_];
-    if (!named.defined()) named = stages_.new_temp(defining_, stored, axes, definition.tensor.at);
-    return named;
-  };
-
-  bool reduces_in_place =
-      term.kind == Kind::reduction &&
-      (term.type.adapts_as_float() ? floats_for(stored) : term.type.dtype) == stored;
-  if (reduces_in_place && finds_position(term.word)) {
-    // A position may still need a shift, or a check that there is one.
-    const Range& range = term.ranges[0];
-    reduces_in_place =
-        !range.start && domain_.size_facts().proves(lt(0, reduced_axis(range).extent));
-  }
-  first_hoisted_ = reduces_in_place ? 1 : 0;
-  if (reduces_in_place) {
-    Interval range;
-    const Reduction whole = reduction(term, stored, range);
-    stages_.define(buffer(), axes, whole);
-  } else {
-    Expr result = value_as(is_narrow_float(stored) && term.type.adapts ? DType::f32 : stored, term);
-    stages_.define(buffer(), axes, converted(stored, std::move(result)));
-  }
-}
-
 // Terms, and how they adapt.
 
 Operand Translator::value(const Term& term, DType floats) {
@@ -157,6 +70,7 @@ Operand Translator::value(const Term& term, DType floats) {
     case Kind::real: return real(term, type);
     case Kind::name: {
       const Expr& named = bindings_.integers.at(term.word);
+      if (named.dtype() != DType::index) return {named};
       return {named, domain_.facts().bounds(named), named.as<Binary>() != nullptr ? 2 : 1};
     }
     case Kind::read: return read(term);
@@ -243,11 +157,16 @@ Operand Translator::real(const Term& term, DType type) const {
 // Reads.
 
 Operand Translator::read(const Term& term) {
+  if (overwritten_.defined() && term.word == defining_)
+    return {cast(term.type.dtype, overwritten_)};
   const Buffer& buffer = bindings_.tensors.at(term.word);
+  const bool is_own = buffer == domain_.unfinished();
+  if (is_own && domain_.is_empty()) return {number(term.type.dtype, 0)};
   std::vector<Expr> indices;
   indices.reserve(term.operands.size());
   for (const Term& index : term.operands)
     indices.push_back(subscript(index, buffer, indices.size()));
+  if (is_own) note_own_read(term, indices);
   return {cast(term.type.dtype, load(buffer, std::move(indices)))};
 }
 
@@ -260,7 +179,7 @@ Expr Translator::subscript(const Term& term, const Buffer& buffer, size_t dimens
   const Expr& extent = buffer->shape[dimension];
   const auto subject = [&] {
     return fmt::format("the index '{}' is out of range for dimension {} of '{}'", quote(term),
-                       dimension, buffer->name);
+                       dimension, stages_.written_for(buffer)->name);
   };
   Expr index = value(term).expr;
   if (index.dtype() == DType::index) {
@@ -394,25 +313,33 @@ Reduction Translator::reduction(const Term& term, DType type, Interval& range) {
                    .finds_position = finds_position(term.word),
                    .at = term.at};
   const Domain::Scope scope(domain_);
+  const bool is_asked_for = !domain_.is_empty();
   Interval count = Interval::point(1);
   for (const Range& own : term.ranges) {
-    result.axes.push_back(reduced_axis(own));
-    count = count * domain_.facts().bounds(result.axes.back().extent);
+    if (is_sort(result.reducer) &&
+        ((own.start && is_ragged(*own.start)) || (own.end && is_ragged(*own.end)))) {
+      text_.fail(own.index.at,
+                 "the range of '{}' must be made of sizes; give the terms to leave out a key that "
+                 "sorts last",
+                 term.word);
+    }
+    const Span& span = result.spans.emplace_back(enter_range(own, {term.operands.data()}));
+    count = count * domain_.facts().bounds(span.axis.extent);
+    if (span.condition.defined()) count.lo = 0;
   }
   count.lo = std::max<int64_t>(count.lo, 0);
-  if (result.finds_position && is_const(result.axes[0].extent, 0) && !domain_.is_empty()) {
+  if (result.finds_position && is_const(result.spans[0].axis.extent, 0) && is_asked_for) {
     text_.fail(term.at, "'{}' has no answer: the range of '{}' is empty", term.word,
                term.ranges[0].index.text);
   }
-  for (const Axis& axis : result.axes) domain_.enter(axis);
-
   const Term& operand = term.operands[0];
   if (term.type.adapts_as_integer()) {
     const Operand whole = value(operand);
     result.term = converted(DType::i64, whole.expr);
     range = reduced_range(result.reducer, whole.range, count);
   } else {
-    result.term = value_as(result.finds_position ? operand.type.dtype : type, operand);
+    result.term = value_as(
+        result.finds_position || is_sort(result.reducer) ? operand.type.dtype : type, operand);
   }
   return result;
 }
@@ -420,19 +347,48 @@ Reduction Translator::reduction(const Term& term, DType type, Interval& range) {
 Operand Translator::embedded_reduction(const Term& term, DType type) {
   Interval range;
   const Reduction built = reduction(term, type, range);
-  Expr result =
-      stages_.hoist(fmt::format("{}.{}", defining_, term.ordinal - first_hoisted_), built, domain_);
+  if (is_sort(built.reducer)) return {sorted_position(term, built)};
+  Expr result = hoisted(term, built);
   if (!built.finds_position) return {std::move(result), range};
-
-  const Range& own = term.ranges[0];
-  const Expr& extent = built.axes[0].extent;
-  if (!domain_.facts().proves(lt(0, extent))) {
-    const std::string message =
-        fmt::format("'{}' has no answer: the range of '{}' is empty", term.word, own.index.text);
-    result = cast(DType::i64, checked_index(result, extent, text_.report(term.at, message)));
+  const Span& span = built.spans[0];
+  if (span.condition.defined() || !domain_.facts().proves(lt(0, span.axis.extent))) {
+    const std::string message = fmt::format("'{}' has no answer: the range of '{}' is empty",
+                                            term.word, term.ranges[0].index.text);
+    result =
+        cast(DType::i64, checked_index(result, span.axis.extent, text_.report(term.at, message)));
   }
-  if (!own.start) return {std::move(result)};
-  return {binary(BinaryOp::add, result, converted(DType::i64, size_expression(*own.start)))};
+  return {index_at(span, std::move(result))};
+}
+
+Expr Translator::hoisted(const Term& term, const Reduction& reduction) {
+  Expr read = stages_.hoist(fmt::format("{}.{}", defining_, term.ordinal - first_hoisted_),
+                            reduction, domain_);
+  for (const Axis& axis : domain_.axes()) {
+    if (!contains(unbounded_, axis.var) || !uses(read, axis.var)) continue;
+    text_.fail(
+        term.at,
+        "this reduction would be computed for each '{0}', and nothing limits how many there are; "
+        "subscript a tensor by '{0}' itself, outside any condition",
+        axis.var->name);
+  }
+  return read;
+}
+
+/// Only the places that the subscript can reach are found.
+Expr Translator::sorted_position(const Term& term, Reduction sort) {
+  const Span span = sort.spans[0];
+  Expr count = span.axis.extent;
+  if (!has_reduction(term.operands[1])) {
+    const Expr place = value(term.operands[1]).expr;
+    const auto last = place.dtype() == DType::index ? domain_.extreme(place, true) : std::nullopt;
+    if (last) count = simplify(min(clamped(*last + 1), count), domain_.size_facts());
+  }
+  if (sort.term.dtype() == DType::boolean) sort.term = cast(DType::u8, sort.term);
+  sort.places = {{new_var("place"), count}};
+  const Expr read = hoisted(term, sort);
+  const Buffer& order = read.as<Load>()->buffer;
+  const Expr place = subscript(term.operands[1], order, order->shape.size() - 1);
+  return index_at(span, substitute(read, {{sort.places[0].var, place}}));
 }
 
 }  // namespace tw::lang

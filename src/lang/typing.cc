@@ -187,7 +187,14 @@ class Rules {
       text_.fail(term_.at, "unknown reduction '{}'; there are {}{}", term_.word,
                  joined(reducer_names()), suggestion(term_.word, reducer_names()));
     }
-    if (finds_position(term_.word)) {
+    if (is_sort(*reducer) != (operands_.size() == 2)) {
+      text_.fail(
+          term_.at, "{}",
+          is_sort(*reducer)
+              ? fmt::format("'{0}' needs a place, as in '{0}(x[j] for j < N)[r]'", term_.word)
+              : fmt::format("'{}' gives one value, and takes no subscript", term_.word));
+    }
+    if (finds_position(term_.word) || is_sort(*reducer)) {
       if (term_.ranges.size() == 1) return {DType::i64};
       text_.fail(term_.ranges[1].index.at, "'{}' runs over one index", term_.word);
     }
@@ -227,10 +234,10 @@ void check_storable(const Term& value, DType dtype, std::string_view output, con
             described(type), cast_text(dtype, value));
 }
 
-void check_subscript(const Term& subscript, const Text& text) {
-  if (is_integer(subscript.type.dtype)) return;
-  text.fail(subscript.at, "a subscript must be an integer, but this is {}; write {}",
-            described(subscript.type), cast_text(DType::i64, subscript));
+void check_integer(const Term& term, std::string_view what, const Text& text) {
+  if (is_integer(term.type.dtype)) return;
+  text.fail(term.at, "{} must be an integer, but this is {}; write {}", what, described(term.type),
+            cast_text(DType::i64, term));
 }
 
 bool is_lowest_integer(const Term& term) {

@@ -17,7 +17,8 @@ Typing common_type(Typing a, Typing b);
 DType stored_type(const Term& value);
 
 void check_storable(const Term& value, DType dtype, std::string_view output, const Text& text);
-void check_subscript(const Term& subscript, const Text& text);
+/// `what` is "a subscript" or "a bound".
+void check_integer(const Term& term, std::string_view what, const Text& text);
 
 /// Whether the term is "-9223372036854775808", whose digits alone would be a `u64`.
 bool is_lowest_integer(const Term& term);

@@ -12,13 +12,16 @@ namespace {
 using Path = std::vector<uint64_t>;
 
 void find_shared_paths(const Stmt& s, Path& path, std::map<Buffer, Path>& shared) {
+  const auto note = [&](const Buffer& buffer) {
+    Path& known = shared.try_emplace(buffer, path).first->second;
+    known.erase(std::ranges::mismatch(known, path).in1, known.end());
+  };
   if (s.as<Store>() != nullptr) {
-    each_access(s, [&](const Buffer& buffer, bool) {
-      Path& known = shared.try_emplace(buffer, path).first->second;
-      known.erase(std::ranges::mismatch(known, path).in1, known.end());
-    });
+    each_access(s, [&](const Buffer& buffer, bool) { note(buffer); });
     return;
   }
+  if (const auto* let = s.as<Let>())
+    visit<Load>(let->value, [&](const Load& read) { note(read.buffer); });
   const auto* loop = s.as<For>();
   if (loop != nullptr) path.push_back(loop->var->id);
   each_child(s, [&](const Stmt& child) { find_shared_paths(child, path, shared); });
@@ -70,7 +73,7 @@ std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func) {
   std::map<uint64_t, std::vector<Temp>> result;
   for (const Temp& temp : func.temps) {
     // With no reader, the innermost loop may be inside the reduction that writes it.
-    if (!read.contains(temp.buffer)) continue;
+    if (!read.contains(temp.buffer) || temp.stays_whole) continue;
     Path& path = shared[temp.buffer];
     if (temp.rolls && !path.empty()) path.pop_back();
     if (!path.empty()) result[path.back()].push_back(temp);

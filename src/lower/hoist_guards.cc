@@ -1,12 +1,18 @@
+#include <optional>
+
+#include "analysis/conditions.h"
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
+#include "lower/tile_hull.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
+
+constexpr int64_t kShortLoop = 16;
 
 /// A statement that does nothing unless all the conditions hold, and is still to be put under them.
 struct Guarded {
@@ -32,11 +38,7 @@ class Hoister {
       return common(Ref<Seq>(std::move(s)).take().stmts,
                     [](std::vector<Stmt> stmts) { return seq(std::move(stmts)); });
     if (s.as<If>() != nullptr) return branch(Ref<If>(std::move(s)).take());
-    if (s.as<Let>() != nullptr) {
-      return {{}, map_children(std::move(s), [&](Stmt body) {
-                return hoist(std::move(body)).close();
-              })};
-    }
+    if (s.as<Let>() != nullptr) return let(Ref<Let>(std::move(s)).take());
     if (s.as<Allocate>() == nullptr) return {{}, std::move(s)};
     Ref<Allocate> memory(std::move(s));
     Guarded inner = hoist(std::move(memory.edit().body));
@@ -74,6 +76,44 @@ class Hoister {
     return inner;
   }
 
+  Guarded let(Let parts) {
+    Guarded inner = hoist(std::move(parts.body));
+    Guarded outer{filtered(inner.conditions, [&](const Expr& e) { return !uses(e, parts.var); })};
+    std::erase_if(inner.conditions, [&](const Expr& condition) { return outer.has(condition); });
+    parts.body = std::move(inner).close();
+    outer.body = std::move(parts);
+    return outer;
+  }
+
+  /// If a condition leaves the loop one iteration at most, that iteration.
+  std::optional<Guarded> solved(const For& loop, const Guarded& inner) const {
+    for (const Expr& condition : inner.conditions) {
+      const Binary* test = as_binary(condition, BinaryOp::eq);
+      if (test == nullptr || test->a.dtype() != DType::index) continue;
+      const Linear difference = difference_of(condition);
+      const int64_t step = difference.factor_of(loop.var);
+      const Linear only = Linear(loop.var) - difference * step;
+      const Expr value = only.to_expr();
+      if (std::abs(step) != 1 || uses(value, loop.var) || is_tile_loop(loop) ||
+          !can_trim(loop, only))
+        continue;
+      Guarded once{{le(0, value), lt(value, loop.extent)},
+                   substitute(inner.body, {{loop.var, value}})};
+      for (const Expr& other : inner.conditions) {
+        if (!other.same_as(condition)) once.add(substitute(other, {{loop.var, value}}));
+      }
+      return once;
+    }
+    return std::nullopt;
+  }
+
+  /// Whether a lower bound moves, as a ragged one does, so that it may cut off much of a long loop.
+  bool can_skip_start(const For& loop, const Bound& bound) const {
+    return !is_tile_loop(loop) && can_trim(loop, bound.rest) &&
+           as_int(loop.extent).value_or(kMaxExtent) > kShortLoop &&
+           any_of(bound.rest.terms, [](const Linear::Term& term) { return term.factor < 0; });
+  }
+
   Guarded loop(Ref<For> node) {
     For& loop = node.edit();
     const Var outer_lanes = lanes_;
@@ -84,7 +124,9 @@ class Hoister {
     lanes_ = outer_lanes;
     in_intrinsic_ = was_in_intrinsic;
 
+    if (auto once = keeps_extent ? std::nullopt : solved(loop, inner)) return *std::move(once);
     Guarded outer;
+    Expr first = 0;
     for (const Expr& condition : std::exchange(inner.conditions, {})) {
       if (!uses(condition, loop.var)) {
         outer.add(condition);
@@ -95,11 +137,17 @@ class Hoister {
       if (is_upper_bound) outer.add(nonnegative(bound->rest));
       if (is_upper_bound && !keeps_extent && can_trim(loop, bound->rest)) {
         loop.extent = min(loop.extent, floor_div(bound->rest.to_expr(), -bound->step) + 1);
+      } else if (bound && !is_upper_bound && !keeps_extent && can_skip_start(loop, *bound)) {
+        first = max(first, ceil_div((bound->rest * -1).to_expr(), bound->step));
       } else {
         inner.add(condition);
       }
     }
     loop.body = std::move(inner).close();
+    if (!is_const(first, 0)) {
+      loop.extent = loop.extent - first;
+      loop.body = substitute(std::move(loop.body), {{loop.var, loop.var + first}});
+    }
     outer.body = std::move(node);
     return outer;
   }

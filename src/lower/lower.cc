@@ -10,14 +10,19 @@ Module lower(Func func, const Target& target) {
   if (target.gpu) return gpu::lower(std::move(func), target);
   {
     Pipeline pipeline(func, target);
+    TW_RUN(drop_idle_blocks);
     TW_RUN(slide_windows);
     TW_RUN(split_long_vectors);
+    TW_RUN(bind_limits);
+    TW_RUN(lower_sorts);
     TW_RUN(lower_reductions);
     TW_RUN(open_blocks);
+    TW_RUN(merge_old_values);
     TW_RUN(pad_open_rows);
     TW_RUN(apply_layouts);
     TW_RUN(flatten_buffers);
     TW_RUN(simplify_body);
+    TW_RUN(narrow_loops);
     TW_RUN(hoist_guards);
     TW_RUN(simplify_body);
     TW_RUN(name_task_indices);

@@ -11,11 +11,26 @@ constexpr int64_t kMostLanes = 64;
 
 // On loops and blocks.
 
+/// Drops the blocks that copy an `inout` tensor's old value onto itself.
+Func drop_idle_blocks(Func func);
+
 /// Makes the writer of each rolling buffer skip the rows that the last iteration left it.
 Func slide_windows(Func func);
 
 /// Cuts a vectorized loop that is too long, or whose extent is open, into native vectors.
 Func split_long_vectors(Func func, const Target& target);
+
+/// Reads the data in a stage's conditions outside the loops that they confine, which leaves
+/// conditions on indices alone. On a processor, also keeps a stage from the tiles that nothing
+/// reads.
+///
+///   for p: y += x[p] if p < n[i] else 0
+///   =>  let limit = n[i];  for p: y += x[p] if p < limit else 0
+Func bind_limits(Func func, const Target& target);
+
+/// Replaces the two loops of each sort by code that finds its first places without sorting the
+/// rest.
+Func lower_sorts(Func func, const Target& target);
 
 /// Initialises each reduction, and gives it accumulators across its innermost reduction loops.
 ///
@@ -27,6 +42,9 @@ Func lower_reductions(Func func);
 Func open_blocks(Func func);
 
 // On loops and stores.
+
+/// Reads each old value from the memory of its `inout` parameter.
+Func merge_old_values(Func func);
 
 /// Lets the last vector of an intermediate's row be stored whole where the row's length is open, by
 /// padding the rows to whole vectors. A masked store is very slow on some processors.
@@ -46,8 +64,14 @@ Func flatten_buffers(Func func);
 ///   parallel f: a[f // n, f % n]    =>    parallel f: let q = f // n, r = f % n: a[q, r]
 Func name_task_indices(Func func);
 
-/// Moves conditions out of the loops that do not change them, and into the extents of those that
-/// do.
+/// Puts a store under the conditions on indices outside which it changes nothing, and a tile under
+/// the condition that some of it is inside them.
+///
+///   y += x[j] if j <= i else 0    =>    if j <= i: y += x[j]
+Func narrow_loops(Func func);
+
+/// Moves conditions out of the loops that do not change them, and into the bounds of those that
+/// do. A loop that an equation leaves one iteration becomes that iteration.
 ///
 ///   for i < 8: for j < 4: if n + i < 10: s    =>    for i < min(8, 10 - n): for j < 4: s
 Func hoist_guards(Func func);

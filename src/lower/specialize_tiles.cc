@@ -6,6 +6,7 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
+#include "lower/tile_hull.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -14,10 +15,6 @@ namespace {
 
 // Each level at most triples the code under it.
 constexpr int kDeepestVersioning = 3;
-
-bool is_tile_loop(const For& loop) {
-  return loop.kind == LoopKind::unrolled || loop.kind == LoopKind::vectorized;
-}
 
 /// A condition `origin + inner >= 0`, where `origin` is the same for a whole tile and `inner`,
 /// which has the constant and the tile's own loops, stays in `span`.
@@ -57,11 +54,13 @@ std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
       facts.bind(inner->var, inner->extent);
     } else if (const auto* branch = s.as<If>()) {
       consider(branch->condition);
+    } else if (const auto* let = s.as<Let>()) {
+      others.push_back({let->var, 0});
     } else if (s.as<Store>() != nullptr) {
       visit<Select>(s, [&](const Select& choice) { consider(choice.condition); });
     }
     each_child(s, [&](const Stmt& child) { self(self, child); });
-    if (inner != nullptr) loops.pop_back();
+    if (inner != nullptr || s.as<Let>() != nullptr) loops.pop_back();
   };
   search(search, loop.body);
   return found;

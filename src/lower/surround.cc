@@ -1,5 +1,7 @@
 #include "lower/surround.h"
 
+#include <ranges>
+
 #include "ir/build.h"
 #include "ir/rewrite.h"
 
@@ -18,6 +20,8 @@ Stmt surround(Stmt root, Surroundings edits) {
              edit.replacement.defined() ? edit.replacement : std::move(s),
              seq(std::move(edit.after))});
     for (const Buffer& buffer : edit.buffers) s = Allocate{.buffer = buffer, .body = std::move(s)};
+    for (const auto& [var, value] : std::views::reverse(edit.lets))
+      s = Let{var, value, std::move(s)};
     return s;
   });
 }

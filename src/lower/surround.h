@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "ir/rewrite.h"
 #include "ir/stmt.h"
 
 namespace tw {
@@ -13,6 +14,7 @@ struct Surrounding {
   std::vector<Stmt> before;
   std::vector<Stmt> after;
   std::vector<Buffer> buffers;  ///< To allocate around it all.
+  Substitution lets;            ///< To bind around that, the first outermost.
   Stmt replacement;
 };
 

@@ -113,6 +113,8 @@ class Tile {
     Grain grain = has_node<CheckedIndex>(e) ? Grain::columns : Grain::none;
     visit<Load>(e, [&](const Load& read) {
       const Linear index(read.indices[0]);
+      // A scan reads what the rows before have just written.
+      if (read.buffer == store_->buffer) grain = Grain::columns;
       if (!uses(read.indices[0], columns_->var)) return;
       const bool across =
           index.factor_of(rows_->var) == 1 && std::abs(index.factor_of(columns_->var)) > 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/coverage.h"
+#include "analysis/order.h"
 #include "ir/build.h"
 #include "ir/intrinsic.h"
 #include "ir/print.h"
@@ -245,6 +246,7 @@ void Editor::commit(ScheduleState& state, Step step) {
                site.loop->intrinsic->name);
       }
     }
+    require(check_order(outline()));
     if (verification_enabled()) verify(func());
   }
   state.current = versions_.back();

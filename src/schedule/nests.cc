@@ -233,7 +233,8 @@ void require_sole_writer(const Outline& outline, const Site* stage) {
   const Buffer& buffer = target_of(*stage->block);
   if (outline.writers(buffer).size() > 1) {
     refuse(stage,
-           "several blocks write '{}'; take this step before decompose_reduction and "
+           "several blocks write '{}'; unless it is a scatter, take this step before "
+           "decompose_reduction and "
            "loop_partition",
            buffer->name);
   }
@@ -246,6 +247,8 @@ void compute_at(Editor& editor, const Site* stage, const Site* loop, bool keep_u
   const Sites& readers = outline.readers(target_of(*stage->block));
   if (readers.empty()) refuse(stage, "nothing reads '{}', so no loop needs it", stage->name());
   for (const Site* reader : readers) {
+    if (reader <= stage)
+      refuse(stage, "'{}' is a scan; use reverse_compute_at on its readers", stage->name());
     if (loop->holds(reader)) continue;
     refuse(loop, "'{}' reads '{}' outside this loop; choose a loop around all its readers",
            reader->name(), stage->name());
@@ -260,6 +263,10 @@ void compute_inline(Editor& editor, const Site* stage) {
   const Block& block = *stage->block;
   const Buffer& buffer = target_of(block);
   if (reduces(block)) refuse(stage, "'{}' is a reduction; use compute_at", block.name);
+  if (const Temp* temp = find_temp(outline.func(), buffer); temp != nullptr && temp->stays_whole) {
+    refuse(stage, "'{}' is a scan, which reads its own earlier steps; it must be stored",
+           block.name);
+  }
   require_sole_writer(outline, stage);
   require_intermediate(outline, stage, "use reverse_compute_inline, or reverse_compute_at");
   const Sites& readers = outline.readers(buffer);

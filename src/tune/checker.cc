@@ -62,6 +62,21 @@ double largest_magnitude(const void* data, DType type, int64_t size) {
   return largest;
 }
 
+std::map<size_t, Tensor> old_values_of(const Func& plain, std::span<const TensorView> tensors) {
+  std::map<size_t, Tensor> copies;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (plain.params[i].role == ParamRole::inout) copies.emplace(i, Tensor::copy_of(tensors[i]));
+  }
+  return copies;
+}
+
+std::vector<TensorView> with_old_values(std::span<const TensorView> tensors,
+                                        const std::map<size_t, Tensor>& old_values) {
+  std::vector<TensorView> views(tensors.begin(), tensors.end());
+  for (const auto& [param, copy] : old_values) views[param] = copy.view();
+  return views;
+}
+
 }  // namespace
 
 bool Checker::Output::matches(const void* elements, int64_t position, const Reference::Point& point,
@@ -84,11 +99,13 @@ Fault Checker::Output::mismatch(int64_t position, const Reference::Point& point)
 }
 
 Checker::Checker(const Func& plain, std::span<const TensorView> tensors, Poll poll)
-    : reference_(plain, tensors), poll_(std::move(poll)) {
+    : old_values_(old_values_of(plain, tensors)),
+      reference_(plain, with_old_values(tensors, old_values_)),
+      poll_(std::move(poll)) {
   for (size_t i = 0; i < plain.params.size(); ++i) {
     const Buffer& buffer = plain.params[i].buffer;
     const Shape shape = fixed_shape(buffer);
-    if (plain.params[i].role != ParamRole::output || contains(shape, 0)) continue;
+    if (!is_written(plain.params[i].role) || contains(shape, 0)) continue;
     outputs_.push_back(
         {i, buffer->name, buffer->dtype, shape, byte_size(DType::u8, shape), tensors[i].data});
     sample(outputs_.back());
@@ -138,8 +155,16 @@ double Checker::informative_share() const {
   return least;
 }
 
+void Checker::restore() const {
+  for (const Output& output : outputs_) {
+    const auto old = old_values_.find(output.param);
+    if (old != old_values_.end()) std::memcpy(output.data, old->second.data(), old->second.bytes());
+  }
+}
+
 void Checker::poison() {
   for (Output& output : outputs_) {
+    if (old_values_.contains(output.param)) continue;
     // All ones is a NaN. Any integer could be right, so theirs differs from one run to the next.
     output.poison = is_float(output.dtype) ? 0xff : 0x80 + (output.poison + 1) % 0x40;
     std::memset(output.data, output.poison, output.size * size_of(output.dtype));
@@ -173,6 +198,7 @@ std::optional<Fault> Checker::judge(bool approximate) {
 }
 
 std::optional<Fault> Checker::look_for_poison(const Output& output, bool approximate) {
+  if (old_values_.contains(output.param)) return {};
   const int width = size_of(output.dtype);
   const auto* bytes = static_cast<const uint8_t*>(output.data);
   const auto is_poison = [&](uint8_t byte) { return byte == output.poison; };

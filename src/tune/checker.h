@@ -28,6 +28,8 @@ class Checker {
 
   /// Fills the outputs with what a candidate is unlikely to write.
   void poison();
+  /// Gives each `inout` tensor back what it held when this object was made.
+  void restore() const;
   /// Judges what is in the outputs. An `approximate` result, such as Winograd's, may also be off by
   /// a small part of the largest element.
   std::optional<Fault> judge(bool approximate);
@@ -61,6 +63,7 @@ class Checker {
 
   enum class Baseline : uint8_t { none, approximate, exact };
 
+  std::map<size_t, Tensor> old_values_;  // By the position of the parameter.
   Reference reference_;
   Poll poll_;
   std::vector<Output> outputs_;

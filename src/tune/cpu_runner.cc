@@ -3,6 +3,7 @@
 #include "codegen/executable.h"
 #include "runtime/tensor.h"
 #include "support/lists.h"
+#include "tune/changes.h"
 #include "tune/runner.h"
 #include "tune/timing.h"
 
@@ -31,15 +32,23 @@ class CpuRunner : public Runner {
         loaded_.try_emplace(order.id, order.code, threads_, timed_addresses_);
     const Executable& executable = entry->second;
 
-    const double first = mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+    const auto once = [&](std::span<const int64_t> sizes) {
+      changes_.undo();
       const double start = now();
       executable.run(timed_addresses_, sizes);
       return now() - start;
+    };
+    const double first = mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+      const double elapsed = once(sizes);
+      changes_.find_and_undo();
+      return elapsed;
     });
     if (first > std::max(order.plan.hopeless, kTellingFirstRun)) return first;
     if (first > kSelfWarmingRun && !fresh) return first;
     const double seconds = order.plan.seconds / static_cast<double>(order.sizes.size());
     return mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+      if (changes_.has_tensors())
+        return median_of_single_calls([&] { return once(sizes); }, seconds);
       return time_calls([&] { executable.run(timed_addresses_, sizes); }, seconds, 1)
           .median_seconds;
     });
@@ -52,9 +61,15 @@ class CpuRunner : public Runner {
     std::vector<void*> addresses;
     for (const TensorSlot& slot : shared_.slots()) {
       // Tilewright itself allocates outputs and constants.
-      const int64_t offset = slot.role == ParamRole::input ? kInputMisalignment : 0;
+      const int64_t offset =
+          is_given(slot.role) && slot.role != ParamRole::constant ? kInputMisalignment : 0;
       std::byte* data = copies.emplace_back(DType::u8, Shape{slot.bytes + offset}).data() + offset;
       std::memcpy(data, shared_.addresses(DataSet::ordinary)[addresses.size()], slot.bytes);
+      if (slot.role == ParamRole::inout) {
+        const Tensor& kept =
+            copies.emplace_back(Tensor::copy_of({data, DType::u8, std::span(&slot.bytes, 1)}));
+        changes_.watch(data, kept.data(), slot.bytes);
+      }
       addresses.push_back(data);
     }
     timed_tensors_ = std::move(copies);
@@ -65,6 +80,7 @@ class CpuRunner : public Runner {
   int threads_;
   std::vector<Tensor> timed_tensors_;
   std::vector<void*> timed_addresses_;
+  Changes changes_;
   std::map<int64_t, Executable> loaded_;
 };
 

@@ -136,6 +136,7 @@ double Examiner::try_inputs(DataSet set, const ObjectCode& probe) {
   if (!probe.checks.empty()) {
     const WorkOrder order = guarded_run(probe, set);
     const auto fault = worker_.submit(order, std::numeric_limits<double>::infinity()).fault;
+    checker(set).restore();
     if (fault && fault->kind == Fault::Kind::failed) fail("{}", fault->detail);
   }
   return checker(set).informative_share();
@@ -215,8 +216,10 @@ std::optional<Fault> Examiner::check(const ObjectCode& code, bool approximate,
                                      double timeout_seconds) {
   for (const DataSet set : kDataSets) {
     checker(set).poison();
-    if (auto fault = worker_.submit(guarded_run(code, set), timeout_seconds).fault) return fault;
-    if (auto fault = checker(set).judge(approximate)) return fault;
+    auto fault = worker_.submit(guarded_run(code, set), timeout_seconds).fault;
+    if (!fault) fault = checker(set).judge(approximate);
+    checker(set).restore();
+    if (fault) return fault;
   }
   return {};
 }

@@ -47,7 +47,10 @@ class GpuRunner : public Runner {
       if (resident_ != std::pair(DataSet::ordinary, whole)) upload(DataSet::ordinary, whole);
       Loaded& loaded = load(order.code);
       loaded.executable.prepare(arguments_);
+      const bool updates = any_of(
+          shared_.slots(), [](const TensorSlot& slot) { return slot.role == ParamRole::inout; });
       const auto once = [&](std::span<const int64_t> sizes) {
+        if (updates) upload(DataSet::ordinary, whole);
         return seconds_on(device_, [&] { loaded.executable.run(arguments_, sizes); });
       };
       // A driver may finish compiling at the first launch.
@@ -56,6 +59,7 @@ class GpuRunner : public Runner {
       if (seconds > std::clamp(order.plan.hopeless, kTellingFirstRun, kSelfWarmingRun)) return;
       const double effort = order.plan.seconds / static_cast<double>(order.sizes.size());
       seconds = mean_over_sizes(order, [&](std::span<const int64_t> sizes) {
+        if (updates) return median_of_single_calls([&] { return once(sizes); }, effort);
         const auto call = [&] { loaded.executable.run(arguments_, sizes); };
         return time_calls(device_, call, effort, 1).median_seconds;
       });
@@ -112,7 +116,7 @@ class GpuRunner : public Runner {
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const ParamRole role = shared_.slots()[i].role;
       const int64_t bytes = sizes[i];
-      if (role != ParamRole::output) continue;
+      if (!is_written(role)) continue;
       check_gpu(tw_gpu_copy(queue_, TW_TO_HOST, staging_.data(), arguments_[i].data,
                             bytes + kMarginBytes));
       const std::span margin(staging_.data() + bytes, kMarginBytes);

@@ -4,6 +4,7 @@
 #include <exception>
 #include <optional>
 
+#include "analysis/conditions.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -15,6 +16,9 @@ namespace {
 
 /// The limit for a value that reaches an index by way of arithmetic: it is 0 or 1.
 constexpr int64_t kIndirectLimit = 2;
+
+/// The same for a bound that no tensor limits, and that only says how long a call takes.
+constexpr int64_t kShortRange = 128;
 
 const Load* load_under_casts(const Expr& e) {
   const auto* cast = e.as<Cast>();
@@ -99,7 +103,16 @@ InputGenerator::InputGenerator(const Func& plain) {
                 [&](const Load& source) { limit(source.buffer, std::min(to, kIndirectLimit)); });
   };
   visit<CheckedIndex>(plain.body, [&](const CheckedIndex& check) {
-    limit_sources(check.value, std::max<int64_t>(evaluate_extent(check.extent, {}, {}), 1));
+    const int64_t extent = evaluate_extent(check.extent, {}, {});
+    limit_sources(check.value,
+                  extent > kEndlessExtent ? kShortRange : std::max<int64_t>(extent, 1));
+  });
+  // A tensor that gives both ends of a range cuts an axis into rows.
+  visit<Binary>(plain.body, [&](const Binary& test) {
+    const Load* start = test.op == BinaryOp::lt ? load_under_casts(test.a) : nullptr;
+    const Load* end = load_under_casts(test.b);
+    if (start != nullptr && end != nullptr && start->buffer == end->buffer)
+      offsets_.insert(start->buffer);
   });
   // Producers come before their consumers, so one backward pass reaches the inputs.
   std::vector<const Store*> stores;
@@ -120,6 +133,12 @@ void InputGenerator::fill(const Buffer& input, const TensorView& tensor,
         recipe.zero_indices ? 1 : std::min(index_limits_.at(input), int64_t{1} << value_bits);
     if (is_float(tensor.dtype)) {
       fill_floats(tensor, [&] { return random.real() * static_cast<double>(limit - 1); });
+    } else if (offsets_.contains(input)) {
+      std::vector<uint64_t> values(byte_size(DType::u8, tensor.shape));
+      std::ranges::generate(values, [&] { return random.below(limit); });
+      std::ranges::sort(values);
+      auto next = values.begin();
+      fill_integers(tensor, [&] { return *next++; });
     } else {
       fill_integers(tensor, [&] { return random.below(limit); });
     }

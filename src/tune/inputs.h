@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 
@@ -44,6 +45,7 @@ class InputGenerator {
  private:
   /// For each buffer that leads to an index, values in [0, limit) are expected to pass.
   std::map<Buffer, int64_t> index_limits_;
+  std::set<Buffer> offsets_;  ///< Those of them whose values should ascend.
   int64_t largest_input_ = 0;
 };
 

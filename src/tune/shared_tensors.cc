@@ -64,7 +64,7 @@ void SharedTensors::map(bool inputs_writable) {
     for (const TensorSlot& slot : slots_) {
       std::byte* first = next + page_bytes();
       const int64_t usable = round_up(slot.bytes, page_bytes());
-      const bool writable = inputs_writable || slot.role == ParamRole::output;
+      const bool writable = inputs_writable || is_written(slot.role);
       if (mprotect(first, usable, writable ? PROT_READ | PROT_WRITE : PROT_READ) != 0)
         fail_to_share(bytes);
       addresses_[static_cast<size_t>(set)].push_back(

@@ -29,7 +29,7 @@ class SharedTensors {
  public:
   /// Creates the memory. Throws an `Error` if there is not enough.
   explicit SharedTensors(std::vector<TensorSlot> slots);
-  /// Maps what another process created. Only the outputs can be written.
+  /// Maps what another process created. Only outputs and `inout` tensors can be written.
   SharedTensors(std::vector<TensorSlot> slots, Descriptor file);
 
   const std::vector<TensorSlot>& slots() const { return slots_; }

@@ -62,6 +62,10 @@ Timing time_calls(FunctionRef<void()> call, double seconds, int min_samples) {
   return time_batches(time_batch, kShortestSample, seconds, min_samples);
 }
 
+double median_of_single_calls(FunctionRef<double()> timed_call, double seconds) {
+  return time_batches([&](int64_t) { return timed_call(); }, 0, seconds, 1).median_seconds;
+}
+
 Timing time_calls(Device device, FunctionRef<void()> call, double seconds, int min_samples) {
   const auto time_batch = [&](int64_t calls) {
     return seconds_on(device, [&] {

@@ -9,7 +9,7 @@ from bench.reference import expected_output, mismatch, random_inputs
 from bench.rows import load_rows
 
 SMALL = {"H": 15, "W": 17, "C": 8, "G": 2, "F": 12, "D": 7, "M": 13, "N": 5, "K": 19, "L": 11}
-ROWS = {(row.kernel, row.name): row for row in load_rows() if row.group != "fresh"}
+ROWS = {(row.kernel, row.name): row for row in load_rows() if row.group not in ("fresh", "updates")}
 
 
 @pytest.mark.parametrize("row", ROWS.values(), ids=lambda row: row.name or row.kernel)

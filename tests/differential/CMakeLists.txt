@@ -1,4 +1,5 @@
-add_library(tw_differential STATIC draw_product.cc draw_program.cc drawer.cc examine.cc
+add_library(tw_differential STATIC draw_product.cc draw_program.cc draw_update.cc drawer.cc
+                                   examine.cc
                                    gpu_steps.cc program.cc simulator.cc steps.cc trial.cc)
 target_include_directories(tw_differential PUBLIC ..)
 target_link_libraries(tw_differential PUBLIC tw_search tw_codegen tw_interp tw_lang)

@@ -36,6 +36,16 @@ TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
   EXPECT_LT(tally.undecided, tally.elements / 100);
 }
 
+TEST(Differential, RandomSchedulesKeepTheMeaningOfUpdatesScattersAndScans) {
+  setenv("TILEWRIGHT_VERIFY", "1", 1);
+  const Tally tally = run_seeds(kUpdateSeeds, 100);
+  const Tally on_gpus = run_seeds(kFirstGpuSeed + kUpdateSeeds, 40);
+  EXPECT_GT(tally.searched, 0);
+  EXPECT_LT(tally.too_large, tally.programs / 20);
+  EXPECT_LT(on_gpus.too_large, on_gpus.programs / 2);
+  EXPECT_LT(tally.undecided, tally.elements / 20);
+}
+
 TEST(Differential, AWrongResultIsCaught) {
   Program program{
       .sizes = {{"N", 40}},

@@ -60,8 +60,9 @@ class Oracle {
         tally_(tally),
         random_(program.seed),
         sizes_(mapped(plain.sizes, [&](const Size& s) { return program.sizes.at(s.var->name); })),
-        expected_(draw_tensors(program.full_range)),
-        reference_(plain, views_of(expected_), sizes_) {
+        given_(draw_tensors(program.full_range)),
+        expected_(mapped(given_, [](const Tensor& tensor) { return Tensor::copy_of(tensor.view()); })),
+        reference_(plain, views_of(given_), sizes_) {
     interpret(plain, views_of(expected_), sizes_);
     // The two references share little but the scalar operations, so each vouches for the other.
     for (size_t param = 0; param < expected_.size(); ++param) {
@@ -78,8 +79,8 @@ class Oracle {
   /// The inputs, and poisoned outputs.
   std::vector<Tensor> arguments(Placement placement) const {
     std::vector<Tensor> tensors;
-    for (const Tensor& tensor : expected_) {
-      const bool poisons = is_output(tensors.size()) && tensor.bytes() > 0;
+    for (const Tensor& tensor : given_) {
+      const bool poisons = !is_given(plain_.params[tensors.size()].role) && tensor.bytes() > 0;
       tensors.push_back(Tensor::copy_of(tensor.view(), placement));
       const int poison = placement == Placement::after_guard ? 0xa5 : 0x5b;
       if (poisons) std::memset(tensors.back().data(), poison, tensor.bytes());
@@ -104,7 +105,7 @@ class Oracle {
   }
 
  private:
-  bool is_output(size_t param) const { return plain_.params[param].role == ParamRole::output; }
+  bool is_output(size_t param) const { return is_written(plain_.params[param].role); }
   const std::string& name_of(size_t param) const { return plain_.params[param].buffer->name; }
 
   std::vector<Tensor> draw_tensors(bool full_range) {
@@ -139,6 +140,7 @@ class Oracle {
   Tally& tally_;
   Random random_;
   std::vector<int64_t> sizes_;
+  std::vector<Tensor> given_;
   std::vector<Tensor> expected_;
   Reference reference_;
 };

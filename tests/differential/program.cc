@@ -12,7 +12,7 @@ Program pruned(Program program) {
   std::string needed;
   for (size_t i = program.tensors.size(); i-- > 0;) {
     const TensorText& tensor = program.tensors[i];
-    if (tensor.role == Role::output || needed.find(tensor.name) != std::string::npos) {
+    if (tensor.role >= Role::output || needed.find(tensor.name) != std::string::npos) {
       needed += tensor.definition;
     } else {
       program.tensors.erase(program.tensors.begin() + static_cast<ptrdiff_t>(i));
@@ -32,6 +32,7 @@ std::string Program::text() const {
         fmt::format("{}: {}{}", tensor.name, name_of(tensor.dtype),
                     tensor.shape.empty() ? "" : "[" + joined(tensor.shape) + "]");
     if (tensor.role <= Role::constant) inputs.push_back(declaration);
+    if (tensor.role == Role::inout) inputs.push_back("inout " + declaration);
     if (tensor.role == Role::output) outputs.push_back(declaration);
     if (tensor.role >= Role::intermediate) body += "  " + tensor.definition + "\n";
   }

@@ -11,13 +11,13 @@
 namespace tw::differential {
 
 struct TensorText {
-  enum class Role : uint8_t { input, constant, intermediate, output };
+  enum class Role : uint8_t { input, constant, intermediate, output, inout };
 
   std::string name;
   DType dtype;
   std::vector<std::string> shape;
   Role role = Role::input;
-  std::string definition;  ///< Of an intermediate or an output.
+  std::string definition;  ///< Of all but an input or a constant.
 };
 
 struct Program {
@@ -36,6 +36,8 @@ struct Program {
 Program draw_program(uint64_t seed);
 /// A contraction of narrow numbers.
 Program draw_product(uint64_t seed);
+/// With `inout` tensors, scatters, ragged loops, scans and sorts.
+Program draw_update(uint64_t seed);
 
 /// Programs that are one step simpler. Not all are valid.
 std::vector<Program> simpler_programs(const Program& program);

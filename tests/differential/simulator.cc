@@ -385,7 +385,7 @@ int64_t simulate(const Module& module, const Gpu& gpu, std::span<const TensorVie
   const std::vector<Param>& params = module.run.params;
   for (size_t i = 0; i < params.size(); ++i) {
     std::vector<Cell>& cells = device.add(params[i].buffer, Scope::global);
-    if (params[i].role != ParamRole::input && params[i].role != ParamRole::constant) continue;
+    if (!is_given(params[i].role)) continue;
     for (int64_t at = 0; at < std::ssize(cells); ++at) {
       cells[at].datum = {interp::read_element(tensors[i].data, tensors[i].dtype, at), true};
     }
@@ -393,7 +393,7 @@ int64_t simulate(const Module& module, const Gpu& gpu, std::span<const TensorVie
   device.run(module.prepare);
   device.run(module.run);
   for (size_t i = 0; i < params.size(); ++i) {
-    if (params[i].role != ParamRole::output) continue;
+    if (!is_written(params[i].role)) continue;
     int64_t at = 0;
     for (const Cell& cell : device.cells(params[i].buffer)) {
       if (!cell.datum.known) internal_error("{}[{}] is never written", params[i].buffer->name, at);

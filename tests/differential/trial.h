@@ -10,6 +10,9 @@
 
 namespace tw::differential {
 
+/// From this far past 0 or `kFirstGpuSeed`, a seed draws a kernel that updates, scatters or scans.
+constexpr uint64_t kUpdateSeeds = kFirstGpuSeed / 2;
+
 struct Trial {
   Program program;
   std::vector<Step> steps;

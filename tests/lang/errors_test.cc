@@ -40,7 +40,15 @@ TEST(Errors, InSignatures) {
       {"kernel f(x: f32[2 ** 41]) -> (y: f32) { y = 0; }", "the limit is 1099511627776"},
       {"kernel f(x: f32[2 ** 64]) -> (y: f32) { y = 0; }", "too large"},
       {"kernel f(x: f32[2 ** 40, 2 ** 40]) -> (y: f32) { y = 0; }", "more than 2^62 bytes"},
-      {"kernel f(inout x: f32) -> () {}", "'inout' tensors are not supported"},
+      {"kernel f(inout x: f32) -> () {}", "no definition changes 'x'"},
+      {"kernel f() -> (inout x: f32) {}", "stands among the inputs"},
+      {"kernel f(inout x: f32[N]) -> () { x[i] = x[N - 1 - i]; }",
+       "only in its value, at the element that it writes"},
+      {"kernel f(inout x: i32[N]) -> () { x[x[i]] = 1 for i < N; }", "only in its value"},
+      {"kernel f(inout x: f32) -> () { x = 1; x = 2; }", "already defined"},
+      {"kernel f(x: f32[N]) -> (y: f32[N, N]) { y[i, j] = (y[i - 1, j] if i > 0 else 1) + (y[i, j "
+       "- 1] if j > 0 else 1); }",
+       "all must go back along the same one"},
   });
 }
 
@@ -60,13 +68,19 @@ TEST(Errors, InSyntax) {
 
 TEST(Errors, NameWhatIsNotSupported) {
   expect_in_body({
-      {"y[n[i]] = 1;", "scatters (a computed index on the left of '=') are not supported"},
-      {"y[i] += 1;", "are not supported"},
-      {"y[i] max= 1;", "are not supported"},
-      {"y[i] = 1 for i < N;", "are not supported"},
-      {"y[i] = sum(x[k] for k < i);", "(ragged loops) are not supported"},
-      {"y[i] = sum(x[k] for n[0] <= k < N);", "(ragged loops) are not supported"},
-      {"y[i] = y[i - 1] if i > 0 else 0;", "scans are not supported"},
+      {"y[n[i]] = 1;", "a computed one makes a scatter"},
+      {"y[i] += 1;", "a scatter names its indices last"},
+      {"y[i] -= 1 for i < N;", "write '+=' and a minus sign"},
+      {"y[i + 1] max= 1 for i < N;", "is out of range for dimension 0 of 'y'"},
+      {"y[n[i]] = y[n[i]] + 1 for i < N;", "a scatter cannot read its output"},
+      {"t[n[i]] += 1 for i < N;", "a scatter goes into an output or an 'inout' tensor"},
+      {"y[i] = sum(x[k] for k < x[i]);", "a bound must be an integer"},
+      {"y[i] = sum(x[k] for k < i + 2);", "is out of range for dimension 0 of 'x'"},
+      {"y[i] = sum(sum(x[l] * k for l < N) for k < n[i]);", "nothing limits how many there are"},
+      {"y[i] = x[argsort(x[k] for k < N)];", "needs a place"},
+      {"y[i] = x[argsort(x[k] for k < i)[0]];", "must be made of sizes"},
+      {"y[i] = y[i] + 1;", "in an order that cannot be run"},
+      {"y[i] = y[i + 1] if i + 1 < N else 0;", "no subscript is sure to be smaller"},
   });
 }
 

@@ -14,12 +14,17 @@ namespace {
 Func lower_blocks(Func func, const Target& target) {
   Pipeline pipeline(func, target);
   RegisterLayouts layouts;
+  TW_RUN(drop_idle_blocks);
   TW_RUN(check_launches);
   pipeline.run("choose_scopes", [&](Func f) { return choose_scopes(std::move(f), layouts); });
   TW_RUN(slide_windows);
   TW_RUN(split_long_vectors);
+  TW_RUN(separate_steps);
+  TW_RUN(bind_limits);
+  TW_RUN(lower_sorts);
   TW_RUN(accumulate_in_registers);
   TW_RUN(open_blocks);
+  TW_RUN(merge_old_values);
   pipeline.run("apply_register_layouts",
                [&](Func f) { return apply_register_layouts(std::move(f), layouts); });
   TW_RUN(spread_fragments);
@@ -41,6 +46,7 @@ void lower_thread(ThreadCode& code, const Target& target) {
   if (!all_of(std::span(code.extents).last(3), is_one)) TW_RUN(place_barriers);
   TW_RUN(peel_tails);
   TW_RUN(unroll_register_loops);
+  TW_RUN(narrow_loops);
   // A barrier has no condition, so none moves out past it.
   TW_RUN(hoist_guards);
   TW_RUN(simplify_body);

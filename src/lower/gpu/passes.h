@@ -26,6 +26,9 @@ using RegisterLayouts = std::map<Buffer, RegisterLayout>;
 /// Adds to `layouts` those that are spread over the registers of several threads.
 Func choose_scopes(Func func, RegisterLayouts& layouts);
 
+/// Ends each step of a scan with a barrier, if threads share the step's work.
+Func separate_steps(Func func);
+
 /// Gives each thread accumulators across all the loops of a reduction. Where threads share the
 /// reduction they then combine them: by shuffles within a warp, and else through shared memory.
 Func accumulate_in_registers(Func func, const Target& target);

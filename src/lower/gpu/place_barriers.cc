@@ -2,6 +2,7 @@
 // extents of loops. Hence all threads reach any place between two statements.
 #include <set>
 
+#include "analysis/scans.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
@@ -49,8 +50,8 @@ class BarrierPlacer {
   Stmt run(Stmt body) {
     place(body);
     // One that is there for shared memory may stand in for one that a parameter needs.
-    return rewrite<Barrier>(std::move(body), [&](const Ref<Barrier>&) -> Stmt {
-      return Barrier{shares_global_memory()};
+    return rewrite<Barrier>(std::move(body), [&](const Ref<Barrier>& barrier) -> Stmt {
+      return Barrier{barrier->orders_global || shares_global_memory()};
     });
   }
 
@@ -140,6 +141,26 @@ class BarrierPlacer {
 };
 
 }  // namespace
+
+Func separate_steps(Func func) {
+  std::set<uint64_t> shared;
+  {
+    const Outline outline(func);
+    const auto has_threads = [](const Site& s) {
+      return s.loop != nullptr && is_bound_to_threads(s.loop->kind);
+    };
+    for (const Scan& scan : scans_of(outline)) {
+      if (any_of(outline.sites(scan.steps), has_threads)) shared.insert(scan.steps->id());
+    }
+  }
+  func.body = rewrite<For>(std::move(func.body), [&](Ref<For> loop) {
+    if (!shared.contains(loop->var->id)) return loop;
+    Stmt& body = loop.edit().body;
+    body = seq({std::move(body), Barrier{true}});
+    return loop;
+  });
+  return func;
+}
 
 Func place_barriers(Func func) {
   BarrierPlacer placer(func);

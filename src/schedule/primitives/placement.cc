@@ -87,7 +87,8 @@ struct ReverseComputeInline {
       if (reduces(*stage->block))
         refuse(stage, "'{}' is a reduction; use reverse_compute_at", stage->name());
     }
-    if (find_param(editor.func(), buffer) != nullptr || outline.readers(buffer).size() > 1) {
+    if (find_param(editor.func(), buffer) != nullptr || outline.readers(buffer).size() > 1 ||
+        producer >= consumer) {
       refuse(producer,
              "'{}' is an output or has other readers, so it must be stored; use "
              "reverse_compute_at",

@@ -1,4 +1,5 @@
 // Primitives that restructure a reduction.
+#include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -9,9 +10,10 @@
 namespace tw {
 namespace {
 
-void require_whole_reduction(const Outline& outline, const Site* stage) {
+void require_reduction(const Site* stage) {
   if (!reduces(*stage->block)) refuse(stage, "'{}' is not a reduction", stage->name());
-  require_sole_writer(outline, stage);
+  if (is_sort(store_of(*stage->block).reducer))
+    refuse(stage, "'{}' is a sort, which has no partial results", stage->name());
 }
 
 std::vector<Expr> spatial_variables(const std::vector<Axis>& axes) {
@@ -42,7 +44,8 @@ struct DecomposeReduction {
   BlockRef apply(Editor& editor) const {
     const Site* stage = editor.stage_in(block);
     const Site* site = editor.loop(loop);
-    require_whole_reduction(editor.outline(), stage);
+    require_reduction(stage);
+    require_sole_writer(editor.outline(), stage);
     if (!site->holds(reduction_start(stage))) {
       refuse(
           site,
@@ -80,7 +83,12 @@ struct Rfactor {
     if (stages.size() != 1)
       refuse(site, "it is a reduction loop of {} blocks, and must be of one", stages.size());
     const Site* stage = stages[0];
-    require_whole_reduction(outline, stage);
+    require_reduction(stage);
+    // A scatter has an initialiser of its own from the start.
+    if (outline.definers(target_of(*stage->block)).size() > 1 ||
+        limits_of(editor.func(), *stage->block).empty()) {
+      require_sole_writer(outline, stage);
+    }
     const Buffer& buffer = target_of(*stage->block);
     const int64_t rank = std::ssize(buffer->shape);
     if (factor_axis < -rank - 1 || factor_axis > rank) {
@@ -162,6 +170,8 @@ struct PadEinsum {
   void apply(Editor& editor) const {
     const Site* stage = editor.stage(block);
     const Block& old = *stage->block;
+    if (reduces(old)) require_reduction(stage);
+    if (contains(sources_of(old), target_of(old))) refuse(stage, "'{}' reads itself", old.name);
     require_sole_writer(editor.outline(), stage);
     if (!is_plain_nest(editor.outline(), stage)) {
       refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);

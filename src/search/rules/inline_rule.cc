@@ -27,7 +27,7 @@ bool expands(const Profile& p) {
 }
 
 bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
-  if (node.is_output || reduces(*node.block)) return false;
+  if (node.is_pinned || reduces(*node.block)) return false;
   if (node.readers.empty()) return true;
   // Earlier steps may have changed the block, but not who reads it, or how often.
   const Outline outline(s.func());
@@ -48,7 +48,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
       return false;
     }
     for (const Operand& read : reader.profile.reads) {
-      if (read.buffer == buffer) uses += reader.profile.points() / p.points();
+      if (read.buffer == buffer) uses += reader.live_points / p.points();
     }
     feeds_contraction = feeds_contraction || reader.profile.is_contraction();
   }
@@ -91,7 +91,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
 void separate_padding(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (!node.profile.is_contraction()) continue;
+    if (!node.profile.is_contraction() || node.form != StageForm::regular) continue;
     std::vector<Buffer> sources;
     for (const PaddedRead& padded : padded_reads(script.func(), *node.block))
       add_once(sources, padded.read->buffer);
@@ -103,7 +103,9 @@ void separate_padding(Script& script) {
 void share_terms(Script& script) {
   const StageGraph graph(script);
   for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
-    if (!reduces(*node->block) || node->profile.operations < kCostlyTerm) continue;
+    if (!reduces(*node->block) || node->form != StageForm::regular ||
+        node->profile.operations < kCostlyTerm)
+      continue;
     const bool repeated = std::any_of(
         node + 1, graph.nodes.end(),
         [&](const StageGraph::Node& later) { return repeats_term(*node->block, *later.block); });
@@ -114,8 +116,13 @@ void share_terms(Script& script) {
 void inline_stages(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (decide_inlining(script, graph, node))
+    if (!decide_inlining(script, graph, node)) continue;
+    try {
       script.apply("compute_inline", {script.block(node.block->name)});
+    } catch (const ScheduleError&) {
+      // Only the rules of legality know for sure whether an old value would still be there.
+      if (script.func().old_values.empty()) throw;
+    }
   }
 }
 

@@ -242,7 +242,7 @@ void choose_intrinsics(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
     std::vector<Factor> factors = factors_of(script.func(), *node.block);
-    if (!factors.empty() && !node.is_constant)
+    if (!factors.empty() && !node.is_constant && node.form == StageForm::regular)
       Planner(script, graph.knowledge, *node.block, std::move(factors)).apply();
   }
 }

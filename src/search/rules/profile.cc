@@ -283,7 +283,8 @@ Profile profile_of(const Func& func, const Block& block, const Target& target) {
   const auto* guarded = store.value.as<Select>();
   const Expr& term =
       guarded != nullptr && !has_node<Load>(guarded->condition) ? guarded->if_true : store.value;
-  if (reduces(block) && (store.reducer != Reducer::sum || !is_product(term))) {
+  if (reduces(block) && !is_sort(store.reducer) &&
+      (store.reducer != Reducer::sum || !is_product(term))) {
     profile.operations += cost_of(operator_of(store.reducer));
   }
   std::vector<Expr> seen;

@@ -9,6 +9,7 @@
 #include "search/rules/map_rule.h"
 #include "search/rules/packing.h"
 #include "search/rules/phases.h"
+#include "search/rules/ragged_rule.h"
 #include "search/rules/term_unrolling.h"
 #include "search/rules/tiling_choice.h"
 #include "support/integers.h"
@@ -251,6 +252,18 @@ class ReductionRule {
 
 void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
                         const Setting& setting, const Companions& companions) {
+  if (const auto row = take_ragged_rows(script, stage, setting)) {
+    // A producer would be computed again for each row.
+    Companions fused = {row->stage ? companions.epilogue : std::nullopt};
+    if (!row->has_rows) fused.producers = companions.producers;
+    for (const BlockRef producer : row->has_rows ? companions.producers : std::vector<BlockRef>()) {
+      schedule_map(script, Stage(script, producer), setting);
+    }
+    if (row->stage) ReductionRule(script, knowledge, *row->stage, row->setting, fused).apply();
+    if (!row->stage && companions.epilogue)
+      schedule_map(script, Stage(script, *companions.epilogue), setting);
+    return;
+  }
   const bool stays_whole = setting.is_nested() || tensorize_mark(*script.get(stage.block));
   const auto parts = stays_whole ? std::nullopt : factor_into_parts(script, stage);
   if (!parts) {

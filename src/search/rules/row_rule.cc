@@ -208,7 +208,7 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
   put_batches_first(graph, group, root);
   for (size_t index = root; index-- > 0 && group.members.size() < kMostMembers;) {
     const StageGraph::Node& node = graph.nodes[index];
-    if (taken[index] || node.is_output || node.is_constant || node.readers.empty() ||
+    if (taken[index] || node.is_pinned || node.is_constant || node.readers.empty() ||
         (node.profile.is_contraction() && !with_contractions) ||
         !all_of(node.readers, [&](size_t reader) { return group.members.contains(reader); })) {
       continue;
@@ -229,7 +229,9 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
     });
     if (grown.axes.empty()) continue;
     const bool keeps_rows = contains(grown.axes, row_axis(graph, group));
+    // Of a ragged row, only the live part is ever touched.
     const bool tile_fits =
+        node.live_points * 64 < node.profile.points() ||
         node.profile.write.footprint(member_tile(graph, grown, index, 1)) <= real(target.l2_bytes);
     const bool enough_tasks = count_tiles(graph, grown, 1) >= target.threads ||
                               map_cycles(node.profile) < 4 * kTeamCycles;

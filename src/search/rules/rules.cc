@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "search/rewrite_tensorize.h"
 #include "search/rules/gpu/rules.h"
 #include "search/rules/inline_rule.h"
@@ -10,6 +11,9 @@
 #include "search/rules/map_rule.h"
 #include "search/rules/reduction_rule.h"
 #include "search/rules/row_rule.h"
+#include "search/rules/scan_rule.h"
+#include "search/rules/scatter_rule.h"
+#include "search/rules/update_rule.h"
 #include "search/rules/winograd_rule.h"
 #include "support/lists.h"
 
@@ -20,7 +24,7 @@ namespace {
 class Grouper {
  public:
   Grouper(Script& script, const std::optional<Panels>& panels)
-      : s_(script), graph_(script), taken_(graph_.nodes.size()) {
+      : s_(script), graph_(script), scans_(scan_nests(script.func())), taken_(graph_.nodes.size()) {
     graph_.knowledge.panels = panels;
   }
 
@@ -29,6 +33,15 @@ class Grouper {
   void schedule(size_t root) {
     if (taken_[root]) return;
     taken_[root] = true;
+    if (node(root).form != StageForm::regular) {
+      schedule_apart(root);
+      return;
+    }
+    if (const auto updates = updates_ending_at(s_.func(), graph_, root, taken_); !updates.empty()) {
+      for (const size_t update : updates) taken_[update] = true;
+      schedule_updates(s_, graph_, updates);
+      return;
+    }
     const std::optional<size_t> anchor =
         node(root).profile.reduces() ? root : graph_.reduction_behind(root);
     const RowGroup group = choose_group(root, anchor);
@@ -43,6 +56,18 @@ class Grouper {
   }
 
  private:
+  void schedule_apart(size_t index) {
+    const Block& stage = *node(index).block;
+    const StageForm form = node(index).form;
+    if (form == StageForm::start && !is_idle(s_.func(), stage))
+      schedule_map(s_, Stage(s_, block(index)), {});
+    if (form == StageForm::scatter) schedule_scatter(s_, block(index));
+    if (form == StageForm::sort) schedule_sort(s_, Stage(s_, block(index)));
+    for (const ScanNest& nest : scans_) {
+      if (nest.stages.back() == stage.name) schedule_scan(s_, graph_.knowledge, nest);
+    }
+  }
+
   void schedule_with_companions(size_t anchor, size_t root) {
     taken_[anchor] = true;
     Companions companions;
@@ -60,7 +85,7 @@ class Grouper {
   BlockRef block(size_t index) { return s_.block(node(index).block->name); }
 
   bool is_private(size_t index) const {
-    return !taken_[index] && !node(index).is_output && node(index).readers.size() == 1;
+    return !taken_[index] && !node(index).is_pinned && node(index).readers.size() == 1;
   }
 
   bool is_private_map(size_t index) const {
@@ -91,6 +116,7 @@ class Grouper {
 
   Script& s_;
   StageGraph graph_;
+  std::vector<ScanNest> scans_;
   std::vector<bool> taken_;
 };
 

@@ -37,7 +37,7 @@ void rewrite_convolutions(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
     const auto conv = match_convolution(*node.block);
-    if (!conv || node.is_constant ||
+    if (!conv || node.is_constant || node.form != StageForm::regular ||
         !graph.knowledge.constants.contains(conv->weights->buffer->name))
       continue;
     std::vector<Option> forms;

@@ -51,7 +51,7 @@ void narrow_factors(Script& s) {
   if (!device(s).has_tensor_cores()) return;
   const StageGraph graph(s);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (!node.profile.is_contraction()) continue;
+    if (!node.profile.is_contraction() || node.form != StageForm::regular) continue;
     const std::vector<Factor> factors = factors_of(s.func(), *node.block);
     for (const DType type : {DType::f16, DType::bf16}) {
       const auto is_stored_so = [&](const Factor& f) { return f.source->dtype == type; };

@@ -130,7 +130,8 @@ RowGroup grow_row_group(const StageGraph& graph, const Gpu& gpu, RowGroup group,
     const StageGraph::Node& node = graph.nodes[index];
     const auto behind = graph.reduction_behind(index);
     // The group takes the place of its root, so other readers must come later than that.
-    if (taken[index] || is_member(index) || node.is_constant || node.profile.is_contraction() ||
+    if (taken[index] || is_member(index) || (node.is_pinned && !node.is_output) ||
+        node.is_constant || node.profile.is_contraction() ||
         (behind && graph.nodes[*behind].profile.is_contraction()) ||
         !any_of(node.readers, is_member) || !all_of(node.readers, [&](size_t reader) {
           return is_member(reader) || reader > group.root;

@@ -26,7 +26,7 @@ constexpr int64_t kOverlappedTurns = 4;
 /// Whether only the group needs the member's tensor, which then never leaves the chip.
 bool is_internal(const StageGraph& graph, const RowGroup& group, size_t member) {
   const StageGraph::Node& node = graph.nodes[member];
-  return member != group.root && !node.is_output &&
+  return member != group.root && !node.is_pinned &&
          all_of(node.readers, [&](size_t r) { return group.members.contains(r); });
 }
 

@@ -9,6 +9,7 @@
 #include "search/rules/gpu/contraction_rule.h"
 #include "search/rules/gpu/element_rule.h"
 #include "search/rules/gpu/matrix_match.h"
+#include "search/rules/gpu/ordered_rule.h"
 #include "search/rules/gpu/row_rule.h"
 #include "search/rules/inline_rule.h"
 #include "support/lists.h"
@@ -30,7 +31,7 @@ enum class Ambition : uint8_t { full, no_matrices, plain };
 bool inline_one_window(Script& s, std::set<std::string>& decided) {
   const StageGraph graph(s);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (node.is_output || node.is_constant || node.profile.reduces() ||
+    if (node.is_pinned || node.is_constant || node.profile.reduces() ||
         decided.contains(node.block->name))
       continue;
     double uses = 0;
@@ -86,7 +87,7 @@ class Launcher {
         graph.nodes[root].profile.reduces() ? root : graph.reduction_behind(root);
     if (anchor && taken[*anchor]) anchor.reset();
     if (anchor && graph.nodes[*anchor].profile.is_contraction()) {
-      launch_contraction(graph, root, *anchor);
+      launch_contraction(graph, root, *anchor, taken);
     } else {
       launch_rows(graph, root, anchor, taken);
     }
@@ -113,7 +114,8 @@ class Launcher {
     parted_.insert({node.block->name, s_.get(parts)->name});
   }
 
-  void launch_contraction(const StageGraph& graph, size_t root, size_t anchor) {
+  void launch_contraction(const StageGraph& graph, size_t root, size_t anchor,
+                          const std::vector<bool>& taken) {
     const StageGraph::Node& sum = graph.nodes[anchor];
     if (ambition_ == Ambition::full && turning_decided_.insert(sum.block->name).second) {
       if (const auto copy = turn_operand(s_, graph.knowledge, stage(graph, anchor))) {
@@ -125,8 +127,9 @@ class Launcher {
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
       const StageGraph::Node& node = graph.nodes[producer];
-      if (!turned_.contains(node.block->name) && !node.is_output && !node.is_constant &&
-          node.readers.size() == 1 && !node.profile.reduces() && !graph.reduction_behind(producer))
+      if (!taken[producer] && !turned_.contains(node.block->name) && !node.is_pinned &&
+          !node.is_constant && node.readers.size() == 1 && !node.profile.reduces() &&
+          !graph.reduction_behind(producer))
         companions.producers.push_back(block(graph, producer));
     }
     const auto parts = schedule_contraction(s_, stage(graph, anchor), companions,
@@ -181,6 +184,7 @@ void apply(Schedule& schedule, Ambition ambition) {
     inline_stages(script);
     for (std::set<std::string> decided; inline_one_window(script, decided);) continue;
   }
+  launch_ordered_stages(script);
   for (Launcher launcher(script, ambition); launcher.advance();) continue;
   schedule.apply("enter_postproc", {});
   rewrite_tensorize({&schedule, 1}, false);

@@ -1,0 +1,179 @@
+#include "analysis/demand.h"
+
+#include <optional>
+#include <ranges>
+#include <utility>
+
+#include "analysis/blocks.h"
+#include "analysis/conditions.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Forms = std::vector<Linear>;
+
+// Readers that all differ would make a bound grow without end.
+constexpr int64_t kMostNodes = 200;
+
+/// Whether a form says more than where a tensor or its padding ends.
+bool is_ragged(const Linear& form, const Block& block) {
+  const auto moves = [&](int64_t sign) {
+    return any_of(block.axes,
+                  [&](const Axis& axis) { return form.factor_of(axis.var) * sign > 0; });
+  };
+  return holds_data(form.to_expr()) ? moves(1) || moves(-1) : moves(1) && moves(-1);
+}
+
+/// A bound that fails its check ends the call anyway, so any value will do in its place.
+Expr without_checks(const Expr& e) {
+  if (e.as<Load>() != nullptr) return e;
+  const auto* check = e.as<CheckedIndex>();
+  if (check == nullptr)
+    return map_children(e, [](const Expr& child) { return without_checks(child); });
+  const Expr wide = cast(DType::i64, without_checks(check->value));
+  return cast(DType::index,
+              binary(BinaryOp::min, binary(BinaryOp::max, wide, int_imm(DType::i64, 0)),
+                     int_imm(DType::i64, kMaxExtent)));
+}
+
+/// A form that is at least 0 wherever either is, if they differ only in how far they reach.
+std::optional<Linear> either(Linear a, Linear b, const Block& block) {
+  if (a == b) return a;
+  const auto is_axis = [&](const Linear::Term& term) {
+    return any_of(block.axes, [&](const Axis& axis) { return axis.var.same_as(term.atom); });
+  };
+  const Linear axes = a.extract(is_axis);
+  if (axes != b.extract(is_axis)) return std::nullopt;
+  const Expr reach = max(a.to_expr(), b.to_expr());
+  return node_count(reach) <= kMostNodes ? std::optional(axes + Linear(reach)) : std::nullopt;
+}
+
+class Demand {
+ public:
+  explicit Demand(const Outline& outline) : outline_(outline), func_(outline.func()) {}
+
+  std::map<BlockId, Forms> run() && {
+    const Sites stages = outline_.stages();
+    for (const Site* stage : std::views::reverse(stages)) {
+      Forms forms = of(stage);
+      if (!forms.empty()) found_[stage->block->id] = std::move(forms);
+    }
+    return std::move(found_);
+  }
+
+ private:
+  /// A tile may still compute with elements that were left out. With floats that does no harm.
+  bool may_skip(const Site* stage) const {
+    const Buffer& buffer = target_of(*stage->block);
+    const Temp* temp = find_temp(func_, buffer);
+    return temp != nullptr && is_float(buffer->dtype) && !temp->rolls && !temp->stays_whole &&
+           outline_.writers(buffer).size() == 1;
+  }
+
+  Forms of(const Site* stage) {
+    if (!may_skip(stage)) return {};
+    const Buffer& buffer = target_of(*stage->block);
+    std::optional<Forms> all;
+    for (const Site* reader : outline_.readers(buffer)) {
+      each_read(store_of(*reader->block).value,
+                [&](const Load& read, const std::vector<Expr>& path) {
+                  if (read.buffer != buffer || (all && all->empty())) return;
+                  const Forms forms =
+                      carried_over(where_read(*reader->block, path), *reader->block, read, stage);
+                  all = all ? joined(*all, forms, *stage->block) : forms;
+                });
+    }
+    return all.value_or(Forms());
+  }
+
+  static Forms joined(const Forms& some, const Forms& others, const Block& block) {
+    Forms forms;
+    for (const Linear& form : some) {
+      const auto known = contains(others, form) ? Forms{form} : others;
+      for (const Linear& other : known) {
+        if (const auto both = either(form, other, block)) add_once(forms, *both);
+      }
+    }
+    return forms;
+  }
+
+  Forms where_read(const Block& reader, const std::vector<Expr>& path) const {
+    // What was left out must not reach a check.
+    Forms forms;
+    if (found_.contains(reader.id) && !has_node<CheckedIndex>(reader.body))
+      forms = found_.at(reader.id);
+    for (const Expr& condition : path) {
+      const Facts facts = facts_on_axes(func_, reader);
+      for (const Expr& part : consequences(condition)) {
+        const Expr comparison = as_index_comparison(part, facts);
+        if (comparison.defined() && slack_of(comparison))
+          forms.push_back(difference_of(without_checks(comparison)));
+      }
+    }
+    return forms;
+  }
+
+  /// The forms whose axes are all subscripts of `read`, in the axes of the stage that it reads.
+  Forms carried_over(const Forms& forms, const Block& reader, const Load& read, const Site* stage) {
+    const Block& block = *stage->block;
+    Forms carried;
+    for (const Linear& form : forms) {
+      const Expr whole = form.to_expr();
+      Substitution axes;
+      bool is_complete = true;
+      for (const Axis& axis : reader.axes) {
+        const auto at =
+            std::ranges::find_if(read.indices, [&](const Expr& e) { return axis.var.same_as(e); });
+        if (at != read.indices.end())
+          axes.emplace_back(axis.var, block.axes[at - read.indices.begin()].var);
+        is_complete = is_complete && (at != read.indices.end() || !uses(whole, axis.var));
+      }
+      if (!is_complete) continue;
+      const Expr own = substitute(whole, axes);
+      if (is_ragged(Linear(own), block) && can_evaluate(own, stage)) add_once(carried, Linear(own));
+    }
+    return carried;
+  }
+
+  bool can_evaluate(const Expr& e, const Site* stage) {
+    if (!holds_data(e)) return true;
+    bool is_ready = !has_node<CheckedIndex>(e) && !is_constant(target_of(*stage->block));
+    visit<Load>(e, [&](const Load& read) {
+      const Sites& writers = outline_.writers(read.buffer);
+      is_ready = is_ready && !is_float(read.buffer->dtype) &&
+                 (writers.empty() || writers.back() < child_holding(nullptr, stage));
+    });
+    for (const Linear::Term& term : Linear(e).terms) {
+      is_ready = is_ready && is_safe_anywhere(func_, *stage->block, term.atom);
+    }
+    return is_ready;
+  }
+
+  /// Such a tensor is computed once for all calls, and so whole.
+  bool is_constant(const Buffer& buffer) {
+    if (const Param* param = find_param(func_, buffer)) return param->role == ParamRole::constant;
+    if (const auto [known, is_new] = constant_.try_emplace(buffer, true); !is_new)
+      return known->second;
+    const bool constant = all_of(outline_.writers(buffer), [&](const Site* writer) {
+      return all_of(sources_of(*writer->block),
+                    [&](const Buffer& source) { return is_constant(source); });
+    });
+    return constant_[buffer] = constant;
+  }
+
+  const Outline& outline_;
+  const Func& func_;
+  std::map<BlockId, Forms> found_;
+  std::map<Buffer, bool> constant_;
+};
+
+}  // namespace
+
+std::map<BlockId, std::vector<Linear>> demand_of(const Outline& outline) {
+  return Demand(outline).run();
+}
+
+}  // namespace tw
