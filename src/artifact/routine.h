@@ -85,6 +85,9 @@ struct RoutineTuning {
   std::map<std::string, int> rejected;  ///< From reason to count.
 };
 
+/// Whether a search stores its best now and then as it goes, so that killing it loses little.
+enum class Checkpoints : uint8_t { none, stored };
+
 /// A variant before it is lowered.
 struct ScheduledVariant {
   SizeBox box;
@@ -106,13 +109,16 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
                         const RoutineTuning& tuning = {});
 Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants);
 
-/// Searches on from what is stored, and stores nothing. With ranges, the budget goes to the
-/// variants that have had least of it, and a user's space makes one variant for the whole range.
-/// `options.stored` and, without a user's space, `options.search.warm_start` come from `database`.
+/// Searches on from what is stored, and leaves its result to `store_tuning`. With ranges, the
+/// budget goes to the variants that have had least of it, and a user's space makes one variant for
+/// the whole range. `options.stored` and, without a user's space, `options.search.warm_start` come
+/// from `database`.
 RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
-                           const TuneOptions& options);
+                           const TuneOptions& options, Checkpoints checkpoints = Checkpoints::none);
 /// Returns whether the database now has these schedules, or faster ones.
 bool store_tuning(const KernelSpec& spec, const Database& database, const RoutineTuning& tuning);
+/// The key of the record for the whole range.
+RecordKey record_key(const KernelSpec& spec);
 
 /// Joins what `text` gives for each variant. Where there are several, each part follows a line that
 /// begins with `comment` and names the sizes that it serves.

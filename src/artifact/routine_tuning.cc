@@ -17,10 +17,37 @@ constexpr int kLeastTrials = 8;
 /// The general variant has the slowest calls, and chooses the packing for all.
 constexpr double kGeneralWeight = 2;
 
+/// Adds what went into the stored record, so that searches of one kernel read as one.
+void carry_on(Record& record, const Record& stored) {
+  std::vector<History::Point> progress = stored.history.progress;
+  const std::vector<History::Point>& added = record.history.progress;
+  for (const History::Point& point : added) {
+    // Each search begins with the default schedule again, which is no step back.
+    if (point.best_us >= stored.best_us && &point != &added.back()) continue;
+    progress.push_back({stored.seconds + point.seconds, point.best_us});
+  }
+  record.history.progress = std::move(progress);
+  for (const auto& [reason, count] : stored.history.rejected) {
+    record.history.rejected[reason] += count;
+  }
+  record.trials += stored.trials;
+  record.seconds += stored.seconds;
+}
+
+/// A user's space may hold nothing as fast as the default, and must not slow later compiles.
+bool is_worth_storing(const Record& record) {
+  return record.best_us > 0 && !(record.by_hand && record.best_us >= record.default_us);
+}
+
 class RoutineTuner {
  public:
-  RoutineTuner(const KernelSpec& spec, const Database& database, const TuneOptions& options)
-      : parts_(spec), database_(database), options_(options), records_(parts_.all().size()) {}
+  RoutineTuner(const KernelSpec& spec, const Database& database, const TuneOptions& options,
+               Checkpoints checkpoints)
+      : parts_(spec),
+        database_(database),
+        options_(options),
+        checkpoints_(checkpoints),
+        records_(parts_.all().size()) {}
 
   RoutineTuning run() && {
     if (by_hand()) {
@@ -29,11 +56,11 @@ class RoutineTuner {
       records_ = find_records(parts_, database_, {});
       choose_parts();
     }
-    while (!queue_.empty() && !result_.cancelled && (result_.variants.empty() || has_budget())) {
+    while (!queue_.empty() && !result_.cancelled && (timed_ == 0 || has_budget())) {
       tune_part(queue_.front());
       queue_.erase(queue_.begin());
     }
-    if (result_.variants.empty() && failure_) std::rethrow_exception(failure_);
+    if (timed_ == 0 && failure_) std::rethrow_exception(failure_);
     result_.seconds = now() - start_;
     return std::move(result_);
   }
@@ -82,6 +109,14 @@ class RoutineTuner {
       options.trials = static_cast<int>(std::ceil((*options.trials - result_.trials) * share));
     }
     options.probes = parts_.probes(parts_.all()[part], options.tensors);
+    options.key = parts_.key(parts_.all()[part].box);
+    if (!database_.path().empty()) options.reproducers = database_.path().string() + ".reproducers";
+    checkpointed_.reset();
+    if (checkpoints_ == Checkpoints::stored) {
+      options.checkpoint = [this, part](const TuneResult& so_far) {
+        store(variant_of(part, so_far, /*is_whole=*/false));
+      };
+    }
     if (options.progress) {
       options.progress = [this](TuneProgress progress) {
         progress.trials += result_.trials;
@@ -90,7 +125,7 @@ class RoutineTuner {
       };
     }
     if (by_hand()) return options;
-    options.search.warm_start = database_.nearest(parts_.key(parts_.all()[part].box), kWarmStarts);
+    options.search.warm_start = database_.nearest(options.key, kWarmStarts);
     if (!result_.variants.empty()) {
       options.search.warm_start.insert(options.search.warm_start.begin(),
                                        result_.variants.back().record.trace);
@@ -119,21 +154,39 @@ class RoutineTuner {
     }
   }
 
+  TunedVariant variant_of(size_t index, const TuneResult& found, bool is_whole) const {
+    TunedVariant variant{parts_.all()[index].box,
+                         {found.best, found.best_us, found.default_us, found.trials, found.seconds,
+                          by_hand(), found.history},
+                         checkpointed_};
+    if (const std::optional<Record>& stored = records_[index]) {
+      // Only a whole search has raced the stored schedule to the end.
+      if (is_whole && !variant.rival) variant.rival = stored->trace;
+      carry_on(variant.record, *stored);
+    }
+    return variant;
+  }
+
+  /// A later result must replace this one, even if its time was luckier.
+  void store(const TunedVariant& variant) {
+    const RecordKey key = parts_.key(variant.box);
+    const Record& record = variant.record;
+    if (!is_worth_storing(record) || !database_.store(key, record, variant.rival)) return;
+    const std::optional<Record> kept = database_.find(key);
+    if (kept && kept->trace.to_json() == record.trace.to_json()) checkpointed_ = record.trace;
+  }
+
   void keep(size_t index, const TuneResult& found) {
     result_.trials += found.trials;
     result_.cancelled = found.cancelled;
-    for (const auto& [reason, count] : found.rejected) result_.rejected[reason] += count;
-    TunedVariant variant{
-        parts_.all()[index].box,
-        {found.best, found.best_us, found.default_us, found.trials, found.seconds, by_hand()}};
-    if (const std::optional<Record>& stored = records_[index]) {
-      // An interrupted search may not have raced the stored schedule to the end.
-      if (!found.cancelled) variant.rival = stored->trace;
-      if (records_.size() > 1) variant.record.seconds += stored->seconds;
+    for (const auto& [reason, count] : found.history.rejected) result_.rejected[reason] += count;
+    if (found.is_settled) {
+      TunedVariant variant = variant_of(index, found, /*is_whole=*/!found.cancelled);
+      if (checkpoints_ == Checkpoints::stored && queue_.size() > 1) store(variant);
+      records_[index] = variant.record;
+      if (index == parts_.general()) packing_.reset();
+      result_.variants.push_back(std::move(variant));
     }
-    records_[index] = variant.record;
-    if (index == parts_.general()) packing_.reset();
-    result_.variants.push_back(std::move(variant));
     if (found.best_us == 0) return;
     const auto count = static_cast<double>(++timed_);
     const auto add_to = [&](double& mean, double time) {
@@ -147,9 +200,11 @@ class RoutineTuner {
   const Parts parts_;
   const Database& database_;
   const TuneOptions& options_;
+  const Checkpoints checkpoints_;
   std::vector<std::optional<Record>> records_;
   std::vector<size_t> queue_;  ///< The parts that are still to be tuned, the present one first.
   std::optional<SharedPacking> packing_;
+  std::optional<Trace> checkpointed_;  ///< What the present part has put in the database.
   std::exception_ptr failure_;
   int timed_ = 0;
   RoutineTuning result_;
@@ -158,16 +213,20 @@ class RoutineTuner {
 }  // namespace
 
 RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
-                           const TuneOptions& options) {
-  return RoutineTuner(spec, database, options).run();
+                           const TuneOptions& options, Checkpoints checkpoints) {
+  return RoutineTuner(spec, database, options, checkpoints).run();
+}
+
+RecordKey record_key(const KernelSpec& spec) {
+  const Parts parts(spec);
+  return parts.key(parts.all().back().box);
 }
 
 bool store_tuning(const KernelSpec& spec, const Database& database, const RoutineTuning& tuning) {
   const Parts parts(spec);
   bool stored = false;
   for (const auto& [box, record, rival] : tuning.variants) {
-    // A user's space may hold nothing as fast as the default, and must not slow later compiles.
-    if (record.best_us == 0 || (record.by_hand && record.best_us >= record.default_us)) continue;
+    if (!is_worth_storing(record)) continue;
     if (!database.store(parts.key(box), record, rival)) return false;
     stored = true;
   }

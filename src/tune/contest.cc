@@ -30,10 +30,6 @@ constexpr int kRunOffRounds = 15;
 /// How much longer a check may take at the other sizes of a range.
 constexpr double kLargerSizes = 20;
 
-bool is_approximate(const Trace& trace) {
-  return any_of(trace.steps, [](const Step& step) { return step.primitive == "winograd"; });
-}
-
 /// How much slower the machine is than when `holder` got its time. On a busy machine one stalled
 /// run looks like a large drift, and without a cap such luck would compound into impossible times.
 double drift_of(const Entrant& holder, double seconds_now) {
@@ -54,8 +50,12 @@ bool faster(const Entrant* a, const Entrant* b) { return *a->seconds < *b->secon
 
 }  // namespace
 
+bool is_approximate(const Trace& trace) {
+  return any_of(trace.steps, [](const Step& step) { return step.primitive == "winograd"; });
+}
+
 std::optional<double> Contest::time(Entrant& entrant, double effort_seconds, double hopeless) {
-  const auto [fault, seconds] = examiner_.time(
+  const auto [fault, seconds] = referee_.time(
       entrant.id, entrant.code, {effort_seconds, hopeless, keep_loaded_}, timeout_seconds_);
   if (!fault) return seconds;
   // What has run before is not thrown out because the machine stalled once.
@@ -64,15 +64,15 @@ std::optional<double> Contest::time(Entrant& entrant, double effort_seconds, dou
 }
 
 bool Contest::passes_check(Entrant& entrant) {
-  if (is_over_ || entrant.checked_in == examiner_.epoch()) return true;
+  if (is_over_ || entrant.checked_in == referee_.epoch()) return true;
   const double start = now();
-  const auto fault = examiner_.check(entrant.code, is_approximate(entrant.trace), timeout_seconds_);
+  const auto fault = referee_.check(entrant.code, entrant.approximate, timeout_seconds_);
   if (fault) {
     disqualify(entrant, *fault);
     return false;
   }
   check_seconds_ = now() - start;
-  entrant.checked_in = examiner_.epoch();
+  entrant.checked_in = referee_.epoch();
   return true;
 }
 
@@ -190,14 +190,14 @@ void Contest::check_across(std::span<const Probe> probes) {
   }
   for (const Probe& probe : probes) {
     try {
-      examiner_.move_to(probe, fallback.code);
+      referee_.move_to(probe, fallback.code);
     } catch (const Error&) {
       continue;  // No inputs suit the kernel at these sizes.
     }
     for (Entrant* entrant : {&fallback, best == &fallback ? nullptr : best}) {
       if (entrant == nullptr || !entrant->seconds) continue;
-      const auto fault = examiner_.check(entrant->code, is_approximate(entrant->trace),
-                                         kLargerSizes * timeout_seconds_);
+      const auto fault =
+          referee_.check(entrant->code, entrant->approximate, kLargerSizes * timeout_seconds_);
       if (fault) disqualify(*entrant, *fault);
     }
   }

@@ -8,28 +8,30 @@
 #include <vector>
 
 #include "schedule/trace.h"
-#include "tune/examiner.h"
+#include "tune/referee.h"
 
 namespace tw {
 
+/// Whether the schedule changes the arithmetic by more than rounding would.
+bool is_approximate(const Trace& trace);
+
 struct Entrant {
-  Trace trace;
   ObjectCode code;
+  bool approximate = false;
   bool eligible = true;  ///< It may win. With a user's space, the default schedule may not.
   bool seeded = false;   ///< It is in the run-off whatever its time: the default or the stored one.
 
   int64_t id = 0;
   /// Of one call, scaled to the machine's speed when the contest began. Nothing after a fault.
   std::optional<double> seconds;
-  std::optional<int> checked_in;  ///< The examiner's epoch when it passed.
+  std::optional<int> checked_in;  ///< The referee's epoch when it passed.
 };
 
 class Contest {
  public:
   using OnFault = std::function<void(const Entrant&, const Fault&)>;
 
-  Contest(Examiner& examiner, OnFault on_fault)
-      : examiner_(examiner), on_fault_(std::move(on_fault)) {}
+  Contest(Referee& referee, OnFault on_fault) : referee_(referee), on_fault_(std::move(on_fault)) {}
 
   /// Times it, checks it if that is worth its cost yet, and races it against the leader if it comes
   /// close. The first entrant is the default schedule: it sets the limits for the others.
@@ -37,6 +39,8 @@ class Contest {
   /// The fastest eligible entrant, checked; else the default if it is sound; else null.
   Entrant* leader();
   const Entrant& first() const { return entrants_.front(); }
+  /// Also the id of the next entrant.
+  size_t size() const { return entrants_.size(); }
 
   /// Times the leader again, to learn the machine's present speed.
   void calibrate();
@@ -60,11 +64,11 @@ class Contest {
   std::vector<Entrant*> finalists();
   double turn_seconds(const Entrant& entrant) const;
 
-  Examiner& examiner_;
+  Referee& referee_;
   OnFault on_fault_;
   std::deque<Entrant> entrants_;
   std::vector<int64_t> keep_loaded_;
-  bool is_over_ = false;  ///< The examiner has left the sizes that the entrants were judged at.
+  bool is_over_ = false;  ///< The referee has left the sizes that the entrants were judged at.
   double drift_ = 1;      ///< What a call takes now, over what it took at the start.
   double timeout_seconds_ = std::numeric_limits<double>::infinity();
   double check_seconds_ = 0;  ///< What the latest check cost.

@@ -1,47 +1,17 @@
 // Tuned schedules, kept in an SQLite file for the next compile.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "schedule/trace.h"
 #include "support/function_ref.h"
+#include "tune/records.h"
 
 namespace tw {
-
-/// An open size's range, and the greatest value in it that a schedule is for.
-struct RangePart {
-  int64_t lo = 0;
-  int64_t hi = 0;
-  int64_t up_to = 0;
-};
-
-/// All that a tuned schedule depends on.
-struct RecordKey {
-  std::string kernel;  ///< The canonical text, which begins with the version of its form.
-  std::map<std::string, int64_t> sizes;
-  std::set<std::string> constants;  ///< Which inputs are constant.
-  bool strict = false;
-  std::string target;  ///< `identity(target)`.
-  int threads = 1;
-  std::map<std::string, RangePart> ranges;  ///< The sizes that are open.
-};
-
-struct Record {
-  Trace trace;
-  double best_us = 0;
-  double default_us = 0;
-  int trials = 0;
-  double seconds = 0;
-  bool by_hand = false;  ///< It is from a user's own space. This is not stored.
-};
 
 /// Any number of threads and processes may use one file. No function throws for a fault of the
 /// file: one that is damaged, read-only or from a newer release gives a warning and stays as it is.
@@ -62,16 +32,17 @@ class Database {
   /// Tells the user of a fault in what the file holds.
   void warn(const std::string& message) const;
 
+  /// It finds no record that is still to be checked.
   std::optional<Record> find(const RecordKey& key) const;
   /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest
   /// first.
   std::vector<Trace> nearest(const RecordKey& key, size_t count) const;
 
-  /// Times from different runs cannot be compared closely, so a record that won a race against the
-  /// stored one, `rival`, replaces it whatever their times. Any other replaces only a slower one.
-  /// Returns false if the file could not be written.
+  /// A record that won a race against the stored one, `rival`, replaces it whatever their times.
+  /// Any other replaces only a slower one. Returns false if the file could not be written.
   bool store(const RecordKey& key, const Record& record,
              const std::optional<Trace>& rival = {}) const;
+  bool store_profile(const ModelProfile& profile) const;
 
  private:
   /// Runs `work`, and turns its failure into a warning.

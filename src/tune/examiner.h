@@ -8,12 +8,11 @@
 #include <vector>
 
 #include "tune/checker.h"
-#include "tune/probe.h"
-#include "tune/worker_process.h"
+#include "tune/referee.h"
 
 namespace tw {
 
-class Examiner {
+class Examiner : public Referee {
  public:
   struct Setup {
     std::vector<std::string> worker;
@@ -29,17 +28,15 @@ class Examiner {
   /// an `Error` if there are none, or if the reference on them is mostly NaN.
   Examiner(const Func& plain, const Setup& setup, const ObjectCode& probe);
 
-  /// From now on it checks at another of its probes, and times nothing. The constants stay as they
-  /// are. Throws as the constructor does.
-  void move_to(const Probe& point, const ObjectCode& probe);
-
-  /// Runs the code between guard pages on both sets of inputs, and judges all that it wrote.
-  std::optional<Fault> check(const ObjectCode& code, bool approximate, double timeout_seconds);
-  /// It changes when verdicts given so far have become void.
-  int epoch() const;
-
+  std::optional<Fault> check(const ObjectCode& code, bool approximate,
+                             double timeout_seconds) override;
+  int epoch() const override;
   WorkerProcess::Outcome time(int64_t id, const ObjectCode& code, TimingPlan plan,
-                              double timeout_seconds);
+                              double timeout_seconds) override;
+  void move_to(const Probe& point, const ObjectCode& probe) override;
+
+  /// The open sizes of each call that it times.
+  const std::vector<std::vector<int64_t>>& timed_at() const { return timed_; }
 
  private:
   void settle(const ObjectCode& probe);

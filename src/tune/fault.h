@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "support/error.h"
+#include "support/fields.h"
 
 namespace tw {
 
@@ -21,8 +22,9 @@ struct Fault {
     wrong,
     unverifiable,
   };
-  Kind kind;
+  Kind kind = Kind::crashed;
   std::string detail;
+  TW_FIELDS(kind, detail)
 };
 
 /// The reason under which such faults are counted.
@@ -41,6 +43,12 @@ constexpr std::string_view name_of(Fault::Kind kind) {
 
 /// There are no inputs on which candidates could be checked.
 class NotTunable : public Error {
+ public:
+  using Error::Error;
+};
+
+/// No machine of the cluster is left to measure on.
+class Deserted : public Error {
  public:
   using Error::Error;
 };

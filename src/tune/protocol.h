@@ -10,6 +10,7 @@
 
 #include "codegen/object.h"
 #include "tilewright/tensor.h"
+#include "tune/encoding.h"
 #include "tune/shared_tensors.h"
 
 namespace tw {
@@ -58,56 +59,6 @@ struct Reply {
   bool crashed = false;  ///< The work broke the worker's device, or memory that was not its own.
   TW_FIELDS(error, seconds, crashed)
 };
-
-namespace detail {
-
-template <class T>
-void encode_into(std::string& bytes, const T& value) {
-  if constexpr (HasFields<T>) {
-    each_field(value, [&](const auto& field) { encode_into(bytes, field); });
-  } else if constexpr (std::is_scalar_v<T>) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-  } else {
-    encode_into(bytes, value.size());
-    for (const auto& item : value) encode_into(bytes, item);
-  }
-}
-
-template <class T>
-void decode_from(std::string_view& bytes, T& value) {
-  const auto require = [&](size_t size) {
-    if (size > bytes.size()) fail("a message between the tuner and its worker is cut short");
-  };
-  if constexpr (HasFields<T>) {
-    each_field(value, [&](auto& field) { decode_from(bytes, field); });
-  } else if constexpr (std::is_scalar_v<T>) {
-    require(sizeof value);
-    bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
-    bytes.remove_prefix(sizeof value);
-  } else {
-    size_t size = 0;
-    decode_from(bytes, size);
-    require(size);
-    value.resize(size);
-    for (auto& item : value) decode_from(bytes, item);
-  }
-}
-
-}  // namespace detail
-
-template <class Message>
-std::string encode(const Message& message) {
-  std::string bytes;
-  detail::encode_into(bytes, message);
-  return bytes;
-}
-
-template <class Message>
-Message decode(std::string_view bytes) {
-  Message message;
-  detail::decode_from(bytes, message);
-  return message;
-}
 
 /// Returns false if the other side has gone. It never raises SIGPIPE.
 bool send_message(int socket, std::string_view message);

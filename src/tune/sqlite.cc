@@ -61,6 +61,22 @@ std::vector<SqlRow> Sqlite::query(const std::string& sql, const std::vector<SqlV
   return rows;
 }
 
+void Sqlite::run(const std::string& sql) {
+  check(sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr));
+}
+
+void Sqlite::transaction(FunctionRef<void()> work) {
+  run("BEGIN IMMEDIATE");
+  try {
+    work();
+    run("COMMIT");
+  } catch (...) {
+    // After some faults SQLite has already rolled back, and refuses this.
+    sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+    throw;
+  }
+}
+
 void Sqlite::check(int code) const {
   if (code != SQLITE_OK) fail("{}", sqlite3_errmsg(connection_.get()));
 }

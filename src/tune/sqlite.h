@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "support/function_ref.h"
+
 struct sqlite3;
 
 namespace tw {
@@ -15,7 +17,7 @@ namespace tw {
 using SqlValue = std::variant<int64_t, double, std::string>;
 using SqlRow = std::vector<SqlValue>;
 
-/// A connection. A transaction that is still open when it ends is rolled back.
+/// A connection.
 class Sqlite {
  public:
   enum class Mode : uint8_t { existing, create };
@@ -24,6 +26,12 @@ class Sqlite {
 
   /// Runs one statement, with `values` bound to its parameters. It waits for other writers.
   std::vector<SqlRow> query(const std::string& sql, const std::vector<SqlValue>& values = {});
+
+  /// Runs any number of statements.
+  void run(const std::string& sql);
+  /// Keeps all that `work` writes or, if it throws, none. No other writer comes between what it
+  /// reads and the commit.
+  void transaction(FunctionRef<void()> work);
 
  private:
   void check(int code) const;

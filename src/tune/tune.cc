@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <exception>
 #include <limits>
-#include <unordered_map>
 
-#include "lower/lower.h"
-#include "runtime/core/core.h"
 #include "support/lists.h"
-#include "tune/batch.h"
-#include "tune/contest.h"
+#include "tune/lab.h"
+#include "tune/reproducer.h"
+#include "tune/stations.h"
 #include "tune/timing.h"
 
 namespace tw {
@@ -22,6 +20,9 @@ constexpr double kMicroseconds = 1e6;
 constexpr double kDescentFrom = 0.7;
 constexpr double kLongestRunOff = 0.15;
 constexpr double kRoundShare = 1.0 / 20;
+/// What every search needs, its opening and its run-off, may go this far past the budget.
+constexpr double kGraceShare = 0.05;
+constexpr double kGraceSeconds = 0.7;
 
 constexpr double kProbeShare = 0.5;
 constexpr double kShortestRoundSeconds = 0.25;
@@ -30,17 +31,35 @@ constexpr double kLongestRunOffSeconds = 3;
 constexpr double kFirstBatch = 6;
 constexpr double kSmallestBatch = 4;
 constexpr double kLargestBatch = 32;
-/// After this many rounds that gave only code seen before, the space is taken to be used up.
-constexpr int kMostIdleRounds = 16;
+/// After this many candidates in a row that cost no trial, the space is taken to be used up.
+constexpr int kMostIdle = 160;
 /// Asking may be costly: from Python it takes the interpreter's lock.
 constexpr double kCancelIntervalSeconds = 0.01;
+/// Of each kind of fault, in one search.
+constexpr int kMostReproducers = 3;
 
 /// Unwinds whatever is under way, when the user cancels or the budget ends.
 struct Interrupted {};
 
-using CodeKey = std::pair<std::string_view, std::string_view>;
+/// What the tuner remembers of a submission.
+struct Submitted {
+  Trace trace;
+  std::optional<size_t> search_id;
+  std::optional<double> predicted_seconds;
+};
 
-CodeKey key_of(const ObjectCode& code) { return {code.device_image, code.bytes}; }
+std::optional<double> in_us(std::optional<double> seconds) {
+  return seconds ? std::optional(*seconds * kMicroseconds) : std::nullopt;
+}
+
+/// The stored schedule comes first, so that the search breeds from where the last one stopped.
+SearchOptions resuming(const TuneOptions& options) {
+  SearchOptions search = options.search;
+  if (options.stored && !search.space) {
+    search.warm_start.insert(search.warm_start.begin(), *options.stored);
+  }
+  return search;
+}
 
 class Tuner {
  public:
@@ -48,38 +67,59 @@ class Tuner {
       : plain_(plain),
         options_(options),
         budget_(options.seconds.value_or(kUnlimited)),
-        search_(plain, options.search) {}
+        search_(plain, resuming(options)),
+        lab_(make_lab(
+            plain, options,
+            {[this](const Verdict& verdict) { on_verdict(verdict); },
+             [this](const Standing& standing) { on_standing(standing); }, [this] { poll(); }})) {}
 
   TuneResult run() && {
-    // The built-in space begins with the default schedule, so it need not be derived twice.
-    const std::vector<Candidate> opening =
-        has_user_space() ? std::vector<Candidate>() : search_.propose(1, [] { return false; });
-    const Schedule fallback = opening.empty() ? default_schedule(plain_) : opening[0].schedule;
-    result_.best = fallback.trace();
-    try {
-      open(fallback, opening.empty() ? std::nullopt : std::optional(opening[0].id));
+    until_stopped([&] {
+      open();
       explore();
-      deadline_ = kUnlimited;
-      contest_->run_off(options_.seconds ? budget_ - elapsed() : kLongestRunOffSeconds);
-      note_leader();
-    } catch (const Interrupted&) {
-      TW_CHECK(result_.cancelled);
-    }
+      deadline_ = grace_end();
+      lab_->run_off(options_.seconds ? budget_ - elapsed() : kLongestRunOffSeconds);
+    });
     if (thrown_) std::rethrow_exception(thrown_);
-    if (options_.probes.size() > 1 && result_.best_us > 0) check_across_range();
-    if (default_fault_ && result_.best_us == 0) {
+    if (default_fault_ && !leader_) {
       fail("no schedule of '{}' works; the default one: {}", plain_.func().name, *default_fault_);
     }
-    for (const auto& [reason, count] : search_.rejected()) result_.rejected[reason] += count;
-    result_.seconds = elapsed();
-    return std::move(result_);
+    if (!result_.is_settled && !result_.cancelled && !is_deserted_) {
+      warn(fmt::format(
+          "the budget for '{}' ended before any schedule had been checked and compared; "
+          "it needs more than {:.1f} s",
+          plain_.func().name, elapsed()));
+    }
+    if (options_.probes.size() > 1 && result_.is_settled) {
+      // Even an interruption waits for this, since what is not checked cannot be kept.
+      is_finishing_ = true;
+      result_.is_settled = until_stopped([&] { lab_->check_across_range(); });
+    }
+    return summary();
   }
 
  private:
   bool has_user_space() const { return options_.search.space != nullptr; }
   double elapsed() const { return now() - start_; }
+  double grace_end() const { return budget_ * (1 + kGraceShare) + kGraceSeconds; }
   int trials_left() const {
-    return options_.trials.value_or(std::numeric_limits<int>::max()) - result_.trials;
+    return options_.trials.value_or(std::numeric_limits<int>::max()) - result_.trials -
+           static_cast<int>(lab_->pending());
+  }
+
+  /// Whether `work` came to its end.
+  bool until_stopped(FunctionRef<void()> work) {
+    try {
+      work();
+      return true;
+    } catch (const Interrupted&) {
+      return false;
+    } catch (const Deserted& error) {
+      if (!result_.is_settled) throw;
+      if (!std::exchange(is_deserted_, true))
+        warn(fmt::format("tuning ends early: {}", error.what()));
+      return false;
+    }
   }
 
   bool should_stop() {
@@ -100,40 +140,49 @@ class Tuner {
     if (!is_finishing_ && should_stop()) throw Interrupted();
   }
 
-  /// Measures the default and the stored schedule, however short the budget.
-  void open(const Schedule& fallback, std::optional<size_t> search_id) {
+  Submission submission(const Schedule& schedule, std::optional<size_t> search_id,
+                        std::optional<double> predicted_seconds = {}) {
+    submitted_.push_back({schedule.trace(), search_id, predicted_seconds});
+    return {std::ssize(submitted_) - 1, schedule};
+  }
+
+  void measure_now(Submission seed) {
+    seed.seeded = true;
+    lab_->submit({std::move(seed)}, kUnlimited);
+    while (lab_->pending() > 0) lab_->await();
+  }
+
+  /// Runs the default schedule once, however short the budget. Then it measures that and the
+  /// stored one.
+  void open() {
+    // The built-in space begins with the default schedule, so it need not be derived twice.
+    const std::vector<Candidate> first =
+        has_user_space() ? std::vector<Candidate>() : search_.propose(1, [] { return false; });
+    Submission fallback = first.empty() ? submission(default_schedule(plain_), {})
+                                        : submission(first[0].schedule, first[0].id);
+    fallback.eligible = !has_user_space();
+    result_.best = fallback.schedule.trace();
     poll();
-    const Target& target = plain_.target();
-    ObjectCode code = emit_object(lower(fallback.func(), target), target);
     const double start = elapsed();
-    examiner_.emplace(options_.probes.empty() ? plain_.func() : options_.probes[0].plain,
-                      Examiner::Setup{options_.worker, target.threads, options_.tensors, poll_,
-                                      options_.device, options_.probes},
-                      code);
-    contest_.emplace(*examiner_, [this](const Entrant& entrant, const Fault& fault) {
-      on_fault(entrant, fault);
-    });
-    const Entrant& first =
-        enter({fallback.trace(), std::move(code), !has_user_space(), /*seeded=*/true}, search_id);
+    const Opening opening = lab_->open(fallback);
+    result_.default_us = result_.best_us = in_us(opening.seconds).value_or(0);
+    for (const std::vector<int64_t>& sizes : opening.timed_at) {
+      if (!sizes.empty()) result_.history.timed_at.push_back(named(plain_.func(), sizes));
+    }
+    // Starting up may have been slow for reasons of its own, which say nothing of the kernel.
+    deadline_ = std::max(grace_end(), elapsed() + kGraceSeconds - opening.seconds.value_or(0));
+    measure_now(fallback);
     if (options_.probes.size() > 1) {
       // Each of the other probes costs a part of what the first did, which also started a worker.
       const double checks =
           kProbeShare * (elapsed() - start) * static_cast<double>(options_.probes.size() - 1);
       budget_ = std::max(budget_ - checks, budget_ / 2);
     }
-    if (!has_user_space()) count_trial(first.seconds, {});
-    note_leader();
-    if (options_.stored && !has_user_space()) enter_stored(*options_.stored);
+    if (options_.stored && !has_user_space()) measure_stored(*options_.stored);
+    result_.is_settled = true;
   }
 
-  /// Even an interruption waits for this, since what is not checked cannot be kept.
-  void check_across_range() {
-    is_finishing_ = true;
-    contest_->check_across(std::span(options_.probes).subspan(1));
-    note_leader();
-  }
-
-  void enter_stored(const Trace& trace) {
+  void measure_stored(const Trace& trace) {
     Schedule schedule = plain_;
     try {
       schedule.replay(trace);
@@ -143,45 +192,48 @@ class Tuner {
     }
     const auto& packing = options_.search.packing;
     if (packing && packed_form(schedule.func()) != packing->form) return;
-    Built built = std::move(build_all({&schedule, 1}, poll_)[0]);
-    if (built.fault) {
-      warn(fmt::format("the stored schedule cannot be built: {}", built.fault->detail));
-      return;
-    }
-    if (by_code_.contains(key_of(built.code))) return;
-    const Entrant& entrant =
-        enter({schedule.trace(), std::move(built.code), true, /*seeded=*/true}, {});
-    if (trials_left() > 0) count_trial(entrant.seconds, {});
-    note_leader();
+    stored_ticket_ = std::ssize(submitted_);
+    measure_now(submission(schedule, {}));
   }
 
   void explore() {
-    bool descending = false;
-    double seconds_per_candidate = 0;
     try {
-      for (int idle = 0; idle < kMostIdleRounds && trials_left() > 0 && !search_.converged();) {
-        const double reserve = std::min(contest_->run_off_seconds(), kLongestRunOff * budget_);
-        const double start = elapsed();
-        const double until = budget_ - reserve;
-        if (start + seconds_per_candidate >= until) break;
+      for (;; keep_checkpoint()) {
         deadline_ = budget_;
-        if (!descending && spent_share() >= kDescentFrom) {
-          search_.begin_descent();
-          descending = true;
-        }
-        const std::vector<Candidate> batch =
-            search_.propose(batch_size(seconds_per_candidate, until - start),
-                            [&] { return should_stop() || elapsed() > until; });
-        poll();
-        if (batch.empty()) break;
-        const int trials_before = result_.trials;
-        measure(batch, until);
-        idle = result_.trials == trials_before ? idle + 1 : 0;
-        seconds_per_candidate = (elapsed() - start) / static_cast<double>(batch.size());
+        if (propose()) continue;
+        if (lab_->pending() == 0) return;
+        // What is still out may give a reason to go on, but a silent node must not cost the
+        // run-off.
+        deadline_ = budget_ - run_off_reserve() / 2;
+        lab_->await();
       }
     } catch (const Interrupted&) {
       if (result_.cancelled) throw;
     }
+  }
+
+  double run_off_reserve() { return std::min(lab_->run_off_seconds(), kLongestRunOff * budget_); }
+
+  /// Hands the lab another batch, if there is reason and time for one.
+  bool propose() {
+    if (idle_ >= kMostIdle || trials_left() <= 0 || search_.converged()) return false;
+    const double until = budget_ - run_off_reserve();
+    const double start = elapsed();
+    // The opening's candidates cost more than the rest will.
+    const double each =
+        proposing_seconds_ ? *proposing_seconds_ + lab_->seconds_per_candidate() : 0;
+    if (start + each >= until) return false;
+    if (spent_share() >= kDescentFrom) search_.begin_descent();
+    const std::vector<Candidate> batch = search_.propose(
+        batch_size(each, until - start), [&] { return should_stop() || elapsed() > until; });
+    poll();
+    if (batch.empty()) return false;
+    proposing_seconds_ = (elapsed() - start) / static_cast<double>(batch.size());
+    const auto submit = [&](const Candidate& candidate) {
+      return submission(candidate.schedule, candidate.id, candidate.predicted_seconds);
+    };
+    lab_->submit(mapped(batch, submit), until - elapsed());
+    return true;
   }
 
   double spent_share() const {
@@ -195,7 +247,7 @@ class Tuner {
     double size = kFirstBatch;
     if (seconds_per_candidate > 0) {
       const double round = std::max(kRoundShare * budget_, kShortestRoundSeconds);
-      const double cores = tw_available_threads();
+      const double cores = lab_->builders();
       size =
           std::clamp(round / seconds_per_candidate, kSmallestBatch, std::max(kLargestBatch, cores));
       size = std::min(size, seconds_left / seconds_per_candidate);
@@ -204,97 +256,84 @@ class Tuner {
     return static_cast<size_t>(std::clamp<double>(size, 1, trials_left()));
   }
 
-  /// Builds the whole batch first, so that nothing else runs while a candidate is timed.
-  void measure(const std::vector<Candidate>& batch, double until) {
-    std::vector<Built> built = build_all(
-        mapped(batch, [](const Candidate& candidate) { return candidate.schedule; }), poll_);
-    contest_->calibrate();
-    for (size_t i = 0; i < batch.size() && (i == 0 || elapsed() < until); ++i) {
-      poll();
-      const Candidate& candidate = batch[i];
-      if (built[i].fault) {
-        ++result_.rejected[std::string(name_of(built[i].fault->kind))];
-        if (built[i].internal) warn_once("a schedule could not be built", built[i].fault->detail);
-        search_.report(candidate.id, {});
-        continue;
-      }
-      if (const auto twin = by_code_.find(key_of(built[i].code)); twin != by_code_.end()) {
-        adopt(*twin->second, candidate);
-      } else {
-        const Entrant& entrant =
-            enter({candidate.schedule.trace(), std::move(built[i].code)}, candidate.id);
-        count_trial(entrant.seconds, candidate.predicted_seconds);
-      }
-      note_leader();
+  void on_verdict(const Verdict& verdict) {
+    const Submitted& submitted = submitted_.at(verdict.ticket);
+    if (submitted.search_id) search_.report(*submitted.search_id, verdict.seconds);
+    idle_ = verdict.is_trial ? 0 : idle_ + 1;
+    if (verdict.is_trial && result_.trials != options_.trials) {
+      ++result_.trials;
+      result_.log.push_back(
+          {elapsed(), in_us(verdict.seconds), in_us(submitted.predicted_seconds)});
     }
-  }
-
-  Entrant& enter(Entrant entrant, std::optional<size_t> search_id) {
-    Entrant& entered = contest_->enter(std::move(entrant));
-    by_code_.emplace(key_of(entered.code), &entered);
-    if (search_id) report(entered, *search_id);
-    return entered;
-  }
-
-  /// A candidate whose code was seen before shares that result.
-  void adopt(Entrant& twin, const Candidate& candidate) {
-    if (!twin.eligible) {
-      twin.trace = candidate.schedule.trace();
-      twin.eligible = true;
-      count_trial(twin.seconds, candidate.predicted_seconds);
-    }
-    report(twin, candidate.id);
-  }
-
-  void report(const Entrant& entrant, size_t search_id) {
-    search_ids_[entrant.id].push_back(search_id);
-    search_.report(search_id, entrant.seconds);
-  }
-
-  void count_trial(std::optional<double> seconds, std::optional<double> predicted) {
-    const auto in_us = [](std::optional<double> time) {
-      return time ? std::optional(*time * kMicroseconds) : std::nullopt;
-    };
-    ++result_.trials;
-    result_.log.push_back({elapsed(), in_us(seconds), in_us(predicted)});
-  }
-
-  void on_fault(const Entrant& entrant, const Fault& fault) {
-    const std::string reason(name_of(fault.kind));
-    ++result_.rejected[reason];
-    for (const size_t id : search_ids_[entrant.id]) search_.report(id, {});
-    if (entrant.id == 0) default_fault_ = fmt::format("{} ({})", reason, fault.detail);
-    if (entrant.id == best_id_) {
-      result_.best = contest_->first().trace;
+    if (verdict.ticket == leader_ && !verdict.seconds) {
+      leader_.reset();
+      result_.best = submitted_[kDefaultTicket].trace;
       result_.best_us = result_.default_us = 0;
     }
-    if (entrant.id == 0 || fault.kind == Fault::Kind::wrong || fault.kind == Fault::Kind::crashed) {
-      warn_once(fmt::format("{} schedule was rejected ({})", entrant.id == 0 ? "the default" : "a",
-                            reason),
-                fmt::format("{}\n{}", fault.detail, entrant.trace.to_python()));
+    if (verdict.fault) on_fault(verdict.ticket, *verdict.fault);
+  }
+
+  void on_fault(Ticket ticket, const Fault& fault) {
+    const std::string reason(name_of(fault.kind));
+    const int count = ++result_.history.rejected[reason];
+    if (ticket == kDefaultTicket) default_fault_ = fmt::format("{} ({})", reason, fault.detail);
+    const bool is_bug = fault.kind == Fault::Kind::wrong || fault.kind == Fault::Kind::crashed;
+    const char* which = ticket == kDefaultTicket   ? "the default"
+                        : ticket == stored_ticket_ ? "the stored"
+                                                   : nullptr;
+    if (which == nullptr && !(is_bug && count <= kMostReproducers)) return;
+    warn(fmt::format("{} schedule of '{}' was rejected ({}): {}{}", which != nullptr ? which : "a",
+                     plain_.func().name, reason, fault.detail,
+                     is_bug ? evidence(submitted_[ticket].trace, fault) : ""));
+  }
+
+  /// Where the reproducer is or, if there can be none, the schedule itself.
+  std::string evidence(const Trace& trace, const Fault& fault) const {
+    const std::string plea = "\nThis is a bug, in Tilewright or in an intrinsic of your own.";
+    try {
+      if (options_.reproducers.empty()) return fmt::format("{}\n{}", plea, trace.to_python());
+      return fmt::format("{} A reproducer is in {}", plea,
+                         save_reproducer(options_, trace, fault).string());
+    } catch (const std::exception& error) {
+      return fmt::format("{} No reproducer was saved: {}\n{}", plea, error.what(),
+                         trace.to_python());
     }
   }
 
   /// Keeps the result up to date, since an interruption may come at any time.
-  void note_leader() {
-    const Entrant* leader = contest_->leader();
-    if (leader == nullptr) return;
-    best_id_ = leader->id;
-    result_.best = leader->trace;
-    result_.best_us = *leader->seconds * kMicroseconds;
-    result_.default_us = contest_->first().seconds.value_or(*leader->seconds) * kMicroseconds;
+  void on_standing(const Standing& standing) {
+    result_.best_us = standing.seconds * kMicroseconds;
+    result_.default_us = standing.default_seconds * kMicroseconds;
+    if (std::exchange(leader_, standing.ticket) != standing.ticket) {
+      result_.best = submitted_.at(standing.ticket).trace;
+      result_.history.progress.push_back({elapsed(), result_.best_us});
+    }
     if (options_.progress)
       options_.progress({result_.trials, elapsed(), result_.default_us, result_.best_us});
   }
 
-  void warn(const std::string& message) const {
-    if (options_.warn) options_.warn(message);
+  /// Over a range the leader has been checked at one size only, so it has to wait for the end.
+  void keep_checkpoint() {
+    if (!options_.checkpoint || options_.probes.size() > 1 || !leader_ || leader_ == kept_ ||
+        elapsed() < last_checkpoint_ + options_.checkpoint_seconds) {
+      return;
+    }
+    kept_ = leader_;
+    last_checkpoint_ = elapsed();
+    options_.checkpoint(summary());
   }
 
-  void warn_once(const std::string& what, const std::string& detail) {
-    if (contains(warned_, what)) return;
-    warned_.push_back(what);
-    warn(fmt::format("{}: {}", what, detail));
+  TuneResult summary() const {
+    TuneResult result = result_;
+    for (const auto& [reason, count] : search_.rejected()) result.history.rejected[reason] += count;
+    result.seconds = elapsed();
+    if (result.trials == 0 && result.best_us > 0 && !has_user_space()) result.trials = 1;
+    if (leader_) result.history.progress.push_back({result.seconds, result.best_us});
+    return result;
+  }
+
+  void warn(const std::string& message) const {
+    if (options_.warn) options_.warn(message);
   }
 
   const Schedule& plain_;
@@ -304,17 +343,20 @@ class Tuner {
   double deadline_ = kUnlimited;  ///< When work under way is abandoned, in seconds from the start.
   double next_cancel_poll_ = 0;
   bool is_finishing_ = false;
-  const Poll poll_ = [this] { poll(); };
+  bool is_deserted_ = false;
+  std::exception_ptr thrown_;  ///< By the `cancelled` callback.
 
   Search search_;
-  std::optional<Examiner> examiner_;
-  std::optional<Contest> contest_;
-  std::map<CodeKey, Entrant*> by_code_;
-  std::unordered_map<int64_t, std::vector<size_t>> search_ids_;  ///< By the entrant's id.
+  std::unique_ptr<Lab> lab_;
+  std::vector<Submitted> submitted_;         ///< By ticket.
+  std::optional<double> proposing_seconds_;  ///< For each of the latest batch.
+  int idle_ = 0;
+
+  std::optional<Ticket> stored_ticket_;
+  std::optional<Ticket> leader_;
+  std::optional<Ticket> kept_;  ///< The leader at the latest checkpoint.
+  double last_checkpoint_ = 0;
   std::optional<std::string> default_fault_;
-  std::vector<std::string> warned_;
-  std::exception_ptr thrown_;  ///< By the `cancelled` callback.
-  int64_t best_id_ = 0;
   TuneResult result_;
 };
 
@@ -329,6 +371,7 @@ TuneResult tune(const Schedule& plain, const TuneOptions& options) {
     });
     if (!known) fail("'{}' has no input '{}'", plain.func().name, entry.first);
   }
+  if (options.cluster) await_station(options);
   return Tuner(plain, options).run();
 }
 

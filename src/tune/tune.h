@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,8 +13,12 @@
 #include "search/search.h"
 #include "tilewright/tensor.h"
 #include "tune/probe.h"
+#include "tune/records.h"
 
 namespace tw {
+
+class Cluster;
+struct TuneResult;
 
 struct TuneProgress {
   int trials = 0;
@@ -39,12 +45,21 @@ struct TuneOptions {
   /// winner at all. `tensors` may then have other shapes, and are cut or repeated to fit.
   std::vector<Probe> probes;
 
+  /// If set, candidates are built and measured there. The budget begins once it has a station.
+  std::shared_ptr<Cluster> cluster;
+  /// Where a candidate that crashes or is wrong is saved, if anywhere.
+  std::filesystem::path reproducers;
+  RecordKey key;  ///< What the plain schedule was made from. A cluster and a reproducer need it.
+
   std::function<void(const TuneProgress&)> progress;
   /// Polled at least every 100 ms. Once it says so, tuning ends with the best so far. If it
   /// throws, the worker is stopped and the exception passes through.
   std::function<bool()> cancelled;
   /// Told of what the user should see even if tuning succeeds, such as a wrong result.
   std::function<void(const std::string&)> warn;
+  /// Given the result so far if its schedule has changed, at most every `checkpoint_seconds`.
+  std::function<void(const TuneResult&)> checkpoint;
+  double checkpoint_seconds = 10;
 };
 
 /// One measured candidate.
@@ -62,7 +77,10 @@ struct TuneResult {
   double default_us = 0;
   double best_us = 0;
   bool cancelled = false;
-  std::map<std::string, int> rejected;  ///< From reason to count.
+  /// Whether the default and the stored schedule were checked and compared before it ended. If not,
+  /// `best` must not be kept.
+  bool is_settled = false;
+  History history;
   std::vector<TrialRecord> log;
 };
 

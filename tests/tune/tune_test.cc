@@ -91,7 +91,7 @@ TEST(Tune, ASpaceThatIsAllRefusedLeavesTheDefault) {
   options.search.space = [](Schedule& s) { split_rows(s, -1); };
   const TuneResult result = tune(matmul(), options);
   EXPECT_EQ(result.trials, 0);
-  EXPECT_FALSE(result.rejected.empty());
+  EXPECT_FALSE(result.history.rejected.empty());
   EXPECT_EQ(result.best.to_json(), default_schedule(matmul()).trace().to_json());
 }
 

@@ -1,0 +1,93 @@
+// What the tuning database holds.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "schedule/trace.h"
+#include "support/fields.h"
+
+namespace tw {
+
+/// An open size's range, and the greatest value in it that a schedule is for.
+struct RangePart {
+  int64_t lo = 0;
+  int64_t hi = 0;
+  int64_t up_to = 0;
+  TW_FIELDS(lo, hi, up_to)
+
+  auto operator<=>(const RangePart&) const = default;
+};
+
+/// All that a tuned schedule depends on.
+struct RecordKey {
+  std::string kernel;  ///< The canonical text, which begins with the version of its form.
+  std::map<std::string, int64_t> sizes;
+  std::set<std::string> constants;  ///< Which inputs are constant.
+  bool strict = false;
+  std::string target;  ///< `identity(target)`.
+  int threads = 1;
+  std::map<std::string, RangePart> ranges;  ///< The sizes that are open.
+  TW_FIELDS(kernel, sizes, constants, strict, target, threads, ranges)
+
+  auto operator<=>(const RecordKey&) const = default;
+};
+
+/// The kernel's name, or nothing if its text shows none.
+std::string kernel_name(const RecordKey& key);
+/// For example "K=384 M=1..512 (up to 64)".
+std::string describe_sizes(const RecordKey& key);
+
+/// How a schedule was found, over all the searches that led to it.
+struct History {
+  struct Point {
+    double seconds = 0;  ///< Of tuning.
+    double best_us = 0;
+  };
+
+  std::vector<Point> progress;          ///< One for each change of the best schedule.
+  std::map<std::string, int> rejected;  ///< From reason to count.
+  /// The open sizes of the calls whose geometric mean a time is. Empty if none is open.
+  std::vector<std::map<std::string, int64_t>> timed_at;
+};
+
+struct Record {
+  Trace trace;
+  double best_us = 0;
+  double default_us = 0;
+  int trials = 0;
+  double seconds = 0;
+  bool by_hand = false;  ///< It is from a user's own space. This is not stored.
+  History history;
+  /// False for one that was imported and has not yet been run. No compile takes such a one.
+  bool checked = true;
+  std::string stored_at;  ///< In UTC: "2026-01-31 23:59:59". Empty for the present.
+};
+
+struct Entry {
+  RecordKey key;
+  Record record;
+};
+
+/// Where the time of a tuned model goes.
+struct ModelProfile {
+  struct Kernel {
+    std::string label;
+    int count = 1;       ///< How many of the model's steps run it.
+    double seconds = 0;  ///< Of all those steps, in one call.
+    RecordKey key;
+  };
+
+  std::string name;
+  std::map<std::string, int64_t> sizes;  ///< Those that it was timed at.
+  std::string target;
+  int threads = 1;
+  double default_us = 0;
+  double best_us = 0;
+  std::vector<Kernel> kernels;
+};
+
+}  // namespace tw
