@@ -1,0 +1,192 @@
+#include "model/blueprint.h"
+
+#include <map>
+
+#include "graph/arena.h"
+#include "graph/kernels.h"
+#include "graph/passes/passes.h"
+#include "graph/rebuild.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "model/folding.h"
+#include "support/lists.h"
+#include "tune/parallel.h"
+
+namespace tw {
+namespace {
+
+using graph::FusedKernel;
+using graph::Graph;
+using graph::Node;
+using graph::Value;
+
+/// Its bytes at the largest sizes.
+int64_t most_bytes(const Graph& graph, const Node& node) {
+  const Facts facts = graph.facts();
+  const Shape shape = mapped(node.shape, [&](const Expr& extent) {
+    return std::max<int64_t>(facts.bounds(extent).hi, 0);
+  });
+  return byte_size(node.dtype, shape);
+}
+
+class Planner {
+ public:
+  Planner(const Graph& imported, Blueprint& blueprint, bool strict)
+      : imported_(imported),
+        graph_(graph::optimize(imported, blueprint.plan.target, strict)),
+        blueprint_(blueprint),
+        plan_(blueprint.plan),
+        strict_(strict),
+        constants_(graph_) {}
+
+  void run() && {
+    declare_parameters();
+    for (const FusedKernel& kernel : graph::fuse(graph_)) {
+      if (kernel.is_folded) {
+        constants_.fold(kernel);
+      } else if (most_bytes(graph_, graph_[kernel.operands.back()]) > 0) {
+        add_step(kernel);
+      }
+    }
+    place_activations();
+  }
+
+ private:
+  /// They have the shapes that the model gave them, which its passes do not keep.
+  void declare_parameters() {
+    Substitution named;
+    for (size_t i = 0; i < graph_.sizes().size(); ++i) {
+      Size& size = plan_.sizes.emplace_back(graph_.sizes()[i]);
+      size.var = new_var(graph_.size_names()[i]);
+      named.emplace_back(graph_.sizes()[i].var, size.var);
+    }
+    const auto declare = [&](const std::string& name, const Node& node, Value storage,
+                             ParamRole role) {
+      places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
+      const auto shape = mapped(node.shape, [&](const Expr& e) { return substitute(e, named); });
+      plan_.params.push_back({Buffer(name, node.dtype, shape), role});
+    };
+    const auto inputs_of = [](const Graph& graph) {
+      return filtered(graph.values(), [&](Value v) { return graph[v].kind == Node::Kind::input; });
+    };
+    const std::vector<Value> before = inputs_of(imported_);
+    const std::vector<Value> after = inputs_of(graph_);
+    for (size_t i = 0; i < before.size(); ++i)
+      declare(imported_[before[i]].label, imported_[before[i]], after[i], ParamRole::input);
+    for (size_t i = 0; i < imported_.outputs().size(); ++i) {
+      const graph::Output& output = imported_.outputs()[i];
+      declare(output.name, imported_[output.value],
+              graph::storage_of(graph_, graph_.outputs()[i].value), ParamRole::output);
+    }
+    // A size can be too small for a window, even within its range.
+    const Facts facts = imported_.facts();
+    std::set<std::string> limited;
+    for (const Value value : imported_.values()) {
+      const Node& node = imported_[value];
+      for (const Expr& extent : node.shape) {
+        if (facts.bounds(extent).lo < 0 && limited.insert(graph::text_of(extent)).second)
+          plan_.limits.push_back({"an extent of " + node.label, substitute(extent, named)});
+      }
+    }
+  }
+
+  size_t kernel_number(const FusedKernel& kernel) {
+    std::string key = kernel.text;
+    for (const std::string& name : kernel.constants) key += " " + name;
+    const auto [entry, is_new] = numbers_.emplace(std::move(key), blueprint_.kernels.size());
+    if (!is_new) return entry->second;
+    KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, strict_};
+    for (const Size& size : spec.source.signature().sizes) {
+      const Size& own = plan_.sizes[size_number(size)];
+      spec.sizes[size.var->name] = {own.lo, own.hi};
+    }
+    blueprint_.kernels.push_back(std::move(spec));
+    return entry->second;
+  }
+
+  size_t size_number(const Size& of_kernel) const {
+    const auto name = [](const Size& size) { return size.var->name; };
+    return std::ranges::find(graph_.sizes(), name(of_kernel), name) - graph_.sizes().begin();
+  }
+
+  void add_step(const FusedKernel& kernel) {
+    const size_t number = kernel_number(kernel);
+    PlanStep step = {kernel.label};
+    for (const Value operand : kernel.operands) step.operands.push_back(place_of(operand));
+    for (const Size& size : blueprint_.kernels[number].source.signature().sizes)
+      step.sizes.emplace_back(plan_.sizes[size_number(size)].var);
+    blueprint_.kernel_of_step.push_back(number);
+    plan_.steps.push_back(std::move(step));
+  }
+
+  /// In the arena, it has the number of a tenancy until all are known.
+  PlanOperand place_of(Value value) {
+    const auto [entry, is_new] = places_.emplace(value, PlanOperand());
+    PlanOperand& place = entry->second;
+    if (is_new && constants_.has(value)) {
+      place = PlanOperand::constant(std::ssize(plan_.constants));
+      plan_.constants.push_back(constants_[value]);
+    } else if (is_new) {
+      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(graph_, graph_[value]));
+      tenancies_.push_back({place.bytes, plan_.steps.size()});
+    }
+    if (place.kind == PlanOperand::Kind::arena) tenancies_[place.place].last = plan_.steps.size();
+    return place;
+  }
+
+  void place_activations() {
+    const graph::Arena arena = graph::plan_arena(tenancies_, arena_alignment(plan_.target));
+    plan_.arena_bytes = arena.bytes;
+    for (PlanStep& step : plan_.steps) {
+      for (PlanOperand& operand : step.operands) {
+        if (operand.kind == PlanOperand::Kind::arena) operand.place = arena.offsets[operand.place];
+      }
+    }
+  }
+
+  const Graph& imported_;
+  const Graph graph_;
+  Blueprint& blueprint_;
+  Plan& plan_;
+  bool strict_;
+  FoldedConstants constants_;
+  std::map<std::string, size_t> numbers_;
+  std::map<Value, PlanOperand> places_;
+  std::vector<graph::Tenancy> tenancies_;
+};
+
+}  // namespace
+
+Blueprint make_blueprint(std::string name, const Graph& graph, const Target& target, bool strict) {
+  Blueprint blueprint = {{std::move(name), target}};
+  Planner(graph, blueprint, strict).run();
+  return blueprint;
+}
+
+const std::string& label_of(const Blueprint& blueprint, size_t kernel) {
+  const auto step = std::ranges::find(blueprint.kernel_of_step, kernel);
+  return blueprint.plan.steps[step - blueprint.kernel_of_step.begin()].label;
+}
+
+Routines compile_kernels(const Blueprint& blueprint, const Database& database,
+                         std::span<const RoutineTuning> tunings) {
+  Routines routines(blueprint.kernels.size());
+  in_parallel(routines.size(), [&](size_t i) {
+    try {
+      routines[i] = std::make_shared<const Routine>(compile_routine(
+          blueprint.kernels[i], database, tunings.empty() ? RoutineTuning() : tunings[i]));
+    } catch (const Error& error) {
+      fail("{}: {}", label_of(blueprint, i), error.what());
+    }
+  });
+  return routines;
+}
+
+Plan link(const Blueprint& blueprint, const Routines& routines) {
+  Plan plan = blueprint.plan;
+  for (size_t i = 0; i < plan.steps.size(); ++i)
+    plan.steps[i].routine = routines[blueprint.kernel_of_step[i]];
+  return plan;
+}
+
+}  // namespace tw

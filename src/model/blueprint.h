@@ -1,0 +1,37 @@
+// A model as a plan whose kernels are not compiled yet.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "artifact/plan.h"
+#include "graph/graph.h"
+
+namespace tw {
+
+using Routines = std::vector<std::shared_ptr<const Routine>>;
+
+struct Blueprint {
+  Plan plan;                        ///< Its steps have no routines.
+  std::vector<KernelSpec> kernels;  ///< No two are equal.
+  std::vector<size_t> kernel_of_step;
+};
+
+/// Optimizes and fuses the graph, folds its constants, and plans its memory. The plan's parameters
+/// are the graph's inputs and outputs.
+Blueprint make_blueprint(std::string name, const graph::Graph& graph, const Target& target,
+                         bool strict);
+
+/// That of the first step that runs the kernel.
+const std::string& label_of(const Blueprint& blueprint, size_t kernel);
+
+/// A routine for each kernel, compiled on all cores as `compile_routine` would. `tunings` is empty,
+/// or has one for each.
+Routines compile_kernels(const Blueprint& blueprint, const Database& database,
+                         std::span<const RoutineTuning> tunings = {});
+
+Plan link(const Blueprint& blueprint, const Routines& routines);
+
+}  // namespace tw

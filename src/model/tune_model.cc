@@ -1,0 +1,203 @@
+#include "model/tune_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <numeric>
+
+#include "model/trial_run.h"
+#include "support/lists.h"
+#include "tune/timing.h"
+
+namespace tw {
+namespace {
+
+// A shorter or smaller search finds nothing, so a kernel gets this much or none.
+constexpr double kLeastSeconds = 1.5;
+constexpr double kLeastTrials = 4;
+// The share of the budget that is spent timing the whole model.
+constexpr double kRaceShare = 0.06;
+constexpr double kLongestRace = 4;
+constexpr int kMostRounds = 200;
+// A tuner that is killed loses about this many seconds of its work.
+constexpr double kLongestUnstored = 90;
+// Within a model, a smaller gain cannot be told from noise.
+constexpr double kLeastGain = 1.01;
+
+using Seconds = std::vector<double>;
+
+double total(const Seconds& parts) { return std::accumulate(parts.begin(), parts.end(), 0.0); }
+
+/// Divides `budget` in proportion to `weights`, among as many of the heaviest as get `least`.
+std::vector<double> share_out(const Seconds& weights, double budget, double least) {
+  Seconds sorted = weights;
+  std::ranges::sort(sorted, std::greater());
+  while (sorted.size() > 1 && budget * sorted.back() < least * total(sorted)) sorted.pop_back();
+  return mapped(weights, [&](double weight) {
+    return weight < sorted.back() ? 0 : budget * weight / total(sorted);
+  });
+}
+
+class ModelTuner {
+ public:
+  ModelTuner(const Blueprint& blueprint, const Database& database, const TuneOptions& options)
+      : blueprint_(blueprint),
+        database_(database),
+        options_(options),
+        trial_(blueprint.plan, options.tensors, options.device),
+        tunings_(blueprint.kernels.size()) {}
+
+  ModelTuning run() && {
+    result_.routines = compile_kernels(blueprint_, database_);
+    // Confirming and the last race take about as long as all this, and twice more.
+    times_ = profile({result_.routines})[0];
+    const double reserve = 2 * elapsed() + race_seconds();
+    result_.default_us = result_.best_us = total(times_) * 1e6;
+    search(reserve);
+    confirm();
+    if (!is_cancelled()) race_against_default();
+    result_.seconds = elapsed();
+    return std::move(result_);
+  }
+
+ private:
+  double elapsed() const { return now() - start_; }
+  double race_seconds() const {
+    return std::min(options_.seconds.value_or(10) * kRaceShare / 3, kLongestRace);
+  }
+  bool is_cancelled() {
+    result_.cancelled = result_.cancelled || (options_.cancelled && options_.cancelled());
+    return result_.cancelled;
+  }
+
+  /// For each entrant, the median over rounds of each figure that `measure` gives. They take turns,
+  /// so that the machine's drift falls on all alike.
+  std::vector<Seconds> race(const std::vector<Routines>& entrants,
+                            FunctionRef<Seconds(const LoadedPlan&)> measure) {
+    std::deque<LoadedPlan> plans;
+    for (const Routines& routines : entrants) plans.emplace_back(link(blueprint_, routines));
+    std::vector<std::vector<Seconds>> rounds(plans.size());
+    const double deadline = now() + race_seconds();
+    for (int round = 0; round < kMostRounds; ++round) {
+      for (size_t i = 0; i < plans.size(); ++i) {
+        // The first call after another plan's finds its activations out of cache.
+        if (round == 0 || plans.size() > 1) measure(plans[i]);
+        rounds[i].push_back(measure(plans[i]));
+      }
+      if (is_cancelled() || (round >= 2 && now() > deadline)) break;
+    }
+    return mapped(rounds, [](const std::vector<Seconds>& figures) {
+      Seconds medians(figures[0].size());
+      for (size_t i = 0; i < medians.size(); ++i)
+        medians[i] = median(mapped(figures, [&](const Seconds& round) { return round[i]; }));
+      return medians;
+    });
+  }
+
+  std::vector<Seconds> profile(const std::vector<Routines>& entrants) {
+    return race(entrants, [&](const LoadedPlan& plan) { return kernel_seconds(blueprint_, plan, trial_.call()); });
+  }
+
+  /// The heaviest kernel goes first. What one leaves of its share, or overruns it by, goes to the
+  /// rest.
+  void search(double reserve) {
+    double confirmed_at = now();
+    Seconds waiting = mapped(times_, [](double seconds) { return std::max(seconds, 1e-9); });
+    while (total(waiting) > 0 && !is_cancelled()) {
+      const size_t kernel = std::ranges::max_element(waiting) - waiting.begin();
+      TuneOptions options = options_;
+      if (options_.seconds) {
+        const double left = *options_.seconds - elapsed() - reserve;
+        if (left < kLeastSeconds / 4) return;
+        options.seconds = share_out(waiting, left, kLeastSeconds)[kernel];
+      }
+      if (options_.trials) {
+        const double left = *options_.trials - result_.trials;
+        if (left < 1) return;
+        options.trials =
+            static_cast<int>(std::ceil(share_out(waiting, left, kLeastTrials)[kernel]));
+      }
+      waiting[kernel] = 0;
+      tune_kernel(kernel, std::move(options));
+      if (now() - confirmed_at < kLongestUnstored || total(waiting) == 0) continue;
+      confirm();
+      confirmed_at = now();
+    }
+  }
+
+  void tune_kernel(size_t kernel, TuneOptions options) {
+    const auto saved_us = [&](double default_us, double best_us) {
+      return best_us > 0 ? times_[kernel] * 1e6 * (1 - best_us / default_us) : 0;
+    };
+    options.tensors.clear();
+    options.progress = [&](const TuneProgress& own) {
+      if (!options_.progress) return;
+      options_.progress({result_.trials + own.trials, elapsed(), result_.default_us,
+                         result_.best_us - saved_us(own.default_us, own.best_us)});
+    };
+    RoutineTuning& tuning = tunings_[kernel];
+    try {
+      tuning = tune_routine(blueprint_.kernels[kernel], database_, options);
+    } catch (const NotTunable& error) {
+      // Such as one whose indices only the model's other kernels know how to keep in range.
+      if (options_.warn)
+        options_.warn(
+            fmt::format("{} was not tuned: {}", label_of(blueprint_, kernel), error.what()));
+    }
+    result_.trials += tuning.trials;
+    result_.best_us -= saved_us(tuning.default_us, tuning.best_us);
+    result_.cancelled = result_.cancelled || tuning.cancelled;
+    for (const auto& [reason, count] : tuning.rejected) result_.rejected[reason] += count;
+  }
+
+  /// Keeps and stores each new routine that is faster in the model too. With no time left to see,
+  /// it takes the search's word.
+  void confirm() {
+    const Routines tuned = compile_kernels(blueprint_, database_, tunings_);
+    const auto times = is_cancelled() ? std::vector<Seconds>() : profile({result_.routines, tuned});
+    for (size_t kernel = 0; kernel < tuned.size(); ++kernel) {
+      const RoutineTuning tuning = std::exchange(tunings_[kernel], {});
+      const bool wins = times.empty() || times[0][kernel] > kLeastGain * times[1][kernel];
+      if (!times.empty()) times_[kernel] = times[wins ? 1 : 0][kernel];
+      if (tuning.variants.empty() || (!wins && !same_schedules(*result_.routines[kernel], *tuned[kernel])))
+        continue;
+      result_.routines[kernel] = tuned[kernel];
+      result_.stored &= store_tuning(blueprint_.kernels[kernel], database_, tuning);
+    }
+  }
+
+  static bool same_schedules(const Routine& a, const Routine& b) {
+    return std::ranges::equal(a.variants, b.variants, {}, &Routine::Variant::trace,
+                              &Routine::Variant::trace);
+  }
+
+  void race_against_default() {
+    const Routines defaults = compile_kernels(blueprint_, Database::none());
+    const auto times = race({defaults, result_.routines}, [&](const LoadedPlan& plan) {
+      const double start = now();
+      plan.run(trial_.call());
+      return Seconds{now() - start};
+    });
+    result_.default_us = times[0][0] * 1e6;
+    result_.best_us = std::min(times[1][0] * 1e6, result_.default_us);
+    if (times[0][0] < times[1][0]) result_.routines = defaults;
+  }
+
+  const double start_ = now();
+  const Blueprint& blueprint_;
+  const Database& database_;
+  const TuneOptions& options_;
+  TrialRun trial_;
+  Seconds times_;  // Of each kernel in one call.
+  std::vector<RoutineTuning> tunings_;  // Those that are not confirmed yet.
+  ModelTuning result_;
+};
+
+}  // namespace
+
+ModelTuning tune_model(const Blueprint& blueprint, const Database& database,
+                       const TuneOptions& options) {
+  return ModelTuner(blueprint, database, options).run();
+}
+
+}  // namespace tw

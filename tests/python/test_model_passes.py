@@ -1,0 +1,168 @@
+"""What the passes over a model's graph achieve, and that they keep its values."""
+
+import re
+
+import numpy as np
+import pytest
+from model_builder import Builder, assert_agrees, image, sentences, text_model, vision_model
+
+import tilewright as tw
+
+
+def kernels_of(compiled):
+    """The text of each distinct kernel, and how many times a call runs it."""
+    parts = re.split(r"^# .*, run (\d+) times?\n", compiled.source("fused"), flags=re.MULTILINE)
+    return list(zip(parts[2::2], map(int, parts[1::2]), strict=True))
+
+
+def checked(model, inputs, **options):
+    compiled = tw.compile(model, inputs=inputs, **options)
+    assert_agrees(compiled.run(inputs), model, inputs)
+    return kernels_of(compiled)
+
+
+def test_a_convolution_takes_its_norm_activation_and_residual_sum():
+    kernels = checked(vision_model(), image(), target="interp")
+    assert sum(runs for _, runs in kernels) == 9  # Six convolutions, two pools and a classifier.
+    assert not any("sqrt" in text for text, _ in kernels)
+
+
+def test_strict_keeps_a_norm_out_of_the_weights():
+    folded, kept = (
+        checked(vision_model(), image(), target="interp", strict=strict)[0][0]
+        for strict in (False, True)
+    )
+    assert folded.count("f32[16]") == 1 < kept.count("f32[16]")
+
+
+def test_channels_stay_innermost_between_convolutions():
+    kernels = checked(vision_model(), image(), target="interp")
+    results = [re.search(r"\(y: f32\[(.*?)\]", text)[1] for text, _ in kernels]
+    assert results[:7] == ["15, 15, 16", *["8, 8, 16"] * 3, "64, 48", "8, 8, 48", "64, 16"]
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_attention_gelu_and_norms_are_fused_and_equal_layers_are_one(batch):
+    kernels = checked(text_model(layers=2), sentences(batch, 7), target="interp")
+    assert sum(runs for _, runs in kernels) == 2 + 2 * 9  # With the embedding and the mask.
+    (attention,) = [text for text, _ in kernels if "exp(" in text]
+    assert attention.count("sum(") == 3
+    (gelu,) = [text for text, _ in kernels if "erf(" in text]
+    assert "sum(" in gelu
+    assert all(runs % 2 == 0 for _, runs in kernels[2:])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_dequantized_operands_make_an_integer_kernel(size):
+    b = Builder()
+    x = b("DequantizeLinear", b.input("x", [1, 8, 6, 6], np.uint8), 0.02, np.uint8(121))
+    weights = b.rng.integers(-127, 128, (16, 8, size, size), np.int8)
+    scales = np.abs(b.random(16, scale=0.01))
+    weights = b("DequantizeLinear", weights, scales, np.zeros(16, np.int8), axis=0)
+    model = b.model(b("Conv", x, weights, b.random(16), pads=[size // 2] * 4))
+    ((text, _),) = checked(model, {"x": b.rng.integers(0, 256, (1, 8, 6, 6), np.uint8)})
+    assert "sum((i32(" in text
+
+
+def test_constants_are_folded_once_and_leave_the_call():
+    b = Builder()
+    large = b("Tanh", b("MatMul", b.random(96, 64), b.random(64, 96)))
+    small = b("Exp", b("ReduceMax", b.random(5, 96), [0]))
+    model = b.model(b("Add", b("MatMul", b.input("x", [4, 96]), large), small))
+    ((text, _),) = checked(model, {"x": b.random(4, 96)})
+    assert "tanh" not in text
+    assert "exp" not in text
+
+
+def test_any_value_can_be_an_output(target):
+    b = Builder()
+    x = b.input("x", [2, 3])
+    y = b("Relu", x)
+    twins = [b("Identity", y), b("Reshape", y, [3, 2]), b("Relu", x)]
+    others = [b("Identity", x), b("Neg", b.random(2)), b("Slice", x, [1], [1])]
+    checked(b.model(y, *twins, *others), {"x": b.random(2, 3)}, target=target)
+
+
+def test_an_update_leaves_what_others_read_alone(target):
+    b = Builder()
+    rows, values = b.input("rows", [2, 1], np.int64), b.input("values", [2, 3])
+    shared = b("Neg", b.input("x", [4, 3]))
+    updated = [b("ScatterND", x, rows, values, reduction="add") for x in (shared, b.random(4, 3))]
+    model = b.model(b("Add", updated[0], shared), b("ScatterND", updated[1], rows, values))
+    inputs = {"rows": np.array([[3], [0]]), "values": b.random(2, 3), "x": b.random(4, 3)}
+    compiled = tw.compile(model, target=target)
+    for _ in range(2):  # The second call would see a constant that the first had changed.
+        assert_agrees(compiled.run(inputs), model, inputs)
+
+
+@pytest.mark.parametrize("view", ["slice", "broadcast", "one row"])
+def test_an_index_is_checked_against_the_tensor_that_the_model_names(view):
+    b = Builder()
+    x = b.input("x", [1, 3] if view != "slice" else [9, 3])
+    if view != "one row":
+        x = b("Slice", x, [2], [4]) if view == "slice" else b("Expand", x, [2, 3])
+    compiled = tw.compile(b.model(b("Gather", x, b.input("at", [1], np.int64))))
+    with pytest.raises(tw.Error, match="Gather.*out of range"):
+        compiled(np.ones([1, 3] if view != "slice" else [9, 3], np.float32), np.array([2]))
+
+
+def draw_step(b, values):
+    """Adds a random node. `values` has the name and the shape of each value so far."""
+    rng = b.rng
+    x, shape = values[-1] if rng.random() < 0.7 else values[rng.integers(len(values))]
+    rank, size = len(shape), int(np.prod(shape))
+    axis = int(rng.integers(rank))
+
+    def resized(extent):
+        return (*shape[:axis], extent, *shape[axis + 1 :])
+
+    match rng.integers(12):
+        case 0:
+            order = rng.permutation(rank).tolist()
+            return b("Transpose", x, perm=order), tuple(shape[i] for i in order)
+        case 1 | 2:
+            new = []
+            for _ in range(rng.integers(4)):
+                new.append(int(rng.choice([d for d in range(1, size + 1) if size % d == 0])))
+                size //= new[-1]
+            return b("Reshape", x, [*new, size]), (*new, size)
+        case 3:
+            start, step = int(rng.integers(shape[axis])), int(rng.choice([1, 2, -1]))
+            kept = len(range(shape[axis])[start::step])
+            return b("Slice", x, [start], [999 * step], [axis], [step]), resized(kept)
+        case 4:
+            other = [name for name, its in values if its == shape][0]
+            return b(str(rng.choice(["Add", "Mul", "Max"])), x, b("Tanh", other)), shape
+        case 5:
+            along = [extent if i == axis else 1 for i, extent in enumerate(shape)]
+            return b(str(rng.choice(["Sub", "Mul", "Div"])), x, b.random(*along) ** 2 + 1), shape
+        case 6:
+            return b("ReduceMean", x, [axis]), resized(1)
+        case 7:
+            return b("Softmax", x, axis=axis), shape
+        case 8:
+            return b.dense(x, shape[-1], 8), (*shape[:-1], 8)
+        case 9 if rank >= 2 and size < 300:
+            turned = b("Transpose", b("Tanh", x), perm=[*range(rank - 2), rank - 1, rank - 2])
+            return b("MatMul", x, turned), (*shape[:-1], shape[-2])
+        case 10 if rank == 4:
+            group = shape[1] if rng.random() < 0.3 else 1
+            filters = shape[1] if group > 1 else 8
+            y = b.conv(x, shape[1], filters, int(rng.choice([1, 3])), group=group)
+            return y, (shape[0], filters, *shape[2:])
+        case 11 if size < 300:
+            return b("Concat", x, b("Neg", x), axis=axis), resized(2 * shape[axis])
+    return b("Relu", x), shape
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 40) for start in range(0, 160, 40)])
+def test_random_graphs_keep_their_values(seeds):
+    for seed in seeds:
+        b = Builder(seed)
+        shape = tuple(b.rng.choice([1, 2, 3, 4, 6], 4).tolist())
+        values = [(b.input("x", shape), shape)]
+        for _ in range(12):
+            values.append(draw_step(b, values))
+        model = b.model(values[-1][0], values[b.rng.integers(1, 12)][0])
+        print("seed", seed)
+        checked(model, {"x": b.random(*shape)}, target="interp" if seed % 10 else "cpu")
