@@ -30,6 +30,8 @@ tw_tests(codegen codegen)
 tw_tests(search search codegen lang)
 tw_tests(tune tune lang)
 add_dependencies(tune_test tilewright-worker)
+tw_tests(artifact artifact)
+add_dependencies(artifact_test tilewright-worker)
 tw_tests(api api)
 
 add_executable(matmul_example ${PROJECT_SOURCE_DIR}/examples/matmul.cc)

@@ -5,12 +5,15 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "tilewright/kernel.h"
 
 namespace tw {
+
+class Cluster;
 
 /// The values from `lo` to `hi`, both included.
 struct SizeRange {
@@ -49,6 +52,9 @@ struct CompileOptions {
 
   /// Sizes that each call gives, within a range. One piece of code serves it, so no call compiles.
   std::map<std::string, SizeRange> ranges;
+
+  /// Where candidates are built and measured, if not here. Only the Python package makes one.
+  std::shared_ptr<Cluster> cluster;
 };
 
 /// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise

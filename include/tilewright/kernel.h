@@ -39,7 +39,8 @@ class Kernel {
   std::span<const TensorInfo> inputs() const;
   std::span<const TensorInfo> outputs() const;
 
-  /// The shape of each output of a call on `inputs`, whose data is not looked at.
+  /// The shape of each output of a call on `inputs`, whose data is not looked at unless it decides
+  /// a shape in a model.
   std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs) const;
 
   /// Computes `outputs` and updates the inouts, none of which may overlap another tensor. A new
@@ -55,8 +56,9 @@ class Kernel {
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
            void* stream = nullptr) const;
 
-  /// The kernel as text at a stage: "ir", "schedule", "scheduled", "lowered", "llvm", "asm",
-  /// "opencl" or "cuda". Where calls give the sizes, it is the text for the latest call.
+  /// The kernel as text at a stage: "fused", "ir", "schedule", "scheduled", "lowered", "llvm",
+  /// "asm", "opencl" or "cuda". Where calls give the sizes, it is the text for the latest call. For a
+  /// model it is the text of each distinct kernel.
   std::string source(std::string_view stage) const;
 
   /// Writes a library that needs only the C library: shared if `path` ends in ".so", static for

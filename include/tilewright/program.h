@@ -1,4 +1,4 @@
-// Kernel text, parsed but not yet compiled.
+// Kernel text or an ONNX model, parsed but not yet compiled.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "tilewright/dtype.h"
 
@@ -17,17 +18,20 @@ struct Internals;
 struct TensorInfo {
   std::string name;
   DType dtype = DType::f32;
-  int rank = 0;
+  int rank = 0;  ///< -1 where a model does not state it.
   bool inout = false;  ///< An input that a call changes in place.
 };
 
-/// One kernel. Copies are cheap.
+/// One kernel or model. Copies are cheap.
 class Program {
  public:
   /// `kernel` names the one to take where the text holds several. Throws an `Error` that reads
   /// "file:line:column: message".
   static Program parse(std::string text, const std::optional<std::string>& kernel = {});
-  /// The same, from a file.
+  /// A serialized `ModelProto` with no external data. Throws an `Error` that lists all in it that is
+  /// not supported.
+  static Program parse_onnx(std::string_view bytes);
+  /// Either of them, from a file. It is a model if its name ends in ".onnx".
   static Program load(const std::filesystem::path& path,
                       const std::optional<std::string>& kernel = {});
 

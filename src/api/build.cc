@@ -45,7 +45,7 @@ std::vector<ScheduledVariant> chosen_schedules(const Job& job, const SizeValues&
 Build::Build(const Job& job, SizeValues sizes, ScheduleChoice choice)
     : job_(job), sizes_(std::move(sizes)), choice_(std::move(choice)), constants_(job.constants) {
   const Machine& machine = job.machine;
-  const bool deferred = !machine.obstacle.empty() || machine.device.kind == Device::Kind::cuda;
+  const bool deferred = machine.defers_code();
   if (deferred || sizes_.size() < job.signature.sizes().size()) {
     limits_ = limits_of_intermediates(job.plain(sizes_).func(), job.signature);
   }

@@ -26,8 +26,7 @@ std::vector<ScheduledVariant> chosen_schedules(const Job& job, const SizeValues&
 /// Safe from many threads.
 class Build {
  public:
-  /// The job must outlive this. Code for CUDA, or for a machine that is not at hand, is made only
-  /// when it is first needed, so that its stages can be listed without the tools for it.
+  /// The job must outlive this.
   Build(const Job& job, SizeValues sizes, ScheduleChoice choice);
 
   const SizeValues& sizes() const { return sizes_; }

@@ -1,6 +1,7 @@
 #include "tilewright/compile.h"
 
 #include "api/compiled_kernel.h"
+#include "api/compiled_model.h"
 #include "api/internals.h"
 #include "api/tuning.h"
 
@@ -17,6 +18,9 @@ Kernel tune_and_compile(Job job, const CompileOptions& options,
 }  // namespace
 
 Kernel compile(const Program& program, const CompileOptions& options) {
+  if (const onnx::Model* model = Internals::model_of(program)) {
+    return compile_model(ModelJob(*model, options), options).kernel;
+  }
   Job job(program, options);
   if (wants_tuning(options)) return tune_and_compile(std::move(job), options);
   return make_kernel(std::move(job));

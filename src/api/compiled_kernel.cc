@@ -1,9 +1,9 @@
 #include "api/compiled_kernel.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "api/internals.h"
+#include "api/recent_builds.h"
 #include "api/stages.h"
 #include "artifact/export.h"
 #include "support/lists.h"
@@ -12,50 +12,7 @@
 namespace tw {
 namespace {
 
-/// The builds of a kernel whose calls give its sizes. Each may hold a packed copy of the constants,
-/// so only those used most recently are kept.
-class RecentBuilds {
- public:
-  /// `values` are as `Signature::keep_compiled_in` leaves them. Calls at sizes that are ready do
-  /// not wait while others are compiled.
-  std::shared_ptr<const Build> get(const Job& job, std::span<const int64_t> values,
-                                   const ScheduleChoice& choice = {}) {
-    if (auto ready = find(values)) return ready;
-    const std::scoped_lock one_at_a_time(compiling_);
-    if (auto ready = find(values)) return ready;
-    auto build = std::make_shared<const Build>(job, job.signature.named(values), choice);
-    const std::scoped_lock lock(mutex_);
-    if (entries_.size() == kCapacity) entries_.pop_back();
-    entries_.insert(entries_.begin(), {{values.begin(), values.end()}, build});
-    return build;
-  }
-
-  std::shared_ptr<const Build> latest() {
-    const std::scoped_lock lock(mutex_);
-    return entries_.empty() ? nullptr : entries_.front().build;
-  }
-
- private:
-  static constexpr size_t kCapacity = 64;
-
-  struct Entry {
-    std::vector<int64_t> values;
-    std::shared_ptr<const Build> build;
-  };
-
-  std::shared_ptr<const Build> find(std::span<const int64_t> values) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(
-        entries_, [&](const Entry& entry) { return std::ranges::equal(entry.values, values); });
-    if (found == entries_.end()) return nullptr;
-    std::rotate(entries_.begin(), found, found + 1);
-    return entries_.front().build;
-  }
-
-  std::mutex mutex_;
-  std::mutex compiling_;
-  std::vector<Entry> entries_;  ///< The latest first.
-};
+constexpr size_t kMostBuilds = 64;
 
 class CompiledKernel : public KernelImpl {
  public:
@@ -74,7 +31,7 @@ class CompiledKernel : public KernelImpl {
     }
     job_.device_constants = std::make_shared<DeviceConstants>();
     if (choice.by_hand || !choice.tuning.variants.empty()) {
-      recent_.get(job_, signature.listed(sizes), choice);
+      build_for(signature.listed(sizes), choice);
     } else {
       job_.plain(sizes);  // An error in the text should not wait for the first call.
     }
@@ -99,26 +56,34 @@ class CompiledKernel : public KernelImpl {
     SmallBuffer<int64_t> key(values.span().size());
     std::ranges::copy(values.span(), key.span().begin());
     signature.keep_compiled_in(key.span());
-    recent_.get(job_, key.span())->run(checked);
+    build_for(key.span())->run(checked);
   }
 
   std::string source(std::string_view stage) const override {
     const auto build = only_ != nullptr ? only_ : recent_.latest();
     if (build == nullptr) return stage_text(stage, job_);
-    return stage_text(stage, job_, build->sizes(), [&] { return build->schedules(); });
+    return stage_text(stage, job_.spec(build->sizes()), job_.database, [&] { return build->schedules(); }, job_.by_hand);
   }
 
   std::filesystem::path export_to(const std::filesystem::path& path) const override {
     job_.machine.require_native("exported");
     if (only_ != nullptr) return export_plan(only_->plan(), path);
-    const auto build = recent_.get(job_, job_.signature.listed(job_.all_sizes("exporting")));
+    const auto build = build_for(job_.signature.listed(job_.all_sizes("exporting")));
     return export_plan(build->plan(), path);
   }
 
  private:
+  /// `values` are as `Signature::keep_compiled_in` leaves them.
+  std::shared_ptr<const Build> build_for(std::span<const int64_t> values,
+                                         const ScheduleChoice& choice = {}) const {
+    return recent_.get(values, [&] {
+      return std::make_shared<const Build>(job_, job_.signature.named(values), choice);
+    });
+  }
+
   Job job_;
   std::shared_ptr<const Build> only_;  ///< The build that serves every call, if one does.
-  mutable RecentBuilds recent_;
+  mutable RecentBuilds<Build> recent_{kMostBuilds};
 };
 
 }  // namespace

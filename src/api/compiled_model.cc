@@ -5,14 +5,13 @@
 #include "api/internals.h"
 #include "api/recent_builds.h"
 #include "artifact/export.h"
-#include "ir/intrinsic.h"
 #include "model/tune_model.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-using Build = std::shared_ptr<const ModelBuild>;
+using SharedBuild = std::shared_ptr<const ModelBuild>;
 
 // Each has a packed copy of the weights.
 constexpr size_t kMostBuilds = 8;
@@ -36,14 +35,13 @@ std::vector<int64_t> key_of(const onnx::Binding& binding, const ModelJob& job) {
 }
 
 KernelImpl::Description description_of(const ModelJob& job, std::optional<Tuning> tuning) {
-  const auto outputs = mapped(job.model.outputs(), [](const auto& port) { return info_of(port); });
-  return {job.model.name(), job.inputs(), outputs, std::move(tuning)};
+  return {job.model.name(), infos_of(job.inputs()), infos_of(job.model.outputs()), std::move(tuning)};
 }
 
 /// A model of which one build serves every call. It keeps nothing of the file.
 class SettledModel : public KernelImpl {
  public:
-  SettledModel(const ModelJob& job, Build build, std::optional<Tuning> tuning)
+  SettledModel(const ModelJob& job, SharedBuild build, std::optional<Tuning> tuning)
       : KernelImpl(build->signature().description(std::move(tuning))),
         machine_(job.machine),
         build_(std::move(build)) {}
@@ -63,14 +61,14 @@ class SettledModel : public KernelImpl {
 
  private:
   Machine machine_;
-  Build build_;
+  SharedBuild build_;
 };
 
 /// A model that is translated and compiled again for each new binding that a call gives.
 class OpenModel : public KernelImpl {
  public:
   /// `tuned` is null, or is for what the options settle.
-  OpenModel(ModelJob job, const Build& tuned, std::optional<Tuning> tuning)
+  OpenModel(ModelJob job, const SharedBuild& tuned, std::optional<Tuning> tuning)
       : KernelImpl(description_of(job, std::move(tuning))), job_(std::move(job)) {
     if (tuned != nullptr) recent_.get(key_of(job_.binding("tuning"), job_), [&] { return tuned; });
   }
@@ -86,7 +84,7 @@ class OpenModel : public KernelImpl {
   }
 
   std::string source(std::string_view stage) const override {
-    const Build latest = recent_.latest();
+    const SharedBuild latest = recent_.latest();
     return (latest ? latest : get(job_.binding(fmt::format("the stage '{}'", stage))))->source(stage);
   }
 
@@ -102,7 +100,7 @@ class OpenModel : public KernelImpl {
   }
 
   /// The build for these inputs, and those of them that it still takes.
-  std::pair<Build, std::vector<TensorView>> specialise(std::span<const TensorView> inputs) const {
+  std::pair<SharedBuild, std::vector<TensorView>> specialise(std::span<const TensorView> inputs) const {
     const onnx::Binding binding = job_.binding(inputs);
     std::vector<TensorView> rest;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -112,7 +110,7 @@ class OpenModel : public KernelImpl {
   }
 
  private:
-  Build get(const onnx::Binding& binding) const {
+  SharedBuild get(const onnx::Binding& binding) const {
     return recent_.get(key_of(binding, job_), [&] {
       return std::make_shared<const ModelBuild>(job_, blueprint_of(job_, binding));
     });
@@ -125,10 +123,7 @@ class OpenModel : public KernelImpl {
 Tuning report_of(const ModelTuning& found, const Blueprint& blueprint) {
   Tuning report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
   for (size_t i = 0; i < blueprint.kernels.size() && !found.cancelled; ++i) {
-    for (const ScheduledVariant& variant : schedules_of(blueprint.kernels[i], *found.routines[i])) {
-      for (const std::string& name : intrinsics_in(variant.schedule.func().body))
-        add_once(report.intrinsics, name);
-    }
+    note_intrinsics(schedules_of(blueprint.kernels[i], *found.routines[i]), report);
   }
   return report;
 }
@@ -136,11 +131,11 @@ Tuning report_of(const ModelTuning& found, const Blueprint& blueprint) {
 }  // namespace
 
 CompiledModel compile_model(ModelJob job, const CompileOptions& options) {
-  Build build;
+  SharedBuild build;
   std::optional<Tuning> tuning;
   bool stored = false;
   if (wants_tuning(options)) {
-    Search search(job, options);
+    SearchSetup search(job, options);
     Blueprint blueprint = blueprint_of(job, job.binding("tuning"));
     const ModelTuning found = tune_model(blueprint, job.database, search.options());
     tuning = report_of(found, blueprint);

@@ -11,8 +11,15 @@
 
 namespace tw {
 
+namespace onnx {
+class Model;
+}
+
 struct Internals {
+  /// Throws an `Error` for a model.
   static const KernelSource& source_of(const Program& program);
+  /// Null for kernel text.
+  static const onnx::Model* model_of(const Program& program);
 
   static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
   static const KernelImpl& impl_of(const Kernel& kernel) { return *kernel.impl_; }

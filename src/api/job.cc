@@ -33,10 +33,11 @@ void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}
 
 }  // namespace
 
-Job::Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup)
-    : source(Internals::source_of(program)),
-      constant_names(names_of_constants(options, setup)),
-      signature(source, constant_names, size_sources(options, setup)),
+BasicJob::BasicJob(const CompileOptions& options, const ScheduleSetup& setup,
+                   MakeSignature make_signature, SizeValues defaults)
+    : constant_names(names_of_constants(options, setup)),
+      signature(make_signature(constant_names, size_sources(options, setup))),
+      defaults(std::move(defaults)),
       machine(machine_of(options, setup)),
       strict(options.strict || setup.strict),
       warn(options.warn ? options.warn : print_warning),
@@ -44,22 +45,22 @@ Job::Job(const Program& program, const CompileOptions& options, const ScheduleSe
   for (const auto& [name, tensor] : options.constants) constants[name] = copy_to_host(tensor);
 }
 
-void Job::require_constants() const {
+void BasicJob::require_constants() const {
   for (const std::string& name : constant_names) {
     if (!constants.contains(name)) fail("the constant '{}' needs a value", name);
   }
 }
 
-SizeValues Job::known_sizes() const {
+SizeValues BasicJob::known_sizes() const {
   SizeValues sizes = signature.fixed();
   const SizeRanges ranges = signature.ranges();
-  for (const auto& [name, value] : source.defaults()) {
+  for (const auto& [name, value] : defaults) {
     if (!ranges.contains(name)) sizes.emplace(name, value);
   }
   return sizes;
 }
 
-SizeValues Job::all_sizes(std::string_view purpose) const {
+SizeValues BasicJob::all_sizes(std::string_view purpose) const {
   SizeValues sizes = known_sizes();
   const SizeRanges ranges = signature.ranges();
   std::vector<std::string> missing;
@@ -75,6 +76,15 @@ SizeValues Job::all_sizes(std::string_view purpose) const {
   }
   return sizes;
 }
+
+Job::Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup)
+    : BasicJob(
+          options, setup,
+          [&](const std::set<std::string>& names, const SizeSources& sources) {
+            return Signature(Internals::source_of(program), names, sources);
+          },
+          Internals::source_of(program).defaults()),
+      source(Internals::source_of(program)) {}
 
 KernelSpec Job::spec(const SizeValues& sizes) const {
   KernelSpec spec{source, signature.ranges(), constant_names, machine.target, strict};

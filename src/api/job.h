@@ -20,10 +20,13 @@ namespace tw {
 /// What was decided when a user's schedule was made.
 using ScheduleSetup = experimental::ScheduleOptions;
 
-/// It owns all that a kernel needs to compile for new sizes later. Safe from many threads.
-struct Job {
-  /// `options` add to `setup`. Throws an `Error` if they do not fit the program.
-  Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup = {});
+/// What a kernel's job and a model's have in common. Safe from many threads.
+struct BasicJob {
+  using MakeSignature = FunctionRef<Signature(const std::set<std::string>&, const SizeSources&)>;
+
+  /// `options` add to `setup`. `make_signature` is given the names of the constants, and the sizes.
+  BasicJob(const CompileOptions& options, const ScheduleSetup& setup, MakeSignature make_signature,
+           SizeValues defaults = {});
 
   /// Throws an `Error` if a constant was named but given no value.
   void require_constants() const;
@@ -32,21 +35,29 @@ struct Job {
   /// The same; throws an `Error` that says that `purpose` needs those with no value or range.
   SizeValues all_sizes(std::string_view purpose) const;
 
+  std::set<std::string> constant_names;
+  Signature signature;
+  SizeValues defaults;
+  std::map<std::string, Tensor> constants;
+  Machine machine;
+  bool strict;
+  std::function<void(const std::string&)> warn;
+  Database database;
+};
+
+/// It owns all that a kernel needs to compile for new sizes later.
+struct Job : BasicJob {
+  /// Throws an `Error` if `options` and `setup` do not fit the program.
+  Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup = {});
+
   /// The kernel with `sizes` compiled in, and with the job's ranges.
   KernelSpec spec(const SizeValues& sizes) const;
   /// Its plain loop nests.
   Schedule plain(const SizeValues& sizes) const { return plain_schedule(spec(sizes)); }
 
   KernelSource source;
-  std::set<std::string> constant_names;
-  Signature signature;
-  std::map<std::string, Tensor> constants;
   std::shared_ptr<DeviceConstants> device_constants;  ///< Only if several builds may share them.
-  Machine machine;
   bool by_hand = false;  ///< Its schedule is a user's, or comes from a user's space.
-  bool strict;
-  std::function<void(const std::string&)> warn;
-  Database database;
 };
 
 }  // namespace tw

@@ -18,11 +18,6 @@ struct KernelCall {
   void* stream = nullptr;
 };
 
-struct StepTime {
-  std::string label;
-  double seconds = 0;
-};
-
 /// Each method does what `Kernel`'s of that name promises, checks included.
 class KernelImpl {
  public:
@@ -44,10 +39,6 @@ class KernelImpl {
   virtual void run(const KernelCall& call) const = 0;
   virtual std::string source(std::string_view stage) const = 0;
   virtual std::filesystem::path export_to(const std::filesystem::path& path) const = 0;
-
-  /// Runs once, and gives the time of each step. It does neither if there are no steps to tell
-  /// apart.
-  virtual std::vector<StepTime> profile(const KernelCall& /*call*/) const { return {}; }
 
  private:
   Description description_;

@@ -17,6 +17,9 @@ struct Machine {
   /// Why this computer cannot run the code, if it cannot. Compiling and listing still work.
   std::string obstacle;
 
+  /// Whether code is made only when it is first needed, so that stages can be listed without the
+  /// tools for it.
+  bool defers_code() const { return !obstacle.empty() || device.kind == Device::Kind::cuda; }
   /// Throws the obstacle as an `Error`.
   void require_present() const;
   /// Throws an `Error` if it is the interpreter, which cannot be `done`: "tuned".

@@ -105,7 +105,7 @@ std::string ModelBuild::source(std::string_view stage) const {
   const std::string_view comment = comment_in(stage, machine_.target);
   std::vector<std::string> parts;
   for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
-    const auto runs = std::ranges::count(blueprint_.kernel_of_step, kernel);
+    const int runs = runs_of(blueprint_, kernel);
     parts.push_back(fmt::format(
         "{} {}, run {} time{}\n{}", comment, on_one_line(label_of(blueprint_, kernel)), runs,
         runs == 1 ? "" : "s",

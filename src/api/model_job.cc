@@ -59,8 +59,10 @@ void add_input(onnx::Binding& binding, const onnx::Model& model, const onnx::Por
 
 }  // namespace
 
-TensorInfo info_of(const onnx::Port& port) {
-  return {port.name, port.dtype, port.shape ? static_cast<int>(port.shape->size()) : -1};
+std::vector<TensorInfo> infos_of(const std::vector<onnx::Port>& ports) {
+  return mapped(ports, [](const onnx::Port& port) {
+    return TensorInfo{port.name, port.dtype, port.shape ? static_cast<int>(port.shape->size()) : -1};
+  });
 }
 
 ModelJob::ModelJob(const onnx::Model& model, const CompileOptions& options)
@@ -76,10 +78,9 @@ ModelJob::ModelJob(const onnx::Model& model, const CompileOptions& options)
   }
 }
 
-std::vector<TensorInfo> ModelJob::inputs() const {
-  const auto ports = filtered(model.inputs(),
-                              [&](const onnx::Port& port) { return !constants.contains(port.name); });
-  return mapped(ports, [](const onnx::Port& port) { return info_of(port); });
+std::vector<onnx::Port> ModelJob::inputs() const {
+  return filtered(model.inputs(),
+                  [&](const onnx::Port& port) { return !constants.contains(port.name); });
 }
 
 bool ModelJob::is_settled() const {
@@ -104,8 +105,7 @@ onnx::Binding ModelJob::binding(std::string_view purpose) const {
 }
 
 onnx::Binding ModelJob::binding(std::span<const TensorView> call) const {
-  const auto ports = filtered(model.inputs(),
-                              [&](const onnx::Port& port) { return !constants.contains(port.name); });
+  const std::vector<onnx::Port> ports = inputs();
   if (call.size() != ports.size())
     fail("'{}' takes {} inputs, but the call has {}", model.name(), ports.size(), call.size());
   std::vector<TensorView> ranked;

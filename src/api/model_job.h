@@ -15,7 +15,7 @@ struct ModelJob : BasicJob {
   ModelJob(const onnx::Model& model, const CompileOptions& options);
 
   /// What a call takes: all of the model's inputs but the constants.
-  std::vector<TensorInfo> inputs() const;
+  std::vector<onnx::Port> inputs() const;
   /// Whether one translation serves every call.
   bool is_settled() const;
 
@@ -29,6 +29,6 @@ struct ModelJob : BasicJob {
   std::map<std::string, Tensor> telling_samples;
 };
 
-TensorInfo info_of(const onnx::Port& port);
+std::vector<TensorInfo> infos_of(const std::vector<onnx::Port>& ports);
 
 }  // namespace tw

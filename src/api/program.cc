@@ -1,18 +1,29 @@
 #include "tilewright/program.h"
 
+#include <variant>
+
 #include "api/internals.h"
+#include "api/model_job.h"
 #include "support/files.h"
+#include "support/lists.h"
 
 namespace tw {
 
 struct Program::State {
-  explicit State(KernelSource parsed) : source(std::move(parsed)) {
+  explicit State(const KernelSource& source) : parsed(source), name(source.signature().name) {
     for (const Param& param : source.signature().params) {
       (param.role == ParamRole::output ? outputs : inputs).push_back(info_of(param));
     }
   }
 
-  KernelSource source;
+  explicit State(const onnx::Model& model)
+      : parsed(model),
+        name(model.name()),
+        inputs(infos_of(model.inputs())),
+        outputs(infos_of(model.outputs())) {}
+
+  std::variant<KernelSource, onnx::Model> parsed;
+  std::string name;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 };
@@ -21,16 +32,31 @@ Program Program::parse(std::string text, const std::optional<std::string>& kerne
   return Program(std::make_shared<State>(KernelSource::parse(std::move(text), "<kernel>", kernel)));
 }
 
-Program Program::load(const std::filesystem::path& path, const std::optional<std::string>& kernel) {
-  const std::string file = path.string();
-  if (path.extension() == ".onnx") fail("{}: ONNX models are not supported yet", file);
-  return Program(std::make_shared<State>(KernelSource::parse(read_file(file), file, kernel)));
+Program Program::parse_onnx(std::string_view bytes) {
+  return Program(std::make_shared<State>(onnx::Model::parse(bytes)));
 }
 
-const std::string& Program::name() const { return state_->source.signature().name; }
+Program Program::load(const std::filesystem::path& path, const std::optional<std::string>& kernel) {
+  const std::string file = path.string();
+  if (path.extension() != ".onnx") {
+    return Program(std::make_shared<State>(KernelSource::parse(read_file(file), file, kernel)));
+  }
+  if (kernel) fail("{}: a model is compiled whole, so no kernel of it can be chosen", file);
+  return Program(std::make_shared<State>(onnx::Model::load(path)));
+}
+
+const std::string& Program::name() const { return state_->name; }
 std::span<const TensorInfo> Program::inputs() const { return state_->inputs; }
 std::span<const TensorInfo> Program::outputs() const { return state_->outputs; }
 
-const KernelSource& Internals::source_of(const Program& program) { return program.state_->source; }
+const KernelSource& Internals::source_of(const Program& program) {
+  if (const auto* source = std::get_if<KernelSource>(&program.state_->parsed)) return *source;
+  fail("the model '{}' cannot be scheduled by hand; the stage 'fused' gives the text of its kernels",
+       program.name());
+}
+
+const onnx::Model* Internals::model_of(const Program& program) {
+  return std::get_if<onnx::Model>(&program.state_->parsed);
+}
 
 }  // namespace tw

@@ -9,10 +9,10 @@
 namespace tw {
 namespace {
 
-enum class Stage : uint8_t { ir, schedule, scheduled, lowered, llvm, assembly, opencl, cuda };
+enum class Stage : uint8_t { fused, ir, schedule, scheduled, lowered, llvm, assembly, opencl, cuda };
 
 Stage parse_stage(std::string_view name) {
-  const std::vector<std::string> names = {"ir",   "schedule", "scheduled", "lowered",
+  const std::vector<std::string> names = {"fused", "ir", "schedule", "scheduled", "lowered",
                                           "llvm", "asm",      "opencl",    "cuda"};
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return static_cast<Stage>(found - names.begin());
@@ -30,23 +30,16 @@ std::string text_of(Stage stage, const Schedule& schedule) {
   return emit_device_source(module, *target.gpu).text;
 }
 
-std::string_view comment_of(Stage stage, const Target& target) {
-  if (stage == Stage::llvm) return ";";
-  if (stage == Stage::opencl || stage == Stage::cuda) return "//";
-  const bool is_x86 = !target.gpu && target.architecture == Architecture::x86_64;
-  return stage == Stage::assembly && !is_x86 ? "//" : "#";
-}
-
 /// What the schedules would be if the kernel were compiled for the target `name`.
-std::vector<ScheduledVariant> for_other_gpu(
-    const std::string& name, Job job, const SizeValues& sizes,
-    FunctionRef<std::vector<ScheduledVariant>()> schedules) {
-  if (job.by_hand && !job.machine.target.gpu) {
+std::vector<ScheduledVariant> for_other_gpu(const std::string& name, KernelSpec spec,
+                                            const Database& database, Schedules schedules,
+                                            bool by_hand) {
+  if (by_hand && !spec.target.gpu) {
     fail("a schedule for the CPU has no stage '{0}'; make one with the target '{0}'", name);
   }
-  job.machine = find_machine(name, 0);
-  if (!job.by_hand) return chosen_schedules(job, sizes);
-  Schedule again = job.plain(sizes);
+  spec.target = find_machine(name, 0).target;
+  if (!by_hand) return schedule_routine(spec, database);
+  Schedule again = plain_schedule(spec);
   again.replay(schedules().back().schedule.trace());
   return only_variant(again);
 }
@@ -55,24 +48,36 @@ std::vector<ScheduledVariant> for_other_gpu(
 
 void check_stage(std::string_view stage) { parse_stage(stage); }
 
-std::string stage_text(std::string_view name, const Job& job, const SizeValues& sizes,
-                       FunctionRef<std::vector<ScheduledVariant>()> schedules) {
+std::string_view comment_in(std::string_view name, const Target& target) {
   const Stage stage = parse_stage(name);
-  if (stage == Stage::ir) return to_string(job.plain(sizes).func());
-  const std::optional<Gpu>& gpu = job.machine.target.gpu;
+  if (stage == Stage::llvm) return ";";
+  if (stage == Stage::opencl || stage == Stage::cuda) return "//";
+  const bool is_x86 = !target.gpu && target.architecture == Architecture::x86_64;
+  return stage == Stage::assembly && !is_x86 ? "//" : "#";
+}
+
+std::string stage_text(std::string_view name, const KernelSpec& spec, const Database& database,
+                       Schedules schedules, bool by_hand) {
+  const Stage stage = parse_stage(name);
+  if (stage == Stage::fused) return spec.source.canonical_text();
+  if (stage == Stage::ir) return to_string(plain_schedule(spec).func());
+  const std::optional<Gpu>& gpu = spec.target.gpu;
   const GpuApi api = stage == Stage::cuda ? GpuApi::cuda : GpuApi::opencl;
   const bool is_foreign = stage >= Stage::opencl && (!gpu || gpu->api != api);
   return text_of_variants(
-      is_foreign ? for_other_gpu(std::string(name), job, sizes, schedules) : schedules(),
-      comment_of(stage, job.machine.target),
+      is_foreign ? for_other_gpu(std::string(name), spec, database, schedules, by_hand)
+                 : schedules(),
+      comment_in(name, spec.target),
       [&](const Schedule& schedule) { return text_of(stage, schedule); });
 }
 
 std::string stage_text(std::string_view stage, const Job& job, const ScheduleChoice& choice) {
-  const SizeValues sizes = parse_stage(stage) == Stage::ir
+  const SizeValues sizes = parse_stage(stage) <= Stage::ir
                                ? job.known_sizes()
                                : job.all_sizes(fmt::format("the stage '{}'", stage));
-  return stage_text(stage, job, sizes, [&] { return chosen_schedules(job, sizes, choice); });
+  return stage_text(
+      stage, job.spec(sizes), job.database, [&] { return chosen_schedules(job, sizes, choice); },
+      job.by_hand);
 }
 
 }  // namespace tw

@@ -11,11 +11,17 @@ namespace tw {
 /// Throws an `Error` that lists the stages if there is none of that name. So do the others.
 void check_stage(std::string_view stage);
 
-/// The text for `schedules`, which are of `job.plain(sizes)`.
-std::string stage_text(std::string_view stage, const Job& job, const SizeValues& sizes,
-                       FunctionRef<std::vector<ScheduledVariant>()> schedules);
+/// What begins a comment in the text of that stage.
+std::string_view comment_in(std::string_view stage, const Target& target);
 
-/// The text for what `choice` would compile. Only "ir" can do without some sizes.
+using Schedules = FunctionRef<std::vector<ScheduledVariant>()>;
+
+/// The text for `schedules`, which are of `spec`. The source for another kind of device is that of
+/// the schedules which it would get, unless these were made `by_hand`.
+std::string stage_text(std::string_view stage, const KernelSpec& spec, const Database& database,
+                       Schedules schedules, bool by_hand = false);
+
+/// The text for what `choice` would compile. Only "fused" and "ir" can do without some sizes.
 std::string stage_text(std::string_view stage, const Job& job, const ScheduleChoice& choice = {});
 
 }  // namespace tw

@@ -1,7 +1,7 @@
 // A model as tensors that are each defined by one formula of the kernel language.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstddef>
 #include <cstdint>

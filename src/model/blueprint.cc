@@ -168,6 +168,10 @@ const std::string& label_of(const Blueprint& blueprint, size_t kernel) {
   return blueprint.plan.steps[step - blueprint.kernel_of_step.begin()].label;
 }
 
+int runs_of(const Blueprint& blueprint, size_t kernel) {
+  return static_cast<int>(std::ranges::count(blueprint.kernel_of_step, kernel));
+}
+
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
                          std::span<const RoutineTuning> tunings) {
   Routines routines(blueprint.kernels.size());

@@ -26,6 +26,8 @@ Blueprint make_blueprint(std::string name, const graph::Graph& graph, const Targ
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);
+/// How many steps do.
+int runs_of(const Blueprint& blueprint, size_t kernel);
 
 /// A routine for each kernel, compiled on all cores as `compile_routine` would. `tunings` is empty,
 /// or has one for each.

@@ -7,6 +7,7 @@
 
 #include "model/trial_run.h"
 #include "support/lists.h"
+#include "tune/fault.h"
 #include "tune/timing.h"
 
 namespace tw {
@@ -56,6 +57,7 @@ class ModelTuner {
     search(reserve);
     confirm();
     if (!is_cancelled()) race_against_default();
+    if (result_.stored && result_.trials > 0) database_.store_profile(profile_for_database());
     result_.seconds = elapsed();
     return std::move(result_);
   }
@@ -181,6 +183,19 @@ class ModelTuner {
     result_.default_us = times[0][0] * 1e6;
     result_.best_us = std::min(times[1][0] * 1e6, result_.default_us);
     if (times[0][0] < times[1][0]) result_.routines = defaults;
+  }
+
+  ModelProfile profile_for_database() const {
+    const Plan& plan = blueprint_.plan;
+    ModelProfile profile = {plan.name, {}, identity(plan.target), plan.target.threads,
+                            result_.default_us, result_.best_us};
+    for (size_t i = 0; i < plan.sizes.size(); ++i)
+      profile.sizes[plan.sizes[i].var->name] = trial_.call().sizes[i];
+    for (size_t kernel = 0; kernel < times_.size(); ++kernel) {
+      profile.kernels.push_back({label_of(blueprint_, kernel), runs_of(blueprint_, kernel),
+                                 times_[kernel], record_key(blueprint_.kernels[kernel])});
+    }
+    return profile;
   }
 
   const double start_ = now();
