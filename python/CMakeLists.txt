@@ -33,9 +33,9 @@ if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _native DESTINATION tilewright)
 else()
-  tw_extension(_native ${package} tw_api)
+  tw_extension(_native ${package} tw_cli)
   # For `./dev pack`: it uses only Python's stable interface, and the package nanobind-backend.
-  tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable tw_api
+  tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable tw_cli
                BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11)
   set_target_properties(portable_native PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 endif()

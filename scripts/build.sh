@@ -62,7 +62,7 @@ enter_test_environment() {
 ctest_flags=(-j "$jobs" --timeout 600 --no-tests=error --output-on-failure --progress)
 
 run_tests() {
-  need_test_tools
+  need_test_tools chromium fonts-dejavu-core
   build_release all
   enter_test_environment
   ctest --test-dir "$release" "${ctest_flags[@]}"
@@ -111,8 +111,8 @@ sanitize() {
 fuzz_readers() {
   [[ $1 =~ ^[1-9][0-9]*$ ]] || die "fuzz-readers takes a number of seconds, not '$1'"
   local folder=$root/build/libfuzzer readers reader seeds
-  read -ra readers <<<"${READERS:-kernel npy trace}"
-  need_toolchain clang-19 libclang-rt-19-dev
+  read -ra readers <<<"${READERS:-kernel npy onnx trace}"
+  need_test_tools clang-19 libclang-rt-19-dev
   configure_instrumented "$folder" -fsanitize=fuzzer-no-link,address,undefined \
     -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DTILEWRIGHT_LIBFUZZER=ON
   compile "$folder" "${readers[@]/%/_fuzzer}"

@@ -40,9 +40,12 @@ add_test(NAME api.example COMMAND matmul_example)
 set_tests_properties(api.example PROPERTIES PASS_REGULAR_EXPRESSION "tuned: 128 .*by hand: 64"
                      ENVIRONMENT TILEWRIGHT_DB=${CMAKE_CURRENT_BINARY_DIR}/example.db)
 
-# The tests build this with `cc` and an export. Here it gets the linter.
-add_library(call_matmul_example OBJECT ${PROJECT_SOURCE_DIR}/examples/call_matmul.c)
-target_include_directories(call_matmul_example SYSTEM PRIVATE data/export_v1)
+# The tests build these with `cc` and an export. Here they get the linter.
+file(READ data/export_v1/matmul.h header)
+string(REPLACE matmul encoder header "${header}")
+file(CONFIGURE OUTPUT exports/encoder.h CONTENT "${header}" @ONLY)
+add_library(c_examples OBJECT ../examples/call_matmul.c ../examples/embed.c)
+target_include_directories(c_examples SYSTEM PRIVATE data/export_v1 ${CMAKE_CURRENT_BINARY_DIR}/exports)
 
 if(TILEWRIGHT_DRIVER_TESTS)
   # `./dev` installs CUDA's headers into .venv.

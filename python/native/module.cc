@@ -4,6 +4,7 @@
 #include "api/machine.h"
 #include "bindings.h"
 #include "numpy_api.h"
+#include "onnx/operator.h"
 
 NB_MODULE(_native, module) {
   if (_import_array() < 0) throw nanobind::python_error();
@@ -16,4 +17,6 @@ NB_MODULE(_native, module) {
   tw::python::bind_kernel(module);
   tw::python::bind_schedule(module);
   tw::python::bind_compile(module);
+  tw::python::bind_cluster(module);
+  module.def("describe_operators", [] { return tw::python::to_str(tw::onnx::describe_operators()); });
 }

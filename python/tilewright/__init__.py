@@ -1,5 +1,8 @@
 """Tilewright: an auto-tuning tensor compiler."""
 
+import importlib as _importlib
+import types as _types
+
 from . import _native, _nvrtc, experimental
 from ._compile import compile, load
 from ._einsum import einsum
@@ -27,3 +30,10 @@ __all__ = [
     "experimental",
     "load",
 ]
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    """`onnx_backend` needs the package onnx, so it is imported only when it is asked for."""
+    if name != "onnx_backend":
+        raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
+    return _importlib.import_module(".onnx_backend", __name__)

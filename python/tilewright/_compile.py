@@ -1,16 +1,22 @@
 """`tw.compile` and `tw.load`."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from . import _native, _options
 from ._native import Error, Kernel
 from ._schedule import Schedule
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 
 def compile(
-    program: str | os.PathLike[str] | Schedule,
+    program: str | os.PathLike[str] | Schedule | ModelProto,
     *,
     kernel: str | None = None,
     sizes: Mapping[str, int | tuple[int, int]] | None = None,
@@ -24,13 +30,15 @@ def compile(
     strict: bool = False,
     db: str | os.PathLike[str] | None = None,
     space: Callable[[Schedule], object] | None = None,
+    cluster: str | None = None,
 ) -> Kernel:
-    """Compiles a kernel, after a search for a fast schedule if `tune` or `trials` is given.
+    """Compiles a kernel or a model, after a search for fast schedules if `tune` or `trials` is given.
 
     Without a search it takes the stored schedule or, if there is none, the default one.
 
     Args:
-        program: Kernel text, a path (a `str` is one if it ends in ".tw"), or a `Schedule`.
+        program: Kernel text, a path (a `str` is one if it ends in ".tw" or ".onnx"), an
+            `onnx.ModelProto`, or a `Schedule`.
         kernel: Which kernel, where the text has several.
         sizes: A value to compile in, or a range `(lo, hi)`, both included, that one piece of code
             serves. A size that is left open is read from each call, which compiles for a new value.
@@ -46,6 +54,8 @@ def compile(
         db: The tuning database; else $TILEWRIGHT_DB; else a file in the XDG data folder.
         space: A function that schedules the `Schedule` that it is given. The search is then over
             the decisions of its sampling steps, in place of the built-in rules.
+        cluster: The address of a running Ray cluster to build and measure on, or "auto" for the
+            one that this process or machine is part of.
 
     Raises:
         Error: If the program or an option is wrong.
@@ -63,7 +73,22 @@ def compile(
     if db is not None:
         options.set_db(_options.path("db", db))
     tensors = _options.by_name("constants", constants), _options.by_name("inputs", inputs)
+    if cluster is None:
+        return _compile(program, kernel, space, options, tensors)
+    from ._ray import RayCluster
 
+    with RayCluster(_options.text("cluster", cluster)) as nodes:
+        options.set_cluster(nodes)
+        return _compile(program, kernel, space, options, tensors)
+
+
+def _compile(
+    program: object,
+    kernel: str | None,
+    space: Callable[[Schedule], object] | None,
+    options: _native.Options,
+    tensors: tuple[dict[str, object], dict[str, object]],
+) -> Kernel:
     if isinstance(program, Schedule):
         if kernel is not None or space is not None:
             raise Error("a Schedule is compiled without kernel= and space=")

@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import NoReturn, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
 from . import _native
 from ._native import Error
@@ -101,12 +101,25 @@ def sizes(value: object) -> tuple[dict[str, int], dict[str, _native.SizeRange]]:
     return values, ranges
 
 
+def model(proto: Any, kernel: str | None) -> _native.Program:
+    if kernel is not None:
+        raise Error("a model is compiled whole, so no kernel of it can be chosen")
+    try:
+        serialized = proto.SerializeToString()
+    except Exception as error:  # Its class is protobuf's, which is not imported here.
+        raise Error(
+            f"the model cannot be serialized ({error}); "
+            "if it is over 2 GB, save it with external data and give its path"
+        ) from None
+    return _native.Program.parse_onnx(serialized)
+
+
 def program(value: object, kernel: object) -> _native.Program:
     name = None if kernel is None else text("kernel", kernel)
     if isinstance(value, str) and ("\n" in value or not value.endswith((".tw", ".onnx"))):
         return _native.Program.parse(value, name)
     if type(value).__name__ == "ModelProto":
-        raise Error("ONNX models are not supported yet")
+        return model(value, name)
     if not isinstance(value, str | os.PathLike):
-        wrong_type("the program", "a path or kernel text", value)
+        wrong_type("the program", "a path, kernel text or an ONNX model", value)
     return _native.Program.load(path("the program", value), name)

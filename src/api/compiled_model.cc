@@ -136,6 +136,7 @@ CompiledModel compile_model(ModelJob job, const CompileOptions& options) {
   bool stored = false;
   if (wants_tuning(options)) {
     SearchSetup search(job, options);
+    job.machine.require_present();  // Even with a cluster, the whole model is timed here.
     Blueprint blueprint = blueprint_of(job, job.binding("tuning"));
     const ModelTuning found = tune_model(blueprint, job.database, search.options());
     tuning = report_of(found, blueprint);

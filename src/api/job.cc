@@ -29,9 +29,9 @@ Machine machine_of(const CompileOptions& options, const ScheduleSetup& setup) {
   return find_machine(options.target.empty() ? setup.target : options.target, threads);
 }
 
-void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
-
 }  // namespace
+
+void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
 
 BasicJob::BasicJob(const CompileOptions& options, const ScheduleSetup& setup,
                    MakeSignature make_signature, SizeValues defaults)

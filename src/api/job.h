@@ -20,6 +20,9 @@ namespace tw {
 /// What was decided when a user's schedule was made.
 using ScheduleSetup = experimental::ScheduleOptions;
 
+/// What becomes of a warning that the user has no other use for.
+void print_warning(const std::string& message);
+
 /// What a kernel's job and a model's have in common. Safe from many threads.
 struct BasicJob {
   using MakeSignature = FunctionRef<Signature(const std::set<std::string>&, const SizeSources&)>;

@@ -104,4 +104,32 @@ Machine find_machine(const std::string& name, int threads) {
       name);
 }
 
+std::vector<std::string> present_targets() {
+  std::vector<std::string> names = {"cpu"};
+  const auto add = [&](const std::string& name) {
+    const bool is_present = find_machine(name, 0).obstacle.empty();
+    if (is_present) names.push_back(name);
+    return is_present;
+  };
+  add("cuda");
+  int index = 0;
+  while (add(fmt::format("opencl:{}", index))) ++index;
+  return names;
+}
+
+std::optional<Machine> machine_with_identity(const std::string& wanted, int threads) {
+  std::vector<std::string> names =
+      wanted.starts_with("cpu") ? std::vector<std::string>{"cpu"} : present_targets();
+  names.push_back(wanted.substr(0, wanted.find(' ')));
+  for (const std::string& name : names) {
+    try {
+      Machine machine = find_machine(name, threads);
+      if (identity(machine.target) == wanted) return machine;
+    } catch (const Error&) {
+      return {};  // Such as a processor that is newer than LLVM.
+    }
+  }
+  return {};
+}
+
 }  // namespace tw

@@ -1,7 +1,9 @@
 // What a user's `target` and `threads` stand for.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "target/target.h"
 #include "tilewright/tensor.h"
@@ -28,5 +30,10 @@ struct Machine {
 
 /// Throws an `Error` for a name that is unknown, or an absurd number of threads.
 Machine find_machine(const std::string& name, int threads);
+
+/// The names of the targets whose devices this computer has: "cpu", "cuda", "opencl:0".
+std::vector<std::string> present_targets();
+/// The machine whose target has that `identity`, if it is here or can be described from here.
+std::optional<Machine> machine_with_identity(const std::string& wanted, int threads);
 
 }  // namespace tw

@@ -27,6 +27,25 @@ Blueprint blueprint_of(const ModelJob& job, const onnx::Binding& binding) {
                         job.strict);
 }
 
+std::string model_source(std::string_view stage, const Blueprint& blueprint, const Machine& machine,
+                         const Database& database, const Routines& routines) {
+  const std::string_view comment = comment_in(stage, machine.target);
+  std::vector<std::string> parts;
+  for (size_t kernel = 0; kernel < blueprint.kernels.size(); ++kernel) {
+    const KernelSpec& spec = blueprint.kernels[kernel];
+    const auto schedules = [&] {
+      if (machine.interpreted) return only_variant(plain_schedule(spec));
+      return routines.empty() ? schedule_routine(spec, database)
+                              : schedules_of(spec, *routines[kernel]);
+    };
+    const int runs = runs_of(blueprint, kernel);
+    parts.push_back(fmt::format("{} {}, run {} time{}\n{}", comment,
+                                on_one_line(label_of(blueprint, kernel)), runs, runs == 1 ? "" : "s",
+                                stage_text(stage, spec, database, schedules)));
+  }
+  return joined(parts, "\n");
+}
+
 ModelBuild::ModelBuild(const BasicJob& job, Blueprint blueprint, Routines routines)
     : machine_(job.machine),
       database_(job.database),
@@ -94,24 +113,9 @@ std::vector<KernelShare> ModelBuild::profile(const KernelCall& call, double seco
   return shares;
 }
 
-std::vector<ScheduledVariant> ModelBuild::schedules(size_t kernel) const {
-  const KernelSpec& spec = blueprint_.kernels[kernel];
-  if (machine_.interpreted) return only_variant(plain_schedule(spec));
-  const std::scoped_lock lock(mutex_);
-  return routines_.empty() ? schedule_routine(spec, database_) : schedules_of(spec, *routines_[kernel]);
-}
-
 std::string ModelBuild::source(std::string_view stage) const {
-  const std::string_view comment = comment_in(stage, machine_.target);
-  std::vector<std::string> parts;
-  for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
-    const int runs = runs_of(blueprint_, kernel);
-    parts.push_back(fmt::format(
-        "{} {}, run {} time{}\n{}", comment, on_one_line(label_of(blueprint_, kernel)), runs,
-        runs == 1 ? "" : "s",
-        stage_text(stage, blueprint_.kernels[kernel], database_, [&] { return schedules(kernel); })));
-  }
-  return joined(parts, "\n");
+  const std::scoped_lock lock(mutex_);
+  return model_source(stage, blueprint_, machine_, database_, routines_);
 }
 
 }  // namespace tw

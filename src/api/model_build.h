@@ -13,6 +13,11 @@ namespace tw {
 /// The job's model, as far as it goes without compiling.
 Blueprint blueprint_of(const ModelJob& job, const onnx::Binding& binding);
 
+/// The text of each distinct kernel, under a comment with its label. With no `routines`, it is that
+/// of the stored or default schedules.
+std::string model_source(std::string_view stage, const Blueprint& blueprint, const Machine& machine,
+                         const Database& database, const Routines& routines);
+
 /// One of a model's distinct kernels, in a profile.
 struct KernelShare {
   std::string label;  ///< Of the first step that runs it.
@@ -35,12 +40,9 @@ class ModelBuild {
   void run(const KernelCall& call) const;
   /// Runs for about `seconds`.
   std::vector<KernelShare> profile(const KernelCall& call, double seconds) const;
-  /// The text of each distinct kernel, under a comment with its label.
   std::string source(std::string_view stage) const;
 
  private:
-  std::vector<ScheduledVariant> schedules(size_t kernel) const;
-
   const Machine machine_;
   const Database database_;
   const Signature signature_;

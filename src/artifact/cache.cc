@@ -41,16 +41,6 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-/// Empty if there is nowhere to put it.
-fs::path cache_folder() {
-  if (const auto chosen = variable("TILEWRIGHT_CACHE"); !chosen.empty()) return chosen;
-  if (const fs::path base = variable("XDG_CACHE_HOME"); base.is_absolute()) {
-    return base / "tilewright/code";
-  }
-  const fs::path home = variable("HOME");
-  return home.empty() ? home : home / ".cache/tilewright/code";
-}
-
 int64_t most_bytes() {
   const std::string_view text = variable("TILEWRIGHT_CACHE_MB");
   int32_t megabytes = kDefaultMegabytes;
@@ -128,6 +118,15 @@ void write_entry(const fs::path& path, const Entry& entry, int64_t folder_bytes)
 }
 
 }  // namespace
+
+fs::path cache_folder() {
+  if (const auto chosen = variable("TILEWRIGHT_CACHE"); !chosen.empty()) return chosen;
+  if (const fs::path base = variable("XDG_CACHE_HOME"); base.is_absolute()) {
+    return base / "tilewright/code";
+  }
+  const fs::path home = variable("HOME");
+  return home.empty() ? home : home / ".cache/tilewright/code";
+}
 
 std::string cached(std::string_view key, FunctionRef<std::string()> make) {
   const fs::path folder = cache_folder();

@@ -1,6 +1,7 @@
 // The compile cache: what one process has compiled, on disk for the next.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,9 @@
 #include "target/target.h"
 
 namespace tw {
+
+/// Empty if there is nowhere to put it.
+std::filesystem::path cache_folder();
 
 /// What `make` gives, or gave before. `key` is any bytes that settle that, given the build of the
 /// compiler, which is added here. An entry that is damaged is a miss, and one that cannot be

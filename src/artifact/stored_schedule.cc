@@ -1,6 +1,8 @@
 #include "artifact/stored_schedule.h"
 
 #include "artifact/routine_parts.h"
+#include "schedule/intrinsics.h"
+#include "support/lists.h"
 #include "tune/check_schedule.h"
 
 namespace tw {
@@ -26,6 +28,14 @@ Schedule replayed(Schedule plain, const Trace& trace) {
 }
 
 }  // namespace
+
+bool names_foreign_intrinsic(const Trace& trace) {
+  return any_of(trace.steps, [](const Step& step) {
+    if (step.primitive != "tensorize" || step.operands.empty()) return false;
+    const auto* name = step.operands.back().as<std::string>();
+    return name != nullptr && find_intrinsic(*name) == nullptr;
+  });
+}
 
 Schedule replay_entry(const Entry& entry, const Target& target) {
   const KernelSpec spec = spec_of(entry.key, target);

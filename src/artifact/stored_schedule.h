@@ -8,6 +8,9 @@
 
 namespace tw {
 
+/// Whether it uses an intrinsic that only some other program has registered.
+bool names_foreign_intrinsic(const Trace& trace);
+
 // Each throws an `Error` if the key is none that this release would make for `target`, or if the
 // schedule does not apply to its kernel.
 

@@ -21,7 +21,16 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
                       const char* help) {
   CLI::App& app = *parent.add_subcommand(name, help);
   app.callback([&args, command] { args.command = command; });
-  app.add_option("FILE", args.file, "A .tw file")->type_name("")->required();
+  app.add_option("--db", args.db, "The tuning database")->type_name("FILE");
+  app.add_flag("--json", args.json, "Print the result as JSON");
+  app.add_flag("--quiet", args.quiet, "Print no progress and no warnings");
+  return app;
+}
+
+CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command, const char* name,
+                              const char* help) {
+  CLI::App& app = add_command(parent, args, command, name, help);
+  app.add_option("FILE", args.file, "A .tw or .onnx file")->type_name("")->required();
   add_list(app, "--in", args.inputs, "NAME=FILE.npy", "An input; its shape gives sizes");
   add_list(app, "--size", args.sizes, "NAME=N|LO..HI", "A size, or a range of them");
   add_list(app, "--const", args.constants, "NAME[=FILE.npy]", "An input that is fixed, and packed");
@@ -33,12 +42,65 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
   add_optional(app, "--seed", args.seed, "N", "Makes the search's proposals repeatable");
   app.add_flag("--strict", args.strict, "No rewrites of the arithmetic beyond reassociation");
-  app.add_option("--db", args.db, "The tuning database")->type_name("FILE");
-  app.add_flag("--json", args.json, "Print the result as JSON");
-  app.add_flag("--quiet", args.quiet, "Print no progress and no warnings");
   add_optional(app, command == Command::tune ? "--budget" : "--tune", args.budget, "TIME",
                "Tune for this long: 20s, 2m, 500ms");
   return app;
+}
+
+void add_program_commands(CLI::App& app, Arguments& args) {
+  const auto add = [&](Command command, const char* name, const char* help) -> CLI::App& {
+    return add_program_command(app, args, command, name, help);
+  };
+  add_list(add(Command::run, "run", "Compile a kernel or model and run it"), "--out", args.outputs,
+           "NAME=FILE.npy", "Where to write an output or an inout");
+  add(Command::tune, "tune", "Search for fast schedules and store them");
+  add(Command::bench, "bench", "Time a kernel, or a model and each of its kernels")
+      .add_option("--time", args.time, "How long to measure; 1s by default")
+      ->type_name("TIME");
+  add(Command::show, "show", "Print a stage of the compilation")
+      .add_option("--stage", args.stage,
+                  "fused, ir (the default), schedule, scheduled, lowered, llvm, asm, opencl, cuda")
+      ->type_name("NAME");
+  add(Command::build, "build", "Export a library with a C header")
+      .add_option("-o,--output", args.output,
+                  "libNAME.so, libNAME.a or NAME.o; NAME.h goes beside it")
+      ->type_name("FILE")
+      ->required();
+}
+
+CLI::App& by_kernel(CLI::App& app, Arguments& args) {
+  add_optional(app, "--kernel", args.kernel, "NAME", "Only the kernel or model of this name");
+  return app;
+}
+
+void add_database_commands(CLI::App& app, Arguments& args) {
+  CLI::App& db = *app.add_subcommand("db", "Look after the tuning database");
+  db.require_subcommand(1);
+  by_kernel(add_command(db, args, Command::db_list, "list", "Print a line for each record"), args);
+  by_kernel(add_command(db, args, Command::db_export, "export", "Print the records as JSON Lines"),
+            args);
+  add_command(db, args, Command::db_import, "import", "Check and store what was exported")
+      .add_option("FILE", args.file, "JSON Lines; standard input if it is - or left out")
+      ->type_name("");
+
+  CLI::App& check = add_command(db, args, Command::db_check, "check",
+                                "Check the records that were imported on another kind of machine");
+  check.add_option("FILE", args.file, "Check these JSON Lines instead, and store nothing")
+      ->type_name("");
+  add_list(check, "--in", args.inputs, "NAME=FILE.npy", "The values of an input");
+
+  CLI::App& prune = add_command(db, args, Command::db_prune, "prune",
+                                "Remove what is damaged or no longer applies, or what flags select");
+  add_optional(by_kernel(prune, args), "--older-than", args.older_than, "TIME",
+               "Only what was stored longer ago: 90d, 12h");
+  prune.add_flag("--other-machines", args.other_machines, "Only what this machine cannot run");
+  prune.add_flag("--dry-run", args.dry_run, "List it, and remove nothing");
+
+  CLI::App& report = add_command(app, args, Command::report, "report", "Write a page on what was tuned");
+  by_kernel(report, args).add_option("-o,--output", args.output, "The HTML file")
+      ->type_name("FILE")
+      ->required();
+  add_optional(report, "--limit", args.limit, "N", "How many of the latest records; 300 by default");
 }
 
 }  // namespace
@@ -48,23 +110,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   CLI::App app("An auto-tuning tensor compiler.", "tilewright");
   app.set_version_flag("--version", "tilewright " TW_VERSION);
   app.require_subcommand(0, 1);
-
-  auto& run = add_command(app, args, Command::run, "run", "Compile a kernel and run it");
-  add_list(run, "--out", args.outputs, "NAME=FILE.npy", "Where to write an output or an inout");
-  add_command(app, args, Command::tune, "tune", "Search for a fast schedule and store it");
-  add_command(app, args, Command::bench, "bench", "Time a kernel")
-      .add_option("--time", args.time, "How long to measure; 1s by default")
-      ->type_name("TIME");
-  add_command(app, args, Command::show, "show", "Print a stage of a kernel's compilation")
-      .add_option("--stage", args.stage,
-                  "ir (the default), schedule, scheduled, lowered, llvm, asm, opencl, cuda")
-      ->type_name("NAME");
-
-  add_command(app, args, Command::build, "build", "Export a kernel as a library with a C header")
-      .add_option("-o,--output", args.library,
-                  "libNAME.so, libNAME.a or NAME.o; NAME.h goes beside it")
-      ->type_name("FILE")
-      ->required();
+  add_program_commands(app, args);
+  add_database_commands(app, args);
+  add_command(app, args, Command::doctor, "doctor", "Describe this machine, and measure its peaks");
 
   try {
     app.parse(argc, argv);
@@ -76,7 +124,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   }
   if (app.get_subcommands().empty()) {
     const std::string fault = argc > 1 ? "'" + std::string(argv[1]) + "' is no command; " : "";
-    throw UsageError(fault + "give a command: run, tune, bench, show or build");
+    throw UsageError(fault + "give a command: run, tune, bench, show, build, db, report or doctor");
   }
   return args;
 }

@@ -15,7 +15,20 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Command : uint8_t { run, tune, bench, show, build };
+enum class Command : uint8_t {
+  run,
+  tune,
+  bench,
+  show,
+  build,
+  db_list,
+  db_export,
+  db_import,
+  db_check,
+  db_prune,
+  report,
+  doctor,
+};
 
 /// Values are as they were typed; "cli/flags.h" reads them.
 struct Arguments {
@@ -34,7 +47,11 @@ struct Arguments {
   std::string target = "cpu";
   std::string stage = "ir";
   std::string db;
-  std::string library;
+  std::string output;
+  std::optional<std::string> limit;
+  std::optional<std::string> older_than;
+  bool other_machines = false;
+  bool dry_run = false;
   bool strict = false;
   bool json = false;
   bool quiet = false;

@@ -9,7 +9,7 @@
 
 namespace tw::cli {
 
-/// Seconds, from "20", "20s", "500ms", "2m" or "1h".
+/// Seconds, from "20", "20s", "500ms", "2m", "1h" or "30d".
 double parse_duration(std::string_view flag, const std::string& text);
 int64_t parse_integer(std::string_view flag, const std::string& text, int64_t lo, int64_t hi);
 

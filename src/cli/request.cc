@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/interrupt.h"
 #include "runtime/npy.h"
@@ -44,7 +45,7 @@ CompileOptions options_of(const Arguments& args) {
   options.db = args.db;
   options.show_progress = !args.quiet;
   options.interrupted = interrupted;
-  if (args.quiet) options.warn = [](const std::string&) {};
+  options.warn = warner(args);
   return options;
 }
 
@@ -74,6 +75,13 @@ Request read_request(const Arguments& args) {
     (constant ? request.options.constants : request.options.inputs)[name] = tensor.view();
   }
   return request;
+}
+
+void require_constant_values(const Request& request) {
+  for (const std::string& name : request.setup.constants) {
+    if (request.tensors.contains(name)) continue;
+    fail("the constant '{0}' needs a value: give it with --const {0}=FILE.npy", name);
+  }
 }
 
 }  // namespace tw::cli

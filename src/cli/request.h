@@ -21,4 +21,7 @@ struct Request {
 /// Every `UsageError` comes before any file is opened.
 Request read_request(const Arguments& args);
 
+/// Throws an `Error` if a constant came without a file.
+void require_constant_values(const Request& request);
+
 }  // namespace tw::cli

@@ -165,11 +165,16 @@ std::string compile_cuda(const std::string& text, int capability) {
   return Compilation(text, fmt::format("sm_{}", capability)).cubin();
 }
 
-std::string nvrtc_identity() {
+fs::path nvrtc_path() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(nvrtc().nvrtcCreateProgram), &library);
   std::error_code ignored;
-  const fs::path file = fs::canonical(library.dli_fname, ignored);
+  return fs::canonical(library.dli_fname, ignored);
+}
+
+std::string nvrtc_identity() {
+  std::error_code ignored;
+  const fs::path file = nvrtc_path();
   const tw_gpu_info* device = present_device();
   return fmt::format("{} {} {} sm_{}", file.string(), fs::file_size(file, ignored),
                      fs::last_write_time(file, ignored).time_since_epoch().count(),

@@ -17,6 +17,8 @@ void add_nvrtc_folder(std::filesystem::path folder);
 std::string compile_cuda(const std::string& text, int capability);
 std::string compile_to_ptx(const std::string& text, int capability);
 
+/// The library that is used.
+std::filesystem::path nvrtc_path();
 /// All besides its arguments that the result of `compile_cuda` depends on.
 std::string nvrtc_identity();
 

@@ -35,7 +35,7 @@ struct Binding {
   std::map<std::string, std::pair<int64_t, int64_t>> sizes;
   /// The shapes of the inputs whose rank the model does not state.
   std::map<std::string, Shape> shapes;
-  /// Inputs that become constants. One that has an initializer may be given another value here.
+  /// Inputs that become constants.
   std::map<std::string, Tensor> constants;
 };
 

@@ -58,7 +58,10 @@ std::optional<Record> Database::find(const RecordKey& key) const {
   attempt("read", [&] {
     if (const auto row = DatabaseFile(path_).find(key)) record = row->entry().record;
   });
-  return record && record->checked ? record : std::nullopt;
+  if (!record || record->checked) return record;
+  warn(fmt::format("a schedule of '{}' was imported, and is not used until 'tilewright db check' "
+                   "has run it", kernel_name(key)));
+  return {};
 }
 
 std::vector<Trace> Database::nearest(const RecordKey& key, size_t count) const {

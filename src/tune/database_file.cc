@@ -213,14 +213,9 @@ std::optional<DatabaseFile::Row> DatabaseFile::at(int64_t id) {
   return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
 }
 
-void DatabaseFile::each_row(FunctionRef<void(const Row&)> visit) {
-  for (int64_t before = std::numeric_limits<int64_t>::max();;) {
-    const std::vector<Row> page =
-        select("id < ? ORDER BY id DESC LIMIT ?", {before, int64_t{kPageRows}});
-    if (page.empty()) return;
-    for (const Row& row : page) visit(row);
-    before = page.back().id();
-  }
+std::vector<DatabaseFile::Row> DatabaseFile::page(std::optional<int64_t> before) {
+  return select("id < ? ORDER BY id DESC LIMIT ?",
+                {before.value_or(std::numeric_limits<int64_t>::max()), int64_t{kPageRows}});
 }
 
 std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {

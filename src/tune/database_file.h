@@ -48,9 +48,8 @@ class DatabaseFile {
   /// The ids of the records that differ from `key` in their sizes alone, nearest first.
   std::vector<int64_t> neighbours(const RecordKey& key);
   std::optional<Row> at(int64_t id);
-  /// From the latest that was written to the first. It holds no lock while `visit` runs, and takes
-  /// the same memory however many there are.
-  void each_row(FunctionRef<void(const Row&)> visit);
+  /// Some of the records that were written before the one with that id, the latest first.
+  std::vector<Row> page(std::optional<int64_t> before);
   /// As `from_line` reads them, the latest first, each with its id.
   std::vector<std::pair<int64_t, std::string>> profiles();
 

@@ -24,6 +24,20 @@ def npy():
         yield file.getvalue()
 
 
+def onnx():
+    """The small ones of ONNX's node tests, with all but their first input as initializers."""
+    from onnx import numpy_helper
+    from onnx.backend.test.case.node import collect_testcases
+
+    for case in collect_testcases(None):
+        graph = case.model.graph
+        for declared, value in list(zip(graph.input, case.data_sets[0][0], strict=False))[1:]:
+            if isinstance(value, np.ndarray | np.generic):
+                graph.initializer.append(numpy_helper.from_array(np.asarray(value), declared.name))
+        if case.model.ByteSize() < 4096:
+            yield case.model.SerializeToString()
+
+
 def trace():
     """One schedule as it grows, and then with each other primitive in place of one of its steps."""
     import tilewright as tw
@@ -51,5 +65,5 @@ def trace():
 
 if __name__ == "__main__":
     reader, folder = sys.argv[1:]
-    for number, seed in enumerate({"kernel": kernel, "npy": npy, "trace": trace}[reader]()):
+    for number, seed in enumerate(globals()[reader]()):
         Path(folder, str(number)).write_bytes(seed)

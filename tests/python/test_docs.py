@@ -54,6 +54,6 @@ def test_the_cpp_example_is_the_file_that_is_built():
 
 
 def test_generated_files_are_current():
-    generated = runpy.run_path(ROOT / "scripts/describe_primitives.py")["generated_files"]()
+    generated = runpy.run_path(ROOT / "scripts/generate.py")["generated_files"]()
     for path, text in generated.items():
-        assert path.read_text() == text, "run ./dev python scripts/describe_primitives.py"
+        assert path.read_text() == text, "run ./dev python scripts/generate.py"

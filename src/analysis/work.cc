@@ -1,4 +1,4 @@
-#include "cli/work.h"
+#include "analysis/work.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "ir/rewrite.h"
 #include "support/dtype.h"
 
-namespace tw::cli {
+namespace tw {
 namespace {
 
 double value_of(const Expr& extent) {
@@ -39,4 +39,4 @@ Work count_work(const Func& plain) {
   return work;
 }
 
-}  // namespace tw::cli
+}  // namespace tw

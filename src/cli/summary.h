@@ -1,12 +1,12 @@
-// What the commands print on standard output: a few lines for people, or one JSON object.
+// What a command on a kernel or model prints: a few lines for people, or one JSON object.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "api/tuning.h"
-#include "cli/work.h"
+#include "analysis/work.h"
+#include "api/model_build.h"
+#include "cli/console.h"
 #include "tune/timing.h"
 
 namespace tw::cli {
@@ -17,14 +17,15 @@ struct Output {
   std::string path;  ///< Empty if it was not written.
 };
 
-class Report {
+class Summary {
  public:
-  Report(const Job& job, bool json);
+  Summary(const BasicJob& job, bool json);
 
-  void tuned(const Tuned& tuned);
+  void tuned(const Tuning& tuning, bool stored);
   void ran(const std::vector<Output>& outputs);
   /// `sizes` has those of the call, which may be within ranges.
   void timed(const Timing& timing, const Work& work, const SizeValues& sizes);
+  void profiled(std::vector<KernelShare> kernels);
   void showed(const std::string& stage, const std::string& text);
   void built(const std::string& library, const std::string& header);
 
@@ -32,8 +33,11 @@ class Report {
   void print() const;
 
  private:
-  struct State;
-  std::shared_ptr<State> state_;
+  bool as_json_;
+  std::string title_;
+  std::string database_;
+  Json json_ = versioned_json();
+  std::string text_;
 };
 
 }  // namespace tw::cli

@@ -3,7 +3,7 @@
 
 #include "ir/func.h"
 
-namespace tw::cli {
+namespace tw {
 
 struct Work {
   double operations = 0;  ///< On data, as the definitions state them. A function counts as one.
@@ -13,4 +13,4 @@ struct Work {
 /// `plain` is unscheduled and has no open sizes.
 Work count_work(const Func& plain);
 
-}  // namespace tw::cli
+}  // namespace tw

@@ -1,0 +1,187 @@
+// The commands that go through the stored records.
+#include <fmt/chrono.h>
+
+#include <set>
+
+#include "api/progress_line.h"
+#include "artifact/stored_schedule.h"
+#include "cli/db_commands.h"
+#include "cli/flags.h"
+#include "cli/interrupt.h"
+#include "cli/outputs.h"
+#include "cli/stored.h"
+#include "report/page.h"
+#include "support/files.h"
+#include "support/lists.h"
+#include "support/words.h"
+#include "tune/record_json.h"
+
+namespace tw::cli {
+namespace {
+
+using Detail = Stored::Detail;
+
+constexpr int64_t kUsualLimit = 300;
+
+/// Prints records as they come: a table, or one JSON object each.
+class Listing {
+ public:
+  Listing(const Stored& stored, bool json) : stored_(stored), as_json_(json) {}
+
+  void print(const Entry& entry) {
+    const auto& [key, record] = entry;
+    if (as_json_) {
+      Json json = versioned_json();
+      json.update({{"kernel", stored_.name_of(key)}, {"sizes", Json::parse(sizes_to_json(key))},
+                   {"constants", key.constants}, {"strict", key.strict}, {"target", key.target},
+                   {"threads", key.threads}, {"best_us", record.best_us},
+                   {"default_us", record.default_us}, {"trials", record.trials},
+                   {"seconds", record.seconds}, {"checked", record.checked},
+                   {"stored_at", record.stored_at}});
+      print_json(json);
+      return;
+    }
+    constexpr std::string_view kRow = "{:<19}  {:>9}  {:>6}  {:>6}  {:<38}  {:>7}  {}\n";
+    if (std::exchange(is_first_, false)) {
+      print_text(fmt::format(kRow, "stored (UTC)", "best", "gain", "trials", "target", "threads", "kernel"));
+    }
+    std::vector<std::string> words = {stored_.name_of(key), describe_sizes(key)};
+    for (const std::string& name : key.constants) words.push_back("const:" + name);
+    if (key.strict) words.emplace_back("strict");
+    if (!record.checked) words.emplace_back("(unchecked)");
+    std::erase(words, "");
+    print_text(fmt::format(kRow, printable(record.stored_at), format_time(record.best_us),
+                           fmt::format("{:.2f}x", record.default_us / record.best_us), record.trials,
+                           printable(key.target), key.threads, printable(joined(words, " "))));
+  }
+
+ private:
+  const Stored& stored_;
+  bool as_json_;
+  bool is_first_ = true;
+};
+
+/// In the form of `Record::stored_at`.
+std::string time_ago(double seconds) {
+  const auto now = static_cast<double>(std::time(nullptr));
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}",
+                     fmt::gmtime(static_cast<std::time_t>(std::max(now - seconds, 0.0))));
+}
+
+/// A record for a machine that is unknown here cannot be judged, and is taken to apply.
+bool still_applies(const Entry& entry, Stored& stored) {
+  const Machine* machine = stored.machine_of(entry.key.target, entry.key.threads);
+  if (machine == nullptr || names_foreign_intrinsic(entry.record.trace)) return true;
+  try {
+    replay_entry(entry, machine->target);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void list_records(const Arguments& args) {
+  Stored stored(args);
+  Listing listing(stored, args.json);
+  stored.each_entry(Detail::summary, [&](int64_t, const Entry& entry) {
+    listing.print(entry);
+    return true;
+  });
+}
+
+void export_records(const Arguments& args) {
+  Stored stored(args);
+  stored.each_entry(Detail::whole, [](int64_t, const Entry& entry) {
+    print_text(to_line(entry) + '\n');
+    return true;
+  });
+  for (const auto& [id, profile] : stored.profiles()) print_text(to_line(profile) + '\n');
+}
+
+void prune_records(const Arguments& args) {
+  const std::string cutoff =
+      args.older_than ? time_ago(parse_duration("--older-than", *args.older_than)) : "";
+  const bool by_flags = args.kernel || args.older_than || args.other_machines;
+  Stored stored(args);
+  const auto is_selected = [&](const RecordKey& key, const std::string& stored_at) {
+    return (!args.older_than || stored_at < cutoff) &&
+           (!args.other_machines || stored.present_machine_of(key) == nullptr);
+  };
+
+  Listing listing(stored, args.json);
+  std::vector<int64_t> records;
+  std::set<RecordKey> in_profiles;
+  for (const auto& [id, profile] : stored.profiles()) {
+    for (const ModelProfile::Kernel& kernel : profile.kernels) in_profiles.insert(kernel.key);
+  }
+  std::set<RecordKey> lost;
+  const std::vector<int64_t> damaged =
+      stored.each_entry(by_flags ? Detail::summary : Detail::whole, [&](int64_t id, const Entry& entry) {
+        if (by_flags ? !is_selected(entry.key, entry.record.stored_at) : still_applies(entry, stored))
+          return true;
+        records.push_back(id);
+        if (in_profiles.contains(entry.key)) lost.insert(entry.key);
+        if (args.dry_run) listing.print(entry);
+        return true;
+      });
+  if (!by_flags) append(records, damaged);
+
+  // A profile has no date, and is out of date once one of its records has gone.
+  std::vector<int64_t> profiles = by_flags ? std::vector<int64_t>() : stored.damaged_profiles();
+  for (const auto& [id, profile] : stored.profiles()) {
+    const RecordKey machine = {.target = profile.target, .threads = profile.threads};
+    if ((by_flags && is_selected(machine, cutoff)) ||
+        any_of(profile.kernels, [&](const auto& kernel) { return lost.contains(kernel.key); })) {
+      profiles.push_back(id);
+    }
+  }
+  if (!args.dry_run) stored.use([&](DatabaseFile& file) { file.remove(records, profiles); });
+  if (args.json) {
+    Json json = versioned_json();
+    json.update({{"records", records.size()}, {"profiles", profiles.size()}, {"removed", !args.dry_run}});
+    print_json(json);
+  } else {
+    print_text(fmt::format("{} {} and {}\n", args.dry_run ? "would remove" : "removed",
+                           counted(records.size(), "record"), counted(profiles.size(), "profile")));
+  }
+}
+
+void write_report(const Arguments& args) {
+  const int64_t limit = args.limit ? parse_integer("--limit", *args.limit, 1, 100000) : kUsualLimit;
+  check_writable(args.output);
+  Stored stored(args);
+  std::error_code ignored;
+  if (std::filesystem::equivalent(args.output, stored.database().path(), ignored)) {
+    fail("cannot write '{}': it is the tuning database", args.output);
+  }
+  report::Contents contents = {.source = stored.database().path().filename()};
+  stored.each_entry(Detail::whole, [&](int64_t, Entry entry) {
+    contents.is_cut = std::ssize(contents.kernels) == limit;
+    if (!contents.is_cut) contents.kernels.push_back({stored.name_of(entry.key), std::move(entry)});
+    return !contents.is_cut;
+  });
+  for (const auto& [id, profile] : stored.profiles()) {
+    if (std::ssize(contents.models) < limit) contents.models.push_back(profile);
+  }
+  for (const report::TunedKernel& kernel : contents.kernels) {
+    const RecordKey& key = kernel.entry.key;
+    const auto [peaks, is_new] = contents.peaks.try_emplace({key.target, key.threads});
+    const Machine* machine = stored.present_machine_of(key);
+    if (is_new && machine != nullptr) peaks->second = report::measure_peaks(*machine);
+  }
+
+  const DeferInterrupt until_written;
+  write_files({{args.output, report::render_page(contents)}});
+  Json json = versioned_json();
+  json.update({{"file", args.output}, {"records", contents.kernels.size()}, {"profiles", contents.models.size()}});
+  if (args.json) {
+    print_json(json);
+  } else if (std::filesystem::is_regular_file(args.output, ignored)) {
+    print_text(fmt::format("wrote {}: {} and {}\n", args.output, counted(contents.kernels.size(), "kernel"),
+                           counted(contents.models.size(), "model")));
+  }
+}
+
+}  // namespace tw::cli

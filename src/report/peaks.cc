@@ -1,0 +1,93 @@
+#include "report/peaks.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "analysis/work.h"
+#include "api/compiled_kernel.h"
+#include "runtime/device.h"
+#include "support/lists.h"
+#include "tune/inputs.h"
+#include "tune/timing.h"
+
+namespace tw::report {
+namespace {
+
+constexpr const char* kProduct = R"(kernel product(a: f32[N, N], b: f32[N, N]) -> (c: f32[N, N]) {
+  c[i, j] = sum(a[i, k] * b[k, j] for k < N);
+})";
+constexpr const char* kTotal = R"(kernel total(x: f32[N]) -> (y: f32) {
+  y = sum(x[i] for i < N);
+})";
+
+constexpr double kSecondsEach = 0.15;
+/// A longer call is past the cost of starting one, so a larger kernel would show no more.
+constexpr double kLongEnough = 5e-3;
+constexpr int64_t kLeastMemoryBytes = int64_t{256} << 20;
+constexpr int64_t kMostMemoryBytes = int64_t{2} << 30;
+
+struct Measured {
+  Work work;
+  double seconds = 0;
+};
+
+Tensor zeros(const Buffer& buffer) {
+  Tensor tensor(buffer->dtype, fixed_shape(buffer));
+  std::memset(tensor.data(), 0, tensor.bytes());
+  return tensor;
+}
+
+Measured measure(const Machine& machine, const char* text, int64_t size,
+                 const std::set<std::string>& constants = {}) {
+  Job job(Program::parse(text), {.sizes = {{"N", size}}}, {.constants = constants});
+  job.machine = machine;
+  job.database = Database::none();
+  const Func plain = job.plain(job.known_sizes()).func();
+  std::vector<Tensor> tensors;
+  for (const Param& param : plain.params) {
+    if (param.role == ParamRole::constant) {
+      job.constants[param.buffer->name] = zeros(param.buffer);
+    } else {
+      tensors.push_back(zeros(param.buffer));
+    }
+  }
+  std::vector<TensorView> views = mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
+  std::vector<DeviceTensor> on_device;
+  if (!is_host(machine.device)) {
+    on_device = mapped(views, [&](const auto& view) { return DeviceTensor::copy_of(view, machine.device); });
+    views = mapped(on_device, [](const DeviceTensor& tensor) { return tensor.view(); });
+  }
+  const Kernel kernel = make_kernel(std::move(job));
+  const auto call = [&] { kernel.run({views.data(), views.size() - 1}, {&views.back(), 1}); };
+  call();
+  const Timing timing = is_host(machine.device) ? time_calls(call, kSecondsEach)
+                                                : time_calls(machine.device, call, kSecondsEach);
+  return {count_work(plain), timing.best_seconds};
+}
+
+double bandwidth(const Machine& machine, int64_t bytes) {
+  const auto [work, seconds] = measure(machine, kTotal, bytes / size_of(DType::f32));
+  return work.bytes / seconds;
+}
+
+}  // namespace
+
+Peaks measure_peaks(const Machine& machine) {
+  const Target& target = machine.target;
+  Peaks peaks;
+  for (int64_t size = 384; size <= 6144; size *= 2) {
+    const auto [work, seconds] = measure(machine, kProduct, size, {"b"});
+    peaks.flops = std::max(peaks.flops, work.operations / seconds);
+    if (seconds > kLongEnough) break;
+  }
+  peaks.memory = bandwidth(machine, std::clamp(4 * target.l3_bytes, kLeastMemoryBytes, kMostMemoryBytes));
+  if (!target.gpu) peaks.cache = bandwidth(machine, target.threads * target.l2_bytes / 2);
+  return peaks;
+}
+
+std::string describe(const Peaks& peaks) {
+  return fmt::format("{:.0f} GFLOP/s, {:.0f} GB/s from memory{}", peaks.flops / 1e9, peaks.memory / 1e9,
+                     peaks.cache > 0 ? fmt::format(", {:.0f} GB/s from L2", peaks.cache / 1e9) : "");
+}
+
+}  // namespace tw::report

@@ -1,0 +1,22 @@
+// A machine's peak rates, measured with kernels that the compiler makes.
+#pragma once
+
+#include <string>
+
+#include "api/machine.h"
+
+namespace tw::report {
+
+/// All are for one second.
+struct Peaks {
+  double flops = 0;   ///< In `f32`, without matrix instructions.
+  double memory = 0;  ///< Bytes that are read.
+  double cache = 0;   ///< The same from the second level, of all cores. 0 for a GPU.
+};
+
+/// It takes about a second. Throws an `Error` if the machine cannot compile or run a kernel.
+Peaks measure_peaks(const Machine& machine);
+
+std::string describe(const Peaks& peaks);
+
+}  // namespace tw::report
