@@ -11,7 +11,6 @@ namespace tw {
 namespace {
 
 using graph::Node;
-using graph::Value;
 
 // The interpreter takes this many steps in about the time that compiling a small kernel does.
 constexpr double kMostInterpreted = 100'000;
@@ -43,7 +42,7 @@ KernelSource parse_fused(const graph::FusedKernel& kernel) {
 }
 
 FoldedConstants::FoldedConstants(const graph::Graph& graph) : graph_(graph) {
-  for (const Value value : graph.values()) {
+  for (const graph::Value value : graph.values()) {
     const Node& node = graph[value];
     if (node.kind != Node::Kind::constant) continue;
     tensors_[value] =
@@ -54,10 +53,10 @@ FoldedConstants::FoldedConstants(const graph::Graph& graph) : graph_(graph) {
 void FoldedConstants::fold(const graph::FusedKernel& kernel) {
   const KernelSource source = parse_fused(kernel);
   try {
-    const Value result = kernel.operands.back();
+    const graph::Value result = kernel.operands.back();
     if (!has(result)) tensors_[result] = Tensor(graph_[result].dtype, fixed_shape(graph_[result]));
     const auto addresses = mapped(
-        kernel.operands, [&](Value operand) -> void* { return tensors_.at(operand).data(); });
+        kernel.operands, [&](graph::Value operand) -> void* { return tensors_.at(operand).data(); });
     if (!routines_.contains(kernel.text)) {
       const Func func = source.instantiate();
       if (count_points(func) <= kMostInterpreted) {

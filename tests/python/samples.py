@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -60,3 +61,21 @@ DOTS_LLVM = """define <4 x float> @f(<4 x float> %c, <8 x float> %a, <8 x float>
 def register_dots():
     """An intrinsic that any processor runs, and that is too costly for any rule to choose."""
     return tw.experimental.register_intrinsic(DOTS, DOTS_LLVM, cost=1000)
+
+
+def eventually(look):
+    for _ in range(9000):
+        if found := look():
+            return found
+        time.sleep(0.01)
+    raise AssertionError("it never happened")
+
+
+def children_of(parent):
+    def parent_of(stat):
+        try:
+            return int(stat.read_text().rpartition(")")[2].split()[1])
+        except OSError:
+            return None
+
+    return [s.parent.name for s in Path("/proc").glob("[0-9]*/stat") if parent_of(s) == parent]

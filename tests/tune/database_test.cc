@@ -2,12 +2,17 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+#include <csignal>
 #include <cstdlib>
 #include <thread>
 
 #include "support/files.h"
+#include "support/random.h"
 #include "tune/sqlite.h"
 
 namespace tw {
@@ -111,6 +116,46 @@ TEST_F(DatabaseTest, ConcurrentWritersLoseNothing) {
     }
   }
   for (int m = 0; m < 24; ++m) EXPECT_TRUE(database.find(key_at(m)).has_value()) << m;
+}
+
+/// Stores records from `first` on in a child, which reports each one through a pipe, until `stop`
+/// has been called with the child's id and the child has ended. Returns the first that is not reported.
+int64_t store_in_a_child(const fs::path& path, int64_t first, rlim_t disk, FunctionRef<void(pid_t)> stop) {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(pipe(ends.data()), 0);
+  const pid_t child = fork();
+  if (child == 0) {
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+    const rlimit limit = {disk, disk};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    const Database own(path, {});
+    for (int64_t m = first; own.store(key_at(m), record_named(std::string(3000, 'a'))); ++m) {
+      if (write(ends[1], "", 1) != 1) break;
+    }
+    _exit(0);
+  }
+  close(ends[1]);
+  stop(child);
+  for (char mark = 0; read(ends[0], &mark, 1) == 1;) ++first;
+  close(ends[0]);
+  waitpid(child, nullptr, 0);
+  return first;
+}
+
+TEST_F(DatabaseTest, KillsAndAFullDiskLoseNothingThatWasReported) {
+  int64_t reported = store_in_a_child(path, 0, 100'000, [](pid_t) {});
+  EXPECT_GT(reported, 5);
+  EXPECT_LT(reported, 35);
+  Random random(1);
+  for (int kills = 0; kills < 50; ++kills) {
+    reported = store_in_a_child(path, reported, RLIM_INFINITY, [&](pid_t child) {
+      std::this_thread::sleep_for(std::chrono::duration<double>(0.02 * random.real()));
+      kill(child, SIGKILL);
+    });
+  }
+  for (int64_t m = 0; m < reported; ++m) EXPECT_TRUE(database.find(key_at(m)).has_value()) << m;
+  EXPECT_THAT(warnings, ElementsAre());
+  EXPECT_EQ(Sqlite(path, Sqlite::Mode::existing).query("PRAGMA integrity_check").at(0).at(0), SqlValue("ok"));
 }
 
 TEST_F(DatabaseTest, ADamagedRecordIsSkippedAndCanBeTunedAgain) {
