@@ -22,7 +22,11 @@ from bench.peers import cache_folder, libraries_python, tvm_python
 from bench.rows import GROUPS, SUITE_GROUPS, Row, load_rows
 
 FORMAT_VERSION = 1
-PEERS = {"tvm": ["metaschedule"], "low_precision": ["ort", "widened"], "updates": ["numpy_updates", "pytorch_updates"]}
+PEERS = {
+    "tvm": ["metaschedule"],
+    "low_precision": ["ort", "widened"],
+    "updates": ["numpy_updates", "pytorch_updates"],
+}
 
 
 def parse_arguments() -> argparse.Namespace:

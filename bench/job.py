@@ -57,7 +57,9 @@ class Form:
     winograd: bool = False
 
     @staticmethod
-    def of(entrant: str, name: str, way: Callable[..., Any], arguments: list[Any], row: Row) -> "Form":
+    def of(
+        entrant: str, name: str, way: Callable[..., Any], arguments: list[Any], row: Row
+    ) -> "Form":
         """A function of the kernel's arguments. If it works in place, its result is the first."""
         result = (lambda: arguments[0]) if row.inouts() else None
         return Form(entrant, name, functools.partial(way, *arguments), result)

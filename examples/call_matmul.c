@@ -22,11 +22,8 @@ static DLTensor new_matrix(int64_t shape[2]) {
   float* data = aligned_alloc(64, (count / 16 + 1) * 64);
   if (!data) abort();
   for (size_t i = 0; i < count; ++i) data[i] = (float)(i % 7) - 3;
-  return (DLTensor){.data = data,
-                    .device = {kDLCPU, 0},
-                    .ndim = 2,
-                    .dtype = {kDLFloat, 32, 1},
-                    .shape = shape};
+  return (DLTensor){
+      .data = data, .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLFloat, 32, 1}, .shape = shape};
 }
 
 static int is_product(const DLTensor* a, const DLTensor* b, const DLTensor* c) {

@@ -23,7 +23,11 @@ static DLTensor new_tensor(const tilewright_tensor_info* info, int64_t* shape) {
   for (int axis = 0; axis < info->ndim; ++axis) count *= (size_t)shape[axis];
   void* data = calloc(count + 1, info->dtype.bits / 8);
   if (!data) abort();
-  return (DLTensor){.data = data, .device = {kDLCPU, 0}, .ndim = info->ndim, .dtype = info->dtype, .shape = shape};
+  return (DLTensor){.data = data,
+                    .device = {kDLCPU, 0},
+                    .ndim = info->ndim,
+                    .dtype = info->dtype,
+                    .shape = shape};
 }
 
 int main(int count, char** words) {

@@ -93,7 +93,11 @@ def page() -> str:
 
 
 def generated_files() -> dict[Path, str]:
-    return {ROOT / "python/tilewright/_primitives.pyi": stub(), ROOT / "docs/primitives.md": page(), ROOT / "docs/operators.md": describe_operators()}
+    return {
+        ROOT / "python/tilewright/_primitives.pyi": stub(),
+        ROOT / "docs/primitives.md": page(),
+        ROOT / "docs/operators.md": describe_operators(),
+    }
 
 
 if __name__ == "__main__":

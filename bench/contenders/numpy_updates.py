@@ -68,7 +68,9 @@ def ways(job: Job) -> dict[tuple[str, str], Way]:
             return {("NumPy", "assignment"): append}
         case "decode_attention", *_, live:
             n = int(live)
-            return {("NumPy", "matmul"): lambda q, k, v, _: attend(q[:, None], k[:, :n], v[:, :n])[:, 0]}
+            return {
+                ("NumPy", "matmul"): lambda q, k, v, _: attend(q[:, None], k[:, :n], v[:, :n])[:, 0]
+            }
         case "causal_attention", q, *_:
             mask = np.triu(np.full([q.shape[1]] * 2, -np.inf, np.float32), 1)
             return {("NumPy", "matmul"): lambda q, k, v: attend(q, k, v, mask)}

@@ -13,8 +13,19 @@ VERSION = f"PyTorch {torch.__version__}"
 
 def adamw(p: Any, m: Any, v: Any, g: Any, step: Any, rate: float) -> None:
     torch._fused_adamw_(
-        [p], [g], [m], [v], [], [step],
-        lr=rate, beta1=0.9, beta2=0.999, weight_decay=0.01, eps=1e-8, amsgrad=False, maximize=False,
+        [p],
+        [g],
+        [m],
+        [v],
+        [],
+        [step],
+        lr=rate,
+        beta1=0.9,
+        beta2=0.999,
+        weight_decay=0.01,
+        eps=1e-8,
+        amsgrad=False,
+        maximize=False,
     )
 
 
@@ -50,13 +61,19 @@ def ways(job: Job) -> dict[str, Callable[..., Any]]:
             }
         case "causal_attention", q, k, v:
             batch = q[None], k[None], v[None]
-            return {"flash": lambda *_: functional.scaled_dot_product_attention(*batch, is_causal=True)[0]}
+            return {
+                "flash": lambda *_: functional.scaled_dot_product_attention(*batch, is_causal=True)[
+                    0
+                ]
+            }
         case "histogram", _:
             return {"bincount": lambda x: torch.bincount(x, minlength=256)}
         case "embedding_gradient", *_:
             return {
                 "index_add": lambda table, token, g: table.index_add_(0, token, g),
-                "scatter_add": lambda table, token, g: table.scatter_add_(0, token[:, None].expand_as(g), g),
+                "scatter_add": lambda table, token, g: table.scatter_add_(
+                    0, token[:, None].expand_as(g), g
+                ),
             }
         case "sparse_matvec", start, column, v, x:
             matrix = torch.sparse_csr_tensor(start, column, v, (len(out), len(x)))

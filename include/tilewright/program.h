@@ -18,7 +18,7 @@ struct Internals;
 struct TensorInfo {
   std::string name;
   DType dtype = DType::f32;
-  int rank = 0;  ///< -1 where a model does not state it.
+  int rank = 0;        ///< -1 where a model does not state it.
   bool inout = false;  ///< An input that a call changes in place.
 };
 
@@ -28,8 +28,8 @@ class Program {
   /// `kernel` names the one to take where the text holds several. Throws an `Error` that reads
   /// "file:line:column: message".
   static Program parse(std::string text, const std::optional<std::string>& kernel = {});
-  /// A serialized `ModelProto` with no external data. Throws an `Error` that lists all in it that is
-  /// not supported.
+  /// A serialized `ModelProto` with no external data. Throws an `Error` that lists all in it that
+  /// is not supported.
   static Program parse_onnx(std::string_view bytes);
   /// Either of them, from a file. It is a model if its name ends in ".onnx".
   static Program load(const std::filesystem::path& path,

@@ -20,8 +20,8 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// Python runs signal handlers on its main thread alone. On this one, Ctrl-C cannot break off a call
-/// halfway, and so waits for the search to poll for it.
+/// Python runs signal handlers on its main thread alone. On this one, Ctrl-C cannot break off a
+/// call halfway, and so waits for the search to poll for it.
 class SideThread {
  public:
   /// The caller does not hold the GIL, and `work` does.

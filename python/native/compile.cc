@@ -120,8 +120,9 @@ void bind_compile(nb::module_& module) {
             return Program::parse(to_text(text, "kernel text"), kernel);
           },
           nb::arg(), nb::arg().none())
-      .def_static("parse_onnx",
-                  [](const nb::bytes& bytes) { return Program::parse_onnx({bytes.c_str(), bytes.size()}); })
+      .def_static(
+          "parse_onnx",
+          [](const nb::bytes& bytes) { return Program::parse_onnx({bytes.c_str(), bytes.size()}); })
       .def_static(
           "load",
           [](nb::handle path, const Name& kernel) {
@@ -141,7 +142,10 @@ void bind_compile(nb::module_& module) {
       .def_rw("seed", &CompileOptions::seed, nb::arg().none())
       .def_rw("strict", &CompileOptions::strict)
       .def_rw("show_progress", &CompileOptions::show_progress)
-      .def("set_cluster", [](CompileOptions& self, nb::object cluster) { self.cluster = wrap_cluster(std::move(cluster)); })
+      .def("set_cluster",
+           [](CompileOptions& self, nb::object cluster) {
+             self.cluster = wrap_cluster(std::move(cluster));
+           })
       .def("set_db", [](CompileOptions& self, nb::handle path) { self.db = to_text(path, "db"); });
 
   module.def("compile_program", compile_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),

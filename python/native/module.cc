@@ -18,5 +18,6 @@ NB_MODULE(_native, module) {
   tw::python::bind_schedule(module);
   tw::python::bind_compile(module);
   tw::python::bind_cluster(module);
-  module.def("describe_operators", [] { return tw::python::to_str(tw::onnx::describe_operators()); });
+  module.def("describe_operators",
+             [] { return tw::python::to_str(tw::onnx::describe_operators()); });
 }

@@ -43,7 +43,9 @@ def einsum(subscripts: str, *operands: Any, out: Any = None, **options: Any) -> 
         raise Error(f"einsum takes its subscripts as a str, not {type(subscripts).__name__}")
     for name in options.keys() - {"target", "threads", "tune", "trials", "seed", "strict", "db"}:
         raise Error(f"einsum has no option '{name}'")
-    tensors = [x if hasattr(x, "shape") and hasattr(x, "dtype") else np.asarray(x) for x in operands]
+    tensors = [
+        x if hasattr(x, "shape") and hasattr(x, "dtype") else np.asarray(x) for x in operands
+    ]
     types = {_type_of(tensor) for tensor in tensors}
     if len(types) > 1:
         raise Error(f"einsum takes operands of one type, not {' and '.join(sorted(types))}")
@@ -64,7 +66,9 @@ def _type_of(tensor: Any) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(subscripts: str, shapes: tuple[Shape, ...], dtype: str, options: tuple[tuple[str, Any], ...]) -> Kernel:
+def _kernel(
+    subscripts: str, shapes: tuple[Shape, ...], dtype: str, options: tuple[tuple[str, Any], ...]
+) -> Kernel:
     return compile(kernel_text(subscripts, shapes, dtype), **dict(options))
 
 
@@ -86,7 +90,9 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Axes], Axes
     left, arrow, right = "".join(subscripts.split()).partition("->")
     terms = left.split(",")
     if len(terms) != len(shapes):
-        raise Error(f"einsum: '{subscripts}' has {len(terms)} operands, but {len(shapes)} are given")
+        raise Error(
+            f"einsum: '{subscripts}' has {len(terms)} operands, but {len(shapes)} are given"
+        )
     inputs = [_axes_of(term, len(shape)) for term, shape in zip(terms, shapes, strict=True)]
     counts = Counter(axis for axes in inputs for axis in axes)
     spread = sum(axis[0] == "_" for axis in counts)
@@ -110,7 +116,9 @@ def _extents(inputs: list[Axes], shapes: tuple[Shape, ...]) -> dict[str, int]:
             known = extents.get(axis, 1)
             if extent != own[axis] or (1 not in (known, extent) and known != extent):
                 other = own[axis] if extent != own[axis] else known
-                raise Error(f"einsum: '{'...' if axis[0] == '_' else axis}' has the extents {other} and {extent}")
+                raise Error(
+                    f"einsum: '{'...' if axis[0] == '_' else axis}' has the extents {other} and {extent}"
+                )
             extents[axis] = known if extent == 1 else extent
     return extents
 
@@ -147,11 +155,15 @@ def kernel_text(subscripts: str, shapes: tuple[Shape, ...], dtype: str) -> str:
         needed = {*result, *(axis for _, axes in factors for axis in axes)}
         kept = tuple(dict.fromkeys(axis for _, axes in pair for axis in axes if axis in needed))
         name = f"t{len(lines)}"
-        lines.append(f"{name}{_brackets([f'{a} < {extents[a]}' for a in kept])} = {product(pair, kept)};")
+        lines.append(
+            f"{name}{_brackets([f'{a} < {extents[a]}' for a in kept])} = {product(pair, kept)};"
+        )
         factors.append((name + _brackets(list(kept)), kept))
     value = product(factors, result)
     lines.append(f"result{_brackets(list(result))} = {f'{dtype}({value})' if wide else value};")
 
-    declared = (f"x{n}: {dtype}{_brackets(list(map(str, shape)))}" for n, shape in enumerate(shapes))
+    declared = (
+        f"x{n}: {dtype}{_brackets(list(map(str, shape)))}" for n, shape in enumerate(shapes)
+    )
     output = f"result: {dtype}{_brackets([str(extents[axis]) for axis in result])}"
     return f"kernel einsum({', '.join(declared)}) -> ({output}) {{ {' '.join(lines)} }}"

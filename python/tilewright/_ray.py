@@ -143,7 +143,9 @@ class RayCluster:
     def lose(self, name: str, cause: str) -> None:
         node = self.members[name].node
         node.losses += 1
-        self.dismiss(name, f"its stations keep failing: {cause}" if node.losses >= MOST_LOSSES else None)
+        self.dismiss(
+            name, f"its stations keep failing: {cause}" if node.losses >= MOST_LOSSES else None
+        )
 
     def dismiss(self, name: str, reason: str | None) -> None:
         station = self.members.pop(name, None)

@@ -62,7 +62,9 @@ class CompiledKernel : public KernelImpl {
   std::string source(std::string_view stage) const override {
     const auto build = only_ != nullptr ? only_ : recent_.latest();
     if (build == nullptr) return stage_text(stage, job_);
-    return stage_text(stage, job_.spec(build->sizes()), job_.database, [&] { return build->schedules(); }, job_.by_hand);
+    return stage_text(
+        stage, job_.spec(build->sizes()), job_.database, [&] { return build->schedules(); },
+        job_.by_hand);
   }
 
   std::filesystem::path export_to(const std::filesystem::path& path) const override {

@@ -35,7 +35,8 @@ std::vector<int64_t> key_of(const onnx::Binding& binding, const ModelJob& job) {
 }
 
 KernelImpl::Description description_of(const ModelJob& job, std::optional<Tuning> tuning) {
-  return {job.model.name(), infos_of(job.inputs()), infos_of(job.model.outputs()), std::move(tuning)};
+  return {job.model.name(), infos_of(job.inputs()), infos_of(job.model.outputs()),
+          std::move(tuning)};
 }
 
 /// A model of which one build serves every call. It keeps nothing of the file.
@@ -85,7 +86,8 @@ class OpenModel : public KernelImpl {
 
   std::string source(std::string_view stage) const override {
     const SharedBuild latest = recent_.latest();
-    return (latest ? latest : get(job_.binding(fmt::format("the stage '{}'", stage))))->source(stage);
+    return (latest ? latest : get(job_.binding(fmt::format("the stage '{}'", stage))))
+        ->source(stage);
   }
 
   std::filesystem::path export_to(const std::filesystem::path& path) const override {
@@ -93,14 +95,15 @@ class OpenModel : public KernelImpl {
     const onnx::Binding binding = job_.binding("exporting");
     for (const auto& [name, tensor] : binding.constants) {
       if (job_.constants.contains(name)) continue;
-      fail("exporting needs input '{}' of '{}' as a constant, since its value decides a shape", name,
-           job_.model.name());
+      fail("exporting needs input '{}' of '{}' as a constant, since its value decides a shape",
+           name, job_.model.name());
     }
     return export_plan(get(binding)->plan(), path);
   }
 
   /// The build for these inputs, and those of them that it still takes.
-  std::pair<SharedBuild, std::vector<TensorView>> specialise(std::span<const TensorView> inputs) const {
+  std::pair<SharedBuild, std::vector<TensorView>> specialise(
+      std::span<const TensorView> inputs) const {
     const onnx::Binding binding = job_.binding(inputs);
     std::vector<TensorView> rest;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -150,7 +153,8 @@ CompiledModel compile_model(ModelJob job, const CompileOptions& options) {
   return {Internals::wrap(std::make_shared<OpenModel>(std::move(job), build, tuning)), stored};
 }
 
-std::vector<KernelShare> profile_model(const Kernel& model, const KernelCall& call, double seconds) {
+std::vector<KernelShare> profile_model(const Kernel& model, const KernelCall& call,
+                                       double seconds) {
   const KernelImpl& impl = Internals::impl_of(model);
   if (const auto* settled = dynamic_cast<const SettledModel*>(&impl))
     return settled->build().profile(call, seconds);

@@ -15,8 +15,7 @@ namespace {
 
 /// A node's name may hold anything, and must not end the comment that it stands in.
 std::string on_one_line(std::string label) {
-  std::ranges::replace_if(
-      label, [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
+  std::ranges::replace_if(label, [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
   return label;
 }
 
@@ -39,9 +38,9 @@ std::string model_source(std::string_view stage, const Blueprint& blueprint, con
                               : schedules_of(spec, *routines[kernel]);
     };
     const int runs = runs_of(blueprint, kernel);
-    parts.push_back(fmt::format("{} {}, run {} time{}\n{}", comment,
-                                on_one_line(label_of(blueprint, kernel)), runs, runs == 1 ? "" : "s",
-                                stage_text(stage, spec, database, schedules)));
+    parts.push_back(
+        fmt::format("{} {}, run {} time{}\n{}", comment, on_one_line(label_of(blueprint, kernel)),
+                    runs, runs == 1 ? "" : "s", stage_text(stage, spec, database, schedules)));
   }
   return joined(parts, "\n");
 }
@@ -91,7 +90,8 @@ std::vector<KernelShare> ModelBuild::profile(const KernelCall& call, double seco
   std::vector<std::vector<double>> rounds;
   const double deadline = now() + seconds;
   while (!machine_.interpreted && (rounds.size() < 3 || now() < deadline))
-    rounds.push_back(kernel_seconds(blueprint_, plan(), {call.inputs, call.outputs, sizes, device}));
+    rounds.push_back(
+        kernel_seconds(blueprint_, plan(), {call.inputs, call.outputs, sizes, device}));
 
   std::vector<KernelShare> shares(blueprint_.kernels.size());
   for (size_t i = 0; i < blueprint_.plan.steps.size(); ++i) {

@@ -46,7 +46,8 @@ Signature signature_of(const onnx::Model& model, std::set<std::string> constants
 onnx::Binding common_part(const ModelJob& job, const SizeValues& sizes) {
   onnx::Binding binding = {.constants = job.constants};
   for (const auto& [name, value] : sizes) binding.sizes[name] = {value, value};
-  for (const auto& [name, range] : job.signature.ranges()) binding.sizes[name] = {range.lo, range.hi};
+  for (const auto& [name, range] : job.signature.ranges())
+    binding.sizes[name] = {range.lo, range.hi};
   return binding;
 }
 
@@ -61,7 +62,8 @@ void add_input(onnx::Binding& binding, const onnx::Model& model, const onnx::Por
 
 std::vector<TensorInfo> infos_of(const std::vector<onnx::Port>& ports) {
   return mapped(ports, [](const onnx::Port& port) {
-    return TensorInfo{port.name, port.dtype, port.shape ? static_cast<int>(port.shape->size()) : -1};
+    return TensorInfo{port.name, port.dtype,
+                      port.shape ? static_cast<int>(port.shape->size()) : -1};
   });
 }
 

@@ -19,7 +19,8 @@ struct ModelJob : BasicJob {
   /// Whether one translation serves every call.
   bool is_settled() const;
 
-  /// What the options settle. Throws an `Error` that says that `purpose` needs what they leave open.
+  /// What the options settle. Throws an `Error` that says that `purpose` needs what they leave
+  /// open.
   onnx::Binding binding(std::string_view purpose) const;
   /// What a call settles. Throws an `Error` if its inputs do not fit the model.
   onnx::Binding binding(std::span<const TensorView> call) const;

@@ -51,8 +51,9 @@ std::span<const TensorInfo> Program::outputs() const { return state_->outputs; }
 
 const KernelSource& Internals::source_of(const Program& program) {
   if (const auto* source = std::get_if<KernelSource>(&program.state_->parsed)) return *source;
-  fail("the model '{}' cannot be scheduled by hand; the stage 'fused' gives the text of its kernels",
-       program.name());
+  fail(
+      "the model '{}' cannot be scheduled by hand; the stage 'fused' gives the text of its kernels",
+      program.name());
 }
 
 const onnx::Model* Internals::model_of(const Program& program) {

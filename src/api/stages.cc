@@ -9,11 +9,21 @@
 namespace tw {
 namespace {
 
-enum class Stage : uint8_t { fused, ir, schedule, scheduled, lowered, llvm, assembly, opencl, cuda };
+enum class Stage : uint8_t {
+  fused,
+  ir,
+  schedule,
+  scheduled,
+  lowered,
+  llvm,
+  assembly,
+  opencl,
+  cuda
+};
 
 Stage parse_stage(std::string_view name) {
-  const std::vector<std::string> names = {"fused", "ir", "schedule", "scheduled", "lowered",
-                                          "llvm", "asm",      "opencl",    "cuda"};
+  const std::vector<std::string> names = {"fused", "ir",  "schedule", "scheduled", "lowered",
+                                          "llvm",  "asm", "opencl",   "cuda"};
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return static_cast<Stage>(found - names.begin());
   fail("there is no stage named '{}'; the stages are {}", name, joined(names));
@@ -64,11 +74,11 @@ std::string stage_text(std::string_view name, const KernelSpec& spec, const Data
   const std::optional<Gpu>& gpu = spec.target.gpu;
   const GpuApi api = stage == Stage::cuda ? GpuApi::cuda : GpuApi::opencl;
   const bool is_foreign = stage >= Stage::opencl && (!gpu || gpu->api != api);
-  return text_of_variants(
-      is_foreign ? for_other_gpu(std::string(name), spec, database, schedules, by_hand)
-                 : schedules(),
-      comment_in(name, spec.target),
-      [&](const Schedule& schedule) { return text_of(stage, schedule); });
+  return text_of_variants(is_foreign
+                              ? for_other_gpu(std::string(name), spec, database, schedules, by_hand)
+                              : schedules(),
+                          comment_in(name, spec.target),
+                          [&](const Schedule& schedule) { return text_of(stage, schedule); });
 }
 
 std::string stage_text(std::string_view stage, const Job& job, const ScheduleChoice& choice) {

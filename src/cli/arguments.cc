@@ -89,18 +89,22 @@ void add_database_commands(CLI::App& app, Arguments& args) {
       ->type_name("");
   add_list(check, "--in", args.inputs, "NAME=FILE.npy", "The values of an input");
 
-  CLI::App& prune = add_command(db, args, Command::db_prune, "prune",
-                                "Remove what is damaged or no longer applies, or what flags select");
+  CLI::App& prune =
+      add_command(db, args, Command::db_prune, "prune",
+                  "Remove what is damaged or no longer applies, or what flags select");
   add_optional(by_kernel(prune, args), "--older-than", args.older_than, "TIME",
                "Only what was stored longer ago: 90d, 12h");
   prune.add_flag("--other-machines", args.other_machines, "Only what this machine cannot run");
   prune.add_flag("--dry-run", args.dry_run, "List it, and remove nothing");
 
-  CLI::App& report = add_command(app, args, Command::report, "report", "Write a page on what was tuned");
-  by_kernel(report, args).add_option("-o,--output", args.output, "The HTML file")
+  CLI::App& report =
+      add_command(app, args, Command::report, "report", "Write a page on what was tuned");
+  by_kernel(report, args)
+      .add_option("-o,--output", args.output, "The HTML file")
       ->type_name("FILE")
       ->required();
-  add_optional(report, "--limit", args.limit, "N", "How many of the latest records; 300 by default");
+  add_optional(report, "--limit", args.limit, "N",
+               "How many of the latest records; 300 by default");
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ struct Tally {
 };
 
 /// Visits each line that is not blank, with its place.
-void each_line(const std::string& path, FunctionRef<void(const std::string&, std::string_view)> visit) {
+void each_line(const std::string& path,
+               FunctionRef<void(const std::string&, std::string_view)> visit) {
   const bool is_piped = path.empty() || path == "-";
   const std::string name = is_piped ? "<stdin>" : path;
   std::ifstream file;
@@ -40,7 +41,8 @@ void each_line(const std::string& path, FunctionRef<void(const std::string&, std
     if (number == 1 && (line.starts_with("\xff\xfe") || line.starts_with("\xfe\xff"))) {
       fail("{}: it is UTF-16; save it as UTF-8", name);
     }
-    if (line.find_first_not_of(" \t\r") != std::string::npos) visit(fmt::format("{}:{}", name, number), line);
+    if (line.find_first_not_of(" \t\r") != std::string::npos)
+      visit(fmt::format("{}:{}", name, number), line);
   }
   if (stream.bad()) fail("cannot read '{}': {}", name, std::strerror(errno));
 }
@@ -48,7 +50,8 @@ void each_line(const std::string& path, FunctionRef<void(const std::string&, std
 class Inspector {
  public:
   explicit Inspector(const Arguments& args) : args_(args), stored_(args) {
-    for (const auto& [name, path] : parse_pairs("--in", args.inputs)) inputs_[name] = read_npy(path);
+    for (const auto& [name, path] : parse_pairs("--in", args.inputs))
+      inputs_[name] = read_npy(path);
   }
 
   void import_file() {
@@ -67,7 +70,8 @@ class Inspector {
 
   void check_stored() {
     stored_.each_entry(Stored::Detail::whole, [&](int64_t id, Entry entry) {
-      if (!entry.record.checked && passes(fmt::format("record {}", id), entry)) trust(std::move(entry));
+      if (!entry.record.checked && passes(fmt::format("record {}", id), entry))
+        trust(std::move(entry));
       return true;
     });
   }
@@ -77,8 +81,11 @@ class Inspector {
     const auto [checked, unchecked, outranked, refused, profiles] = tally_;
     if (args_.json) {
       Json json = versioned_json();
-      json.update({{"checked", checked}, {"unchecked", unchecked}, {"outranked", outranked},
-                   {"refused", refused}, {"profiles", profiles}});
+      json.update({{"checked", checked},
+                   {"unchecked", unchecked},
+                   {"outranked", outranked},
+                   {"refused", refused},
+                   {"profiles", profiles}});
       print_json(json);
     } else {
       std::string text = counted(checked, "record") + " passed the checks";
@@ -87,7 +94,8 @@ class Inspector {
       if (profiles > 0) text += "; " + counted(profiles, "profile");
       print_text(text + '\n');
     }
-    if (refused > 0) fail("{} refused; the first is {}", counted(refused, "record"), first_refusal_);
+    if (refused > 0)
+      fail("{} refused; the first is {}", counted(refused, "record"), first_refusal_);
   }
 
  private:

@@ -32,18 +32,25 @@ class Listing {
     const auto& [key, record] = entry;
     if (as_json_) {
       Json json = versioned_json();
-      json.update({{"kernel", stored_.name_of(key)}, {"sizes", Json::parse(sizes_to_json(key))},
-                   {"constants", key.constants}, {"strict", key.strict}, {"target", key.target},
-                   {"threads", key.threads}, {"best_us", record.best_us},
-                   {"default_us", record.default_us}, {"trials", record.trials},
-                   {"seconds", record.seconds}, {"checked", record.checked},
+      json.update({{"kernel", stored_.name_of(key)},
+                   {"sizes", Json::parse(sizes_to_json(key))},
+                   {"constants", key.constants},
+                   {"strict", key.strict},
+                   {"target", key.target},
+                   {"threads", key.threads},
+                   {"best_us", record.best_us},
+                   {"default_us", record.default_us},
+                   {"trials", record.trials},
+                   {"seconds", record.seconds},
+                   {"checked", record.checked},
                    {"stored_at", record.stored_at}});
       print_json(json);
       return;
     }
     constexpr std::string_view kRow = "{:<19}  {:>9}  {:>6}  {:>6}  {:<38}  {:>7}  {}\n";
     if (std::exchange(is_first_, false)) {
-      print_text(fmt::format(kRow, "stored (UTC)", "best", "gain", "trials", "target", "threads", "kernel"));
+      print_text(fmt::format(kRow, "stored (UTC)", "best", "gain", "trials", "target", "threads",
+                             "kernel"));
     }
     std::vector<std::string> words = {stored_.name_of(key), describe_sizes(key)};
     for (const std::string& name : key.constants) words.push_back("const:" + name);
@@ -51,8 +58,9 @@ class Listing {
     if (!record.checked) words.emplace_back("(unchecked)");
     std::erase(words, "");
     print_text(fmt::format(kRow, printable(record.stored_at), format_time(record.best_us),
-                           fmt::format("{:.2f}x", record.default_us / record.best_us), record.trials,
-                           printable(key.target), key.threads, printable(joined(words, " "))));
+                           fmt::format("{:.2f}x", record.default_us / record.best_us),
+                           record.trials, printable(key.target), key.threads,
+                           printable(joined(words, " "))));
   }
 
  private:
@@ -117,9 +125,10 @@ void prune_records(const Arguments& args) {
     for (const ModelProfile::Kernel& kernel : profile.kernels) in_profiles.insert(kernel.key);
   }
   std::set<RecordKey> lost;
-  const std::vector<int64_t> damaged =
-      stored.each_entry(by_flags ? Detail::summary : Detail::whole, [&](int64_t id, const Entry& entry) {
-        if (by_flags ? !is_selected(entry.key, entry.record.stored_at) : still_applies(entry, stored))
+  const std::vector<int64_t> damaged = stored.each_entry(
+      by_flags ? Detail::summary : Detail::whole, [&](int64_t id, const Entry& entry) {
+        if (by_flags ? !is_selected(entry.key, entry.record.stored_at)
+                     : still_applies(entry, stored))
           return true;
         records.push_back(id);
         if (in_profiles.contains(entry.key)) lost.insert(entry.key);
@@ -140,7 +149,8 @@ void prune_records(const Arguments& args) {
   if (!args.dry_run) stored.use([&](DatabaseFile& file) { file.remove(records, profiles); });
   if (args.json) {
     Json json = versioned_json();
-    json.update({{"records", records.size()}, {"profiles", profiles.size()}, {"removed", !args.dry_run}});
+    json.update(
+        {{"records", records.size()}, {"profiles", profiles.size()}, {"removed", !args.dry_run}});
     print_json(json);
   } else {
     print_text(fmt::format("{} {} and {}\n", args.dry_run ? "would remove" : "removed",
@@ -175,11 +185,14 @@ void write_report(const Arguments& args) {
   const DeferInterrupt until_written;
   write_files({{args.output, report::render_page(contents)}});
   Json json = versioned_json();
-  json.update({{"file", args.output}, {"records", contents.kernels.size()}, {"profiles", contents.models.size()}});
+  json.update({{"file", args.output},
+               {"records", contents.kernels.size()},
+               {"profiles", contents.models.size()}});
   if (args.json) {
     print_json(json);
   } else if (std::filesystem::is_regular_file(args.output, ignored)) {
-    print_text(fmt::format("wrote {}: {} and {}\n", args.output, counted(contents.kernels.size(), "kernel"),
+    print_text(fmt::format("wrote {}: {} and {}\n", args.output,
+                           counted(contents.kernels.size(), "kernel"),
                            counted(contents.models.size(), "model")));
   }
 }

@@ -97,7 +97,8 @@ std::string describe_database(const Arguments& args) {
   Stored stored(args);
   int64_t count = 0;
   const size_t damaged =
-      stored.each_entry(Stored::Detail::summary, [&](int64_t, const Entry&) { return ++count > 0; }).size();
+      stored.each_entry(Stored::Detail::summary, [&](int64_t, const Entry&) { return ++count > 0; })
+          .size();
   return fmt::format("{}; {}{}", describe_place(stored.database().path(), "TILEWRIGHT_DB"),
                      counted(count, "record"),
                      damaged > 0 ? fmt::format(", and {} damaged", damaged) : "");

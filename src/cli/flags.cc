@@ -10,8 +10,8 @@
 namespace tw::cli {
 
 double parse_duration(std::string_view flag, const std::string& text) {
-  const std::map<std::string_view, double> units = {
-      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
+                                                    {"m", 60}, {"h", 3600},  {"d", 86400}};
   const char* end = text.data() + text.size();
   double number = 0;
   const auto [rest, error] = std::from_chars(text.data(), end, number);

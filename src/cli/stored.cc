@@ -46,7 +46,8 @@ std::vector<int64_t> Stored::each_entry(Detail detail, FunctionRef<bool(int64_t,
         Entry entry = row.summary();
         const RecordKey& key = entry.key;
         if (selected_ && kernel_name(key) != selected_ && !labels_.contains(key.kernel)) continue;
-        if (!visit(row.id(), detail == Detail::whole ? row.entry() : std::move(entry))) return damaged;
+        if (!visit(row.id(), detail == Detail::whole ? row.entry() : std::move(entry)))
+          return damaged;
       } catch (const DatabaseFile::Damaged& error) {
         database_.warn(fmt::format("record {} is damaged: {}", row.id(), error.what()));
         damaged.push_back(row.id());

@@ -30,7 +30,8 @@ class KernelSubject : public Subject {
   void make_up_inputs(const SizeValues& sizes) override {
     auto& tensors = request_.tensors;
     tensors = generate_missing_inputs(job_.plain(sizes).func(), tensors);
-    for (const std::string& name : job_.constant_names) job_.constants.emplace(name, tensors.at(name));
+    for (const std::string& name : job_.constant_names)
+      job_.constants.emplace(name, tensors.at(name));
   }
 
   void account(const KernelCall& /*call*/, const SizeValues& sizes, const Timing& timing,

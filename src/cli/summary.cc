@@ -63,11 +63,11 @@ void Summary::ran(const std::vector<Output>& outputs) {
   text_.clear();
   for (const auto& [name, tensor, path] : outputs) {
     json_["outputs"][name] = {{"dtype", name_of(tensor.dtype())},
-                                     {"shape", tensor.shape()},
-                                     {"file", path.empty() ? Json() : Json(path)}};
+                              {"shape", tensor.shape()},
+                              {"file", path.empty() ? Json() : Json(path)}};
     if (!path.empty()) continue;
     text_ += fmt::format("{}: {} ={}\n", printable(name), describe(tensor.dtype(), tensor.shape()),
-                                first_values(tensor));
+                         first_values(tensor));
   }
 }
 
@@ -85,8 +85,8 @@ void Summary::timed(const Timing& timing, const Work& work, const SizeValues& si
     json_["timed_at"][name] = value;
     title += fmt::format(", at {}={}", name, value);
   }
-  text_ += fmt::format("{}: {}, {:.2f} GFLOP/s, {:.2f} GB/s\n", title,
-                              format_time(microseconds), gflops, gbytes);
+  text_ += fmt::format("{}: {}, {:.2f} GFLOP/s, {:.2f} GB/s\n", title, format_time(microseconds),
+                       gflops, gbytes);
 }
 
 void Summary::profiled(std::vector<KernelShare> kernels) {
@@ -105,10 +105,10 @@ void Summary::profiled(std::vector<KernelShare> kernels) {
                                 {"time_us", seconds * 1e6},
                                 {"gflops", work.operations * rate},
                                 {"gbytes_per_second", work.bytes * rate}});
-    text_ += fmt::format(kRow, fmt::format("{:.1f}%", 100 * seconds / total),
-                         format_time(seconds * 1e6), runs,
-                         fmt::format("{:.1f}", work.operations * rate),
-                         fmt::format("{:.1f}", work.bytes * rate), printable(label));
+    text_ +=
+        fmt::format(kRow, fmt::format("{:.1f}%", 100 * seconds / total), format_time(seconds * 1e6),
+                    runs, fmt::format("{:.1f}", work.operations * rate),
+                    fmt::format("{:.1f}", work.bytes * rate), printable(label));
   }
 }
 

@@ -91,7 +91,8 @@ llvm::StringMap<bool> detect_features() {
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
 #ifdef __aarch64__
   // LLVM does not look for these.
-  for (const char* name : {"fullfp16", "rdm", "sha3", "dotprod", "sve", "fp16fml", "sve2", "i8mm", "bf16"}) {
+  for (const char* name :
+       {"fullfp16", "rdm", "sha3", "dotprod", "sve", "fp16fml", "sve2", "i8mm", "bf16"}) {
     features[name] = !tw_lacks_instructions(name);
   }
 #endif

@@ -76,7 +76,8 @@ llvm::TargetMachine& machine_for(const Target& target) {
 class Translation {
  public:
   Translation(const Module& module, const Target& target, bool keep_names)
-      : machine_(machine_for(target.gpu ? baseline_target() : target)), module_("kernel", context_) {
+      : machine_(machine_for(target.gpu ? baseline_target() : target)),
+        module_("kernel", context_) {
     context_.setDiscardValueNames(!keep_names);
     module_.setTargetTriple(machine_.getTargetTriple().str());
     module_.setDataLayout(machine_.createDataLayout());

@@ -55,8 +55,9 @@ void FoldedConstants::fold(const graph::FusedKernel& kernel) {
   try {
     const graph::Value result = kernel.operands.back();
     if (!has(result)) tensors_[result] = Tensor(graph_[result].dtype, fixed_shape(graph_[result]));
-    const auto addresses = mapped(
-        kernel.operands, [&](graph::Value operand) -> void* { return tensors_.at(operand).data(); });
+    const auto addresses = mapped(kernel.operands, [&](graph::Value operand) -> void* {
+      return tensors_.at(operand).data();
+    });
     if (!routines_.contains(kernel.text)) {
       const Func func = source.instantiate();
       if (count_points(func) <= kMostInterpreted) {

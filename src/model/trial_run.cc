@@ -27,7 +27,8 @@ int64_t value_of(const Size& size, const Plan& plan,
 Tensor trial_input(DType dtype, Shape shape) {
   Tensor tensor(dtype, std::move(shape));
   Random random(0);
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, is_float(dtype) ? 2 * random.real() - 1 : 0);
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    tensor.set(i, is_float(dtype) ? 2 * random.real() - 1 : 0);
   return tensor;
 }
 
@@ -41,7 +42,8 @@ std::vector<double> kernel_seconds(const Blueprint& blueprint, const LoadedPlan&
   return kernels;
 }
 
-TrialRun::TrialRun(const Plan& plan, const std::map<std::string, TensorView>& samples, Device device)
+TrialRun::TrialRun(const Plan& plan, const std::map<std::string, TensorView>& samples,
+                   Device device)
     : device_(device) {
   sizes_ = mapped(plan.sizes, [&](const Size& size) { return value_of(size, plan, samples); });
   for (const Param& param : plan.params) {

@@ -24,8 +24,7 @@ class TrialRun {
  public:
   /// `samples` are real inputs in host memory, by name, and give the sizes that they can. Other
   /// sizes are in the middle of their ranges, and other inputs hold small numbers.
-  TrialRun(const Plan& plan, const std::map<std::string, TensorView>& samples,
-           Device device);
+  TrialRun(const Plan& plan, const std::map<std::string, TensorView>& samples, Device device);
 
   LoadedPlan::Call call() const { return {inputs_, outputs_, sizes_, device_}; }
 

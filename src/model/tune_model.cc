@@ -97,7 +97,9 @@ class ModelTuner {
   }
 
   std::vector<Seconds> profile(const std::vector<Routines>& entrants) {
-    return race(entrants, [&](const LoadedPlan& plan) { return kernel_seconds(blueprint_, plan, trial_.call()); });
+    return race(entrants, [&](const LoadedPlan& plan) {
+      return kernel_seconds(blueprint_, plan, trial_.call());
+    });
   }
 
   /// The heaviest kernel goes first. What one leaves of its share, or overruns it by, goes to the
@@ -161,7 +163,8 @@ class ModelTuner {
       const RoutineTuning tuning = std::exchange(tunings_[kernel], {});
       const bool wins = times.empty() || times[0][kernel] > kLeastGain * times[1][kernel];
       if (!times.empty()) times_[kernel] = times[wins ? 1 : 0][kernel];
-      if (tuning.variants.empty() || (!wins && !same_schedules(*result_.routines[kernel], *tuned[kernel])))
+      if (tuning.variants.empty() ||
+          (!wins && !same_schedules(*result_.routines[kernel], *tuned[kernel])))
         continue;
       result_.routines[kernel] = tuned[kernel];
       result_.stored &= store_tuning(blueprint_.kernels[kernel], database_, tuning);
@@ -187,8 +190,9 @@ class ModelTuner {
 
   ModelProfile profile_for_database() const {
     const Plan& plan = blueprint_.plan;
-    ModelProfile profile = {plan.name, {}, identity(plan.target), plan.target.threads,
-                            result_.default_us, result_.best_us};
+    ModelProfile profile = {
+        plan.name,      {}, identity(plan.target), plan.target.threads, result_.default_us,
+        result_.best_us};
     for (size_t i = 0; i < plan.sizes.size(); ++i)
       profile.sizes[plan.sizes[i].var->name] = trial_.call().sizes[i];
     for (size_t kernel = 0; kernel < times_.size(); ++kernel) {
@@ -203,7 +207,7 @@ class ModelTuner {
   const Database& database_;
   const TuneOptions& options_;
   TrialRun trial_;
-  Seconds times_;  // Of each kernel in one call.
+  Seconds times_;                       // Of each kernel in one call.
   std::vector<RoutineTuning> tunings_;  // Those that are not confirmed yet.
   ModelTuning result_;
 };

@@ -50,17 +50,20 @@ Chart::Chart(int width, int height, Scale x, Scale y)
   for (const double tick : columns) {
     line({{{tick, y_.lo}, {tick, y_.hi}}}, "grid");
     const Point at = place({tick, y_.lo});
-    body_ += markup(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="middle">{:g}</text>)", at.x, at.y + 16, tick);
+    body_ += markup(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="middle">{:g}</text>)", at.x,
+                    at.y + 16, tick);
   }
   for (const double tick : rows) {
     line({{{x_.lo, tick}, {x_.hi, tick}}}, "grid");
     const Point at = place({x_.lo, tick});
-    body_ += markup(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="end">{:g}</text>)", at.x - 6, at.y + 4, tick);
+    body_ += markup(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="end">{:g}</text>)", at.x - 6,
+                    at.y + 4, tick);
   }
-  body_ += markup(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)", (kLeft + width - kRight) / 2,
-                  height - 6, x_.title);
-  body_ += markup(R"svg(<text transform="translate(14 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
-                  (kTop + height - kBottom) / 2, y_.title);
+  body_ += markup(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)",
+                  (kLeft + width - kRight) / 2, height - 6, x_.title);
+  body_ += markup(
+      R"svg(<text transform="translate(14 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
+      (kTop + height - kBottom) / 2, y_.title);
 }
 
 Chart::Point Chart::place(Point point) const {
@@ -70,7 +73,8 @@ Chart::Point Chart::place(Point point) const {
 
 void Chart::line(std::span<const Point> points, std::string_view style) {
   Markup places;
-  for (const Point point : points) places += markup("{:.1f},{:.1f} ", place(point).x, place(point).y);
+  for (const Point point : points)
+    places += markup("{:.1f},{:.1f} ", place(point).x, place(point).y);
   body_ += markup(R"(<polyline class="{}" points="{}"/>)", style, places);
 }
 
@@ -80,14 +84,15 @@ void Chart::label(Point end, std::string_view text) {
 }
 
 void Chart::dot(Point at, size_t number, std::string_view title, std::string_view anchor) {
-  body_ += markup(R"(<a class="dot" href="#{0}"><title>{1}</title><circle cx="{2:.1f}" cy="{3:.1f}" r="9"/>)"
-                  R"(<text x="{2:.1f}" y="{3:.1f}" dy="3.5" text-anchor="middle">{4}</text></a>)",
-                  anchor, title, place(at).x, place(at).y, number);
+  body_ += markup(
+      R"(<a class="dot" href="#{0}"><title>{1}</title><circle cx="{2:.1f}" cy="{3:.1f}" r="9"/>)"
+      R"(<text x="{2:.1f}" y="{3:.1f}" dy="3.5" text-anchor="middle">{4}</text></a>)",
+      anchor, title, place(at).x, place(at).y, number);
 }
 
 Markup Chart::finish(std::string_view description) const {
-  return markup(R"(<svg viewBox="0 0 {0} {1}" width="{0}" aria-label="{2}">{3}</svg>)", width_, height_,
-                description, body_);
+  return markup(R"(<svg viewBox="0 0 {0} {1}" width="{0}" aria-label="{2}">{3}</svg>)", width_,
+                height_, description, body_);
 }
 
 }  // namespace tw::report

@@ -25,7 +25,9 @@ struct Item {
   std::optional<Work> work;  ///< Nothing if this release cannot read the kernel.
 
   std::string anchor() const { return fmt::format("kernel-{}", number); }
-  double giga(double Work::* amount) const { return work ? (*work).*amount / record.best_us / 1e3 : 0; }
+  double giga(double Work::* amount) const {
+    return work ? (*work).*amount / record.best_us / 1e3 : 0;
+  }
 };
 
 /// Over a range it is a geometric mean, as the time is.
@@ -48,11 +50,13 @@ std::optional<Work> work_of(const Entry& entry) try {
 }
 
 std::string describe_machine(const std::string& target, int threads) {
-  return target.starts_with("cpu") ? fmt::format("{}, {}", target, counted(threads, "thread")) : target;
+  return target.starts_with("cpu") ? fmt::format("{}, {}", target, counted(threads, "thread"))
+                                   : target;
 }
 
 Markup bar(double share) {
-  return markup(R"(<td class="track"><div class="bar" style="width:{:.1f}%"></div></td>)", 100 * share);
+  return markup(R"(<td class="track"><div class="bar" style="width:{:.1f}%"></div></td>)",
+                100 * share);
 }
 
 void draw_roofs(Chart& chart, const Peaks& peaks) {
@@ -83,7 +87,8 @@ Markup roofline(const std::vector<const Item*>& items, const std::optional<Peaks
   Chart chart(1000, 420, x, y);
   if (peaks) draw_roofs(chart, *peaks);
   for (const auto& [item, at] : dots) {
-    chart.dot(at, item->number, fmt::format("{}: {:.1f} GFLOP/s", item->title, at.y), item->anchor());
+    chart.dot(at, item->number, fmt::format("{}: {:.1f} GFLOP/s", item->title, at.y),
+              item->anchor());
   }
   return chart.finish("roofline");
 }
@@ -93,18 +98,20 @@ Markup machine_section(const std::string& name, const std::vector<const Item*>& 
   Markup rows;
   for (const Item* item : items) {
     const Record& record = item->record;
-    rows += markup(R"(<tr><td>{}<td class="text"><a href="#{}">{}</a><td>{}<td>{:.2f}x<td>{:.1f}<td>{:.1f})",
-                   item->number, item->anchor(), item->title, format_time(record.best_us),
-                   record.default_us / record.best_us, item->giga(&Work::operations),
-                   item->giga(&Work::bytes));
+    rows += markup(
+        R"(<tr><td>{}<td class="text"><a href="#{}">{}</a><td>{}<td>{:.2f}x<td>{:.1f}<td>{:.1f})",
+        item->number, item->anchor(), item->title, format_time(record.best_us),
+        record.default_us / record.best_us, item->giga(&Work::operations),
+        item->giga(&Work::bytes));
   }
   return markup(
       R"(<h3>{}</h3><p>{} A kernel that only copies has no dot.</p>{}<table><tr><th><th class="text">kernel)"
       "<th>time<th>gain<th>GFLOP/s<th>GB/s{}</table>\n",
       name,
-      peaks ? "The roofs were measured for this page. A kernel can be above them if its data is in a "
-              "cache, if it has narrower types, or if it saves operations."
-            : "This page was written on another machine, so it has no roofs.",
+      peaks
+          ? "The roofs were measured for this page. A kernel can be above them if its data is in a "
+            "cache, if it has narrower types, or if it saves operations."
+          : "This page was written on another machine, so it has no roofs.",
       roofline(items, peaks), rows);
 }
 
@@ -115,15 +122,18 @@ Markup model_section(const ModelProfile& model, const std::vector<Item>& items) 
   for (const ModelProfile::Kernel& kernel : kernels) total += kernel.seconds;
   Markup rows;
   for (const ModelProfile::Kernel& kernel : total > 0 ? kernels : decltype(kernels)()) {
-    const auto item = std::ranges::find_if(items, [&](const Item& i) { return i.key == kernel.key; });
+    const auto item =
+        std::ranges::find_if(items, [&](const Item& i) { return i.key == kernel.key; });
     rows += markup(R"(<tr><td class="text">{}<td>{}<td>{}<td>{:.1f}%{})",
-                   item == items.end() ? markup("{}", kernel.label)
-                                       : markup(R"(<a href="#{}">{}</a>)", item->anchor(), kernel.label),
+                   item == items.end()
+                       ? markup("{}", kernel.label)
+                       : markup(R"(<a href="#{}">{}</a>)", item->anchor(), kernel.label),
                    kernel.count, format_time(kernel.seconds * 1e6), 100 * kernel.seconds / total,
                    bar(kernel.seconds / kernels[0].seconds));
   }
   return markup(R"(<h3>{} {}</h3><p>{} a call, from {} untuned; {}.</p>)"
-                R"(<table><tr><th class="text">kernel<th>runs<th>time<th>share<th>{}</table>)" "\n",
+                R"(<table><tr><th class="text">kernel<th>runs<th>time<th>share<th>{}</table>)"
+                "\n",
                 model.name, describe_sizes({.sizes = model.sizes}), format_time(model.best_us),
                 format_time(model.default_us), describe_machine(model.target, model.threads), rows);
 }
@@ -131,7 +141,8 @@ Markup model_section(const ModelProfile& model, const std::vector<Item>& items) 
 Markup progress_chart(const Record& record) {
   std::vector<History::Point> progress = record.history.progress;
   if (progress.empty()) progress = {{0, record.default_us}, {record.seconds, record.best_us}};
-  const double slowest = std::max(std::ranges::max(progress, {}, &History::Point::best_us).best_us, record.default_us);
+  const double slowest =
+      std::max(std::ranges::max(progress, {}, &History::Point::best_us).best_us, record.default_us);
   const double unit = slowest >= 1000 ? 1000 : 1;
   Chart chart(560, 220, {"seconds of tuning", 0, std::max(progress.back().seconds, 0.1)},
               {unit == 1 ? "best time, µs" : "best time, ms", 0, 1.15 * slowest / unit});
@@ -152,7 +163,8 @@ Markup rejections(const std::map<std::string, int>& rejected) {
   std::vector<std::pair<std::string, int>> reasons(rejected.begin(), rejected.end());
   std::ranges::stable_sort(reasons, std::greater(), &std::pair<std::string, int>::second);
   Markup rows;
-  for (const auto& [reason, count] : reasons) rows += markup(R"(<tr><td class="text">{}<td>{})", reason, count);
+  for (const auto& [reason, count] : reasons)
+    rows += markup(R"(<tr><td class="text">{}<td>{})", reason, count);
   return markup(R"(<table><tr><th class="text">rejected because<th>candidates{}</table>)", rows);
 }
 
@@ -162,9 +174,10 @@ Markup kernel_section(const Item& item) {
       R"(<section id="{}"><h3>{}. {}</h3><p>{}, from {} untuned, after {} in {:.1f} s; {}; stored {} UTC{}.</p>)"
       R"(<div class="beside">{}{}</div><details><summary>The schedule</summary><pre class="schedule">{}</pre>)"
       "</details><details><summary>The kernel</summary><pre>{}</pre></details></section>\n",
-      item.anchor(), item.number, item.title, format_time(record.best_us), format_time(record.default_us),
-      counted(record.trials, "trial"), record.seconds, describe_machine(item.key.target, item.key.threads),
-      record.stored_at, record.checked ? "" : "; imported, and not checked", progress_chart(record),
+      item.anchor(), item.number, item.title, format_time(record.best_us),
+      format_time(record.default_us), counted(record.trials, "trial"), record.seconds,
+      describe_machine(item.key.target, item.key.threads), record.stored_at,
+      record.checked ? "" : "; imported, and not checked", progress_chart(record),
       rejections(record.history.rejected), record.trace.to_python(), item.key.kernel);
 }
 
@@ -174,11 +187,13 @@ std::string render_page(const Contents& contents) {
   size_t number = 0;
   const std::vector<Item> items = mapped(contents.kernels, [&](const TunedKernel& kernel) {
     const Entry& entry = kernel.entry;
-    return Item{++number, kernel.name + " " + describe_sizes(entry.key), entry.key, entry.record, work_of(entry)};
+    return Item{++number, kernel.name + " " + describe_sizes(entry.key), entry.key, entry.record,
+                work_of(entry)};
   });
 
-  Markup body = markup("<h1>Tuning report</h1><p>{}{} and {}, from {}.</p>\n", contents.is_cut ? "The latest " : "",
-                       counted(items.size(), "kernel"), counted(contents.models.size(), "model"), contents.source);
+  Markup body = markup("<h1>Tuning report</h1><p>{}{} and {}, from {}.</p>\n",
+                       contents.is_cut ? "The latest " : "", counted(items.size(), "kernel"),
+                       counted(contents.models.size(), "model"), contents.source);
   if (!contents.models.empty()) body += markup("<h2>Models</h2>");
   for (const ModelProfile& model : contents.models) body += model_section(model, items);
   if (!items.empty()) body += markup("<h2>Roofline</h2>");
@@ -200,7 +215,9 @@ std::string render_page(const Contents& contents) {
 <title>Tuning report</title>
 <style>{}</style>
 {}</html>
-)", markup(kStyleSheet), body).text();
+)",
+                markup(kStyleSheet), body)
+      .text();
 }
 
 }  // namespace tw::report

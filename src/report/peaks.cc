@@ -51,10 +51,12 @@ Measured measure(const Machine& machine, const char* text, int64_t size,
       tensors.push_back(zeros(param.buffer));
     }
   }
-  std::vector<TensorView> views = mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
+  std::vector<TensorView> views =
+      mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
   std::vector<DeviceTensor> on_device;
   if (!is_host(machine.device)) {
-    on_device = mapped(views, [&](const auto& view) { return DeviceTensor::copy_of(view, machine.device); });
+    on_device = mapped(
+        views, [&](const auto& view) { return DeviceTensor::copy_of(view, machine.device); });
     views = mapped(on_device, [](const DeviceTensor& tensor) { return tensor.view(); });
   }
   const Kernel kernel = make_kernel(std::move(job));
@@ -80,14 +82,16 @@ Peaks measure_peaks(const Machine& machine) {
     peaks.flops = std::max(peaks.flops, work.operations / seconds);
     if (seconds > kLongEnough) break;
   }
-  peaks.memory = bandwidth(machine, std::clamp(4 * target.l3_bytes, kLeastMemoryBytes, kMostMemoryBytes));
+  peaks.memory =
+      bandwidth(machine, std::clamp(4 * target.l3_bytes, kLeastMemoryBytes, kMostMemoryBytes));
   if (!target.gpu) peaks.cache = bandwidth(machine, target.threads * target.l2_bytes / 2);
   return peaks;
 }
 
 std::string describe(const Peaks& peaks) {
-  return fmt::format("{:.0f} GFLOP/s, {:.0f} GB/s from memory{}", peaks.flops / 1e9, peaks.memory / 1e9,
-                     peaks.cache > 0 ? fmt::format(", {:.0f} GB/s from L2", peaks.cache / 1e9) : "");
+  return fmt::format(
+      "{:.0f} GFLOP/s, {:.0f} GB/s from memory{}", peaks.flops / 1e9, peaks.memory / 1e9,
+      peaks.cache > 0 ? fmt::format(", {:.0f} GB/s from L2", peaks.cache / 1e9) : "");
 }
 
 }  // namespace tw::report

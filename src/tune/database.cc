@@ -59,8 +59,10 @@ std::optional<Record> Database::find(const RecordKey& key) const {
     if (const auto row = DatabaseFile(path_).find(key)) record = row->entry().record;
   });
   if (!record || record->checked) return record;
-  warn(fmt::format("a schedule of '{}' was imported, and is not used until 'tilewright db check' "
-                   "has run it", kernel_name(key)));
+  warn(
+      fmt::format("a schedule of '{}' was imported, and is not used until 'tilewright db check' "
+                  "has run it",
+                  kernel_name(key)));
   return {};
 }
 

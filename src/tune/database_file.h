@@ -54,9 +54,10 @@ class DatabaseFile {
   std::vector<std::pair<int64_t, std::string>> profiles();
 
   /// Whether the record outranks what its key has. A checked one outranks an unchecked one, and
-  /// otherwise the faster wins. But times from different runs cannot be compared closely, so a record
-  /// always outranks `rival`, which it has raced.
-  bool would_keep(const RecordKey& key, const Record& record, const std::optional<Trace>& rival = {});
+  /// otherwise the faster wins. But times from different runs cannot be compared closely, so a
+  /// record always outranks `rival`, which it has raced.
+  bool would_keep(const RecordKey& key, const Record& record,
+                  const std::optional<Trace>& rival = {});
   /// Writes those that it would keep, all or none, and returns their number.
   size_t put(std::span<const Entry> entries, const std::optional<Trace>& rival = {});
   /// It replaces the profile of the same model, sizes, target and threads.

@@ -66,8 +66,10 @@ class PlanTest : public ::testing::TestWithParam<const char*> {
             .constants = {misaligned({4, kWidth}, 0, 1), misaligned({kWidth}, 1, 0),
                           misaligned({kWidth}, 2, 0)},
             .arena_bytes = 2 * slot,
-            .steps = {{"lookup", routine(kPick, "table"),
-                       {constant(0), PlanOperand::parameter(0), arena[0]}, rows},
+            .steps = {{"lookup",
+                       routine(kPick, "table"),
+                       {constant(0), PlanOperand::parameter(0), arena[0]},
+                       rows},
                       {"first", scale, {arena[0], constant(1), arena[1]}, rows},
                       {"second", scale, {arena[1], constant(2), arena[0]}, rows},
                       {"third", scale, {arena[0], constant(1), PlanOperand::parameter(1)}, rows}}};

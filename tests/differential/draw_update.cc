@@ -44,7 +44,8 @@ const Words kScans = {
     "@[i < A, j < B] = X[i, j] + (@[i - 1, (j + 1) % B] if i > 0 else 0);",
     "@[i < A, j < B] = X[i, j] + (@[A - 1 - i, j - 1] if j > 0 else 0);",
     "@[i < A, j < B] = X[i, j] + (max(@[i - 1, k] + w[k, j] for k < B) if i > 0 else 0);",
-    "@[i < A, j < B] = clamp(X[i, j] + (sum(@[i - 1, k] * w[k, j] for k < B) if i > 0 else 0), 0, 3);",
+    "@[i < A, j < B] = clamp(X[i, j] + (sum(@[i - 1, k] * w[k, j] for k < B) if i > 0 else 0), 0, "
+    "3);",
     "@[i < A, j < B] = clamp(X[i, j] - sum(w[j, k] * @[i, k] for k < j), 0, 3);",
 };
 const Words kSorts = {
@@ -76,7 +77,8 @@ const Words kUpdates = {
 
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : random_(seed), type_(random_.pick(std::array{DType::f32, DType::f32, DType::i32})) {
+  explicit Generator(uint64_t seed)
+      : random_(seed), type_(random_.pick(std::array{DType::f32, DType::f32, DType::i32})) {
     program_.seed = seed;
     for (const char* size : {"A", "B"}) {
       program_.sizes[size] = random_.chance(0.3) ? random_.between(17, 36) : random_.between(1, 12);
@@ -102,7 +104,8 @@ class Generator {
     for (size_t i = 0; i < roles.size(); ++i) {
       const std::string name = fmt::format("t{}", i);
       std::erase(readable, name);
-      program_.tensors.push_back({name, type_, {"A", "B"}, roles[i], filled(form_for(roles[i]), name, readable)});
+      program_.tensors.push_back(
+          {name, type_, {"A", "B"}, roles[i], filled(form_for(roles[i]), name, readable)});
       readable.push_back(name);
     }
     return std::move(program_);
@@ -112,14 +115,20 @@ class Generator {
   std::string form_for(Role role) {
     const std::array families = {&kPlain, &kRagged, &kSorts, &kScans, &kScatters, &kUpdates};
     const bool is_inout = role == Role::inout;
-    const std::array weights = {3.0, 3.0, 1.0, is_inout ? 0.0 : 3.0, role == Role::intermediate ? 0.0 : 6.0, is_inout ? 6.0 : 0.0};
+    const std::array weights = {3.0,
+                                3.0,
+                                1.0,
+                                is_inout ? 0.0 : 3.0,
+                                role == Role::intermediate ? 0.0 : 6.0,
+                                is_inout ? 6.0 : 0.0};
     return random_.pick(*families.at(random_.weighted(weights)));
   }
 
   std::string filled(const std::string& form, const std::string& name, const Words& readable) {
     const std::string x = random_.chance(0.7) ? readable.back() : random_.pick(readable);
     const std::string y = random_.pick(readable);
-    const std::string assignment = random_.pick(Words{"=", "=", "+=", "+=", "+=", "max=", "min=", "*="});
+    const std::string assignment =
+        random_.pick(Words{"=", "=", "+=", "+=", "+=", "max=", "min=", "*="});
     std::string text;
     for (const char c : form) {
       switch (c) {

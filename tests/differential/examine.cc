@@ -61,7 +61,8 @@ class Oracle {
         random_(program.seed),
         sizes_(mapped(plain.sizes, [&](const Size& s) { return program.sizes.at(s.var->name); })),
         given_(draw_tensors(program.full_range)),
-        expected_(mapped(given_, [](const Tensor& tensor) { return Tensor::copy_of(tensor.view()); })),
+        expected_(
+            mapped(given_, [](const Tensor& tensor) { return Tensor::copy_of(tensor.view()); })),
         reference_(plain, views_of(given_), sizes_) {
     interpret(plain, views_of(expected_), sizes_);
     // The two references share little but the scalar operations, so each vouches for the other.

@@ -176,7 +176,8 @@ int main(int argc, char** argv) {
   app.add_option("--device", device, "Also run those that are for this kind of device on it")
       ->check(CLI::IsMember({"opencl", "cuda"}));
   CLI11_PARSE(app, argc, argv);
-  if (updates && options.seed < tw::differential::kUpdateSeeds) options.seed += tw::differential::kUpdateSeeds;
+  if (updates && options.seed < tw::differential::kUpdateSeeds)
+    options.seed += tw::differential::kUpdateSeeds;
   if (for_gpus && options.seed < tw::differential::kFirstGpuSeed) {
     options.seed += tw::differential::kFirstGpuSeed;
   }

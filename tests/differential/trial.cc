@@ -76,7 +76,9 @@ Fault with_drawn(uint64_t seed, int64_t fatal_try, Trial& trial, Tally& tally,
       [&] {
         tally.phase = Phase::drawing;
         ++tally.programs;
-        trial.program = seed % kFirstGpuSeed >= kUpdateSeeds ? draw_update(seed) : seed % 8 == 5 ? draw_product(seed) : draw_program(seed);
+        trial.program = seed % kFirstGpuSeed >= kUpdateSeeds ? draw_update(seed)
+                        : seed % 8 == 5                      ? draw_product(seed)
+                                                             : draw_program(seed);
         if (!trial.program.open.empty()) ++tally.with_open_sizes;
         Schedule schedule = plain_schedule(trial.program);
         const Func plain = schedule.func();

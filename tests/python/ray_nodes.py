@@ -40,16 +40,32 @@ class Nodes:
 
     def add(self):
         """Starts a node with a core to itself, if there are enough."""
-        head = ["--head", f"--port={self.port}", "--include-dashboard=false", "--disable-usage-stats"]
+        head = [
+            "--head",
+            f"--port={self.port}",
+            "--include-dashboard=false",
+            "--disable-usage-stats",
+        ]
         cores = sorted(os.sched_getaffinity(0))
         log = self.folder / f"node{len(self.processes)}.log"
-        words = ["taskset", "-c", str(cores[len(self.processes) % len(cores)]), RAY, "start", "--block"]
+        words = [
+            "taskset",
+            "-c",
+            str(cores[len(self.processes) % len(cores)]),
+            RAY,
+            "start",
+            "--block",
+        ]
         words += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0"]
         words += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
         words += [f"--address={self.address}"] if self.processes else head
         with log.open("w") as file:
             node = subprocess.Popen(
-                words, env=self.environment | {"PYTHONUNBUFFERED": "1"}, stdout=file, stderr=file, start_new_session=True
+                words,
+                env=self.environment | {"PYTHONUNBUFFERED": "1"},
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
             )
         self.processes.append(node)
         deadline = time.monotonic() + 120

@@ -31,7 +31,9 @@ def nodes():
 
 
 def start(nodes, database, *words):
-    return nodes.python("-m", "tilewright.cluster", nodes.address, *words, "--db", database, **PIPES)
+    return nodes.python(
+        "-m", "tilewright.cluster", nodes.address, *words, "--db", database, **PIPES
+    )
 
 
 def finish(driver, status=0):
@@ -41,7 +43,9 @@ def finish(driver, status=0):
 
 
 def workers_of(node):
-    found = subprocess.run(["pgrep", "--session", str(node.pid), "tilewright-work"], check=False, **PIPES)
+    found = subprocess.run(
+        ["pgrep", "--session", str(node.pid), "tilewright-work"], check=False, **PIPES
+    )
     return found.stdout.split()
 
 

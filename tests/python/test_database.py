@@ -20,7 +20,9 @@ def sql(database, statement, *values):
 
 
 def listed(command, *flags):
-    return [json.loads(line) for line in command("db", "list", "--json", *flags).stdout.splitlines()]
+    return [
+        json.loads(line) for line in command("db", "list", "--json", *flags).stdout.splitlines()
+    ]
 
 
 def schedule(db):
@@ -86,7 +88,9 @@ def test_prune(command, record, database):
     more[2]["stored_at"] = "2020-01-01 00:00:00"
     command("db", "import", save(record, record | {"target": "cpu:elsewhere"}, *more))
     sql(database, "UPDATE records SET trace = '{' WHERE threads = 5")
-    sql(database, "UPDATE records SET trace = replace(trace, '\"c\"', '\"gone\"') WHERE threads = 6")
+    sql(
+        database, "UPDATE records SET trace = replace(trace, '\"c\"', '\"gone\"') WHERE threads = 6"
+    )
     exported = command("db", "export")
     assert "is damaged" in exported.stderr
     assert len(exported.stdout.splitlines()) == 4

@@ -18,10 +18,10 @@ KERNEL = DOTS.replace("pairs", "dots").replace("4", "64")
 RETURN = "ret <4 x float> %r"
 FAULTY = {
     "wrong": DOTS_LLVM.replace("fadd <4 x float> %even", "fsub <4 x float> %even"),
-    "crashing": DOTS_LLVM.replace(RETURN, f"store volatile i8 0, ptr inttoptr (i64 8 to ptr)\n{RETURN}"),
-    "hanging": DOTS_LLVM.replace(
-        RETURN, "br label %again\nagain:\nfence seq_cst\nbr label %again"
+    "crashing": DOTS_LLVM.replace(
+        RETURN, f"store volatile i8 0, ptr inttoptr (i64 8 to ptr)\n{RETURN}"
     ),
+    "hanging": DOTS_LLVM.replace(RETURN, "br label %again\nagain:\nfence seq_cst\nbr label %again"),
 }
 
 
@@ -33,7 +33,9 @@ def space_of(*intrinsics):
     def space(s):
         _, inner = s.split(s.loops(s.block("c"))[0], [None, 4])
         count = len(intrinsics)
-        s.tensorize(inner, intrinsics[s.sample_categorical(range(count), [1 / count] * count).value])
+        s.tensorize(
+            inner, intrinsics[s.sample_categorical(range(count), [1 / count] * count).value]
+        )
 
     return space
 

@@ -134,7 +134,9 @@ def test_a_name_stays_in_its_comment():
     model = small_model()
     model.graph.node[0].name = "a\nint broken;\\"
     text = tw.compile(model, sizes={"rows": 2}).source("cuda")
-    assert not any(line.startswith("int broken") or line.endswith("\\") for line in text.split("\n"))
+    assert not any(
+        line.startswith("int broken") or line.endswith("\\") for line in text.split("\n")
+    )
 
 
 def test_an_export_loads_and_runs_from_c(ranged, tmp_path):
@@ -145,7 +147,9 @@ def test_an_export_loads_and_runs_from_c(ranged, tmp_path):
 
     example = Path(__file__).parents[2] / "examples/embed.c"
     flags = [f"-I{tmp_path}", f"-L{tmp_path}", f"-Wl,-rpath,{tmp_path}", "-lencoder"]
-    subprocess.run(["cc", "-Wall", "-Werror", example, "-o", tmp_path / "embed", *flags], check=True)
+    subprocess.run(
+        ["cc", "-Wall", "-Werror", example, "-o", tmp_path / "embed", *flags], check=True
+    )
     inputs["mask"][:] = 1
     printed = subprocess.check_output([tmp_path / "embed", *map(str, inputs["ids"][0])])
     mean = ranged(*inputs.values())[0].mean(0)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.testing import assert_array_equal
-from samples import MATMUL, whole
+from samples import DOUBLE, MATMUL, whole
 
 import tilewright as tw
 
@@ -90,3 +90,26 @@ def test_the_extension_exports_only_its_entry_point():
         ["nm", "-D", "--defined-only", tw._native.__file__], text=True
     )
     assert [line.split()[-1] for line in listing.splitlines()] == ["PyInit__native"]
+
+
+def test_another_llvm_may_be_loaded_before_or_after(opencl):
+    for targets in (["cpu", opencl, "cpu"], [opencl, "cpu", opencl]):
+        run_script(f"""
+            import numpy as np, tilewright as tw
+            for size, target in enumerate({targets}, 5):
+                x = np.arange(size, dtype=np.float32)
+                assert (tw.compile({DOUBLE!r}, target=target)(x) == 2 * x).all()
+        """)
+
+
+def test_idle_workers_sleep():
+    run_script(f"""
+        import os, time, numpy as np, tilewright as tw
+        from pathlib import Path
+        before = set(os.listdir("/proc/self/task"))
+        tw.compile({DOUBLE!r}, threads=2)(np.ones(1 << 22, np.float32))
+        (worker,) = set(os.listdir("/proc/self/task")) - before
+        deadline = time.monotonic() + 30
+        while ") S " not in Path(f"/proc/self/task/{{worker}}/stat").read_text():
+            assert time.monotonic() < deadline
+    """)

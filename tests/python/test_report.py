@@ -27,7 +27,9 @@ class Page(HTMLParser):
             "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={Path('browser').resolve()}",
             "--dump-dom", Path(path).resolve().as_uri(),
         ]  # fmt: skip
-        self.feed(subprocess.check_output(browser, text=True, timeout=120, stderr=subprocess.DEVNULL))
+        self.feed(
+            subprocess.check_output(browser, text=True, timeout=120, stderr=subprocess.DEVNULL)
+        )
 
     def handle_starttag(self, tag, attributes):
         self.elements.append({"tag": tag, "text": "", **dict(attributes)})
@@ -37,7 +39,9 @@ class Page(HTMLParser):
             self.elements[-1]["text"] += text
 
     def having(self, **wanted):
-        return [e for e in self.elements if all(e.get(k.rstrip("_")) == v for k, v in wanted.items())]
+        return [
+            e for e in self.elements if all(e.get(k.rstrip("_")) == v for k, v in wanted.items())
+        ]
 
 
 def test_the_page_shows_what_was_tuned(command):

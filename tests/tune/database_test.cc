@@ -119,8 +119,10 @@ TEST_F(DatabaseTest, ConcurrentWritersLoseNothing) {
 }
 
 /// Stores records from `first` on in a child, which reports each one through a pipe, until `stop`
-/// has been called with the child's id and the child has ended. Returns the first that is not reported.
-int64_t store_in_a_child(const fs::path& path, int64_t first, rlim_t disk, FunctionRef<void(pid_t)> stop) {
+/// has been called with the child's id and the child has ended. Returns the first that is not
+/// reported.
+int64_t store_in_a_child(const fs::path& path, int64_t first, rlim_t disk,
+                         FunctionRef<void(pid_t)> stop) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
   const pid_t child = fork();
@@ -155,7 +157,8 @@ TEST_F(DatabaseTest, KillsAndAFullDiskLoseNothingThatWasReported) {
   }
   for (int64_t m = 0; m < reported; ++m) EXPECT_TRUE(database.find(key_at(m)).has_value()) << m;
   EXPECT_THAT(warnings, ElementsAre());
-  EXPECT_EQ(Sqlite(path, Sqlite::Mode::existing).query("PRAGMA integrity_check").at(0).at(0), SqlValue("ok"));
+  EXPECT_EQ(Sqlite(path, Sqlite::Mode::existing).query("PRAGMA integrity_check").at(0).at(0),
+            SqlValue("ok"));
 }
 
 TEST_F(DatabaseTest, ADamagedRecordIsSkippedAndCanBeTunedAgain) {

@@ -185,7 +185,7 @@ __attribute__((used, visibility("hidden"))) int32_t tw_run_on_pool(
  * first. A symbol would not do: that of a static archive or of a plug-in is hidden from others.
  * The note holds the distance to the function, which needs no relocation. */
 #define TW_TEXT(number) #number
-#define TW_POOL_NOTE(version)                        \
+#define TW_POOL_NOTE(version) \
   ".pushsection .note.tilewright, \"a\", %note\n"    \
   ".balign 4\n"                                      \
   ".long 11, 4, " TW_TEXT(version) "\n"              \

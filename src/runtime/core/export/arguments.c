@@ -25,7 +25,8 @@ static argument argument_at(const tw_library* library, int32_t position, const D
     return (argument){signature, "output", &signature->outputs[output], extents, &outputs[output]};
   }
   const tilewright_tensor_info* info = &signature->inputs[position];
-  return (argument){signature, info->is_inout ? "inout" : "input", info, extents, &inputs[position]};
+  return (argument){signature, info->is_inout ? "inout" : "input", info, extents,
+                    &inputs[position]};
 }
 
 __attribute__((format(printf, 2, 3))) static int32_t refuse(const argument* tensor,

@@ -1,0 +1,152 @@
+"""Measures how time and memory grow with calls, compiles, graphs and the tuning database."""
+
+import argparse
+import multiprocessing
+import os
+import sqlite3
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+import tilewright as tw
+from bench.models.costs import megabytes
+
+MATMUL = Path(__file__).parents[1] / "workloads/matmul.tw"
+CUBE = dict.fromkeys("MNK", 128)
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def repetition() -> str:
+    a = np.ones((8, 8), np.float32)
+    kernel = tw.compile(MATMUL, sizes=dict.fromkeys("MNK", 8))
+
+    def growth(step: Callable[[int], object], count: int) -> str:
+        marks = []
+        for number in range(count + count // 10):
+            if number == count // 10:  # By now the allocator has settled.
+                marks.append(megabytes("VmRSS"))
+            step(number)
+        return f"{marks[0]:.1f} MB before and {megabytes('VmRSS'):.1f} MB after"
+
+    def compile_and_call(number: int) -> None:
+        rows = np.ones((1 + number, 8), np.float32)
+        tw.compile(MATMUL, inputs={"a": rows}, constants={"b": a})(rows)
+
+    calls = growth(lambda _: kernel(a, a), 1_000_000)
+    return f"a million calls: {calls}\na thousand compiles: {growth(compile_and_call, 1000)}"
+
+
+def chain(layers: int) -> Any:
+    """Dense layers with a norm, in many shapes."""
+    nodes, weights = [], []
+    for i in range(layers):
+        shape = [64 + n % 20 + 3 * (n // 20) for n in (i, i + 1)]
+        weights.append(numpy_helper.from_array(np.ones(shape, np.float32), f"w{i}"))
+        weights.append(numpy_helper.from_array(np.ones(shape[1], np.float32), f"g{i}"))
+        nodes += [
+            helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"p{i}"]),
+            helper.make_node("LeakyRelu", [f"p{i}"], [f"r{i}"]),
+            helper.make_node("LayerNormalization", [f"r{i}", f"g{i}"], [f"x{i + 1}"]),
+        ]
+    x = helper.make_tensor_value_info("x0", TensorProto.FLOAT, [32, 64])
+    y = helper.make_tensor_value_info(f"x{layers}", TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "chain", [x], [y], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+
+
+def graph(layers: int) -> str:
+    model = chain(layers)
+    before = megabytes("VmRSS")
+    seconds = timed(lambda: tw.compile(model))
+    grown = megabytes("VmHWM") - before
+    tuning = timed(lambda: tw.compile(model, trials=1))
+    return (
+        f"{3 * layers} nodes: {seconds:.2f} s and {grown:.0f} MB to compile, "
+        f"and {tuning:.2f} s more for a search of one trial"
+    )
+
+
+def command(*words: object) -> str:
+    return subprocess.check_output(["tilewright", *map(str, words)], text=True)
+
+
+def database(count: int) -> str:
+    """All the records are of one kernel, which is the worst case for a search's warm start."""
+    db = Path(os.environ["TILEWRIGHT_DB"])
+    tw.compile(MATMUL, sizes=CUBE, trials=1)
+    with closing(sqlite3.connect(db)) as connection, connection:
+        columns = [row[1] for row in connection.execute("PRAGMA table_info(records)")]
+        copied = ", ".join("?" if name == "sizes" else name for name in columns)
+        sizes = ([f'{{"K":128,"M":{m},"N":128}}'] for m in range(200, 199 + count))
+        connection.executemany(
+            f"INSERT INTO records SELECT {copied} FROM records WHERE rowid = 1", sizes
+        )
+    before = megabytes("VmRSS")
+    steps: dict[str, Callable[[], object]] = {
+        "a compile": lambda: tw.compile(MATMUL, sizes=CUBE),
+        "a search of one trial": lambda: tw.compile(MATMUL, sizes=CUBE, trials=1),
+    }
+    parts = [f"{name} {timed(step):.3f} s" for name, step in steps.items()]
+    parts.append(f"{megabytes('VmHWM') - before:.0f} MB more")
+    for words in (["db", "list"], ["db", "export"], ["report", "-o", db.with_suffix(".html")]):
+        parts.append(f"{' '.join(map(str, words[:2]))} {timed(partial(command, *words)):.2f} s")
+    return f"{count} records: {', '.join(parts)}"
+
+
+def driver(address: str, threads: int | None) -> str:
+    """The difference of two searches leaves out what connecting costs."""
+    costs = []
+    for budget in (5, 35):
+        start = time.process_time()
+        sizes = CUBE | {"M": 500 + budget}
+        tuning = tw.compile(
+            MATMUL, sizes=sizes, tune=budget, threads=threads, cluster=address
+        ).tuning
+        assert tuning
+        costs.append(np.array([time.process_time() - start, tuning.seconds, tuning.trials]))
+    busy, seconds, trials = costs[1] - costs[0]
+    return (
+        f"the driver spends {1e3 * busy / trials:.1f} ms on a candidate, "
+        f"and the cluster finishes one every {1e3 * seconds / trials:.1f} ms"
+    )
+
+
+def report(measure: Callable[..., str], *arguments: object) -> None:
+    """Each has a process, a database and a compile cache of its own."""
+    with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
+        os.environ.update(TILEWRIGHT_DB=f"{folder}/tuning.db", TILEWRIGHT_CACHE=f"{folder}/code")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(measure, *arguments).result(), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench-costs", description=__doc__)
+    parser.add_argument("--cluster", metavar="ADDRESS", help="measure only a cluster's driver")
+    parser.add_argument("--threads", type=int, help="of the kernel that the cluster tunes")
+    args = parser.parse_args()
+    if args.cluster:
+        report(driver, args.cluster, args.threads)
+        return
+    report(repetition)
+    for layers in (40, 400):
+        report(graph, layers)
+    for count in (10_000, 100_000):
+        report(database, count)
+
+
+if __name__ == "__main__":
+    main()
