@@ -20,6 +20,8 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 function(tw_extension target folder library)
   nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} ${sources})
   target_link_libraries(${target} PRIVATE ${library} Python::NumPy)
+  # Debian puts the headers of its own, older NumPy among Python's.
+  target_include_directories(${target} SYSTEM BEFORE PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_definitions(${target} PRIVATE TW_VERSION="${PROJECT_VERSION}")
   # Only the entry point is exported, so that nothing here clashes with another extension.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports})

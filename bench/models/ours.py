@@ -18,7 +18,7 @@ def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
         tune=tune,
         db=db,
     )
-    inputs, out = job.arrays, job.out
+    inputs, out = [job.inputs[name] for name in model.inputs], job.out
     trials = model.tuning.trials if model.tuning else "no"
     return Form(entrant, f"{trials} trials", lambda: model(*inputs, out=out))
 

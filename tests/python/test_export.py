@@ -263,6 +263,10 @@ def test_several_exports_share_one_pool(tmp_path):
 
 if platform.machine() == "x86_64":
 
+    def test_a_library_of_the_first_version_loads():
+        a, b = whole(13, 24), np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 7 - 3
+        assert_array_equal(tw.load(FIRST_VERSION / "libdense.so")(a), a @ b)
+
     def test_a_processor_that_lacks_the_instructions_gets_an_error():
         tw.compile(MATMUL, sizes=SIZES, target="cpu:x86-64-v3").export("libmatmul.so")
         shell("cc", "-I.", EXAMPLE, "./libmatmul.so", "-o", "program")
