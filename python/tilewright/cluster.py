@@ -9,6 +9,7 @@ ADDRESS is that of a running cluster, or "auto". For example:
 
 import os
 import sys
+from contextlib import redirect_stdout
 
 from . import _native
 
@@ -24,7 +25,8 @@ def _main(arguments: list[str]) -> int:
     try:
         from ._ray import RayCluster
 
-        with RayCluster(address) as cluster:
+        # Ray prints its news of nodes, and the command writes its results past `sys.stdout`.
+        with redirect_stdout(sys.stderr), RayCluster(address) as cluster:
             return _native.run_command([b"tilewright", *map(os.fsencode, words)], cluster)
     except _native.Error as error:
         print(f"tilewright: {error}", file=sys.stderr)

@@ -80,6 +80,7 @@ void Signature::read_sizes(const Operand& operand, const TensorView& tensor,
     const Size& size = sizes_[position];
     const int64_t value = values[position] = tensor.shape[axis];
     if (value >= size.lo && value <= size.hi) continue;
+    if (value < 0) fail("{} of '{}' has the extent {}", operand.title, name_, value);
     fail("size {} of '{}' is {} from axis {} of {}, but must be in its range, from {} to {}",
          size.var->name, name_, value, axis, operand.title, size.lo, size.hi);
   }

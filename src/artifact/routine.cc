@@ -101,9 +101,17 @@ Routine compile_variants(std::span<const ScheduledVariant> variants) {
   return routine;
 }
 
-Routine through_cache(const std::vector<std::string>& key, FunctionRef<Routine()> make) {
-  return decode<Routine>(cached(encode(key), [&] { return encode(make()); }));
+template <class Make>
+auto through_cache(const std::vector<std::string>& key, const Make& make) {
+  return decode<decltype(make())>(cached(encode(key), [&] { return encode(make()); }));
 }
+
+/// What was wrong with a record is told again when the code comes from the cache.
+struct Outcome {
+  Routine routine;
+  std::vector<std::string> warnings;
+  TW_FIELDS(routine, warnings)
+};
 
 }  // namespace
 
@@ -115,8 +123,14 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
   for (const auto& record : records) {
     key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
   }
-  return through_cache(key,
-                       [&] { return compile_variants(schedule_parts(parts, records, database)); });
+  Outcome outcome = through_cache(key, [&] {
+    Outcome made;
+    const auto note = [&](const std::string& message) { made.warnings.push_back(message); };
+    made.routine = compile_variants(schedule_parts(parts, records, {database.path(), note}));
+    return made;
+  });
+  for (const std::string& message : outcome.warnings) database.warn(message);
+  return std::move(outcome.routine);
 }
 
 Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants) {

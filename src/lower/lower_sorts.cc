@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "analysis/blocks.h"
+#include "analysis/outline.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -268,9 +269,24 @@ class Sort {
   bool has_temps_;
 };
 
+/// In a reader's loops, several threads might sort one row, and its scratch memory is the row's
+/// own.
+void require_sorts_apart(const Func& func) {
+  const Outline outline(func);
+  for (const Site* stage : outline.stages()) {
+    if (!is_sort(store_of(*stage->block).reducer)) continue;
+    for (const Site* reader : outline.readers(target_of(*stage->block))) {
+      if (common_loop({stage, reader}) == nullptr) continue;
+      fail("on a GPU, the sort '{}' cannot be in the loops of a stage that reads it",
+           stage->block->name);
+    }
+  }
+}
+
 }  // namespace
 
 Func lower_sorts(Func func, const Target& target) {
+  if (target.gpu) require_sorts_apart(func);
   Facts facts(func);
   func.body = rewrite<For>(std::move(func.body), [&](Ref<For> places) -> Stmt {
     const auto* terms = places->body.as<For>();

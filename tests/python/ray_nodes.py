@@ -1,6 +1,7 @@
 """A real Ray cluster on loopback, which reaches for nothing outside this machine."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -21,14 +22,16 @@ class Nodes:
 
     def __init__(self, folder):
         self.folder, self.port, self.processes = Path(folder), free_port(), []
-        self.address = f"127.0.0.1:{self.port}"
+        # Ray would replace 127.0.0.1 by the address that it finds a route to the internet from.
+        self.address = f"127.0.0.2:{self.port}"
         # Without this file Ray asks the clouds' metadata servers where it is, statistics or not.
         (self.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         self.environment = os.environ | {
             "HOME": str(folder),
             "RAY_TMPDIR": str(folder),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Use loopback, and look up no other address.
             "RAY_health_check_period_ms": "500",
             "RAY_health_check_initial_delay_ms": "0",
         }
@@ -56,7 +59,11 @@ class Nodes:
             "start",
             "--block",
         ]
-        words += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0"]
+        words += [
+            f"--node-ip-address=127.0.0.{2 + len(self.processes)}",
+            "--num-cpus=1",
+            "--num-gpus=0",
+        ]
         words += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
         words += [f"--address={self.address}"] if self.processes else head
         with log.open("w") as file:

@@ -116,7 +116,7 @@ def test_a_truncated_file(command):
         (["show", MATMUL, "--stage", "ast"], "no stage named 'ast'"),
         (["show", MATMUL, "--size", "M=8..1"], "is empty"),
         (["show", MATMUL, "--target", "metal"], "no target named 'metal'"),
-        (["show", "model.onnx"], "not supported"),
+        (["show", "model.onnx"], "No such file"),
         (["show", "absent.tw"], "absent.tw"),
         (RUN[:4], "input 'b' of 'matmul' is missing"),
         ([*RUN, "--in", "z=x.npy"], "no input named 'z'"),

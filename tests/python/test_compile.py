@@ -148,10 +148,10 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize(
     ("program", "message"),
     [
-        (None, "must be a path or kernel text, not NoneType"),
+        (None, "must be a path, kernel text or an ONNX model, not NoneType"),
         ("absent.tw", "absent.tw"),
         ("a\0.tw", "null character"),
-        ("model.onnx", "not supported"),
+        ("model.onnx", "No such file"),
         ("kernel \ud800", "<kernel>:1:"),
     ],
 )

@@ -140,11 +140,13 @@ def test_exported_lines_of_version_1_are_read(command):
     assert (counts["checked"] + counts["unchecked"], counts["profiles"]) == (4, 1)
 
 
-def test_doctor(command, database):
+def test_doctor(command, database, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CUDA_DRIVER", "absent")  # The mock is slow to measure.
     database.write_bytes(b"junk" * 999)
     found = json.loads(command("doctor", "--json").stdout)
     assert found["worker"]["ok"]
     assert not found["database"]["ok"]
+    assert "absent" in found["cuda"]["detail"]
     cpu = found["targets"]["cpu"]
     assert cpu["gflops"] > 0
     assert cpu["memory_gbytes_per_second"] > 0

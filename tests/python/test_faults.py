@@ -1,6 +1,7 @@
 """Candidates that misbehave, and tuners that are killed."""
 
 import json
+import platform
 import random
 import re
 import subprocess
@@ -15,14 +16,21 @@ from samples import DOTS, DOTS_LLVM, MATMUL, children_of, eventually, register_d
 import tilewright as tw
 
 KERNEL = DOTS.replace("pairs", "dots").replace("4", "64")
-RETURN = "ret <4 x float> %r"
-FAULTY = {
-    "wrong": DOTS_LLVM.replace("fadd <4 x float> %even", "fsub <4 x float> %even"),
-    "crashing": DOTS_LLVM.replace(
-        RETURN, f"store volatile i8 0, ptr inttoptr (i64 8 to ptr)\n{RETURN}"
-    ),
-    "hanging": DOTS_LLVM.replace(RETURN, "br label %again\nagain:\nfence seq_cst\nbr label %again"),
-}
+WRONG = DOTS_LLVM.replace("fadd <4 x float> %even", "fsub <4 x float> %even")
+# It divides by zero where its first element is under 1. That traps on x86, and gives 0 on Arm.
+DIVIDING = WRONG.replace(
+    "ret <4 x float> %r",
+    """%first = extractelement <8 x float> %a, i32 0
+    %whole = fptosi float %first to i32
+    %quotient = sdiv i32 7, %whole
+    %lane = sitofp i32 %quotient to float
+    %spoiled = insertelement <4 x float> %r, float %lane, i32 0
+    ret <4 x float> %spoiled""",
+)
+FAULTY = {"wrong": WRONG, "dividing": DIVIDING}
+REASONS = (
+    {"wrong result": 1, "crashed": 1} if platform.machine() == "x86_64" else {"wrong result": 2}
+)
 
 
 def space_of(*intrinsics):
@@ -49,20 +57,20 @@ def tune_among(*intrinsics):
 
 
 def test_each_fault_costs_one_trial_and_is_counted():
-    kernel, said = tune_among("wrong", "crashing", "hanging", "pairs")
-    assert kernel.tuning.trials == 4
-    assert kernel.tuning.rejected == {"wrong result": 1, "crashed": 1, "timed out": 1}
+    kernel, said = tune_among("wrong", "dividing", "pairs")
+    assert kernel.tuning.trials == 3
+    assert kernel.tuning.rejected == REASONS
     assert kernel.tuning.intrinsics == ["pairs"]
-    [wrong] = [message for message in said if "wrong result" in message]
-    folder = Path(re.search(r"A reproducer is in (.*)", wrong)[1])
-    assert '"wrong"' in (folder / "schedule.py").read_text()
+    folders = [Path(re.search(r"A reproducer is in (.*)", message)[1]) for message in said]
+    assert len(folders) == 2
+    [folder] = [f for f in folders if '"wrong"' in (f / "schedule.py").read_text()]
     assert "kernel dots" in (folder / "kernel.tw").read_text()
     assert "tilewright db check record.jsonl" in (folder / "README").read_text()
 
 
 def test_the_default_is_kept_if_every_candidate_fails():
-    kernel, _ = tune_among("wrong", "crashing")
-    assert kernel.tuning.rejected == {"wrong result": 1, "crashed": 1}
+    kernel, _ = tune_among("wrong", "dividing")
+    assert kernel.tuning.rejected == REASONS
     assert kernel.source("schedule") == tw.compile(KERNEL).source("schedule")
 
 

@@ -1,14 +1,17 @@
 """ONNX's own node tests: each passes or is refused, and none gives a wrong result."""
 
+import re
 import warnings
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
-import onnx.backend.test.runner
 import pytest
 from onnx import helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
 import tilewright as tw
 
@@ -19,20 +22,39 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def inverse_transform(case, inputs):
+    result = np.fft.ifft(inputs[0].astype(np.float64).view(np.complex128), axis=1)
+    return [result.view(np.float64).astype(np.float32)]
+
+
+def evaluated(case, inputs):
+    names = [declared.name for declared in case.model.graph.input]
+    return ReferenceEvaluator(case.model).run(None, dict(zip(names, inputs, strict=True)))
+
+
+# The outputs that come with these are not those of their graphs, so they have another oracle and do
+# not count as passed. The first have more rounding error than their tolerance. The others are of
+# the operator, and its expansion loses the small terms, also in ONNX's own evaluator.
+DISPUTED = {
+    "dft_inverse(_opset19)?$": inverse_transform,
+    "logsoftmax_small_log_probability_float.._axis.*expanded": evaluated,
+}
+
+
 def outcome(case):
+    oracles = [oracle for name, oracle in DISPUTED.items() if re.match("test_" + name, case.name)]
     try:
         prepared = tw.onnx_backend.prepare(case.model, threads=1)
-        results = [prepared.run(list(map(as_array, inputs))) for inputs, _ in case.data_sets]
+        for given, stored in case.data_sets:
+            inputs = list(map(as_array, given))
+            actual = prepared.run(inputs)
+            expected = oracles[0](case, inputs) if oracles else list(map(as_array, stored))
+            Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
     except tw.Error as error:
         return "refused", str(error)
-    try:
-        for actual, (_, expected) in zip(results, case.data_sets, strict=True):
-            onnx.backend.test.runner.Runner.assert_similar_outputs(
-                list(map(as_array, expected)), actual, case.rtol, case.atol
-            )
     except AssertionError as error:
         return "wrong", str(error)
-    return "passed", ""
+    return "disputed" if oracles else "passed", ""
 
 
 def test_the_node_tests():
@@ -41,9 +63,9 @@ def test_the_node_tests():
     with ThreadPoolExecutor(2) as pool:
         outcomes = dict(zip((case.name for case in cases), pool.map(outcome, cases), strict=True))
     assert {name: why for name, (kind, why) in outcomes.items() if kind == "wrong"} == {}
-    passed = sum(kind == "passed" for kind, _ in outcomes.values())
-    print(f"{passed} of {len(cases)} passed")
-    assert passed >= LEAST_PASSED
+    counts = Counter(kind for kind, _ in outcomes.values())
+    print(counts)
+    assert counts["passed"] >= LEAST_PASSED
 
 
 def test_a_node_runs_alone():

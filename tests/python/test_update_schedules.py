@@ -72,7 +72,7 @@ def test_rfactor_gives_each_part_of_a_scatter_a_target_of_its_own():
     parts, _ = s.split(s.loops(s.block("count"))[0], [None, 300])
     s.parallel(s.loops(s.rfactor(parts, 0))[0])
     x = whole(1000, dtype=np.uint8)
-    check_schedule(s, [x], [np.bincount(x, minlength=256)])
+    check_schedule(s, [x], [np.bincount(x, minlength=256).astype(np.int32)])
 
 
 def test_an_old_value_is_read_before_it_is_overwritten():

@@ -35,9 +35,10 @@ Value mean(Builder& b, DType type, Value x, const Reduction& sum) {
 }
 
 Value softmax(Builder& b, DType type, Value x, const Axes& axes) {
-  const DType wide = arithmetic_type(b.dtype(x));
-  const Value weights = b.map(wide, "exp({} - {})", x, peak_of(b, x, axes));
-  return b.map(type, "{} / {}", weights, reduce(b, wide, weights, {"sum", axes}));
+  // ONNX defines it by operators that each round to the type of `x`.
+  const DType own = b.dtype(x);
+  const Value weights = b.map(own, "exp({})", b.map(own, "{} - {}", x, peak_of(b, x, axes)));
+  return b.map(type, "{} / {}", weights, reduce(b, own, weights, {"sum", axes}));
 }
 
 Value log_softmax(Builder& b, DType type, Value x, const Axes& axes) {

@@ -90,6 +90,9 @@ struct Rfactor {
       require_sole_writer(outline, stage);
     }
     const Buffer& buffer = target_of(*stage->block);
+    // The room of a ragged range that no tensor bounds is of this order.
+    if (as_int(site->loop->extent).value_or(0) > std::numeric_limits<int32_t>::max())
+      refuse(site, "it has too many iterations for each to have a result of its own");
     const int64_t rank = std::ssize(buffer->shape);
     if (factor_axis < -rank - 1 || factor_axis > rank) {
       refuse(stage, "factor_axis must be from {} to {}, not {}", -rank - 1, rank, factor_axis);
