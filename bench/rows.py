@@ -79,7 +79,7 @@ class Row:
         }
 
     def inouts(self) -> list[str]:
-        """The inputs that the kernel changes. The benchmark checks the first, and they have no output."""
+        """The inputs that the kernel changes. It then has no output, and the first is checked."""
         return re.findall(r"inout (\w+):", self.path.read_text())
 
     def operations_per_output(self) -> float:

@@ -32,7 +32,7 @@ def compile(
     space: Callable[[Schedule], object] | None = None,
     cluster: str | None = None,
 ) -> Kernel:
-    """Compiles a kernel or a model, after a search for fast schedules if `tune` or `trials` is given.
+    """Compiles a kernel or a model, after a search if `tune` or `trials` is given.
 
     Without a search it takes the stored schedule or, if there is none, the default one.
 

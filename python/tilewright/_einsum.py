@@ -116,9 +116,8 @@ def _extents(inputs: list[Axes], shapes: tuple[Shape, ...]) -> dict[str, int]:
             known = extents.get(axis, 1)
             if extent != own[axis] or (1 not in (known, extent) and known != extent):
                 other = own[axis] if extent != own[axis] else known
-                raise Error(
-                    f"einsum: '{'...' if axis[0] == '_' else axis}' has the extents {other} and {extent}"
-                )
+                letter = "..." if axis[0] == "_" else axis
+                raise Error(f"einsum: '{letter}' has the extents {other} and {extent}")
             extents[axis] = known if extent == 1 else extent
     return extents
 

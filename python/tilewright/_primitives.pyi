@@ -124,6 +124,12 @@ class Primitives:
         touch of the tensor named `buffer`.
         """
 
+    def prefetch_following(self, loop: Loop, buffer: str) -> None:
+        """While `loop` reads one stretch of the tensor named `buffer` again and again, fetch the
+        stretch that follows it in memory, spread evenly over that time. It hides the wait for
+        the next panel of packed weights.
+        """
+
     def stream_stores(self, block: Block) -> None:
         """Let the vector stores of `block` bypass the caches, where their address allows it. It
         pays for a tensor that is too large to stay in them.

@@ -59,6 +59,9 @@ constexpr ThreadAxis axis_of(LoopKind kind) {
 
 /// Asks that what an iteration reads of `buffer` be fetched `distance` iterations earlier.
 struct PrefetchHint {
+  /// As a distance: fetch the memory after what the whole loop reads, a little at each step.
+  static constexpr int64_t kFollowing = 0;
+
   Buffer buffer;
   int64_t distance;
   TW_FIELDS(buffer, distance)

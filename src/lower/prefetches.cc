@@ -1,7 +1,11 @@
+#include <ranges>
+
 #include "arith/linear.h"
+#include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
+#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -43,23 +47,114 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
   return seq(std::move(stmts));
 }
 
-Stmt insert_outside_vectors(Stmt s) {
+/// Counts the steps of the innermost serial loops that read a buffer, and at each fetches the next
+/// share of the memory that follows what they read.
+///
+///   for r < 4: for k < 100: w[base + 16 * k]    =>    prefetch w[base + 1600 + 400 * r + 4 * k]
+class Follower {
+ public:
+  Follower(Buffer buffer, Facts& facts) : buffer_(std::move(buffer)), facts_(facts) {}
+
+  Stmt insert(Stmt s) {
+    const auto* loop = s.as<For>();
+    if (loop == nullptr) return map_children(std::move(s), [&](Stmt child) { return insert(std::move(child)); });
+    if (loop->kind != LoopKind::serial || first_read(s) == nullptr) return s;
+    const Facts::Scope scope(facts_);
+    around_.push_back({loop->var, std::clamp<int64_t>(facts_.bounds(loop->extent).hi, 1, kLongest)});
+    facts_.bind(loop->var, loop->extent);
+    bool is_innermost = true;
+    visit<For>(loop->body, [&](const For& inner) {
+      is_innermost &= inner.kind != LoopKind::serial || first_read(inner.body) == nullptr;
+    });
+    For parts = Ref<For>(std::move(s)).take();
+    parts.body = is_innermost ? seq({fetches(parts.body), parts.body}) : insert(std::move(parts.body));
+    around_.pop_back();
+    return parts;
+  }
+
+ private:
+  /// No product of counts passes it, so none overflows.
+  static constexpr int64_t kLongest = int64_t{1} << 24;
+  static constexpr int64_t kMostLines = 8;
+
+  struct Counter {
+    Var var;
+    int64_t extent;
+  };
+
+  const Load* first_read(const Stmt& s) const {
+    const Load* found = nullptr;
+    visit<Load>(s, [&](const Load& read) {
+      if (found == nullptr && read.buffer == buffer_) found = &read;
+    });
+    return found;
+  }
+
+  Stmt fetches(const Stmt& body) const {
+    const Expr& index = first_read(body)->indices[0];
+    bool is_local = index.lanes() > 1 || has_node<Load>(index) || has_node<CheckedIndex>(index);
+    visit<Let>(body, [&](const Let& let) { is_local |= uses(index, let.var); });
+    visit<Allocate>(body, [&](const Allocate& memory) { is_local |= memory.buffer == buffer_; });
+    if (is_local) return {};
+    Substitution first;
+    visit<For>(body, [&](const For& inner) { first.emplace_back(inner.var, 0); });
+    Linear address(simplify(substitute(index, first), facts_));
+
+    // The stretch is what the loops that continue one another cover. The others that move the
+    // address go on to other stretches.
+    Linear step;
+    int64_t steps = 1;
+    int64_t stretch = address.factor_of(around_.back().var);
+    if (stretch <= 0 || stretch > kLongest) return {};
+    for (const Counter& counter : std::views::reverse(around_)) {
+      const int64_t stride = address.factor_of(counter.var);
+      if (stride != 0 && stride != stretch) continue;
+      address.add(counter.var, -stride);
+      if (stride != 0) stretch *= counter.extent;
+      step.add(counter.var, steps);
+      steps *= counter.extent;
+      if (steps > kLongest || stretch > kLongest) return {};
+    }
+    const int64_t share = ceil_div(stretch, steps);
+    const int64_t line = kLine / size_of(buffer_->dtype);
+    std::vector<Stmt> stmts;
+    for (int64_t offset = 0; offset < std::min(share, kMostLines * line); offset += line)
+      stmts.emplace_back(Prefetch{buffer_, {(address + step * share + (stretch + offset)).to_expr()}});
+    return seq(std::move(stmts));
+  }
+
+  Buffer buffer_;
+  Facts& facts_;
+  std::vector<Counter> around_;
+};
+
+Stmt insert_outside_vectors(Stmt s, Facts& facts) {
   const auto* loop = s.as<For>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized) return s;
+  const Facts::Scope scope(facts);
+  if (loop != nullptr) facts.bind(loop->var, loop->extent);
   s = map_children(std::move(s),
-                   [](Stmt child) { return insert_outside_vectors(std::move(child)); });
+                   [&](Stmt child) { return insert_outside_vectors(std::move(child), facts); });
   if (s.as<For>() == nullptr || s.as<For>()->prefetches.empty()) return s;
   For parts = Ref<For>(std::move(s)).take();
-  for (const PrefetchHint& hint : std::exchange(parts.prefetches, {})) {
-    parts.body = with_prefetches(std::move(parts.body), parts.var, hint);
+  const std::vector<PrefetchHint> hints = std::exchange(parts.prefetches, {});
+  for (const PrefetchHint& hint : hints) {
+    if (hint.distance != PrefetchHint::kFollowing)
+      parts.body = with_prefetches(std::move(parts.body), parts.var, hint);
   }
-  return parts;
+  Stmt result = std::move(parts);
+  for (const PrefetchHint& hint : hints) {
+    if (hint.distance == PrefetchHint::kFollowing)
+      result = Follower(hint.buffer, facts).insert(std::move(result));
+  }
+  return result;
 }
 
 }  // namespace
 
 Func insert_prefetches(Func func) {
-  func.body = insert_outside_vectors(std::move(func.body));
+  Facts facts(func);
+  func.body = insert_outside_vectors(std::move(func.body), facts);
   return func;
 }
 

@@ -325,6 +325,10 @@ class Moves : public Drawer {
 
   void prefetch() {
     const Stage own = stage();
+    if (random_.chance(0.5)) {
+      apply("prefetch_following", {pick(loops(own.name)), pick(own.sources)});
+      return;
+    }
     apply("prefetch", {pick(loops(own.name)), pick(own.sources), random_.between(1, 4)});
   }
 

@@ -1,4 +1,4 @@
-"""A real Ray cluster on loopback, which reaches for nothing outside this machine."""
+"""A real Ray cluster on loopback, with no usage statistics and no dashboard."""
 
 import os
 import secrets

@@ -53,8 +53,8 @@ def test_from_python(nodes, database):
     script = f"""
 import numpy as np, tilewright as tw
 b = np.ones((64, 64), np.float32)
-kernel = tw.compile({str(MATMUL)!r}, sizes={{"M": (1, 9)}}, constants={{"b": b}}, threads=1, trials=6,
-                    db={str(database)!r}, cluster={nodes.address!r})
+kernel = tw.compile({str(MATMUL)!r}, sizes={{"M": (1, 9)}}, constants={{"b": b}}, threads=1,
+                    trials=6, db={str(database)!r}, cluster={nodes.address!r})
 print(kernel.tuning.trials > 1, kernel(b[:5]).mean())
 """
     assert finish(nodes.python("-c", script, **PIPES))[0].split() == ["True", "64.0"]

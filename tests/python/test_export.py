@@ -60,8 +60,8 @@ def test_the_c_example_needs_only_the_export(matmul, library):
 def test_the_command_builds_a_small_library_that_shows_only_its_interface(command):
     sizes = ["--size", "M=1..512", "--size", "K=384", "--size", "N=256"]
     assert "matmul.h" in command("build", MATMUL, *sizes, "-o", "libmatmul.so").stdout
-    assert sorted(os.listdir()) == ["libmatmul.so", "matmul.h"]
-    assert os.path.getsize("libmatmul.so") < 300_000
+    assert sorted(map(str, Path().iterdir())) == ["libmatmul.so", "matmul.h"]
+    assert Path("libmatmul.so").stat().st_size < 300_000
     assert re.findall(r"NEEDED.*\[(.*)\]", shell("readelf", "-d", "libmatmul.so")) == ["libc.so.6"]
     declared = re.findall(r"(tw_matmul_\w+)\(", Path("matmul.h").read_text())
     defined = shell("nm", "-D", "--defined-only", "-j", "libmatmul.so").split()
@@ -93,7 +93,7 @@ def test_a_loaded_kernel_gives_the_same_bits_from_many_threads():
     constants = {"w": rng.random((24, 40), np.float32), "bias": rng.random(40, np.float32)}
     kernel = tw.compile(ROOT / "workloads/dense_gelu.tw", sizes={"M": (0, 9)}, constants=constants)
     kernel.export("libdense.so")
-    os.rename("libdense.so", "renamed.so")
+    Path("libdense.so").rename("renamed.so")
     loaded = tw.load("renamed.so")
     assert (loaded.name, loaded.inputs, loaded.outputs) == ("dense_gelu", ("x",), ("y",))
 
@@ -112,9 +112,9 @@ def test_a_loaded_kernel_gives_the_same_bits_from_many_threads():
 def test_constants_are_stored_once_and_used_where_they_are_mapped():
     b = whole(512, 1024)
     loaded = reloaded(tw.compile(MATMUL, sizes={"M": 32}, constants={"b": b}))
-    assert os.path.getsize("libkernel.so") < b.nbytes + 300_000
+    assert Path("libkernel.so").stat().st_size < b.nbytes + 300_000
     assert_array_equal(loaded(whole(32, 512)), whole(32, 512) @ b)
-    pattern = rf"(\w+)-(\w+) r--p .*{re.escape(os.getcwd())}"
+    pattern = rf"(\w+)-(\w+) r--p .*{re.escape(str(Path.cwd()))}"
     spans = re.findall(pattern, Path("/proc/self/maps").read_text())
     assert max(int(end, 16) - int(start, 16) for start, end in spans) >= b.nbytes
 
@@ -150,7 +150,7 @@ class Direct:
 
     def __init__(self, kernel):
         kernel.export("libmatmul.so")
-        self.library = ctypes.CDLL(os.path.abspath("libmatmul.so"))
+        self.library = ctypes.CDLL(str(Path("libmatmul.so").resolve()))
         self.library.tw_matmul_last_error.restype = ctypes.c_char_p
         self.kernel = ctypes.c_void_p()
         assert self.library.tw_matmul_create(2, 0, ctypes.byref(self.kernel)) == 0
@@ -335,9 +335,9 @@ def test_what_cannot_be_exported_or_loaded(matmul, tmp_path):
     ]:
         with pytest.raises(tw.Error, match=message):
             action()
-    assert os.listdir() == []
+    assert not any(Path().iterdir())
     matmul.export("libx.so")
-    os.truncate("libx.so", os.path.getsize("libx.so") // 2)
+    os.truncate("libx.so", Path("libx.so").stat().st_size // 2)
     with pytest.raises(tw.Error, match="damaged"):
         tw.load("libx.so")
     (tmp_path / "new.c").write_text("int tw_new_api_version(void) { return 2; }")

@@ -102,7 +102,7 @@ def test_an_index_is_checked_against_the_tensor_that_the_model_names(view):
     if view != "one row":
         x = b("Slice", x, [2], [4]) if view == "slice" else b("Expand", x, [2, 3])
     compiled = tw.compile(b.model(b("Gather", x, b.input("at", [1], np.int64))))
-    with pytest.raises(tw.Error, match="Gather.*out of range"):
+    with pytest.raises(tw.Error, match=r"Gather.*out of range"):
         compiled(np.ones([1, 3] if view != "slice" else [9, 3], np.float32), np.array([2]))
 
 
@@ -131,7 +131,7 @@ def draw_step(b, values):
             kept = len(range(shape[axis])[start::step])
             return b("Slice", x, [start], [999 * step], [axis], [step]), resized(kept)
         case 4:
-            other = [name for name, its in values if its == shape][0]
+            other = next(name for name, its in values if its == shape)
             return b(str(rng.choice(["Add", "Mul", "Max"])), x, b("Tanh", other)), shape
         case 5:
             along = [extent if i == axis else 1 for i, extent in enumerate(shape)]

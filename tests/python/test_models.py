@@ -67,7 +67,7 @@ def test_an_input_that_decides_a_shape_specialises_the_call(tmp_path):
         np.testing.assert_array_equal(compiled(x, np.array(shape)), -x.reshape(shape), strict=True)
     with pytest.raises(tw.Error, match="Reshape"):
         compiled(x, np.array([5, 5]))
-    with pytest.raises(tw.Error, match="exporting needs input 'shape'.*decides a shape"):
+    with pytest.raises(tw.Error, match=r"exporting needs input 'shape'.*decides a shape"):
         compiled.export(tmp_path / "libnet.so")
     fixed = tw.compile(reshaping_model(), constants={"shape": np.array([4, 3])})
     assert fixed(x).shape == (4, 3)
@@ -87,7 +87,7 @@ def test_wrong_use_is_named():
         tw.compile(small_model())(np.ones((2, 64)))
     with pytest.raises(tw.Error, match="tuning needs every size"):
         tw.compile(small_model(), trials=2)
-    with pytest.raises(tw.Error, match="model.*by hand"):
+    with pytest.raises(tw.Error, match=r"model.*by hand"):
         tw.Schedule(small_model())
     with pytest.raises(tw.Error, match="kernel"):
         tw.compile(small_model(), kernel="first")

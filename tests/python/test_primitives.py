@@ -239,6 +239,16 @@ class Prefetch:
         return lambda: s.prefetch(k, "x"), "does not touch 'x'"
 
 
+class PrefetchFollowing:
+    def use(s):
+        s.prefetch_following(loop(s, "c", 0), "w")
+        assert "prefetch w[" in tw.compile(s).source("lowered")
+
+    def misuse(s):
+        i = loop(s, "c", 0)
+        return lambda: s.prefetch_following(i, "y"), "does not touch 'y'"
+
+
 class ComputeAt:
     def use(s):
         s.compute_at(s.block("p"), s.split(loop(s, "q", 0), [None, 4])[0])

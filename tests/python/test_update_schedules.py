@@ -1,4 +1,4 @@
-"""What schedules may do with updates, scatters, scans and sorts, and what lowering makes of them."""
+"""What schedules may do with updates, scatters, scans and sorts, and how they are lowered."""
 
 import re
 

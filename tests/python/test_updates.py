@@ -115,7 +115,8 @@ def test_earlier_definitions_see_old_values_and_later_ones_new(anywhere):
 
 
 def test_a_cache_keeps_its_own_length(anywhere):
-    text = """kernel push(inout cache: f32[T, D], inout n: i64, rows: f32[S, D]) -> (total: f32[D]) {
+    text = """
+    kernel push(inout cache: f32[T, D], inout n: i64, rows: f32[S, D]) -> (total: f32[D]) {
       cache[n + s, d] = rows[s, d] for s < S, d < D;
       n = n + S;
       total[d] = sum(cache[t, d] for t < n);
@@ -124,7 +125,7 @@ def test_a_cache_keeps_its_own_length(anywhere):
     cache, n, rows = np.full((7, 20), np.nan, np.float32), np.array(0), whole(3, 20)
     for calls in (1, 2):
         np.testing.assert_array_equal(kernel(cache, n, rows), calls * rows.sum(0))
-    with pytest.raises(tw.Error, match="out of range for (dimension 0 of )?'cache'"):
+    with pytest.raises(tw.Error, match=r"out of range for (dimension 0 of )?'cache'"):
         kernel(cache, n, rows)
 
 

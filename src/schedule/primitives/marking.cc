@@ -115,6 +115,19 @@ struct Unroll {
   }
 };
 
+void add_prefetch(Editor& editor, const Site* site, const std::string& buffer, int64_t distance) {
+  std::vector<Buffer> touched;
+  for (const Site* stage : editor.outline().stages(site)) {
+    for (const Buffer& source : sources_of(*stage->block)) add_once(touched, source);
+    add_once(touched, target_of(*stage->block));
+  }
+  const auto names = mapped(touched, [](const Buffer& b) { return b->name; });
+  const size_t position = std::ranges::find(names, buffer) - names.begin();
+  if (position == names.size())
+    refuse(site, "the loop does not touch '{}', only: {}", buffer, joined(names));
+  editor.edit_loop(site, [&](For& f) { f.prefetches.push_back({touched[position], distance}); });
+}
+
 struct PrefetchAhead {
   static constexpr std::string_view called = "prefetch";
   static constexpr std::string_view doc =
@@ -132,16 +145,24 @@ struct PrefetchAhead {
     if (distance < 1 || distance > kFarthestPrefetch) {
       refuse(site, "the distance must be from 1 to {}, not {}", kFarthestPrefetch, distance);
     }
-    std::vector<Buffer> touched;
-    for (const Site* stage : editor.outline().stages(site)) {
-      for (const Buffer& source : sources_of(*stage->block)) add_once(touched, source);
-      add_once(touched, target_of(*stage->block));
-    }
-    const auto names = mapped(touched, [](const Buffer& b) { return b->name; });
-    const size_t position = std::ranges::find(names, buffer) - names.begin();
-    if (position == names.size())
-      refuse(site, "the loop does not touch '{}', only: {}", buffer, joined(names));
-    editor.edit_loop(site, [&](For& f) { f.prefetches.push_back({touched[position], distance}); });
+    add_prefetch(editor, site, buffer, distance);
+  }
+};
+
+struct PrefetchFollowing {
+  static constexpr std::string_view called = "prefetch_following";
+  static constexpr std::string_view doc =
+      "While `loop` reads one stretch of the tensor named `buffer` again and again, fetch the "
+      "stretch that follows it in memory, spread evenly over that time. It hides the wait for the "
+      "next panel of packed weights.";
+  LoopRef loop;
+  std::string buffer;
+  TW_FIELDS(loop, buffer)
+
+  void apply(Editor& editor) const {
+    const Site* site = editor.loop(loop);
+    require_cpu(editor, site, "use pipeline on a shared copy");
+    add_prefetch(editor, site, buffer, PrefetchHint::kFollowing);
   }
 };
 
@@ -248,7 +269,7 @@ struct EnterPostproc {
 }  // namespace
 
 std::vector<Primitive> marking_primitives() {
-  return define<Parallel, Bind, Vectorize, Unroll, PrefetchAhead, StreamStores, Blockize, Annotate,
+  return define<Parallel, Bind, Vectorize, Unroll, PrefetchAhead, PrefetchFollowing, StreamStores, Blockize, Annotate,
                 Unannotate, EnterPostproc>();
 }
 

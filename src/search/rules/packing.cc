@@ -19,14 +19,14 @@ class Packer {
         t_(reduction.tiling),
         producers_(std::move(producers)) {}
 
-  std::string run() && {
+  Packed run() && {
     for (size_t read = 0; read < p_.reads.size(); ++read) pack(read);
     for (const Operand& read : p_.reads) interleave(read);
     for (const BlockRef producer : producers_) {
       place_producer(producer,
                      *std::ranges::find(p_.reads, target_of(*s_.get(producer)), &Operand::buffer));
     }
-    return std::move(streamed_);
+    return std::move(result_);
   }
 
  private:
@@ -70,7 +70,8 @@ class Packer {
     lay_out(copy, operand, grain);
     schedule_map(s_, Stage(s_, copy), place ? r_.inside : Setting(), grain);
     packed_.push_back(target_of(*s_.get(copy)));
-    if (operand.uses(t_.vector_axis)) streamed_ = packed_.back()->name;
+    if (operand.uses(t_.vector_axis)) result_.streamed = packed_.back()->name;
+    if (is_constant(operand)) result_.weights.emplace(read, packed_.back()->name);
   }
 
   /// How many panels a register tile reads side by side. Weights that come from memory for one use
@@ -162,12 +163,12 @@ class Packer {
   const Tiling& t_;
   std::vector<BlockRef> producers_;
   std::vector<Buffer> packed_;
-  std::string streamed_;
+  Packed result_;
 };
 
 }  // namespace
 
-std::string pack_operands(Script& script, const TiledReduction& reduction,
+Packed pack_operands(Script& script, const TiledReduction& reduction,
                           std::vector<BlockRef> producers) {
   return Packer(script, reduction, std::move(producers)).run();
 }

@@ -22,9 +22,14 @@ struct TiledReduction {
   Setting inside;                ///< Of a stage that is computed in either.
 };
 
-/// Packs the operands as the tiling says, and schedules the `producers`, which only this stage
-/// reads. Gives the name of the packed tensor that the innermost loop reads as vectors, if any.
-std::string pack_operands(Script& script, const TiledReduction& reduction,
+/// The names of the copies that a prefetch may be for.
+struct Packed {
+  std::string streamed;  ///< The one that is read as vectors, if any.
+  std::map<size_t, std::string> weights;  ///< Those of constants, by the number of the read.
+};
+
+/// Packs the operands as the tiling says, and schedules the `producers`, which only this stage reads.
+Packed pack_operands(Script& script, const TiledReduction& reduction,
                           std::vector<BlockRef> producers);
 
 }  // namespace tw

@@ -20,6 +20,8 @@ namespace {
 
 // A reduction with fewer results than this for each thread is also cut along its terms.
 constexpr double kFewResults = 2;
+// Weights of fewer bytes take too little time to come for a prefetch to pay.
+constexpr double kLeastPrefetched = 96 << 10;
 
 /// Makes each part of a long reduction with few results a task of its own. Returns the stage of the
 /// partial results, still in one loop for each axis.
@@ -104,10 +106,10 @@ class ReductionRule {
     tile();
     const auto task = tasks_.empty() ? std::nullopt : std::optional(tasks_.back());
     const auto slice = slices_.empty() ? task : slices_[0];
-    const std::string streamed = pack_operands(
+    const Packed packed = pack_operands(
         s_, {stage_, model_, t_, setting_, group_, task, slice, inside()}, companions_.producers);
     if (companions_.epilogue) attach_epilogue(*companions_.epilogue);
-    decide_prefetch(streamed);
+    if (!prefetch_weights(packed)) decide_prefetch(packed.streamed);
     if (t_.parallel != 0 && !tasks_.empty()) s_.parallel(tasks_);
   }
 
@@ -168,6 +170,7 @@ class ReductionRule {
       } else {
         split({});
       }
+      if (is_spatial(axis) && cut.size() > 1) tile_axes_.push_back({cut[1], static_cast<size_t>(axis)});
       (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
     }
     tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
@@ -221,6 +224,22 @@ class ReductionRule {
     schedule_map(s_, Stage(s_, epilogue), places.empty() ? setting_ : inside());
   }
 
+  /// In a model, weights come from memory, and the first tile that uses a panel would wait for all
+  /// of it. A search, which finds them in cache, could not tell, so it is not asked.
+  bool prefetch_weights(const Packed& packed) {
+    for (const auto& [read, name] : packed.weights) {
+      const Operand& weights = p_.reads[read];
+      if (!p_.is_contraction() || weights.footprint(p_.extents) < kLeastPrefetched) continue;
+      for (const LoopRef loop : tiles_) {
+        const auto axis = std::ranges::find(tile_axes_, loop, &TileLoop::loop);
+        if (axis == tile_axes_.end() || weights.uses(axis->axis) || is_const(s_.get(loop)->extent, 1)) continue;
+        s_.apply("prefetch_following", {loop, name});
+        return true;
+      }
+    }
+    return false;
+  }
+
   /// The hardware's own prefetching starts afresh in every page, which a stream from far away
   /// feels.
   void decide_prefetch(const std::string& streamed) {
@@ -246,6 +265,11 @@ class ReductionRule {
   Loops slices_;
   Loops tiles_;
   Loops terms_;
+  struct TileLoop {
+    LoopRef loop;
+    size_t axis;
+  };
+  std::vector<TileLoop> tile_axes_;
 };
 
 }  // namespace
