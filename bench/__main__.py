@@ -109,7 +109,9 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
         results = []
         for row in members:
             race = run_race(row, settings, contenders)
-            results.append(report.summarize(row, race, *limits.floor(race.operations, race.bytes)))
+            # An update may touch only a part of its tensors, so their bytes set no limit.
+            floor = (0, "") if row.group == "updates" else limits.floor(race.operations, race.bytes)
+            results.append(report.summarize(row, race, *floor))
             report.print_row(results[-1])
             run["rows"].append(asdict(results[-1]))
             if args.json:  # After each row, so that an interrupted run keeps what it has.

@@ -20,7 +20,8 @@ from onnx import TensorProto, helper, numpy_helper
 import tilewright as tw
 from bench.models.costs import megabytes
 
-MATMUL = Path(__file__).parents[1] / "workloads/matmul.tw"
+WORKLOADS = Path(__file__).parents[1] / "workloads"
+MATMUL = WORKLOADS / "matmul.tw"
 CUBE = dict.fromkeys("MNK", 128)
 
 
@@ -48,6 +49,31 @@ def repetition() -> str:
 
     calls = growth(lambda _: kernel(a, a), 1_000_000)
     return f"a million calls: {calls}\na thousand compiles: {growth(compile_and_call, 1000)}"
+
+
+def following_the_work() -> str:
+    def race(*entrants: tuple[str, list[Any]]) -> list[float]:
+        calls = []
+        for name, inputs in entrants:
+            kernel = tw.compile(WORKLOADS / f"{name}.tw")
+            calls.append(partial(kernel, *inputs, out=kernel(*inputs)))
+        times = [[timed(call) for call in calls] for _ in range(101)]
+        return [float(seconds) for seconds in np.median(times, axis=0)]
+
+    def ones(*shape: int) -> Any:
+        return np.ones(shape, np.float32)
+
+    def append(capacity: int) -> tuple[str, list[Any]]:
+        caches = [ones(8, capacity, 128) for _ in range(2)]
+        return "updates/append", [*caches, ones(8, 128), ones(8, 128), 5]
+
+    small, large = race(append(64), append(65536))
+    heads = [ones(12, 1024, 64)] * 3
+    causal, full = race(("updates/causal_attention", heads), ("attention", heads))
+    return (
+        f"an append takes {small * 1e6:.1f} us at a capacity of 64, and {large * 1e6:.1f} us at "
+        f"65536\ncausal attention takes {causal / full:.2f} of the time of the full one"
+    )
 
 
 def chain(layers: int) -> Any:
@@ -142,6 +168,7 @@ def main() -> None:
         report(driver, args.cluster, args.threads)
         return
     report(repetition)
+    report(following_the_work)
     for layers in (40, 400):
         report(graph, layers)
     for count in (10_000, 100_000):

@@ -1,5 +1,6 @@
 """PyTorch on the kernels that update, scatter and scan."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -76,7 +77,8 @@ def ways(job: Job) -> dict[str, Callable[..., Any]]:
                 ),
             }
         case "sparse_matvec", start, column, v, x:
-            matrix = torch.sparse_csr_tensor(start, column, v, (len(out), len(x)))
+            with warnings.catch_warnings(action="ignore"):  # It says that the format is in beta.
+                matrix = torch.sparse_csr_tensor(start, column, v, (len(out), len(x)))
             return {"csr": lambda *_: torch.mv(matrix, x, out=out)}
         case "cumsum", _:
             return {"cumsum": lambda x: torch.cumsum(x, 1, out=out)}

@@ -18,8 +18,8 @@ constexpr size_t kMostBuilds = 8;
 
 /// All that can differ between two bindings of one job.
 std::vector<int64_t> key_of(const onnx::Binding& binding, const ModelJob& job) {
-  std::vector<int64_t> key;
-  for (const auto& [name, range] : binding.sizes) key.push_back(range.first);
+  std::vector<int64_t> key =
+      mapped(binding.sizes, [](const auto& size) { return size.second.first; });
   for (const auto& [name, shape] : binding.shapes) {
     key.push_back(std::ssize(shape));
     append(key, shape);

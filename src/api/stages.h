@@ -12,13 +12,13 @@ namespace tw {
 void check_stage(std::string_view stage);
 
 /// What begins a comment in the text of that stage.
-std::string_view comment_in(std::string_view stage, const Target& target);
+std::string_view comment_in(std::string_view name, const Target& target);
 
 using Schedules = FunctionRef<std::vector<ScheduledVariant>()>;
 
 /// The text for `schedules`, which are of `spec`. The source for another kind of device is that of
 /// the schedules which it would get, unless these were made `by_hand`.
-std::string stage_text(std::string_view stage, const KernelSpec& spec, const Database& database,
+std::string stage_text(std::string_view name, const KernelSpec& spec, const Database& database,
                        Schedules schedules, bool by_hand = false);
 
 /// The text for what `choice` would compile. Only "fused" and "ir" can do without some sizes.

@@ -36,7 +36,7 @@ void carry_on(Record& record, const Record& stored) {
 
 /// A user's space may hold nothing as fast as the default, and must not slow later compiles.
 bool is_worth_storing(const Record& record) {
-  return record.best_us > 0 && !(record.by_hand && record.best_us >= record.default_us);
+  return record.best_us > 0 && (!record.by_hand || record.best_us < record.default_us);
 }
 
 class RoutineTuner {

@@ -55,7 +55,7 @@ class Inspector {
   }
 
   void import_file() {
-    read_file([&](const std::string& place, Entry entry) { take(place, std::move(entry)); },
+    read_file([&](const std::string& place, const Entry& entry) { take(place, entry); },
               [&](const ModelProfile& profile) {
                 stored_.use([&](DatabaseFile& file) { file.put(profile); });
                 ++tally_.profiles;
@@ -69,9 +69,8 @@ class Inspector {
   }
 
   void check_stored() {
-    stored_.each_entry(Stored::Detail::whole, [&](int64_t id, Entry entry) {
-      if (!entry.record.checked && passes(fmt::format("record {}", id), entry))
-        trust(std::move(entry));
+    stored_.each_entry(Stored::Detail::whole, [&](int64_t id, const Entry& entry) {
+      if (!entry.record.checked && passes(fmt::format("record {}", id), entry)) trust(entry);
       return true;
     });
   }
@@ -99,7 +98,7 @@ class Inspector {
   }
 
  private:
-  void read_file(FunctionRef<void(const std::string&, Entry)> on_entry,
+  void read_file(FunctionRef<void(const std::string&, const Entry&)> on_entry,
                  FunctionRef<void(const ModelProfile&)> on_profile) {
     each_line(args_.file, [&](const std::string& place, std::string_view line) {
       std::variant<Entry, ModelProfile> read;
@@ -109,7 +108,7 @@ class Inspector {
         refuse(place, error.what());
         return;
       }
-      if (auto* entry = std::get_if<Entry>(&read)) on_entry(place, std::move(*entry));
+      if (const auto* entry = std::get_if<Entry>(&read)) on_entry(place, *entry);
       if (const auto* profile = std::get_if<ModelProfile>(&read)) on_profile(*profile);
     });
   }

@@ -167,9 +167,9 @@ void write_report(const Arguments& args) {
     fail("cannot write '{}': it is the tuning database", args.output);
   }
   report::Contents contents = {.source = stored.database().path().filename()};
-  stored.each_entry(Detail::whole, [&](int64_t, Entry entry) {
+  stored.each_entry(Detail::whole, [&](int64_t, const Entry& entry) {
     contents.is_cut = std::ssize(contents.kernels) == limit;
-    if (!contents.is_cut) contents.kernels.push_back({stored.name_of(entry.key), std::move(entry)});
+    if (!contents.is_cut) contents.kernels.push_back({stored.name_of(entry.key), entry});
     return !contents.is_cut;
   });
   for (const auto& [id, profile] : stored.profiles()) {

@@ -35,7 +35,8 @@ void Stored::read_profiles() {
   }
 }
 
-std::vector<int64_t> Stored::each_entry(Detail detail, FunctionRef<bool(int64_t, Entry)> visit) {
+std::vector<int64_t> Stored::each_entry(Detail detail,
+                                        FunctionRef<bool(int64_t, const Entry&)> visit) {
   std::vector<int64_t> damaged;
   std::vector<DatabaseFile::Row> page;
   do {
@@ -43,11 +44,10 @@ std::vector<int64_t> Stored::each_entry(Detail detail, FunctionRef<bool(int64_t,
     use([&](DatabaseFile& file) { page = file.page(before); });
     for (const DatabaseFile::Row& row : page) {
       try {
-        Entry entry = row.summary();
+        const Entry entry = row.summary();
         const RecordKey& key = entry.key;
         if (selected_ && kernel_name(key) != selected_ && !labels_.contains(key.kernel)) continue;
-        if (!visit(row.id(), detail == Detail::whole ? row.entry() : std::move(entry)))
-          return damaged;
+        if (!visit(row.id(), detail == Detail::whole ? row.entry() : entry)) return damaged;
       } catch (const DatabaseFile::Damaged& error) {
         database_.warn(fmt::format("record {} is damaged: {}", row.id(), error.what()));
         damaged.push_back(row.id());

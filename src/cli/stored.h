@@ -32,7 +32,7 @@ class Stored {
   enum class Detail : uint8_t { summary, whole };
   /// Visits the selected records, the latest first, until `visit` returns false. It warns of each
   /// that is damaged, and returns their ids.
-  std::vector<int64_t> each_entry(Detail detail, FunctionRef<bool(int64_t id, Entry)> visit);
+  std::vector<int64_t> each_entry(Detail detail, FunctionRef<bool(int64_t id, const Entry&)> visit);
 
   /// For a model's kernel it is the model's name and the kernel's label.
   std::string name_of(const RecordKey& key) const;

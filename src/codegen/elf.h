@@ -34,8 +34,9 @@ struct ObjectData {
 /// An object file that holds `data`. Data with no pointer is never copied when it is loaded.
 std::string data_object(Architecture architecture, const ObjectData& data);
 
-/// `object` with `rename` applied to each global symbol, whether it defines that or uses it.
-std::string rename_symbols(std::string_view object,
+/// The object in `bytes`, with `rename` applied to each global symbol, whether it defines that or
+/// uses it.
+std::string rename_symbols(std::string_view bytes,
                            FunctionRef<std::string(const std::string&)> rename);
 
 struct ArchiveMember {

@@ -238,7 +238,9 @@ class Printer {
     if (loop.kind != LoopKind::serial) text = fmt::format("{} {}", name_of(loop.kind), text);
     if (loop.intrinsic != nullptr) text += fmt::format(" tensorized({})", loop.intrinsic->name);
     for (const auto& [buffer, distance] : loop.prefetches) {
-      text += distance == PrefetchHint::kFollowing ? fmt::format(" prefetch_following({})", buffer->name) : fmt::format(" prefetch({}, {})", buffer->name, distance);
+      text += distance == PrefetchHint::kFollowing
+                  ? fmt::format(" prefetch_following({})", buffer->name)
+                  : fmt::format(" prefetch({}, {})", buffer->name, distance);
     }
     return text + notes(loop.annotations) + ":";
   }

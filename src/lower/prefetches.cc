@@ -57,17 +57,20 @@ class Follower {
 
   Stmt insert(Stmt s) {
     const auto* loop = s.as<For>();
-    if (loop == nullptr) return map_children(std::move(s), [&](Stmt child) { return insert(std::move(child)); });
+    if (loop == nullptr)
+      return map_children(std::move(s), [&](Stmt child) { return insert(std::move(child)); });
     if (loop->kind != LoopKind::serial || first_read(s) == nullptr) return s;
     const Facts::Scope scope(facts_);
-    around_.push_back({loop->var, std::clamp<int64_t>(facts_.bounds(loop->extent).hi, 1, kLongest)});
+    around_.push_back(
+        {loop->var, std::clamp<int64_t>(facts_.bounds(loop->extent).hi, 1, kLongest)});
     facts_.bind(loop->var, loop->extent);
     bool is_innermost = true;
     visit<For>(loop->body, [&](const For& inner) {
       is_innermost &= inner.kind != LoopKind::serial || first_read(inner.body) == nullptr;
     });
     For parts = Ref<For>(std::move(s)).take();
-    parts.body = is_innermost ? seq({fetches(parts.body), parts.body}) : insert(std::move(parts.body));
+    parts.body =
+        is_innermost ? seq({fetches(parts.body), parts.body}) : insert(std::move(parts.body));
     around_.pop_back();
     return parts;
   }
@@ -119,7 +122,8 @@ class Follower {
     const int64_t line = kLine / size_of(buffer_->dtype);
     std::vector<Stmt> stmts;
     for (int64_t offset = 0; offset < std::min(share, kMostLines * line); offset += line)
-      stmts.emplace_back(Prefetch{buffer_, {(address + step * share + (stretch + offset)).to_expr()}});
+      stmts.emplace_back(
+          Prefetch{buffer_, {(address + step * share + (stretch + offset)).to_expr()}});
     return seq(std::move(stmts));
   }
 

@@ -14,7 +14,7 @@
 namespace tw {
 
 template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept TupleLike = requires { sizeof(std::tuple_size<T>); };
 template <class T>
 concept OptionalLike = std::is_same_v<T, std::optional<typename T::value_type>>;
 

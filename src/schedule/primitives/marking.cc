@@ -269,8 +269,8 @@ struct EnterPostproc {
 }  // namespace
 
 std::vector<Primitive> marking_primitives() {
-  return define<Parallel, Bind, Vectorize, Unroll, PrefetchAhead, PrefetchFollowing, StreamStores, Blockize, Annotate,
-                Unannotate, EnterPostproc>();
+  return define<Parallel, Bind, Vectorize, Unroll, PrefetchAhead, PrefetchFollowing, StreamStores,
+                Blockize, Annotate, Unannotate, EnterPostproc>();
 }
 
 }  // namespace tw

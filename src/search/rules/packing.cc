@@ -169,7 +169,7 @@ class Packer {
 }  // namespace
 
 Packed pack_operands(Script& script, const TiledReduction& reduction,
-                          std::vector<BlockRef> producers) {
+                     std::vector<BlockRef> producers) {
   return Packer(script, reduction, std::move(producers)).run();
 }
 

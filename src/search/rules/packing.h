@@ -24,12 +24,13 @@ struct TiledReduction {
 
 /// The names of the copies that a prefetch may be for.
 struct Packed {
-  std::string streamed;  ///< The one that is read as vectors, if any.
+  std::string streamed;                   ///< The one that is read as vectors, if any.
   std::map<size_t, std::string> weights;  ///< Those of constants, by the number of the read.
 };
 
-/// Packs the operands as the tiling says, and schedules the `producers`, which only this stage reads.
+/// Packs the operands as the tiling says, and schedules the `producers`, which only this stage
+/// reads.
 Packed pack_operands(Script& script, const TiledReduction& reduction,
-                          std::vector<BlockRef> producers);
+                     std::vector<BlockRef> producers);
 
 }  // namespace tw

@@ -170,7 +170,8 @@ class ReductionRule {
       } else {
         split({});
       }
-      if (is_spatial(axis) && cut.size() > 1) tile_axes_.push_back({cut[1], static_cast<size_t>(axis)});
+      if (is_spatial(axis) && cut.size() > 1)
+        tile_axes_.push_back({cut[1], static_cast<size_t>(axis)});
       (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
     }
     tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
@@ -232,7 +233,9 @@ class ReductionRule {
       if (!p_.is_contraction() || weights.footprint(p_.extents) < kLeastPrefetched) continue;
       for (const LoopRef loop : tiles_) {
         const auto axis = std::ranges::find(tile_axes_, loop, &TileLoop::loop);
-        if (axis == tile_axes_.end() || weights.uses(axis->axis) || is_const(s_.get(loop)->extent, 1)) continue;
+        if (axis == tile_axes_.end() || weights.uses(axis->axis) ||
+            is_const(s_.get(loop)->extent, 1))
+          continue;
         s_.apply("prefetch_following", {loop, name});
         return true;
       }

@@ -66,9 +66,11 @@ void scan_along_rows(Script& s, const ScanAxes& axes) {
   const bool parallel =
       axes.points(axes.free) > 1 && decide_parallel(s, stage, p.points() * (p.operations + 1) / 2);
   Loops unrolled;
+  // With no other row to hide it, the trip through memory after each run of steps shows.
+  const int64_t run = axes.points(axes.free) == 1 && p.operations <= 4 ? 64 : 8;
   const Loops steps =
       s.split(stage.loops[axes.along],
-              {axes.coupled.empty() ? s.decide(stage.label("steps"), 8, {2, 4, 16}) : 1});
+              {axes.coupled.empty() ? s.decide(stage.label("steps"), run, {2, 4, 8, 16}) : 1});
   if (!tasks.empty()) {
     const int64_t rows = p.extents[axes.free.back()] / (parallel ? s.target().threads : 1);
     const int64_t wanted = p.operations > 2 * kStepLatency ? 2 : 4;
