@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "analysis/work.h"
 #include "api/model_build.h"
 #include "cli/console.h"
+#include "report/work.h"
 #include "tune/timing.h"
 
 namespace tw::cli {

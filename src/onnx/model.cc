@@ -155,9 +155,13 @@ Model Model::load(const std::filesystem::path& path) {
   const MappedBytes file = map_file(path);
   Model model;
   try {
-    model.state_ = std::make_shared<State>(
+    auto state = std::make_shared<State>(
         std::string_view(reinterpret_cast<const char*>(file.data.get()), file.size),
         WeightFiles(path));
+    // Exporters give every graph the same name. A file's need not be text.
+    const std::string stem = path.stem();
+    if (all_of(stem, [](char c) { return c >= ' ' && c <= '~'; })) state->proto.graph.name = stem;
+    model.state_ = std::move(state);
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }

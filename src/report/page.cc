@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/work.h"
 #include "api/progress_line.h"
 #include "lang/source.h"
 #include "report/chart.h"
 #include "report/style.h"
+#include "report/work.h"
 #include "support/lists.h"
 #include "support/words.h"
 

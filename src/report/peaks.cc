@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "analysis/work.h"
 #include "api/compiled_kernel.h"
+#include "report/work.h"
 #include "runtime/device.h"
 #include "support/lists.h"
 #include "tune/inputs.h"

@@ -278,10 +278,15 @@ size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Tra
 }
 
 void DatabaseFile::put(const ModelProfile& profile) {
+  // Many models have one name, so their kernels tell them apart.
+  uint64_t kernels = 0;
+  for (const ModelProfile::Kernel& kernel : profile.kernels)
+    kernels += hash_text(kernel.key.kernel);
   write([&] {
-    file_->query("INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?, ?)",
-                 {profile.name, sizes_to_json({.sizes = profile.sizes}), profile.target,
-                  int64_t{profile.threads}, to_line(profile)});
+    file_->query(
+        "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?, ?)",
+        {fmt::format("{} {:016x}", profile.name, kernels), sizes_to_json({.sizes = profile.sizes}),
+         profile.target, int64_t{profile.threads}, to_line(profile)});
   });
 }
 

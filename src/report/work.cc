@@ -1,9 +1,10 @@
-#include "analysis/work.h"
+#include "report/work.h"
 
 #include <algorithm>
 
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
+#include "search/rules/axis_loops.h"
 #include "support/dtype.h"
 
 namespace tw {
@@ -28,7 +29,13 @@ Work count_work(const Func& plain) {
   visit<Block>(plain.body, [&](const Block& block) {
     const Store& store = store_of(block);
     double operations = operations_in(store.value) + (store.reducer != Reducer::none ? 1 : 0);
-    for (const Axis& axis : block.axes) operations *= value_of(axis.extent);
+    const std::vector<Limit> limits = limits_of(plain, block);
+    const Profile profile = limits.empty() ? Profile() : profile_of(plain, block, Target());
+    for (size_t axis = 0; axis < block.axes.size(); ++axis) {
+      const double extent = value_of(block.axes[axis].extent);
+      operations *=
+          limits.empty() ? extent : std::min(extent, real(typical_terms(profile, limits, axis)));
+    }
     work.operations += operations;
   });
   for (const Param& param : plain.params) {
