@@ -77,7 +77,8 @@ void add_database_commands(CLI::App& app, Arguments& args) {
   CLI::App& db = *app.add_subcommand("db", "Look after the tuning database");
   db.require_subcommand(0, 1);
   db.callback([&db] {
-    if (db.get_subcommands().empty()) throw UsageError("db takes list, export, import, check or prune");
+    if (db.get_subcommands().empty())
+      throw UsageError("db takes list, export, import, check or prune");
   });
   by_kernel(add_command(db, args, Command::db_list, "list", "Print a line for each record"), args);
   by_kernel(add_command(db, args, Command::db_export, "export", "Print the records as JSON Lines"),

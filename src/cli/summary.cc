@@ -4,6 +4,7 @@
 
 #include "api/progress_line.h"
 #include "support/lists.h"
+#include "support/words.h"
 
 namespace tw::cli {
 namespace {
@@ -30,8 +31,7 @@ Summary::Summary(const BasicJob& job, bool json)
     all_sizes[name] = Json::array({range.lo, range.hi});
   }
   const std::optional<Gpu>& gpu = job.machine.target.gpu;
-  title_ +=
-      gpu ? " on " + gpu->name : fmt::format(" on {} thread{}", threads, threads == 1 ? "" : "s");
+  title_ += gpu ? " on " + gpu->name : " on " + counted(threads, "thread");
   json_.update({{"kernel", job.signature.name()}, {"sizes", all_sizes}, {"threads", threads}});
   if (gpu) json_["device"] = gpu->name;
 }

@@ -31,6 +31,7 @@ class Nodes:
             "RAY_TMPDIR": str(folder),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RES_OPTIONS": "attempts:0",  # No name server is asked about the nodes.
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_health_check_period_ms": "500",
             "RAY_health_check_initial_delay_ms": "0",

@@ -15,8 +15,6 @@ constexpr int64_t kTaskElements = 4096;
 // A nested stage of up to this many instructions is unrolled whole, so its tile stays in registers.
 constexpr double kUnrolledInstructions = 96;
 
-constexpr double kLongFormula = 12;
-
 class MapRule {
  public:
   MapRule(Script& script, const Stage& stage, const Setting& setting, std::optional<Grain> grain)

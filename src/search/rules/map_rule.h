@@ -5,6 +5,9 @@
 
 namespace tw {
 
+/// A formula of this many instructions takes longer than its operands take to come from memory.
+constexpr double kLongFormula = 12;
+
 /// The axis along which a stage's tensor is contiguous in memory, where a layout has changed it.
 struct Grain {
   size_t axis;

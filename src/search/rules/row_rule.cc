@@ -16,8 +16,6 @@ namespace {
 
 // Each step on a loop rewrites all the stages in it, so a long pipeline is cut into several groups.
 constexpr size_t kMostMembers = 12;
-// A formula of this many instructions takes longer than its operands take to come from memory.
-constexpr double kLongFormula = 12;
 
 /// Where the reach of a root axis in `reader` leads in `producer`, if to one dimension.
 std::optional<Reach> follow(const Reach& reach, const StageGraph::Node& reader,
