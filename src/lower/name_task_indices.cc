@@ -26,7 +26,7 @@ Func name_task_indices(Func func) {
           !any_of(of_task, [&](const Var& var) { return var.same_as(node->a); })) {
         return node;
       }
-      const Expr value = std::move(node);
+      Expr value = std::move(node);
       for (const auto& [name, known] : names) {
         if (equal(known, value)) return name;
       }

@@ -281,7 +281,7 @@ class Tuner {
     const char* which = ticket == kDefaultTicket   ? "the default"
                         : ticket == stored_ticket_ ? "the stored"
                                                    : nullptr;
-    if (which == nullptr && !(is_bug && count <= kMostReproducers)) return;
+    if (which == nullptr && (!is_bug || count > kMostReproducers)) return;
     warn(fmt::format("{} schedule of '{}' was rejected ({}): {}{}", which != nullptr ? which : "a",
                      plain_.func().name, reason, fault.detail,
                      is_bug ? evidence(submitted_[ticket].trace, fault) : ""));

@@ -111,7 +111,7 @@ Dims Builder::broadcast(const Dims& a, const Dims& b) const {
 }
 
 Dims Builder::aligned_shape(const Aligned& tensor, size_t rank) const {
-  const Dims own = shape(tensor.value);
+  Dims own = shape(tensor.value);
   if (!tensor.first || own.empty() || *tensor.first + own.size() > rank) return own;
   return own + Dims(rank - *tensor.first - own.size(), 1);
 }

@@ -15,7 +15,7 @@ namespace {
 std::string element_of(const Builder& b, const Factor& factor, const Dims& shape,
                        const Pieces& subscripts) {
   const DType type = b.dtype(factor.value);
-  const std::string element = b.stretched({factor.value}, shape, subscripts);
+  std::string element = b.stretched({factor.value}, shape, subscripts);
   if (sum_type(type) == arithmetic_type(type)) return element;
   if (!factor.zero) return text("i32({})", element);
   b.require_stretches(*factor.zero, shape);

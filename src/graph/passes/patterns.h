@@ -7,8 +7,10 @@ namespace tw::graph {
 
 /// The term without the casts around it.
 inline const Term& uncast(const Term& term) {
-  const bool is_cast = term.kind == Term::Kind::call && parse_dtype(term.word);
-  return is_cast ? uncast(term.operands[0]) : term;
+  const Term* inner = &term;
+  while (inner->kind == Term::Kind::call && parse_dtype(inner->word))
+    inner = inner->operands.data();
+  return *inner;
 }
 
 inline bool is_zero(const Term& term) {

@@ -30,9 +30,14 @@ Scale scale_between(const Builder& b, const Expr& from, const Expr& to) {
 /// Exactly: a float is a whole number over a power of 2.
 Scale scale_of(double factor) {
   constexpr double kLimit = 1 << 16;
-  if (!(factor >= 1 / kLimit && factor <= kLimit)) fail("the scale {} is out of range", factor);
+  if (std::isnan(factor) || factor < 1 / kLimit || factor > kLimit)
+    fail("the scale {} is out of range", factor);
   int64_t under = 1;
-  for (factor = static_cast<float>(factor); factor != std::floor(factor); factor *= 2) under *= 2;
+  factor = static_cast<float>(factor);
+  while (factor != std::floor(factor)) {
+    factor *= 2;
+    under *= 2;
+  }
   return {static_cast<int64_t>(factor), under};
 }
 
@@ -85,7 +90,8 @@ std::vector<ResizedAxis> resized_axes(const Builder& b, const Call& call) {
 Sampling spread(const Builder& b, const ResizedAxis& resized, double start, double end) {
   // In fixed point, with no more bits than the shares have.
   constexpr int64_t kFinest = int64_t{1} << 28;
-  if (!(std::abs(start) <= 16 && std::abs(end) <= 16)) fail("'roi' is out of range");
+  if (std::isunordered(start, end) || std::abs(start) > 16 || std::abs(end) > 16)
+    fail("'roi' is out of range");
   const int64_t first = std::llround(start * kFinest);
   const int64_t last = std::llround(end * kFinest);
   const int64_t common = std::gcd(std::gcd(first, last), kFinest);

@@ -39,8 +39,8 @@ std::vector<size_t> updates_ending_at(const Func& func, const StageGraph& graph,
            has_same_shape(target_of(*node.block), target_of(*graph.nodes[last].block));
   };
   std::vector<size_t> updates;
-  for (size_t index = last + 1;
-       index-- > 0 && (index == last || !taken[index]) && can_join(index);) {
+  for (size_t index = last + 1; index-- > 0;) {
+    if ((index != last && taken[index]) || !can_join(index)) break;
     updates.insert(updates.begin(), index);
   }
   const auto is_inout = [&](size_t index) {

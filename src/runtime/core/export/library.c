@@ -11,10 +11,10 @@
 #include "entries.h"
 #pragma GCC visibility pop
 
-_Static_assert((int)TILEWRIGHT_OUT_OF_MEMORY == (int)TW_OUT_OF_MEMORY &&
-                   (int)TILEWRIGHT_DEVICE_FAILED == (int)TW_DEVICE_FAILED &&
-                   (int)TILEWRIGHT_BAD_ARGUMENT == (int)TW_BAD_ARGUMENT &&
-                   (int)TILEWRIGHT_CHECK_FAILED == (int)TW_CHECK_FAILED,
+_Static_assert(TILEWRIGHT_OUT_OF_MEMORY - TW_OUT_OF_MEMORY == 0 &&
+                   TILEWRIGHT_DEVICE_FAILED - TW_DEVICE_FAILED == 0 &&
+                   TILEWRIGHT_BAD_ARGUMENT - TW_BAD_ARGUMENT == 0 &&
+                   TILEWRIGHT_CHECK_FAILED - TW_CHECK_FAILED == 0,
                "the runtime's statuses are passed on as they are");
 
 enum { kMaxThreads = 1024 };
