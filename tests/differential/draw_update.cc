@@ -44,8 +44,7 @@ const Words kScans = {
     "@[i < A, j < B] = X[i, j] + (@[i - 1, (j + 1) % B] if i > 0 else 0);",
     "@[i < A, j < B] = X[i, j] + (@[A - 1 - i, j - 1] if j > 0 else 0);",
     "@[i < A, j < B] = X[i, j] + (max(@[i - 1, k] + w[k, j] for k < B) if i > 0 else 0);",
-    ("@[i < A, j < B] = clamp(X[i, j] + (sum(@[i - 1, k] * w[k, j] for k < B) if i > 0 else 0), 0, "
-     "3);"),
+    "@[i<A, j<B] = clamp(X[i, j] + (sum(@[i-1, k] * w[k, j] for k < B) if i > 0 else 0), 0, 3);",
     "@[i < A, j < B] = clamp(X[i, j] - sum(w[j, k] * @[i, k] for k < j), 0, 3);",
 };
 const Words kSorts = {
