@@ -32,7 +32,7 @@ foreach(back_end IN LISTS absent)
 endforeach()
 file(CONFIGURE OUTPUT ${package_folder}/absent_back_ends.c CONTENT "${stubs}")
 
-# The layers are compiled once, with hidden symbols. Here the namespace tw becomes visible.
+# The layers are compiled once, with hidden symbols. Here what library.map lists becomes visible.
 get_property(layers GLOBAL PROPERTY TW_LAYERS)
 get_property(libraries GLOBAL PROPERTY TW_LIBRARIES)
 list(REMOVE_ITEM libraries tw::llvm tw::lld)
@@ -42,8 +42,8 @@ foreach(layer IN LISTS layers)
   add_custom_command(
     OUTPUT ${package_folder}/${layer}.a
     COMMAND ${LLVM_OBJCOPY} --wildcard --set-symbol-visibility=_ZN2tw*=protected
-            --set-symbol-visibility=_ZNK2tw*=protected $<TARGET_FILE:${layer}>
-            ${package_folder}/${layer}.a
+            --set-symbol-visibility=_ZNK2tw*=protected --set-symbol-visibility=tw_gpu_*=protected
+            $<TARGET_FILE:${layer}> ${package_folder}/${layer}.a
     DEPENDS ${layer} VERBATIM)
 endforeach()
 
