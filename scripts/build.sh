@@ -62,7 +62,7 @@ enter_test_environment() {
 ctest_flags=(-j "$jobs" --timeout 600 --no-tests=error --output-on-failure --progress)
 
 run_tests() {
-  need_test_tools chromium fonts-dejavu-core procps python3-torch
+  need_test_tools chromium fonts-dejavu-core patchelf procps python3-torch
   build_release all
   enter_test_environment
   ctest --test-dir "$release" "${ctest_flags[@]}"

@@ -261,6 +261,14 @@ def test_several_exports_share_one_pool(tmp_path):
     """)
 
 
+def test_a_library_that_was_edited_still_finds_the_pool():
+    """As packaging tools do; this one moves the notes."""
+    tw.compile(MATMUL, sizes=SIZES | {"M": 512, "K": 256}, threads=2).export("libmatmul.so")
+    shell("patchelf", "--set-rpath", "/some/where" * 500, "libmatmul.so")
+    shell("cc", "-I.", EXAMPLE, "./libmatmul.so", "-o", "program")
+    assert shell("./program", 512).startswith("right")
+
+
 if platform.machine() == "x86_64":
 
     def test_a_library_of_the_first_version_loads():

@@ -62,11 +62,12 @@ tw_note tw_find_note(const char* owner, uint32_t type, const void* within) {
   return wanted.found;
 }
 
-void tw_stay_loaded(const void* address) {
+const void* tw_stay_loaded(const void* address) {
   Dl_info info;
   void* entry = NULL;
-  if (!dladdr1(address, &info, &entry, RTLD_DL_LINKMAP)) return;
+  if (!dladdr1(address, &info, &entry, RTLD_DL_LINKMAP)) return NULL;
   const char* name = ((const struct link_map*)entry)->l_name;
   /* The program itself has no name here. */
   if (name[0] != '\0') dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  return info.dli_fbase;
 }

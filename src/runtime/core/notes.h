@@ -17,8 +17,9 @@ typedef struct {
  * that address is searched. */
 tw_note tw_find_note(const char* owner, uint32_t type, const void* within);
 
-/* Keeps the file that holds `address` loaded, whoever closes it. */
-void tw_stay_loaded(const void* address);
+/* Keeps the file that holds `address` loaded, whoever closes it. Gives where that file starts, or
+ * null. */
+const void* tw_stay_loaded(const void* address);
 
 #ifdef __cplusplus
 }

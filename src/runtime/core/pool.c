@@ -183,25 +183,38 @@ __attribute__((used, visibility("hidden"))) int32_t tw_run_on_pool(
 /* Each exported library carries a copy of the runtime, and their pools would fight over the
  * processors. So every copy offers its pool in an ELF note, and all use the one that was loaded
  * first. A symbol would not do: that of a static archive or of a plug-in is hidden from others.
- * The note holds the distance to the function, which needs no relocation. */
+ *
+ * The note holds its distances to a signpost and to the file's start, which need no relocation.
+ * Only their difference is used, since a tool such as patchelf may move the note. If the tool has
+ * moved the file's start too, there is no signpost at that place, and this copy keeps to itself. */
+#define TW_SIGNPOST 0x6c6f6f70
 #define TW_TEXT(number) #number
-#define TW_POOL_NOTE(version) \
+#define TW_POOL_NOTE(version, signpost) \
+  ".pushsection .rodata.tw_signpost, \"a\"\n"        \
+  ".balign 4\n"                                      \
+  "1: .long " TW_TEXT(signpost) "\n"                 \
+  ".long tw_run_on_pool - 1b\n"                      \
+  ".popsection\n"                                    \
+  ".hidden __ehdr_start\n"                           \
   ".pushsection .note.tilewright, \"a\", %note\n"    \
   ".balign 4\n"                                      \
-  ".long 11, 4, " TW_TEXT(version) "\n"              \
+  ".long 11, 8, " TW_TEXT(version) "\n"              \
   ".asciz \"Tilewright\"\n"                          \
   ".balign 4\n"                                      \
-  ".long tw_run_on_pool - .\n"                       \
+  "2: .long 1b - 2b\n"                               \
+  ".long __ehdr_start - 2b\n"                        \
   ".popsection"
-__asm__(TW_POOL_NOTE(TW_POOL_VERSION));
+__asm__(TW_POOL_NOTE(TW_POOL_VERSION, TW_SIGNPOST));
 
 typedef __typeof__(&tw_run_on_pool) pool_entry;
 
 static pool_entry find_first_pool(void) {
-  const int32_t* distance = tw_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
-  if (!distance) return tw_run_on_pool;
-  tw_stay_loaded(distance);
-  return (pool_entry)((const char*)distance + *distance);
+  const int32_t* distances = tw_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
+  const char* start = distances ? tw_stay_loaded(distances) : NULL;
+  if (!start) return tw_run_on_pool;
+  const int32_t* signpost = (const int32_t*)(start + (distances[0] - distances[1]));
+  if (signpost[0] != TW_SIGNPOST) return tw_run_on_pool;
+  return (pool_entry)((const char*)signpost + signpost[1]);
 }
 
 int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int64_t iterations) {
