@@ -1,13 +1,14 @@
 #include "lower/lower.h"
 
+#include "lower/endless_loops.h"
 #include "lower/gpu/passes.h"
 #include "lower/passes.h"
 #include "lower/pipeline.h"
 
 namespace tw {
+namespace {
 
-Module lower(Func func, const Target& target) {
-  if (target.gpu) return gpu::lower(std::move(func), target);
+Module lower_for_cpu(Func func, const Target& target) {
   {
     Pipeline pipeline(func, target);
     TW_RUN(drop_idle_blocks);
@@ -46,6 +47,18 @@ Module lower(Func func, const Target& target) {
     TW_RUN(plan_memory);
     TW_RUN(combine_context_calls);
   }
+  return module;
+}
+
+}  // namespace
+
+Module lower(Func func, const Target& target) {
+  const std::vector<Var> endless = endless_loops(func);
+  Module module =
+      target.gpu ? gpu::lower(std::move(func), target) : lower_for_cpu(std::move(func), target);
+  require_narrowed(endless, module.prepare.body);
+  require_narrowed(endless, module.run.body);
+  for (const auto& kernel : module.kernels) require_narrowed(endless, kernel.body);
   return module;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/conditions.h"
 #include "analysis/coverage.h"
 #include "analysis/order.h"
 #include "ir/build.h"
@@ -145,6 +146,12 @@ std::string Editor::unused_name(const std::string& wanted) const {
 
 Buffer Editor::add_temp(const std::string& name, DType dtype, std::vector<Expr> shape,
                         Scope scope) {
+  if (any_of(shape, [](const Expr& e) {
+        return is_const(e, kMaxExtent) || is_const(e, kEndlessExtent);
+      })) {
+    throw ScheduleError(
+        fmt::format("'{}' would lie along a ragged range that no tensor bounds", name));
+  }
   const Buffer buffer(unused_name(name), dtype, std::move(shape));
   update([&](Func& f) { f.temps.push_back({buffer, scope}); });
   return buffer;

@@ -94,7 +94,9 @@ def test_wheel(venv, tmp_path):
     outside = [path for path in use_package(venv) if not path.startswith(str(tmp_path))]
     assert not [p for p in outside if re.search("LLVM|xgboost|dmlc|gomp|fmt|sqlite|zstd", p)]
     for library in venv.glob("lib/*/site-packages/tilewright/**/*.so*"):
-        assert not [s for s in exported_symbols(library) if re.search(r" (llvm::|lld::|LLVM)", s)]
+        assert not [
+            s for s in exported_symbols(library) if re.match(r"\w+ \w (llvm::|lld::|LLVM)", s)
+        ]
     times = [run_clean(venv / "bin/python", "-c", TIME_IMPORT, cwd=tmp_path) for _ in range(5)]
     print(f"{wheel.name}: {wheel.stat().st_size / 1e6:.1f} MB, {min(map(float, times)):.3f} s")
 

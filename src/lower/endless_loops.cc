@@ -1,0 +1,52 @@
+#include "lower/endless_loops.h"
+
+#include "analysis/conditions.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// What is left of an endless extent after the largest tiles.
+constexpr int64_t kLong = kEndlessExtent >> 12;
+
+bool is_long(const For& loop) { return as_int(loop.extent).value_or(0) >= kLong; }
+
+}  // namespace
+
+std::vector<Var> endless_loops(const Func& func) {
+  std::vector<Expr> bindings;
+  visit<Block>(func.body, [&](const Block& block) {
+    const auto is_endless = [](const Axis& axis) {
+      return as_int(axis.extent).value_or(0) >= kEndlessExtent;
+    };
+    if (block.role == BlockRole::tile || !any_of(block.axes, is_endless)) return;
+    for (const Limit& limit : limits_of(func, block)) {
+      const Axis& axis = block.axes[limit.axis];
+      if (axis.kind == AxisKind::reduction && is_endless(axis)) bindings.push_back(axis.binding);
+    }
+  });
+  std::vector<Var> loops;
+  if (bindings.empty()) return loops;
+  visit<For>(func.body, [&](const For& loop) {
+    if (is_long(loop) && any_of(bindings, [&](const Expr& e) { return uses(e, loop.var); }))
+      loops.push_back(loop.var);
+  });
+  return loops;
+}
+
+void require_narrowed(const std::vector<Var>& loops, const Stmt& body) {
+  if (loops.empty() || !body.defined()) return;
+  visit<For>(body, [&](const For& loop) {
+    if (!is_long(loop) || !any_of(loops, [&](const Var& var) { return var.same_as(loop.var); }))
+      return;
+    fail(
+        "the loop '{}' is over a ragged range that no tensor bounds, and would not stop at its "
+        "end; "
+        "keep it inside the loops that its bounds depend on",
+        loop.var->name);
+  });
+}
+
+}  // namespace tw
