@@ -55,6 +55,10 @@ class ModelTuner {
     const double reserve = 2 * elapsed() + race_seconds();
     result_.default_us = result_.best_us = total(times_) * 1e6;
     search(reserve);
+    if (result_.trials == 0 && options_.seconds && !is_cancelled() && options_.warn) {
+      options_.warn(fmt::format("compiling and timing '{}' left none of the budget for a search",
+                                blueprint_.plan.name));
+    }
     confirm();
     if (!is_cancelled()) race_against_default();
     if (result_.stored && result_.trials > 0) database_.store_profile(profile_for_database());
