@@ -122,8 +122,8 @@ class ModelTuner {
       if (options_.trials) {
         const double left = *options_.trials - result_.trials;
         if (left < 1) return;
-        options.trials =
-            static_cast<int>(std::ceil(share_out(waiting, left, kLeastTrials)[kernel]));
+        options.trials = static_cast<int>(
+            std::min(std::ceil(share_out(waiting, left, kLeastTrials)[kernel]), left));
       }
       waiting[kernel] = 0;
       tune_kernel(kernel, std::move(options));
@@ -189,7 +189,6 @@ class ModelTuner {
     });
     result_.default_us = times[0][0] * 1e6;
     result_.best_us = std::min(times[1][0] * 1e6, result_.default_us);
-    if (times[0][0] < times[1][0]) result_.routines = defaults;
   }
 
   ModelProfile profile_for_database() const {
