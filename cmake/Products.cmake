@@ -10,7 +10,8 @@ target_link_libraries(tilewright PRIVATE tw_cli)
 target_compile_definitions(tw_cli PRIVATE TW_VERSION="${PROJECT_VERSION}")
 set_target_properties(tilewright PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # It runs once, and optimising CLI11 takes longer than compiling the rest of the layer.
-set_source_files_properties(src/cli/arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(src/cli/arguments.cc PROPERTIES COMPILE_OPTIONS -O0
+                                                            SKIP_PRECOMPILE_HEADERS ON)
 
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)

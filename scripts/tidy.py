@@ -20,6 +20,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilewright/tidy"
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+# Clang cannot read what GCC precompiled, and a file must include what it uses.
+PRECOMPILED = re.compile(r" -Winvalid-pch -include \S+")
 
 
 @functools.cache
@@ -42,7 +44,7 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
     """Each source's compiler flags, without the compiler, the input and the output."""
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
+        words = shlex.split(PRECOMPILED.sub("", entry["command"]))
         flags[Path(entry["file"]).resolve()] = words[1 : words.index("-o")]
     return flags
 

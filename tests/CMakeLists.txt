@@ -1,6 +1,17 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Optimising the test macros would double the time of a build.
+tw_precompiled_headers(test_headers)
+target_precompile_headers(test_headers PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+target_link_libraries(test_headers PRIVATE GTest::gmock)
+target_compile_options(test_headers PRIVATE -O0)
+
+function(tw_unoptimised target)
+  target_compile_options(${target} PRIVATE -O0)
+  target_precompile_headers(${target} REUSE_FROM test_headers)
+endfunction()
+
 # Builds the tests in the folder <name>, if there are any, against the listed layers.
 function(tw_tests name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)
@@ -13,8 +24,7 @@ function(tw_tests name)
   target_include_directories(${name}_test PRIVATE .)
   # Tests run from the repository's root. Its path stays out of the flags, so clones share ccache.
   target_compile_definitions(${name}_test PRIVATE TW_SOURCE_DIR=".")
-  # Optimising the test macros would double the time of a build.
-  target_compile_options(${name}_test PRIVATE -O0)
+  tw_unoptimised(${name}_test)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()

@@ -16,6 +16,7 @@ set_target_properties(differential_test tw_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECT
                                                            ${PROJECT_BINARY_DIR}/tests)
 # The time goes to the compiler under test and to the simulator, not to the rest of this code.
 foreach(target tw_differential differential_test tw_fuzz)
-  target_compile_options(${target} PRIVATE -O0)
+  tw_unoptimised(${target})
+  target_link_libraries(${target} PRIVATE GTest::gmock)
 endforeach()
-set_source_files_properties(simulator.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(simulator.cc PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
