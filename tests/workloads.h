@@ -13,9 +13,10 @@ namespace tw::test {
 /// In plain loops, for two threads of an AVX2 machine unless `target` says otherwise.
 inline Schedule workload(const std::string& name, const SizeValues& sizes,
                          const std::set<std::string>& constants = {},
-                         const Target& target = {.threads = 2}, bool strict = false) {
+                         const Target& target = {.threads = 2},
+                         Arithmetic arithmetic = Arithmetic::standard) {
   const auto source = KernelSource::parse(read_file(TW_SOURCE_DIR "/workloads/" + name + ".tw"));
-  return {source.instantiate(sizes, constants), target, 0, strict};
+  return {source.instantiate(sizes, constants), target, 0, arithmetic};
 }
 
 }  // namespace tw::test

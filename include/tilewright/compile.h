@@ -55,6 +55,9 @@ struct CompileOptions {
 
   /// Where candidates are built and measured, if not here. Only the Python package makes one.
   std::shared_ptr<Cluster> cluster;
+
+  /// Allows rewrites that are right only within a tolerance, such as Winograd's larger tiles.
+  bool approximate = false;
 };
 
 /// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise

@@ -50,6 +50,7 @@ struct ScheduleOptions {
   uint64_t seed = 0;  ///< What sampling steps draw from.
   bool strict = false;
   std::map<std::string, SizeRange> ranges;  ///< Sizes that stay symbolic within bounds.
+  bool approximate = false;
 };
 
 /// A program's loop nests and the steps that have rearranged them. A step keeps the program's

@@ -141,6 +141,7 @@ void bind_compile(nb::module_& module) {
       .def_rw("trials", &CompileOptions::trials, nb::arg().none())
       .def_rw("seed", &CompileOptions::seed, nb::arg().none())
       .def_rw("strict", &CompileOptions::strict)
+      .def_rw("approximate", &CompileOptions::approximate)
       .def_rw("show_progress", &CompileOptions::show_progress)
       .def("set_cluster",
            [](CompileOptions& self, nb::object cluster) {

@@ -91,10 +91,10 @@ void bind_schedule(nb::module_& module) {
       .def("__init__",
            [](Schedule* self, const Program& program, std::map<std::string, int64_t> sizes,
               std::map<std::string, SizeRange> ranges, std::set<std::string> constants,
-              std::string target, int threads, uint64_t seed, bool strict) {
+              std::string target, int threads, uint64_t seed, bool strict, bool approximate) {
              new (self)
                  Schedule(program, {std::move(sizes), std::move(constants), std::move(target),
-                                    threads, seed, strict, std::move(ranges)});
+                                    threads, seed, strict, std::move(ranges), approximate});
            })
       .def("copy", [](const Schedule& self) { return self; })
       .def("apply",

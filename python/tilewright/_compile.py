@@ -28,6 +28,7 @@ def compile(
     inputs: Mapping[str, object] | None = None,
     seed: int | None = None,
     strict: bool = False,
+    approximate: bool = False,
     db: str | os.PathLike[str] | None = None,
     space: Callable[[Schedule], object] | None = None,
     cluster: str | None = None,
@@ -51,6 +52,7 @@ def compile(
         inputs: Sample arrays to tune on, where values matter. Their shapes give sizes.
         seed: Makes the search's proposals repeatable.
         strict: Forbids rewrites of the arithmetic beyond reassociation.
+        approximate: Allows rewrites that are right only within a tolerance.
         db: The tuning database; else $TILEWRIGHT_DB; else a file in the XDG data folder.
         space: A function that schedules the `Schedule` that it is given. The search is then over
             the decisions of its sampling steps, in place of the built-in rules.
@@ -68,6 +70,7 @@ def compile(
     options.trials = None if trials is None else _options.integer("trials", trials, 0)
     options.seed = None if seed is None else _options.seed(seed)
     options.strict = _options.flag("strict", strict)
+    options.approximate = _options.flag("approximate", approximate)
     # The line is drawn on the process's standard error, which a notebook does not show.
     options.show_progress = sys.stderr is sys.__stderr__
     if db is not None:

@@ -41,7 +41,8 @@ def einsum(subscripts: str, *operands: Any, out: Any = None, **options: Any) -> 
     """
     if not isinstance(subscripts, str):
         raise Error(f"einsum takes its subscripts as a str, not {type(subscripts).__name__}")
-    for name in options.keys() - {"target", "threads", "tune", "trials", "seed", "strict", "db"}:
+    known = {"target", "threads", "tune", "trials", "seed", "strict", "approximate", "db"}
+    for name in options.keys() - known:
         raise Error(f"einsum has no option '{name}'")
     tensors = [
         x if hasattr(x, "shape") and hasattr(x, "dtype") else np.asarray(x) for x in operands

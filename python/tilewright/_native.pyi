@@ -68,6 +68,7 @@ class Options:
     trials: int | None
     seed: int | None
     strict: bool
+    approximate: bool
     show_progress: bool
     def set_db(self, path: bytes, /) -> None: ...
     def set_cluster(self, cluster: object, /) -> None: ...
@@ -98,6 +99,7 @@ class Schedule:
         threads: int,
         seed: int,
         strict: bool,
+        approximate: bool,
         /,
     ) -> None: ...
     def copy(self) -> Schedule: ...

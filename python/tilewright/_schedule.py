@@ -38,6 +38,7 @@ class Schedule(Primitives):
         threads: By default, all that the process may use.
         seed: What sampling steps draw from.
         strict: Refuses rewrites of the arithmetic beyond reassociation.
+        approximate: Allows rewrites that are right only within a tolerance.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Schedule(Primitives):
         threads: int | None = None,
         seed: int = 0,
         strict: bool = False,
+        approximate: bool = False,
     ) -> None:
         self._state = _native.Schedule(
             _options.program(program, kernel),
@@ -60,6 +62,7 @@ class Schedule(Primitives):
             _options.threads(threads),
             _options.seed(seed),
             _options.flag("strict", strict),
+            _options.flag("approximate", approximate),
         )
 
     @classmethod

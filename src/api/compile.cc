@@ -36,7 +36,8 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
     return tune_and_compile(std::move(job), options, UserSpace{redraw, steps.trace()});
   }
   const bool same_function = job.known_sizes() == setup.sizes && options.ranges.empty() &&
-                             job.constant_names == setup.constants && job.strict == setup.strict &&
+                             job.constant_names == setup.constants &&
+                             job.arithmetic == steps.arithmetic() &&
                              identity(job.machine.target) == identity(steps.target());
   if (same_function) return make_kernel(std::move(job), {.by_hand = steps});
   tw::Schedule again = job.plain(job.known_sizes());
@@ -53,8 +54,9 @@ Kernel experimental::compile(const Program& program, const Space& space,
                             .constants = job.constant_names,
                             .target = options.target.empty() ? "cpu" : options.target,
                             .threads = job.machine.target.threads,
-                            .strict = job.strict,
-                            .ranges = options.ranges};
+                            .strict = job.arithmetic == Arithmetic::strict,
+                            .ranges = options.ranges,
+                            .approximate = job.arithmetic == Arithmetic::approximate};
   const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, setup, space); };
   return tune_and_compile(std::move(job), options, UserSpace{lend});
 }

@@ -31,6 +31,12 @@ Machine machine_of(const CompileOptions& options, const ScheduleSetup& setup) {
 
 }  // namespace
 
+Arithmetic arithmetic_of(bool strict, bool approximate) {
+  if (strict && approximate) fail("strict and approximate exclude each other; give one or neither");
+  if (strict) return Arithmetic::strict;
+  return approximate ? Arithmetic::approximate : Arithmetic::standard;
+}
+
 void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
 
 BasicJob::BasicJob(const CompileOptions& options, const ScheduleSetup& setup,
@@ -39,7 +45,8 @@ BasicJob::BasicJob(const CompileOptions& options, const ScheduleSetup& setup,
       signature(make_signature(constant_names, size_sources(options, setup))),
       defaults(std::move(defaults)),
       machine(machine_of(options, setup)),
-      strict(options.strict || setup.strict),
+      arithmetic(
+          arithmetic_of(options.strict || setup.strict, options.approximate || setup.approximate)),
       warn(options.warn ? options.warn : print_warning),
       database(options.db, warn) {
   for (const auto& [name, tensor] : options.constants) constants[name] = copy_to_host(tensor);
@@ -87,7 +94,7 @@ Job::Job(const Program& program, const CompileOptions& options, const ScheduleSe
       source(Internals::source_of(program)) {}
 
 KernelSpec Job::spec(const SizeValues& sizes) const {
-  KernelSpec spec{source, signature.ranges(), constant_names, machine.target, strict};
+  KernelSpec spec{source, signature.ranges(), constant_names, machine.target, arithmetic};
   for (const auto& [name, value] : sizes) spec.sizes[name] = Interval::point(value);
   return spec;
 }

@@ -20,6 +20,9 @@ namespace tw {
 /// What was decided when a user's schedule was made.
 using ScheduleSetup = experimental::ScheduleOptions;
 
+/// The level that the two options name. Throws an `Error` if both are set.
+Arithmetic arithmetic_of(bool strict, bool approximate);
+
 /// What becomes of a warning that the user has no other use for.
 void print_warning(const std::string& message);
 
@@ -43,7 +46,7 @@ struct BasicJob {
   SizeValues defaults;
   std::map<std::string, Tensor> constants;
   Machine machine;
-  bool strict;
+  Arithmetic arithmetic;
   std::function<void(const std::string&)> warn;
   Database database;
 };

@@ -23,7 +23,7 @@ std::string on_one_line(std::string label) {
 
 Blueprint blueprint_of(const ModelJob& job, const onnx::Binding& binding) {
   return make_blueprint(job.model.name(), job.model.translate(binding), job.machine.target,
-                        job.strict);
+                        job.arithmetic);
 }
 
 std::string model_source(std::string_view stage, const Blueprint& blueprint, const Machine& machine,

@@ -49,7 +49,7 @@ Schedule::Schedule(const Program& program, const ScheduleOptions& options) {
   const Signature checked(source, setup.constants, {.given = setup.sizes, .ranges = setup.ranges});
   const tw::Schedule plain(source.instantiate(checked.fixed(), setup.constants, checked.ranges()),
                            find_machine(setup.target, setup.threads).target, setup.seed,
-                           setup.strict);
+                           arithmetic_of(setup.strict, setup.approximate));
   state_ = std::make_unique<State>(State{program, std::move(setup), plain});
 }
 

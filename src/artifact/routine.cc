@@ -46,7 +46,7 @@ struct Compiled {
 /// What the code depends on, besides the schedules.
 std::vector<std::string> cache_key(const KernelSpec& spec) {
   std::vector<std::string> key = {"routine", spec.source.origin(), spec.source.canonical_text(),
-                                  cache_key(spec.target), spec.strict ? "strict" : ""};
+                                  cache_key(spec.target), std::string(name_of(spec.arithmetic))};
   for (const auto& [name, range] : spec.sizes) {
     key.push_back(fmt::format("{} {} {}", name, range.lo, range.hi));
   }

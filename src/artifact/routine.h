@@ -23,7 +23,7 @@ struct KernelSpec {
   SizeRanges sizes;
   std::set<std::string> constants;  ///< The inputs that are the same in every call.
   Target target;
-  bool strict = false;
+  Arithmetic arithmetic = Arithmetic::standard;
 };
 
 /// The least and the greatest value of each open size, in the order of `Routine::sizes`.

@@ -188,20 +188,20 @@ Func Parts::instantiate(const SizeBox& box) const {
 }
 
 Schedule Parts::plain(const Part& part) const {
-  if (part.box == parts_.back().box) return {func_, spec_.target, 0, spec_.strict};
+  if (part.box == parts_.back().box) return {func_, spec_.target, 0, spec_.arithmetic};
   Func func = instantiate(part.box);
   auto size = func.sizes.begin();
   for (size_t i = 0; i < part.box.lo.size(); ++i) {
     if (part.box.lo[i] != part.box.hi[i]) (size++)->typical = part.aim.hi[i];
   }
-  return {std::move(func), spec_.target, 0, spec_.strict};
+  return {std::move(func), spec_.target, 0, spec_.arithmetic};
 }
 
 RecordKey Parts::key(const SizeBox& box) const {
   RecordKey key{.kernel = spec_.source.canonical_text(),
                 .sizes = fixed_,
                 .constants = spec_.constants,
-                .strict = spec_.strict,
+                .strict = spec_.arithmetic == Arithmetic::strict,
                 .target = identity(spec_.target),
                 .threads = spec_.target.threads};
   for (size_t i = 0; i < func_.sizes.size(); ++i) {

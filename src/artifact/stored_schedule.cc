@@ -9,7 +9,11 @@ namespace tw {
 namespace {
 
 KernelSpec spec_of(const RecordKey& key, const Target& target) {
-  KernelSpec spec{KernelSource::parse(key.kernel), {}, key.constants, target, key.strict};
+  KernelSpec spec{KernelSource::parse(key.kernel),
+                  {},
+                  key.constants,
+                  target,
+                  key.strict ? Arithmetic::strict : Arithmetic::standard};
   for (const auto& [name, size] : key.sizes) spec.sizes[name] = Interval::point(size);
   for (const auto& [name, part] : key.ranges) spec.sizes[name] = {part.lo, part.hi};
   return spec;

@@ -42,6 +42,8 @@ CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
   add_optional(app, "--seed", args.seed, "N", "Makes the search's proposals repeatable");
   app.add_flag("--strict", args.strict, "No rewrites of the arithmetic beyond reassociation");
+  app.add_flag("--approximate", args.approximate,
+               "Allow rewrites that are right within a tolerance");
   add_optional(app, command == Command::tune ? "--budget" : "--tune", args.budget, "TIME",
                "Tune for this long: 20s, 2m, 500ms");
   return app;

@@ -53,6 +53,7 @@ struct Arguments {
   bool other_machines = false;
   bool dry_run = false;
   bool strict = false;
+  bool approximate = false;
   bool json = false;
   bool quiet = false;
 };

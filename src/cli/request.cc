@@ -42,6 +42,7 @@ CompileOptions options_of(const Arguments& args) {
     options.tune = kDefaultBudget;
   }
   options.strict = args.strict;
+  options.approximate = args.approximate;
   options.db = args.db;
   options.show_progress = !args.quiet;
   options.interrupted = interrupted;

@@ -31,12 +31,12 @@ int64_t most_bytes(const Graph& graph, const Node& node) {
 
 class Planner {
  public:
-  Planner(const Graph& imported, Blueprint& blueprint, bool strict)
+  Planner(const Graph& imported, Blueprint& blueprint, Arithmetic arithmetic)
       : imported_(imported),
-        graph_(graph::optimize(imported, blueprint.plan.target, strict)),
+        graph_(graph::optimize(imported, blueprint.plan.target, arithmetic)),
         blueprint_(blueprint),
         plan_(blueprint.plan),
-        strict_(strict),
+        arithmetic_(arithmetic),
         constants_(graph_) {}
 
   void run() && {
@@ -95,7 +95,7 @@ class Planner {
     for (const std::string& name : kernel.constants) key += " " + name;
     const auto [entry, is_new] = numbers_.emplace(std::move(key), blueprint_.kernels.size());
     if (!is_new) return entry->second;
-    KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, strict_};
+    KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
     for (const Size& size : spec.source.signature().sizes) {
       const Size& own = plan_.sizes[size_number(size)];
       spec.sizes[size.var->name] = {own.lo, own.hi};
@@ -148,7 +148,7 @@ class Planner {
   const Graph graph_;
   Blueprint& blueprint_;
   Plan& plan_;
-  bool strict_;
+  Arithmetic arithmetic_;
   FoldedConstants constants_;
   std::map<std::string, size_t> numbers_;
   std::map<Value, PlanOperand> places_;
@@ -157,9 +157,10 @@ class Planner {
 
 }  // namespace
 
-Blueprint make_blueprint(std::string name, const Graph& graph, const Target& target, bool strict) {
+Blueprint make_blueprint(std::string name, const Graph& graph, const Target& target,
+                         Arithmetic arithmetic) {
   Blueprint blueprint = {{std::move(name), target}};
-  Planner(graph, blueprint, strict).run();
+  Planner(graph, blueprint, arithmetic).run();
   return blueprint;
 }
 

@@ -8,6 +8,7 @@
 
 #include "artifact/plan.h"
 #include "graph/graph.h"
+#include "support/arithmetic.h"
 
 namespace tw {
 
@@ -22,7 +23,7 @@ struct Blueprint {
 /// Optimizes and fuses the graph, folds its constants, and plans its memory. The plan's parameters
 /// are the graph's inputs and outputs.
 Blueprint make_blueprint(std::string name, const graph::Graph& graph, const Target& target,
-                         bool strict);
+                         Arithmetic arithmetic);
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "schedule/value.h"
+#include "support/arithmetic.h"
 
 namespace tw {
 
@@ -29,6 +30,9 @@ struct Primitive {
   std::string result_type;  ///< In the notation of `Parameter::type`.
   /// Decodes the operands and applies the step. A sampling step writes its decision back.
   Value (*apply)(Editor& editor, std::vector<Value>& operands);
+  /// The level that a step needs, given one operand for each parameter and numbers for samples.
+  /// Null for a primitive that at most reorders sums and products.
+  Arithmetic (*arithmetic)(std::span<const Value> operands) = nullptr;
 };
 
 std::span<const Primitive> primitives();

@@ -3,7 +3,7 @@
 // A primitive has the name that it is `called`, a `doc`, its arguments as fields, and
 // `apply(Editor&)`. The last `optional_count` fields may be left out; with `variadic`, Python
 // passes the first field's items one by one. A field named `decision` is recorded as `apply` leaves
-// it.
+// it. One that rewrites the arithmetic says how far in a static function, `arithmetic`.
 #pragma once
 
 #include <optional>
@@ -160,6 +160,7 @@ Primitive define_one() {
       if (primitive.parameters.size() > required) parameter.fallback = Codec<T>::encode(field);
     }
   });
+  if constexpr (requires { &P::arithmetic; }) primitive.arithmetic = &P::arithmetic;
   if constexpr (requires { P::variadic; }) primitive.parameters[0].variadic = true;
   if constexpr (!std::is_void_v<ResultOf<P>>) {
     std::string type = Codec<ResultOf<P>>::type();

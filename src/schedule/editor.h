@@ -41,7 +41,7 @@ class Editor {
   const Func& func() const { return versions_.back()->func; }
   const Outline& outline() const { return versions_.back()->outline; }
   const Target& target() const { return state_.target; }
-  bool strict() const { return state_.strict; }
+  Arithmetic arithmetic() const { return state_.arithmetic; }
 
   // From handles.
   const Site* loop(LoopRef handle) const { return live(resolve(handle), "loop"); }

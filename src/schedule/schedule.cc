@@ -81,9 +81,9 @@ auto looked_up(const ScheduleState& state, const Lookup& lookup) {
 
 }  // namespace
 
-Schedule::Schedule(Func func, Target target, uint64_t seed, bool strict)
+Schedule::Schedule(Func func, Target target, uint64_t seed, Arithmetic arithmetic)
     : state_(new ScheduleState{std::make_shared<Version>(std::move(func)), std::move(target),
-                               strict, Random(seed)}) {}
+                               arithmetic, Random(seed)}) {}
 
 Schedule::Schedule(const Schedule& other) : state_(std::make_unique<ScheduleState>(*other.state_)) {
   // An outline fills its tables on demand, so threads cannot share one.
@@ -101,7 +101,7 @@ Schedule::~Schedule() = default;
 const Func& Schedule::func() const { return state_->current->func; }
 const Target& Schedule::target() const { return state_->target; }
 const Trace& Schedule::trace() const { return state_->trace; }
-bool Schedule::strict() const { return state_->strict; }
+Arithmetic Schedule::arithmetic() const { return state_->arithmetic; }
 void Schedule::set_chooser(Chooser chooser) { state_->chooser = std::move(chooser); }
 
 Value Schedule::apply(std::string_view primitive, std::vector<Value> operands) {
@@ -116,6 +116,8 @@ Value Schedule::apply(std::string_view primitive, std::vector<Value> operands) {
   };
   try {
     fill_defaults(*entry, step.operands);
+    if (entry->arithmetic != nullptr && arithmetic() == Arithmetic::strict)
+      refuse(nullptr, "it changes the arithmetic; compile without strict");
     step.result = entry->apply(editor, step.operands);
     editor.commit(*state_, step);
   } catch (const Refusal& refusal) {

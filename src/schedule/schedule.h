@@ -32,9 +32,10 @@ struct ScheduleState;
 /// leaves the schedule as it was. Copies are cheap and independent.
 class Schedule {
  public:
-  /// `func` is in plain loop nests. Sampling steps draw from `seed`. Under `strict`, steps that
-  /// change the arithmetic by more than reassociation are refused.
-  Schedule(Func func, Target target, uint64_t seed = 0, bool strict = false);
+  /// `func` is in plain loop nests. Sampling steps draw from `seed`. The rules keep within
+  /// `arithmetic`. A user who names a step grants what it needs, except under `strict`.
+  Schedule(Func func, Target target, uint64_t seed = 0,
+           Arithmetic arithmetic = Arithmetic::standard);
   Schedule(const Schedule& other);
   Schedule& operator=(const Schedule& other);
   ~Schedule();
@@ -42,7 +43,7 @@ class Schedule {
   const Func& func() const;
   const Target& target() const;
   const Trace& trace() const;
-  bool strict() const;
+  Arithmetic arithmetic() const;
 
   /// Applies a primitive of "schedule/catalog.h". Trailing operands with defaults may be left out.
   Value apply(std::string_view primitive, std::vector<Value> operands);

@@ -30,7 +30,7 @@ struct Slot {
 struct ScheduleState {
   std::shared_ptr<const Version> current;
   Target target;
-  bool strict;
+  Arithmetic arithmetic;
   Random random;
   Chooser chooser;
   Trace trace;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "schedule/value.h"
+#include "support/arithmetic.h"
 
 namespace tw {
 
@@ -30,5 +31,8 @@ struct Trace {
   /// Python that repeats the steps on a schedule named `s`.
   std::string to_python() const;
 };
+
+/// The lowest level at which the compiler may take these steps of its own accord.
+Arithmetic needed_arithmetic(const Trace& trace);
 
 }  // namespace tw

@@ -50,9 +50,7 @@ bool faster(const Entrant* a, const Entrant* b) { return *a->seconds < *b->secon
 
 }  // namespace
 
-bool is_approximate(const Trace& trace) {
-  return any_of(trace.steps, [](const Step& step) { return step.primitive == "winograd"; });
-}
+bool is_approximate(const Trace& trace) { return needed_arithmetic(trace) != Arithmetic::strict; }
 
 std::optional<double> Contest::time(Entrant& entrant, double effort_seconds, double hopeless) {
   const auto [fault, seconds] = referee_.time(

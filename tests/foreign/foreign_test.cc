@@ -138,7 +138,8 @@ TEST(Foreign, StrictKeepsSubnormalsAwayFromAnInstructionThatFlushesThem) {
                         "  c[i, j] = sum(a[i, k] * b[k, j] for k < 64); }")
                         .instantiate();
   for (const bool strict : {false, true}) {
-    const Schedule made = default_schedule({func, named_target("znver4"), 0, strict});
+    const Schedule made = default_schedule(
+        {func, named_target("znver4"), 0, strict ? Arithmetic::strict : Arithmetic::standard});
     EXPECT_EQ(intrinsics_in(made.func().body).empty(), strict);
   }
 }

@@ -135,14 +135,15 @@ TEST(Rules, InstancesForOtherVectorWidthsComputeWhatThePlainLoopsDo) {
   }
 }
 
-TEST(Rules, WinogradNeedsConstantWeightsAndIsOffUnderStrict) {
-  const auto uses_winograd = [](const std::set<std::string>& constants, bool strict) {
-    return takes_step(default_schedule(test::workload("conv2d", kImage, constants, {}, strict)),
-                      "winograd");
+TEST(Rules, WinogradNeedsConstantWeightsAndKeepsToTheLevelOfArithmetic) {
+  const auto needed = [](const std::set<std::string>& constants, Arithmetic level) {
+    const Schedule made = default_schedule(test::workload("conv2d", kImage, constants, {}, level));
+    return needed_arithmetic(Trace::from_json(made.trace().to_json()));
   };
-  EXPECT_TRUE(uses_winograd({"w"}, false));
-  EXPECT_FALSE(uses_winograd({"w"}, true));
-  EXPECT_FALSE(uses_winograd({}, false));
+  for (const auto level : {Arithmetic::strict, Arithmetic::standard, Arithmetic::approximate}) {
+    EXPECT_EQ(needed({"w"}, level), level);
+    EXPECT_EQ(needed({}, level), Arithmetic::strict);
+  }
 }
 
 TEST(Rules, ShortRowsThatLieInOnePieceAreVectorizedAsOne) {

@@ -4,12 +4,13 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "support/arithmetic.h"
 #include "target/target.h"
 
 namespace tw::graph {
 
-/// All of the passes below. With `strict`, it leaves out those that change the arithmetic.
-Graph optimize(Graph graph, const Target& target, bool strict);
+/// Those of the passes below that `arithmetic` allows.
+Graph optimize(Graph graph, const Target& target, Arithmetic arithmetic);
 
 /// Takes every axis of extent 1 out of every tensor, so that no later pass meets one.
 Graph drop_unit_axes(const Graph& graph);

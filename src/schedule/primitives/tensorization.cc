@@ -25,7 +25,7 @@ const Intrinsic& usable_intrinsic(const Editor& editor, const std::string& name)
                             : fmt::format("this target lacks '{}'", name),
            usable.empty() ? "the target has none" : "the target has: " + names);
   }
-  if (found->flushes_subnormals && editor.strict())
+  if (found->flushes_subnormals && editor.arithmetic() == Arithmetic::strict)
     refuse(nullptr, "'{}' flushes subnormal numbers, which `strict` forbids", name);
   return *found;
 }

@@ -200,16 +200,23 @@ struct Winograd {
   static constexpr std::string_view doc =
       "Rewrite `block`, a 3 x 3 convolution of stride 1 in its plain loops, as Winograd's "
       "transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25 or 4 "
-      "times fewer multiplications. The error is about 1e-6 or 1e-5 of the largest result, and a "
-      "NaN or an infinity spreads within its tile, so it is refused under `strict`.";
+      "times fewer multiplications. Tiles of 2 keep the four rules of the default arithmetic. "
+      "Tiles of 4 are approximate: the error is about 1e-5 of the largest result in a tile, and a "
+      "NaN or an infinity spreads within it. Both are refused under `strict`.";
   static constexpr size_t optional_count = 1;
   BlockRef block;
   int64_t tile = 4;
   TW_FIELDS(block, tile)
 
+  /// With tiles of 2, every coefficient is a power of two, and each result is a sum of only those
+  /// products that hold no element from outside its window.
+  static Arithmetic arithmetic(std::span<const Value> operands) {
+    const auto* size = operands[1].as<int64_t>();
+    return size != nullptr && *size == 2 ? Arithmetic::standard : Arithmetic::approximate;
+  }
+
   void apply(Editor& editor) const {
     const Site* stage = editor.stage(block);
-    if (editor.strict()) refuse(stage, "it changes the arithmetic; compile without strict");
     if (tile != 2 && tile != 4) refuse(stage, "the tile must be 2 or 4, not {}", tile);
     require_sole_writer(editor.outline(), stage);
     const auto conv = match_convolution(*stage->block);

@@ -163,7 +163,7 @@ class Planner {
 
   std::optional<Plan> plan_with(const Intrinsic& intrinsic) const {
     const auto shape = shape_of(intrinsic);
-    if (!shape || (intrinsic.flushes_subnormals && s_.strict()) ||
+    if (!shape || (intrinsic.flushes_subnormals && s_.arithmetic() == Arithmetic::strict) ||
         target_of(*intrinsic.stage)->dtype != target_of(block_)->dtype) {
       return std::nullopt;
     }

@@ -41,7 +41,7 @@ class Script {
 
   const Func& func() const { return schedule_.func(); }
   const Target& target() const { return schedule_.target(); }
-  bool strict() const { return schedule_.strict(); }
+  Arithmetic arithmetic() const { return schedule_.arithmetic(); }
   Ref<Block> get(BlockRef block) const { return schedule_.get(block); }
   Ref<For> get(LoopRef loop) const { return schedule_.get(loop); }
 

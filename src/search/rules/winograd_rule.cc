@@ -33,7 +33,7 @@ double cycles_with(const Profile& p, const Convolution& conv, const Target& targ
 }  // namespace
 
 void rewrite_convolutions(Script& script) {
-  if (script.strict()) return;
+  if (script.arithmetic() == Arithmetic::strict) return;
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
     const auto conv = match_convolution(*node.block);
@@ -41,8 +41,10 @@ void rewrite_convolutions(Script& script) {
         !graph.knowledge.constants.contains(conv->weights->buffer->name))
       continue;
     std::vector<Option> forms;
-    for (const int64_t tile : {0, 2, 4})
-      forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile)});
+    for (const int64_t tile : {0, 2, 4}) {
+      if (tile < 4 || script.arithmetic() == Arithmetic::approximate)
+        forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile)});
+    }
     const Decided tile = script.decide(node.block->name + ".winograd", std::move(forms));
     if (tile.value > 0) script.apply("winograd", {script.block(node.block->name), tile.operand()});
   }

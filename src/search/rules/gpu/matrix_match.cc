@@ -76,7 +76,9 @@ std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
     if (is_better && use.axes[0] != use.axes[1] && computes_term(s, *block, use)) best = use;
   };
   for (const Intrinsic* intrinsic : intrinsics_for(s.target())) {
-    if (intrinsic->ptx.empty() || (intrinsic->flushes_subnormals && s.strict())) continue;
+    if (intrinsic->ptx.empty() ||
+        (intrinsic->flushes_subnormals && s.arithmetic() == Arithmetic::strict))
+      continue;
     for (size_t pair = 0; pair < p.rank * p.rank; ++pair) {
       for (const size_t terms : axes_between(p.rank, p.extents.size()))
         consider({intrinsic, {pair / p.rank, pair % p.rank, terms}});
