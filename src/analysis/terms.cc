@@ -35,4 +35,21 @@ bool repeats_term(const Block& reduction, const Block& user) {
   return found;
 }
 
+std::optional<std::pair<Expr, Expr>> factors_of(const Expr& e) {
+  const auto* node = e.as<Binary>();
+  if (node == nullptr || !is_float(e.dtype())) return {};
+  if (node->op == BinaryOp::mul) return std::pair(node->a, node->b);
+  const auto* all_lanes = node->b.as<Broadcast>();
+  const auto* exponent = (all_lanes != nullptr ? all_lanes->value : node->b).as<FloatImm>();
+  if (node->op != BinaryOp::pow || exponent == nullptr || exponent->value != 2) return {};
+  return std::pair(node->a, node->a);
+}
+
+bool may_be_product(const Expr& term) {
+  if (const auto* all_lanes = term.as<Broadcast>()) return may_be_product(all_lanes->value);
+  if (const auto* choice = term.as<Select>())
+    return may_be_product(choice->if_true) || may_be_product(choice->if_false);
+  return factors_of(term).has_value();
+}
+
 }  // namespace tw

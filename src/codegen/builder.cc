@@ -158,7 +158,7 @@ Value is_nan(Value a) {
 }
 
 Value mul_add(Value a, Value b, Value c) {
-  return a.builder->target().has_fma ? intrinsic("fmuladd", {a, b, c}) : a * b + c;
+  return a.builder->target().has_fma ? intrinsic("fma", {a, b, c}) : a * b + c;
 }
 
 Value intrinsic(std::string_view name, std::initializer_list<Value> operands) {

@@ -1,7 +1,6 @@
 #include "codegen/expressions.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "codegen/casts.h"
 #include "codegen/operators.h"
@@ -22,16 +21,6 @@ Expr unbroadcast(const Expr& e) {
 std::optional<double> float_constant(const Expr& e) {
   const auto* constant = unbroadcast(e).as<FloatImm>();
   return constant != nullptr ? std::optional(constant->value) : std::nullopt;
-}
-
-/// The factors of a product or a square. It looks through a broadcast, so that a vector loop and
-/// its scalar edge round alike.
-std::optional<std::pair<Expr, Expr>> factors_of(const Expr& e) {
-  const auto* node = unbroadcast(e).as<Binary>();
-  if (node == nullptr) return {};
-  if (node->op == BinaryOp::mul) return std::pair(node->a, node->b);
-  if (node->op == BinaryOp::pow && float_constant(node->b) == 2) return std::pair(node->a, node->a);
-  return {};
 }
 
 }  // namespace
@@ -81,7 +70,6 @@ Value ExprEmitter::emit_node(const Unary& node, Type /*type*/) {
 }
 
 Value ExprEmitter::emit_node(const Binary& node, Type type) {
-  if (const auto fused = fuse_multiply_add(node, type.lanes)) return *fused;
   if (const auto mask = compare_ramp(node, type.lanes)) return *mask;
   const Value a = emit(node.a);
   if (const auto exponent = float_constant(node.b); exponent && node.op == BinaryOp::pow) {
@@ -90,18 +78,10 @@ Value ExprEmitter::emit_node(const Binary& node, Type type) {
   return emit_binary(node.op, a, emit(node.b));
 }
 
-/// Decided by the expression's shape alone, never by LLVM, so that it is the same everywhere.
-std::optional<Value> ExprEmitter::fuse_multiply_add(const Binary& node, int lanes) {
-  const bool subtracts = node.op == BinaryOp::sub;
-  if ((node.op != BinaryOp::add && !subtracts) || !is_float(node.a.dtype())) return {};
-  const auto right = factors_of(node.b);
-  const auto factors = right ? right : factors_of(node.a);
-  if (!factors) return {};
-  const Value term = emit(right ? node.a : node.b);
-  const Value x = splat(emit(factors->first), lanes);
-  const Value y = splat(emit(factors->second), lanes);
-  if (!subtracts) return mul_add(x, y, term);
-  return right ? mul_add(-x, y, term) : mul_add(x, y, -term);
+Value ExprEmitter::emit_node(const MulAdd& node, Type /*type*/) {
+  const Value c = emit(node.c);
+  const Value a = emit(node.a);
+  return mul_add(a, emit(node.b), c);
 }
 
 /// Compares the lanes' offsets with the distance between the two scalars, clamped to just beyond

@@ -25,6 +25,7 @@ class ExprEmitter {
   Value emit_node(const Variable& node, Type type);
   Value emit_node(const Unary& node, Type type);
   Value emit_node(const Binary& node, Type type);
+  Value emit_node(const MulAdd& node, Type type);
   Value emit_node(const Cast& node, Type type);
   Value emit_node(const Select& node, Type type);
   Value emit_node(const Load& node, Type type);
@@ -39,7 +40,6 @@ class ExprEmitter {
     internal_error("an expression for a GPU is in code for the CPU");
   }
 
-  std::optional<Value> fuse_multiply_add(const Binary& node, int lanes);
   std::optional<Value> compare_ramp(const Binary& node, int lanes);
   Value emit_in_branch(const Expr& e);
   bool can_fault(const Expr& e);

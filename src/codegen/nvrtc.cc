@@ -114,7 +114,8 @@ class Compilation {
     check(api_.nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
     program_ = {program, [&api = api_](void* made) { api.nvrtcDestroyProgram(&made); }};
     const std::string flag = "--gpu-architecture=" + architecture;
-    const std::array<const char*, 2> options = {flag.c_str(), "--std=c++17"};
+    // The text says where a multiply is fused with an add.
+    const std::array<const char*, 3> options = {flag.c_str(), "--std=c++17", "--fmad=false"};
     if (api_.nvrtcCompileProgram(program, options.size(), options.data()) != 0) {
       fail("NVRTC cannot compile the kernel for {}:\n{}", architecture,
            text_of(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog));

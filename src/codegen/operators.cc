@@ -117,6 +117,7 @@ Value emit_unary(UnaryOp op, Value a) {
     case UnaryOp::neg: return -a;
     case UnaryOp::abs: return is_float(a.dtype()) ? intrinsic("fabs", {a}) : blend(a < 0, -a, a);
     case UnaryOp::invert: return ~a;
+    case UnaryOp::stored: return a;
     case UnaryOp::sqrt: return intrinsic("sqrt", {a});
     case UnaryOp::rsqrt: return a.like(1) / intrinsic("sqrt", {a});
     case UnaryOp::floor: return intrinsic("floor", {a});

@@ -150,6 +150,7 @@ Estimate floored(BinaryOp op, DType type, const Estimate& a, const Estimate& b) 
 
 Estimate estimate(UnaryOp op, DType type, const Estimate& a) {
   if (a.is_unknown()) return kUnknown;
+  if (op == UnaryOp::stored) return a;
   if (!is_float(type)) return {apply(op, type, a.value)};
   const double x = a.value.real;
   const double value = real_unary(op, x);

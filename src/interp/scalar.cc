@@ -113,6 +113,7 @@ double real_unary(UnaryOp op, double a) {
   switch (op) {
     case UnaryOp::neg: return -a;
     case UnaryOp::abs: return std::abs(a);
+    case UnaryOp::stored: return a;
     case UnaryOp::sqrt: return std::sqrt(a);
     case UnaryOp::rsqrt: return 1 / std::sqrt(a);
     case UnaryOp::exp: return std::exp(a);

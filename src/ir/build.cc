@@ -64,7 +64,7 @@ Var new_var(std::string name, Type type) {
 
 Expr unary(UnaryOp op, Expr a) {
   const Type type = a.type();
-  TW_CHECK(op < UnaryOp::sqrt || type.scalar == DType::f32 || type.scalar == DType::f64);
+  TW_CHECK(op < UnaryOp::stored || type.scalar == DType::f32 || type.scalar == DType::f64);
   return make(type, Unary{op, std::move(a)});
 }
 
@@ -118,6 +118,12 @@ Expr shuffle(Expr a, Expr b, std::vector<int> picks) {
   TW_CHECK(a.type() == b.type());
   const Type type(a.dtype(), static_cast<int>(picks.size()));
   return make(type, Shuffle{std::move(a), std::move(b), std::move(picks)});
+}
+
+Expr mul_add(Expr a, Expr b, Expr c) {
+  const Type type = a.type();
+  TW_CHECK(is_float(type.scalar) && b.type() == type && c.type() == type);
+  return make(type, MulAdd{std::move(a), std::move(b), std::move(c)});
 }
 
 Expr reduce_lanes(Reducer reducer, Expr value) {

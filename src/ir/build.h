@@ -21,6 +21,7 @@ Var new_var(std::string name, Type type = DType::index);
 
 Expr unary(UnaryOp op, Expr a);
 Expr binary(BinaryOp op, Expr a, Expr b);
+Expr mul_add(Expr a, Expr b, Expr c);
 /// Returns `value` itself if it has that type.
 Expr cast(DType type, Expr value);
 Expr select(Expr condition, Expr if_true, Expr if_false);

@@ -81,6 +81,7 @@ enum class UnaryOp : uint8_t {
   abs,
   invert,  ///< `not` of a boolean, `~` of an integer.
   // The rest take `f32` or `f64`.
+  stored,  ///< The operand as a tensor would hold it: a product under this is always rounded.
   sqrt,
   rsqrt,
   exp,
@@ -132,6 +133,16 @@ struct Binary {
   Expr a;
   Expr b;
   TW_FIELDS(op, a, b)
+};
+
+/// `a * b + c` of floats, rounded once where the target has the instruction. Only lowering makes
+/// one: no other multiply is ever fused with an add.
+struct MulAdd {
+  TW_NODE(MulAdd, Expr);
+  Expr a;
+  Expr b;
+  Expr c;
+  TW_FIELDS(a, b, c)
 };
 
 /// Converts to the node's type. Integers wrap; floats round once to nearest even; a float becomes

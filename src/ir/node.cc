@@ -28,9 +28,9 @@ Buffer::Buffer(std::string name, DType dtype, std::vector<Expr> shape)
     : info_(std::make_shared<Info>(Info{fresh_id(), std::move(name), dtype, std::move(shape)})) {}
 
 std::string_view name_of(UnaryOp op) {
-  static constexpr std::array kNames = {"-",    "abs",   "~",    "sqrt", "rsqrt", "exp",
-                                        "log",  "sin",   "cos",  "tanh", "erf",   "sigmoid",
-                                        "gelu", "floor", "ceil", "round"};
+  static constexpr std::array kNames = {"-",       "abs",  "~",     "stored", "sqrt", "rsqrt",
+                                        "exp",     "log",  "sin",   "cos",    "tanh", "erf",
+                                        "sigmoid", "gelu", "floor", "ceil",   "round"};
   return kNames.at(static_cast<size_t>(op));
 }
 

@@ -27,9 +27,9 @@ struct Type {
 // Each list gives every node of its family once; the enumerations and the dispatch derive from it.
 // clang-format off
 #define TW_EXPR_NODES(X) \
-  X(IntImm) X(FloatImm) X(Variable) X(Unary) X(Binary) X(Cast) X(Select) X(Load) X(CheckedIndex) \
-  X(Ramp) X(Broadcast) X(Shuffle) X(ReduceLanes) X(Instruction) X(Context) X(ThreadIndex) \
-  X(WarpShuffle)
+  X(IntImm) X(FloatImm) X(Variable) X(Unary) X(Binary) X(MulAdd) X(Cast) X(Select) X(Load) \
+  X(CheckedIndex) X(Ramp) X(Broadcast) X(Shuffle) X(ReduceLanes) X(Instruction) X(Context) \
+  X(ThreadIndex) X(WarpShuffle)
 #define TW_STMT_NODES(X) \
   X(For) X(Block) X(Store) X(Seq) X(If) X(Let) X(Allocate) X(Team) X(Prefetch) X(Launch) X(Barrier) \
   X(Copy) X(CopyFence) X(MatrixLoad) X(MatrixMultiply)

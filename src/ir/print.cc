@@ -182,6 +182,7 @@ class Printer {
     if (const auto* node = e.as<ReduceLanes>()) {
       return call(fmt::format("{}_lanes", name_of(node->reducer)), {node->value});
     }
+    if (const auto* node = e.as<MulAdd>()) return call("mul_add", {node->a, node->b, node->c});
     if (const auto* node = e.as<Instruction>()) return call(node->intrinsic->name, node->arguments);
     if (const auto* node = e.as<Context>()) {
       static constexpr std::array kNames = {"call_arena", "worker_arena", "stream"};

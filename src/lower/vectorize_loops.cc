@@ -4,6 +4,7 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
+#include "lower/reducing_store.h"
 #include "lower/vectors.h"
 #include "support/lists.h"
 
@@ -22,13 +23,6 @@ struct Mask {
 
 Expr any_lane(const Expr& mask) {
   return cast(DType::boolean, reduce_lanes(Reducer::max, cast(DType::u8, mask)));
-}
-
-Store without_reducer(Store store) {
-  if (store.reducer == Reducer::none) return store;
-  store.value = binary(operator_of(std::exchange(store.reducer, Reducer::none)),
-                       load(store.buffer, store.indices, store.mask), std::move(store.value));
-  return store;
 }
 
 /// Fields that are cut from a narrow integer to become floats are cut after one widening, instead

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "analysis/coverage.h"
+#include "analysis/terms.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -270,13 +271,18 @@ void compute_inline(Editor& editor, const Site* stage) {
   require_sole_writer(outline, stage);
   require_intermediate(outline, stage, "use reverse_compute_inline, or reverse_compute_at");
   const Sites& readers = outline.readers(buffer);
+  // A sum would take a product unrounded, where another read sees it rounded.
+  const bool is_shared =
+      readers.size() > 1 || (!readers.empty() && loads_of(*readers[0]->block, buffer).size() > 1);
+  Expr value = store_of(block).value;
+  if (is_shared && may_be_product(value)) value = unary(UnaryOp::stored, std::move(value));
   for (const Site* reader : readers) {
     redirect_reads(editor, reader, buffer, [&](const Load& read) {
       if (any_of(read.indices, [](const Expr& index) { return has_node<CheckedIndex>(index); })) {
         refuse(reader, "'{}' reads '{}' at an index that is checked at run time; use compute_at",
                reader->name(), buffer->name);
       }
-      return at_axes(store_of(block).value, block.axes, read.indices);
+      return at_axes(value, block.axes, read.indices);
     });
   }
   editor.replace(stage, {});

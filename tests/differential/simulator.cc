@@ -3,6 +3,7 @@
 #include "differential/simulator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <set>
@@ -327,6 +328,16 @@ class Device {
   Datum evaluate(const Expr& e, int t) {
     if (const auto* node = e.as<Binary>()) {
       return apply(node->op, node->a.dtype(), evaluate(node->a, t), evaluate(node->b, t));
+    }
+    if (const auto* node = e.as<MulAdd>()) {
+      const auto [a, b, c] =
+          std::array{evaluate(node->a, t), evaluate(node->b, t), evaluate(node->c, t)};
+      const double sum =
+          e.dtype() == DType::f64
+              ? std::fma(a.value.real, b.value.real, c.value.real)
+              : std::fma(static_cast<float>(a.value.real), static_cast<float>(b.value.real),
+                         static_cast<float>(c.value.real));
+      return {interp::real(sum), a.known && b.known && c.known};
     }
     if (const auto* node = e.as<Variable>()) return {whole(variables_.at(node->id)[t]), true};
     if (const auto* node = e.as<IntImm>()) return {whole(node->value), true};

@@ -1,6 +1,9 @@
 #include "codegen/gpu/expressions.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -106,6 +109,10 @@ ExprEmitter::Term ExprEmitter::node(const Expr& e) {
     return {emit_unary(dialect_, node->op, converted(type, a.value))};
   }
   if (const auto* node = e.as<Binary>()) return binary(*node);
+  if (const auto* node = e.as<MulAdd>()) {
+    const std::array operands = {emit(node->a).text, emit(node->b).text, emit(node->c).text};
+    return {{fmt::format("{}({})", dialect_.math("fma", type), fmt::join(operands, ", ")), type}};
+  }
   if (const auto* node = e.as<Cast>()) {
     const Value from = emit(node->value);
     const Value value = emit_cast(dialect_, type, from);

@@ -10,6 +10,7 @@ namespace {
 class OpenCl final : public Dialect {
  public:
   explicit OpenCl(const Gpu& gpu) : Dialect("static inline") {
+    out.declare("contraction", "#pragma OPENCL FP_CONTRACT OFF");
     if (gpu.has_f64) out.declare("f64", "#pragma OPENCL EXTENSION cl_khr_fp64 : enable");
     out.declare("types", type_names("char", "long", gpu.has_f64));
   }

@@ -196,6 +196,7 @@ Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
     case UnaryOp::invert:
       if (a.type == DType::boolean) return {fmt::format("!{}", a.text), a.type};
       return {fmt::format("({})~{}", value_type(a.type), a.text), a.type};
+    case UnaryOp::stored: return a;
     case UnaryOp::round: return library("rint");
     case UnaryOp::sigmoid:
       // The exponential of a negative number cannot overflow.

@@ -10,17 +10,11 @@
 #include "ir/rewrite.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
+#include "lower/reducing_store.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
 namespace {
-
-Store without_reducer(Store store) {
-  if (store.reducer == Reducer::none) return store;
-  store.value = binary(operator_of(std::exchange(store.reducer, Reducer::none)),
-                       load(store.buffer, store.indices), std::move(store.value));
-  return store;
-}
 
 /// Rewrites one store for all iterations of a vectorized loop.
 class Widener {

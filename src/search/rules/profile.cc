@@ -86,6 +86,7 @@ Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
 
 double cost_of(UnaryOp op) {
   switch (op) {
+    case UnaryOp::stored: return 0;
     case UnaryOp::sqrt:
     case UnaryOp::rsqrt: return 10;
     case UnaryOp::exp: return 14;
@@ -125,11 +126,7 @@ double operations_in(const Expr& e) {
   }
   double count = e.as<Cast>() != nullptr ? 1 : 0;
   if (const auto* node = e.as<Unary>()) count = cost_of(node->op);
-  if (const auto* node = e.as<Binary>()) {
-    const bool fuses = node->op == BinaryOp::add && (is_product(node->a) || is_product(node->b));
-
-    count = fuses ? 0 : cost_of(node->op);
-  }
+  if (const auto* node = e.as<Binary>()) count = cost_of(node->op);
   each_child(e, [&](const Expr& child) { count += operations_in(child); });
   return count;
 }
