@@ -38,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tune", type=float, default=20, metavar="SECONDS", help="for each row; 0 for no tuning")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--strict", action="store_true", help="forbid Winograd and other rewrites of arithmetic")
+    add("--approximate", action="store_true", help="allow Winograd's larger tiles")
     add("--db", type=Path, metavar="FILE", help="keep schedules here; with --tune 0, time those")
     add("--seed", type=int, default=0, help="for the shapes of the group 'fresh'")
     add("--tvm", action="store_true", help="run the group 'tvm', against MetaSchedule")
@@ -70,15 +71,18 @@ def processor_name() -> str:
 
 def caption(run: dict[str, Any]) -> str:
     tuning = "stored schedules" if run["stored"] else f"{run['tune']:g} s of tuning a row"
+    levels = "".join(f", {level}" for level in ("strict", "approximate") if run.get(level))
     return (
         f"{run['processor']}, threads: {run['threads']}, {run['peak_gflops']:.0f} GFLOP/s FMA "
-        f"peak, {tuning}{', strict' if run['strict'] else ''}"
+        f"peak, {tuning}{levels}"
     )
 
 
 def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict[str, Any]:
     cache = cache_folder()
-    settings = Settings(args.threads, cache, args.tune, args.strict, args.db, args.tvm_seconds)
+    settings = Settings(
+        args.threads, cache, args.tune, args.strict, args.db, args.tvm_seconds, args.approximate
+    )
     limits = Limits(args.threads, Path(stack.enter_context(tempfile.TemporaryDirectory())))
     started: dict[str, Contender] = {}
 
@@ -98,6 +102,7 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
         "tune": args.tune,
         "stored": bool(args.db and not args.tune),
         "strict": args.strict,
+        "approximate": args.approximate,
         "rows": [],
     }
     print(caption(run), report.LEGEND, sep="\n")

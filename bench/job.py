@@ -22,6 +22,7 @@ class Settings:
     strict: bool = False
     db: Path | None = None
     tvm_seconds: float = 120
+    approximate: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
         threads=job.settings.threads,
         tune=tune,
         strict=job.settings.strict,
+        approximate=job.settings.approximate,
         db=db,
     )
     trials = f"{kernel.tuning.trials} trials" if kernel.tuning else "no trials"

@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tune", type=float, default=120, metavar="SECONDS", help="for each; 0 for no tuning")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--db", type=Path, metavar="FILE", help="keep schedules here; with --tune 0, time those")
+    add("--approximate", action="store_true", help="allow Winograd's larger tiles")
     add("--costs", action="store_true", help="measure compile time and memory in place of speed")
     args = parser.parse_args()
     if unknown := set(args.models) - {row.kernel for row in ROWS}:
@@ -103,8 +104,9 @@ def main() -> int:
         for row in rows:
             print_costs(row, cache)
         return 0
+    settings = Settings(args.threads, cache, args.tune, db=args.db, approximate=args.approximate)
     try:
-        return 0 if print_speeds(rows, Settings(args.threads, cache, args.tune, db=args.db)) else 1
+        return 0 if print_speeds(rows, settings) else 1
     except ContenderError as error:
         sys.exit(f"bench: {error}")
 

@@ -17,6 +17,7 @@ def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
         threads=job.settings.threads,
         tune=tune,
         db=db,
+        approximate=job.settings.approximate,
     )
     inputs, out = [job.inputs[name] for name in model.inputs], job.out
     trials = model.tuning.trials if model.tuning else "no"

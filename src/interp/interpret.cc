@@ -1,6 +1,7 @@
 #include "interp/interpret.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -22,6 +23,7 @@ using Time = uint64_t;
 struct History {
   Time written;
   Time read;
+  double carry;  ///< What a sum of floats has rounded off so far.
 };
 
 struct Memory {
@@ -72,9 +74,9 @@ class Machine {
         memory.data = memory.storage.data();
       }
       if (memory.read_only) continue;
-      Shape pairs = shaped.shape;
-      pairs.push_back(2);
-      memory.history = Tensor(DType::u64, pairs);
+      Shape words = shaped.shape;
+      words.push_back(sizeof(History) / sizeof(uint64_t));
+      memory.history = Tensor(DType::u64, words);
       std::ranges::fill(memory.history.elements<History>(), History{});
       if (!contains(placed, shaped.buffer)) memory.born = now_;
     }
@@ -221,9 +223,19 @@ class Machine {
           loop->loop_kind == LoopKind::vectorized || is_bound_to_threads(loop->loop_kind);
       if (!reduces || !combines) race(*loop, memory, position);
     }
+    const double carry = std::exchange(history.carry, 0);
     if (reduces) {
       require_written(memory, position, history);
-      value = apply(operator_of(reducer), type, read_element(memory.data, type, position), value);
+      const Scalar old = read_element(memory.data, type, position);
+      if (reducer == Reducer::sum && is_float(type)) {
+        // Kahan's summation, so that a long sum does not drift.
+        const double term = value.real + carry;
+        value = apply(BinaryOp::add, type, old, real(term));
+        if (const double lost = term - (value.real - old.real); std::isfinite(lost))
+          history.carry = lost;
+      } else {
+        value = apply(operator_of(reducer), type, old, value);
+      }
     }
     history.written = now_;
     write_element(memory.data, type, position, value);

@@ -33,6 +33,7 @@ Module lower_for_cpu(Func func, const Target& target) {
     TW_RUN(simplify_body);
     TW_RUN(lower_intrinsics);
     TW_RUN(insert_prefetches);
+    TW_RUN(block_long_sums);
     TW_RUN(transpose_tiles);
     TW_RUN(vectorize_loops);
     TW_RUN(unroll_loops);

@@ -4,6 +4,7 @@
 #include "analysis/iteration.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "lower/long_sums.h"
 #include "lower/open_edges.h"
 #include "lower/passes.h"
 #include "lower/surround.h"
@@ -57,6 +58,11 @@ class Accumulators {
            });
   }
 
+  /// The reduction loops in each iteration of which they are added to the stage's tensor.
+  Sites outer_loops() const {
+    return filtered(reducing_, [&](const Site* site) { return site < top_; });
+  }
+
   /// Whether the first pass over the accumulators is sure to come, and so can initialise.
   bool can_initialise(const Facts& facts) const {
     return all_of(outer_loops(),
@@ -89,9 +95,6 @@ class Accumulators {
 
  private:
   const Store& store() const { return store_of(*stage_->block); }
-  Sites outer_loops() const {
-    return filtered(reducing_, [&](const Site* site) { return site < top_; });
-  }
 
   static int64_t size(const Sites& loops) {
     return *as_int(product(mapped(loops, [](const Site* site) { return site->loop->extent; })));
@@ -184,8 +187,10 @@ class Accumulators {
 
 Func lower_reductions(Func func) {
   Surroundings edits;
+  std::vector<Temp> companions;
   {
     const Outline outline(func);
+    LongSums long_sums(outline, false, edits, companions);
     const Facts facts(func);
     for (const Site* stage : outline.stages()) {
       if (!reduces(*stage->block)) continue;
@@ -198,9 +203,15 @@ Func lower_reductions(Func func) {
         edits[start->id()].before.push_back(
             initialiser_of(stage, start, new_block_id(), stage->name() + "_init"));
       }
-      if (accumulators.usable()) accumulators.plan(edits, initialises, func);
+      if (accumulators.usable()) {
+        accumulators.plan(edits, initialises, func);
+        long_sums.plan(stage, accumulators.outer_loops());
+      } else {
+        long_sums.plan(stage);
+      }
     }
   }
+  append(func.temps, companions);
   func.body = surround(std::move(func.body), std::move(edits));
   return func;
 }

@@ -86,6 +86,12 @@ Func lower_intrinsics(Func func);
 /// Turns the prefetch hints of loops into statements.
 Func insert_prefetches(Func func);
 
+/// Cuts a long chain of additions to a tile of accumulators into blocks, whose sums are added with
+/// compensation. Where only the call knows the length, a short one keeps its plain loop.
+///
+///   for k < n: acc += f(k)    =>    for b: (for k < 32: acc += f(32 * b + k);  fold(total, acc))
+Func block_long_sums(Func func, const Target& target);
+
 /// Where a tile would read across the grain, reads it with the grain and transposes it by shuffles.
 Func transpose_tiles(Func func);
 

@@ -125,6 +125,13 @@ void require_intermediate(const Outline& outline, const Site* stage, std::string
   }
 }
 
+/// `value`, in a form that a sum takes as a tensor would hold it.
+Expr as_stored(const Expr& value) {
+  if (const auto* choice = value.as<Select>())
+    return select(choice->condition, as_stored(choice->if_true), as_stored(choice->if_false));
+  return factors_of(value) ? unary(UnaryOp::stored, value) : value;
+}
+
 }  // namespace
 
 Stmt in_loops(const std::vector<Iterator>& loops, Stmt body) {
@@ -274,8 +281,7 @@ void compute_inline(Editor& editor, const Site* stage) {
   // A sum would take a product unrounded, where another read sees it rounded.
   const bool is_shared =
       readers.size() > 1 || (!readers.empty() && loads_of(*readers[0]->block, buffer).size() > 1);
-  Expr value = store_of(block).value;
-  if (is_shared && may_be_product(value)) value = unary(UnaryOp::stored, std::move(value));
+  const Expr value = is_shared ? as_stored(store_of(block).value) : store_of(block).value;
   for (const Site* reader : readers) {
     redirect_reads(editor, reader, buffer, [&](const Load& read) {
       if (any_of(read.indices, [](const Expr& index) { return has_node<CheckedIndex>(index); })) {

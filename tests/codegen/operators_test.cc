@@ -294,7 +294,7 @@ TEST(Operators, MinAndMaxWithAConstantPropagateNan) {
   }
 }
 
-TEST(Operators, ProductsAreFusedAlikeInScalarsAndVectors) {
+TEST(Operators, OnlyAMulAddIsFusedInScalarsAndVectors) {
   const Target target = host_target();
   const float x = 1 + 0x1p-12F;
   const Formula formulas[] = {[](const auto& v) { return v[0] * v[0] - v[1]; },
@@ -303,13 +303,16 @@ TEST(Operators, ProductsAreFusedAlikeInScalarsAndVectors) {
                                 return unary(UnaryOp::neg, v[1]) +
                                        binary(BinaryOp::pow, v[0], constant_like(v[0], 2));
                               }};
-  for (const Formula& formula : formulas) {
+  const auto expect_all = [&](const Formula& formula, float expected) {
     const Tensor y = map_elements(target, 8,
                                   {filled(DType::f32, std::vector<Real>(9, x)),
                                    filled(DType::f32, std::vector<Real>(9, 1 + 0x1p-11))},
                                   formula);
-    for (const float value : y.elements<float>()) EXPECT_EQ(value, target.has_fma ? 0x1p-24F : 0);
-  }
+    for (const float value : y.elements<float>()) EXPECT_EQ(value, expected);
+  };
+  for (const Formula& formula : formulas) expect_all(formula, 0);
+  expect_all([](const auto& v) { return mul_add(v[0], v[0], unary(UnaryOp::neg, v[1])); },
+             target.has_fma ? 0x1p-24F : 0);
 }
 
 TEST(Casts, EveryPairOfTypesOnEdgeValues) {

@@ -1,4 +1,4 @@
-add_library(tw_differential STATIC draw_product.cc draw_program.cc draw_update.cc drawer.cc
+add_library(tw_differential STATIC data.cc draw_hazard.cc draw_product.cc draw_program.cc draw_update.cc drawer.cc
                                    examine.cc
                                    gpu_steps.cc program.cc simulator.cc steps.cc trial.cc)
 target_include_directories(tw_differential PUBLIC ..)

@@ -46,6 +46,17 @@ TEST(Differential, RandomSchedulesKeepTheMeaningOfUpdatesScattersAndScans) {
   EXPECT_LT(tally.undecided, tally.elements / 20);
 }
 
+TEST(Differential, RandomSchedulesKeepTheRulesOfArithmetic) {
+  setenv("TILEWRIGHT_VERIFY", "1", 1);
+  const Tally tally = run_seeds(kHazardSeeds, 100);
+  const Tally on_gpus = run_seeds(kFirstGpuSeed + kHazardSeeds, 30);
+  EXPECT_GT(tally.searched, 0);
+  EXPECT_GT(tally.accepted[find_primitive("winograd") - primitives().data()], 0);
+  EXPECT_LT(tally.too_large, tally.programs / 20);
+  EXPECT_LT(on_gpus.too_large, on_gpus.programs / 2);
+  EXPECT_LT(tally.undecided, tally.elements / 20);
+}
+
 TEST(Differential, AWrongResultIsCaught) {
   Program program{
       .sizes = {{"N", 40}},

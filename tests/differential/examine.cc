@@ -2,17 +2,16 @@
 
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "codegen/device_executable.h"
 #include "codegen/executable.h"
 #include "codegen/host.h"
+#include "differential/data.h"
 #include "differential/simulator.h"
 #include "interp/interpret.h"
 #include "interp/reference.h"
 #include "interp/scalar.h"
 #include "ir/equal.h"
-#include "ir/evaluate.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
 #include "portable_intrinsics.h"
@@ -24,25 +23,8 @@
 namespace tw::differential {
 namespace {
 
-/// Mostly small integers, with which most results are exact in any order.
-void fill(const Tensor& tensor, Random& random, bool fractions, bool specials, bool full_range) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const DType type = tensor.dtype();
-  for (int64_t at = 0; at < tensor.size(); ++at) {
-    auto value =
-        static_cast<double>(type == DType::boolean ? random.between(0, 1)
-                                                   : random.between(is_unsigned(type) ? 0 : -3, 4));
-    if (is_float(type) && fractions) value += random.real();
-    if (is_float(type) && specials && random.chance(0.02)) {
-      value = random.pick(std::array{kInfinity, -kInfinity, std::nan("")});
-    }
-    tensor.set(at, value);
-    if (is_integer(type) && (full_range || (specials && random.chance(0.1)))) {
-      interp::write_element(tensor.data(), type, at,
-                            interp::whole(static_cast<int64_t>(random.bits())));
-    }
-  }
-}
+// A chain of 128 equal terms can be off by 32 roundings, and a schedule may nest a few.
+constexpr double kLongSumRoundings = 96;
 
 std::vector<TensorView> views_of(const std::vector<Tensor>& tensors) {
   return mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
@@ -56,11 +38,12 @@ std::vector<void*> addresses_of(const std::vector<Tensor>& tensors) {
 class Oracle {
  public:
   Oracle(const Program& program, const Func& plain, Tally& tally)
-      : plain_(plain),
+      : program_(program),
+        plain_(plain),
         tally_(tally),
         random_(program.seed),
         sizes_(mapped(plain.sizes, [&](const Size& s) { return program.sizes.at(s.var->name); })),
-        given_(draw_tensors(program.full_range)),
+        given_(draw_data(program, plain, sizes_, random_)),
         expected_(
             mapped(given_, [](const Tensor& tensor) { return Tensor::copy_of(tensor.view()); })),
         reference_(plain, views_of(given_), sizes_) {
@@ -108,21 +91,21 @@ class Oracle {
  private:
   bool is_output(size_t param) const { return is_written(plain_.params[param].role); }
   const std::string& name_of(size_t param) const { return plain_.params[param].buffer->name; }
-
-  std::vector<Tensor> draw_tensors(bool full_range) {
-    const bool fractions = random_.chance(0.15);
-    const bool specials = random_.chance(0.2);
-    return mapped(plain_.params, [&](const Param& param) {
-      const auto extent = [&](const Expr& e) { return evaluate_extent(e, plain_.sizes, sizes_); };
-      Tensor tensor(param.buffer->dtype, mapped(param.buffer->shape, extent));
-      fill(tensor, random_, fractions, specials, full_range);
-      return tensor;
-    });
+  bool must_be_zero(size_t param) const {
+    return any_of(program_.tensors,
+                  [&](const TensorText& t) { return t.is_zero && t.name == name_of(param); });
   }
 
   /// Returns whether there was a bound.
   bool require_within_bound(size_t param, const Tensor& tensor, int64_t at) {
-    const Reference::Point point = reference_.at(param, at);
+    Reference::Point point = must_be_zero(param) ? Reference::Point{} : reference_.at(param, at);
+    if (must_be_zero(param) && std::isnan(tensor.get(at))) return true;
+    if (program_.data == Data::level) {
+      // The reference's own sum of doubles drifts, and the interpreter's does not.
+      const bool is_double = tensor.dtype() == DType::f64;
+      if (is_double) point.value = expected_[param].get(at);
+      point.error_bound = kLongSumRoundings * (is_double ? 0x1p-53 : 0x1p-24) * point.value;
+    }
     if (std::isinf(point.error_bound)) return false;
     const double actual = tensor.get(at);
     // A boolean is read as a byte, so that poison does not pass for true.
@@ -137,6 +120,7 @@ class Oracle {
                    actual, point.value, point.error_bound);
   }
 
+  const Program& program_;
   const Func& plain_;
   Tally& tally_;
   Random random_;
@@ -214,7 +198,7 @@ Schedule plain_schedule(const Program& program) {
   test::register_portable_intrinsics();
   Random random(program.seed);
   if (program.seed >= kFirstGpuSeed) {
-    return {program.instantiate(), draw_gpu(random), program.seed, Arithmetic::strict};
+    return {program.instantiate(), draw_gpu(random), program.seed, program.arithmetic};
   }
   Target target = host_target(static_cast<int>(random.between(1, 3)));
   // Any processor runs vectors of any width, so the rules for the others are tried here too.
@@ -222,7 +206,7 @@ Schedule plain_schedule(const Program& program) {
     target.vector_bytes = random.chance(0.5) ? 16 : 64;
     target.vector_registers = 32;
   }
-  return {program.instantiate(), target, program.seed, Arithmetic::strict};
+  return {program.instantiate(), target, program.seed, program.arithmetic};
 }
 
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {

@@ -48,8 +48,7 @@ constexpr uint64_t kFirstGpuSeed = 1'000'000'000;
 /// If set, launches that were lowered for it also run on its first device.
 inline std::optional<GpuApi> device_to_run_on;
 
-/// A schedule of the program with no steps yet. It is strict, since the reference's bound allows
-/// only for reassociation.
+/// A schedule of the program with no steps yet.
 Schedule plain_schedule(const Program& program);
 
 /// Checks that the schedule's trace replays, and that its function computes what the program says,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lang/source.h"
+#include "support/arithmetic.h"
 
 namespace tw::differential {
 
@@ -18,6 +19,16 @@ struct TensorText {
   std::vector<std::string> shape;
   Role role = Role::input;
   std::string definition;  ///< Of all but an input or a constant.
+  bool is_zero = false;    ///< An output that no rounding can make anything but 0 or NaN.
+};
+
+/// The floats that a program is run on.
+enum class Data : uint8_t {
+  any,  ///< Mostly small whole numbers, and at times fractions, infinities or NaN.
+  fractions,
+  holes,     ///< Small whole numbers, with a run of zeros and perhaps a NaN.
+  extremes,  ///< Fractions, some of them very large or very small.
+  level,     ///< Positive and nearly equal, for sums that must stay as accurate as pairwise ones.
 };
 
 struct Program {
@@ -26,6 +37,9 @@ struct Program {
   std::set<std::string> open;  ///< The sizes whose values only the call gives.
   std::vector<TensorText> tensors;
   bool full_range = false;  ///< Whether integers take any value, and not mostly small ones.
+  Data data = Data::any;
+  /// The reference's bound allows only for reassociation, so a higher level needs exact results.
+  Arithmetic arithmetic = Arithmetic::strict;
 
   std::string text() const;
   Func instantiate() const;
@@ -38,6 +52,8 @@ Program draw_program(uint64_t seed);
 Program draw_product(uint64_t seed);
 /// With `inout` tensors, scatters, ragged loops, scans and sorts.
 Program draw_update(uint64_t seed);
+/// With products that several stages read, convolutions of whole numbers, or long sums.
+Program draw_hazard(uint64_t seed);
 
 /// Programs that are one step simpler. Not all are valid.
 std::vector<Program> simpler_programs(const Program& program);

@@ -365,13 +365,16 @@ Schedule searched(const Schedule& plain, Random& random) {
 
 void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
                 int64_t fatal_try) {
-  if (random.chance(0.12)) {
+  const bool may_rewrite = schedule.arithmetic() != Arithmetic::strict;
+  if (random.chance(may_rewrite ? 0.6 : 0.12)) {
     ++tally.searched;
     schedule = searched(schedule, random);
     steps = schedule.trace().steps;
     return;
   }
   Moves moves(schedule, random, steps, tally, fatal_try);
+  if (may_rewrite)
+    Drawer::attempt([&] { moves.apply("winograd", {moves.block(moves.reduction().name), 2}); });
   if (!schedule.target().gpu) {
     moves.run(random.between(3, 18));
     return;

@@ -69,6 +69,12 @@ class Repeater {
   std::map<int32_t, Value> results_;
 };
 
+Program program_of(uint64_t seed) {
+  if (seed % kFirstGpuSeed >= kUpdateSeeds) return draw_update(seed);
+  if (seed % kFirstGpuSeed >= kHazardSeeds) return draw_hazard(seed);
+  return seed % 8 == 5 ? draw_product(seed) : draw_program(seed);
+}
+
 /// Draws into `trial`, and calls `use(plain, scheduled)`.
 Fault with_drawn(uint64_t seed, int64_t fatal_try, Trial& trial, Tally& tally,
                  FunctionRef<void(const Func&, const Schedule&)> use) {
@@ -76,9 +82,7 @@ Fault with_drawn(uint64_t seed, int64_t fatal_try, Trial& trial, Tally& tally,
       [&] {
         tally.phase = Phase::drawing;
         ++tally.programs;
-        trial.program = seed % kFirstGpuSeed >= kUpdateSeeds ? draw_update(seed)
-                        : seed % 8 == 5                      ? draw_product(seed)
-                                                             : draw_program(seed);
+        trial.program = program_of(seed);
         if (!trial.program.open.empty()) ++tally.with_open_sizes;
         Schedule schedule = plain_schedule(trial.program);
         const Func plain = schedule.func();

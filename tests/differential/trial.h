@@ -12,6 +12,8 @@ namespace tw::differential {
 
 /// From this far past 0 or `kFirstGpuSeed`, a seed draws a kernel that updates, scatters or scans.
 constexpr uint64_t kUpdateSeeds = kFirstGpuSeed / 2;
+/// From this far, and up to those, it draws one of `draw_hazard`.
+constexpr uint64_t kHazardSeeds = kFirstGpuSeed / 4;
 
 struct Trial {
   Program program;

@@ -6,6 +6,7 @@
 #include "ir/intrinsic.h"
 #include "lower/gpu/all_reduce.h"
 #include "lower/gpu/passes.h"
+#include "lower/long_sums.h"
 #include "lower/surround.h"
 #include "support/lists.h"
 
@@ -41,13 +42,15 @@ class Accumulators {
     }
   }
 
-  void plan(Surroundings& edits, std::vector<Temp>& temps, const Gpu& gpu) {
+  void plan(Surroundings& edits, std::vector<Temp>& temps, const Gpu& gpu, LongSums& long_sums) {
     Surrounding& around = edits[start_->id()];
     if (count_ > kMostAccumulators) {
       require_plain("it would need over 512 accumulators in each thread");
-      if (stage_->block->role != BlockRole::compute) return;
-      around.before.push_back(
-          initialiser_of(stage_, start_, new_block_id(), stage_->name() + "_init"));
+      if (stage_->block->role == BlockRole::compute) {
+        around.before.push_back(
+            initialiser_of(stage_, start_, new_block_id(), stage_->name() + "_init"));
+      }
+      long_sums.plan(stage_);
       return;
     }
     std::vector<Expr> shape = {count_};
@@ -127,14 +130,15 @@ class Accumulators {
 
 Func accumulate_in_registers(Func func, const Target& target) {
   Surroundings edits;
-  std::vector<Temp> fragments;
+  std::vector<Temp> temps;
   {
     const Outline outline(func);
+    LongSums long_sums(outline, true, edits, temps);
     for (const Site* stage : outline.stages()) {
-      if (reduces(*stage->block)) Accumulators(stage).plan(edits, fragments, *target.gpu);
+      if (reduces(*stage->block)) Accumulators(stage).plan(edits, temps, *target.gpu, long_sums);
     }
   }
-  append(func.temps, fragments);
+  append(func.temps, temps);
   func.body = surround(std::move(func.body), std::move(edits));
   return func;
 }

@@ -50,6 +50,7 @@ void lower_thread(ThreadCode& code, const Target& target) {
   // A barrier has no condition, so none moves out past it.
   TW_RUN(hoist_guards);
   TW_RUN(simplify_body);
+  TW_RUN(block_long_sums);
   pipeline.run("use_matrix_instructions",
                [&](Func f) { return use_matrix_instructions(std::move(f), lane); });
   TW_RUN(widen_accesses);

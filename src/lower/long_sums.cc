@@ -1,0 +1,242 @@
+#include "lower/long_sums.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "analysis/blocks.h"
+#include "analysis/conditions.h"
+#include "analysis/iteration.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Exprs = std::vector<Expr>;
+
+// To count the terms of narrower rows costs more than to compensate them all.
+constexpr double kNarrowestCounted = 8;
+
+Expr zero_of(const Buffer& buffer) { return number(buffer->dtype, 0); }
+bool is_equation(const Expr& condition) { return as_binary(condition, BinaryOp::eq) != nullptr; }
+
+/// `body(indices, conditions)` for each element that the stage updates inside `from`.
+Stmt over_elements(const Site* stage, const Site* from,
+                   FunctionRef<Stmt(const Exprs&, const Exprs&)> body) {
+  return rewrite<Block>(initialiser_of(stage, from, new_block_id(), {}),
+                        [&](const Ref<Block>& block) {
+                          return body(spatial_bindings(*block), conditions_of(*block));
+                        });
+}
+
+Stmt cleared(const Site* stage, const Buffer& buffer) {
+  return over_elements(stage, reduction_start(stage), [&](const Exprs& at, const Exprs& inside) {
+    return guarded(inside, Store{buffer, at, zero_of(buffer)});
+  });
+}
+
+/// Takes out of a term the conditions on indices outside which it is 0.
+Expr without_index_conditions(const Expr& term, Exprs& taken) {
+  const auto* choice = term.as<Select>();
+  if (choice == nullptr || !equal(choice->if_false, number(term.type(), 0))) return term;
+  Exprs kept;
+  for (const Expr& condition : conjuncts(choice->condition))
+    (holds_data(condition) ? kept : taken).push_back(condition);
+  const Expr inner = without_index_conditions(choice->if_true, taken);
+  return kept.empty() ? inner : select(conjunction(kept), inner, choice->if_false);
+}
+
+/// The loops of a scatter that has them to itself, for passes that visit just what it updates.
+class ScatterNest {
+ public:
+  ScatterNest(const Site* stage, const Exprs& conditions)
+      : stage_(stage), start_(reduction_start(stage)), conditions_(conditions) {
+    const Exprs equations = filtered(conditions, is_equation);
+    const Sites reducing = reduction_loops(stage);
+    Exprs deciding = equations;
+    visit<Let>(*start_->stmt, [&](const Let& let) { deciding.push_back(let.value); });
+    visit<For>(*start_->stmt, [&](const For& loop) { deciding.push_back(loop.extent); });
+    for (const Site* site : loops_between(start_->parent, stage)) {
+      const auto uses_it = [&](const Expr& e) { return uses(e, site->loop->var); };
+      if (!contains(reducing, site) && any_of(equations, uses_it)) addressed.push_back(site);
+      (contains(reducing, site) || any_of(deciding, uses_it) ? rows : columns).push_back(site);
+    }
+  }
+
+  /// A copy with `body` in place of the stage.
+  Stmt around(const Stmt& body) const {
+    return rewrite<Block>(*start_->stmt, [&](const Ref<Block>&) { return body; });
+  }
+
+  /// The same without the columns, and under those of the conditions that do not use them.
+  Stmt around_rows(Stmt body) const {
+    return rewrite<For>(around(guarded(row_conditions(), std::move(body))), [&](Ref<For> loop) {
+      const auto is_it = [&](const Site* site) { return site->id() == loop->var->id; };
+      return any_of(columns, is_it) ? loop->body : Stmt(std::move(loop));
+    });
+  }
+
+  Exprs row_conditions() const {
+    return filtered(conditions_,
+                    [&](const Expr& e) { return !uses_any(e, iterators_of(columns)); });
+  }
+
+  /// The axes that say which row a term goes to.
+  std::vector<Axis> row_axes() const {
+    return filtered(stage_->block->axes, [&](const Axis& axis) {
+      return axis.kind == AxisKind::spatial && uses_any(axis.binding, iterators_of(rows)) &&
+             !uses_any(axis.binding, iterators_of(columns));
+    });
+  }
+
+  Sites addressed;  ///< The loops that its subscripts confine to one iteration.
+  Sites rows;       ///< All that take part in choosing a term and its row.
+  Sites columns;    ///< The others.
+
+ private:
+  const Site* stage_;
+  const Site* start_;
+  const Exprs& conditions_;
+};
+
+}  // namespace
+
+Stmt fold(const Buffer& total, const Buffer& part, const Exprs& indices, const Exprs& conditions) {
+  const int lanes = indices.empty() ? 1 : indices[0].lanes();
+  const Buffer before(total->name + ".old", total->dtype, {lanes});
+  const Exprs all = {lanes == 1 ? Expr(0) : ramp(0, 1, lanes)};
+  const Expr lost = load(part, indices) - (load(total, indices) - load(before, all));
+  // Once the total is not finite, nothing is lost that could matter.
+  const Expr infinity = float_imm(total->dtype, std::numeric_limits<double>::infinity());
+  const Expr is_finite = lt(unary(UnaryOp::abs, lost), broadcast(infinity, lanes));
+  const std::vector<Store> stores = {
+      {before, all, load(total, indices)},
+      {total, indices, load(total, indices) + load(part, indices)},
+      {part, indices, select(is_finite, lost, number(lost.type(), 0))}};
+  return Allocate{
+      .buffer = before,
+      .body = seq(mapped(stores, [&](const Store& store) { return guarded(conditions, store); }))};
+}
+
+double LongSums::chain(const Site* stage, const Sites& loops) const {
+  const Facts facts = facts_inside(outline_, stage);
+  double count = 1;
+  for (const Site* site : loops)
+    count *= static_cast<double>(std::max<int64_t>(facts.bounds(site->loop->extent).hi, 0));
+  return count;
+}
+
+bool LongSums::is_long(const Site* stage, const Sites& loops) const {
+  const Store& store = store_of(*stage->block);
+  return store.reducer == Reducer::sum && is_float(store.buffer->dtype) &&
+         chain(stage, loops) > kShortChain &&
+         // A companion is in the device's memory, where blocks that each hold the tensor would
+         // meet.
+         (!on_gpu_ || outline_.home(store.buffer) == nullptr);
+}
+
+Buffer LongSums::companion(const Site* stage, const char* suffix) {
+  const Buffer& target = target_of(*stage->block);
+  const Temp* like = find_temp(outline_.func(), target);
+  temps_.push_back({.buffer = Buffer(target->name + suffix, target->dtype, target->shape),
+                    .layout = like != nullptr ? like->layout : IndexMap(),
+                    .stays_whole = on_gpu_});
+  return temps_.back().buffer;
+}
+
+/// for k: y += f(k)    =>    t = 0;  for k: (y += f(k);  if k % 128 == 0: fold(t, y));  y += t
+void LongSums::plan(const Site* stage, const Sites& loops) {
+  if (!is_long(stage, loops)) return;
+  auto cut = loops.end() - 1;
+  while (cut != loops.begin() && (chain(stage, {cut, loops.end()}) <= kShortChain ||
+                                  (*cut)->loop->kind == LoopKind::vectorized)) {
+    --cut;
+  }
+  if ((*cut)->loop->kind == LoopKind::vectorized) return;
+  const auto period = static_cast<int64_t>(kShortChain / chain(stage, {cut + 1, loops.end()}));
+  const Buffer& target = target_of(*stage->block);
+  const Buffer total = companion(stage, ".total");
+  const Site* step = child_holding(*cut, stage);
+  edits_[step->id()].after.push_back(over_elements(stage, step, [&](const Exprs& at, Exprs inside) {
+    inside.push_back(lt(floor_mod((*cut)->loop->var, std::max<int64_t>(period, 1)), 1));
+    return fold(total, target, at, inside);
+  }));
+  const Site* start = reduction_start(stage);
+  edits_[start->id()].before.push_back(cleared(stage, total));
+  edits_[start->id()].after.push_back(
+      over_elements(stage, start, [&](const Exprs& at, const Exprs& inside) {
+        return guarded(inside, Store{target, at, load(target, at) + load(total, at)});
+      }));
+}
+
+void LongSums::plan(const Site* stage) {
+  const Sites loops = reduction_loops(stage);
+  if (!is_long(stage, loops)) return;
+  const Block& block = *stage->block;
+  Ref<Store> store(substitute(block.body, bindings_of(block)));
+  Exprs conditions;
+  store.edit().value = without_index_conditions(store->value, conditions);
+  // Conditions become the bounds of loops, which a pass over all the elements would prevent.
+  const bool is_tensorized = any_of(
+      loops_around(stage), [](const Site* site) { return site->loop->intrinsic != nullptr; });
+  if (conditions.empty() || is_tensorized) {
+    plan(stage, loops);
+    return;
+  }
+  append(conditions, conditions_of(block));
+  compensate_each_term(stage, *store, conditions);
+}
+
+/// y += f(k) if c else 0    =>    if c: (carry += f(k);  fold(y, carry))
+void LongSums::compensate_each_term(const Site* stage, const Store& store,
+                                    const Exprs& conditions) {
+  const Buffer carry = companion(stage, ".carry");
+  Store into_carry = store;
+  into_carry.buffer = carry;
+  const auto compensated = [&](const Exprs& when) {
+    return seq({guarded(when, into_carry), fold(store.buffer, carry, store.indices, when)});
+  };
+  const Site* start = reduction_start(stage);
+  std::vector<Stmt>& before = edits_[start->id()].before;
+  Stmt& replacement = edits_[stage->id()].replacement;
+  replacement = compensated(conditions);
+
+  const ScatterNest nest(stage, conditions);
+  const auto is_shared = [](const Site* site) { return is_concurrent(site->loop->kind); };
+  const double places = chain(stage, nest.addressed);
+  const bool is_dense = places < kMaxExtent && places <= chain(stage, reduction_loops(stage));
+  const bool has_wide_rows =
+      !on_gpu_ && chain(stage, nest.columns) >= kNarrowestCounted && !any_of(nest.rows, is_shared);
+  if (nest.addressed.empty() || outline_.stages(start).size() > 1 || (is_dense && !has_wide_rows)) {
+    before.push_back(cleared(stage, carry));
+    return;
+  }
+  // The time of an update must not depend on the size of its tensor.
+  const Store clear = {carry, store.indices, zero_of(carry)};
+  if (!has_wide_rows) {
+    before.push_back(nest.around(guarded(conditions, clear)));
+    return;
+  }
+  // Few rows take many terms, and a count finds them.
+  const std::vector<Axis> axes = nest.row_axes();
+  const Exprs row = mapped(axes, [](const Axis& axis) { return axis.binding; });
+  const Buffer count(store.buffer->name + ".count", DType::i32,
+                     mapped(axes, [](const Axis& axis) { return axis.extent; }));
+  temps_.push_back({count});
+  const Expr most = number(DType::i32, kShortChain);
+  const Expr one = number(DType::i32, 1);
+  const auto where = [&](const Expr& test) {
+    Exprs all = conditions;
+    all.push_back(select(conjunction(nest.row_conditions()), test, bool_imm(false)));
+    return all;
+  };
+  const Exprs in_long_row = where(lt(most, load(count, row)));
+  before.push_back(nest.around_rows(Store{count, row, zero_of(count)}));
+  before.push_back(nest.around_rows(Store{count, row, min(load(count, row), most) + one}));
+  before.push_back(nest.around(guarded(in_long_row, clear)));
+  edits_[start->id()].after.push_back(nest.around(compensated(in_long_row)));
+  replacement = guarded(where(le(load(count, row), most)), store);
+}
+
+}  // namespace tw
