@@ -68,7 +68,8 @@ class Evaluator::Formula {
 
   Element defined_at(const lang::Definition& definition, const Dims& position) {
     for (size_t axis = 0; axis < position.size(); ++axis) names_[index_name(axis)] = position[axis];
-    return value_as(owner_.graph_[self_].dtype, definition.value);
+    const DType stored = owner_.graph_[self_].dtype;
+    return value_as(is_narrow_float(stored) ? DType::f32 : stored, definition.value);
   }
 
   /// `element`, after each write of the scatter that lands on it.
@@ -85,7 +86,7 @@ class Evaluator::Formula {
       Element next = value_as(wide, definition.value);
       if (!word.empty())
         next = math_.apply(lang::binary_op(word), math_.convert(wide, element), next);
-      element = math_.convert(node.dtype, next);
+      element = next;
     });
     return element;
   }

@@ -51,6 +51,13 @@ Value add_constant(Builder& b, const TensorProto& tensor) {
 
 Call::Call(Builder& b, const Step& step, Inputs inputs, FunctionRef<Values(const Body&)> run_branch)
     : b_(b), step_(step), inputs_(std::move(inputs)), run_branch_(run_branch) {
+  // Some exporters leave an optional input out by giving an empty list.
+  for (size_t i = 1; i < inputs_.size(); ++i) {
+    if (inputs_[i] && step.signature->input(i)->is_optional &&
+        b.same(b.shape(*inputs_[i]), Dims{0}) && !is_const(b.count(inputs_[0].value()), 0)) {
+      inputs_[i].reset();
+    }
+  }
   check_types();
 }
 
@@ -125,7 +132,7 @@ Dims Call::extents(std::string_view name) const {
   }
   if (const auto digits = fallback(name)) return {parsed<int64_t>(*digits)};
   const AttributeProto* given = attribute(name);
-  if (given == nullptr) return {};
+  if (given == nullptr || given->is_empty_list()) return {};
   if (given->kind != Kind::integer && given->kind != Kind::integers) {
     fail("the attribute '{}' must hold integers", name);
   }
@@ -145,7 +152,7 @@ std::vector<double> Call::reals(std::string_view name) const {
   }
   if (const auto digits = fallback(name)) return {parsed<float>(*digits)};
   const AttributeProto* given = attribute(name);
-  if (given == nullptr) return {};
+  if (given == nullptr || given->is_empty_list()) return {};
   if (given->kind != Kind::real && given->kind != Kind::reals) {
     fail("the attribute '{}' must hold floats", name);
   }

@@ -101,6 +101,8 @@ any other operator, input or attribute is refused with one message that lists th
 - † marks an input whose value decides a shape or a branch. It may be computed from constants and
   from shapes, also over a range of sizes. If it is computed from a small input of the model, the
   model is compiled for each value that calls give. Any other dependence on data is refused.
+- An empty string or list stands for the default, as an attribute or as an optional input.
+- `f16` and `bf16` are [computed in `f32`](models.md#half-precision).
 - A negative index counts from the end. An index that is out of range fails the call.
 
 | operator | from opset | inputs | attributes | notes |

@@ -67,6 +67,12 @@ std::optional<std::string> refusal_of(const Parameter& parameter, const Attribut
   return std::nullopt;
 }
 
+/// Some exporters write an attribute that they leave to its default as an empty string or list.
+bool is_blank(const Parameter* parameter, const AttributeProto& value) {
+  return parameter != nullptr && !parameter->choices.empty() &&
+         (value.is_empty_list() || value.texts == std::vector<std::string>{""});
+}
+
 std::vector<std::string> refusals_of(const Step& step) {
   const Signature& signature = *step.signature;
   std::vector<std::string> refusals;
@@ -220,6 +226,9 @@ class Resolver {
                           opset)};
     }
     step.signature = &program_.signatures.try_emplace({op, opset}, *op, opset).first->second;
+    std::erase_if(step.attributes, [&](const auto& given) {
+      return is_blank(step.signature->attribute(given.first), *given.second);
+    });
     return refusals_of(step);
   }
 

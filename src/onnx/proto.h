@@ -53,6 +53,12 @@ struct AttributeProto {
   std::shared_ptr<const GraphProto> graph;
   /// In a function, the attribute of the call that supplies the value.
   std::string reference;
+
+  /// A writer cannot tell the type of an empty list, and so gives it any or none.
+  bool is_empty_list() const {
+    return kind != Kind::tensor && kind != Kind::graph && integers.empty() && reals.empty() &&
+           texts.empty();
+  }
 };
 
 struct NodeProto {

@@ -11,6 +11,7 @@ class Builder:
     def __init__(self, seed=0):
         self.rng = np.random.default_rng(seed)
         self.nodes, self.inputs, self.initializers = [], [], []
+        self.floats = np.float32  # What constants of f32 are stored as.
 
     def input(self, name, shape, dtype=np.float32):
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -22,6 +23,8 @@ class Builder:
 
     def constant(self, value):
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        if array.dtype == np.float32:
+            array = array.astype(self.floats)
         name = f"constant{len(self.initializers)}"
         self.initializers.append(numpy_helper.from_array(array, name))
         return name
@@ -33,11 +36,11 @@ class Builder:
         self.nodes.append(helper.make_node(operator, names, outputs, node, **attributes))
         return outputs[0] if results == 1 else outputs
 
-    def model(self, *outputs, dtype=np.float32):
+    def model(self, *outputs, dtype=np.float32, opset=21):
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         declared = [helper.make_tensor_value_info(name, element, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 
     def conv(self, x, channels, filters, size, stride=1, group=1):
         fan_in = channels // group * size * size

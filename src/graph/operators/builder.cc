@@ -89,7 +89,10 @@ Value Builder::update(Value source, const Pieces& target, std::string_view assig
 }
 
 Value Builder::cast(DType type, Value value) {
-  return dtype(value) == type ? value : map(type, "{}({})", type, value);
+  if (dtype(value) == type) return value;
+  const DType wide = arithmetic_type(type);
+  if (arithmetic_type(dtype(value)) == wide) return map(type, "{}", value);
+  return map(type, "{}({})", wide, value);
 }
 
 Value Builder::computed_in(DType type, Value value) {

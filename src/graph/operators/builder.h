@@ -40,6 +40,7 @@ class Builder : public Extents {
   /// `source` after the scatter `source[target] assignment value for ranges`.
   Value update(Value source, const Pieces& target, std::string_view assignment, const Piece& value,
                Ranges ranges);
+  /// A tensor of `f16` or `bf16` is only so in name until it is an output: this does not round it.
   Value cast(DType type, Value value);
   /// A value whose elements are computed in `type`: `value` itself, if they already are.
   Value computed_in(DType type, Value value);

@@ -21,6 +21,11 @@ Value signed_like(Builder& b, Value x, Value magnitude) {
 
 }  // namespace
 
+Value rounded_to(Builder& b, DType type, Value x) {
+  if (!is_narrow_float(type) || b.dtype(x) == type) return b.cast(type, x);
+  return b.map(type, "{}({})", type, x);
+}
+
 Value truncated_quotient(Builder& b, Value x, Value y) {
   const DType type = b.dtype(x);
   if (!is_signed(type)) return b.map(type, is_float(type) ? "{} / {}" : "{} // {}", x, y);

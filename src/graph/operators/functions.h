@@ -5,6 +5,9 @@
 
 namespace tw::graph {
 
+/// A cast that the model asks for, which rounds to `f16` and `bf16` too.
+Value rounded_to(Builder& b, DType type, Value x);
+
 /// `x / y`. Integers round toward 0, as in C.
 Value truncated_quotient(Builder& b, Value x, Value y);
 

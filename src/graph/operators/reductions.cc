@@ -35,10 +35,9 @@ Value mean(Builder& b, DType type, Value x, const Reduction& sum) {
 }
 
 Value softmax(Builder& b, DType type, Value x, const Axes& axes) {
-  // ONNX defines it by operators that each round to the type of `x`.
-  const DType own = b.dtype(x);
-  const Value weights = b.map(own, "exp({})", b.map(own, "{} - {}", x, peak_of(b, x, axes)));
-  return b.map(type, "{} / {}", weights, reduce(b, own, weights, {"sum", axes}));
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value weights = b.map(wide, "exp({})", b.map(wide, "{} - {}", x, peak_of(b, x, axes)));
+  return b.map(type, "{} / {}", weights, reduce(b, wide, weights, {"sum", axes}));
 }
 
 Value log_softmax(Builder& b, DType type, Value x, const Axes& axes) {

@@ -76,8 +76,12 @@ Value interpolate(Builder& b, Value x, const Sampling& sampling, const Filter& f
   const std::string element =
       read(b.computed_in(wide, x),
            with(indices(b.rank(x)), sampling.axis, clamped(b, position(i, tap), extent)));
+  const std::string weight = read(weights, {i, tap});
+  // A stretched kernel's taps are rounded up. Those beyond it must not bring in a NaN.
+  std::vector<std::string> within;
+  if (filter.width != 1) within.push_back(text("{} != 0", weight));
   return b.define(wide, sampled_shape(b, x, sampling), "{}",
-                  taps.reduce("sum", text("{} * {}", element, read(weights, {i, tap}))));
+                  taps.reduce("sum", guarded(text("{} * {}", element, weight), within, 0)));
 }
 
 }  // namespace tw::graph

@@ -1,5 +1,4 @@
-#include <array>
-
+#include "graph/passes/magnitudes.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/patterns.h"
 #include "graph/rebuild.h"
@@ -88,6 +87,23 @@ Term difference(const Quantized& factor) {
   return infix_term("-", std::move(wide), cast_term(DType::i32, factor.zero));
 }
 
+/// Whether the product of two such scales, and that of it and an `i32`, are normal numbers.
+bool is_moderate(const Graph& graph, const Term& scale) {
+  constexpr double kLimit = 0x1p40;
+  if (!has_read(scale)) return uncast(scale).kind == Term::Kind::real;  // Only round ones are.
+  const std::optional<Value> value = value_read(scale);
+  const std::optional<Magnitudes> own = value ? magnitudes_of(graph[*value]) : std::nullopt;
+  return own && own->least >= 1 / kLimit && own->most <= kLimit;
+}
+
+Term rescaled(const Graph& graph, const Term& sum, const Term& a, const Term& b) {
+  if (is_moderate(graph, a) && is_moderate(graph, b))
+    return infix_term("*", cast_term(DType::f32, sum), infix_term("*", a, b));
+  // No product of three `f32` leaves the range of an `f64`.
+  const Term scale = infix_term("*", cast_term(DType::f64, a), cast_term(DType::f64, b));
+  return cast_term(DType::f32, infix_term("*", cast_term(DType::f64, sum), scale));
+}
+
 }  // namespace
 
 Graph fold_quantization(const Graph& graph) {
@@ -104,8 +120,7 @@ Graph fold_quantization(const Graph& graph) {
     sum.operands[0] = infix_term("*", difference(*a), difference(*b));
     const Value exact = made.add(formula_node(node, DType::i32, node.shape, std::move(sum)));
     node.definition.value =
-        infix_term("*", cast_term(DType::f32, read_term(exact, own_indices(node.shape.size()))),
-                   infix_term("*", a->scale, b->scale));
+        rescaled(made, read_term(exact, own_indices(node.shape.size())), a->scale, b->scale);
     return made.add(std::move(node));
   });
 }

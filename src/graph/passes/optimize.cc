@@ -3,9 +3,9 @@
 namespace tw::graph {
 
 Graph optimize(Graph graph, const Target& target, Arithmetic arithmetic) {
-  graph = compose_views(drop_unit_axes(graph));
+  graph = compose_views(drop_unit_axes(widen_intermediates(graph)));
   if (arithmetic != Arithmetic::strict)
-    graph = fold_scales(move_factors_out(fold_quantization(graph)));
+    graph = fold_batch_norms(delay_softmax_division(fold_quantization(graph)));
   graph = compose_views(choose_layouts(graph, target));
   return own_storage(compose_views(align_producers(graph)));
 }

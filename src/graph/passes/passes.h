@@ -12,6 +12,10 @@ namespace tw::graph {
 /// Those of the passes below that `arithmetic` allows.
 Graph optimize(Graph graph, const Target& target, Arithmetic arithmetic);
 
+/// Has `f16` and `bf16` tensors computed and held in `f32`. Inputs, constants, casts, and what only
+/// moves their elements stay narrow. An output is rounded as it leaves, and not for its readers.
+Graph widen_intermediates(const Graph& graph);
+
 /// Takes every axis of extent 1 out of every tensor, so that no later pass meets one.
 Graph drop_unit_axes(const Graph& graph);
 
@@ -24,15 +28,16 @@ Graph compose_views(const Graph& graph);
 /// A product of two dequantized tensors becomes a product of integers, which is scaled after.
 Graph fold_quantization(const Graph& graph);
 
-/// Takes out of a sum of products the factors that all its terms share, such as a softmax's
-/// divisor.
+/// Divides by a softmax's sum after the product that takes its weights. No other factor is moved
+/// past a product: only here do bounds show that nothing overflows or underflows for it.
 ///
 ///   sum(e[i, k] / s[i] * v[k, j] for k < K)    =>    sum(e[i, k] * v[k, j] for k < K) / s[i]
-Graph move_factors_out(const Graph& graph);
+Graph delay_softmax_division(const Graph& graph);
 
-/// Folds constant scales that follow a sum, as a batch norm's do, into its constant operand, and
-/// adds up the constant shifts.
-Graph fold_scales(const Graph& graph);
+/// Folds a batch norm that follows a sum into the sum's weights, unless they are round numbers or
+/// would leave the normal ones. Other scales stay in the epilogue, where they keep whole results
+/// exact.
+Graph fold_batch_norms(const Graph& graph);
 
 /// Stores the result of each convolution with its filters innermost, and what follows from it in
 /// the same way, so that nothing is turned between two convolutions.

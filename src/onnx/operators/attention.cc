@@ -86,12 +86,16 @@ Values attention(Builder& b, const Call& call) {
   // What "qk_matmul_output_mode" chooses from.
   Values stages;
   const Dims shape = {own[0], own[1], own[2], keys};
+  const double stated =
+      call.has("scale") ? call.real("scale") : 1 / std::sqrt(as_int(own[3]).value_or(1));
+  const Piece scale =
+      call.has("scale") || as_int(own[3]) ? Piece(stated) : Piece(text("rsqrt({})", own[3]));
+  // A scale that shrinks goes first, so that a score which fits does not overflow on the way.
+  const bool shrinks = std::abs(stated) <= 1;
   Value scores = b.define(wide, shape, "sum({}[i0, i1, i2, k0] * {}[i0, {}, i3, k0] for k0 < {})",
-                          q, k, head, own[3]);
-  const Piece scale = call.has("scale") ? Piece(call.real("scale"))
-                      : as_int(own[3])  ? Piece(1 / std::sqrt(as_int(own[3]).value_or(1)))
-                                        : Piece(text("rsqrt({})", own[3]));
-  stages.push_back(scores = b.map(wide, "{} * {}", scores, scale));
+                          shrinks ? b.map(wide, "{} * {}", q, scale) : q, k, head, own[3]);
+  if (!shrinks) scores = b.map(wide, "{} * {}", scores, scale);
+  stages.push_back(scores);
   if (const double cap = call.real("softcap"); cap > 0) {
     scores = b.map(wide, "tanh({0} / {1}) * {1}", scores, cap);
   }

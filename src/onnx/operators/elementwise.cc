@@ -181,9 +181,11 @@ Values where(Builder& b, const Call& call) {
 }
 
 // `saturate` and `round_mode` bear only on floats of 8 bits.
-Values cast(Builder& b, const Call& call) { return {b.cast(call.type("to", {}), call["x"])}; }
+Values cast(Builder& b, const Call& call) {
+  return {rounded_to(b, call.type("to", {}), call["x"])};
+}
 Values cast_like(Builder& b, const Call& call) {
-  return {b.cast(b.dtype(call["like"]), call["x"])};
+  return {rounded_to(b, b.dtype(call["like"]), call["x"])};
 }
 
 constexpr Operator kOperators[] = {

@@ -57,14 +57,14 @@ Value affine(Builder& b, DType type, Value x, Aligned scale, std::optional<Align
 struct Standardized {
   Value value;
   Value mean;
-  Value inverse_deviation;
+  Value deviation;
 };
 
 Standardized standardize(Builder& b, const Call& call, Value x, const Axes& axes) {
   const DType wide = arithmetic_type(b.dtype(x));
   const Moments found = moments(b, x, axes);
-  const Value inverse = b.map(wide, "rsqrt({} + {})", found.variance, call.real("epsilon"));
-  return {b.map(wide, "{} * {}", found.centered, inverse), found.mean, inverse};
+  const Value deviation = b.map(wide, "sqrt({} + {})", found.variance, call.real("epsilon"));
+  return {b.map(wide, "{} / {}", found.centered, deviation), found.mean, deviation};
 }
 
 Axes trailing_axes(const Builder& b, const Call& call) {
@@ -79,16 +79,16 @@ Values layer_norm(Builder& b, const Call& call) {
   const Value y = affine(b, call.dtype(), result.value, {call["scale"]}, bias);
   if (call.output_count() <= 1) return {y};
   const DType stash = call.type("stash_type", DType::f32);
-  return {y, b.cast(stash, result.mean), b.cast(stash, result.inverse_deviation)};
+  const Value inverse = b.map(b.dtype(result.deviation), "1 / {}", result.deviation);
+  return {y, b.cast(stash, result.mean), b.cast(stash, inverse)};
 }
 
 Values rms_norm(Builder& b, const Call& call) {
   const Value x = stashed(b, call);
   const DType wide = arithmetic_type(b.dtype(x));
   const Value square = mean(b, wide, x, {"sum", trailing_axes(b, call), true, "{0} * {0}"});
-  const Value inverse = b.map(wide, "rsqrt({} + {})", square, call.real("epsilon"));
-  return {
-      affine(b, b.dtype(call["scale"]), b.map(wide, "{} * {}", x, inverse), {call["scale"]}, {})};
+  const Value root = b.map(wide, "sqrt({} + {})", square, call.real("epsilon"));
+  return {affine(b, b.dtype(call["scale"]), b.map(wide, "{} / {}", x, root), {call["scale"]}, {})};
 }
 
 Value scale_channels(Builder& b, const Call& call, Value x) {
@@ -144,11 +144,11 @@ Values batch_norm(Builder& b, const Call& call) {
     update(center, found.mean);
     update(variance, found.variance);
   }
-  const Value scale =
-      b.map(wide, "{} / sqrt({} + {})", parameter("scale"), variance, call.real("epsilon"));
-  const Value shift = b.map(wide, "{} - {} * {}", parameter("bias"), center, scale);
+  const Value deviation = b.map(wide, "sqrt({} + {})", variance, call.real("epsilon"));
   const size_t axis = rank == 1 ? 0 : 1;
-  results[0] = affine(b, call.dtype(), x, {scale, axis}, Aligned{shift, axis});
+  results[0] = b.map(call.dtype(), "({} - {}) / {} * {} + {}", x, Aligned{center, axis},
+                     Aligned{deviation, axis}, Aligned{parameter("scale"), axis},
+                     Aligned{parameter("bias"), axis});
   return results;
 }
 
@@ -168,9 +168,13 @@ Values lp_norm(Builder& b, const Call& call) {
   const Axes axes = {call.axis("axis", b.rank(x))};
   const int64_t p = call.integer("p");
   if (p != 1 && p != 2) fail("'p' is {}, but must be 1 or 2", p);
-  // Scaled first, so that the sum neither overflows nor vanishes.
+  // Scaled first, so that the sum neither overflows nor vanishes. A power of 2 changes no digit.
+  const double limit = wide == DType::f64 ? 0x1p400 : 0x1p40;
+  const double step = wide == DType::f64 ? 0x1p600 : 0x1p90;
   const Value peak = reduce(b, wide, x, {"max", axes, true, "abs({0})"});
-  const Value scaled = b.map(wide, "{0} / {1} if 0 < {1} < inf else {0}", x, peak);
+  const Value factor = b.map(wide, "{1} if {0} > {2} else {3} if {0} < {4} else 1", peak, 1 / step,
+                             limit, step, 1 / limit);
+  const Value scaled = b.map(wide, "{} * {}", x, factor);
   Value norm = reduce(b, wide, scaled, {"sum", axes, true, p == 1 ? "abs({0})" : "{0} * {0}"});
   if (p == 2) norm = b.map(wide, "sqrt({})", norm);
   return {b.map(call.dtype(), "0 if {1} == 0 else {0} / {1}", scaled, norm)};

@@ -86,7 +86,8 @@ Values conv_transpose(Builder& b, const Call& call) {
   const Value weights = call["w"];
   Windows windows = stated_windows(b, call, taps_of(b, call, x, weights));
   const size_t count = windows.size();
-  const Dims extra = call.has("output_padding") ? call.extents("output_padding") : Dims(count, 0);
+  Dims extra = call.extents("output_padding");
+  if (extra.empty()) extra.assign(count, 0);
   Dims target = call.extents("output_shape");
   if (target.size() == count + 2) target = part(target, 2, target.size());
   if (extra.size() != count || (!target.empty() && target.size() != count)) {

@@ -1,6 +1,7 @@
 // Linear quantization, products of quantized tensors, and the packing of short codes.
 #include <bit>
 
+#include "graph/operators/functions.h"
 #include "graph/operators/products.h"
 #include "graph/operators/reductions.h"
 #include "onnx/operators/windows.h"
@@ -68,13 +69,13 @@ Values quantize(Builder& b, const Call& call) {
   if (!is_integer(type) || (call.has("zero_point") && type != own)) {
     fail("'output_dtype' must be an integer type, and the zero point's");
   }
-  const DType scale_type = b.dtype(call["scale"]);
+  const DType scale_type = arithmetic_type(b.dtype(call["scale"]));
   const DType precision = call.type("precision", is_float(scale_type) ? scale_type : DType::f32);
   if (!is_float(precision)) fail("'precision' must be a float type");
   std::optional<Aligned> zero;
   if (const auto given = zero_point(b, call, "zero_point")) zero = for_elements(b, call, *given);
-  const Pieces operands = {b.cast(precision, call["x"]),
-                           for_elements(b, call, b.cast(precision, call["scale"]))};
+  const Pieces operands = {rounded_to(b, precision, call["x"]),
+                           for_elements(b, call, rounded_to(b, precision, call["scale"]))};
   const std::string quotient =
       is_narrow_float(precision) ? text("{}({})", precision, "{0} / {1}") : "{0} / {1}";
   return {round_to_integers(b, type, arithmetic_type(precision), quotient, operands, zero)};

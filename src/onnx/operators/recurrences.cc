@@ -1,10 +1,63 @@
 // Recurrent layers. Each is one scan, after a product that takes in all the inputs at once.
+#include <cctype>
+
 #include "graph/operators/products.h"
 #include "onnx/call.h"
 #include "support/lists.h"
 
 namespace tw::onnx {
 namespace {
+
+struct Activation {
+  std::string_view name;
+  std::string_view formula;  ///< A pattern over the argument, alpha and beta.
+  /// Their defaults, if it takes them.
+  std::optional<double> alpha;
+  std::optional<double> beta;
+};
+
+constexpr Activation kActivations[] = {
+    {"Affine", "{1} * {0} + {2}", 1, 0},
+    {"Elu", "relu({0}) + {1} * (exp(min({0}, 0)) - 1)", 1},
+    {"HardSigmoid", "clamp({1} * {0} + {2}, 0, 1)", 0.2, 0.5},
+    {"LeakyRelu", "relu({0}) + {1} * min({0}, 0)", 0.01},
+    {"Relu", "relu({0})"},
+    {"ScaledTanh", "{1} * tanh({2} * {0})", 1, 1},
+    {"Sigmoid", "sigmoid({0})"},
+    {"Softplus", "relu({0}) + log(1 + exp(-abs({0})))"},
+    {"Softsign", "{0} / (1 + abs({0}))"},
+    {"Tanh", "tanh({0})"},
+    {"ThresholdedRelu", "0 if {0} <= {1} else {0}", 1},
+};
+
+/// Exporters write the names in either case.
+Activation activation_named(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const Activation& each : kActivations) {
+    if (std::ranges::equal(each.name, name, {}, lower, lower)) return each;
+  }
+  fail("'{}' is not one of ONNX's activations", name);
+}
+
+/// Those of one direction. The alphas and the betas go in turn to the activations that take one.
+std::vector<Activation> activations_of(const Call& call, size_t direction) {
+  std::vector<std::string> names = {"Sigmoid", "Tanh", "Tanh"};
+  if (call.op().name == "GRU") names.pop_back();
+  if (call.op().name == "RNN") names = {"Tanh"};
+  const std::vector<std::string> stated = call.words("activations");
+  if (stated.empty()) return mapped(names, activation_named);
+  if (stated.size() < (direction + 1) * names.size()) fail("'activations' is too short");
+  std::vector<Activation> all = mapped(stated, activation_named);
+  for (const auto& [list, parameter] : {std::pair("activation_alpha", &Activation::alpha),
+                                        std::pair("activation_beta", &Activation::beta)}) {
+    const std::vector<double> values = call.reals(list);
+    auto next = values.begin();
+    for (Activation& each : all) {
+      if (each.*parameter && next != values.end()) each.*parameter = *next++;
+    }
+  }
+  return {all.data() + direction * names.size(), all.data() + all.size()};
+}
 
 /// One direction of an RNN, a GRU or an LSTM.
 ///
@@ -17,6 +70,7 @@ class Direction {
         call_(call),
         wide_(arithmetic_type(call.dtype())),
         number_(number),
+        activations_(activations_of(call, number)),
         is_reversed_(is_reversed),
         steps_(b.extent(x, 0)),
         batch_(b.extent(x, 1)),
@@ -63,22 +117,13 @@ class Direction {
   }
 
   std::string activate(size_t which, std::string argument) const {
-    const std::vector<std::string> defaults = {"Sigmoid", "Tanh", "Tanh"};
-    const size_t count = call_.op().name == "RNN" ? 1 : call_.op().name == "GRU" ? 2 : 3;
-    const std::vector<std::string> stated = call_.words("activations");
-    if (!stated.empty() && stated.size() < (number_ + 1) * count)
-      fail("'activations' is too short");
-    std::string name =
-        stated.empty() ? defaults[count == 1 ? 1 : which] : stated[number_ * count + which];
-    if (name != "Sigmoid" && name != "Tanh" && name != "Relu") {
-      fail("the activation '{}' is not supported", name);
-    }
-    name[0] = static_cast<char>(name[0] - 'A' + 'a');
     // An LSTM's last activation takes the cell, which is not clipped.
     if (call_.has("clip") && which < 2) {
       argument = text("clamp({0}, -{1}, {1})", argument, call_.real("clip"));
     }
-    return text("{}({})", name, argument);
+    const Activation& activation = activations_[which];
+    return text("({})", text(activation.formula, text("({})", argument),
+                             activation.alpha.value_or(0), activation.beta.value_or(0)));
   }
 
   static Expr time() { return floor_div(index(0) - 1, 2); }
@@ -161,6 +206,7 @@ class Direction {
   const Call& call_;
   DType wide_;
   size_t number_;
+  std::vector<Activation> activations_;
   bool is_reversed_;
   Expr steps_;
   Expr batch_;
@@ -299,24 +345,26 @@ Values linear_attention(Builder& b, const Call& call) {
 }
 
 constexpr std::string_view kLayerInputs = "x:F w:F r:F bias:F? lengths:I? initial_h:F?";
-constexpr std::string_view kLayerNote = "The activations are Sigmoid, Tanh and Relu.";
 
 constexpr Operator kOperators[] = {
     {"GRU", 7, kLayerInputs,
-     "activations clip direction=forward|reverse|bidirectional hidden_size layout=0@14.. "
+     "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
+     "hidden_size layout=0@14.. "
      "linear_before_reset=0",
-     recurrent_layer, "zrh", "y y_h", kLayerNote},
+     recurrent_layer, "zrh", "y y_h"},
     {"LSTM", 7, "x:F w:F r:F bias:F? lengths:I? initial_h:F? initial_c:F? peepholes:F?",
-     "activations clip direction=forward|reverse|bidirectional hidden_size input_forget=0 "
+     "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
+     "hidden_size input_forget=0 "
      "layout=0@14..",
-     recurrent_layer, "iofc", "y y_h y_c", kLayerNote},
+     recurrent_layer, "iofc", "y y_h y_c"},
     {"LinearAttention", 27, "q:F k:F v:F past_state:G? decay:F? beta:F?",
      "chunk_size=64 kv_num_heads q_num_heads scale=0 update_rule=gated_delta|linear|gated|delta "
      "v_num_heads=0@29..",
      linear_attention, "", "y present_state states@29..", "It keeps the state of every token."},
     {"RNN", 7, kLayerInputs,
-     "activations clip direction=forward|reverse|bidirectional hidden_size layout=0@14..",
-     recurrent_layer, "i", "y y_h", kLayerNote},
+     "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
+     "hidden_size layout=0@14..",
+     recurrent_layer, "i", "y y_h"},
 };
 
 }  // namespace

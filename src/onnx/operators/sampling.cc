@@ -1,6 +1,8 @@
 // Operators that read a tensor between its elements.
+#include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "graph/operators/movement.h"
 #include "graph/operators/resample.h"
@@ -27,18 +29,26 @@ Scale scale_between(const Builder& b, const Expr& from, const Expr& to) {
   return {b.simplified(max(to, 1)), from};
 }
 
-/// Exactly: a float is a whole number over a power of 2.
+/// The simple fraction that the scale was rounded from: 7 / 10 for 0.7, and 1 / 3 for 0.33333334.
+/// The float itself would make 640 * 0.7 less than 448.
 Scale scale_of(double factor) {
   constexpr double kLimit = 1 << 16;
   if (std::isnan(factor) || factor < 1 / kLimit || factor > kLimit)
     fail("the scale {} is out of range", factor);
-  int64_t under = 1;
-  factor = static_cast<float>(factor);
-  while (factor != std::floor(factor)) {
-    factor *= 2;
-    under *= 2;
-  }
-  return {static_cast<int64_t>(factor), under};
+  const auto stated = static_cast<float>(factor);
+  // The convergents of its continued fraction, which ends because a float is a ratio.
+  int64_t divisor = int64_t{1} << 40;
+  auto dividend = static_cast<int64_t>(std::ldexp(stated, 40));
+  std::array<int64_t, 2> over = {0, 1};
+  std::array<int64_t, 2> under = {1, 0};
+  do {
+    const int64_t whole = dividend / divisor;
+    dividend = std::exchange(divisor, dividend % divisor);
+    over = {over[1], whole * over[1] + over[0]};
+    under = {under[1], whole * under[1] + under[0]};
+  } while (static_cast<float>(static_cast<double>(over[1]) / static_cast<double>(under[1])) !=
+           stated);
+  return {over[1], under[1]};
 }
 
 struct ResizedAxis {
@@ -65,7 +75,8 @@ void keep_aspect_ratio(const Builder& b, bool takes_smallest, std::vector<Resize
 
 std::vector<ResizedAxis> resized_axes(const Builder& b, const Call& call) {
   const Value x = call["x"];
-  const Axes axes = call.has("axes") ? call.axes("axes", b.rank(x)) : axes_between(0, b.rank(x));
+  Axes axes = call.axes("axes", b.rank(x));
+  if (axes.empty()) axes = axes_between(0, b.rank(x));
   const std::vector<double> scales = call.reals("scales");
   const Dims sizes = call.extents("sizes");
   if (scales.size() + sizes.size() != axes.size() || (!scales.empty() && !sizes.empty())) {
@@ -153,11 +164,6 @@ Values resize(Builder& b, const Call& call) {
     if (is_whole && b.same(resized.scale.over, resized.scale.under) &&
         b.same(resized.from, resized.to))
       continue;
-    if (mode == "align_corners" && !call.reals("scales").empty()) {
-      b.require(eq(resized.to * resized.scale.under, resized.from * resized.scale.over),
-                "releases of ONNX disagree on 'align_corners' with a scale that gives no whole "
-                "extent; give 'sizes' instead");
-    }
     const Sampling sampling =
         crops ? spread(b, resized, roi[i], roi[axes.size() + i]) : sampling_of(b, mode, resized);
     if (crops) {
@@ -256,6 +262,9 @@ Values affine_grid(Builder& b, const Call& call) {
                    sum, read(theta, row + Pieces{count}))};
 }
 
+constexpr std::string_view kScaleNote =
+    "A scale is the simple fraction that it was rounded from, so 0.7 of 640 is 448.";
+
 constexpr Operator kOperators[] = {
     {"AffineGrid", 20, "theta:F #size:I", "align_corners=0", affine_grid},
     {"GridSample", 16, "x:F grid:G",
@@ -270,8 +279,9 @@ constexpr Operator kOperators[] = {
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil@11.. cubic_coeff_a=-0.75@11.. "
      "exclude_outside=0@11.. extrapolation_value=0@11.. antialias=0@18.. axes@18.. "
      "keep_aspect_ratio_policy=stretch|not_larger|not_smaller@18..",
-     resize, "", "y", "With `align_corners`, `scales` must give whole extents."},
-    {"Upsample", 7, "x:T #scales:F@9..", "mode=nearest|linear scales@..8", resize},
+     resize, "", "y", kScaleNote},
+    {"Upsample", 7, "x:T #scales:F@9..", "mode=nearest|linear scales@..8", resize, "", "y",
+     kScaleNote},
 };
 
 }  // namespace

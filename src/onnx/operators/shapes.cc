@@ -8,7 +8,7 @@ namespace {
 
 /// The attribute or input `axes`, or else the first `count` of them.
 Axes axes_or_first(const Call& call, size_t rank, size_t count) {
-  if (call.has("axes")) return call.axes("axes", rank);
+  if (Axes stated = call.axes("axes", rank); !stated.empty()) return stated;
   if (count > rank) fail("it is given {} axes, but the input has rank {}", count, rank);
   return axes_between(0, count);
 }
@@ -55,7 +55,7 @@ Values squeeze(Builder& b, const Call& call) {
   Pieces subscripts;
   for (size_t axis = 0; axis < b.rank(x); ++axis) {
     const Expr extent = b.extent(x, axis);
-    if (call.has("axes") ? contains(axes, axis) : b.decide(eq(extent, 1))) {
+    if (axes.empty() ? b.decide(eq(extent, 1)) : contains(axes, axis)) {
       b.require(eq(extent, 1), "axis {} of {} is not 1", axis, b.shape(x));
       subscripts.emplace_back(0);
     } else {
@@ -83,9 +83,8 @@ Values unsqueeze(Builder& b, const Call& call) {
 
 Values transpose(Builder& b, const Call& call) {
   const size_t rank = b.rank(call["x"]);
-  const Axes order = call.has("perm")
-                         ? call.axes("perm", rank)
-                         : mapped(axes_between(0, rank), [&](size_t i) { return rank - 1 - i; });
+  Axes order = call.axes("perm", rank);
+  if (order.empty()) order = mapped(axes_between(0, rank), [&](size_t i) { return rank - 1 - i; });
   if (order.size() != rank) fail("'perm' has {} axes, but the input has {}", order.size(), rank);
   return {graph::transpose(b, call["x"], order)};
 }
@@ -123,7 +122,7 @@ Values split(Builder& b, const Call& call) {
   if (count == 0) return {};
   Dims lengths = call.extents("split");
   if (call.has("num_outputs")) {
-    if (call.has("split")) fail("it has both 'split' and 'num_outputs'");
+    if (!lengths.empty()) fail("it has both 'split' and 'num_outputs'");
     b.require(eq(call.extent("num_outputs"), count), "'num_outputs' is not its number of outputs");
     for (size_t i = 0; i < count; ++i) {
       const Expr full = ceil_div(extent, count);
@@ -146,7 +145,8 @@ Values slice(Builder& b, const Call& call) {
   if (!call.has("starts")) fail("'starts' is missing");
   const Dims starts = call.extents("starts");
   const Dims ends = call.extents("ends");
-  const Dims steps = call.has("steps") ? call.extents("steps") : Dims(starts.size(), 1);
+  Dims steps = call.extents("steps");
+  if (steps.empty()) steps.assign(starts.size(), 1);
   const Axes axes = axes_or_first(call, b.rank(x), starts.size());
   require_length(starts, axes.size(), "starts");
   require_length(ends, axes.size(), "ends");
@@ -192,6 +192,7 @@ Values pad(Builder& b, const Call& call) {
   const size_t rank = b.rank(x);
   const Axes axes = axes_or_first(call, rank, rank);
   const Dims amounts = call.extents("pads");
+  if (call.has("pads") && amounts.empty()) return {x};
   require_length(amounts, 2 * axes.size(), "pads");
   std::vector<Padding> paddings(rank);
   for (size_t i = 0; i < axes.size(); ++i)

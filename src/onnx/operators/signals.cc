@@ -68,13 +68,13 @@ Values fourier(Builder& b, const Call& call) {
                       : is_real          ? (extent - 1) * 2
                                          : extent;
   const Expr half = floor_div(length, 2) + 1;
-  std::string weight = is_inverse ? text("(1.0 / {})", length) : "1";
+  std::string weight = "1";
   // Each term but the first and the middle one also stands for its conjugate.
   if (is_real)
-    weight += text(" * (1 if i0 == 0 or 2 * i0 == {0} else 2 if 2 * i0 < {0} else 0)", length);
+    weight = text("(1 if i0 == 0 or 2 * i0 == {0} else 2 if 2 * i0 < {0} else 0)", length);
   const Expr results = call.flag("onesided") && !is_inverse ? half : length;
-  return {b.cast(call.dtype(),
-                 transform(b, x, axis, length, results, is_real ? 1 : 2, is_inverse, weight))};
+  const Value sums = transform(b, x, axis, length, results, is_real ? 1 : 2, is_inverse, weight);
+  return {b.cast(call.dtype(), is_inverse ? b.map(DType::f64, "{} / {}", sums, length) : sums)};
 }
 
 Values short_time_fourier(Builder& b, const Call& call) {

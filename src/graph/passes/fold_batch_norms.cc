@@ -1,7 +1,13 @@
+#include <cfloat>
+#include <cmath>
+
+#include "graph/evaluate.h"
+#include "graph/passes/magnitudes.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/patterns.h"
 #include "graph/rebuild.h"
 #include "graph/subscripts.h"
+#include "support/error.h"
 #include "support/lists.h"
 
 namespace tw::graph {
@@ -15,7 +21,8 @@ struct Affine {
   Value sum;
   std::optional<Term> scale;
   std::optional<Term> shift;
-  int shifts = 0;
+  /// Whether it divides by a square root, which is what tells a batch norm from other scales.
+  bool normalizes = false;
 };
 
 class Folder {
@@ -26,12 +33,16 @@ class Folder {
   /// A simpler formula for the node, if there is one.
   std::optional<Term> fold() {
     std::optional<Affine> form = affine(node_.definition.value, 0);
-    if (!form || (!form->scale && form->shifts < 2)) return std::nullopt;
-    const std::optional<Value> sum = form->scale ? scaled(form->sum, *form->scale) : form->sum;
+    if (!form || !form->scale || !form->normalizes) return std::nullopt;
+    const std::optional<Term> shift =
+        form->shift ? std::optional(stored(*form->shift)) : std::nullopt;
+    if (shift && !holds_for_all(*shift, [](double each) { return std::isfinite(each); }))
+      return std::nullopt;
+    const std::optional<Value> sum = scaled(form->sum, *form->scale);
     if (!sum) return std::nullopt;
     is_private_[*sum] = true;
     const Term result = read_term(*sum, own_indices(node_.shape.size()));
-    return form->shift ? infix_term("+", result, stored(*form->shift)) : result;
+    return shift ? infix_term("+", result, *shift) : result;
   }
 
  private:
@@ -41,6 +52,32 @@ class Folder {
            all_of(names_in(term), [&](const std::string& name) {
              const std::optional<size_t> axis = axis_of(name_term(name));
              return axis && as_int(node_.shape[*axis]);
+           });
+  }
+
+  bool is_root(const Term& term) const {
+    const std::optional<Value> value = value_read(term);
+    return (value ? graph_[*value].definition.value : term).word == "sqrt";
+  }
+
+  /// Tests each element of the constant that `read` reads, which is one for each channel.
+  bool holds_for_all(const Term& read, FunctionRef<bool(double)> test) const {
+    if (read.operands.size() > 1) return false;
+    const Extents extents(graph_);
+    try {
+      return all_of(Evaluator(graph_, extents).elements(*value_read(read)),
+                    [&](const Element& element) { return test(element.number.real); });
+    } catch (const Error&) {
+      return false;  // It takes too long to work out here.
+    }
+  }
+
+  /// Whether the weights keep their precision when they are scaled, and had no exactness to lose.
+  bool may_scale(const Node& weights, const Term& scales) const {
+    const std::optional<Magnitudes> own = magnitudes_of(weights);
+    return own && !own->are_round && holds_for_all(scales, [&](double scale) {
+             const double size = std::abs(scale);
+             return std::min(own->least, 1.0) * size >= FLT_MIN && own->most * size <= FLT_MAX;
            });
   }
 
@@ -66,10 +103,10 @@ class Folder {
     };
     if (term.word == "+" || term.word == "-") {
       apply(form->shift, 0);
-      ++form->shifts;
     } else {
       apply(form->scale, 1);
       if (form->shift) apply(form->shift, 0);
+      form->normalizes |= term.word == "/" && is_root(term.operands[fixed]);
     }
     return form;
   }
@@ -89,12 +126,12 @@ class Folder {
         subscripts);
   }
 
-  /// The sum with one operand multiplied by `scale`, if that is constant and has all its axes.
+  /// The sum with one operand multiplied by `scale`, if that is a constant with all its axes.
   std::optional<Value> scaled(Value sum, const Term& scale) {
     Node result = graph_[sum];
     for (Term& factor : result.definition.value.operands[0].operands) {
       const std::optional<Value> weights = value_read(factor);
-      if (!weights || !is_constant_(*weights) || graph_[*weights].dtype != node_.dtype) continue;
+      if (!weights || !is_constant_(*weights)) continue;
       Node node = copy_of(graph_, *weights);
       Replacements own;
       for (size_t d = 0; d < node.shape.size(); ++d) {
@@ -104,8 +141,9 @@ class Folder {
       }
       if (!all_of(names_in(scale), [&](const std::string& name) { return own.contains(name); }))
         continue;
-      node.definition.value =
-          infix_term("*", node.definition.value, substituted(stored(scale), own));
+      const Term scales = stored(scale);
+      if (!may_scale(graph_[*weights], scales)) continue;
+      node.definition.value = infix_term("*", node.definition.value, substituted(scales, own));
       factor.word = name_of(graph_.add(std::move(node)));
       return graph_.add(std::move(result));
     }
@@ -120,13 +158,13 @@ class Folder {
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph) {
+Graph fold_batch_norms(const Graph& graph) {
   PerValue<Uses> uses = uses_of(graph);
   PerValue<bool> is_private;
   std::optional<Constancy> is_constant;
   return rebuild(graph, [&](Graph& made, Value old, Node node) {
     if (!is_constant) is_constant.emplace(made);
-    if (is_map(node) && (node.dtype == DType::f32 || node.dtype == DType::f64)) {
+    if (is_map(node) && node.dtype == DType::f32) {
       if (auto formula = Folder(made, *is_constant, is_private, node).fold())
         node.definition.value = std::move(*formula);
     }
