@@ -70,7 +70,7 @@ const LoadedPlan& Build::plan() const {
   if (plan_ != nullptr) return *plan_;
   const KernelSpec spec = job_.spec(sizes_);
   const auto routine = std::make_shared<const Routine>(
-      choice_.by_hand ? compile_routine(spec, only_variant(*choice_.by_hand))
+      choice_.by_hand ? compile_routine(spec, only_variant(*choice_.by_hand), job_.database)
                       : compile_routine(spec, job_.database, choice_.tuning));
   plan_ = std::make_unique<LoadedPlan>(make_plan(routine), job_.device_constants);
   constants_.clear();

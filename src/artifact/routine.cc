@@ -18,7 +18,7 @@ namespace {
 
 /// Lowers it to take what every variant does: all the routine's sizes, and packed parameters in
 /// the order of their names.
-Module lower_variant(const ScheduledVariant& variant, const Func& general) {
+Module lower_variant(const ScheduledVariant& variant, const Func& general, Fallbacks& fallbacks) {
   Func func = variant.schedule.func();
   for (size_t i = 0; i < general.sizes.size(); ++i) {
     const std::string& name = general.sizes[i].var->name;
@@ -29,7 +29,14 @@ Module lower_variant(const ScheduledVariant& variant, const Func& general) {
   if (!general.sizes.empty()) {
     std::ranges::stable_sort(func.temps, {}, [](const Temp& temp) { return temp.buffer->name; });
   }
-  return lower(std::move(func), variant.schedule.target());
+  std::vector<std::string> unused;
+  Module module = lower(std::move(func), variant.schedule.target(), unused);
+  for (const std::string& intrinsic : unused) {
+    fallbacks.push_back(
+        fmt::format("'{}' may be slow: loops that were tensorized with '{}' do not use it",
+                    general.name, intrinsic));
+  }
+  return module;
 }
 
 std::vector<std::string> packed_names(const Module& module) {
@@ -59,20 +66,24 @@ std::vector<std::string> cache_key(const KernelSpec& spec) {
   return key;
 }
 
-Routine compile_variants(std::span<const ScheduledVariant> variants) {
+Routine compile_variants(std::span<const ScheduledVariant> variants, Fallbacks& fallbacks) {
   const Func& general = variants.back().schedule.func();
   std::vector<std::optional<Compiled>> compiled(variants.size());
+  std::vector<Fallbacks> lost(variants.size());
   // The last has most code, so it goes first.
   in_parallel(variants.size(), [&](size_t ordinal) {
     const size_t i = variants.size() - 1 - ordinal;
-    try {
-      Module module = lower_variant(variants[i], general);
+    const auto compile = [&] {
+      Module module = lower_variant(variants[i], general, lost[i]);
       if (ordinal > 0) module.prepare.body = {};
       ObjectCode code = emit_object(module, variants[i].schedule.target());
       compiled[i] = {std::move(module), std::move(code)};
-    } catch (const Error&) {
-      // The last variant can serve the sizes of any other.
-      if (ordinal == 0) throw;
+    };
+    // The last variant can serve the sizes of any other.
+    if (ordinal == 0) {
+      compile();
+    } else if (const auto failure = failure_of(compile)) {
+      lost[i] = {lost_variant(general, variants[i].box, *failure)};
     }
   });
 
@@ -84,8 +95,12 @@ Routine compile_variants(std::span<const ScheduledVariant> variants) {
                   })};
   const Compiled& last = *compiled.back();
   for (size_t i = 0; i < variants.size(); ++i) {
-    if (!compiled[i] || packed_names(compiled[i]->module) != packed_names(last.module) ||
+    for (const std::string& message : lost[i]) add_once(fallbacks, message);
+    if (!compiled[i]) continue;
+    if (packed_names(compiled[i]->module) != packed_names(last.module) ||
         compiled[i]->code.packed_bytes != last.code.packed_bytes) {
+      fallbacks.push_back(lost_variant(general, variants[i].box,
+                                       "the code for those sizes packs the constants in another way"));
       continue;
     }
     const Func& run = compiled[i]->module.run;
@@ -101,17 +116,26 @@ Routine compile_variants(std::span<const ScheduledVariant> variants) {
   return routine;
 }
 
-template <class Make>
-auto through_cache(const std::vector<std::string>& key, const Make& make) {
-  return decode<decltype(make())>(cached(encode(key), [&] { return encode(make()); }));
-}
-
-/// What was wrong with a record is told again when the code comes from the cache.
+/// What was wrong with a record or a schedule is told again when the code comes from the cache.
 struct Outcome {
   Routine routine;
   std::vector<std::string> warnings;
-  TW_FIELDS(routine, warnings)
+  Fallbacks fallbacks;
+  TW_FIELDS(routine, warnings, fallbacks)
 };
+
+Routine through_cache(const std::vector<std::string>& key, const Database& database,
+                      FunctionRef<void(Outcome&)> make) {
+  auto outcome = decode<Outcome>(cached(encode(key), [&] {
+    Outcome made;
+    make(made);
+    return encode(made);
+  }));
+  const auto warn = [&](const std::string& message) { database.warn(message); };
+  std::ranges::for_each(outcome.warnings, warn);
+  report_fallbacks(outcome.fallbacks, warn);
+  return std::move(outcome.routine);
+}
 
 }  // namespace
 
@@ -123,22 +147,26 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
   for (const auto& record : records) {
     key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
   }
-  Outcome outcome = through_cache(key, [&] {
-    Outcome made;
+  return through_cache(key, database, [&](Outcome& made) {
     const auto note = [&](const std::string& message) { made.warnings.push_back(message); };
-    made.routine = compile_variants(schedule_parts(parts, records, {database.path(), note}));
-    return made;
+    const auto compile = [&](const Schedule& general) {
+      Fallbacks own;
+      made.routine = compile_variants(schedule_parts(parts, records, general, own), own);
+      made.fallbacks = std::move(own);
+    };
+    schedule_general(parts, records.back(), {database.path(), note}, made.fallbacks, compile);
   });
-  for (const std::string& message : outcome.warnings) database.warn(message);
-  return std::move(outcome.routine);
 }
 
-Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants) {
+Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants,
+                        const Database& database) {
   std::vector<std::string> key = cache_key(spec);
   for (const ScheduledVariant& variant : variants) {
     key.push_back(encode(variant.box) + variant.schedule.trace().to_json());
   }
-  return through_cache(key, [&] { return compile_variants(variants); });
+  return through_cache(key, database, [&](Outcome& made) {
+    made.routine = compile_variants(variants, made.fallbacks);
+  });
 }
 
 }  // namespace tw

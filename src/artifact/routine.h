@@ -104,10 +104,12 @@ std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine
 /// A user's own schedule of `plain_schedule(spec)`, as the only variant.
 std::vector<ScheduledVariant> only_variant(const Schedule& schedule);
 
-/// Compiles what `schedule_routine` would give, unless the compile cache has the result.
+/// Compiles what `schedule_routine` would give, unless the compile cache has the result. Both warn
+/// through `database` of what they had to give up.
 Routine compile_routine(const KernelSpec& spec, const Database& database,
                         const RoutineTuning& tuning = {});
-Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants);
+Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants,
+                        const Database& database);
 
 /// Searches on from what is stored, and leaves its result to `store_tuning`. With ranges, the
 /// budget goes to the variants that have had least of it, and a user's space makes one variant for

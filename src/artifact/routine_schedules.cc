@@ -29,13 +29,20 @@ std::vector<std::optional<Record>> find_records(const Parts& parts, const Databa
   });
 }
 
+std::string lost_variant(const Func& general, const SizeBox& box, std::string_view cause) {
+  return fmt::format("'{}' may be slow for {}, where it runs the code for its whole range: {}",
+                     general.name, describe(box, general), cause);
+}
+
 Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
-                          const Database& database) {
-  Schedule schedule = parts.plain(parts.all().back());
+                          const Database& database, Fallbacks& fallbacks, Acceptance accept) {
+  const Schedule plain = parts.plain(parts.all().back());
   if (record) {
     try {
-      schedule.replay(record->trace);
-      return schedule;
+      Schedule stored = plain;
+      stored.replay(record->trace);
+      accept(stored);
+      return stored;
     } catch (const Error& error) {
       database.warn(
           fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
@@ -43,12 +50,12 @@ Schedule schedule_general(const Parts& parts, const std::optional<Record>& recor
                       parts.func().name, error.what()));
     }
   }
-  return default_schedule(schedule);
+  return default_instance(plain, fallbacks, accept).schedule;
 }
 
 std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
                                       const std::optional<Record>& record,
-                                      const SharedPacking& packing) {
+                                      const SharedPacking& packing, Fallbacks& fallbacks) {
   std::optional<Schedule> plain;
   try {
     plain = parts.plain(part);
@@ -60,22 +67,28 @@ std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
   } catch (const Error&) {
     if (!plain) return std::nullopt;
   }
-  return default_schedule(*plain, packing);
+  std::optional<Schedule> schedule = default_schedule(*plain, packing, fallbacks);
+  if (!schedule) {
+    fallbacks.push_back(lost_variant(parts.func(), part.box,
+                                     "no schedule for those sizes packs the constants in that way"));
+  }
+  return schedule;
 }
 
 std::vector<ScheduledVariant> schedule_parts(const Parts& parts,
                                              const std::vector<std::optional<Record>>& records,
-                                             const Database& database) {
-  const Schedule general = schedule_general(parts, records.back(), database);
+                                             const Schedule& general, Fallbacks& fallbacks) {
   // A user's own space leaves one schedule, which must then serve every size.
   const bool stands_alone = parts.general() == 0 || (records.back() && records.back()->by_hand);
   std::vector<std::optional<Schedule>> schedules(stands_alone ? 0 : parts.general());
   const SharedPacking packing = stands_alone ? SharedPacking() : packing_of(general);
+  std::vector<Fallbacks> lost(schedules.size());
   in_parallel(schedules.size(), [&](size_t i) {
-    schedules[i] = schedule_part(parts, parts.all()[i], records[i], packing);
+    schedules[i] = schedule_part(parts, parts.all()[i], records[i], packing, lost[i]);
   });
   std::vector<ScheduledVariant> variants;
   for (size_t i = 0; i < schedules.size(); ++i) {
+    append(fallbacks, lost[i]);
     if (schedules[i]) variants.push_back({parts.all()[i].box, *schedules[i]});
   }
   variants.push_back({parts.all().back().box, general});
@@ -90,7 +103,12 @@ Schedule plain_schedule(const KernelSpec& spec) {
 std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
                                                const RoutineTuning& tuning) {
   const Parts parts(spec);
-  return schedule_parts(parts, find_records(parts, database, tuning), database);
+  const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
+  Fallbacks fallbacks;
+  const Schedule general = schedule_general(parts, records.back(), database, fallbacks);
+  std::vector<ScheduledVariant> variants = schedule_parts(parts, records, general, fallbacks);
+  report_fallbacks(fallbacks, [&](const std::string& message) { database.warn(message); });
+  return variants;
 }
 
 std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine& routine) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "artifact/routine_parts.h"
+#include "search/fallback.h"
 #include "search/shared_packing.h"
 
 namespace tw {
@@ -13,18 +14,22 @@ namespace tw {
 std::vector<std::optional<Record>> find_records(const Parts& parts, const Database& database,
                                                 const RoutineTuning& tuning);
 
-/// The schedule for the whole range, which decides how constants are packed. A record that no
-/// longer applies is reported to `database`.
+/// The schedule for the whole range, which decides how constants are packed. `accept` has taken it.
+/// A record that no longer applies is reported to `database`.
 Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
-                          const Database& database);
+                          const Database& database, Fallbacks& fallbacks,
+                          Acceptance accept = std::function(require_lowers));
 
 /// Nothing if the kernel has no meaning in the part, or no schedule there packs in that way.
 std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
                                       const std::optional<Record>& record,
-                                      const SharedPacking& packing);
+                                      const SharedPacking& packing, Fallbacks& fallbacks);
 
 std::vector<ScheduledVariant> schedule_parts(const Parts& parts,
                                              const std::vector<std::optional<Record>>& records,
-                                             const Database& database);
+                                             const Schedule& general, Fallbacks& fallbacks);
+
+/// The message for sizes that are left to the code for the whole range.
+std::string lost_variant(const Func& general, const SizeBox& box, std::string_view cause);
 
 }  // namespace tw

@@ -137,9 +137,12 @@ class RoutineTuner {
   void tune_part(size_t index) {
     const Part& part = parts_.all()[index];
     TuneOptions options = options_for(index);
+    options.search.warn = options.warn;
     if (!may_repack(index)) {
-      if (!packing_) packing_ = packing_of(schedule_general(parts_, records_.back(), database_));
-      if (!schedule_part(parts_, part, std::nullopt, *packing_)) return;
+      Fallbacks told_by_compiling;
+      if (!packing_)
+        packing_ = packing_of(schedule_general(parts_, records_.back(), database_, told_by_compiling));
+      if (!schedule_part(parts_, part, std::nullopt, *packing_, told_by_compiling)) return;
       options.search.packing = packing_;
     }
     try {

@@ -20,7 +20,9 @@ struct Symbol {
   DType dtype = DType::i64;
   size_t rank = 0;
   bool is_defined = true;  ///< False for a tensor until its definition has ended.
-  bool adapts = false;     ///< Only while the type of a scan is being found.
+  /// An intermediate of floats that is made of literals, sizes and indices; or a scan while its
+  /// type is being found.
+  bool adapts = false;
 
   bool is_tensor() const { return role >= Role::input; }
 };
@@ -51,7 +53,7 @@ constexpr size_t kCopiesOfBound = 4;
 
 class Checker {
  public:
-  Checker(KernelSyntax& kernel, const Text& text) : kernel_(kernel), text_(text) {}
+  Checker(KernelSyntax& kernel, const Text& text) : kernel_(kernel), text_(text), floats_(default_float(kernel)) {}
 
   void run() {
     for (const SizeDeclaration& size : kernel_.declared_sizes) declare_size(size.name);
@@ -189,7 +191,7 @@ class Checker {
     }
     const std::string& name = definition.tensor.text;
     const bool is_scan = tensor.role == Role::intermediate && reads(definition.value, name);
-    if (is_scan) tensor.dtype = scan_type(definition);
+    if (is_scan) take_type(tensor, checked_scan(definition));
     in_value_ = true;
     check_term(definition.value, false);
     in_value_ = false;
@@ -197,10 +199,15 @@ class Checker {
     if (tensor.role != Role::intermediate || is_scan) {
       check_storable(definition.value, tensor.dtype, name, text_);
     } else {
-      tensor.dtype = stored_type(definition.value);
+      take_type(tensor, definition.value);
     }
     definition.stored = tensor.dtype;
     tensor.is_defined = true;
+  }
+
+  void take_type(Symbol& intermediate, const Term& value) const {
+    intermediate.adapts = value.type.adapts_as_float();
+    intermediate.dtype = intermediate.adapts ? floats_ : stored_type(value);
   }
 
   Symbol& target_of(const Definition& definition) {
@@ -259,7 +266,7 @@ class Checker {
 
   /// A scan has the type of its expression, in which the reads of itself take that of what they
   /// meet.
-  DType scan_type(const Definition& definition) const {
+  Term checked_scan(const Definition& definition) const {
     std::exception_ptr first_error;
     for (const DType guess : {DType::i64, DType::f32, DType::boolean}) {
       Checker trial = *this;
@@ -270,7 +277,7 @@ class Checker {
       Term value = definition.value;
       try {
         trial.check_term(value, false);
-        return stored_type(value);
+        return value;
       } catch (const Error&) {
         if (!first_error) first_error = std::current_exception();
       }
@@ -307,7 +314,9 @@ class Checker {
       term.type = derive_type(term, text_);
     } else if (symbol->is_tensor()) {
       for (const Term& subscript : term.operands) check_integer(subscript, "a subscript", text_);
-      term.type = {is_narrow_float(symbol->dtype) ? DType::f32 : symbol->dtype, symbol->adapts};
+      const bool is_f32 =
+          is_narrow_float(symbol->dtype) || (symbol->adapts && is_float(symbol->dtype));
+      term.type = {is_f32 ? DType::f32 : symbol->dtype, symbol->adapts};
     } else {
       term.type = {DType::i64, true};
     }
@@ -389,6 +398,7 @@ class Checker {
 
   KernelSyntax& kernel_;
   const Text& text_;
+  DType floats_;
   std::map<std::string, Symbol> symbols_;
   const Definition* defining_ = nullptr;
   bool in_value_ = false;  // Of that definition, as opposed to its subscripts and ranges.
@@ -396,7 +406,33 @@ class Checker {
   int reductions_ = 0;
 };
 
+bool casts_to_f64(const Term& term);
+
+bool casts_to_f64(const Range& range) {
+  return (range.start && casts_to_f64(*range.start)) || (range.end && casts_to_f64(*range.end));
+}
+
+template <class T>
+bool casts_to_f64(const std::vector<T>& parts) {
+  return any_of(parts, [](const T& part) { return casts_to_f64(part); });
+}
+
+bool casts_to_f64(const Term& term) {
+  return (term.kind == Kind::call && parse_dtype(term.word) == DType::f64) ||
+         casts_to_f64(term.operands) || casts_to_f64(term.ranges);
+}
+
 }  // namespace
+
+DType default_float(const KernelSyntax& kernel) {
+  const auto is_f64 = [](const TensorDeclaration& tensor) { return tensor.dtype == DType::f64; };
+  const bool names_f64 = any_of(kernel.inputs, is_f64) || any_of(kernel.outputs, is_f64) ||
+                         any_of(kernel.definitions, [](const Definition& definition) {
+                           return casts_to_f64(definition.value) || casts_to_f64(definition.indices) ||
+                                  (definition.scatter && casts_to_f64(definition.scatter->subscripts));
+                         });
+  return names_f64 ? DType::f64 : DType::f32;
+}
 
 bool reads(const Term& term, const std::string& tensor) {
   const auto bound_reads = [&](const Range& range) {

@@ -8,6 +8,9 @@ namespace tw::lang {
 /// Resolves the kernel's names and gives each term its type.
 void check(KernelSyntax& kernel, const Text& text);
 
+/// The type of floats that adapt and meet nothing: `f64` if the kernel names that type, else `f32`.
+DType default_float(const KernelSyntax& kernel);
+
 /// Whether the term, or a bound inside it, reads the tensor of that name.
 bool reads(const Term& term, const std::string& tensor);
 

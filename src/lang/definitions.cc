@@ -141,6 +141,7 @@ void Translator::define(const Definition& definition) {
   const Domain::Scope scope(domain_);
   defining_ = definition.tensor.text;
   first_hoisted_ = 0;
+  stages_.begin_definition();
   if (definition.scatter) {
     define_scatter(definition, *definition.scatter);
   } else {

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "lang/check.h"
+#include "lang/checks.h"
 #include "lang/parser.h"
 #include "lang/translate.h"
 #include "support/lists.h"
@@ -45,6 +46,7 @@ class Instance {
            const SizeRanges& ranges = {})
       : kernel_(kernel), text_(text), stages_(func_, text) {
     func_.name = kernel.name.text;
+    bindings_.default_float = lang::default_float(kernel);
     for (const std::string& name : kernel.sizes) {
       bindings_.sizes.insert(name);
       const auto given = sizes.find(name);
@@ -86,6 +88,7 @@ class Instance {
     }
     lang::Translator translator(text_, bindings_, stages_, func_);
     for (const lang::Definition& definition : kernel_.definitions) translator.define(definition);
+    lang::settle_checks(stages_, func_);
     func_.body = stages_.take_body();
   }
 

@@ -67,23 +67,15 @@ Expr reaches(Expr term, Expr extreme, Reducer reducer) {
                 std::move(is_nan));
 }
 
-/// The condition under which `domain` holds the points of a stage that has only the axes `kept`.
-/// Empty if it holds them all.
-Expr guard_of(Domain& domain, const std::vector<Axis>& kept) {
-  Domain stage = domain.outermost();
-  for (const Axis& axis : kept) stage.enter(axis);
-  std::vector<Expr> conditions;
-  for (const Axis& axis : domain.axes()) {
-    if (is_const(axis.extent, 0)) return bool_imm(false);
-    Expr has_points = lt(0, axis.extent);
-    if (!stage.facts().proves(has_points)) conditions.push_back(std::move(has_points));
+Stmt loops_of(const Nest& nest) {
+  const Substitution loops = mapped(nest.shared, [](const Axis& axis) {
+    return std::pair(axis.var, Expr(new_var(axis.var->name)));
+  });
+  Stmt body = seq(mapped(nest.stages, [&](const Draft& stage) { return nest_of(stage, loops); }));
+  for (size_t i = loops.size(); i-- > 0;) {
+    body = For{Var(loops[i].second), nest.shared[i].extent, LoopKind::serial, std::move(body)};
   }
-  append(conditions, domain.conditions());
-  Expr guard;
-  for (const Expr& next : conditions) {
-    guard = guard.defined() ? short_circuit(guard, true, next, stage) : next;
-  }
-  return guard;
+  return body;
 }
 
 }  // namespace
@@ -104,10 +96,17 @@ std::vector<Expr> indices_of(const std::vector<Axis>& axes) {
   return mapped(axes, [](const Axis& axis) -> Expr { return axis.var; });
 }
 
-Expr short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) {
+bool Stages::may_fail(const Expr& e) const {
+  bool found = has_node<CheckedIndex>(e);
+  visit<Load>(e, [&](const Load& read) { found = found || fallible_.contains(read.buffer); });
+  return found;
+}
+
+Expr Stages::short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) const {
+  const auto is_safe = [&](const Expr& e) { return domain.is_safe(e) && !may_fail(e); };
   if (is_const(b, runs_if ? 1 : 0)) return a;
-  if (as_int(b) && domain.is_safe(a)) return b;
-  if (domain.is_safe(b)) {
+  if (as_int(b) && is_safe(a)) return b;
+  if (is_safe(b)) {
     return binary(runs_if ? BinaryOp::bit_and : BinaryOp::bit_or, std::move(a), std::move(b));
   }
   return runs_if ? select(std::move(a), std::move(b), bool_imm(false))
@@ -138,11 +137,19 @@ Buffer Stages::written_for(const Buffer& buffer) const {
   return param != nullptr ? param->buffer : buffer;
 }
 
+void Stages::note(Draft& draft) {
+  draft.definition = definition_;
+  if (!may_fail(draft.value)) return;
+  has_checks_ = true;
+  if (find_param(func_, draft.buffer) == nullptr) fallible_.insert(draft.buffer);
+}
+
 void Stages::add(Draft draft) {
+  note(draft);
   bool is_step = false;
   visit<Load>(draft.value, [&](const Load& read) { is_step |= contains(cycle_, read.buffer); });
   if (!is_step) {
-    nests_.push_back(nest_of(std::move(draft), {}));
+    nests_.push_back({{std::move(draft)}});
     return;
   }
   cycle_.push_back(draft.buffer);
@@ -156,15 +163,9 @@ void Stages::begin_scan(const Buffer& scan) {
 
 void Stages::end_scan(Draft last, const std::vector<Axis>& shared) {
   cycle_.clear();
+  note(last);
   steps_.push_back(std::move(last));
-  const Substitution loops = mapped(
-      shared, [](const Axis& axis) { return std::pair(axis.var, Expr(new_var(axis.var->name))); });
-  Stmt nest = seq(
-      mapped(std::exchange(steps_, {}), [&](const Draft& step) { return nest_of(step, loops); }));
-  for (size_t i = shared.size(); i-- > 0;) {
-    nest = For{Var(loops[i].second), shared[i].extent, LoopKind::serial, std::move(nest)};
-  }
-  nests_.push_back(std::move(nest));
+  nests_.push_back({std::exchange(steps_, {}), true, shared});
 }
 
 void Stages::define(const Buffer& buffer, std::vector<Axis> axes, Expr value, Reducer reducer) {
@@ -191,6 +192,25 @@ void Stages::define(const Buffer& buffer, const std::vector<Axis>& spatial,
                 converted(DType::i64, reduction.spans[0].axis.var),
                 identity_of(Reducer::min, DType::i64)),
          Reducer::min);
+}
+
+/// The condition under which `domain` holds the points of a stage that has only the axes `kept`.
+/// Empty if it holds them all.
+Expr Stages::guard_of(Domain& domain, const std::vector<Axis>& kept) const {
+  Domain stage = domain.outermost();
+  for (const Axis& axis : kept) stage.enter(axis);
+  std::vector<Expr> conditions;
+  for (const Axis& axis : domain.axes()) {
+    if (is_const(axis.extent, 0)) return bool_imm(false);
+    Expr has_points = lt(0, axis.extent);
+    if (!stage.facts().proves(has_points)) conditions.push_back(std::move(has_points));
+  }
+  append(conditions, domain.conditions());
+  Expr guard;
+  for (const Expr& next : conditions) {
+    guard = guard.defined() ? short_circuit(guard, true, next, stage) : next;
+  }
+  return guard;
 }
 
 Expr Stages::hoist(std::string name, const Reduction& reduction, Domain& domain) {
@@ -222,6 +242,12 @@ Expr Stages::hoist(std::string name, const Reduction& reduction, Domain& domain)
   return load(buffer, indices_of(spatial));
 }
 
-Stmt Stages::take_body() { return seq(std::move(nests_)); }
+void Stages::insert(size_t position, Nest nest) {
+  nests_.insert(nests_.begin() + static_cast<ptrdiff_t>(position), std::move(nest));
+}
+
+std::vector<Nest> Stages::take_nests() { return std::exchange(nests_, {}); }
+
+Stmt Stages::take_body() { return seq(mapped(take_nests(), loops_of)); }
 
 }  // namespace tw::lang

@@ -1,6 +1,7 @@
 // Adding stages to a function: one plain loop nest for each tensor and each embedded reduction.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -43,11 +44,15 @@ struct Draft {
   Expr value;
   Reducer reducer = Reducer::none;
   std::vector<Var> order;  ///< The axes as their loops nest. If empty, as they stand.
+  int definition = 0;      ///< The number of the one that it comes from.
 };
 
-/// `b` only where `a` is `runs_if`: `a and b` for true, `a or b` for false. If `b` is safe
-/// anywhere, both are always evaluated, which vectorizes better and is easier to reason about.
-Expr short_circuit(Expr a, bool runs_if, Expr b, Domain& domain);
+/// One stage, or the stages of a scan inside one loop for each of the `shared` axes.
+struct Nest {
+  std::vector<Draft> stages;
+  bool is_scan = false;
+  std::vector<Axis> shared;
+};
 
 class Stages {
  public:
@@ -60,6 +65,14 @@ class Stages {
   /// The parameter whose old value `buffer` is, or else `buffer`.
   Buffer written_for(const Buffer& buffer) const;
 
+  /// Whether `e` has a check, or reads a tensor that depends on one.
+  bool may_fail(const Expr& e) const;
+  bool has_checks() const { return has_checks_; }
+  /// `b` only where `a` is `runs_if`: `a and b` for true, `a or b` for false. If `b` is safe
+  /// anywhere, both are always evaluated, which vectorizes better and is easier to reason about.
+  Expr short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) const;
+
+  void begin_definition() { ++definition_; }
   void add(Draft draft);
   /// Defines `buffer` over `axes`, the spatial ones first.
   void define(const Buffer& buffer, std::vector<Axis> axes, Expr value,
@@ -76,12 +89,21 @@ class Stages {
   /// Adds them, and the scan's own stage, inside one loop for each of the `shared` axes.
   void end_scan(Draft last, const std::vector<Axis>& shared);
 
+  size_t size() const { return nests_.size(); }
+  void insert(size_t position, Nest nest);
+  std::vector<Nest> take_nests();
   Stmt take_body();
 
  private:
+  Expr guard_of(Domain& domain, const std::vector<Axis>& kept) const;
+  void note(Draft& draft);
+
   Func& func_;
   const Text& text_;
-  std::vector<Stmt> nests_;
+  int definition_ = 0;
+  bool has_checks_ = false;
+  std::set<Buffer> fallible_;  // The intermediates that depend on a check.
+  std::vector<Nest> nests_;
   std::vector<Buffer> cycle_;  // The scan that is being defined, and the tensors of `steps_`.
   std::vector<Draft> steps_;
 };

@@ -73,7 +73,7 @@ Operand Translator::value(const Term& term, DType floats) {
       if (named.dtype() != DType::index) return {named};
       return {named, domain_.facts().bounds(named), named.as<Binary>() != nullptr ? 2 : 1};
     }
-    case Kind::read: return read(term);
+    case Kind::read: return read(term, type);
     case Kind::prefix:
       if (is_lowest_integer(term)) return integer_constant(Interval::kLowest);
       return unary_operation(term.word == "-" ? UnaryOp::neg : UnaryOp::invert, term, type);
@@ -83,8 +83,7 @@ Operand Translator::value(const Term& term, DType floats) {
     }
     case Kind::logical: return {logical(term)};
     case Kind::comparison: {
-      const auto is_double = [](const Term& operand) { return operand.type.dtype == DType::f64; };
-      const DType compared = any_of(term.operands, is_double) ? DType::f64 : DType::f32;
+      const DType compared = floats_compared(term);
       return {comparisons(term, 0, value(term.operands[0], compared), compared)};
     }
     case Kind::choice:
@@ -156,18 +155,17 @@ Operand Translator::real(const Term& term, DType type) const {
 
 // Reads.
 
-Operand Translator::read(const Term& term) {
-  if (overwritten_.defined() && term.word == defining_)
-    return {cast(term.type.dtype, overwritten_)};
+Operand Translator::read(const Term& term, DType type) {
+  if (overwritten_.defined() && term.word == defining_) return {cast(type, overwritten_)};
   const Buffer& buffer = bindings_.tensors.at(term.word);
   const bool is_own = buffer == domain_.unfinished();
-  if (is_own && domain_.is_empty()) return {number(term.type.dtype, 0)};
+  if (is_own && domain_.is_empty()) return {number(type, 0)};
   std::vector<Expr> indices;
   indices.reserve(term.operands.size());
   for (const Term& index : term.operands)
     indices.push_back(subscript(index, buffer, indices.size()));
   if (is_own) note_own_read(term, indices);
-  return {cast(term.type.dtype, load(buffer, std::move(indices)))};
+  return {cast(type, load(buffer, std::move(indices)))};
 }
 
 Expr Translator::subscript(const Term& term, const Buffer& buffer, size_t dimension) {
@@ -249,10 +247,21 @@ Expr Translator::explicit_cast(const Term& term, DType target) {
   // A literal is converted as it is written, not by way of `f32`.
   const bool is_literal =
       term.kind == Kind::real || (term.kind == Kind::prefix && term.operands[0].kind == Kind::real);
-  return converted(target, value(term, is_literal ? DType::f64 : floats_for(target)).expr);
+  const DType floats = is_float(target) ? floats_for(target) : bindings_.default_float;
+  return converted(target, value(term, is_literal ? DType::f64 : floats).expr);
 }
 
 // Conditions. What a condition rules out at these sizes is not translated, so it cannot be refused.
+
+DType Translator::floats_compared(const Term& chain) const {
+  const auto has = [&](DType type) {
+    return any_of(chain.operands, [&](const Term& operand) {
+      return !operand.type.adapts && operand.type.dtype == type;
+    });
+  };
+  if (has(DType::f64)) return DType::f64;
+  return has(DType::f32) ? DType::f32 : bindings_.default_float;
+}
 
 Expr Translator::logical(const Term& term) {
   const bool runs_if = term.word == "and";
@@ -264,7 +273,7 @@ Expr Translator::logical(const Term& term) {
     domain_.assume(a, runs_if);
     b = value(term.operands[1]).expr;
   }
-  return short_circuit(std::move(a), runs_if, std::move(b), domain_);
+  return stages_.short_circuit(std::move(a), runs_if, std::move(b), domain_);
 }
 
 Expr Translator::comparisons(const Term& chain, size_t first, const Operand& left, DType floats) {
@@ -289,7 +298,7 @@ Expr Translator::comparisons(const Term& chain, size_t first, const Operand& lef
     domain_.assume(holds);
     rest = comparisons(chain, first + 1, right, floats);
   }
-  return short_circuit(std::move(holds), true, std::move(rest), domain_);
+  return stages_.short_circuit(std::move(holds), true, std::move(rest), domain_);
 }
 
 Operand Translator::choice(const Term& term, FunctionRef<Operand(const Term&)> side) {
@@ -338,8 +347,8 @@ Reduction Translator::reduction(const Term& term, DType type, Interval& range) {
     result.term = converted(DType::i64, whole.expr);
     range = reduced_range(result.reducer, whole.range, count);
   } else {
-    result.term = value_as(
-        result.finds_position || is_sort(result.reducer) ? operand.type.dtype : type, operand);
+    const DType key = operand.type.adapts_as_float() ? bindings_.default_float : operand.type.dtype;
+    result.term = value_as(result.finds_position || is_sort(result.reducer) ? key : type, operand);
   }
   return result;
 }

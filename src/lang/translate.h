@@ -19,6 +19,7 @@ struct Bindings {
   std::map<std::string, Expr> integers;  ///< Sizes and indices.
   std::set<std::string> sizes;
   std::map<std::string, Buffer> tensors;
+  DType default_float = DType::f32;
 };
 
 /// The type in which floats that adapt are computed, for a result of `type`.
@@ -73,13 +74,14 @@ class Translator {
   Expr fitted(DType type, const Operand& operand, const Term& term);
 
   Operand real(const Term& term, DType type) const;
-  Operand read(const Term& term);
+  Operand read(const Term& term, DType type);
   Expr subscript(const Term& term, const Buffer& buffer, size_t dimension);
   Operand unary_operation(UnaryOp op, const Term& term, DType type);
   Operand binary_operation(BinaryOp op, const Operand& a, const Operand& b, const Term& term) const;
   Operand operand_of(const Term& parent, size_t position, DType type);
   Operand call(const Term& term, DType type);
   Expr explicit_cast(const Term& term, DType target);
+  DType floats_compared(const Term& chain) const;
   Expr logical(const Term& term);
   Expr comparisons(const Term& chain, size_t first, const Operand& left, DType floats);
   Operand choice(const Term& term, FunctionRef<Operand(const Term&)> side);

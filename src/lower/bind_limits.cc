@@ -109,10 +109,11 @@ class Binder {
 
   /// `atom`, or 0 where it might read out of bounds, or fail a check that the stage does not make.
   Expr evaluated_early(const Expr& atom, const std::vector<Expr>& earlier) const {
-    const bool is_safe = is_safe_anywhere(outline_.func(), block_, atom);
+    const bool is_safe =
+        !has_node<CheckedIndex>(atom) && is_safe_anywhere(outline_.func(), block_, atom);
     Expr value = atom;
     for (const Expr& condition : std::views::reverse(earlier)) {
-      if (!is_safe || has_node<CheckedIndex>(atom)) value = select(condition, value, 0);
+      if (!is_safe) value = select(condition, value, 0);
     }
     std::vector<Expr> inside;
     for (const Axis& axis : block_.axes) {

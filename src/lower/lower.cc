@@ -1,14 +1,17 @@
 #include "lower/lower.h"
 
+#include "ir/intrinsic.h"
+#include "ir/rewrite.h"
 #include "lower/endless_loops.h"
 #include "lower/gpu/passes.h"
 #include "lower/passes.h"
 #include "lower/pipeline.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
 
-Module lower_for_cpu(Func func, const Target& target) {
+Module lower_for_cpu(Func func, const Target& target, std::vector<std::string>& unused) {
   {
     Pipeline pipeline(func, target);
     TW_RUN(drop_idle_blocks);
@@ -32,6 +35,9 @@ Module lower_for_cpu(Func func, const Target& target) {
     TW_RUN(hoist_guards);
     TW_RUN(simplify_body);
     TW_RUN(lower_intrinsics);
+    visit<For>(func.body, [&](const For& loop) {
+      if (loop.intrinsic != nullptr) add_once(unused, loop.intrinsic->name);
+    });
     TW_RUN(insert_prefetches);
     TW_RUN(block_long_sums);
     TW_RUN(transpose_tiles);
@@ -54,9 +60,14 @@ Module lower_for_cpu(Func func, const Target& target) {
 }  // namespace
 
 Module lower(Func func, const Target& target) {
+  std::vector<std::string> unused;
+  return lower(std::move(func), target, unused);
+}
+
+Module lower(Func func, const Target& target, std::vector<std::string>& unused) {
   const std::vector<Var> endless = endless_loops(func);
   Module module =
-      target.gpu ? gpu::lower(std::move(func), target) : lower_for_cpu(std::move(func), target);
+      target.gpu ? gpu::lower(std::move(func), target) : lower_for_cpu(std::move(func), target, unused);
   require_narrowed(endless, module.prepare.body);
   require_narrowed(endless, module.run.body);
   for (const auto& kernel : module.kernels) require_narrowed(endless, kernel.body);

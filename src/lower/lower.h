@@ -17,6 +17,8 @@ namespace tw {
 /// target: a nest with no bound loop on a GPU, or a launch beyond the device's limits.
 /// With `TILEWRIGHT_DUMP=1`, prints the IR after each pass that changed it.
 Module lower(Func func, const Target& target);
+/// The same. Adds to `unused` each intrinsic of which a tensorized nest stayed plain code.
+Module lower(Func func, const Target& target, std::vector<std::string>& unused);
 
 /// Only gives each intermediate an `Allocate` where lowering would, so that the interpreter sees
 /// which are private to an iteration.

@@ -34,6 +34,15 @@ Expr unpacked_wide(DType type, const Expr& value) {
   return widen_early(cast(DType::i32, value));
 }
 
+/// Whether a condition only compares floats. No subscript is in bounds because of such a one.
+bool tests_floats(const Expr& condition) {
+  if (const auto* inverse = condition.as<Unary>()) return tests_floats(inverse->a);
+  const auto* node = condition.as<Binary>();
+  if (node == nullptr) return false;
+  return is_float(node->a.dtype()) ||
+         (node->a.dtype() == DType::boolean && tests_floats(node->a) && tests_floats(node->b));
+}
+
 /// Rewrites the body of one vectorized loop. An expression that is the same in all lanes stays
 /// scalar.
 class Vectorizer {
@@ -72,8 +81,13 @@ class Vectorizer {
     const Expr condition = expr(choice.condition, mask);
     if (condition.lanes() == 1)
       return select(condition, wide(choice.if_true, mask), wide(choice.if_false, mask));
-    return select(condition, wide(choice.if_true, {mask.with(condition), false}),
-                  wide(choice.if_false, {mask.with(negation(condition)), false}));
+    // A mask holds its condition's loads, with their masks, so nested ones grow exponentially.
+    const auto side = [&](const Expr& value, const Expr& chosen) {
+      const bool is_safe = tests_floats(choice.condition) && !has_node<CheckedIndex>(value);
+      return wide(value, is_safe ? mask : Mask{mask.with(chosen), false});
+    };
+    return select(condition, side(choice.if_true, condition),
+                  side(choice.if_false, negation(condition)));
   }
 
   /// What no lane would have read must not be read on behalf of all.

@@ -103,7 +103,8 @@ any other operator, input or attribute is refused with one message that lists th
   model is compiled for each value that calls give. Any other dependence on data is refused.
 - An empty string or list stands for the default, as an attribute or as an optional input.
 - `f16` and `bf16` are [computed in `f32`](models.md#half-precision).
-- A negative index counts from the end. An index that is out of range fails the call.
+- A negative index counts from the end. An index that is out of range fails the call if an output
+  depends on it: not where `Where` chooses the other side, or in a part that is sliced off.
 
 | operator | from opset | inputs | attributes | notes |
 |---|---|---|---|---|

@@ -7,6 +7,7 @@
 
 #include "ir/equal.h"
 #include "search/cost_model.h"
+#include "search/fallback.h"
 #include "search/features.h"
 #include "search/mutators.h"
 #include "search/rewrite_tensorize.h"
@@ -75,17 +76,19 @@ struct Search::State {
     const auto& packing = options.packing;
     const bool is_default =
         !by_chance && (genes.empty() || (packing && genes == packing->rewrites));
-    const Space rules = [&](Schedule& s) {
-      apply_rules(s, is_default ? OnRefusal::carry_on : OnRefusal::fail,
-                  packing ? std::optional(packing->panels) : std::nullopt);
-    };
+    const auto panels = packing ? std::optional(packing->panels) : std::nullopt;
+    const Space rules = [&](Schedule& s) { apply_rules(s, OnRefusal::fail, panels); };
     const Space own = [&](Schedule& s) {
       options.space(s);
       rewrite_tensorize({&s, 1});
     };
     try {
+      Fallbacks fallbacks;
       Instance instance =
-          instantiate(plain, has_own_space ? own : rules, genes, by_chance ? &random : nullptr);
+          is_default && !has_own_space
+              ? default_instance(plain, fallbacks, std::function(require_lowers), panels, genes)
+              : instantiate(plain, has_own_space ? own : rules, genes, by_chance ? &random : nullptr);
+      report_fallbacks(fallbacks, options.warn);
       if (!tried_functions.insert(structural_hash(instance.schedule.func())).second)
         return std::nullopt;
       if (packing && packed_form(instance.schedule.func()) != packing->form) {
@@ -180,16 +183,10 @@ struct Search::State {
 };
 
 Schedule default_schedule(const Schedule& plain) {
-  return instantiate(plain, [](Schedule& s) { apply_rules(s, OnRefusal::carry_on); }, {}).schedule;
-}
-
-std::optional<Schedule> default_schedule(const Schedule& plain, const SharedPacking& packing) {
-  const Space rules = [&](Schedule& s) { apply_rules(s, OnRefusal::carry_on, packing.panels); };
-  for (const Genes& genes : std::set{Genes(), packing.rewrites}) {
-    const Instance instance = instantiate(plain, rules, genes);
-    if (packed_form(instance.schedule.func()) == packing.form) return instance.schedule;
-  }
-  return std::nullopt;
+  Fallbacks fallbacks;
+  Schedule schedule = default_instance(plain, fallbacks).schedule;
+  report_fallbacks(fallbacks);
+  return schedule;
 }
 
 Search::Search(const Schedule& plain, SearchOptions options) {

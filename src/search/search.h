@@ -17,10 +17,9 @@ namespace tw {
 /// A search space: it schedules the plain loop nests, leaving its decisions to sampling steps.
 using Space = std::function<void(Schedule&)>;
 
-/// The hardware model's first choice for `plain`, a schedule with no steps yet.
+/// The hardware model's first choice for `plain`, a schedule with no steps yet, or a plainer one if
+/// that does not lower. "search/fallback.h" says which.
 Schedule default_schedule(const Schedule& plain);
-/// The same among those that pack constants in that way. Nothing if the rules find none.
-std::optional<Schedule> default_schedule(const Schedule& plain, const SharedPacking& packing);
 
 enum class Strategy : uint8_t {
   full,      ///< Evolution guided by the hardware model and the learned one, then a local descent.
@@ -36,6 +35,7 @@ struct SearchOptions {
   std::vector<Trace> warm_start;
   /// If set, only schedules that pack constants in this way are proposed.
   std::optional<SharedPacking> packing;
+  std::function<void(const std::string&)> warn;  ///< Told if the default had to fall back.
 };
 
 struct Candidate {

@@ -20,7 +20,13 @@ constexpr int64_t kIndirectLimit = 2;
 /// The same for a bound that no tensor limits, and that only says how long a call takes.
 constexpr int64_t kShortRange = 128;
 
+/// A clamp leaves a value that is in range as it is.
 const Load* load_under_casts(const Expr& e) {
+  const auto* clamp = e.as<Binary>();
+  if (clamp != nullptr && (clamp->op == BinaryOp::min || clamp->op == BinaryOp::max) &&
+      !has_node<Load>(clamp->b)) {
+    return load_under_casts(clamp->a);
+  }
   const auto* cast = e.as<Cast>();
   return cast != nullptr ? load_under_casts(cast->value) : e.as<Load>();
 }
@@ -103,6 +109,9 @@ InputGenerator::InputGenerator(const Func& plain) {
                 [&](const Load& source) { limit(source.buffer, std::min(to, kIndirectLimit)); });
   };
   visit<CheckedIndex>(plain.body, [&](const CheckedIndex& check) {
+    // This only reports what another check, which is clamped, would have found.
+    if (const auto* flag = check.value.as<Cast>(); flag != nullptr && flag->value.dtype() == DType::boolean)
+      return;
     const int64_t extent = evaluate_extent(check.extent, {}, {});
     limit_sources(check.value,
                   extent > kEndlessExtent ? kShortRange : std::max<int64_t>(extent, 1));

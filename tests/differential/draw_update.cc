@@ -1,5 +1,6 @@
 // Kernels that update, scatter, scan and sort, and whose loops are ragged.
 #include <array>
+#include <regex>
 
 #include "differential/program.h"
 #include "support/lists.h"
@@ -74,10 +75,39 @@ const Words kUpdates = {
     "@[n[i] % A, j] = X[i, j] - @[n[i] % A, j] for i < A, j < B;",
 };
 
+// These check indices, or leave elements unused.
+const Words kGathers = {
+    "@[i < A, j < B] = X[n[i], j];",
+    "@[i < A, j < B] = X[i, m[i, j]] + Y[i, j];",
+    "@[i < A, j < B] = X[n[m[i, j]], m[i, 0]];",
+    "@[i < A, j < B] = sum(X[i, k] * w[m[i, j], k] for k < B);",
+    "@[i < A, j < B] = X[i, m[i, j]] if m[i, j] >= 0 else Y[n[i], j];",
+    "@[i < A, j < B] = X[i, j] if Y[i, m[i, j]] > 0 and j < i else 1;",
+    "@[i < A, j < B] = X[i, j] if (Y[i, m[i, j]] > 0) | (j < i) else 1;",
+    "@[i < A, j < B] = X[i, j] if j < i and Y[i, j] > 0 else 1;",
+    "@[i < A, j < B] = sum(X[i, k] if Y[i, m[i, k]] > 0 and k < j else 0 for k < B);",
+    "@[i < A, j < B] = sum(X[i, k] if j < i else 0 for k < n[i]);",
+    "@[i < A, j < B] = sum(X[i, m[i, k]] for k < n[i]) if j > 0 else Y[i, j];",
+    "@[i < A, j < B] = X[i, j] if Y[i, j] > 1 else 0;",
+    "@[i < A, j < B] = X[i, j] if 0 <= m[i, j] < B and 0 <= n[i] < A else 0;",
+    "@[i < A, j < B] = X[i // 2, j // 3];",
+    "@[i < A, j < B] = X[0, j] + Y[i, 0];",
+};
+const Words kCheckedScans = {
+    "@[i < A, j < B] = X[i, j] + (@[i, j - 1] if m[i, j] < 0 else 0);",
+    "@[i < A, j < B] = X[i, j] + (@[i - 1, m[i, j]] if i > 0 else 0);",
+    "@[i < A, j < B] = X[i, m[i, j]] if j == 0 or @[i, j - 1] > 0 else 1;",
+};
+const Words kCheckedUpdates = {
+    "@[n[i], j] = X[i, j] if @[n[i], j] > 0 else 1 for i < A, j < B;",
+    "@[n[i], j] ? X[i, j] if j < i else 0 for i < A, j < B;",
+};
+
 class Generator {
  public:
-  explicit Generator(uint64_t seed)
+  Generator(uint64_t seed, bool has_wrong_indices)
       : random_(seed), type_(random_.pick(std::array{DType::f32, DType::f32, DType::i32})) {
+    program_.has_wrong_indices = has_wrong_indices;
     program_.seed = seed;
     for (const char* size : {"A", "B"}) {
       program_.sizes[size] = random_.chance(0.3) ? random_.between(17, 36) : random_.between(1, 12);
@@ -112,15 +142,24 @@ class Generator {
 
  private:
   std::string form_for(Role role) {
-    const std::array families = {&kPlain, &kRagged, &kSorts, &kScans, &kScatters, &kUpdates};
+    const std::array families = {&kPlain,   &kRagged,  &kSorts,        &kScans,         &kScatters,
+                                 &kUpdates, &kGathers, &kCheckedScans, &kCheckedUpdates};
     const bool is_inout = role == Role::inout;
+    const double checked = program_.has_wrong_indices ? 1 : 0;
     const std::array weights = {3.0,
                                 3.0,
                                 1.0,
                                 is_inout ? 0.0 : 3.0,
                                 role == Role::intermediate ? 0.0 : 6.0,
-                                is_inout ? 6.0 : 0.0};
-    return random_.pick(*families.at(random_.weighted(weights)));
+                                is_inout ? 6.0 : 0.0,
+                                14 * checked,
+                                is_inout ? 0.0 : 2 * checked,
+                                is_inout ? 3 * checked : 0.0};
+    std::string form = random_.pick(*families.at(random_.weighted(weights)));
+    if (!program_.has_wrong_indices || random_.chance(0.4)) return form;
+    // These are what keeps a subscript or a bound in range.
+    static const std::regex kRemainder(R"(([nm]\[[a-z0, ]*\]) % ([AB]|\([AB] \+ 1\)))");
+    return std::regex_replace(form, kRemainder, "$1");
   }
 
   std::string filled(const std::string& form, const std::string& name, const Words& readable) {
@@ -148,6 +187,8 @@ class Generator {
 
 }  // namespace
 
-Program draw_update(uint64_t seed) { return Generator(seed).draw(); }
+Program draw_update(uint64_t seed) { return Generator(seed, false).draw(); }
+
+Program draw_checked(uint64_t seed) { return Generator(seed, true).draw(); }
 
 }  // namespace tw::differential

@@ -174,7 +174,7 @@ std::string_view name_of(Phase phase) {
 
 void Tally::add(const Tally& other) {
   for (auto count : {&Tally::programs, &Tally::with_open_sizes, &Tally::searched, &Tally::too_large,
-                     &Tally::elements, &Tally::undecided}) {
+                     &Tally::elements, &Tally::undecided, &Tally::failed_calls, &Tally::sound_calls}) {
     this->*count += other.*count;
   }
   for (size_t i = 0; i < kMostPrimitives; ++i) {
@@ -188,6 +188,8 @@ std::string Tally::report() const {
   for (size_t i = 0; i < primitives().size(); ++i) {
     text += fmt::format("{:<26}{:>10}{:>10}\n", primitives()[i].name, tried[i], accepted[i]);
   }
+  if (failed_calls + sound_calls > 0)
+    text += fmt::format("{} calls had to fail a check, and {} not to\n", failed_calls, sound_calls);
   return text + fmt::format(
                     "{} programs: {} with open sizes, {} scheduled by the search, {} refused by "
                     "lowering\n{} elements compared, {} of them undecided because of rounding\n",
@@ -210,6 +212,7 @@ Schedule plain_schedule(const Program& program) {
 }
 
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {
+  if (program.has_wrong_indices) return examine_checks(program, plain, scheduled, tally);
   tally.phase = Phase::plain;
   verify(plain);
   Oracle oracle(program, plain, tally);

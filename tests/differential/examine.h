@@ -33,6 +33,9 @@ struct Tally {
   int64_t too_large = 0;  ///< Interpreted, but refused by lowering: too large, or unfit for a GPU.
   int64_t elements = 0;   ///< Compared.
   int64_t undecided = 0;  ///< Those that differed where rounding allows any difference.
+  // Of programs with wrong indices: the calls that had to fail, and those that had not to.
+  int64_t failed_calls = 0;
+  int64_t sound_calls = 0;
   // Of the random steps, by position in the catalog.
   std::array<int64_t, kMostPrimitives> tried{};
   std::array<int64_t, kMostPrimitives> accepted{};
@@ -48,11 +51,18 @@ constexpr uint64_t kFirstGpuSeed = 1'000'000'000;
 /// If set, launches that were lowered for it also run on its first device.
 inline std::optional<GpuApi> device_to_run_on;
 
+/// Whether every program gets its default schedule, and none random steps.
+inline bool only_default_schedules = false;
+
 /// A schedule of the program with no steps yet.
 Schedule plain_schedule(const Program& program);
 
 /// Checks that the schedule's trace replays, and that its function computes what the program says,
 /// both interpreted and compiled. Any exception is a fault.
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally);
+/// What `examine` does for a program with wrong indices: each of some calls must fail just if a
+/// result depends on one.
+void examine_checks(const Program& program, const Func& plain, const Schedule& scheduled,
+                    Tally& tally);
 
 }  // namespace tw::differential

@@ -170,15 +170,21 @@ int main(int argc, char** argv) {
   app.add_option("--shrink", options.most_shrunk, "How many faults to shrink");
   bool for_gpus = false;
   bool updates = false;
+  bool checks = false;
   bool hazards = false;
   std::string device;
   app.add_flag("--updates", updates, "Draw updates, scatters, ragged loops, scans and sorts");
   app.add_flag("--hazards", hazards, "Draw shared products, exact convolutions and long sums")
       ->excludes("--updates");
+  app.add_flag("--checks", checks, "Draw the same with indices that may be out of range");
+  app.add_flag("--default", tw::differential::only_default_schedules,
+               "Give every program its default schedule");
   app.add_flag("--gpu", for_gpus, "Schedule for GPUs, and simulate the launches");
   app.add_option("--device", device, "Also run those that are for this kind of device on it")
       ->check(CLI::IsMember({"opencl", "cuda"}));
   CLI11_PARSE(app, argc, argv);
+  if (checks && options.seed < tw::differential::kCheckSeeds)
+    options.seed += tw::differential::kCheckSeeds;
   if (updates && options.seed < tw::differential::kUpdateSeeds)
     options.seed += tw::differential::kUpdateSeeds;
   if (hazards && options.seed < tw::differential::kHazardSeeds)

@@ -40,6 +40,7 @@ struct Program {
   Data data = Data::any;
   /// The reference's bound allows only for reassociation, so a higher level needs exact results.
   Arithmetic arithmetic = Arithmetic::strict;
+  bool has_wrong_indices = false;  ///< Whether some calls are meant to fail a check.
 
   std::string text() const;
   Func instantiate() const;
@@ -52,6 +53,8 @@ Program draw_program(uint64_t seed);
 Program draw_product(uint64_t seed);
 /// With `inout` tensors, scatters, ragged loops, scans and sorts.
 Program draw_update(uint64_t seed);
+/// The same, with subscripts and bounds that may be out of range.
+Program draw_checked(uint64_t seed);
 /// With products that several stages read, convolutions of whole numbers, or long sums.
 Program draw_hazard(uint64_t seed);
 

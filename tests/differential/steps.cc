@@ -354,7 +354,7 @@ class Moves : public Drawer {
 
 /// The default schedule, or a later proposal of a search.
 Schedule searched(const Schedule& plain, Random& random) {
-  if (random.chance(0.4)) return default_schedule(plain);
+  if (only_default_schedules || random.chance(0.4)) return default_schedule(plain);
   Search search(plain, {.seed = random.bits(), .strategy = Strategy::random});
   const std::vector<Candidate> candidates = search.propose(2, [] { return false; });
   TW_CHECK(!candidates.empty());
@@ -366,7 +366,7 @@ Schedule searched(const Schedule& plain, Random& random) {
 void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
                 int64_t fatal_try) {
   const bool may_rewrite = schedule.arithmetic() != Arithmetic::strict;
-  if (random.chance(may_rewrite ? 0.6 : 0.12)) {
+  if (only_default_schedules || random.chance(may_rewrite ? 0.6 : 0.12)) {
     ++tally.searched;
     schedule = searched(schedule, random);
     steps = schedule.trace().steps;

@@ -70,6 +70,7 @@ class Repeater {
 };
 
 Program program_of(uint64_t seed) {
+  if (seed % kFirstGpuSeed >= kCheckSeeds) return draw_checked(seed);
   if (seed % kFirstGpuSeed >= kUpdateSeeds) return draw_update(seed);
   if (seed % kFirstGpuSeed >= kHazardSeeds) return draw_hazard(seed);
   return seed % 8 == 5 ? draw_product(seed) : draw_program(seed);

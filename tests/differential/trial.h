@@ -14,6 +14,8 @@ namespace tw::differential {
 constexpr uint64_t kUpdateSeeds = kFirstGpuSeed / 2;
 /// From this far, and up to those, it draws one of `draw_hazard`.
 constexpr uint64_t kHazardSeeds = kFirstGpuSeed / 4;
+/// From this far, one whose indices may be out of range.
+constexpr uint64_t kCheckSeeds = kFirstGpuSeed / 10 * 9;
 
 struct Trial {
   Program program;

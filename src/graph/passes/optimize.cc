@@ -3,7 +3,7 @@
 namespace tw::graph {
 
 Graph optimize(Graph graph, const Target& target, Arithmetic arithmetic) {
-  graph = compose_views(drop_unit_axes(widen_intermediates(graph)));
+  graph = compose_views(drop_unit_axes(widen_intermediates(settle_checks(graph))));
   if (arithmetic != Arithmetic::strict)
     graph = fold_batch_norms(delay_softmax_division(fold_quantization(graph)));
   graph = compose_views(choose_layouts(graph, target));

@@ -12,6 +12,11 @@ namespace tw::graph {
 /// Those of the passes below that `arithmetic` allows.
 Graph optimize(Graph graph, const Target& target, Arithmetic arithmetic);
 
+/// Makes an index that is out of range fail the call exactly when an output depends on it, however
+/// the nodes are fused. One in a tensor of which the outputs may use only a part is clamped, and is
+/// checked by an output with no name, after the graph's own.
+Graph settle_checks(const Graph& graph);
+
 /// Has `f16` and `bf16` tensors computed and held in `f32`. Inputs, constants, casts, and what only
 /// moves their elements stay narrow. An output is rounded as it leaves, and not for its readers.
 Graph widen_intermediates(const Graph& graph);

@@ -9,6 +9,7 @@
 #include "search/rules/inline_rule.h"
 #include "search/rules/intrinsic_rule.h"
 #include "search/rules/map_rule.h"
+#include "search/rules/plain_rule.h"
 #include "search/rules/reduction_rule.h"
 #include "search/rules/row_rule.h"
 #include "search/rules/scan_rule.h"
@@ -29,6 +30,19 @@ class Grouper {
   }
 
   size_t size() const { return taken_.size(); }
+
+  /// Returns why the rules were refused, if they were. The stage then has plain loops, and those
+  /// that it would have fused have turns of their own.
+  std::optional<std::string> schedule_or_fall_back(size_t root) {
+    const std::vector<bool> before = taken_;
+    auto refusal = s_.refusal_of([&] { schedule(root); });
+    if (refusal) {
+      taken_ = before;
+      taken_[root] = true;
+      schedule_plainly(s_, block(root));
+    }
+    return refusal;
+  }
 
   void schedule(size_t root) {
     if (taken_[root]) return;
@@ -122,28 +136,41 @@ class Grouper {
 
 }  // namespace
 
-void apply_rules(Schedule& schedule, OnRefusal on_refusal, const std::optional<Panels>& panels) {
+std::vector<std::string> apply_rules(Schedule& schedule, OnRefusal on_refusal,
+                                     const std::optional<Panels>& panels, Ambition ambition) {
   if (schedule.target().gpu) {
-    apply_gpu_rules(schedule, on_refusal);
-    return;
+    apply_gpu_rules(schedule, ambition);
+    return {};
   }
-  const auto attempt = [&](const std::function<void()>& steps) {
-    try {
-      steps();
-    } catch (const ScheduleError&) {
-      if (on_refusal == OnRefusal::fail) throw;
-    }
-  };
+  if (ambition == Ambition::none) return {};
   Script script(schedule);
+  if (ambition == Ambition::plain) {
+    for (const StageGraph::Node& node : StageGraph(script).nodes) {
+      if (!is_idle(script.func(), *node.block))
+        schedule_plainly(script, script.block(node.block->name));
+    }
+    return {};
+  }
+
+  std::vector<std::string> refusals;
+  const auto note = [&](std::optional<std::string> refusal) {
+    if (refusal) refusals.push_back(*std::move(refusal));
+  };
+  const auto attempt = [&](const std::function<void()>& steps) {
+    on_refusal == OnRefusal::fail ? steps() : note(script.refusal_of(steps));
+  };
   attempt([&] { separate_padding(script); });
   attempt([&] { share_terms(script); });
   attempt([&] { rewrite_convolutions(script); });
-  attempt([&] { choose_intrinsics(script); });
+  if (ambition == Ambition::full) attempt([&] { choose_intrinsics(script); });
   attempt([&] { inline_stages(script); });
   Grouper grouper(script, panels);
-  for (size_t root = grouper.size(); root-- > 0;) attempt([&] { grouper.schedule(root); });
+  for (size_t root = grouper.size(); root-- > 0;) {
+    on_refusal == OnRefusal::fail ? grouper.schedule(root) : note(grouper.schedule_or_fall_back(root));
+  }
   script.finish(attempt);
   attempt([&] { rewrite_tensorize({&schedule, 1}); });
+  return refusals;
 }
 
 }  // namespace tw

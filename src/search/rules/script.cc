@@ -92,6 +92,21 @@ void Script::permute(BlockRef block, const std::vector<size_t>& order, int64_t t
   apply("transform_layout", {block, Value::List{"write", 0}, map});
 }
 
+std::optional<std::string> Script::refusal_of(FunctionRef<void()> steps) {
+  Schedule before = schedule_;
+  const size_t vectors = vectors_.size();
+  const size_t tasks = tasks_.size();
+  try {
+    steps();
+    return std::nullopt;
+  } catch (const ScheduleError& error) {
+    schedule_ = std::move(before);
+    vectors_.resize(vectors);
+    tasks_.resize(tasks);
+    return error.what();
+  }
+}
+
 void Script::finish(const std::function<void(const std::function<void()>&)>& attempt) {
   for (const LoopRef loop : vectors_) attempt([&] { apply("vectorize", {loop}); });
   for (const Loops& loops : tasks_) attempt([&] { apply("parallel", {fuse(loops)}); });

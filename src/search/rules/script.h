@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "schedule/schedule.h"
+#include "support/function_ref.h"
 
 namespace tw {
 
@@ -73,6 +74,9 @@ class Script {
   /// cut into pieces of that size, which are numbered by a new dimension at `tile_position`.
   void permute(BlockRef block, const std::vector<size_t>& order, int64_t tile = 0,
                size_t tile_position = 0, Interleaving interleaving = {});
+
+  /// Takes all the steps or, if one is refused, none. Returns why it was.
+  std::optional<std::string> refusal_of(FunctionRef<void()> steps);
 
   // Every placement checks the loops that have these marks, so they wait until `finish`.
   void vectorize(LoopRef loop) { vectors_.push_back(loop); }

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "analysis/blocks.h"
-#include "lower/lower.h"
 #include "search/rewrite_tensorize.h"
 #include "search/rules/gpu/contraction_rule.h"
 #include "search/rules/gpu/element_rule.h"
@@ -22,9 +21,6 @@ namespace {
 constexpr double kRoundTrip = 64;
 // With no more terms than this, a thread of its own for each result loses nothing to a team.
 constexpr double kFewTerms = 64;
-
-/// How much the rules attempt. Each level asks less of the analyses and the device than the last.
-enum class Ambition : uint8_t { full, no_matrices, plain };
 
 /// Recomputes a stage that its readers take through windows or shifts, where that is cheaper than
 /// a trip through memory. A stage that is read in step may still be fused with its readers.
@@ -193,24 +189,8 @@ void apply(Schedule& schedule, Ambition ambition) {
 }  // namespace
 }  // namespace gpu
 
-void apply_gpu_rules(Schedule& schedule, OnRefusal on_refusal) {
-  using gpu::Ambition;
-  if (on_refusal == OnRefusal::fail) {
-    gpu::apply(schedule, Ambition::full);
-    return;
-  }
-  // Half a launch is of no use, and only lowering knows for sure that a whole one fits the device.
-  const Schedule plain = schedule;
-  for (const Ambition ambition : {Ambition::full, Ambition::no_matrices}) {
-    try {
-      gpu::apply(schedule, ambition);
-      lower(schedule.func(), schedule.target());
-      return;
-    } catch (const Error&) {
-      schedule = plain;
-    }
-  }
-  gpu::apply(schedule, Ambition::plain);
+void apply_gpu_rules(Schedule& schedule, Ambition ambition) {
+  gpu::apply(schedule, std::min(ambition, Ambition::plain));
 }
 
 }  // namespace tw

@@ -6,6 +6,6 @@
 namespace tw {
 
 /// As `apply_rules`. Each nest that it leaves is one launch.
-void apply_gpu_rules(Schedule& schedule, OnRefusal on_refusal);
+void apply_gpu_rules(Schedule& schedule, Ambition ambition);
 
 }  // namespace tw
