@@ -30,6 +30,9 @@ foreach(back_end IN LISTS absent)
     string(APPEND stubs "void LLVMInitialize${back_end}${part}(void) {}\n")
   endforeach()
 endforeach()
+# Of all that LLVM calls, only this is newer than glibc 2.34. It names temporary files with it.
+string(APPEND stubs "#include <stdint.h>\n#include <sys/random.h>\n"
+       "uint32_t arc4random(void) { uint32_t bits = 0; return getrandom(&bits, 4, 0) < 0 ? 0 : bits; }\n")
 file(CONFIGURE OUTPUT ${package_folder}/absent_back_ends.c CONTENT "${stubs}")
 
 # The layers are compiled once, with hidden symbols. Here what library.map lists becomes visible.

@@ -2,6 +2,8 @@
 
 set(library_folder tilewright/lib)
 set_target_properties(packaged_library packaged_worker PROPERTIES INSTALL_RPATH $ORIGIN)
+# An RPATH, for the same reason as the extension's.
+target_link_options(packaged_library PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS packaged_library packaged_worker DESTINATION ${library_folder})
 
 # The command lies with the scripts, and looks for the package wherever pip may have put that.

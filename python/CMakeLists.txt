@@ -25,6 +25,9 @@ function(tw_extension target folder library)
   target_compile_definitions(${target} PRIVATE TW_VERSION="${PROJECT_VERSION}")
   # Only the entry point is exported, so that nothing here clashes with another extension.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  # A RUNPATH would turn off the RPATH of a Python from conda. The system's older libstdc++ would
+  # then be loaded, and conda's own extensions, such as PyTorch, could no longer be imported.
+  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${folder}
                                              LINK_DEPENDS ${exports})
 endfunction()

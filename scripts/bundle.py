@@ -45,7 +45,7 @@ def bundle(patchelf: str, library: Path, extension: Path) -> None:
         copies[name] = library.with_name(name.replace(".so", f"-{digest}.so", 1))
         shutil.copy(path, copies[name])
         output_of(patchelf, "--set-soname", copies[name].name, copies[name])
-        output_of(patchelf, "--set-rpath", "$ORIGIN", copies[name])
+        output_of(patchelf, "--force-rpath", "--set-rpath", "$ORIGIN", copies[name])
     for binary in (library, extension, *copies.values()):
         for name in output_of(patchelf, "--print-needed", binary).split():
             if name in copies:

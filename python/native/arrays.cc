@@ -164,6 +164,10 @@ TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& ven
   if (!is_numpy(object)) {
     if (is_lazily_negated(object))
       fail("{} '{}' is a lazily negated view", written_as(info), info.name);
+    if (is_torch_tensor(object)) {
+      torch_rule("check_writable")(object, written_as(info), to_str(info.name));
+      written_tensor_ = nb::borrow(object);
+    }
     if (auto array = import_device_array(object, info, true, venue)) {
       if (!array->strides.empty()) fail_to_write(info);
       return view(std::move(*array));

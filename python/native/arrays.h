@@ -8,6 +8,7 @@
 #include "bindings.h"
 #include "device_arrays.h"
 #include "dlpack.h"
+#include "pytorch.h"
 #include "tilewright/program.h"
 #include "tilewright/tensor.h"
 
@@ -30,6 +31,11 @@ class Argument {
   /// cache line.
   TensorView allocate(std::span<const int64_t> shape, const TensorInfo& info, const Venue& venue);
 
+  /// Tells the tensor's library that the call is about to write it, if it is and the library cares.
+  void announce_write() const {
+    if (written_tensor_.is_valid()) torch_rule("announce_write")(written_tensor_);
+  }
+
   /// The object that holds the tensor.
   const nb::object& array() const { return array_; }
   /// Whether this was copied from memory that `other` shares, which its view no longer shows.
@@ -41,7 +47,8 @@ class Argument {
   TensorView read_dense(TypedArray typed, const TensorInfo& info);
 
   nb::object array_;
-  nb::object original_;  ///< The array that was copied, if one was.
+  nb::object original_;        ///< The array that was copied, if one was.
+  nb::object written_tensor_;  ///< Only if it is PyTorch's.
   /// The shape, since another thread could reshape the array; or the bits of a number.
   std::array<int64_t, 8> storage_;
   Shape device_shape_;

@@ -11,6 +11,8 @@
 
 #include "artifact/worker_path.h"
 #include "cli/commands.h"
+#include "gil.h"
+#include "runtime/safe_points.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "tune/station.h"
@@ -25,22 +27,23 @@ using Names = std::vector<std::string>;
 class SideThread {
  public:
   /// The caller does not hold the GIL, and `work` does.
-  template <class Work>
-  auto run(const Work& work) {
-    std::packaged_task<decltype(work())()> task([&] {
-      const nb::gil_scoped_acquire gil;
-      try {
-        return work();
-      } catch (const nb::python_error& error) {
-        fail("the cluster failed: {}", to_text(nb::repr(error.value()), "a message"));
-      }
+  void run(FunctionRef<void()> work) {
+    const SafePoint waiting;
+    std::packaged_task<void()> task([&] {
+      with_gil([&] {
+        try {
+          work();
+        } catch (const nb::python_error& error) {
+          fail("the cluster failed: {}", to_text(nb::repr(error.value()), "a message"));
+        }
+      });
     });
     auto result = task.get_future();
     std::unique_lock lock(mutex_);
     next_ = [&] { task(); };
     changed_.notify_all();
     changed_.wait(lock, [&] { return next_ == nullptr; });
-    return result.get();
+    result.get();
   }
 
  private:
@@ -64,16 +67,17 @@ class PythonCluster : public Cluster {
   PythonCluster(const PythonCluster&) = delete;
   PythonCluster& operator=(const PythonCluster&) = delete;
   ~PythonCluster() override {
-    const nb::gil_scoped_acquire gil;
-    object_.reset();
+    with_gil([&] { object_.reset(); });
   }
 
   Roster stations(Device::Kind device) override {
-    return side_.run([&] {
+    Roster roster;
+    side_.run([&] {
       auto [ready, awaited, absent] = nb::cast<std::tuple<Names, int, Names>>(
           object_.attr("stations")(device == Device::Kind::cuda));
-      return Roster{std::move(ready), awaited, std::move(absent)};
+      roster = {std::move(ready), awaited, std::move(absent)};
     });
+    return roster;
   }
 
   void send(const std::string& station, const std::string& message) override {
@@ -81,13 +85,15 @@ class PythonCluster : public Cluster {
   }
 
   std::optional<Answer> receive(double seconds) override {
-    return side_.run([&]() -> std::optional<Answer> {
+    std::optional<Answer> received;
+    side_.run([&] {
       const nb::object answer = object_.attr("receive")(seconds);
-      if (answer.is_none()) return {};
+      if (answer.is_none()) return;
       const nb::object message = answer[1];
-      return Answer{nb::cast<std::string>(answer[0]), nb::isinstance<nb::str>(message),
-                    to_text(message, "an answer")};
+      received = Answer{nb::cast<std::string>(answer[0]), nb::isinstance<nb::str>(message),
+                        to_text(message, "an answer")};
     });
+    return received;
   }
 
   void dismiss(const std::string& station, const std::optional<std::string>& reason) override {
@@ -103,7 +109,7 @@ nb::bytes serve(Station& station, const nb::bytes& message) {
   const std::string_view order(message.c_str(), message.size());
   std::string answer;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     answer = station.serve(order);
   }
   return nb::bytes(answer.data(), answer.size());
@@ -112,7 +118,7 @@ nb::bytes serve(Station& station, const nb::bytes& message) {
 int run_command(const std::vector<nb::bytes>& words, nb::object cluster) {
   const auto argv = mapped(words, [](const nb::bytes& word) { return word.c_str(); });
   const std::shared_ptr<Cluster> wrapped = wrap_cluster(std::move(cluster));
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return cli::command_main(static_cast<int>(argv.size()), argv.data(), wrapped);
 }
 

@@ -10,6 +10,7 @@
 #include "arrays.h"
 #include "cluster.h"
 #include "codegen/nvrtc.h"
+#include "gil.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "tilewright/schedule.h"
@@ -20,8 +21,7 @@ namespace {
 using experimental::Schedule;
 
 void warn(const std::string& message) {
-  const nb::gil_scoped_acquire gil;
-  nb::module_::import_("tilewright._warnings").attr("warn")(to_str(message));
+  with_gil([&] { nb::module_::import_("tilewright._warnings").attr("warn")(to_str(message)); });
 }
 
 /// One run of the compiler. It is made and destroyed with the GIL held.
@@ -41,7 +41,7 @@ class Compilation {
   Kernel run(const Compile& compile) {
     std::optional<Kernel> kernel;
     try {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       kernel = compile(options_);
     } catch (const Error&) {
       if (!interruption_) throw;
@@ -50,8 +50,8 @@ class Compilation {
     return *kernel;
   }
 
+  /// With the GIL.
   void call_space(nb::handle space, Schedule& schedule) {
-    const nb::gil_scoped_acquire gil;
     if (interruption_) throw ScheduleError("the search was interrupted");
     const nb::object lent = nb::cast(schedule, nb::rv_policy::copy);
     try {
@@ -81,13 +81,17 @@ class Compilation {
   }
 
   bool interrupted() {
-    const nb::gil_scoped_acquire gil;
-    if (!interruption_ && PyErr_CheckSignals() != 0) {
-      interruption_ = std::make_exception_ptr(nb::python_error());
-    }
-    return interruption_ != nullptr;
+    bool is_interrupted = false;
+    with_gil([&] {
+      if (!interruption_ && PyErr_CheckSignals() != 0) {
+        interruption_ = std::make_exception_ptr(nb::python_error());
+      }
+      is_interrupted = interruption_ != nullptr;
+    });
+    return is_interrupted;
   }
 
+  UsingPython using_python_;
   CompileOptions options_;
   std::deque<Argument> held_;
   std::exception_ptr interruption_;
@@ -96,7 +100,9 @@ class Compilation {
 Kernel compile_program(const Program& program, const CompileOptions& options,
                        const nb::dict& constants, const nb::dict& inputs, nb::handle space) {
   Compilation compilation(program, options, constants, inputs);
-  const auto user_space = [&](Schedule& schedule) { compilation.call_space(space, schedule); };
+  const auto user_space = [&](Schedule& schedule) {
+    with_gil([&] { compilation.call_space(space, schedule); });
+  };
   return compilation.run([&, built_in = space.is_none()](const CompileOptions& all) {
     return built_in ? compile(program, all) : experimental::compile(program, user_space, all);
   });

@@ -3,12 +3,14 @@
 
 #include "api/machine.h"
 #include "arrays.h"
+#include "gil.h"
 #include "support/error.h"
 
 namespace tw::python {
 namespace {
 
 void create(DeviceTensor* self, nb::handle array, nb::handle target) {
+  const UsingPython using_python;
   const std::string name = to_text(target, "the target");
   const Machine machine = find_machine(name, 0);
   if (is_host(machine.device)) fail("a DeviceTensor needs a GPU's target, not '{}'", name);
@@ -19,7 +21,7 @@ void create(DeviceTensor* self, nb::handle array, nb::handle target) {
   Argument held;
   Venue venue;
   TensorView view = held.read(array, {.name = "array", .rank = 1}, venue);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   Tensor fetched;
   if (!is_host(view.device)) {
     fetched = copy_to_host(view);
@@ -33,6 +35,7 @@ int dlpack_type(Device device) {
 }
 
 nb::object export_capsule(nb::pointer_and_handle<DeviceTensor> self, const nb::kwargs& options) {
+  const UsingPython using_python;
   const TensorView view = self.p->view();
   const nb::object stream = options.attr("get")("stream");
   // With -1, the consumer sees to the order itself.
@@ -51,12 +54,13 @@ nb::object export_capsule(nb::pointer_and_handle<DeviceTensor> self, const nb::k
 }
 
 nb::object to_numpy(const DeviceTensor& self, nb::handle dtype, nb::handle copy) {
+  const UsingPython using_python;
   if (copy.is(nb::bool_(false))) throw nb::value_error("a DeviceTensor has to be copied");
   const TensorView view = self.view();
   Argument result;
   void* data = result.allocate(view.shape, {"array", view.dtype}, {}).data;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     check_gpu(tw_gpu_copy({open_gpu(view.device), self.stream()}, TW_TO_HOST, data, view.data,
                           byte_size(view.dtype, view.shape)));
   }

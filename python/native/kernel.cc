@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "arrays.h"
+#include "gil.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
@@ -100,7 +101,8 @@ class Call {
   }
 
   void run() {
-    const nb::gil_scoped_release released;
+    for (const Argument& argument : arguments_.span()) argument.announce_write();
+    const WithoutGil released;
     void* stream = venue_.stream.value_or(nullptr);
     kernel_.run(views_.span().first(inputs_.size()), views_.span().subspan(inputs_.size()), stream);
     if (venue_.must_wait && venue_.device)
@@ -166,6 +168,7 @@ nb::object call_by_position(const Kernel& kernel, Objects inputs, Keywords keywo
 
 /// The type's own slot: going through a bound method would cost as much as all the rest of a call.
 PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexcept {
+  const UsingPython using_python;
   try {
     if (!nb::inst_ready(self)) fail("a Kernel is made by tw.compile or tw.load");
     const Kernel& kernel = *nb::inst_ptr<Kernel>(self);
@@ -177,6 +180,7 @@ PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexce
 }
 
 nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream) {
+  const UsingPython using_python;
   if (!nb::hasattr(given, "keys")) {
     fail("run() takes a mapping from names to arrays, not {}", class_of(given));
   }
@@ -207,22 +211,23 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream)
 nb::str source(const Kernel& kernel, nb::handle stage) {
   std::string text = to_text(stage, "the stage");
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     text = kernel.source(text);
   }
   return to_str(text);
 }
 
 void export_kernel(const Kernel& kernel, nb::handle path) {
+  const UsingPython using_python;
   const std::string file =
       to_text(nb::module_::import_("tilewright._options").attr("path")("the path", path), "a path");
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   kernel.export_to(file);
 }
 
 Kernel load_kernel(nb::handle path, int threads, int device) {
   const std::string file = to_text(path, "a path");
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return load(file, {threads, device});
 }
 

@@ -3,6 +3,7 @@
 #define TW_OWNS_NUMPY_API
 #include "api/machine.h"
 #include "bindings.h"
+#include "gil.h"
 #include "numpy_api.h"
 #include "onnx/operator.h"
 
@@ -10,6 +11,7 @@ NB_MODULE(_native, module) {
   if (_import_array() < 0) throw nanobind::python_error();
   // Kernels in a module's globals, or in a daemon thread, rightly outlive the interpreter.
   nanobind::set_leak_warnings(false);
+  tw::python::watch_interpreter();
   module.attr("version") = TW_VERSION;
   module.attr("max_threads") = tw::kMaxThreads;
   tw::python::bind_errors(module);

@@ -1,5 +1,7 @@
 #include "api/build.h"
 
+#include <mutex>
+
 #include "interp/interpret.h"
 #include "ir/build.h"
 #include "ir/evaluate.h"
@@ -66,6 +68,7 @@ std::vector<ScheduledVariant> Build::schedules() const {
 
 const LoadedPlan& Build::plan() const {
   if (const LoadedPlan* ready = ready_.load(std::memory_order_acquire)) return *ready;
+  const CompilerSection section;
   const std::scoped_lock lock(mutex_);
   if (plan_ != nullptr) return *plan_;
   const KernelSpec spec = job_.spec(sizes_);

@@ -4,12 +4,12 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "api/job.h"
 #include "artifact/loaded_plan.h"
+#include "runtime/safe_points.h"
 
 namespace tw {
 
@@ -47,7 +47,7 @@ class Build {
   std::vector<PlanLimit> limits_;  ///< Over the signature's sizes.
   Func interpreted_;
 
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::map<std::string, Tensor> constants_;  ///< Until a plan has them.
   mutable std::unique_ptr<LoadedPlan> plan_;
   mutable std::atomic<const LoadedPlan*> ready_ = nullptr;

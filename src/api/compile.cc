@@ -4,6 +4,7 @@
 #include "api/compiled_model.h"
 #include "api/internals.h"
 #include "api/tuning.h"
+#include "runtime/safe_points.h"
 
 namespace tw {
 namespace {
@@ -18,6 +19,7 @@ Kernel tune_and_compile(Job job, const CompileOptions& options,
 }  // namespace
 
 Kernel compile(const Program& program, const CompileOptions& options) {
+  const CompilerSection section;
   if (const onnx::Model* model = Internals::model_of(program)) {
     return compile_model(ModelJob(*model, options), options).kernel;
   }
@@ -27,6 +29,7 @@ Kernel compile(const Program& program, const CompileOptions& options) {
 }
 
 Kernel experimental::compile(const Schedule& schedule, const CompileOptions& options) {
+  const CompilerSection section;
   const ScheduleSetup& setup = Internals::setup_of(schedule);
   const tw::Schedule& steps = Internals::unwrap(schedule);
   Job job(schedule.program(), options, setup);
@@ -47,6 +50,7 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
 
 Kernel experimental::compile(const Program& program, const Space& space,
                              const CompileOptions& options) {
+  const CompilerSection section;
   if (!wants_tuning(options)) fail("a search space needs a tuning budget or a number of trials");
   Job job(program, options);
   job.by_hand = true;

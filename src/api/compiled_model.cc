@@ -45,6 +45,7 @@ class SettledModel : public KernelImpl {
   SettledModel(const ModelJob& job, SharedBuild build, std::optional<Tuning> tuning)
       : KernelImpl(build->signature().description(std::move(tuning))),
         machine_(job.machine),
+        kept_(job.kept_files()),
         build_(std::move(build)) {}
 
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
@@ -55,13 +56,14 @@ class SettledModel : public KernelImpl {
 
   std::filesystem::path export_to(const std::filesystem::path& path) const override {
     machine_.require_native("exported");
-    return export_plan(build_->plan(), path);
+    return export_plan(build_->plan(), path, kept_);
   }
 
   const ModelBuild& build() const { return *build_; }
 
  private:
   Machine machine_;
+  KeptFiles kept_;
   SharedBuild build_;
 };
 
@@ -98,7 +100,7 @@ class OpenModel : public KernelImpl {
       fail("exporting needs input '{}' of '{}' as a constant, since its value decides a shape",
            name, job_.model.name());
     }
-    return export_plan(get(binding)->plan(), path);
+    return export_plan(get(binding)->plan(), path, job_.kept_files());
   }
 
   /// The build for these inputs, and those of them that it still takes.

@@ -20,6 +20,8 @@ struct Internals {
   static const KernelSource& source_of(const Program& program);
   /// Null for kernel text.
   static const onnx::Model* model_of(const Program& program);
+  /// Those that it was read from.
+  static const KeptFiles& files_of(const Program& program);
 
   static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
   static const KernelImpl& impl_of(const Kernel& kernel) { return *kernel.impl_; }

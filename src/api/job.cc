@@ -84,6 +84,12 @@ SizeValues BasicJob::all_sizes(std::string_view purpose) const {
   return sizes;
 }
 
+KeptFiles BasicJob::kept_files() const {
+  KeptFiles files = program_files;
+  files.add(database.path(), "the tuning database");
+  return files;
+}
+
 Job::Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup)
     : BasicJob(
           options, setup,
@@ -91,7 +97,9 @@ Job::Job(const Program& program, const CompileOptions& options, const ScheduleSe
             return Signature(Internals::source_of(program), names, sources);
           },
           Internals::source_of(program).defaults()),
-      source(Internals::source_of(program)) {}
+      source(Internals::source_of(program)) {
+  program_files = Internals::files_of(program);
+}
 
 KernelSpec Job::spec(const SizeValues& sizes) const {
   KernelSpec spec{source, signature.ranges(), constant_names, machine.target, arithmetic};

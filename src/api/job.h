@@ -12,6 +12,7 @@
 #include "artifact/loaded_plan.h"
 #include "runtime/tensor.h"
 #include "schedule/schedule.h"
+#include "support/kept_files.h"
 #include "tilewright/schedule.h"
 #include "tune/database.h"
 
@@ -40,6 +41,8 @@ struct BasicJob {
   SizeValues known_sizes() const;
   /// The same; throws an `Error` that says that `purpose` needs those with no value or range.
   SizeValues all_sizes(std::string_view purpose) const;
+  /// What no output may replace: the program's files and the database.
+  KeptFiles kept_files() const;
 
   std::set<std::string> constant_names;
   Signature signature;
@@ -49,6 +52,7 @@ struct BasicJob {
   Arithmetic arithmetic;
   std::function<void(const std::string&)> warn;
   Database database;
+  KeptFiles program_files;
 };
 
 /// It owns all that a kernel needs to compile for new sizes later.

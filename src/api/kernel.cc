@@ -1,6 +1,7 @@
 #include "tilewright/kernel.h"
 
 #include "api/kernel_impl.h"
+#include "runtime/safe_points.h"
 
 namespace tw {
 
@@ -18,9 +19,13 @@ void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView>
   impl_->run({inputs, outputs, stream});
 }
 
-std::string Kernel::source(std::string_view stage) const { return impl_->source(stage); }
+std::string Kernel::source(std::string_view stage) const {
+  const CompilerSection section;
+  return impl_->source(stage);
+}
 
 std::filesystem::path Kernel::export_to(const std::filesystem::path& path) const {
+  const CompilerSection section;
   return impl_->export_to(path);
 }
 

@@ -1,13 +1,17 @@
 // The `Kernel` of a library that was exported. It uses only what the library's header declares.
 #include <dlfcn.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "api/internals.h"
 #include "artifact/library_tables.h"
 #include "codegen/elf.h"
 #include "runtime/core/export/entries.h"
+#include "runtime/safe_points.h"
+#include "support/descriptor.h"
+#include "support/input_file.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 
@@ -17,8 +21,8 @@ namespace {
 namespace fs = std::filesystem;
 
 /// "tw_gemm_". The file may have been renamed since.
-std::string find_prefix(const fs::path& path) {
-  const SharedLibraryInfo info = inspect_library(path.string());
+std::string find_prefix(std::string_view bytes, const fs::path& path) {
+  const SharedLibraryInfo info = inspect_library(bytes, path.string());
   constexpr std::string_view kVersion = "api_version";
   const auto found = std::ranges::find_if(info.defined, [&](const std::string& name) {
     return name.starts_with("tw_") && name.ends_with(kVersion);
@@ -28,20 +32,35 @@ std::string find_prefix(const fs::path& path) {
   return found->substr(0, found->size() - kVersion.size());
 }
 
-/// The loader answers a name that it has seen with what it loaded then, though the file has been
-/// replaced. So the file's number is spelled into its path, in steps that lead nowhere.
-std::string name_for_loader(const fs::path& path) {
-  struct stat status = {};
-  stat(path.c_str(), &status);
+/// The loader maps what it is given, so a write to the user's file would change running code. It
+/// gets a copy in memory, which /proc/self/maps shows under the file's path.
+Descriptor private_copy(std::string_view bytes, const fs::path& path) {
+  constexpr size_t kLongestLabel = 249;
+  Descriptor copy(
+      memfd_create(fs::absolute(path).string().substr(0, kLongestLabel).c_str(), MFD_CLOEXEC));
+  if (copy.get() < 0 || !copy.write_all(bytes)) {
+    fail("cannot load '{}': {}", path.string(), std::strerror(errno));
+  }
+  return copy;
+}
+
+/// The loader answers a name that it has seen with what it loaded then, and descriptors' numbers
+/// recur. So the hash of the contents is spelled into the path, in steps that lead nowhere.
+std::string name_for_loader(std::string_view bytes, const Descriptor& copy) {
   std::string name;
-  for (auto bits = status.st_ino; bits != 0; bits >>= 1) name += (bits & 1) != 0 ? "/." : "/";
-  return name + fs::absolute(path).string();
+  for (size_t bits = std::hash<std::string_view>()(bytes); bits != 0; bits >>= 1) {
+    name += (bits & 1) != 0 ? "/." : "/";
+  }
+  return fmt::format("{}/proc/self/fd/{}", name, copy.get());
 }
 
 struct Library {
   explicit Library(const fs::path& path) {
-    const std::string prefix = find_prefix(path);
-    const std::string name = name_for_loader(path);
+    const CompilerSection section;
+    const std::string bytes = InputFile(path).read_all();
+    const std::string prefix = find_prefix(bytes, path);
+    const Descriptor copy = private_copy(bytes, path);
+    const std::string name = name_for_loader(bytes, copy);
     handle.reset(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL));
     if (handle == nullptr) {
       std::string_view reason = dlerror();

@@ -1,6 +1,7 @@
 #include "api/model_build.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "api/stages.h"
 #include "ir/evaluate.h"
@@ -56,6 +57,7 @@ ModelBuild::ModelBuild(const BasicJob& job, Blueprint blueprint, Routines routin
 
 const LoadedPlan& ModelBuild::plan() const {
   if (const LoadedPlan* ready = ready_.load(std::memory_order_acquire)) return *ready;
+  const CompilerSection section;
   const std::scoped_lock lock(mutex_);
   if (plan_ != nullptr) return *plan_;
   if (routines_.empty()) routines_ = compile_kernels(blueprint_, database_);

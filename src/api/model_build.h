@@ -3,10 +3,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "api/model_job.h"
 #include "model/blueprint.h"
+#include "runtime/safe_points.h"
 
 namespace tw {
 
@@ -47,7 +47,7 @@ class ModelBuild {
   const Database database_;
   const Signature signature_;
 
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable Blueprint blueprint_;  ///< Its constants go to the plan.
   mutable Routines routines_;
   mutable std::unique_ptr<LoadedPlan> plan_;

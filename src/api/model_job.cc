@@ -73,6 +73,7 @@ ModelJob::ModelJob(const onnx::Model& model, const CompileOptions& options)
                  return signature_of(model, constants, sources);
                }),
       model(model) {
+  program_files = model.files();
   for (const onnx::Port& input : model.inputs()) {
     const auto sample = options.inputs.find(input.name);
     if (sample != options.inputs.end() && is_telling(model, input))

@@ -4,6 +4,7 @@
 
 #include "api/internals.h"
 #include "api/model_job.h"
+#include "runtime/safe_points.h"
 #include "support/files.h"
 #include "support/lists.h"
 
@@ -20,26 +21,33 @@ struct Program::State {
       : parsed(model),
         name(model.name()),
         inputs(infos_of(model.inputs())),
-        outputs(infos_of(model.outputs())) {}
+        outputs(infos_of(model.outputs())),
+        files(model.files()) {}
 
   std::variant<KernelSource, onnx::Model> parsed;
   std::string name;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  KeptFiles files;
 };
 
 Program Program::parse(std::string text, const std::optional<std::string>& kernel) {
+  const CompilerSection section;
   return Program(std::make_shared<State>(KernelSource::parse(std::move(text), "<kernel>", kernel)));
 }
 
 Program Program::parse_onnx(std::string_view bytes) {
+  const CompilerSection section;
   return Program(std::make_shared<State>(onnx::Model::parse(bytes)));
 }
 
 Program Program::load(const std::filesystem::path& path, const std::optional<std::string>& kernel) {
+  const CompilerSection section;
   const std::string file = path.string();
   if (path.extension() != ".onnx") {
-    return Program(std::make_shared<State>(KernelSource::parse(read_file(file), file, kernel)));
+    auto state = std::make_shared<State>(KernelSource::parse(read_file(file), file, kernel));
+    state->files.add(path, "the kernel's text");
+    return Program(std::move(state));
   }
   if (kernel) fail("{}: a model is compiled whole, so no kernel of it can be chosen", file);
   return Program(std::make_shared<State>(onnx::Model::load(path)));
@@ -55,6 +63,8 @@ const KernelSource& Internals::source_of(const Program& program) {
       "the model '{}' cannot be scheduled by hand; the stage 'fused' gives the text of its kernels",
       program.name());
 }
+
+const KeptFiles& Internals::files_of(const Program& program) { return program.state_->files; }
 
 const onnx::Model* Internals::model_of(const Program& program) {
   return std::get_if<onnx::Model>(&program.state_->parsed);

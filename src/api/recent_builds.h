@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/safe_points.h"
 #include "support/function_ref.h"
 
 namespace tw {
@@ -23,39 +24,45 @@ class RecentBuilds {
   /// Calls whose build is ready do not wait while others are made.
   Shared get(std::span<const int64_t> key, FunctionRef<Shared()> make) {
     if (Shared ready = find(key)) return ready;
+    const CompilerSection section;
     const std::scoped_lock one_at_a_time(compiling_);
     if (Shared ready = find(key)) return ready;
     Shared build = make();
     const std::scoped_lock lock(mutex_);
-    if (entries_.size() == capacity_) entries_.pop_back();
-    entries_.insert(entries_.begin(), {{key.begin(), key.end()}, build});
+    if (entries_.size() == capacity_) {
+      entries_.erase(std::ranges::min_element(entries_, {}, &Entry::used));
+    }
+    entries_.push_back({{key.begin(), key.end()}, build, ++uses_});
     return build;
   }
 
   Shared latest() {
     const std::scoped_lock lock(mutex_);
-    return entries_.empty() ? nullptr : entries_.front().build;
+    return entries_.empty() ? nullptr : std::ranges::max_element(entries_, {}, &Entry::used)->build;
   }
 
  private:
   struct Entry {
     std::vector<int64_t> key;
     Shared build;
+    uint64_t used = 0;  ///< The value of `uses_` at its latest use.
   };
 
+  /// It moves no entry, so a fork may come at any point of it.
   Shared find(std::span<const int64_t> key) {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find_if(
         entries_, [&](const Entry& entry) { return std::ranges::equal(entry.key, key); });
     if (found == entries_.end()) return nullptr;
-    std::rotate(entries_.begin(), found, found + 1);
-    return entries_.front().build;
+    found->used = ++uses_;
+    return found->build;
   }
 
   size_t capacity_;
-  std::mutex mutex_;
-  std::mutex compiling_;
-  std::vector<Entry> entries_;  ///< The latest first.
+  ForkSafeMutex mutex_;
+  ForkSafeMutex compiling_;
+  uint64_t uses_ = 0;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace tw

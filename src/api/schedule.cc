@@ -3,6 +3,7 @@
 #include "api/internals.h"
 #include "api/values.h"
 #include "ir/print.h"
+#include "runtime/safe_points.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -41,6 +42,7 @@ void Internals::lend(Schedule& schedule, const Program& program, const ScheduleS
 namespace experimental {
 
 Schedule::Schedule(const Program& program, const ScheduleOptions& options) {
+  const CompilerSection section;
   const KernelSource& source = Internals::source_of(program);
   ScheduleSetup setup = options;
   for (const auto& [name, value] : source.defaults()) {
@@ -65,6 +67,7 @@ Schedule& Schedule::operator=(const Schedule& other) {
 const Program& Schedule::program() const { return state_->program; }
 
 Value Schedule::apply(std::string_view primitive, const std::vector<Value>& operands) {
+  const CompilerSection section;
   const auto inward = [](const Value& operand) { return to_internal(operand); };
   return to_public(state_->edit().apply(primitive, mapped(operands, inward)));
 }
@@ -88,7 +91,10 @@ int64_t Schedule::value(Sample sample) const {
 std::string Schedule::to_string() const { return tw::to_string(state_->steps.func()); }
 std::string Schedule::to_python() const { return state_->steps.trace().to_python(); }
 std::string Schedule::to_json() const { return state_->steps.trace().to_json(); }
-void Schedule::replay(std::string_view json) { state_->edit().replay(Trace::from_json(json)); }
+void Schedule::replay(std::string_view json) {
+  const CompilerSection section;
+  state_->edit().replay(Trace::from_json(json));
+}
 
 }  // namespace experimental
 }  // namespace tw

@@ -8,6 +8,8 @@
 namespace tw {
 namespace {
 
+constexpr std::string_view kSignature = ". Written by Tilewright.";
+
 bool is_alphanumeric(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
@@ -34,7 +36,7 @@ std::string summary(const Plan& plan) {
                                  ? fmt::format("CUDA, sm_{}", gpu->capability)
                                  : "OpenCL";
   std::string text = "/*\n";
-  text += comment_line(fmt::format("'{}' for {}. Written by Tilewright.", plan.name, target));
+  text += comment_line(fmt::format("'{}' for {}{}", plan.name, target, kSignature));
   text += comment_line("");
   for (const Size& size : plan.sizes) {
     const std::string last = size.lo == size.hi ? "" : fmt::format(" to {}", size.hi);
@@ -70,6 +72,14 @@ std::string c_header(const Plan& plan, std::string_view prefix) {
     at += prefix.size();
   }
   return fmt::format("{}\n{}\n{}", summary(plan), api_header(), entries);
+}
+
+bool is_c_header(std::string_view start) {
+  // Version control may have changed its line endings.
+  const size_t name = start.find_first_not_of("/* \r\n");
+  if (!start.starts_with("/*") || name == std::string_view::npos) return false;
+  const std::string_view line = start.substr(name, start.find_first_of("\r\n", name) - name);
+  return line.starts_with('\'') && line.ends_with(kSignature);
 }
 
 }  // namespace tw

@@ -17,5 +17,7 @@ std::string function_prefix(std::string_view name);
 
 /// It needs no other header of Tilewright's, and is valid C99 and C++ whatever the plan's names.
 std::string c_header(const Plan& plan, std::string_view prefix);
+/// Whether `c_header`, in this release or an earlier one, wrote the file that begins with `start`.
+bool is_c_header(std::string_view start);
 
 }  // namespace tw

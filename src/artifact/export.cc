@@ -18,6 +18,8 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kPage = 4096;
 constexpr int64_t kCacheLine = 64;
+/// Enough for the first comment, whatever the program's name.
+constexpr size_t kHeaderStart = 1 << 16;
 
 /// "gemm" for "out/libgemm.so".
 std::string library_name(const fs::path& path) {
@@ -139,12 +141,28 @@ fs::path header_of(const fs::path& path) {
   return path.parent_path() / (library_name(path) + ".h");
 }
 
-fs::path export_plan(const LoadedPlan& plan, const fs::path& path) {
+void check_export(const fs::path& path, const KeptFiles& kept) {
+  const fs::path header = header_of(path);
+  kept.check(path);
+  kept.check(header);
+  // The user names the library, but may not expect the header.
+  std::error_code ignored;
+  if (fs::is_regular_file(header, ignored) && !fs::is_empty(header, ignored) &&
+      !is_c_header(start_of_file(header, kHeaderStart))) {
+    fail(
+        "cannot write the header '{}': Tilewright did not write the file that is there; move it, "
+        "or give the library another name",
+        header.string());
+  }
+}
+
+fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const KeptFiles& kept) {
   fs::path header = header_of(path);
   const std::string prefix = function_prefix(library_name(path));
   std::vector<std::pair<std::string, std::string>> files;
   files.emplace_back(header.string(), c_header(plan.plan(), prefix));
   files.emplace_back(path.string(), build(plan, prefix, path.extension()));
+  check_export(path, kept);
   write_files(files);
   return header;
 }

@@ -10,10 +10,10 @@
 
 #include "artifact/worker_path.h"
 #include "codegen/lld.h"
+#include "support/descriptor.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/lists.h"
-#include "tune/descriptor.h"
 
 namespace tw {
 namespace {
@@ -27,13 +27,9 @@ std::string path_of(int descriptor) { return fmt::format("/proc/self/fd/{}", des
 Descriptor memory_file(std::string_view bytes, int lowest) {
   const Descriptor made(memfd_create("tilewright", MFD_CLOEXEC));
   Descriptor file(made.get() < 0 ? -1 : fcntl(made.get(), F_DUPFD_CLOEXEC, lowest));
-  bool failed = file.get() < 0;
-  while (!failed && !bytes.empty()) {
-    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
-    failed = written < 0 && errno != EINTR;
-    if (written > 0) bytes.remove_prefix(written);
+  if (file.get() < 0 || !file.write_all(bytes)) {
+    fail("cannot pass a file to the linker: {}", std::strerror(errno));
   }
-  if (failed) fail("cannot pass a file to the linker: {}", std::strerror(errno));
   return file;
 }
 

@@ -82,6 +82,7 @@ struct LoadedPlan::State {
     if (const auto found = on_devices.find(device.index); found != on_devices.end()) {
       return *found->second;
     }
+    const CompilerSection section;
     std::vector<void*> resident;
     if (shared != nullptr) {
       resident = mapped(plan.constants, [&](const Tensor& c) { return shared->on(device, c); });
@@ -99,7 +100,7 @@ struct LoadedPlan::State {
   std::deque<LinkedObject> objects;
 
   Instance on_host{nullptr, tw_plan_unload};
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::map<int, Instance> on_devices;  ///< By the device's index.
 };
 

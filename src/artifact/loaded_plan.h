@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 
 #include "artifact/plan.h"
 #include "runtime/device.h"
+#include "runtime/safe_points.h"
 
 namespace tw {
 
@@ -25,7 +25,7 @@ class DeviceConstants {
     DeviceTensor copy;
   };
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::map<std::pair<int, const std::byte*>, Copy> copies_;
 };
 

@@ -146,6 +146,7 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
   std::vector<std::string> key = cache_key(spec);
   for (const auto& record : records) {
     key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
+    if (record && depends_on_default(*record)) key.back() += " against " + record->default_hash;
   }
   return through_cache(key, database, [&](Outcome& made) {
     const auto note = [&](const std::string& message) { made.warnings.push_back(message); };

@@ -119,6 +119,8 @@ RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
                            const TuneOptions& options, Checkpoints checkpoints = Checkpoints::none);
 /// Returns whether the database now has these schedules, or faster ones.
 bool store_tuning(const KernelSpec& spec, const Database& database, const RoutineTuning& tuning);
+/// What has to be stored for the default schedules to take the place of the stored ones.
+RoutineTuning back_to_defaults(const KernelSpec& spec, const Database& database);
 /// The key of the record for the whole range.
 RecordKey record_key(const KernelSpec& spec);
 

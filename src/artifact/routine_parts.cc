@@ -201,7 +201,7 @@ RecordKey Parts::key(const SizeBox& box) const {
   RecordKey key{.kernel = spec_.source.canonical_text(),
                 .sizes = fixed_,
                 .constants = spec_.constants,
-                .strict = spec_.arithmetic == Arithmetic::strict,
+                .arithmetic = spec_.arithmetic,
                 .target = identity(spec_.target),
                 .threads = spec_.target.threads};
   for (size_t i = 0; i < func_.sizes.size(); ++i) {

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "support/hash.h"
 #include "support/lists.h"
 #include "tune/parallel.h"
 
 namespace tw {
 namespace {
+
+/// A better default, or the drift of a machine, may be worth this much.
+constexpr double kClearWin = 1.1;
 
 std::string describe(const SizeBox& box, const Func& general) {
   std::vector<std::string> sizes;
@@ -25,8 +29,31 @@ std::vector<std::optional<Record>> find_records(const Parts& parts, const Databa
                                                 const RoutineTuning& tuning) {
   return mapped(parts.all(), [&](const Part& part) -> std::optional<Record> {
     const auto tuned = std::ranges::find(tuning.variants, part.box, &TunedVariant::box);
-    return tuned != tuning.variants.end() ? tuned->record : database.find(parts.key(part.box));
+    if (tuned != tuning.variants.end()) return tuned->record;
+    RecordKey key = parts.key(part.box);
+    std::optional<Record> record = database.find(key);
+    if (record || key.arithmetic != Arithmetic::approximate) return record;
+    key.arithmetic = Arithmetic::standard;
+    record = database.find(key);
+    if (record) record->borrowed = true;
+    return record;
   });
+}
+
+std::string default_hash(const Parts& parts, const Part& part) {
+  return fmt::format("{:016x}", hash_text(default_schedule(parts.plain(part)).trace().to_json()));
+}
+
+bool depends_on_default(const Record& record) {
+  if (record.by_hand) return false;
+  // A record with no hash is from when the default was that of the approximate level.
+  return record.default_us < kClearWin * record.best_us ||
+         (record.borrowed && !record.default_hash.empty());
+}
+
+bool is_current(const Parts& parts, const Part& part, const Record& record) {
+  return !depends_on_default(record) ||
+         (!record.default_hash.empty() && record.default_hash == default_hash(parts, part));
 }
 
 std::string lost_variant(const Func& general, const SizeBox& box, std::string_view cause) {
@@ -37,7 +64,7 @@ std::string lost_variant(const Func& general, const SizeBox& box, std::string_vi
 Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
                           const Database& database, Fallbacks& fallbacks, Acceptance accept) {
   const Schedule plain = parts.plain(parts.all().back());
-  if (record) {
+  if (record && is_current(parts, parts.all().back(), *record)) {
     try {
       Schedule stored = plain;
       stored.replay(record->trace);
@@ -59,7 +86,7 @@ std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
   std::optional<Schedule> plain;
   try {
     plain = parts.plain(part);
-    if (record) {
+    if (record && is_current(parts, part, *record)) {
       Schedule stored = *plain;
       stored.replay(record->trace);
       if (packed_form(stored.func()) == packing.form) return stored;

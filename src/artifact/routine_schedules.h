@@ -10,9 +10,18 @@
 
 namespace tw {
 
-/// For each part: the record in `tuning`, else the stored one, if there is either.
+/// For each part: the record in `tuning`, else the stored one, if there is either. Under
+/// `approximate`, one of the standard level is the last choice.
 std::vector<std::optional<Record>> find_records(const Parts& parts, const Database& database,
                                                 const RoutineTuning& tuning);
+
+/// Identifies the part's default schedule, which changes from one release to the next.
+std::string default_hash(const Parts& parts, const Part& part);
+/// Whether the record counts only while the default is the one that it was raced against. So it is
+/// with a narrow win, and with any win over the default of another level.
+bool depends_on_default(const Record& record);
+/// Whether a compile takes it. One that is outdated is still raced by a search.
+bool is_current(const Parts& parts, const Part& part, const Record& record);
 
 /// The schedule for the whole range, which decides how constants are packed. `accept` has taken it.
 /// A record that no longer applies is reported to `database`.

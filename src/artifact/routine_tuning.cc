@@ -78,9 +78,14 @@ class RoutineTuner {
   void choose_parts() {
     queue_.resize(records_.size());
     std::iota(queue_.rbegin(), queue_.rend(), 0);
-    std::ranges::stable_sort(queue_, {}, [&](size_t part) {
-      return records_[part] ? records_[part]->seconds / weight(part) : 0;
-    });
+    std::vector<double> spent(records_.size());
+    for (size_t part = 0; part < spent.size() && spent.size() > 1; ++part) {
+      const std::optional<Record>& record = records_[part];
+      if (record && is_current(parts_, parts_.all()[part], *record)) {
+        spent[part] = record->seconds / weight(part);
+      }
+    }
+    std::ranges::stable_sort(queue_, {}, [&](size_t part) { return spent[part]; });
     auto count = static_cast<double>(queue_.size());
     if (options_.seconds) count = std::min(count, *options_.seconds / kLeastSeconds);
     if (options_.trials)
@@ -162,6 +167,7 @@ class RoutineTuner {
                          {found.best, found.best_us, found.default_us, found.trials, found.seconds,
                           by_hand(), found.history},
                          checkpointed_};
+    variant.record.default_hash = default_hash(parts_, parts_.all()[index]);
     if (const std::optional<Record>& stored = records_[index]) {
       // Only a whole search has raced the stored schedule to the end.
       if (is_whole && !variant.rival) variant.rival = stored->trace;
@@ -172,8 +178,8 @@ class RoutineTuner {
 
   /// A later result must replace this one, even if its time was luckier.
   void store(const TunedVariant& variant) {
-    const RecordKey key = parts_.key(variant.box);
     const Record& record = variant.record;
+    const RecordKey key = key_for(parts_.key(variant.box), record.trace);
     if (!is_worth_storing(record) || !database_.store(key, record, variant.rival)) return;
     const std::optional<Record> kept = database_.find(key);
     if (kept && kept->trace.to_json() == record.trace.to_json()) checkpointed_ = record.trace;
@@ -218,6 +224,23 @@ class RoutineTuner {
 RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
                            const TuneOptions& options, Checkpoints checkpoints) {
   return RoutineTuner(spec, database, options, checkpoints).run();
+}
+
+RoutineTuning back_to_defaults(const KernelSpec& spec, const Database& database) {
+  const Parts parts(spec);
+  const std::vector<std::optional<Record>> records = find_records(parts, database, {});
+  RoutineTuning tuning;
+  for (const auto& [box, schedule] : schedule_routine(spec, Database::none())) {
+    const auto part = std::ranges::find(parts.all(), box, &Part::box);
+    const std::optional<Record>& stored = records[part - parts.all().begin()];
+    if (!stored || stored->trace.to_json() == schedule.trace().to_json()) continue;
+    Record record{schedule.trace(), stored->default_us, stored->default_us};
+    record.history = {.progress = {{0, record.best_us}}, .timed_at = stored->history.timed_at};
+    record.default_hash = default_hash(parts, *part);
+    carry_on(record, *stored);
+    tuning.variants.push_back({box, std::move(record), stored->trace});
+  }
+  return tuning;
 }
 
 RecordKey record_key(const KernelSpec& spec) {

@@ -9,11 +9,7 @@ namespace tw {
 namespace {
 
 KernelSpec spec_of(const RecordKey& key, const Target& target) {
-  KernelSpec spec{KernelSource::parse(key.kernel),
-                  {},
-                  key.constants,
-                  target,
-                  key.strict ? Arithmetic::strict : Arithmetic::standard};
+  KernelSpec spec{KernelSource::parse(key.kernel), {}, key.constants, target, key.arithmetic};
   for (const auto& [name, size] : key.sizes) spec.sizes[name] = Interval::point(size);
   for (const auto& [name, part] : key.ranges) spec.sizes[name] = {part.lo, part.hi};
   return spec;

@@ -35,7 +35,8 @@ class Listing {
       json.update({{"kernel", stored_.name_of(key)},
                    {"sizes", Json::parse(sizes_to_json(key))},
                    {"constants", key.constants},
-                   {"strict", key.strict},
+                   {"strict", key.arithmetic == Arithmetic::strict},
+                   {"approximate", key.arithmetic == Arithmetic::approximate},
                    {"target", key.target},
                    {"threads", key.threads},
                    {"best_us", record.best_us},
@@ -54,7 +55,7 @@ class Listing {
     }
     std::vector<std::string> words = {stored_.name_of(key), describe_sizes(key)};
     for (const std::string& name : key.constants) words.push_back("const:" + name);
-    if (key.strict) words.emplace_back("strict");
+    if (key.arithmetic != Arithmetic::standard) words.emplace_back(name_of(key.arithmetic));
     if (!record.checked) words.emplace_back("(unchecked)");
     std::erase(words, "");
     print_text(fmt::format(kRow, printable(record.stored_at), format_time(record.best_us),
@@ -160,12 +161,10 @@ void prune_records(const Arguments& args) {
 
 void write_report(const Arguments& args) {
   const int64_t limit = args.limit ? parse_integer("--limit", *args.limit, 1, 100000) : kUsualLimit;
-  check_writable(args.output);
   Stored stored(args);
-  std::error_code ignored;
-  if (std::filesystem::equivalent(args.output, stored.database().path(), ignored)) {
-    fail("cannot write '{}': it is the tuning database", args.output);
-  }
+  KeptFiles kept;
+  kept.add(stored.database().path(), "the tuning database");
+  check_report_path(args.output, kept);
   report::Contents contents = {.source = stored.database().path().filename()};
   stored.each_entry(Detail::whole, [&](int64_t, const Entry& entry) {
     contents.is_cut = std::ssize(contents.kernels) == limit;
@@ -188,6 +187,7 @@ void write_report(const Arguments& args) {
   json.update({{"file", args.output},
                {"records", contents.kernels.size()},
                {"profiles", contents.models.size()}});
+  std::error_code ignored;
   if (args.json) {
     print_json(json);
   } else if (std::filesystem::is_regular_file(args.output, ignored)) {

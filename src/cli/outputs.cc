@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <set>
 
 #include "support/error.h"
 #include "support/lists.h"
@@ -15,22 +14,23 @@ namespace tw::cli {
 
 namespace fs = std::filesystem;
 
-fs::path check_writable(const std::string& path) {
+void check_writable(const std::string& path, const KeptFiles& kept) {
+  kept.check(path);
   std::error_code ignored;
   const fs::file_status status = fs::status(path, ignored);
   if (fs::is_directory(status)) fail("cannot write '{}': it is a folder", path);
-  fs::path file = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  const fs::path file = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
   // A device or a pipe is written in place, and a file is replaced from within its folder.
   const fs::path needed = fs::is_other(status) ? fs::path(path) : file.parent_path() / "";
   if (access(needed.c_str(), W_OK) != 0) fail("cannot write '{}': {}", path, std::strerror(errno));
-  return file;
 }
 
-void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths) {
+void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths,
+                        const KeptFiles& kept) {
   std::vector<TensorInfo> outputs;
   std::ranges::copy_if(program.inputs(), std::back_inserter(outputs), &TensorInfo::inout);
   append(outputs, program.outputs());
-  std::set<fs::path> files;
+  std::vector<std::string> earlier;
   for (const auto& [name, path] : paths) {
     const auto output = std::ranges::find(outputs, name, &TensorInfo::name);
     if (output == outputs.end()) {
@@ -40,11 +40,26 @@ void check_output_paths(const Program& program, const std::map<std::string, std:
     if (output->dtype == DType::bf16) {
       fail("cannot write '{}': output '{}' is bf16, which .npy files lack", path, name);
     }
-    const fs::path file = check_writable(path);
+    check_writable(path, kept);
     std::error_code ignored;
-    if (!files.insert(file).second && !fs::is_character_file(file, ignored)) {
+    if (!fs::is_character_file(path, ignored) &&
+        any_of(earlier,
+               [&own = path](const std::string& other) { return same_file(own, other); })) {
       fail("two outputs would be written to '{}'", path);
     }
+    earlier.push_back(path);
+  }
+}
+
+void check_report_path(const std::string& path, const KeptFiles& kept) {
+  constexpr std::string_view kPageStart = "<!doctype html>";
+  check_writable(path, kept);
+  std::error_code ignored;
+  const fs::path file = fs::canonical(path, ignored);
+  if (file.extension() == ".html" || file.extension() == ".htm") return;
+  if (const std::string start = start_of_file(file, kPageStart.size());
+      !start.empty() && start != kPageStart) {
+    fail("cannot write '{}': the file that is there is not a page", path);
   }
 }
 

@@ -1,19 +1,24 @@
-// The files that `run` writes.
+// The files that a command writes, checked before its work is done.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 
+#include "support/kept_files.h"
 #include "tilewright/program.h"
 
 namespace tw::cli {
 
-/// Throws an `Error` if `path` could not be written. Returns the file that it stands for.
-std::filesystem::path check_writable(const std::string& path);
+/// Throws an `Error` if `path` could not be written, or is one of `kept`.
+void check_writable(const std::string& path, const KeptFiles& kept);
 
-/// Throws an `Error` for what would stop the outputs from being written, as far as it can be seen
-/// before the work is done. `paths` is from an output's name to its file.
-void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths);
+/// Throws an `Error` for what would stop the outputs of `run` from being written, as far as it can
+/// be seen now. `paths` is from an output's name to its file.
+void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths,
+                        const KeptFiles& kept);
+
+/// A report is made from no program, so nothing tells which files are a model's weights. It
+/// replaces only a page.
+void check_report_path(const std::string& path, const KeptFiles& kept);
 
 }  // namespace tw::cli

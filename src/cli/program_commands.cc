@@ -3,6 +3,7 @@
 #include "api/stages.h"
 #include "api/tuning.h"
 #include "artifact/export.h"
+#include "cli/flags.h"
 #include "cli/interrupt.h"
 #include "cli/outputs.h"
 #include "cli/subject.h"
@@ -64,7 +65,6 @@ void check_runnable(const Request& request) {
     fail("input '{0}' of '{1}' is missing: give it with {2} {0}=FILE.npy", input.name,
          request.program.name(), request.setup.constants.contains(input.name) ? "--const" : "--in");
   }
-  check_output_paths(request.program, request.output_paths);
 }
 
 void run(Subject& subject, const Request& request, Summary& summary) {
@@ -107,10 +107,20 @@ void bench(Subject& subject, const Request& request, Summary& summary) {
   subject.account(call.tensors(), sizes, timing, summary);
 }
 
-void check_buildable(const Request& request, const std::string& library) {
-  require_constant_values(request);
-  check_writable(header_of(library).string());
-  check_writable(library);
+/// The result of an inout or of a step in a loop may replace an input, but not a constant.
+KeptFiles kept_files(const Arguments& args, const BasicJob& job) {
+  KeptFiles kept = job.kept_files();
+  for (const auto& [name, path] : parse_pairs("--const", args.constants, true)) {
+    kept.add(path, fmt::format("the file of the constant '{}'", name));
+  }
+  return kept;
+}
+
+void check_library_path(const std::string& library, const Request& request, const KeptFiles& kept) {
+  check_writable(header_of(library).string(), kept);
+  check_writable(library, kept);
+  // Exporting checks this too, but that would be after the search.
+  if (wants_tuning(request.options)) check_export(library, kept);
 }
 
 void build(Subject& subject, const std::string& library, Summary& summary) {
@@ -126,8 +136,11 @@ void execute_on_program(const Arguments& args, std::shared_ptr<Cluster> cluster)
   request.options.cluster = std::move(cluster);
   if (args.command == Command::run) check_runnable(request);
   if (args.command == Command::show) check_stage(args.stage);
-  if (args.command == Command::build) check_buildable(request, args.output);
+  if (args.command == Command::build) require_constant_values(request);
   const std::unique_ptr<Subject> subject = Subject::of(request);
+  const KeptFiles kept = kept_files(args, subject->job());
+  if (args.command == Command::run) check_output_paths(request.program, request.output_paths, kept);
+  if (args.command == Command::build) check_library_path(args.output, request, kept);
   Summary summary(subject->job(), args.json);
 
   if (wants_tuning(request.options)) {

@@ -62,17 +62,15 @@ std::string write_archive(const std::vector<ArchiveMember>& members) {
   return archive;
 }
 
-SharedLibraryInfo inspect_library(const std::string& path) {
-  const auto buffer =
-      llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
-  if (!buffer) fail("cannot read '{}': {}", path, buffer.getError().message());
+SharedLibraryInfo inspect_library(std::string_view bytes, const std::string& path) {
   const auto checked = [&]<class T>(llvm::Expected<T> result) {
     if (result) return std::move(*result);
     llvm::consumeError(result.takeError());
     fail("'{}' is no shared library, or is damaged", path);
   };
   // The table of sections ends the file, so this also finds one that is cut short.
-  const auto file = checked(object::ObjectFile::createELFObjectFile(**buffer));
+  const auto file =
+      checked(object::ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(bytes, path)));
   const auto& elf = llvm::cast<object::ELFObjectFileBase>(*file);
   if (elf.getEType() != llvm::ELF::ET_DYN) fail("'{}' is no shared library", path);
 

@@ -52,7 +52,8 @@ struct SharedLibraryInfo {
   std::vector<std::string> defined;
 };
 
-/// Runs none of the library's code. Throws an `Error` unless `path` is a whole shared library.
-SharedLibraryInfo inspect_library(const std::string& path);
+/// Runs none of the library's code. Throws an `Error` that names `path` unless `bytes` are a whole
+/// shared library.
+SharedLibraryInfo inspect_library(std::string_view bytes, const std::string& path);
 
 }  // namespace tw

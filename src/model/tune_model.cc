@@ -5,7 +5,9 @@
 #include <deque>
 #include <numeric>
 
+#include "model/chosen_routines.h"
 #include "model/trial_run.h"
+#include "runtime/safe_points.h"
 #include "support/lists.h"
 #include "tune/fault.h"
 #include "tune/timing.h"
@@ -22,8 +24,6 @@ constexpr double kLongestRace = 4;
 constexpr int kMostRounds = 200;
 // A tuner that is killed loses about this many seconds of its work.
 constexpr double kLongestUnstored = 90;
-// Within a model, a smaller gain cannot be told from noise.
-constexpr double kLeastGain = 1.01;
 
 using Seconds = std::vector<double>;
 
@@ -39,28 +39,29 @@ std::vector<double> share_out(const Seconds& weights, double budget, double leas
   });
 }
 
-class ModelTuner {
+class ModelTuner final : ModelTimer {
  public:
   ModelTuner(const Blueprint& blueprint, const Database& database, const TuneOptions& options)
       : blueprint_(blueprint),
         database_(database),
         options_(options),
         trial_(blueprint.plan, options.tensors, options.device),
-        tunings_(blueprint.kernels.size()) {}
+        tunings_(blueprint.kernels.size()),
+        chosen_(blueprint, database, *this) {}
 
   ModelTuning run() && {
-    result_.routines = compile_kernels(blueprint_, database_);
-    // Confirming and the last race take about as long as all this, and twice more.
-    times_ = profile({result_.routines})[0];
+    // Confirming and the last race take about as long as all so far, and twice more.
     const double reserve = 2 * elapsed() + race_seconds();
-    result_.default_us = result_.best_us = total(times_) * 1e6;
+    note_times();
     search(reserve);
     if (result_.trials == 0 && options_.seconds && !is_cancelled() && options_.warn) {
       options_.warn(fmt::format("compiling and timing '{}' left none of the budget for a search",
                                 blueprint_.plan.name));
     }
     confirm();
-    if (!is_cancelled()) race_against_default();
+    result_.routines = chosen_.routines();
+    result_.stored = chosen_.is_stored();
+    if (chosen_.losses() > 0) result_.rejected["no faster in the model"] = chosen_.losses();
     if (result_.stored && result_.trials > 0) database_.store_profile(profile_for_database());
     result_.seconds = elapsed();
     return std::move(result_);
@@ -72,6 +73,7 @@ class ModelTuner {
     return std::min(options_.seconds.value_or(10) * kRaceShare / 3, kLongestRace);
   }
   bool is_cancelled() {
+    pass_safe_point();
     result_.cancelled = result_.cancelled || (options_.cancelled && options_.cancelled());
     return result_.cancelled;
   }
@@ -90,7 +92,7 @@ class ModelTuner {
         if (round == 0 || plans.size() > 1) measure(plans[i]);
         rounds[i].push_back(measure(plans[i]));
       }
-      if (is_cancelled() || (round >= 2 && now() > deadline)) break;
+      if (const bool is_over = is_cancelled() || now() > deadline; is_over && round >= 2) break;
     }
     return mapped(rounds, [](const std::vector<Seconds>& figures) {
       Seconds medians(figures[0].size());
@@ -100,17 +102,27 @@ class ModelTuner {
     });
   }
 
-  std::vector<Seconds> profile(const std::vector<Routines>& entrants) {
+  std::vector<Seconds> time_kernels(const std::vector<Routines>& entrants) override {
     return race(entrants, [&](const LoadedPlan& plan) {
       return kernel_seconds(blueprint_, plan, trial_.call());
     });
+  }
+
+  Seconds time_calls(const std::vector<Routines>& entrants) override {
+    const auto times = race(entrants, [&](const LoadedPlan& plan) {
+      const double start = now();
+      plan.run(trial_.call());
+      return Seconds{now() - start};
+    });
+    return mapped(times, [](const Seconds& figures) { return figures[0]; });
   }
 
   /// The heaviest kernel goes first. What one leaves of its share, or overruns it by, goes to the
   /// rest.
   void search(double reserve) {
     double confirmed_at = now();
-    Seconds waiting = mapped(times_, [](double seconds) { return std::max(seconds, 1e-9); });
+    Seconds waiting =
+        mapped(chosen_.kernel_seconds(), [](double seconds) { return std::max(seconds, 1e-9); });
     while (total(waiting) > 0 && !is_cancelled()) {
       const size_t kernel = std::ranges::max_element(waiting) - waiting.begin();
       TuneOptions options = options_;
@@ -135,7 +147,7 @@ class ModelTuner {
 
   void tune_kernel(size_t kernel, TuneOptions options) {
     const auto saved_us = [&](double default_us, double best_us) {
-      return best_us > 0 ? times_[kernel] * 1e6 * (1 - best_us / default_us) : 0;
+      return best_us > 0 ? chosen_.kernel_seconds()[kernel] * 1e6 * (1 - best_us / default_us) : 0;
     };
     options.tensors.clear();
     options.progress = [&](const TuneProgress& own) {
@@ -158,37 +170,15 @@ class ModelTuner {
     for (const auto& [reason, count] : tuning.rejected) result_.rejected[reason] += count;
   }
 
-  /// Keeps and stores each new routine that is faster in the model too. With no time left to see,
-  /// it takes the search's word.
   void confirm() {
-    const Routines tuned = compile_kernels(blueprint_, database_, tunings_);
-    const auto times = is_cancelled() ? std::vector<Seconds>() : profile({result_.routines, tuned});
-    for (size_t kernel = 0; kernel < tuned.size(); ++kernel) {
-      const RoutineTuning tuning = std::exchange(tunings_[kernel], {});
-      const bool wins = times.empty() || times[0][kernel] > kLeastGain * times[1][kernel];
-      if (!times.empty()) times_[kernel] = times[wins ? 1 : 0][kernel];
-      if (tuning.variants.empty() ||
-          (!wins && !same_schedules(*result_.routines[kernel], *tuned[kernel])))
-        continue;
-      result_.routines[kernel] = tuned[kernel];
-      result_.stored &= store_tuning(blueprint_.kernels[kernel], database_, tuning);
-    }
+    chosen_.consider(tunings_, /*in_a_hurry=*/is_cancelled());
+    std::ranges::fill(tunings_, RoutineTuning());
+    note_times();
   }
 
-  static bool same_schedules(const Routine& a, const Routine& b) {
-    return std::ranges::equal(a.variants, b.variants, {}, &Routine::Variant::trace,
-                              &Routine::Variant::trace);
-  }
-
-  void race_against_default() {
-    const Routines defaults = compile_kernels(blueprint_, Database::none());
-    const auto times = race({defaults, result_.routines}, [&](const LoadedPlan& plan) {
-      const double start = now();
-      plan.run(trial_.call());
-      return Seconds{now() - start};
-    });
-    result_.default_us = times[0][0] * 1e6;
-    result_.best_us = std::min(times[1][0] * 1e6, result_.default_us);
+  void note_times() {
+    result_.default_us = chosen_.default_seconds() * 1e6;
+    result_.best_us = chosen_.seconds() * 1e6;
   }
 
   ModelProfile profile_for_database() const {
@@ -198,9 +188,10 @@ class ModelTuner {
         result_.best_us};
     for (size_t i = 0; i < plan.sizes.size(); ++i)
       profile.sizes[plan.sizes[i].var->name] = trial_.call().sizes[i];
-    for (size_t kernel = 0; kernel < times_.size(); ++kernel) {
+    for (size_t kernel = 0; kernel < chosen_.kernel_seconds().size(); ++kernel) {
       profile.kernels.push_back({label_of(blueprint_, kernel), runs_of(blueprint_, kernel),
-                                 times_[kernel], record_key(blueprint_.kernels[kernel])});
+                                 chosen_.kernel_seconds()[kernel],
+                                 record_key(blueprint_.kernels[kernel])});
     }
     return profile;
   }
@@ -210,9 +201,9 @@ class ModelTuner {
   const Database& database_;
   const TuneOptions& options_;
   TrialRun trial_;
-  Seconds times_;                       // Of each kernel in one call.
   std::vector<RoutineTuning> tunings_;  // Those that are not confirmed yet.
   ModelTuning result_;
+  ChosenRoutines chosen_;  // It times the model as it is made, with the members above.
 };
 
 }  // namespace

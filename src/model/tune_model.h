@@ -12,7 +12,7 @@ struct ModelTuning {
   Routines routines;
   int trials = 0;
   double seconds = 0;
-  /// Of one call of the whole model.
+  /// Of one call of the whole model, as measured with the default routines and with `routines`.
   double default_us = 0;
   double best_us = 0;
   std::map<std::string, int> rejected;  ///< From reason to count.
@@ -22,7 +22,8 @@ struct ModelTuning {
 
 /// Each distinct kernel is tuned once, for a share of the budget that follows its share of the
 /// model's time. A kernel that is timed alone has its weights in cache, and in the model it has
-/// not, so a new schedule is kept and stored only if it is faster there too.
+/// not, so a new schedule is kept and stored only if it is faster there too, and the whole model
+/// then beats the default schedules.
 ///
 /// `options.tensors` are sample inputs of the model.
 ModelTuning tune_model(const Blueprint& blueprint, const Database& database,

@@ -1,15 +1,11 @@
 #include "onnx/files.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <system_error>
 
+#include "runtime/tensor.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw::onnx {
 namespace {
@@ -25,27 +21,6 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
 }
 
 }  // namespace
-
-MappedBytes map_file(const fs::path& path) {
-  // Opening a pipe would wait for a writer.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) cannot_read(path, std::generic_category().message(errno));
-  struct stat status = {};
-  const bool is_regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const auto size = static_cast<size_t>(status.st_size);
-  void* start =
-      is_regular && size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
-  const int error = errno;
-  close(descriptor);
-  if (!is_regular) {
-    cannot_read(path, S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
-  }
-  if (start == MAP_FAILED) cannot_read(path, std::generic_category().message(error));
-  const auto unmap = [start, size](const std::byte*) {
-    if (size > 0) munmap(start, size);
-  };
-  return {{static_cast<const std::byte*>(start), unmap}, size};
-}
 
 fs::path WeightFiles::find(const std::string& location) const {
   if (!model_) {
@@ -73,14 +48,22 @@ fs::path WeightFiles::find(const std::string& location) const {
 std::shared_ptr<const std::byte> WeightFiles::bytes(const std::string& location, uint64_t offset,
                                                     uint64_t count) {
   const fs::path path = find(location);
-  auto entry = mapped_.find(path);
-  if (entry == mapped_.end()) entry = mapped_.emplace(path, map_file(path)).first;
-  const MappedBytes& file = entry->second;
-  if (offset > file.size || count > file.size - offset) {
+  const InputFile& file = files_.try_emplace(path, path).first->second;
+  if (offset > file.size() || count > file.size() - offset) {
     fail("the file '{}' is too short: it has {} bytes, but {} are needed from byte {}", location,
-         file.size, count, offset);
+         file.size(), count, offset);
   }
-  return {file.data, file.data.get() + offset};
+  std::shared_ptr<const std::byte>& kept = copies_[{&file, offset, count}];
+  if (kept == nullptr) {
+    const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)});
+    file.read(offset, {copy->data(), count});
+    kept = {copy, copy->data()};
+  }
+  return kept;
+}
+
+std::vector<fs::path> WeightFiles::paths() const {
+  return mapped(files_, [](const auto& file) { return file.first; });
 }
 
 }  // namespace tw::onnx

@@ -1,4 +1,4 @@
-// A model's files, mapped into memory.
+// The files that hold a model's external data.
 #pragma once
 
 #include <cstddef>
@@ -8,35 +8,35 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
+#include <vector>
+
+#include "support/input_file.h"
 
 namespace tw::onnx {
 
-struct MappedBytes {
-  /// Keeps the whole file mapped.
-  std::shared_ptr<const std::byte> data;
-  size_t size = 0;
-};
-
-/// Throws an `Error` unless it is a regular file that can be read.
-MappedBytes map_file(const std::filesystem::path& path);
-
-/// The files that hold a model's external data. Each is mapped once.
 class WeightFiles {
  public:
   /// For a model in memory, which has none.
   WeightFiles() = default;
   explicit WeightFiles(std::filesystem::path model) : model_(std::move(model)) {}
 
-  /// Throws an `Error` if the file is missing, too short, or outside the model's folder.
+  /// A copy, which tensors at the same place share. Throws an `Error` if the file is missing, too
+  /// short, outside the model's folder, or has changed since it was first read.
   std::shared_ptr<const std::byte> bytes(const std::string& location, uint64_t offset,
                                          uint64_t count);
+  /// Those that were read.
+  std::vector<std::filesystem::path> paths() const;
 
  private:
+  using Place = std::tuple<const InputFile*, uint64_t, uint64_t>;
+
   std::filesystem::path find(const std::string& location) const;
 
   std::optional<std::filesystem::path> model_;
-  std::map<std::filesystem::path, MappedBytes> mapped_;
+  std::map<std::filesystem::path, InputFile> files_;
+  std::map<Place, std::shared_ptr<const std::byte>> copies_;
 };
 
 }  // namespace tw::onnx

@@ -124,6 +124,7 @@ struct Model::State {
   State(std::string_view bytes, WeightFiles files);
 
   ModelProto proto;
+  KeptFiles kept;
   Program program;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -134,6 +135,7 @@ Model::State::State(std::string_view bytes, WeightFiles files)
     : proto(read_model(bytes, files)),
       program(resolve(proto)),
       outputs(mapped(proto.graph.outputs, port_of)) {
+  for (const auto& path : files.paths()) kept.add(path, "a file of the model's weights");
   const std::vector<const Step*> reasons = find_deciding(program);
   for (size_t i = 0; i < program.inputs.size(); ++i) {
     const Slot slot = program.inputs[i];
@@ -152,12 +154,11 @@ Model::State::State(std::string_view bytes, WeightFiles files)
 }
 
 Model Model::load(const std::filesystem::path& path) {
-  const MappedBytes file = map_file(path);
+  const std::string bytes = InputFile(path).read_all();
   Model model;
   try {
-    auto state = std::make_shared<State>(
-        std::string_view(reinterpret_cast<const char*>(file.data.get()), file.size),
-        WeightFiles(path));
+    auto state = std::make_shared<State>(bytes, WeightFiles(path));
+    state->kept.add(path, "the model");
     // Exporters give every graph the same name. A file's need not be text.
     const std::string stem = path.stem();
     if (all_of(stem, [](char c) { return c >= ' ' && c <= '~'; })) state->proto.graph.name = stem;
@@ -175,6 +176,7 @@ Model Model::parse(std::string_view bytes) {
 }
 
 const std::string& Model::name() const { return state_->proto.graph.name; }
+const KeptFiles& Model::files() const { return state_->kept; }
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
 const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 const std::vector<std::string>& Model::deciding_inputs() const { return state_->deciding_inputs; }

@@ -12,6 +12,7 @@
 
 #include "graph/graph.h"
 #include "runtime/tensor.h"
+#include "support/kept_files.h"
 
 namespace tw::onnx {
 
@@ -42,13 +43,15 @@ struct Binding {
 /// Copies are cheap, and every method is safe from many threads.
 class Model {
  public:
-  /// Reads the file and maps its external data. Throws an `Error` if they are damaged, or one that
+  /// Reads the file and all its external data. Throws an `Error` if they are damaged, or one that
   /// lists every operator, attribute and type that is not supported, each with its node.
   static Model load(const std::filesystem::path& path);
   /// The same for a model in memory, which can have no external data.
   static Model parse(std::string_view bytes);
 
   const std::string& name() const;
+  /// Those that it was read from. It does not depend on them any more.
+  const KeptFiles& files() const;
   /// In order, without those that have an initializer.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
@@ -58,8 +61,8 @@ class Model {
   const std::vector<std::string>& deciding_inputs() const;
 
   /// The graph's inputs are `inputs()` without the binding's constants, and its outputs are
-  /// `outputs()`, both in order. Only a true range becomes a size of the graph. Its constants keep
-  /// the mapped files alive. Throws an `Error` that names the node if the shapes do not fit.
+  /// `outputs()`, both in order. Only a true range becomes a size of the graph. Throws an `Error`
+  /// that names the node if the shapes do not fit.
   graph::Graph translate(const Binding& binding) const;
 
  private:

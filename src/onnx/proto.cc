@@ -149,9 +149,7 @@ std::shared_ptr<const std::byte> data_of(DType dtype, const Shape& shape, Payloa
   if (payload.is_external) {
     require_size(external_number(payload, "length").value_or(needed));
     const uint64_t offset = external_number(payload, "offset").value_or(0);
-    auto mapped = files.bytes(payload.external["location"], offset, needed);
-    if (needed > 0 && offset % size_of(dtype) == 0) return mapped;
-    return aligned_copy({reinterpret_cast<const char*>(mapped.get()), needed});
+    return files.bytes(payload.external["location"], offset, needed);
   }
   std::string narrowed;
   for (const int64_t value : payload.integers) {
@@ -161,7 +159,6 @@ std::shared_ptr<const std::byte> data_of(DType dtype, const Shape& shape, Payloa
   const std::string_view stored =
       payload.raw.value_or(std::string_view(has_floats ? payload.floats : narrowed));
   require_size(stored.size());
-  // Few are aligned in the file, and the file may be overwritten while the model is in use.
   return aligned_copy(stored);
 }
 

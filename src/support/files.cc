@@ -14,6 +14,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "support/descriptor.h"
 #include "support/error.h"
 
 namespace tw {
@@ -26,30 +27,10 @@ namespace fs = std::filesystem;
        error == EISDIR ? "it is a folder" : std::generic_category().message(error));
 }
 
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  int number() const { return number_; }
-
-  /// Both steps can report a full disk. Sets `errno` if it returns false.
-  bool write_and_close(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t written = write(number_, bytes.data(), bytes.size());
-      if (written < 0 && errno != EINTR) return false;
-      if (written > 0) bytes.remove_prefix(written);
-    }
-    return close(std::exchange(number_, -1)) == 0;
-  }
-
- private:
-  int number_;
-};
+/// Both steps can report a full disk. Sets `errno` if it returns false.
+bool write_and_close(Descriptor file, std::string_view bytes) {
+  return file.write_all(bytes) && close(file.release()) == 0;
+}
 
 /// The name that a rename must replace to change what `path` leads to. There is none for a pipe,
 /// a device, or a file that is reached as an open descriptor (/dev/stdout, redirected).
@@ -90,8 +71,8 @@ class Replacement {
   void write(std::string_view bytes) {
     Descriptor file(create_temporary());
     struct stat old = {};
-    if (stat(name_.c_str(), &old) == 0) fchmod(file.number(), old.st_mode & 0777);
-    if (!file.write_and_close(bytes)) cannot("write", path_);
+    if (stat(name_.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
+    if (!write_and_close(std::move(file), bytes)) cannot("write", path_);
   }
 
   void commit() {
@@ -124,9 +105,9 @@ class Replacement {
 std::string read_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status = {};
-  if (file.number() < 0 || fstat(file.number(), &status) != 0) cannot("read", path);
+  if (file.get() < 0 || fstat(file.get(), &status) != 0) cannot("read", path);
   // Such as /dev/zero, which has no end.
-  if (S_ISCHR(status.st_mode) && isatty(file.number()) == 0) {
+  if (S_ISCHR(status.st_mode) && isatty(file.get()) == 0) {
     fail("cannot read '{}': it is a device", path);
   }
   try {
@@ -134,7 +115,7 @@ std::string read_file(const std::string& path) {
     if (S_ISREG(status.st_mode)) bytes.reserve(status.st_size);
     std::array<char, 65536> block;
     while (true) {
-      const ssize_t count = read(file.number(), block.data(), block.size());
+      const ssize_t count = read(file.get(), block.data(), block.size());
       if (count == 0) return bytes;
       if (count > 0) bytes.append(block.data(), count);
       if (count < 0 && errno != EINTR) cannot("read", path);
@@ -160,7 +141,8 @@ void write_files(const std::vector<std::pair<std::string, std::string>>& path_an
   }
   for (const auto* stream : streams) {
     Descriptor file(open(stream->first.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-    if (file.number() < 0 || !file.write_and_close(stream->second)) cannot("write", stream->first);
+    if (file.get() < 0 || !write_and_close(std::move(file), stream->second))
+      cannot("write", stream->first);
   }
   for (Replacement& replacement : replacements) replacement.commit();
 }

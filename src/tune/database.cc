@@ -73,7 +73,8 @@ std::vector<Trace> Database::nearest(const RecordKey& key, size_t count) const {
     for (const int64_t id : file.neighbours(key)) {
       if (traces.size() == count) break;
       attempt("use a record of", [&] {
-        if (const auto row = file.at(id)) traces.push_back(row->entry().record.trace);
+        const auto row = file.at(id);
+        if (row && row->arithmetic() <= key.arithmetic) traces.push_back(row->entry().record.trace);
       });
     }
   });

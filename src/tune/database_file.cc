@@ -1,7 +1,6 @@
 #include "tune/database_file.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -18,11 +17,13 @@ namespace fs = std::filesystem;
 constexpr int64_t kApplicationId = 0x54574442;  // "TWDB"
 constexpr int kPageRows = 256;
 
-/// Each makes the next version from the one before; a new file goes through them all. None may
-/// ever change, and tests/data has a file of each version.
-constexpr std::array<const char*, DatabaseFile::kFormatVersion> kMigrations = {
-    // The hash keeps the kernel's long text out of the index; a match still compares the text.
-    R"(CREATE TABLE records (
+/// The oldest format that was released. A new file starts as one, and is migrated as any other is.
+/// Neither this nor a migration may ever change, and tests/data has a file of each version.
+///
+/// The hash keeps the kernel's long text out of the index; a match still compares the text.
+constexpr int64_t kFirstVersion = 2;
+constexpr const char* kFirstTables = R"(
+    CREATE TABLE records (
       kernel_hash INTEGER NOT NULL,
       kernel TEXT NOT NULL,
       constants TEXT NOT NULL,
@@ -36,10 +37,10 @@ constexpr std::array<const char*, DatabaseFile::kFormatVersion> kMigrations = {
       trials INTEGER NOT NULL,
       seconds REAL NOT NULL,
       stored_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+      checked INTEGER NOT NULL DEFAULT 1,
+      history TEXT NOT NULL DEFAULT '{}',
       UNIQUE (kernel_hash, constants, strict, target, threads, sizes)
-    ))",
-    R"(ALTER TABLE records ADD COLUMN checked INTEGER NOT NULL DEFAULT 1;
-    ALTER TABLE records ADD COLUMN history TEXT NOT NULL DEFAULT '{}';
+    );
     CREATE TABLE profiles (
       name TEXT NOT NULL,
       sizes TEXT NOT NULL,
@@ -47,7 +48,11 @@ constexpr std::array<const char*, DatabaseFile::kFormatVersion> kMigrations = {
       threads INTEGER NOT NULL,
       profile TEXT NOT NULL,
       UNIQUE (name, sizes, target, threads)
-    ))"};
+    ))";
+
+/// Version 2 had no approximate level, and kept such schedules at the standard one. Only this
+/// primitive could need it then, so no other trace has to be parsed to tell its level.
+constexpr const char* kFirstApproximation = "\"winograd\"";
 
 enum Column : uint8_t {
   kId,
@@ -65,19 +70,35 @@ enum Column : uint8_t {
   kStoredAt,
   kChecked,
   kHistory,
+  kDefaultHash,
 };
 constexpr const char* kFirstColumns =
     "kernel, constants, strict, target, threads, sizes, trace, best_us, default_us, trials, "
-    "seconds, stored_at";
+    "seconds, stored_at, checked, history";
+
+/// As the column `strict` has it.
+int64_t strictness(Arithmetic level) {
+  if (level == Arithmetic::standard) return 0;
+  return level == Arithmetic::strict ? 1 : -1;
+}
+
+Arithmetic level_of(int64_t strictness) {
+  if (strictness == 0) return Arithmetic::standard;
+  return strictness > 0 ? Arithmetic::strict : Arithmetic::approximate;
+}
 
 /// Matches the values of `family_of`, from the index alone.
 constexpr const char* kSameFamily =
-    "kernel_hash = ? AND constants = ? AND strict = ? AND target = ? AND threads = ?";
+    "kernel_hash = ? AND constants = ? AND strict IN (?, ?) AND target = ? AND threads = ?";
 
-/// The key but for its sizes.
+/// The key but for its sizes. That of an approximate one takes in the standard level.
 std::vector<SqlValue> family_of(const RecordKey& key) {
-  return {static_cast<int64_t>(hash_text(key.kernel)), names_to_json(key.constants),
-          int64_t{key.strict}, key.target, int64_t{key.threads}};
+  return {static_cast<int64_t>(hash_text(key.kernel)),
+          names_to_json(key.constants),
+          strictness(key.arithmetic),
+          strictness(std::min(key.arithmetic, Arithmetic::standard)),
+          key.target,
+          int64_t{key.threads}};
 }
 
 template <class T>
@@ -120,10 +141,24 @@ double distance(const std::map<std::string, int64_t>& ours, const SqlRow& row, s
 
 int64_t DatabaseFile::Row::id() const { return field<int64_t>(columns_, kId); }
 
+Arithmetic DatabaseFile::Row::arithmetic() const {
+  const Arithmetic stated = level_of(field<int64_t>(columns_, kStrict));
+  try {
+    const auto& trace = field<std::string>(columns_, kTrace);
+    if (!field<std::string>(columns_, kDefaultHash).empty() ||
+        trace.find(kFirstApproximation) == std::string::npos) {
+      return stated;
+    }
+    return key_for({.arithmetic = stated}, Trace::from_json(trace)).arithmetic;
+  } catch (const Error&) {
+    return stated;  // `entry` tells of the damage.
+  }
+}
+
 Entry DatabaseFile::Row::summary() const try {
   Entry entry{{.kernel = field<std::string>(columns_, kKernel),
                .constants = names_from_json(field<std::string>(columns_, kConstants)),
-               .strict = field<int64_t>(columns_, kStrict) != 0,
+               .arithmetic = arithmetic(),
                .target = field<std::string>(columns_, kTarget),
                .threads = static_cast<int>(field<int64_t>(columns_, kThreads))},
               {.best_us = time_in(columns_, kBestUs),
@@ -131,7 +166,8 @@ Entry DatabaseFile::Row::summary() const try {
                .trials = static_cast<int>(field<int64_t>(columns_, kTrials)),
                .seconds = field<double>(columns_, kSeconds),
                .checked = field<int64_t>(columns_, kChecked) != 0,
-               .stored_at = field<std::string>(columns_, kStoredAt)}};
+               .stored_at = field<std::string>(columns_, kStoredAt),
+               .default_hash = field<std::string>(columns_, kDefaultHash)}};
   sizes_from_json(field<std::string>(columns_, kSizes), entry.key);
   return entry;
 } catch (const Error& error) {
@@ -163,7 +199,8 @@ int64_t DatabaseFile::version() {
   const auto id = field<int64_t>(header, 0);
   const auto version = field<int64_t>(header, 1);
   if (id == 0 && field<int64_t>(header, 2) == 0) return 0;
-  if (id != kApplicationId || version < 1) fail("it is some other program's database");
+  if (id != kApplicationId) fail("it is some other program's database");
+  if (version < kFirstVersion) fail("its format, {}, is that of no release", version);
   if (version > kFormatVersion) {
     fail("its format, {}, is newer than this release's, {}", version, kFormatVersion);
   }
@@ -174,13 +211,11 @@ std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
                                                     const std::vector<SqlValue>& values) {
   const int64_t found = version();
   if (found == 0) return {};
-  // If the file was migrated just now, an imported record must not pass for a checked one.
-  const char* rest = found == 1 ? "user_version = 1, '{}' FROM records, pragma_user_version"
-                                : "checked, history FROM records";
   std::vector<Row> rows;
-  for (SqlRow& row : file_->query(fmt::format("SELECT records.rowid AS id, {}, {} WHERE {}",
-                                              kFirstColumns, rest, condition),
-                                  values)) {
+  for (SqlRow& row :
+       file_->query(fmt::format("SELECT rowid AS id, {}, {} FROM records WHERE {}", kFirstColumns,
+                                found == kFirstVersion ? "''" : "default_hash", condition),
+                    values)) {
     rows.emplace_back(std::move(row));
   }
   return rows;
@@ -189,9 +224,10 @@ std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
 std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
   std::vector<SqlValue> values = family_of(key);
   values.insert(values.end(), {sizes_to_json(key), key.kernel});
-  std::vector<Row> rows =
-      select(fmt::format("{} AND sizes = ? AND kernel = ?", kSameFamily), values);
-  return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
+  for (Row& row : select(fmt::format("{} AND sizes = ? AND kernel = ?", kSameFamily), values)) {
+    if (row.arithmetic() == key.arithmetic) return std::move(row);
+  }
+  return {};
 }
 
 std::vector<int64_t> DatabaseFile::neighbours(const RecordKey& key) {
@@ -219,11 +255,22 @@ std::vector<DatabaseFile::Row> DatabaseFile::page(std::optional<int64_t> before)
 }
 
 std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {
-  if (version() < 2) return {};
+  if (version() == 0) return {};
   return mapped(file_->query("SELECT rowid, profile FROM profiles ORDER BY rowid DESC"),
                 [](const SqlRow& row) {
                   return std::pair(field<int64_t>(row, 0), field<std::string>(row, 1));
                 });
+}
+
+void DatabaseFile::migrate(int64_t from) {
+  if (from == 0) file_->run(kFirstTables);
+  file_->run("ALTER TABLE records ADD COLUMN default_hash TEXT NOT NULL DEFAULT ''");
+  file_->run(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId,
+                         kFormatVersion));
+  for (const Row& row : select("instr(trace, ?) > 0", {kFirstApproximation})) {
+    file_->query("UPDATE records SET strict = ? WHERE rowid = ?",
+                 {strictness(row.arithmetic()), row.id()});
+  }
 }
 
 void DatabaseFile::write(FunctionRef<void()> work) {
@@ -233,11 +280,7 @@ void DatabaseFile::write(FunctionRef<void()> work) {
     file_.emplace(path_, Sqlite::Mode::create);
   }
   file_->transaction([&] {
-    if (const int64_t found = version(); found < kFormatVersion) {
-      for (const char* migration : std::span(kMigrations).subspan(found)) file_->run(migration);
-      file_->run(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId,
-                             kFormatVersion));
-    }
+    if (const int64_t found = version(); found < kFormatVersion) migrate(found);
     work();
   });
 }
@@ -258,19 +301,20 @@ bool DatabaseFile::would_keep(const RecordKey& key, const Record& record,
 size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Trace>& rival) {
   size_t count = 0;
   write([&] {
-    for (const auto& [key, record] : entries) {
+    for (const auto& [given, record] : entries) {
+      const RecordKey key = key_for(given, record.trace);
       if (!would_keep(key, record, rival)) continue;
       // The new row gets its id before the old one goes, so `remove` cannot mistake it for that.
       file_->query(
-          fmt::format("INSERT OR REPLACE INTO records (kernel_hash, {}, checked, history) VALUES "
+          fmt::format("INSERT OR REPLACE INTO records (kernel_hash, {}, default_hash) VALUES "
                       "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-                      "coalesce(nullif(?, ''), CURRENT_TIMESTAMP), ?, ?)",
+                      "coalesce(nullif(?, ''), CURRENT_TIMESTAMP), ?, ?, ?)",
                       kFirstColumns),
           {static_cast<int64_t>(hash_text(key.kernel)), key.kernel, names_to_json(key.constants),
-           int64_t{key.strict}, key.target, int64_t{key.threads}, sizes_to_json(key),
+           strictness(key.arithmetic), key.target, int64_t{key.threads}, sizes_to_json(key),
            record.trace.to_json(), record.best_us, record.default_us, int64_t{record.trials},
            record.seconds, record.stored_at, int64_t{record.checked},
-           history_to_json(record.history)});
+           history_to_json(record.history), record.default_hash});
       ++count;
     }
   });

@@ -19,7 +19,7 @@ namespace tw {
 /// write brings an older format up to date, in the same transaction.
 class DatabaseFile {
  public:
-  static constexpr int64_t kFormatVersion = 2;
+  static constexpr int64_t kFormatVersion = 3;
 
   /// One record cannot be read.
   class Damaged : public Error {
@@ -33,6 +33,7 @@ class DatabaseFile {
     explicit Row(SqlRow columns) : columns_(std::move(columns)) {}
 
     int64_t id() const;
+    Arithmetic arithmetic() const;
     /// Without the trace and the history, which take most of the time. Both throw `Damaged`.
     Entry summary() const;
     Entry entry() const;
@@ -68,6 +69,7 @@ class DatabaseFile {
  private:
   int64_t version();
   std::vector<Row> select(std::string_view condition, const std::vector<SqlValue>& values);
+  void migrate(int64_t from);
   void write(FunctionRef<void()> work);
 
   std::filesystem::path path_;

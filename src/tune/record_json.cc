@@ -50,6 +50,8 @@ struct Field {
     return {*found, member};
   }
 
+  bool has(const char* member) const { return json.contains(member); }
+
   std::vector<Field> items() const {
     require(json.is_array(), "a list");
     return mapped(json, [&](const Json& item) { return Field{item, name}; });
@@ -126,15 +128,29 @@ std::set<std::string> read_names(const Field& field) {
   return names;
 }
 
+// The fields `approximate` and `default_hash` are optional, and left out where they say nothing.
+
 Json write_key(const RecordKey& key) {
-  return {{"kernel", key.kernel}, {"sizes", write_sizes(key)}, {"constants", key.constants},
-          {"strict", key.strict}, {"target", key.target},      {"threads", key.threads}};
+  Json json = {{"kernel", key.kernel},       {"sizes", write_sizes(key)},
+               {"constants", key.constants}, {"strict", key.arithmetic == Arithmetic::strict},
+               {"target", key.target},       {"threads", key.threads}};
+  if (key.arithmetic == Arithmetic::approximate) json["approximate"] = true;
+  return json;
+}
+
+Arithmetic read_arithmetic(const Field& key) {
+  const bool strict = key["strict"].flag();
+  if (!key.has("approximate") || !key["approximate"].flag()) {
+    return strict ? Arithmetic::strict : Arithmetic::standard;
+  }
+  key["strict"].require(!strict, "false where 'approximate' is true");
+  return Arithmetic::approximate;
 }
 
 RecordKey read_key(const Field& field) {
   RecordKey key{.kernel = field["kernel"].text(),
                 .constants = read_names(field["constants"]),
-                .strict = field["strict"].flag(),
+                .arithmetic = read_arithmetic(field),
                 .target = field["target"].text(),
                 .threads = field["threads"].count()};
   field["threads"].require(key.threads > 0, "1 or more");
@@ -178,15 +194,18 @@ std::string read_date(const Field& field) {
 }
 
 Entry read_entry(const Field& line) {
-  return {read_key(line),
-          {.trace = Trace::from_json(dump(line["trace"].json)),
-           .best_us = line["best_us"].time(),
-           .default_us = line["default_us"].time(),
-           .trials = line["trials"].count(),
-           .seconds = line["seconds"].amount(),
-           .history = read_history(line["history"]),
-           .checked = false,
-           .stored_at = read_date(line["stored_at"])}};
+  Entry entry{read_key(line),
+              {.trace = Trace::from_json(dump(line["trace"].json)),
+               .best_us = line["best_us"].time(),
+               .default_us = line["default_us"].time(),
+               .trials = line["trials"].count(),
+               .seconds = line["seconds"].amount(),
+               .history = read_history(line["history"]),
+               .checked = false,
+               .stored_at = read_date(line["stored_at"]),
+               .default_hash = line.has("default_hash") ? line["default_hash"].text() : ""}};
+  entry.key = key_for(entry.key, entry.record.trace);
+  return entry;
 }
 
 ModelProfile read_profile(const Field& line) {
@@ -233,6 +252,7 @@ std::string to_line(const Entry& entry) {
                {"seconds", record.seconds},
                {"history", write_history(record.history)},
                {"stored_at", record.stored_at}});
+  if (!record.default_hash.empty()) line["default_hash"] = record.default_hash;
   // The trace is JSON already, and most of the line.
   std::string text = dump(line);
   text.pop_back();

@@ -1,5 +1,7 @@
 #include "tune/records.h"
 
+#include <algorithm>
+
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -21,6 +23,13 @@ std::string describe_sizes(const RecordKey& key) {
     if (part.up_to < part.hi) words.back() += fmt::format(" (up to {})", part.up_to);
   }
   return joined(words, " ");
+}
+
+RecordKey key_for(RecordKey key, const Trace& trace) {
+  if (key.arithmetic == Arithmetic::standard) {
+    key.arithmetic = std::max(key.arithmetic, needed_arithmetic(trace));
+  }
+  return key;
 }
 
 }  // namespace tw

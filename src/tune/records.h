@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "schedule/trace.h"
+#include "support/arithmetic.h"
 #include "support/fields.h"
 
 namespace tw {
@@ -27,11 +28,11 @@ struct RecordKey {
   std::string kernel;  ///< The canonical text, which begins with the version of its form.
   std::map<std::string, int64_t> sizes;
   std::set<std::string> constants;  ///< Which inputs are constant.
-  bool strict = false;
+  Arithmetic arithmetic = Arithmetic::standard;
   std::string target;  ///< `identity(target)`.
   int threads = 1;
   std::map<std::string, RangePart> ranges;  ///< The sizes that are open.
-  TW_FIELDS(kernel, sizes, constants, strict, target, threads, ranges)
+  TW_FIELDS(kernel, sizes, constants, arithmetic, target, threads, ranges)
 
   auto operator<=>(const RecordKey&) const = default;
 };
@@ -65,12 +66,20 @@ struct Record {
   /// False for one that was imported and has not yet been run. No compile takes such a one.
   bool checked = true;
   std::string stored_at;  ///< In UTC: "2026-01-31 23:59:59". Empty for the present.
+  /// Identifies the default schedule that `default_us` is of. Empty if that is not known.
+  std::string default_hash;
+  /// It was tuned at the standard level, and is offered under `approximate`. This is not stored.
+  bool borrowed = false;
 };
 
 struct Entry {
   RecordKey key;
   Record record;
 };
+
+/// The key that a schedule belongs under. It is `key`, unless that is of the standard level and the
+/// schedule needs more: a user's space may hold such a one, and the first release stored them so.
+RecordKey key_for(RecordKey key, const Trace& trace);
 
 /// Where the time of a tuned model goes.
 struct ModelProfile {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "ir/func.h"
-#include "tune/descriptor.h"
+#include "support/descriptor.h"
 
 namespace tw {
 

@@ -84,8 +84,7 @@ Func instantiate(const RecordKey& key, const std::map<std::string, int64_t>& poi
 Schedule plain_of(const Assignment& assignment) {
   Func func = instantiate(assignment.key);
   for (size_t i = 0; i < func.sizes.size(); ++i) func.sizes[i].typical = assignment.typical.at(i);
-  return {std::move(func), decode_target(assignment.target), 0,
-          assignment.key.strict ? Arithmetic::strict : Arithmetic::standard};
+  return {std::move(func), decode_target(assignment.target), 0, assignment.key.arithmetic};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <exception>
 #include <limits>
 
+#include "runtime/safe_points.h"
 #include "support/lists.h"
 #include "tune/lab.h"
 #include "tune/reproducer.h"
@@ -123,6 +124,7 @@ class Tuner {
   }
 
   bool should_stop() {
+    pass_safe_point();
     if (options_.cancelled && !result_.cancelled && elapsed() >= next_cancel_poll_) {
       next_cancel_poll_ = elapsed() + kCancelIntervalSeconds;
       try {
@@ -137,7 +139,11 @@ class Tuner {
   }
 
   void poll() {
-    if (!is_finishing_ && should_stop()) throw Interrupted();
+    if (is_finishing_) {
+      pass_safe_point();
+    } else if (should_stop()) {
+      throw Interrupted();
+    }
   }
 
   Submission submission(const Schedule& schedule, std::optional<size_t> search_id,

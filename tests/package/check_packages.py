@@ -97,6 +97,9 @@ def test_wheel(venv, tmp_path):
         assert not [
             s for s in exported_symbols(library) if re.match(r"\w+ \w (llvm::|lld::|LLVM)", s)
         ]
+        assert "(RUNPATH)" not in run("readelf", "-d", library, cwd=ROOT)
+        needed = re.findall(r"Name: GLIBC_2\.(\d+)", run("readelf", "-V", library, cwd=ROOT))
+        assert max(map(int, needed)) <= 34, library
     times = [run_clean(venv / "bin/python", "-c", TIME_IMPORT, cwd=tmp_path) for _ in range(5)]
     print(f"{wheel.name}: {wheel.stat().st_size / 1e6:.1f} MB, {min(map(float, times)):.3f} s")
 

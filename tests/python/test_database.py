@@ -120,14 +120,14 @@ def test_a_damaged_or_newer_file_is_an_error_and_stays(command, record, database
         assert database.read_bytes() == content
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", ["2", "2_winograd", "3"])
 def test_a_file_of_each_version_opens_and_takes_more(command, database, version):
     """Add fixtures; never change one."""
     stored = ROOT / f"tests/data/database_v{version}.db"
     shutil.copyfile(stored, database)
     before = command("db", "export")
     assert before.stderr == ""
-    assert json.loads(before.stdout.splitlines()[0])["name"] == "matmul"
+    assert json.loads(before.stdout.splitlines()[0])["name"] in {"matmul", "conv2d"}
     assert database.read_bytes() == stored.read_bytes()
     tw.compile(MATMUL, sizes={"M": 1, "K": 2, "N": 3}, trials=1)
     assert command("db", "export").stdout.splitlines()[1:] == before.stdout.splitlines()

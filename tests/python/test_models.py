@@ -108,11 +108,13 @@ def test_threads_share_a_model(ranged):
         np.testing.assert_array_equal(actual, expected)
 
 
-def test_tuning_is_checked_stored_and_found_again():
+def test_tuning_is_checked_stored_and_found_again(database):
     inputs = {"x": Builder().random(48, 64)}
     tuned = tw.compile(small_model(), inputs=inputs, trials=10, seed=1)
     assert 0 < tuned.tuning.trials <= 10
-    assert 0 < tuned.tuning.best_us <= tuned.tuning.default_us
+    default = tw.compile(small_model(), inputs=inputs, db=database.with_name("absent.db"))
+    has_changed = tuned.source("schedule") != default.source("schedule")
+    assert has_changed == (tuned.tuning.best_us < tuned.tuning.default_us)
     assert_agrees(tuned.run(inputs), small_model(), inputs)
     again = tw.compile(small_model(), inputs=inputs)
     assert again.tuning is None

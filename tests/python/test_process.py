@@ -113,3 +113,10 @@ def test_idle_workers_sleep():
         while ") S " not in Path(f"/proc/self/task/{{worker}}/stat").read_text():
             assert time.monotonic() < deadline
     """)
+
+
+def test_the_extension_leaves_pythons_own_search_path_in_force():
+    """Under a RUNPATH, a Python from conda would get the system's older libstdc++."""
+    assert "(RUNPATH)" not in subprocess.check_output(
+        ["readelf", "-d", tw._native.__file__], text=True
+    )

@@ -36,7 +36,12 @@ Record record_named(const std::string& name, double best_us = 10) {
 }
 
 RecordKey key_at(int64_t m) {
-  return {"kernel k(); '); DROP TABLE records; --", {{"M", m}, {"N", 4}}, {"w"}, false, "cpu:a", 2};
+  return {"kernel k(); '); DROP TABLE records; --",
+          {{"M", m}, {"N", 4}},
+          {"w"},
+          Arithmetic::standard,
+          "cpu:a",
+          2};
 }
 
 class DatabaseTest : public ::testing::Test {
@@ -73,11 +78,12 @@ TEST_F(DatabaseTest, ARecordIsFoundOnlyByItsWholeKey) {
   EXPECT_EQ(std::tie(found->best_us, found->default_us, found->trials, found->seconds),
             std::tuple(10, 20, 7, 1.5));
 
-  std::vector<RecordKey> others(6, key_at(8));
+  std::vector<RecordKey> others(7, key_at(8));
   others[0].kernel += " ";
   others[2].sizes["N"] = 5;
   others[3].constants.clear();
-  others[4].strict = true;
+  others[4].arithmetic = Arithmetic::strict;
+  others[6].arithmetic = Arithmetic::approximate;
   others[5].target = "cpu:b";
   others[1].threads = 1;
   for (const RecordKey& other : others) EXPECT_FALSE(database.find(other).has_value());

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "context.h"
+#include "forks.h"
 #include "notes.h"
 #include "processor.h"
 #include "worker.h"
@@ -98,6 +99,11 @@ static void forget_threads(void) {
 
 static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_threads); }
 
+void tw_pool_watch_forks(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_for_forks);
+}
+
 /* Starts threads until there is a team of `size`, or the system refuses one. */
 static void start_threads(int32_t size) {
   pthread_attr_t attributes;
@@ -150,8 +156,7 @@ static int32_t collect(tw_worker* seat, thread_record* thread) {
 }
 
 static bool acquire_pool(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_for_forks);
+  tw_pool_watch_forks();
   return !atomic_exchange_explicit(&pool.busy, true, memory_order_acquire);
 }
 
@@ -208,13 +213,16 @@ __asm__(TW_POOL_NOTE(TW_POOL_VERSION, TW_SIGNPOST));
 
 typedef __typeof__(&tw_run_on_pool) pool_entry;
 
+/* The file whose pool is used stays loaded, since its threads and its handler of forks do. */
 static pool_entry find_first_pool(void) {
   const int32_t* distances = tw_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
   const char* start = distances ? tw_stay_loaded(distances) : NULL;
-  if (!start) return tw_run_on_pool;
-  const int32_t* signpost = (const int32_t*)(start + (distances[0] - distances[1]));
-  if (signpost[0] != TW_SIGNPOST) return tw_run_on_pool;
-  return (pool_entry)((const char*)signpost + signpost[1]);
+  const int32_t* signpost = start ? (const int32_t*)(start + (distances[0] - distances[1])) : NULL;
+  if (signpost && signpost[0] == TW_SIGNPOST) {
+    return (pool_entry)((const char*)signpost + signpost[1]);
+  }
+  tw_stay_loaded(&pool);
+  return tw_run_on_pool;
 }
 
 int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int64_t iterations) {

@@ -68,8 +68,8 @@ tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_k
     threads = tw_available_threads();
     if (threads > tw_tables.threads) threads = tw_tables.threads;
   }
-  /* Threads and the handlers of forks may outlive every kernel. */
-  tw_stay_loaded(&tw_tables);
+  /* An open device, and its handlers of forks, outlive every kernel. */
+  if (tw_tables.signature.device_type != kDLCPU) tw_stay_loaded(&tw_tables);
 
   tilewright_kernel* made = malloc(sizeof *made);
   if (!made) return tw_no_host_memory();

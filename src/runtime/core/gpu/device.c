@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../forks.h"
 #include "driver.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
@@ -38,6 +39,11 @@ static void in_child(void) {
 
 static void watch_forks(void) { pthread_atfork(before_fork, in_parent, in_child); }
 
+void tw_gpu_watch_forks(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+}
+
 static int32_t refuse_after_fork(const tw_driver* driver) {
   return tw_fail(TW_DEVICE_FAILED,
                  "%s cannot be used in a process that was forked after it was opened; start "
@@ -66,8 +72,7 @@ static int32_t find_or_open(const tw_driver* driver, int32_t index, tw_gpu** fou
 }
 
 int32_t tw_gpu_open(tw_gpu_api api, int32_t index, tw_gpu** gpu) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
+  tw_gpu_watch_forks();
   tw_clear_error();
   pthread_mutex_lock(&opening);
   const int32_t status =

@@ -1,0 +1,96 @@
+// What a model keeps and stores of its searches, on a clock that the test sets.
+#include "model/chosen_routines.h"
+
+#include <gtest/gtest.h>
+
+#include "codegen/host.h"
+#include "scratch_folder.h"
+#include "support/lists.h"
+
+namespace tw::testing {
+namespace {
+
+constexpr const char* kText = "kernel twice(x: f32[N]) -> (y: f32[N]) { y[i] = 2 * x[i]; }";
+
+/// No search would choose it, so it can be told from the default.
+const Trace kPlainLoops;
+
+bool is_default(const Routines& routines) {
+  return routines[0]->general().trace != kPlainLoops.to_json();
+}
+
+class ChosenRoutinesTest : public ::testing::Test, public ModelTimer {
+ protected:
+  std::vector<std::vector<double>> time_kernels(const std::vector<Routines>& versions) override {
+    return mapped(versions, [&](const Routines& version) {
+      return std::vector<double>{is_default(version) ? 10 : kernel_time};
+    });
+  }
+
+  std::vector<double> time_calls(const std::vector<Routines>& versions) override {
+    const double tuned = call_times.front();
+    if (call_times.size() > 1) call_times.erase(call_times.begin());
+    return mapped(versions,
+                  [&](const Routines& version) { return is_default(version) ? 10 : tuned; });
+  }
+
+  bool a_compile_gets_the_default() const {
+    return is_default(compile_kernels(blueprint, database));
+  }
+
+  ScratchFolder folder;
+  const Database database{folder / "tuning.db", [](const auto& text) { FAIL() << text; }};
+  const Blueprint blueprint{
+      .kernels = {{KernelSource::parse(kText), {{"N", Interval::point(64)}}, {}, host_target(1)}}};
+  /// Alone, it was twice as fast.
+  const std::vector<RoutineTuning> found{{.variants = {{{}, {kPlainLoops, 5, 10}}}}};
+  const std::vector<RoutineTuning> nothing{1};
+  double kernel_time = 5;
+  std::vector<double> call_times;  ///< With the tuned kernel, in each race. The last one repeats.
+};
+
+TEST_F(ChosenRoutinesTest, AWinIsKeptAndStored) {
+  call_times = {8};
+  ChosenRoutines chosen(blueprint, database, *this);
+  chosen.consider(found, false);
+  EXPECT_FALSE(is_default(chosen.routines()));
+  EXPECT_FALSE(a_compile_gets_the_default());
+  EXPECT_EQ(std::tuple(chosen.default_seconds(), chosen.seconds(), chosen.losses()),
+            std::tuple(10, 8, 0));
+}
+
+TEST_F(ChosenRoutinesTest, ALossIsNeitherKeptNorStored) {
+  for (const auto& [in_model, whole, in_a_hurry] :
+       {std::tuple(5, 12.0, false), std::tuple(5, 12.0, true), std::tuple(11, 8.0, false)}) {
+    kernel_time = in_model;
+    call_times = {whole};
+    ChosenRoutines chosen(blueprint, database, *this);
+    chosen.consider(found, in_a_hurry);
+    EXPECT_TRUE(is_default(chosen.routines()));
+    EXPECT_FALSE(std::filesystem::exists(database.path()));
+    EXPECT_EQ(std::tuple(chosen.default_seconds(), chosen.seconds(), chosen.losses()),
+              std::tuple(10, 10, 1));
+  }
+}
+
+TEST_F(ChosenRoutinesTest, WhatWasStoredGivesWayOnlyAfterTwoLosses) {
+  ASSERT_TRUE(store_tuning(blueprint.kernels[0], database, found[0]));
+  ChosenRoutines chosen(blueprint, database, *this);
+  call_times = {12, 9};
+  chosen.consider(nothing, false);
+  EXPECT_FALSE(a_compile_gets_the_default());
+  EXPECT_EQ(chosen.seconds(), 9);
+
+  call_times = {12};
+  chosen.consider(nothing, true);
+  EXPECT_FALSE(a_compile_gets_the_default());
+  EXPECT_EQ(std::tuple(chosen.default_seconds(), chosen.seconds()), std::tuple(10, 12));
+
+  chosen.consider(nothing, false);
+  EXPECT_TRUE(is_default(chosen.routines()));
+  EXPECT_TRUE(a_compile_gets_the_default());
+  EXPECT_EQ(chosen.seconds(), 10);
+}
+
+}  // namespace
+}  // namespace tw::testing
