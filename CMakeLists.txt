@@ -29,7 +29,7 @@ tw_layer(onnx USES graph LIBRARIES tw::protozero)
 tw_layer(model USES artifact graph)
 tw_layer(api USES model onnx)
 tw_layer(report USES api)
-tw_layer(cli USES report LIBRARIES nlohmann_json::nlohmann_json)
+tw_layer(cli USES report LIBRARIES nlohmann_json::nlohmann_json tw::zip)
 
 add_executable(tilewright-worker tools/worker_main.cc)
 target_link_libraries(tilewright-worker PRIVATE tw_tune tw::lld)

@@ -23,6 +23,13 @@ add_library(tw::xgboost INTERFACE IMPORTED)
 target_include_directories(tw::xgboost INTERFACE ${XGBOOST_INCLUDE_DIR})
 target_link_libraries(tw::xgboost INTERFACE ${XGBOOST_LIBRARY})
 
+# Its own package file wants its tools installed too.
+find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
+add_library(tw::zip INTERFACE IMPORTED)
+target_include_directories(tw::zip INTERFACE ${ZIP_INCLUDE_DIR})
+target_link_libraries(tw::zip INTERFACE ${ZIP_LIBRARY})
+
 # The linker of exports.
 find_library(LLD_ELF_LIBRARY lldELF HINTS /usr/lib/llvm-19/lib REQUIRED)
 find_library(LLD_COMMON_LIBRARY lldCommon HINTS /usr/lib/llvm-19/lib REQUIRED)

@@ -31,7 +31,7 @@ class Program {
   /// A serialized `ModelProto` with no external data. Throws an `Error` that lists all in it that
   /// is not supported.
   static Program parse_onnx(std::string_view bytes);
-  /// Either of them, from a file. It is a model if its name ends in ".onnx".
+  /// Either of them, from a file. Its content tells which it is.
   static Program load(const std::filesystem::path& path,
                       const std::optional<std::string>& kernel = {});
 

@@ -38,8 +38,8 @@ def compile(
     Without a search it takes the stored schedule or, if there is none, the default one.
 
     Args:
-        program: Kernel text, a path (a `str` is one if it ends in ".tw" or ".onnx"), an
-            `onnx.ModelProto`, or a `Schedule`.
+        program: Kernel text, the path of a kernel's or a model's file (its content tells which),
+            an `onnx.ModelProto`, or a `Schedule`.
         kernel: Which kernel, where the text has several.
         sizes: A value to compile in, or a range `(lo, hi)`, both included, that one piece of code
             serves. A size that is left open is read from each call, which compiles for a new value.

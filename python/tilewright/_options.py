@@ -114,9 +114,17 @@ def model(proto: Any, kernel: str | None) -> _native.Program:
     return _native.Program.parse_onnx(serialized)
 
 
+def is_path(value: str) -> bool:
+    """Kernel text has a body in braces, and a path is one line."""
+    if "\n" in value:
+        return False
+    has_folder = "/" in value and not any(sign in value for sign in "{(#")
+    return value.lower().endswith((".tw", ".onnx")) or has_folder or os.path.exists(value)
+
+
 def program(value: object, kernel: object) -> _native.Program:
     name = None if kernel is None else text("kernel", kernel)
-    if isinstance(value, str) and ("\n" in value or not value.endswith((".tw", ".onnx"))):
+    if isinstance(value, str) and not is_path(value):
         return _native.Program.parse(value, name)
     if type(value).__name__ == "ModelProto":
         return model(value, name)

@@ -7,6 +7,7 @@
 #include "artifact/export.h"
 #include "model/tune_model.h"
 #include "support/lists.h"
+#include "support/small_buffer.h"
 
 namespace tw {
 namespace {
@@ -18,8 +19,10 @@ constexpr size_t kMostBuilds = 8;
 
 /// All that can differ between two bindings of one job.
 std::vector<int64_t> key_of(const onnx::Binding& binding, const ModelJob& job) {
-  std::vector<int64_t> key =
-      mapped(binding.sizes, [](const auto& size) { return size.second.first; });
+  std::vector<int64_t> key = mapped(job.signature.sizes(), [&](const Size& size) {
+    const auto bound = binding.sizes.find(size.var->name);
+    return bound != binding.sizes.end() ? bound->second.first : -1;
+  });
   for (const auto& [name, shape] : binding.shapes) {
     key.push_back(std::ssize(shape));
     append(key, shape);
@@ -70,18 +73,25 @@ class SettledModel : public KernelImpl {
 /// A model that is translated and compiled again for each new binding that a call gives.
 class OpenModel : public KernelImpl {
  public:
-  /// `tuned` is null, or is for what the options settle.
-  OpenModel(ModelJob job, const SharedBuild& tuned, std::optional<Tuning> tuning)
+  /// `first` is null, or is for what the options settle.
+  OpenModel(ModelJob job, const SharedBuild& first, std::optional<Tuning> tuning)
       : KernelImpl(description_of(job, std::move(tuning))), job_(std::move(job)) {
-    if (tuned != nullptr) recent_.get(key_of(job_.binding("tuning"), job_), [&] { return tuned; });
+    if (first != nullptr)
+      recent_.get(key_of(job_.binding("compiling"), job_), [&] { return first; });
+    if (job_.is_determined()) usual_ = first;
   }
 
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
+    if (is_usual(inputs)) return usual_->output_shapes(inputs);
     const auto [build, rest] = specialise(inputs);
     return build->output_shapes(rest);
   }
 
   void run(const KernelCall& call) const override {
+    if (is_usual(call.inputs)) {
+      usual_->run(call);
+      return;
+    }
     const auto [build, rest] = specialise(call.inputs);
     build->run({rest, call.outputs, call.stream});
   }
@@ -111,17 +121,34 @@ class OpenModel : public KernelImpl {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!binding.constants.contains(description().inputs[i].name)) rest.push_back(inputs[i]);
     }
-    return {get(binding), std::move(rest)};
+    return {get(binding, [&] { return job_.translate(binding, inputs); }), std::move(rest)};
   }
 
  private:
+  /// It allocates nothing if the answer is yes.
+  bool is_usual(std::span<const TensorView> inputs) const {
+    if (usual_ == nullptr) return false;
+    SmallBuffer<int64_t, 256> sizes(usual_->signature().sizes().size());
+    try {
+      usual_->signature().bind(inputs, sizes.span());
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
   SharedBuild get(const onnx::Binding& binding) const {
+    return get(binding, [&] { return job_.model.translate(binding); });
+  }
+
+  SharedBuild get(const onnx::Binding& binding, FunctionRef<graph::Graph()> translate) const {
     return recent_.get(key_of(binding, job_), [&] {
-      return std::make_shared<const ModelBuild>(job_, blueprint_of(job_, binding));
+      return std::make_shared<const ModelBuild>(job_, blueprint_of(job_, translate()));
     });
   }
 
   const ModelJob job_;
+  SharedBuild usual_;  ///< For the ranges, if the model determines the other sizes.
   mutable RecentBuilds<ModelBuild> recent_{kMostBuilds};
 };
 
@@ -142,13 +169,14 @@ CompiledModel compile_model(ModelJob job, const CompileOptions& options) {
   if (wants_tuning(options)) {
     SearchSetup search(job, options);
     job.machine.require_present();  // Even with a cluster, the whole model is timed here.
-    Blueprint blueprint = blueprint_of(job, job.binding("tuning"));
+    Blueprint blueprint = blueprint_of(job, job.model.translate(job.binding("tuning")));
     const ModelTuning found = tune_model(blueprint, job.database, search.options());
     tuning = report_of(found, blueprint);
     stored = found.stored;
     build = std::make_shared<const ModelBuild>(job, std::move(blueprint), found.routines);
-  } else if (job.is_settled()) {
-    build = std::make_shared<const ModelBuild>(job, blueprint_of(job, job.binding("compiling")));
+  } else if (job.is_settled() || job.is_determined()) {
+    build = std::make_shared<const ModelBuild>(
+        job, blueprint_of(job, job.model.translate(job.binding("compiling"))));
   }
   if (job.is_settled())
     return {Internals::wrap(std::make_shared<SettledModel>(job, build, tuning)), stored};

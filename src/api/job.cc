@@ -75,12 +75,7 @@ SizeValues BasicJob::all_sizes(std::string_view purpose) const {
     const std::string& name = size.var->name;
     if (!sizes.contains(name) && !ranges.contains(name)) missing.push_back(name);
   }
-  if (!missing.empty()) {
-    fail(
-        "{} needs every size of '{}', but {} {} missing: give sizes, ranges or sample inputs "
-        "(--size or --in)",
-        purpose, signature.name(), joined(missing), missing.size() == 1 ? "is" : "are");
-  }
+  require_none_missing(missing, purpose);
   return sizes;
 }
 
@@ -88,6 +83,15 @@ KeptFiles BasicJob::kept_files() const {
   KeptFiles files = program_files;
   files.add(database.path(), "the tuning database");
   return files;
+}
+
+void BasicJob::require_none_missing(const std::vector<std::string>& missing,
+                                    std::string_view purpose) const {
+  if (missing.empty()) return;
+  fail(
+      "{} needs every size of '{}', but {} {} missing: give sizes, ranges or sample inputs "
+      "(--size or --in)",
+      purpose, signature.name(), joined(missing), missing.size() == 1 ? "is" : "are");
 }
 
 Job::Job(const Program& program, const CompileOptions& options, const ScheduleSetup& setup)

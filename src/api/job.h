@@ -43,6 +43,9 @@ struct BasicJob {
   SizeValues all_sizes(std::string_view purpose) const;
   /// What no output may replace: the program's files and the database.
   KeptFiles kept_files() const;
+  /// Throws that `Error` if any are `missing`.
+  void require_none_missing(const std::vector<std::string>& missing,
+                            std::string_view purpose) const;
 
   std::set<std::string> constant_names;
   Signature signature;

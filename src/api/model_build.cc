@@ -20,11 +20,21 @@ std::string on_one_line(std::string label) {
   return label;
 }
 
+/// A call is held to the ranges that the user gave. Any other follows from a requirement, which
+/// can say why.
+Signature signature_of(const Plan& plan, const SizeRanges& given) {
+  const std::vector<Size> sizes = mapped(plan.sizes, [&](const Size& size) {
+    return given.contains(size.var->name) ? size : Size{size.var};
+  });
+  Signature signature(plan.name, sizes, plan.params);
+  signature.require(plan.requirements);
+  return signature;
+}
+
 }  // namespace
 
-Blueprint blueprint_of(const ModelJob& job, const onnx::Binding& binding) {
-  return make_blueprint(job.model.name(), job.model.translate(binding), job.machine.target,
-                        job.arithmetic);
+Blueprint blueprint_of(const ModelJob& job, const graph::Graph& graph) {
+  return make_blueprint(job.model.name(), graph, job.machine.target, job.arithmetic);
 }
 
 std::string model_source(std::string_view stage, const Blueprint& blueprint, const Machine& machine,
@@ -49,7 +59,7 @@ std::string model_source(std::string_view stage, const Blueprint& blueprint, con
 ModelBuild::ModelBuild(const BasicJob& job, Blueprint blueprint, Routines routines)
     : machine_(job.machine),
       database_(job.database),
-      signature_(blueprint.plan.name, blueprint.plan.sizes, blueprint.plan.params),
+      signature_(signature_of(blueprint.plan, job.signature.ranges())),
       blueprint_(std::move(blueprint)),
       routines_(std::move(routines)) {
   if (!machine_.interpreted && !machine_.defers_code()) plan();

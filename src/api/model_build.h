@@ -10,8 +10,8 @@
 
 namespace tw {
 
-/// The job's model, as far as it goes without compiling.
-Blueprint blueprint_of(const ModelJob& job, const onnx::Binding& binding);
+/// A translation of the job's model, as far as it goes without compiling.
+Blueprint blueprint_of(const ModelJob& job, const graph::Graph& graph);
 
 /// The text of each distinct kernel, under a comment with its label. With no `routines`, it is that
 /// of the stored or default schedules.

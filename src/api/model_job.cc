@@ -1,6 +1,7 @@
 #include "api/model_job.h"
 
 #include "ir/build.h"
+#include "ir/rewrite.h"
 #include "runtime/device.h"
 #include "support/lists.h"
 
@@ -22,8 +23,29 @@ void check_dtype(const onnx::Model& model, const onnx::Port& input, const Tensor
        name_of(input.dtype), name_of(tensor.dtype));
 }
 
+/// What is given for a placeholder such as "None" holds for each axis that has it.
+void expand_placeholders(const onnx::Model& model, SizeSources& sources) {
+  std::set<std::string> placeholders;
+  for (const onnx::Port& input : model.inputs()) {
+    for (const onnx::Dimension& axis : input.shape.value_or(std::vector<onnx::Dimension>())) {
+      if (axis.placeholder.empty()) continue;
+      placeholders.insert(axis.placeholder);
+      if (sources.given.contains(axis.size) || sources.ranges.contains(axis.size)) continue;
+      if (sources.given.contains(axis.placeholder))
+        sources.given[axis.size] = sources.given.at(axis.placeholder);
+      if (sources.ranges.contains(axis.placeholder))
+        sources.ranges[axis.size] = sources.ranges.at(axis.placeholder);
+    }
+  }
+  for (const std::string& placeholder : placeholders) {
+    sources.given.erase(placeholder);
+    sources.ranges.erase(placeholder);
+  }
+}
+
 Signature signature_of(const onnx::Model& model, std::set<std::string> constants,
                        SizeSources sources) {
+  expand_placeholders(model, sources);
   std::vector<Size> sizes;
   const auto extent_of = [&](const onnx::Dimension& axis) -> Expr {
     if (axis.extent) return *axis.extent;
@@ -58,6 +80,35 @@ void add_input(onnx::Binding& binding, const onnx::Model& model, const onnx::Por
   if (decides(model, input)) binding.constants[input.name] = copy_to_host(tensor);
 }
 
+/// Returns an input that has neither a value nor a sample but needs one, or else null.
+const onnx::Port* add_telling_inputs(onnx::Binding& binding, const ModelJob& job) {
+  for (const onnx::Port& input : job.model.inputs()) {
+    if (!is_telling(job.model, input) || job.constants.contains(input.name)) continue;
+    const auto sample = job.telling_samples.find(input.name);
+    if (sample == job.telling_samples.end()) return &input;
+    add_input(binding, job.model, input, sample->second.view());
+  }
+  return nullptr;
+}
+
+bool has_telling_inputs(const ModelJob& job) {
+  return any_of(job.model.inputs(), [&](const onnx::Port& input) {
+    return is_telling(job.model, input) && !job.constants.contains(input.name);
+  });
+}
+
+std::string described(const SizeValues& sizes) {
+  constexpr size_t kMostShown = 12;
+  std::vector<std::string> parts = mapped(sizes, [](const auto& size) {
+    return fmt::format("{} = {}", spelled(new_var(size.first)), size.second);
+  });
+  if (parts.size() > kMostShown) {
+    parts.resize(kMostShown);
+    parts.emplace_back("...");
+  }
+  return parts.empty() ? "" : fmt::format("; the call has {}", joined(parts));
+}
+
 }  // namespace
 
 std::vector<TensorInfo> infos_of(const std::vector<onnx::Port>& ports) {
@@ -79,6 +130,41 @@ ModelJob::ModelJob(const onnx::Model& model, const CompileOptions& options)
     if (sample != options.inputs.end() && is_telling(model, input))
       telling_samples[input.name] = copy_to_host(sample->second);
   }
+  if (!signature.ranges().empty()) relate_to_ranges(options);
+}
+
+void ModelJob::relate_to_ranges(const CompileOptions& options) {
+  SizeSources sources = {
+      .given = options.sizes, .tensors = options.constants, .ranges = options.ranges};
+  onnx::Binding binding = common_part(*this, signature.fixed());
+  if (add_telling_inputs(binding, *this) != nullptr) return;
+  // Samples fix the sizes that they show, unless that would take from the ranges.
+  const SizeValues stated = signature_of(model, constant_names, sources).fixed();
+  const bool keeps_samples =
+      stated == signature.fixed() || model.infer(binding).sizing.requirements.empty();
+  for (const auto& [name, value] : signature.fixed()) {
+    if (!keeps_samples && !stated.contains(name)) binding.sizes.erase(name);
+  }
+  if (binding.sizes.size() == signature.sizes().size()) return;
+  const auto [undetermined, sizing] = model.infer(binding);
+  const auto has_range = [&](const Var& size) { return binding.sizes.contains(size->name); };
+  for (size_t i = 0; i < sizing.named.size(); ++i) {
+    const Var& size = sizing.named[i].var;
+    if (!has_range(size) && any_of(variables_of(sizing.in_named(sizing.values[i])), has_range))
+      varying_.insert(size->name);
+  }
+  sources.tensors.insert(options.inputs.begin(), options.inputs.end());
+  sources.varying = varying_;
+  signature = signature_of(model, constant_names, sources);
+  related_ = signature;
+  related_->require(filtered(sizing.requirements, [&](const Requirement& requirement) {
+    return any_of(variables_of(requirement.margin),
+                  [&](const Var& size) { return varying_.contains(size->name); });
+  }));
+  const SizeValues fixed = signature.fixed();
+  is_determined_ = !has_telling_inputs(*this) && all_of(undetermined, [&](const std::string& size) {
+    return fixed.contains(size);
+  });
 }
 
 std::vector<onnx::Port> ModelJob::inputs() const {
@@ -88,26 +174,36 @@ std::vector<onnx::Port> ModelJob::inputs() const {
 
 bool ModelJob::is_settled() const {
   return signature.fixed().size() + signature.ranges().size() == signature.sizes().size() &&
-         !any_of(model.inputs(), [&](const onnx::Port& input) {
-           return is_telling(model, input) && !constants.contains(input.name);
-         });
+         !has_telling_inputs(*this);
 }
 
 onnx::Binding ModelJob::binding(std::string_view purpose) const {
-  onnx::Binding binding = common_part(*this, all_sizes(purpose));
-  for (const onnx::Port& input : model.inputs()) {
-    if (!is_telling(model, input) || constants.contains(input.name)) continue;
-    const auto sample = telling_samples.find(input.name);
-    if (sample == telling_samples.end()) {
-      fail("{} needs input '{}' of '{}', as a constant or a sample, since {}", purpose, input.name,
-           model.name(), input.shape ? "its value decides a shape" : "its rank is not stated");
-    }
-    add_input(binding, model, input, sample->second.view());
+  onnx::Binding binding = common_part(*this, signature.fixed());
+  const onnx::Port* lacking = add_telling_inputs(binding, *this);
+  std::vector<std::string> missing;
+  for (const Size& size : signature.sizes()) {
+    const std::string& name = size.var->name;
+    if (!binding.sizes.contains(name) && !varying_.contains(name)) missing.push_back(name);
+  }
+  if (lacking != nullptr) {
+    fail("{} needs input '{}' of '{}', as a constant or a sample, since {}", purpose, lacking->name,
+         model.name(), lacking->shape ? "its value decides a shape" : "its rank is not stated");
+  }
+  if (missing.empty()) return binding;
+  const auto [undetermined, sizing] = model.infer(binding);
+  require_none_missing(
+      filtered(missing, [&](const std::string& size) { return undetermined.contains(size); }),
+      purpose);
+  // A call would have these compiled in too.
+  for (size_t i = 0; i < sizing.named.size(); ++i) {
+    const std::optional<int64_t> value = as_int(sizing.values[i]);
+    const std::string& name = sizing.named[i].var->name;
+    if (value && contains(missing, name)) binding.sizes[name] = {*value, *value};
   }
   return binding;
 }
 
-onnx::Binding ModelJob::binding(std::span<const TensorView> call) const {
+std::vector<int64_t> ModelJob::sizes_of(std::span<const TensorView> call) const {
   const std::vector<onnx::Port> ports = inputs();
   if (call.size() != ports.size())
     fail("'{}' takes {} inputs, but the call has {}", model.name(), ports.size(), call.size());
@@ -117,9 +213,35 @@ onnx::Binding ModelJob::binding(std::span<const TensorView> call) const {
   }
   std::vector<int64_t> values(signature.sizes().size());
   signature.bind(ranked, values);
+  return values;
+}
+
+onnx::Binding ModelJob::binding(std::span<const TensorView> call) const {
+  const std::vector<int64_t> values = sizes_of(call);
   onnx::Binding binding = common_part(*this, signature.named(values));
-  for (size_t i = 0; i < ports.size(); ++i) add_input(binding, model, ports[i], call[i]);
+  if (related_ && !related_->unmet(values)) {
+    for (const std::string& size : varying_) binding.sizes.erase(size);
+  }
+  for (size_t i = 0; const onnx::Port& input : model.inputs()) {
+    if (!constants.contains(input.name)) add_input(binding, model, input, call[i++]);
+  }
   return binding;
+}
+
+graph::Graph ModelJob::translate(const onnx::Binding& binding,
+                                 std::span<const TensorView> call) const {
+  const std::vector<int64_t> values = sizes_of(call);
+  std::optional<std::string> fault;
+  try {
+    graph::Graph graph = model.translate(binding);
+    Signature own = signature;
+    own.require(graph.sizing()->requirements);
+    fault = own.unmet(values);
+    if (!fault) return graph;
+  } catch (const Error& error) {
+    fault = error.what() + described(signature.named(values));
+  }
+  throw Error((related_ ? related_->unmet(values) : std::nullopt).value_or(*fault));
 }
 
 }  // namespace tw

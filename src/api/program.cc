@@ -1,5 +1,7 @@
 #include "tilewright/program.h"
 
+#include <strings.h>
+
 #include <variant>
 
 #include "api/internals.h"
@@ -9,6 +11,18 @@
 #include "support/lists.h"
 
 namespace tw {
+namespace {
+
+constexpr size_t kBytesThatTellKind = size_t{1} << 16;
+
+/// The name decides only for a file that is neither, and so which of the two it is refused as.
+bool is_model(std::string_view start, const std::filesystem::path& path) {
+  if (onnx::begins_like_model(start)) return true;
+  return start.find("kernel ") == std::string_view::npos &&
+         strcasecmp(path.extension().c_str(), ".onnx") == 0;
+}
+
+}  // namespace
 
 struct Program::State {
   explicit State(const KernelSource& source) : parsed(source), name(source.signature().name) {
@@ -44,13 +58,19 @@ Program Program::parse_onnx(std::string_view bytes) {
 Program Program::load(const std::filesystem::path& path, const std::optional<std::string>& kernel) {
   const CompilerSection section;
   const std::string file = path.string();
-  if (path.extension() != ".onnx") {
-    auto state = std::make_shared<State>(KernelSource::parse(read_file(file), file, kernel));
+  // A pipe can be read only once.
+  std::error_code ignored;
+  const bool is_regular = std::filesystem::is_regular_file(path, ignored);
+  const std::string bytes = is_regular ? start_of_file(path, kBytesThatTellKind) : read_file(file);
+  if (!is_model(bytes, path)) {
+    auto state = std::make_shared<State>(
+        KernelSource::parse(is_regular ? read_file(file) : bytes, file, kernel));
     state->files.add(path, "the kernel's text");
     return Program(std::move(state));
   }
   if (kernel) fail("{}: a model is compiled whole, so no kernel of it can be chosen", file);
-  return Program(std::make_shared<State>(onnx::Model::load(path)));
+  return Program(
+      std::make_shared<State>(is_regular ? onnx::Model::load(path) : onnx::Model::parse(bytes)));
 }
 
 const std::string& Program::name() const { return state_->name; }

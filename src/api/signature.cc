@@ -78,7 +78,7 @@ Signature::Signature(std::string name, std::vector<Size> sizes, const std::vecto
   }
   for (const Operand& operand : known_now) {
     const auto tensor = sources.tensors.find(operand.name);
-    if (tensor != sources.tensors.end()) fix_by_shape(operand, tensor->second);
+    if (tensor != sources.tensors.end()) fix_by_shape(operand, tensor->second, sources.varying);
   }
   settle_the_rest(defaults);
 
@@ -101,6 +101,15 @@ Signature::Signature(std::string name, std::vector<Size> sizes, const std::vecto
   }
   for (Operand& operand : inputs_) fold(operand);
   for (Operand& operand : outputs_) fold(operand);
+}
+
+void Signature::require(const std::vector<Requirement>& requirements) {
+  for (const auto& [text, margin] : requirements) {
+    const Substitution own = mapped(variables_of(margin), [&](const Var& var) {
+      return std::pair(var, Expr(sizes_[find_size(var->name)].var));
+    });
+    requirements_.push_back({text, substitute(margin, own)});
+  }
 }
 
 void Signature::take(const SizeSources& sources) {
@@ -177,11 +186,12 @@ void Signature::fix(const std::string& name, int64_t value, const std::string& o
   origins_[position] = origin;
 }
 
-void Signature::fix_by_shape(const Operand& operand, const TensorView& tensor) {
+void Signature::fix_by_shape(const Operand& operand, const TensorView& tensor,
+                             const std::set<std::string>& varying) {
   check_type(operand, tensor);
   for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
     const int size = operand.shape[axis].size;
-    if (size < 0 || ranged_[size]) continue;
+    if (size < 0 || ranged_[size] || varying.contains(sizes_[size].var->name)) continue;
     fix(sizes_[size].var->name, tensor.shape[axis], origin_in_shape(axis, operand.title));
   }
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "api/kernel_impl.h"
 #include "api/machine.h"
+#include "arith/size_conditions.h"
 #include "lang/source.h"
 #include "tilewright/compile.h"
 
@@ -25,6 +27,7 @@ struct SizeSources {
   std::map<std::string, TensorView> tensors;  ///< By the shapes of constants and sample inputs.
   std::map<std::string, SizeRange> scheduled_ranges;  ///< What `given` and `ranges` must stay in.
   std::map<std::string, SizeRange> ranges;
+  std::set<std::string> varying;  ///< They follow sizes that have a range, so no sample fixes them.
 };
 
 /// A size is fixed, or read from each call: within its range if it has one, else it is open. A list
@@ -39,6 +42,9 @@ class Signature {
             const SizeValues& defaults = {});
   Signature(const KernelSource& source, const std::set<std::string>& constants,
             const SizeSources& sources);
+
+  /// From now on a call must also meet these. Their variables are its sizes of the same names.
+  void require(const std::vector<Requirement>& requirements);
 
   const std::string& name() const { return name_; }
   /// A fixed one has equal ends. With `params()`, these are what a plan takes.
@@ -61,6 +67,8 @@ class Signature {
 
   /// Checks a call's inputs, and fills `values` from their shapes. It allocates nothing.
   void bind(std::span<const TensorView> inputs, std::span<int64_t> values) const;
+  /// What `bind` would say of a requirement that the values do not meet, if there is one.
+  std::optional<std::string> unmet(std::span<const int64_t> values) const;
   std::vector<Shape> output_shapes(std::span<const int64_t> values) const;
   /// Binds the inputs, and checks the rest of the call and that `machine` can run it. Gives where
   /// it runs: on the machine's device, or on the CUDA device that its tensors are on. It allocates
@@ -96,7 +104,8 @@ class Signature {
   void take(const SizeSources& sources);
   void narrow(const std::string& name, SizeRange range, const std::string& origin);
   void fix(const std::string& name, int64_t value, const std::string& origin);
-  void fix_by_shape(const Operand& operand, const TensorView& tensor);
+  void fix_by_shape(const Operand& operand, const TensorView& tensor,
+                    const std::set<std::string>& varying);
   void settle_the_rest(const SizeValues& defaults);
   bool is_known(const Expr& extent, std::span<const int64_t> values) const;
   /// Works out the extents that need only fixed sizes.
@@ -120,6 +129,7 @@ class Signature {
   std::vector<int64_t> fixed_;
   std::vector<bool> ranged_;
   std::vector<std::string> origins_;  ///< Of each size's value: "as given".
+  std::vector<Requirement> requirements_;
   std::vector<Param> params_;
   std::vector<Operand> inputs_;  ///< Without the constants.
   std::vector<Operand> outputs_;

@@ -41,7 +41,7 @@ Signature::Memory Signature::memory_of(const Operand& operand, const TensorView&
 std::string Signature::explain(const Expr& extent, std::span<const int64_t> values) const {
   return joined(mapped(variables_of(extent), [&](const Var& var) {
     const int size = find_size(var->name);
-    return fmt::format("{} = {} {}", var->name, values[size], origins_[size]);
+    return fmt::format("{} = {} {}", spelled(var), values[size], origins_[size]);
   }));
 }
 
@@ -111,6 +111,15 @@ void Signature::bind(std::span<const TensorView> inputs, std::span<int64_t> valu
     read_sizes(inputs_[i], inputs[i], values);
   }
   for (size_t i = 0; i < inputs.size(); ++i) check_shape(inputs_[i], inputs[i], values);
+  if (const std::optional<std::string> message = unmet(values)) fail("{}", *message);
+}
+
+std::optional<std::string> Signature::unmet(std::span<const int64_t> values) const {
+  for (const auto& [text, margin] : requirements_) {
+    if (evaluate_extent(margin, sizes_, values) >= 0) continue;
+    return fmt::format("{}, but the call has {}", text, explain(margin, values));
+  }
+  return std::nullopt;
 }
 
 std::vector<Shape> Signature::output_shapes(std::span<const int64_t> values) const {
@@ -142,17 +151,33 @@ void Signature::check_memory(const KernelCall& call) const {
   const auto operand = [&](size_t i) -> auto& {
     return i < first ? inputs_[i] : outputs_[i - first];
   };
-  SmallBuffer<Memory, 128> taken(params_.size());
-  for (size_t i = 0; i < params_.size(); ++i) {
-    const Memory& own = taken[i] =
-        memory_of(operand(i), i < first ? call.inputs[i] : call.outputs[i - first]);
-    for (size_t earlier = 0; earlier < i; ++earlier) {
-      const Memory& other = taken[earlier];
-      const bool overlaps = own.space == other.space &&
-                            std::max(own.begin, other.begin) < std::min(own.end, other.end);
-      if (!overlaps || (!operand(i).is_written && !operand(earlier).is_written)) continue;
-      fail("{} of '{}' overlaps {} in memory", operand(i).title, name_, operand(earlier).title);
+  struct Taken {
+    Memory memory;
+    size_t position;
+  };
+  SmallBuffer<Taken, 128> taken(params_.size());
+  for (size_t i = 0; i < params_.size(); ++i)
+    taken[i] = {memory_of(operand(i), i < first ? call.inputs[i] : call.outputs[i - first]), i};
+  std::ranges::sort(taken.span(), {}, [](const Taken& each) {
+    return std::tuple(each.memory.space, each.memory.begin, each.position);
+  });
+  // Of those that begin earlier, the one that ends last, and the written one that does.
+  const Taken* furthest = nullptr;
+  const Taken* furthest_written = nullptr;
+  for (const Taken& own : taken.span()) {
+    if (own.memory.begin == own.memory.end) continue;
+    const auto reaches = [&](const Taken* other, uintptr_t address) {
+      return other != nullptr && other->memory.space == own.memory.space &&
+             other->memory.end > address;
+    };
+    const bool is_written = operand(own.position).is_written;
+    const Taken* rival = is_written ? furthest : furthest_written;
+    if (reaches(rival, own.memory.begin)) {
+      const auto [earlier, later] = std::minmax(own.position, rival->position);
+      fail("{} of '{}' overlaps {} in memory", operand(later).title, name_, operand(earlier).title);
     }
+    if (!reaches(furthest, own.memory.end)) furthest = &own;
+    if (is_written) furthest_written = &own;
   }
 }
 

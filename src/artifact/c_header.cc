@@ -1,7 +1,6 @@
 #include "artifact/c_header.h"
 
 #include "artifact/embedded.h"
-#include "ir/print.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -42,8 +41,10 @@ std::string summary(const Plan& plan) {
     const std::string last = size.lo == size.hi ? "" : fmt::format(" to {}", size.hi);
     text += comment_line(fmt::format("  size    {}: {}{}", size.var->name, size.lo, last));
   }
+  for (const Requirement& requirement : plan.requirements)
+    text += comment_line("  where   " + requirement.text);
   for (const auto& [buffer, role] : plan.params) {
-    const auto extents = mapped(buffer->shape, [](const Expr& e) { return to_string(e); });
+    const auto extents = mapped(buffer->shape, [](const Expr& e) { return spelled(e); });
     const char* kind = role == ParamRole::output ? "output" : is_written(role) ? "inout" : "input";
     text += comment_line(fmt::format("  {:7} {}: {}[{}]", kind, buffer->name,
                                      name_of(buffer->dtype), joined(extents)));

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "arith/size_conditions.h"
 #include "artifact/routine.h"
 #include "ir/func.h"
 #include "runtime/tensor.h"
@@ -31,13 +33,15 @@ struct PlanOperand {
 inline int64_t arena_alignment(const Target& target) { return target.gpu ? 4096 : 64; }
 
 struct PlanStep {
-  std::string label;  ///< It comes before the message of a failed check, unless it is empty.
+  std::string label;  ///< It comes before the message of a failure, unless it is empty.
   /// Many steps may share one. Those that also have the same constants share their packed copies.
   std::shared_ptr<const Routine> routine;
   /// One for each of the routine's parameters. Those that it takes as constants must be constants,
   /// and one that it takes as an input may be.
   std::vector<PlanOperand> operands;
   std::vector<Expr> sizes;  ///< For each of the routine's, an extent over the plan's.
+  /// Optional: the whole message for a failed check, in place of the label and the routine's words.
+  std::function<std::string(const std::string&)> reword;
 };
 
 /// Fails a call unless `value`, an extent over the plan's sizes, is from `lo` to `hi`.
@@ -60,6 +64,7 @@ struct Plan {
   /// What a call passes: the inputs and inouts, and then the outputs. No constant is among them.
   std::vector<Param> params;
   std::vector<PlanLimit> limits;  ///< Besides those on the sizes and on the parameters' extents.
+  std::vector<Requirement> requirements;
   /// Dense, in host memory, at any alignment. They are never written.
   std::vector<Tensor> constants;
   /// Scratch memory that each call has to itself. It starts with any contents.

@@ -5,6 +5,7 @@
 
 #include "codegen/device_executable.h"
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "support/error.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -62,6 +63,19 @@ class Values {
   std::map<std::tuple<tw_operator, int64_t, int64_t>, int32_t> known_;
 };
 
+/// The messages of all its variants' checks, in order.
+std::vector<std::string> checks_of(const PlanStep& step) {
+  std::vector<std::string> messages;
+  for (const Routine::Variant& variant : step.routine->variants) {
+    for (const std::string& check : variant.code.checks) {
+      messages.push_back(step.reword          ? step.reword(check)
+                         : step.label.empty() ? check
+                                              : step.label + ": " + check);
+    }
+  }
+  return messages;
+}
+
 class Tabulator {
  public:
   Tabulator(const Plan& plan, Tables& tables)
@@ -77,6 +91,7 @@ class Tabulator {
       result_.constants[i].bytes = plan_.constants[i].bytes();
     }
     add_parameters();
+    add_requirements();
     add_variants();
     const auto steps = list(out_.steps, out_.step_count, plan_.steps.size());
     for (int32_t i = 0; i < std::ssize(steps); ++i) add_step(i, steps[i]);
@@ -122,19 +137,37 @@ class Tabulator {
     }
   }
 
+  void add_requirements() {
+    const std::vector<Requirement>& all = plan_.requirements;
+    for (size_t i = 0;
+         tw_requirement& to : list(out_.requirements, out_.requirement_count, all.size())) {
+      const auto& [text, margin] = all[i++];
+      const std::vector<Var> sizes = variables_of(margin);
+      tables_.text(to.what, text);
+      to.margin = values_.of(margin);
+      copy(to.sizes, to.size_count,
+           mapped(sizes, [&](const Var& size) { return values_.of(size); }));
+      tables_.texts(to.names, mapped(sizes, [](const Var& size) { return spelled(size); }));
+    }
+  }
+
   void add_variants() {
     std::vector<const Routine::Variant*> all;
+    std::vector<size_t> first_checks;
     for (const PlanStep& step : plan_.steps) {
       if (!first_variants_.try_emplace(step.routine.get(), all.size()).second) continue;
-      for (const Routine::Variant& variant : step.routine->variants) all.push_back(&variant);
+      for (size_t checks = 0; const Routine::Variant& variant : step.routine->variants) {
+        all.push_back(&variant);
+        first_checks.push_back(std::exchange(checks, checks + variant.code.checks.size()));
+      }
     }
     result_.variants = list(out_.variants, out_.variant_count, all.size());
     for (size_t i = 0; tw_variant& to : result_.variants) {
+      to.first_check = static_cast<int32_t>(first_checks[i]);
       const Routine::Variant& variant = *all[i++];
       result_.code.push_back(&variant.code);
       tables_.copy(to.lo, variant.box.lo);
       tables_.copy(to.hi, variant.box.hi);
-      tables_.texts(to.checks, variant.code.checks);
       if (plan_.target.gpu) add_device_code(variant.code, to);
     }
   }
@@ -155,6 +188,7 @@ class Tabulator {
     TW_CHECK(step.operands.size() == routine.params.size());
     TW_CHECK(step.sizes.size() == routine.sizes.size());
     tables_.text(to.label, step.label);
+    tables_.texts(to.checks, checks_of(step));
     to.first_variant = first_variants_.at(&routine);
     to.last_variant = to.first_variant + static_cast<int32_t>(routine.variants.size()) - 1;
     copy(to.sizes, to.size_count, values_.of(step.sizes));

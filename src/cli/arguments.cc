@@ -30,10 +30,12 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
 CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command, const char* name,
                               const char* help) {
   CLI::App& app = add_command(parent, args, command, name, help);
-  app.add_option("FILE", args.file, "A .tw or .onnx file")->type_name("")->required();
-  add_list(app, "--in", args.inputs, "NAME=FILE.npy", "An input; its shape gives sizes");
+  app.add_option("FILE", args.file, "A kernel's text or an ONNX model")->type_name("")->required();
+  add_list(app, "--in", args.inputs, "NAME=FILE|FILE.npz",
+           "An input, or many; their shapes give sizes");
   add_list(app, "--size", args.sizes, "NAME=N|LO..HI", "A size, or a range of them");
-  add_list(app, "--const", args.constants, "NAME[=FILE.npy]", "An input that is fixed, and packed");
+  add_list(app, "--const", args.constants, "NAME[=FILE]|FILE.npz",
+           "An input that is fixed and packed, or many");
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
   app.add_option("--target", args.target,
                  "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")
@@ -54,7 +56,7 @@ void add_program_commands(CLI::App& app, Arguments& args) {
     return add_program_command(app, args, command, name, help);
   };
   add_list(add(Command::run, "run", "Compile a kernel or model and run it"), "--out", args.outputs,
-           "NAME=FILE.npy", "Where to write an output or an inout");
+           "NAME=FILE|FILE.npz", "Where to write an output or an inout, or all");
   add(Command::tune, "tune", "Search for fast schedules and store them");
   add(Command::bench, "bench", "Time a kernel, or a model and each of its kernels")
       .add_option("--time", args.time, "How long to measure; 1s by default")
@@ -93,7 +95,7 @@ void add_database_commands(CLI::App& app, Arguments& args) {
                                 "Check the records that were imported on another kind of machine");
   check.add_option("FILE", args.file, "Check these JSON Lines instead, and store nothing")
       ->type_name("");
-  add_list(check, "--in", args.inputs, "NAME=FILE.npy", "The values of an input");
+  add_list(check, "--in", args.inputs, "NAME=FILE|FILE.npz", "The values of an input, or of many");
 
   CLI::App& prune =
       add_command(db, args, Command::db_prune, "prune",

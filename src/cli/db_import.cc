@@ -7,9 +7,8 @@
 #include "artifact/stored_schedule.h"
 #include "artifact/worker_path.h"
 #include "cli/db_commands.h"
-#include "cli/flags.h"
 #include "cli/stored.h"
-#include "runtime/npy.h"
+#include "cli/tensor_files.h"
 #include "support/words.h"
 #include "tune/record_json.h"
 
@@ -50,8 +49,9 @@ void each_line(const std::string& path,
 class Inspector {
  public:
   explicit Inspector(const Arguments& args) : args_(args), stored_(args) {
-    for (const auto& [name, path] : parse_pairs("--in", args.inputs))
-      inputs_[name] = read_npy(path);
+    const TensorFiles files("--in", args.inputs);
+    inputs_ = read_named(files.by_name);
+    inputs_.merge(read_archives(files.archives, std::nullopt));
   }
 
   void import_file() {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "cli/npz.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -25,11 +26,16 @@ void check_writable(const std::string& path, const KeptFiles& kept) {
   if (access(needed.c_str(), W_OK) != 0) fail("cannot write '{}': {}", path, std::strerror(errno));
 }
 
-void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths,
-                        const KeptFiles& kept) {
+std::vector<TensorInfo> written_by(const Program& program) {
   std::vector<TensorInfo> outputs;
   std::ranges::copy_if(program.inputs(), std::back_inserter(outputs), &TensorInfo::inout);
   append(outputs, program.outputs());
+  return outputs;
+}
+
+void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths,
+                        const KeptFiles& kept) {
+  const std::vector<TensorInfo> outputs = written_by(program);
   std::vector<std::string> earlier;
   for (const auto& [name, path] : paths) {
     const auto output = std::ranges::find(outputs, name, &TensorInfo::name);
@@ -40,6 +46,7 @@ void check_output_paths(const Program& program, const std::map<std::string, std:
     if (output->dtype == DType::bf16) {
       fail("cannot write '{}': output '{}' is bf16, which .npy files lack", path, name);
     }
+    if (names_npz(path) && contains(earlier, path)) continue;
     check_writable(path, kept);
     std::error_code ignored;
     if (!fs::is_character_file(path, ignored) &&

@@ -9,6 +9,9 @@
 
 namespace tw::cli {
 
+/// The inouts, and then the outputs.
+std::vector<TensorInfo> written_by(const Program& program);
+
 /// Throws an `Error` if `path` could not be written, or is one of `kept`.
 void check_writable(const std::string& path, const KeptFiles& kept);
 

@@ -3,10 +3,11 @@
 #include "api/stages.h"
 #include "api/tuning.h"
 #include "artifact/export.h"
-#include "cli/flags.h"
 #include "cli/interrupt.h"
+#include "cli/npz.h"
 #include "cli/outputs.h"
 #include "cli/subject.h"
+#include "cli/tensor_files.h"
 #include "runtime/device.h"
 #include "runtime/npy.h"
 #include "support/files.h"
@@ -71,31 +72,22 @@ void run(Subject& subject, const Request& request, Summary& summary) {
   const Call call(subject.compile(), request);
   call();
   std::vector<std::pair<std::string, std::string>> files;
-  for (const Output& output : call.outputs()) {
-    if (!output.path.empty()) files.emplace_back(output.path, encode_npy(output.tensor.view()));
+  std::map<std::string, std::vector<std::pair<std::string, TensorView>>> archives;
+  for (const auto& [name, tensor, path] : call.outputs()) {
+    if (names_npz(path)) {
+      archives[path].emplace_back(name, tensor.view());
+    } else if (!path.empty()) {
+      files.emplace_back(path, encode_npy(tensor.view()));
+    }
   }
+  for (const auto& [path, arrays] : archives) files.emplace_back(path, encode_npz(arrays));
   const DeferInterrupt until_written;
   write_files(files);
   summary.ran(call.outputs());
 }
 
-/// A size that has a range is that of the inputs, or else its greatest.
-SizeValues sizes_to_time(const BasicJob& job, const Request& request) {
-  SizeValues sizes = job.all_sizes("timing");
-  for (const auto& [name, range] : job.signature.ranges()) sizes[name] = range.hi;
-  for (const auto& [buffer, role] : job.signature.params()) {
-    const auto given = request.tensors.find(buffer->name);
-    if (given == request.tensors.end()) continue;
-    for (size_t axis = 0; axis < buffer->shape.size(); ++axis) {
-      const auto* size = buffer->shape[axis].as<Variable>();
-      if (size != nullptr) sizes[size->name] = given->second.shape()[axis];
-    }
-  }
-  return sizes;
-}
-
 void bench(Subject& subject, const Request& request, Summary& summary) {
-  const SizeValues sizes = sizes_to_time(subject.job(), request);
+  const SizeValues sizes = subject.sizes_to_time();
   subject.make_up_inputs(sizes);
   Call call(subject.compile(), request);
   call();
@@ -107,11 +99,19 @@ void bench(Subject& subject, const Request& request, Summary& summary) {
   subject.account(call.tensors(), sizes, timing, summary);
 }
 
-/// The result of an inout or of a step in a loop may replace an input, but not a constant.
+/// The result of an inout or of a step in a loop may replace an input, but not a constant, nor an
+/// archive with its other arrays.
 KeptFiles kept_files(const Arguments& args, const BasicJob& job) {
   KeptFiles kept = job.kept_files();
-  for (const auto& [name, path] : parse_pairs("--const", args.constants, true)) {
+  const TensorFiles constants("--const", args.constants, true);
+  for (const auto& [name, path] : constants.by_name) {
     kept.add(path, fmt::format("the file of the constant '{}'", name));
+  }
+  for (const std::string& path : constants.archives) kept.add(path, "an archive of constants");
+  const TensorFiles inputs("--in", args.inputs);
+  for (const std::string& path : inputs.archives) kept.add(path, "an archive of inputs");
+  for (const auto& [name, path] : inputs.by_name) {
+    if (names_npz(path)) kept.add(path, "an archive of inputs");
   }
   return kept;
 }

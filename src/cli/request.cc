@@ -5,7 +5,8 @@
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/interrupt.h"
-#include "runtime/npy.h"
+#include "cli/outputs.h"
+#include "cli/tensor_files.h"
 
 namespace tw::cli {
 namespace {
@@ -50,17 +51,27 @@ CompileOptions options_of(const Arguments& args) {
   return options;
 }
 
+std::set<std::string> still_wanted(const Request& request) {
+  std::set<std::string> names;
+  for (const TensorInfo& input : request.program.inputs()) {
+    if (!request.tensors.contains(input.name)) names.insert(input.name);
+  }
+  return names;
+}
+
 }  // namespace
 
 Request read_request(const Arguments& args) {
   CompileOptions options = options_of(args);
-  auto output_paths = parse_pairs("--out", args.outputs);
+  const TensorFiles outputs("--out", args.outputs);
+  if (outputs.archives.size() > 1) throw UsageError("--out takes one FILE.npz without a name");
   const double bench_seconds = parse_duration("--time", args.time);
-  auto paths = parse_pairs("--in", args.inputs);
+  TensorFiles inputs("--in", args.inputs);
+  const TensorFiles constants("--const", args.constants, true);
   ScheduleSetup setup;
-  for (const auto& [name, path] : parse_pairs("--const", args.constants, true)) {
+  for (const auto& [name, path] : constants.by_name) {
     setup.constants.insert(name);
-    if (!path.empty() && !paths.emplace(name, path).second) {
+    if (!path.empty() && !inputs.by_name.emplace(name, path).second) {
       throw UsageError(fmt::format("both --in and --const give a file for '{}'", name));
     }
   }
@@ -68,12 +79,22 @@ Request read_request(const Arguments& args) {
   Request request{.program = Program::load(args.file, args.kernel),
                   .options = std::move(options),
                   .setup = std::move(setup),
-                  .output_paths = std::move(output_paths),
+                  .output_paths = outputs.by_name,
                   .bench_seconds = bench_seconds};
-  for (const auto& [name, path] : paths) {
-    const Tensor& tensor = request.tensors[name] = read_npy(path);
+  // An archive has whatever no other item names.
+  request.tensors = read_named(inputs.by_name);
+  for (auto& [name, tensor] : read_archives(constants.archives, still_wanted(request))) {
+    request.setup.constants.insert(name);
+    request.tensors[name] = std::move(tensor);
+  }
+  request.tensors.merge(read_archives(inputs.archives, still_wanted(request)));
+  for (const auto& [name, tensor] : request.tensors) {
     const bool constant = request.setup.constants.contains(name);
     (constant ? request.options.constants : request.options.inputs)[name] = tensor.view();
+  }
+  for (const std::string& archive : outputs.archives) {
+    for (const TensorInfo& output : written_by(request.program))
+      request.output_paths.emplace(output.name, archive);
   }
   return request;
 }

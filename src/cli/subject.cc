@@ -27,6 +27,13 @@ class KernelSubject : public Subject {
   Kernel compile() override { return make_kernel(job_, choice_); }
   std::string source(std::string_view stage) override { return stage_text(stage, job_, choice_); }
 
+  SizeValues sizes_to_time() override {
+    SizeValues sizes = sizes_shown(job_.signature.params(), request_.options.inputs);
+    sizes.merge(job_.all_sizes("timing"));
+    for (const auto& [name, range] : job_.signature.ranges()) sizes.emplace(name, range.hi);
+    return sizes;
+  }
+
   void make_up_inputs(const SizeValues& sizes) override {
     auto& tensors = request_.tensors;
     tensors = generate_missing_inputs(job_.plain(sizes).func(), tensors);
@@ -68,11 +75,22 @@ class ModelSubject : public Subject {
   std::string source(std::string_view stage) override {
     if (compiled_) return compiled_->source(stage);
     const onnx::Binding binding = job_.binding(fmt::format("the stage '{}'", stage));
-    return model_source(stage, blueprint_of(job_, binding), job_.machine, job_.database, {});
+    return model_source(stage, blueprint_of(job_, job_.model.translate(binding)), job_.machine,
+                        job_.database, {});
+  }
+
+  SizeValues sizes_to_time() override {
+    const onnx::Binding binding = job_.binding("timing");
+    const auto sizing = job_.model.translate(binding).sizing();
+    const std::vector<int64_t> values =
+        sizing->example(sizes_shown(job_.signature.params(), request_.options.inputs), 1);
+    SizeValues sizes;
+    for (const auto& [name, range] : binding.sizes) sizes[name] = range.first;
+    for (size_t i = 0; i < values.size(); ++i) sizes[sizing->named[i].var->name] = values[i];
+    return sizes;
   }
 
   void make_up_inputs(const SizeValues& sizes) override {
-    job_.binding("timing");  // It refuses to guess at what decides a shape.
     const auto extent = [&](const onnx::Dimension& axis) {
       return axis.extent ? *axis.extent : sizes.at(axis.size);
     };

@@ -25,6 +25,8 @@ class Subject {
   virtual Kernel compile() = 0;
   virtual std::string source(std::string_view stage) = 0;
 
+  /// A size that has a range is that of the inputs, or else as great as it can be.
+  virtual SizeValues sizes_to_time() = 0;
   /// Adds the tensors that the request lacks for a call at `sizes`.
   virtual void make_up_inputs(const SizeValues& sizes) = 0;
   /// Tells of the time of `call`, which is at `sizes`.

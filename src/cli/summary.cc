@@ -81,7 +81,7 @@ void Summary::timed(const Timing& timing, const Work& work, const SizeValues& si
   json_["gbytes_per_second"] = gbytes;
   std::string title = title_;
   for (const auto& [name, value] : sizes) {
-    if (!json_["sizes"][name].is_array()) continue;
+    if (json_["sizes"].contains(name) && !json_["sizes"][name].is_array()) continue;
     json_["timed_at"][name] = value;
     title += fmt::format(", at {}={}", name, value);
   }

@@ -25,8 +25,6 @@ int64_t exact_limit(DType type) {
   }
 }
 
-Element boolean(bool value) { return {DType::boolean, interp::whole(value ? 1 : 0)}; }
-
 /// Exporters write the ends of `int64_t` for "no limit". A smaller number compares the same.
 Expr comparable(const Element& a) {
   constexpr int64_t kFar = int64_t{1} << 61;
@@ -34,6 +32,8 @@ Expr comparable(const Element& a) {
   if (a.dtype == DType::u64 && a.number.whole < 0) return kFar;
   return std::clamp(a.number.whole, -kFar, kFar);
 }
+
+bool is_far(const Element& a) { return a.is_number() && !is_const(comparable(a), a.number.whole); }
 
 }  // namespace
 
@@ -49,10 +49,16 @@ Element ElementArithmetic::integer(DType type, const Expr& value) const {
   const Expr simple = extents_.simplified(value);
   if (const auto known = as_int(simple)) return {type, interp::whole(wrap_to(type, *known))};
   const Element result{.dtype = type, .symbol = simple};
+  if (type == DType::boolean) return result;
   const Interval range = extents_.bounds(simple);
   const bool fits = wrap_to(type, range.lo) == range.lo && wrap_to(type, range.hi) == range.hi;
-  if (!fits || (type == DType::u64 && range.lo < 0)) refuse(name_of(type), result, result);
+  if (!fits || (type == DType::u64 && !extents_.proves(le(0, simple))))
+    refuse(name_of(type), result, result);
   return result;
+}
+
+Element ElementArithmetic::truth(const Expr& comparison) const {
+  return integer(DType::boolean, extents_.indicator(comparison));
 }
 
 Element ElementArithmetic::fraction(DType type, const Expr& numerator, int64_t denominator) const {
@@ -90,12 +96,12 @@ Element ElementArithmetic::as_fraction(const Element& a, const Element& other) c
 Element ElementArithmetic::convert(DType type, const Element& a) const {
   if (type == a.dtype) return a;
   if (a.is_number()) return {type, interp::convert(type, a.dtype, a.number)};
-  if (type == DType::boolean) return boolean(!extents_.decide(eq(a.symbol, 0)));
+  if (type == DType::boolean) return truth(binary(BinaryOp::ne, a.symbol, 0));
   if (is_float(type)) return fraction(type, a.symbol, a.denominator);
   if (a.denominator == 1) return integer(type, a.symbol);
-  const bool rounds_down = extents_.decide(le(0, a.symbol));
   return integer(
-      type, rounds_down ? floor_div(a.symbol, a.denominator) : ceil_div(a.symbol, a.denominator));
+      type, extents_.choose(extents_.indicator(le(0, a.symbol)), floor_div(a.symbol, a.denominator),
+                            ceil_div(a.symbol, a.denominator)));
 }
 
 Element ElementArithmetic::apply(UnaryOp op, const Element& a) const {
@@ -106,6 +112,7 @@ Element ElementArithmetic::apply(UnaryOp op, const Element& a) const {
   };
   switch (op) {
     case UnaryOp::neg: return with(0 - a.symbol, a.denominator);
+    case UnaryOp::invert: return integer(a.dtype, (a.dtype == DType::boolean ? 1 : -1) - a.symbol);
     case UnaryOp::abs: return with(max(a.symbol, 0 - a.symbol), a.denominator);
     case UnaryOp::floor: return with(floor_div(a.symbol, a.denominator), 1);
     case UnaryOp::ceil: return with(ceil_div(a.symbol, a.denominator), 1);
@@ -124,18 +131,35 @@ Element ElementArithmetic::apply(BinaryOp op, const Element& a, const Element& b
   return integer_binary(op, a, b);
 }
 
+Element ElementArithmetic::choose(const Element& condition, const Element& a,
+                                  const Element& b) const {
+  const auto chosen = [&](const Expr& x, const Expr& y) {
+    return extents_.choose(condition.symbol, x, y);
+  };
+  if (!is_float(a.dtype)) {
+    if (is_far(a) || is_far(b)) refuse("if", condition, condition);
+    return integer(a.dtype, chosen(a.as_index(), b.as_index()));
+  }
+  const Element x = as_fraction(a, condition);
+  const Element y = as_fraction(b, condition);
+  if (!x.is_exact || !y.is_exact) refuse("if", condition, condition);
+  return fraction(a.dtype, chosen(x.symbol * y.denominator, y.symbol * x.denominator),
+                  x.denominator * y.denominator);
+}
+
 Element ElementArithmetic::integer_binary(BinaryOp op, const Element& a, const Element& b) const {
   const Expr x = comparable(a);
   const Expr y = comparable(b);
-  if (is_comparison(op)) return boolean(extents_.decide(binary(op, x, y)));
+  if (is_comparison(op)) return truth(binary(op, x, y));
+  if (a.dtype == DType::boolean) {
+    if (op == BinaryOp::bit_xor) return truth(binary(BinaryOp::ne, x, y));
+    return integer(a.dtype, op == BinaryOp::bit_and || op == BinaryOp::min ? min(x, y) : max(x, y));
+  }
   if (op == BinaryOp::min || op == BinaryOp::max) {
     if (const std::optional<bool> ordered = extents_.truth_of(le(x, y))) {
       return *ordered == (op == BinaryOp::min) ? a : b;
     }
   }
-  const auto is_far = [](const Element& e) {
-    return e.is_number() && !is_const(comparable(e), e.number.whole);
-  };
   if (is_far(a) || is_far(b) || op > BinaryOp::max) refuse(name_of(op), a, b);
   if (op == BinaryOp::pow) {
     constexpr int64_t kHighestPower = 4;
@@ -157,7 +181,7 @@ Element ElementArithmetic::float_binary(BinaryOp op, const Element& a, const Ele
   const int64_t denominator = a.denominator * b.denominator;
   const Expr x = a.symbol * b.denominator;
   const Expr y = b.symbol * a.denominator;
-  if (is_comparison(op)) return boolean(extents_.decide(binary(op, x, y)));
+  if (is_comparison(op)) return truth(binary(op, x, y));
   if (op == BinaryOp::mul) return fraction(a.dtype, a.symbol * b.symbol, denominator);
   if (op == BinaryOp::div) {
     if (as_int(y) > 0) return fraction(a.dtype, x, as_int(y).value_or(1));

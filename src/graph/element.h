@@ -9,7 +9,7 @@ namespace tw::graph {
 struct Element {
   DType dtype = DType::i64;
   interp::Scalar number = {};  ///< The value, unless there is a `symbol`.
-  /// An `index` expression of the sizes. A `bool` never has one.
+  /// An `index` expression of the sizes. That of a `bool` is 0 or 1.
   Expr symbol;
   /// A float is `symbol / denominator`: exactly, or else with an error too small to carry it past a
   /// whole number. Exporters scale extents so, and then round them.
@@ -32,8 +32,11 @@ class ElementArithmetic {
   Element apply(UnaryOp op, const Element& a) const;
   /// The operands have one type.
   Element apply(BinaryOp op, const Element& a, const Element& b) const;
+  /// `a if condition else b`, where the condition has a symbol and the others have one type.
+  Element choose(const Element& condition, const Element& a, const Element& b) const;
 
  private:
+  Element truth(const Expr& comparison) const;
   Element fraction(DType type, const Expr& numerator, int64_t denominator) const;
   Element as_fraction(const Element& a, const Element& other) const;
   Element integer_binary(BinaryOp op, const Element& a, const Element& b) const;

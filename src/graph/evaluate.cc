@@ -55,8 +55,6 @@ void add_types(Term& term, const Graph& graph, DType own, bool in_subscript) {
 
 DType floats_for(DType type) { return type == DType::f64 ? DType::f64 : DType::f32; }
 
-Element boolean(bool value) { return {DType::boolean, interp::whole(value ? 1 : 0)}; }
-
 }  // namespace
 
 /// One evaluation of a node's definition.
@@ -95,7 +93,6 @@ class Evaluator::Formula {
   Element value_as(DType type, const Term& term) {
     return math_.convert(type, value(term, floats_for(type)));
   }
-  bool holds(const Term& condition) { return value(condition, DType::f32).number.whole != 0; }
   Expr index(const Term& term) { return value_as(DType::i64, term).as_index(); }
 
   /// `floats` is the type that a term of float literals takes.
@@ -115,9 +112,18 @@ class Evaluator::Formula {
       case Kind::prefix:
         return math_.apply(term.word == "-" ? UnaryOp::neg : UnaryOp::invert, operand(0));
       case Kind::infix: return math_.apply(lang::binary_op(term.word), operand(0), operand(1));
-      case Kind::logical: return operand(holds(term.operands[0]) == (term.word == "and") ? 1 : 0);
-      case Kind::comparison: return boolean(chain_holds(term));
-      case Kind::choice: return operand(holds(term.operands[1]) ? 0 : 2);
+      case Kind::logical: {
+        const bool is_and = term.word == "and";
+        const Element first = operand(0);
+        if (first.is_number()) return (first.number.whole != 0) == is_and ? operand(1) : first;
+        return math_.apply(is_and ? BinaryOp::bit_and : BinaryOp::bit_or, first, operand(1));
+      }
+      case Kind::comparison: return comparisons(term);
+      case Kind::choice: {
+        const Element condition = value(term.operands[1], DType::f32);
+        if (condition.is_number()) return operand(condition.number.whole != 0 ? 0 : 2);
+        return math_.choose(condition, operand(0), operand(2));
+      }
       case Kind::call: return call(term, type);
       case Kind::reduction:
         return lang::finds_position(term.word) ? position(term) : reduction(term, type);
@@ -138,8 +144,9 @@ class Evaluator::Formula {
     return position;
   }
 
-  bool chain_holds(const Term& chain) {
-    for (size_t i = 0; i < chain.relations.size(); ++i) {
+  Element comparisons(const Term& chain) {
+    Element all = {DType::boolean, interp::whole(1)};
+    for (size_t i = 0; i < chain.relations.size() && !is_const(all.as_index(), 0); ++i) {
       const DType type =
           lang::common_type(chain.operands[i].type, chain.operands[i + 1].type).dtype;
       Element a = value_as(type, chain.operands[i]);
@@ -149,9 +156,9 @@ class Evaluator::Formula {
         std::swap(a, b);
         relation[0] = '<';
       }
-      if (math_.apply(lang::binary_op(relation), a, b).number.whole == 0) return false;
+      all = math_.apply(BinaryOp::bit_and, all, math_.apply(lang::binary_op(relation), a, b));
     }
-    return true;
+    return all;
   }
 
   Element call(const Term& term, DType type) {
@@ -209,8 +216,10 @@ class Evaluator::Formula {
     };
     std::ranges::stable_sort(keys, [&](const auto& a, const auto& b) {
       if (is_nan(a.first) != is_nan(b.first)) return is_nan(a.first) == (descends || !sorts);
-      return math_.apply(BinaryOp::lt, (descends ? b : a).first, (descends ? a : b).first)
-                 .number.whole != 0;
+      const Element less =
+          math_.apply(BinaryOp::lt, (descends ? b : a).first, (descends ? a : b).first);
+      if (less.is_number()) return less.number.whole != 0;
+      owner_.extents_.fail_over_range("a shape depends on the order of extents", less.symbol);
     });
     const int64_t place = sorts ? owner_.extents_.fixed(index(term.operands[1]), "a place") : 0;
     if (place < 0 || place >= std::ssize(keys)) fail("'{}' has no answer", term.word);

@@ -7,9 +7,8 @@
 
 namespace tw::graph {
 
-Expr Graph::add_size(std::string name, int64_t lo, int64_t hi) {
+Var Graph::add_size(int64_t lo, int64_t hi) {
   sizes_.push_back({new_var(fmt::format("S{}", sizes_.size())), lo, hi});
-  size_names_.push_back(std::move(name));
   return sizes_.back().var;
 }
 
@@ -54,7 +53,7 @@ Value Graph::add(Node node) {
 Graph Graph::without_nodes() const {
   Graph empty;
   empty.sizes_ = sizes_;
-  empty.size_names_ = size_names_;
+  empty.sizing_ = sizing_;
   return empty;
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "arith/facts.h"
+#include "graph/sizing.h"
 #include "lang/syntax.h"
 
 namespace tw::graph {
@@ -51,9 +52,11 @@ struct Output {
 class Graph {
  public:
   /// A size that each call gives, within [lo, hi]. Formulas know it as "S0", "S1", ...
-  Expr add_size(std::string name, int64_t lo, int64_t hi);
+  Var add_size(int64_t lo, int64_t hi);
+  void set_sizing(Sizing sizing) { sizing_ = std::make_shared<const Sizing>(std::move(sizing)); }
   /// Nodes get this label until it is set again.
   void set_label(std::string label) { label_ = std::move(label); }
+  const std::string& label() const { return label_; }
 
   Value input(std::string name, DType dtype, Dims shape);
   Value constant(DType dtype, std::span<const int64_t> shape,
@@ -85,8 +88,8 @@ class Graph {
   std::vector<Value> values() const;
   const std::vector<Output>& outputs() const { return outputs_; }
   const std::vector<Size>& sizes() const { return sizes_; }
-  /// What the user calls each of `sizes()`.
-  const std::vector<std::string>& size_names() const { return size_names_; }
+  /// How they follow from the sizes that the user names.
+  const std::shared_ptr<const Sizing>& sizing() const { return sizing_; }
 
   /// The ranges of the sizes.
   Facts facts() const;
@@ -97,7 +100,7 @@ class Graph {
   std::vector<Node> nodes_;
   std::vector<Output> outputs_;
   std::vector<Size> sizes_;
-  std::vector<std::string> size_names_;
+  std::shared_ptr<const Sizing> sizing_;
   std::string label_;
 };
 

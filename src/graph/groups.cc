@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/subscripts.h"
+#include "lang/limits.h"
 #include "support/lists.h"
 
 namespace tw::graph {
@@ -12,11 +13,15 @@ namespace {
 
 // Larger kernels take long to schedule, and gain nothing more.
 constexpr size_t kMostMembers = 24;
+// The rest of a kernel's parameters are left for further views of these.
+constexpr size_t kMostOperands = lang::kMaxParameters * 3 / 4;
 
 class Grouper {
  public:
   Grouper(const Graph& graph, PerValue<bool>& folded)
-      : graph_(graph), folded_(folded), values_(graph.values()), uses_(uses_of(graph)) {}
+      : graph_(graph), folded_(folded), values_(graph.values()), uses_(uses_of(graph)) {
+    for (const Value value : values_) operand_counts_[value] = operands_of(graph[value]).size();
+  }
 
   std::vector<Group> run() && {
     for (const Value value : std::views::reverse(values_)) {
@@ -56,6 +61,15 @@ class Grouper {
     groups_.push_back({std::move(values), has_contraction});
   }
 
+  /// Whether one kernel could take all the tensors that both read.
+  bool has_room(const Values& group, const Values& joining) {
+    size_t count = 0;
+    for (const Values* values : {&group, &joining}) {
+      for (const Value value : *values) count += operand_counts_[value];
+    }
+    return count <= kMostOperands;
+  }
+
   /// Whether a value need not leave a kernel that computes `group`.
   bool stays_inside(Value value, const Values& group) {
     return !uses_[value].is_pinned && !is_ordered(graph_[value]) &&
@@ -78,7 +92,7 @@ class Grouper {
         return !run.contains(*value_read(*read)) || reads_in_place(*read, shape.size());
       };
       if (!is_free(value) || !is_map(node) || !same_shape(node.shape, shape) ||
-          !all_of(reads_of(node.definition.value), is_in_place)) {
+          !has_room(run, {value}) || !all_of(reads_of(node.definition.value), is_in_place)) {
         break;
       }
       run.insert(value);
@@ -106,7 +120,10 @@ class Grouper {
     std::ranges::for_each(last, look_behind);
     while (!next.empty() && reach.size() < 2 * kMostMembers) {
       const Value value = next.extract(std::prev(next.end())).value();
-      if (reach.contains(value) || !is_free(value) || !stays_inside(value, reach)) continue;
+      if (reach.contains(value) || !is_free(value) || !stays_inside(value, reach) ||
+          !has_room(reach, {value})) {
+        continue;
+      }
       if (!is_contraction(graph_[value])) {
         reach.insert(value);
         look_behind(value);
@@ -128,16 +145,18 @@ class Grouper {
     }
   }
 
-  /// The group that holds all the readers of a value, if it could hold that too.
-  std::optional<size_t> group_of_readers(Value value, size_t newcomers) {
+  /// The group that holds all the readers of the last of `joining`, if it could hold those too.
+  std::optional<size_t> group_of_readers(const Values& joining, size_t newcomers) {
+    const Value value = *joining.rbegin();
     if (uses_[value].readers.empty()) return std::nullopt;
     const std::optional<size_t> group = group_of_[uses_[value].readers[0]];
-    const bool fits = group && groups_[*group].values.size() + newcomers <= 2 * kMostMembers;
+    const bool fits = group && groups_[*group].values.size() + newcomers <= 2 * kMostMembers &&
+                      has_room(groups_[*group].values, joining);
     return fits && stays_inside(value, groups_[*group].values) ? group : std::nullopt;
   }
 
   void join_readers(Value value) {
-    const std::optional<size_t> group = group_of_readers(value, kMostMembers + 1);
+    const std::optional<size_t> group = group_of_readers({value}, kMostMembers + 1);
     if (!group || groups_[*group].has_contraction) {
       add({value}, false);
       return;
@@ -149,7 +168,7 @@ class Grouper {
   void join_as_prologue(size_t prologue) {
     Values& maps = groups_[prologue].values;
     if (!all_of(maps, [&](Value value) { return is_map(graph_[value]); })) return;
-    const std::optional<size_t> group = group_of_readers(*maps.rbegin(), maps.size());
+    const std::optional<size_t> group = group_of_readers(maps, maps.size());
     if (!group || !groups_[*group].has_contraction) return;
     for (const Value value : maps) group_of_[value] = group;
     groups_[*group].values.merge(maps);
@@ -159,6 +178,7 @@ class Grouper {
   PerValue<bool>& folded_;
   std::vector<Value> values_;
   PerValue<Uses> uses_;
+  PerValue<size_t> operand_counts_;
   PerValue<std::optional<size_t>> group_of_;
   std::vector<Members> groups_;
 };

@@ -138,6 +138,7 @@ std::vector<FusedKernel> fuse(const Graph& graph) {
     fused.is_folded = folded[result];
     const Graph kernel = split_input_axes(merge_axes(inline_maps(extract(graph, group))));
     Writer(kernel, folded, fused).write();
+    fused.glossary = Glossary(graph, group, fused.operands, fused.label);
     fused.operands.push_back(storage_of(graph, result));
   }
   return kernels;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/glossary.h"
 
 namespace tw::graph {
 
@@ -18,6 +18,7 @@ struct FusedKernel {
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
   /// It runs once, before any call, and what it writes is a constant from then on.
   bool is_folded = false;
+  Glossary glossary;
 };
 
 /// In an order that they can run in. The graph has been through `optimize`.

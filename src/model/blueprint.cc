@@ -7,7 +7,6 @@
 #include "graph/passes/passes.h"
 #include "graph/rebuild.h"
 #include "ir/build.h"
-#include "ir/rewrite.h"
 #include "model/folding.h"
 #include "support/lists.h"
 #include "tune/parallel.h"
@@ -34,6 +33,7 @@ class Planner {
   Planner(const Graph& imported, Blueprint& blueprint, Arithmetic arithmetic)
       : imported_(imported),
         graph_(graph::optimize(imported, blueprint.plan.target, arithmetic)),
+        sizing_(*imported.sizing()),
         blueprint_(blueprint),
         plan_(blueprint.plan),
         arithmetic_(arithmetic),
@@ -54,39 +54,28 @@ class Planner {
  private:
   /// They have the shapes that the model gave them, which its passes do not keep.
   void declare_parameters() {
-    Substitution named;
-    for (size_t i = 0; i < graph_.sizes().size(); ++i) {
-      Size& size = plan_.sizes.emplace_back(graph_.sizes()[i]);
-      size.var = new_var(graph_.size_names()[i]);
-      named.emplace_back(graph_.sizes()[i].var, size.var);
-    }
-    const auto declare = [&](const std::string& name, const Node& node, Value storage,
-                             ParamRole role) {
+    plan_.sizes = sizing_.named;
+    plan_.requirements = sizing_.requirements;
+    const auto declare = [&](const std::string& name, DType dtype, const graph::Dims& shape,
+                             Value storage, ParamRole role) {
       places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
-      const auto shape = mapped(node.shape, [&](const Expr& e) { return substitute(e, named); });
-      plan_.params.push_back({Buffer(name, node.dtype, shape), role});
+      plan_.params.push_back({Buffer(name, dtype, shape), role});
     };
     const auto inputs_of = [](const Graph& graph) {
       return filtered(graph.values(), [&](Value v) { return graph[v].kind == Node::Kind::input; });
     };
     const std::vector<Value> before = inputs_of(imported_);
     const std::vector<Value> after = inputs_of(graph_);
-    for (size_t i = 0; i < before.size(); ++i)
-      declare(imported_[before[i]].label, imported_[before[i]], after[i], ParamRole::input);
-    for (size_t i = 0; i < imported_.outputs().size(); ++i) {
-      const graph::Output& output = imported_.outputs()[i];
-      declare(output.name, imported_[output.value],
-              graph::storage_of(graph_, graph_.outputs()[i].value), ParamRole::output);
+    for (size_t i = 0; i < before.size(); ++i) {
+      const Node& input = imported_[before[i]];
+      declare(input.label, input.dtype, sizing_.input_shapes.at(input.label), after[i],
+              ParamRole::input);
     }
-    // A size can be too small for a window, even within its range.
-    const Facts facts = imported_.facts();
-    std::set<std::string> limited;
-    for (const Value value : imported_.values()) {
-      const Node& node = imported_[value];
-      for (const Expr& extent : node.shape) {
-        if (facts.bounds(extent).lo < 0 && limited.insert(graph::text_of(extent)).second)
-          plan_.limits.push_back({"an extent of " + node.label, substitute(extent, named)});
-      }
+    for (size_t i = 0; i < imported_.outputs().size(); ++i) {
+      const auto& [name, value] = imported_.outputs()[i];
+      declare(name, imported_[value].dtype,
+              mapped(imported_[value].shape, [&](const Expr& e) { return sizing_.in_named(e); }),
+              graph::storage_of(graph_, graph_.outputs()[i].value), ParamRole::output);
     }
   }
 
@@ -97,10 +86,11 @@ class Planner {
     if (!is_new) return entry->second;
     KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
     for (const Size& size : spec.source.signature().sizes) {
-      const Size& own = plan_.sizes[size_number(size)];
+      const Size& own = sizing_.free[size_number(size)];
       spec.sizes[size.var->name] = {own.lo, own.hi};
     }
     blueprint_.kernels.push_back(std::move(spec));
+    blueprint_.steps_of_kernel.emplace_back();
     return entry->second;
   }
 
@@ -114,7 +104,11 @@ class Planner {
     PlanStep step = {kernel.label};
     for (const Value operand : kernel.operands) step.operands.push_back(place_of(operand));
     for (const Size& size : blueprint_.kernels[number].source.signature().sizes)
-      step.sizes.emplace_back(plan_.sizes[size_number(size)].var);
+      step.sizes.push_back(sizing_.origins[size_number(size)]);
+    step.reword = [glossary = kernel.glossary](const std::string& message) {
+      return glossary.reword(message);
+    };
+    blueprint_.steps_of_kernel[number].push_back(plan_.steps.size());
     blueprint_.kernel_of_step.push_back(number);
     plan_.steps.push_back(std::move(step));
   }
@@ -146,6 +140,7 @@ class Planner {
 
   const Graph& imported_;
   const Graph graph_;
+  const graph::Sizing& sizing_;
   Blueprint& blueprint_;
   Plan& plan_;
   Arithmetic arithmetic_;
@@ -159,18 +154,21 @@ class Planner {
 
 Blueprint make_blueprint(std::string name, const Graph& graph, const Target& target,
                          Arithmetic arithmetic) {
-  Blueprint blueprint = {{std::move(name), target}};
+  Blueprint blueprint = {.plan = {std::move(name), target}, .sizing = graph.sizing()};
   Planner(graph, blueprint, arithmetic).run();
   return blueprint;
 }
 
 const std::string& label_of(const Blueprint& blueprint, size_t kernel) {
-  const auto step = std::ranges::find(blueprint.kernel_of_step, kernel);
-  return blueprint.plan.steps[step - blueprint.kernel_of_step.begin()].label;
+  return blueprint.plan.steps[blueprint.steps_of_kernel[kernel][0]].label;
+}
+
+std::string reworded(const Blueprint& blueprint, size_t kernel, const std::string& message) {
+  return blueprint.plan.steps[blueprint.steps_of_kernel[kernel][0]].reword(message);
 }
 
 int runs_of(const Blueprint& blueprint, size_t kernel) {
-  return static_cast<int>(std::ranges::count(blueprint.kernel_of_step, kernel));
+  return static_cast<int>(blueprint.steps_of_kernel[kernel].size());
 }
 
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
@@ -181,7 +179,7 @@ Routines compile_kernels(const Blueprint& blueprint, const Database& database,
       routines[i] = std::make_shared<const Routine>(compile_routine(
           blueprint.kernels[i], database, tunings.empty() ? RoutineTuning() : tunings[i]));
     } catch (const Error& error) {
-      fail("{}: {}", label_of(blueprint, i), error.what());
+      throw Error(reworded(blueprint, i, error.what()));
     }
   });
   return routines;

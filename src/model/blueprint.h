@@ -18,6 +18,8 @@ struct Blueprint {
   Plan plan;                        ///< Its steps have no routines.
   std::vector<KernelSpec> kernels;  ///< No two are equal.
   std::vector<size_t> kernel_of_step;
+  std::vector<std::vector<size_t>> steps_of_kernel;
+  std::shared_ptr<const graph::Sizing> sizing;  ///< Its named sizes are the plan's.
 };
 
 /// Optimizes and fuses the graph, folds its constants, and plans its memory. The plan's parameters
@@ -27,6 +29,8 @@ Blueprint make_blueprint(std::string name, const graph::Graph& graph, const Targ
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);
+/// A message about the kernel, in the model's words for that step.
+std::string reworded(const Blueprint& blueprint, size_t kernel, const std::string& message);
 /// How many steps do.
 int runs_of(const Blueprint& blueprint, size_t kernel);
 

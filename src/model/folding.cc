@@ -35,9 +35,9 @@ double count_points(const Func& func) {
 
 KernelSource parse_fused(const graph::FusedKernel& kernel) {
   try {
-    return KernelSource::parse(kernel.text, "<fused>");
+    return KernelSource::parse(kernel.text, std::string(graph::kFusedFile));
   } catch (const Error& error) {
-    fail("{}: {}", kernel.label, error.what());
+    throw Error(kernel.glossary.reword(error.what()));
   }
 }
 
@@ -70,7 +70,7 @@ void FoldedConstants::fold(const graph::FusedKernel& kernel) {
     Executable(routines_[kernel.text].general().code, host_target().threads, addresses)
         .run(addresses);
   } catch (const Error& error) {
-    fail("{}: {}", kernel.label, error.what());
+    throw Error(kernel.glossary.reword(error.what()));
   }
 }
 

@@ -36,7 +36,7 @@ void interpret_model(const Blueprint& blueprint, std::span<void* const> paramete
       interpret_at(plain_schedule(blueprint.kernels[blueprint.kernel_of_step[i]]).func(),
                    mapped(step.operands, address_of), values);
     } catch (const Error& error) {
-      fail("{}: {}", step.label, error.what());
+      throw Error(step.reword(error.what()));
     }
   }
 }

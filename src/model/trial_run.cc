@@ -1,28 +1,25 @@
 #include "model/trial_run.h"
 
-#include <numeric>
-
 #include "ir/evaluate.h"
 #include "support/lists.h"
 #include "support/random.h"
 #include "tune/timing.h"
 
 namespace tw {
-namespace {
 
-int64_t value_of(const Size& size, const Plan& plan,
-                 const std::map<std::string, TensorView>& samples) {
-  for (const Param& param : plan.params) {
-    const auto sample = samples.find(param.buffer->name);
-    if (param.role == ParamRole::output || sample == samples.end()) continue;
-    for (size_t axis = 0; axis < param.buffer->shape.size(); ++axis) {
-      if (size.var.same_as(param.buffer->shape[axis])) return sample->second.shape[axis];
+SizeValues sizes_shown(const std::vector<Param>& params,
+                       const std::map<std::string, TensorView>& samples) {
+  SizeValues sizes;
+  for (const auto& [buffer, role] : params) {
+    const auto sample = samples.find(buffer->name);
+    if (role == ParamRole::output || sample == samples.end()) continue;
+    for (size_t axis = 0; axis < buffer->shape.size(); ++axis) {
+      const auto* size = buffer->shape[axis].as<Variable>();
+      if (size != nullptr) sizes.emplace(size->name, sample->second.shape[axis]);
     }
   }
-  return std::midpoint(size.hi, size.lo);
+  return sizes;
 }
-
-}  // namespace
 
 Tensor trial_input(DType dtype, Shape shape) {
   Tensor tensor(dtype, std::move(shape));
@@ -42,10 +39,11 @@ std::vector<double> kernel_seconds(const Blueprint& blueprint, const LoadedPlan&
   return kernels;
 }
 
-TrialRun::TrialRun(const Plan& plan, const std::map<std::string, TensorView>& samples,
+TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, TensorView>& samples,
                    Device device)
     : device_(device) {
-  sizes_ = mapped(plan.sizes, [&](const Size& size) { return value_of(size, plan, samples); });
+  const Plan& plan = blueprint.plan;
+  sizes_ = blueprint.sizing->example(sizes_shown(plan.params, samples), 0.5);
   for (const Param& param : plan.params) {
     const Buffer& buffer = param.buffer;
     const Shape shape = mapped(buffer->shape, [&](const Expr& extent) {

@@ -45,7 +45,7 @@ class ModelTuner final : ModelTimer {
       : blueprint_(blueprint),
         database_(database),
         options_(options),
-        trial_(blueprint.plan, options.tensors, options.device),
+        trial_(blueprint, options.tensors, options.device),
         tunings_(blueprint.kernels.size()),
         chosen_(blueprint, database, *this) {}
 
@@ -162,7 +162,7 @@ class ModelTuner final : ModelTimer {
       // Such as one whose indices only the model's other kernels know how to keep in range.
       if (options_.warn)
         options_.warn(
-            fmt::format("{} was not tuned: {}", label_of(blueprint_, kernel), error.what()));
+            reworded(blueprint_, kernel, std::string("it was not tuned: ") + error.what()));
     }
     result_.trials += tuning.trials;
     result_.best_us -= saved_us(tuning.default_us, tuning.best_us);

@@ -1,6 +1,8 @@
 #include "onnx/model.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <utility>
 
 #include "graph/operators/builder.h"
@@ -16,16 +18,26 @@ namespace {
 /// An input with more elements than this is data. Compiling for each of its values is of no use.
 constexpr int64_t kMostDecidingElements = 64;
 
+/// Exporters write their language's word for "unknown" where a name should be, or a sign or number.
+bool is_placeholder(std::string name) {
+  constexpr std::array<std::string_view, 10> kWords = {
+      "none", "null", "nil", "unk", "unknown", "dynamic", "dyn", "undefined", "any", "variable"};
+  std::erase_if(name, [](uint8_t c) { return c < 0x80 && std::isalnum(c) == 0; });
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
+  return contains(kWords, name) || all_of(name, [](uint8_t c) { return std::isdigit(c) != 0; });
+}
+
 Port port_of(const ValueProto& value) {
   Port port = {value.name, dtype_of(value.type).value_or(DType::f32)};
   if (!value.shape) return port;
   port.shape.emplace();
   for (const auto& [extent, name] : *value.shape) {
-    // Exporters also write -1 and "?" for an extent that they do not know.
+    // Exporters also write -1 for an extent that they do not know.
     if (extent && *extent != -1) {
       port.shape->push_back({extent});
-    } else if (name.empty() || name == "?") {
-      port.shape->push_back({.size = fmt::format("{}.{}", value.name, port.shape->size())});
+    } else if (is_placeholder(name)) {
+      port.shape->push_back(
+          {.size = fmt::format("{}.{}", value.name, port.shape->size()), .placeholder = name});
     } else {
       port.shape->push_back({.size = name});
     }
@@ -46,9 +58,12 @@ auto about_input(const std::string& name, const Action& action) {
 void check_shape(const Port& input) {
   if (!input.shape) return;
   graph::Graph scratch;
+  graph::SizeSpace none;
+  none.begin(scratch);
   const graph::Dims least = mapped(
       *input.shape, [](const Dimension& dimension) { return Expr(dimension.extent.value_or(1)); });
-  about_input(input.name, [&] { graph::Builder(scratch).input(input.name, input.dtype, least); });
+  about_input(input.name,
+              [&] { graph::Builder(scratch, none).input(input.name, input.dtype, least); });
 }
 
 bool is_small(const Port& input) {
@@ -82,43 +97,14 @@ void check_constant(const Port& port, const Tensor& value, const Binding& bindin
   }
 }
 
-/// The extent that each size of the inputs stands for.
-std::map<std::string, Expr> add_sizes(const std::vector<Port>& inputs, const Binding& binding,
-                                      graph::Graph& graph) {
-  std::map<std::string, Expr> extents;
-  for (const Port& input : inputs) {
-    if (!input.shape || binding.constants.contains(input.name)) continue;
-    for (const auto& [extent, size] : *input.shape) {
-      if (extent || extents.contains(size)) continue;
-      const auto range = binding.sizes.find(size);
-      if (range == binding.sizes.end()) fail("the size '{}' has no value", size);
-      const auto [lo, hi] = range->second;
-      if (lo < 0 || lo > hi || hi > kMaxExtent) {
-        fail("the size '{}' is {}..{}, but must be within 0..{}", size, lo, hi, kMaxExtent);
-      }
-      extents[size] = lo == hi ? Expr(lo) : graph.add_size(size, lo, hi);
-    }
-  }
-  if (graph.sizes().size() > lang::kMaxSizes) {
-    fail("{} sizes are ranges; the limit is {}", graph.sizes().size(), lang::kMaxSizes);
-  }
-  return extents;
-}
-
-graph::Dims shape_of(const Port& input, const Binding& binding,
-                     const std::map<std::string, Expr>& extents) {
-  if (input.shape) {
-    return mapped(*input.shape, [&](const Dimension& dimension) {
-      return dimension.extent ? Expr(*dimension.extent) : extents.at(dimension.size);
-    });
-  }
-  const auto given = binding.shapes.find(input.name);
-  if (given == binding.shapes.end())
-    fail("the model does not state its rank, so it needs a sample");
-  return {given->second.begin(), given->second.end()};
-}
-
 }  // namespace
+
+bool begins_like_model(std::string_view start) {
+  // The first byte of each of its fields, of which any may come first.
+  constexpr std::string_view kTags = "\x08\x12\x1a\x22\x28\x32\x3a\x42\x72\xa2\xca\xd2";
+  const auto is_control = [](uint8_t c) { return c < ' ' && std::isspace(c) == 0; };
+  return !start.empty() && contains(kTags, start[0]) && any_of(start, is_control);
+}
 
 struct Model::State {
   State(std::string_view bytes, WeightFiles files);
@@ -145,9 +131,10 @@ Model::State::State(std::string_view bytes, WeightFiles files)
     if (reasons[slot] == nullptr) continue;
     deciding_inputs.push_back(input.name);
     if (!is_small(input)) {
-      program.main.refusals.push_back(
-          fmt::format("{}: a shape or a branch that depends on the data of '{}' is not supported",
-                      reasons[slot]->label, input.name));
+      program.main.refusals.push_back(refusal_of_node(
+          reasons[slot]->label,
+          fmt::format("a shape or a branch that depends on the data of '{}' is not supported",
+                      input.name)));
     }
   }
   require_supported(program.main);
@@ -181,44 +168,152 @@ const std::vector<Port>& Model::inputs() const { return state_->inputs; }
 const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 const std::vector<std::string>& Model::deciding_inputs() const { return state_->deciding_inputs; }
 
-graph::Graph Model::translate(const Binding& binding) const {
-  const GraphProto& proto = state_->proto.graph;
-  const Program& program = state_->program;
-  for (const auto& entry : binding.constants) {
-    if (std::ranges::find(proto.inputs, entry.first, &ValueProto::name) == proto.inputs.end()) {
-      const auto names = mapped(proto.inputs, [](const ValueProto& input) { return input.name; });
+/// Each operator may relate the sizes, which changes the shapes of those before it. So the model is
+/// translated until that no longer happens, which is nearly always the first or second time.
+class Model::Translation {
+ public:
+  Translation(const State& state, const Binding& binding) : state_(state), binding_(binding) {
+    check_names_of_constants();
+    std::set<std::string> seen;
+    for (const Port& input : state.inputs) {
+      if (!input.shape || binding.constants.contains(input.name)) continue;
+      for (const Dimension& axis : *input.shape) {
+        if (!axis.extent && seen.insert(axis.size).second) declare(axis.size);
+      }
+    }
+  }
+
+  graph::Graph translate() && {
+    while (!attempt() || !space_.is_steady()) {
+    }
+    for (const std::string& size : space_.undetermined()) fail("the size '{}' has no value", size);
+    if (graph_.sizes().size() > lang::kMaxSizes) {
+      fail("{} independent sizes are ranges; the limit is {}", graph_.sizes().size(),
+           lang::kMaxSizes);
+    }
+    graph_.set_sizing(sizing());
+    return std::move(graph_);
+  }
+
+  Inference infer() && {
+    try {
+      while (!attempt() || (!space_.is_steady() && !space_.undetermined().empty())) {
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // What was learned so far stands. A translation will tell of the fault, if it remains one.
+    }
+    return {space_.undetermined(), space_.sizing()};
+  }
+
+ private:
+  void check_names_of_constants() const {
+    const auto names =
+        mapped(state_.proto.graph.inputs, [](const ValueProto& input) { return input.name; });
+    for (const auto& entry : binding_.constants) {
+      if (contains(names, entry.first)) continue;
       fail("the model has no input '{}'{}", entry.first, lang::suggestion(entry.first, names));
     }
   }
-  graph::Graph graph;
-  const std::map<std::string, Expr> extents = add_sizes(inputs(), binding, graph);
-  graph::Builder b(graph);
-  std::map<Slot, graph::Value> given;
-  for (size_t i = 0; i < proto.inputs.size(); ++i) {
-    const Slot slot = program.inputs[i];
-    const Port port = port_of(proto.inputs[i]);
-    const auto constant = binding.constants.find(port.name);
-    about_input(port.name, [&] {
-      if (constant != binding.constants.end()) {
-        check_constant(port, constant->second, binding);
-        const auto owner = std::make_shared<Tensor>(constant->second);
-        graph.set_label(port.name);
-        given[slot] = b.constant(port.dtype, owner->shape(), {owner, owner->data()});
-      } else if (program.initializers[slot] == nullptr) {
-        given[slot] = b.input(port.name, port.dtype, shape_of(port, binding, extents));
-      }
+
+  void declare(const std::string& size) {
+    const auto range = binding_.sizes.find(size);
+    if (range == binding_.sizes.end()) {
+      space_.declare(size, std::nullopt);
+      return;
+    }
+    const auto [lo, hi] = range->second;
+    if (lo < 0 || lo > hi || hi > kMaxExtent) {
+      fail("the size '{}' is {}..{}, but must be within 0..{}", size, lo, hi, kMaxExtent);
+    }
+    if (lo < hi) space_.declare(size, Interval{lo, hi});
+  }
+
+  /// With `open` for each size that is not compiled in.
+  graph::Dims shape_of(const Port& input, FunctionRef<Expr(const std::string&)> open) const {
+    if (!input.shape) {
+      const auto given = binding_.shapes.find(input.name);
+      if (given == binding_.shapes.end())
+        fail("the model does not state its rank, so it needs a sample");
+      return {given->second.begin(), given->second.end()};
+    }
+    return mapped(*input.shape, [&](const Dimension& axis) -> Expr {
+      if (axis.extent) return *axis.extent;
+      const auto range = binding_.sizes.find(axis.size);
+      const bool is_fixed =
+          range != binding_.sizes.end() && range->second.first == range->second.second;
+      return is_fixed ? range->second.first : open(axis.size);
     });
   }
-  const std::vector<graph::Value> results = translate_program(program, b, given);
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Port& output = outputs()[i];
-    if (proto.outputs[i].type != 0 && b.dtype(results[i]) != output.dtype) {
-      fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
-           name_of(b.dtype(results[i])));
+
+  graph::Sizing sizing() const {
+    graph::Sizing sizing = space_.sizing();
+    for (const Port& input : state_.inputs) {
+      if (binding_.constants.contains(input.name)) continue;
+      sizing.input_shapes[input.name] =
+          shape_of(input, [&](const std::string& size) -> Expr { return space_.named(size); });
     }
-    graph.output(output.name, results[i]);
+    return sizing;
   }
-  return graph;
+
+  /// Returns false after a failure that what was learned on the way may remove.
+  bool attempt() {
+    graph_ = {};
+    space_.begin(graph_);
+    try {
+      graph::Builder b(graph_, space_);
+      add_outputs(b, translate_program(state_.program, b, add_inputs(b)));
+      return true;
+    } catch (const Error&) {
+      if (space_.is_steady() || space_.is_empty()) throw;
+      return false;
+    }
+  }
+
+  std::map<Slot, graph::Value> add_inputs(graph::Builder& b) {
+    const GraphProto& proto = state_.proto.graph;
+    const auto value_of = [&](const std::string& size) { return space_.value_of(size); };
+    std::map<Slot, graph::Value> given;
+    for (size_t i = 0; i < proto.inputs.size(); ++i) {
+      const Slot slot = state_.program.inputs[i];
+      const Port port = port_of(proto.inputs[i]);
+      const auto constant = binding_.constants.find(port.name);
+      graph_.set_label(port.name);
+      about_input(port.name, [&] {
+        if (constant != binding_.constants.end()) {
+          check_constant(port, constant->second, binding_);
+          const auto owner = std::make_shared<Tensor>(constant->second);
+          given[slot] = b.constant(port.dtype, owner->shape(), {owner, owner->data()});
+        } else if (state_.program.initializers[slot] == nullptr) {
+          given[slot] = b.input(port.name, port.dtype, shape_of(port, value_of));
+        }
+      });
+    }
+    return given;
+  }
+
+  void add_outputs(const graph::Builder& b, const std::vector<graph::Value>& results) {
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Port& output = state_.outputs[i];
+      if (state_.proto.graph.outputs[i].type != 0 && b.dtype(results[i]) != output.dtype) {
+        fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
+             name_of(b.dtype(results[i])));
+      }
+      graph_.output(output.name, results[i]);
+    }
+  }
+
+  const State& state_;
+  const Binding& binding_;
+  graph::SizeSpace space_;
+  graph::Graph graph_;
+};
+
+graph::Graph Model::translate(const Binding& binding) const {
+  return Translation(*state_, binding).translate();
+}
+
+Inference Model::infer(const Binding& binding) const {
+  return Translation(*state_, binding).infer();
 }
 
 }  // namespace tw::onnx

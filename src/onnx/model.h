@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,8 @@ struct Dimension {
   std::optional<int64_t> extent;
   /// The model's name for it. An axis with neither a number nor a name gets one such as "x.0".
   std::string size;
+  /// What the model has in place of a name, such as "None". Axes that share it need not be equal.
+  std::string placeholder;
 };
 
 struct Port {
@@ -32,13 +35,23 @@ struct Port {
 
 /// What a graph is made for.
 struct Binding {
-  /// Both ends are included; they are equal for a fixed size. It has every size of the inputs.
+  /// Both ends are included; they are equal for a fixed size. A size of the inputs that it
+  /// lacks is left for the model's shapes to determine.
   std::map<std::string, std::pair<int64_t, int64_t>> sizes;
   /// The shapes of the inputs whose rank the model does not state.
   std::map<std::string, Shape> shapes;
   /// Inputs that become constants.
   std::map<std::string, Tensor> constants;
 };
+
+/// What a model's shapes say about the sizes that a binding lacks.
+struct Inference {
+  std::set<std::string> undetermined;
+  graph::Sizing sizing;  ///< Its ranges mean nothing where they depend on an undetermined size.
+};
+
+/// Whether a file that starts so is a serialized `ModelProto` rather than text.
+bool begins_like_model(std::string_view start);
 
 /// Copies are cheap, and every method is safe from many threads.
 class Model {
@@ -61,12 +74,16 @@ class Model {
   const std::vector<std::string>& deciding_inputs() const;
 
   /// The graph's inputs are `inputs()` without the binding's constants, and its outputs are
-  /// `outputs()`, both in order. Only a true range becomes a size of the graph. Throws an `Error`
-  /// that names the node if the shapes do not fit.
+  /// `outputs()`, both in order. Its sizes are what is left of the true ranges once the operators
+  /// have related them. Throws an `Error` that names the
+  /// node if the shapes fit at no sizes.
   graph::Graph translate(const Binding& binding) const;
+  /// Goes as far as the model can be translated, and so fails at nothing in it.
+  Inference infer(const Binding& binding) const;
 
  private:
   struct State;
+  class Translation;
   std::shared_ptr<const State> state_;
 };
 

@@ -7,6 +7,7 @@
 #include "onnx/order.h"
 #include "support/error.h"
 #include "support/lists.h"
+#include "support/words.h"
 
 namespace tw::onnx {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 constexpr size_t kMostExpandedNodes = size_t{1} << 18;
 /// Of calls and branches.
 constexpr int kMostDepth = 64;
+
+constexpr const char* kMissing = "the operator is not supported";
 
 using Attributes = std::map<std::string_view, const AttributeProto*>;
 
@@ -46,6 +49,10 @@ class Scope {
   const Scope* outer_;
   std::unordered_map<std::string_view, Slot> slots_;
 };
+
+const Operator* operator_of(const NodeProto& node) {
+  return node.domain.empty() ? find_operator(node.op_type) : nullptr;
+}
 
 std::optional<std::string> refusal_of_type(int64_t code) {
   if (dtype_of(code)) return std::nullopt;
@@ -145,7 +152,7 @@ class Resolver {
         port.other_kind.empty() ? refusal_of_type(port.type)
                                 : fmt::format("{} is not supported", port.other_kind);
     if (refusal) {
-      program_.main.refusals.push_back(fmt::format("the {} '{}': {}", role, port.name, *refusal));
+      program_.main.refusals.push_back({"", *refusal, std::string(role), "'" + port.name + "'"});
     }
   }
 
@@ -153,8 +160,15 @@ class Resolver {
     for (const TensorProto& tensor : graph.initializers) {
       scope.define(tensor.name, new_slot(&tensor));
       if (const std::optional<std::string> refusal = refusal_of_type(tensor.type)) {
-        body.refusals.push_back(fmt::format("the tensor '{}': {}", tensor.name, *refusal));
+        body.refusals.push_back({"", *refusal, "tensor", "'" + tensor.name + "'"});
       }
+    }
+  }
+
+  void expand_by(size_t nodes) {
+    expanded_ += nodes;
+    if (expanded_ > kMostExpandedNodes) {
+      fail("the model's functions expand to more than {} nodes", kMostExpandedNodes);
     }
   }
 
@@ -163,10 +177,7 @@ class Resolver {
                               Body& body) {
     if (++depth_ > kMostDepth)
       fail("functions and branches are nested more than {} deep", kMostDepth);
-    if (frame.function != nullptr) expanded_ += graph.nodes.size() + 1;
-    if (expanded_ > kMostExpandedNodes) {
-      fail("the model's functions expand to more than {} nodes", kMostExpandedNodes);
-    }
+    expand_by(frame.function != nullptr ? graph.nodes.size() + 1 : 0);
     for (const NodeProto* node : ordered_nodes(graph)) add_node(*node, frame, scope, body);
     --depth_;
     return mapped(graph.outputs, [&](const ValueProto& output) {
@@ -205,16 +216,35 @@ class Resolver {
         mapped(node.outputs, [&](auto& name) { return name.empty() ? kAbsent : new_slot(); });
     const std::vector<std::string> refusals = choose_signature(node, frame, step);
     for (const std::string& refusal : refusals)
-      body.refusals.push_back(step.label + ": " + refusal);
-    if (refusals.empty()) add_branches(step, frame, scope);
+      body.refusals.push_back(refusal_of_node(step.label, refusal));
+    if (refusals.empty()) {
+      add_branches(step, frame, scope);
+    } else {
+      add_missing_within(node, frame, body);
+    }
     for (size_t i = 0; i < node.outputs.size(); ++i) scope.define(node.outputs[i], step.outputs[i]);
     if (refusals.empty()) body.steps.push_back(std::move(step));
   }
 
+  /// So that whoever rewrites a refused loop does not then find that its body is refused too.
+  void add_missing_within(const NodeProto& refused, const Frame& frame, Body& body) {
+    for (const AttributeProto& attribute : refused.attributes) {
+      if (!attribute.graph) continue;
+      expand_by(frame.function != nullptr ? attribute.graph->nodes.size() : 0);
+      for (const NodeProto& node : attribute.graph->nodes) {
+        if (operator_of(node) == nullptr &&
+            !functions_.contains({node.domain, node.op_type, node.overload})) {
+          body.refusals.push_back(refusal_of_node(label_of(node) + frame.place, kMissing));
+        }
+        add_missing_within(node, frame, body);
+      }
+    }
+  }
+
   /// Returns what is not supported.
   std::vector<std::string> choose_signature(const NodeProto& node, const Frame& frame, Step& step) {
-    const Operator* op = node.domain.empty() ? find_operator(node.op_type) : nullptr;
-    if (op == nullptr) return {"the operator is not supported"};
+    const Operator* op = operator_of(node);
+    if (op == nullptr) return {kMissing};
     const Opsets& opsets = frame.opsets.contains("") ? frame.opsets : model_.opsets;
     if (!opsets.contains("")) fail("{}: the model does not say which opset it uses", step.label);
     const int64_t opset = opsets.at("");
@@ -238,7 +268,8 @@ class Resolver {
       if (!value->graph->inputs.empty()) fail("{}: its '{}' cannot have inputs", step.label, name);
       Body branch = {.attribute = name};
       if (any_of(frame.attributes, [&](const auto& given) { return given.second == value; })) {
-        branch.refusals.push_back(step.label + ": a branch that a call supplies is not supported");
+        branch.refusals.push_back(
+            refusal_of_node(step.label, "a branch that a call supplies is not supported"));
       } else {
         Scope scope(&outer);
         add_initializers(*value->graph, scope, branch);
@@ -279,10 +310,10 @@ class Resolver {
   int depth_ = 0;
 };
 
-void add_refusals(const Body& body, std::vector<std::string>& lines) {
-  append(lines, body.refusals);
+void add_refusals(const Body& body, std::vector<Refusal>& all) {
+  append(all, body.refusals);
   for (const Step& step : body.steps) {
-    for (const Body& branch : step.branches) add_refusals(branch, lines);
+    for (const Body& branch : step.branches) add_refusals(branch, all);
   }
 }
 
@@ -312,12 +343,27 @@ void mark_deciding(const Body& body, std::vector<const Step*>& reasons) {
 
 }  // namespace
 
+Refusal refusal_of_node(std::string_view label, std::string reason) {
+  const size_t space = label.find(" '");
+  return {std::string(label.substr(0, space)), std::move(reason), "node",
+          std::string(label.substr(space + 1))};
+}
+
 Program resolve(const ModelProto& model) { return Resolver(model).run(); }
 
 void require_supported(const Body& body) {
   if (body.refusals.empty()) return;
+  std::vector<Refusal> all;
+  add_refusals(body, all);
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, size_t> counts;
+  for (const Refusal& each : all) ++counts[{each.op, each.reason, each.noun}];
   std::vector<std::string> lines;
-  add_refusals(body, lines);
+  for (const auto& [op, reason, noun, where] : all) {
+    const size_t count = std::exchange(counts.at({op, reason, noun}), 0);
+    if (count == 0) continue;
+    lines.push_back(fmt::format("{}{}{} ({}{} {})", op, op.empty() ? "" : ": ", reason,
+                                counted(count, noun), count == 1 ? ":" : ", such as", where));
+  }
   fail("the model cannot be imported:\n  {}", joined(lines, "\n  "));
 }
 

@@ -16,6 +16,14 @@ using Slot = int32_t;
 /// For an optional input or output that is left out.
 constexpr Slot kAbsent = -1;
 
+/// Something that is not supported. Those that differ only in `where` are told as one.
+struct Refusal {
+  std::string op;  ///< Empty unless it is about a node.
+  std::string reason;
+  std::string noun;   ///< "node", "input", "output" or "tensor".
+  std::string where;  ///< "'features.0'"
+};
+
 struct Body;
 
 /// A node whose inputs, attributes and outputs fit its signature.
@@ -34,8 +42,7 @@ struct Body {
   std::string_view attribute;  ///< A branch's name.
   std::vector<Step> steps;
   std::vector<Slot> outputs;
-  /// A line for each thing that is not supported, apart from those in branches.
-  std::vector<std::string> refusals;
+  std::vector<Refusal> refusals;  ///< Apart from those in branches.
 };
 
 /// It points into the model.
@@ -47,6 +54,9 @@ struct Program {
   std::vector<Slot> inputs;
   std::map<std::pair<const Operator*, int64_t>, Signature> signatures;
 };
+
+/// Of the node whose label that is.
+Refusal refusal_of_node(std::string_view label, std::string reason);
 
 /// Throws an `Error` if the model is malformed, as by a cycle or a name that nothing defines.
 Program resolve(const ModelProto& model);

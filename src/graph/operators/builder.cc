@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "graph/relations.h"
 #include "lang/limits.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -18,7 +19,14 @@ Dims operator+(Dims a, const Dims& b) {
   return a;
 }
 
-Dims Builder::shape(Value value) const { return graph_[value].shape; }
+Dims Builder::shape(Value value) const {
+  return mapped(axes_between(0, rank(value)), [&](size_t axis) { return extent(value, axis); });
+}
+
+Expr Builder::extent(Value value, size_t axis) const {
+  const Expr& stated = graph_[value].shape.at(axis);
+  return space_.is_steady() ? stated : simplified(stated);
+}
 
 Expr Builder::count(Value value, size_t first, size_t end) const {
   return simplified(product(part(graph_[value].shape, first, end)));
@@ -33,8 +41,8 @@ Dims Builder::checked(DType type, const Dims& shape) const {
   Dims simple = mapped(shape, [&](const Expr& extent) { return simplified(extent); });
   double bytes = size_of(type);
   for (const Expr& extent : simple) {
+    if (bounds(extent).lo < 0) require(le(0, extent), "the shape {} has a negative extent", simple);
     const Interval range = bounds(extent);
-    if (range.lo < 0) require(le(0, extent), "the shape {} has a negative extent", simple);
     bytes *= static_cast<double>(std::max<int64_t>(range.lo, 1));
     if (range.lo > kMaxExtent || bytes > kMostBytes) {
       fail("a tensor of shape {} is too large for any machine", describe(simple));
@@ -99,33 +107,43 @@ Value Builder::computed_in(DType type, Value value) {
   return arithmetic_type(dtype(value)) == type ? value : cast(type, value);
 }
 
+bool Builder::is_single(const Expr& extent) const {
+  return as_int(extent) ? is_const(extent, 1) : bounds(extent).lo <= 1 && same(extent, 1);
+}
+
+std::optional<Expr> Builder::common_extent(const Expr& a, const Expr& b) const {
+  if (is_single(a)) return b;
+  if (is_single(b) || same(a, b)) return a;
+  // One that is at most 1, as the last row of a tensor that may be empty is, is there to stretch.
+  const bool are_alike = (bounds(a).hi <= 1) == (bounds(b).hi <= 1);
+  if (are_alike && imposes(eq(a, b))) {
+    return simplified(node_count(simplified(b)) < node_count(simplified(a)) ? b : a);
+  }
+  const auto& [lesser, greater] = bounds(a).hi <= bounds(b).hi ? std::tie(a, b) : std::tie(b, a);
+  if (imposes(eq(lesser, 1))) return greater;
+  return imposes(eq(greater, 1)) ? std::optional(lesser) : std::nullopt;
+}
+
 Dims Builder::broadcast(const Dims& a, const Dims& b) const {
   Dims result = a.size() >= b.size() ? a : b;
   const Dims& shorter = a.size() >= b.size() ? b : a;
   for (size_t i = 0; i < shorter.size(); ++i) {
     Expr& extent = result[result.size() - shorter.size() + i];
-    if (is_const(extent, 1)) {
-      extent = shorter[i];
-    } else if (!is_const(shorter[i], 1) && !same(extent, shorter[i])) {
-      unmet(eq(extent, shorter[i]), "the shapes {} and {} do not broadcast", Pieces{a, b});
-    }
+    const std::optional<Expr> common = common_extent(extent, shorter[i]);
+    if (!common) unmet("the shapes {} and {} do not broadcast", Pieces{a, b});
+    extent = *common;
   }
   return result;
 }
 
-Dims Builder::aligned_shape(const Aligned& tensor, size_t rank) const {
-  Dims own = shape(tensor.value);
-  if (!tensor.first || own.empty() || *tensor.first + own.size() > rank) return own;
-  return own + Dims(rank - *tensor.first - own.size(), 1);
-}
-
 void Builder::require_stretches(const Aligned& tensor, const Dims& shape) const {
-  const size_t own = rank(tensor.value);
-  const bool fits = own == 0 || tensor.first.value_or(0) + own <= shape.size();
-  if (!fits || !same(broadcast(shape, aligned_shape(tensor, shape.size())), shape)) {
-    fail("the shape {} does not broadcast to {}", describe(this->shape(tensor.value)),
-         describe(shape));
+  const Dims own = this->shape(tensor.value);
+  bool fits = own.empty() || tensor.first.value_or(0) + own.size() <= shape.size();
+  for (size_t axis = 0; fits && axis < own.size(); ++axis) {
+    const Expr& target = shape[tensor.first.value_or(shape.size() - own.size()) + axis];
+    fits = is_single(own[axis]) || imposes(eq(own[axis], target)) || imposes(eq(own[axis], 1));
   }
+  if (!fits) fail("the shape {} does not broadcast to {}", describe(own), describe(shape));
 }
 
 std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
@@ -133,7 +151,7 @@ std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
   const Dims& own = graph_[tensor.value].shape;
   const size_t first = tensor.first.value_or(shape.size() - own.size());
   return read(tensor.value, mapped(axes_between(0, own.size()), [&](size_t axis) {
-                const bool repeats = is_const(own[axis], 1) && !is_const(shape.at(first + axis), 1);
+                const bool repeats = is_single(own[axis]) && !is_const(shape.at(first + axis), 1);
                 return repeats ? Piece(0) : subscripts.at(first + axis);
               }));
 }
@@ -150,7 +168,7 @@ std::optional<Element> Builder::known_scalar(Value value) {
   if (!is_const(count(value), 1) || !evaluator_.is_known(value)) return std::nullopt;
   try {
     Element only = evaluator_.elements(value).at(0);
-    if (only.is_number() || !is_float(only.dtype)) return only;
+    if (only.is_number() || is_integer(only.dtype)) return only;
   } catch (const Error&) {
     return std::nullopt;  // The compiled formula does what the evaluator cannot.
   }
@@ -180,18 +198,25 @@ void Builder::require_shape(Value value, const Dims& shape, std::string_view wha
 Expr Builder::divided(const Expr& a, const Expr& b, std::string_view what) const {
   require(lt(0, b), "{} cannot be divided by {}", what, b);
   if (std::optional<Expr> whole = quotient(a, b)) return *std::move(whole);
-  require(eq(floor_mod(a, b), 0), "{}, {}, is not a multiple of {}", what, a, b);
-  return simplified(floor_div(a, b));
+  // The sizes that both have would hide what the others must be.
+  Expr dividend = a;
+  Expr divisor = b;
+  for (const Var& size : variables_of(simplified(b))) {
+    const std::optional<Expr> above = quotient(dividend, size);
+    const std::optional<Expr> below = quotient(divisor, size);
+    if (above && below) std::tie(dividend, divisor) = std::pair(*above, *below);
+  }
+  require(eq(floor_mod(dividend, divisor), 0), "{}, {}, is not a multiple of {}", what, a, b);
+  return quotient(dividend, divisor).value_or(simplified(floor_div(dividend, divisor)));
 }
 
-void Builder::unmet(const Expr& condition, std::string_view pattern,
-                    std::span<const Piece> pieces) const {
-  const std::string message = fill(pattern, pieces, [&](const Piece& piece) {
-    if (piece.shape) return describe(*piece.shape);
-    return piece.index.defined() ? describe(piece.index) : piece.text;
-  });
-  if (truth_of(condition)) fail("{}", message);
-  fail_over_range(message + " for some values of the sizes", condition);
+bool Builder::imposes(const Expr& condition) const { return impose(condition, *this, space_); }
+
+void Builder::unmet(std::string_view pattern, std::span<const Piece> pieces) const {
+  fail("{}", fill(pattern, pieces, [&](const Piece& piece) {
+         if (piece.shape) return describe(*piece.shape);
+         return piece.index.defined() ? describe(piece.index) : piece.text;
+       }));
 }
 
 }  // namespace tw::graph

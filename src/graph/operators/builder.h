@@ -10,14 +10,15 @@ namespace tw::graph {
 /// Every check throws an `Error`, which the caller places.
 class Builder : public Extents {
  public:
-  /// The graph has all its sizes already.
-  explicit Builder(Graph& graph) : Extents(graph), graph_(graph), evaluator_(graph, *this) {}
+  /// The space has begun the graph.
+  Builder(Graph& graph, SizeSpace& space)
+      : Extents(space), graph_(graph), space_(space), evaluator_(graph, *this) {}
 
   Graph& graph() { return graph_; }
   DType dtype(Value value) const { return graph_[value].dtype; }
   Dims shape(Value value) const;
   size_t rank(Value value) const { return graph_[value].shape.size(); }
-  Expr extent(Value value, size_t axis) const { return graph_[value].shape.at(axis); }
+  Expr extent(Value value, size_t axis) const;
   /// The product of the extents from `first` up to `end`.
   Expr count(Value value, size_t first, size_t end) const;
   Expr count(Value value) const { return count(value, 0, rank(value)); }
@@ -45,7 +46,7 @@ class Builder : public Extents {
   /// A value whose elements are computed in `type`: `value` itself, if they already are.
   Value computed_in(DType type, Value value);
 
-  /// The shape that both stretch to, by NumPy's rule.
+  /// The shape that both stretch to, by NumPy's rule. Two extents that could be equal must be.
   Dims broadcast(const Dims& a, const Dims& b) const;
   /// The element of `tensor` that lies at `subscripts` once it is stretched to `shape`.
   std::string stretched(const Aligned& tensor, const Dims& shape, const Pieces& subscripts) const;
@@ -58,10 +59,11 @@ class Builder : public Extents {
   /// That element in a formula: as a literal, if it is known.
   std::string scalar(Value value);
 
-  /// Fails with the message unless `condition` holds over all the ranges of the sizes.
+  /// For what a valid call meets. If `condition` holds only for some values of the sizes, calls are
+  /// held to those (see `impose`). If it holds for none, this fails with the message.
   template <class... Args>
   void require(const Expr& condition, std::string_view pattern, const Args&... args) const {
-    if (!proves(condition)) unmet(condition, pattern, std::initializer_list<Piece>{args...});
+    if (!imposes(condition)) unmet(pattern, std::initializer_list<Piece>{args...});
   }
   /// Fails if no tensor can have the shape.
   void require_valid(DType type, const Dims& shape) const { checked(type, shape); }
@@ -73,11 +75,14 @@ class Builder : public Extents {
  private:
   Value define_as(DType type, const Dims& shape, const std::string& formula);
   Dims checked(DType type, const Dims& shape) const;
-  Dims aligned_shape(const Aligned& tensor, size_t rank) const;
-  [[noreturn]] void unmet(const Expr& condition, std::string_view pattern,
-                          std::span<const Piece> pieces) const;
+  bool imposes(const Expr& condition) const;
+  bool is_single(const Expr& extent) const;
+  /// Nothing if they do not broadcast.
+  std::optional<Expr> common_extent(const Expr& a, const Expr& b) const;
+  [[noreturn]] void unmet(std::string_view pattern, std::span<const Piece> pieces) const;
 
   Graph& graph_;
+  SizeSpace& space_;
   Evaluator evaluator_;
 };
 

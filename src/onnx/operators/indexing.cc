@@ -15,15 +15,15 @@ Values gather(Builder& b, const Call& call) {
   const size_t after = axis + b.rank(positions);
   const Dims shape = part(own, 0, axis) + b.shape(positions) + part(own, axis + 1, own.size());
   const auto subscript = [&]() -> Piece {
-    if (const std::optional<Element> known = b.known_scalar(positions)) {
-      const Expr stated = known->as_index();
-      const std::optional<bool> is_negative = b.truth_of(lt(stated, 0));
-      const Expr position = is_negative == true ? b.simplified(stated + own[axis]) : stated;
-      if (is_negative && b.proves(le(0, position)) && b.proves(lt(position, own[axis])))
-        return position;
-      if (as_int(position) && as_int(own[axis]) && !contains(mapped(shape, as_int), 0)) {
-        fail("the index {} is out of range for axis {} of {}", b.describe(stated), axis,
-             b.describe(own));
+    if (b.known_scalar(positions)) {
+      const Expr stated = call.extent("indices");
+      const Expr position = b.choose(b.indicator(lt(stated, 0)), stated + own[axis], stated);
+      // With no element to gather, any index will do.
+      if (!contains(mapped(shape, as_int), 0)) {
+        constexpr std::string_view kMessage = "the index {} is out of range for axis {} of {}";
+        b.require(le(0, position), kMessage, stated, axis, own);
+        b.require(lt(position, own[axis]), kMessage, stated, axis, own);
+        return b.simplified(position);
       }
     }
     return read(wrapped(b, positions, own[axis]), indices(axis, after));

@@ -25,7 +25,13 @@ Values reshape(Builder& b, const Call& call) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const bool has_own = axis < b.rank(x);
     if (has_own && b.same(shape[axis], b.extent(x, axis))) continue;
-    if (!call.flag("allowzero") && b.decide(eq(shape[axis], 0))) {
+    const std::optional<bool> copies =
+        call.flag("allowzero") ? false : b.truth_of(eq(shape[axis], 0));
+    if (!copies) {
+      // Where it is 0 it stands for the input's own extent, which must then be 0 too.
+      const Expr own = has_own ? b.extent(x, axis) : 1;
+      b.require(le(min(own, 1), shape[axis]), "the shape {} has a 0 that cannot be copied", shape);
+    } else if (*copies) {
       if (!has_own) fail("a 0 stands for axis {}, but the input has rank {}", axis, b.rank(x));
       shape[axis] = b.extent(x, axis);
     } else if (b.decide(eq(shape[axis], -1))) {
@@ -156,7 +162,7 @@ Values slice(Builder& b, const Call& call) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr extent = shape[axes[i]];
     const auto within = [&](const Expr& stated, const Expr& least, const Expr& most) {
-      const Expr position = b.decide(lt(stated, 0)) ? stated + extent : stated;
+      const Expr position = b.choose(b.indicator(lt(stated, 0)), stated + extent, stated);
       return b.simplified(min(max(position, least), most));
     };
     const int64_t step = b.fixed(steps[i], "a step");

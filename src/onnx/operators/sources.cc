@@ -109,8 +109,10 @@ Values dropout(Builder& b, const Call& call) {
   return {call["x"], b.define(mask, b.shape(call["x"]), "{}(1)", mask)};
 }
 
-Values branch(Builder&, const Call& call) {
-  return call.branch(call.flag("condition") ? "then_branch" : "else_branch");
+Values branch(Builder& b, const Call& call) {
+  const Expr condition = call.extent("condition");
+  if (!as_int(condition)) b.fail_over_range("its condition differs within the ranges", condition);
+  return call.branch(is_const(condition, 0) ? "else_branch" : "then_branch");
 }
 
 constexpr Operator kOperators[] = {

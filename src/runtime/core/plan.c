@@ -1,6 +1,8 @@
 /* All of a plan that is alike on the CPU and on GPUs. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "backend.h"
 
@@ -13,6 +15,17 @@ static int32_t check_limits(const tw_limit* limits, int32_t count, const int64_t
                    limit->what, value, limit->lo, limit->hi);
   }
   return TW_OK;
+}
+
+static int32_t check_requirement(const tw_requirement* requirement, const int64_t* values) {
+  if (values[requirement->margin] >= 0) return TW_OK;
+  char sizes[1024] = "";
+  for (int32_t i = 0; i < requirement->size_count; ++i) {
+    const size_t used = strlen(sizes);
+    snprintf(sizes + used, sizeof sizes - used, "%s%s = %" PRId64, i > 0 ? ", " : "",
+             requirement->names[i], values[requirement->sizes[i]]);
+  }
+  return tw_fail(TW_BAD_ARGUMENT, "%s, but the call has %s", requirement->what, sizes);
 }
 
 /* As in kernel text. Returns whether the result fits. */
@@ -45,6 +58,9 @@ int32_t tw_plan_evaluate(const tw_plan* plan, int64_t* values) {
       return tw_fail(TW_BAD_ARGUMENT, "a tensor is too large to address at the sizes of this call");
     }
   }
+  for (int32_t i = 0; i < plan->requirement_count; ++i) {
+    TW_TRY(check_requirement(&plan->requirements[i], values));
+  }
   return check_limits(plan->limits + sizes, plan->limit_count - sizes, values);
 }
 
@@ -68,10 +84,10 @@ int32_t tw_dispatch(const tw_plan* plan, const tw_step* step, const int64_t* val
 
 int32_t tw_step_status(const tw_step* step, const tw_variant* variant, int32_t returned) {
   if (returned == TW_OK) return TW_OK;
-  const char* colon = step->label[0] == '\0' ? "" : ": ";
   if (returned > 0) {
-    return tw_fail(TW_CHECK_FAILED, "%s%s%s", step->label, colon, variant->checks[returned - 1]);
+    return tw_fail(TW_CHECK_FAILED, "%s", step->checks[variant->first_check + returned - 1]);
   }
+  const char* colon = step->label[0] == '\0' ? "" : ": ";
   /* A device has given its own reason already. */
   return tw_fail(returned, "%s%sout of memory for the kernel's scratch space", step->label, colon);
 }

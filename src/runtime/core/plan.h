@@ -40,13 +40,22 @@ typedef struct {
   int64_t hi;
 } tw_limit;
 
+/* A call fails if `margin` is negative. The message shows the sizes that it depends on. */
+typedef struct {
+  const char* what;
+  int32_t margin;
+  const int32_t* sizes;
+  const char* const* names;
+  int32_t size_count;
+} tw_requirement;
+
 /* Code for the sizes from `lo` to `hi`, of which there is one for each that its step gives. */
 typedef struct {
   const int64_t* lo;
   const int64_t* hi;
   tw_entry prepare;
   tw_entry run;
-  const char* const* checks;
+  int32_t first_check; /* Where the messages of its checks begin among those of a step. */
   /* On a GPU, what the entries launch. */
   const char* image;
   const tw_gpu_function* functions;
@@ -63,6 +72,7 @@ typedef struct {
 
 typedef struct {
   const char* label;
+  const char* const* checks;
   /* The first that holds the sizes runs. The last holds all, and its `prepare` packs for all. */
   int32_t first_variant;
   int32_t last_variant;
@@ -91,6 +101,8 @@ typedef struct {
   int32_t formula_count;
   const tw_limit* limits; /* They begin with the range of each size. */
   int32_t limit_count;
+  const tw_requirement* requirements;
+  int32_t requirement_count;
   const int32_t* const* extents; /* The values that are each parameter's shape. */
   int32_t parameter_count;
 
@@ -108,7 +120,8 @@ typedef struct {
   int64_t arena_bytes;
 } tw_plan;
 
-/* Given the sizes at the start of `values`, works out the rest and checks the limits. */
+/* Given the sizes at the start of `values`, works out the rest and checks the limits and the
+ * requirements. */
 int32_t tw_plan_evaluate(const tw_plan* plan, int64_t* values);
 
 typedef struct {

@@ -180,10 +180,44 @@ static int32_t locate(const argument* tensor, int32_t device, tw_gpu_tensor* fou
   return TW_OK;
 }
 
-static bool overlap(const tw_gpu_tensor* a, const tw_gpu_tensor* b) {
-  const uintptr_t first = (uintptr_t)a->data;
-  const uintptr_t second = (uintptr_t)b->data;
-  return a->on_host == b->on_host && first < second + b->bytes && second < first + a->bytes;
+static int by_address(const void* first, const void* second) {
+  const tw_gpu_tensor* a = *(const tw_gpu_tensor* const*)first;
+  const tw_gpu_tensor* b = *(const tw_gpu_tensor* const*)second;
+  if (a->on_host != b->on_host) return a->on_host ? -1 : 1;
+  if (a->data != b->data) return (uintptr_t)a->data < (uintptr_t)b->data ? -1 : 1;
+  return a < b ? -1 : 1;
+}
+
+/* Whether `other` is in the same memory as `own`, and goes on past `offset` bytes into it. */
+static bool reaches(const tw_gpu_tensor* other, const tw_gpu_tensor* own, int64_t offset) {
+  return other && other->on_host == own->on_host &&
+         (uintptr_t)other->data + other->bytes > (uintptr_t)own->data + offset;
+}
+
+static int32_t check_overlaps(const tw_library* library, const DLTensor* inputs,
+                              const DLTensor* outputs, const tw_gpu_tensor* tensors) {
+  const int32_t count = library->plan->parameter_count;
+  const tw_gpu_tensor* sorted[count + 1];
+  for (int32_t i = 0; i < count; ++i) sorted[i] = &tensors[i];
+  qsort((void*)sorted, (size_t)count, sizeof *sorted, by_address);
+  /* Of those that begin earlier, the one that ends last, and the written one that does. */
+  const tw_gpu_tensor* furthest = NULL;
+  const tw_gpu_tensor* furthest_written = NULL;
+  for (int32_t i = 0; i < count; ++i) {
+    const tw_gpu_tensor* own = sorted[i];
+    if (own->bytes == 0) continue;
+    const tw_gpu_tensor* rival = own->written ? furthest : furthest_written;
+    if (reaches(rival, own, 0)) {
+      const argument later =
+          argument_at(library, (int32_t)((own > rival ? own : rival) - tensors), inputs, outputs);
+      const argument earlier =
+          argument_at(library, (int32_t)((own > rival ? rival : own) - tensors), inputs, outputs);
+      return refuse(&later, "overlaps %s '%s' in memory", earlier.role, earlier.info->name);
+    }
+    if (!reaches(furthest, own, own->bytes)) furthest = own;
+    if (own->written) furthest_written = own;
+  }
+  return TW_OK;
 }
 
 int32_t tw_bind_memory(const tw_library* library, int32_t device, const DLTensor* inputs,
@@ -200,12 +234,6 @@ int32_t tw_bind_memory(const tw_library* library, int32_t device, const DLTensor
     const bool is_inout = tensor.info->is_inout;
     tensors[i] = (tw_gpu_tensor){.written = is_output || is_inout, .updated = is_inout};
     TW_TRY(locate(&tensor, device, &tensors[i], &copies[i]));
-    for (int32_t earlier = 0; earlier < i; ++earlier) {
-      if (!tensors[i].written && !tensors[earlier].written) continue;
-      if (!overlap(&tensors[i], &tensors[earlier])) continue;
-      const argument other = argument_at(library, earlier, inputs, outputs);
-      return refuse(&tensor, "overlaps %s '%s' in memory", other.role, other.info->name);
-    }
   }
-  return TW_OK;
+  return check_overlaps(library, inputs, outputs, tensors);
 }
