@@ -69,9 +69,9 @@ class CompiledKernel : public KernelImpl {
 
   std::filesystem::path export_to(const std::filesystem::path& path) const override {
     job_.machine.require_native("exported");
-    if (only_ != nullptr) return export_plan(only_->plan(), path, job_.kept_files());
+    if (only_ != nullptr) return export_plan(only_->plan(), path, job_.protected_files());
     const auto build = build_for(job_.signature.listed(job_.all_sizes("exporting")));
-    return export_plan(build->plan(), path, job_.kept_files());
+    return export_plan(build->plan(), path, job_.protected_files());
   }
 
  private:

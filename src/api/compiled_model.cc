@@ -48,7 +48,7 @@ class SettledModel : public KernelImpl {
   SettledModel(const ModelJob& job, SharedBuild build, std::optional<Tuning> tuning)
       : KernelImpl(build->signature().description(std::move(tuning))),
         machine_(job.machine),
-        kept_(job.kept_files()),
+        kept_(job.protected_files()),
         build_(std::move(build)) {}
 
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
@@ -66,7 +66,7 @@ class SettledModel : public KernelImpl {
 
  private:
   Machine machine_;
-  KeptFiles kept_;
+  ProtectedFiles kept_;
   SharedBuild build_;
 };
 
@@ -110,7 +110,7 @@ class OpenModel : public KernelImpl {
       fail("exporting needs input '{}' of '{}' as a constant, since its value decides a shape",
            name, job_.model.name());
     }
-    return export_plan(get(binding)->plan(), path, job_.kept_files());
+    return export_plan(get(binding)->plan(), path, job_.protected_files());
   }
 
   /// The build for these inputs, and those of them that it still takes.

@@ -21,7 +21,7 @@ struct Internals {
   /// Null for kernel text.
   static const onnx::Model* model_of(const Program& program);
   /// Those that it was read from.
-  static const KeptFiles& files_of(const Program& program);
+  static const ProtectedFiles& files_of(const Program& program);
 
   static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
   static const KernelImpl& impl_of(const Kernel& kernel) { return *kernel.impl_; }

@@ -79,8 +79,8 @@ SizeValues BasicJob::all_sizes(std::string_view purpose) const {
   return sizes;
 }
 
-KeptFiles BasicJob::kept_files() const {
-  KeptFiles files = program_files;
+ProtectedFiles BasicJob::protected_files() const {
+  ProtectedFiles files = program_files;
   files.add(database.path(), "the tuning database");
   return files;
 }

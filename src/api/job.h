@@ -12,7 +12,7 @@
 #include "artifact/loaded_plan.h"
 #include "runtime/tensor.h"
 #include "schedule/schedule.h"
-#include "support/kept_files.h"
+#include "support/protected_files.h"
 #include "tilewright/schedule.h"
 #include "tune/database.h"
 
@@ -42,7 +42,7 @@ struct BasicJob {
   /// The same; throws an `Error` that says that `purpose` needs those with no value or range.
   SizeValues all_sizes(std::string_view purpose) const;
   /// What no output may replace: the program's files and the database.
-  KeptFiles kept_files() const;
+  ProtectedFiles protected_files() const;
   /// Throws that `Error` if any are `missing`.
   void require_none_missing(const std::vector<std::string>& missing,
                             std::string_view purpose) const;
@@ -55,7 +55,7 @@ struct BasicJob {
   Arithmetic arithmetic;
   std::function<void(const std::string&)> warn;
   Database database;
-  KeptFiles program_files;
+  ProtectedFiles program_files;
 };
 
 /// It owns all that a kernel needs to compile for new sizes later.

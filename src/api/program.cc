@@ -42,7 +42,7 @@ struct Program::State {
   std::string name;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  KeptFiles files;
+  ProtectedFiles files;
 };
 
 Program Program::parse(std::string text, const std::optional<std::string>& kernel) {
@@ -84,7 +84,7 @@ const KernelSource& Internals::source_of(const Program& program) {
       program.name());
 }
 
-const KeptFiles& Internals::files_of(const Program& program) { return program.state_->files; }
+const ProtectedFiles& Internals::files_of(const Program& program) { return program.state_->files; }
 
 const onnx::Model* Internals::model_of(const Program& program) {
   return std::get_if<onnx::Model>(&program.state_->parsed);

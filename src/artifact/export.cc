@@ -141,7 +141,7 @@ fs::path header_of(const fs::path& path) {
   return path.parent_path() / (library_name(path) + ".h");
 }
 
-void check_export(const fs::path& path, const KeptFiles& kept) {
+void check_export(const fs::path& path, const ProtectedFiles& kept) {
   const fs::path header = header_of(path);
   kept.check(path);
   kept.check(header);
@@ -156,7 +156,7 @@ void check_export(const fs::path& path, const KeptFiles& kept) {
   }
 }
 
-fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const KeptFiles& kept) {
+fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const ProtectedFiles& kept) {
   fs::path header = header_of(path);
   const std::string prefix = function_prefix(library_name(path));
   std::vector<std::pair<std::string, std::string>> files;

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "artifact/loaded_plan.h"
-#include "support/kept_files.h"
+#include "support/protected_files.h"
 
 namespace tw {
 
@@ -14,11 +14,11 @@ std::filesystem::path header_of(const std::filesystem::path& path);
 
 /// Throws an `Error` if an export to `path` would replace one of `kept`, or a header that is not an
 /// export's.
-void check_export(const std::filesystem::path& path, const KeptFiles& kept);
+void check_export(const std::filesystem::path& path, const ProtectedFiles& kept);
 
 /// Writes a shared library, a static archive or an object, as `path` ends, and its header. It
 /// writes both or, with an `Error`, changes neither. Returns the header's path.
 std::filesystem::path export_plan(const LoadedPlan& plan, const std::filesystem::path& path,
-                                  const KeptFiles& kept = {});
+                                  const ProtectedFiles& kept = {});
 
 }  // namespace tw

@@ -99,8 +99,8 @@ Routine compile_variants(std::span<const ScheduledVariant> variants, Fallbacks& 
     if (!compiled[i]) continue;
     if (packed_names(compiled[i]->module) != packed_names(last.module) ||
         compiled[i]->code.packed_bytes != last.code.packed_bytes) {
-      fallbacks.push_back(lost_variant(general, variants[i].box,
-                                       "the code for those sizes packs the constants in another way"));
+      fallbacks.push_back(lost_variant(
+          general, variants[i].box, "the code for those sizes packs the constants in another way"));
       continue;
     }
     const Func& run = compiled[i]->module.run;
@@ -124,14 +124,17 @@ struct Outcome {
   TW_FIELDS(routine, warnings, fallbacks)
 };
 
-Routine through_cache(const std::vector<std::string>& key, const Database& database,
+Database::Warn warner_of(const Database& database) {
+  return [&](const std::string& message) { database.warn(message); };
+}
+
+Routine through_cache(const std::vector<std::string>& key, const Database::Warn& warn,
                       FunctionRef<void(Outcome&)> make) {
   auto outcome = decode<Outcome>(cached(encode(key), [&] {
     Outcome made;
     make(made);
     return encode(made);
   }));
-  const auto warn = [&](const std::string& message) { database.warn(message); };
   std::ranges::for_each(outcome.warnings, warn);
   report_fallbacks(outcome.fallbacks, warn);
   return std::move(outcome.routine);
@@ -140,7 +143,7 @@ Routine through_cache(const std::vector<std::string>& key, const Database& datab
 }  // namespace
 
 Routine compile_routine(const KernelSpec& spec, const Database& database,
-                        const RoutineTuning& tuning) {
+                        const RoutineTuning& tuning, const Database::Warn& warn) {
   const Parts parts(spec);
   const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
   std::vector<std::string> key = cache_key(spec);
@@ -148,7 +151,7 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
     key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
     if (record && depends_on_default(*record)) key.back() += " against " + record->default_hash;
   }
-  return through_cache(key, database, [&](Outcome& made) {
+  return through_cache(key, warn ? warn : warner_of(database), [&](Outcome& made) {
     const auto note = [&](const std::string& message) { made.warnings.push_back(message); };
     const auto compile = [&](const Schedule& general) {
       Fallbacks own;
@@ -165,7 +168,7 @@ Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant
   for (const ScheduledVariant& variant : variants) {
     key.push_back(encode(variant.box) + variant.schedule.trace().to_json());
   }
-  return through_cache(key, database, [&](Outcome& made) {
+  return through_cache(key, warner_of(database), [&](Outcome& made) {
     made.routine = compile_variants(variants, made.fallbacks);
   });
 }

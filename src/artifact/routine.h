@@ -105,9 +105,9 @@ std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine
 std::vector<ScheduledVariant> only_variant(const Schedule& schedule);
 
 /// Compiles what `schedule_routine` would give, unless the compile cache has the result. Both warn
-/// through `database` of what they had to give up.
+/// through `database` of what they had to give up, unless `warn` is given.
 Routine compile_routine(const KernelSpec& spec, const Database& database,
-                        const RoutineTuning& tuning = {});
+                        const RoutineTuning& tuning = {}, const Database::Warn& warn = {});
 Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants,
                         const Database& database);
 

@@ -46,7 +46,7 @@ std::string default_hash(const Parts& parts, const Part& part) {
 
 bool depends_on_default(const Record& record) {
   if (record.by_hand) return false;
-  // A record with no hash is from when the default was that of the approximate level.
+  // A record with no hash was raced against a default that could use approximate steps.
   return record.default_us < kClearWin * record.best_us ||
          (record.borrowed && !record.default_hash.empty());
 }
@@ -65,17 +65,16 @@ Schedule schedule_general(const Parts& parts, const std::optional<Record>& recor
                           const Database& database, Fallbacks& fallbacks, Acceptance accept) {
   const Schedule plain = parts.plain(parts.all().back());
   if (record && is_current(parts, parts.all().back(), *record)) {
-    try {
-      Schedule stored = plain;
+    Schedule stored = plain;
+    const auto failure = failure_of([&] {
       stored.replay(record->trace);
       accept(stored);
-      return stored;
-    } catch (const Error& error) {
-      database.warn(
-          fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
-                      "it again\n{}",
-                      parts.func().name, error.what()));
-    }
+    });
+    if (!failure) return stored;
+    database.warn(
+        fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
+                    "it again\n{}",
+                    parts.func().name, *failure));
   }
   return default_instance(plain, fallbacks, accept).schedule;
 }
@@ -86,18 +85,19 @@ std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
   std::optional<Schedule> plain;
   try {
     plain = parts.plain(part);
-    if (record && is_current(parts, part, *record)) {
-      Schedule stored = *plain;
-      stored.replay(record->trace);
-      if (packed_form(stored.func()) == packing.form) return stored;
-    }
   } catch (const Error&) {
-    if (!plain) return std::nullopt;
+    return std::nullopt;
+  }
+  // A record that was found under another packing stays, for when that one is in use again.
+  if (record && is_current(parts, part, *record)) {
+    Schedule stored = *plain;
+    const bool replays = !failure_of([&] { stored.replay(record->trace); });
+    if (replays && packed_form(stored.func()) == packing.form) return stored;
   }
   std::optional<Schedule> schedule = default_schedule(*plain, packing, fallbacks);
   if (!schedule) {
-    fallbacks.push_back(lost_variant(parts.func(), part.box,
-                                     "no schedule for those sizes packs the constants in that way"));
+    fallbacks.push_back(lost_variant(
+        parts.func(), part.box, "no schedule for those sizes packs the constants in that way"));
   }
   return schedule;
 }

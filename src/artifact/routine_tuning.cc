@@ -146,7 +146,8 @@ class RoutineTuner {
     if (!may_repack(index)) {
       Fallbacks told_by_compiling;
       if (!packing_)
-        packing_ = packing_of(schedule_general(parts_, records_.back(), database_, told_by_compiling));
+        packing_ =
+            packing_of(schedule_general(parts_, records_.back(), database_, told_by_compiling));
       if (!schedule_part(parts_, part, std::nullopt, *packing_, told_by_compiling)) return;
       options.search.packing = packing_;
     }

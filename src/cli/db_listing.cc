@@ -162,7 +162,7 @@ void prune_records(const Arguments& args) {
 void write_report(const Arguments& args) {
   const int64_t limit = args.limit ? parse_integer("--limit", *args.limit, 1, 100000) : kUsualLimit;
   Stored stored(args);
-  KeptFiles kept;
+  ProtectedFiles kept;
   kept.add(stored.database().path(), "the tuning database");
   check_report_path(args.output, kept);
   report::Contents contents = {.source = stored.database().path().filename()};

@@ -9,13 +9,14 @@
 
 #include "cli/npz.h"
 #include "support/error.h"
+#include "support/files.h"
 #include "support/lists.h"
 
 namespace tw::cli {
 
 namespace fs = std::filesystem;
 
-void check_writable(const std::string& path, const KeptFiles& kept) {
+void check_writable(const std::string& path, const ProtectedFiles& kept) {
   kept.check(path);
   std::error_code ignored;
   const fs::file_status status = fs::status(path, ignored);
@@ -34,7 +35,7 @@ std::vector<TensorInfo> written_by(const Program& program) {
 }
 
 void check_output_paths(const Program& program, const std::map<std::string, std::string>& paths,
-                        const KeptFiles& kept) {
+                        const ProtectedFiles& kept) {
   const std::vector<TensorInfo> outputs = written_by(program);
   std::vector<std::string> earlier;
   for (const auto& [name, path] : paths) {
@@ -58,7 +59,7 @@ void check_output_paths(const Program& program, const std::map<std::string, std:
   }
 }
 
-void check_report_path(const std::string& path, const KeptFiles& kept) {
+void check_report_path(const std::string& path, const ProtectedFiles& kept) {
   constexpr std::string_view kPageStart = "<!doctype html>";
   check_writable(path, kept);
   std::error_code ignored;

@@ -101,8 +101,8 @@ void bench(Subject& subject, const Request& request, Summary& summary) {
 
 /// The result of an inout or of a step in a loop may replace an input, but not a constant, nor an
 /// archive with its other arrays.
-KeptFiles kept_files(const Arguments& args, const BasicJob& job) {
-  KeptFiles kept = job.kept_files();
+ProtectedFiles protected_files(const Arguments& args, const BasicJob& job) {
+  ProtectedFiles kept = job.protected_files();
   const TensorFiles constants("--const", args.constants, true);
   for (const auto& [name, path] : constants.by_name) {
     kept.add(path, fmt::format("the file of the constant '{}'", name));
@@ -116,7 +116,8 @@ KeptFiles kept_files(const Arguments& args, const BasicJob& job) {
   return kept;
 }
 
-void check_library_path(const std::string& library, const Request& request, const KeptFiles& kept) {
+void check_library_path(const std::string& library, const Request& request,
+                        const ProtectedFiles& kept) {
   check_writable(header_of(library).string(), kept);
   check_writable(library, kept);
   // Exporting checks this too, but that would be after the search.
@@ -138,7 +139,7 @@ void execute_on_program(const Arguments& args, std::shared_ptr<Cluster> cluster)
   if (args.command == Command::show) check_stage(args.stage);
   if (args.command == Command::build) require_constant_values(request);
   const std::unique_ptr<Subject> subject = Subject::of(request);
-  const KeptFiles kept = kept_files(args, subject->job());
+  const ProtectedFiles kept = protected_files(args, subject->job());
   if (args.command == Command::run) check_output_paths(request.program, request.output_paths, kept);
   if (args.command == Command::build) check_library_path(args.output, request, kept);
   Summary summary(subject->job(), args.json);

@@ -53,7 +53,8 @@ constexpr size_t kCopiesOfBound = 4;
 
 class Checker {
  public:
-  Checker(KernelSyntax& kernel, const Text& text) : kernel_(kernel), text_(text), floats_(default_float(kernel)) {}
+  Checker(KernelSyntax& kernel, const Text& text)
+      : kernel_(kernel), text_(text), floats_(default_float(kernel)) {}
 
   void run() {
     for (const SizeDeclaration& size : kernel_.declared_sizes) declare_size(size.name);
@@ -426,11 +427,12 @@ bool casts_to_f64(const Term& term) {
 
 DType default_float(const KernelSyntax& kernel) {
   const auto is_f64 = [](const TensorDeclaration& tensor) { return tensor.dtype == DType::f64; };
-  const bool names_f64 = any_of(kernel.inputs, is_f64) || any_of(kernel.outputs, is_f64) ||
-                         any_of(kernel.definitions, [](const Definition& definition) {
-                           return casts_to_f64(definition.value) || casts_to_f64(definition.indices) ||
-                                  (definition.scatter && casts_to_f64(definition.scatter->subscripts));
-                         });
+  const bool names_f64 =
+      any_of(kernel.inputs, is_f64) || any_of(kernel.outputs, is_f64) ||
+      any_of(kernel.definitions, [](const Definition& definition) {
+        return casts_to_f64(definition.value) || casts_to_f64(definition.indices) ||
+               (definition.scatter && casts_to_f64(definition.scatter->subscripts));
+      });
   return names_f64 ? DType::f64 : DType::f32;
 }
 

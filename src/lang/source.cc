@@ -4,7 +4,7 @@
 
 #include "ir/build.h"
 #include "lang/check.h"
-#include "lang/checks.h"
+#include "lang/deferred_checks.h"
 #include "lang/parser.h"
 #include "lang/translate.h"
 #include "support/lists.h"

@@ -66,8 +66,8 @@ Module lower(Func func, const Target& target) {
 
 Module lower(Func func, const Target& target, std::vector<std::string>& unused) {
   const std::vector<Var> endless = endless_loops(func);
-  Module module =
-      target.gpu ? gpu::lower(std::move(func), target) : lower_for_cpu(std::move(func), target, unused);
+  Module module = target.gpu ? gpu::lower(std::move(func), target)
+                             : lower_for_cpu(std::move(func), target, unused);
   require_narrowed(endless, module.prepare.body);
   require_narrowed(endless, module.run.body);
   for (const auto& kernel : module.kernels) require_narrowed(endless, kernel.body);

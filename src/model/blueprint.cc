@@ -175,9 +175,15 @@ Routines compile_kernels(const Blueprint& blueprint, const Database& database,
                          std::span<const RoutineTuning> tunings) {
   Routines routines(blueprint.kernels.size());
   in_parallel(routines.size(), [&](size_t i) {
+    const auto warn = [&](std::string message) {
+      // Rewording keeps one line, and the second gives the cause.
+      if (const size_t end = message.find('\n'); end != std::string::npos)
+        message.replace(end, 1, ": ");
+      database.warn(reworded(blueprint, i, message));
+    };
     try {
       routines[i] = std::make_shared<const Routine>(compile_routine(
-          blueprint.kernels[i], database, tunings.empty() ? RoutineTuning() : tunings[i]));
+          blueprint.kernels[i], database, tunings.empty() ? RoutineTuning() : tunings[i], warn));
     } catch (const Error& error) {
       throw Error(reworded(blueprint, i, error.what()));
     }

@@ -160,9 +160,10 @@ class ModelTuner final : ModelTimer {
       tuning = tune_routine(blueprint_.kernels[kernel], database_, options);
     } catch (const NotTunable& error) {
       // Such as one whose indices only the model's other kernels know how to keep in range.
-      if (options_.warn)
-        options_.warn(
-            reworded(blueprint_, kernel, std::string("it was not tuned: ") + error.what()));
+      if (options_.warn) {
+        options_.warn(fmt::format("a kernel was not tuned, since made-up inputs do not suit it: {}",
+                                  reworded(blueprint_, kernel, error.what())));
+      }
     }
     result_.trials += tuning.trials;
     result_.best_us -= saved_us(tuning.default_us, tuning.best_us);

@@ -17,6 +17,8 @@ namespace {
 
 /// An input with more elements than this is data. Compiling for each of its values is of no use.
 constexpr int64_t kMostDecidingElements = 64;
+/// Each but the last learns something of the sizes, of which there is only so much to know.
+constexpr int kMostTranslations = 256;
 
 /// Exporters write their language's word for "unknown" where a name should be, or a sign or number.
 bool is_placeholder(std::string name) {
@@ -110,7 +112,7 @@ struct Model::State {
   State(std::string_view bytes, WeightFiles files);
 
   ModelProto proto;
-  KeptFiles kept;
+  ProtectedFiles kept;
   Program program;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -163,7 +165,7 @@ Model Model::parse(std::string_view bytes) {
 }
 
 const std::string& Model::name() const { return state_->proto.graph.name; }
-const KeptFiles& Model::files() const { return state_->kept; }
+const ProtectedFiles& Model::files() const { return state_->kept; }
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
 const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 const std::vector<std::string>& Model::deciding_inputs() const { return state_->deciding_inputs; }
@@ -184,8 +186,7 @@ class Model::Translation {
   }
 
   graph::Graph translate() && {
-    while (!attempt() || !space_.is_steady()) {
-    }
+    repeat_until([&] { return space_.is_steady(); });
     for (const std::string& size : space_.undetermined()) fail("the size '{}' has no value", size);
     if (graph_.sizes().size() > lang::kMaxSizes) {
       fail("{} independent sizes are ranges; the limit is {}", graph_.sizes().size(),
@@ -197,8 +198,7 @@ class Model::Translation {
 
   Inference infer() && {
     try {
-      while (!attempt() || (!space_.is_steady() && !space_.undetermined().empty())) {
-      }
+      repeat_until([&] { return space_.is_steady() || space_.undetermined().empty(); });
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // What was learned so far stands. A translation will tell of the fault, if it remains one.
     }
@@ -206,6 +206,13 @@ class Model::Translation {
   }
 
  private:
+  void repeat_until(FunctionRef<bool()> is_done) {
+    for (int count = 1; !attempt() || !is_done(); ++count) {
+      if (count == kMostTranslations)
+        fail("{}: the model's sizes cannot be related over their ranges", graph_.label());
+    }
+  }
+
   void check_names_of_constants() const {
     const auto names =
         mapped(state_.proto.graph.inputs, [](const ValueProto& input) { return input.name; });

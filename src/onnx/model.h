@@ -13,7 +13,7 @@
 
 #include "graph/graph.h"
 #include "runtime/tensor.h"
-#include "support/kept_files.h"
+#include "support/protected_files.h"
 
 namespace tw::onnx {
 
@@ -64,7 +64,7 @@ class Model {
 
   const std::string& name() const;
   /// Those that it was read from. It does not depend on them any more.
-  const KeptFiles& files() const;
+  const ProtectedFiles& files() const;
   /// In order, without those that have an initializer.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;

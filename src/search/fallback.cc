@@ -26,7 +26,8 @@ constexpr std::array<Level, 4> kLevels = {{
 
 }  // namespace
 
-void report_fallbacks(const Fallbacks& fallbacks, const std::function<void(const std::string&)>& warn) {
+void report_fallbacks(const Fallbacks& fallbacks,
+                      const std::function<void(const std::string&)>& warn) {
   if (!fallbacks.empty() && verification_enabled()) internal_error("{}", joined(fallbacks, "\n"));
   for (const std::string& message : fallbacks) {
     if (warn) warn(message);

@@ -15,7 +15,8 @@ namespace tw {
 using Fallbacks = std::vector<std::string>;
 
 /// Passes each to `warn`. With `TILEWRIGHT_VERIFY=1`, as in tests, throws an `InternalError`.
-void report_fallbacks(const Fallbacks& fallbacks, const std::function<void(const std::string&)>& warn = {});
+void report_fallbacks(const Fallbacks& fallbacks,
+                      const std::function<void(const std::string&)>& warn = {});
 
 /// Runs `work`, and returns the message of the `Error` or `InternalError` that it throws, if any.
 std::optional<std::string> failure_of(FunctionRef<void()> work);

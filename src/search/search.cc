@@ -87,7 +87,8 @@ struct Search::State {
       Instance instance =
           is_default && !has_own_space
               ? default_instance(plain, fallbacks, std::function(require_lowers), panels, genes)
-              : instantiate(plain, has_own_space ? own : rules, genes, by_chance ? &random : nullptr);
+              : instantiate(plain, has_own_space ? own : rules, genes,
+                            by_chance ? &random : nullptr);
       report_fallbacks(fallbacks, options.warn);
       if (!tried_functions.insert(structural_hash(instance.schedule.func())).second)
         return std::nullopt;

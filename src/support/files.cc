@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
 #include <list>
 #include <new>
 #include <optional>
@@ -123,6 +124,15 @@ std::string read_file(const std::string& path) {
   } catch (const std::bad_alloc&) {
     cannot("read", path, ENOMEM);
   }
+}
+
+std::string start_of_file(const fs::path& path, size_t count) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return "";
+  std::string bytes(count, '\0');
+  std::ifstream file(path, std::ios::binary);
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  return bytes;
 }
 
 void write_files(const std::vector<std::pair<std::string, std::string>>& path_and_bytes) {

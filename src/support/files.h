@@ -1,6 +1,7 @@
 // Reading and writing whole files.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +10,9 @@ namespace tw {
 
 /// Throws an `Error` that names the path and the cause.
 std::string read_file(const std::string& path);
+
+/// Up to `count` bytes from the start of a regular file. Empty for anything else.
+std::string start_of_file(const std::filesystem::path& path, size_t count);
 
 /// Writes all the files or, with an `Error`, changes none: each goes to a temporary beside it, and
 /// these are renamed once all are written. A symbolic link is followed, and a replaced file keeps

@@ -110,7 +110,8 @@ InputGenerator::InputGenerator(const Func& plain) {
   };
   visit<CheckedIndex>(plain.body, [&](const CheckedIndex& check) {
     // This only reports what another check, which is clamped, would have found.
-    if (const auto* flag = check.value.as<Cast>(); flag != nullptr && flag->value.dtype() == DType::boolean)
+    if (const auto* flag = check.value.as<Cast>();
+        flag != nullptr && flag->value.dtype() == DType::boolean)
       return;
     const int64_t extent = evaluate_extent(check.extent, {}, {});
     limit_sources(check.value,

@@ -78,7 +78,7 @@ struct Entry {
 };
 
 /// The key that a schedule belongs under. It is `key`, unless that is of the standard level and the
-/// schedule needs more: a user's space may hold such a one, and the first release stored them so.
+/// schedule needs more: a user's space may hold such a one, and so may a database of version 2.
 RecordKey key_for(RecordKey key, const Trace& trace);
 
 /// Where the time of a tuned model goes.

@@ -126,7 +126,8 @@ class Evaluator {
     }
   }
 
-  int64_t position(const Elements& tensor, const std::vector<Term>& subscripts, const Place& place) {
+  int64_t position(const Elements& tensor, const std::vector<Term>& subscripts,
+                   const Place& place) {
     int64_t at = 0;
     for (size_t d = 0; d < subscripts.size(); ++d) {
       const auto index = static_cast<int64_t>(value(subscripts[d], place));
@@ -156,7 +157,8 @@ class Evaluator {
     }
     std::vector<std::pair<double, size_t>> order;
     order.reserve(terms.size());
-    for (const double key : terms) order.emplace_back(term.word == "argsort" ? key : -key, order.size());
+    for (const double key : terms)
+      order.emplace_back(term.word == "argsort" ? key : -key, order.size());
     std::ranges::sort(order);
     const double rank = term.word == "argmax" ? 0 : value(term.operands[1], place);
     if (rank < 0 || rank >= static_cast<double>(order.size())) throw Ended{Outcome::Kind::fails};

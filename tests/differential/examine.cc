@@ -173,8 +173,9 @@ std::string_view name_of(Phase phase) {
 }
 
 void Tally::add(const Tally& other) {
-  for (auto count : {&Tally::programs, &Tally::with_open_sizes, &Tally::searched, &Tally::too_large,
-                     &Tally::elements, &Tally::undecided, &Tally::failed_calls, &Tally::sound_calls}) {
+  for (auto count :
+       {&Tally::programs, &Tally::with_open_sizes, &Tally::searched, &Tally::too_large,
+        &Tally::elements, &Tally::undecided, &Tally::failed_calls, &Tally::sound_calls}) {
     this->*count += other.*count;
   }
   for (size_t i = 0; i < kMostPrimitives; ++i) {

@@ -37,8 +37,8 @@ Call draw_call(const Program& program, Random& random) {
     std::vector<double>& values = call.inputs[tensor.name];
     const bool holds_indices = tensor.name == "n" || tensor.name == "m";
     for (int64_t i = 0; i < count; ++i) {
-      values.push_back(
-          static_cast<double>(holds_indices ? random.between(0, least - 1) : random.between(-2, 3)));
+      values.push_back(static_cast<double>(holds_indices ? random.between(0, least - 1)
+                                                         : random.between(-2, 3)));
     }
     const int64_t wrong = random.pick(std::array<int64_t, 6>{0, 0, 1, 1, 3, count / 4});
     for (int64_t i = 0; holds_indices && i < wrong; ++i) {

@@ -63,7 +63,8 @@ TEST(Fallback, WhatNoScheduleCuresIsTheFirstError) {
 TEST(Fallback, ARefusedRuleLeavesItsStagePlainButParallel) {
   // The rules cannot split a loop that is parallel already.
   Schedule start = test::workload("transpose", {{"M", 513}, {"N", 301}});
-  const auto loops = std::get<Value::List>(start.apply("loops", {start.apply("block", {std::string("y")})}));
+  const auto loops =
+      std::get<Value::List>(start.apply("loops", {start.apply("block", {std::string("y")})}));
   start.apply("parallel", {loops[0]});
   Fallbacks fallbacks;
   const Schedule made = default_instance(start, fallbacks).schedule;
@@ -86,11 +87,13 @@ TEST(Fallback, PlainSchedulesAreRight) {
     apply_rules(schedule, OnRefusal::fail, std::nullopt, Ambition::plain);
     const std::array calls = {test::tensors_for(plain, {}), test::tensors_for(plain, {})};
     for (const Tensor& tensor : calls | std::views::join) {
-      for (int64_t at = 0; at < tensor.size(); ++at) tensor.set(at, static_cast<double>(at * 7 % 5));
+      for (int64_t at = 0; at < tensor.size(); ++at)
+        tensor.set(at, static_cast<double>(at * 7 % 5));
     }
     interpret(plain, test::views_of(calls[0]));
     const auto addresses = mapped(calls[1], [](const Tensor& t) -> void* { return t.data(); });
-    Executable(emit_object(lower(schedule.func(), schedule.target()), schedule.target()), 2, addresses)
+    Executable(emit_object(lower(schedule.func(), schedule.target()), schedule.target()), 2,
+               addresses)
         .run(addresses);
     for (size_t param = 0; param < addresses.size(); ++param) {
       for (int64_t at = 0; at < calls[0][param].size(); ++at)

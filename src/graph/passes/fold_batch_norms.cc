@@ -21,7 +21,8 @@ struct Affine {
   Value sum;
   std::optional<Term> scale;
   std::optional<Term> shift;
-  /// Whether it divides by a square root, which is what tells a batch norm from other scales.
+  /// Whether it divides by a square root for each channel, which tells a batch norm from other
+  /// scales.
   bool normalizes = false;
 };
 
@@ -55,15 +56,17 @@ class Folder {
            });
   }
 
-  bool is_root(const Term& term) const {
+  bool is_deviation(const Term& term) const {
     const std::optional<Value> value = value_read(term);
-    return (value ? graph_[*value].definition.value : term).word == "sqrt";
+    return !names_in(term).empty() &&
+           (value ? graph_[*value].definition.value : term).word == "sqrt";
   }
 
   /// Tests each element of the constant that `read` reads, which is one for each channel.
   bool holds_for_all(const Term& read, FunctionRef<bool(double)> test) const {
     if (read.operands.size() > 1) return false;
-    const Extents extents(graph_);
+    const SizeSpace no_sizes;
+    const Extents extents(no_sizes);
     try {
       return all_of(Evaluator(graph_, extents).elements(*value_read(read)),
                     [&](const Element& element) { return test(element.number.real); });
@@ -106,7 +109,7 @@ class Folder {
     } else {
       apply(form->scale, 1);
       if (form->shift) apply(form->shift, 0);
-      form->normalizes |= term.word == "/" && is_root(term.operands[fixed]);
+      form->normalizes |= term.word == "/" && is_deviation(term.operands[fixed]);
     }
     return form;
   }

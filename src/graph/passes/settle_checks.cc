@@ -1,4 +1,4 @@
-// Across kernels, what "lang/checks.h" does within one.
+// Across kernels, what "lang/deferred_checks.h" does within one.
 #include <algorithm>
 #include <ranges>
 
@@ -89,7 +89,8 @@ class WholeUse {
       if (is_const(shape[axis], 1)) continue;
       if (!as_int(shape[axis])) facts_.assume(lt(0, shape[axis]));
       const auto own = std::ranges::find_if(ranges, [&](const lang::Range& range) {
-        return read.operands[axis].kind == Kind::name && read.operands[axis].word == range.index.text;
+        return read.operands[axis].kind == Kind::name &&
+               read.operands[axis].word == range.index.text;
       });
       if (own == ranges.end() || !reaches(*own, shape[axis])) return false;
       ranges.erase(own);
@@ -202,8 +203,9 @@ class Settler {
       const auto uses = [&](const std::optional<Term>& term) {
         return term && names_in(*term).contains(range.index.text);
       };
-      if (extent && !uses(fault) &&
-          !any_of(ranges, [&](const auto& other) { return uses(other.start) || uses(other.end); })) {
+      if (extent && !uses(fault) && !any_of(ranges, [&](const auto& other) {
+            return uses(other.start) || uses(other.end);
+          })) {
         if (!made_->facts().proves(lt(0, *extent)))
           fault = choice_term(std::move(fault), term_of(lt(0, *extent)), integer_term(0));
         continue;
@@ -268,8 +270,9 @@ class Settler {
       if (!may_be_wrong(subscript)) continue;
       const Expr& extent = tensor.shape[axis];
       checks_.push_back({label_, extent});
-      add(faults, parse_term(fmt::format("i32(0 if 0 <= i64({}) < {} else {})",
-                                         lang::to_text(subscript), text_of(extent), checks_.size())));
+      add(faults,
+          parse_term(fmt::format("i32(0 if 0 <= i64({}) < {} else {})", lang::to_text(subscript),
+                                 text_of(extent), checks_.size())));
       subscript = call_term("clamp", {subscript, integer_term(0), term_of(extent - 1)});
       if (!made_->facts().proves(lt(0, extent))) has_elements.push_back(lt(0, extent));
     }
@@ -283,10 +286,14 @@ class Settler {
     read = guarded(std::move(read), tensor.dtype);
   }
 
+  static bool finds_position(const Term& term) {
+    return term.kind == Term::Kind::reduction && lang::finds_position(term.word);
+  }
+
   /// Whether the caller's data can put it out of range.
   bool may_be_wrong(const Term& subscript) {
     const std::optional<Value> position = value_read(subscript);
-    if (position && (*made_)[*position].definition.value.word.starts_with("arg")) return false;
+    if (position && finds_position((*made_)[*position].definition.value)) return false;
     return any_of(reads_of(subscript),
                   [&](const Term* read) { return depends_on_input_[*value_read(*read)]; });
   }

@@ -23,7 +23,7 @@ Value converted(Graph& graph, Value value, DType dtype) {
   return graph.add(std::move(copy));
 }
 
-Value widened(Graph& graph, Value, Node node) {
+Value widened(Graph& graph, Node node) {
   if (!is_narrow_float(node.dtype)) return graph.add(std::move(node));
   const auto is_exact = [&] { return is_stored_exactly(graph, node.definition.value, node.dtype); };
   if (node.kind == Node::Kind::formula && !is_exact()) node.dtype = DType::f32;
@@ -39,7 +39,8 @@ Value widened(Graph& graph, Value, Node node) {
 }  // namespace
 
 Graph widen_intermediates(const Graph& graph) {
-  const Graph wide = rebuild(graph, widened);
+  const Graph wide =
+      rebuild(graph, [](Graph& made, Value, Node node) { return widened(made, std::move(node)); });
   Graph result = wide.without_nodes();
   for (const Value value : wide.values()) result.add(wide[value]);
   for (size_t i = 0; i < wide.outputs().size(); ++i) {

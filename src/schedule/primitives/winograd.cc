@@ -205,7 +205,7 @@ struct Winograd {
       "NaN or an infinity spreads within it. Both are refused under `strict`.";
   static constexpr size_t optional_count = 1;
   BlockRef block;
-  int64_t tile = 4;
+  int64_t tile = 2;
   TW_FIELDS(block, tile)
 
   /// With tiles of 2, every coefficient is a power of two, and each result is a sum of only those

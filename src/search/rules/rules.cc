@@ -166,7 +166,8 @@ std::vector<std::string> apply_rules(Schedule& schedule, OnRefusal on_refusal,
   attempt([&] { inline_stages(script); });
   Grouper grouper(script, panels);
   for (size_t root = grouper.size(); root-- > 0;) {
-    on_refusal == OnRefusal::fail ? grouper.schedule(root) : note(grouper.schedule_or_fall_back(root));
+    on_refusal == OnRefusal::fail ? grouper.schedule(root)
+                                  : note(grouper.schedule_or_fall_back(root));
   }
   script.finish(attempt);
   attempt([&] { rewrite_tensorize({&schedule, 1}); });

@@ -11,11 +11,8 @@ namespace tw {
 /// Whether writing to one would change the other, through any links. Neither need exist.
 bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 
-/// Up to `count` bytes from the start of a regular file. Empty for anything else.
-std::string start_of_file(const std::filesystem::path& path, size_t count);
-
 /// What a piece of work was made from. Programs and databases are kept even if they are not listed.
-class KeptFiles {
+class ProtectedFiles {
  public:
   /// `what` goes into the error, after "it is". An empty path is passed over.
   void add(const std::filesystem::path& path, std::string what);

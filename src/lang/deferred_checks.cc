@@ -1,4 +1,4 @@
-#include "lang/checks.h"
+#include "lang/deferred_checks.h"
 
 #include <algorithm>
 #include <map>
@@ -169,7 +169,8 @@ class Settler {
     if (read == nullptr || !records_.contains(read->buffer)) return faults;
     const Record& record = records_.at(read->buffer);
     add_all(faults, {clamped_read(*read, [&](const std::vector<Expr>& at) {
-              return load(record.buffer, mapped(record.dimensions, [&](size_t d) { return at[d]; }));
+              return load(record.buffer,
+                          mapped(record.dimensions, [&](size_t d) { return at[d]; }));
             })});
     return faults;
   }

@@ -1,8 +1,7 @@
-#include "support/kept_files.h"
-
-#include <fstream>
+#include "support/protected_files.h"
 
 #include "support/error.h"
+#include "support/files.h"
 
 namespace tw {
 namespace {
@@ -31,20 +30,11 @@ bool same_file(const fs::path& a, const fs::path& b) {
   return fs::equivalent(a, b, ignored) || destination(a) == destination(b);
 }
 
-std::string start_of_file(const fs::path& path, size_t count) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return "";
-  std::string bytes(count, '\0');
-  std::ifstream file(path, std::ios::binary);
-  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
-  return bytes;
-}
-
-void KeptFiles::add(const fs::path& path, std::string what) {
+void ProtectedFiles::add(const fs::path& path, std::string what) {
   if (!path.empty()) files_.push_back({destination(path), std::move(what)});
 }
 
-void KeptFiles::check(const fs::path& path) const {
+void ProtectedFiles::check(const fs::path& path) const {
   const auto refuse = [&](std::string_view what) {
     fail("cannot write '{}': it is {}", path.string(), what);
   };
