@@ -8,7 +8,8 @@ target_link_libraries(test_headers PRIVATE GTest::gmock)
 target_compile_options(test_headers PRIVATE -O0)
 
 function(tw_unoptimised target)
-  target_compile_options(${target} PRIVATE -O0)
+  # A program would otherwise get -fPIE, with which GCC passes over the precompiled headers.
+  target_compile_options(${target} PRIVATE -O0 -fPIC)
   target_precompile_headers(${target} REUSE_FROM test_headers)
 endfunction()
 

@@ -291,11 +291,12 @@ class Primitives:
         then works on padded copies, named `*_pad`; the padding never reaches a result.
         """
 
-    def winograd(self, block: Block, tile: int | Sample = 4) -> None:
+    def winograd(self, block: Block, tile: int | Sample = 2) -> None:
         """Rewrite `block`, a 3 x 3 convolution of stride 1 in its plain loops, as Winograd's
         transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25
-        or 4 times fewer multiplications. The error is about 1e-6 or 1e-5 of the largest
-        result, and a NaN or an infinity spreads within its tile, so it is refused under
+        or 4 times fewer multiplications. Tiles of 2 keep the four rules of the default
+        arithmetic. Tiles of 4 are approximate: the error is about 1e-5 of the largest result
+        in a tile, and a NaN or an infinity spreads within it. Both are refused under
         `strict`.
         """
 

@@ -106,16 +106,18 @@ class Blocker {
     return picks;
   }
 
-  /// Whether each loaded value serves several accumulators.
+  /// Whether a term combines operands that each serve several accumulators.
   bool reuses_operands() const {
     const Store& update = *updates_[0];
     if (update.reducer == Reducer::none) return true;
     const auto axes = filtered(tile_, [&](const Var& var) { return uses(update.indices[0], var); });
-    bool reuses = has_node<Load>(update.value);
+    int operands = 0;
+    bool reuses = true;
     visit<Load>(update.value, [&](const Load& read) {
+      ++operands;
       reuses = reuses && !all_of(axes, [&](const Var& var) { return uses(read.indices[0], var); });
     });
-    return reuses;
+    return reuses && operands > 1;
   }
 
   /// Whether every step adds to the same elements.

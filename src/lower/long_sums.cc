@@ -47,6 +47,20 @@ Expr without_index_conditions(const Expr& term, Exprs& taken) {
   return kept.empty() ? inner : select(conjunction(kept), inner, choice->if_false);
 }
 
+/// Later passes know a loop by its variable, so a copy needs its own.
+Stmt with_new_variables(Stmt s) {
+  s = rewrite<Let>(std::move(s), [](const Ref<Let>& let) -> Stmt {
+    const Var copy = new_var(let->var->name, let->var.type());
+    return Let{copy, let->value, substitute(let->body, {{let->var, copy}})};
+  });
+  return rewrite<For>(std::move(s), [](Ref<For> loop) -> Stmt {
+    const Var copy = new_var(loop->var->name);
+    loop.edit().body = substitute(loop->body, {{loop->var, copy}});
+    loop.edit().var = copy;
+    return loop;
+  });
+}
+
 /// The loops of a scatter that has them to itself, for passes that visit just what it updates.
 class ScatterNest {
  public:
@@ -65,16 +79,26 @@ class ScatterNest {
   }
 
   /// A copy with `body` in place of the stage.
-  Stmt around(const Stmt& body) const {
-    return rewrite<Block>(*start_->stmt, [&](const Ref<Block>&) { return body; });
+  Stmt around(const Stmt& body) const { return with_new_variables(holding(body)); }
+
+  /// The same, with a name bound once for each row.
+  Stmt around(const Stmt& body, const Let& name) const {
+    Surroundings edits;
+    edits[stage_->id()].replacement = body;
+    edits[row()->id()].lets.emplace_back(name.var, name.value);
+    return with_new_variables(surround(*start_->stmt, std::move(edits)));
   }
 
-  /// The same without the columns, and under those of the conditions that do not use them.
+  /// What runs for each term and row.
+  const Site* row() const { return child_holding(rows.back(), stage_); }
+
+  /// A copy without the columns, and under those of the conditions that do not use them.
   Stmt around_rows(Stmt body) const {
-    return rewrite<For>(around(guarded(row_conditions(), std::move(body))), [&](Ref<For> loop) {
+    Stmt nest = holding(guarded(row_conditions(), std::move(body)));
+    return with_new_variables(rewrite<For>(std::move(nest), [&](Ref<For> loop) {
       const auto is_it = [&](const Site* site) { return site->id() == loop->var->id; };
       return any_of(columns, is_it) ? loop->body : Stmt(std::move(loop));
-    });
+    }));
   }
 
   Exprs row_conditions() const {
@@ -95,6 +119,10 @@ class ScatterNest {
   Sites columns;    ///< The others.
 
  private:
+  Stmt holding(const Stmt& body) const {
+    return rewrite<Block>(*start_->stmt, [&](const Ref<Block>&) { return body; });
+  }
+
   const Site* stage_;
   const Site* start_;
   const Exprs& conditions_;
@@ -226,17 +254,21 @@ void LongSums::compensate_each_term(const Site* stage, const Store& store,
   temps_.push_back({count});
   const Expr most = number(DType::i32, kShortChain);
   const Expr one = number(DType::i32, 1);
-  const auto where = [&](const Expr& test) {
-    Exprs all = conditions;
-    all.push_back(select(conjunction(nest.row_conditions()), test, bool_imm(false)));
-    return all;
-  };
-  const Exprs in_long_row = where(lt(most, load(count, row)));
   before.push_back(nest.around_rows(Store{count, row, zero_of(count)}));
   before.push_back(nest.around_rows(Store{count, row, min(load(count, row), most) + one}));
-  before.push_back(nest.around(guarded(in_long_row, clear)));
-  edits_[start->id()].after.push_back(nest.around(compensated(in_long_row)));
-  replacement = guarded(where(le(load(count, row), most)), store);
+  // Guards are taken in any order, so none may read what another keeps in range.
+  const Let terms = {new_var("terms", DType::i32),
+                     select(conjunction(nest.row_conditions()), load(count, row), zero_of(count))};
+  const auto where = [&](const Expr& test) {
+    Exprs all = conditions;
+    all.push_back(test);
+    return all;
+  };
+  const Exprs in_long_row = where(lt(most, terms.var));
+  before.push_back(nest.around(guarded(in_long_row, clear), terms));
+  edits_[start->id()].after.push_back(nest.around(compensated(in_long_row), terms));
+  replacement = guarded(where(le(terms.var, most)), store);
+  edits_[nest.row()->id()].lets.emplace_back(terms.var, terms.value);
 }
 
 }  // namespace tw

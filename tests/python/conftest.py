@@ -74,6 +74,12 @@ def gpu(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(params=["cpu", "interp", "opencl", "cuda"])
+def anywhere(request):
+    is_gpu = request.param in ("opencl", "cuda")
+    return request.getfixturevalue(request.param) if is_gpu else request.param
+
+
 @pytest.fixture
 def mock():
     gpu_tools.require("mock")

@@ -10,12 +10,6 @@ import tilewright as tw
 LEVELS = [{"strict": True}, {}, {"approximate": True}]
 
 
-@pytest.fixture(params=["cpu", "interp", "opencl", "cuda"])
-def anywhere(request):
-    on_gpu = request.param in ("opencl", "cuda")
-    return request.getfixturevalue(request.param) if on_gpu else request.param
-
-
 STRETCH = """kernel stretch(x: f32[M, N], c: f32) -> (y: f32[M, N]) {
   t[i < M, j < N] = x[i, j] * c;
   low[i < M] = min(%s for j < N);

@@ -18,12 +18,6 @@ GATHERED = """kernel f(x: f32[P], k: i32[N], n: i32) -> (y: f32[N]) {{
 X = np.arange(1, 6, dtype=np.float32)
 
 
-@pytest.fixture(params=["cpu", "interp", "opencl", "cuda"])
-def anywhere(request):
-    is_gpu = request.param in ("opencl", "cuda")
-    return request.getfixturevalue(request.param) if is_gpu else request.param
-
-
 def wrong_at(position, count=20):
     k = np.ones(count, np.int32)
     k[position] = -1

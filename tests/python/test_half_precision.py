@@ -13,11 +13,6 @@ import tilewright as tw
 HALF, SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
 
 
-@pytest.fixture(params=["cpu", "interp", "opencl"])
-def anywhere(request):
-    return request.getfixturevalue("opencl") if request.param == "opencl" else request.param
-
-
 @pytest.mark.parametrize("strict", [False, True])
 def test_the_squares_of_a_norm_do_not_overflow(anywhere, strict):
     b = Builder()

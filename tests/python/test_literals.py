@@ -31,12 +31,6 @@ CASES = {
 }
 
 
-@pytest.fixture(params=["cpu", "interp", "opencl", "cuda"])
-def anywhere(request):
-    is_gpu = request.param in ("opencl", "cuda")
-    return request.getfixturevalue(request.param) if is_gpu else request.param
-
-
 @pytest.mark.parametrize("body", CASES)
 def test_a_literal_keeps_its_precision(anywhere, body):
     kernel = tw.compile(f"kernel f(x: f64[N]) -> (y: f64[N]) {{ {body} }}", target=anywhere)

@@ -14,12 +14,6 @@ SMALL = {"H": 3, "T": 150, "D": 37, "L": 45, "M": 21, "N": 333, "P": 400, "V": 5
 EXAMPLES = {row.operator: row for row in load_rows() if row.group == "updates"}
 
 
-@pytest.fixture(params=["cpu", "interp", "opencl", "cuda"])
-def anywhere(request):
-    is_gpu = request.param in ("opencl", "cuda")
-    return request.getfixturevalue(request.param) if is_gpu else request.param
-
-
 def example(name, **options):
     return tw.compile(ROOT / f"workloads/updates/{name}.tw", **options)
 

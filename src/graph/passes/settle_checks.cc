@@ -7,6 +7,7 @@
 #include "graph/rebuild.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "lang/operations.h"
 #include "support/lists.h"
 
 namespace tw::graph {
