@@ -127,6 +127,7 @@ TensorView Argument::read(nb::handle object, const TensorInfo& info, Venue& venu
     return {storage_.data(), info.dtype, {}};
   }
   if (is_numpy(object)) return read_dense(import_array(object, info, false), info);
+  if (is_torch_tensor(object)) torch_rule("check_storage")(object, to_str(info.name));
   // What the tensor's own library makes now, it frees in its own stream.
   const auto copy_by = [&](const char* method) {
     venue.must_wait |= venue.chosen;
@@ -165,6 +166,7 @@ TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& ven
     if (is_lazily_negated(object))
       fail("{} '{}' is a lazily negated view", written_as(info), info.name);
     if (is_torch_tensor(object)) {
+      torch_rule("check_storage")(object, to_str(info.name));
       torch_rule("check_writable")(object, written_as(info), to_str(info.name));
       written_tensor_ = nb::borrow(object);
     }

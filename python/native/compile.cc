@@ -55,7 +55,7 @@ class Compilation {
     if (interruption_) throw ScheduleError("the search was interrupted");
     const nb::object lent = nb::cast(schedule, nb::rv_policy::copy);
     try {
-      space(lent);
+      stop_unwinding([&] { space(lent); });
     } catch (const nb::python_error& error) {
       if (is_refusal(error)) throw ScheduleError(to_text(nb::str(error.value()), "a message"));
       if (!error.matches(PyExc_KeyboardInterrupt)) throw;

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "numpy_api.h"
-#include "pytorch.h"
 #include "support/dtype.h"
 #include "support/error.h"
 
@@ -105,12 +104,9 @@ TypedArray import_dlpack(nb::handle object, const TensorInfo& info, bool writabl
     fail("'{}' is on a device, and so must have the method __dlpack_device__", info.name);
   }
   const DType dtype = checked_dtype(tensor.dtype(), info);
-  if (tensor.size() > 0) {
-    // NumPy would take a null pointer as a request for new memory.
-    if (tensor.data_handle() == nullptr) {
-      fail("'{}' has no memory for its elements: its data is a null pointer", info.name);
-    }
-    if (is_torch_tensor(object)) torch_rule("check_storage")(object, to_str(info.name));
+  // NumPy would take a null pointer as a request for new memory.
+  if (tensor.size() > 0 && tensor.data_handle() == nullptr) {
+    fail("'{}' has no memory for its elements: its data is a null pointer", info.name);
   }
   return {
       strided_array(const_cast<void*>(tensor.data()), dtype, {tensor.shape_ptr(), tensor.ndim()},

@@ -30,20 +30,6 @@ std::atomic<std::thread::id> last_thread;
   while (true) pause();
 }
 
-/// If Python ends this thread within `work`, the unwinding stops here. Inlined into a destructor,
-/// it would abort first.
-[[gnu::noinline]] void stop_unwinding(FunctionRef<void()> work) {
-  struct Guard {
-    bool has_returned = false;
-    int exceptions = std::uncaught_exceptions();
-    ~Guard() {
-      if (!has_returned && std::uncaught_exceptions() == exceptions) sleep_for_good();
-    }
-  } guard;
-  work();
-  guard.has_returned = true;
-}
-
 void let_others_run() {
   const WithoutGil released;
   std::this_thread::sleep_for(kPoll);
@@ -58,6 +44,19 @@ void drain(void* /*capsule*/) noexcept {
 }
 
 }  // namespace
+
+// Inlined into a destructor, it would abort before its guard could act.
+[[gnu::noinline]] void stop_unwinding(FunctionRef<void()> work) {
+  struct Guard {
+    bool has_returned = false;
+    int exceptions = std::uncaught_exceptions();
+    ~Guard() {
+      if (!has_returned && std::uncaught_exceptions() == exceptions) sleep_for_good();
+    }
+  } guard;
+  work();
+  guard.has_returned = true;
+}
 
 void watch_interpreter() {
   // Any of atexit's functions may still wait for a daemon thread. Their arguments are freed when

@@ -36,6 +36,9 @@ class WithoutGil {
   PyThreadState* thread_ = nullptr;
 };
 
+/// If Python ends this thread within `work`, it sleeps there, and no frame outside is unwound.
+void stop_unwinding(FunctionRef<void()> work);
+
 /// From any thread, also from within the compiler.
 void with_gil(FunctionRef<void()> work);
 

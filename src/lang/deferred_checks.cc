@@ -292,6 +292,16 @@ class Settler {
                     [&](const Axis& axis) { return axis.kind == kind && uses(e, axis.var); });
   }
 
+  /// What a stage without the spatial axes that `e` lacks must ask, since those may be empty.
+  std::vector<Expr> has_elements(const Expr& e) const {
+    std::vector<Expr> conditions;
+    for (const Axis& axis : stage_->axes) {
+      if (axis.kind == AxisKind::spatial && !uses(e, axis.var) && !facts_.proves(lt(0, axis.extent)))
+        conditions.push_back(lt(0, axis.extent));
+    }
+    return conditions;
+  }
+
   void add_checks(const std::vector<Part>& parts) {
     const auto hidden = mapped(stage_->axes, [](const Axis& axis) { return &axis; });
     for (int count = 0; const Part& part : parts) {
@@ -326,6 +336,7 @@ class Settler {
     for (const Part& part : parts) {
       Expr fault = where_evaluated(part, greatest(part.faults), hidden);
       if (!fault.defined()) continue;
+      fault = where(has_elements(fault), fault, number(kFault, 0));
       if (const auto terms = axes_in(fault, AxisKind::reduction); !terms.empty()) {
         std::vector<Axis> axes = axes_in(fault, AxisKind::spatial);
         const Buffer worst = stages_.new_temp(

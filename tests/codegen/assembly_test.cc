@@ -47,7 +47,7 @@ Module tile_module(int rows, int vectors, int lanes, int unroll, int row_stride)
         const Expr x =
             broadcast(load(a, {k * (row_stride == 1 ? rows : 1) + row * row_stride}), lanes);
         return store(tile, at,
-                     load(tile, {at}) + x * load(b, {ramp(k * columns + column, 1, lanes)}));
+                     mul_add(x, load(b, {ramp(k * columns + column, 1, lanes)}), load(tile, {at})));
       }));
     }
     return seq(stmts);

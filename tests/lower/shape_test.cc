@@ -14,15 +14,11 @@ Module lowered(const Schedule& plain) {
   return lower(default_schedule(plain).func(), plain.target());
 }
 
-/// The bodies of the loops that hold no loop and do multiply floats.
+/// The bodies of the loops that hold no loop and add up products.
 std::vector<Stmt> inner_loops(const Func& func) {
   std::vector<Stmt> bodies;
   visit<For>(func.body, [&](const For& loop) {
-    bool multiplies = false;
-    visit_exprs(loop.body, [&](const Expr& e) {
-      multiplies |= as_binary(e, BinaryOp::mul) != nullptr && e.dtype() == DType::f32;
-    });
-    if (multiplies && !has_node<For>(loop.body)) bodies.push_back(loop.body);
+    if (has_node<MulAdd>(loop.body) && !has_node<For>(loop.body)) bodies.push_back(loop.body);
   });
   return bodies;
 }

@@ -102,7 +102,7 @@ def test_larger_tiles_need_approximate(whole_numbers):
 
 
 def test_a_window_of_zeros_gives_zero():
-    x, w = (np.random.default_rng(0).random(s, np.float32) for s in [(16, 64, 64), (16, 16, 3, 3)])
+    x, w = (np.random.default_rng(0).random(s, np.float32) for s in [(32, 64, 64), (32, 32, 3, 3)])
     x[:, 13:43, 18:47] = 0
     assert_array_equal(convolved(x, w)[:, 13:41, 18:45], 0)
 

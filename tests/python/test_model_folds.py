@@ -10,7 +10,8 @@ NO_DATA = np.finfo(np.float32).min
 
 
 def run(model, **inputs):
-    return tw.compile(model)(**inputs)
+    (output,) = tw.compile(model).run(inputs).values()
+    return output
 
 
 def test_the_mean_of_a_flat_grey_is_that_grey():

@@ -10,7 +10,7 @@ from samples import ROOT
 
 import tilewright as tw
 
-GENERATED = re.compile(r"fused|\b[sxkS]\d+\b|\bi[0-7]\b|\n.*\^")
+GENERATED = re.compile(r"\bfused|\b[sxkS]\d+\b|\bi[0-7]\b|\n.*\^")
 
 
 def message_of(action):

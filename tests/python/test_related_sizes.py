@@ -113,8 +113,8 @@ def test_related_sizes_run_on_a_gpu(gpu):
 
 
 def test_an_export_checks_the_relation(tmp_path):
-    header = tw.compile(decoder(), sizes=RANGES).export(tmp_path / "libdecoder.so")
-    assert "needs total == " in header.read_text()
+    tw.compile(decoder(), sizes=RANGES).export(tmp_path / "libdecoder.so")
+    assert "needs total == " in (tmp_path / "decoder.h").read_text()
     loaded = tw.load(tmp_path / "libdecoder.so")
     for past, new in ((0, 1), (9, 5), (3, 2)):
         check(loaded, decoder(), **step(past, new))
@@ -131,11 +131,11 @@ def test_every_command_takes_related_sizes(command):
     # The sample's total must not pin the past.
     command("build", *sizes, "--in", "good.npz", "-o", "libnet.so")
     check(tw.load("libnet.so"), decoder(), **step(9, 1))
-    assert "the call has total = 6" in command("run", *sizes, "--in", "bad.npz", status=1).stderr
+    assert "total = 6 from axis 1" in command("run", *sizes, "--in", "bad.npz", status=1).stderr
     bench = ["bench", *sizes, "--time", "1ms", "--json"]
     assert json.loads(command(*bench).stdout)["timed_at"]["total"] == 10
     short = json.loads(command(*bench, "--size", "total=1..6").stdout)["timed_at"]
-    assert short == {"past": 5, "total": 6}
+    assert short == {"past": 5, "rows": 2, "total": 6}
     assert "trials in" in command("tune", *sizes, "--trials", 2).stdout
 
 

@@ -41,7 +41,7 @@ except tw.Error as error:
 PRELUDE = f"""
 import torch, tilewright as tw
 double = tw.compile({DOUBLE!r})
-step = tw.compile("kernel step(inout w: f32[N]) {{ w[i] = w[i] + 1; }}")
+step = tw.compile("kernel step(inout w: f32[N]) -> () {{ w[i] = w[i] + 1; }}")
 
 def refusal(action, kind=tw.Error):
     try:

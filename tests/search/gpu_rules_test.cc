@@ -5,6 +5,7 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
+#include "search/fallback.h"
 #include "search/features.h"
 #include "search/rules/rules.h"
 #include "support/lists.h"
@@ -88,8 +89,9 @@ TEST(GpuRules, TheDefaultFitsEvenATinyDevice) {
   const Target tiny =
       gpu_target({.max_threads = 8, .max_block = {8, 2, 1}, .shared_bytes = 128, .warp_size = 4});
   for (const char* name : {"softmax", "transpose", "add_layernorm"}) {
+    Fallbacks fallbacks;  // A row's exchange may need more shared memory than it has.
     const Schedule made =
-        default_schedule(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny));
+        default_instance(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny), fallbacks).schedule;
     EXPECT_FALSE(lower(made.func(), tiny).kernels.empty()) << name;
   }
   const Schedule made =

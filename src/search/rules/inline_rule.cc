@@ -42,9 +42,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
         store_of(*outline.find(static_cast<uint64_t>(reader.block->id))->block).value;
     const auto reads = loads_of(*reader.block, buffer);
     if (node_count(value) + std::ssize(reads) * node_count(store_of(block).value) > kMostNodes ||
-        any_of(reads, [](const Load* read) {
-          return has_node<CheckedIndex>(load(read->buffer, read->indices));
-        })) {
+        looks_up(*reader.block, buffer)) {
       return false;
     }
     for (const Operand& read : reader.profile.reads) {
@@ -87,6 +85,12 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
 }
 
 }  // namespace
+
+bool looks_up(const Block& reader, const Buffer& buffer) {
+  return any_of(loads_of(reader, buffer), [](const Load* read) {
+    return has_node<CheckedIndex>(load(read->buffer, read->indices));
+  });
+}
 
 void separate_padding(Script& script) {
   const StageGraph graph(script);

@@ -16,4 +16,7 @@ void share_terms(Script& script);
 /// the cost of storing it.
 void inline_stages(Script& script);
 
+/// Whether a subscript by which `reader` reads `buffer` is data, so that it cannot be inlined there.
+bool looks_up(const Block& reader, const Buffer& buffer);
+
 }  // namespace tw

@@ -77,6 +77,8 @@ std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
   const Site* reader = outline.find(static_cast<uint64_t>(s.get(stage.block)->id));
   return mapped(stage.profile.reads, [&](const Operand& read) {
     if (knowledge.constants.contains(read.buffer->name)) return Lifetime::constant;
+    const auto is_later = [&](const Site* writer) { return writer > reader; };
+    if (any_of(outline.writers(read.buffer), is_later)) return Lifetime::step;
     const auto is_beside = [&](const Site* writer) {
       return common_loop({writer, reader}) != nullptr;
     };

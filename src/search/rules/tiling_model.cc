@@ -100,6 +100,7 @@ int64_t TilingModel::sliced_axis(const Tiling& t) const {
 
 bool TilingModel::can_pack(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
+  if (lifetimes_[read] == Lifetime::step) return false;
   const auto same_tensor = [&](const Operand& other) { return other.buffer == operand.buffer; };
 
   // A copy of vectors that are read just once would only read them the same way.
@@ -112,6 +113,7 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
 bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
   const int64_t sliced = sliced_axis(t);
+  if (lifetimes_[read] == Lifetime::step) return false;
   // An intrinsic's rows are read in groups, which no copy could turn cheaply.
   return (p_.instruction_rows == 0 || is_constant(read)) && !operand.uses(t.vector_axis) &&
          t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 && sliced >= 0 &&

@@ -29,6 +29,7 @@ enum class Lifetime : uint8_t {
   constant,
   call,
   tile,  ///< It is computed anew each time that a nested stage runs.
+  step,  ///< It is the tensor of the scan that the stage belongs to, and is read where it lies.
 };
 
 /// The numbers are `int64_t` so that a rule can decide any of them in the same way.

@@ -6,6 +6,7 @@
 #include "analysis/blocks.h"
 #include "search/rules/gpu/steps.h"
 #include "support/integers.h"
+#include "search/rules/inline_rule.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
@@ -310,6 +311,10 @@ bool inline_long_rows(Script& s, const StageGraph& graph, const RowGroup& group)
     const double words = row_words(node.profile.write, group.rows(graph));
     if (node.profile.reduces() || !is_internal(graph, group, member) || words <= 2) continue;
     if (words <= capacity && is_read_in_step(graph, group, node.profile.write.buffer)) continue;
+    const auto looks_it_up = [&](size_t reader) {
+      return looks_up(*graph.nodes[reader].block, node.profile.write.buffer);
+    };
+    if (any_of(node.readers, looks_it_up)) continue;
     s.apply("compute_inline", {s.block(node.block->name)});
     inlined = true;
   }
