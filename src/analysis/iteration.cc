@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "arith/polynomial.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -13,6 +14,8 @@ namespace tw {
 namespace {
 
 constexpr size_t kMostValues = 64;
+/// Wrong guesses at a dividend multiply up, and must not overflow.
+constexpr double kLargestFactor = 0x1p56;
 
 const Binary* as_division(const Expr& e) {
   const Binary* quotient = as_binary(e, BinaryOp::floor_div);
@@ -100,10 +103,15 @@ class Normalizer {
       const Linear slack = slack_of(condition).value_or(Linear());
       for (const auto& [atom, factor] : slack.terms) {
         if (factor > -2 || find(atom) == nullptr) continue;
-        const Interval rest = facts_.bounds(slack - Linear(atom) * factor);
-        if (!rest.is_bounded() || floor_div(rest.lo, -factor) != floor_div(rest.hi, -factor))
-          continue;
-        condition = lt(atom, std::max<int64_t>(floor_div(rest.lo, -factor) + 1, 0));
+        const int64_t base = -factor;
+        Linear low = slack - Linear(atom) * factor;
+        const Linear limit = low.extract([&](const Linear::Term& term) {
+          return term.factor % base == 0 && facts_.depends_only_on_sizes(term.atom);
+        });
+        const Interval rest = facts_.bounds(low);
+        if (!rest.is_bounded() || floor_div(rest.lo, base) != floor_div(rest.hi, base)) continue;
+        const Expr end = floor_div(limit.to_expr(), base) + (floor_div(rest.lo, base) + 1);
+        condition = lt(atom, simplify(max(end, 0), facts_));
         return true;
       }
     }
@@ -165,13 +173,17 @@ class Normalizer {
     return false;
   }
 
-  /// `extent / divisor` if the division is plainly exact.
-  static Expr exact_quotient(const Expr& extent, const Expr& divisor) {
+  /// The extents of the outer and the inner loop that were fused, if `divisor` is plainly the inner.
+  std::optional<std::pair<Expr, Expr>> exact_factors(const Expr& extent, const Expr& divisor) {
     // A fusion divides by `max(n, 1)`, which is `n` wherever there is anything to divide.
     const Binary* floored = as_binary(divisor, BinaryOp::max);
     const Expr& factor = floored != nullptr && is_const(floored->b, 1) ? floored->a : divisor;
     const Binary* both = as_binary(extent, BinaryOp::mul);
-    return both != nullptr && equal(both->b, factor) ? both->a : Expr();
+    if (both != nullptr && equal(both->b, factor)) return std::pair(both->a, factor);
+    if (as_int(factor)) return std::nullopt;
+    const Expr inner = simplify(max(factor, 0), facts_);
+    const auto outer = exact_quotient(Linear(extent), Linear(inner));
+    return outer ? std::optional(std::pair(outer->to_expr(), inner)) : std::nullopt;
   }
 
   bool undo_fusion() {
@@ -191,10 +203,10 @@ class Normalizer {
     if (!found.defined()) return false;
     const Iterator fused = *find(found.as<Binary>()->a);
     const Expr divisor = found.as<Binary>()->b;
-    const Expr exact = exact_quotient(fused.extent, divisor);
+    const auto exact = exact_factors(fused.extent, divisor);
     const Iterator outer = {
-        new_var("x"), exact.defined() ? exact : simplify(ceil_div(fused.extent, divisor), facts_)};
-    const Iterator inner = {new_var("x"), exact.defined() ? fused.extent.as<Binary>()->b : divisor};
+        new_var("x"), exact ? exact->first : simplify(ceil_div(fused.extent, divisor), facts_)};
+    const Iterator inner = {new_var("x"), exact ? exact->second : divisor};
     const auto name_parts = [&](Expr e) -> Expr {
       const Binary* division = as_division(e);
       if (division == nullptr || !division->a.same_as(fused.var) || !equal(division->b, divisor)) {
@@ -204,7 +216,7 @@ class Normalizer {
     };
     for (Expr& e : space_.values) e = rewrite_exprs(std::move(e), name_parts);
     for (Expr& e : space_.conditions) e = rewrite_exprs(std::move(e), name_parts);
-    if (!exact.defined()) space_.conditions.push_back(lt(fused.var, fused.extent));
+    if (!exact) space_.conditions.push_back(lt(fused.var, fused.extent));
     replace({{fused.var, outer.var * divisor + inner.var}}, {outer, inner});
     return true;
   }
@@ -224,6 +236,13 @@ std::vector<Expr> with_high_digits(std::vector<Expr> values, Facts& facts) {
   return values;
 }
 
+double largest_factor(const Expr& e) {
+  const Linear form(e);
+  int64_t largest = std::abs(form.constant);
+  for (const Linear::Term& term : form.terms) largest = std::max(largest, std::abs(term.factor));
+  return static_cast<double>(largest);
+}
+
 /// The values, and each `x` of which they hold both `x // c` and `x % c`.
 std::vector<Expr> with_dividends(std::vector<Expr> values, Facts& facts) {
   for (size_t high = 0; high < values.size() && values.size() < kMostValues; ++high) {
@@ -232,6 +251,9 @@ std::vector<Expr> with_dividends(std::vector<Expr> values, Facts& facts) {
       for (const auto& [atom, factor] : form.terms) {
         const Binary* remainder = as_binary(atom, BinaryOp::floor_mod);
         if (remainder == nullptr || low == high) continue;
+        const double growth = largest_factor(values[high]) * largest_factor(remainder->b) *
+                              largest_factor(values[low]);
+        if (growth > kLargestFactor) continue;
         Expr whole = simplify(values[high] * (remainder->b * factor) + values[low], facts);
         // One that has grown is no `x`, and with open sizes would grow again in each round.
         if (Linear(whole).factor_of(atom) == 0 && values.size() < kMostValues &&

@@ -165,6 +165,12 @@ Operand Translator::read(const Term& term, DType type) {
   for (const Term& index : term.operands)
     indices.push_back(subscript(index, buffer, indices.size()));
   if (is_own) note_own_read(term, indices);
+  // With one step, a scan has no earlier one to read, and only the check is left.
+  for (const Expr& index : indices) {
+    const auto* check = index.as<CheckedIndex>();
+    if (is_own && check != nullptr && as_int(check->value).value_or(0) < 0)
+      return {cast(type, cast(DType::i64, index))};
+  }
   return {cast(type, load(buffer, std::move(indices)))};
 }
 

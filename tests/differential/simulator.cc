@@ -311,7 +311,8 @@ class Device {
     if (memory_.at(buffer).scope == Scope::global) {
       TW_CHECK(std::ranges::find(kernel_->params, buffer, &Param::buffer)->role ==
                ParamRole::output);
-      if (!datum.known)
+      // After a failed check, what is written is unspecified.
+      if (!datum.known && failure_.empty())
         internal_error("{}[{}] gets a value that was never written", buffer->name, index);
     }
     found.datum = datum;

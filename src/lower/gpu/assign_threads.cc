@@ -10,9 +10,6 @@
 namespace tw::gpu {
 namespace {
 
-// Far more than any device has in a block, and small enough to be multiplied by its threads.
-constexpr int64_t kAbsurdElements = int64_t{1} << 32;
-
 /// Whether a store to `buffer`, or a condition around one, uses `var`.
 bool is_written_by(const Stmt& s, const Buffer& buffer, const Var& var,
                    bool conditions_use = false) {

@@ -1,5 +1,6 @@
 // From a schedule to launches, and to a place for each of their tensors.
 #include "analysis/blocks.h"
+#include "analysis/legality.h"
 #include "ir/build.h"
 #include "ir/print.h"
 #include "lower/buffers.h"
@@ -13,6 +14,15 @@ void require(const Func& func, const Verdict& verdict) {
   if (!verdict) return;
   fail("the schedule of '{}' does not suit a GPU: {}\n{}", func.name, verdict->reason,
        underline(func, *verdict->site->stmt));
+}
+
+/// Whether it lives inside a launch, where the sizes put no small bound on its elements.
+bool is_unbounded(const Outline& outline, const Buffer& buffer) {
+  const Site* home = outline.home(buffer);
+  if (home == nullptr) return false;
+  const Region region = region_of(outline, home, writes_of(outline.writers(buffer)), buffer->shape);
+  const Expr elements = product(mapped(region, [](const Range& range) { return range.extent; }));
+  return Facts(outline.func()).bounds(elements).hi > kAbsurdElements;
 }
 
 Verdict check_fragment(const Outline& outline, const Buffer& buffer) {
@@ -80,6 +90,17 @@ Func check_launches(Func func) {
     }
   }
   func.body = seq(std::move(nests));
+  return func;
+}
+
+Func keep_unbounded_whole(Func func) {
+  for (Temp& temp : func.temps) {
+    if (func.sizes.empty() || temp.scope != Scope::global || !is_unbounded(Outline(func), temp.buffer)) continue;
+    temp.stays_whole = true;
+    const Outline outline(func);
+    temp.stays_whole = all_of(loops_around(outline.writers(temp.buffer)[0]),
+                              [&](const Site* loop) { return !check_concurrency(outline, loop); });
+  }
   return func;
 }
 

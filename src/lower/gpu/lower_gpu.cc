@@ -16,6 +16,7 @@ Func lower_blocks(Func func, const Target& target) {
   RegisterLayouts layouts;
   TW_RUN(drop_idle_blocks);
   TW_RUN(check_launches);
+  TW_RUN(keep_unbounded_whole);
   pipeline.run("choose_scopes", [&](Func f) { return choose_scopes(std::move(f), layouts); });
   TW_RUN(slide_windows);
   TW_RUN(split_long_vectors);

@@ -20,6 +20,13 @@ Module lower(Func func, const Target& target);
 /// Throws an `Error` unless each nest can be a launch, and gives a nest with no grid one block.
 Func check_launches(Func func);
 
+/// Far more than any device has in a block, and small enough to be multiplied by its threads.
+constexpr int64_t kAbsurdElements = int64_t{1} << 32;
+
+/// Moves an intermediate that has no bound inside its launch to the memory of the device, if blocks
+/// and threads write different elements of it.
+Func keep_unbounded_whole(Func func);
+
 using RegisterLayouts = std::map<Buffer, RegisterLayout>;
 
 /// Settles the scope of each intermediate: `global` is left only to those that outlive a launch.

@@ -117,16 +117,21 @@ void share_terms(Script& script) {
   }
 }
 
+bool inline_if_legal(Script& script, const std::string& stage) {
+  try {
+    script.apply("compute_inline", {script.block(stage)});
+    return true;
+  } catch (const ScheduleError&) {
+    // Only the rules of legality know for sure whether an old value would still be there.
+    if (script.func().old_values.empty()) throw;
+    return false;
+  }
+}
+
 void inline_stages(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
-    if (!decide_inlining(script, graph, node)) continue;
-    try {
-      script.apply("compute_inline", {script.block(node.block->name)});
-    } catch (const ScheduleError&) {
-      // Only the rules of legality know for sure whether an old value would still be there.
-      if (script.func().old_values.empty()) throw;
-    }
+    if (decide_inlining(script, graph, node)) inline_if_legal(script, node.block->name);
   }
 }
 

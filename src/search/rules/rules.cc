@@ -57,6 +57,20 @@ class Grouper {
       schedule_apart(root);
       return;
     }
+    // Only the rules of legality know for sure whether stages can share loops.
+    const std::vector<bool> before = taken_;
+    if (!s_.refusal_of([&] { schedule_fused(root); })) return;
+    taken_ = before;
+    const Stage stage(s_, block(root));
+    if (stage.profile.reduces()) {
+      schedule_reduction(s_, graph_.knowledge, stage, {});
+    } else {
+      schedule_map(s_, stage, {});
+    }
+  }
+
+ private:
+  void schedule_fused(size_t root) {
     if (const auto updates = updates_ending_at(s_.func(), graph_, root, taken_); !updates.empty()) {
       for (const size_t update : updates) taken_[update] = true;
       schedule_updates(s_, graph_, updates);
@@ -75,7 +89,6 @@ class Grouper {
     }
   }
 
- private:
   void schedule_apart(size_t index) {
     const Block& stage = *node(index).block;
     const StageForm form = node(index).form;

@@ -50,11 +50,10 @@ bool inline_one_window(Script& s, std::set<std::string>& decided) {
     // Each use loads one element anyway.
     const double more = node.profile.operations +
                         2 * std::max(static_cast<double>(node.profile.reads.size()) - 1, 0.0);
-    if (s.decide(node.block->name + ".recompute", {{1, 1 + (uses - 1) * more}, {0, kRoundTrip}})
+    if (s.decide(node.block->name + ".recompute", {{1, 1 + std::max(uses - 1, 0.0) * more}, {0, kRoundTrip}})
             .value == 0)
       continue;
-    s.apply("compute_inline", {s.block(node.block->name)});
-    return true;
+    if (inline_if_legal(s, node.block->name)) return true;
   }
   return false;
 }
@@ -82,15 +81,25 @@ class Launcher {
     std::optional<size_t> anchor =
         graph.nodes[root].profile.reduces() ? root : graph.reduction_behind(root);
     if (anchor && taken[*anchor]) anchor.reset();
-    if (anchor && graph.nodes[*anchor].profile.is_contraction()) {
-      launch_contraction(graph, root, *anchor, taken);
-    } else {
-      launch_rows(graph, root, anchor, taken);
+    // Only the rules of legality know for sure whether stages can share a launch.
+    if (s_.refusal_of([&] { launch(graph, root, anchor, taken); })) {
+      if (anchor != root) anchor.reset();
+      launch(graph, root, anchor, std::vector<bool>(taken.size(), true));
     }
     return true;
   }
 
  private:
+  /// No stage that is `taken` joins the launch.
+  void launch(const StageGraph& graph, size_t root, std::optional<size_t> anchor,
+              const std::vector<bool>& taken) {
+    if (anchor && graph.nodes[*anchor].profile.is_contraction()) {
+      launch_contraction(graph, root, *anchor, taken);
+    } else {
+      launch_rows(graph, root, anchor, taken);
+    }
+  }
+
   std::vector<bool> launched() const {
     const Outline outline(s_.func());
     return mapped(outline.stages(), [](const Site* stage) {
