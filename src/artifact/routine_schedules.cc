@@ -57,7 +57,7 @@ bool is_current(const Parts& parts, const Part& part, const Record& record) {
 }
 
 std::string lost_variant(const Func& general, const SizeBox& box, std::string_view cause) {
-  return fmt::format("'{}' may be slow for {}, where it runs the code for its whole range: {}",
+  return fmt::format("'{}' may be slow for {}, where it runs the code for a wider range: {}",
                      general.name, describe(box, general), cause);
 }
 
