@@ -173,7 +173,8 @@ class Normalizer {
     return false;
   }
 
-  /// The extents of the outer and the inner loop that were fused, if `divisor` is plainly the inner.
+  /// The extents of the outer and the inner loop that were fused, if `divisor` is plainly the
+  /// inner.
   std::optional<std::pair<Expr, Expr>> exact_factors(const Expr& extent, const Expr& divisor) {
     // A fusion divides by `max(n, 1)`, which is `n` wherever there is anything to divide.
     const Binary* floored = as_binary(divisor, BinaryOp::max);

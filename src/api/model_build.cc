@@ -45,8 +45,9 @@ std::string model_source(std::string_view stage, const Blueprint& blueprint, con
     const KernelSpec& spec = blueprint.kernels[kernel];
     const auto schedules = [&] {
       if (machine.interpreted) return only_variant(plain_schedule(spec));
-      return routines.empty() ? schedule_routine(spec, database)
-                              : schedules_of(spec, *routines[kernel]);
+      return routines.empty()
+                 ? schedule_routine(spec, database, {}, warner_of(blueprint, kernel, database))
+                 : schedules_of(spec, *routines[kernel]);
     };
     const int runs = runs_of(blueprint, kernel);
     parts.push_back(

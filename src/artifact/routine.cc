@@ -124,10 +124,6 @@ struct Outcome {
   TW_FIELDS(routine, warnings, fallbacks)
 };
 
-Database::Warn warner_of(const Database& database) {
-  return [&](const std::string& message) { database.warn(message); };
-}
-
 Routine through_cache(const std::vector<std::string>& key, const Database::Warn& warn,
                       FunctionRef<void(Outcome&)> make) {
   auto outcome = decode<Outcome>(cached(encode(key), [&] {
@@ -151,7 +147,7 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
     key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
     if (record && depends_on_default(*record)) key.back() += " against " + record->default_hash;
   }
-  return through_cache(key, warn ? warn : warner_of(database), [&](Outcome& made) {
+  return through_cache(key, warn ? warn : database.warner(), [&](Outcome& made) {
     const auto note = [&](const std::string& message) { made.warnings.push_back(message); };
     const auto compile = [&](const Schedule& general) {
       Fallbacks own;
@@ -168,7 +164,7 @@ Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant
   for (const ScheduledVariant& variant : variants) {
     key.push_back(encode(variant.box) + variant.schedule.trace().to_json());
   }
-  return through_cache(key, warner_of(database), [&](Outcome& made) {
+  return through_cache(key, database.warner(), [&](Outcome& made) {
     made.routine = compile_variants(variants, made.fallbacks);
   });
 }

@@ -98,7 +98,8 @@ struct ScheduledVariant {
 
 /// Each variant's schedule: the one in `tuning`, else the stored one, else the default.
 std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
-                                               const RoutineTuning& tuning = {});
+                                               const RoutineTuning& tuning = {},
+                                               const Database::Warn& warn = {});
 /// The schedules that `routine` was compiled from.
 std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine& routine);
 /// A user's own schedule of `plain_schedule(spec)`, as the only variant.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "analysis/blocks.h"
 #include "arith/facts.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -129,6 +130,17 @@ std::optional<Point> sampled_point(const Func& func, const Part& part,
   return found ? std::optional(point) : std::nullopt;
 }
 
+/// The names of the tensors whose stages use an open size.
+std::set<std::string> stages_with_open_sizes(const Func& func) {
+  std::set<std::string> names;
+  visit<Block>(func.body, [&](const Block& block) {
+    const Stmt whole = block;
+    if (any_of(func.sizes, [&](const Size& size) { return uses(whole, size.var); }))
+      names.insert(target_of(block)->name);
+  });
+  return names;
+}
+
 }  // namespace
 
 SizeBox box_of(const Func& func) {
@@ -190,6 +202,9 @@ Func Parts::instantiate(const SizeBox& box) const {
 Schedule Parts::plain(const Part& part) const {
   if (part.box == parts_.back().box) return {func_, spec_.target, 0, spec_.arithmetic};
   Func func = instantiate(part.box);
+  // All variants share what is computed ahead, which cannot depend on a size that one compiles in.
+  const std::set<std::string> open = stages_with_open_sizes(func_);
+  for (Temp& temp : func.temps) temp.per_call = open.contains(temp.buffer->name);
   auto size = func.sizes.begin();
   for (size_t i = 0; i < part.box.lo.size(); ++i) {
     if (part.box.lo[i] != part.box.hi[i]) (size++)->typical = part.aim.hi[i];

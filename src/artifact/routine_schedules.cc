@@ -128,13 +128,14 @@ Schedule plain_schedule(const KernelSpec& spec) {
 }
 
 std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
-                                               const RoutineTuning& tuning) {
+                                               const RoutineTuning& tuning,
+                                               const Database::Warn& warn) {
   const Parts parts(spec);
   const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
   Fallbacks fallbacks;
   const Schedule general = schedule_general(parts, records.back(), database, fallbacks);
   std::vector<ScheduledVariant> variants = schedule_parts(parts, records, general, fallbacks);
-  report_fallbacks(fallbacks, [&](const std::string& message) { database.warn(message); });
+  report_fallbacks(fallbacks, warn ? warn : database.warner());
   return variants;
 }
 

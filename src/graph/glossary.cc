@@ -122,7 +122,9 @@ std::string Glossary::without_own_names(std::string_view message) const {
     if (with_words(quoted, in_users_words) == quoted) {
       result += fmt::format("'{}'", quoted);
     } else {
-      result += quoted == "fused" ? "its kernel" : meaning_of(quoted.substr(0, quoted.find('.'))).value_or("a value");
+      result += quoted == "fused"
+                    ? "its kernel"
+                    : meaning_of(quoted.substr(0, quoted.find('.'))).value_or("a value");
     }
     message.remove_prefix(close + 1);
   }

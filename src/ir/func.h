@@ -72,7 +72,9 @@ struct Temp {
   Staging staging;  ///< Only in the scope `shared`.
   /// Has memory for all its elements at once, even if one loop holds all its accesses.
   bool stays_whole = false;
-  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls, staging, stays_whole)
+  /// Is computed in every call, even if from constants alone.
+  bool per_call = false;
+  TW_FIELDS(buffer, scope, layout, pad_value, alignments, rolls, staging, stays_whole, per_call)
 };
 
 /// What an `inout` parameter held when the call began. Until lowering it is a tensor of its own,

@@ -296,7 +296,8 @@ class Settler {
   std::vector<Expr> has_elements(const Expr& e) const {
     std::vector<Expr> conditions;
     for (const Axis& axis : stage_->axes) {
-      if (axis.kind == AxisKind::spatial && !uses(e, axis.var) && !facts_.proves(lt(0, axis.extent)))
+      if (axis.kind == AxisKind::spatial && !uses(e, axis.var) &&
+          !facts_.proves(lt(0, axis.extent)))
         conditions.push_back(lt(0, axis.extent));
     }
     return conditions;

@@ -56,6 +56,20 @@ std::string described(const Substitution& point) {
   return parts.empty() ? "" : " at " + joined(parts);
 }
 
+/// The value of sums, products and powers of whole literals, with no limit of 64 bits.
+std::optional<long double> literal_arithmetic(const Term& term) {
+  if (term.kind == Kind::integer) return term.integer;
+  if (term.kind != Kind::infix && term.kind != Kind::prefix) return std::nullopt;
+  const auto a = term.kind == Kind::infix ? literal_arithmetic(term.operands[0]) : 0;
+  const auto b = a ? literal_arithmetic(term.operands.back()) : std::nullopt;
+  if (!a || !b) return std::nullopt;
+  if (term.word == "+") return *a + *b;
+  if (term.word == "-") return *a - *b;
+  if (term.word == "*") return *a * *b;
+  if (term.word == "<<") return *a * std::exp2(*b);
+  return term.word == "**" ? std::optional(std::pow(*a, *b)) : std::nullopt;
+}
+
 }  // namespace
 
 // Terms, and how they adapt.
@@ -102,6 +116,11 @@ Expr Translator::value_as(DType type, const Term& term) {
   // Converting each side keeps `1 if c else 0` out of 64-bit lanes.
   if (term.kind == Kind::choice && term.type.adapts_as_integer()) {
     return choice(term, [&](const Term& side) { return Operand{value_as(type, side)}; }).expr;
+  }
+  // Where it meets a float, 10 ** 20 must not wrap.
+  if (is_float(type) && term.type.adapts_as_integer()) {
+    const std::optional<long double> exact = literal_arithmetic(term);
+    if (exact && std::abs(*exact) >= 0x1p63) return float_imm(type, static_cast<double>(*exact));
   }
   return adapted(type, value(term, floats_for(type)), term);
 }

@@ -26,7 +26,7 @@ Module extract_constants(Func func) {
     if (param.role != ParamRole::constant) varying.insert(param.buffer);
   }
   for (const Temp& temp : func.temps) {
-    if (!as_int(temp.buffer->shape[0])) varying.insert(temp.buffer);
+    if (temp.per_call || !as_int(temp.buffer->shape[0])) varying.insert(temp.buffer);
   }
   std::vector<Part> parts;
   for (const Stmt& stmt : statements(std::exchange(func.body, {}))) {

@@ -32,7 +32,9 @@ class Flattener {
     for (Temp& temp : func.temps) {
       const Buffer flat = flatten(temp, whole_region(temp.buffer->shape));
       stmts.push_back(padding(temp, flat));
-      temp = {flat, is_local(temp, flat) ? Scope::local : Scope::global};
+      temp = {.buffer = flat,
+              .scope = is_local(temp, flat) ? Scope::local : Scope::global,
+              .per_call = temp.per_call};
     }
     stmts.push_back(std::move(func.body));
     func.body =

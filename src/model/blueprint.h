@@ -31,7 +31,9 @@ Blueprint make_blueprint(std::string name, const graph::Graph& graph, const Targ
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);
 /// A message about the kernel, in the model's words for that step.
 std::string reworded(const Blueprint& blueprint, size_t kernel, const std::string& message);
-/// How many steps do.
+/// Warns through `database` in those words.
+Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Database& database);
+/// How many steps run it.
 int runs_of(const Blueprint& blueprint, size_t kernel);
 
 /// A routine for each kernel, compiled on all cores as `compile_routine` would. `tunings` is empty,

@@ -22,6 +22,9 @@ Sites constant_stages(const Outline& outline) {
   for (const Param& param : func.params) {
     if (param.role != ParamRole::constant) varying.insert(param.buffer);
   }
+  for (const Temp& temp : func.temps) {
+    if (temp.per_call) varying.insert(temp.buffer);
+  }
   const auto varies = [&](const Buffer& buffer) { return varying.contains(buffer); };
   Sites constant;
   for (const Site* nest : outline.children(nullptr)) {

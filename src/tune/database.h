@@ -31,6 +31,10 @@ class Database {
 
   /// Tells the user of a fault in what the file holds.
   void warn(const std::string& message) const;
+  /// The same as a function, which must not outlive this.
+  Warn warner() const {
+    return [this](const std::string& message) { warn(message); };
+  }
 
   /// It finds no record that is still to be checked.
   std::optional<Record> find(const RecordKey& key) const;

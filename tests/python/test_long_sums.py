@@ -129,3 +129,13 @@ def test_what_is_not_finite_is_kept(form, value):
     x[3000:6000] = value
     got = tw.compile(kernel_of(form).replace("i64(x[i, 0])", "i64(x[0, 0])"))(x)
     assert_array_equal(got, np.inf if value == 3e38 else value)
+
+
+def test_a_thread_goes_straight_to_the_element_that_its_term_is_for(gpu):
+    text = """kernel f(x: f32[N], w: f32[R]) -> (y: f32[N + R - 1]) {
+      y[i + r] += x[i] * w[r] for i < N, r < R;
+    }"""
+    kernel = tw.compile(text, sizes={"N": 600, "R": 300}, target=gpu)
+    assert "at0 ==" not in kernel.source("lowered")
+    expected = np.convolve(np.full(600, TENTH), np.full(300, TENTH))
+    assert_accurate(kernel(tenths(600), tenths(300)), expected, 2 * TOLERANCE)

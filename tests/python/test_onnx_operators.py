@@ -165,3 +165,12 @@ def test_an_unknown_activation_is_named():
     ones = np.ones((1, 1, 1), np.float32)
     with pytest.raises(tw.Error, match=r"RNN.*'Swish' is not one of ONNX's activations"):
         apply("RNN", ones, ones, ones, activations=["Swish"])
+
+
+def test_a_range_may_hold_the_size_that_is_resized_to_one_element():
+    b = Builder()
+    mode = {"mode": "linear", "coordinate_transformation_mode": "pytorch_half_pixel"}
+    model = b.model(b("Resize", b.input("x", ["n"]), NO_FLOATS, np.float32([0.5]), **mode))
+    compiled = tw.compile(model, sizes={"n": (2, 64)})
+    for n, expected in ((3, [0]), (6, [0.5, 2.5, 4.5])):
+        np.testing.assert_array_equal(compiled(np.arange(n, dtype=np.float32)), expected)

@@ -91,7 +91,8 @@ TEST(GpuRules, TheDefaultFitsEvenATinyDevice) {
   for (const char* name : {"softmax", "transpose", "add_layernorm"}) {
     Fallbacks fallbacks;  // A row's exchange may need more shared memory than it has.
     const Schedule made =
-        default_instance(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny), fallbacks).schedule;
+        default_instance(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny), fallbacks)
+            .schedule;
     EXPECT_FALSE(lower(made.func(), tiny).kernels.empty()) << name;
   }
   const Schedule made =

@@ -95,7 +95,9 @@ Func check_launches(Func func) {
 
 Func keep_unbounded_whole(Func func) {
   for (Temp& temp : func.temps) {
-    if (func.sizes.empty() || temp.scope != Scope::global || !is_unbounded(Outline(func), temp.buffer)) continue;
+    if (func.sizes.empty() || temp.scope != Scope::global ||
+        !is_unbounded(Outline(func), temp.buffer))
+      continue;
     temp.stays_whole = true;
     const Outline outline(func);
     temp.stays_whole = all_of(loops_around(outline.writers(temp.buffer)[0]),

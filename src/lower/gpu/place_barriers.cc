@@ -4,6 +4,7 @@
 
 #include "analysis/scans.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/gpu/device_code.h"
@@ -78,26 +79,58 @@ class BarrierPlacer {
     if (s.as<Seq>() != nullptr) return sequence(s, false);
     if (s.as<For>() != nullptr) {
       Ref<For> loop(std::move(s));
+      last_place_.clear();
       Effects effects = sequence(loop.edit().body, true);
+      last_place_.clear();
       effects.passes |= as_int(loop->extent).value_or(0) <= 0;
       s = std::move(loop);
       return effects;
     }
     if (s.as<Allocate>() == nullptr && s.as<If>() == nullptr) return leaf(s);
     Effects effects = {.passes = s.as<If>() != nullptr};
+    const std::vector<Expr> outer = conditions_;
+    if (const auto* branch = s.as<If>()) conditions_.push_back(branch->condition);
+    const bool has_two_arms = s.as<If>() != nullptr && s.as<If>()->else_body.defined();
     s = map_children(std::move(s), [&](Stmt child) {
+      if (has_two_arms) last_place_.clear();
       const Effects inner = place(child);
+      if (has_two_arms) last_place_.clear();
       merge(effects.first, inner.first);
       merge(effects.last, inner.last);
       effects.passes |= inner.passes;
       return child;
     });
+    conditions_ = outer;
     return effects;
   }
 
+  /// The conditions of a store, and the one index at which it touches the device's memory. Empty
+  /// if it touches any other element that threads have in common.
+  std::vector<Expr> place_of(const Stmt& s) const {
+    std::vector<Expr> indices;
+    bool is_global = s.as<Store>() != nullptr;
+    const auto note = [&](const auto& access) {
+      if (!watched_.contains(access.buffer)) return;
+      is_global = is_global && spaces_.of(access.buffer) == Scope::global;
+      indices.push_back(access.indices[0]);
+    };
+    visit<Load>(s, note);
+    visit<Store>(s, note);
+    if (!is_global || indices.empty() ||
+        !all_of(indices, [&](const Expr& index) { return equal(index, indices[0]); })) {
+      return {};
+    }
+    std::vector<Expr> place = conditions_;
+    place.push_back(indices[0]);
+    return place;
+  }
+
   Effects leaf(const Stmt& s) {
+    // Stores in a row at one place, as those of a compensated sum, are one thread's statement.
+    const std::vector<Expr> before = std::exchange(last_place_, place_of(s));
+    const auto same = [](const Expr& a, const Expr& b) { return equal(a, b); };
+    if (before.empty() || !std::ranges::equal(before, last_place_, same)) ++statements_;
     Touches touches;
-    ++statements_;
     each_access(s, [&](const Buffer& buffer, bool is_store) {
       if (watched_.contains(buffer)) add_once(touches, {buffer, is_store, statements_});
     });
@@ -138,6 +171,8 @@ class BarrierPlacer {
   std::set<Buffer> watched_;
   Touches all_;
   int statements_ = 0;
+  std::vector<Expr> conditions_;
+  std::vector<Expr> last_place_;
 };
 
 }  // namespace

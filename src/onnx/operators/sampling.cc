@@ -120,9 +120,8 @@ Sampling sampling_of(const Builder& b, std::string_view mode, const ResizedAxis&
   const auto& [axis, from, to, scale] = resized;
   if (mode == "align_corners") return {axis, to, from - 1, 0, max(to - 1, 1)};
   if (mode == "asymmetric" || mode.empty()) return {axis, to, scale.under, 0, scale.over};
-  if (mode == "pytorch_half_pixel" && !b.same(from, to) && b.decide(eq(to, 1)))
-    return {axis, to, 0, 0, 1};
   Expr offset = scale.under - scale.over;
+  if (mode == "pytorch_half_pixel") offset = b.choose(b.indicator(eq(to, 1)), 0, offset);
   if (mode == "tf_half_pixel_for_nn") offset = scale.under;
   if (mode == "half_pixel_symmetric") offset = (from - 1) * scale.over - (to - 1) * scale.under;
   return {axis, to, scale.under * 2, offset, scale.over * 2};

@@ -59,8 +59,8 @@ StageGraph::StageGraph(const Script& script) {
               form_of(func, stage, scans), find_param(func, target) != nullptr};
     // A scan of one step reads nothing of itself, but is still stored as one.
     const Temp* temp = find_temp(func, target);
-    node.is_pinned = node.is_output || node.form != StageForm::regular ||
-                     (temp != nullptr && temp->stays_whole);
+    node.is_pinned =
+        node.is_output || node.form != StageForm::regular || (temp != nullptr && temp->stays_whole);
     const std::vector<Limit> limits = limits_of(func, *stage->block);
     node.live_points = 1;
     for (size_t axis = 0; axis < node.profile.extents.size(); ++axis)

@@ -19,7 +19,8 @@ void inline_stages(Script& script);
 /// Returns false if that would move a read of an `inout` past its write.
 bool inline_if_legal(Script& script, const std::string& stage);
 
-/// Whether a subscript by which `reader` reads `buffer` is data, so that it cannot be inlined there.
+/// Whether a subscript by which `reader` reads `buffer` is data, so that it cannot be inlined
+/// there.
 bool looks_up(const Block& reader, const Buffer& buffer);
 
 }  // namespace tw

@@ -1,5 +1,7 @@
 #include "search/rules/phases.h"
 
+#include <algorithm>
+
 #include "analysis/blocks.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -23,7 +25,16 @@ PerAxis take_one_phase(Script& script, Stage& stage) {
   }
   if (spread.empty()) return phases;
   Facts nothing;
-  phase.body = simplify(substitute(phase.body, spread), nothing);
+  const Stmt body = phase.body;
+  // The first phase stands for all, unless no tap reaches it.
+  const size_t sources = sources_of(phase).size();
+  for (int64_t offset = 0; offset < std::ranges::max(phases); ++offset) {
+    Substitution shifted = spread;
+    for (auto& entry : shifted) entry.second = entry.second + offset;
+    phase.body = simplify(substitute(body, shifted), nothing);
+    if (sources_of(phase).size() == sources) break;
+  }
+  if (sources_of(phase).size() < sources) return PerAxis(phases.size(), 1);
   stage.profile = profile_of(script.func(), phase, script.target());
   stage.profile.extents = std::move(extents);
   return phases;

@@ -5,8 +5,8 @@
 
 #include "analysis/blocks.h"
 #include "search/rules/gpu/steps.h"
-#include "support/integers.h"
 #include "search/rules/inline_rule.h"
+#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw::gpu {

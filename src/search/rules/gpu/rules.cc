@@ -50,7 +50,8 @@ bool inline_one_window(Script& s, std::set<std::string>& decided) {
     // Each use loads one element anyway.
     const double more = node.profile.operations +
                         2 * std::max(static_cast<double>(node.profile.reads.size()) - 1, 0.0);
-    if (s.decide(node.block->name + ".recompute", {{1, 1 + std::max(uses - 1, 0.0) * more}, {0, kRoundTrip}})
+    if (s.decide(node.block->name + ".recompute",
+                 {{1, 1 + std::max(uses - 1, 0.0) * more}, {0, kRoundTrip}})
             .value == 0)
       continue;
     if (inline_if_legal(s, node.block->name)) return true;
