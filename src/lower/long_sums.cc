@@ -79,26 +79,28 @@ class ScatterNest {
   }
 
   /// A copy with `body` in place of the stage.
-  Stmt around(const Stmt& body) const { return with_new_variables(holding(body)); }
+  Stmt around(const Stmt& body) const { return with_new_variables(holding(start_, body)); }
 
-  /// The same, with a name bound once for each row.
-  Stmt around(const Stmt& body, const Let& name) const {
+  /// A copy with `body` in place of what runs for each term and row.
+  Stmt around_row(Stmt body) const {
     Surroundings edits;
-    edits[stage_->id()].replacement = body;
-    edits[row()->id()].lets.emplace_back(name.var, name.value);
+    edits[row()->id()].replacement = std::move(body);
     return with_new_variables(surround(*start_->stmt, std::move(edits)));
   }
 
-  /// What runs for each term and row.
+  /// A copy of the columns' loops, with `body` in place of the stage.
+  Stmt along_row(const Stmt& body) const { return with_new_variables(holding(row(), body)); }
+
   const Site* row() const { return child_holding(rows.back(), stage_); }
 
-  /// A copy without the columns, and under those of the conditions that do not use them.
-  Stmt around_rows(Stmt body) const {
-    Stmt nest = holding(guarded(row_conditions(), std::move(body)));
-    return with_new_variables(rewrite<For>(std::move(nest), [&](Ref<For> loop) {
-      const auto is_it = [&](const Site* site) { return site->id() == loop->var->id; };
-      return any_of(columns, is_it) ? loop->body : Stmt(std::move(loop));
-    }));
+  /// Whether the columns are the innermost loops, and take the same elements for all of a row's
+  /// terms.
+  bool has_whole_rows() const {
+    const auto is_mixed = [&](const Axis& axis) {
+      return uses_any(axis.binding, iterators_of(rows)) &&
+             uses_any(axis.binding, iterators_of(columns));
+    };
+    return !columns.empty() && columns[0] > rows.back() && !any_of(stage_->block->axes, is_mixed);
   }
 
   Exprs row_conditions() const {
@@ -109,8 +111,7 @@ class ScatterNest {
   /// The axes that say which row a term goes to.
   std::vector<Axis> row_axes() const {
     return filtered(stage_->block->axes, [&](const Axis& axis) {
-      return axis.kind == AxisKind::spatial && uses_any(axis.binding, iterators_of(rows)) &&
-             !uses_any(axis.binding, iterators_of(columns));
+      return axis.kind == AxisKind::spatial && uses_any(axis.binding, iterators_of(rows));
     });
   }
 
@@ -119,8 +120,8 @@ class ScatterNest {
   Sites columns;    ///< The others.
 
  private:
-  Stmt holding(const Stmt& body) const {
-    return rewrite<Block>(*start_->stmt, [&](const Ref<Block>&) { return body; });
+  static Stmt holding(const Site* loops, const Stmt& body) {
+    return rewrite<Block>(*loops->stmt, [&](const Ref<Block>&) { return body; });
   }
 
   const Site* stage_;
@@ -234,8 +235,9 @@ void LongSums::compensate_each_term(const Site* stage, const Store& store,
   const auto is_shared = [](const Site* site) { return is_concurrent(site->loop->kind); };
   const double places = chain(stage, nest.addressed);
   const bool is_dense = places < kMaxExtent && places <= chain(stage, reduction_loops(stage));
-  const bool has_wide_rows =
-      !on_gpu_ && chain(stage, nest.columns) >= kNarrowestCounted && !any_of(nest.rows, is_shared);
+  const bool has_wide_rows = !on_gpu_ && nest.has_whole_rows() &&
+                             chain(stage, nest.columns) >= kNarrowestCounted &&
+                             !any_of(nest.rows, is_shared);
   if (nest.addressed.empty() || outline_.stages(start).size() > 1 || (is_dense && !has_wide_rows)) {
     before.push_back(cleared(stage, carry));
     return;
@@ -254,21 +256,25 @@ void LongSums::compensate_each_term(const Site* stage, const Store& store,
   temps_.push_back({count});
   const Expr most = number(DType::i32, kShortChain);
   const Expr one = number(DType::i32, 1);
-  before.push_back(nest.around_rows(Store{count, row, zero_of(count)}));
-  before.push_back(nest.around_rows(Store{count, row, min(load(count, row), most) + one}));
+  const Exprs on_row = nest.row_conditions();
   // Guards are taken in any order, so none may read what another keeps in range.
-  const Let terms = {new_var("terms", DType::i32),
-                     select(conjunction(nest.row_conditions()), load(count, row), zero_of(count))};
-  const auto where = [&](const Expr& test) {
-    Exprs all = conditions;
+  const Var terms = new_var("terms", DType::i32);
+  const Expr counted = select(conjunction(on_row), load(count, row), zero_of(count));
+  const auto also = [](Exprs all, const Expr& test) {
     all.push_back(test);
     return all;
   };
-  const Exprs in_long_row = where(lt(most, terms.var));
-  before.push_back(nest.around(guarded(in_long_row, clear), terms));
-  edits_[start->id()].after.push_back(nest.around(compensated(in_long_row), terms));
-  replacement = guarded(where(le(terms.var, most)), store);
-  edits_[nest.row()->id()].lets.emplace_back(terms.var, terms.value);
+  Exprs becomes_long = also(on_row, eq(terms, most));
+  append(becomes_long, conditions_of(*stage->block));
+  before.push_back(nest.around_row(guarded(on_row, Store{count, row, zero_of(count)})));
+  before.push_back(
+      nest.around_row(Let{terms, counted,
+                          seq({guarded(on_row, Store{count, row, min(terms, most) + one}),
+                               nest.along_row(guarded(becomes_long, clear))})}));
+  replacement = guarded(also(conditions, le(terms, most)), store);
+  Surrounding& each_row = edits_[nest.row()->id()];
+  each_row.lets.emplace_back(terms, counted);
+  each_row.after.push_back(nest.along_row(compensated(also(conditions, lt(most, terms)))));
 }
 
 }  // namespace tw

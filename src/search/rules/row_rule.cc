@@ -81,7 +81,16 @@ size_t row_axis(const StageGraph& graph, const RowGroup& group) {
 
 /// The axes that are taken one at a time, from the outermost.
 std::vector<size_t> axes_around_rows(const StageGraph& graph, const RowGroup& group) {
-  return {group.axes.begin(), std::ranges::find(group.axes, row_axis(graph, group))};
+  std::vector<size_t> axes(group.axes.begin(),
+                           std::ranges::find(group.axes, row_axis(graph, group)));
+  // Where the root turns its producers, one of its outer axes is that of their vectors.
+  std::erase_if(axes, [&](size_t axis) {
+    return any_of(group.members, [&](const auto& member) {
+      const Profile& p = graph.nodes[member.first].profile;
+      return !p.reduces() && member.second.at(axis).axis + 1 == p.rank;
+    });
+  });
+  return axes;
 }
 
 /// Puts first the axes that both operands of a contraction have, wherever the result keeps them.
@@ -111,11 +120,13 @@ PerAxis member_tile(const StageGraph& graph, const RowGroup& group, size_t membe
 }
 
 /// The bytes of the operands of a contraction that do not divide along the rows.
-double undivided_bytes(const StageGraph& graph, const RowGroup& group, size_t member) {
+double undivided_bytes(const StageGraph& graph, const RowGroup& group, size_t member,
+                       bool with_constants = true) {
   const Profile& p = graph.nodes[member].profile;
   const size_t own = group.members.at(member).at(row_axis(graph, group)).axis;
   double bytes = 0;
   for (const Operand& read : p.reads) {
+    if (!with_constants && graph.knowledge.constants.contains(read.buffer->name)) continue;
     if (!read.uses(own)) bytes += read.footprint(member_tile(graph, group, member, 1));
   }
   return bytes;
@@ -282,11 +293,11 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
   }
   const Decided rows = script.decide(root.label("tile_rows"), std::move(heights));
 
-  // Each task packs its own copy of what its contractions read whole.
+  // Each task packs its own copy of what its contractions read whole, unless that is constant.
   double packing = 0;
   for (const auto& [member, reaches] : group.members) {
     if (graph.nodes[member].profile.is_contraction())
-      packing += undivided_bytes(graph, group, member) / 10;
+      packing += undivided_bytes(graph, group, member, false) / 10;
   }
   Decided repeats = 1;
   if (packing > 0) {

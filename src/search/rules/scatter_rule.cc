@@ -35,8 +35,14 @@ class ScatterRule {
     rows_ = filtered(axes_.free, [&](size_t axis) { return axis != columns_; });
     // The lanes of a vector must agree on the element that a subscript picks.
     if (columns_ && !contains(axes_.sources, *columns_)) {
+      // A wide subscript is one scalar for all of them.
+      int64_t lanes = s_.target().lanes(p_.write.buffer->dtype);
+      for (const Operand& read : p_.reads) {
+        if (read.uses(*columns_))
+          lanes = std::min<int64_t>(lanes, s_.target().lanes(read.buffer->dtype));
+      }
       lanes_ =
-          std::min<int64_t>(p_.lanes, std::bit_ceil(static_cast<uint64_t>(p_.extents[*columns_])));
+          std::min<int64_t>(lanes, std::bit_ceil(static_cast<uint64_t>(p_.extents[*columns_])));
     }
   }
 
