@@ -1,6 +1,7 @@
 #include "graph/element.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -8,6 +9,7 @@
 
 #include "ir/build.h"
 #include "support/error.h"
+#include "support/integers.h"
 
 namespace tw::graph {
 namespace {
@@ -36,6 +38,22 @@ Expr comparable(const Element& a) {
 bool is_far(const Element& a) { return a.is_number() && !is_const(comparable(a), a.number.whole); }
 
 }  // namespace
+
+std::pair<int64_t, int64_t> simple_fraction(float stated) {
+  // The convergents of its continued fraction, which ends because a float is a ratio.
+  int64_t divisor = int64_t{1} << 40;
+  auto dividend = static_cast<int64_t>(std::ldexp(stated, 40));
+  std::array<int64_t, 2> over = {0, 1};
+  std::array<int64_t, 2> under = {1, 0};
+  do {
+    const int64_t whole = dividend / divisor;
+    dividend = std::exchange(divisor, dividend % divisor);
+    over = {over[1], whole * over[1] + over[0]};
+    under = {under[1], whole * under[1] + under[0]};
+  } while (static_cast<float>(static_cast<double>(over[1]) / static_cast<double>(under[1])) !=
+           stated);
+  return {over[1], under[1]};
+}
 
 void ElementArithmetic::refuse(std::string_view operation, const Element& a,
                                const Element& b) const {
@@ -93,6 +111,26 @@ Element ElementArithmetic::as_fraction(const Element& a, const Element& other) c
   refuse("arithmetic", a, other);
 }
 
+std::optional<Element> ElementArithmetic::decimal_multiple(const Element& whole,
+                                                           const Element& factor) const {
+  constexpr int64_t kMostTried = int64_t{1} << 16;
+  const auto scale = static_cast<float>(factor.number.real);
+  const Interval range = extents_.bounds(whole.symbol);
+  if (whole.denominator != 1 || !(scale * kMostTried >= 1 && scale <= kMostTried) || range.lo < 0 ||
+      range.hi > kMostTried) {
+    return std::nullopt;
+  }
+  const auto [over, under] = simple_fraction(scale);
+  for (int64_t n = range.lo; n <= range.hi; ++n) {
+    const float product = static_cast<float>(n) * scale;
+    if (static_cast<int64_t>(std::floor(product)) != floor_div(n * over, under) ||
+        static_cast<int64_t>(std::ceil(product)) != ceil_div(n * over, under)) {
+      return std::nullopt;
+    }
+  }
+  return fraction(DType::f32, whole.symbol * over, under);
+}
+
 Element ElementArithmetic::convert(DType type, const Element& a) const {
   if (type == a.dtype) return a;
   if (a.is_number()) return {type, interp::convert(type, a.dtype, a.number)};
@@ -126,6 +164,10 @@ Element ElementArithmetic::apply(BinaryOp op, const Element& a, const Element& b
   if (a.is_number() && b.is_number()) {
     return {is_comparison(op) ? DType::boolean : a.dtype,
             interp::apply(op, a.dtype, a.number, b.number)};
+  }
+  if (op == BinaryOp::mul && a.dtype == DType::f32 && a.is_number() != b.is_number()) {
+    if (auto product = a.is_number() ? decimal_multiple(b, a) : decimal_multiple(a, b))
+      return *std::move(product);
   }
   if (is_float(a.dtype)) return float_binary(op, as_fraction(a, b), as_fraction(b, a));
   return integer_binary(op, a, b);

@@ -21,6 +21,10 @@ struct Element {
   Expr as_index() const { return is_number() ? Expr(number.whole) : symbol; }
 };
 
+/// The fraction that a float from 2^-16 to 2^16 was rounded from: 7 / 10 for 0.7, and 1 / 3 for
+/// 0.33333334.
+std::pair<int64_t, int64_t> simple_fraction(float stated);
+
 /// Each result is the one that a kernel would compute, at every value of the sizes. If it has no
 /// such form, an `Error` says which size to fix.
 class ElementArithmetic {
@@ -39,6 +43,8 @@ class ElementArithmetic {
   Element truth(const Expr& comparison) const;
   Element fraction(DType type, const Expr& numerator, int64_t denominator) const;
   Element as_fraction(const Element& a, const Element& other) const;
+  /// `whole * factor` by the factor's simple fraction, if that rounds to the same whole numbers.
+  std::optional<Element> decimal_multiple(const Element& whole, const Element& factor) const;
   Element integer_binary(BinaryOp op, const Element& a, const Element& b) const;
   Element float_binary(BinaryOp op, const Element& a, const Element& b) const;
   [[noreturn]] void refuse(std::string_view operation, const Element& a, const Element& b) const;

@@ -329,3 +329,13 @@ def test_more_names_for_one_batch_than_a_kernel_has_sizes():
     names = [f"n{i}" for i in range(100)]
     compiled = tw.compile(model, sizes=dict.fromkeys(names, (1, 4)), target="interp")
     check(compiled, model, **dict.fromkeys(names, 3))
+
+
+@pytest.mark.parametrize("scale", [0.7, 0.1])
+def test_an_extent_that_is_scaled_by_a_decimal(scale):
+    b = Builder()
+    length = b("Cast", b("Shape", b.input("x", ["n"])), to=onnx.TensorProto.FLOAT)
+    kept = b("Cast", b("Floor", b("Mul", length, scale)), to=onnx.TensorProto.INT64)
+    compiled = tw.compile(b.model(b("Slice", "x", [0], kept)), sizes={"n": (10, 200)})
+    for n in (10, 19, 90, 170, 200):
+        assert compiled(np.ones(n, np.float32)).size == int(np.float32(n) * np.float32(scale))

@@ -1,9 +1,9 @@
 // Operators that read a tensor between its elements.
-#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "graph/element.h"
 #include "graph/operators/movement.h"
 #include "graph/operators/resample.h"
 #include "lang/limits.h"
@@ -29,26 +29,13 @@ Scale scale_between(const Builder& b, const Expr& from, const Expr& to) {
   return {b.simplified(max(to, 1)), from};
 }
 
-/// The simple fraction that the scale was rounded from: 7 / 10 for 0.7, and 1 / 3 for 0.33333334.
 /// The float itself would make 640 * 0.7 less than 448.
 Scale scale_of(double factor) {
   constexpr double kLimit = 1 << 16;
   if (std::isnan(factor) || factor < 1 / kLimit || factor > kLimit)
     fail("the scale {} is out of range", factor);
-  const auto stated = static_cast<float>(factor);
-  // The convergents of its continued fraction, which ends because a float is a ratio.
-  int64_t divisor = int64_t{1} << 40;
-  auto dividend = static_cast<int64_t>(std::ldexp(stated, 40));
-  std::array<int64_t, 2> over = {0, 1};
-  std::array<int64_t, 2> under = {1, 0};
-  do {
-    const int64_t whole = dividend / divisor;
-    dividend = std::exchange(divisor, dividend % divisor);
-    over = {over[1], whole * over[1] + over[0]};
-    under = {under[1], whole * under[1] + under[0]};
-  } while (static_cast<float>(static_cast<double>(over[1]) / static_cast<double>(under[1])) !=
-           stated);
-  return {over[1], under[1]};
+  const auto [over, under] = simple_fraction(static_cast<float>(factor));
+  return {over, under};
 }
 
 struct ResizedAxis {

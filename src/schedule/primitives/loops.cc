@@ -107,7 +107,7 @@ struct Split {
     Expr value = 0;
     Expr total = 1;
     for (const auto& factor : factors) {
-      const Expr extent = factor ? Expr(*factor) : simplify(ceil_div(old.extent, known), facts);
+      const Expr extent = factor ? Expr(*factor) : count_of_tiles(old.extent, known, facts);
       loops.push_back({new_var(old.var->name + "_" + std::to_string(loops.size())), extent});
       value = value * extent + loops.back().var;
       total = total * extent;
@@ -121,6 +121,12 @@ struct Split {
     editor.replace(site, rebind(editor.outline(), site->parent, in_loops(loops, std::move(body)),
                                 {{old.var, value}}));
     return handles_of(editor, loops);
+  }
+
+  /// One, if that holds all of an open extent. The provers know nothing of "0 or 1".
+  static Expr count_of_tiles(const Expr& extent, int64_t tile, Facts& facts) {
+    if (!as_int(extent) && facts.proves(le(extent, tile))) return 1;
+    return simplify(ceil_div(extent, tile), facts);
   }
 
   static Stmt with_tail_guard(Stmt body, const For& old) {
