@@ -197,9 +197,11 @@ class Blocker {
       return {s, std::min(most * pending, blocking_.longest)};
 
     const int64_t size = std::max<int64_t>(blocking_.block / pending, 1);
-    const Var block = new_var(loop->var->name + "_block");
-    const Stmt inner = For{loop->var, min(loop->extent - block * size, size), LoopKind::serial,
-                           substitute(loop->body, {{loop->var, block * size + loop->var}})};
+    // The outer loop keeps the variable, by which one that is endless is known.
+    const Var& block = loop->var;
+    const Var term = new_var(block->name + "_in_block");
+    const Stmt inner = For{term, min(loop->extent - block * size, size), LoopKind::serial,
+                           substitute(loop->body, {{block, block * size + term}})};
     return {For{block, ceil_div(loop->extent, size), LoopKind::serial, seq({inner, flush_})}, 0};
   }
 

@@ -8,8 +8,8 @@
 namespace tw {
 namespace {
 
-// What is left of an endless extent after the largest tiles.
-constexpr int64_t kLong = kEndlessExtent >> 12;
+// What is left of an endless extent after the largest tiles, and the blocks of a long sum.
+constexpr int64_t kLong = kEndlessExtent >> 20;
 
 bool is_long(const For& loop) { return as_int(loop.extent).value_or(0) >= kLong; }
 

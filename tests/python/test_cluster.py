@@ -68,6 +68,7 @@ def test_nodes_without_the_targets_hardware_do_not_count(nodes, database):
 
 
 def test_ctrl_c_frees_the_nodes(nodes, database):
+    eventually(lambda: not any(map(workers_of, nodes.processes)))  # Those of the test before.
     driver = start(nodes, database, "tune", MATMUL, *SIZES, "--threads=1", "--budget=10m")
     eventually(lambda: all(map(workers_of, nodes.processes)))
     driver.send_signal(signal.SIGINT)

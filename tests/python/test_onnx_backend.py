@@ -37,7 +37,7 @@ def evaluated(case, inputs):
 # the operator, and its expansion loses the small terms, also in ONNX's own evaluator.
 DISPUTED = {
     "dft_inverse(_opset19)?$": inverse_transform,
-    "logsoftmax_small_log_probability_float.._axis.*expanded(_ver18)?$": evaluated,
+    "logsoftmax_small_log_probability_float(32|64)_axis.*expanded(_ver18)?$": evaluated,
 }
 
 

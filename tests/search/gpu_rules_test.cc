@@ -88,15 +88,17 @@ TEST(GpuRules, ATransposeTurnsTilesInSharedMemory) {
 TEST(GpuRules, TheDefaultFitsEvenATinyDevice) {
   const Target tiny =
       gpu_target({.max_threads = 8, .max_block = {8, 2, 1}, .shared_bytes = 128, .warp_size = 4});
+  Fallbacks fallbacks;  // It has too little shared memory for tiles.
   for (const char* name : {"softmax", "transpose", "add_layernorm"}) {
-    Fallbacks fallbacks;  // A row's exchange may need more shared memory than it has.
     const Schedule made =
         default_instance(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny), fallbacks)
             .schedule;
     EXPECT_FALSE(lower(made.func(), tiny).kernels.empty()) << name;
   }
   const Schedule made =
-      default_schedule(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny));
+      default_instance(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny),
+                       fallbacks)
+          .schedule;
   EXPECT_EQ(lower(made.func(), tiny).kernels.size(), 1);
 }
 

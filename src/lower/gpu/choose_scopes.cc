@@ -95,7 +95,7 @@ Func check_launches(Func func) {
 
 Func keep_unbounded_whole(Func func) {
   for (Temp& temp : func.temps) {
-    if (func.sizes.empty() || temp.scope != Scope::global ||
+    if (func.sizes.empty() || temp.scope != Scope::global || temp.rolls ||
         !is_unbounded(Outline(func), temp.buffer))
       continue;
     temp.stays_whole = true;

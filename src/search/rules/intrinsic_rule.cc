@@ -242,7 +242,8 @@ void choose_intrinsics(Script& script) {
   const StageGraph graph(script);
   for (const StageGraph::Node& node : graph.nodes) {
     std::vector<Factor> factors = factors_of(script.func(), *node.block);
-    if (!factors.empty() && !node.is_constant && node.form == StageForm::regular)
+    if (!factors.empty() && !node.is_constant && node.form == StageForm::regular &&
+        node.profile.elements() > 0)
       Planner(script, graph.knowledge, *node.block, std::move(factors)).apply();
   }
 }
