@@ -119,7 +119,8 @@ def is_path(value: str) -> bool:
     if "\n" in value:
         return False
     has_folder = "/" in value and not any(sign in value for sign in "{(#")
-    return value.lower().endswith((".tw", ".onnx")) or has_folder or os.path.exists(value)
+    exists = os.path.exists(value)  # noqa: PTH110 (pathlib raises for a long text)
+    return value.lower().endswith((".tw", ".onnx")) or has_folder or exists
 
 
 def program(value: object, kernel: object) -> _native.Program:

@@ -98,8 +98,8 @@ Program long_sum(Random& random) {
   const DType type = random.chance(0.8) ? DType::f32 : DType::f64;
   const int64_t columns = random.pick(std::array{1, 1, 2, 3, 8, 11});
   const bool reads_all = definition.find("l < B") != std::string::npos;
-  const int64_t terms = random.between(50'000, 100'000) / columns / (reads_all ? columns : 1);
-  Program program{.sizes = {{"A", scatters ? random.pick(std::array{1, 2, 5, 40}) : 1},
+  const int64_t terms = random.between(30'000, 50'000) / columns / (reads_all ? columns : 1);
+  Program program{.sizes = {{"A", scatters ? random.pick(std::array{1, 2, 5}) : 1},
                             {"B", columns},
                             {"N", terms}},
                   .data = Data::level};

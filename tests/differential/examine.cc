@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "analysis/conditions.h"
+#include "analysis/outline.h"
 #include "codegen/device_executable.h"
 #include "codegen/executable.h"
 #include "codegen/host.h"
@@ -162,6 +164,36 @@ Target draw_gpu(Random& random) {
   return gpu_target(gpu);
 }
 
+// Overhanging tiles and recomputation multiply up, and the interpreter runs every iteration.
+constexpr double kMostIterations = 2e6;
+
+double iterations_of(const Func& func, const Program& program) {
+  Facts facts;
+  for (const Size& size : func.sizes)
+    facts.bind(size.var, Interval::point(program.sizes.at(size.var->name)));
+  const Outline outline(func);
+  const auto length = [&](const Expr& extent) {
+    // A ragged loop stops at its bound.
+    const int64_t most = facts.bounds(extent).hi;
+    return static_cast<double>(most > kEndlessExtent >> 12 ? 1 : most);
+  };
+  const auto runs_of = [&](const Site* site) {
+    double count = 1;
+    for (; site != nullptr; site = site->parent)
+      count *= site->loop != nullptr ? length(site->loop->extent) : 1;
+    return count;
+  };
+  double total = 0;
+  for (const Site* stage : outline.stages()) total += runs_of(stage);
+  // It also makes a whole intermediate anew in each iteration of its loop.
+  for (const Temp& temp : func.temps) {
+    double elements = 1;
+    for (const Expr& extent : temp.buffer->shape) elements *= length(extent);
+    total += runs_of(outline.home(temp.buffer)) * elements / 100;
+  }
+  return total;
+}
+
 }  // namespace
 
 std::string_view name_of(Phase phase) {
@@ -193,7 +225,8 @@ std::string Tally::report() const {
     text += fmt::format("{} calls had to fail a check, and {} not to\n", failed_calls, sound_calls);
   return text + fmt::format(
                     "{} programs: {} with open sizes, {} scheduled by the search, {} refused by "
-                    "lowering\n{} elements compared, {} of them undecided because of rounding\n",
+                    "lowering or too long to interpret\n{} elements compared, {} of them undecided "
+                    "because of rounding\n",
                     programs, with_open_sizes, searched, too_large, elements, undecided);
 }
 
@@ -213,6 +246,10 @@ Schedule plain_schedule(const Program& program) {
 }
 
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {
+  if (iterations_of(scheduled.func(), program) > kMostIterations) {
+    ++tally.too_large;
+    return;
+  }
   if (program.has_wrong_indices) return examine_checks(program, plain, scheduled, tally);
   tally.phase = Phase::plain;
   verify(plain);

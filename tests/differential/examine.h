@@ -30,7 +30,7 @@ struct Tally {
   int64_t programs = 0;
   int64_t with_open_sizes = 0;
   int64_t searched = 0;   ///< Scheduled by the built-in rules.
-  int64_t too_large = 0;  ///< Interpreted, but refused by lowering: too large, or unfit for a GPU.
+  int64_t too_large = 0;  ///< Too long to interpret, or refused by lowering, as unfit for a GPU.
   int64_t elements = 0;   ///< Compared.
   int64_t undecided = 0;  ///< Those that differed where rounding allows any difference.
   // Of programs with wrong indices: the calls that had to fail, and those that had not to.

@@ -18,7 +18,7 @@ def family_of(seed):
 
 
 class RandomGraph:
-    """A step takes a value and its shape, and gives another. It gives nothing if it does not suit."""
+    """A step takes a value and its shape, and gives another, or nothing if it does not suit."""
 
     def __init__(self, seed):
         self.b = Builder(seed)

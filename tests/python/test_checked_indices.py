@@ -6,7 +6,8 @@ from model_builder import Builder
 
 import tilewright as tw
 
-PAGED = """kernel f(q: f32[B, D], keys: f32[P, D], table: i32[B, T], length: i32[B]) -> (y: f32[B]) {
+PAGED = """kernel f(q: f32[B, D], keys: f32[P, D], table: i32[B, T], length: i32[B])
+    -> (y: f32[B]) {
   s[b < B, t < T] = sum(q[b, d] * keys[table[b, t], d] for d < D);
   top[b < B] = max(s[b, t] for t < length[b]);
   y[b] = sum(exp(s[b, t] - top[b]) for t < length[b]);

@@ -57,7 +57,7 @@ def test_a_tensor_whose_storage_was_freed_or_shrunk_is_refused():
 for left, part in [(0, slice(0, 4)), (0, slice(2, 6)), (3, slice(0, 4))]:
     whole = torch.full((8,), 100.0)
     x = whole[part]
-    (whole.untyped_storage() if hasattr(whole, "untyped_storage") else whole.storage()).resize_(left)
+    getattr(whole, "untyped_storage", whole.storage)().resize_(left)
     assert "'x' has no memory" in refusal(lambda: double(x))
     assert "'y' has no memory" in refusal(lambda: double(torch.ones(4), out=x))
     assert "'w' has no memory" in refusal(lambda: step(x))
