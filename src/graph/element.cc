@@ -116,10 +116,9 @@ std::optional<Element> ElementArithmetic::decimal_multiple(const Element& whole,
   constexpr int64_t kMostTried = int64_t{1} << 16;
   const auto scale = static_cast<float>(factor.number.real);
   const Interval range = extents_.bounds(whole.symbol);
-  if (whole.denominator != 1 || !(scale * kMostTried >= 1 && scale <= kMostTried) || range.lo < 0 ||
-      range.hi > kMostTried) {
+  const bool is_moderate = scale * kMostTried >= 1 && scale <= kMostTried;
+  if (whole.denominator != 1 || !is_moderate || range.lo < 0 || range.hi > kMostTried)
     return std::nullopt;
-  }
   const auto [over, under] = simple_fraction(scale);
   for (int64_t n = range.lo; n <= range.hi; ++n) {
     const float product = static_cast<float>(n) * scale;

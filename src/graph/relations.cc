@@ -70,7 +70,7 @@ class Solver {
   }
 
   /// `min(a, b) == a` says only that `b - a >= 0`.
-  std::optional<Linear> choice_behind(const Linear& difference) const {
+  static std::optional<Linear> choice_behind(const Linear& difference) {
     for (const auto& [atom, factor] : difference.terms) {
       const auto* choice = atom.as<Binary>();
       if (choice == nullptr || (choice->op != BinaryOp::min && choice->op != BinaryOp::max))

@@ -106,7 +106,8 @@ class Settler {
   /// `e` with no check that can fail.
   Expr clamped(const Expr& e) {
     if (const auto* read = e.as<Load>()) {
-      return clamped_read(*read, [&](std::vector<Expr> at) { return load(read->buffer, at); });
+      return clamped_read(*read,
+                          [&](const std::vector<Expr>& at) { return load(read->buffer, at); });
     }
     const auto* check = e.as<CheckedIndex>();
     if (check == nullptr) return map_children(e, [&](const Expr& child) { return clamped(child); });
@@ -119,7 +120,7 @@ class Settler {
   }
 
   /// `element` of the clamped subscripts, or 0 where there is none to take instead.
-  Expr clamped_read(const Load& read, FunctionRef<Expr(std::vector<Expr>)> element) {
+  Expr clamped_read(const Load& read, FunctionRef<Expr(const std::vector<Expr>&)> element) {
     const Facts::Scope scope(facts_);
     std::vector<Expr> conditions;
     std::vector<Expr> subscripts;
@@ -138,7 +139,7 @@ class Settler {
       }
       subscripts.push_back(clamped(index));
     }
-    const Expr value = element(std::move(subscripts));
+    const Expr value = element(subscripts);
     return conditions.empty() ? value
                               : select(conjunction(conditions), value, number(value.type(), 0));
   }

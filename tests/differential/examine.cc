@@ -250,7 +250,10 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
     ++tally.too_large;
     return;
   }
-  if (program.has_wrong_indices) return examine_checks(program, plain, scheduled, tally);
+  if (program.has_wrong_indices) {
+    examine_checks(program, plain, scheduled, tally);
+    return;
+  }
   tally.phase = Phase::plain;
   verify(plain);
   Oracle oracle(program, plain, tally);

@@ -72,7 +72,10 @@ class WholeUse {
 
  private:
   void note_reads(const Term& term, std::vector<lang::Range> ranges) {
-    if (term.kind == Kind::choice) return note_reads(term.operands[1], std::move(ranges));
+    if (term.kind == Kind::choice) {
+      note_reads(term.operands[1], std::move(ranges));
+      return;
+    }
     if (const auto read = value_read(term); read && !is_whole_[*read])
       is_whole_[*read] = reads_all(term, ranges);
     append(ranges, term.ranges);
