@@ -10,7 +10,8 @@ torch: Any = sys.modules["torch"]
 
 def check_storage(tensor: Any, name: str) -> None:
     """A storage can be freed or shrunk under its tensors, as sharded training does."""
-    if tensor.layout != torch.strided:
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper or tensor.layout != torch.strided:
         return  # It is refused as it is exported.
     try:
         tensor.as_strided(tensor.shape, tensor.stride())

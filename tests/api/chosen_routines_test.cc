@@ -20,7 +20,7 @@ bool is_default(const Routines& routines) {
 }
 
 class ChosenRoutinesTest : public ::testing::Test, public ModelTimer {
- protected:
+ public:
   std::vector<std::vector<double>> time_kernels(const std::vector<Routines>& versions) override {
     return mapped(versions, [&](const Routines& version) {
       return std::vector<double>{is_default(version) ? 10 : kernel_time};
@@ -34,6 +34,7 @@ class ChosenRoutinesTest : public ::testing::Test, public ModelTimer {
                   [&](const Routines& version) { return is_default(version) ? 10 : tuned; });
   }
 
+ protected:
   bool a_compile_gets_the_default() const {
     return is_default(compile_kernels(blueprint, database));
   }

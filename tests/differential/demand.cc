@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <span>
 
 #include "lang/check.h"
 #include "lang/parser.h"
@@ -116,7 +117,10 @@ class Evaluator {
 
   void each_point(std::span<const lang::Range> ranges, Place place,
                   FunctionRef<void(const Place&)> visit) {
-    if (ranges.empty()) return visit(place);
+    if (ranges.empty()) {
+      visit(place);
+      return;
+    }
     const lang::Range& range = ranges[0];
     const auto start = static_cast<int64_t>(range.start ? value(*range.start, place) : 0);
     const auto end = static_cast<int64_t>(value(range.end.value(), place));

@@ -62,6 +62,8 @@ for left, part in [(0, slice(0, 4)), (0, slice(2, 6)), (3, slice(0, 4))]:
     assert "'y' has no memory" in refusal(lambda: double(torch.ones(4), out=x))
     assert "'w' has no memory" in refusal(lambda: step(x))
     assert "'x' has no memory" in refusal(lambda: tw.compile(DOUBLE, constants={"x": x}))
+masked = torch.masked.masked_tensor(torch.ones(4), torch.ones(4) > 0)
+assert "'x'" in refusal(lambda: double(masked))
 print(double(torch.ones(0)).shape)
 """
     assert system_python("-c", f"DOUBLE = {DOUBLE!r}" + PRELUDE + script) == "(0,)\n"

@@ -93,14 +93,14 @@ void Script::permute(BlockRef block, const std::vector<size_t>& order, int64_t t
 }
 
 std::optional<std::string> Script::refusal_of(FunctionRef<void()> steps) {
-  Schedule before = schedule_;
+  const Schedule before = schedule_;
   const size_t vectors = vectors_.size();
   const size_t tasks = tasks_.size();
   try {
     steps();
     return std::nullopt;
   } catch (const ScheduleError& error) {
-    schedule_ = std::move(before);
+    schedule_ = before;
     vectors_.resize(vectors);
     tasks_.resize(tasks);
     return error.what();
