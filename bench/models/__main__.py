@@ -78,7 +78,7 @@ def print_costs(row: Row, cache: Path) -> None:
     inputs = model.with_suffix(".npz")
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
         library = Path(folder, "libmodel.so")
-        fresh = os.environ | {"XDG_CACHE_HOME": folder, "TILEWRIGHT_DB": f"{folder}/empty.db"}
+        fresh = os.environ | {"TILEWRIGHT_CACHE": folder, "TILEWRIGHT_DB": f"{folder}/empty.db"}
 
         def cost(*arguments: object, python: object = sys.executable) -> float:
             command = map(str, [python, "-m", "bench.models.costs", *arguments])
