@@ -130,12 +130,14 @@ std::optional<Point> sampled_point(const Func& func, const Part& part,
   return found ? std::optional(point) : std::nullopt;
 }
 
-/// The names of the tensors whose stages use an open size.
+/// The names of the tensors whose stages use an open size, or read one that does.
 std::set<std::string> stages_with_open_sizes(const Func& func) {
   std::set<std::string> names;
   visit<Block>(func.body, [&](const Block& block) {
     const Stmt whole = block;
-    if (any_of(func.sizes, [&](const Size& size) { return uses(whole, size.var); }))
+    const auto is_named = [&](const Buffer& source) { return names.contains(source->name); };
+    if (any_of(func.sizes, [&](const Size& size) { return uses(whole, size.var); }) ||
+        any_of(sources_of(block), is_named))
       names.insert(target_of(block)->name);
   });
   return names;

@@ -1,6 +1,7 @@
 #include "lang/translate.h"
 
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "arith/simplify.h"
@@ -70,6 +71,14 @@ std::optional<long double> literal_arithmetic(const Term& term) {
   return term.word == "**" ? std::optional(std::pow(*a, *b)) : std::nullopt;
 }
 
+bool has_huge_constant(const Term& term) {
+  const std::optional<long double> exact = literal_arithmetic(term);
+  if (exact) return std::abs(*exact) > std::numeric_limits<int64_t>::max();
+  // Hashes wrap on purpose, and then take some of the bits.
+  return term.kind == Kind::infix && term.word != "&" && term.word != "%" && term.word != ">>" &&
+         any_of(term.operands, has_huge_constant);
+}
+
 }  // namespace
 
 // Terms, and how they adapt.
@@ -117,16 +126,18 @@ Expr Translator::value_as(DType type, const Term& term) {
   if (term.kind == Kind::choice && term.type.adapts_as_integer()) {
     return choice(term, [&](const Term& side) { return Operand{value_as(type, side)}; }).expr;
   }
-  // Where it meets a float, 10 ** 20 must not wrap.
-  if (is_float(type) && term.type.adapts_as_integer()) {
-    const std::optional<long double> exact = literal_arithmetic(term);
-    if (exact && std::abs(*exact) >= 0x1p63) return float_imm(type, static_cast<double>(*exact));
-  }
   return adapted(type, value(term, floats_for(type)), term);
 }
 
 Expr Translator::adapted(DType type, const Operand& operand, const Term& term) {
   if (term.type.adapts_as_integer() && !is_float(type)) return fitted(type, operand, term);
+  // Where it meets a float, 10 ** 20 must not wrap.
+  if (term.type.adapts_as_integer() && has_huge_constant(term)) {
+    if (const auto exact = literal_arithmetic(term))
+      return float_imm(type, static_cast<double>(*exact));
+    text_.fail(term.at, "'{}' holds a constant that does not fit in i64; write it as a float",
+               quote(term));
+  }
   return converted(type, operand.expr);
 }
 
@@ -273,7 +284,8 @@ Expr Translator::explicit_cast(const Term& term, DType target) {
   const bool is_literal =
       term.kind == Kind::real || (term.kind == Kind::prefix && term.operands[0].kind == Kind::real);
   const DType floats = is_float(target) ? floats_for(target) : bindings_.default_float;
-  return converted(target, value(term, is_literal ? DType::f64 : floats).expr);
+  const Operand operand = value(term, is_literal ? DType::f64 : floats);
+  return is_float(target) ? adapted(target, operand, term) : converted(target, operand.expr);
 }
 
 // Conditions. What a condition rules out at these sizes is not translated, so it cannot be refused.

@@ -41,6 +41,18 @@ def test_a_transposed_convolution_whose_first_phase_has_no_tap(taps, stride, dil
     assert_agrees(tw.compile(model).run({"x": x}), model, {"x": x})
 
 
+def test_weights_that_are_scaled_by_an_open_size():
+    text = """kernel f(x: f32[M, 32], w: f32[32, 48]) -> (y: f32[M, 48]) {
+      t[k < 32, j < 48] = w[k, j] / M;
+      u[k < 32, j < 48] = tanh(t[k, j]);
+      y[i, j] = sum(x[i, k] * u[k, j] for k < 32);
+    }"""
+    ranged = tw.compile(text, sizes={"M": (1, 64)}, constants={"w": np.ones((32, 48), np.float32)})
+    for rows in (1, 5):
+        got = ranged(np.ones((rows, 32), np.float32))
+        np.testing.assert_allclose(got, 32 * np.tanh(1 / rows), rtol=1e-5)
+
+
 def test_an_empty_axis_of_rows():
     text = """kernel f(x: f32[M, N]) -> (y: f32[M, N]) {
       y[i, j] = x[i, j] / sum(x[i, k] for k < N);

@@ -27,6 +27,7 @@ CASES = {
     "c = 16777217; y[i] = f64(c) + 4503599627370497 * x[0];": 4503599644147714 + 0 * X,
     "y[i] = f64(18446744073709549568) * x[i];": 18446744073709549568.0 * X,
     "y[i] = x[i] * 10**20 + x[i] / -2**64;": X * 1e20,
+    "y[i] = f64(10**20) if x[i] * 1e19 < 10**20 else 0;": 1e20 + 0 * X,
     "y[i] = x[i] / (1 << 64);": X / 2.0**64,
     "c = 0.1; y[i] += c for i < N, k < 2;": 0.2 + 0 * X,
     "y[i] = 0.12345678901234568 * x[i] + 1e-320;": 0.12345678901234568 * X,
@@ -37,6 +38,11 @@ CASES = {
 def test_a_literal_keeps_its_precision(anywhere, body):
     kernel = tw.compile(f"kernel f(x: f64[N]) -> (y: f64[N]) {{ {body} }}", target=anywhere)
     np.testing.assert_allclose(kernel(X), CASES[body], rtol=1e-15)
+
+
+def test_a_constant_that_would_wrap_beside_a_size_is_refused():
+    with pytest.raises(tw.Error, match="does not fit in i64; write it as a float"):
+        tw.compile("kernel f(x: f64[N]) -> (y: f64[N]) { y[i] = x[i] / (N * 10**20); }")(X)
 
 
 def test_one_constant_serves_both_widths(target):
