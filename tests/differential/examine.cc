@@ -165,7 +165,7 @@ Target draw_gpu(Random& random) {
 }
 
 // Overhanging tiles and recomputation multiply up, and the interpreter runs every iteration.
-constexpr double kMostIterations = 2e6;
+constexpr double kMostIterations = 1e7;
 
 double iterations_of(const Func& func, const Program& program) {
   Facts facts;
