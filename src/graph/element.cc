@@ -120,20 +120,28 @@ std::optional<Element> ElementArithmetic::decimal_multiple(const Element& whole,
   if (whole.denominator != 1 || !is_moderate || range.lo < 0 || range.hi > kMostTried)
     return std::nullopt;
   const auto [over, under] = simple_fraction(scale);
+  bool floors = true;
+  bool ceils = true;
   for (int64_t n = range.lo; n <= range.hi; ++n) {
     const float product = static_cast<float>(n) * scale;
-    if (static_cast<int64_t>(std::floor(product)) != floor_div(n * over, under) ||
-        static_cast<int64_t>(std::ceil(product)) != ceil_div(n * over, under)) {
-      return std::nullopt;
-    }
+    floors = floors && static_cast<int64_t>(std::floor(product)) == floor_div(n * over, under);
+    ceils = ceils && static_cast<int64_t>(std::ceil(product)) == ceil_div(n * over, under);
   }
-  return fraction(DType::f32, whole.symbol * over, under);
+  if (!floors && !ceils) return std::nullopt;
+  Element result = fraction(DType::f32, whole.symbol * over, under);
+  if (floors != ceils) {
+    result.is_exact = false;
+    result.only_rounding = floors ? UnaryOp::floor : UnaryOp::ceil;
+  }
+  return result;
 }
 
 Element ElementArithmetic::convert(DType type, const Element& a) const {
   if (type == a.dtype) return a;
   if (a.is_number()) return {type, interp::convert(type, a.dtype, a.number)};
   if (type == DType::boolean) return truth(binary(BinaryOp::ne, a.symbol, 0));
+  if (a.only_rounding && (is_float(type) || a.only_rounding != UnaryOp::floor))
+    refuse(name_of(type), a, a);
   if (is_float(type)) return fraction(type, a.symbol, a.denominator);
   if (a.denominator == 1) return integer(type, a.symbol);
   return integer(
@@ -143,6 +151,7 @@ Element ElementArithmetic::convert(DType type, const Element& a) const {
 
 Element ElementArithmetic::apply(UnaryOp op, const Element& a) const {
   if (a.is_number()) return {a.dtype, interp::apply(op, a.dtype, a.number)};
+  if (a.only_rounding && a.only_rounding != op) refuse(name_of(op), a, a);
   const auto with = [&](const Expr& numerator, int64_t denominator) {
     return is_float(a.dtype) ? fraction(a.dtype, numerator, denominator)
                              : integer(a.dtype, numerator);

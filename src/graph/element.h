@@ -15,6 +15,8 @@ struct Element {
   /// whole number. Exporters scale extents so, and then round them.
   int64_t denominator = 1;
   bool is_exact = true;
+  /// Set to `floor` or `ceil` if only that rounding is sure to give the float's own result.
+  std::optional<UnaryOp> only_rounding;
 
   bool is_number() const { return !symbol.defined(); }
   /// Of an integer or a `bool`.

@@ -331,11 +331,21 @@ def test_more_names_for_one_batch_than_a_kernel_has_sizes():
     check(compiled, model, **dict.fromkeys(names, 3))
 
 
-@pytest.mark.parametrize("scale", [0.7, 0.1])
-def test_an_extent_that_is_scaled_by_a_decimal(scale):
+def scaled_slice(scale, rounding):
     b = Builder()
     length = b("Cast", b("Shape", b.input("x", ["n"])), to=onnx.TensorProto.FLOAT)
-    kept = b("Cast", b("Floor", b("Mul", length, scale)), to=onnx.TensorProto.INT64)
-    compiled = tw.compile(b.model(b("Slice", "x", [0], kept)), sizes={"n": (10, 200)})
-    for n in (10, 19, 90, 170, 200):
+    kept = b("Cast", b(rounding, b("Mul", length, scale)), to=onnx.TensorProto.INT64)
+    return b.model(b("Slice", "x", [0], kept))
+
+
+@pytest.mark.parametrize("scale", [0.7, 0.1, 0.6])
+def test_an_extent_that_is_scaled_by_a_decimal(scale):
+    compiled = tw.compile(scaled_slice(scale, "Floor"), sizes={"n": (10, 200)})
+    for n in (10, 19, 25, 90, 170, 200):
         assert compiled(np.ones(n, np.float32)).size == int(np.float32(n) * np.float32(scale))
+
+
+def test_a_rounding_that_no_fraction_repeats_is_refused():
+    """As floats, 25 * 0.6 is a little over 15."""
+    with pytest.raises(tw.Error, match=r"'ceil'.*no exact form"):
+        tw.compile(scaled_slice(0.6, "Ceil"), sizes={"n": (10, 200)})
