@@ -86,6 +86,12 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
 
 }  // namespace
 
+bool has_no_elements(const Block& stage) {
+  return any_of(stage.axes, [](const Axis& axis) {
+    return axis.kind == AxisKind::spatial && is_const(axis.extent, 0);
+  });
+}
+
 bool looks_up(const Block& reader, const Buffer& buffer) {
   return any_of(loads_of(reader, buffer), [](const Load* read) {
     return has_node<CheckedIndex>(load(read->buffer, read->indices));

@@ -10,6 +10,7 @@
 #include "schedule/intrinsics.h"
 #include "search/rewrite_tensorize.h"
 #include "search/rules/graph.h"
+#include "search/rules/inline_rule.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -243,7 +244,7 @@ void choose_intrinsics(Script& script) {
   for (const StageGraph::Node& node : graph.nodes) {
     std::vector<Factor> factors = factors_of(script.func(), *node.block);
     if (!factors.empty() && !node.is_constant && node.form == StageForm::regular &&
-        node.profile.elements() > 0)
+        !has_no_elements(*node.block))
       Planner(script, graph.knowledge, *node.block, std::move(factors)).apply();
   }
 }

@@ -4,7 +4,6 @@
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
-#include "ir/build.h"
 #include "search/rewrite_tensorize.h"
 #include "search/rules/gpu/rules.h"
 #include "search/rules/inline_rule.h"
@@ -28,11 +27,7 @@ class Grouper {
   Grouper(Script& script, const std::optional<Panels>& panels)
       : s_(script), graph_(script), scans_(scan_nests(script.func())), taken_(graph_.nodes.size()) {
     graph_.knowledge.panels = panels;
-    // A stage with no elements never runs.
-    const auto is_empty = [](const Axis& axis) {
-      return axis.kind == AxisKind::spatial && is_const(axis.extent, 0);
-    };
-    for (size_t i = 0; i < size(); ++i) taken_[i] = any_of(node(i).block->axes, is_empty);
+    for (size_t i = 0; i < size(); ++i) taken_[i] = has_no_elements(*node(i).block);
   }
 
   size_t size() const { return taken_.size(); }
