@@ -33,7 +33,7 @@ def test_a_table_may_be_padded_past_its_length(anywhere, sizes):
     table = np.where(np.arange(64) < length[:, None], 5, -1).astype(np.int32)
     np.testing.assert_array_equal(kernel(q, keys, table, length), length)
     table[1, 36] = 9
-    with pytest.raises(tw.Error, match=r"(?s):2:\d+: the index 'table\[b, t\]' is out of range"):
+    with pytest.raises(tw.Error, match=r"(?s):3:\d+: the index 'table\[b, t\]' is out of range"):
         kernel(q, keys, table, length)
 
 
