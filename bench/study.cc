@@ -7,10 +7,10 @@
 
 #include <exception>
 
-#include "artifact/worker_path.h"
 #include "codegen/host.h"
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "support/files.h"
+#include "support/worker_path.h"
 #include "tune/tune.h"
 
 namespace {

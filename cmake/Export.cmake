@@ -1,5 +1,5 @@
 # What an export is made from, besides a kernel's own code: the runtime for each architecture, and
-# the text of the C header. All of it is embedded in `artifact`, so exporting needs no other file.
+# the text of the C header. All of it is embedded in `export`, so exporting needs no other file.
 
 set(core ${PROJECT_SOURCE_DIR}/src/runtime/core)
 set(folder ${PROJECT_BINARY_DIR}/embedded)
@@ -67,4 +67,4 @@ file(CONFIGURE OUTPUT ${folder}/embedded.s CONTENT "${assembly}" @ONLY)
 add_custom_command(OUTPUT ${folder}/embedded.o DEPENDS ${folder}/embedded.s ${embedded_files}
                    COMMAND ${CMAKE_C_COMPILER} -c ${folder}/embedded.s -o ${folder}/embedded.o
                    VERBATIM)
-target_sources(tw_artifact PRIVATE ${folder}/embedded.o)
+target_sources(tw_export PRIVATE ${folder}/embedded.o)

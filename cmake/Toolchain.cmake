@@ -18,6 +18,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 # Nodes and options are aggregates whose omitted fields take their defaults.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# It takes a source that is included in another for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
 find_program(CCACHE ccache)
 if(CCACHE)

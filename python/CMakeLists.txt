@@ -13,13 +13,14 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+tw_unity_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/native)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 
 # Builds the extension module into `folder`, on `library`. Further arguments go to nanobind.
 function(tw_extension target folder library)
   nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} ${sources})
   target_link_libraries(${target} PRIVATE ${library} Python::NumPy)
+  target_include_directories(${target} PRIVATE .)
   # Debian puts the headers of its own, older NumPy among Python's.
   target_include_directories(${target} SYSTEM BEFORE PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_definitions(${target} PRIVATE TW_VERSION="${PROJECT_VERSION}")

@@ -36,8 +36,14 @@ def locate(root: Path, source: Path, header: str) -> Path | None:
     return None
 
 
+def layer_of(path: Path, layers: dict[str, set[str]]) -> str:
+    """The innermost folder around a file of src/ that is a layer, or else the outermost."""
+    folders = [folder.relative_to("src").as_posix() for folder in path.parents[:-2]]
+    return next((folder for folder in folders if folder in layers), folders[-1])
+
+
 def objection(root: Path, source: Path, header: str, layers: dict[str, set[str]]) -> str | None:
-    layer = source.relative_to(root).parts[1]
+    layer = layer_of(source.relative_to(root), layers)
     if header.startswith(("llvm/", "llvm-c/")) and layer != "codegen":
         return "only codegen may include LLVM"
     found = locate(root, source, header)
@@ -48,7 +54,7 @@ def objection(root: Path, source: Path, header: str, layers: dict[str, set[str]]
         return None if inside else "runtime/core may include nothing else of ours"
     if header in BASIC_HEADERS:
         return None
-    used = "api" if found.parts[0] == "include" else found.parts[1]
+    used = "api" if found.parts[0] == "include" else layer_of(found, layers)
     return None if used in layers[layer] else f"{layer} may not use {used}"
 
 
@@ -58,7 +64,7 @@ def violations(root: Path) -> Iterator[str]:
         if source.suffix not in {".c", ".cc", ".h"}:
             continue
         name = source.relative_to(root)
-        if name.parts[1] not in layers:
+        if layer_of(name, layers) not in layers:
             yield f"{name}: its folder has no tw_layer line in CMakeLists.txt"
             continue
         for number, line in enumerate(source.read_text().splitlines(), 1):

@@ -26,7 +26,7 @@ PRECOMPILED = re.compile(r" -Winvalid-pch -include \S+")
 
 @functools.cache
 def direct_includes(file: Path) -> list[Path]:
-    folders = (file.parent, ROOT / "src", ROOT / "include", ROOT / "tests")
+    folders = (file.parent, ROOT / "src", ROOT / "include", ROOT / "tests", ROOT / "python")
     candidates = (folder / name for name in INCLUDE.findall(file.read_text()) for folder in folders)
     return [path.resolve() for path in candidates if path.is_file()]
 
@@ -45,7 +45,11 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(PRECOMPILED.sub("", entry["command"]))
-        flags[Path(entry["file"]).resolve()] = words[1 : words.index("-o")]
+        file = Path(entry["file"]).resolve()
+        # The sources of a folder are compiled as one, but each must also stand alone.
+        is_unity = file.is_relative_to(build.resolve() / "unity")
+        for source in direct_includes(file) if is_unity else [file]:
+            flags[source] = words[1 : words.index("-o")]
     return flags
 
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "schedule/schedule.h"
 #include "support/files.h"
 

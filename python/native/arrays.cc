@@ -64,7 +64,7 @@ PyArray_Descr* numpy_dtype(const TensorInfo& info) {
   return type;
 }
 
-DType checked_dtype(nb::handle array, const TensorInfo& info) {
+DType checked_array_dtype(nb::handle array, const TensorInfo& info) {
   if (const auto dtype = dtype_of(as_array(array))) return *dtype;
   fail("'{}' must have dtype {}, but has {}", info.name, name_of(info.dtype),
        nb::str("{}").format(array.attr("dtype")).c_str());
@@ -72,12 +72,12 @@ DType checked_dtype(nb::handle array, const TensorInfo& info) {
 
 /// A NumPy array over the memory of `object`, and the type of its elements.
 TypedArray import_array(nb::handle object, const TensorInfo& info, bool writable) {
-  if (PyArray_Check(object.ptr())) return {nb::borrow(object), checked_dtype(object, info)};
+  if (PyArray_Check(object.ptr())) return {nb::borrow(object), checked_array_dtype(object, info)};
   if (PyArray_IsScalar(object.ptr(), Generic)) {
     if (writable)
       fail("{} '{}' must be an array, not {}", written_as(info), info.name, class_of(object));
     nb::object array = checked(PyArray_FromScalar(object.ptr(), nullptr));
-    return {array, checked_dtype(array, info)};
+    return {array, checked_array_dtype(array, info)};
   }
   return import_dlpack(object, info, writable);
 }

@@ -9,13 +9,13 @@
 #include <future>
 #include <thread>
 
-#include "artifact/worker_path.h"
 #include "cli/commands.h"
 #include "gil.h"
 #include "runtime/safe_points.h"
 #include "support/error.h"
 #include "support/lists.h"
-#include "tune/station.h"
+#include "support/worker_path.h"
+#include "tune/cluster/station.h"
 
 namespace tw::python {
 namespace {

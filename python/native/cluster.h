@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "bindings.h"
-#include "tune/cluster.h"
+#include "tune/cluster/cluster.h"
 
 namespace tw::python {
 

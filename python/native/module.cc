@@ -1,11 +1,10 @@
 // The extension module `tilewright._native`. The package around it checks the types of options,
 // and gives the schedule its methods.
-#define TW_OWNS_NUMPY_API
 #include "api/machine.h"
 #include "bindings.h"
+#include "front/onnx/operator.h"
 #include "gil.h"
 #include "numpy_api.h"
-#include "onnx/operator.h"
 
 NB_MODULE(_native, module) {
   if (_import_array() < 0) throw nanobind::python_error();

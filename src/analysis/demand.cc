@@ -16,7 +16,7 @@ namespace {
 using Forms = std::vector<Linear>;
 
 // Readers that all differ would make a bound grow without end.
-constexpr int64_t kMostNodes = 200;
+constexpr int64_t kLargestReach = 200;
 
 /// Whether a form says more than where a tensor or its padding ends.
 bool is_ragged(const Linear& form, const Block& block) {
@@ -48,7 +48,7 @@ std::optional<Linear> either(Linear a, Linear b, const Block& block) {
   const Linear axes = a.extract(is_axis);
   if (axes != b.extract(is_axis)) return std::nullopt;
   const Expr reach = max(a.to_expr(), b.to_expr());
-  return node_count(reach) <= kMostNodes ? std::optional(axes + Linear(reach)) : std::nullopt;
+  return node_count(reach) <= kLargestReach ? std::optional(axes + Linear(reach)) : std::nullopt;
 }
 
 class Demand {

@@ -18,7 +18,9 @@ bool is_thread_loop(const Site* site) {
   return site->loop != nullptr && is_bound_to_threads(site->loop->kind);
 }
 
-bool runs_once(const Site& site) { return site.loop == nullptr || is_const(site.loop->extent, 1); }
+bool is_single_pass(const Site& site) {
+  return site.loop == nullptr || is_const(site.loop->extent, 1);
+}
 
 bool depends_on(const Block& block, const Var& var) {
   return any_of(conditions_of(block), [&](const Expr& condition) { return uses(condition, var); });
@@ -189,7 +191,7 @@ Verdict check_launch(const Outline& outline, const Site* nest) {
   const auto has_threads = [](const Site& site) {
     return site.loop != nullptr && (is_bound(site.loop->kind) || site.loop->intrinsic != nullptr);
   };
-  if (!any_of(sites, has_threads) && !all_of(sites, runs_once)) {
+  if (!any_of(sites, has_threads) && !all_of(sites, is_single_pass)) {
     return Violation{nest, fmt::format("no loop of '{}' is bound, so one thread of the GPU would "
                                        "do all its work; bind loops to blockIdx and threadIdx",
                                        outline.stages(nest).back()->name())};
@@ -208,7 +210,7 @@ Verdict check_launch(const Outline& outline, const Site* nest) {
     if (!is_bound_to_blocks(site.loop->kind)) continue;
     for (const Site* outer = site.parent; outer != nullptr; outer = outer->parent) {
       const bool may_be_outside = outer->loop == nullptr || is_bound_to_blocks(outer->loop->kind) ||
-                                  (runs_once(*outer) && !is_bound(outer->loop->kind));
+                                  (is_single_pass(*outer) && !is_bound(outer->loop->kind));
       if (may_be_outside && outline.children(outer).size() == 1) continue;
       return Violation{&site,
                        "blocks cannot wait for one another, so loops bound to blockIdx must "

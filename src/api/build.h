@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "api/job.h"
-#include "artifact/loaded_plan.h"
+#include "plan/loaded_plan.h"
 #include "runtime/safe_points.h"
 
 namespace tw {

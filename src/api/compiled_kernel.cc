@@ -5,7 +5,7 @@
 #include "api/internals.h"
 #include "api/recent_builds.h"
 #include "api/stages.h"
-#include "artifact/export.h"
+#include "export/export.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 

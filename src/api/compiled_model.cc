@@ -4,10 +4,10 @@
 
 #include "api/internals.h"
 #include "api/recent_builds.h"
-#include "artifact/export.h"
-#include "model/tune_model.h"
+#include "export/export.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
+#include "tune/tune_model.h"
 
 namespace tw {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using SharedBuild = std::shared_ptr<const ModelBuild>;
 
 // Each has a packed copy of the weights.
-constexpr size_t kMostBuilds = 8;
+constexpr size_t kMostModelBuilds = 8;
 
 /// All that can differ between two bindings of one job.
 std::vector<int64_t> key_of(const onnx::Binding& binding, const ModelJob& job) {
@@ -141,7 +141,7 @@ class OpenModel : public KernelImpl {
     return get(binding, [&] { return job_.model.translate(binding); });
   }
 
-  SharedBuild get(const onnx::Binding& binding, FunctionRef<graph::Graph()> translate) const {
+  SharedBuild get(const onnx::Binding& binding, FunctionRef<program::Program()> translate) const {
     return recent_.get(key_of(binding, job_), [&] {
       return std::make_shared<const ModelBuild>(job_, blueprint_of(job_, translate()));
     });
@@ -149,7 +149,7 @@ class OpenModel : public KernelImpl {
 
   const ModelJob job_;
   SharedBuild usual_;  ///< For the ranges, if the model determines the other sizes.
-  mutable RecentBuilds<ModelBuild> recent_{kMostBuilds};
+  mutable RecentBuilds<ModelBuild> recent_{kMostModelBuilds};
 };
 
 Tuning report_of(const ModelTuning& found, const Blueprint& blueprint) {

@@ -5,7 +5,7 @@
 
 #include "api/job.h"
 #include "api/kernel_impl.h"
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "tilewright/kernel.h"
 #include "tilewright/schedule.h"
 

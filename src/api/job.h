@@ -9,12 +9,12 @@
 
 #include "api/machine.h"
 #include "api/signature.h"
-#include "artifact/loaded_plan.h"
+#include "plan/loaded_plan.h"
 #include "runtime/tensor.h"
 #include "schedule/schedule.h"
+#include "store/database.h"
 #include "support/protected_files.h"
 #include "tilewright/schedule.h"
-#include "tune/database.h"
 
 namespace tw {
 

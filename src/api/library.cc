@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "api/internals.h"
-#include "artifact/library_tables.h"
 #include "codegen/elf.h"
+#include "export/library_tables.h"
 #include "runtime/core/export/entries.h"
 #include "runtime/safe_points.h"
 #include "support/descriptor.h"

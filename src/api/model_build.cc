@@ -5,11 +5,11 @@
 
 #include "api/stages.h"
 #include "ir/evaluate.h"
-#include "model/interpreted.h"
-#include "model/trial_run.h"
+#include "plan/interpreted.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 #include "tune/timing.h"
+#include "tune/trial_run.h"
 
 namespace tw {
 namespace {
@@ -33,7 +33,7 @@ Signature signature_of(const Plan& plan, const SizeRanges& given) {
 
 }  // namespace
 
-Blueprint blueprint_of(const ModelJob& job, const graph::Graph& graph) {
+Blueprint blueprint_of(const ModelJob& job, const program::Program& graph) {
   return make_blueprint(job.model.name(), graph, job.machine.target, job.arithmetic);
 }
 

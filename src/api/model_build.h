@@ -5,13 +5,13 @@
 #include <memory>
 
 #include "api/model_job.h"
-#include "model/blueprint.h"
+#include "plan/blueprint.h"
 #include "runtime/safe_points.h"
 
 namespace tw {
 
 /// A translation of the job's model, as far as it goes without compiling.
-Blueprint blueprint_of(const ModelJob& job, const graph::Graph& graph);
+Blueprint blueprint_of(const ModelJob& job, const program::Program& graph);
 
 /// The text of each distinct kernel, under a comment with its label. With no `routines`, it is that
 /// of the stored or default schedules.

@@ -228,12 +228,12 @@ onnx::Binding ModelJob::binding(std::span<const TensorView> call) const {
   return binding;
 }
 
-graph::Graph ModelJob::translate(const onnx::Binding& binding,
-                                 std::span<const TensorView> call) const {
+program::Program ModelJob::translate(const onnx::Binding& binding,
+                                     std::span<const TensorView> call) const {
   const std::vector<int64_t> values = sizes_of(call);
   std::optional<std::string> fault;
   try {
-    graph::Graph graph = model.translate(binding);
+    program::Program graph = model.translate(binding);
     Signature own = signature;
     own.require(graph.sizing()->requirements);
     fault = own.unmet(values);

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "api/job.h"
-#include "onnx/model.h"
+#include "front/onnx/model.h"
 
 namespace tw {
 
@@ -30,7 +30,7 @@ struct ModelJob : BasicJob {
 
   /// The translation for `binding(call)`. Throws an `Error` that names the call's sizes if it could
   /// not serve them.
-  graph::Graph translate(const onnx::Binding& binding, std::span<const TensorView> call) const;
+  program::Program translate(const onnx::Binding& binding, std::span<const TensorView> call) const;
 
   onnx::Model model;
   /// Those of the sample inputs that decide a shape, or whose rank only they can tell.

@@ -13,7 +13,7 @@
 #include "api/kernel_impl.h"
 #include "api/machine.h"
 #include "arith/size_conditions.h"
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "tilewright/compile.h"
 
 namespace tw {

@@ -33,7 +33,7 @@ std::string text_of(Stage stage, const Schedule& schedule) {
   if (stage == Stage::schedule) return schedule.trace().to_python();
   if (stage == Stage::scheduled) return to_string(schedule.func());
   const Target& target = schedule.target();
-  const Module module = lower(schedule.func(), target);
+  const LoweredKernel module = lower(schedule.func(), target);
   if (stage == Stage::lowered) return to_string(module);
   if (stage == Stage::llvm) return emit_llvm(module, target);
   if (stage == Stage::assembly) return emit_assembly(module, target);

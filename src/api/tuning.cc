@@ -3,9 +3,9 @@
 #include <cmath>
 #include <random>
 
-#include "artifact/worker_path.h"
 #include "ir/intrinsic.h"
 #include "support/lists.h"
+#include "support/worker_path.h"
 
 namespace tw {
 

@@ -26,8 +26,6 @@ int64_t add_product(int64_t sum, int64_t a, int64_t b) {
   return result;
 }
 
-bool before(const Expr& a, const Expr& b) { return std::is_lt(compare(a, b)); }
-
 void collect_factors(const Expr& atom, std::vector<Expr>& factors) {
   if (const Binary* both = as_binary(atom, BinaryOp::mul)) {
     collect_factors(both->a, factors);
@@ -38,11 +36,7 @@ void collect_factors(const Expr& atom, std::vector<Expr>& factors) {
 }
 
 Expr product_atom(const Expr& a, const Expr& b) {
-  std::vector<Expr> factors;
-  collect_factors(a, factors);
-  collect_factors(b, factors);
-  std::ranges::sort(factors, before);
-  return product(factors);
+  return product(atoms_of(binary(BinaryOp::mul, a, b)));
 }
 
 void accumulate(Linear& form, const Expr& e, int64_t factor);
@@ -86,6 +80,13 @@ void accumulate(Linear& form, const Expr& e, int64_t factor) {
 
 }  // namespace
 
+std::vector<Expr> atoms_of(const Expr& atom) {
+  std::vector<Expr> factors;
+  collect_factors(atom, factors);
+  std::ranges::sort(factors, ExprOrder());
+  return factors;
+}
+
 Linear::Linear(const Expr& e) { accumulate(*this, e, 1); }
 
 Expr Linear::to_expr() const {
@@ -121,7 +122,7 @@ int64_t Linear::common_factor() const {
 
 void Linear::add(const Expr& atom, int64_t factor) {
   if (factor == 0) return;
-  const auto place = std::ranges::lower_bound(terms, atom, before, &Term::atom);
+  const auto place = std::ranges::lower_bound(terms, atom, ExprOrder(), &Term::atom);
   if (place == terms.end() || !equal(place->atom, atom)) {
     terms.insert(place, {atom, factor});
     return;

@@ -54,6 +54,9 @@ Linear operator-(Linear a, const Linear& b);
 Linear operator+(Linear a, int64_t b);
 Linear operator*(const Linear& a, int64_t b);
 
+/// The atoms that an atom is the product of, in order.
+std::vector<Expr> atoms_of(const Expr& atom);
+
 /// For a comparison `a < b` or `a <= b` of scalar indices, the form that is at least 0 exactly
 /// where it holds.
 std::optional<Linear> slack_of(const Expr& condition);

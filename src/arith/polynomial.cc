@@ -15,27 +15,14 @@ struct Monomial {
   int64_t factor = 0;
 };
 
-bool before(const Expr& a, const Expr& b) { return std::is_lt(compare(a, b)); }
-
-void add_atoms(const Expr& atom, std::vector<Expr>& atoms) {
-  if (const Binary* both = as_binary(atom, BinaryOp::mul)) {
-    add_atoms(both->a, atoms);
-    add_atoms(both->b, atoms);
-  } else {
-    atoms.push_back(atom);
-  }
-}
-
 /// The greatest term, by degree and then by atoms: an order that multiplying keeps.
 Monomial leading_term(const Linear& form) {
   Monomial leading{.factor = form.constant};
   for (const auto& [atom, factor] : form.terms) {
-    Monomial term{.factor = factor};
-    add_atoms(atom, term.atoms);
-    std::ranges::sort(term.atoms, before);
+    Monomial term{atoms_of(atom), factor};
     const bool greater =
         term.atoms.size() == leading.atoms.size()
-            ? std::ranges::lexicographical_compare(term.atoms, leading.atoms, before)
+            ? std::ranges::lexicographical_compare(term.atoms, leading.atoms, ExprOrder())
             : term.atoms.size() > leading.atoms.size();
     if (greater) leading = std::move(term);
   }
@@ -54,11 +41,11 @@ std::optional<Linear> exact_quotient(Linear a, const Linear& b) {
     if (a == Linear()) return result;
     const Monomial next = leading_term(a);
     if (next.factor % first.factor != 0 ||
-        !std::ranges::includes(next.atoms, first.atoms, before)) {
+        !std::ranges::includes(next.atoms, first.atoms, ExprOrder())) {
       break;
     }
     std::vector<Expr> atoms;
-    std::ranges::set_difference(next.atoms, first.atoms, std::back_inserter(atoms), before);
+    std::ranges::set_difference(next.atoms, first.atoms, std::back_inserter(atoms), ExprOrder());
     const Expr term = product(atoms) * (next.factor / first.factor);
     a.add(Linear(term * divisor), -1);
     result.add(Linear(term));

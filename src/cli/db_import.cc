@@ -4,13 +4,13 @@
 #include <fstream>
 #include <iostream>
 
-#include "artifact/stored_schedule.h"
-#include "artifact/worker_path.h"
 #include "cli/db_commands.h"
 #include "cli/stored.h"
 #include "cli/tensor_files.h"
+#include "store/record_json.h"
 #include "support/words.h"
-#include "tune/record_json.h"
+#include "support/worker_path.h"
+#include "tune/stored_schedule.h"
 
 namespace tw::cli {
 namespace {

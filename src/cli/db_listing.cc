@@ -4,17 +4,17 @@
 #include <set>
 
 #include "api/progress_line.h"
-#include "artifact/stored_schedule.h"
 #include "cli/db_commands.h"
 #include "cli/flags.h"
 #include "cli/interrupt.h"
 #include "cli/outputs.h"
 #include "cli/stored.h"
 #include "report/page.h"
+#include "store/record_json.h"
 #include "support/files.h"
 #include "support/lists.h"
 #include "support/words.h"
-#include "tune/record_json.h"
+#include "tune/stored_schedule.h"
 
 namespace tw::cli {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <unistd.h>
 
-#include "artifact/cache.h"
-#include "artifact/worker_path.h"
 #include "cli/stored.h"
 #include "codegen/nvrtc.h"
 #include "report/peaks.h"
 #include "schedule/intrinsics.h"
+#include "store/cache.h"
 #include "support/lists.h"
 #include "support/words.h"
+#include "support/worker_path.h"
 
 namespace tw::cli {
 namespace {

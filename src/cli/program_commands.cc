@@ -2,12 +2,12 @@
 
 #include "api/stages.h"
 #include "api/tuning.h"
-#include "artifact/export.h"
 #include "cli/interrupt.h"
 #include "cli/npz.h"
 #include "cli/outputs.h"
 #include "cli/subject.h"
 #include "cli/tensor_files.h"
+#include "export/export.h"
 #include "runtime/device.h"
 #include "runtime/npy.h"
 #include "support/files.h"

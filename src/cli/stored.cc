@@ -1,6 +1,6 @@
 #include "cli/stored.h"
 
-#include "tune/record_json.h"
+#include "store/record_json.h"
 
 namespace tw::cli {
 

@@ -7,8 +7,8 @@
 
 #include "api/machine.h"
 #include "cli/console.h"
-#include "tune/database.h"
-#include "tune/database_file.h"
+#include "store/database.h"
+#include "store/database_file.h"
 
 namespace tw::cli {
 

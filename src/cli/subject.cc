@@ -4,9 +4,9 @@
 #include "api/compiled_model.h"
 #include "api/internals.h"
 #include "api/stages.h"
-#include "model/trial_run.h"
 #include "support/lists.h"
-#include "tune/inputs.h"
+#include "tune/check/inputs.h"
+#include "tune/trial_run.h"
 
 namespace tw::cli {
 namespace {

@@ -17,13 +17,13 @@ namespace {
 
 namespace object = llvm::object;
 
-void require(llvm::Error error) {
+void require_success(llvm::Error error) {
   if (error) internal_error("in an object file: {}", llvm::toString(std::move(error)));
 }
 
 template <class T>
 T take(llvm::Expected<T> result) {
-  require(result.takeError());
+  require_success(result.takeError());
   return std::move(*result);
 }
 
@@ -42,7 +42,7 @@ std::string rename_symbols(std::string_view bytes,
   }
   std::string renamed;
   llvm::raw_string_ostream stream(renamed);
-  require(llvm::objcopy::elf::executeObjcopyOnBinary(config, {}, elf, stream));
+  require_success(llvm::objcopy::elf::executeObjcopyOnBinary(config, {}, elf, stream));
   return renamed;
 }
 
@@ -56,9 +56,9 @@ std::string write_archive(const std::vector<ArchiveMember>& members) {
   std::string archive;
   archive.reserve(bytes + kRoomForIndex);
   llvm::raw_string_ostream stream(archive);
-  require(llvm::writeArchiveToStream(stream, parts, llvm::SymtabWritingMode::NormalSymtab,
-                                     object::Archive::K_GNU, /*Deterministic=*/true,
-                                     /*Thin=*/false));
+  require_success(llvm::writeArchiveToStream(stream, parts, llvm::SymtabWritingMode::NormalSymtab,
+                                             object::Archive::K_GNU, /*Deterministic=*/true,
+                                             /*Thin=*/false));
   return archive;
 }
 

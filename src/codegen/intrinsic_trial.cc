@@ -22,7 +22,7 @@ constexpr unsigned kLongestTrialSeconds = 20;
 constexpr std::string_view kCompiled = "compiled";
 
 /// One instruction, from memory to memory.
-Module one_use(const Intrinsic& intrinsic) {
+LoweredKernel one_use(const Intrinsic& intrinsic) {
   std::vector<Buffer> tensors = {store_of(*intrinsic.stage).buffer};
   append(tensors, intrinsic.operands);
   Func run{.name = intrinsic.name};
@@ -39,7 +39,8 @@ Module one_use(const Intrinsic& intrinsic) {
   return {std::move(prepare), std::move(run)};
 }
 
-[[noreturn]] void compile_and_report(const Module& module, const Target& target, int report) {
+[[noreturn]] void compile_and_report(const LoweredKernel& module, const Target& target,
+                                     int report) {
   dup2(report, STDERR_FILENO);
   const rlimit no_core = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
@@ -56,7 +57,7 @@ Module one_use(const Intrinsic& intrinsic) {
 
 /// The first line of what LLVM objects to, or nothing. It ends the process on an instruction that
 /// the target lacks, so this asks a copy of the process.
-std::string objection(const Module& module, const Target& target) {
+std::string objection(const LoweredKernel& module, const Target& target) {
   std::array<int, 2> ends{};
   const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
   if (child == 0) compile_and_report(module, target, ends[1]);
@@ -80,7 +81,7 @@ std::string objection(const Module& module, const Target& target) {
 
 Intrinsic with_emission_checked(Intrinsic intrinsic) {
   check_emission(intrinsic);
-  const Module module = one_use(intrinsic);
+  const LoweredKernel module = one_use(intrinsic);
   const std::string features =
       joined(mapped(intrinsic.features, [](const std::string& name) { return "+" + name; }), ",");
   const std::string on_x86 =

@@ -11,7 +11,7 @@ namespace {
 /// Device memory is a handle that the host cannot offset, so a buffer is a `tw_gpu_slice`.
 class LaunchEmitter {
  public:
-  LaunchEmitter(Builder& builder, const Module& module, Value context)
+  LaunchEmitter(Builder& builder, const LoweredKernel& module, Value context)
       : builder_(builder), module_(module), scope_(context) {}
 
   void emit_function(const Func& func, Value tensors, Value sizes) {
@@ -80,7 +80,7 @@ class LaunchEmitter {
   }
 
   Builder& builder_;
-  const Module& module_;
+  const LoweredKernel& module_;
   FunctionScope scope_;
   std::map<Buffer, std::array<Value, 3>> slices_;
   std::vector<std::string> no_checks_;
@@ -89,7 +89,7 @@ class LaunchEmitter {
 }  // namespace
 
 void emit_launches(Builder& builder, std::string_view name, const Func& func,
-                   const Module& module) {
+                   const LoweredKernel& module) {
   builder.function(name, {.exported = true}, [&](std::span<const Value> given) {
     LaunchEmitter(builder, module, given[0]).emit_function(func, given[1], given[2]);
   });

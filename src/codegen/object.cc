@@ -75,7 +75,7 @@ llvm::TargetMachine& machine_for(const Target& target) {
 /// A module in LLVM's IR, after its passes.
 class Translation {
  public:
-  Translation(const Module& module, const Target& target, bool keep_names)
+  Translation(const LoweredKernel& module, const Target& target, bool keep_names)
       : machine_(machine_for(target.gpu ? baseline_target() : target)),
         module_("kernel", context_) {
     context_.setDiscardValueNames(!keep_names);
@@ -136,7 +136,7 @@ class Translation {
   std::vector<std::string> checks_;
 };
 
-void add_device_code(ObjectCode& code, const Module& module, const Gpu& gpu) {
+void add_device_code(ObjectCode& code, const LoweredKernel& module, const Gpu& gpu) {
   DeviceSource source = emit_device_source(module, gpu);
   code.checks = std::move(source.checks);
   code.device_image =
@@ -153,7 +153,7 @@ void add_device_code(ObjectCode& code, const Module& module, const Gpu& gpu) {
 
 }  // namespace
 
-ObjectCode emit_object(const Module& module, const Target& target) {
+ObjectCode emit_object(const LoweredKernel& module, const Target& target) {
   Translation translation(module, target, false);
   ObjectCode code{translation.compile(llvm::CodeGenFileType::ObjectFile), {}, translation.checks()};
   for (const Param& param : module.run.params) {
@@ -166,11 +166,11 @@ ObjectCode emit_object(const Module& module, const Target& target) {
   return code;
 }
 
-std::string emit_llvm(const Module& module, const Target& target) {
+std::string emit_llvm(const LoweredKernel& module, const Target& target) {
   return Translation(module, target, true).text();
 }
 
-std::string emit_assembly(const Module& module, const Target& target) {
+std::string emit_assembly(const LoweredKernel& module, const Target& target) {
   if (const std::optional<Gpu>& gpu = target.gpu) {
     if (gpu->api != GpuApi::cuda)
       fail("an OpenCL driver keeps its assembly; see the stage 'opencl'");

@@ -34,10 +34,10 @@ struct ObjectCode {
 };
 
 // These are safe to call from several threads at once.
-ObjectCode emit_object(const Module& module, const Target& target);
+ObjectCode emit_object(const LoweredKernel& module, const Target& target);
 /// LLVM's IR, after its passes. For a GPU it is the host's part.
-std::string emit_llvm(const Module& module, const Target& target);
+std::string emit_llvm(const LoweredKernel& module, const Target& target);
 /// For CUDA it is PTX. Throws an `Error` for OpenCL, whose driver keeps its own.
-std::string emit_assembly(const Module& module, const Target& target);
+std::string emit_assembly(const LoweredKernel& module, const Target& target);
 
 }  // namespace tw

@@ -149,6 +149,17 @@ Expr warp_shuffle(Expr value, int lane_mask) {
   return make(type, WarpShuffle{std::move(value), lane_mask});
 }
 
+Expr reduce(Reduce reduction) {
+  const bool is_position = reduction.finds_position || is_sort(reduction.reducer);
+  const Type type = is_position ? DType::i64 : reduction.term.type();
+  return make(type, std::move(reduction));
+}
+
+Expr fit(DType type, Expr value) {
+  TW_CHECK(value.dtype() == DType::index && !is_float(type));
+  return make(type, Fit{std::move(value)});
+}
+
 Expr operator+(Expr a, Expr b) {
   if (is_index(a, 0)) return b;
   if (is_index(b, 0)) return a;

@@ -36,6 +36,8 @@ Expr instruction(const Intrinsic& intrinsic, std::vector<Expr> arguments);
 Expr context(ContextKind kind, std::vector<Expr> arguments = {});
 Expr thread_index(ThreadAxis axis, Expr extent);
 Expr warp_shuffle(Expr value, int lane_mask);
+Expr reduce(Reduce reduction);
+Expr fit(DType type, Expr value);
 
 // On `index` operands these fold constants, and drop an added 0 or a factor of 1.
 Expr operator+(Expr a, Expr b);

@@ -19,7 +19,7 @@ uint64_t code_of(Type type) { return static_cast<uint64_t>(type.scalar) << 16 | 
 template <class T>
 std::strong_ordering order(const T& a, const T& b) {
   auto result = std::strong_ordering::equal;
-  if constexpr (std::is_same_v<T, Expr>) {
+  if constexpr (std::is_base_of_v<Expr, T>) {
     result = compare(a, b);
   } else if constexpr (std::is_same_v<T, Buffer>) {
     result = a->id <=> b->id;

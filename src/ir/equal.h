@@ -10,6 +10,9 @@ namespace tw {
 
 /// A total order of expressions, in which variables and buffers stand by age.
 std::strong_ordering compare(const Expr& a, const Expr& b);
+struct ExprOrder {
+  bool operator()(const Expr& a, const Expr& b) const { return std::is_lt(compare(a, b)); }
+};
 /// The same tree over the same variables and buffers.
 inline bool equal(const Expr& a, const Expr& b) { return std::is_eq(compare(a, b)); }
 

@@ -284,6 +284,36 @@ struct WarpShuffle {
   TW_FIELDS(value, lane_mask)
 };
 
+// The last two are found only in a program, before it is cut into stages.
+
+/// `start <= var < end`. Each bound is an `index` or an `i64`, and may read tensors.
+struct IndexRange {
+  Var var;
+  Expr start;
+  Expr end;
+  TW_FIELDS(var, start, end)
+};
+
+/// Combines `term` over the ranges, each of which may use the indices before it.
+struct Reduce {
+  TW_NODE(Reduce, Expr);
+  Reducer reducer;
+  /// The result is the first value of its one index at which the term has the extreme.
+  bool finds_position = false;
+  std::vector<IndexRange> ranges;
+  Expr term;
+  Expr place;       ///< Of a sort, which gives the index that it puts there. Outside the range.
+  int ordinal = 0;  ///< Among the reductions of its definition. Its stage is named by it.
+  TW_FIELDS(reducer, finds_position, ranges, term, place, ordinal)
+};
+
+/// An `index` as the node's integer type, which must hold it. A `Cast` would wrap.
+struct Fit {
+  TW_NODE(Fit, Expr);
+  Expr value;
+  TW_FIELDS(value)
+};
+
 constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::lt; }
 
 /// The spelling in kernel text: "exp", "+", "min", "sum".

@@ -129,7 +129,7 @@ struct DeviceFunc {
 ///
 /// For a GPU they run on the host, where they touch no tensor: they hold only `Seq`, `Let` of a
 /// `Context`, `Allocate` in the call's arena, and `Launch`. All buffers are in device memory.
-struct Module {
+struct LoweredKernel {
   Func prepare;  ///< Runs once. It touches only constants and packed parameters, and uses no size.
   Func run;
   std::vector<DeviceFunc> kernels;  ///< Those of both functions.

@@ -29,7 +29,7 @@ struct Type {
 #define TW_EXPR_NODES(X) \
   X(IntImm) X(FloatImm) X(Variable) X(Unary) X(Binary) X(MulAdd) X(Cast) X(Select) X(Load) \
   X(CheckedIndex) X(Ramp) X(Broadcast) X(Shuffle) X(ReduceLanes) X(Instruction) X(Context) \
-  X(ThreadIndex) X(WarpShuffle)
+  X(ThreadIndex) X(WarpShuffle) X(Reduce) X(Fit)
 #define TW_STMT_NODES(X) \
   X(For) X(Block) X(Store) X(Seq) X(If) X(Let) X(Allocate) X(Team) X(Prefetch) X(Launch) X(Barrier) \
   X(Copy) X(CopyFence) X(MatrixLoad) X(MatrixMultiply)

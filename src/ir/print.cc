@@ -192,6 +192,8 @@ class Printer {
     if (const auto* node = e.as<WarpShuffle>()) {
       return call("shuffle_xor", {node->value, node->lane_mask});
     }
+    if (const auto* node = e.as<Fit>()) return call("fit_" + to_string(e.type()), {node->value});
+    if (const auto* node = e.as<Reduce>()) return call(name_of(node->reducer), {node->term});
     return constant(e);
   }
 
@@ -375,7 +377,7 @@ std::string to_string(const DeviceFunc& kernel) {
   return printer.take();
 }
 
-std::string to_string(const Module& module) {
+std::string to_string(const LoweredKernel& module) {
   std::string text = module.prepare.body.defined() ? to_string(module.prepare) + "\n" : "";
   text += to_string(module.run);
   for (size_t i = 0; i < module.kernels.size(); ++i) {

@@ -26,7 +26,7 @@ constexpr Blocking kReusing = {1024, 256};
 // Totals would take the registers that a large tile on a GPU needs.
 constexpr Blocking kCrowded = {8192, 256};
 constexpr int64_t kRoomyTile = 16;
-constexpr int64_t kMostAccumulators = 2048;
+constexpr int64_t kMostTotals = 2048;
 
 bool accumulates(const Store& store) {
   return store.reducer == Reducer::sum || store.value.as<Instruction>() != nullptr;
@@ -223,7 +223,7 @@ Stmt block_nests(Stmt s, std::vector<Buffer> tiles, bool on_gpu, Facts& facts) {
   const Facts::Scope scope(facts);
   if (const auto* memory = s.as<Allocate>()) {
     const auto size = as_int(memory->buffer->shape[0]);
-    if (is_float(memory->buffer->dtype) && !memory->shared && size && *size <= kMostAccumulators)
+    if (is_float(memory->buffer->dtype) && !memory->shared && size && *size <= kMostTotals)
       tiles.push_back(memory->buffer);
   }
   const auto* loop = s.as<For>();

@@ -19,7 +19,7 @@ struct Part {
 
 }  // namespace
 
-Module extract_constants(Func func) {
+LoweredKernel extract_constants(Func func) {
   // What may differ from call to call, or cannot be kept because its size does.
   std::set<Buffer> varying;
   for (const Param& param : func.params) {

@@ -11,7 +11,7 @@
 namespace tw {
 namespace {
 
-Module lower_for_cpu(Func func, const Target& target, std::vector<std::string>& unused) {
+LoweredKernel lower_for_cpu(Func func, const Target& target, std::vector<std::string>& unused) {
   {
     Pipeline pipeline(func, target);
     TW_RUN(drop_idle_blocks);
@@ -48,7 +48,7 @@ Module lower_for_cpu(Func func, const Target& target, std::vector<std::string>& 
     TW_RUN(merge_prefetches);
     TW_RUN(form_teams);
   }
-  Module module = extract_constants(std::move(func));
+  LoweredKernel module = extract_constants(std::move(func));
   for (Func* part : {&module.prepare, &module.run}) {
     Pipeline pipeline(*part, target);
     TW_RUN(plan_memory);
@@ -59,15 +59,15 @@ Module lower_for_cpu(Func func, const Target& target, std::vector<std::string>& 
 
 }  // namespace
 
-Module lower(Func func, const Target& target) {
+LoweredKernel lower(Func func, const Target& target) {
   std::vector<std::string> unused;
   return lower(std::move(func), target, unused);
 }
 
-Module lower(Func func, const Target& target, std::vector<std::string>& unused) {
+LoweredKernel lower(Func func, const Target& target, std::vector<std::string>& unused) {
   const std::vector<Var> endless = endless_loops(func);
-  Module module = target.gpu ? gpu::lower(std::move(func), target)
-                             : lower_for_cpu(std::move(func), target, unused);
+  LoweredKernel module = target.gpu ? gpu::lower(std::move(func), target)
+                                    : lower_for_cpu(std::move(func), target, unused);
   require_narrowed(endless, module.prepare.body);
   require_narrowed(endless, module.run.body);
   for (const auto& kernel : module.kernels) require_narrowed(endless, kernel.body);

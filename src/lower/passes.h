@@ -111,7 +111,7 @@ Func merge_prefetches(Func func, const Target& target);
 
 /// Moves the statements that depend on constants alone to `prepare`. What they hand to the rest
 /// becomes packed parameters.
-Module extract_constants(Func func);
+LoweredKernel extract_constants(Func func);
 
 /// Puts each parallel loop in a `Team`, or on one thread makes it serial.
 Func form_teams(Func func, const Target& target);

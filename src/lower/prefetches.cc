@@ -11,7 +11,7 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kLine = 64;
+constexpr int64_t kPrefetchedBytes = 64;
 
 /// Puts a prefetch before each store or vectorized loop in `s`, for each access that it has to the
 /// hint's buffer.
@@ -35,7 +35,7 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
     // A wide vector covers several lines.
     const bool is_dense = loop != nullptr && Linear(index).factor_of(loop->var) == 1;
     const int64_t lanes = is_dense ? *as_int(loop->extent) : 1;
-    for (int64_t lane = 0; lane < lanes; lane += kLine / size_of(hint.buffer->dtype))
+    for (int64_t lane = 0; lane < lanes; lane += kPrefetchedBytes / size_of(hint.buffer->dtype))
       stmts.emplace_back(Prefetch{hint.buffer, {first + lane}});
   };
   bool is_private = false;
@@ -119,7 +119,7 @@ class Follower {
       if (steps > kLongest || stretch > kLongest) return {};
     }
     const int64_t share = ceil_div(stretch, steps);
-    const int64_t line = kLine / size_of(buffer_->dtype);
+    const int64_t line = kPrefetchedBytes / size_of(buffer_->dtype);
     std::vector<Stmt> stmts;
     for (int64_t offset = 0; offset < std::min(share, kMostLines * line); offset += line)
       stmts.emplace_back(

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "api/progress_line.h"
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "report/chart.h"
 #include "report/style.h"
 #include "report/work.h"

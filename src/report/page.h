@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "report/peaks.h"
-#include "tune/records.h"
+#include "store/records.h"
 
 namespace tw::report {
 

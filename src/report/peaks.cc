@@ -7,7 +7,7 @@
 #include "report/work.h"
 #include "runtime/device.h"
 #include "support/lists.h"
-#include "tune/inputs.h"
+#include "tune/check/inputs.h"
 #include "tune/timing.h"
 
 namespace tw::report {

@@ -4,7 +4,7 @@
 
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
-#include "search/rules/axis_loops.h"
+#include "rules/axis_loops.h"
 #include "support/dtype.h"
 
 namespace tw {

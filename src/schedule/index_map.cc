@@ -8,7 +8,7 @@ namespace tw {
 namespace {
 
 constexpr int64_t kMostDimensions = 32;
-constexpr int kDeepest = 64;
+constexpr int kDeepestMap = 64;
 
 Expr decode_term(const Value& value, const std::vector<Var>& arguments,
                  FunctionRef<Expr(SampleRef)> sampled, int depth) {
@@ -18,7 +18,7 @@ Expr decode_term(const Value& value, const std::vector<Var>& arguments,
   }
   const auto* list = value.as<Value::List>();
   const auto* tag = list != nullptr && !list->empty() ? list->front().as<std::string>() : nullptr;
-  if (tag == nullptr || depth > kDeepest) return {};
+  if (tag == nullptr || depth > kDeepestMap) return {};
   if (*tag == "index" && list->size() == 2) {
     const auto* position = list->back().as<int64_t>();
     if (position == nullptr || *position < 0 || *position >= std::ssize(arguments)) return {};

@@ -5,9 +5,9 @@
 #include <mutex>
 
 #include "analysis/blocks.h"
+#include "front/lang/source.h"
 #include "ir/build.h"
 #include "ir/print.h"
-#include "lang/source.h"
 #include "support/lists.h"
 
 namespace tw {

@@ -46,14 +46,14 @@ Value decode_tagged(const std::string& tag, const Json& content) {
   fail("an object is neither a handle nor a float");
 }
 
-Value decode(const Json& json) {
+Value decode_value(const Json& json) {
   if (json.is_null()) return {};
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned() && json.get<int64_t>() < 0) fail("a number is too large");
   if (json.is_number_integer()) return json.get<int64_t>();
   if (json.is_number()) return json.get<double>();
   if (json.is_string()) return json.get<std::string>();
-  if (json.is_array()) return mapped(json, decode);
+  if (json.is_array()) return mapped(json, decode_value);
   return json.size() == 1 ? decode_tagged(json.begin().key(), json.front()) : decode_tagged("", {});
 }
 
@@ -82,13 +82,14 @@ Step decode_step(const Json& json) {
     const std::string name(parameter.name);
     if (!operands.contains(name) && !parameter.fallback)
       fail("the operand \"{}\" is missing", name);
-    step.operands.push_back(operands.contains(name) ? decode(operands[name]) : *parameter.fallback);
+    step.operands.push_back(operands.contains(name) ? decode_value(operands[name])
+                                                    : *parameter.fallback);
     operands.erase(name);
   }
   if (!operands.empty())
     fail("{} has no operand {}", step.primitive, Json(operands.begin().key()).dump());
   if (json.contains("result")) {
-    step.result = decode(json["result"]);
+    step.result = decode_value(json["result"]);
     require_handles(step.result);
   }
   return step;

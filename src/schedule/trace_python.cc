@@ -12,7 +12,7 @@ namespace tw {
 namespace {
 
 /// Whatever `text` holds, Python reads the result as a string.
-std::string quoted(std::string_view text) {
+std::string python_string(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') result += '\\';
@@ -28,7 +28,7 @@ std::string spell(const Value& value) {
   if (const auto* real = value.as<double>()) {
     return std::isfinite(*real) ? fmt::format("{}", *real) : fmt::format("float(\"{}\")", *real);
   }
-  if (const auto* text = value.as<std::string>()) return quoted(*text);
+  if (const auto* text = value.as<std::string>()) return python_string(*text);
   if (const auto* loop = value.as<LoopRef>()) return fmt::format("l{}", loop->slot);
   if (const auto* block = value.as<BlockRef>()) return fmt::format("b{}", block->slot);
   if (const auto* sample = value.as<SampleRef>()) return fmt::format("v{}", sample->slot);

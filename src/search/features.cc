@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "analysis/blocks.h"
+#include "rules/profile.h"
 #include "search/gpu_features.h"
-#include "search/rules/profile.h"
 #include "support/lists.h"
 
 namespace tw {

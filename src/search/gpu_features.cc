@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "analysis/blocks.h"
-#include "search/rules/profile.h"
+#include "rules/profile.h"
 #include "support/lists.h"
 
 namespace tw {

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "search/instance.h"
+#include "rules/instance.h"
 
 namespace tw {
 

@@ -6,12 +6,12 @@
 #include <set>
 
 #include "ir/equal.h"
+#include "rules/fallback.h"
+#include "rules/rewrite_tensorize.h"
+#include "rules/rules.h"
 #include "search/cost_model.h"
-#include "search/fallback.h"
 #include "search/features.h"
 #include "search/mutators.h"
-#include "search/rewrite_tensorize.h"
-#include "search/rules/rules.h"
 #include "support/lists.h"
 
 namespace tw {

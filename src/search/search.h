@@ -9,16 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "rules/instance.h"
+#include "rules/shared_packing.h"
 #include "schedule/schedule.h"
-#include "search/shared_packing.h"
 
 namespace tw {
 
-/// A search space: it schedules the plain loop nests, leaving its decisions to sampling steps.
-using Space = std::function<void(Schedule&)>;
-
 /// The hardware model's first choice for `plain`, a schedule with no steps yet, or a plainer one if
-/// that does not lower. "search/fallback.h" says which.
+/// that does not lower. "rules/fallback.h" says which.
 Schedule default_schedule(const Schedule& plain);
 
 enum class Strategy : uint8_t {

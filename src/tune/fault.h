@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 
+#include "runtime/parallel.h"
 #include "support/error.h"
 #include "support/fields.h"
 
@@ -52,8 +52,5 @@ class Deserted : public Error {
  public:
   using Error::Error;
 };
-
-/// Called often during any long piece of work. It abandons the work by throwing.
-using Poll = std::function<void()>;
 
 }  // namespace tw

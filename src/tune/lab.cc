@@ -1,6 +1,6 @@
 #include "tune/lab.h"
 
-#include "tune/cluster_lab.h"
+#include "tune/cluster/cluster_lab.h"
 #include "tune/local_lab.h"
 
 namespace tw {

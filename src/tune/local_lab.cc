@@ -4,7 +4,7 @@
 
 #include "lower/lower.h"
 #include "runtime/core/core.h"
-#include "tune/parallel.h"
+#include "runtime/parallel.h"
 #include "tune/timing.h"
 
 namespace tw {

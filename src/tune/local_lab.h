@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tune/check/examiner.h"
 #include "tune/contest.h"
-#include "tune/examiner.h"
 #include "tune/lab.h"
 
 namespace tw {

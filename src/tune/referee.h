@@ -5,7 +5,7 @@
 
 #include "codegen/object.h"
 #include "tune/probe.h"
-#include "tune/worker_process.h"
+#include "tune/worker/worker_process.h"
 
 namespace tw {
 

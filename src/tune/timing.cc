@@ -16,7 +16,7 @@ constexpr double kShortestSample = 20e-6;
 /// A device idles for several microseconds before the first launch of a batch reaches it.
 constexpr double kShortestDeviceSample = 400e-6;
 /// A call that launches nothing takes no time on a device, however often it is repeated.
-constexpr int64_t kLargestBatch = int64_t{1} << 16;
+constexpr int64_t kMostRepeats = int64_t{1} << 16;
 constexpr double kClockTick = 1e-9;
 
 /// `time_batch` gives the seconds of so many calls.
@@ -29,7 +29,7 @@ Timing time_batches(FunctionRef<double(int64_t)> time_batch, double shortest, do
        samples.empty() || std::cmp_less(samples.size(), min_samples) || now() < deadline;) {
     const double elapsed = time_batch(batch);
     timing.calls += batch;
-    if (elapsed < shortest && batch < kLargestBatch) {
+    if (elapsed < shortest && batch < kMostRepeats) {
       batch *= 2;
     } else {
       samples.push_back(std::max(elapsed, kClockTick) / static_cast<double>(batch));

@@ -6,9 +6,9 @@
 
 #include "runtime/safe_points.h"
 #include "support/lists.h"
+#include "tune/check/reproducer.h"
+#include "tune/cluster/stations.h"
 #include "tune/lab.h"
-#include "tune/reproducer.h"
-#include "tune/stations.h"
 #include "tune/timing.h"
 
 namespace tw {

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "search/search.h"
+#include "store/records.h"
 #include "tilewright/tensor.h"
 #include "tune/probe.h"
-#include "tune/records.h"
 
 namespace tw {
 

@@ -1,5 +1,5 @@
 // What a model keeps and stores of its searches, on a clock that the test sets.
-#include "model/chosen_routines.h"
+#include "tune/chosen_routines.h"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "api/machine.h"
-#include "artifact/export.h"
+#include "export/export.h"
 #include "ir/build.h"
 #include "scratch_folder.h"
 #include "support/files.h"

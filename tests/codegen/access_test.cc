@@ -93,11 +93,11 @@ TEST(Access, RampComparisonsHoldFarBeyondThirtyTwoBits) {
   const Buffer y("y", DType::boolean, {24});
   const Expr up = ramp(base, 3, 8);
   const Expr limit = broadcast(bound, 8);
-  const Module module = module_of({y},
-                                  seq({store(y, ramp(0, 1, 8), lt(up, limit)),
-                                       store(y, ramp(8, 1, 8), le(limit, ramp(base, -2, 8))),
-                                       store(y, ramp(16, 1, 8), eq(up, limit))}),
-                                  {base, bound});
+  const LoweredKernel module = module_of({y},
+                                         seq({store(y, ramp(0, 1, 8), lt(up, limit)),
+                                              store(y, ramp(8, 1, 8), le(limit, ramp(base, -2, 8))),
+                                              store(y, ramp(16, 1, 8), eq(up, limit))}),
+                                         {base, bound});
   const Tensor result(DType::boolean, {24});
   const std::vector<void*> tensors = {result.data()};
   const Executable executable(emit_object(module, host_target()), 1, tensors);
@@ -133,7 +133,7 @@ TEST(Access, StreamingStoresWorkAtAnyAlignment) {
   const Buffer y("y", DType::f32, {32});
   Ref<Store> streaming(store(y, ramp(offset, 1, 16), number({DType::f32, 16}, 5)));
   streaming.edit().streaming = true;
-  const Module module =
+  const LoweredKernel module =
       module_of({y}, seq({Ref<Prefetch>({y, {int64_t{1} << 40}}), streaming}), {offset});
   for (const int64_t start : {0, 1, 4, 16}) {
     const Tensor result = tensor_of(DType::f32, std::vector<float>(32));

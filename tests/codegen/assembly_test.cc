@@ -23,7 +23,7 @@ const Target kNeon{.architecture = Architecture::aarch64,
                    .vector_registers = 32};
 
 /// A register tile of a matrix product, whose rows of `a` are `row_stride` apart.
-Module tile_module(int rows, int vectors, int lanes, int unroll, int row_stride) {
+LoweredKernel tile_module(int rows, int vectors, int lanes, int unroll, int row_stride) {
   const int columns = vectors * lanes;
   const int depth = 256;
   const Buffer a("a", DType::f32, {rows * 1024});

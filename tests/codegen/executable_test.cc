@@ -35,7 +35,7 @@ Stmt in_arena(ContextKind kind, const Buffer& buffer, Stmt body) {
 }
 
 /// y[i] = 2 * table[at[i]], by way of both kinds of arena and a packed copy of the table.
-Module lookup_module() {
+LoweredKernel lookup_module() {
   const Var n = new_var("n");
   const Buffer table("table", DType::i64, {4});
   const Buffer at("at", DType::i64, {n});
@@ -57,7 +57,7 @@ Module lookup_module() {
   const Stmt team = Ref<Team>({n, Ref<Let>({arena, context(ContextKind::worker_arena), parallel})});
   const Stmt copy = loop(n, [&](const Expr& i) { return store(shared, i, load(at, {i})); });
 
-  Module module =
+  LoweredKernel module =
       module_of({table, at, y}, in_arena(ContextKind::call_arena, shared, seq({copy, team})), {n});
   module.run.call_arena_bytes = n * 8;
   module.run.worker_arena_bytes = 8;
@@ -123,7 +123,7 @@ TEST(Executable, ALaneThatIsOffIsNotChecked) {
   const Expr all = ramp(0, 1, 4);
   const Expr mask = lt(all, broadcast(n, 4));
   const Expr index = checked_index(load(at, {all}), 4, "bad index", mask);
-  const Module module = module_of({at, y}, store(y, all, load(at, {index}, mask)), {n});
+  const LoweredKernel module = module_of({at, y}, store(y, all, load(at, {index}, mask)), {n});
   const std::vector tensors = {tensor_of<int64_t>(DType::i64, {3, 0, 1, -9}),
                                Tensor(DType::i64, {4})};
   run(module, host_target(), tensors, {3});
@@ -144,7 +144,7 @@ TEST(Executable, BuffersMayTakeTurnsInOneArena) {
     };
     return seq({through(first, i * 2), through(second, i * 2 + 1)});
   });
-  Module module = module_of({y}, Ref<Let>({arena, context(ContextKind::call_arena), body}));
+  LoweredKernel module = module_of({y}, Ref<Let>({arena, context(ContextKind::call_arena), body}));
   module.run.call_arena_bytes = 4;
   const Tensor result(DType::i32, {20});
   run(module, host_target(), {result});
@@ -153,7 +153,7 @@ TEST(Executable, BuffersMayTakeTurnsInOneArena) {
 
 TEST(Executable, ScratchMemoryThatCannotBeHadIsAnError) {
   const Buffer y("y", DType::i32, {1});
-  Module module = module_of({y}, {});
+  LoweredKernel module = module_of({y}, {});
   module.run.call_arena_bytes = int64_t{1} << 60;
   EXPECT_THAT([&] { run(module, host_target(), {Tensor(DType::i32, {1})}); },
               ThrowsMessage<Error>(HasSubstr("out of memory")));

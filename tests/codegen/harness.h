@@ -35,13 +35,13 @@ inline Expr lanes_at(Expr base, int lanes) {
 }
 
 /// The last buffer is the output.
-inline Module module_of(const std::vector<Buffer>& buffers, Stmt body,
-                        const std::vector<Var>& sizes = {}) {
+inline LoweredKernel module_of(const std::vector<Buffer>& buffers, Stmt body,
+                               const std::vector<Var>& sizes = {}) {
   Func func{.name = "test"};
   for (const Var& size : sizes) func.sizes.push_back({size});
   for (const Buffer& buffer : buffers) func.params.push_back({buffer});
   func.params.back().role = ParamRole::output;
-  Module module{func, func};
+  LoweredKernel module{func, func};
   module.run.body = std::move(body);
   return module;
 }
@@ -53,8 +53,8 @@ inline std::vector<void*> addresses(const std::vector<Tensor>& tensors) {
   return result;
 }
 
-inline void run(const Module& module, const Target& target, const std::vector<Tensor>& tensors,
-                const std::vector<int64_t>& sizes = {}) {
+inline void run(const LoweredKernel& module, const Target& target,
+                const std::vector<Tensor>& tensors, const std::vector<int64_t>& sizes = {}) {
   const std::vector<void*> pointers = addresses(tensors);
   Executable(emit_object(module, target), target.threads, pointers).run(pointers, sizes);
 }

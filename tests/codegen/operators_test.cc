@@ -348,8 +348,9 @@ TEST(ReduceLanes, AnyNumberOfLanes) {
     const Buffer x("x", DType::f32, {lanes});
     const Buffer y("y", DType::f32, {2});
     const Expr all = load(x, {ramp(0, 1, lanes)});
-    const Module module = module_of({x, y}, seq({store(y, 0, reduce_lanes(Reducer::sum, all)),
-                                                 store(y, 1, reduce_lanes(Reducer::max, all))}));
+    const LoweredKernel module =
+        module_of({x, y}, seq({store(y, 0, reduce_lanes(Reducer::sum, all)),
+                               store(y, 1, reduce_lanes(Reducer::max, all))}));
     const Tensor input(DType::f32, {lanes});
     const Tensor output(DType::f32, {2});
     for (int i = 0; i < lanes; ++i) input.set(i, -i - 1);

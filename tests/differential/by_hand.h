@@ -10,8 +10,8 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
+#include "rules/script.h"
 #include "runtime/tensor.h"
-#include "search/rules/script.h"
 #include "support/lists.h"
 
 namespace tw::differential {
@@ -41,11 +41,11 @@ class ByHand {
     return script_.make_block("cache_read", {reader, tensor, std::string(scope)});
   }
 
-  Module lowered() const { return lower(schedule_.func(), schedule_.target()); }
+  LoweredKernel lowered() const { return lower(schedule_.func(), schedule_.target()); }
 
   /// Compares the simulator's result with the interpreter's, and gives the last device function.
   DeviceFunc checked() const {
-    const Module module = lowered();
+    const LoweredKernel module = lowered();
     Tally tally;
     EXPECT_NO_THROW(examine(program_, plain_, schedule_, tally)) << program_.settings();
     EXPECT_EQ(tally.phase, Phase::running);
@@ -53,7 +53,7 @@ class ByHand {
   }
 
   /// Simulates a module of this kernel on tensors that all hold `value`.
-  int64_t run(const Module& module, double value = 1) const {
+  int64_t run(const LoweredKernel& module, double value = 1) const {
     const auto tensors = mapped(plain_.params, [&](const Param& param) {
       Tensor tensor(param.buffer->dtype,
                     mapped(param.buffer->shape, [](const Expr& e) { return *as_int(e); }));
@@ -86,9 +86,9 @@ inline auto refused(const std::string& reason) {
 }
 
 inline void ByHand::expect_no_spare_barrier() const {
-  const Module whole = lowered();
+  const LoweredKernel whole = lowered();
   for (int removed = 0; removed < count_of<Barrier>(whole.kernels.back().body); ++removed) {
-    Module module = whole;
+    LoweredKernel module = whole;
     int position = 0;
     Stmt& body = module.kernels.back().body;
     body = rewrite<Barrier>(body, [&](const Ref<Barrier>& barrier) {

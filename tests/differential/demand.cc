@@ -6,8 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "lang/check.h"
-#include "lang/parser.h"
+#include "front/lang/check.h"
+#include "front/lang/parser.h"
 #include "support/function_ref.h"
 #include "support/lists.h"
 

@@ -141,7 +141,7 @@ void require_replays(const Program& program, const Schedule& scheduled) {
   if (again.trace().to_json() != json) internal_error("the trace changes when it is replayed");
 }
 
-void run_on_device(const Module& module, const Target& target, Oracle& oracle) {
+void run_on_device(const LoweredKernel& module, const Target& target, Oracle& oracle) {
   const bool is_cuda = target.gpu->api == GpuApi::cuda;
   DeviceExecutable executable(emit_object(module, target),
                               {is_cuda ? Device::Kind::cuda : Device::Kind::opencl});
@@ -267,7 +267,7 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
   oracle.require_right(interpreted);
 
   tally.phase = Phase::compiling;
-  Module module;
+  LoweredKernel module;
   try {
     module = lower(scheduled.func(), scheduled.target());
   } catch (const Error&) {

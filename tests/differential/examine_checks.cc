@@ -128,7 +128,7 @@ void examine_checks(const Program& program, const Func& plain, const Schedule& s
 
   tally.phase = Phase::compiling;
   const Target& target = scheduled.target();
-  Module module;
+  LoweredKernel module;
   try {
     module = lower(scheduled.func(), target);
   } catch (const Error&) {

@@ -108,7 +108,7 @@ TEST(GpuLaunch, ConstantsArePackedOnceAndScratchIsAskedForOnce) {
            Gpu());
   for (const char* name : {"p", "q", "r", "y"}) s.bind(s.loops(name)[0], "threadIdx.x");
   s.checked();
-  const Module module = s.lowered();
+  const LoweredKernel module = s.lowered();
   EXPECT_EQ(count_of<Launch>(module.prepare.body), 1);
   EXPECT_EQ(count_of<Launch>(module.run.body), 3);
   EXPECT_EQ(module.run.params.back().role, ParamRole::packed);

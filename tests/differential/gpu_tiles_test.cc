@@ -157,7 +157,7 @@ TEST(GpuTensorCores, OperandsComeByAsynchronousCopiesAndMatrixLoadsWithNoBankCon
     for (const bool swizzles : {true, false}) {
       ByHand s(product.program(), cuda_gpu(90));
       tile_on_tensor_cores(s, product, product.a == f16 ? "mma_f16" : "mma_u8", swizzles);
-      const Module module = s.lowered();
+      const LoweredKernel module = s.lowered();
       const Stmt& body = module.kernels.back().body;
       visit<Load>(body, [](const Load& read) { EXPECT_TRUE(read.buffer->name.starts_with("c")); });
       visit<MatrixLoad>(body, [](const MatrixLoad& read) { EXPECT_EQ(read.count, 4); });

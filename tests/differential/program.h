@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "support/arithmetic.h"
 
 namespace tw::differential {

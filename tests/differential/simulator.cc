@@ -59,7 +59,7 @@ struct Arrival {
 
 class Device {
  public:
-  Device(const Module& module, const Gpu& gpu, std::span<const int64_t> sizes)
+  Device(const LoweredKernel& module, const Gpu& gpu, std::span<const int64_t> sizes)
       : module_(module), gpu_(gpu), sizes_(sizes) {}
 
   int64_t extent(const Expr& e) const { return evaluate_extent(e, module_.run.sizes, sizes_); }
@@ -371,7 +371,7 @@ class Device {
     return t % kernel_->block.at(dimension_of(axis));
   }
 
-  const Module& module_;
+  const LoweredKernel& module_;
   const Gpu& gpu_;
   std::span<const int64_t> sizes_;
   std::map<Buffer, Memory> memory_;
@@ -391,7 +391,7 @@ class Device {
 
 }  // namespace
 
-int64_t simulate(const Module& module, const Gpu& gpu, std::span<const TensorView> tensors,
+int64_t simulate(const LoweredKernel& module, const Gpu& gpu, std::span<const TensorView> tensors,
                  std::span<const int64_t> sizes) {
   Device device(module, gpu, sizes);
   const std::vector<Param>& params = module.run.params;

@@ -16,7 +16,7 @@ namespace tw::differential {
 /// reach a barrier or an operation of their warp; if an access is out of bounds or misaligned; if a
 /// value that was never written decides anything, or reaches the device's memory; if a copy is read
 /// while in flight; or if a launch is beyond the device's limits.
-int64_t simulate(const Module& module, const Gpu& gpu, std::span<const TensorView> tensors,
+int64_t simulate(const LoweredKernel& module, const Gpu& gpu, std::span<const TensorView> tensors,
                  std::span<const int64_t> sizes);
 
 }  // namespace tw::differential

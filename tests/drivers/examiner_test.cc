@@ -1,9 +1,9 @@
 // The tuner's checks on OpenCL. Faults are injected as code for some other kernel.
-#include "tune/examiner.h"
+#include "tune/check/examiner.h"
 
 #include <gtest/gtest.h>
 
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "lower/lower.h"
 #include "search/search.h"
 #include "tune/worker_path.h"

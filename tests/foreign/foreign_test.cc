@@ -5,8 +5,9 @@
 #include "differential/program.h"
 #include "foreign/harness.h"
 #include "ir/intrinsic.h"
-#include "search/instance.h"
-#include "search/rules/rules.h"
+#include "rules/instance.h"
+#include "rules/rules.h"
+#include "search/search.h"
 #include "support/lists.h"
 #include "workloads.h"
 

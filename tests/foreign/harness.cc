@@ -111,7 +111,7 @@ ForeignMachine::ForeignMachine(Architecture architecture)
                     is_arm_ ? "" : "tests/foreign/x86_emulation.c", folder_ / "driver.o"));
 }
 
-void ForeignMachine::write_object(const Module& module, const Target& target) const {
+void ForeignMachine::write_object(const LoweredKernel& module, const Target& target) const {
   if (is_arm_) {
     folder_.put("kernel.o", emit_object(module, target).bytes);
     return;
@@ -124,7 +124,7 @@ void ForeignMachine::write_object(const Module& module, const Target& target) co
 }
 
 void ForeignMachine::expect_right(const Func& plain, const Schedule& scheduled) {
-  const Module module = lower(scheduled.func(), scheduled.target());
+  const LoweredKernel module = lower(scheduled.func(), scheduled.target());
   write_object(module, scheduled.target());
   const std::vector<Tensor> tensors = draw_tensors(plain);
   std::string files;

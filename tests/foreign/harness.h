@@ -19,7 +19,7 @@ class ForeignMachine {
   void expect_right(const Func& plain, const Schedule& scheduled);
 
  private:
-  void write_object(const Module& module, const Target& target) const;
+  void write_object(const LoweredKernel& module, const Target& target) const;
 
   bool is_arm_;
   std::string compiler_;

@@ -1,6 +1,6 @@
 // Any text is either refused with an `Error`, or gives well-formed IR and a stable canonical text.
+#include "front/lang/source.h"
 #include "ir/verify.h"
-#include "lang/source.h"
 #include "support/error.h"
 
 namespace {

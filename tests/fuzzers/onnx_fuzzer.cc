@@ -1,5 +1,5 @@
 // Any bytes are either refused with an `Error`, or give a graph.
-#include "onnx/model.h"
+#include "front/onnx/model.h"
 #include "support/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

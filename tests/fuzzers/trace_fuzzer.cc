@@ -1,7 +1,7 @@
 // Any text is either refused with an `Error`, or is a trace that survives JSON, and whose replay is
 // either refused, changing nothing, or gives well-formed IR.
+#include "front/lang/source.h"
 #include "ir/verify.h"
-#include "lang/source.h"
 #include "schedule/schedule.h"
 #include "support/error.h"
 

@@ -8,9 +8,9 @@
 #include <iterator>
 #include <span>
 
-#include "lang/source.h"
-#include "search/instance.h"
-#include "search/rules/rules.h"
+#include "front/lang/source.h"
+#include "rules/instance.h"
+#include "rules/rules.h"
 
 int main(int count, char** words) try {
   const std::vector<std::string> arguments(words + 1, words + count);

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "front/lang/source.h"
 #include "interp/interpret.h"
 #include "ir/evaluate.h"
 #include "ir/verify.h"
-#include "lang/source.h"
 #include "runtime/tensor.h"
 #include "support/lists.h"
 

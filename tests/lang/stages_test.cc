@@ -2,7 +2,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "lang/kernels.h"
-#include "lang/limits.h"
+#include "program/limits.h"
 
 namespace tw::test {
 namespace {

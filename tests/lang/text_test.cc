@@ -7,8 +7,9 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lang/kernels.h"
-#include "lang/limits.h"
+#include "program/limits.h"
 #include "support/random.h"
+#include "support/source_text.h"
 
 namespace tw::test {
 namespace {

@@ -10,7 +10,7 @@
 namespace tw {
 namespace {
 
-Module lowered(const Schedule& plain) {
+LoweredKernel lowered(const Schedule& plain) {
   return lower(default_schedule(plain).func(), plain.target());
 }
 
@@ -24,7 +24,7 @@ std::vector<Stmt> inner_loops(const Func& func) {
 }
 
 TEST(Lowering, NoReductionLoopOfARaggedMatmulHasABranchOrAMask) {
-  const Module module =
+  const LoweredKernel module =
       lowered(test::workload("matmul", {{"M", 509}, {"N", 1021}, {"K", 257}}, {"b"}));
   const std::vector<Stmt> bodies = inner_loops(module.run);
   ASSERT_GE(bodies.size(), 2);
@@ -40,7 +40,7 @@ TEST(Lowering, NoReductionLoopOfARaggedMatmulHasABranchOrAMask) {
 }
 
 TEST(Lowering, AConstantIsPackedOnceAndNotReadAgain) {
-  const Module module =
+  const LoweredKernel module =
       lowered(test::workload("dense_gelu", {{"M", 64}, {"N", 96}, {"K", 80}}, {"w", "bias"}));
   ASSERT_EQ(module.run.params.back().role, ParamRole::packed);
   visit<Load>(module.run.body, [](const Load& read) { EXPECT_NE(read.buffer->name, "w"); });
@@ -51,7 +51,7 @@ TEST(Lowering, AConstantIsPackedOnceAndNotReadAgain) {
 }
 
 TEST(Lowering, ATransposeMovesWholeVectors) {
-  const Module module = lowered(test::workload("transpose", {{"M", 256}, {"N", 256}}));
+  const LoweredKernel module = lowered(test::workload("transpose", {{"M", 256}, {"N", 256}}));
   EXPECT_TRUE(has_node<Shuffle>(module.run.body));
   visit<Ramp>(module.run.body, [](const Ramp& lanes) { EXPECT_TRUE(is_const(lanes.stride, 1)); });
 }

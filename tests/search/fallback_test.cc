@@ -1,4 +1,4 @@
-#include "search/fallback.h"
+#include "rules/fallback.h"
 
 #include <gmock/gmock.h>
 
@@ -10,7 +10,7 @@
 #include "interp/interpret.h"
 #include "lang/kernels.h"
 #include "lower/lower.h"
-#include "search/rules/rules.h"
+#include "rules/rules.h"
 #include "workloads.h"
 
 namespace tw {

@@ -5,9 +5,9 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
-#include "search/fallback.h"
+#include "rules/fallback.h"
+#include "rules/rules.h"
 #include "search/features.h"
-#include "search/rules/rules.h"
 #include "support/lists.h"
 #include "workloads.h"
 

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <map>
 
-#include "search/instance.h"
+#include "rules/instance.h"
+#include "search/search.h"
 #include "support/lists.h"
 #include "workloads.h"
 

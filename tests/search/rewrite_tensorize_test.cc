@@ -1,4 +1,4 @@
-#include "search/rewrite_tensorize.h"
+#include "rules/rewrite_tensorize.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,12 +6,12 @@
 #include "analysis/blocks.h"
 #include "codegen/executable.h"
 #include "codegen/host.h"
+#include "front/lang/source.h"
 #include "ir/equal.h"
-#include "lang/source.h"
 #include "lower/lower.h"
 #include "portable_intrinsics.h"
+#include "rules/script.h"
 #include "runtime/tensor.h"
-#include "search/rules/script.h"
 #include "search/search.h"
 
 namespace tw {
@@ -56,7 +56,7 @@ void expect_the_product(const Schedule& s) {
   for (int at = 0; at < a.size(); ++at) a.set(at, at * 7 % 13 - 6);
   for (int at = 0; at < b.size(); ++at) b.set(at, at * 5 % 17 - 8);
   for (int at = 0; at < c.size(); ++at) c.set(at, 1e9);
-  const Module module = lower(s.func(), s.target());
+  const LoweredKernel module = lower(s.func(), s.target());
   EXPECT_TRUE(has_node<Instruction>(module.run.body));
   const std::vector<void*> tensors = {a.data(), b.data(), c.data()};
   Executable(emit_object(module, s.target()), 1, tensors).run(tensors);

@@ -1,4 +1,4 @@
-#include "search/rules/rules.h"
+#include "rules/rules.h"
 
 #include <gtest/gtest.h>
 
@@ -9,8 +9,9 @@
 #include "codegen/host.h"
 #include "ir/equal.h"
 #include "lower/lower.h"
+#include "rules/instance.h"
 #include "runtime/tensor.h"
-#include "search/instance.h"
+#include "search/search.h"
 #include "support/lists.h"
 #include "workloads.h"
 

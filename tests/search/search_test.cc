@@ -6,8 +6,8 @@
 #include <set>
 
 #include "ir/equal.h"
-#include "search/instance.h"
-#include "search/rules/rules.h"
+#include "rules/instance.h"
+#include "rules/rules.h"
 #include "support/lists.h"
 #include "workloads.h"
 

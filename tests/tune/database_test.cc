@@ -1,4 +1,4 @@
-#include "tune/database.h"
+#include "store/database.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -11,9 +11,9 @@
 #include <cstdlib>
 #include <thread>
 
+#include "store/sqlite.h"
 #include "support/files.h"
 #include "support/random.h"
-#include "tune/sqlite.h"
 
 namespace tw {
 namespace {

@@ -1,5 +1,5 @@
 // Faults are injected as code that was compiled from some other function than the kernel.
-#include "tune/examiner.h"
+#include "tune/check/examiner.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,10 +8,10 @@
 #include <cmath>
 
 #include "codegen/harness.h"
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "lower/lower.h"
+#include "tune/check/inputs.h"
 #include "tune/contest.h"
-#include "tune/inputs.h"
 #include "tune/worker_path.h"
 
 namespace tw::testing {
@@ -105,7 +105,7 @@ ObjectCode sabotaged(int64_t skipped, const std::function<Stmt(Buffer, Buffer)>&
   const Stmt work = loop(100000, [&](const Expr& i) -> Stmt {
     return Ref<If>({negation(eq(i, skipped)), store(y, i, load(x, {i}) + load(x, {i}))});
   });
-  Module module = module_of({x, y}, seq({work, more(x, y)}));
+  LoweredKernel module = module_of({x, y}, seq({work, more(x, y)}));
   module.run.call_arena_bytes = arena_bytes;
   return emit_object(module, host_target(1));
 }

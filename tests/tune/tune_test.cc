@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "codegen/host.h"
-#include "lang/source.h"
+#include "front/lang/source.h"
 #include "tune/timing.h"
 #include "tune/worker_path.h"
 

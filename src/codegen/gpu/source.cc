@@ -146,7 +146,7 @@ class KernelEmitter {
 }  // namespace
 }  // namespace gpu
 
-DeviceSource emit_device_source(const Module& module, const Gpu& gpu) {
+DeviceSource emit_device_source(const LoweredKernel& module, const Gpu& gpu) {
   const auto dialect = gpu.api == GpuApi::cuda ? gpu::cuda_dialect(gpu) : gpu::opencl_dialect(gpu);
   DeviceSource source;
   for (const DeviceFunc& kernel : module.kernels)

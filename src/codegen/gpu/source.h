@@ -23,6 +23,6 @@ struct DeviceSource {
 /// its shared memory.
 ///
 /// Throws an `Error` if the kernels use a type that the device lacks.
-DeviceSource emit_device_source(const Module& module, const Gpu& gpu);
+DeviceSource emit_device_source(const LoweredKernel& module, const Gpu& gpu);
 
 }  // namespace tw

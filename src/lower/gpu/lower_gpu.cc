@@ -99,8 +99,8 @@ Func split_off_kernels(Func host, const Target& target, std::vector<DeviceFunc>&
 
 }  // namespace
 
-Module lower(Func func, const Target& target) {
-  Module module = extract_constants(lower_blocks(std::move(func), target));
+LoweredKernel lower(Func func, const Target& target) {
+  LoweredKernel module = extract_constants(lower_blocks(std::move(func), target));
   for (Func* host : {&module.prepare, &module.run}) {
     Pipeline pipeline(*host, target);
     pipeline.run("split_off_kernels",

@@ -13,7 +13,7 @@
 namespace tw::gpu {
 
 /// What `tw::lower` does for a GPU.
-Module lower(Func func, const Target& target);
+LoweredKernel lower(Func func, const Target& target);
 
 // On loops and blocks.
 

@@ -1,0 +1,170 @@
+#include "export/export.h"
+
+#include "codegen/host.h"
+#include "export/c_header.h"
+#include "export/embedded.h"
+#include "export/library_tables.h"
+#include "export/link_process.h"
+#include "plan/plan_tables.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kPage = 4096;
+constexpr int64_t kCacheLine = 64;
+/// Enough for the first comment, whatever the program's name.
+constexpr size_t kHeaderStart = 1 << 16;
+
+/// "gemm" for "out/libgemm.so".
+std::string library_name(const fs::path& path) {
+  const std::string stem = path.stem().string();
+  return stem.starts_with("lib") && stem != "lib" ? stem.substr(3) : stem;
+}
+
+/// The objects of an export: the runtime, each variant's code, the constants, and the tables that
+/// point to all those.
+///
+/// Every global symbol of ours gets the library's prefix, so that any number of exports, from any
+/// releases, can be linked into one program.
+class Contents {
+ public:
+  Contents(const LoadedPlan& loaded, Architecture architecture, std::string prefix)
+      : architecture_(architecture),
+        prefix_(std::move(prefix)),
+        library_(tabulate_library(loaded.plan(), tables_)),
+        described_(tabulate(loaded.plan(), tables_)) {
+    tables_.point(library_.plan, static_cast<const tw_plan*>(described_.plan));
+    add_runtime(loaded.plan().target);
+    add_code();
+    add_constants(loaded);
+    members_.push_back({"tables.o", data_object(architecture_, tables_.data(hidden("tw_tables")))});
+  }
+
+  std::string archive() && { return write_archive(std::exchange(members_, {})); }
+  bool uses_libm() const { return uses_libm_; }
+
+ private:
+  /// No C program can spell it.
+  std::string hidden(std::string_view symbol) const {
+    return fmt::format("{}.{}", prefix_, symbol);
+  }
+
+  void add_runtime(const Target& target) {
+    const auto rename = [&](const std::string& symbol) {
+      if (symbol.starts_with(kUnnamedPrefix)) return prefix_ + symbol.substr(kUnnamedPrefix.size());
+      return symbol.starts_with("tw_") ? hidden(symbol) : symbol;
+    };
+    members_.push_back(
+        {"runtime.o", rename_symbols(embedded_runtime(architecture_).object, rename)});
+    tables_.refer(described_.plan->backend,
+                  hidden(target.gpu ? "tw_gpu_backend" : "tw_cpu_backend"));
+  }
+
+  void add_code() {
+    for (size_t i = 0; i < described_.variants.size(); ++i) {
+      const auto rename = [&](const std::string& symbol) {
+        if (symbol == "tw_prepare" || symbol == "tw_run") {
+          return hidden(fmt::format("{}.{}", symbol, i));
+        }
+        if (symbol.starts_with("tw_")) return hidden(symbol);
+        uses_libm_ |= !symbol.starts_with("mem");
+        return symbol;
+      };
+      members_.push_back(
+          {fmt::format("code{}.o", i), rename_symbols(described_.code[i]->bytes, rename)});
+      tables_.refer(described_.variants[i].prepare, rename("tw_prepare"));
+      tables_.refer(described_.variants[i].run, rename("tw_run"));
+    }
+  }
+
+  /// They are used where the loader maps them. Where the plan could not be packed in host memory,
+  /// none has been let go, and the library packs them when it is loaded.
+  void add_constants(const LoadedPlan& loaded) {
+    ObjectData data{.symbol = hidden("constants"), .alignment = kPage};
+    const auto add = [&](const void*& field, const std::byte* start, size_t bytes) {
+      tables_.refer(field, data.symbol, data.bytes);
+      data.pieces.push_back({data.bytes, {reinterpret_cast<const char*>(start), bytes}});
+      data.bytes = round_up(data.bytes + static_cast<int64_t>(bytes), kCacheLine);
+    };
+    if (const auto packed = loaded.packed()) {
+      add(described_.plan->packed, packed->data(), packed->size());
+    }
+    for (size_t i = 0; const Tensor& constant : loaded.plan().constants) {
+      add(described_.constants[i++].data, constant.data(), constant.bytes());
+    }
+    members_.push_back({"constants.o", data_object(architecture_, data)});
+  }
+
+  Architecture architecture_;
+  std::string prefix_;
+  Tables tables_;
+  tw_library& library_;
+  PlanTables described_;
+  std::vector<ArchiveMember> members_;
+  bool uses_libm_ = false;
+};
+
+std::string build(const LoadedPlan& loaded, const std::string& prefix, const fs::path& extension) {
+  const Target& target = loaded.plan().target;
+  const Architecture architecture = (target.gpu ? baseline_target() : target).architecture;
+  Contents contents(loaded, architecture, prefix);
+  const bool uses_libm = contents.uses_libm();
+  std::vector<std::string> files;
+  files.push_back(std::move(contents).archive());
+  if (extension == ".a") return std::move(files[0]);
+  if (extension == ".o") return link_files({"--relocatable", "--whole-archive"}, std::move(files));
+
+  const EmbeddedRuntime runtime = embedded_runtime(architecture);
+  if (uses_libm) files.emplace_back(runtime.libm);
+  files.emplace_back(runtime.libc);
+  return link_files({"--shared", "--gc-sections", "--strip-all", "--eh-frame-hdr", "-Bsymbolic",
+                     "-z", "now", "--whole-archive"},
+                    std::move(files));
+}
+
+}  // namespace
+
+fs::path header_of(const fs::path& path) {
+  const fs::path extension = path.extension();
+  if (extension != ".so" && extension != ".a" && extension != ".o") {
+    fail(
+        "cannot export to '{}': the name must end in .so for a shared library, .a for a static "
+        "one, or .o for an object",
+        path.string());
+  }
+  return path.parent_path() / (library_name(path) + ".h");
+}
+
+void check_export(const fs::path& path, const ProtectedFiles& kept) {
+  const fs::path header = header_of(path);
+  kept.check(path);
+  kept.check(header);
+  // The user names the library, but may not expect the header.
+  std::error_code ignored;
+  if (fs::is_regular_file(header, ignored) && !fs::is_empty(header, ignored) &&
+      !is_c_header(start_of_file(header, kHeaderStart))) {
+    fail(
+        "cannot write the header '{}': Tilewright did not write the file that is there; move it, "
+        "or give the library another name",
+        header.string());
+  }
+}
+
+fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const ProtectedFiles& kept) {
+  fs::path header = header_of(path);
+  const std::string prefix = function_prefix(library_name(path));
+  std::vector<std::pair<std::string, std::string>> files;
+  files.emplace_back(header.string(), c_header(plan.plan(), prefix));
+  files.emplace_back(path.string(), build(plan, prefix, path.extension()));
+  check_export(path, kept);
+  write_files(files);
+  return header;
+}
+
+}  // namespace tw

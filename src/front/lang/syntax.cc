@@ -1,0 +1,147 @@
+#include "front/lang/syntax.h"
+
+#include <array>
+#include <charconv>
+#include <utility>
+
+#include "support/lists.h"
+
+namespace tw::lang {
+namespace {
+
+using Kind = Term::Kind;
+
+/// Stored results are keyed by the canonical text. Any change to its form needs a new version.
+constexpr std::string_view kCanonicalHeader = "# tilewright kernel, format 1\n";
+
+constexpr std::array<std::pair<std::string_view, Precedence>, 21> kInfix = {{
+    {"if", Precedence::choice},       {"or", Precedence::logical_or},
+    {"and", Precedence::logical_and}, {"<", Precedence::comparison},
+    {"<=", Precedence::comparison},   {">", Precedence::comparison},
+    {">=", Precedence::comparison},   {"==", Precedence::comparison},
+    {"!=", Precedence::comparison},   {"|", Precedence::bit_or},
+    {"^", Precedence::bit_xor},       {"&", Precedence::bit_and},
+    {"<<", Precedence::shift},        {">>", Precedence::shift},
+    {"+", Precedence::sum},           {"-", Precedence::sum},
+    {"*", Precedence::product},       {"/", Precedence::product},
+    {"//", Precedence::product},      {"%", Precedence::product},
+    {"**", Precedence::power},
+}};
+
+Precedence precedence_of(const Term& term) {
+  switch (term.kind) {
+    case Kind::prefix: return term.word == "not" ? Precedence::logical_not : Precedence::sign;
+    case Kind::infix:
+    case Kind::logical: return infix_precedence(term.word).value_or(Precedence::atom);
+    case Kind::comparison: return Precedence::comparison;
+    case Kind::choice: return Precedence::choice;
+    default: return Precedence::atom;
+  }
+}
+
+/// The term where the parser expects one that binds at least as tightly as `least`.
+std::string operand(const Term& term, Precedence least) {
+  return precedence_of(term) < least ? "(" + to_text(term) + ")" : to_text(term);
+}
+
+std::string listed(const std::vector<Term>& terms) {
+  return joined(mapped(terms, [](const Term& term) { return to_text(term); }));
+}
+
+std::string listed(const std::vector<Range>& ranges) {
+  return joined(mapped(ranges, [](const Range& range) {
+    std::string text = range.index.text;
+    if (range.start) text = operand(*range.start, Precedence::bit_or) + " <= " + text;
+    if (range.end) text += " < " + operand(*range.end, Precedence::bit_or);
+    return text;
+  }));
+}
+
+std::string bracketed(const std::string& list) { return list.empty() ? "" : "[" + list + "]"; }
+
+std::string listed(const std::vector<TensorDeclaration>& tensors) {
+  return joined(mapped(tensors, [](const TensorDeclaration& tensor) {
+    return fmt::format("{}{}: {}{}", tensor.inout ? "inout " : "", tensor.name.text,
+                       name_of(tensor.dtype), bracketed(listed(tensor.shape)));
+  }));
+}
+
+std::string definition_text(const Definition& definition) {
+  const std::string indices = listed(definition.indices);
+  const std::string value = to_text(definition.value);
+  const std::optional<Scatter>& scatter = definition.scatter;
+  if (!scatter) return fmt::format("{}{} = {}", definition.tensor.text, bracketed(indices), value);
+  return fmt::format("{}{} {} {}{}", definition.tensor.text, bracketed(listed(scatter->subscripts)),
+                     scatter->assignment.text, value, indices.empty() ? "" : " for " + indices);
+}
+
+/// The shortest text that reads back as the same float.
+std::string real_text(double value) {
+  std::array<char, 32> digits{};
+  std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+  return text.find_first_not_of("0123456789") == std::string::npos ? text + ".0" : text;
+}
+
+}  // namespace
+
+std::optional<Precedence> infix_precedence(std::string_view symbol) {
+  for (const auto& [spelling, precedence] : kInfix) {
+    if (spelling == symbol) return precedence;
+  }
+  return std::nullopt;
+}
+
+std::string to_text(const Term& term) {
+  const Precedence own = precedence_of(term);
+  const std::vector<Term>& operands = term.operands;
+  switch (term.kind) {
+    case Kind::integer: return std::to_string(term.integer);
+    case Kind::real: return real_text(term.real);
+    case Kind::name:
+    case Kind::read: return term.word + bracketed(listed(operands));
+    case Kind::prefix: return (term.word == "not" ? "not " : term.word) + operand(operands[0], own);
+    case Kind::infix:
+    case Kind::logical: {
+      const bool power = own == Precedence::power;
+      return fmt::format("{} {} {}", operand(operands[0], power ? Precedence::atom : own),
+                         term.word,
+                         operand(operands[1], power ? Precedence::sign : tighter_than(own)));
+    }
+    case Kind::comparison: {
+      std::string text = operand(operands[0], Precedence::bit_or);
+      for (size_t i = 1; i < operands.size(); ++i) {
+        text += " " + term.relations[i - 1].text + " " + operand(operands[i], Precedence::bit_or);
+      }
+      return text;
+    }
+    case Kind::choice:
+      return fmt::format("{} if {} else {}", operand(operands[0], Precedence::logical_or),
+                         operand(operands[1], Precedence::logical_or), to_text(operands[2]));
+    case Kind::call: return fmt::format("{}({})", term.word, listed(operands));
+    case Kind::reduction:
+      return fmt::format("{}({} for {}){}", term.word, to_text(operands[0]), listed(term.ranges),
+                         operands.size() > 1 ? bracketed(to_text(operands[1])) : "");
+  }
+  internal_error("unknown kind of term");
+}
+
+std::string quote(const Term& term) {
+  constexpr size_t kLongest = 60;
+  const std::string text = to_text(term);
+  return text.size() > kLongest ? text.substr(0, kLongest - 3) + "..." : text;
+}
+
+std::string to_text(const KernelSyntax& kernel) {
+  const auto sizes = mapped(kernel.declared_sizes, [](const SizeDeclaration& size) {
+    return size.fallback ? fmt::format("{} = {}", size.name.text, *size.fallback) : size.name.text;
+  });
+  std::string text =
+      fmt::format("{}kernel {}{}({}) -> ({}) {{\n", kCanonicalHeader, kernel.name.text,
+                  bracketed(joined(sizes)), listed(kernel.inputs), listed(kernel.outputs));
+  for (const Definition& definition : kernel.definitions) {
+    text += "  " + definition_text(definition) + ";\n";
+  }
+  return text + "}\n";
+}
+
+}  // namespace tw::lang

@@ -1,0 +1,229 @@
+#include "front/onnx/call.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "front/onnx/graph.h"
+#include "support/lists.h"
+
+namespace tw::onnx {
+namespace {
+
+using Kind = AttributeProto::Kind;
+
+constexpr int64_t kBeyondExtents = 2 * kMaxExtent;
+
+/// What the letter of a signature asks for, if `type` is not that.
+std::optional<std::string_view> unmet_by(DType type, char letter) {
+  const auto is_any_of = [&](std::string_view letters) { return contains(letters, letter); };
+  if (is_any_of("FGH") && !is_float(type)) return "a float";
+  if (is_any_of("NM") && type == DType::boolean) return "a number";
+  if (is_any_of("IJK") && !is_integer(type)) return "an integer";
+  if (is_any_of("QRS") && type != DType::i8 && type != DType::u8) return "i8 or u8";
+  if (letter == 'B' && type != DType::boolean) return "bool";
+  return std::nullopt;
+}
+
+template <class T>
+T parsed(std::string_view digits) {
+  T value = 0;
+  std::from_chars(digits.begin(), digits.end(), value);
+  return value;
+}
+
+template <class T>
+Value list_constant(Builder& b, DType type, const std::vector<T>& list, bool is_single) {
+  // One more, so that an empty list has an address.
+  const auto copy = std::make_shared<std::vector<T>>(list.size() + 1);
+  std::ranges::copy(list, copy->begin());
+  const int64_t length = std::ssize(list);
+  return b.constant(type, {&length, is_single ? 0U : 1U},
+                    {copy, reinterpret_cast<const std::byte*>(copy->data())});
+}
+
+}  // namespace
+
+Value add_constant(Builder& b, const TensorProto& tensor) {
+  return b.constant(dtype_of(tensor.type).value(), tensor.shape, tensor.data);
+}
+
+Call::Call(Builder& b, const Step& step, Inputs inputs, FunctionRef<Values(const Body&)> run_branch)
+    : b_(b), step_(step), inputs_(std::move(inputs)), run_branch_(run_branch) {
+  // Some exporters leave an optional input out by giving an empty list.
+  for (size_t i = 1; i < inputs_.size(); ++i) {
+    if (inputs_[i] && step.signature->input(i)->is_optional &&
+        b.same(b.shape(*inputs_[i]), Dims{0}) && !is_const(b.count(inputs_[0].value()), 0)) {
+      inputs_[i].reset();
+    }
+  }
+  check_types();
+}
+
+void Call::check_types() const {
+  std::map<char, std::pair<std::string_view, DType>> first_of_letter;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!inputs_[i]) continue;
+    const Parameter& parameter = *step_.signature->input(i);
+    const DType type = b_.dtype(*inputs_[i]);
+    if (const auto wanted = unmet_by(type, parameter.type[0])) {
+      fail("the input '{}' is {}, but must be {}", parameter.name, name_of(type), *wanted);
+    }
+    const auto [name, shared] =
+        first_of_letter.try_emplace(parameter.type[0], parameter.name, type).first->second;
+    if (shared != type) {
+      fail("the input '{}' is {}, but must be {} like '{}'", parameter.name, name_of(type),
+           name_of(shared), name);
+    }
+  }
+}
+
+const Operator& Call::op() const { return step_.signature->op; }
+int64_t Call::opset() const { return step_.signature->opset; }
+size_t Call::output_count() const { return step_.outputs.size(); }
+bool Call::wants(size_t output) const {
+  return output < step_.outputs.size() && step_.outputs[output] != kAbsent;
+}
+
+const AttributeProto* Call::attribute(std::string_view name) const {
+  const auto found = step_.attributes.find(name);
+  return found == step_.attributes.end() ? nullptr : found->second;
+}
+
+std::optional<std::string_view> Call::fallback(std::string_view name) const {
+  const Parameter* parameter = step_.signature->attribute(name);
+  if (has(name) || parameter == nullptr || parameter->choices.empty()) return std::nullopt;
+  return parameter->choices[0];
+}
+
+bool Call::has(std::string_view name) const { return attribute(name) != nullptr || optional(name); }
+
+std::optional<Value> Call::optional(std::string_view name) const {
+  const std::vector<Parameter>& parameters = step_.signature->inputs;
+  const size_t position =
+      std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
+  return position < std::min(parameters.size(), inputs_.size()) ? inputs_[position] : std::nullopt;
+}
+
+Value Call::operator[](std::string_view name) const {
+  if (const std::optional<Value> value = optional(name)) return *value;
+  fail("the input '{}' is missing", name);
+}
+
+Values Call::inputs() const {
+  Values given;
+  for (const std::optional<Value>& input : inputs_) {
+    if (input) given.push_back(*input);
+  }
+  return given;
+}
+
+DType Call::dtype() const { return b_.dtype(inputs_.at(0).value()); }
+
+Dims Call::extents(std::string_view name) const {
+  const auto limited = [](int64_t value) {
+    return Expr(std::clamp(value, -kBeyondExtents, kBeyondExtents));
+  };
+  if (const std::optional<Value> input = optional(name)) {
+    return mapped(b_.elements(b_.cast(DType::i64, *input)), [&](const Element& element) {
+      return element.is_number() ? limited(element.number.whole) : element.symbol;
+    });
+  }
+  if (const auto digits = fallback(name)) return {parsed<int64_t>(*digits)};
+  const AttributeProto* given = attribute(name);
+  if (given == nullptr || given->is_empty_list()) return {};
+  if (given->kind != Kind::integer && given->kind != Kind::integers) {
+    fail("the attribute '{}' must hold integers", name);
+  }
+  return mapped(given->integers, limited);
+}
+
+std::vector<int64_t> Call::integers(std::string_view name) const {
+  return mapped(extents(name), [&](const Expr& e) { return b_.fixed(e, text("'{}'", name)); });
+}
+
+std::vector<double> Call::reals(std::string_view name) const {
+  if (const std::optional<Value> input = optional(name)) {
+    return mapped(b_.elements(*input), [&](const Element& element) {
+      if (element.is_number()) return interp::to_double(element.dtype, element.number);
+      b_.fail_over_range(text("'{}' must not vary", name), element.symbol);
+    });
+  }
+  if (const auto digits = fallback(name)) return {parsed<float>(*digits)};
+  const AttributeProto* given = attribute(name);
+  if (given == nullptr || given->is_empty_list()) return {};
+  if (given->kind != Kind::real && given->kind != Kind::reals) {
+    fail("the attribute '{}' must hold floats", name);
+  }
+  return {given->reals.begin(), given->reals.end()};
+}
+
+std::vector<std::string> Call::words(std::string_view name) const {
+  const AttributeProto* given = attribute(name);
+  return given == nullptr ? std::vector<std::string>() : given->texts;
+}
+
+Axes Call::axes(std::string_view name, size_t rank) const {
+  const auto count = static_cast<int64_t>(rank);
+  Axes result;
+  for (const int64_t stated : integers(name)) {
+    if (stated < -count || stated >= count) {
+      fail("'{}' holds {}, which is out of range for rank {}", name, stated, rank);
+    }
+    const auto axis = static_cast<size_t>(stated < 0 ? stated + count : stated);
+    if (contains(result, axis)) fail("'{}' holds the axis {} twice", name, axis);
+    result.push_back(axis);
+  }
+  return result;
+}
+
+template <class T>
+T Call::only(const std::vector<T>& list, std::string_view name) const {
+  if (list.size() == 1) return list[0];
+  if (!has(name)) fail("'{}' is missing", name);
+  fail("'{}' must be one value, but holds {}", name, list.size());
+}
+
+Expr Call::extent(std::string_view name) const { return only(extents(name), name); }
+int64_t Call::integer(std::string_view name) const { return only(integers(name), name); }
+double Call::real(std::string_view name) const { return only(reals(name), name); }
+size_t Call::axis(std::string_view name, size_t rank) const { return only(axes(name, rank), name); }
+
+bool Call::flag(std::string_view name) const {
+  return (has(name) || fallback(name)) && integer(name) != 0;
+}
+
+std::string_view Call::word(std::string_view name) const {
+  const AttributeProto* given = attribute(name);
+  if (given == nullptr) return fallback(name).value_or("");
+  if (given->texts.size() != 1) fail("the attribute '{}' must be a string", name);
+  return given->texts[0];
+}
+
+DType Call::type(std::string_view name, std::optional<DType> fallback) const {
+  const std::optional<DType> given = has(name) ? dtype_of(integer(name)) : std::nullopt;
+  if (!given && !fallback) fail("'{}' is missing", name);
+  return given ? *given : *fallback;
+}
+
+Value Call::constant(std::string_view name) const {
+  const AttributeProto& given = *step_.attributes.at(name);
+  switch (given.kind) {
+    case Kind::tensor: return add_constant(b_, given.tensor);
+    case Kind::real:
+    case Kind::reals: return list_constant(b_, DType::f32, given.reals, given.kind == Kind::real);
+    case Kind::integer:
+    case Kind::integers:
+      return list_constant(b_, DType::i64, given.integers, given.kind == Kind::integer);
+    default: fail("the attribute '{}' must hold numbers", name);
+  }
+}
+
+Values Call::branch(std::string_view name) const {
+  const auto found = std::ranges::find(step_.branches, name, &Body::attribute);
+  if (found == step_.branches.end()) fail("'{}' is missing", name);
+  return run_branch_(*found);
+}
+
+}  // namespace tw::onnx

@@ -1,0 +1,85 @@
+// One node, as its converter sees it. This is the one header that a converter needs.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "front/onnx/operator.h"
+#include "front/operators/builder.h"
+#include "support/error.h"
+#include "support/function_ref.h"
+
+namespace tw::onnx {
+
+using namespace program;
+
+struct AttributeProto;
+struct Body;
+struct Step;
+struct TensorProto;
+
+/// Inputs and attributes go by their names in the signature. Many attributes became inputs in a
+/// later opset, so the methods that give numbers take either. All throw an `Error` for a value that
+/// is missing and has no default, or is of the wrong kind.
+class Call {
+ public:
+  using Inputs = std::vector<std::optional<Value>>;
+
+  /// Checks the inputs' types.
+  Call(Builder& b, const Step& step, Inputs inputs, FunctionRef<Values(const Body&)> run_branch);
+
+  const Operator& op() const;
+  int64_t opset() const;
+  size_t output_count() const;
+  bool wants(size_t output) const;
+
+  /// Whether the node gives it.
+  bool has(std::string_view name) const;
+  Value operator[](std::string_view name) const;
+  std::optional<Value> optional(std::string_view name) const;
+  /// All that are given.
+  Values inputs() const;
+  /// The type of the first input.
+  DType dtype() const;
+
+  // Lists are empty if they are not given.
+  /// Those beyond any extent are cut down to 2^41, in either direction.
+  Dims extents(std::string_view name) const;
+  std::vector<int64_t> integers(std::string_view name) const;
+  std::vector<double> reals(std::string_view name) const;
+  std::vector<std::string> words(std::string_view name) const;
+  /// Distinct, with the negative ones counted from `rank`.
+  Axes axes(std::string_view name, size_t rank) const;
+
+  Expr extent(std::string_view name) const;
+  int64_t integer(std::string_view name) const;
+  /// False in an opset that lacks it.
+  bool flag(std::string_view name) const;
+  double real(std::string_view name) const;
+  /// Empty in an opset that lacks it.
+  std::string_view word(std::string_view name) const;
+  size_t axis(std::string_view name, size_t rank) const;
+  DType type(std::string_view name, std::optional<DType> fallback) const;
+  /// An attribute that is a tensor or a list of numbers, as a constant.
+  Value constant(std::string_view name) const;
+  /// Translates an attribute that is a graph.
+  Values branch(std::string_view name) const;
+
+ private:
+  void check_types() const;
+  const AttributeProto* attribute(std::string_view name) const;
+  std::optional<std::string_view> fallback(std::string_view name) const;
+  template <class T>
+  T only(const std::vector<T>& list, std::string_view name) const;
+
+  Builder& b_;
+  const Step& step_;
+  Inputs inputs_;
+  FunctionRef<Values(const Body&)> run_branch_;
+};
+
+/// Its type is a supported one.
+Value add_constant(Builder& b, const TensorProto& tensor);
+
+}  // namespace tw::onnx

@@ -1,0 +1,69 @@
+#include "front/onnx/files.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "runtime/tensor.h"
+#include "support/error.h"
+#include "support/lists.h"
+
+namespace tw::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void cannot_read(const fs::path& path, const std::string& reason) {
+  fail("cannot read '{}': {}", path.string(), reason);
+}
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+}  // namespace
+
+fs::path WeightFiles::find(const std::string& location) const {
+  if (!model_) {
+    fail("its data is in the file '{}', but the model is in memory; pass the model's path",
+         location);
+  }
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (location.empty()) fail("its data is external, but has no location");
+  if (relative.is_absolute() || *relative.begin() == "..") {
+    fail("the location '{}' leaves the model's folder", location);
+  }
+  std::error_code error;
+  const fs::path stated = model_->parent_path() / relative;
+  fs::path real = fs::canonical(stated, error);
+  if (error) cannot_read(stated, error.message());
+  // A cache of models may link both files to another folder, where they are side by side.
+  const fs::path folder = fs::canonical(model_->parent_path() / ".", error);
+  const fs::path linked = fs::canonical(*model_, error).parent_path();
+  if (folder.empty() || (!is_inside(real, folder) && real.parent_path() != linked)) {
+    fail("the location '{}' is a link that leaves the model's folder", location);
+  }
+  return real;
+}
+
+std::shared_ptr<const std::byte> WeightFiles::bytes(const std::string& location, uint64_t offset,
+                                                    uint64_t count) {
+  const fs::path path = find(location);
+  const InputFile& file = files_.try_emplace(path, path).first->second;
+  if (offset > file.size() || count > file.size() - offset) {
+    fail("the file '{}' is too short: it has {} bytes, but {} are needed from byte {}", location,
+         file.size(), count, offset);
+  }
+  std::shared_ptr<const std::byte>& kept = copies_[{&file, offset, count}];
+  if (kept == nullptr) {
+    const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)});
+    file.read(offset, {copy->data(), count});
+    kept = {copy, copy->data()};
+  }
+  return kept;
+}
+
+std::vector<fs::path> WeightFiles::paths() const {
+  return mapped(files_, [](const auto& file) { return file.first; });
+}
+
+}  // namespace tw::onnx

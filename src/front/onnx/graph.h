@@ -1,0 +1,71 @@
+// A model with its functions expanded, its names resolved and its nodes in order.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "front/onnx/operator.h"
+#include "front/onnx/proto.h"
+
+namespace tw::onnx {
+
+/// The number of a tensor, among all of a program's.
+using Slot = int32_t;
+/// For an optional input or output that is left out.
+constexpr Slot kAbsent = -1;
+
+/// Something that is not supported. Those that differ only in `where` are told as one.
+struct Refusal {
+  std::string op;  ///< Empty unless it is about a node.
+  std::string reason;
+  std::string noun;   ///< "node", "input", "output" or "tensor".
+  std::string where;  ///< "'features.0'"
+};
+
+struct Body;
+
+/// A node whose inputs, attributes and outputs fit its signature.
+struct Step {
+  const Signature* signature = nullptr;
+  /// "Conv 'features.0'"
+  std::string label;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::map<std::string_view, const AttributeProto*> attributes;
+  /// Of the attributes that are graphs.
+  std::vector<Body> branches;
+};
+
+struct Body {
+  std::string_view attribute;  ///< A branch's name.
+  std::vector<Step> steps;
+  std::vector<Slot> outputs;
+  std::vector<Refusal> refusals;  ///< Apart from those in branches.
+};
+
+/// It points into the model.
+struct Graph {
+  Body main;
+  /// For each slot, its initializer or null.
+  std::vector<const TensorProto*> initializers;
+  /// Those of the model's inputs.
+  std::vector<Slot> inputs;
+  std::map<std::pair<const Operator*, int64_t>, Signature> signatures;
+};
+
+/// Of the node whose label that is.
+Refusal refusal_of_node(std::string_view label, std::string reason);
+
+/// Throws an `Error` if the model is malformed, as by a cycle or a name that nothing defines.
+Graph resolve(const ModelProto& model);
+
+/// Throws an `Error` that lists the refusals of the body and of its branches, if the body itself
+/// has any. A branch that is never taken may hold anything.
+void require_supported(const Body& body);
+
+/// For each slot, a step whose shapes depend on its value, or null.
+std::vector<const Step*> find_deciding(const Graph& program);
+
+}  // namespace tw::onnx

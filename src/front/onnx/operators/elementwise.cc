@@ -1,0 +1,273 @@
+// Arithmetic, comparisons, logic, activations and casts.
+#include <numbers>
+
+#include "front/onnx/call.h"
+#include "front/operators/functions.h"
+
+namespace tw::onnx {
+namespace {
+
+/// The operator's detail is a pattern over its inputs and then its attributes.
+Value apply_detail(Builder& b, const Call& call, DType type) {
+  const Values inputs = call.inputs();
+  Pieces pieces(inputs.begin(), inputs.end());
+  for (const Parameter& attribute : parse_parameters(call.op().attributes)) {
+    pieces.emplace_back(call.real(attribute.name));
+  }
+  return b.map_all(type, call.op().detail, pieces);
+}
+
+Values formula(Builder& b, const Call& call) { return {apply_detail(b, call, call.dtype())}; }
+Values predicate(Builder& b, const Call& call) { return {apply_detail(b, call, DType::boolean)}; }
+
+template <Value (*Function)(Builder&, Value)>
+Values function(Builder& b, const Call& call) {
+  return {b.cast(call.dtype(), Function(b, call["x"]))};
+}
+
+Value combine_all(Builder& b, const Call& call, DType type) {
+  const Values inputs = call.inputs();
+  Value result = inputs[0];
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    result = b.map(i + 1 < inputs.size() ? arithmetic_type(type) : type, call.op().detail, result,
+                   inputs[i]);
+  }
+  return result;
+}
+
+Values variadic(Builder& b, const Call& call) { return {combine_all(b, call, call.dtype())}; }
+
+Values mean_of_inputs(Builder& b, const Call& call) {
+  const Value total = combine_all(b, call, arithmetic_type(call.dtype()));
+  return {b.map(call.dtype(), "{} / {}", total, call.inputs().size())};
+}
+
+Values divide(Builder& b, const Call& call) {
+  return {truncated_quotient(b, call["a"], call["b"])};
+}
+
+Values modulo(Builder& b, const Call& call) {
+  const DType type = call.dtype();
+  std::string_view pattern = "{0} % {1}";
+  if (call.flag("fmod") && is_float(type)) {
+    pattern =
+        "-(abs({0}) % abs({1})) if {0} < 0 else {0} if {0} == 0 and abs({1}) > 0 else abs({0}) % "
+        "abs({1})";
+  } else if (call.flag("fmod") && is_signed(type)) {
+    pattern = "{0} % {1} - {1} if ({0} < 0) != ({1} < 0) and {0} % {1} != 0 else {0} % {1}";
+  }
+  return {b.map(type, pattern, call["a"], call["b"])};
+}
+
+/// A product of squares, one for each bit of the exponent.
+Value integer_power(Builder& b, Value base, Value exponent) {
+  const DType type = b.dtype(base);
+  // From 62 on, all that does not overflow is a power of 0, 1 or -1. So too for a negative
+  // exponent.
+  const Value bits =
+      b.map(DType::i64, "i64({0}) if 0 <= i64({0}) < 64 else 62 + i64({0}) % 2", exponent);
+  std::string product = "{2}(1)";
+  for (int bit = 1; bit < 64; bit *= 2) {
+    product += text(" * ({0} ** {2} if {1} & {2} != 0 else 1)", "{0}", "{1}", bit);
+  }
+  return b.map(type, "0 if {3} < 0 and abs({0}) != 1 else " + product, base, bits, type, exponent);
+}
+
+Values power(Builder& b, const Call& call) {
+  const DType type = call.dtype();
+  const Value base = call["x"];
+  const Value exponent = call["y"];
+  const std::optional<Element> known = b.known_scalar(exponent);
+  if (known && known->is_number() && b.rank(exponent) <= b.rank(base)) {
+    const double number = interp::to_double(known->dtype, known->number);
+    const bool is_count = number >= 0 && number <= 64 && number == static_cast<int>(number);
+    if (is_count) return {b.map(type, "{} ** {}", base, static_cast<int>(number))};
+    if (is_float(type) && known->dtype != DType::f64)
+      return {b.map(type, "{} ** {}", base, number)};
+  }
+  if (is_float(type)) {
+    return {b.map(type, "{} ** {}", base, b.computed_in(arithmetic_type(type), exponent))};
+  }
+  if (!is_float(b.dtype(exponent))) return {integer_power(b, base, exponent)};
+  return {b.map(type, "{}(f64({}) ** f64({}))", type, base, exponent)};
+}
+
+Values shift(Builder& b, const Call& call) {
+  if (!call.has("direction")) fail("'direction' is missing");
+  return {b.map(call.dtype(), call.word("direction") == "LEFT" ? "{} << {}" : "{} >> {}", call["a"],
+                call["b"])};
+}
+
+Values sign(Builder& b, const Call& call) {
+  const std::string_view pattern =
+      is_unsigned(call.dtype()) ? "min({0}, 1)" : "1 if {0} > 0 else -1 if {0} < 0 else {0}";
+  return {b.map(call.dtype(), pattern, call["x"])};
+}
+
+Values is_infinite(Builder& b, const Call& call) {
+  const bool positive = call.flag("detect_positive");
+  const bool negative = call.flag("detect_negative");
+  const std::string_view pattern = positive && negative ? "abs({}) == inf"
+                                   : positive           ? "{} == inf"
+                                   : negative           ? "{} == -inf"
+                                                        : "bool(0)";
+  return {b.map(DType::boolean, pattern, call["x"])};
+}
+
+Values clip(Builder& b, const Call& call) {
+  if (call.opset() < 11) {
+    if (!is_float(call.dtype())) fail("before opset 11 it takes only floats");
+    return {
+        b.map(call.dtype(), "clamp({}, {}, {})", call["x"], call.real("min"), call.real("max"))};
+  }
+  const std::optional<Value> least = call.optional("min");
+  const std::optional<Value> most = call.optional("max");
+  if (least && most) {
+    return {b.map(call.dtype(), "clamp({}, {}, {})", call["x"], b.scalar(*least), b.scalar(*most))};
+  }
+  if (!least && !most) return {call["x"]};
+  return {b.map(call.dtype(), least ? "max({}, {})" : "min({}, {})", call["x"],
+                b.scalar(least ? *least : *most))};
+}
+
+Values prelu(Builder& b, const Call& call) {
+  b.require_stretches({call["slope"]}, b.shape(call["x"]));
+  return formula(b, call);
+}
+
+Values elu(Builder& b, const Call& call) {
+  const Value x = call["x"];
+  const std::string_view name = call.op().name;
+  const double alpha = call.real("alpha");
+  const Value argument =
+      name == "Celu" ? b.map(arithmetic_type(call.dtype()), "{} / {}", x, alpha) : x;
+  const Value curve = exp_minus_one(b, argument);
+  return {b.map(call.dtype(), call.op().detail, x, curve, alpha,
+                name == "Selu" ? call.real("gamma") : 1.0)};
+}
+
+Values mish(Builder& b, const Call& call) {
+  return {b.map(call.dtype(), "{} * tanh({})", call["x"], softplus(b, call["x"]))};
+}
+
+Value gelu_of(Builder& b, const Call& call, DType type, Value x) {
+  if (call.word("approximate") == "none") return b.map(type, "gelu({})", x);
+  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+  const double factor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return b.map(type, "{0} * sigmoid({1} * ({0} + 0.044715 * {0} ** 3))", x, factor);
+}
+
+Values gelu(Builder& b, const Call& call) { return {gelu_of(b, call, call.dtype(), call["x"])}; }
+
+Values gated(Builder& b, const Call& call) {
+  const DType wide = arithmetic_type(call.dtype());
+  b.require_shape(call["b"], b.shape(call["a"]), "'b'");
+  const Value gate = call.op().name == "GeGLU"
+                         ? gelu_of(b, call, wide, call["a"])
+                         : b.map(wide, "{0} * sigmoid({1} * {0})", call["a"], call.real("alpha"));
+  return {b.map(call.dtype(), "{} * {}", gate, call["b"])};
+}
+
+Values shrink(Builder& b, const Call& call) {
+  const DType type = call.dtype();
+  const Value x = is_float(type) ? call["x"] : b.cast(DType::f64, call["x"]);
+  return {
+      b.cast(type, b.map(b.dtype(x), "{0} + {1} if {0} < -{2} else {0} - {1} if {0} > {2} else 0",
+                         x, call.real("bias"), call.real("lambd")))};
+}
+
+Values where(Builder& b, const Call& call) {
+  return {b.map(b.dtype(call["x"]), "{} if {} else {}", call["x"], call["condition"], call["y"])};
+}
+
+// `saturate` and `round_mode` bear only on floats of 8 bits.
+Values cast(Builder& b, const Call& call) {
+  return {rounded_to(b, call.type("to", {}), call["x"])};
+}
+Values cast_like(Builder& b, const Call& call) {
+  return {rounded_to(b, b.dtype(call["like"]), call["x"])};
+}
+
+constexpr Operator kElementwiseOperators[] = {
+    {"Abs", 6, "x:N", "", formula, "abs({})"},
+    {"Acos", 7, "x:F", "", function<arc_cosine>},
+    {"Acosh", 9, "x:F", "", function<area_cosine>},
+    {"Add", 7, "a:N b:N", "", formula, "{} + {}"},
+    {"And", 7, "a:B b:B", "", formula, "{} & {}"},
+    {"Asin", 7, "x:F", "", function<arc_sine>},
+    {"Asinh", 9, "x:F", "", function<area_sine>},
+    {"Atan", 7, "x:F", "", function<arc_tangent>},
+    {"Atanh", 9, "x:F", "", function<area_tangent>},
+    {"BitShift", 11, "a:I b:I", "direction=LEFT|RIGHT", shift},
+    {"BitwiseAnd", 18, "a:I b:I", "", formula, "{} & {}"},
+    {"BitwiseNot", 18, "x:I", "", formula, "~{}"},
+    {"BitwiseOr", 18, "a:I b:I", "", formula, "{} | {}"},
+    {"BitwiseXor", 18, "a:I b:I", "", formula, "{} ^ {}"},
+    {"Cast", 6, "x:T", "to:type saturate=1@19.. round_mode=up|down|nearest@24..", cast},
+    {"CastLike", 15, "x:T ~like:U", "saturate=1@19.. round_mode=up|down|nearest@24..", cast_like},
+    {"Ceil", 6, "x:F", "", formula, "ceil({})"},
+    {"Celu", 12, "x:F", "alpha=1", elu, "relu({0}) + min({2} * {1}, 0)"},
+    {"Clip", 6, "x:N min:N?@11.. max:N?@11..", "min=-3.4028235e38@..10 max=3.4028235e38@..10",
+     clip},
+    {"Cos", 7, "x:F", "", formula, "cos({})"},
+    {"Cosh", 9, "x:F", "", function<hyperbolic_cosine>},
+    {"Div", 7, "a:N b:N", "", divide},
+    {"Elu", 6, "x:F", "alpha=1", elu, "{2} * {1} if {0} < 0 else {0}"},
+    {"Equal", 7, "a:T b:T", "", predicate, "{} == {}"},
+    {"Erf", 9, "x:F", "", formula, "erf({})"},
+    {"Exp", 6, "x:F", "", formula, "exp({})"},
+    {"Expm1", 29, "x:F", "", function<exp_minus_one>},
+    {"Floor", 6, "x:F", "", formula, "floor({})"},
+    {"GeGLU", 29, "a:F b:F", "approximate=none|tanh", gated},
+    {"Gelu", 20, "x:F", "approximate=none|tanh", gelu},
+    {"Greater", 7, "a:N b:N", "", predicate, "{} > {}"},
+    {"GreaterOrEqual", 12, "a:N b:N", "", predicate, "{} >= {}"},
+    {"HardSigmoid", 6, "x:F", "alpha=0.2 beta=0.5", formula, "clamp({1} * {0} + {2}, 0, 1)"},
+    {"HardSwish", 14, "x:F", "", formula, "{0} * clamp({0} * (1.0 / 6) + 0.5, 0, 1)"},
+    {"IsInf", 10, "x:F", "detect_negative=1 detect_positive=1", is_infinite},
+    {"IsNaN", 9, "x:F", "", predicate, "{0} != {0}"},
+    {"LeakyRelu", 6, "x:F", "alpha=0.01", formula, "{1} * {0} if {0} < 0 else {0}"},
+    {"Less", 7, "a:N b:N", "", predicate, "{} < {}"},
+    {"LessOrEqual", 12, "a:N b:N", "", predicate, "{} <= {}"},
+    {"Log", 6, "x:F", "", formula, "log({})"},
+    {"Log1p", 29, "x:F", "", function<log_one_plus>},
+    {"Max", 6, "x:N*", "", variadic, "max({}, {})"},
+    {"Mean", 6, "x:F*", "", mean_of_inputs, "{} + {}"},
+    {"Min", 6, "x:N*", "", variadic, "min({}, {})"},
+    {"Mish", 18, "x:F", "", mish},
+    {"Mod", 10, "a:N b:N", "fmod=0", modulo},
+    {"Mul", 7, "a:N b:N", "", formula, "{} * {}"},
+    {"Neg", 6, "x:N", "", formula, "-{}"},
+    {"Not", 1, "x:B", "", formula, "not {}"},
+    {"Or", 7, "a:B b:B", "", formula, "{} | {}"},
+    {"PRelu", 7, "x:N slope:N", "", prelu, "{1} * {0} if {0} < 0 else {0}"},
+    {"Pow", 7, "x:N y:M", "", power},
+    {"Reciprocal", 6, "x:F", "", formula, "1 / {}"},
+    {"Relu", 6, "x:N", "", formula, "relu({})"},
+    {"Round", 11, "x:F", "", formula, "round({})"},
+    {"Selu", 6, "x:F", "alpha=1.6732632 gamma=1.050701", elu,
+     "{3} * ({0} if {0} > 0 else {2} * {1})"},
+    {"Shrink", 9, "x:N", "bias=0 lambd=0.5", shrink},
+    {"Sigmoid", 6, "x:F", "", formula, "sigmoid({})"},
+    {"Sign", 9, "x:N", "", sign},
+    {"Sin", 7, "x:F", "", formula, "sin({})"},
+    {"Sinh", 9, "x:F", "", function<hyperbolic_sine>},
+    {"Softplus", 1, "x:F", "", function<softplus>},
+    {"Softsign", 1, "x:F", "", formula, "{0} / (1 + abs({0}))"},
+    {"Sqrt", 6, "x:F", "", formula, "sqrt({})"},
+    {"Sub", 7, "a:N b:N", "", formula, "{} - {}"},
+    {"Sum", 6, "x:F*", "", variadic, "{} + {}"},
+    {"SwiGLU", 28, "a:F b:F", "alpha=1", gated},
+    {"Swish", 24, "x:F", "alpha=1", formula, "{0} * sigmoid({1} * {0})"},
+    {"Tan", 7, "x:F", "", formula, "sin({0}) / cos({0})"},
+    {"Tanh", 6, "x:F", "", formula, "tanh({})"},
+    {"ThresholdedRelu", 10, "x:F", "alpha=1", formula, "{0} if {0} > {1} else 0"},
+    {"Where", 9, "condition:B x:T y:T", "", where},
+    {"Xor", 7, "a:B b:B", "", formula, "{} ^ {}"},
+};
+
+}  // namespace
+
+Operators elementwise_operators() { return kElementwiseOperators; }
+
+}  // namespace tw::onnx

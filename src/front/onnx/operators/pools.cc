@@ -1,0 +1,199 @@
+// Pools, and the operators that undo a window's reading.
+#include "front/onnx/operators/windows.h"
+#include "front/operators/reductions.h"
+#include "program/limits.h"
+#include "support/lists.h"
+
+namespace tw::onnx {
+namespace {
+
+Windows pool_windows(const Builder& b, const Call& call) {
+  b.require_rank(call["x"], 3, lang::kMaxRank / 2 + 2, "the input");
+  return sliding_windows(b, call, call["x"], call.extents("kernel_shape"));
+}
+
+/// For each of the `peaks`, the first place in the flattened input that has it.
+Value peak_positions(Builder& b, const Call& call, const Windows& windows, Value peaks) {
+  const Value x = call["x"];
+  const Dims shape = b.shape(x);
+  const size_t rank = shape.size();
+  Ranges taps;
+  Pieces source = indices(2);
+  std::vector<std::string> conditions;
+  Expr offset = 0;
+  for (const Window& window : windows) {
+    const size_t axis = source.size();
+    const Expr position =
+        window.position(index(axis), taps.add(window.taps)) - window.padding.before;
+    conditions.push_back(text("0 <= {} < {}", position, shape[axis]));
+    source.emplace_back(position);
+    offset = offset * shape[axis] + position;
+  }
+  conditions.push_back(
+      text("({0} == {1} or {0} != {0})", read(x, source), read(peaks, indices(rank))));
+  const Expr plane = b.count(x, 2, rank);
+  const Value first =
+      b.define(DType::i64, b.shape(peaks), "{}",
+               taps.reduce("min", guarded(text("i64({})", offset), conditions, plane)));
+  std::string within = "{0}";
+  if (call.flag("storage_order")) {
+    within = joined(mapped(axes_between(2, rank),
+                           [&](size_t axis) {
+                             return text("{} // {} % {} * {}", "{0}", b.count(x, axis + 1, rank),
+                                         shape[axis], b.count(x, 2, axis));
+                           }),
+                    " + ");
+  }
+  return b.map(DType::i64, "{1} + " + within, first, (index(0) * shape[1] + index(1)) * plane);
+}
+
+Values max_pool(Builder& b, const Call& call) {
+  const Windows windows = pool_windows(b, call);
+  const Value peaks = pool(b, call.dtype(), call["x"], windows, "max", lowest(call.dtype()));
+  if (!call.wants(1)) return {peaks};
+  return {peaks, peak_positions(b, call, windows, peaks)};
+}
+
+Values average_pool(Builder& b, const Call& call) {
+  const DType wide = arithmetic_type(call.dtype());
+  Windows windows = pool_windows(b, call);
+  const Value total = pool(b, wide, call["x"], windows, "sum", 0);
+
+  // What counts is a box of ones. The part of a window that hangs over the padding never does.
+  Dims box = part(b.shape(call["x"]), 2, windows.size() + 2);
+  for (size_t i = 0; i < windows.size() && call.flag("count_include_pad"); ++i) {
+    box[i] = box[i] + windows[i].padding.before + windows[i].padding.after;
+    windows[i].padding = {};
+  }
+  const Value ones = b.define(wide, box, "1.0");
+  if (padded_for(b, ones, windows, 0) == ones) {
+    const Expr taps = product(mapped(windows, [](const Window& window) { return window.taps; }));
+    return {b.map(call.dtype(), "{} / {}", total, taps)};
+  }
+  const bool is_dilated = any_of(windows, [](const Window& window) { return window.dilation > 1; });
+  if (is_dilated && call.flag("count_include_pad") && call.flag("ceil_mode")) {
+    fail(
+        "releases of ONNX disagree on the divisor of a dilated window that hangs over the padding");
+  }
+  return {b.map(call.dtype(), "{} / {}", total, pool(b, wide, ones, windows, "sum", 0))};
+}
+
+/// The root of a sum of powers. `sum` is given the pattern of a term.
+Value lp_norm(Builder& b, const Call& call, FunctionRef<Value(std::string_view)> sum) {
+  const int64_t p = call.integer("p");
+  if (p < 1) fail("'p' is {}", p);
+  const Value total = sum(text("abs({}) ** {}", "{0}", p));
+  return b.map(call.dtype(), "{} ** {}", total, 1 / static_cast<double>(p));
+}
+
+Values lp_pool(Builder& b, const Call& call) {
+  return {lp_norm(b, call, [&](std::string_view term) {
+    return pool(b, arithmetic_type(call.dtype()), call["x"], pool_windows(b, call), "sum", 0, term);
+  })};
+}
+
+Axes spatial_axes(const Builder& b, const Call& call) {
+  b.require_rank(call["x"], 2, lang::kMaxRank, "the input");
+  return axes_between(2, b.rank(call["x"]));
+}
+
+Values global_max(Builder& b, const Call& call) {
+  return {reduce(b, call.dtype(), call["x"], {"max", spatial_axes(b, call)})};
+}
+
+Values global_average(Builder& b, const Call& call) {
+  return {mean(b, call.dtype(), call["x"], {"sum", spatial_axes(b, call)})};
+}
+
+Values global_lp(Builder& b, const Call& call) {
+  return {lp_norm(b, call, [&](std::string_view term) {
+    return reduce(b, arithmetic_type(call.dtype()), call["x"],
+                  {"sum", spatial_axes(b, call), true, term});
+  })};
+}
+
+Values max_unpool(Builder& b, const Call& call) {
+  const Value x = call["x"];
+  const Windows windows = stated_windows(b, call, call.extents("kernel_shape"));
+  b.require_rank(x, windows.size() + 2, windows.size() + 2, "the input");
+  b.require_shape(call["indices"], b.shape(x), "'indices'");
+  Dims shape = b.shape(x);
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const Window& window = windows[i];
+    shape[i + 2] = (shape[i + 2] - 1) * window.stride + window.span() - window.padding.before -
+                   window.padding.after;
+  }
+  if (call.has("output_shape") && !b.same(call.extents("output_shape"), shape)) {
+    fail("releases of ONNX disagree on what the indices mean if 'output_shape' is not {}",
+         b.describe(shape));
+  }
+  b.require_valid(call.dtype(), shape);
+  Ranges ranges;
+  const Pieces here = ranges.add_all(b.shape(x));
+  const Value flat = b.update(b.define(call.dtype(), {product(shape)}, "0.0"),
+                              {read(call["indices"], here)}, "=", read(x, here), ranges);
+  return {b.reshape(flat, shape)};
+}
+
+Values columns_to_image(Builder& b, const Call& call) {
+  const Value x = call["x"];
+  const Dims image = call.extents("image_shape");
+  const Dims block = call.extents("block_shape");
+  b.require_rank(x, 3, 3, "the input");
+  if (image.size() != block.size() || image.size() > lang::kMaxRank / 2) {
+    fail("'image_shape' and 'block_shape' must have one length, of at most {}", lang::kMaxRank / 2);
+  }
+  b.require_valid(call.dtype(), image);
+  b.require_valid(call.dtype(), block);
+  Ranges taps;
+  Expr row = index(1);
+  Expr column = 0;
+  Expr columns = 1;
+  std::vector<std::string> reached;
+  const Windows windows = stated_windows(b, call, block);
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const Window& window = windows[i];
+    const Expr room = image[i] + window.padding.before + window.padding.after - window.span();
+    const Expr places = b.simplified(max(floor_div(room, window.stride) + 1, 0));
+    const Expr tap = taps.add(window.taps);
+    row = row * window.taps + tap;
+    column = column * places + window.place_reaching(index(i + 2), tap, places, reached);
+    columns = columns * places;
+  }
+  b.require(eq(b.extent(x, 2), columns), "the input {} must have {} columns", b.shape(x), columns);
+  const Dims shape = {b.extent(x, 0),
+                      b.divided(b.extent(x, 1), product(block), "the number of rows")};
+  return {b.define(call.dtype(), shape + image, "{}",
+                   taps.reduce("sum", guarded(read(x, {index(0), row, column}), reached, 0)))};
+}
+
+constexpr Operator kPoolOperators[] = {
+    {"AveragePool", 7, "x:F",
+     "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. count_include_pad=0 "
+     "dilations@19.. "
+     "kernel_shape pads strides",
+     average_pool, "", "y",
+     "With `count_include_pad`, a dilated window may not hang over the padding."},
+    {"Col2Im", 18, "x:F #image_shape:I #block_shape:I", "dilations pads strides", columns_to_image},
+    {"GlobalAveragePool", 1, "x:F", "", global_average},
+    {"GlobalLpPool", 2, "x:F", "p=2", global_lp},
+    {"GlobalMaxPool", 1, "x:F", "", global_max},
+    {"LpPool", 2, "x:F",
+     "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@18.. dilations@18.. kernel_shape p=2 "
+     "pads "
+     "strides",
+     lp_pool},
+    {"MaxPool", 1, "x:N",
+     "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. dilations@10.. kernel_shape "
+     "pads "
+     "storage_order=0@8.. strides",
+     max_pool, "", "y indices@8.."},
+    {"MaxUnpool", 9, "x:F indices:I #output_shape:J?", "kernel_shape pads strides", max_unpool, "",
+     "y", "`output_shape` must be the one that the attributes give."},
+};
+
+}  // namespace
+
+Operators pool_operators() { return kPoolOperators; }
+
+}  // namespace tw::onnx

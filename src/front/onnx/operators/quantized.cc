@@ -1,0 +1,275 @@
+// Linear quantization, products of quantized tensors, and the packing of short codes.
+#include <bit>
+
+#include "front/onnx/operators/windows.h"
+#include "front/operators/functions.h"
+#include "front/operators/products.h"
+#include "front/operators/reductions.h"
+#include "support/integer_bits.h"
+#include "support/lists.h"
+
+namespace tw::onnx {
+namespace {
+
+/// A scale or zero point: one for all, or one for each element along `axis`.
+Aligned along(Builder& b, Value parameter, FunctionRef<size_t()> axis) {
+  if (is_const(b.count(parameter), 1)) return {b.reshape(parameter, {})};
+  b.require_rank(parameter, 1, 1, "a scale or zero point");
+  return {parameter, axis()};
+}
+
+Aligned along(Builder& b, Value parameter, size_t axis) {
+  return along(b, parameter, [&] { return axis; });
+}
+
+Aligned single(Builder& b, Value parameter) {
+  return along(b, parameter,
+               []() -> size_t { fail("a scale or zero point must be a single value"); });
+}
+
+/// Nothing if it is left out, or is a constant that is all 0.
+std::optional<Value> zero_point(Builder& b, const Call& call, std::string_view name) {
+  const std::optional<Value> given = call.optional(name);
+  if (!given) return given;
+  const Node& node = b.graph()[*given];
+  if (node.kind != Node::Kind::constant) return given;
+  const std::span bytes(node.data.get(), as_int(b.count(*given)).value_or(0) * size_of(node.dtype));
+  return all_of(bytes, [](std::byte each) { return each == std::byte{}; }) ? std::nullopt : given;
+}
+
+/// The scale or zero point of each element of the input "x".
+Aligned for_elements(Builder& b, const Call& call, Value parameter) {
+  const Dims shape = b.shape(call["x"]);
+  const int64_t block = call.has("block_size") ? call.integer("block_size") : 0;
+  if (block < 0) fail("'block_size' is {}", block);
+  if (call.opset() < 13) return single(b, parameter);
+  const auto axis = [&] { return call.axis("axis", shape.size()); };
+  if (block == 0) return along(b, parameter, axis);
+  Dims blocks = shape;
+  blocks[axis()] = ceil_div(shape[axis()], block);
+  b.require_shape(parameter, blocks, "a scale or zero point");
+  return {view(b, parameter, shape,
+               with(indices(shape.size()), axis(), floor_div(index(axis()), block)))};
+}
+
+/// Rounds and offsets `quotient`, a pattern over `operands`. The cast saturates.
+Value round_to_integers(Builder& b, DType type, DType floats, std::string_view quotient,
+                        Pieces operands, const std::optional<Aligned>& zero) {
+  std::string sum = text("round({})", quotient);
+  if (zero) {
+    sum += fmt::format(" + {}({{{}}})", name_of(floats), operands.size());
+    operands.emplace_back(*zero);
+  }
+  return b.map_all(type, text("{}({})", type, sum), operands);
+}
+
+Values quantize(Builder& b, const Call& call) {
+  const DType own = call.has("zero_point") ? b.dtype(call["zero_point"]) : DType::u8;
+  const DType type = call.type("output_dtype", own);
+  if (!is_integer(type) || (call.has("zero_point") && type != own)) {
+    fail("'output_dtype' must be an integer type, and the zero point's");
+  }
+  const DType scale_type = arithmetic_type(b.dtype(call["scale"]));
+  const DType precision = call.type("precision", is_float(scale_type) ? scale_type : DType::f32);
+  if (!is_float(precision)) fail("'precision' must be a float type");
+  std::optional<Aligned> zero;
+  if (const auto given = zero_point(b, call, "zero_point")) zero = for_elements(b, call, *given);
+  const Pieces operands = {rounded_to(b, precision, call["x"]),
+                           for_elements(b, call, rounded_to(b, precision, call["scale"]))};
+  const std::string quotient =
+      is_narrow_float(precision) ? text("{}({})", precision, "{0} / {1}") : "{0} / {1}";
+  return {round_to_integers(b, type, arithmetic_type(precision), quotient, operands, zero)};
+}
+
+Values dequantize(Builder& b, const Call& call) {
+  const DType type = call.type("output_dtype", b.dtype(call["scale"]));
+  if (!is_float(type)) fail("'output_dtype' must be a float type");
+  if (size_of(call.dtype()) == 8 || call.dtype() == DType::u32) fail("the input does not fit i32");
+  const DType wide = arithmetic_type(type);
+  const Aligned scale = for_elements(b, call, b.computed_in(wide, call["scale"]));
+  const std::optional<Value> zero = zero_point(b, call, "zero_point");
+  if (!zero) return {b.map(type, "{}(i32({})) * {}", wide, call["x"], scale)};
+  return {b.map(type, "{}(i32({}) - i32({})) * {}", wide, call["x"], for_elements(b, call, *zero),
+                scale)};
+}
+
+Values dynamic_quantize(Builder& b, const Call& call) {
+  const Value x = b.cast(DType::f32, call["x"]);
+  const Axes all = axes_between(0, b.rank(x));
+  const Value least = reduce(b, DType::f32, x, {"min", all, false});
+  const Value most = reduce(b, DType::f32, x, {"max", all, false});
+  const Value range = b.map(DType::f32, "relu({}) - min({}, 0)", most, least);
+  const Value scale = b.map(DType::f32, "1 if {0} == 0 else {0} / 255", range);
+  const Value zero = b.map(DType::u8, "u8(round(-min({}, 0) / {}))", least, scale);
+  return {round_to_integers(b, DType::u8, DType::f32, "{0} / {1}", {x, scale}, Aligned{zero}),
+          scale, zero};
+}
+
+/// A scale or zero point of a matrix: one for all, or one for each row or for each column.
+Aligned for_matrix(Builder& b, Value parameter, bool is_for_rows) {
+  if (is_const(b.count(parameter), 1)) return single(b, parameter);
+  if (b.rank(parameter) == 1 && is_for_rows)
+    return {b.reshape(parameter, {b.extent(parameter, 0), 1})};
+  const size_t rank = b.rank(parameter);
+  if (rank > 1 && !is_const(b.extent(parameter, rank - (is_for_rows ? 1 : 2)), 1)) {
+    fail("a scale or zero point of shape {} varies along the sum", b.describe(b.shape(parameter)));
+  }
+  return {parameter};
+}
+
+Value integer_matrix_product(Builder& b, const Call& call) {
+  Factor left = {call["a"]};
+  Factor right = {call["b"]};
+  if (const auto zero = zero_point(b, call, "a_zero_point")) left.zero = for_matrix(b, *zero, true);
+  if (const auto zero = zero_point(b, call, "b_zero_point"))
+    right.zero = for_matrix(b, *zero, false);
+  return matrix_product(b, DType::i32, left, right);
+}
+
+Value integer_convolution(Builder& b, const Call& call) {
+  Factor x = {call["x"]};
+  Factor weights = {call["w"]};
+  if (const auto zero = zero_point(b, call, "x_zero_point")) x.zero = single(b, *zero);
+  if (const auto zero = zero_point(b, call, "w_zero_point")) weights.zero = along(b, *zero, 0);
+  const Windows windows =
+      sliding_windows(b, call, x.value, taps_of(b, call, x.value, weights.value));
+  return convolution(b, DType::i32, x, weights, windows, call.extent("group"));
+}
+
+/// The result from its `sums`, and the scales of the factors.
+Value requantize(Builder& b, const Call& call, Value sums, const Aligned& left,
+                 const Aligned& right) {
+  const Value scale = b.map(DType::f32, "f32({}) * f32({}) / f32({})", left.value, right.value,
+                            single(b, call["y_scale"]));
+  const Aligned factor = {scale, right.first};
+  b.require_stretches(factor, b.shape(sums));
+  return round_to_integers(b, b.dtype(call["y_zero_point"]), DType::f32, "f32({0}) * {1}",
+                           {sums, factor}, single(b, call["y_zero_point"]));
+}
+
+Values matmul_integer(Builder& b, const Call& call) { return {integer_matrix_product(b, call)}; }
+Values conv_integer(Builder& b, const Call& call) { return {integer_convolution(b, call)}; }
+
+Values quantized_matmul(Builder& b, const Call& call) {
+  const Aligned rows = for_matrix(b, call["a_scale"], true);
+  const Aligned columns = for_matrix(b, call["b_scale"], false);
+  const bool is_per_tensor = b.rank(rows.value) + b.rank(columns.value) == 0;
+  if (!is_per_tensor && std::min(b.rank(call["a"]), b.rank(call["b"])) < 2) {
+    fail("a product with a vector takes single scales");
+  }
+  return {requantize(b, call, integer_matrix_product(b, call), rows, columns)};
+}
+
+Values quantized_conv(Builder& b, const Call& call) {
+  Value sums = integer_convolution(b, call);
+  if (const std::optional<Value> bias = call.optional("bias")) {
+    b.require_shape(*bias, {b.extent(sums, 1)}, "'bias'");
+    sums = b.map(DType::i32, "{} + {}", sums, Aligned{b.cast(DType::i32, *bias), 1});
+  }
+  return {requantize(b, call, sums, single(b, call["x_scale"]), along(b, call["w_scale"], 1))};
+}
+
+/// Codes are the digits of groups, whose bits lie end to end in words.
+struct Packing {
+  int64_t radix;
+  int64_t digits;
+  int64_t bits;
+  Value powers;  ///< Of the radix, for each digit.
+};
+
+Packing packing_of(Builder& b, const Call& call) {
+  if (call.has("bits") == call.has("radix")) fail("it must have either 'bits' or 'radix'");
+  const int64_t radix =
+      call.has("bits") ? shift_left(1, call.integer("bits")) : call.integer("radix");
+  const int64_t digits = call.has("bits") ? 1 : call.integer("group_size");
+  int64_t values = 1;
+  bool is_valid = radix >= 2 && radix <= 256 && digits >= 1;
+  for (int64_t i = 0; is_valid && i < digits; ++i)
+    is_valid = !__builtin_mul_overflow(values, radix, &values);
+  if (!is_valid) fail("the size of a code or of a group is out of range");
+  return {
+      radix, digits, static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(values - 1))),
+      b.define(DType::i64, {digits}, "prod(i64({}) if k0 < i0 else 1 for k0 < {})", radix, digits)};
+}
+
+/// The same stream of bits along `axis`, in `count` elements of `to` bits instead of `from`.
+Value regroup_bits(Builder& b, Value x, size_t axis, int64_t from, int64_t to, const Expr& count) {
+  Dims shape = b.shape(x);
+  shape[axis] = count;
+  Ranges ranges;
+  const Expr bit = ranges.add(to);
+  const Expr position = index(axis) * to + bit;
+  const std::string term =
+      text("(i64({}) >> {} & 1) << {}",
+           read(x, with(indices(shape.size()), axis, floor_div(position, from))),
+           floor_mod(position, from), bit);
+  const std::string inside = text("{} < {}", floor_div(position, from), b.extent(x, axis));
+  return b.define(DType::i64, shape, "{}", ranges.reduce("sum", guarded(term, {inside}, 0)));
+}
+
+int64_t word_bits(DType type) {
+  if (type != DType::u8 && type != DType::u32) fail("a packed word must be u8 or u32");
+  return 8 * size_of(type);
+}
+
+Values pack(Builder& b, const Call& call) {
+  const size_t axis = call.axis("axis", b.rank(call["x"]));
+  const DType type = call.type("output_type", DType::u8);
+  const Packing packing = packing_of(b, call);
+  const Expr codes = b.extent(call["x"], axis);
+  Dims shape = b.shape(call["x"]);
+  shape[axis] = ceil_div(codes, packing.digits);
+  Ranges ranges;
+  const Expr digit = ranges.add(packing.digits);
+  const Expr position = index(axis) * packing.digits + digit;
+  const std::string term =
+      text("i64({}) * {}", read(call["x"], with(indices(shape.size()), axis, position)),
+           read(packing.powers, {digit}));
+  const Value groups =
+      b.define(DType::i64, shape, "{}",
+               ranges.reduce("sum", guarded(term, {text("{} < {}", position, codes)}, 0)));
+  const Expr words = ceil_div(shape[axis] * packing.bits, word_bits(type));
+  return {b.cast(type, regroup_bits(b, groups, axis, packing.bits, word_bits(type), words))};
+}
+
+Values unpack(Builder& b, const Call& call) {
+  const Value x = call["x"];
+  const size_t axis = call.axis("axis", b.rank(x));
+  const Packing packing = packing_of(b, call);
+  Dims shape = b.shape(x);
+  shape[axis] = call.extent("count");
+  const Expr count = ceil_div(shape[axis], packing.digits);
+  b.require(eq(b.extent(x, axis), ceil_div(count * packing.bits, word_bits(call.dtype()))),
+            "{} words do not hold {} codes", b.extent(x, axis), shape[axis]);
+  const Value groups = regroup_bits(b, x, axis, word_bits(call.dtype()), packing.bits, count);
+  return {b.define(
+      DType::u8, shape, "u8({} // {} % {})",
+      read(groups, with(indices(shape.size()), axis, floor_div(index(axis), packing.digits))),
+      read(packing.powers, {floor_mod(index(axis), packing.digits)}), packing.radix)};
+}
+
+constexpr Operator kQuantizedOperators[] = {
+    {"ConvInteger", 10, "x:Q w:R x_zero_point:Q? w_zero_point:R?", kConvolutionAttributes,
+     conv_integer},
+    {"DequantizeLinear", 10, "x:I scale:F zero_point:I?",
+     "axis=1@13.. block_size=0@21.. output_dtype:type@23..", dequantize},
+    {"DynamicQuantizeLinear", 11, "x:F", "", dynamic_quantize, "", "y scale zero_point"},
+    {"MatMulInteger", 10, "a:Q b:R a_zero_point:Q? b_zero_point:R?", "", matmul_integer},
+    {"Pack", 29, "x:Q", "axis=-1 bits group_size output_type:type radix", pack},
+    {"QLinearConv", 10,
+     "x:Q x_scale:F x_zero_point:Q w:R w_scale:F w_zero_point:R y_scale:F y_zero_point:S bias:I?",
+     kConvolutionAttributes, quantized_conv},
+    {"QLinearMatMul", 10,
+     "a:Q a_scale:F a_zero_point:Q b:R b_scale:F b_zero_point:R y_scale:F y_zero_point:S", "",
+     quantized_matmul},
+    {"QuantizeLinear", 10, "x:N scale:M zero_point:I?",
+     "axis=1@13.. saturate=1@19.. block_size=0@21.. output_dtype:type@21.. precision:type@23..",
+     quantize},
+    {"Unpack", 29, "x:I #count:J", "axis=-1 bits group_size radix", unpack},
+};
+
+}  // namespace
+
+Operators quantized_operators() { return kQuantizedOperators; }
+
+}  // namespace tw::onnx

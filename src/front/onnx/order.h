@@ -1,0 +1,18 @@
+// The order in which a graph's nodes can run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "front/onnx/proto.h"
+
+namespace tw::onnx {
+
+/// The file's order, if that has each node after those that it reads. Throws an `Error` that names
+/// the nodes of a cycle.
+std::vector<const NodeProto*> ordered_nodes(const GraphProto& graph);
+
+/// "Conv 'features.0'". A node with no name goes by its first output.
+std::string label_of(const NodeProto& node);
+
+}  // namespace tw::onnx

@@ -1,0 +1,222 @@
+#include "front/operators/builder.h"
+
+#include <utility>
+
+#include "program/limits.h"
+#include "program/sizes/relations.h"
+#include "support/error.h"
+#include "support/lists.h"
+
+namespace tw::program {
+
+Dims part(const Dims& list, size_t first, size_t end) {
+  TW_CHECK(first <= end && end <= list.size());
+  return {list.data() + first, list.data() + end};
+}
+
+Dims operator+(Dims a, const Dims& b) {
+  append(a, b);
+  return a;
+}
+
+Dims Builder::shape(Value value) const {
+  return mapped(axes_between(0, rank(value)), [&](size_t axis) { return extent(value, axis); });
+}
+
+Expr Builder::extent(Value value, size_t axis) const {
+  const Expr& stated = graph_[value].shape.at(axis);
+  return space_.is_steady() ? stated : simplified(stated);
+}
+
+Expr Builder::count(Value value, size_t first, size_t end) const {
+  return simplified(product(part(graph_[value].shape, first, end)));
+}
+
+Dims Builder::checked(DType type, const Dims& shape) const {
+  // No machine can address more. Empty axes are left out, so that no partial product overflows.
+  constexpr double kMostBytes = 0x1p47;
+  if (shape.size() > lang::kMaxRank) {
+    fail("a tensor has rank {}; the limit is {}", shape.size(), lang::kMaxRank);
+  }
+  Dims simple = mapped(shape, [&](const Expr& extent) { return simplified(extent); });
+  double bytes = size_of(type);
+  for (const Expr& extent : simple) {
+    if (bounds(extent).lo < 0) require(le(0, extent), "the shape {} has a negative extent", simple);
+    const Interval range = bounds(extent);
+    bytes *= static_cast<double>(std::max<int64_t>(range.lo, 1));
+    if (range.lo > kMaxExtent || bytes > kMostBytes) {
+      fail("a tensor of shape {} is too large for any machine", describe(simple));
+    }
+  }
+  return simple;
+}
+
+Value Builder::define_as(DType type, const Dims& shape, const std::string& formula) {
+  return graph_.define(type, checked(type, shape), formula);
+}
+
+Value Builder::input(std::string name, DType type, const Dims& shape) {
+  return graph_.input(std::move(name), type, checked(type, shape));
+}
+
+Value Builder::constant(DType type, std::span<const int64_t> shape,
+                        std::shared_ptr<const std::byte> data) {
+  require_valid(type, {shape.begin(), shape.end()});
+  return graph_.constant(type, shape, std::move(data));
+}
+
+Value Builder::map_all(DType type, std::string_view pattern, std::span<const Piece> pieces) {
+  Dims result;
+  for (const Piece& piece : pieces) {
+    if (piece.tensor && !piece.tensor->first)
+      result = broadcast(result, shape(piece.tensor->value));
+  }
+  for (const Piece& piece : pieces) {
+    if (piece.tensor && piece.tensor->first) require_stretches(*piece.tensor, result);
+  }
+  const Pieces here = indices(result.size());
+  const Pieces elements = mapped(pieces, [&](const Piece& piece) {
+    return piece.tensor ? Piece(stretched(*piece.tensor, result, here)) : piece;
+  });
+  return define_as(type, result, fill(pattern, elements));
+}
+
+Value Builder::reshape(Value source, const Dims& shape) {
+  Dims target = checked(dtype(source), shape);
+  if (same(target, this->shape(source))) return source;
+  require(eq(count(source), product(target)), "the shape {} cannot become {}", this->shape(source),
+          target);
+  return graph_.reshape(source, std::move(target));
+}
+
+Value Builder::update(Value source, const Pieces& target, std::string_view assignment,
+                      const Piece& value, Ranges ranges) {
+  if (ranges.empty()) ranges.add(1);
+  return graph_.update(
+      source, text("{} {} {} {}", read("self", target), assignment, value, ranges.clause()));
+}
+
+Value Builder::cast(DType type, Value value) {
+  if (dtype(value) == type) return value;
+  const DType wide = arithmetic_type(type);
+  if (arithmetic_type(dtype(value)) == wide) return map(type, "{}", value);
+  return map(type, "{}({})", wide, value);
+}
+
+Value Builder::computed_in(DType type, Value value) {
+  return arithmetic_type(dtype(value)) == type ? value : cast(type, value);
+}
+
+bool Builder::is_single(const Expr& extent) const {
+  return as_int(extent) ? is_const(extent, 1) : bounds(extent).lo <= 1 && same(extent, 1);
+}
+
+std::optional<Expr> Builder::common_extent(const Expr& a, const Expr& b) const {
+  if (is_single(a)) return b;
+  if (is_single(b) || same(a, b)) return a;
+  // One that is at most 1, as the last row of a tensor that may be empty is, is there to stretch.
+  const bool are_alike = (bounds(a).hi <= 1) == (bounds(b).hi <= 1);
+  if (are_alike && imposes(eq(a, b))) {
+    return simplified(node_count(simplified(b)) < node_count(simplified(a)) ? b : a);
+  }
+  const auto& [lesser, greater] = bounds(a).hi <= bounds(b).hi ? std::tie(a, b) : std::tie(b, a);
+  if (imposes(eq(lesser, 1))) return greater;
+  return imposes(eq(greater, 1)) ? std::optional(lesser) : std::nullopt;
+}
+
+Dims Builder::broadcast(const Dims& a, const Dims& b) const {
+  Dims result = a.size() >= b.size() ? a : b;
+  const Dims& shorter = a.size() >= b.size() ? b : a;
+  for (size_t i = 0; i < shorter.size(); ++i) {
+    Expr& extent = result[result.size() - shorter.size() + i];
+    const std::optional<Expr> common = common_extent(extent, shorter[i]);
+    if (!common) unmet("the shapes {} and {} do not broadcast", Pieces{a, b});
+    extent = *common;
+  }
+  return result;
+}
+
+void Builder::require_stretches(const Aligned& tensor, const Dims& shape) const {
+  const Dims own = this->shape(tensor.value);
+  bool fits = own.empty() || tensor.first.value_or(0) + own.size() <= shape.size();
+  for (size_t axis = 0; fits && axis < own.size(); ++axis) {
+    const Expr& target = shape[tensor.first.value_or(shape.size() - own.size()) + axis];
+    fits = is_single(own[axis]) || imposes(eq(own[axis], target)) || imposes(eq(own[axis], 1));
+  }
+  if (!fits) fail("the shape {} does not broadcast to {}", describe(own), describe(shape));
+}
+
+std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
+                               const Pieces& subscripts) const {
+  const Dims& own = graph_[tensor.value].shape;
+  const size_t first = tensor.first.value_or(shape.size() - own.size());
+  return read(tensor.value, mapped(axes_between(0, own.size()), [&](size_t axis) {
+                const bool repeats = is_single(own[axis]) && !is_const(shape.at(first + axis), 1);
+                return repeats ? Piece(0) : subscripts.at(first + axis);
+              }));
+}
+
+std::vector<Element> Builder::elements(Value value) {
+  constexpr int64_t kMostElements = 1 << 16;
+  if (fixed(count(value), "the length of a list") > kMostElements) {
+    fail("a tensor of shape {} is too large to decide a shape", describe(shape(value)));
+  }
+  return evaluator_.elements(value);
+}
+
+std::optional<Element> Builder::known_scalar(Value value) {
+  if (!is_const(count(value), 1) || !evaluator_.is_known(value)) return std::nullopt;
+  try {
+    Element only = evaluator_.elements(value).at(0);
+    if (only.is_number() || is_integer(only.dtype)) return only;
+  } catch (const Error&) {
+    return std::nullopt;  // The compiled formula does what the evaluator cannot.
+  }
+  return std::nullopt;
+}
+
+std::string Builder::scalar(Value value) {
+  require(eq(count(value), 1), "a tensor of shape {} is not a single value", shape(value));
+  const std::optional<Element> known = known_scalar(value);
+  return known && known->is_number() ? Piece(*known).text : read(value, Pieces(rank(value), 0));
+}
+
+void Builder::require_rank(Value value, size_t least, size_t most, std::string_view what) const {
+  if (rank(value) >= least && rank(value) <= most) return;
+  const size_t nearest = rank(value) < least ? least : most;
+  fail("{} has the shape {}, but must have rank {}{}", what, describe(shape(value)), nearest,
+       least == most ? "" : (nearest == least ? " or more" : " or less"));
+}
+
+void Builder::require_shape(Value value, const Dims& shape, std::string_view what) const {
+  const Dims own = this->shape(value);
+  constexpr std::string_view kMessage = "{} has the shape {}, but must have {}";
+  require(bool_imm(own.size() == shape.size()), kMessage, what, own, shape);
+  for (size_t i = 0; i < own.size(); ++i) require(eq(own[i], shape[i]), kMessage, what, own, shape);
+}
+
+Expr Builder::divided(const Expr& a, const Expr& b, std::string_view what) const {
+  require(lt(0, b), "{} cannot be divided by {}", what, b);
+  if (std::optional<Expr> whole = quotient(a, b)) return *std::move(whole);
+  // The sizes that both have would hide what the others must be.
+  Expr dividend = a;
+  Expr divisor = b;
+  for (const Var& size : variables_of(simplified(b))) {
+    const std::optional<Expr> above = quotient(dividend, size);
+    const std::optional<Expr> below = quotient(divisor, size);
+    if (above && below) std::tie(dividend, divisor) = std::pair(*above, *below);
+  }
+  require(eq(floor_mod(dividend, divisor), 0), "{}, {}, is not a multiple of {}", what, a, b);
+  return quotient(dividend, divisor).value_or(simplified(floor_div(dividend, divisor)));
+}
+
+bool Builder::imposes(const Expr& condition) const { return impose(condition, *this, space_); }
+
+void Builder::unmet(std::string_view pattern, std::span<const Piece> pieces) const {
+  fail("{}", fill(pattern, pieces, [&](const Piece& piece) {
+         if (piece.shape) return describe(*piece.shape);
+         return piece.index.defined() ? describe(piece.index) : piece.text;
+       }));
+}
+
+}  // namespace tw::program

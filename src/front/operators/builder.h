@@ -1,0 +1,93 @@
+// Adds the formulas of operators to a graph, and answers their questions about shapes.
+#pragma once
+
+#include "front/operators/text.h"
+#include "ir/build.h"
+#include "program/sizes/evaluate.h"
+
+namespace tw::program {
+
+/// Every check throws an `Error`, which the caller places.
+class Builder : public Extents {
+ public:
+  /// The space has begun the graph.
+  Builder(Program& graph, SizeSpace& space)
+      : Extents(space), graph_(graph), space_(space), evaluator_(graph, *this) {}
+
+  Program& graph() { return graph_; }
+  DType dtype(Value value) const { return graph_[value].dtype; }
+  Dims shape(Value value) const;
+  size_t rank(Value value) const { return graph_[value].shape.size(); }
+  Expr extent(Value value, size_t axis) const;
+  /// The product of the extents from `first` up to `end`.
+  Expr count(Value value, size_t first, size_t end) const;
+  Expr count(Value value) const { return count(value, 0, rank(value)); }
+
+  /// A tensor whose formula is `pattern`, filled in.
+  template <class... Args>
+  Value define(DType type, const Dims& shape, std::string_view pattern, const Args&... args) {
+    return define_as(type, shape, text(pattern, args...));
+  }
+  /// The same for an elementwise formula: the tensors among `args` are broadcast together, and
+  /// each stands for its element.
+  template <class... Args>
+  Value map(DType type, std::string_view pattern, const Args&... args) {
+    return map_all(type, pattern, std::initializer_list<Piece>{args...});
+  }
+  Value map_all(DType type, std::string_view pattern, std::span<const Piece> pieces);
+  Value input(std::string name, DType type, const Dims& shape);
+  Value constant(DType type, std::span<const int64_t> shape, std::shared_ptr<const std::byte> data);
+  Value reshape(Value source, const Dims& shape);
+  /// `source` after the scatter `source[target] assignment value for ranges`.
+  Value update(Value source, const Pieces& target, std::string_view assignment, const Piece& value,
+               Ranges ranges);
+  /// A tensor of `f16` or `bf16` is only so in name until it is an output: this does not round it.
+  Value cast(DType type, Value value);
+  /// A value whose elements are computed in `type`: `value` itself, if they already are.
+  Value computed_in(DType type, Value value);
+
+  /// The shape that both stretch to, by NumPy's rule. Two extents that could be equal must be.
+  Dims broadcast(const Dims& a, const Dims& b) const;
+  /// The element of `tensor` that lies at `subscripts` once it is stretched to `shape`.
+  std::string stretched(const Aligned& tensor, const Dims& shape, const Pieces& subscripts) const;
+  void require_stretches(const Aligned& tensor, const Dims& shape) const;
+
+  /// The elements of a short tensor that depends on no input.
+  std::vector<Element> elements(Value value);
+  /// The element of a tensor that has just one, if it is known now.
+  std::optional<Element> known_scalar(Value value);
+  /// That element in a formula: as a literal, if it is known.
+  std::string scalar(Value value);
+
+  /// For what a valid call meets. If `condition` holds only for some values of the sizes, calls are
+  /// held to those (see `impose`). If it holds for none, this fails with the message.
+  template <class... Args>
+  void require(const Expr& condition, std::string_view pattern, const Args&... args) const {
+    if (!imposes(condition)) unmet(pattern, std::initializer_list<Piece>{args...});
+  }
+  /// Fails if no tensor can have the shape.
+  void require_valid(DType type, const Dims& shape) const { checked(type, shape); }
+  void require_rank(Value value, size_t least, size_t most, std::string_view what) const;
+  void require_shape(Value value, const Dims& shape, std::string_view what) const;
+  /// `a / b`, which must be whole.
+  Expr divided(const Expr& a, const Expr& b, std::string_view what) const;
+
+ private:
+  Value define_as(DType type, const Dims& shape, const std::string& formula);
+  Dims checked(DType type, const Dims& shape) const;
+  bool imposes(const Expr& condition) const;
+  bool is_single(const Expr& extent) const;
+  /// Nothing if they do not broadcast.
+  std::optional<Expr> common_extent(const Expr& a, const Expr& b) const;
+  [[noreturn]] void unmet(std::string_view pattern, std::span<const Piece> pieces) const;
+
+  Program& graph_;
+  SizeSpace& space_;
+  Evaluator evaluator_;
+};
+
+/// The items of `list` from `first` up to `end`.
+Dims part(const Dims& list, size_t first, size_t end);
+Dims operator+(Dims a, const Dims& b);
+
+}  // namespace tw::program

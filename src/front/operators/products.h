@@ -1,0 +1,32 @@
+// Sums of products: matrix products, Einstein sums and convolutions.
+#pragma once
+
+#include "front/operators/windows.h"
+
+namespace tw::program {
+
+/// An operand. Integers narrower than 32 bits are multiplied as `i32`.
+struct Factor {
+  Value value;
+  /// A zero point, which is subtracted first.
+  std::optional<Aligned> zero;
+};
+
+/// The type in which products of `type` are summed.
+DType sum_type(DType type);
+
+/// As NumPy's `matmul`. A swapped operand has its last two axes the other way round.
+Value matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
+                     bool left_is_swapped = false, bool right_is_swapped = false);
+/// As NumPy's `einsum`.
+Value einstein_sum(Builder& b, std::string_view equation, const Values& operands);
+
+/// `x` is [batch, channels, ...] and `weights` is [filters, channels / groups, ...].
+Value convolution(Builder& b, DType type, const Factor& x, const Factor& weights,
+                  const Windows& windows, const Expr& groups);
+/// Its gradient. `weights` is [channels, filters / groups, ...], and `places` is the extent of the
+/// result, of which the padding has been cut off.
+Value transposed_convolution(Builder& b, DType type, Value x, Value weights, const Windows& windows,
+                             const Expr& groups);
+
+}  // namespace tw::program

@@ -1,0 +1,69 @@
+#include "front/operators/reductions.h"
+
+#include "front/operators/functions.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+Value peak_of(Builder& b, Value x, const Axes& axes) {
+  return reduce(b, arithmetic_type(b.dtype(x)), x, {"max", axes});
+}
+
+}  // namespace
+
+Value reduce(Builder& b, DType type, Value x, const Reduction& how) {
+  Dims shape;
+  Pieces subscripts;
+  Ranges ranges;
+  for (size_t axis = 0; axis < b.rank(x); ++axis) {
+    const bool is_reduced = contains(how.axes, axis);
+    subscripts.emplace_back(is_reduced ? ranges.add(b.extent(x, axis)) : index(shape.size()));
+    if (!is_reduced || how.keeps_axes) shape.push_back(is_reduced ? 1 : b.extent(x, axis));
+  }
+  return b.define(type, shape, "{}",
+                  ranges.reduce(how.reducer, text(how.term, read(x, subscripts))));
+}
+
+Expr count_over(const Builder& b, Value x, const Axes& axes) {
+  return b.simplified(product(mapped(axes, [&](size_t axis) { return b.extent(x, axis); })));
+}
+
+Value mean(Builder& b, DType type, Value x, const Reduction& sum) {
+  const Value total = reduce(b, arithmetic_type(b.dtype(x)), x, sum);
+  return b.map(type, "{} / {}", total, count_over(b, x, sum.axes));
+}
+
+Value softmax(Builder& b, DType type, Value x, const Axes& axes) {
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value weights = b.map(wide, "exp({})", b.map(wide, "{} - {}", x, peak_of(b, x, axes)));
+  return b.map(type, "{} / {}", weights, reduce(b, wide, weights, {"sum", axes}));
+}
+
+Value log_softmax(Builder& b, DType type, Value x, const Axes& axes) {
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value shifted = b.map(wide, "{} - {}", x, peak_of(b, x, axes));
+  // The 1 of a maximum is kept out of the sum, where it would swallow the small terms.
+  const Value rest =
+      reduce(b, wide, b.map(wide, "0 if {0} == 0 else exp({0})", shifted), {"sum", axes});
+  const Value peaks = reduce(b, wide, shifted, {"sum", axes, true, "(1.0 if {0} == 0 else 0.0)"});
+  return b.map(type, "{} - {}", shifted,
+               log_one_plus(b, b.map(wide, "{} + ({} - 1)", rest, peaks)));
+}
+
+Moments moments(Builder& b, Value x, const Axes& axes) {
+  const DType wide = arithmetic_type(b.dtype(x));
+  const Value center = mean(b, wide, x, {"sum", axes});
+  const Value centered = b.map(wide, "{} - {}", x, center);
+  return {center, centered, mean(b, wide, centered, {"sum", axes, true, "{0} * {0}"})};
+}
+
+Value scan(Builder& b, Value x, size_t axis, std::string_view combine) {
+  const Pieces here = indices(b.rank(x));
+  const std::string next = read(x, here);
+  const std::string so_far = read("self", with(here, axis, index(axis) - 1));
+  return b.define(arithmetic_type(b.dtype(x)), b.shape(x), "({}) if {} > 0 else {}",
+                  text(combine, so_far, next), index(axis), next);
+}
+
+}  // namespace tw::program

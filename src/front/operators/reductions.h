@@ -1,0 +1,35 @@
+// Reductions over axes, and what is made of them.
+#pragma once
+
+#include "front/operators/builder.h"
+
+namespace tw::program {
+
+struct Reduction {
+  std::string_view reducer;  ///< As the kernel language spells it.
+  Axes axes;
+  bool keeps_axes = true;         ///< With an extent of 1.
+  std::string_view term = "{0}";  ///< A pattern over the element.
+};
+
+Value reduce(Builder& b, DType type, Value x, const Reduction& how);
+/// The same sum, divided by the number of its terms. `x` is a float.
+Value mean(Builder& b, DType type, Value x, const Reduction& sum);
+/// The number of elements that a reduction over `axes` combines.
+Expr count_over(const Builder& b, Value x, const Axes& axes);
+
+Value softmax(Builder& b, DType type, Value x, const Axes& axes);
+Value log_softmax(Builder& b, DType type, Value x, const Axes& axes);
+
+/// All are of the arithmetic type of the tensor.
+struct Moments {
+  Value mean;
+  Value centered;
+  Value variance;
+};
+Moments moments(Builder& b, Value x, const Axes& axes);
+
+/// The running result of `combine`, a pattern over the result so far and the next element.
+Value scan(Builder& b, Value x, size_t axis, std::string_view combine);
+
+}  // namespace tw::program

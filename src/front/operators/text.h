@@ -1,0 +1,107 @@
+// The text of formulas, put together from values, extents and numbers.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "program/program.h"
+#include "program/sizes/element.h"
+#include "support/function_ref.h"
+
+namespace tw::program {
+
+using Values = std::vector<Value>;
+/// Positions in a shape.
+using Axes = std::vector<size_t>;
+
+/// A tensor that is broadcast against a shape.
+struct Aligned {
+  Value value;
+  /// Where its first axis lies. By default its last axis is the shape's last.
+  std::optional<size_t> first;
+};
+
+/// What stands for a `{}` of a pattern. Only text that is given as such may need parentheses.
+struct Piece {
+  Piece(std::string text);
+  Piece(std::string_view text);
+  Piece(const char* text);
+  Piece(DType type);  ///< Its name, which is also its cast.
+  Piece(double number);
+  template <class Int>
+    requires std::is_integral_v<Int>
+  Piece(Int number) : Piece(Expr(number)) {}
+  Piece(Expr index);
+  Piece(Dims shape);  ///< For messages only.
+  Piece(Value value);
+  Piece(Aligned tensor);
+  Piece(const Element& element);  ///< Of a float, only a number.
+  Piece(const Piece&);
+  Piece& operator=(const Piece&);
+  ~Piece();
+
+  std::string text;
+  Expr index;
+  std::optional<Dims> shape;
+  std::optional<Aligned> tensor;
+};
+
+using Pieces = std::vector<Piece>;
+
+/// Replaces each `{}` by the next piece, and `{2}` by the third.
+std::string fill(std::string_view pattern, std::span<const Piece> pieces,
+                 FunctionRef<std::string(const Piece&)> spell);
+/// With a tensor as its name.
+std::string fill(std::string_view pattern, std::span<const Piece> pieces);
+
+template <class... Args>
+std::string text(std::string_view pattern, const Args&... args) {
+  return fill(pattern, std::initializer_list<Piece>{args...});
+}
+
+/// The index of the defined tensor along `axis`: `i0`, `i1`, ...
+Expr index(size_t axis);
+/// Those of the axes from `first` up to `end`.
+Pieces indices(size_t first, size_t end);
+inline Pieces indices(size_t rank) { return indices(0, rank); }
+/// `subscripts` with another at `axis`.
+Pieces with(Pieces subscripts, size_t axis, const Piece& subscript);
+Pieces operator+(Pieces a, const Pieces& b);
+Axes axes_between(size_t first, size_t end);
+
+/// "t3[i0, k0]". `tensor` is a value, or "self".
+std::string read(const Piece& tensor, const Pieces& subscripts);
+/// `value if all the conditions hold else otherwise`, or just `value` if there are none.
+std::string guarded(const std::string& value, const std::vector<std::string>& conditions,
+                    const Piece& otherwise);
+std::string zero(DType type);
+/// The least value of a type, or `-inf`.
+std::string lowest(DType type);
+/// The type in which the elements of `type` are computed.
+constexpr DType arithmetic_type(DType type) { return is_narrow_float(type) ? DType::f32 : type; }
+
+/// The indices of a reduction or a scatter: `k0`, `k1`, ...
+class Ranges {
+ public:
+  /// A new index that runs up to `extent`.
+  Expr add(const Expr& extent);
+  /// One for each axis of `shape`.
+  Pieces add_all(const Dims& shape);
+  /// A new index, or just 0 for an extent of 1.
+  Expr add_unless_single(const Expr& extent);
+  /// `reducer(term for ...)`, or `term` if there are no indices.
+  std::string reduce(std::string_view reducer, const std::string& term) const;
+  bool empty() const { return ranges_.empty(); }
+  /// "for k0 < 3, k1 < 4"
+  std::string clause() const;
+
+ private:
+  std::vector<std::string> ranges_;
+};
+
+}  // namespace tw::program

@@ -1,0 +1,77 @@
+#include "plan/folding.h"
+
+#include "analysis/blocks.h"
+#include "analysis/outline.h"
+#include "codegen/executable.h"
+#include "codegen/host.h"
+#include "plan/interpreted.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using program::Node;
+
+// The interpreter takes this many steps in about the time that compiling a small kernel does.
+constexpr double kMostInterpreted = 100'000;
+
+Shape fixed_shape(const Node& node) {
+  return mapped(node.shape, [](const Expr& extent) { return as_int(extent).value_or(0); });
+}
+
+double count_points(const Func& func) {
+  double total = 0;
+  const Outline outline(func);
+  for (const Site* stage : outline.stages()) {
+    double points = 1;
+    for (const Axis& axis : stage->block->axes)
+      points *= static_cast<double>(as_int(axis.extent).value_or(kMaxExtent));
+    total += points;
+  }
+  return total;
+}
+
+}  // namespace
+
+KernelSource parse_fused(const program::FusedKernel& kernel) {
+  try {
+    return KernelSource::parse(kernel.text, std::string(program::kFusedFile));
+  } catch (const Error& error) {
+    throw Error(kernel.glossary.reword(error.what()));
+  }
+}
+
+FoldedConstants::FoldedConstants(const program::Program& graph) : graph_(graph) {
+  for (const program::Value value : graph.values()) {
+    const Node& node = graph[value];
+    if (node.kind != Node::Kind::constant) continue;
+    tensors_[value] =
+        Tensor(node.dtype, fixed_shape(node), std::const_pointer_cast<std::byte>(node.data));
+  }
+}
+
+void FoldedConstants::fold(const program::FusedKernel& kernel) {
+  const KernelSource source = parse_fused(kernel);
+  try {
+    const program::Value result = kernel.operands.back();
+    if (!has(result)) tensors_[result] = Tensor(graph_[result].dtype, fixed_shape(graph_[result]));
+    const auto addresses = mapped(kernel.operands, [&](program::Value operand) -> void* {
+      return tensors_.at(operand).data();
+    });
+    if (!routines_.contains(kernel.text)) {
+      const Func func = source.instantiate();
+      if (count_points(func) <= kMostInterpreted) {
+        interpret_at(func, addresses, {});
+        return;
+      }
+      routines_[kernel.text] =
+          compile_routine({.source = source, .target = host_target()}, Database::none());
+    }
+    Executable(routines_[kernel.text].general().code, host_target().threads, addresses)
+        .run(addresses);
+  } catch (const Error& error) {
+    throw Error(kernel.glossary.reword(error.what()));
+  }
+}
+
+}  // namespace tw

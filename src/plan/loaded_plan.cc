@@ -1,0 +1,143 @@
+#include "plan/loaded_plan.h"
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "codegen/device_executable.h"
+#include "codegen/host.h"
+#include "codegen/linker.h"
+#include "plan/plan_tables.h"
+#include "support/error.h"
+#include "support/lists.h"
+#include "support/small_buffer.h"
+
+namespace tw {
+namespace {
+
+using PlanInstance = std::unique_ptr<tw_instance, void (*)(tw_instance*)>;
+
+constexpr int kCacheLine = 64;
+
+void check(int32_t status) {
+  if (status != TW_OK) fail("{}", tw_error());
+}
+
+PlanInstance load(const tw_plan& plan, const tw_plan_options& options) {
+  tw_instance* instance = nullptr;
+  check(tw_plan_load(&plan, &options, &instance));
+  return {instance, tw_plan_unload};
+}
+
+}  // namespace
+
+void* DeviceConstants::on(Device device, const Tensor& value) {
+  const std::scoped_lock lock(mutex_);
+  const std::pair key(device.index, value.data());
+  auto found = copies_.find(key);
+  if (found == copies_.end()) {
+    const DeviceTensor copy = DeviceTensor::copy_of(value.view(), device);
+    copy.share();
+    found = copies_.emplace(key, Copy{value, copy}).first;
+  }
+  return found->second.copy.view().data;
+}
+
+struct LoadedPlan::State {
+  State(Plan given, std::shared_ptr<DeviceConstants> shared)
+      : plan(std::move(given)), described(tabulate(plan, tables)), shared(std::move(shared)) {
+    if (!plan.target.gpu && !missing_features(plan.target).empty()) return;
+    described.plan->backend = plan.target.gpu ? &tw_gpu_backend : &tw_cpu_backend;
+    link();
+    for (size_t i = 0; i < plan.constants.size(); ++i) {
+      Tensor& constant = plan.constants[i];
+      const int alignment =
+          described.constants[i].used_by_run ? kCacheLine : size_of(constant.dtype());
+      if (!plan.target.gpu && reinterpret_cast<uintptr_t>(constant.data()) % alignment != 0) {
+        constant = Tensor::copy_of(constant.view());
+      }
+      described.constants[i].data = constant.data();
+    }
+    if (plan.target.gpu) return;
+    on_host = load(*described.plan, {plan.target.threads});
+    for (size_t i = 0; i < plan.constants.size(); ++i) {
+      if (described.constants[i].used_by_run) continue;
+      plan.constants[i] = {};
+      described.constants[i].data = nullptr;
+    }
+  }
+
+  void link() {
+    for (size_t i = 0; tw_variant& variant : described.variants) {
+      LinkedObject& object = objects.emplace_back(described.code[i++]->bytes);
+      variant.prepare = object.entry("tw_prepare");
+      variant.run = object.entry("tw_run");
+    }
+  }
+
+  tw_instance& instance_on(Device device) {
+    if (on_host != nullptr) return *on_host;
+    TW_CHECK(plan.target.gpu && !is_host(device));
+    const std::scoped_lock lock(mutex);
+    if (const auto found = on_devices.find(device.index); found != on_devices.end()) {
+      return *found->second;
+    }
+    const CompilerSection section;
+    std::vector<void*> resident;
+    if (shared != nullptr) {
+      resident = mapped(plan.constants, [&](const Tensor& c) { return shared->on(device, c); });
+    }
+    PlanInstance instance =
+        load(*described.plan,
+             {.device = device.index, .resident = resident.empty() ? nullptr : resident.data()});
+    return *on_devices.emplace(device.index, std::move(instance)).first->second;
+  }
+
+  Plan plan;
+  Tables tables;
+  PlanTables described;
+  std::shared_ptr<DeviceConstants> shared;
+  std::deque<LinkedObject> objects;
+
+  PlanInstance on_host{nullptr, tw_plan_unload};
+  ForkSafeMutex mutex;
+  std::map<int, PlanInstance> on_devices;  ///< By the device's index.
+};
+
+LoadedPlan::LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared)
+    : state_(std::make_unique<State>(std::move(plan), std::move(shared))) {}
+
+LoadedPlan::~LoadedPlan() = default;
+
+const Plan& LoadedPlan::plan() const { return state_->plan; }
+
+void LoadedPlan::run(const Call& call) const {
+  const Plan& plan = state_->plan;
+  const tw_plan& described = *state_->described.plan;
+  const size_t inputs = call.inputs.size();
+  TW_CHECK(inputs + call.outputs.size() == plan.params.size());
+  TW_CHECK(call.sizes.size() == plan.sizes.size());
+  TW_CHECK(call.step_seconds.empty() || call.step_seconds.size() == plan.steps.size());
+
+  SmallBuffer<int64_t, 256> values(described.size_count + described.formula_count);
+  std::ranges::copy(call.sizes, values.span().begin());
+  check(tw_plan_evaluate(&described, values.span().data()));
+
+  SmallBuffer<tw_gpu_tensor, 128> tensors(plan.params.size());
+  for (size_t i = 0; i < plan.params.size(); ++i) {
+    const TensorView& tensor = i < inputs ? call.inputs[i] : call.outputs[i - inputs];
+    tensors[i] =
+        plan.target.gpu ? as_argument(tensor, plan.params[i].role) : tw_gpu_tensor{tensor.data};
+  }
+  const tw_plan_call native = {tensors.span().data(), values.span().data(), call.stream,
+                               call.step_seconds.empty() ? nullptr : call.step_seconds.data()};
+  check(tw_plan_run(&state_->instance_on(call.device), &native));
+}
+
+std::optional<std::span<const std::byte>> LoadedPlan::packed() const {
+  if (state_->on_host == nullptr) return std::nullopt;
+  return std::span(static_cast<const std::byte*>(state_->on_host->packed),
+                   state_->described.plan->packed_bytes);
+}
+
+}  // namespace tw

@@ -1,0 +1,75 @@
+// A whole program as routines to call in order. A kernel is a plan of one step, a model one of
+// many.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "arith/size_conditions.h"
+#include "ir/func.h"
+#include "plan/routine.h"
+#include "runtime/tensor.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// Where one tensor of a step is. Only its address counts, so a step may view it under any shape.
+struct PlanOperand {
+  enum class Kind : uint8_t { parameter, constant, arena };
+
+  Kind kind = Kind::parameter;
+  int64_t place = 0;  ///< Which parameter or constant of the plan, or the offset in its arena.
+  int64_t bytes = 0;  ///< In the arena: the most that the tensor takes, at any sizes.
+
+  static PlanOperand parameter(int64_t index) { return {Kind::parameter, index}; }
+  static PlanOperand constant(int64_t index) { return {Kind::constant, index}; }
+  static PlanOperand arena(int64_t offset, int64_t bytes) { return {Kind::arena, offset, bytes}; }
+};
+
+/// What every offset in an arena is a multiple of. OpenCL makes a part of a buffer at no other.
+inline int64_t arena_alignment(const Target& target) { return target.gpu ? 4096 : 64; }
+
+struct PlanStep {
+  std::string label;  ///< It comes before the message of a failure, unless it is empty.
+  /// Many steps may share one. Those that also have the same constants share their packed copies.
+  std::shared_ptr<const Routine> routine;
+  /// One for each of the routine's parameters. Those that it takes as constants must be constants,
+  /// and one that it takes as an input may be.
+  std::vector<PlanOperand> operands;
+  std::vector<Expr> sizes;  ///< For each of the routine's, an extent over the plan's.
+  /// Optional: the whole message for a failed check, in place of the label and the routine's words.
+  std::function<std::string(const std::string&)> reword;
+};
+
+/// Fails a call unless `value`, an extent over the plan's sizes, is from `lo` to `hi`.
+struct PlanLimit {
+  std::string what;  ///< "axis 0 of 'padded'"
+  Expr value;
+  int64_t lo = 0;
+  int64_t hi = kMaxExtent;
+};
+
+/// Those that keep the extents of `buffer` valid, where they are more than a number or a size.
+std::vector<PlanLimit> limits_of_extents(const Buffer& buffer);
+
+/// Every name may be any text. An extent is what `evaluate_extent` takes.
+struct Plan {
+  std::string name;
+  Target target;  ///< That of every routine. Its `threads` run them.
+  /// Each has equal ends, or stands alone as an extent of an input.
+  std::vector<Size> sizes;
+  /// What a call passes: the inputs and inouts, and then the outputs. No constant is among them.
+  std::vector<Param> params;
+  std::vector<PlanLimit> limits;  ///< Besides those on the sizes and on the parameters' extents.
+  std::vector<Requirement> requirements;
+  /// Dense, in host memory, at any alignment. They are never written.
+  std::vector<Tensor> constants;
+  /// Scratch memory that each call has to itself. It starts with any contents.
+  int64_t arena_bytes = 0;
+  std::vector<PlanStep> steps;
+};
+
+}  // namespace tw

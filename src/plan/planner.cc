@@ -1,0 +1,161 @@
+// From a program to a plan: partitioning, constant folding, and places in the arena.
+#include <map>
+
+#include "ir/build.h"
+#include "plan/blueprint.h"
+#include "plan/folding.h"
+#include "program/partition/kernels.h"
+#include "program/passes/passes.h"
+#include "program/rebuild.h"
+#include "support/arena.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using program::FusedKernel;
+using program::Node;
+using program::Program;
+using program::Value;
+
+/// Its bytes at the largest sizes.
+int64_t most_bytes(const Program& graph, const Node& node) {
+  const Facts facts = graph.facts();
+  const Shape shape = mapped(node.shape, [&](const Expr& extent) {
+    return std::max<int64_t>(facts.bounds(extent).hi, 0);
+  });
+  return byte_size(node.dtype, shape);
+}
+
+class Planner {
+ public:
+  Planner(const Program& imported, Blueprint& blueprint, Arithmetic arithmetic)
+      : imported_(imported),
+        graph_(program::optimize(imported, blueprint.plan.target, arithmetic)),
+        sizing_(*imported.sizing()),
+        blueprint_(blueprint),
+        plan_(blueprint.plan),
+        arithmetic_(arithmetic),
+        constants_(graph_) {}
+
+  void run() && {
+    declare_parameters();
+    for (const FusedKernel& kernel : program::fuse(graph_)) {
+      if (kernel.is_folded) {
+        constants_.fold(kernel);
+      } else if (most_bytes(graph_, graph_[kernel.operands.back()]) > 0) {
+        add_step(kernel);
+      }
+    }
+    place_activations();
+  }
+
+ private:
+  /// They have the shapes that the model gave them, which its passes do not keep.
+  void declare_parameters() {
+    plan_.sizes = sizing_.named;
+    plan_.requirements = sizing_.requirements;
+    const auto declare = [&](const std::string& name, DType dtype, const program::Dims& shape,
+                             Value storage, ParamRole role) {
+      places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
+      plan_.params.push_back({Buffer(name, dtype, shape), role});
+    };
+    const auto inputs_of = [](const Program& graph) {
+      return filtered(graph.values(), [&](Value v) { return graph[v].kind == Node::Kind::input; });
+    };
+    const std::vector<Value> before = inputs_of(imported_);
+    const std::vector<Value> after = inputs_of(graph_);
+    for (size_t i = 0; i < before.size(); ++i) {
+      const Node& input = imported_[before[i]];
+      declare(input.label, input.dtype, sizing_.input_shapes.at(input.label), after[i],
+              ParamRole::input);
+    }
+    for (size_t i = 0; i < imported_.outputs().size(); ++i) {
+      const auto& [name, value] = imported_.outputs()[i];
+      declare(name, imported_[value].dtype,
+              mapped(imported_[value].shape, [&](const Expr& e) { return sizing_.in_named(e); }),
+              program::storage_of(graph_, graph_.outputs()[i].value), ParamRole::output);
+    }
+  }
+
+  size_t kernel_number(const FusedKernel& kernel) {
+    std::string key = kernel.text;
+    for (const std::string& name : kernel.constants) key += " " + name;
+    const auto [entry, is_new] = numbers_.emplace(std::move(key), blueprint_.kernels.size());
+    if (!is_new) return entry->second;
+    KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
+    for (const Size& size : spec.source.signature().sizes) {
+      const Size& own = sizing_.free[size_number(size)];
+      spec.sizes[size.var->name] = {own.lo, own.hi};
+    }
+    blueprint_.kernels.push_back(std::move(spec));
+    blueprint_.steps_of_kernel.emplace_back();
+    return entry->second;
+  }
+
+  size_t size_number(const Size& of_kernel) const {
+    const auto name = [](const Size& size) { return size.var->name; };
+    return std::ranges::find(graph_.sizes(), name(of_kernel), name) - graph_.sizes().begin();
+  }
+
+  void add_step(const FusedKernel& kernel) {
+    const size_t number = kernel_number(kernel);
+    PlanStep step = {kernel.label};
+    for (const Value operand : kernel.operands) step.operands.push_back(place_of(operand));
+    for (const Size& size : blueprint_.kernels[number].source.signature().sizes)
+      step.sizes.push_back(sizing_.origins[size_number(size)]);
+    step.reword = [glossary = kernel.glossary](const std::string& message) {
+      return glossary.reword(message);
+    };
+    blueprint_.steps_of_kernel[number].push_back(plan_.steps.size());
+    blueprint_.kernel_of_step.push_back(number);
+    plan_.steps.push_back(std::move(step));
+  }
+
+  /// In the arena, it has the number of a tenancy until all are known.
+  PlanOperand place_of(Value value) {
+    const auto [entry, is_new] = places_.emplace(value, PlanOperand());
+    PlanOperand& place = entry->second;
+    if (is_new && constants_.has(value)) {
+      place = PlanOperand::constant(std::ssize(plan_.constants));
+      plan_.constants.push_back(constants_[value]);
+    } else if (is_new) {
+      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(graph_, graph_[value]));
+      tenancies_.push_back({place.bytes, plan_.steps.size()});
+    }
+    if (place.kind == PlanOperand::Kind::arena) tenancies_[place.place].last = plan_.steps.size();
+    return place;
+  }
+
+  void place_activations() {
+    const Arena arena = plan_arena(tenancies_, arena_alignment(plan_.target));
+    plan_.arena_bytes = arena.bytes;
+    for (PlanStep& step : plan_.steps) {
+      for (PlanOperand& operand : step.operands) {
+        if (operand.kind == PlanOperand::Kind::arena) operand.place = arena.offsets[operand.place];
+      }
+    }
+  }
+
+  const Program& imported_;
+  const Program graph_;
+  const program::Sizing& sizing_;
+  Blueprint& blueprint_;
+  Plan& plan_;
+  Arithmetic arithmetic_;
+  FoldedConstants constants_;
+  std::map<std::string, size_t> numbers_;
+  std::map<Value, PlanOperand> places_;
+  std::vector<Tenancy> tenancies_;
+};
+
+}  // namespace
+
+Blueprint make_blueprint(std::string name, const Program& graph, const Target& target,
+                         Arithmetic arithmetic) {
+  Blueprint blueprint = {.plan = {std::move(name), target}, .sizing = graph.sizing()};
+  Planner(graph, blueprint, arithmetic).run();
+  return blueprint;
+}
+
+}  // namespace tw

@@ -1,0 +1,262 @@
+#include "plan/routine_parts.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "analysis/blocks.h"
+#include "arith/facts.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+using Point = std::vector<int64_t>;
+
+/// The most parts along each size, by how many sizes are open. Those past the third are not cut.
+constexpr std::array<size_t, 3> kMostCuts = {5, 3, 2};
+/// The least ratio from one cut to the next.
+constexpr double kStep = 4;
+/// Below this, tiles and threads have too little to work on for a cut to pay.
+constexpr int64_t kLeastCut = 4;
+// Past these, a larger size wants the same schedule, and would only be slower to tune.
+constexpr double kMostPoints = 0x1p31;
+constexpr double kMostBytes = 0x1p26;
+/// A call of fewer points is so short that more sizes can be timed.
+constexpr double kFewPoints = 0x1p26;
+/// Where in a part its candidates are timed, from its least size to its greatest in ratio. The
+/// first is also where each is checked.
+constexpr std::array kTimedAt = {0.2, 1.0, 0.62, 0.85};
+
+struct Cost {
+  double points = 0;  ///< Iterations of all stages.
+  double bytes = 0;   ///< Of the tensors whose shapes are open.
+};
+
+Cost cost_at(const Func& func, const Point& point) {
+  Facts facts;
+  for (size_t i = 0; i < point.size(); ++i)
+    facts.bind(func.sizes[i].var, Interval::point(point[i]));
+  // An extent that depends on the data has no bound here, and counts for nothing.
+  const auto length = [&](const Expr& extent) {
+    const Interval range = facts.bounds(extent);
+    return range.is_bounded() ? static_cast<double>(std::max<int64_t>(range.hi, 0)) : 1;
+  };
+  Cost cost;
+  visit<Block>(func.body, [&](const Block& block) {
+    double points = 1;
+    for (const Axis& axis : block.axes) points *= length(axis.extent);
+    cost.points += points;
+  });
+  for (const Param& param : func.params) {
+    const std::vector<Expr>& shape = param.buffer->shape;
+    double bytes = size_of(param.buffer->dtype);
+    for (const Expr& extent : shape) bytes *= length(extent);
+    if (!all_of(shape, [](const Expr& extent) { return as_int(extent).has_value(); })) {
+      cost.bytes += bytes;
+    }
+  }
+  return cost;
+}
+
+/// The greatest sizes that are worth a schedule of their own. The longest is halved first.
+Point reach_of(const Func& func) {
+  const SizeBox range = box_of(func);
+  Point reach = range.hi;
+  while (true) {
+    const Cost cost = cost_at(func, reach);
+    if (cost.points <= kMostPoints && cost.bytes <= kMostBytes) return reach;
+    size_t longest = reach.size();
+    for (size_t i = 0; i < reach.size(); ++i) {
+      const bool can_shrink = reach[i] > std::max<int64_t>(range.lo[i], 1);
+      if (can_shrink && (longest == reach.size() || reach[i] > reach[longest])) longest = i;
+    }
+    if (longest == reach.size()) return reach;
+    reach[longest] = std::max(reach[longest] / 2, range.lo[longest]);
+  }
+}
+
+/// The greatest size of each part, rising to `reach`.
+std::vector<int64_t> cuts_of(int64_t lo, int64_t reach, size_t most) {
+  std::vector<int64_t> cuts = {reach};
+  // With one row, a product is another kind of kernel.
+  const bool has_one = lo <= 1 && reach > 1 && most > 2;
+  const size_t steps = most - 1 - (has_one ? 1 : 0);
+  const auto first = static_cast<double>(std::max(2 * lo, (steps > 1 ? 2 : 4) * kLeastCut));
+  const double step =
+      std::max(kStep, std::pow(static_cast<double>(reach) / first,
+                               1 / static_cast<double>(std::max<size_t>(steps, 1))));
+  for (size_t i = 0; i < steps; ++i) {
+    const int64_t cut = std::llround(static_cast<double>(cuts.back()) / step);
+    if (cut < kLeastCut || 2 * cut < 3 * lo) break;
+    cuts.push_back(cut);
+  }
+  if (has_one) cuts.push_back(1);
+  std::ranges::reverse(cuts);
+  return cuts;
+}
+
+/// So far from the least sizes to the greatest, in ratio. Odd sizes leave every tile an edge.
+Point between(const SizeBox& box, double share) {
+  Point point;
+  for (size_t i = 0; i < box.lo.size(); ++i) {
+    const auto lo = static_cast<double>(std::max<int64_t>(box.lo[i], 1));
+    const auto size =
+        static_cast<int64_t>(lo * std::pow(static_cast<double>(box.hi[i]) / lo, share));
+    point.push_back(share == 1 ? box.hi[i] : std::clamp(size | 1, box.lo[i], box.hi[i]));
+  }
+  return point;
+}
+
+/// The sizes that the samples' shapes show, if they are a part's own.
+std::optional<Point> sampled_point(const Func& func, const Part& part,
+                                   const std::map<std::string, TensorView>& samples) {
+  Point point = between(part.aim, kTimedAt[0]);
+  bool found = false;
+  for (const Param& param : func.params) {
+    const auto sample = samples.find(param.buffer->name);
+    const std::vector<Expr>& shape = param.buffer->shape;
+    if (sample == samples.end() || sample->second.shape.size() != shape.size()) continue;
+    for (size_t d = 0; d < shape.size(); ++d) {
+      for (size_t i = 0; i < point.size(); ++i) {
+        if (!func.sizes[i].var.same_as(shape[d])) continue;
+        point[i] = sample->second.shape[d];
+        if (point[i] < part.aim.lo[i] || point[i] > part.box.hi[i]) return std::nullopt;
+        found = true;
+      }
+    }
+  }
+  return found ? std::optional(point) : std::nullopt;
+}
+
+/// The names of the tensors whose stages use an open size, or read one that does.
+std::set<std::string> stages_with_open_sizes(const Func& func) {
+  std::set<std::string> names;
+  visit<Block>(func.body, [&](const Block& block) {
+    const Stmt whole = block;
+    const auto is_named = [&](const Buffer& source) { return names.contains(source->name); };
+    if (any_of(func.sizes, [&](const Size& size) { return uses(whole, size.var); }) ||
+        any_of(sources_of(block), is_named))
+      names.insert(target_of(block)->name);
+  });
+  return names;
+}
+
+}  // namespace
+
+SizeBox box_of(const Func& func) {
+  return {mapped(func.sizes, [](const Size& size) { return size.lo; }),
+          mapped(func.sizes, [](const Size& size) { return size.hi; })};
+}
+
+Parts::Parts(const KernelSpec& spec) : spec_(spec), fixed_(spec.source.defaults()) {
+  SizeRanges open;
+  for (const auto& [name, range] : spec.sizes) {
+    if (range.lo == range.hi) {
+      fixed_[name] = range.lo;
+    } else {
+      fixed_.erase(name);
+      open[name] = range;
+    }
+  }
+  func_ = spec.source.instantiate(fixed_, spec.constants, open);
+  divide();
+}
+
+void Parts::divide() {
+  const SizeBox range = box_of(func_);
+  const Point reach = reach_of(func_);
+  parts_ = {{}};
+  for (size_t i = 0; i < reach.size(); ++i) {
+    const size_t most =
+        i < kMostCuts.size() ? kMostCuts[std::min(reach.size(), kMostCuts.size()) - 1] : 1;
+    std::vector<Part> finer;
+    for (const Part& coarse : parts_) {
+      int64_t from = range.lo[i];
+      for (const int64_t cut : cuts_of(range.lo[i], reach[i], most)) {
+        Part& part = finer.emplace_back(coarse);
+        part.box.lo.push_back(range.lo[i]);
+        part.box.hi.push_back(cut == reach[i] ? range.hi[i] : cut);
+        part.aim.lo.push_back(std::exchange(from, cut + 1));
+        part.aim.hi.push_back(cut);
+      }
+    }
+    parts_ = std::move(finer);
+  }
+  for (size_t i = 0; i < reach.size(); ++i) func_.sizes[i].typical = reach[i];
+}
+
+Func Parts::instantiate(const SizeBox& box) const {
+  SizeValues fixed = fixed_;
+  SizeRanges open;
+  for (size_t i = 0; i < box.lo.size(); ++i) {
+    const std::string& name = func_.sizes[i].var->name;
+    if (box.lo[i] == box.hi[i]) {
+      fixed[name] = box.lo[i];
+    } else {
+      open[name] = {box.lo[i], box.hi[i]};
+    }
+  }
+  return spec_.source.instantiate(fixed, spec_.constants, open);
+}
+
+Schedule Parts::plain(const Part& part) const {
+  if (part.box == parts_.back().box) return {func_, spec_.target, 0, spec_.arithmetic};
+  Func func = instantiate(part.box);
+  // All variants share what is computed ahead, which cannot depend on a size that one compiles in.
+  const std::set<std::string> open = stages_with_open_sizes(func_);
+  for (Temp& temp : func.temps) temp.per_call = open.contains(temp.buffer->name);
+  auto size = func.sizes.begin();
+  for (size_t i = 0; i < part.box.lo.size(); ++i) {
+    if (part.box.lo[i] != part.box.hi[i]) (size++)->typical = part.aim.hi[i];
+  }
+  return {std::move(func), spec_.target, 0, spec_.arithmetic};
+}
+
+RecordKey Parts::key(const SizeBox& box) const {
+  RecordKey key{.kernel = spec_.source.canonical_text(),
+                .sizes = fixed_,
+                .constants = spec_.constants,
+                .arithmetic = spec_.arithmetic,
+                .target = identity(spec_.target),
+                .threads = spec_.target.threads};
+  for (size_t i = 0; i < func_.sizes.size(); ++i) {
+    const Size& size = func_.sizes[i];
+    key.ranges[size.var->name] = {size.lo, size.hi, box.hi[i]};
+  }
+  return key;
+}
+
+std::vector<Probe> Parts::probes(const Part& part,
+                                 const std::map<std::string, TensorView>& samples) const {
+  std::vector<Probe> probes;
+  if (func_.sizes.empty()) return probes;
+  std::vector<Point> seen;
+  const auto add = [&](const Point& point, bool timed) {
+    if (contains(seen, point)) return;
+    seen.push_back(point);
+    try {
+      Probe probe{instantiate({point, point}), {}, timed || probes.empty()};
+      for (size_t i = 0; i < point.size(); ++i) {
+        if (part.box.lo[i] != part.box.hi[i]) probe.sizes.push_back(point[i]);
+      }
+      probes.push_back(std::move(probe));
+    } catch (const Error&) {
+      return;  // As where an image would be smaller than the window that slides over it.
+    }
+  };
+  if (const auto point = sampled_point(func_, part, samples)) add(*point, true);
+  const size_t timed = cost_at(func_, part.aim.hi).points < kFewPoints ? kTimedAt.size() : 2;
+  for (const double share : std::span(kTimedAt).first(timed)) add(between(part.aim, share), true);
+  // Each size is also checked at the least that the code can be given, alone and with the others.
+  add(part.box.lo, false);
+  for (size_t i = 0; i < part.box.lo.size(); ++i) {
+    Point point = between(part.aim, kTimedAt[0]);
+    point[i] = std::max<int64_t>(part.box.lo[i], 1);
+    add(point, false);
+  }
+  return probes;
+}
+
+}  // namespace tw

@@ -1,0 +1,169 @@
+#include "plan/routine_schedules.h"
+
+#include <algorithm>
+
+#include "runtime/parallel.h"
+#include "support/hash.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+/// A better default, or the drift of a machine, may be worth this much.
+constexpr double kClearWin = 1.1;
+
+std::string describe(const SizeBox& box, const Func& general) {
+  std::vector<std::string> sizes;
+  for (size_t i = 0; i < box.lo.size(); ++i) {
+    const std::string& name = general.sizes[i].var->name;
+    sizes.push_back(box.lo[i] == box.hi[i]
+                        ? fmt::format("{} = {}", name, box.lo[i])
+                        : fmt::format("{} = {}..{}", name, box.lo[i], box.hi[i]));
+  }
+  return joined(sizes);
+}
+
+}  // namespace
+
+std::vector<std::optional<Record>> find_records(const Parts& parts, const Database& database,
+                                                const RoutineTuning& tuning) {
+  return mapped(parts.all(), [&](const Part& part) -> std::optional<Record> {
+    const auto tuned = std::ranges::find(tuning.variants, part.box, &TunedVariant::box);
+    if (tuned != tuning.variants.end()) return tuned->record;
+    RecordKey key = parts.key(part.box);
+    std::optional<Record> record = database.find(key);
+    if (record || key.arithmetic != Arithmetic::approximate) return record;
+    key.arithmetic = Arithmetic::standard;
+    record = database.find(key);
+    if (record) record->borrowed = true;
+    return record;
+  });
+}
+
+std::string default_hash(const Parts& parts, const Part& part) {
+  return fmt::format("{:016x}", hash_text(default_schedule(parts.plain(part)).trace().to_json()));
+}
+
+bool depends_on_default(const Record& record) {
+  if (record.by_hand) return false;
+  // A record with no hash was raced against a default that could use approximate steps.
+  return record.default_us < kClearWin * record.best_us ||
+         (record.borrowed && !record.default_hash.empty());
+}
+
+bool is_current(const Parts& parts, const Part& part, const Record& record) {
+  return !depends_on_default(record) ||
+         (!record.default_hash.empty() && record.default_hash == default_hash(parts, part));
+}
+
+std::string lost_variant(const Func& general, const SizeBox& box, std::string_view cause) {
+  return fmt::format("'{}' may be slow for {}, where it runs the code for a wider range: {}",
+                     general.name, describe(box, general), cause);
+}
+
+Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
+                          const Database& database, Fallbacks& fallbacks, Acceptance accept) {
+  const Schedule plain = parts.plain(parts.all().back());
+  if (record && is_current(parts, parts.all().back(), *record)) {
+    Schedule stored = plain;
+    const auto failure = failure_of([&] {
+      stored.replay(record->trace);
+      accept(stored);
+    });
+    if (!failure) return stored;
+    database.warn(
+        fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
+                    "it again\n{}",
+                    parts.func().name, *failure));
+  }
+  return default_instance(plain, fallbacks, accept).schedule;
+}
+
+std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
+                                      const std::optional<Record>& record,
+                                      const SharedPacking& packing, Fallbacks& fallbacks) {
+  std::optional<Schedule> plain;
+  try {
+    plain = parts.plain(part);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  // A record that was found under another packing stays, for when that one is in use again.
+  if (record && is_current(parts, part, *record)) {
+    Schedule stored = *plain;
+    const bool replays = !failure_of([&] { stored.replay(record->trace); });
+    if (replays && packed_form(stored.func()) == packing.form) return stored;
+  }
+  std::optional<Schedule> schedule = default_schedule(*plain, packing, fallbacks);
+  if (!schedule) {
+    fallbacks.push_back(lost_variant(
+        parts.func(), part.box, "no schedule for those sizes packs the constants in that way"));
+  }
+  return schedule;
+}
+
+std::vector<ScheduledVariant> schedule_parts(const Parts& parts,
+                                             const std::vector<std::optional<Record>>& records,
+                                             const Schedule& general, Fallbacks& fallbacks) {
+  // A user's own space leaves one schedule, which must then serve every size.
+  const bool stands_alone = parts.general() == 0 || (records.back() && records.back()->by_hand);
+  std::vector<std::optional<Schedule>> schedules(stands_alone ? 0 : parts.general());
+  const SharedPacking packing = stands_alone ? SharedPacking() : packing_of(general);
+  std::vector<Fallbacks> lost(schedules.size());
+  in_parallel(schedules.size(), [&](size_t i) {
+    schedules[i] = schedule_part(parts, parts.all()[i], records[i], packing, lost[i]);
+  });
+  std::vector<ScheduledVariant> variants;
+  for (size_t i = 0; i < schedules.size(); ++i) {
+    append(fallbacks, lost[i]);
+    if (schedules[i]) variants.push_back({parts.all()[i].box, *schedules[i]});
+  }
+  variants.push_back({parts.all().back().box, general});
+  return variants;
+}
+
+Schedule plain_schedule(const KernelSpec& spec) {
+  const Parts parts(spec);
+  return parts.plain(parts.all().back());
+}
+
+std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
+                                               const RoutineTuning& tuning,
+                                               const Database::Warn& warn) {
+  const Parts parts(spec);
+  const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
+  Fallbacks fallbacks;
+  const Schedule general = schedule_general(parts, records.back(), database, fallbacks);
+  std::vector<ScheduledVariant> variants = schedule_parts(parts, records, general, fallbacks);
+  report_fallbacks(fallbacks, warn ? warn : database.warner());
+  return variants;
+}
+
+std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine& routine) {
+  const Parts parts(spec);
+  return mapped(routine.variants, [&](const Routine::Variant& variant) {
+    const auto part = std::ranges::find(parts.all(), variant.box, &Part::box);
+    TW_CHECK(part != parts.all().end());
+    Schedule schedule = parts.plain(*part);
+    schedule.replay(Trace::from_json(variant.trace));
+    return ScheduledVariant{variant.box, schedule};
+  });
+}
+
+std::vector<ScheduledVariant> only_variant(const Schedule& schedule) {
+  return {{box_of(schedule.func()), schedule}};
+}
+
+std::string text_of_variants(std::span<const ScheduledVariant> variants, std::string_view comment,
+                             FunctionRef<std::string(const Schedule&)> text) {
+  if (variants.size() == 1) return text(variants[0].schedule);
+  std::vector<std::string> texts;
+  for (const ScheduledVariant& variant : variants) {
+    texts.push_back(fmt::format("{} {} {}\n{}", comment, texts.empty() ? "If" : "Else if",
+                                describe(variant.box, variants.back().schedule.func()),
+                                text(variant.schedule)));
+  }
+  return joined(texts, "\n");
+}
+
+}  // namespace tw

@@ -1,0 +1,133 @@
+#include "program/partition/glossary.h"
+
+#include <cctype>
+
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+/// Nothing for a tensor that the user did not name.
+std::optional<std::string> title_of(const Node& node) {
+  if (node.kind == Node::Kind::input) return fmt::format("the input '{}'", node.label);
+  if (node.kind != Node::Kind::constant || node.label.empty()) return std::nullopt;
+  return node.label.ends_with('\'') ? node.label : fmt::format("'{}'", node.label);
+}
+
+/// " from the input 'ids'", if a short chain of nodes leads there and nowhere else.
+std::string origin_of(const Program& graph, const Term& subscript) {
+  constexpr int kMostSteps = 16;
+  std::vector<Value> sources;
+  for (const Term* read : reads_of(subscript)) add_once(sources, *value_read(*read));
+  for (int step = 0; step < kMostSteps && sources.size() == 1; ++step) {
+    const Node& node = graph[sources[0]];
+    if (const auto title = title_of(node)) return " from " + *title;
+    sources = operands_of(node);
+  }
+  return "";
+}
+
+bool is_in_name(char c) { return std::isalnum(static_cast<uint8_t>(c)) != 0 || c == '_'; }
+
+/// What a name that fusion made up stands for: "x1" and "s0" are tensors, "i2" and "k0" indices.
+std::optional<std::string_view> meaning_of(std::string_view word) {
+  if (word == "y") return "a tensor";
+  if (word.size() < 2 || word.find_first_not_of("0123456789", 1) != std::string_view::npos ||
+      parse_dtype(word)) {
+    return std::nullopt;
+  }
+  if (word[0] == 'x' || word[0] == 's') return "a tensor";
+  return word[0] == 'i' || word[0] == 'k' ? std::optional("an axis") : std::nullopt;
+}
+
+/// Puts what `change` gives in the place of each word.
+std::string with_words(std::string_view text, FunctionRef<std::string(std::string_view)> change) {
+  std::string result;
+  while (!text.empty()) {
+    const size_t length = std::ranges::find_if_not(text, is_in_name) - text.begin();
+    result += length > 0 ? change(text.substr(0, length)) : std::string(1, text[0]);
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return result;
+}
+
+}  // namespace
+
+Glossary::Glossary(const Program& graph, const Group& group, const std::vector<Value>& inputs,
+                   std::string label)
+    : label_(std::move(label)), sizing_(graph.sizing()) {
+  const auto add = [&](const Node& reader, Value tensor, const Terms& subscripts) {
+    const Value storage = storage_of(graph, tensor);
+    for (size_t axis = 0; axis < subscripts.size(); ++axis) {
+      if (!has_read(subscripts[axis])) continue;
+      const std::optional<std::string> title = title_of(graph[storage]);
+      Lookup& lookup = lookups_.emplace_back();
+      lookup.failure = fmt::format(
+          "{}: an index{} is out of range for an axis{} whose extent is {}", reader.label,
+          origin_of(graph, subscripts[axis]), title ? " of " + *title : "",
+          spelled(sizing_->in_named(graph[tensor].shape[axis])));
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i] == storage) lookup.names.push_back(fmt::format("of 'x{}'", i));
+      }
+    }
+  };
+  for (const Value member : group) {
+    const Node& node = graph[member];
+    if (node.definition.scatter) add(node, member, node.definition.scatter->subscripts);
+    each_part(node.definition, [&](const Term& part) {
+      if (const auto tensor = value_read(part)) add(node, *tensor, part.operands);
+    });
+  }
+}
+
+std::string Glossary::reword(std::string_view message) const {
+  // The lines after the first quote the kernel, and a remedy is one for whoever wrote it.
+  message = message.substr(0, std::min(message.find('\n'), message.find("; write")));
+  if (const size_t place = message.find(kFusedFile); place != std::string_view::npos)
+    message.remove_prefix(std::min(message.find(": ", place), message.size() - 2) + 2);
+  if (message.find("out of range") != std::string_view::npos) return failed_lookups(message);
+  return fmt::format("{}: {}", label_, without_own_names(message));
+}
+
+std::string Glossary::failed_lookups(std::string_view message) const {
+  const auto is_meant = [&](const Lookup& lookup) {
+    return any_of(lookup.names,
+                  [&](const std::string& name) { return message.find(name) != std::string::npos; });
+  };
+  const bool is_known = any_of(lookups_, is_meant);
+  std::vector<std::string> failures;
+  for (const Lookup& lookup : lookups_) {
+    if (!is_known || is_meant(lookup)) add_once(failures, lookup.failure);
+  }
+  return failures.empty() ? label_ + ": an index is out of range" : joined(failures, "; or ");
+}
+
+std::string Glossary::without_own_names(std::string_view message) const {
+  const auto in_users_words = [&](std::string_view word) {
+    for (size_t i = 0; i < sizing_->free.size(); ++i) {
+      if (sizing_->free[i].var->name != word) continue;
+      const Expr& origin = sizing_->origins[i];
+      return origin.as<Variable>() != nullptr ? spelled(origin) : "(" + spelled(origin) + ")";
+    }
+    return std::string(word == "fused" ? "kernel" : meaning_of(word).value_or(word));
+  };
+  std::string result;
+  while (true) {
+    const size_t open =
+        message.starts_with('\'') ? 0 : std::min(message.find(" '"), message.size()) + 1;
+    const size_t close = message.find('\'', open + 1);
+    if (close == std::string_view::npos) return result + with_words(message, in_users_words);
+    const std::string_view quoted = message.substr(open + 1, close - open - 1);
+    result += with_words(message.substr(0, open), in_users_words);
+    if (with_words(quoted, in_users_words) == quoted) {
+      result += fmt::format("'{}'", quoted);
+    } else {
+      result += quoted == "fused"
+                    ? "its kernel"
+                    : meaning_of(quoted.substr(0, quoted.find('.'))).value_or("a value");
+    }
+    message.remove_prefix(close + 1);
+  }
+}
+
+}  // namespace tw::program

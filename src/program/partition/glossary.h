@@ -1,0 +1,41 @@
+// Messages about a fused kernel, put in the words of the model that it came from.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "program/partition/groups.h"
+
+namespace tw::program {
+
+/// What the text of a fused kernel is parsed as.
+inline constexpr std::string_view kFusedFile = "<fused>";
+
+/// Equal kernels share their text, and so their messages. Each has a glossary of its own.
+class Glossary {
+ public:
+  Glossary() = default;
+  /// `inputs` are the values that the kernel's text calls "x0", "x1", ...
+  Glossary(const Program& graph, const Group& group, const std::vector<Value>& inputs,
+           std::string label);
+
+  /// It begins with a node's label, and has no place in the kernel's text and no name from it.
+  std::string reword(std::string_view message) const;
+
+ private:
+  /// A subscript that is data.
+  struct Lookup {
+    std::vector<std::string> names;  ///< Of the tensor in the kernel, if it is an input.
+    std::string failure;
+  };
+
+  std::string failed_lookups(std::string_view message) const;
+  std::string without_own_names(std::string_view message) const;
+
+  std::string label_;
+  std::vector<Lookup> lookups_;
+  std::shared_ptr<const Sizing> sizing_;
+};
+
+}  // namespace tw::program

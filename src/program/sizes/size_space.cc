@@ -1,0 +1,196 @@
+#include "program/sizes/size_space.h"
+
+#include <algorithm>
+
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+/// What stands for a missing range. It leaves out 0, at which shapes behave least like themselves,
+/// and every float holds it exactly.
+constexpr Interval kAnySize = {1, 1 << 22};
+
+Expr origin_of(const SizeSpace::Free& free) {
+  return free.stride == 1 ? free.subject : floor_div(free.subject, free.stride);
+}
+
+}  // namespace
+
+void SizeSpace::declare(const std::string& name, std::optional<Interval> range) {
+  const Var var = new_var(name);
+  places_[name] = named_.size();
+  named_.push_back(range ? Size{var, range->lo, range->hi} : Size{var});
+  values_.emplace_back(var);
+  const Interval ends = range.value_or(kAnySize);
+  free_.push_back({{var, ends.lo, ends.hi}, range.has_value(), var});
+}
+
+void SizeSpace::begin(Program& graph) {
+  graph_ = &graph;
+  Substitution renamed;
+  for (Free& free : free_) {
+    const Var var = graph.add_size(free.size.lo, free.size.hi);
+    renamed.emplace_back(std::exchange(free.size.var, var), var);
+  }
+  values_ = substitute(std::move(values_), renamed);
+  assumptions_ = substitute(std::move(assumptions_), renamed);
+  replaced_.clear();
+  checked_.clear();
+  checks_.clear();
+  refresh();
+  begun_at_ = revision_;
+}
+
+void SizeSpace::refresh() {
+  ++revision_;
+  facts_ = Facts(Func{.sizes = mapped(free_, [](const Free& free) { return free.size; })});
+  for (const Expr& assumption : assumptions_) facts_.assume(assumption);
+}
+
+std::set<std::string> SizeSpace::undetermined() const {
+  std::set<std::string> names;
+  for (const Free& free : free_) {
+    if (!free.has_range) names.insert(free.subject.as<Variable>()->name);
+  }
+  return names;
+}
+
+Sizing SizeSpace::sizing() const {
+  Sizing sizing = {named_, values_, mapped(free_, [](const Free& free) { return free.size; }),
+                   mapped(free_, origin_of), requirements_};
+  append(sizing.requirements, checks_);
+  for (size_t i = 0; i < named_.size(); ++i) {
+    Size& size = sizing.named[i];
+    if (size.lo > 0 || size.hi < kMaxExtent) continue;
+    const Interval range = facts_.bounds(values_[i]);
+    size.lo = std::clamp(range.lo, size.lo, size.hi);
+    size.hi = std::clamp(range.hi, size.lo, size.hi);
+  }
+  return sizing;
+}
+
+const SizeSpace::Free& SizeSpace::free(const Var& var) const {
+  const auto found =
+      std::ranges::find_if(free_, [&](const Free& free) { return free.size.var == var; });
+  TW_CHECK(found != free_.end());
+  return *found;
+}
+
+std::vector<Size> SizeSpace::sizes_in(const Expr& e) const {
+  return mapped(variables_of(e), [&](const Var& var) { return free(var).size; });
+}
+
+Expr SizeSpace::resolved(Expr e) const {
+  return replaced_.empty() ? e : substitute(std::move(e), replaced_);
+}
+
+Expr SizeSpace::in_named(const Expr& e) const {
+  return substitute(e, mapped(variables_of(e), [&](const Var& var) {
+                      return std::pair(var, origin_of(free(var)));
+                    }));
+}
+
+std::string SizeSpace::describe(const Expr& e) const {
+  const Expr now = resolved(e);
+  for (const Var& var : variables_of(now)) {
+    const Free& own = free(var);
+    if (Linear(now) == Linear(var * own.stride + own.offset)) return spelled(own.subject);
+  }
+  return spelled(in_named(now));
+}
+
+std::vector<std::string> SizeSpace::describe_sizes(const Expr& e) const {
+  return mapped(variables_of(in_named(resolved(e))), [&](const Var& var) {
+    const Size& size = named_[places_.at(var->name)];
+    return fmt::format("'{}' (now {}..{})", var->name, size.lo, size.hi);
+  });
+}
+
+Requirement SizeSpace::requirement(const Expr& comparison_of_named) const {
+  return {fmt::format("{} needs {}", graph_->label(), spelled(comparison_of_named)),
+          margin_of(comparison_of_named)};
+}
+
+Var SizeSpace::add(Free free) {
+  free.size.var = graph_->add_size(free.size.lo, free.size.hi);
+  return free_.emplace_back(std::move(free)).size.var;
+}
+
+void SizeSpace::replace(const Var& var, const Expr& value) {
+  const Substitution one = {{var, value}};
+  std::erase_if(free_, [&](const Free& free) { return free.size.var == var; });
+  for (Expr& each : values_) {
+    if (uses(each, var)) each = simplify(substitute(std::move(each), one));
+  }
+  for (auto& entry : replaced_) entry.second = substitute(std::move(entry.second), one);
+  assumptions_ = substitute(std::move(assumptions_), one);
+  replaced_.push_back(one[0]);
+  refresh();
+}
+
+void SizeSpace::equate(Var var, const Expr& value) {
+  const Free& own = free(var);
+  requirements_.push_back(
+      requirement(eq(own.subject, simplify(in_named(value) * own.stride + own.offset))));
+  replace(var, value);
+}
+
+void SizeSpace::confine(Var var, int64_t first, int64_t last, int64_t step) {
+  if (first == last) {
+    equate(var, first);
+    return;
+  }
+  const Free old = free(var);
+  const int64_t remainder = floor_mod(first, step);
+  const Free own = {{var, first / step, last / step},
+                    true,
+                    old.subject,
+                    old.stride * step,
+                    old.stride * remainder + old.offset};
+  // The strongest goes first, so that a user who meets it does not run into another.
+  const auto put_first = [&](const Expr& comparison) {
+    requirements_.insert(requirements_.begin(), requirement(comparison));
+  };
+  if (first - step >= old.size.lo) put_first(le(old.stride * first + old.offset, old.subject));
+  if (last + step <= old.size.hi) put_first(le(old.subject, old.stride * last + old.offset));
+  if (step > 1) put_first(eq(floor_mod(old.subject, own.stride), own.offset));
+  replace(var, add(own) * step + remainder);
+}
+
+void SizeSpace::rest_on(Var var, const Expr& least) {
+  const Size old = free(var).size;
+  requirements_.push_back(requirement(in_named(le(least, var))));
+  const Var excess =
+      add({{var, 0, old.hi - facts_.bounds(least).lo}, true, simplify(in_named(var - least))});
+  replace(var, least + excess);
+}
+
+void SizeSpace::assume(const Expr& comparison) {
+  // The prover may not follow a long sum, even when it is told.
+  const auto is_same = [&](const Expr& known) { return slack_of(known) == slack_of(comparison); };
+  if (any_of(assumptions_, is_same)) return;
+  requirements_.push_back(requirement(in_named(comparison)));
+  assumptions_.push_back(comparison);
+  refresh();
+}
+
+void SizeSpace::check(const Expr& comparison) {
+  checks_.push_back(requirement(in_named(comparison)));
+  checked_.push_back(comparison);
+}
+
+bool SizeSpace::is_checked(const Expr& comparison) const {
+  const auto* asked = comparison.as<Binary>();
+  const auto is_asked = [&](const Expr& known) {
+    return equal(known, comparison) ||
+           (asked != nullptr && asked->op == BinaryOp::eq && equal(known, eq(asked->b, asked->a)));
+  };
+  return any_of(checked_, is_asked);
+}
+
+}  // namespace tw::program

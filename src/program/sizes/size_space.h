@@ -1,0 +1,99 @@
+// What is known about a model's sizes while it is translated.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ir/rewrite.h"
+#include "program/program.h"
+
+namespace tw::program {
+
+/// It starts with each named size free within its range, and shrinks as operators relate them. It
+/// outlives a graph: one during which it changed is thrown away, and the model is translated again.
+class SizeSpace {
+ public:
+  struct Free {
+    Size size;
+    bool has_range;  ///< If not, its ends only stand in for values that are yet to be found.
+    /// `subject`, over the named sizes, is `stride * size.var + offset`.
+    Expr subject;
+    int64_t stride = 1;
+    int64_t offset = 0;
+  };
+
+  /// A size with no range is one that the model may turn out to determine.
+  void declare(const std::string& name, std::optional<Interval> range);
+  /// Gives a new graph the sizes that are free now. It must outlive its use here.
+  void begin(Program& graph);
+  /// Whether the graph was begun with all that is known now.
+  bool is_steady() const { return revision_ == begun_at_; }
+  /// It differs after every change.
+  int revision() const { return revision_; }
+
+  /// The variable that requirements know a named size by, and its value over the free sizes.
+  const Var& named(const std::string& name) const { return named_[places_.at(name)].var; }
+  const Expr& value_of(const std::string& name) const { return values_[places_.at(name)]; }
+  /// The named sizes that have no range, and that no others determine.
+  std::set<std::string> undetermined() const;
+  Sizing sizing() const;
+
+  const Free& free(const Var& var) const;
+  /// Those that are in `e`.
+  std::vector<Size> sizes_in(const Expr& e) const;
+  /// In the sizes that are free now.
+  Expr resolved(Expr e) const;
+  /// The simplifier borrows them, and leaves them as they were.
+  Facts& facts() const { return facts_; }
+  /// In the user's names.
+  std::string describe(const Expr& e) const;
+  /// "'rows' (now 1..8)", for each named size that `e` depends on.
+  std::vector<std::string> describe_sizes(const Expr& e) const;
+
+  // Each of these adds what a call must meet for it to be true, in the name of the graph's label.
+
+  /// `var` is `value`, which does not use it.
+  void equate(Var var, const Expr& value);
+  /// `var` is one of `first`, `first + step`, ... up to `last`.
+  void confine(Var var, int64_t first, int64_t last, int64_t step);
+  /// `var` is at least `least`, which does not use it. What it has beyond that is a new size.
+  void rest_on(Var var, const Expr& least);
+  /// A linear inequality, which shapes are then simplified by.
+  void assume(const Expr& comparison);
+  /// Any other comparison. It changes no size, and lasts as long as the graph.
+  void check(const Expr& comparison);
+  bool is_checked(const Expr& comparison) const;
+
+  /// No values of the sizes meet all that was required.
+  void mark_empty() { is_empty_ = true; }
+  bool is_empty() const { return is_empty_; }
+
+ private:
+  Expr in_named(const Expr& e) const;
+  Requirement requirement(const Expr& comparison_of_named) const;
+  Var add(Free free);
+  void replace(const Var& var, const Expr& value);
+  void refresh();
+
+  std::vector<Size> named_;
+  std::map<std::string, size_t> places_;
+  std::vector<Expr> values_;
+  std::vector<Free> free_;
+  std::vector<Expr> assumptions_;
+  std::vector<Requirement> requirements_;
+  int revision_ = 0;
+  bool is_empty_ = false;
+
+  // Of the graph in hand.
+  Program* graph_ = nullptr;
+  int begun_at_ = 0;
+  Substitution replaced_;
+  std::vector<Expr> checked_;
+  std::vector<Requirement> checks_;
+  mutable Facts facts_;
+};
+
+}  // namespace tw::program

@@ -1,0 +1,281 @@
+// The stages of one definition: of elements, of a scan, or of a scatter.
+//
+// A scatter becomes a reduction like any other, in which each element of the target takes the terms
+// whose subscripts name it:
+//
+//   count[x[i]] += 1 for i < N    =>    for i: for b: count[b] += 1 if b == x[i] else 0
+//
+// So every primitive and rule of legality applies to it, and lowering solves the loop over `b`.
+#include <utility>
+
+#include "arith/simplify.h"
+#include "front/lang/check.h"
+#include "front/lang/operations.h"
+#include "ir/build.h"
+#include "ir/print.h"
+#include "program/stages/translate.h"
+#include "support/lists.h"
+
+namespace tw::lang {
+namespace {
+
+using Kind = Term::Kind;
+
+/// A scatter's points, with one spatial axis for each dimension of its target.
+struct Placement {
+  std::vector<Axis> elements;
+  std::vector<Axis> terms;
+  std::vector<Var> order;
+  std::vector<Expr> conditions;
+  Substitution values;  ///< For the indices that have become the axes of elements.
+};
+
+/// Where a subscript is an index of its own, shifted by a size, that index is the element's axis.
+Placement place(const std::vector<Span>& spans, const std::vector<Expr>& subscripts,
+                const std::vector<Expr>& shape, Facts& sizes) {
+  Placement result{.terms = mapped(spans, [](const Span& span) { return span.axis; })};
+  result.order = mapped(result.terms, [](const Axis& axis) { return axis.var; });
+  std::vector<Expr> inside;
+  std::vector<Expr> addresses;
+  const Facts::Scope scope(sizes);
+  for (const Expr& subscript : subscripts) {
+    const size_t d = result.elements.size();
+    const auto shift = [&](const Axis& axis) { return simplify(subscript - axis.var); };
+    const auto own = std::ranges::find_if(result.terms, [&](const Axis& axis) {
+      return !has_node<CheckedIndex>(subscript) && sizes.depends_only_on_sizes(shift(axis));
+    });
+    const Var at = new_var(own != result.terms.end() ? own->var->name : fmt::format("at{}", d));
+    result.elements.push_back({at, shape[d]});
+    sizes.bind(at, shape[d]);
+    if (own == result.terms.end()) {
+      addresses.push_back(eq(at, subscript));
+      result.order.push_back(at);
+      continue;
+    }
+    const Expr index = at - shift(*own);
+    append(inside, std::array{le(0, index), lt(index, own->extent)});
+    result.values.emplace_back(own->var, index);
+    *std::ranges::find(result.order, own->var) = at;
+    result.terms.erase(own);
+  }
+  std::erase_if(inside, [&](const Expr& condition) { return sizes.proves(condition); });
+  if (!inside.empty()) result.conditions.push_back(conjunction(inside));
+  append(result.conditions, conditions_of(spans));
+  if (!addresses.empty()) result.conditions.push_back(conjunction(addresses));
+  return result;
+}
+
+/// The stages that put the terms of a scatter into its target.
+class ScatterStages {
+ public:
+  /// `old` is empty for an output.
+  ScatterStages(Stages& stages, Placement placement, Buffer target, const Buffer& old,
+                Reducer combiner)
+      : stages_(stages), p_(std::move(placement)), target_(std::move(target)), combiner_(combiner) {
+    const DType type = is_narrow_float(target_->dtype) ? DType::f32 : target_->dtype;
+    start_ = old.defined() ? element_of(old)
+                           : converted(target_->dtype, combiner == Reducer::none
+                                                           ? number(type, 0)
+                                                           : identity_of(combiner, type));
+  }
+
+  /// In `term`, `overwritten` stands for the element that it goes to.
+  void add(const Expr& term, const Var& overwritten, Offset at) {
+    const bool is_narrow = is_narrow_float(target_->dtype);
+    const bool stands_alone = combiner_ != Reducer::none && !uses(term, overwritten);
+    if (p_.terms.empty()) {
+      add_stage(BlockRole::compute, target_, replaced(start_, term, overwritten), Reducer::none);
+    } else if (stands_alone && !is_narrow) {
+      reduce(target_, start_, term);
+    } else if (stands_alone && (combiner_ == Reducer::sum || combiner_ == Reducer::prod)) {
+      // Rounding after each term would soon lose them altogether.
+      const Buffer total = stages_.new_temp(target_->name + ".total", DType::f32, p_.elements, at);
+      reduce(total, converted(DType::f32, start_), term);
+      stages_.define(target_, p_.elements, cast(target_->dtype, element_of(total)));
+    } else {
+      initialise(target_, start_);
+      add_stage(BlockRole::update, target_, replaced(element_of(target_), term, overwritten),
+                Reducer::none);
+    }
+  }
+
+ private:
+  Expr element_of(const Buffer& buffer) const { return load(buffer, indices_of(p_.elements)); }
+
+  /// What an element that holds `before` holds after one point of the scatter.
+  Expr replaced(const Expr& before, Expr term, const Var& overwritten) const {
+    if (combiner_ != Reducer::none) {
+      term = converted(target_->dtype,
+                       binary(operator_of(combiner_), converted(term.dtype(), before), term));
+    }
+    return where(p_.conditions, substitute(term, {{overwritten, before}}), before);
+  }
+
+  void initialise(const Buffer& buffer, const Expr& start) {
+    stages_.add({buffer->name + ".init", BlockRole::init, buffer, p_.elements, start});
+  }
+
+  void reduce(const Buffer& buffer, const Expr& start, const Expr& term) {
+    initialise(buffer, start);
+    add_stage(BlockRole::update, buffer,
+              where(p_.conditions, term, identity_of(combiner_, buffer->dtype)), combiner_);
+  }
+
+  void add_stage(BlockRole role, const Buffer& buffer, const Expr& value, Reducer reducer) {
+    std::vector<Axis> axes = p_.elements;
+    append(axes, p_.terms);
+    stages_.add({buffer->name, role, buffer, std::move(axes), substitute(value, p_.values), reducer,
+                 p_.order});
+  }
+
+  Stages& stages_;
+  Placement p_;
+  Buffer target_;
+  Reducer combiner_;
+  Expr start_;
+};
+
+}  // namespace
+
+void Translator::define(const Definition& definition) {
+  const Domain::Scope scope(domain_);
+  defining_ = definition.tensor.text;
+  first_hoisted_ = 0;
+  stages_.begin_definition();
+  if (definition.scatter) {
+    define_scatter(definition, *definition.scatter);
+  } else {
+    define_elements(definition);
+  }
+  Buffer& named = bindings_.tensors.at(defining_);
+  named = stages_.written_for(named);
+}
+
+std::vector<Axis> Translator::defined_axes(const Definition& definition) {
+  const auto output = bindings_.tensors.find(definition.tensor.text);
+  std::vector<Axis> axes;
+  for (const Range& range : definition.indices) {
+    Expr extent = range.end ? clamped(parameter_extent(*range.end)) : Expr();
+    if (output != bindings_.tensors.end()) {
+      const Expr& declared = output->second->shape[axes.size()];
+      if (range.end && !domain_.size_facts().proves(eq(extent, declared))) {
+        text_.fail(range.end->at, "this extent is {}, but the signature of '{}' says {}",
+                   to_string(extent), output->first, to_string(declared));
+      }
+      extent = declared;
+    }
+    axes.push_back({new_var(range.index.text), std::move(extent)});
+    bindings_.integers[range.index.text] = axes.back().var;
+  }
+  return axes;
+}
+
+Expr Translator::stored_value(const Definition& definition) {
+  const Term& term = definition.value;
+  const DType stored = definition.stored;
+  return converted(
+      stored, value_as(is_narrow_float(stored) && term.type.adapts ? DType::f32 : stored, term));
+}
+
+void Translator::define_elements(const Definition& definition) {
+  const Term& term = definition.value;
+  const DType stored = definition.stored;
+  const std::vector<Axis> axes = defined_axes(definition);
+  for (const Axis& axis : axes) domain_.enter(axis);
+  const auto buffer = [&] {
+    Buffer& named = bindings_.tensors[defining_];
+    if (!named.defined()) named = stages_.new_temp(defining_, stored, axes, definition.tensor.at);
+    return stages_.written_for(named);
+  };
+  const bool reads_itself = reads(term, defining_);
+  if (reads_itself) {
+    const Buffer own = buffer();
+    if (own == bindings_.tensors.at(defining_)) {
+      define_scan(definition, own, axes);
+      return;
+    }
+  }
+
+  bool reduces_in_place =
+      term.kind == Kind::reduction && !reads_itself && !sorts(term.word) &&
+      (term.type.adapts_as_float() ? floats_for(stored) : term.type.dtype) == stored;
+  if (reduces_in_place && finds_position(term.word)) {
+    // A position may still need a shift, or a check that there is one.
+    const Range& range = term.ranges[0];
+    reduces_in_place = !range.start && range.end && !is_ragged(*range.end) &&
+                       domain_.size_facts().proves(lt(0, fixed_span(range).axis.extent));
+  }
+  if (reduces_in_place) {
+    first_hoisted_ = 1;
+    Interval range;
+    const Reduction whole = reduction(term, stored, range);
+    stages_.define(buffer(), axes, whole);
+  } else {
+    Expr result = stored_value(definition);
+    stages_.define(buffer(), axes, std::move(result));
+  }
+}
+
+void Translator::define_scan(const Definition& definition, const Buffer& scan,
+                             const std::vector<Axis>& axes) {
+  scan_axes_ = mapped(axes, [](const Axis& axis) { return ScanAxis{axis.var}; });
+  domain_.set_unfinished(scan);
+  stages_.begin_scan(scan);
+  Draft last{scan->name, BlockRole::compute, scan, axes, stored_value(definition)};
+  domain_.set_unfinished({});
+
+  // The steps run in the loop of the scan's axis. Only an axis that no read moves along can be
+  // outside that. At some sizes the conditions rule out every read, and then there is no such axis.
+  std::vector<Axis> shared;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const ScanAxis& own = scan_axes_[i];
+    if (own.is_same != own.is_earlier) shared.push_back(axes[i]);
+    if (own.is_earlier) break;
+  }
+  stages_.end_scan(std::move(last), shared);
+}
+
+void Translator::note_own_read(const Term& term, const std::vector<Expr>& indices) {
+  bool goes_back = false;
+  for (size_t d = 0; d < indices.size(); ++d) {
+    ScanAxis& axis = scan_axes_[d];
+    const auto* check = indices[d].as<CheckedIndex>();
+    const Expr& index = check != nullptr ? check->value : indices[d];
+    const bool is_earlier =
+        index.dtype() == DType::index && domain_.facts().proves(lt(index, axis.var));
+    goes_back = goes_back || is_earlier;
+    axis.is_earlier = axis.is_earlier && is_earlier;
+    axis.is_same = axis.is_same && indices[d].same_as(axis.var);
+  }
+  if (any_of(scan_axes_, [](const ScanAxis& axis) { return axis.is_earlier; })) return;
+  text_.fail(term.at, "'{}' reads its own definition in an order that cannot be run: {}",
+             quote(term),
+             goes_back ? "it goes back along one axis, and another read along another; all must go "
+                         "back along the same one"
+                       : "no subscript is sure to be smaller than the index that is being defined, "
+                         "so the element may not be computed yet");
+}
+
+void Translator::define_scatter(const Definition& definition, const Scatter& scatter) {
+  const Buffer named = bindings_.tensors.at(defining_);
+  const Buffer target = stages_.written_for(named);
+  const Term written{Kind::read, definition.tensor.at, defining_, scatter.subscripts};
+  const auto spans = mapped(definition.indices, [&](const Range& range) {
+    return enter_range(range, {&written, &definition.value});
+  });
+  std::vector<Expr> subscripts;
+  subscripts.reserve(scatter.subscripts.size());
+  for (const Term& index : scatter.subscripts)
+    subscripts.push_back(subscript(index, target, subscripts.size()));
+
+  const Reducer combiner = combiner_of(scatter.assignment.text);
+  const DType type = is_narrow_float(target->dtype) ? DType::f32 : target->dtype;
+  overwritten_ = new_var(defining_, target->dtype);
+  const Expr term =
+      combiner == Reducer::none ? stored_value(definition) : value_as(type, definition.value);
+  ScatterStages(stages_, place(spans, subscripts, target->shape, domain_.size_facts()), target,
+                named == target ? Buffer() : named, combiner)
+      .add(term, std::exchange(overwritten_, {}), definition.tensor.at);
+}
+
+}  // namespace tw::lang

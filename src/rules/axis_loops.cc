@@ -1,0 +1,103 @@
+#include "rules/axis_loops.h"
+
+#include <algorithm>
+
+#include "analysis/blocks.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kTypicalTerms = 64;
+
+/// Whether a condition on the axis alone keeps the stage to a part of it.
+bool is_cut_short(const Block& block, const Var& axis) {
+  const auto* choice = store_of(block).value.as<Select>();
+  return choice != nullptr && any_of(conjuncts(choice->condition), [&](const Expr& condition) {
+           return !holds_data(condition) && uses(condition, axis) &&
+                  !any_of(block.axes, [&](const Axis& other) {
+                    return other.var != axis && uses(condition, other.var);
+                  });
+         });
+}
+
+}  // namespace
+
+Loops all_loops(Script& script, BlockRef block) {
+  const Value list = script.apply("loops", {block});
+  return mapped(*list.as<Value::List>(), [](const Value& loop) { return *loop.as<LoopRef>(); });
+}
+
+AxisLoops::AxisLoops(Script& script, BlockRef block) : stage(script, block) {
+  const Ref<Block> node = script.get(block);
+  stage.profile = profile_of(script.func(), *node, script.target());
+  for (const LoopRef loop : Loops(stage.loops)) {
+    const Var var = script.get(loop)->var;
+    const auto own =
+        std::ranges::find_if(node->axes, [&](const Axis& axis) { return uses(axis.binding, var); });
+    TW_CHECK(own != node->axes.end());
+    stage.loops[order.emplace_back(own - node->axes.begin())] = loop;
+  }
+}
+
+Loops AxisLoops::of(const std::vector<size_t>& axes) const {
+  return mapped(axes, [&](size_t axis) { return stage.loops[axis]; });
+}
+
+double AxisLoops::points(const std::vector<size_t>& axes) const {
+  double count = 1;
+  for (const size_t axis : axes) count *= real(stage.profile.extents[axis]);
+  return count;
+}
+
+ScatterAxes::ScatterAxes(Script& script, BlockRef block) : AxisLoops(script, block) {
+  const Ref<Block> node = script.get(block);
+  const std::vector<Limit> limits = limits_of(script.func(), *node);
+  for (const Limit& limit : limits) append(sources, limit.sources);
+  for (const size_t axis : order) {
+    const auto own = filtered(limits, [&](const Limit& limit) { return limit.axis == axis; });
+    const bool is_spatial = axis < stage.profile.rank;
+    if (is_spatial &&
+        any_of(own, [](const Limit& limit) { return limit.kind == Limit::Kind::exact; })) {
+      addressed.push_back(axis);
+      continue;
+    }
+    work *= real(typical_terms(stage.profile, limits, axis));
+    if (!is_spatial) {
+      terms.push_back(axis);
+    } else if (own.empty() &&
+               (axis + 1 == stage.profile.rank || !is_cut_short(*node, node->axes[axis].var))) {
+      free.push_back(axis);
+    }
+  }
+}
+
+ScanAxes::ScanAxes(Script& script, BlockRef block, size_t along)
+    : AxisLoops(script, block), along(along) {
+  const Ref<Block> node = script.get(block);
+  const std::vector<const Load*> reads = loads_of(*node, target_of(*node));
+  for (size_t axis = 0; axis < node->axes.size(); ++axis) {
+    if (axis == along) continue;
+    const bool stays = all_of(
+        reads, [&](const Load* read) { return read->indices[axis].same_as(node->axes[axis].var); });
+    (stays ? free : coupled).push_back(axis);
+  }
+}
+
+int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, size_t axis) {
+  int64_t count = profile.extents[axis];
+  for (const Limit& limit : limits) {
+    if (limit.axis != axis) continue;
+    if (limit.kind == Limit::Kind::exact) return 1;
+    if (count >= kEndlessExtent) return kTypicalTerms;
+    if (limit.kind != Limit::Kind::lower) continue;
+    // Rows with a start of their own most often share the axis out among them.
+    for (const size_t source : limit.sources) count /= profile.extents[source];
+    break;
+  }
+  return std::max<int64_t>(count, 1);
+}
+
+}  // namespace tw

@@ -1,0 +1,49 @@
+// A stage whose loops need not be in the order of its axes, as those of a scatter or a scan are
+// not.
+#pragma once
+
+#include <vector>
+
+#include "analysis/conditions.h"
+#include "rules/stage.h"
+
+namespace tw {
+
+/// The stage must be in its plain loops.
+struct AxisLoops {
+  AxisLoops(Script& script, BlockRef block);
+
+  Loops of(const std::vector<size_t>& axes) const;
+  double points(const std::vector<size_t>& axes) const;
+
+  Stage stage;                ///< With its loops in the order of the axes.
+  std::vector<size_t> order;  ///< The axes, as their loops nest.
+};
+
+/// The axes of a scatter, each kind in the order of its loops.
+struct ScatterAxes : AxisLoops {
+  ScatterAxes(Script& script, BlockRef block);
+
+  std::vector<size_t> addressed;  ///< A subscript picks one value of each.
+  std::vector<size_t> terms;
+  std::vector<size_t> free;     ///< The other spatial axes, less those that a bound confines.
+  std::vector<size_t> sources;  ///< What the subscripts and the bounds depend on.
+  double work = 1;              ///< The points that do anything.
+};
+
+/// The axes of a scan that is one stage.
+struct ScanAxes : AxisLoops {
+  ScanAxes(Script& script, BlockRef block, size_t along);
+
+  size_t along;
+  std::vector<size_t> free;     ///< No read of the scan moves along these.
+  std::vector<size_t> coupled;  ///< The rest.
+};
+
+/// How many values of a ragged axis are likely to be taken. `limits` are those of its stage.
+int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, size_t axis);
+
+/// All the loops around a block, outermost first.
+Loops all_loops(Script& script, BlockRef block);
+
+}  // namespace tw

@@ -1,0 +1,277 @@
+#include "rules/cpu/intrinsic_rule.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "analysis/blocks.h"
+#include "analysis/products.h"
+#include "ir/build.h"
+#include "rules/inline_rule.h"
+#include "rules/rewrite_tensorize.h"
+#include "rules/stage_graph.h"
+#include "schedule/intrinsics.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Cycles for each element that is converted and stored, or that goes into a sum for a zero point.
+constexpr double kConvertCycles = 0.15;
+// And for each that is packed across the grain.
+constexpr double kTurnCycles = 1;
+// A factor may have this many elements for each of its tensor's, as 4-bit weights do.
+constexpr double kMostExpansion = 2;
+
+/// The extents of an intrinsic that the rule can tile around: a row of dot products, or a matrix
+/// product.
+struct Shape {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+std::optional<Shape> shape_of(const Intrinsic& intrinsic) {
+  const size_t rank = intrinsic.rank();
+  const Store& store = store_of(*intrinsic.stage);
+  if (rank > 2 || intrinsic.stage->axes.size() != rank + 1 || intrinsic.operands.size() != 2 ||
+      store.reducer != Reducer::sum || as_binary(store.value, BinaryOp::mul) == nullptr) {
+    return std::nullopt;
+  }
+  return Shape{rank == 2 ? intrinsic.extent(0) : 1, intrinsic.extent(rank - 1),
+               intrinsic.extent(rank)};
+}
+
+double padding_factor(int64_t extent, int64_t tile) {
+  return real(round_up(extent, tile)) / real(extent);
+}
+
+/// A reduction axis that is one whole subscript of each operand. Best is one that wastes little of
+/// its last group, and then one along which the operands are contiguous.
+std::optional<size_t> grouped_axis(const Profile& p, int64_t depth) {
+  const auto operands = filtered(p.reads, [&](const Operand& read) { return p.is_reduced(read); });
+  std::optional<size_t> best;
+  double least = std::numeric_limits<double>::infinity();
+  for (size_t axis = p.rank; axis < p.extents.size(); ++axis) {
+    if (!all_of(operands, [&](const Operand& read) { return read.dimension_of(axis) >= 0; }))
+      continue;
+    double cost = padding_factor(p.extents[axis], depth);
+    for (const Operand& read : operands) cost *= read.strides[axis] == 1 ? 1 : 1.05;
+    if (p.extents[axis] > 1 && cost <= least) std::tie(best, least) = std::pair(axis, cost);
+  }
+  return best;
+}
+
+/// One way to compute a stage.
+struct Plan {
+  const Intrinsic* intrinsic;
+  std::array<DType, 2> types;
+  double cycles;
+};
+
+class Planner {
+ public:
+  Planner(Script& script, const Knowledge& knowledge, const Block& block,
+          std::vector<Factor> factors)
+      : s_(script),
+        knowledge_(knowledge),
+        block_(block),
+        factors_(std::move(factors)),
+        p_(profile_when_stored()) {}
+
+  void apply() {
+    if (p_.rank == 0 || is_copied_many_times(0) || is_copied_many_times(1)) return;
+    const DType wide = factors_[0].whole.dtype();
+    // An integer multiplication is two instructions, and the addition a third.
+    const double plain = p_.points() / p_.lanes * (is_float(wide) ? 1 : 3) / s_.target().fma_units;
+    std::vector<Plan> plans = {{nullptr, {wide, wide}, plain}};
+    for (const Intrinsic* intrinsic : intrinsics_for(s_.target())) {
+      if (const auto plan = plan_with(*intrinsic)) plans.push_back(*plan);
+    }
+    auto options =
+        mapped(plans, [&](const Plan& plan) { return Option{&plan - plans.data(), plan.cycles}; });
+    const Plan& plan = plans[s_.decide(block_.name + ".intrinsic", std::move(options)).value];
+    if (plan.intrinsic == nullptr && !repeats_conversion()) return;
+    const BlockRef block = s_.block(block_.name);
+    s_.apply(
+        "cast_operands",
+        {block, mapped(plan.types, [](DType type) { return Value(std::string(name_of(type))); })});
+    if (plan.intrinsic != nullptr)
+      s_.apply("annotate", {block, std::string(kTensorizeMark), plan.intrinsic->name});
+  }
+
+ private:
+  /// Of the stage as it will be, with a tensor for each factor.
+  Profile profile_when_stored() const {
+    const auto stored = [](const Factor& factor) {
+      return load(Buffer("", factor.whole.dtype(), factor.shape), factor.indices);
+    };
+    Block block = block_;
+    Store store = store_of(block);
+    store.value = binary(BinaryOp::mul, stored(factors_[0]), stored(factors_[1]));
+    block.body = std::move(store);
+    return profile_of(s_.func(), block, s_.target());
+  }
+
+  const Operand& operand_of(const Factor& factor) const {
+    return p_.reads[&factor - factors_.data()];
+  }
+
+  /// As a window would be, if its factor had to be stored for each axis.
+  bool is_copied_many_times(size_t factor) const {
+    const auto count = [&](const std::vector<Expr>& shape) {
+      double elements = 1;
+      for (const Expr& extent : shape) elements *= real(estimate(s_.func(), extent));
+      return elements;
+    };
+    return count(factors_[factor].shape) > kMostExpansion * count(factors_[factor].source->shape);
+  }
+
+  /// The elements of a factor that a call has to work on.
+  double varying_elements(const Factor& factor) const {
+    bool is_constant = true;
+    visit<Load>(factor.whole, [&](const Load& read) {
+      is_constant = is_constant && knowledge_.constants.contains(read.buffer->name);
+    });
+    return is_constant ? 0 : operand_of(factor).footprint(p_.extents) / operand_of(factor).bytes;
+  }
+
+  bool repeats_conversion() const {
+    return p_.is_contraction() && any_of(factors_, [&](const Factor& factor) {
+             return factor.whole.as<Load>() == nullptr && varying_elements(factor) > 0;
+           });
+  }
+
+  /// The share of an instruction's results that lie inside the stage; 0 if it has no fitting axes.
+  double share_used(const Shape& shape) const {
+    double best = 0;
+    const auto is_own = [&](size_t axis, size_t factor) {
+      return operand_of(factors_[factor]).uses(axis) &&
+             !operand_of(factors_[1 - factor]).uses(axis);
+    };
+    for (size_t column = 0; column < p_.rank; ++column) {
+      const double share = 1 / padding_factor(p_.extents[column], shape.columns);
+      if (shape.rows == 1) best = std::max(best, share);
+      for (size_t row = 0; shape.rows > 1 && row < p_.rank; ++row) {
+        if (p_.extents[row] >= shape.rows && p_.extents[column] > 1 &&
+            ((is_own(row, 0) && is_own(column, 1)) || (is_own(row, 1) && is_own(column, 0))))
+          best = std::max(best, share / padding_factor(p_.extents[row], shape.rows));
+      }
+    }
+    return best;
+  }
+
+  std::optional<Plan> plan_with(const Intrinsic& intrinsic) const {
+    const auto shape = shape_of(intrinsic);
+    if (!shape || (intrinsic.flushes_subnormals && s_.arithmetic() == Arithmetic::strict) ||
+        target_of(*intrinsic.stage)->dtype != target_of(block_)->dtype) {
+      return std::nullopt;
+    }
+    const auto axis = grouped_axis(p_, shape->depth);
+    const double share = share_used(*shape);
+    if (!axis || share == 0) return std::nullopt;
+    const double instructions = p_.points() * padding_factor(p_.extents[*axis], shape->depth) /
+                                share / real(shape->rows * shape->columns * shape->depth);
+    std::optional<Plan> best;
+    std::array types = {intrinsic.operands[0]->dtype, intrinsic.operands[1]->dtype};
+    for (int order = 0; order < 2; ++order, std::swap(types[0], types[1])) {
+      const auto preparing = conversion_cycles(types);
+      if (!preparing) continue;
+      const double cycles = instructions * intrinsic.cost / s_.target().fma_units + *preparing +
+                            turning_cycles(*axis);
+      if (!best || cycles < best->cycles) best = Plan{&intrinsic, types, cycles};
+    }
+    return best;
+  }
+
+  /// An intrinsic's lanes lie along a spatial axis, so some factor must be packed that way. Plain
+  /// code could take its lanes along the terms instead.
+  double turning_cycles(size_t axis) const {
+    double least = std::numeric_limits<double>::infinity();
+    for (const Factor& factor : factors_) {
+      const Operand& operand = operand_of(factor);
+      for (size_t lanes = 0; lanes < p_.rank; ++lanes) {
+        if (!operand.uses(lanes) || 2 * p_.extents[lanes] < p_.lanes) continue;
+        least = std::min(least,
+                         operand.strides[axis] == 1 ? varying_elements(factor) * kTurnCycles : 0);
+      }
+    }
+    return std::isinf(least) ? 0 : least;
+  }
+
+  std::optional<double> conversion_cycles(const std::array<DType, 2>& types) const {
+    const Outline outline(s_.func());
+    double elements = 0;
+    for (size_t i = 0; i < 2; ++i) {
+      const auto conversion = convert_factor(outline, block_, factors_[i], types.at(i));
+      if (!conversion) return std::nullopt;
+      // What is used once is converted in registers, as it would be with no intrinsic.
+      const double own = varying_elements(factors_[i]);
+      if (conversion->element.as<Load>() == nullptr && p_.points() > 1.5 * own) elements += own;
+      if (conversion->offset.defined())
+        elements += varying_elements(factors_[1 - i]) + p_.elements();
+    }
+    return elements * kConvertCycles;
+  }
+
+  Script& s_;
+  const Knowledge& knowledge_;
+  const Block& block_;
+  std::vector<Factor> factors_;
+  Profile p_;
+};
+
+/// As if the operand were stored with each group's elements together.
+void count_in_groups(Operand& read, size_t axis, int64_t size) {
+  Operand::Dimension& dimension = read.dimensions[read.dimension_of(axis)];
+  const int64_t span = read.strides[axis] * dimension.extent;
+  dimension.extent = ceil_div(dimension.extent, size);
+  for (size_t other = 0; other < read.strides.size(); ++other) {
+    int64_t& stride = read.strides[other];
+    if (other != axis && stride != Operand::kIrregular && std::abs(stride) >= span)
+      stride = stride / span * dimension.extent * read.strides[axis];
+  }
+  read.bytes *= static_cast<int>(size);
+  // The last widening is the instruction's own.
+  read.decoding = std::max(read.decoding - 1, 0.0);
+}
+
+}  // namespace
+
+void choose_intrinsics(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    std::vector<Factor> factors = factors_of(script.func(), *node.block);
+    if (!factors.empty() && !node.is_constant && node.form == StageForm::regular &&
+        !has_no_elements(*node.block))
+      Planner(script, graph.knowledge, *node.block, std::move(factors)).apply();
+  }
+}
+
+std::optional<TermGroup> group_terms(Script& script, Stage& stage) {
+  const auto mark = tensorize_mark(*script.get(stage.block));
+  if (!mark) return std::nullopt;
+  const Intrinsic& intrinsic = *find_intrinsic(*mark);
+  const Shape shape = *shape_of(intrinsic);
+  Profile& p = stage.profile;
+  const auto axis = grouped_axis(p, shape.depth);
+  if (!axis) {
+    // What was inlined since, such as the unpacking of 4-bit weights, reads across the groups.
+    script.apply("unannotate", {stage.block, std::string(kTensorizeMark)});
+    return std::nullopt;
+  }
+  p.operations = intrinsic.cost;
+  for (Operand& read : p.reads) {
+    if (read.uses(*axis)) count_in_groups(read, *axis, shape.depth);
+    p.operations += read.decoding;
+  }
+  p.extents[*axis] = ceil_div(p.extents[*axis], shape.depth);
+  p.lanes = static_cast<int>(shape.rows * shape.columns);
+  p.instruction_rows = shape.rows;
+  const Loops cut = script.split(stage.loops[*axis], {shape.depth});
+  stage.loops[*axis] = cut[0];
+  return TermGroup{*axis, shape.depth, cut[1], shape.columns};
+}
+
+}  // namespace tw

@@ -1,0 +1,217 @@
+#include "rules/cpu/map_rule.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/rewrite.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// A task of about this many elements is long beside the cost of claiming it.
+constexpr int64_t kTaskElements = 4096;
+// A nested stage of up to this many instructions is unrolled whole, so its tile stays in registers.
+constexpr double kUnrolledInstructions = 96;
+
+class MapRule {
+ public:
+  MapRule(Script& script, const Stage& stage, const Setting& setting, std::optional<Grain> grain)
+      : s_(script),
+        stage_(stage),
+        p_(stage.profile),
+        setting_(setting),
+        loops_(stage.loops),
+        run_(grain ? grain->run : 0),
+        interleaving_(grain ? grain->interleaving : Interleaving()) {
+    for (size_t axis = 0; axis < p_.rank; ++axis) {
+      if (!contains(p_.selectors, axis)) free_.push_back(axis);
+    }
+    const auto longer = filtered(free_, [&](size_t axis) { return p_.extents[axis] > 1; });
+    if (!longer.empty()) along_ = longer.back();
+    if (grain && contains(free_, grain->axis)) along_ = grain->axis;
+  }
+
+  void apply() {
+    for (const size_t axis : p_.selectors) unroll_innermost(loops_[axis]);
+    if (!along_) return;
+    parallel_ = !setting_.is_nested() && decide_parallel(s_, stage_, map_cycles(p_));
+    const auto across = crossing_axis();
+    // The rows of a square are unrolled already.
+    if (interleaving_.size > 1 && across != interleaving_.dimension &&
+        along_ != interleaving_.dimension && contains(free_, interleaving_.dimension)) {
+      const Loops cut = s_.split(loops_[interleaving_.dimension], {interleaving_.size});
+      loops_[interleaving_.dimension] = cut[0];
+      unroll_innermost(cut[1]);
+    }
+    const Loops tasks = across ? tile_squares(*across) : tile_rows();
+    if (parallel_) s_.parallel(tasks);
+    decide_streaming();
+  }
+
+ private:
+  void unroll_innermost(LoopRef loop) {
+    s_.unroll(loop);
+    innermost_.push_back(loop);
+  }
+
+  int64_t lanes() const {
+    const int64_t width = run_ > 0 ? run_ : p_.extents[*along_];
+    if (run_ > 0 && run_ % p_.lanes != 0) return run_;
+    return std::min<int64_t>(p_.lanes, std::bit_ceil(static_cast<uint64_t>(width)));
+  }
+
+  Loops loops_except(const std::vector<size_t>& taken) const {
+    return mapped(filtered(free_, [&](size_t axis) { return !contains(taken, axis); }),
+                  [&](size_t axis) { return loops_[axis]; });
+  }
+
+  /// The axis along which a read is contiguous, if it is far from so along the vectors.
+  std::optional<size_t> crossing_axis() const {
+    for (const Operand& read : p_.reads) {
+      const int64_t stride = std::abs(read.strides[*along_]);
+      if (stride <= 4 || stride == Operand::kIrregular || lanes() < 4 || lanes() > 16) continue;
+      for (const size_t axis : free_) {
+        if (read.strides[axis] == 1 && p_.extents[axis] >= 4) return axis;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Loops tile_squares(size_t across) {
+    const int64_t side = std::min(p_.lanes, 16);
+    const auto squares = [&](std::string_view decision, size_t axis, int64_t preferred) -> Decided {
+      const int64_t count = ceil_div(p_.extents[axis], side);
+      if (setting_.is_nested()) return count;
+      return s_.decide(stage_.label(decision), std::min(preferred, count),
+                       filtered(std::vector<int64_t>{1, 2, 4, 8, 16, 32, 64},
+                                [&](int64_t n) { return n < count; }));
+    };
+    // Two squares side by side fill the cache lines that they write.
+    const int64_t pair =
+        p_.extents[*along_] > side ? ceil_div(s_.target().cache_line, s_.target().vector_bytes) : 1;
+    const int64_t abreast = run_ > 0 ? run_ / lanes() : pair;
+    const Loops rows = s_.split(loops_[across], {squares("rows", across, 8), side});
+    const Decided groups = run_ > 0 ? Decided(1) : squares("columns", *along_, 4);
+    const Loops columns = s_.split(loops_[*along_], {groups, abreast, lanes()});
+    Loops tasks = loops_except({across, *along_});
+    append(tasks, Loops{columns[0], rows[0]});
+    Loops order = tasks;
+    append(order, Loops{columns[1], rows[1], columns[2]});
+    append(order, innermost_);
+    append(order, Loops{rows[2], columns[3]});
+    s_.reorder(order);
+    s_.unroll(rows[2]);
+    s_.vectorize(columns[3]);
+    return tasks;
+  }
+
+  /// The axes that end with the vectors' and lie in memory as one, if rows alone would leave tails.
+  std::vector<size_t> joined_axes() const {
+    std::vector<size_t> axes = {*along_};
+    int64_t length = p_.extents[*along_];
+    const auto continues = [&](const Operand& operand) {
+      return operand.strides[*along_] != Operand::kIrregular &&
+             operand.strides[axes[0] - 1] == operand.strides[*along_] * length;
+    };
+    while (run_ == 0 && !setting_.is_nested() && innermost_.empty() && *along_ + 1 == p_.rank &&
+           axes[0] > 0 && is_fixed(loops_[axes[0]]) && is_fixed(loops_[axes[0] - 1]) &&
+           length % p_.lanes != 0 && length < 32 * p_.lanes && !has_conditions() &&
+           all_of(p_.reads, continues)) {
+      axes.insert(axes.begin(), axes[0] - 1);
+      length *= p_.extents[axes[0]];
+    }
+    return axes;
+  }
+
+  bool is_fixed(LoopRef loop) const { return as_int(s_.get(loop)->extent).has_value(); }
+  bool has_conditions() const { return has_node<Select>(s_.get(stage_.block)); }
+
+  Loops tile_rows() {
+    const std::vector<size_t> axes = joined_axes();
+    int64_t length = 1;
+    for (const size_t axis : axes) length *= p_.extents[axis];
+    const int64_t width = axes.size() > 1 ? p_.lanes : lanes();
+    const int64_t vectors = ceil_div(length, width);
+    const double instructions = p_.operations + static_cast<double>(p_.reads.size()) + 1;
+    const bool all_fixed = all_of(free_, [&](size_t axis) { return is_fixed(loops_[axis]); });
+    const bool unroll_all =
+        setting_.is_nested() && run_ == 0 && innermost_.empty() && all_fixed &&
+        p_.points() / static_cast<double>(length) * static_cast<double>(vectors) * instructions <=
+            kUnrolledInstructions;
+    Decided abreast = run_ > 0 ? run_ / width : 1;
+    if (unroll_all) {
+      abreast = vectors;
+    } else if (run_ == 0 && innermost_.empty() && vectors > 1) {
+      abreast = s_.decide(stage_.label("unroll"), std::min<int64_t>(4, vectors),
+                          filtered(std::vector<int64_t>{1, 2, 3, 4, 6, 8},
+                                   [&](int64_t n) { return n <= vectors; }));
+    }
+    const int64_t steps = std::max<int64_t>(kTaskElements / (abreast.value * width), 1);
+    const bool cut_row = parallel_ && length > 2 * kTaskElements;
+    // One wide vector is cut into native ones whose instructions alternate, which hides the latency
+    // of a long formula. Unrolled copies would follow one another.
+    const bool interleaves =
+        p_.operations >= kLongFormula && !unroll_all && abreast.value * width <= 64;
+    std::vector<Decided> sizes = {steps, interleaves ? Decided(1) : abreast,
+                                  interleaves ? abreast.value * width : width};
+    if (!cut_row) sizes.erase(sizes.begin());
+    const Loops row =
+        s_.split(s_.fuse(mapped(axes, [&](size_t axis) { return loops_[axis]; })), sizes);
+
+    Loops order = loops_except(axes);
+    Loops tasks = order;
+    if (cut_row || p_.points() < 4.0 * s_.target().threads * static_cast<double>(length))
+      tasks.push_back(row[0]);
+    order.insert(order.end(), row.begin(), row.end() - 1);
+    if (unroll_all) {
+      for (const LoopRef loop : order) s_.unroll(loop);
+    } else {
+      s_.unroll(order.back());
+    }
+    append(order, innermost_);
+    order.push_back(row.back());
+    s_.reorder(order);
+    s_.vectorize(row.back());
+    return tasks;
+  }
+
+  /// A large output would only push other data out of the caches, after being read into them.
+  void decide_streaming() {
+    const double bytes = p_.write.footprint(p_.extents);
+    if (setting_.is_nested() || run_ > 0 || bytes < 4.0 * static_cast<double>(s_.target().l2_bytes))
+      return;
+    const bool rows_are_aligned =
+        p_.extents[*along_] * size_of(p_.write.buffer->dtype) % s_.target().cache_line == 0;
+    const bool pays = rows_are_aligned && 2 * bytes >= static_cast<double>(s_.target().l3_bytes);
+    if (s_.decide(stage_.label("stream"), pays ? 1 : 0, {0, 1}).value != 0)
+      s_.apply("stream_stores", {stage_.block});
+  }
+
+  Script& s_;
+  const Stage& stage_;
+  const Profile& p_;
+  const Setting& setting_;
+  Loops loops_;
+  Loops innermost_;  // Unrolled, just outside the lanes.
+  int64_t run_;
+  Interleaving interleaving_;
+  std::vector<size_t> free_;  // The axes that are not selectors.
+  std::optional<size_t> along_;
+  bool parallel_ = false;
+};
+
+}  // namespace
+
+double map_cycles(const Profile& profile) {
+  return profile.points() / profile.lanes *
+         (profile.operations / 2 + static_cast<double>(profile.reads.size()) + 1);
+}
+
+void schedule_map(Script& script, const Stage& stage, const Setting& setting,
+                  std::optional<Grain> grain) {
+  MapRule(script, stage, setting, grain).apply();
+}
+
+}  // namespace tw

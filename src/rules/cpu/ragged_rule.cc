@@ -1,0 +1,83 @@
+#include "rules/cpu/ragged_rule.h"
+
+#include "rules/axis_loops.h"
+#include "rules/cpu/map_rule.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// A shorter row of gathered terms does not pay for a vector's masks and its final sum.
+constexpr int64_t kShortRow = 48;
+
+/// Whether some axis other than the rows can fill a vector with adjacent elements.
+bool has_vectors(const Profile& p, const std::vector<size_t>& rows) {
+  for (size_t axis = 0; axis < p.extents.size(); ++axis) {
+    const auto is_adjacent = [&](const Operand& read) {
+      return read.strides[axis] != Operand::kIrregular;
+    };
+    if (!contains(rows, axis) && p.extents[axis] >= 4 && all_of(p.reads, is_adjacent)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const Setting& setting) {
+  const size_t rank = stage.profile.rank;
+  const auto limits = filtered(limits_of(s.func(), *s.get(stage.block)), [&](const Limit& limit) {
+    return limit.axis >= rank && limit.kind != Limit::Kind::exact;
+  });
+  if (limits.empty()) return std::nullopt;
+
+  const Profile whole = profile_of(s.func(), *s.get(stage.block), s.target());
+  Stage row = stage;
+  Profile& p = row.profile;
+  std::vector<size_t> rows;
+  bool keeps_loops = false;
+  for (const Limit& limit : limits) {
+    keeps_loops |= whole.extents[limit.axis] >= kEndlessExtent ||
+                   any_of(limit.sources, [&](size_t axis) { return axis >= rank; });
+    p.extents[limit.axis] = typical_terms(whole, limits, limit.axis);
+    p.shortest[limit.axis] = std::min(p.shortest[limit.axis], p.extents[limit.axis]);
+  }
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const auto depends = [&](const Limit& limit) { return contains(limit.sources, axis); };
+    if (p.extents[axis] > 1 && any_of(limits, depends)) rows.push_back(axis);
+  }
+  if (rows.empty() && !keeps_loops) return RaggedRow{std::move(row), setting};
+
+  if (keeps_loops || !has_vectors(p, rows)) {
+    if (!keeps_loops) {
+      const Decided lanes =
+          s.decide(stage.label("lanes"), p.extents.back() < kShortRow ? 1 : p.lanes,
+                   {1, p.lanes / 2, p.lanes});
+      if (lanes.value > 1) s.vectorize(s.split(stage.loops.back(), {lanes})[1]);
+    }
+    if (rank > 0 && !setting.is_nested() && decide_parallel(s, stage, 2 * p.points())) {
+      s.parallel({stage.loops.begin(), stage.loops.begin() + static_cast<ptrdiff_t>(rank)});
+    }
+    return RaggedRow{std::nullopt, setting, true};
+  }
+
+  const bool parallel = !setting.is_nested() && decide_parallel(s, stage, map_cycles(p));
+  Loops tasks;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    // An axis along which no operand is reused only makes more tasks.
+    const bool is_batch = axis + 2 < rank && all_of(p.reads, [&](const Operand& read) {
+                            return read.uses(axis) || !p.is_reduced(read);
+                          });
+    if (!contains(rows, axis) && !is_batch) continue;
+    const Loops cut = s.split(row.loops[axis], {1});
+    tasks.push_back(cut[0]);
+    row.loops[axis] = cut[1];
+    p.extents[axis] = p.shortest[axis] = 1;
+  }
+  Loops order = tasks;
+  append(order, row.loops);
+  s.reorder(order);
+  if (parallel) s.parallel(tasks);
+  return RaggedRow{std::move(row), setting.is_nested() ? setting : Setting{tasks.back()}, true};
+}
+
+}  // namespace tw

@@ -1,0 +1,308 @@
+#include "rules/cpu/reduction_rule.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/outline.h"
+#include "rules/cpu/intrinsic_rule.h"
+#include "rules/cpu/map_rule.h"
+#include "rules/cpu/packing.h"
+#include "rules/cpu/phases.h"
+#include "rules/cpu/ragged_rule.h"
+#include "rules/cpu/term_unrolling.h"
+#include "rules/cpu/tiling_choice.h"
+#include "rules/rewrite_tensorize.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// A reduction with fewer results than this for each thread is also cut along its terms.
+constexpr double kFewResults = 2;
+// Weights of fewer bytes take too little time to come for a prefetch to pay.
+constexpr double kLeastPrefetched = 96 << 10;
+
+/// Makes each part of a long reduction with few results a task of its own. Returns the stage of the
+/// partial results, still in one loop for each axis.
+std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
+  const Profile& p = stage.profile;
+  const int threads = s.target().threads;
+  const size_t longest =
+      std::max_element(p.extents.begin() + static_cast<ptrdiff_t>(p.rank), p.extents.end()) -
+      p.extents.begin();
+  size_t axis = p.rank;
+  while (axis < longest && p.extents[axis] < 4 * threads) ++axis;
+  const double vectors =
+      p.rank > 0 && p.reads.size() == 1 && p.reads[0].strides[p.rank - 1] == 1 ? 4 * p.lanes : 1;
+  if (p.elements() / vectors >= kFewResults * threads || p.extents[axis] < 4 * threads ||
+      !decide_parallel(s, stage, map_cycles(p) / 2)) {
+    return std::nullopt;
+  }
+  const int64_t parts =
+      s.decide(stage.label("parts"), 4 * threads, {threads, 2 * threads, 16 * threads}).value;
+  const bool is_last = axis + 1 == p.extents.size();
+  const Loops cut = s.split(
+      stage.loops[axis], {round_up(ceil_div(p.extents[axis], parts), is_last ? 8 * p.lanes : 1)});
+  Loops order = {cut[0]};
+  order.insert(order.end(), stage.loops.begin(),
+               stage.loops.begin() + static_cast<ptrdiff_t>(axis));
+  s.reorder(order);
+  return Stage(s, s.make_block("rfactor", {cut[0], 0}));
+}
+
+/// Numbers the reduction axes as the largest operand that cannot be rearranged lies in memory,
+/// whatever order they were written in.
+Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
+  Profile& p = stage.profile;
+  const auto weight = [&](const Operand& read) {
+    return knowledge.constants.contains(read.buffer->name) ? 0 : read.footprint(p.extents);
+  };
+  const auto largest = std::ranges::max_element(p.reads, {}, weight);
+  const auto stride = [&](size_t axis) {
+    return largest->uses(axis) ? std::abs(largest->strides[axis]) : Operand::kIrregular;
+  };
+  for (size_t next = p.rank + 1; largest != p.reads.end() && next < p.extents.size(); ++next) {
+    for (size_t axis = next; axis > p.rank && stride(axis) > stride(axis - 1); --axis) {
+      p.swap_axes(axis, axis - 1);
+      std::swap(stage.loops[axis], stage.loops[axis - 1]);
+    }
+  }
+  return stage;
+}
+
+std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
+                                   const Stage& stage) {
+  const Outline outline(s.func());
+  const Site* reader = outline.find(static_cast<uint64_t>(s.get(stage.block)->id));
+  return mapped(stage.profile.reads, [&](const Operand& read) {
+    if (knowledge.constants.contains(read.buffer->name)) return Lifetime::constant;
+    const auto is_later = [&](const Site* writer) { return writer > reader; };
+    if (any_of(outline.writers(read.buffer), is_later)) return Lifetime::step;
+    const auto is_beside = [&](const Site* writer) {
+      return common_loop({writer, reader}) != nullptr;
+    };
+    return any_of(outline.writers(read.buffer), is_beside) ? Lifetime::tile : Lifetime::call;
+  });
+}
+
+class ReductionRule {
+ public:
+  ReductionRule(Script& script, const Knowledge& knowledge, Stage stage, const Setting& setting,
+                Companions companions)
+      : s_(script),
+
+        phases_(take_one_phase(script, stage)),
+        stage_(with_terms_in_order(std::move(stage), knowledge)),
+        group_(group_terms(script, stage_)),
+        p_(stage_.profile),
+        setting_(setting),
+        companions_(std::move(companions)),
+        model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_),
+               knowledge.panels),
+        choice_(choose_tiling(script, stage_, setting, model_)),
+        t_(choice_.tiling) {}
+
+  void apply() {
+    if (model_.needs_transpose(t_)) transpose_result();
+    tile();
+    const auto task = tasks_.empty() ? std::nullopt : std::optional(tasks_.back());
+    const auto slice = slices_.empty() ? task : slices_[0];
+    const Packed packed = pack_operands(
+        s_, {stage_, model_, t_, setting_, group_, task, slice, inside()}, companions_.producers);
+    if (companions_.epilogue) attach_epilogue(*companions_.epilogue);
+    if (!prefetch_weights(packed)) decide_prefetch(packed.streamed);
+    if (t_.parallel != 0 && !tasks_.empty()) s_.parallel(tasks_);
+  }
+
+ private:
+  bool is_spatial(int64_t axis) const { return axis < static_cast<int64_t>(p_.rank); }
+  bool is_sliced() const {
+    return model_.sliced_axis(t_) >= 0 && t_.slice < p_.extents[model_.sliced_axis(t_)];
+  }
+  Setting inside() const {
+    return {setting_.task.value_or(tasks_.empty() ? terms_[0] : tasks_.back())};
+  }
+
+  /// The accumulators go to a tensor that is contiguous along their lanes, and the epilogue turns
+  /// it.
+  void transpose_result() {
+    if (!companions_.epilogue)
+      companions_.epilogue = s_.make_block("cache_write", {stage_.block, 0, "global"});
+    std::vector<size_t> order(p_.rank);
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + t_.vector_axis, order.begin() + t_.vector_axis + 1, order.end());
+    s_.permute(stage_.block, order);
+  }
+
+  void tile() {
+    Loops rows;
+    Loops vectors;
+    Loops vector_tiles;
+    Loops other_tiles;
+    Loops phases;
+    const int64_t depth_axis = model_.depth_axis(t_);
+    for (int64_t axis = 0; axis < std::ssize(p_.extents); ++axis) {
+      Loops cut = {stage_.loops[axis]};
+      const auto split = [&](std::vector<Decided> sizes) {
+        if (phases_[axis] > 1) sizes.emplace_back(phases_[axis]);
+        if (!sizes.empty()) cut = s_.split(cut[0], sizes);
+        if (phases_[axis] == 1) return;
+        phases.push_back(cut.back());
+        cut.pop_back();
+      };
+      if (axis == t_.vector_axis) {
+        std::vector<Decided> sizes = {choice_[&Tiling::vectors], model_.lanes(t_)};
+        if (is_spatial(axis)) sizes.insert(sizes.begin(), choice_[&Tiling::vector_tiles]);
+        split(sizes);
+        vectors = {cut.end() - 2, cut.end()};
+        if (is_spatial(axis)) vector_tiles = {cut[1]};
+      } else if (axis == t_.row_axis) {
+        split({choice_[&Tiling::row_tiles], choice_[&Tiling::rows]});
+        other_tiles.push_back(cut[1]);
+        rows = {cut[2]};
+      } else if (axis == depth_axis) {
+        split({choice_[&Tiling::depth]});
+        other_tiles.insert(model_.is_depth_inside(t_) ? other_tiles.end() : other_tiles.begin(),
+                           cut[1]);
+      } else if (axis == model_.sliced_axis(t_) && is_sliced()) {
+        split({choice_[&Tiling::slice]});
+        slices_ = {cut[0]};
+        cut = {cut[1]};
+      } else {
+        split({});
+      }
+      if (is_spatial(axis) && cut.size() > 1)
+        tile_axes_.push_back({cut[1], static_cast<size_t>(axis)});
+      (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
+    }
+    tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
+    tiles_ = t_.vectors_outside != 0 ? vector_tiles : other_tiles;
+    append(tiles_, t_.vectors_outside != 0 ? other_tiles : vector_tiles);
+    tiles_.insert(tiles_.begin(), phases.begin(), phases.end());
+    const Loops unrolled = take_unrolled_terms(s_, stage_, model_, t_, terms_);
+    Loops registers = rows;
+    registers.push_back(vectors[0]);
+    const Loops innermost = group_ ? instruction_loops(registers, vectors[1]) : Loops{vectors[1]};
+
+    Loops order;
+    for (const Loops& part : {tasks_, slices_, tiles_, terms_, unrolled, registers, innermost})
+      append(order, part);
+    s_.reorder(order);
+    for (const Loops& part : {unrolled, registers}) {
+      for (const LoopRef loop : part) s_.unroll(loop);
+    }
+    if (!group_) s_.vectorize(vectors[1]);
+    if (terms_.empty()) terms_ = unrolled;
+  }
+
+  /// The loops that `rewrite_tensorize` will take. A matrix instruction takes a few of the rows,
+  /// and only a part of the lanes.
+  Loops instruction_loops(Loops& registers, LoopRef lanes) {
+    if (p_.instruction_rows == 1) return {group_->loop, lanes};
+    const Loops rows = s_.split(registers[0], {p_.instruction_rows});
+    const Loops columns = s_.split(lanes, {group_->columns});
+    registers[0] = rows[0];
+    registers.push_back(columns[0]);
+    return {group_->loop, rows[1], columns[1]};
+  }
+
+  /// As far in as the results are final: at best on the register tile itself.
+  void attach_epilogue(BlockRef epilogue) {
+    Loops places;
+    if (!tasks_.empty()) places.push_back(tasks_.back());
+    // The results of one phase are not adjacent.
+    if (slices_.empty() && std::ranges::max(phases_) == 1) append(places, tiles_);
+    if (!places.empty()) {
+      std::vector<int64_t> depths(places.size());
+      std::iota(depths.begin(), depths.end(), 0);
+      int64_t preferred = depths.back();
+      // Turning a tile, or combining lanes, leaves rows that are too short for an epilogue's
+      // vectors.
+      if (!is_spatial(t_.vector_axis)) preferred = 0;
+      if (model_.needs_transpose(t_)) preferred = std::min(preferred, t_.vectors_outside);
+      s_.reverse_compute_at(epilogue,
+                            places[s_.decide(stage_.label("epilogue"), preferred, depths).value]);
+    }
+    schedule_map(s_, Stage(s_, epilogue), places.empty() ? setting_ : inside());
+  }
+
+  /// In a model, weights come from memory, and the first tile that uses a panel would wait for all
+  /// of it. A search, which finds them in cache, could not tell, so it is not asked.
+  bool prefetch_weights(const Packed& packed) {
+    for (const auto& [read, name] : packed.weights) {
+      const Operand& weights = p_.reads[read];
+      if (!p_.is_contraction() || weights.footprint(p_.extents) < kLeastPrefetched) continue;
+      for (const LoopRef loop : tiles_) {
+        const auto axis = std::ranges::find(tile_axes_, loop, &TileLoop::loop);
+        if (axis == tile_axes_.end() || weights.uses(axis->axis) ||
+            is_const(s_.get(loop)->extent, 1))
+          continue;
+        s_.apply("prefetch_following", {loop, name});
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// The hardware's own prefetching starts afresh in every page, which a stream from far away
+  /// feels.
+  void decide_prefetch(const std::string& streamed) {
+    if (streamed.empty() || s_.get(terms_.back())->kind != LoopKind::serial) return;
+    const Decided distance = s_.decide(stage_.label("prefetch"), 0, {4, 8, 16, 32, 64});
+    if (distance.value > 0) s_.apply("prefetch", {terms_.back(), streamed, distance.operand()});
+  }
+
+  Script& s_;
+
+  PerAxis phases_;
+  Stage stage_;
+  std::optional<TermGroup> group_;
+  const Profile& p_;
+  const Setting& setting_;
+  Companions companions_;
+  TilingModel model_;
+  TilingChoice choice_;
+  const Tiling& t_;
+
+  // The loops, by their part in the tiling.
+  Loops tasks_;
+  Loops slices_;
+  Loops tiles_;
+  Loops terms_;
+  struct TileLoop {
+    LoopRef loop;
+    size_t axis;
+  };
+  std::vector<TileLoop> tile_axes_;
+};
+
+}  // namespace
+
+void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
+                        const Setting& setting, const Companions& companions) {
+  if (const auto row = take_ragged_rows(script, stage, setting)) {
+    // A producer would be computed again for each row.
+    Companions fused = {row->stage ? companions.epilogue : std::nullopt};
+    if (!row->has_rows) fused.producers = companions.producers;
+    for (const BlockRef producer : row->has_rows ? companions.producers : std::vector<BlockRef>()) {
+      schedule_map(script, Stage(script, producer), setting);
+    }
+    if (row->stage) ReductionRule(script, knowledge, *row->stage, row->setting, fused).apply();
+    if (!row->stage && companions.epilogue)
+      schedule_map(script, Stage(script, *companions.epilogue), setting);
+    return;
+  }
+  const bool stays_whole = setting.is_nested() || tensorize_mark(*script.get(stage.block));
+  const auto parts = stays_whole ? std::nullopt : factor_into_parts(script, stage);
+  if (!parts) {
+    ReductionRule(script, knowledge, stage, setting, companions).apply();
+    return;
+  }
+  ReductionRule(script, knowledge, *parts, setting, {.producers = companions.producers}).apply();
+  ReductionRule(script, knowledge, Stage(script, stage.block), setting,
+                {.epilogue = companions.epilogue})
+      .apply();
+}
+
+}  // namespace tw

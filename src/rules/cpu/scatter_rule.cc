@@ -1,0 +1,179 @@
+#include "rules/cpu/scatter_rule.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "analysis/blocks.h"
+#include "rules/axis_loops.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// To read a subscript and check it.
+constexpr double kAddressCycles = 1;
+// For an owner to find, mostly by a wrong guess of the branch, that a term is another's.
+constexpr double kPassingCycles = 8;
+// A thread's part of a row should be several cache lines.
+constexpr int64_t kNarrowestPart = 64;
+
+enum Sharing : uint8_t { serial, by_rows, by_columns, by_owners, by_parts };
+
+class ScatterRule {
+ public:
+  ScatterRule(Script& script, BlockRef block)
+      : s_(script),
+        axes_(script, block),
+        stage_(axes_.stage),
+        p_(stage_.profile),
+        loops_(stage_.loops),
+        threads_(script.target().threads) {
+    if (p_.rank > 0 && contains(axes_.free, p_.rank - 1) && p_.extents[p_.rank - 1] > 1)
+      columns_ = p_.rank - 1;
+    rows_ = filtered(axes_.free, [&](size_t axis) { return axis != columns_; });
+    // The lanes of a vector must agree on the element that a subscript picks.
+    if (columns_ && !contains(axes_.sources, *columns_)) {
+      // A wide subscript is one scalar for all of them.
+      int64_t lanes = s_.target().lanes(p_.write.buffer->dtype);
+      for (const Operand& read : p_.reads) {
+        if (read.uses(*columns_))
+          lanes = std::min<int64_t>(lanes, s_.target().lanes(read.buffer->dtype));
+      }
+      lanes_ =
+          std::min<int64_t>(lanes, std::bit_ceil(static_cast<uint64_t>(p_.extents[*columns_])));
+    }
+  }
+
+  void apply() {
+    const auto sharing = static_cast<Sharing>(decide_sharing());
+    if (sharing == by_parts) {
+      privatise();
+      return;
+    }
+    Loops tasks;
+    if (sharing != serial) tasks = axes_.of(rows_);
+    if (sharing == by_columns)
+      tasks.push_back(
+          cut(*columns_, round_up(ceil_div(p_.extents[*columns_], threads_), kNarrowestPart)));
+    if (sharing == by_owners) {
+      const int64_t owners =
+          s_.decide(stage_.label("owners"), threads_, {2 * threads_, 4 * threads_}).value;
+      tasks.push_back(cut(axes_.addressed[0], ceil_div(p_.extents[axes_.addressed[0]], owners)));
+    }
+
+    Loops order = tasks;
+    for (const size_t axis : axes_.order) {
+      const bool is_placed = (sharing != serial && contains(rows_, axis)) ||
+                             contains(axes_.addressed, axis) || (axis == columns_ && lanes_ > 1);
+      if (!is_placed) order.push_back(loops_[axis]);
+    }
+    std::optional<LoopRef> unrolled;
+    if (lanes_ == 1 && has_long_last_term(order)) {
+      const Loops steps = s_.split(order.back(), {s_.decide(stage_.label("unroll"), 4, {1, 2, 8})});
+      order.back() = steps[0];
+      order.push_back(unrolled.emplace(steps[1]));
+    }
+    for (const size_t axis : axes_.addressed) order.push_back(loops_[axis]);
+    if (lanes_ > 1) {
+      const int64_t most = ceil_div(p_.extents[*columns_], lanes_);
+      const Loops vectors = s_.split(loops_[*columns_], {std::min<int64_t>(most, 4), lanes_});
+      append(order, vectors);
+      unrolled = vectors[1];
+      s_.vectorize(vectors[2]);
+    }
+    s_.reorder(order);
+    if (unrolled) s_.unroll(*unrolled);
+    if (!tasks.empty()) s_.parallel(tasks);
+  }
+
+ private:
+  bool has_long_last_term(const Loops& order) const {
+    if (axes_.terms.empty() || s_.get(order.back()) != s_.get(loops_[axes_.terms.back()]))
+      return false;
+    const size_t axis = axes_.terms.back();
+    const auto limits = limits_of(s_.func(), *s_.get(stage_.block));
+    return p_.extents[axis] >= 64 &&
+           !any_of(limits, [&](const Limit& limit) { return limit.axis == axis; });
+  }
+
+  /// Leaves the axis a loop of `size`, and gives the loop around that.
+  LoopRef cut(size_t axis, int64_t size) {
+    const Loops parts = s_.split(loops_[axis], {size});
+    loops_[axis] = parts[1];
+    return parts[0];
+  }
+
+  double addresses() const {
+    return lanes_ > 1 ? axes_.work / real(p_.extents[*columns_]) : axes_.work;
+  }
+  double cycles() const {
+    return axes_.work / real(lanes_) * (p_.operations / 2 + real(std::ssize(p_.reads)) / 2 + 1) +
+           addresses() * kAddressCycles;
+  }
+
+  int64_t decide_sharing() {
+    if (threads_ == 1 || cycles() < kTeamCycles) return serial;
+    const double rows = axes_.points(rows_);
+    std::vector<Option> options = {{serial, cycles()}};
+    if (rows > 1) options.push_back({by_rows, shared_cycles(cycles(), rows, threads_)});
+    if (rows >= 4 * threads_) return s_.decide(stage_.label("sharing"), std::move(options)).value;
+    if (columns_ && p_.extents[*columns_] >= 2 * kNarrowestPart) {
+      const double tasks =
+          real(std::min<int64_t>(threads_, p_.extents[*columns_] / kNarrowestPart));
+      // Parts of rows stream less well than whole ones.
+      options.push_back({by_columns, shared_cycles(1.2 * cycles(), rows * tasks, threads_)});
+    }
+    if (!axes_.addressed.empty() && !axes_.terms.empty() &&
+        p_.extents[axes_.addressed[0]] >= threads_) {
+      options.push_back(
+          {by_owners, shared_cycles(cycles() + addresses() * kPassingCycles * threads_,
+                                    rows * threads_, threads_)});
+    }
+    if (can_privatise()) {
+      const double merging = 3 * p_.elements() / p_.lanes * real(parts());
+      options.push_back({by_parts, shared_cycles(cycles(), real(parts()), threads_) + merging});
+    }
+    return s_.decide(stage_.label("sharing"), std::move(options)).value;
+  }
+
+  int64_t parts() const { return int64_t{4} * threads_; }
+
+  bool can_privatise() const {
+    return reduces(*s_.get(stage_.block)) && !axes_.addressed.empty() && !axes_.terms.empty() &&
+           !is_part_ && p_.extents[axes_.terms[0]] >= parts() &&
+           p_.extents[axes_.terms[0]] < kEndlessExtent;
+  }
+
+  void privatise() {
+    const size_t axis = axes_.terms[0];
+    // However many terms a call brings, the copies stay small beside them.
+    const int64_t least = s_.func().sizes.empty() ? 1 : static_cast<int64_t>(8 * p_.elements());
+    const LoopRef part = cut(axis, std::max(ceil_div(p_.extents[axis], parts()), least));
+    Loops order = {part};
+    for (const size_t each : axes_.order) order.push_back(loops_[each]);
+    s_.reorder(order);
+    ScatterRule copies(s_, s_.make_block("rfactor", {part, 0}));
+    copies.is_part_ = true;
+    copies.apply();
+    schedule_scatter(s_, stage_.block);
+  }
+
+  Script& s_;
+  ScatterAxes axes_;
+  const Stage& stage_;
+  const Profile& p_;
+  Loops loops_;
+  int threads_;
+  std::optional<size_t> columns_;  // The last axis, if it is free.
+  std::vector<size_t> rows_;       // The other free axes.
+  int64_t lanes_ = 1;
+  bool is_part_ = false;
+};
+
+}  // namespace
+
+void schedule_scatter(Script& script, BlockRef block) { ScatterRule(script, block).apply(); }
+
+}  // namespace tw

@@ -1,0 +1,407 @@
+#include "rules/gpu/contraction_rule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "analysis/blocks.h"
+#include "rules/gpu/matrix_match.h"
+#include "rules/gpu/row_rule.h"
+#include "rules/gpu/steps.h"
+#include "rules/rewrite_tensorize.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+namespace {
+
+// A producer of more instructions is not worth repeating in each block that reads it.
+constexpr double kCheapProducer = 12;
+// A slice is unrolled up to this many terms of a thread, which the instruction cache still holds.
+constexpr int64_t kMostUnrolledTerms = 1200;
+constexpr int64_t kNodesOfPlainTerm = 16;
+// Blocks that run at the same time cover this many rows of tiles, and so share more operands.
+constexpr int64_t kRowsOfBlocks = 8;
+
+/// Whether a read is worth a copy in shared memory, and a tile of it is a small box.
+bool can_stage(const Profile& p, const Operand& read) {
+  return p.is_reduced(read) && !contains(read.strides, Operand::kIrregular);
+}
+
+/// Decides one property of the tile after another. Each value is priced by the best candidate that
+/// has it, among those that agree with the decisions so far.
+class TileChooser {
+ public:
+  TileChooser(Script& script, const Stage& stage, std::vector<PricedTile> candidates)
+      : s_(script), stage_(stage), left_(std::move(candidates)) {}
+
+  Decided decide(const std::string& name, FunctionRef<int64_t(const Tile&)> property) {
+    std::vector<Option> options;
+    for (const auto& [tile, cycles] : left_) {
+      const int64_t value = property(tile);
+      if (std::ranges::count(options, value, &Option::value) == 0)
+        options.push_back({value, cycles});
+    }
+    const Decided decided = s_.decide(stage_.label(name), std::move(options));
+    std::erase_if(left_,
+                  [&](const PricedTile& priced) { return property(priced.tile) != decided.value; });
+    return decided;
+  }
+
+  const Tile& best() const { return left_.front().tile; }
+
+ private:
+  Script& s_;
+  const Stage& stage_;
+  std::vector<PricedTile> left_;
+};
+
+class ContractionRule {
+ public:
+  ContractionRule(Script& script, const Stage& stage, const Companions& companions,
+                  std::optional<MatrixUse> matrix)
+      : s_(script),
+        stage_(stage),
+        p_(stage.profile),
+        companions_(companions),
+        matrix_(std::move(matrix)),
+        staged_(mapped(p_.reads, [&](const Operand& read) { return can_stage(p_, read); })),
+        model_(p_, device(script), staged_, matrix_) {}
+
+  std::optional<BlockRef> apply(bool may_part) {
+    std::vector<PricedTile> candidates = model_.candidates(
+        may_part && extent_of(s_, stage_.loops[model_.longest_axis()]) != kMaxExtent);
+    if (candidates.empty()) throw ScheduleError("no tile fits the device: " + stage_.name);
+    TileChooser chooser(s_, stage_, std::move(candidates));
+    if (const int64_t parts = chooser.decide("parts", [](const Tile& t) { return t.parts; }).value;
+        parts > 1) {
+      const size_t axis = model_.longest_axis();
+      return factor_axis(s_, stage_, axis, p_.extents[axis] / parts);
+    }
+    choose_tile(chooser);
+    if (matrix_) {
+      tile_for_warps();
+    } else {
+      tile_for_threads();
+    }
+    return std::nullopt;
+  }
+
+ private:
+  using Copies = std::vector<std::pair<const Operand*, BlockRef>>;
+
+  /// A worker's loops in one nest, by their part in the tiling.
+  struct Nest {
+    Loops workers;
+    Loops items;
+  };
+
+  void choose_tile(TileChooser& chooser) {
+    threads_ = chooser.decide("threads", [&](const Tile& t) { return model_.threads(t); });
+    for (size_t axis = p_.rank; axis-- > 0;) {
+      chooser.decide(fmt::format("items{}", axis), [&](const Tile& t) { return t.items[axis]; });
+      chooser.decide(fmt::format("workers{}", axis),
+                     [&](const Tile& t) { return t.workers[axis]; });
+    }
+    // Every shape can have any slices that fit, whichever the descent met it with.
+    TileChooser slices(s_, stage_, model_.with_other_slices(chooser.best()));
+    slices.decide("depth", [](const Tile& t) { return t.depth; });
+    stages_ = slices.decide("stages", [](const Tile& t) { return t.stages; });
+    tile_ = slices.best();
+    extents_ = model_.extents(tile_);
+  }
+
+  /// Splits off the loops over blocks and over slices, and leaves the tile's own in `inner_`.
+  void cut_tiles() {
+    Loops outer;
+    for (size_t axis = 0; axis < extents_.size(); ++axis) {
+      const Loops cut = s_.split(stage_.loops[axis], {extents_[axis]});
+      (axis < p_.rank ? outer : slices_).push_back(cut[0]);
+      inner_.push_back(cut[1]);
+    }
+    if (p_.rank >= 2 && extent_of(s_, outer.back()) > 2 * kRowsOfBlocks &&
+        s_.func().sizes.empty() && extent_of(s_, outer[p_.rank - 2]) % kRowsOfBlocks == 0) {
+      const Loops rows = s_.split(outer[p_.rank - 2], {kRowsOfBlocks});
+      outer[p_.rank - 2] = rows[0];
+      outer.push_back(rows[1]);
+    }
+    Loops order = outer;
+    append(order, slices_);
+    append(order, inner_);
+    s_.reorder(order);
+    blocks_ = s_.fuse(outer);
+  }
+
+  /// Deals a tile out to threads. `loops` has the loop of each spatial axis, if it has one.
+  Nest deal_out(const std::vector<std::optional<LoopRef>>& loops) {
+    Nest nest;
+    Loops runs;
+    std::vector<size_t> axes =
+        filtered(axes_between(0, p_.rank), [&](size_t axis) { return loops[axis].has_value(); });
+    for (const size_t axis : axes) {
+      const Loops cut =
+          s_.split(loops[axis].value(), {tile_.workers[axis], model_.run(tile_, axis)});
+      nest.items.push_back(cut[0]);
+      runs.push_back(cut[2]);
+      if (tile_.workers[axis] > 1 || axis == model_.column_axis()) {
+        nest.workers.push_back(cut[1]);
+      } else {
+        nest.items.push_back(cut[1]);
+      }
+    }
+    append(nest.items, runs);
+    // A warp covers 4 x 8 threads, and neighbours share a row or a column in pairs: shared memory
+    // then serves half a warp's 16-byte loads at once.
+    Loops& workers = nest.workers;
+    if (workers.size() >= 2 && extent_of(s_, workers.back()) % 8 == 0 &&
+        extent_of(s_, workers.end()[-2]) % 4 == 0) {
+      const Loops columns = s_.split(workers.back(), {8});
+      const Loops rows = s_.split(workers.end()[-2], {2, 2});
+      workers.resize(workers.size() - 2);
+      append(workers, Loops{rows[0], columns[0], rows[1], columns[1], rows[2]});
+    }
+    return nest;
+  }
+
+  void unroll_items(const Nest& nest) {
+    const auto items = filtered(nest.items, [&](LoopRef loop) { return extent_of(s_, loop) > 1; });
+    const bool has_vector = model_.run(tile_, model_.column_axis()) > 1;
+    for (const LoopRef loop : items) {
+      if (has_vector && loop == items.back()) {
+        vectorize(s_, loop);
+      } else {
+        s_.unroll(loop);
+      }
+    }
+  }
+
+  void tile_for_threads() {
+    cut_tiles();
+    const Loops terms(inner_.begin() + static_cast<ptrdiff_t>(p_.rank), inner_.end());
+    if (companions_.epilogue) s_.reverse_compute_at(*companions_.epilogue, blocks_);
+    Nest nest = deal_out({inner_.begin(), inner_.begin() + static_cast<ptrdiff_t>(p_.rank)});
+    Loops order = nest.workers;
+    for (const Loops& part : {slices_, terms, nest.items}) append(order, part);
+    s_.reorder(order);
+    const LoopRef slices = s_.fuse(slices_);
+    bind(s_, blocks_, ThreadAxis::block_x);
+    bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
+    for (const auto& [read, copy] : copy_operands()) {
+      fetch(copy, *read, slices);
+      pad_rows(copy, *read);
+      pipeline(copy, slices);
+    }
+    int64_t copies = kMostUnrolledTerms;
+    for (const int64_t items : tile_.items) copies /= items;
+    const int64_t nodes = node_count(store_of(*s_.get(stage_.block)).value);
+    const int64_t size =
+        std::max({static_cast<int64_t>(p_.combining()), nodes / kNodesOfPlainTerm, int64_t{1}});
+    unroll_terms(terms, std::max<int64_t>(copies / size, 1));
+    unroll_items(nest);
+    if (companions_.epilogue) deal_out_epilogue(Stage(s_, *companions_.epilogue));
+  }
+
+  void unroll_terms(const Loops& terms, int64_t copies) {
+    const auto longer = filtered(terms, [&](LoopRef loop) { return extent_of(s_, loop) > 1; });
+    if (!longer.empty() && extent_of(s_, longer.back()) > copies) {
+      s_.unroll(
+          s_.split(longer.back(), {power_of_two_above(static_cast<double>(copies + 1)) / 2})[1]);
+    } else {
+      unroll_innermost(s_, longer, copies);
+    }
+  }
+
+  /// The same threads take the same elements as in the sum, which so stays in their registers.
+  void deal_out_epilogue(const Stage& epilogue) {
+    const Operand& sum =
+        *std::ranges::find(epilogue.profile.reads, p_.write.buffer, &Operand::buffer);
+    std::vector<std::optional<LoopRef>> loops;
+    Loops order = epilogue.loops;
+    for (const Operand::Dimension& dimension : sum.dimensions) {
+      loops.emplace_back();
+      if (dimension.bare_axis < 0) continue;
+      loops.back() = epilogue.loops[dimension.bare_axis];
+      std::erase(order, loops.back());
+    }
+    const Nest nest = deal_out(loops);
+    append(order, nest.workers);
+    append(order, nest.items);
+    s_.reorder(order);
+    bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
+    unroll_items(nest);
+  }
+
+  void tile_for_warps() {
+    const MatrixUse& matrix = matrix_.value();
+    const BlockRef epilogue = companions_.epilogue
+                                  ? *companions_.epilogue
+                                  : s_.make_block("cache_write", {stage_.block, 0, "global"});
+    const Copies copies = copy_operands();
+    cut_tiles();
+    Loops units;
+    Loops warps;
+    Loops fragments;
+    Loops instruction;
+    std::optional<LoopRef> steps;
+    for (size_t axis = 0; axis < inner_.size(); ++axis) {
+      const int64_t extent = matrix.extent_along(axis);
+      if (extent == 1) {
+        units.push_back(inner_[axis]);
+        continue;
+      }
+      const Loops cut = axis < p_.rank
+                            ? s_.split(inner_[axis], {tile_.items[axis] / extent, extent})
+                            : s_.split(inner_[axis], {extent});
+      instruction.push_back(cut.back());
+      if (axis < p_.rank) {
+        warps.push_back(cut[0]);
+        fragments.push_back(cut[1]);
+      } else {
+        steps = cut[0];
+      }
+    }
+    Loops order = warps;
+    for (const Loops& part : {slices_, Loops{steps.value()}, units, fragments, instruction})
+      append(order, part);
+    s_.reorder(order);
+    const LoopRef slices = s_.fuse(slices_);
+    const LoopRef warp = s_.fuse(warps);
+    s_.reverse_compute_at(epilogue, warp);
+    s_.apply("set_scope", {stage_.block, 0, "warp"});
+    bind(s_, blocks_, ThreadAxis::block_x);
+    bind(s_, warp, ThreadAxis::thread_y);
+    for (const auto& [read, copy] : copies) {
+      const std::string name = target_of(*s_.get(copy))->name;
+      s_.compute_at(s_.make_block("cache_read", {stage_.block, name, "warp"}), *steps);
+      fetch(copy, *read, slices);
+      s_.apply("swizzle", {copy});
+      pipeline(copy, slices);
+    }
+    for (const LoopRef loop : {*steps, fragments[0], fragments[1]}) s_.unroll(loop);
+    s_.apply("annotate", {stage_.block, std::string(kTensorizeMark), matrix.intrinsic->name});
+  }
+
+  /// Whether the instruction's tiles of a read start at multiples of their size in its tensor.
+  bool lies_in_fragments(const Operand& read) const {
+    return all_of(read.dimensions, [&](const Operand::Dimension& dimension) {
+      const auto moves = [&](size_t axis) { return dimension.steps[axis] != 0; };
+      if (dimension.bare_axis >= 0 || !any_of(matrix_->axes, moves)) return true;
+      // The parts of a reduction lie so.
+      return std::ranges::count(dimension.steps, 1) == 1 && std::ranges::max(dimension.steps) > 1 &&
+             all_of(axes_between(0, dimension.steps.size()), [&](size_t axis) {
+               const double step = dimension.steps[axis];
+               return contains(matrix_->axes, axis) ? step <= 1 : std::fmod(step, 32) == 0;
+             });
+    });
+  }
+
+  /// A copy in shared memory for each staged read. For tensor cores, that of a window repeats its
+  /// elements.
+  Copies copy_operands() {
+    Copies copies;
+    std::vector<Buffer> passed;
+    for (size_t i = 0; i < p_.reads.size(); ++i) {
+      const Operand& read = p_.reads[i];
+      const std::string& name = read.buffer->name;
+      if (!staged_[i]) {
+        passed.push_back(read.buffer);
+      } else if (matrix_ && !lies_in_fragments(read)) {
+        copies.emplace_back(&read, s_.make_block("reindex", {stage_.block, name}));
+        s_.apply("set_scope", {copies.back().second, 0, "shared"});
+      } else {
+        const int64_t access = std::ranges::count(passed, read.buffer);
+        copies.emplace_back(
+            &read, s_.make_block("cache_read", {stage_.block, name, "shared", Value(), access}));
+      }
+    }
+    return copies;
+  }
+
+  /// All threads of the block bring in one slice of a tensor, in the order that it lies in memory.
+  void fetch(BlockRef copy, const Operand& read, LoopRef slices) {
+    for (const BlockRef producer : companions_.producers) absorb(producer, read.buffer);
+    s_.compute_at(copy, slices);
+    const Stage stage(s_, copy);
+    std::vector<size_t> axes = axes_between(0, stage.loops.size());
+    if (matrix_ && !stage.profile.reads.empty())
+      std::ranges::stable_sort(axes, std::greater<>(), [&](size_t axis) {
+        return std::abs(stage.profile.reads[0].strides[axis]);
+      });
+    const Loops loops = loops_of(stage, axes);
+    s_.reorder(loops);
+    // In shared memory too a vector must be whole: within a row, and not across a turned tile.
+    const auto longer =
+        filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
+    const int64_t row = !longer.empty() && std::ranges::is_sorted(longer)
+                            ? stage.profile.extents[longer.back()]
+                            : 1;
+    const int64_t lanes =
+        std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
+    const Spread cut = spread(s_, loops, matrix_ ? Decided(device(s_).warp_size) : threads_, lanes);
+    LoopRef turns = cut.turns;
+    if (matrix_) {
+      const Loops warps = s_.split(turns, {threads_.value / device(s_).warp_size});
+      turns = warps[0];
+      bind(s_, warps[1], ThreadAxis::thread_y);
+    }
+    bind(s_, cut.threads, ThreadAxis::thread_x);
+    unroll_innermost(s_, {turns}, kLongestUnrolled);
+    vectorize(s_, cut.lanes);
+  }
+
+  void absorb(BlockRef producer, const Buffer& source) {
+    if (contains(absorbed_, producer)) return;
+    const Ref<Block> block = s_.get(producer);
+    if (target_of(*block) != source) return;
+    const bool is_cheap = profile_of(s_.func(), *block, s_.target()).operations <= kCheapProducer;
+    if (s_.decide(block->name + ".in_fetch", is_cheap ? 1 : 0, {0, 1}).value == 0) return;
+    s_.apply("compute_inline", {producer});
+    absorbed_.push_back(producer);
+  }
+
+  /// With an odd number of 16-byte chunks in a row, eight rows lie in different banks.
+  void pad_rows(BlockRef copy, const Operand& read) {
+    const int64_t chunk = kGpuVectorBytes / size_of(read.buffer->dtype);
+    for (size_t d = 0; d < read.dimensions.size(); ++d) {
+      if (model_.is_padded(tile_, read, d))
+        s_.apply("storage_align", {copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk});
+    }
+  }
+
+  void pipeline(BlockRef copy, LoopRef slices) {
+    if (stages_.value > 1 && extent_of(s_, slices) > 1)
+      s_.apply("pipeline", {copy, stages_.operand()});
+  }
+
+  Script& s_;
+  const Stage& stage_;
+  const Profile& p_;
+  const Companions& companions_;
+  std::optional<MatrixUse> matrix_;
+  std::vector<bool> staged_;
+  TileModel model_;
+
+  Tile tile_;
+  PerAxis extents_;
+  Decided threads_ = 1;
+  Decided stages_ = 1;
+  LoopRef blocks_;
+  Loops slices_;
+  Loops inner_;
+  std::vector<BlockRef> absorbed_;
+};
+
+}  // namespace
+
+std::optional<BlockRef> schedule_contraction(Script& s, const Stage& stage,
+                                             const Companions& companions,
+                                             ContractionOptions options) {
+  const Profile& p = stage.profile;
+  std::optional<MatrixUse> matrix;
+  if (options.may_use_matrices &&
+      all_of(p.reads, [&](const Operand& read) { return can_stage(p, read); }))
+    matrix = match_matrix(s, stage);
+  return ContractionRule(s, stage, companions, matrix).apply(options.may_part);
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,137 @@
+#include "rules/gpu/ordered_rule.h"
+
+#include <algorithm>
+
+#include "analysis/blocks.h"
+#include "rules/axis_loops.h"
+#include "rules/cpu/scan_rule.h"
+#include "rules/gpu/element_rule.h"
+#include "rules/gpu/steps.h"
+#include "rules/stage_graph.h"
+#include "support/integers.h"
+#include "support/lists.h"
+
+namespace tw::gpu {
+namespace {
+
+// Each owner of a part of a scatter's target reads all the subscripts.
+constexpr int64_t kMostOwners = 64;
+constexpr int64_t kMostCopies = 4096;
+// Fewer terms do not pay for a private copy of the target, however small.
+constexpr double kLeastPrivateTerms = 64;
+
+int64_t threads_for(const Script& s, double wanted) {
+  return std::min({kUsualThreads, most_threads(device(s)), power_of_two_above(wanted)});
+}
+
+/// Gives each iteration of `outer`, the outermost loops of the stage, a thread.
+void bind_each(Script& s, const Stage& stage, const Loops& outer, double count) {
+  const Loops all = all_loops(s, stage.block);
+  const LoopRef joined = joined_loop(s, outer, all.empty() ? Value(stage.block) : Value(all[0]));
+  const int64_t most = threads_for(s, count);
+  const Loops cut = s.split(joined, {s.decide(stage.label("threads"), std::min<int64_t>(most, 64),
+                                              powers_of_two(32, most))});
+  bind(s, cut[0], ThreadAxis::block_x);
+  bind(s, cut[1], ThreadAxis::thread_x);
+}
+
+void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
+  ScatterAxes axes(s, block);
+  Stage& stage = axes.stage;
+  const Profile& p = stage.profile;
+  const double wanted = resident_threads(device(s)) / 4 / axes.points(axes.free);
+  const bool is_short_of_threads = wanted >= 2 && !axes.addressed.empty() && !axes.terms.empty();
+  if (may_privatise && is_short_of_threads && reduces(*s.get(block)) &&
+      p.extents[axes.terms[0]] < kEndlessExtent) {
+    const double affordable = std::min(axes.work / std::max(p.elements(), kLeastPrivateTerms),
+                                       real(p.extents[axes.terms[0]]));
+    const int64_t copies =
+        std::min(power_of_two_above(std::min(wanted, affordable / 2)), kMostCopies);
+    if (copies > kMostOwners / 4) {
+      // Neighbouring threads take neighbouring terms.
+      const Loops cut = s.split(stage.loops[axes.terms[0]], {copies});
+      launch_scatter(s, s.make_block("rfactor", {cut[1], 0}), false);
+      launch_scatter(s, block, false);
+      return;
+    }
+  }
+  Loops outer;
+  double count = axes.points(axes.free);
+  if (may_privatise && is_short_of_threads) {
+    const size_t axis = axes.addressed[0];
+    const int64_t owners = std::min({power_of_two_above(wanted), kMostOwners, p.extents[axis]});
+    const Loops cut = s.split(stage.loops[axis], {ceil_div(p.extents[axis], owners)});
+    outer.push_back(cut[0]);
+    stage.loops[axis] = cut[1];
+    count *= real(owners);
+  }
+  std::ranges::sort(axes.free);
+  append(outer, axes.of(axes.free));
+  Loops order = outer;
+  append(order, axes.of(filtered(axes.order, [&](size_t axis) {
+    return !contains(axes.free, axis) && !contains(axes.addressed, axis);
+  })));
+  append(order, axes.of(axes.addressed));
+  s.reorder(order);
+  bind_each(s, stage, outer, count);
+}
+
+void launch_scan(Script& s, const ScanNest& nest) {
+  const BlockRef last = s.block(nest.stages.back());
+  if (nest.stages.size() == 1) {
+    const ScanAxes axes(s, last, nest.axis);
+    if (axes.coupled.empty()) {
+      Loops order = axes.of(axes.free);
+      order.push_back(axes.stage.loops[nest.axis]);
+      s.reorder(order);
+      bind_each(s, axes.stage, axes.of(axes.free), axes.points(axes.free));
+      return;
+    }
+  }
+  // The threads of a block share each step, and wait for one another before the next.
+  const Loops shared = all_loops(s, last);
+  const auto outside = static_cast<ptrdiff_t>(nest.outer_loops);
+  for (const std::string& name : nest.stages) {
+    const BlockRef block = s.block(name);
+    const Ref<Block> node = s.get(block);
+    const Loops loops = all_loops(s, block);
+    const Loops own = filtered(Loops(loops.begin() + outside + 1, loops.end()), [&](LoopRef loop) {
+      return drives(s.get(loop)->var, *node, AxisKind::spatial);
+    });
+    if (own.empty() || is_sort(store_of(*node).reducer)) continue;
+    const LoopRef all = s.fuse(own);
+    bind(s, s.split(all, {threads_for(s, real(estimate(s.func(), s.get(all)->extent)))})[1],
+         ThreadAxis::thread_x);
+  }
+  bind(s, joined_loop(s, {shared.begin(), shared.begin() + outside}, shared[0]),
+       ThreadAxis::block_x);
+}
+
+/// Threads that shared a row would have to agree on its bounds.
+bool has_ragged_rows(const Func& func, const StageGraph::Node& node) {
+  return any_of(limits_of(func, *node.block), [&](const Limit& limit) {
+    return limit.axis >= node.profile.rank && limit.kind != Limit::Kind::exact &&
+           (!limit.sources.empty() || node.profile.extents[limit.axis] >= kEndlessExtent);
+  });
+}
+
+}  // namespace
+
+void launch_ordered_stages(Script& s) {
+  const StageGraph graph(s);
+  for (const ScanNest& nest : scan_nests(s.func())) launch_scan(s, nest);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (node.form == StageForm::scatter) {
+      launch_scatter(s, s.block(node.block->name), true);
+    } else if (node.form == StageForm::sort) {
+      const Stage stage(s, s.block(node.block->name));
+      const Profile& p = stage.profile;
+      bind_each(s, stage, loops_of(stage, axes_between(0, p.rank - 1)),
+                p.elements() / real(p.extents[p.rank - 1]));
+    } else if (node.form == StageForm::regular && has_ragged_rows(s.func(), node)) {
+      bind_plainly(s, Stage(s, s.block(node.block->name)));
+    }
+  }
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,206 @@
+#include "rules/gpu/rules.h"
+
+#include <algorithm>
+#include <set>
+
+#include "analysis/blocks.h"
+#include "rules/gpu/contraction_rule.h"
+#include "rules/gpu/element_rule.h"
+#include "rules/gpu/matrix_match.h"
+#include "rules/gpu/ordered_rule.h"
+#include "rules/gpu/row_rule.h"
+#include "rules/inline_rule.h"
+#include "rules/rewrite_tensorize.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace gpu {
+namespace {
+
+// Writing an element to memory and reading it back takes as long as this many instructions.
+constexpr double kRoundTrip = 64;
+// With no more terms than this, a thread of its own for each result loses nothing to a team.
+constexpr double kFewTerms = 64;
+
+/// Recomputes a stage that its readers take through windows or shifts, where that is cheaper than
+/// a trip through memory. A stage that is read in step may still be fused with its readers.
+bool inline_one_window(Script& s, std::set<std::string>& decided) {
+  const StageGraph graph(s);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (node.is_pinned || node.is_constant || node.profile.reduces() ||
+        decided.contains(node.block->name))
+      continue;
+    double uses = 0;
+    bool is_shifted = false;
+    bool is_tiled = false;
+    for (const size_t reader : node.readers) {
+      const Profile& p = graph.nodes[reader].profile;
+      is_tiled =
+          is_tiled || p.is_contraction() || has_node<CheckedIndex>(graph.nodes[reader].block);
+      for (const Operand& read : p.reads) {
+        if (read.buffer != node.profile.write.buffer) continue;
+        uses += p.points() / node.profile.points();
+        is_shifted = is_shifted || any_of(read.dimensions, [](const Operand::Dimension& d) {
+                       return d.bare_axis < 0 && d.extent > 1;
+                     });
+      }
+    }
+    if (!is_shifted || is_tiled) continue;
+    decided.insert(node.block->name);
+    // Each use loads one element anyway.
+    const double more = node.profile.operations +
+                        2 * std::max(static_cast<double>(node.profile.reads.size()) - 1, 0.0);
+    if (s.decide(node.block->name + ".recompute",
+                 {{1, 1 + std::max(uses - 1, 0.0) * more}, {0, kRoundTrip}})
+            .value == 0)
+      continue;
+    if (inline_if_legal(s, node.block->name)) return true;
+  }
+  return false;
+}
+
+/// Gives launches to the stages from the last to the first, each with the producers that it can
+/// fuse.
+class Launcher {
+ public:
+  Launcher(Script& script, Ambition ambition) : s_(script), ambition_(ambition) {}
+
+  /// Takes one step toward the launch of the last stage that has none. Returns false if all have.
+  bool advance() {
+    const StageGraph graph(s_);
+    const std::vector<bool> taken = launched();
+    const auto last = std::find(taken.rbegin(), taken.rend(), false);
+    if (last == taken.rend()) return false;
+    const size_t root = taken.rend() - last - 1;
+    const auto is_empty = [](const Axis& axis) { return is_const(axis.extent, 0); };
+    if (ambition_ == Ambition::plain || any_of(graph.nodes, [&](const StageGraph::Node& node) {
+          return any_of(node.block->axes, is_empty);
+        })) {
+      bind_plainly(s_, stage(graph, root));
+      return true;
+    }
+    std::optional<size_t> anchor =
+        graph.nodes[root].profile.reduces() ? root : graph.reduction_behind(root);
+    if (anchor && taken[*anchor]) anchor.reset();
+    // Only the rules of legality know for sure whether stages can share a launch.
+    if (s_.refusal_of([&] { launch(graph, root, anchor, taken); })) {
+      if (anchor != root) anchor.reset();
+      launch(graph, root, anchor, std::vector<bool>(taken.size(), true));
+    }
+    return true;
+  }
+
+ private:
+  /// No stage that is `taken` joins the launch.
+  void launch(const StageGraph& graph, size_t root, std::optional<size_t> anchor,
+              const std::vector<bool>& taken) {
+    if (anchor && graph.nodes[*anchor].profile.is_contraction()) {
+      launch_contraction(graph, root, *anchor, taken);
+    } else {
+      launch_rows(graph, root, anchor, taken);
+    }
+  }
+
+  std::vector<bool> launched() const {
+    const Outline outline(s_.func());
+    return mapped(outline.stages(), [](const Site* stage) {
+      return any_of(loops_around(stage),
+                    [](const Site* site) { return is_bound(site->loop->kind); });
+    });
+  }
+
+  BlockRef block(const StageGraph& graph, size_t index) {
+    return s_.block(graph.nodes[index].block->name);
+  }
+  Stage stage(const StageGraph& graph, size_t index) { return {s_, block(graph, index)}; }
+
+  /// Whether a reduction is neither the parts of another, nor what combines them.
+  bool may_part(const StageGraph::Node& node) const { return !parted_.contains(node.block->name); }
+  void note_parts(const StageGraph::Node& node, BlockRef parts) {
+    parted_.insert({node.block->name, s_.get(parts)->name});
+  }
+
+  void launch_contraction(const StageGraph& graph, size_t root, size_t anchor,
+                          const std::vector<bool>& taken) {
+    const StageGraph::Node& sum = graph.nodes[anchor];
+    if (ambition_ == Ambition::full && turning_decided_.insert(sum.block->name).second) {
+      if (const auto copy = turn_operand(s_, graph.knowledge, stage(graph, anchor))) {
+        turned_.insert(s_.get(*copy)->name);
+        return;
+      }
+    }
+    Companions companions;
+    if (root != anchor) companions.epilogue = block(graph, root);
+    for (const size_t producer : sum.producers) {
+      const StageGraph::Node& node = graph.nodes[producer];
+      if (!taken[producer] && !turned_.contains(node.block->name) && !node.is_pinned &&
+          !node.is_constant && node.readers.size() == 1 && !node.profile.reduces() &&
+          !graph.reduction_behind(producer))
+        companions.producers.push_back(block(graph, producer));
+    }
+    const auto parts = schedule_contraction(s_, stage(graph, anchor), companions,
+                                            {may_part(sum), ambition_ == Ambition::full});
+    if (parts) note_parts(sum, *parts);
+  }
+
+  void launch_rows(const StageGraph& graph, size_t root, std::optional<size_t> anchor,
+                   const std::vector<bool>& taken) {
+    const Gpu& gpu = device(s_);
+    const RowGroup least = least_row_group(graph, root, anchor);
+    if (anchor && least.starves(graph, gpu) && may_part(graph.nodes[*anchor])) {
+      note_parts(graph.nodes[*anchor], factor_rows(s_, graph, least));
+      return;
+    }
+    const RowGroup group = grow_row_group(graph, gpu, least, taken);
+    if (group.heaviest_reduction(graph) &&
+        (group.members.size() > least.members.size() || needs_teams(graph, least))) {
+      if (inline_long_rows(s_, graph, group)) return;
+      if (cached_.insert(graph.nodes[root].block->name).second && cache_rows(s_, graph, group))
+        return;
+      schedule_rows(s_, graph, group);
+      return;
+    }
+    const Stage last = stage(graph, root);
+    if (anchor || !schedule_transpose(s_, last))
+      schedule_elements(
+          s_, last,
+          anchor && *anchor != root ? std::optional(block(graph, *anchor)) : std::nullopt);
+  }
+
+  /// Whether one thread for each result would scatter its loads, or leave the device idle.
+  bool needs_teams(const StageGraph& graph, const RowGroup& group) const {
+    if (!group.lies_across(graph)) return true;
+    return group.longest_row(graph) > kFewTerms && group.rows(graph) < resident_threads(device(s_));
+  }
+
+  Script& s_;
+  Ambition ambition_;
+  std::set<std::string> parted_;
+  std::set<std::string> turning_decided_;
+  std::set<std::string> turned_;  // Copies that must not be computed in the fetch instead.
+  std::set<std::string> cached_;  // The roots of the groups that have had their copies made.
+};
+
+void apply(Schedule& schedule, Ambition ambition) {
+  Script script(schedule);
+  if (ambition != Ambition::plain) {
+    separate_padding(script);
+    share_terms(script);
+    if (ambition == Ambition::full) narrow_factors(script);
+    inline_stages(script);
+    for (std::set<std::string> decided; inline_one_window(script, decided);) continue;
+  }
+  launch_ordered_stages(script);
+  for (Launcher launcher(script, ambition); launcher.advance();) continue;
+  schedule.apply("enter_postproc", {});
+  rewrite_tensorize({&schedule, 1}, false);
+}
+
+}  // namespace
+}  // namespace gpu
+
+void apply_gpu_rules(Schedule& schedule, Ambition ambition) {
+  gpu::apply(schedule, std::min(ambition, Ambition::plain));
+}
+
+}  // namespace tw

@@ -1,0 +1,144 @@
+#include "rules/inline_rule.h"
+
+#include "analysis/blocks.h"
+#include "analysis/padding.h"
+#include "analysis/terms.h"
+#include "ir/build.h"
+#include "rules/stage_graph.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// Larger expressions gain nothing from more fusion, and take long to compile.
+constexpr int64_t kMostNodes = 400;
+// Under a larger window, the code for the edges grows too long.
+constexpr double kMostPaddedUses = 10;
+// A product that uses each weight more often than this is not bound by memory.
+constexpr double kMostDecodedUses = 16;
+// A term of fewer instructions is as cheap to compute again as to store and reload.
+constexpr double kCostlyTerm = 6;
+
+/// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
+bool expands(const Profile& p) {
+  double given = 0;
+  for (const Operand& read : p.reads) given += read.footprint(p.extents);
+  return 1.5 * given < p.write.footprint(p.extents);
+}
+
+bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
+  if (node.is_pinned || reduces(*node.block)) return false;
+  if (node.readers.empty()) return true;
+  // Earlier steps may have changed the block, but not who reads it, or how often.
+  const Outline outline(s.func());
+  const Block& block = *outline.find(static_cast<uint64_t>(node.block->id))->block;
+  const Profile p = profile_of(s.func(), block, s.target());
+  const Buffer& buffer = target_of(block);
+  double uses = 0;
+  bool feeds_contraction = false;
+  for (const size_t index : node.readers) {
+    const StageGraph::Node& reader = graph.nodes[index];
+    const Expr& value =
+        store_of(*outline.find(static_cast<uint64_t>(reader.block->id))->block).value;
+    const auto reads = loads_of(*reader.block, buffer);
+    if (node_count(value) + std::ssize(reads) * node_count(store_of(block).value) > kMostNodes ||
+        looks_up(*reader.block, buffer)) {
+      return false;
+    }
+    for (const Operand& read : reader.profile.reads) {
+      if (read.buffer == buffer) uses += reader.live_points / p.points();
+    }
+    feeds_contraction = feeds_contraction || reader.profile.is_contraction();
+  }
+  if (!p.selectors.empty()) return false;
+  if (node.is_constant && !expands(p) &&
+      !all_of(node.readers, [&](size_t r) { return graph.nodes[r].is_constant; })) {
+    return false;
+  }
+  if (uses <= 1.1) return true;
+  if (node.is_constant && expands(p) && feeds_contraction) {
+    // Widening in registers saves more in traffic than it costs, unless it takes many steps and
+    // the product is bound by arithmetic.
+    const bool stays_narrow = p.operations <= 2 || uses <= kMostDecodedUses;
+    return s.decide(block.name + ".inline", stays_narrow ? 1 : 0, {0, 1}).value != 0;
+  }
+
+  const bool is_regular = !has_node<Select>(block.body) && all_of(p.reads, [](const Operand& read) {
+    return !contains(read.strides, Operand::kIrregular);
+  });
+  const bool keeps_grain = p.rank == 0 || all_of(p.reads, [&](const Operand& read) {
+                             return std::abs(read.strides[p.rank - 1]) <= 1;
+                           });
+  if (is_regular && p.operations == 0 && p.reads.size() <= 1 && (keeps_grain || feeds_contraction))
+    return true;
+  if (feeds_contraction) return false;
+  // Padding costs nothing in a tile that lies inside, and a mask or two in one that does not.
+  const auto padded = padded_reads(s.func(), block);
+  if (!padded.empty() && padded[0].whole.same_as(store_of(block).value) && keeps_grain) {
+    return s.decide(block.name + ".inline", uses <= kMostPaddedUses ? 1 : 0, {0, 1}).value != 0;
+  }
+  // In instructions for each element: computing it at each use, or once, storing and reloading it.
+  const double compute =
+      p.operations + static_cast<double>(p.reads.size()) + (is_regular && keeps_grain ? 0 : 3);
+  return s.decide(block.name + ".inline", {{1, uses * compute}, {0, compute + 1.5 + uses}}).value !=
+         0;
+}
+
+}  // namespace
+
+bool has_no_elements(const Block& stage) {
+  return any_of(stage.axes, [](const Axis& axis) {
+    return axis.kind == AxisKind::spatial && is_const(axis.extent, 0);
+  });
+}
+
+bool looks_up(const Block& reader, const Buffer& buffer) {
+  return any_of(loads_of(reader, buffer), [](const Load* read) {
+    return has_node<CheckedIndex>(load(read->buffer, read->indices));
+  });
+}
+
+void separate_padding(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (!node.profile.is_contraction() || node.form != StageForm::regular) continue;
+    std::vector<Buffer> sources;
+    for (const PaddedRead& padded : padded_reads(script.func(), *node.block))
+      add_once(sources, padded.read->buffer);
+    for (const Buffer& source : sources)
+      script.apply("cache_padded", {script.block(node.block->name), source->name});
+  }
+}
+
+void share_terms(Script& script) {
+  const StageGraph graph(script);
+  for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
+    if (!reduces(*node->block) || node->form != StageForm::regular ||
+        node->profile.operations < kCostlyTerm)
+      continue;
+    const bool repeated = std::any_of(
+        node + 1, graph.nodes.end(),
+        [&](const StageGraph::Node& later) { return repeats_term(*node->block, *later.block); });
+    if (repeated) script.apply("cache_terms", {script.block(node->block->name)});
+  }
+}
+
+bool inline_if_legal(Script& script, const std::string& stage) {
+  try {
+    script.apply("compute_inline", {script.block(stage)});
+    return true;
+  } catch (const ScheduleError&) {
+    // Only the rules of legality know for sure whether an old value would still be there.
+    if (script.func().old_values.empty()) throw;
+    return false;
+  }
+}
+
+void inline_stages(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (decide_inlining(script, graph, node)) inline_if_legal(script, node.block->name);
+  }
+}
+
+}  // namespace tw

@@ -1,0 +1,29 @@
+// The rules that decide which values get a stage of their own.
+#pragma once
+
+#include "rules/script.h"
+
+namespace tw {
+
+/// Gives padding that is written inside a contraction a stage of its own, so that both ways to
+/// spell a convolution meet the same rules.
+void separate_padding(Script& script);
+
+/// Gives a costly term of a reduction a stage of its own, if a later stage computes it again.
+void share_terms(Script& script);
+
+/// Inlines each elementwise stage whose work that would not repeat, or would repeat for less than
+/// the cost of storing it.
+void inline_stages(Script& script);
+
+/// Returns false if that would move a read of an `inout` past its write.
+bool inline_if_legal(Script& script, const std::string& stage);
+
+/// Such a stage never runs, so no rule takes it.
+bool has_no_elements(const Block& stage);
+
+/// Whether a subscript by which `reader` reads `buffer` is data, so that it cannot be inlined
+/// there.
+bool looks_up(const Block& reader, const Buffer& buffer);
+
+}  // namespace tw

@@ -1,0 +1,73 @@
+#include "rules/open_sizes.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "rules/stage.h"
+#include "support/integers.h"
+
+namespace tw {
+namespace {
+
+/// Shares of the typical extent. What is much shorter is left to another schedule.
+constexpr std::array kShares = {1.0, 0.83, 0.62, 0.47, 0.33};
+
+int64_t extent_at(const Profile& p, size_t axis, double share) {
+  if (!is_open(p, axis)) return p.extents[axis];
+  return std::max<int64_t>(p.shortest[axis],
+                           std::llround(std::ceil(share * real(p.extents[axis]))));
+}
+
+}  // namespace
+
+double mean_share(const Profile& p) {
+  double total = 0;
+  for (const double share : kShares) {
+    double part = 1;
+    for (size_t axis = 0; axis < p.extents.size(); ++axis) {
+      part *= real(extent_at(p, axis, share)) / real(p.extents[axis]);
+    }
+    total += part;
+  }
+  return total / kShares.size();
+}
+
+double mean_tiles(const Profile& p, size_t axis, int64_t tile) {
+  double total = 0;
+  for (const double share : kShares) {
+    const int64_t extent = extent_at(p, axis, share);
+    // Only where the extents are few does it matter which of them the tile happens to divide.
+    const double tiles = p.extents[axis] <= 4 * tile
+                             ? real(ceil_div(extent, tile))
+                             : (real(extent) + real(tile - 1) / 2) / real(tile);
+    total += tiles * real(p.extents[axis]) / real(extent);
+  }
+  return total / kShares.size();
+}
+
+double shared_cycles(double work, const Profile& p, const PerAxis& task, int threads) {
+  double total = 0;
+  for (const double share : kShares) {
+    double part = 1;   // Of the typical work.
+    double whole = 1;  // The same for a task that is not at an edge.
+    double tasks = 1;
+    for (size_t axis = 0; axis < p.extents.size(); ++axis) {
+      const int64_t extent = extent_at(p, axis, share);
+      const double count = real(ceil_div(extent, task[axis]));
+      const double length =
+          is_open(p, axis) ? real(std::min(task[axis], extent)) : real(extent) / count;
+      part *= real(extent) / real(p.extents[axis]);
+      whole *= length / real(p.extents[axis]);
+      tasks *= count;
+    }
+    const double even = shared_cycles(work * part, tasks, threads);
+    if (p.shortest == p.extents) return even;
+    // The others wait for half of a whole task, or for all of it if each thread has just one.
+    const double idle = (whole - part / tasks) * (tasks <= threads ? 1 : 0.5);
+    total += (even + work * idle) / part;
+  }
+  return total / kShares.size();
+}
+
+}  // namespace tw

@@ -1,0 +1,115 @@
+#include "rules/script.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+constexpr size_t kMostOptions = 12;
+// The model is good to some tens of percent: an option that it finds 10% dearer is half as likely.
+constexpr double kSharpness = 7;
+constexpr double kLeastWeight = 0.02;
+// What it finds this many times dearer is not worth a trial.
+constexpr double kHopeless = 4;
+
+Loops as_loops(const Value& list) {
+  return mapped(*list.as<Value::List>(), [](const Value& loop) { return *loop.as<LoopRef>(); });
+}
+
+}  // namespace
+
+Decided Script::decide(const std::string& label, std::vector<Option> options) {
+  std::ranges::stable_sort(options, {}, &Option::cost);
+  const Option best = options.at(0);
+  std::erase_if(options, [&](const Option& option) { return option.cost > kHopeless * best.cost; });
+  options.resize(std::min(options.size(), kMostOptions));
+  std::ranges::sort(options, {}, &Option::value);
+  if (options.size() == 1) return best.value;
+  const auto values = mapped(options, [](const Option& option) { return option.value; });
+  const auto weights = mapped(options, [&](const Option& option) {
+    const double weight = std::pow((best.cost + 1) / (option.cost + 1), kSharpness);
+    return option.value == best.value
+               ? 1.0
+               : std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99);
+  });
+  const SampleRef sample =
+      *apply("sample_categorical", {values, weights, Value(), label}).as<SampleRef>();
+  return {schedule_.get(sample), sample};
+}
+
+Decided Script::decide(const std::string& label, int64_t preferred,
+                       const std::vector<int64_t>& values) {
+  std::vector<Option> options = {{preferred, 100}};
+  for (const int64_t value : values) {
+    if (!any_of(options, [&](const Option& o) { return o.value == value; }))
+      options.push_back({value, 112});
+  }
+  return decide(label, std::move(options));
+}
+
+BlockRef Script::make_block(std::string_view primitive, std::vector<Value> operands) {
+  return *apply(primitive, std::move(operands)).as<BlockRef>();
+}
+
+Loops Script::own_loops(BlockRef block) {
+  const Loops all = as_loops(apply("loops", {block}));
+  return {all.end() - std::ssize(get(block)->axes), all.end()};
+}
+
+Loops Script::split(LoopRef loop, const std::vector<Decided>& inner_sizes) {
+  Value::List factors(1);
+  for (const Decided& size : inner_sizes) factors.push_back(size.operand());
+  return as_loops(apply("split", {loop, factors}));
+}
+
+LoopRef Script::fuse(const Loops& loops) {
+  return loops.size() == 1 ? loops[0] : *apply("fuse", {Value(loops)}).as<LoopRef>();
+}
+
+void Script::reorder(const Loops& loops) {
+  if (loops.size() > 1) apply("reorder", {Value(loops)});
+}
+
+void Script::permute(BlockRef block, const std::vector<size_t>& order, int64_t tile,
+                     size_t tile_position, Interleaving interleaving) {
+  const auto index = [](size_t d) { return Value(Value::List{"index", static_cast<int64_t>(d)}); };
+  Value::List map = {std::ssize(order)};
+  for (const size_t d : order) {
+    const bool is_cut = interleaving.size > 1 && d == interleaving.dimension;
+    map.push_back(is_cut ? Value(Value::List{"//", index(d), interleaving.size}) : index(d));
+  }
+  if (tile > 0) {
+    const Value cut = map.back();
+    map.back() = Value::List{"%", cut, tile};
+    map.insert(map.begin() + 1 + static_cast<ptrdiff_t>(tile_position),
+               Value(Value::List{"//", cut, tile}));
+  }
+  if (interleaving.size > 1)
+    map.emplace_back(Value::List{"%", index(interleaving.dimension), interleaving.size});
+  apply("transform_layout", {block, Value::List{"write", 0}, map});
+}
+
+std::optional<std::string> Script::refusal_of(FunctionRef<void()> steps) {
+  const Schedule before = schedule_;
+  const size_t vectors = vectors_.size();
+  const size_t tasks = tasks_.size();
+  try {
+    steps();
+    return std::nullopt;
+  } catch (const ScheduleError& error) {
+    schedule_ = before;
+    vectors_.resize(vectors);
+    tasks_.resize(tasks);
+    return error.what();
+  }
+}
+
+void Script::finish(const std::function<void(const std::function<void()>&)>& attempt) {
+  for (const LoopRef loop : vectors_) attempt([&] { apply("vectorize", {loop}); });
+  for (const Loops& loops : tasks_) attempt([&] { apply("parallel", {fuse(loops)}); });
+}
+
+}  // namespace tw

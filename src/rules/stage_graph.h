@@ -1,0 +1,51 @@
+// Who reads whom, with each stage's profile.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rules/stage.h"
+
+namespace tw {
+
+/// Which rule a stage needs. All but a regular one stay where they are, in loops of their own.
+enum class StageForm : uint8_t {
+  regular,
+  start,  ///< The initialiser of a scatter.
+  scatter,
+  step,  ///< Part of a scan.
+  sort,
+};
+
+/// A snapshot of the stages while they are all in their plain loops, in program order.
+struct StageGraph {
+  struct Node {
+    Ref<Block> block;
+    Profile profile;
+    StageForm form = StageForm::regular;
+    bool is_output = false;
+    /// It cannot move into the loops of its readers: it is an output, is not regular, or reads what
+    /// is overwritten before they run.
+    bool is_pinned = false;
+    bool is_constant = false;
+    double live_points = 0;  ///< Those of the profile that its conditions are likely to leave.
+    std::vector<size_t> readers;
+    std::vector<size_t> producers;
+  };
+
+  explicit StageGraph(const Script& script);
+
+  /// The last producer of a stage, if it is a reduction that this stage alone reads, one element to
+  /// one.
+  std::optional<size_t> reduction_behind(size_t index) const;
+
+  std::vector<Node> nodes;
+  Knowledge knowledge;
+
+ private:
+  void pin_readers_of(const OldValue& old);
+  std::vector<std::pair<size_t, size_t>> reads_before_writes_;  // Of old values.
+};
+
+}  // namespace tw

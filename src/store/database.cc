@@ -1,0 +1,94 @@
+#include "store/database.h"
+
+#include <cstdlib>
+
+#include "store/database_file.h"
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+fs::path default_path() {
+  if (fs::path chosen = from_environment("TILEWRIGHT_DB"); !chosen.empty()) return chosen;
+  fs::path data = from_environment("XDG_DATA_HOME");
+  if (!data.is_absolute()) {
+    if (from_environment("HOME").empty()) return {};
+    data = from_environment("HOME") / ".local" / "share";
+  }
+  return data / "tilewright" / "tuning.db";
+}
+
+}  // namespace
+
+Database::Database(fs::path path, Warn warn)
+    : path_(path.empty() ? default_path() : std::move(path)), warn_(std::move(warn)) {}
+
+Database Database::none() {
+  Database database({}, {});
+  database.path_.clear();
+  return database;
+}
+
+void Database::warn(const std::string& message) const {
+  if (warn_) warn_(message);
+}
+
+bool Database::attempt(std::string_view action, FunctionRef<void()> work) const {
+  try {
+    work();
+    return true;
+  } catch (const InternalError&) {
+    throw;
+  } catch (const std::exception& error) {
+    warn(fmt::format("cannot {} the tuning database '{}': {}", action, path_.string(),
+                     error.what()));
+    return false;
+  }
+}
+
+std::optional<Record> Database::find(const RecordKey& key) const {
+  std::optional<Record> record;
+  attempt("read", [&] {
+    if (const auto row = DatabaseFile(path_).find(key)) record = row->entry().record;
+  });
+  if (!record || record->checked) return record;
+  warn(
+      fmt::format("a schedule of '{}' was imported, and is not used until 'tilewright db check' "
+                  "has run it",
+                  kernel_name(key)));
+  return {};
+}
+
+std::vector<Trace> Database::nearest(const RecordKey& key, size_t count) const {
+  std::vector<Trace> traces;
+  attempt("read", [&] {
+    DatabaseFile file(path_);
+    for (const int64_t id : file.neighbours(key)) {
+      if (traces.size() == count) break;
+      attempt("use a record of", [&] {
+        const auto row = file.at(id);
+        if (row && row->arithmetic() <= key.arithmetic) traces.push_back(row->entry().record.trace);
+      });
+    }
+  });
+  return traces;
+}
+
+bool Database::store(const RecordKey& key, const Record& record,
+                     const std::optional<Trace>& rival) const {
+  const Entry entry{key, record};
+  return attempt("write", [&] { DatabaseFile(path_).put({&entry, 1}, rival); });
+}
+
+bool Database::store_profile(const ModelProfile& profile) const {
+  return attempt("write", [&] { DatabaseFile(path_).put(profile); });
+}
+
+}  // namespace tw

@@ -1,0 +1,345 @@
+#include "store/database_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "store/record_json.h"
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kApplicationId = 0x54574442;  // "TWDB"
+constexpr int kPageRows = 256;
+
+/// The oldest format that was released. A new file starts as one, and is migrated as any other is.
+/// Neither this nor a migration may ever change, and tests/data has a file of each version.
+///
+/// The hash keeps the kernel's long text out of the index; a match still compares the text.
+constexpr int64_t kFirstVersion = 2;
+constexpr const char* kFirstTables = R"(
+    CREATE TABLE records (
+      kernel_hash INTEGER NOT NULL,
+      kernel TEXT NOT NULL,
+      constants TEXT NOT NULL,
+      strict INTEGER NOT NULL,
+      target TEXT NOT NULL,
+      threads INTEGER NOT NULL,
+      sizes TEXT NOT NULL,
+      trace TEXT NOT NULL,
+      best_us REAL NOT NULL,
+      default_us REAL NOT NULL,
+      trials INTEGER NOT NULL,
+      seconds REAL NOT NULL,
+      stored_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+      checked INTEGER NOT NULL DEFAULT 1,
+      history TEXT NOT NULL DEFAULT '{}',
+      UNIQUE (kernel_hash, constants, strict, target, threads, sizes)
+    );
+    CREATE TABLE profiles (
+      name TEXT NOT NULL,
+      sizes TEXT NOT NULL,
+      target TEXT NOT NULL,
+      threads INTEGER NOT NULL,
+      profile TEXT NOT NULL,
+      UNIQUE (name, sizes, target, threads)
+    ))";
+
+/// Version 2 had no approximate level, and kept such schedules at the standard one. Only this
+/// primitive could need it then, so no other trace has to be parsed to tell its level.
+constexpr const char* kFirstApproximation = "\"winograd\"";
+
+enum Column : uint8_t {
+  kId,
+  kKernel,
+  kConstants,
+  kStrict,
+  kTarget,
+  kThreads,
+  kSizes,
+  kTrace,
+  kBestUs,
+  kDefaultUs,
+  kTrials,
+  kSeconds,
+  kStoredAt,
+  kChecked,
+  kHistory,
+  kDefaultHash,
+};
+constexpr const char* kFirstColumns =
+    "kernel, constants, strict, target, threads, sizes, trace, best_us, default_us, trials, "
+    "seconds, stored_at, checked, history";
+
+/// As the column `strict` has it.
+int64_t strictness(Arithmetic level) {
+  if (level == Arithmetic::standard) return 0;
+  return level == Arithmetic::strict ? 1 : -1;
+}
+
+Arithmetic level_of(int64_t strictness) {
+  if (strictness == 0) return Arithmetic::standard;
+  return strictness > 0 ? Arithmetic::strict : Arithmetic::approximate;
+}
+
+/// Matches the values of `family_of`, from the index alone.
+constexpr const char* kSameFamily =
+    "kernel_hash = ? AND constants = ? AND strict IN (?, ?) AND target = ? AND threads = ?";
+
+/// The key but for its sizes. That of an approximate one takes in the standard level.
+std::vector<SqlValue> family_of(const RecordKey& key) {
+  return {static_cast<int64_t>(hash_text(key.kernel)),
+          names_to_json(key.constants),
+          strictness(key.arithmetic),
+          strictness(std::min(key.arithmetic, Arithmetic::standard)),
+          key.target,
+          int64_t{key.threads}};
+}
+
+template <class T>
+const T& field(const SqlRow& row, size_t column) {
+  const T* value = std::get_if<T>(&row.at(column));
+  if (value == nullptr) fail("a record's field has the wrong type");
+  return *value;
+}
+
+double time_in(const SqlRow& row, Column column) {
+  const double time = field<double>(row, column);
+  if (!std::isfinite(time) || time <= 0) fail("a record has the impossible time {}", time);
+  return time;
+}
+
+/// An open size counts as the greatest that the record is for.
+std::map<std::string, int64_t> greatest_sizes(RecordKey key) {
+  for (const auto& [name, part] : key.ranges) key.sizes[name] = part.up_to;
+  return key.sizes;
+}
+
+/// Sizes are as far apart as their ratios are from 1. Those that cannot be read are farthest.
+double distance(const std::map<std::string, int64_t>& ours, const SqlRow& row, size_t column) {
+  RecordKey other;
+  try {
+    sizes_from_json(field<std::string>(row, column), other);
+  } catch (const Error&) {
+    return std::numeric_limits<double>::infinity();
+  }
+  auto theirs = greatest_sizes(std::move(other));
+  double sum = 0;
+  for (const auto& [name, size] : ours) {
+    sum += std::abs(std::log1p(static_cast<double>(size)) -
+                    std::log1p(static_cast<double>(theirs[name])));
+  }
+  return sum;
+}
+
+}  // namespace
+
+int64_t DatabaseFile::Row::id() const { return field<int64_t>(columns_, kId); }
+
+Arithmetic DatabaseFile::Row::arithmetic() const {
+  const Arithmetic stated = level_of(field<int64_t>(columns_, kStrict));
+  try {
+    const auto& trace = field<std::string>(columns_, kTrace);
+    if (!field<std::string>(columns_, kDefaultHash).empty() ||
+        trace.find(kFirstApproximation) == std::string::npos) {
+      return stated;
+    }
+    return key_for({.arithmetic = stated}, Trace::from_json(trace)).arithmetic;
+  } catch (const Error&) {
+    return stated;  // `entry` tells of the damage.
+  }
+}
+
+Entry DatabaseFile::Row::summary() const try {
+  Entry entry{{.kernel = field<std::string>(columns_, kKernel),
+               .constants = names_from_json(field<std::string>(columns_, kConstants)),
+               .arithmetic = arithmetic(),
+               .target = field<std::string>(columns_, kTarget),
+               .threads = static_cast<int>(field<int64_t>(columns_, kThreads))},
+              {.best_us = time_in(columns_, kBestUs),
+               .default_us = time_in(columns_, kDefaultUs),
+               .trials = static_cast<int>(field<int64_t>(columns_, kTrials)),
+               .seconds = field<double>(columns_, kSeconds),
+               .checked = field<int64_t>(columns_, kChecked) != 0,
+               .stored_at = field<std::string>(columns_, kStoredAt),
+               .default_hash = field<std::string>(columns_, kDefaultHash)}};
+  sizes_from_json(field<std::string>(columns_, kSizes), entry.key);
+  return entry;
+} catch (const Error& error) {
+  throw Damaged(error.what());
+}
+
+Entry DatabaseFile::Row::entry() const try {
+  Entry entry = summary();
+  entry.record.trace = Trace::from_json(field<std::string>(columns_, kTrace));
+  entry.record.history = history_from_json(field<std::string>(columns_, kHistory));
+  return entry;
+} catch (const Error& error) {
+  throw Damaged(error.what());
+}
+
+DatabaseFile::DatabaseFile(fs::path path) : path_(std::move(path)) {
+  if (!path_.empty() && fs::exists(path_)) file_.emplace(path_, Sqlite::Mode::existing);
+}
+
+/// 0 if the file holds nothing yet. It is asked each time, since another process may migrate it.
+int64_t DatabaseFile::version() {
+  if (!file_) return 0;
+  const SqlRow header =
+      file_
+          ->query(
+              "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+              "FROM pragma_application_id, pragma_user_version")
+          .at(0);
+  const auto id = field<int64_t>(header, 0);
+  const auto version = field<int64_t>(header, 1);
+  if (id == 0 && field<int64_t>(header, 2) == 0) return 0;
+  if (id != kApplicationId) fail("it is some other program's database");
+  if (version < kFirstVersion) fail("its format, {}, is that of no release", version);
+  if (version > kFormatVersion) {
+    fail("its format, {}, is newer than this release's, {}", version, kFormatVersion);
+  }
+  return version;
+}
+
+std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
+                                                    const std::vector<SqlValue>& values) {
+  const int64_t found = version();
+  if (found == 0) return {};
+  std::vector<Row> rows;
+  for (SqlRow& row :
+       file_->query(fmt::format("SELECT rowid AS id, {}, {} FROM records WHERE {}", kFirstColumns,
+                                found == kFirstVersion ? "''" : "default_hash", condition),
+                    values)) {
+    rows.emplace_back(std::move(row));
+  }
+  return rows;
+}
+
+std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
+  std::vector<SqlValue> values = family_of(key);
+  values.insert(values.end(), {sizes_to_json(key), key.kernel});
+  for (Row& row : select(fmt::format("{} AND sizes = ? AND kernel = ?", kSameFamily), values)) {
+    if (row.arithmetic() == key.arithmetic) return std::move(row);
+  }
+  return {};
+}
+
+std::vector<int64_t> DatabaseFile::neighbours(const RecordKey& key) {
+  if (version() == 0) return {};
+  std::vector<SqlValue> values = family_of(key);
+  values.emplace_back(sizes_to_json(key));
+  const auto ours = greatest_sizes(key);
+  auto ranked = mapped(
+      file_->query(
+          fmt::format("SELECT rowid, sizes FROM records WHERE {} AND sizes != ?", kSameFamily),
+          values),
+      [&](const SqlRow& row) { return std::pair(distance(ours, row, 1), field<int64_t>(row, 0)); });
+  std::ranges::sort(ranked);
+  return mapped(ranked, [](const auto& neighbour) { return neighbour.second; });
+}
+
+std::optional<DatabaseFile::Row> DatabaseFile::at(int64_t id) {
+  std::vector<Row> rows = select("id = ?", {id});
+  return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
+}
+
+std::vector<DatabaseFile::Row> DatabaseFile::page(std::optional<int64_t> before) {
+  return select("id < ? ORDER BY id DESC LIMIT ?",
+                {before.value_or(std::numeric_limits<int64_t>::max()), int64_t{kPageRows}});
+}
+
+std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {
+  if (version() == 0) return {};
+  return mapped(file_->query("SELECT rowid, profile FROM profiles ORDER BY rowid DESC"),
+                [](const SqlRow& row) {
+                  return std::pair(field<int64_t>(row, 0), field<std::string>(row, 1));
+                });
+}
+
+void DatabaseFile::migrate(int64_t from) {
+  if (from == 0) file_->run(kFirstTables);
+  file_->run("ALTER TABLE records ADD COLUMN default_hash TEXT NOT NULL DEFAULT ''");
+  file_->run(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId,
+                         kFormatVersion));
+  for (const Row& row : select("instr(trace, ?) > 0", {kFirstApproximation})) {
+    file_->query("UPDATE records SET strict = ? WHERE rowid = ?",
+                 {strictness(row.arithmetic()), row.id()});
+  }
+}
+
+void DatabaseFile::write(FunctionRef<void()> work) {
+  if (path_.empty()) fail("there is no home folder; set TILEWRIGHT_DB");
+  if (!file_) {
+    if (path_.has_parent_path()) fs::create_directories(path_.parent_path());
+    file_.emplace(path_, Sqlite::Mode::create);
+  }
+  file_->transaction([&] {
+    if (const int64_t found = version(); found < kFormatVersion) migrate(found);
+    work();
+  });
+}
+
+bool DatabaseFile::would_keep(const RecordKey& key, const Record& record,
+                              const std::optional<Trace>& rival) {
+  const std::optional<Row> stored = find(key);
+  if (!stored) return true;
+  try {
+    const Record old = stored->entry().record;
+    if (record.checked != old.checked) return record.checked;
+    return record.best_us < old.best_us || (rival && rival->to_json() == old.trace.to_json());
+  } catch (const Damaged&) {
+    return true;  // What cannot be read is of no use to anyone who shares this format.
+  }
+}
+
+size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Trace>& rival) {
+  size_t count = 0;
+  write([&] {
+    for (const auto& [given, record] : entries) {
+      const RecordKey key = key_for(given, record.trace);
+      if (!would_keep(key, record, rival)) continue;
+      // The new row gets its id before the old one goes, so `remove` cannot mistake it for that.
+      file_->query(
+          fmt::format("INSERT OR REPLACE INTO records (kernel_hash, {}, default_hash) VALUES "
+                      "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+                      "coalesce(nullif(?, ''), CURRENT_TIMESTAMP), ?, ?, ?)",
+                      kFirstColumns),
+          {static_cast<int64_t>(hash_text(key.kernel)), key.kernel, names_to_json(key.constants),
+           strictness(key.arithmetic), key.target, int64_t{key.threads}, sizes_to_json(key),
+           record.trace.to_json(), record.best_us, record.default_us, int64_t{record.trials},
+           record.seconds, record.stored_at, int64_t{record.checked},
+           history_to_json(record.history), record.default_hash});
+      ++count;
+    }
+  });
+  return count;
+}
+
+void DatabaseFile::put(const ModelProfile& profile) {
+  // Many models have one name, so their kernels tell them apart.
+  uint64_t kernels = 0;
+  for (const ModelProfile::Kernel& kernel : profile.kernels)
+    kernels += hash_text(kernel.key.kernel);
+  write([&] {
+    file_->query(
+        "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?, ?)",
+        {fmt::format("{} {:016x}", profile.name, kernels), sizes_to_json({.sizes = profile.sizes}),
+         profile.target, int64_t{profile.threads}, to_line(profile)});
+  });
+}
+
+void DatabaseFile::remove(std::span<const int64_t> records, std::span<const int64_t> profiles) {
+  if (records.empty() && profiles.empty()) return;
+  write([&] {
+    for (const int64_t id : records) file_->query("DELETE FROM records WHERE rowid = ?", {id});
+    for (const int64_t id : profiles) file_->query("DELETE FROM profiles WHERE rowid = ?", {id});
+  });
+}
+
+}  // namespace tw
