@@ -71,7 +71,7 @@ DType checked_array_dtype(nb::handle array, const TensorInfo& info) {
 }
 
 /// A NumPy array over the memory of `object`, and the type of its elements.
-TypedArray import_array(nb::handle object, const TensorInfo& info, bool writable) {
+TypedArray view_array(nb::handle object, const TensorInfo& info, bool writable) {
   if (PyArray_Check(object.ptr())) return {nb::borrow(object), checked_array_dtype(object, info)};
   if (PyArray_IsScalar(object.ptr(), Generic)) {
     if (writable)
@@ -126,7 +126,7 @@ TensorView Argument::read(nb::handle object, const TensorInfo& info, Venue& venu
     store_number(object, info, storage_.data());
     return {storage_.data(), info.dtype, {}};
   }
-  if (is_numpy(object)) return read_dense(import_array(object, info, false), info);
+  if (is_numpy(object)) return read_dense(view_array(object, info, false), info);
   if (is_torch_tensor(object)) torch_rule("check_storage")(object, to_str(info.name));
   // What the tensor's own library makes now, it frees in its own stream.
   const auto copy_by = [&](const char* method) {
@@ -135,7 +135,7 @@ TensorView Argument::read(nb::handle object, const TensorInfo& info, Venue& venu
   };
   if (is_lazily_negated(object)) return read(copy_by("resolve_neg"), info, venue);
   std::optional<DeviceArray> array = import_device_array(object, info, false, venue);
-  if (!array) return read_dense(import_array(object, info, false), info);
+  if (!array) return read_dense(view_array(object, info, false), info);
   if (!array->strides.empty() && nb::hasattr(object, "contiguous")) {
     array = import_device_array(copy_by("contiguous"), info, false, venue).value_or(*array);
   }
@@ -175,7 +175,7 @@ TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& ven
       return view(std::move(*array));
     }
   }
-  auto [array, dtype] = import_array(object, info, true);
+  auto [array, dtype] = view_array(object, info, true);
   if (!PyArray_ISWRITEABLE(as_array(array)))
     fail("{} '{}' is read-only", written_as(info), info.name);
   const bool in_place = PyArray_ISCARRAY(as_array(array));
