@@ -25,9 +25,9 @@ void warn(const std::string& message) {
 }
 
 /// One run of the compiler. It is made and destroyed with the GIL held.
-class Compilation {
+class CompilerRun {
  public:
-  Compilation(const Program& program, CompileOptions options, const nb::dict& constants,
+  CompilerRun(const Program& program, CompileOptions options, const nb::dict& constants,
               const nb::dict& inputs)
       : options_(std::move(options)) {
     options_.constants = read_tensors(program, constants);
@@ -99,11 +99,11 @@ class Compilation {
 
 Kernel compile_program(const Program& program, const CompileOptions& options,
                        const nb::dict& constants, const nb::dict& inputs, nb::handle space) {
-  Compilation compilation(program, options, constants, inputs);
+  CompilerRun compiler(program, options, constants, inputs);
   const auto user_space = [&](Schedule& schedule) {
-    with_gil([&] { compilation.call_space(space, schedule); });
+    with_gil([&] { compiler.call_space(space, schedule); });
   };
-  return compilation.run([&, built_in = space.is_none()](const CompileOptions& all) {
+  return compiler.run([&, built_in = space.is_none()](const CompileOptions& all) {
     return built_in ? compile(program, all) : experimental::compile(program, user_space, all);
   });
 }
@@ -111,7 +111,7 @@ Kernel compile_program(const Program& program, const CompileOptions& options,
 /// By value, since another thread may go on to edit the original.
 Kernel compile_schedule(Schedule schedule, const CompileOptions& options, const nb::dict& constants,
                         const nb::dict& inputs) {
-  return Compilation(schedule.program(), options, constants, inputs)
+  return CompilerRun(schedule.program(), options, constants, inputs)
       .run([&](const CompileOptions& all) { return experimental::compile(schedule, all); });
 }
 

@@ -1,8 +1,8 @@
 // The extension module `tilewright._native`. The package around it checks the types of options,
 // and gives the schedule its methods.
+#include "api/internals.h"
 #include "api/machine.h"
 #include "bindings.h"
-#include "front/onnx/operator.h"
 #include "gil.h"
 #include "numpy_api.h"
 
@@ -19,6 +19,5 @@ NB_MODULE(_native, module) {
   tw::python::bind_schedule(module);
   tw::python::bind_compile(module);
   tw::python::bind_cluster(module);
-  module.def("describe_operators",
-             [] { return tw::python::to_str(tw::onnx::describe_operators()); });
+  module.def("describe_operators", [] { return tw::python::to_str(tw::describe_operators()); });
 }

@@ -1,69 +1,47 @@
 #include "api/build.h"
 
+#include <algorithm>
 #include <mutex>
+#include <utility>
 
-#include "interp/interpret.h"
-#include "ir/build.h"
-#include "ir/evaluate.h"
-#include "ir/rewrite.h"
+#include "api/stages.h"
 #include "lower/lower.h"
+#include "plan/interpreted.h"
 #include "support/lists.h"
+#include "support/small_buffer.h"
+#include "support/words.h"
 
 namespace tw {
-namespace {
 
-/// As `byte_size` has it.
-constexpr int64_t kMostBytes = (int64_t{1} << 60) - 1;
-
-/// What the intermediates of `plain` ask of the sizes that it leaves open.
-std::vector<PlanLimit> limits_of_intermediates(const Func& plain, const Signature& signature) {
-  std::vector<PlanLimit> limits;
-  for (const Temp& temp : plain.temps) {
-    append(limits, limits_of_extents(temp.buffer));
-    Expr bytes = size_of(temp.buffer->dtype);
-    for (const Expr& extent : temp.buffer->shape) bytes = bytes * extent;
-    if (as_int(bytes)) continue;
-    limits.push_back(
-        {fmt::format("the number of bytes in '{}'", temp.buffer->name), bytes, 0, kMostBytes});
+Build::Build(const Compilation& compilation, Blueprint blueprint, ScheduleChoice choice)
+    : settings_(compilation.settings()),
+      device_constants_(compilation.device_constants()),
+      choice_(std::move(choice)),
+      signature_(compilation.signature()),
+      blueprint_(std::move(blueprint)) {
+  const Plan& plan = blueprint_.plan;
+  signature_.set_outputs(plan.params);
+  signature_.require(plan.requirements);
+  size_places_ =
+      mapped(plan.sizes, [&](const Size& size) { return signature_.find_size(size.var->name); });
+  const std::span<const TensorInfo> inputs = signature_.inputs();
+  for (const auto& [buffer, role] : plan.params) {
+    if (role == ParamRole::output) continue;
+    input_places_.push_back(std::ranges::find(inputs, buffer->name, &TensorInfo::name) -
+                            inputs.begin());
   }
-  const Substitution outward = mapped(plain.sizes, [&](const Size& size) {
-    return std::pair<Var, Expr>(size.var,
-                                signature.sizes()[signature.find_size(size.var->name)].var);
-  });
-  for (PlanLimit& limit : limits) limit.value = substitute(std::move(limit.value), outward);
-  return limits;
 }
 
-}  // namespace
-
-std::vector<ScheduledVariant> chosen_schedules(const Job& job, const SizeValues& sizes,
-                                               const ScheduleChoice& choice) {
-  if (choice.by_hand) return only_variant(*choice.by_hand);
-  // The interpreter is the reference, so it runs the definitions as they are written.
-  if (job.machine.interpreted) return only_variant(job.plain(sizes));
-  return schedule_routine(job.spec(sizes), job.database, choice.tuning);
-}
-
-Build::Build(const Job& job, SizeValues sizes, ScheduleChoice choice)
-    : job_(job), sizes_(std::move(sizes)), choice_(std::move(choice)), constants_(job.constants) {
-  const Machine& machine = job.machine;
-  const bool deferred = machine.defers_code();
-  if (deferred || sizes_.size() < job.signature.sizes().size()) {
-    limits_ = limits_of_intermediates(job.plain(sizes_).func(), job.signature);
-  }
+void Build::prepare() {
+  const Machine& machine = settings_.machine;
   if (machine.interpreted) {
-    interpreted_ = place_buffers(schedules().back().schedule.func());
-  } else if (!deferred) {
+    for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel)
+      interpreted_.push_back(place_buffers(schedules(kernel).back().schedule.func()));
+  } else if (!machine.defers_code()) {
     plan();
   } else if (choice_.by_hand) {
-    lower(choice_.by_hand->func(), machine.target);  // Its faults should not wait for a call.
+    lower(choice_.by_hand->func(), machine.target);
   }
-}
-
-std::vector<ScheduledVariant> Build::schedules() const {
-  const LoadedPlan* ready = ready_.load(std::memory_order_acquire);
-  if (ready == nullptr || choice_.by_hand) return chosen_schedules(job_, sizes_, choice_);
-  return schedules_of(job_.spec(sizes_), *ready->plan().steps.front().routine);
 }
 
 const LoadedPlan& Build::plan() const {
@@ -71,63 +49,73 @@ const LoadedPlan& Build::plan() const {
   const CompilerSection section;
   const std::scoped_lock lock(mutex_);
   if (plan_ != nullptr) return *plan_;
-  const KernelSpec spec = job_.spec(sizes_);
-  const auto routine = std::make_shared<const Routine>(
-      choice_.by_hand ? compile_routine(spec, only_variant(*choice_.by_hand), job_.database)
-                      : compile_routine(spec, job_.database, choice_.tuning));
-  plan_ = std::make_unique<LoadedPlan>(make_plan(routine), job_.device_constants);
-  constants_.clear();
+  const Database& database = settings_.database;
+  if (choice_.by_hand) {
+    routines_ = {std::make_shared<const Routine>(
+        compile_routine(blueprint_.kernels.front(), schedules(0), database))};
+  } else {
+    routines_ = choice_.routines.empty() ? compile_kernels(blueprint_, database, choice_.tunings)
+                                         : choice_.routines;
+  }
+  plan_ = std::make_unique<LoadedPlan>(link(blueprint_, routines_), device_constants_);
+  blueprint_.plan.constants.clear();
   ready_.store(plan_.get(), std::memory_order_release);
   return *plan_;
 }
 
-Plan Build::make_plan(const std::shared_ptr<const Routine>& routine) const {
-  const Signature& signature = job_.signature;
-  Plan plan{signature.name(), job_.machine.target, signature.sizes(), signature.params(), limits_};
-  for (const auto& [name, value] : sizes_) {
-    Size& size = plan.sizes[signature.find_size(name)];
-    size.lo = size.hi = value;
-  }
-  PlanStep& step = plan.steps.emplace_back(PlanStep{.routine = routine});
-  for (int64_t given = 0; const Routine::Parameter& param : routine->params) {
-    if (param.role == ParamRole::constant) {
-      step.operands.push_back(PlanOperand::constant(std::ssize(plan.constants)));
-      plan.constants.push_back(constants_.at(param.name));
-    } else {
-      step.operands.push_back(PlanOperand::parameter(given++));
-    }
-  }
-  step.sizes = mapped(routine->sizes, [&](const std::string& name) -> Expr {
-    return plan.sizes[signature.find_size(name)].var;
-  });
-  return plan;
+void Build::check(const KernelCall& call, std::span<const int64_t> values,
+                  FunctionRef<void(const LoadedPlan::Call&)> use) const {
+  const Device device = signature_.check_call(call, values, settings_.machine.device);
+  SmallBuffer<int64_t, kUsualSizes> sizes(size_places_.size());
+  for (size_t i = 0; i < size_places_.size(); ++i) sizes[i] = values[size_places_[i]];
+  std::vector<TensorView> fewer;
+  const bool takes_all = input_places_.size() == call.inputs.size();
+  if (!takes_all) fewer = mapped(input_places_, [&](size_t place) { return call.inputs[place]; });
+  use({takes_all ? call.inputs : fewer, call.outputs, sizes.span(), device, call.stream});
 }
 
 void Build::run(const LoadedPlan::Call& call) const {
-  if (job_.machine.interpreted) {
-    interpret_call(call);
+  if (settings_.machine.interpreted) {
+    interpret_plan(blueprint_, interpreted_, call);
   } else {
     plan().run(call);
   }
 }
 
-void Build::interpret_call(const LoadedPlan::Call& call) const {
-  const Signature& signature = job_.signature;
-  for (const auto& [what, extent, lo, hi] : limits_) {
-    const int64_t value = evaluate_extent(extent, signature.sizes(), call.sizes);
-    if (value >= lo && value <= hi) continue;
-    fail("{} is {} in this call, but must be from {} to {}", what, value, lo, hi);
+std::vector<ScheduledVariant> Build::schedules(size_t kernel) const {
+  if (choice_.by_hand) return only_variant(*choice_.by_hand);
+  const KernelSpec& spec = blueprint_.kernels[kernel];
+  // The interpreter is the reference, so it runs the definitions as they are written.
+  if (settings_.machine.interpreted) return only_variant(plain_schedule(spec));
+  const Routines& routines =
+      ready_.load(std::memory_order_acquire) != nullptr ? routines_ : choice_.routines;
+  if (!routines.empty()) return schedules_of(spec, *routines[kernel]);
+  return schedule_routine(spec, settings_.database,
+                          choice_.tunings.empty() ? RoutineTuning() : choice_.tunings[kernel],
+                          warner_of(blueprint_, kernel, settings_.database));
+}
+
+std::string Build::source(std::string_view stage) const {
+  const std::string_view comment = comment_in(stage, settings_.machine.target);
+  std::vector<std::string> parts;
+  for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
+    const std::string text = stage_text(
+        stage, blueprint_.kernels[kernel], settings_.database, [&] { return schedules(kernel); },
+        choice_.is_users);
+    parts.push_back(blueprint_.is_kernel
+                        ? text
+                        : fmt::format("{} {}, run {}\n{}", comment,
+                                      on_one_line(label_of(blueprint_, kernel)),
+                                      counted(runs_of(blueprint_, kernel), "time"), text));
   }
-  const auto open = mapped(interpreted_.sizes, [&](const Size& size) {
-    return call.sizes[signature.find_size(size.var->name)];
-  });
-  const TensorView* input = call.inputs.data();
-  const TensorView* output = call.outputs.data();
-  const auto tensors = mapped(interpreted_.params, [&](const Param& param) {
-    if (param.role == ParamRole::constant) return constants_.at(param.buffer->name).view();
-    return param.role == ParamRole::output ? *output++ : *input++;
-  });
-  interpret(interpreted_, tensors, open);
+  return joined(parts, "\n");
+}
+
+std::string source_before_a_call(const Compilation& compilation, std::string_view stage) {
+  const Binding binding = !is_scheduled(stage) && compilation.interface().is_kernel
+                              ? compilation.partial_binding()
+                              : compilation.binding(fmt::format("the stage '{}'", stage));
+  return Build(compilation, compilation.blueprint(binding)).source(stage);
 }
 
 }  // namespace tw

@@ -1,56 +1,76 @@
-// A kernel at one choice of the sizes that are compiled in: a plan of one step.
+// A source at one binding: a blueprint, its schedules, and the plan that runs it.
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "api/job.h"
-#include "plan/loaded_plan.h"
+#include "api/compilation.h"
 #include "runtime/safe_points.h"
 
 namespace tw {
 
-/// Which schedules a kernel gets. With neither, the stored ones or else the default.
+/// Which schedules a blueprint's kernels get. If it is empty, the stored ones or else the default.
 struct ScheduleChoice {
-  RoutineTuning tuning;
-  std::optional<Schedule> by_hand;
+  std::vector<RoutineTuning> tunings;  ///< None, or what a search found for each kernel.
+  Routines routines;                   ///< None, or each kernel as a search left it compiled.
+  std::optional<Schedule> by_hand;     ///< For the only kernel.
+  bool is_users = false;               ///< It is by hand, or from a user's space.
 };
 
-/// What `choice` stands for. `sizes` are those that are compiled in.
-std::vector<ScheduledVariant> chosen_schedules(const Job& job, const SizeValues& sizes,
-                                               const ScheduleChoice& choice = {});
-
-/// Safe from many threads.
+/// It compiles nothing until it is asked to. Its constant methods are safe from many threads.
 class Build {
  public:
-  /// The job must outlive this.
-  Build(const Job& job, SizeValues sizes, ScheduleChoice choice);
+  /// `blueprint` is one of the compilation's, which need not outlive this.
+  Build(const Compilation& compilation, Blueprint blueprint, ScheduleChoice choice = {});
+  /// Does the work, and finds the faults, that should not wait for a call.
+  void prepare();
 
-  const SizeValues& sizes() const { return sizes_; }
-  std::vector<ScheduledVariant> schedules() const;
+  const Settings& settings() const { return settings_; }
+  /// The compilation's, with the outputs and the requirements of this binding.
+  const Signature& signature() const { return signature_; }
+  /// It has no constants once the plan has them.
+  const Blueprint& blueprint() const { return blueprint_; }
+  const ScheduleChoice& choice() const { return choice_; }
   /// There is none under the interpreter.
   const LoadedPlan& plan() const;
 
-  /// The job's signature has checked the call.
+  /// Checks the rest of a call whose inputs have bound `values`, and hands it to `use` in the form
+  /// that the plan takes.
+  void check(const KernelCall& call, std::span<const int64_t> values,
+             FunctionRef<void(const LoadedPlan::Call&)> use) const;
+  /// It must have been prepared.
   void run(const LoadedPlan::Call& call) const;
 
- private:
-  Plan make_plan(const std::shared_ptr<const Routine>& routine) const;
-  void interpret_call(const LoadedPlan::Call& call) const;
+  /// Those of one of the blueprint's kernels.
+  std::vector<ScheduledVariant> schedules(size_t kernel) const;
+  /// For a model, the text of each distinct kernel under a comment with its label.
+  std::string source(std::string_view stage) const;
 
-  const Job& job_;
-  const SizeValues sizes_;
+ private:
+  const Settings settings_;
+  const std::shared_ptr<DeviceConstants> device_constants_;
   const ScheduleChoice choice_;
-  std::vector<PlanLimit> limits_;  ///< Over the signature's sizes.
-  Func interpreted_;
+  Signature signature_;
+  /// Where each of the plan's sizes and inputs is among the signature's. A plan takes no input that
+  /// the binding made a constant.
+  std::vector<int> size_places_;
+  std::vector<size_t> input_places_;
+  std::vector<Func> interpreted_;  ///< For each kernel.
 
   mutable ForkSafeMutex mutex_;
-  mutable std::map<std::string, Tensor> constants_;  ///< Until a plan has them.
+  mutable Blueprint blueprint_;
+  mutable Routines routines_;
   mutable std::unique_ptr<LoadedPlan> plan_;
-  mutable std::atomic<const LoadedPlan*> ready_ = nullptr;
+  mutable std::atomic<const LoadedPlan*> ready_ = nullptr;  ///< Set after the three above.
 };
+
+/// The text for what the options settle, with no code made. A kernel's "fused" and "ir" can do
+/// without some sizes.
+std::string source_before_a_call(const Compilation& compilation, std::string_view stage);
 
 }  // namespace tw

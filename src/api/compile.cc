@@ -1,7 +1,8 @@
 #include "tilewright/compile.h"
 
+#include <utility>
+
 #include "api/compiled_kernel.h"
-#include "api/compiled_model.h"
 #include "api/internals.h"
 #include "api/tuning.h"
 #include "runtime/safe_points.h"
@@ -9,60 +10,63 @@
 namespace tw {
 namespace {
 
-Kernel tune_and_compile(Job job, const CompileOptions& options,
+Kernel tune_and_compile(Compilation compilation, const CompileOptions& options,
                         const std::optional<UserSpace>& user = {}) {
-  job.require_constants();
-  Tuned tuned = tune_job(job, options, user);
-  return make_kernel(std::move(job), tuned.choice, std::move(tuned.report));
+  compilation.require_constants();
+  Tuned tuned = tune_compilation(compilation, options, user);
+  return Internals::wrap(std::make_shared<CompiledKernel>(
+      std::move(compilation), std::move(tuned.build), std::move(tuned.report)));
 }
 
 }  // namespace
 
 Kernel compile(const Program& program, const CompileOptions& options) {
   const CompilerSection section;
-  if (const onnx::Model* model = Internals::model_of(program)) {
-    return compile_model(ModelJob(*model, options), options).kernel;
-  }
-  Job job(program, options);
-  if (wants_tuning(options)) return tune_and_compile(std::move(job), options);
-  return make_kernel(std::move(job));
+  Compilation compilation(program, options);
+  if (wants_tuning(options)) return tune_and_compile(std::move(compilation), options);
+  return Internals::wrap(std::make_shared<CompiledKernel>(std::move(compilation)));
 }
 
 Kernel experimental::compile(const Schedule& schedule, const CompileOptions& options) {
   const CompilerSection section;
-  const ScheduleSetup& setup = Internals::setup_of(schedule);
-  const tw::Schedule& steps = Internals::unwrap(schedule);
-  Job job(schedule.program(), options, setup);
-  job.by_hand = true;
+  const Presets& presets = Internals::presets_of(schedule);
+  tw::Schedule steps = Internals::unwrap(schedule);
+  Compilation compilation(schedule.program(), options, presets);
   if (wants_tuning(options)) {
     const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
-    return tune_and_compile(std::move(job), options, UserSpace{redraw, steps.trace()});
+    return tune_and_compile(std::move(compilation), options, UserSpace{redraw, steps.trace()});
   }
-  const bool same_function = job.known_sizes() == setup.sizes && options.ranges.empty() &&
-                             job.constant_names == setup.constants &&
-                             job.arithmetic == steps.arithmetic() &&
-                             identity(job.machine.target) == identity(steps.target());
-  if (same_function) return make_kernel(std::move(job), {.by_hand = steps});
-  tw::Schedule again = job.plain(job.known_sizes());
-  again.replay(steps.trace());
-  return make_kernel(std::move(job), {.by_hand = again});
+  Blueprint blueprint = compilation.blueprint(compilation.partial_binding());
+  const KernelSpec& spec = blueprint.kernels.front();
+  const bool same_function = compilation.known_sizes() == presets.sizes && options.ranges.empty() &&
+                             spec.constants == presets.constants &&
+                             spec.arithmetic == steps.arithmetic() &&
+                             identity(spec.target) == identity(steps.target());
+  if (!same_function) {
+    tw::Schedule again = plain_schedule(spec);
+    again.replay(steps.trace());
+    steps = again;
+  }
+  auto build = std::make_unique<Build>(compilation, std::move(blueprint),
+                                       ScheduleChoice{.by_hand = steps, .is_users = true});
+  return Internals::wrap(
+      std::make_shared<CompiledKernel>(std::move(compilation), std::move(build)));
 }
 
 Kernel experimental::compile(const Program& program, const Space& space,
                              const CompileOptions& options) {
   const CompilerSection section;
   if (!wants_tuning(options)) fail("a search space needs a tuning budget or a number of trials");
-  Job job(program, options);
-  job.by_hand = true;
-  const ScheduleSetup setup{.sizes = job.known_sizes(),
-                            .constants = job.constant_names,
-                            .target = options.target.empty() ? "cpu" : options.target,
-                            .threads = job.machine.target.threads,
-                            .strict = job.arithmetic == Arithmetic::strict,
-                            .ranges = options.ranges,
-                            .approximate = job.arithmetic == Arithmetic::approximate};
-  const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, setup, space); };
-  return tune_and_compile(std::move(job), options, UserSpace{lend});
+  Internals::text_of(program);  // It refuses a model.
+  Compilation compilation(program, options);
+  Presets presets{.sizes = compilation.known_sizes(),
+                  .ranges = options.ranges,
+                  .target = options.target.empty() ? "cpu" : options.target,
+                  .threads = compilation.settings().machine.target.threads,
+                  .arithmetic = compilation.settings().arithmetic};
+  for (const auto& [name, tensor] : options.constants) presets.constants.insert(name);
+  const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, presets, space); };
+  return tune_and_compile(std::move(compilation), options, UserSpace{lend});
 }
 
 }  // namespace tw

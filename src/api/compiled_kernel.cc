@@ -1,98 +1,129 @@
 #include "api/compiled_kernel.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "api/internals.h"
-#include "api/recent_builds.h"
-#include "api/stages.h"
 #include "export/export.h"
-#include "support/lists.h"
 #include "support/small_buffer.h"
 
 namespace tw {
 namespace {
 
-constexpr size_t kMostBuilds = 64;
+constexpr size_t kMostKernelBuilds = 64;
+/// Each has a packed copy of the weights.
+constexpr size_t kMostModelBuilds = 8;
 
-class CompiledKernel : public KernelImpl {
- public:
-  CompiledKernel(Job job, const ScheduleChoice& choice, std::optional<Tuning> tuning)
-      : KernelImpl(job.signature.description(std::move(tuning))), job_(std::move(job)) {
-    job_.require_constants();
-    const Signature& signature = job_.signature;
-    const SizeValues sizes = job_.known_sizes();
-    const size_t settled = signature.fixed().size() + signature.ranges().size();
-    const size_t count = signature.sizes().size();
-    const bool stays_open = choice.by_hand && sizes.size() + signature.ranges().size() < count;
-    if (settled == count || stays_open) {
-      only_ = std::make_shared<const Build>(job_, sizes, choice);
-      job_.constants.clear();  // The build has those that it still needs.
-      return;
-    }
-    job_.device_constants = std::make_shared<DeviceConstants>();
-    if (choice.by_hand || !choice.tuning.variants.empty()) {
-      build_for(signature.listed(sizes), choice);
-    } else {
-      job_.plain(sizes);  // An error in the text should not wait for the first call.
-    }
-  }
-
-  std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
-    SmallBuffer<int64_t> values(job_.signature.sizes().size());
-    job_.signature.bind(inputs, values.span());
-    return job_.signature.output_shapes(values.span());
-  }
-
-  void run(const KernelCall& call) const override {
-    const Signature& signature = job_.signature;
-    SmallBuffer<int64_t> values(signature.sizes().size());
-    const Device device = signature.check_call(call, job_.machine, values.span());
-    const LoadedPlan::Call checked = {call.inputs, call.outputs, values.span(), device,
-                                      call.stream};
-    if (only_ != nullptr) {
-      only_->run(checked);
-      return;
-    }
-    SmallBuffer<int64_t> key(values.span().size());
-    std::ranges::copy(values.span(), key.span().begin());
-    signature.keep_compiled_in(key.span());
-    build_for(key.span())->run(checked);
-  }
-
-  std::string source(std::string_view stage) const override {
-    const auto build = only_ != nullptr ? only_ : recent_.latest();
-    if (build == nullptr) return stage_text(stage, job_);
-    return stage_text(
-        stage, job_.spec(build->sizes()), job_.database, [&] { return build->schedules(); },
-        job_.by_hand);
-  }
-
-  std::filesystem::path export_to(const std::filesystem::path& path) const override {
-    job_.machine.require_native("exported");
-    if (only_ != nullptr) return export_plan(only_->plan(), path, job_.protected_files());
-    const auto build = build_for(job_.signature.listed(job_.all_sizes("exporting")));
-    return export_plan(build->plan(), path, job_.protected_files());
-  }
-
- private:
-  /// `values` are as `Signature::keep_compiled_in` leaves them.
-  std::shared_ptr<const Build> build_for(std::span<const int64_t> values,
-                                         const ScheduleChoice& choice = {}) const {
-    return recent_.get(values, [&] {
-      return std::make_shared<const Build>(job_, job_.signature.named(values), choice);
-    });
-  }
-
-  Job job_;
-  std::shared_ptr<const Build> only_;  ///< The build that serves every call, if one does.
-  mutable RecentBuilds<Build> recent_{kMostBuilds};
-};
+using CallValues = SmallBuffer<int64_t, kUsualSizes>;
 
 }  // namespace
 
-Kernel make_kernel(Job job, const ScheduleChoice& choice, std::optional<Tuning> tuning) {
-  return Internals::wrap(
-      std::make_shared<CompiledKernel>(std::move(job), choice, std::move(tuning)));
+CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> first,
+                               std::optional<Tuning> tuning)
+    : compilation_(std::move(compilation)),
+      recent_(compilation_.interface().is_kernel ? kMostKernelBuilds : kMostModelBuilds) {
+  compilation_.require_constants();
+  const Signature& signature = compilation_.signature();
+  // A schedule by hand is code for every value of the sizes that it leaves open.
+  serves_all_ = compilation_.is_settled() ||
+                (first != nullptr && first->choice().by_hand &&
+                 compilation_.partial_binding().sizes.size() < signature.sizes().size());
+  const bool has_usual = serves_all_ || compilation_.is_determined();
+  if (first == nullptr && has_usual) {
+    first = std::make_unique<Build>(compilation_,
+                                    compilation_.blueprint(compilation_.binding("compiling")));
+  }
+  description_ = (serves_all_ ? first->signature() : signature).description(std::move(tuning));
+  if (first == nullptr) {
+    // An error in a kernel's text should not wait for the first call.
+    if (compilation_.interface().is_kernel) compilation_.blueprint(compilation_.partial_binding());
+    return;
+  }
+  first->prepare();
+  const SharedBuild build = std::move(first);
+  if (has_usual) usual_ = build;
+  if (serves_all_) {
+    compilation_.release();  // The build has all that it still needs.
+    return;
+  }
+  usual_key_ = compilation_.key_of(compilation_.binding("compiling"));
+  recent_.get(usual_key_, [&] { return build; });
+}
+
+bool CompiledKernel::is_usual(std::span<const int64_t> values) const {
+  if (serves_all_) return true;
+  const auto fits = [](int64_t own, int64_t value) {
+    return own == Signature::kOpen || own == value;
+  };
+  return usual_ != nullptr && std::ranges::equal(usual_key_, values, fits) &&
+         !usual_->signature().unmet(values);
+}
+
+SharedBuild CompiledKernel::prepared(const program::Program& program) const {
+  auto build = std::make_shared<Build>(compilation_, compilation_.blueprint(program));
+  build->prepare();
+  return build;
+}
+
+SharedBuild CompiledKernel::build_for(std::span<const TensorView> inputs,
+                                      std::span<const int64_t> values) const {
+  CallValues kept(values.size());
+  std::ranges::copy(values, kept.span().begin());
+  compilation_.keep_compiled_in(kept.span());
+  const auto binding = [&] { return compilation_.binding(kept.span(), inputs); };
+  const auto make = [&] { return prepared(compilation_.instantiate(binding(), values)); };
+  // Where the sizes are the whole key, finding a build allocates nothing.
+  return compilation_.has_telling_inputs() ? recent_.get(compilation_.key_of(binding()), make)
+                                           : recent_.get(kept.span(), make);
+}
+
+std::vector<Shape> CompiledKernel::output_shapes(std::span<const TensorView> inputs) const {
+  const Signature& signature = compilation_.signature();
+  CallValues values(signature.sizes().size());
+  signature.bind(inputs, values.span());
+  // A kernel states them, so nothing has to be compiled.
+  if (compilation_.interface().is_kernel) return signature.output_shapes(values.span());
+  if (is_usual(values.span())) return usual_->signature().output_shapes(values.span());
+  return build_for(inputs, values.span())->signature().output_shapes(values.span());
+}
+
+void CompiledKernel::dispatch(const KernelCall& call,
+                              FunctionRef<void(const Build&, const LoadedPlan::Call&)> use) const {
+  const Machine& machine = compilation_.settings().machine;
+  machine.require_present();
+  if (call.stream != nullptr && machine.device.kind != Device::Kind::cuda) {
+    fail("only a kernel for CUDA takes a stream");
+  }
+  CallValues values(compilation_.signature().sizes().size());
+  compilation_.signature().bind(call.inputs, values.span());
+  const SharedBuild other =
+      is_usual(values.span()) ? nullptr : build_for(call.inputs, values.span());
+  const Build& build = other != nullptr ? *other : *usual_;
+  build.check(call, values.span(), [&](const LoadedPlan::Call& checked) { use(build, checked); });
+}
+
+void CompiledKernel::run(const KernelCall& call) const {
+  dispatch(call, [](const Build& build, const LoadedPlan::Call& checked) { build.run(checked); });
+}
+
+std::string CompiledKernel::source(std::string_view stage) const {
+  const SharedBuild build = serves_all_ ? usual_ : recent_.latest();
+  return build != nullptr ? build->source(stage) : source_before_a_call(compilation_, stage);
+}
+
+std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& path) const {
+  compilation_.settings().machine.require_native("exported");
+  SharedBuild build = usual_;
+  if (build == nullptr) {
+    const Binding binding = compilation_.binding("exporting");
+    for (const auto& [name, tensor] : binding.constants) {
+      if (compilation_.constants().contains(name)) continue;
+      fail("exporting needs input '{}' of '{}' as a constant, since its value decides a shape",
+           name, description_.name);
+    }
+    build = recent_.get(compilation_.key_of(binding),
+                        [&] { return prepared(compilation_.instantiate(binding)); });
+  }
+  return export_plan(build->plan(), path, compilation_.protected_files());
 }
 
 }  // namespace tw

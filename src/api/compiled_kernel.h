@@ -1,14 +1,47 @@
-// The `Kernel` of kernel text.
+// The `Kernel` of a source: it finds or makes the build for each call.
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "api/build.h"
-#include "tilewright/kernel.h"
+#include "api/kernel_impl.h"
+#include "api/recent_builds.h"
 
 namespace tw {
 
-/// `choice` is for `job.known_sizes()`. Other sizes get their stored or default schedules.
-Kernel make_kernel(Job job, const ScheduleChoice& choice = {}, std::optional<Tuning> tuning = {});
+class CompiledKernel final : public KernelImpl {
+ public:
+  /// `first` is null, or is for what the options settle and is not prepared yet. Any other binding
+  /// gets its stored or default schedules.
+  explicit CompiledKernel(Compilation compilation, std::unique_ptr<Build> first = nullptr,
+                          std::optional<Tuning> tuning = {});
+
+  const Description& description() const override { return description_; }
+  std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override;
+  void run(const KernelCall& call) const override;
+  std::string source(std::string_view stage) const override;
+  std::filesystem::path export_to(const std::filesystem::path& path) const override;
+
+  /// Does all of `run` but the running, which it leaves to `use`.
+  void dispatch(const KernelCall& call,
+                FunctionRef<void(const Build&, const LoadedPlan::Call&)> use) const;
+
+ private:
+  /// Whether a call at `values` is one for `usual_`.
+  bool is_usual(std::span<const int64_t> values) const;
+  /// For any other call.
+  SharedBuild build_for(std::span<const TensorView> inputs, std::span<const int64_t> values) const;
+  SharedBuild prepared(const program::Program& program) const;
+
+  Compilation compilation_;
+  Description description_;
+  /// The build that serves every call, or else all that meet what the ranges determine.
+  SharedBuild usual_;
+  bool serves_all_ = false;
+  std::vector<int64_t> usual_key_;
+  mutable RecentBuilds recent_;
+};
 
 }  // namespace tw

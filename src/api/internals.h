@@ -1,36 +1,34 @@
-// What the public classes hide, for the rest of this layer and the command.
+// What the public classes hide, for the rest of this layer and those above it.
 #pragma once
 
 #include <memory>
+#include <string>
 
-#include "api/job.h"
-#include "api/kernel_impl.h"
-#include "front/lang/source.h"
 #include "tilewright/kernel.h"
 #include "tilewright/schedule.h"
 
 namespace tw {
 
-namespace onnx {
-class Model;
-}
+class KernelSource;
+class Schedule;
+class Source;
+struct Presets;
 
 struct Internals {
-  /// Throws an `Error` for a model.
-  static const KernelSource& source_of(const Program& program);
-  /// Null for kernel text.
-  static const onnx::Model* model_of(const Program& program);
-  /// Those that it was read from.
-  static const ProtectedFiles& files_of(const Program& program);
+  static const std::shared_ptr<const Source>& source_of(const Program& program);
+  /// What a schedule by hand starts from. Throws an `Error` for a model.
+  static const KernelSource& text_of(const Program& program);
 
   static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
-  static const KernelImpl& impl_of(const Kernel& kernel) { return *kernel.impl_; }
 
   static const Schedule& unwrap(const experimental::Schedule& schedule);
-  static const ScheduleSetup& setup_of(const experimental::Schedule& schedule);
-  /// Runs a user's `space` on `schedule`, which is one of `program` under `setup`.
-  static void lend(Schedule& schedule, const Program& program, const ScheduleSetup& setup,
+  static const Presets& presets_of(const experimental::Schedule& schedule);
+  /// Runs a user's `space` on `schedule`, which is one of `program` under `presets`.
+  static void lend(Schedule& schedule, const Program& program, const Presets& presets,
                    const experimental::Space& space);
 };
+
+/// The manual's page on the operators that a model may have.
+std::string describe_operators();
 
 }  // namespace tw

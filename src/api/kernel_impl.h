@@ -1,4 +1,4 @@
-// What a `Kernel` is a handle of: a compiled kernel, a model, or a library that was exported.
+// What a `Kernel` is a handle of: a compiled source, or a library that was exported.
 #pragma once
 
 #include <filesystem>
@@ -28,20 +28,16 @@ class KernelImpl {
     std::optional<Tuning> tuning;
   };
 
-  explicit KernelImpl(Description description) : description_(std::move(description)) {}
+  KernelImpl() = default;
   KernelImpl(const KernelImpl&) = delete;
   KernelImpl& operator=(const KernelImpl&) = delete;
   virtual ~KernelImpl() = default;
 
-  const Description& description() const { return description_; }
-
+  virtual const Description& description() const = 0;
   virtual std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const = 0;
   virtual void run(const KernelCall& call) const = 0;
   virtual std::string source(std::string_view stage) const = 0;
   virtual std::filesystem::path export_to(const std::filesystem::path& path) const = 0;
-
- private:
-  Description description_;
 };
 
 }  // namespace tw

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "api/internals.h"
+#include "api/kernel_impl.h"
 #include "codegen/elf.h"
 #include "export/library_tables.h"
 #include "runtime/core/export/entries.h"
@@ -138,11 +139,13 @@ class Tensors {
 class ExportedKernel : public KernelImpl {
  public:
   ExportedKernel(Library library, const LoadOptions& options)
-      : KernelImpl(describe(*library.signature())), library_(std::move(library)) {
+      : description_(describe(*library.signature())), library_(std::move(library)) {
     tilewright_kernel* kernel = nullptr;
     library_.check(library_.create(options.threads, options.device, &kernel));
     kernel_ = {kernel, library_.destroy};
   }
+
+  const Description& description() const override { return description_; }
 
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
     Tensors given(inputs);
@@ -170,6 +173,7 @@ class ExportedKernel : public KernelImpl {
   }
 
  private:
+  Description description_;
   Library library_;
   std::shared_ptr<tilewright_kernel> kernel_;
 };

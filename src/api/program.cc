@@ -2,13 +2,15 @@
 
 #include <strings.h>
 
-#include <variant>
+#include <utility>
 
 #include "api/internals.h"
-#include "api/model_job.h"
+#include "api/signature.h"
+#include "front/lang/text_source.h"
+#include "front/onnx/model.h"
+#include "front/onnx/operator.h"
 #include "runtime/safe_points.h"
 #include "support/files.h"
-#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -25,24 +27,18 @@ bool is_model(std::string_view start, const std::filesystem::path& path) {
 }  // namespace
 
 struct Program::State {
-  explicit State(const KernelSource& source) : parsed(source), name(source.signature().name) {
-    for (const Param& param : source.signature().params) {
-      (param.role == ParamRole::output ? outputs : inputs).push_back(info_of(param));
-    }
+  explicit State(std::shared_ptr<const Source> opened, std::optional<KernelSource> text = {})
+      : source(std::move(opened)), text(std::move(text)) {
+    for (const Port& port : source->interface().inputs) inputs.push_back(info_of(port));
+    for (const Port& port : source->interface().outputs) outputs.push_back(info_of(port));
   }
+  explicit State(const KernelSource& text, ProtectedFiles files = {})
+      : State(text_source(text, std::move(files)), text) {}
 
-  explicit State(const onnx::Model& model)
-      : parsed(model),
-        name(model.name()),
-        inputs(infos_of(model.inputs())),
-        outputs(infos_of(model.outputs())),
-        files(model.files()) {}
-
-  std::variant<KernelSource, onnx::Model> parsed;
-  std::string name;
+  std::shared_ptr<const Source> source;
+  std::optional<KernelSource> text;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  ProtectedFiles files;
 };
 
 Program Program::parse(std::string text, const std::optional<std::string>& kernel) {
@@ -52,7 +48,7 @@ Program Program::parse(std::string text, const std::optional<std::string>& kerne
 
 Program Program::parse_onnx(std::string_view bytes) {
   const CompilerSection section;
-  return Program(std::make_shared<State>(onnx::Model::parse(bytes)));
+  return Program(std::make_shared<State>(onnx::parse_model(bytes)));
 }
 
 Program Program::load(const std::filesystem::path& path, const std::optional<std::string>& kernel) {
@@ -63,31 +59,31 @@ Program Program::load(const std::filesystem::path& path, const std::optional<std
   const bool is_regular = std::filesystem::is_regular_file(path, ignored);
   const std::string bytes = is_regular ? start_of_file(path, kBytesThatTellKind) : read_file(file);
   if (!is_model(bytes, path)) {
-    auto state = std::make_shared<State>(
-        KernelSource::parse(is_regular ? read_file(file) : bytes, file, kernel));
-    state->files.add(path, "the kernel's text");
-    return Program(std::move(state));
+    ProtectedFiles files;
+    files.add(path, "the kernel's text");
+    return Program(std::make_shared<State>(
+        KernelSource::parse(is_regular ? read_file(file) : bytes, file, kernel), files));
   }
   if (kernel) fail("{}: a model is compiled whole, so no kernel of it can be chosen", file);
   return Program(
-      std::make_shared<State>(is_regular ? onnx::Model::load(path) : onnx::Model::parse(bytes)));
+      std::make_shared<State>(is_regular ? onnx::load_model(path) : onnx::parse_model(bytes)));
 }
 
-const std::string& Program::name() const { return state_->name; }
+const std::string& Program::name() const { return state_->source->interface().name; }
 std::span<const TensorInfo> Program::inputs() const { return state_->inputs; }
 std::span<const TensorInfo> Program::outputs() const { return state_->outputs; }
 
-const KernelSource& Internals::source_of(const Program& program) {
-  if (const auto* source = std::get_if<KernelSource>(&program.state_->parsed)) return *source;
+const std::shared_ptr<const Source>& Internals::source_of(const Program& program) {
+  return program.state_->source;
+}
+
+const KernelSource& Internals::text_of(const Program& program) {
+  if (const std::optional<KernelSource>& text = program.state_->text) return *text;
   fail(
       "the model '{}' cannot be scheduled by hand; the stage 'fused' gives the text of its kernels",
       program.name());
 }
 
-const ProtectedFiles& Internals::files_of(const Program& program) { return program.state_->files; }
-
-const onnx::Model* Internals::model_of(const Program& program) {
-  return std::get_if<onnx::Model>(&program.state_->parsed);
-}
+std::string describe_operators() { return onnx::describe_operators(); }
 
 }  // namespace tw

@@ -13,21 +13,21 @@
 
 namespace tw {
 
+class Build;
+using SharedBuild = std::shared_ptr<const Build>;
+
 /// Each may hold a packed copy of the constants, so only those used most recently are kept.
-template <class Build>
 class RecentBuilds {
  public:
-  using Shared = std::shared_ptr<const Build>;
-
   explicit RecentBuilds(size_t capacity) : capacity_(capacity) {}
 
   /// Calls whose build is ready do not wait while others are made.
-  Shared get(std::span<const int64_t> key, FunctionRef<Shared()> make) {
-    if (Shared ready = find(key)) return ready;
+  SharedBuild get(std::span<const int64_t> key, FunctionRef<SharedBuild()> make) {
+    if (SharedBuild ready = find(key)) return ready;
     const CompilerSection section;
     const std::scoped_lock one_at_a_time(compiling_);
-    if (Shared ready = find(key)) return ready;
-    Shared build = make();
+    if (SharedBuild ready = find(key)) return ready;
+    SharedBuild build = make();
     const std::scoped_lock lock(mutex_);
     if (entries_.size() == capacity_) {
       entries_.erase(std::ranges::min_element(entries_, {}, &Entry::used));
@@ -36,7 +36,7 @@ class RecentBuilds {
     return build;
   }
 
-  Shared latest() {
+  SharedBuild latest() {
     const std::scoped_lock lock(mutex_);
     return entries_.empty() ? nullptr : std::ranges::max_element(entries_, {}, &Entry::used)->build;
   }
@@ -44,12 +44,12 @@ class RecentBuilds {
  private:
   struct Entry {
     std::vector<int64_t> key;
-    Shared build;
+    SharedBuild build;
     uint64_t used = 0;  ///< The value of `uses_` at its latest use.
   };
 
   /// It moves no entry, so a fork may come at any point of it.
-  Shared find(std::span<const int64_t> key) {
+  SharedBuild find(std::span<const int64_t> key) {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find_if(
         entries_, [&](const Entry& entry) { return std::ranges::equal(entry.key, key); });

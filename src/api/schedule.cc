@@ -1,16 +1,19 @@
 #include "tilewright/schedule.h"
 
 #include "api/internals.h"
+#include "api/settings.h"
+#include "api/signature.h"
 #include "api/values.h"
 #include "ir/print.h"
 #include "runtime/safe_points.h"
+#include "schedule/schedule.h"
 #include "support/lists.h"
 
 namespace tw {
 
 struct experimental::Schedule::State {
   Program program;
-  ScheduleSetup setup;  ///< Its sizes include the defaults.
+  Presets presets;  ///< Its sizes include the defaults.
   tw::Schedule steps;
   /// Alive while the search that lent this schedule, or its original, waits for it.
   std::weak_ptr<const void> loan;
@@ -26,15 +29,15 @@ const Schedule& Internals::unwrap(const experimental::Schedule& schedule) {
   return schedule.state_->steps;
 }
 
-const ScheduleSetup& Internals::setup_of(const experimental::Schedule& schedule) {
-  return schedule.state_->setup;
+const Presets& Internals::presets_of(const experimental::Schedule& schedule) {
+  return schedule.state_->presets;
 }
 
-void Internals::lend(Schedule& schedule, const Program& program, const ScheduleSetup& setup,
+void Internals::lend(Schedule& schedule, const Program& program, const Presets& presets,
                      const experimental::Space& space) {
   using State = experimental::Schedule::State;
   const auto loan = std::make_shared<char>();
-  experimental::Schedule lent(std::make_unique<State>(State{program, setup, schedule, loan}));
+  experimental::Schedule lent(std::make_unique<State>(State{program, presets, schedule, loan}));
   space(lent);
   schedule = lent.state_->steps;
 }
@@ -43,16 +46,19 @@ namespace experimental {
 
 Schedule::Schedule(const Program& program, const ScheduleOptions& options) {
   const CompilerSection section;
-  const KernelSource& source = Internals::source_of(program);
-  ScheduleSetup setup = options;
-  for (const auto& [name, value] : source.defaults()) {
-    if (!setup.ranges.contains(name)) setup.sizes.emplace(name, value);
+  const KernelSource& text = Internals::text_of(program);
+  Presets presets{options.sizes,     options.ranges,
+                  options.constants, options.target,
+                  options.threads,   arithmetic_of(options.strict, options.approximate)};
+  for (const auto& [name, value] : text.defaults()) {
+    if (!presets.ranges.contains(name)) presets.sizes.emplace(name, value);
   }
-  const Signature checked(source, setup.constants, {.given = setup.sizes, .ranges = setup.ranges});
-  const tw::Schedule plain(source.instantiate(checked.fixed(), setup.constants, checked.ranges()),
-                           find_machine(setup.target, setup.threads).target, setup.seed,
-                           arithmetic_of(setup.strict, setup.approximate));
-  state_ = std::make_unique<State>(State{program, std::move(setup), plain});
+  const Signature checked(Internals::source_of(program)->interface(), presets.constants,
+                          {.given = presets.sizes, .ranges = presets.ranges});
+  const tw::Schedule plain(text.instantiate(checked.fixed(), presets.constants, checked.ranges()),
+                           find_machine(presets.target, presets.threads).target, options.seed,
+                           presets.arithmetic);
+  state_ = std::make_unique<State>(State{program, std::move(presets), plain});
 }
 
 Schedule::Schedule(std::unique_ptr<State> state) : state_(std::move(state)) {}

@@ -15,108 +15,116 @@ std::string origin_in_shape(size_t axis, const std::string& title) {
   return fmt::format("from axis {} of {}", axis, title);
 }
 
-void check_input_name(const std::string& kernel, const std::vector<Param>& params,
-                      const std::string& name) {
-  std::vector<std::string> names;
-  for (const Param& param : params) {
-    if (param.role != ParamRole::output) names.push_back(param.buffer->name);
+void check_input_name(const Interface& interface, const std::string& name) {
+  if (any_of(interface.inputs, [&](const Port& input) { return input.name == name; })) return;
+  fail("'{}' has no input named '{}'; it has {}", interface.name, name,
+       or_none(mapped(interface.inputs, [](const Port& input) { return input.name; })));
+}
+
+/// What is given for a placeholder such as "None" holds for each size that has it.
+void expand_placeholders(const Interface& interface, SizeSources& sources) {
+  for (const auto& [size, word] : interface.placeholders) {
+    if (sources.given.contains(size) || sources.ranges.contains(size)) continue;
+    if (sources.given.contains(word)) sources.given[size] = sources.given.at(word);
+    if (sources.ranges.contains(word)) sources.ranges[size] = sources.ranges.at(word);
   }
-  if (!contains(names, name)) {
-    fail("'{}' has no input named '{}'; it has {}", kernel, name, or_none(names));
+  for (const auto& [size, word] : interface.placeholders) {
+    sources.given.erase(word);
+    sources.ranges.erase(word);
   }
 }
 
 }  // namespace
 
-TensorInfo info_of(const Param& param) {
-  return {param.buffer->name, param.buffer->dtype, static_cast<int>(param.buffer->shape.size()),
-          param.role == ParamRole::inout};
+TensorInfo info_of(const Port& port) {
+  return {port.name, port.dtype, port.shape ? static_cast<int>(port.shape->size()) : -1,
+          port.role == ParamRole::inout};
 }
 
-Signature::Signature(const KernelSource& source, const std::set<std::string>& constants,
-                     const SizeSources& sources)
-    : Signature(source.signature().name, source.signature().sizes, source.signature().params,
-                constants, sources, source.defaults()) {}
-
-Signature::Signature(std::string name, std::vector<Size> sizes, const std::vector<Param>& params,
-                     const std::set<std::string>& constants, const SizeSources& sources,
-                     const SizeValues& defaults)
-    : name_(std::move(name)),
-      sizes_(std::move(sizes)),
+Signature::Signature(const Interface& interface, const std::set<std::string>& constants,
+                     SizeSources sources)
+    : name_(interface.name),
+      sizes_(interface.sizes),
       fixed_(sizes_.size(), kOpen),
       ranged_(sizes_.size()),
-      origins_(sizes_.size()) {
-  for (const std::string& constant : constants) check_input_name(name_, params, constant);
-  for (const auto& [input, tensor] : sources.tensors) check_input_name(name_, params, input);
+      origins_(sizes_.size()),
+      output_infos_(mapped(interface.outputs, [](const Port& port) { return info_of(port); })) {
+  for (const std::string& constant : constants) check_input_name(interface, constant);
+  for (const auto& [input, tensor] : sources.tensors) check_input_name(interface, input);
+  expand_placeholders(interface, sources);
   take(sources);
 
   std::vector<Operand> known_now;  // The constants, and the inputs that have a sample.
-  for (const Param& param : params) {
-    if (constants.contains(param.buffer->name) && param.role != ParamRole::output) {
-      if (param.role == ParamRole::inout) {
-        fail("'{}' is an inout, so it cannot be a constant", param.buffer->name);
-      }
-      known_now.push_back(describe_param(param, "constant"));
-      for (const Dimension& axis : known_now.back().shape) {
-        for (const Var& size : variables_of(axis.extent)) {
-          if (!ranged_[find_size(size->name)]) continue;
-          fail("size {} cannot have a range, since the shape of {} depends on it", size->name,
-               known_now.back().title);
-        }
-      }
+  for (const Port& input : interface.inputs) {
+    const bool is_inout = input.role == ParamRole::inout;
+    if (!constants.contains(input.name)) {
+      inputs_.push_back(describe_port(input, is_inout ? "inout" : "input"));
+      input_infos_.push_back(info_of(input));
+      if (sources.tensors.contains(input.name)) known_now.push_back(inputs_.back());
       continue;
     }
-    params_.push_back(param);
-    if (param.role == ParamRole::output) {
-      outputs_.push_back(describe_param(param, "output"));
-      output_infos_.push_back(info_of(param));
-    } else {
-      inputs_.push_back(describe_param(param, param.role == ParamRole::inout ? "inout" : "input"));
-      input_infos_.push_back(info_of(param));
-      if (sources.tensors.contains(param.buffer->name)) known_now.push_back(inputs_.back());
+    if (is_inout) fail("'{}' is an inout, so it cannot be a constant", input.name);
+    for (const Dimension& axis : known_now.emplace_back(describe_port(input, "constant")).shape) {
+      for (const Var& size : variables_of(axis.extent)) {
+        if (!ranged_[find_size(size->name)]) continue;
+        fail("size {} cannot have a range, since the shape of {} depends on it", size->name,
+             known_now.back().title);
+      }
     }
   }
   for (const Operand& operand : known_now) {
     const auto tensor = sources.tensors.find(operand.name);
     if (tensor != sources.tensors.end()) fix_by_shape(operand, tensor->second, sources.varying);
   }
-  settle_the_rest(defaults);
+  settle_the_rest(interface.defaults);
 
   // A sample may have any size within a range.
-  std::vector<int64_t> sampled = fixed_;
+  sampled_ = fixed_;
   for (const Operand& operand : known_now) {
     const auto tensor = sources.tensors.find(operand.name);
-    if (tensor != sources.tensors.end()) read_sizes(operand, tensor->second, sampled);
+    if (tensor != sources.tensors.end()) read_sizes(operand, tensor->second, sampled_);
   }
   for (const Operand& operand : known_now) {
     for (const Dimension& axis : operand.shape) {
-      if (is_known(axis.extent, sampled)) continue;
+      if (is_known(axis.extent, sampled_)) continue;
       fail("the shape of {} must be known now: give the sizes in its extent {}", operand.title,
            to_string(axis.extent));
     }
     const auto tensor = sources.tensors.find(operand.name);
     if (tensor == sources.tensors.end()) continue;
-    check_shape(operand, tensor->second, sampled);
-    memory_of(operand, tensor->second);
+    check_shape(operand, tensor->second, sampled_);
+    region_of(operand, tensor->second);
   }
   for (Operand& operand : inputs_) fold(operand);
-  for (Operand& operand : outputs_) fold(operand);
+  if (!interface.is_kernel) return;
+  for (const Port& output : interface.outputs)
+    fold(outputs_.emplace_back(describe_port(output, "output")));
+}
+
+void Signature::set_outputs(const std::vector<Param>& params) {
+  outputs_.clear();
+  output_infos_.clear();
+  for (const auto& [buffer, role] : params) {
+    if (role != ParamRole::output) continue;
+    const auto shape = mapped(buffer->shape, [&](const Expr& e) { return in_own_sizes(e); });
+    const Port output = {buffer->name, buffer->dtype, shape, role};
+    fold(outputs_.emplace_back(describe_port(output, "output")));
+    output_infos_.push_back(info_of(output));
+  }
 }
 
 void Signature::require(const std::vector<Requirement>& requirements) {
-  for (const auto& [text, margin] : requirements) {
-    const Substitution own = mapped(variables_of(margin), [&](const Var& var) {
-      return std::pair(var, Expr(sizes_[find_size(var->name)].var));
-    });
-    requirements_.push_back({text, substitute(margin, own)});
-  }
+  for (const auto& [text, margin] : requirements)
+    requirements_.push_back({text, in_own_sizes(margin)});
+}
+
+Expr Signature::in_own_sizes(const Expr& e) const {
+  return substitute(e, mapped(variables_of(e), [&](const Var& var) {
+                      return std::pair(var, Expr(sizes_[find_size(var->name)].var));
+                    }));
 }
 
 void Signature::take(const SizeSources& sources) {
-  for (const Size& size : sizes_) {
-    if (size.lo == 0 && size.hi == kMaxExtent) continue;
-    narrow(size.var->name, {size.lo, size.hi}, "as compiled");
-  }
   for (const auto& [name, value] : sources.scheduled) fix(name, value, "in the schedule");
   for (const auto& [name, range] : sources.scheduled_ranges) narrow(name, range, "in the schedule");
   for (const auto& [name, range] : sources.ranges) {
@@ -152,15 +160,18 @@ KernelImpl::Description Signature::description(std::optional<Tuning> tuning) con
   return {name_, input_infos_, output_infos_, std::move(tuning)};
 }
 
-Signature::Operand Signature::describe_param(const Param& param, const char* role) const {
-  const Buffer& buffer = param.buffer;
+Signature::Operand Signature::describe_port(const Port& port, const char* role) const {
   const auto dimension = [&](const Expr& extent) {
     const auto* size = extent.as<Variable>();
     return Dimension{extent, size != nullptr ? find_size(size->name) : -1};
   };
-  return {
-      buffer->name,           fmt::format("{} '{}'", role, buffer->name), buffer->dtype,
-      size_of(buffer->dtype), mapped(buffer->shape, dimension),           is_written(param.role)};
+  return {.name = port.name,
+          .title = fmt::format("{} '{}'", role, port.name),
+          .dtype = port.dtype,
+          .element_bytes = size_of(port.dtype),
+          .shape = mapped(port.shape.value_or(std::vector<Expr>()), dimension),
+          .has_rank = port.shape.has_value(),
+          .is_written = is_written(port.role)};
 }
 
 int Signature::find_size(const std::string& name) const {
@@ -239,13 +250,7 @@ SizeRanges Signature::ranges() const {
   return result;
 }
 
-std::vector<int64_t> Signature::listed(const SizeValues& values) const {
-  std::vector<int64_t> result(sizes_.size(), kOpen);
-  for (const auto& [name, value] : values) result[find_size(name)] = value;
-  return result;
-}
-
-void Signature::keep_compiled_in(std::span<int64_t> values) const {
+void Signature::forget_ranged(std::span<int64_t> values) const {
   for (size_t i = 0; i < sizes_.size(); ++i) {
     if (ranged_[i]) values[i] = kOpen;
   }

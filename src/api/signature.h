@@ -1,4 +1,4 @@
-// What a kernel takes and gives: where each size comes from, and the checks of a call.
+// What a program takes and gives: where each size comes from, and the checks of a call.
 #pragma once
 
 #include <cstdint>
@@ -11,16 +11,20 @@
 #include <vector>
 
 #include "api/kernel_impl.h"
-#include "api/machine.h"
 #include "arith/size_conditions.h"
 #include "front/lang/source.h"
+#include "front/source.h"
+#include "runtime/core/overlap.h"
 #include "tilewright/compile.h"
 
 namespace tw {
 
-TensorInfo info_of(const Param& param);
+TensorInfo info_of(const Port& port);
 
-/// The sizes that are known when a kernel is compiled, by where they come from.
+/// A call with no more sizes than this allocates nothing for their values.
+constexpr size_t kUsualSizes = 256;
+
+/// The sizes that are known when a program is compiled, by where they come from.
 struct SizeSources {
   SizeValues scheduled;                       ///< Fixed in a user's schedule.
   SizeValues given;                           ///< By name.
@@ -34,51 +38,49 @@ struct SizeSources {
 /// of values has one for each of `sizes()`, fixed or not.
 class Signature {
  public:
-  /// The shapes of `params` are expressions of `sizes`, and any name may be any text. A size that
-  /// no call could give takes its default. Throws an `Error` if it has none, or if the sources name
-  /// what is not there or disagree.
-  Signature(std::string name, std::vector<Size> sizes, const std::vector<Param>& params,
-            const std::set<std::string>& constants = {}, const SizeSources& sources = {},
-            const SizeValues& defaults = {});
-  Signature(const KernelSource& source, const std::set<std::string>& constants,
-            const SizeSources& sources);
+  /// In a list of values, one that is not known.
+  static constexpr int64_t kOpen = std::numeric_limits<int64_t>::min();
 
-  /// From now on a call must also meet these. Their variables are its sizes of the same names.
+  /// A size that no call could give takes its default. Throws an `Error` if it has none, or if the
+  /// sources name what is not there or disagree. Of a model's outputs it knows only the claims.
+  Signature(const Interface& interface, const std::set<std::string>& constants,
+            SizeSources sources);
+
+  /// Makes the outputs those among `params`. Here and in `require`, a variable stands for the size
+  /// of its name.
+  void set_outputs(const std::vector<Param>& params);
+  /// Adds to what `unmet` looks at.
   void require(const std::vector<Requirement>& requirements);
 
   const std::string& name() const { return name_; }
-  /// A fixed one has equal ends. With `params()`, these are what a plan takes.
+  /// A fixed one has equal ends.
   const std::vector<Size>& sizes() const { return sizes_; }
-  /// The inputs and then the outputs, without the constants.
-  const std::vector<Param>& params() const { return params_; }
+  /// Without the constants.
   std::span<const TensorInfo> inputs() const { return input_infos_; }
-  std::span<const TensorInfo> outputs() const { return output_infos_; }
   KernelImpl::Description description(std::optional<Tuning> tuning) const;
 
   /// Its place in `sizes()`. Throws an `Error` if there is none of that name.
   int find_size(const std::string& name) const;
   SizeValues fixed() const { return named(fixed_); }
+  /// The same, and those that the sample inputs show.
+  SizeValues sampled() const { return named(sampled_); }
   SizeRanges ranges() const;
-  /// The known ones among `values`, and the other way round.
+  /// The known ones among `values`.
   SizeValues named(std::span<const int64_t> values) const;
-  std::vector<int64_t> listed(const SizeValues& values) const;
   /// Forgets the values of the sizes that have a range.
-  void keep_compiled_in(std::span<int64_t> values) const;
+  void forget_ranged(std::span<int64_t> values) const;
 
   /// Checks a call's inputs, and fills `values` from their shapes. It allocates nothing.
   void bind(std::span<const TensorView> inputs, std::span<int64_t> values) const;
-  /// What `bind` would say of a requirement that the values do not meet, if there is one.
+  /// The message for a requirement that the values do not meet, if there is one.
   std::optional<std::string> unmet(std::span<const int64_t> values) const;
+  /// This and `check_call` throw that message as an `Error`.
   std::vector<Shape> output_shapes(std::span<const int64_t> values) const;
-  /// Binds the inputs, and checks the rest of the call and that `machine` can run it. Gives where
-  /// it runs: on the machine's device, or on the CUDA device that its tensors are on. It allocates
-  /// nothing.
-  Device check_call(const KernelCall& call, const Machine& machine,
-                    std::span<int64_t> values) const;
+  /// Checks what `bind` left of a call. Gives where it runs: on the `usual` device, or on the CUDA
+  /// device that its tensors are on. It allocates nothing.
+  Device check_call(const KernelCall& call, std::span<const int64_t> values, Device usual) const;
 
  private:
-  static constexpr int64_t kOpen = std::numeric_limits<int64_t>::min();
-
   struct Dimension {
     Expr extent;
     int size = -1;          ///< Which size it is, if it is just one.
@@ -90,17 +92,12 @@ class Signature {
     DType dtype;
     int64_t element_bytes;
     std::vector<Dimension> shape;
+    bool has_rank;  ///< If not, it takes any shape.
     bool is_written;
   };
 
-  /// The addresses [begin, end) of a tensor.
-  struct Memory {
-    uintptr_t begin;
-    uintptr_t end;
-    Device::Kind space;  ///< All CUDA devices have one space of addresses.
-  };
-
-  Operand describe_param(const Param& param, const char* role) const;
+  Operand describe_port(const Port& port, const char* role) const;
+  Expr in_own_sizes(const Expr& e) const;
   void take(const SizeSources& sources);
   void narrow(const std::string& name, SizeRange range, const std::string& origin);
   void fix(const std::string& name, int64_t value, const std::string& origin);
@@ -117,7 +114,8 @@ class Signature {
                   std::span<int64_t> values) const;
   void check_shape(const Operand& operand, const TensorView& tensor,
                    std::span<const int64_t> values) const;
-  static Memory memory_of(const Operand& operand, const TensorView& tensor);
+  static tw_region region_of(const Operand& operand, const TensorView& tensor);
+  void require_met(std::span<const int64_t> values) const;
   void check_memory(const KernelCall& call) const;
   Device device_of_call(const KernelCall& call, Device usual) const;
   int64_t extent(const Operand& operand, size_t axis, std::span<const int64_t> values) const;
@@ -127,10 +125,10 @@ class Signature {
   std::string name_;
   std::vector<Size> sizes_;
   std::vector<int64_t> fixed_;
+  std::vector<int64_t> sampled_;
   std::vector<bool> ranged_;
   std::vector<std::string> origins_;  ///< Of each size's value: "as given".
   std::vector<Requirement> requirements_;
-  std::vector<Param> params_;
   std::vector<Operand> inputs_;  ///< Without the constants.
   std::vector<Operand> outputs_;
   std::vector<TensorInfo> input_infos_;

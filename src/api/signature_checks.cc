@@ -20,22 +20,26 @@ void check_count(const std::string& kernel, const char* verb, const char* noun,
 
 }  // namespace
 
-Signature::Memory Signature::memory_of(const Operand& operand, const TensorView& tensor) {
+tw_region Signature::region_of(const Operand& operand, const TensorView& tensor) {
   const std::string& title = operand.title;
   const int64_t element_bytes = operand.element_bytes;
   const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-  if (contains(tensor.shape, 0)) return {begin, begin, tensor.device.kind};
+  // All CUDA devices have one space of addresses.
+  const auto ending = [&](uintptr_t end) {
+    return tw_region{begin, end, 0, static_cast<uint8_t>(tensor.device.kind), operand.is_written};
+  };
+  if (contains(tensor.shape, 0)) return ending(begin);
   int64_t bytes = element_bytes;
   for (const int64_t extent : tensor.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) fail("{} is too large", title);
   }
   if (begin == 0) fail("the data of {} is a null pointer", title);
   // OpenCL has handles in place of addresses.
-  if (tensor.device.kind == Device::Kind::opencl) return {begin, begin + 1, tensor.device.kind};
+  if (tensor.device.kind == Device::Kind::opencl) return ending(begin + 1);
   if ((begin & (element_bytes - 1)) != 0) {
     fail("the data of {} is not aligned to {} bytes", title, element_bytes);
   }
-  return {begin, begin + bytes, tensor.device.kind};
+  return ending(begin + bytes);
 }
 
 std::string Signature::explain(const Expr& extent, std::span<const int64_t> values) const {
@@ -64,7 +68,7 @@ void Signature::check_type(const Operand& operand, const TensorView& tensor) con
     fail("{} of '{}' must have dtype {}, but has {}", operand.title, name_, name_of(operand.dtype),
          name_of(tensor.dtype));
   }
-  if (tensor.shape.size() != operand.shape.size()) {
+  if (tensor.shape.size() != operand.shape.size() && operand.has_rank) {
     const auto text = [](const Dimension& axis) { return to_string(axis.extent); };
     fail("{} of '{}' must have rank {} and shape [{}], but is {}", operand.title, name_,
          operand.shape.size(), joined(mapped(operand.shape, text)),
@@ -111,6 +115,9 @@ void Signature::bind(std::span<const TensorView> inputs, std::span<int64_t> valu
     read_sizes(inputs_[i], inputs[i], values);
   }
   for (size_t i = 0; i < inputs.size(); ++i) check_shape(inputs_[i], inputs[i], values);
+}
+
+void Signature::require_met(std::span<const int64_t> values) const {
   if (const std::optional<std::string> message = unmet(values)) fail("{}", *message);
 }
 
@@ -123,6 +130,7 @@ std::optional<std::string> Signature::unmet(std::span<const int64_t> values) con
 }
 
 std::vector<Shape> Signature::output_shapes(std::span<const int64_t> values) const {
+  require_met(values);
   return mapped(outputs_, [&](const Operand& output) {
     Shape shape(output.shape.size());
     for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = extent(output, axis, values);
@@ -130,55 +138,36 @@ std::vector<Shape> Signature::output_shapes(std::span<const int64_t> values) con
   });
 }
 
-Device Signature::check_call(const KernelCall& call, const Machine& machine,
-                             std::span<int64_t> values) const {
-  machine.require_present();
-  if (call.stream != nullptr && machine.device.kind != Device::Kind::cuda) {
-    fail("only a kernel for CUDA takes a stream");
-  }
-  bind(call.inputs, values);
+Device Signature::check_call(const KernelCall& call, std::span<const int64_t> values,
+                             Device usual) const {
+  require_met(values);
   check_count(name_, "gives", "output", output_infos_, call.outputs.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
     check_type(outputs_[i], call.outputs[i]);
     check_shape(outputs_[i], call.outputs[i], values);
   }
   check_memory(call);
-  return device_of_call(call, machine.device);
+  return device_of_call(call, usual);
 }
 
 void Signature::check_memory(const KernelCall& call) const {
-  const size_t first = inputs_.size();
-  const auto operand = [&](size_t i) -> auto& {
+  const auto first = static_cast<int32_t>(inputs_.size());
+  const auto count = first + static_cast<int32_t>(outputs_.size());
+  const auto operand = [&](int32_t i) -> auto& {
     return i < first ? inputs_[i] : outputs_[i - first];
   };
-  struct Taken {
-    Memory memory;
-    size_t position;
-  };
-  SmallBuffer<Taken, 128> taken(params_.size());
-  for (size_t i = 0; i < params_.size(); ++i)
-    taken[i] = {memory_of(operand(i), i < first ? call.inputs[i] : call.outputs[i - first]), i};
-  std::ranges::sort(taken.span(), {}, [](const Taken& each) {
-    return std::tuple(each.memory.space, each.memory.begin, each.position);
-  });
-  // Of those that begin earlier, the one that ends last, and the written one that does.
-  const Taken* furthest = nullptr;
-  const Taken* furthest_written = nullptr;
-  for (const Taken& own : taken.span()) {
-    if (own.memory.begin == own.memory.end) continue;
-    const auto reaches = [&](const Taken* other, uintptr_t address) {
-      return other != nullptr && other->memory.space == own.memory.space &&
-             other->memory.end > address;
-    };
-    const bool is_written = operand(own.position).is_written;
-    const Taken* rival = is_written ? furthest : furthest_written;
-    if (reaches(rival, own.memory.begin)) {
-      const auto [earlier, later] = std::minmax(own.position, rival->position);
-      fail("{} of '{}' overlaps {} in memory", operand(later).title, name_, operand(earlier).title);
-    }
-    if (!reaches(furthest, own.memory.end)) furthest = &own;
-    if (is_written) furthest_written = &own;
+  SmallBuffer<tw_region, 128> regions(count);
+  for (int32_t i = 0; i < count; ++i) {
+    regions[i] = region_of(operand(i), i < first ? call.inputs[i] : call.outputs[i - first]);
+    regions[i].position = i;
   }
+  std::ranges::sort(regions.span(), [](const tw_region& a, const tw_region& b) {
+    return tw_region_precedes(&a, &b);
+  });
+  int32_t earlier = 0;
+  int32_t later = 0;
+  if (!tw_find_overlap(regions.span().data(), count, &earlier, &later)) return;
+  fail("{} of '{}' overlaps {} in memory", operand(later).title, name_, operand(earlier).title);
 }
 
 Device Signature::device_of_call(const KernelCall& call, Device usual) const {

@@ -1,5 +1,8 @@
 #include "api/stages.h"
 
+#include <algorithm>
+
+#include "api/machine.h"
 #include "codegen/gpu/source.h"
 #include "codegen/object.h"
 #include "ir/print.h"
@@ -9,7 +12,7 @@
 namespace tw {
 namespace {
 
-enum class Stage : uint8_t {
+enum class TextStage : uint8_t {
   fused,
   ir,
   schedule,
@@ -21,22 +24,22 @@ enum class Stage : uint8_t {
   cuda
 };
 
-Stage parse_stage(std::string_view name) {
+TextStage parse_stage(std::string_view name) {
   const std::vector<std::string> names = {"fused", "ir",  "schedule", "scheduled", "lowered",
                                           "llvm",  "asm", "opencl",   "cuda"};
   const auto found = std::find(names.begin(), names.end(), name);
-  if (found != names.end()) return static_cast<Stage>(found - names.begin());
+  if (found != names.end()) return static_cast<TextStage>(found - names.begin());
   fail("there is no stage named '{}'; the stages are {}", name, joined(names));
 }
 
-std::string text_of(Stage stage, const Schedule& schedule) {
-  if (stage == Stage::schedule) return schedule.trace().to_python();
-  if (stage == Stage::scheduled) return to_string(schedule.func());
+std::string text_of(TextStage stage, const Schedule& schedule) {
+  if (stage == TextStage::schedule) return schedule.trace().to_python();
+  if (stage == TextStage::scheduled) return to_string(schedule.func());
   const Target& target = schedule.target();
   const LoweredKernel module = lower(schedule.func(), target);
-  if (stage == Stage::lowered) return to_string(module);
-  if (stage == Stage::llvm) return emit_llvm(module, target);
-  if (stage == Stage::assembly) return emit_assembly(module, target);
+  if (stage == TextStage::lowered) return to_string(module);
+  if (stage == TextStage::llvm) return emit_llvm(module, target);
+  if (stage == TextStage::assembly) return emit_assembly(module, target);
   return emit_device_source(module, *target.gpu).text;
 }
 
@@ -58,36 +61,34 @@ std::vector<ScheduledVariant> for_other_gpu(const std::string& name, KernelSpec 
 
 void check_stage(std::string_view stage) { parse_stage(stage); }
 
+bool is_scheduled(std::string_view stage) { return parse_stage(stage) > TextStage::ir; }
+
+std::string on_one_line(std::string label) {
+  std::ranges::replace_if(label, [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
+  return label;
+}
+
 std::string_view comment_in(std::string_view name, const Target& target) {
-  const Stage stage = parse_stage(name);
-  if (stage == Stage::llvm) return ";";
-  if (stage == Stage::opencl || stage == Stage::cuda) return "//";
+  const TextStage stage = parse_stage(name);
+  if (stage == TextStage::llvm) return ";";
+  if (stage == TextStage::opencl || stage == TextStage::cuda) return "//";
   const bool is_x86 = !target.gpu && target.architecture == Architecture::x86_64;
-  return stage == Stage::assembly && !is_x86 ? "//" : "#";
+  return stage == TextStage::assembly && !is_x86 ? "//" : "#";
 }
 
 std::string stage_text(std::string_view name, const KernelSpec& spec, const Database& database,
                        Schedules schedules, bool by_hand) {
-  const Stage stage = parse_stage(name);
-  if (stage == Stage::fused) return spec.source.canonical_text();
-  if (stage == Stage::ir) return to_string(plain_schedule(spec).func());
+  const TextStage stage = parse_stage(name);
+  if (stage == TextStage::fused) return spec.source.canonical_text();
+  if (stage == TextStage::ir) return to_string(plain_schedule(spec).func());
   const std::optional<Gpu>& gpu = spec.target.gpu;
-  const GpuApi api = stage == Stage::cuda ? GpuApi::cuda : GpuApi::opencl;
-  const bool is_foreign = stage >= Stage::opencl && (!gpu || gpu->api != api);
+  const GpuApi api = stage == TextStage::cuda ? GpuApi::cuda : GpuApi::opencl;
+  const bool is_foreign = stage >= TextStage::opencl && (!gpu || gpu->api != api);
   return text_of_variants(is_foreign
                               ? for_other_gpu(std::string(name), spec, database, schedules, by_hand)
                               : schedules(),
                           comment_in(name, spec.target),
                           [&](const Schedule& schedule) { return text_of(stage, schedule); });
-}
-
-std::string stage_text(std::string_view stage, const Job& job, const ScheduleChoice& choice) {
-  const SizeValues sizes = parse_stage(stage) <= Stage::ir
-                               ? job.known_sizes()
-                               : job.all_sizes(fmt::format("the stage '{}'", stage));
-  return stage_text(
-      stage, job.spec(sizes), job.database, [&] { return chosen_schedules(job, sizes, choice); },
-      job.by_hand);
 }
 
 }  // namespace tw

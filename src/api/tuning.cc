@@ -1,13 +1,32 @@
 #include "api/tuning.h"
 
 #include <cmath>
+#include <deque>
 #include <random>
+#include <utility>
 
+#include "api/progress_line.h"
 #include "ir/intrinsic.h"
+#include "runtime/device.h"
 #include "support/lists.h"
 #include "support/worker_path.h"
+#include "tune/tune_model.h"
 
 namespace tw {
+namespace {
+
+std::vector<std::string> intrinsics_of(const Build& build) {
+  std::vector<std::string> names;
+  for (size_t kernel = 0; kernel < build.blueprint().kernels.size(); ++kernel) {
+    for (const ScheduledVariant& variant : build.schedules(kernel)) {
+      for (const std::string& name : intrinsics_in(variant.schedule.func().body))
+        add_once(names, name);
+    }
+  }
+  return names;
+}
+
+}  // namespace
 
 bool wants_tuning(const CompileOptions& options) {
   if (!std::isfinite(options.tune) || options.tune < 0) {
@@ -18,52 +37,54 @@ bool wants_tuning(const CompileOptions& options) {
   return *options.trials > 0;
 }
 
-SearchSetup::SearchSetup(const BasicJob& job, const CompileOptions& options)
-    : line_(options.show_progress, job.signature.name()) {
-  job.machine.require_native("tuned");
-  if (options.cluster == nullptr) job.machine.require_present();
-  if (options.tune > 0) options_.seconds = options.tune;
-  options_.trials = options.trials;
-  options_.search.seed = options.seed ? *options.seed : std::random_device()();
-  options_.worker = {find_worker().string()};
-  options_.cluster = options.cluster;
-  options_.device = job.machine.device;
+Tuned tune_compilation(const Compilation& compilation, const CompileOptions& options,
+                       const std::optional<UserSpace>& user) {
+  const Machine& machine = compilation.settings().machine;
+  const Database& database = compilation.settings().database;
+  machine.require_native("tuned");
+  // Even with a cluster, a whole model is timed here.
+  if (options.cluster == nullptr || !compilation.interface().is_kernel) machine.require_present();
+
+  ProgressLine line(options.show_progress, compilation.interface().name);
+  TuneOptions asked;
+  if (options.tune > 0) asked.seconds = options.tune;
+  asked.trials = options.trials;
+  asked.search.seed = options.seed ? *options.seed : std::random_device()();
+  if (user) asked.search.space = user->space;
+  if (user && user->first_try) asked.search.warm_start = {*user->first_try};
+  asked.worker = {find_worker().string()};
+  asked.cluster = options.cluster;
+  asked.device = machine.device;
+  std::deque<Tensor> fetched;  // The samples that were on a device.
   for (const auto& [name, tensor] : options.inputs) {
-    options_.tensors[name] =
-        is_host(tensor.device) ? tensor : fetched_.emplace_back(copy_to_host(tensor)).view();
+    asked.tensors[name] =
+        is_host(tensor.device) ? tensor : fetched.emplace_back(copy_to_host(tensor)).view();
   }
-  for (const auto& [name, tensor] : job.constants) options_.tensors[name] = tensor.view();
-  options_.progress = [this](const TuneProgress& progress) { line_.draw(progress); };
-  options_.cancelled = options.interrupted;
-  options_.warn = [this, &job](const std::string& message) {
-    line_.erase();
-    job.warn(message);
+  for (const auto& [name, tensor] : compilation.constants()) asked.tensors[name] = tensor.view();
+  asked.progress = [&](const TuneProgress& progress) { line.draw(progress); };
+  asked.cancelled = options.interrupted;
+  asked.warn = [&](const std::string& message) {
+    line.erase();
+    database.warn(message);
   };
-}
 
-void note_intrinsics(const std::vector<ScheduledVariant>& variants, Tuning& report) {
-  for (const ScheduledVariant& variant : variants) {
-    for (const std::string& name : intrinsics_in(variant.schedule.func().body)) {
-      add_once(report.intrinsics, name);
-    }
+  Blueprint blueprint = compilation.blueprint(compilation.binding("tuning"));
+  ScheduleChoice choice{.is_users = user.has_value()};
+  Tuned tuned;
+  if (blueprint.is_kernel) {
+    const KernelSpec& spec = blueprint.kernels.front();
+    const RoutineTuning& found =
+        choice.tunings.emplace_back(tune_routine(spec, database, asked, Checkpoints::stored));
+    tuned.stored = store_tuning(spec, database, found);
+    tuned.report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
+  } else {
+    const ModelTuning found = tune_model(blueprint, database, asked);
+    choice.routines = found.routines;
+    tuned.stored = found.stored;
+    tuned.report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
   }
-}
-
-Tuned tune_job(const Job& job, const CompileOptions& options,
-               const std::optional<UserSpace>& user) {
-  SearchSetup setup(job, options);
-  const SizeValues sizes = job.all_sizes("tuning");
-  const KernelSpec spec = job.spec(sizes);
-  if (user) {
-    SearchOptions& search = setup.options().search;
-    search.space = user->space;
-    if (user->first_try) search.warm_start = {*user->first_try};
-  }
-  Tuned tuned{{tune_routine(spec, job.database, setup.options(), Checkpoints::stored)}};
-  const RoutineTuning& found = tuned.choice.tuning;
-  tuned.stored = store_tuning(spec, job.database, found);
-  tuned.report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
-  note_intrinsics(chosen_schedules(job, sizes, tuned.choice), tuned.report);
+  tuned.build = std::make_unique<Build>(compilation, std::move(blueprint), std::move(choice));
+  tuned.report.intrinsics = intrinsics_of(*tuned.build);
   return tuned;
 }
 

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "api/job.h"
+#include "api/settings.h"
 
 namespace tw::cli {
 

@@ -1,17 +1,23 @@
 #include "cli/program_commands.h"
 
+#include "api/compiled_kernel.h"
+#include "api/internals.h"
 #include "api/stages.h"
 #include "api/tuning.h"
 #include "cli/interrupt.h"
 #include "cli/npz.h"
 #include "cli/outputs.h"
-#include "cli/subject.h"
-#include "cli/tensor_files.h"
+#include "cli/request.h"
+#include "cli/summary.h"
 #include "export/export.h"
+#include "ir/evaluate.h"
+#include "report/profile.h"
 #include "runtime/device.h"
 #include "runtime/npy.h"
 #include "support/files.h"
 #include "support/lists.h"
+#include "tune/check/inputs.h"
+#include "tune/trial_run.h"
 
 namespace tw::cli {
 namespace {
@@ -64,12 +70,13 @@ void check_runnable(const Request& request) {
   for (const TensorInfo& input : request.program.inputs()) {
     if (request.tensors.contains(input.name)) continue;
     fail("input '{0}' of '{1}' is missing: give it with {2} {0}=FILE.npy", input.name,
-         request.program.name(), request.setup.constants.contains(input.name) ? "--const" : "--in");
+         request.program.name(),
+         request.presets.constants.contains(input.name) ? "--const" : "--in");
   }
 }
 
-void run(Subject& subject, const Request& request, Summary& summary) {
-  const Call call(subject.compile(), request);
+void run(const Kernel& kernel, const Request& request, Summary& summary) {
+  const Call call(kernel, request);
   call();
   std::vector<std::pair<std::string, std::string>> files;
   std::map<std::string, std::vector<std::pair<std::string, TensorView>>> archives;
@@ -86,29 +93,69 @@ void run(Subject& subject, const Request& request, Summary& summary) {
   summary.ran(call.outputs());
 }
 
-void bench(Subject& subject, const Request& request, Summary& summary) {
-  const SizeValues sizes = subject.sizes_to_time();
-  subject.make_up_inputs(sizes);
-  Call call(subject.compile(), request);
+/// A size that has a range is that of the inputs, or else as great as it can be.
+SizeValues sizes_to_time(const Compilation& compilation) {
+  const Binding binding = compilation.binding("timing");
+  const auto sizing = compilation.instantiate(binding).sizing();
+  const std::vector<int64_t> values = sizing->example(compilation.signature().sampled(), 1);
+  SizeValues sizes;
+  for (const auto& [name, range] : binding.sizes) sizes[name] = range.lo;
+  for (size_t i = 0; i < values.size(); ++i) sizes[sizing->named[i].var->name] = values[i];
+  return sizes;
+}
+
+/// Adds the tensors that the request lacks for a call at `sizes`.
+void make_up_inputs(const Interface& interface, const SizeValues& sizes, Request& request) {
+  if (interface.is_kernel) {
+    const Func plain = Internals::text_of(request.program).instantiate(sizes);
+    request.tensors = generate_missing_inputs(plain, request.tensors);
+    return;
+  }
+  const auto values =
+      mapped(interface.sizes, [&](const Size& size) { return sizes.at(size.var->name); });
+  const auto extent = [&](const Expr& e) { return evaluate_extent(e, interface.sizes, values); };
+  for (const Port& input : interface.inputs) {
+    if (!input.shape || request.tensors.contains(input.name)) continue;
+    request.tensors[input.name] = trial_input(input.dtype, mapped(*input.shape, extent));
+  }
+}
+
+void bench(Compilation compilation, std::unique_ptr<Build> tuned, Request& request,
+           Summary& summary) {
+  const SizeValues sizes = sizes_to_time(compilation);
+  make_up_inputs(compilation.interface(), sizes, request);
+  if (compilation.constants().size() < request.presets.constants.size()) {
+    compilation.fill_constants(request.tensors);
+    if (tuned != nullptr) {
+      tuned = std::make_unique<Build>(
+          compilation, compilation.blueprint(compilation.binding("timing")), tuned->choice());
+    }
+  }
+  const Device device = compilation.settings().machine.device;
+  const auto kernel = std::make_shared<CompiledKernel>(std::move(compilation), std::move(tuned));
+  Call call(Internals::wrap(kernel), request);
   call();
-  const Device device = subject.job().machine.device;
   const double seconds = request.bench_seconds;
   if (!is_host(device)) call.move_to(device);
   const Timing timing =
       is_host(device) ? time_calls(call, seconds) : time_calls(device, call, seconds);
-  subject.account(call.tensors(), sizes, timing, summary);
+  kernel->dispatch(call.tensors(), [&](const Build& build, const LoadedPlan::Call& checked) {
+    const std::vector<KernelShare> shares = profile(build, checked, seconds);
+    summary.timed(timing, shares, sizes);
+    if (!build.blueprint().is_kernel) summary.profiled(shares);
+  });
 }
 
 /// The result of an inout or of a step in a loop may replace an input, but not a constant, nor an
 /// archive with its other arrays.
-ProtectedFiles protected_files(const Arguments& args, const BasicJob& job) {
-  ProtectedFiles kept = job.protected_files();
-  const TensorFiles constants("--const", args.constants, true);
+ProtectedFiles protected_files(const Request& request, const Compilation& compilation) {
+  ProtectedFiles kept = compilation.protected_files();
+  const TensorFiles& constants = request.constant_files;
   for (const auto& [name, path] : constants.by_name) {
     kept.add(path, fmt::format("the file of the constant '{}'", name));
   }
   for (const std::string& path : constants.archives) kept.add(path, "an archive of constants");
-  const TensorFiles inputs("--in", args.inputs);
+  const TensorFiles& inputs = request.input_files;
   for (const std::string& path : inputs.archives) kept.add(path, "an archive of inputs");
   for (const auto& [name, path] : inputs.by_name) {
     if (names_npz(path)) kept.add(path, "an archive of inputs");
@@ -116,16 +163,7 @@ ProtectedFiles protected_files(const Arguments& args, const BasicJob& job) {
   return kept;
 }
 
-void check_library_path(const std::string& library, const Request& request,
-                        const ProtectedFiles& kept) {
-  check_writable(header_of(library).string(), kept);
-  check_writable(library, kept);
-  // Exporting checks this too, but that would be after the search.
-  if (wants_tuning(request.options)) check_export(library, kept);
-}
-
-void build(Subject& subject, const std::string& library, Summary& summary) {
-  const Kernel kernel = subject.compile();
+void build(const Kernel& kernel, const std::string& library, Summary& summary) {
   const DeferInterrupt until_written;
   summary.built(library, kernel.export_to(library).string());
 }
@@ -133,26 +171,44 @@ void build(Subject& subject, const std::string& library, Summary& summary) {
 }  // namespace
 
 void execute_on_program(const Arguments& args, std::shared_ptr<Cluster> cluster) {
+  const Command command = args.command;
   Request request = read_request(args);
   request.options.cluster = std::move(cluster);
-  if (args.command == Command::run) check_runnable(request);
-  if (args.command == Command::show) check_stage(args.stage);
-  if (args.command == Command::build) require_constant_values(request);
-  const std::unique_ptr<Subject> subject = Subject::of(request);
-  const ProtectedFiles kept = protected_files(args, subject->job());
-  if (args.command == Command::run) check_output_paths(request.program, request.output_paths, kept);
-  if (args.command == Command::build) check_library_path(args.output, request, kept);
-  Summary summary(subject->job(), args.json);
+  if (command == Command::run) check_runnable(request);
+  if (command == Command::show) check_stage(args.stage);
+  if (command == Command::build || !Internals::source_of(request.program)->interface().is_kernel)
+    require_constant_values(request);
+  Compilation compilation(request.program, request.options, request.presets);
+  const ProtectedFiles kept = protected_files(request, compilation);
+  if (command == Command::run) check_output_paths(request.program, request.output_paths, kept);
+  if (command == Command::build) {
+    check_writable(check_export(args.output, kept).string(), kept);
+    check_writable(args.output, kept);
+  }
+  Summary summary(compilation, args.json);
 
+  Tuned tuned;
   if (wants_tuning(request.options)) {
     const DeferInterrupt until_stored;
-    subject->tune(summary);
+    tuned = tune_compilation(compilation, request.options);
+    summary.tuned(tuned.report, tuned.stored);
   }
-  if (!interrupted()) {
-    if (args.command == Command::run) run(*subject, request, summary);
-    if (args.command == Command::bench) bench(*subject, request, summary);
-    if (args.command == Command::show) summary.showed(args.stage, subject->source(args.stage));
-    if (args.command == Command::build) build(*subject, args.output, summary);
+  const auto compile = [&] {
+    return Internals::wrap(
+        std::make_shared<CompiledKernel>(std::move(compilation), std::move(tuned.build)));
+  };
+  switch (interrupted() ? Command::tune : command) {
+    case Command::run: run(compile(), request, summary); break;
+    case Command::build: build(compile(), args.output, summary); break;
+    case Command::bench:
+      bench(std::move(compilation), std::move(tuned.build), request, summary);
+      break;
+    case Command::show:
+      summary.showed(args.stage, tuned.build != nullptr
+                                     ? tuned.build->source(args.stage)
+                                     : source_before_a_call(compilation, args.stage));
+      break;
+    default: break;
   }
   summary.print();
 }

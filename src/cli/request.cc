@@ -66,30 +66,33 @@ Request read_request(const Arguments& args) {
   const TensorFiles outputs("--out", args.outputs);
   if (outputs.archives.size() > 1) throw UsageError("--out takes one FILE.npz without a name");
   const double bench_seconds = parse_duration("--time", args.time);
-  TensorFiles inputs("--in", args.inputs);
+  const TensorFiles inputs("--in", args.inputs);
   const TensorFiles constants("--const", args.constants, true);
-  ScheduleSetup setup;
+  Presets presets;
+  std::map<std::string, std::string> paths = inputs.by_name;
   for (const auto& [name, path] : constants.by_name) {
-    setup.constants.insert(name);
-    if (!path.empty() && !inputs.by_name.emplace(name, path).second) {
+    presets.constants.insert(name);
+    if (!path.empty() && !paths.emplace(name, path).second) {
       throw UsageError(fmt::format("both --in and --const give a file for '{}'", name));
     }
   }
 
   Request request{.program = Program::load(args.file, args.kernel),
                   .options = std::move(options),
-                  .setup = std::move(setup),
+                  .presets = std::move(presets),
+                  .input_files = inputs,
+                  .constant_files = constants,
                   .output_paths = outputs.by_name,
                   .bench_seconds = bench_seconds};
   // An archive has whatever no other item names.
-  request.tensors = read_named(inputs.by_name);
+  request.tensors = read_named(paths);
   for (auto& [name, tensor] : read_archives(constants.archives, still_wanted(request))) {
-    request.setup.constants.insert(name);
+    request.presets.constants.insert(name);
     request.tensors[name] = std::move(tensor);
   }
   request.tensors.merge(read_archives(inputs.archives, still_wanted(request)));
   for (const auto& [name, tensor] : request.tensors) {
-    const bool constant = request.setup.constants.contains(name);
+    const bool constant = request.presets.constants.contains(name);
     (constant ? request.options.constants : request.options.inputs)[name] = tensor.view();
   }
   for (const std::string& archive : outputs.archives) {
@@ -100,7 +103,7 @@ Request read_request(const Arguments& args) {
 }
 
 void require_constant_values(const Request& request) {
-  for (const std::string& name : request.setup.constants) {
+  for (const std::string& name : request.presets.constants) {
     if (request.tensors.contains(name)) continue;
     fail("the constant '{0}' needs a value: give it with --const {0}=FILE.npy", name);
   }

@@ -4,8 +4,9 @@
 #include <map>
 #include <string>
 
-#include "api/job.h"
+#include "api/settings.h"
 #include "cli/arguments.h"
+#include "cli/tensor_files.h"
 
 namespace tw::cli {
 
@@ -13,7 +14,9 @@ struct Request {
   Program program;
   std::map<std::string, Tensor> tensors;  ///< The inputs and constants that came with a file.
   CompileOptions options;                 ///< Its views are of `tensors`.
-  ScheduleSetup setup;                    ///< It names the constants, with a file or without.
+  Presets presets;                        ///< It names the constants, with a file or without.
+  TensorFiles input_files;
+  TensorFiles constant_files;
   std::map<std::string, std::string> output_paths;
   double bench_seconds = 0;
 };

@@ -20,19 +20,22 @@ std::string first_values(const Tensor& tensor) {
 
 }  // namespace
 
-Summary::Summary(const BasicJob& job, bool json)
-    : as_json_(json), title_(printable(job.signature.name())), database_(job.database.path()) {
-  const SizeValues sizes = job.known_sizes();
-  const int threads = job.machine.target.threads;
+Summary::Summary(const Compilation& compilation, bool json)
+    : as_json_(json),
+      title_(printable(compilation.interface().name)),
+      database_(compilation.settings().database.path()) {
+  const SizeValues sizes = compilation.known_sizes();
+  const int threads = compilation.settings().machine.target.threads;
   for (const auto& [name, value] : sizes) title_ += fmt::format(" {}={}", printable(name), value);
   Json all_sizes = sizes;
-  for (const auto& [name, range] : job.signature.ranges()) {
+  for (const auto& [name, range] : compilation.signature().ranges()) {
     title_ += fmt::format(" {}={}..{}", printable(name), range.lo, range.hi);
     all_sizes[name] = Json::array({range.lo, range.hi});
   }
-  const std::optional<Gpu>& gpu = job.machine.target.gpu;
+  const std::optional<Gpu>& gpu = compilation.settings().machine.target.gpu;
   title_ += gpu ? " on " + gpu->name : " on " + counted(threads, "thread");
-  json_.update({{"kernel", job.signature.name()}, {"sizes", all_sizes}, {"threads", threads}});
+  json_.update(
+      {{"kernel", compilation.interface().name}, {"sizes", all_sizes}, {"threads", threads}});
   if (gpu) json_["device"] = gpu->name;
 }
 
@@ -71,7 +74,13 @@ void Summary::ran(const std::vector<Output>& outputs) {
   }
 }
 
-void Summary::timed(const Timing& timing, const Work& work, const SizeValues& sizes) {
+void Summary::timed(const Timing& timing, const std::vector<KernelShare>& kernels,
+                    const SizeValues& sizes) {
+  Work work;
+  for (const KernelShare& kernel : kernels) {
+    work.operations += kernel.runs * kernel.work.operations;
+    work.bytes += kernel.runs * kernel.work.bytes;
+  }
   const double microseconds = timing.median_seconds * 1e6;
   const double gflops = work.operations / timing.median_seconds / 1e9;
   const double gbytes = work.bytes / timing.median_seconds / 1e9;
@@ -97,8 +106,7 @@ void Summary::profiled(std::vector<KernelShare> kernels) {
   if (total == 0) return;
   constexpr std::string_view kRow = "{:>7} {:>10} {:>5} {:>8} {:>7}  {}\n";
   text_ += fmt::format(kRow, "share", "time", "runs", "GFLOP/s", "GB/s", "kernel");
-  for (const auto& [label, runs, seconds, plain] : kernels) {
-    const Work work = count_work(plain);
+  for (const auto& [label, runs, work, seconds] : kernels) {
     const double rate = seconds > 0 ? runs / seconds / 1e9 : 0;
     json_["kernels"].push_back({{"label", label},
                                 {"runs", runs},

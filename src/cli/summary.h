@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "api/model_build.h"
+#include "api/compilation.h"
 #include "cli/console.h"
-#include "report/work.h"
+#include "report/profile.h"
 #include "tune/timing.h"
 
 namespace tw::cli {
@@ -19,12 +19,13 @@ struct Output {
 
 class Summary {
  public:
-  Summary(const BasicJob& job, bool json);
+  Summary(const Compilation& compilation, bool json);
 
   void tuned(const Tuning& tuning, bool stored);
   void ran(const std::vector<Output>& outputs);
   /// `sizes` has those of the call, which may be within ranges.
-  void timed(const Timing& timing, const Work& work, const SizeValues& sizes);
+  void timed(const Timing& timing, const std::vector<KernelShare>& kernels,
+             const SizeValues& sizes);
   void profiled(std::vector<KernelShare> kernels);
   void showed(const std::string& stage, const std::string& text);
   void built(const std::string& library, const std::string& header);

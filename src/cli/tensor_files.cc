@@ -8,6 +8,7 @@
 #include "support/error.h"
 #include "support/files.h"
 #include "support/lists.h"
+#include "support/words.h"
 
 namespace tw::cli {
 namespace {
@@ -15,12 +16,7 @@ namespace {
 template <class Names>
 std::string listed(const Names& names) {
   constexpr size_t kMostShown = 16;
-  std::vector<std::string> shown(names.begin(), names.end());
-  if (shown.size() > kMostShown) {
-    shown.resize(kMostShown);
-    shown.emplace_back("...");
-  }
-  return shown.empty() ? "none" : joined(shown);
+  return names.empty() ? "none" : abridged({names.begin(), names.end()}, kMostShown);
 }
 
 size_t position_in(const Npz& archive, const std::string& name, const std::string& path) {

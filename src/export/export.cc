@@ -128,8 +128,7 @@ std::string build(const LoadedPlan& loaded, const std::string& prefix, const fs:
                     std::move(files));
 }
 
-}  // namespace
-
+/// "name.h" beside "libname.so".
 fs::path header_of(const fs::path& path) {
   const fs::path extension = path.extension();
   if (extension != ".so" && extension != ".a" && extension != ".o") {
@@ -141,8 +140,10 @@ fs::path header_of(const fs::path& path) {
   return path.parent_path() / (library_name(path) + ".h");
 }
 
-void check_export(const fs::path& path, const ProtectedFiles& kept) {
-  const fs::path header = header_of(path);
+}  // namespace
+
+fs::path check_export(const fs::path& path, const ProtectedFiles& kept) {
+  fs::path header = header_of(path);
   kept.check(path);
   kept.check(header);
   // The user names the library, but may not expect the header.
@@ -154,15 +155,15 @@ void check_export(const fs::path& path, const ProtectedFiles& kept) {
         "or give the library another name",
         header.string());
   }
+  return header;
 }
 
 fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const ProtectedFiles& kept) {
-  fs::path header = header_of(path);
+  fs::path header = check_export(path, kept);
   const std::string prefix = function_prefix(library_name(path));
   std::vector<std::pair<std::string, std::string>> files;
   files.emplace_back(header.string(), c_header(plan.plan(), prefix));
   files.emplace_back(path.string(), build(plan, prefix, path.extension()));
-  check_export(path, kept);
   write_files(files);
   return header;
 }

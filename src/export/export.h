@@ -8,13 +8,10 @@
 
 namespace tw {
 
-/// Where the C header of an export to `path` goes: "name.h" beside "libname.so". Throws an `Error`
-/// unless `path` ends in ".so", ".a" or ".o".
-std::filesystem::path header_of(const std::filesystem::path& path);
-
-/// Throws an `Error` if an export to `path` would replace one of `kept`, or a header that is not an
-/// export's.
-void check_export(const std::filesystem::path& path, const ProtectedFiles& kept);
+/// Gives where the C header of an export to `path` goes: "name.h" beside "libname.so". Throws an
+/// `Error` unless `path` ends in ".so", ".a" or ".o", or if the export would replace one of `kept`,
+/// or a header that is not an export's.
+std::filesystem::path check_export(const std::filesystem::path& path, const ProtectedFiles& kept);
 
 /// Writes a shared library, a static archive or an object, as `path` ends, and its header. It
 /// writes both or, with an `Error`, changes neither. Returns the header's path.

@@ -1,18 +1,86 @@
 #include "plan/blueprint.h"
 
+#include <algorithm>
+
+#include "front/lang/text_source.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
 #include "runtime/parallel.h"
+#include "support/lists.h"
 
 namespace tw {
+namespace {
+
+/// As `byte_size` has it.
+constexpr int64_t kMostTensorBytes = (int64_t{1} << 60) - 1;
+
+/// What the intermediates of `plain` ask of the sizes that it leaves open.
+std::vector<PlanLimit> limits_of_intermediates(const Func& plain) {
+  std::vector<PlanLimit> limits;
+  for (const Temp& temp : plain.temps) {
+    append(limits, limits_of_extents(temp.buffer));
+    Expr bytes = size_of(temp.buffer->dtype);
+    for (const Expr& extent : temp.buffer->shape) bytes = bytes * extent;
+    if (as_int(bytes)) continue;
+    limits.push_back({fmt::format("the number of bytes in '{}'", temp.buffer->name), bytes, 0,
+                      kMostTensorBytes});
+  }
+  return limits;
+}
+
+/// Makes `kernel` the only step of `plan`, which has its sizes already.
+KernelSpec add_only_step(const BoundKernel& kernel, Arithmetic arithmetic, Plan& plan) {
+  KernelSpec spec{kernel.text, kernel.binding.sizes, {}, plan.target, arithmetic};
+  PlanStep& step = plan.steps.emplace_back();
+  for (const Param& param : kernel.text.signature().params) {
+    const auto constant = kernel.binding.constants.find(param.buffer->name);
+    if (constant == kernel.binding.constants.end()) {
+      step.operands.push_back(PlanOperand::parameter(std::ssize(plan.params)));
+      plan.params.push_back(param);
+    } else {
+      step.operands.push_back(PlanOperand::constant(std::ssize(plan.constants)));
+      plan.constants.push_back(constant->second);
+      spec.constants.insert(constant->first);
+    }
+  }
+  const Func plain = plain_schedule(spec).func();
+  const auto name = [](const Size& size) { return size.var->name; };
+  Substitution outward;
+  for (const Size& open : plain.sizes) {
+    step.sizes.emplace_back(std::ranges::find(plan.sizes, name(open), name)->var);
+    outward.emplace_back(open.var, step.sizes.back());
+  }
+  plan.limits = limits_of_intermediates(plain);
+  for (PlanLimit& limit : plan.limits) limit.value = substitute(std::move(limit.value), outward);
+  return spec;
+}
+
+const PlanStep& first_step_of(const Blueprint& blueprint, size_t kernel) {
+  const std::vector<size_t>& kernels = blueprint.kernel_of_step;
+  return blueprint.plan.steps[std::ranges::find(kernels, kernel) - kernels.begin()];
+}
+
+}  // namespace
+
+Blueprint make_blueprint(std::string name, const program::Program& program, const Target& target,
+                         Arithmetic arithmetic) {
+  if (program.kernel == nullptr)
+    return blueprint_of_model(std::move(name), program, target, arithmetic);
+  Plan plan{std::move(name), target, program.sizing()->named};
+  KernelSpec spec = add_only_step(*program.kernel, arithmetic, plan);
+  return {std::move(plan), {std::move(spec)}, {0}, program.sizing(), /*is_kernel=*/true};
+}
 
 const std::string& label_of(const Blueprint& blueprint, size_t kernel) {
-  return blueprint.plan.steps[blueprint.steps_of_kernel[kernel][0]].label;
+  return first_step_of(blueprint, kernel).label;
 }
 
 std::string reworded(const Blueprint& blueprint, size_t kernel, const std::string& message) {
-  return blueprint.plan.steps[blueprint.steps_of_kernel[kernel][0]].reword(message);
+  return blueprint.is_kernel ? message : first_step_of(blueprint, kernel).reword(message);
 }
 
 Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Database& database) {
+  if (blueprint.is_kernel) return database.warner();
   return [&, kernel](std::string message) {
     // Rewording keeps one line, and the second gives the cause.
     if (const size_t end = message.find('\n'); end != std::string::npos)
@@ -22,7 +90,7 @@ Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Databa
 }
 
 int runs_of(const Blueprint& blueprint, size_t kernel) {
-  return static_cast<int>(blueprint.steps_of_kernel[kernel].size());
+  return static_cast<int>(std::ranges::count(blueprint.kernel_of_step, kernel));
 }
 
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
@@ -34,6 +102,7 @@ Routines compile_kernels(const Blueprint& blueprint, const Database& database,
           blueprint.kernels[i], database, tunings.empty() ? RoutineTuning() : tunings[i],
           warner_of(blueprint, i, database)));
     } catch (const Error& error) {
+      if (blueprint.is_kernel) throw;
       throw Error(reworded(blueprint, i, error.what()));
     }
   });

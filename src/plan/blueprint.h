@@ -1,4 +1,4 @@
-// A model as a plan whose kernels are not compiled yet.
+// A program as a plan whose kernels are not compiled yet.
 #pragma once
 
 #include <memory>
@@ -18,14 +18,19 @@ struct Blueprint {
   Plan plan;                        ///< Its steps have no routines.
   std::vector<KernelSpec> kernels;  ///< No two are equal.
   std::vector<size_t> kernel_of_step;
-  std::vector<std::vector<size_t>> steps_of_kernel;
   std::shared_ptr<const program::Sizing> sizing;  ///< Its named sizes are the plan's.
+  /// It is a user's own kernel, in one step, and so its messages are in that user's words already.
+  bool is_kernel = false;
 };
 
-/// Optimizes and fuses the graph, folds its constants, and plans its memory. The plan's parameters
-/// are the graph's inputs and outputs.
-Blueprint make_blueprint(std::string name, const program::Program& graph, const Target& target,
+/// The plan's parameters are the program's inputs and outputs. Throws an `Error` for a fault in
+/// the program.
+Blueprint make_blueprint(std::string name, const program::Program& program, const Target& target,
                          Arithmetic arithmetic);
+/// What that does for a model: it optimizes and fuses it, folds its constants, and plans its
+/// memory.
+Blueprint blueprint_of_model(std::string name, const program::Program& graph, const Target& target,
+                             Arithmetic arithmetic);
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);

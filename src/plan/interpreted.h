@@ -1,10 +1,10 @@
-// A model under the checking interpreter.
+// A plan under the checking interpreter.
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "plan/blueprint.h"
+#include "plan/loaded_plan.h"
 
 namespace tw {
 
@@ -12,8 +12,9 @@ namespace tw {
 void interpret_at(const Func& func, std::span<void* const> addresses,
                   std::span<const int64_t> sizes);
 
-/// `parameters` has the address of each of the plan's, and `sizes` the value of each of its sizes.
-void interpret_model(const Blueprint& blueprint, std::span<void* const> parameters,
-                     std::span<const int64_t> sizes);
+/// Does what `LoadedPlan::run` would. `kernels` has a function for each of the blueprint's, as
+/// `place_buffers` gives it.
+void interpret_plan(const Blueprint& blueprint, std::span<const Func> kernels,
+                    const LoadedPlan::Call& call);
 
 }  // namespace tw

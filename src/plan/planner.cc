@@ -89,7 +89,6 @@ class Planner {
       spec.sizes[size.var->name] = {own.lo, own.hi};
     }
     blueprint_.kernels.push_back(std::move(spec));
-    blueprint_.steps_of_kernel.emplace_back();
     return entry->second;
   }
 
@@ -107,7 +106,6 @@ class Planner {
     step.reword = [glossary = kernel.glossary](const std::string& message) {
       return glossary.reword(message);
     };
-    blueprint_.steps_of_kernel[number].push_back(plan_.steps.size());
     blueprint_.kernel_of_step.push_back(number);
     plan_.steps.push_back(std::move(step));
   }
@@ -151,8 +149,8 @@ class Planner {
 
 }  // namespace
 
-Blueprint make_blueprint(std::string name, const Program& graph, const Target& target,
-                         Arithmetic arithmetic) {
+Blueprint blueprint_of_model(std::string name, const Program& graph, const Target& target,
+                             Arithmetic arithmetic) {
   Blueprint blueprint = {.plan = {std::move(name), target}, .sizing = graph.sizing()};
   Planner(graph, blueprint, arithmetic).run();
   return blueprint;

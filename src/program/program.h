@@ -15,6 +15,10 @@
 #include "front/lang/syntax.h"
 #include "program/sizes/sizing.h"
 
+namespace tw {
+struct BoundKernel;
+}
+
 namespace tw::program {
 
 /// Extents: `index` expressions of the graph's sizes.
@@ -95,6 +99,9 @@ class Program {
   Facts facts() const;
   /// In the normal form that the shapes of all nodes have, so that equal extents are `equal`.
   Expr simplified(Expr extent) const;
+
+  /// Set in place of any nodes, if it was made from a kernel's text.
+  std::shared_ptr<const BoundKernel> kernel;
 
  private:
   std::vector<Node> nodes_;

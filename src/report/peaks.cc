@@ -39,18 +39,17 @@ Tensor zeros(const Buffer& buffer) {
 
 Measured measure(const Machine& machine, const char* text, int64_t size,
                  const std::set<std::string>& constants = {}) {
-  Job job(Program::parse(text), {.sizes = {{"N", size}}}, {.constants = constants});
-  job.machine = machine;
-  job.database = Database::none();
-  const Func plain = job.plain(job.known_sizes()).func();
+  Compilation compilation(Program::parse(text), {.sizes = {{"N", size}}}, {.constants = constants},
+                          {machine});
+  const Func plain =
+      plain_schedule(compilation.blueprint(compilation.partial_binding()).kernels.front()).func();
+  std::map<std::string, Tensor> named;
   std::vector<Tensor> tensors;
-  for (const Param& param : plain.params) {
-    if (param.role == ParamRole::constant) {
-      job.constants[param.buffer->name] = zeros(param.buffer);
-    } else {
-      tensors.push_back(zeros(param.buffer));
-    }
+  for (const auto& [buffer, role] : plain.params) {
+    const Tensor& tensor = named[buffer->name] = zeros(buffer);
+    if (role != ParamRole::constant) tensors.push_back(tensor);
   }
+  compilation.fill_constants(named);
   std::vector<TensorView> views =
       mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
   std::vector<DeviceTensor> on_device;
@@ -59,8 +58,8 @@ Measured measure(const Machine& machine, const char* text, int64_t size,
         views, [&](const auto& view) { return DeviceTensor::copy_of(view, machine.device); });
     views = mapped(on_device, [](const DeviceTensor& tensor) { return tensor.view(); });
   }
-  const Kernel kernel = make_kernel(std::move(job));
-  const auto call = [&] { kernel.run({views.data(), views.size() - 1}, {&views.back(), 1}); };
+  const CompiledKernel kernel(std::move(compilation));
+  const auto call = [&] { kernel.run({{views.data(), views.size() - 1}, {&views.back(), 1}}); };
   call();
   const Timing timing = is_host(machine.device) ? time_calls(call, kSecondsEach)
                                                 : time_calls(machine.device, call, kSecondsEach);

@@ -4,19 +4,14 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
-    const auto model = tw::onnx::Model::parse({reinterpret_cast<const char*>(data), size});
-    if (!model.deciding_inputs().empty()) return 0;
-    tw::onnx::Binding binding;
-    for (const tw::onnx::Port& input : model.inputs()) {
-      if (!input.shape) {
-        binding.shapes[input.name] = {2, 3};
-        continue;
-      }
-      for (const tw::onnx::Dimension& axis : *input.shape) {
-        if (!axis.extent) binding.sizes[axis.size] = {1, 5};
-      }
+    const auto model = tw::onnx::parse_model({reinterpret_cast<const char*>(data), size});
+    tw::Binding binding;
+    for (const tw::Port& input : model->interface().inputs) {
+      if (input.decides_shapes) return 0;
+      if (!input.shape) binding.shapes[input.name] = {2, 3};
     }
-    model.translate(binding);
+    for (const tw::Size& open : model->interface().sizes) binding.sizes[open.var->name] = {1, 5};
+    model->instantiate(binding);
   } catch (const tw::Error&) {
     return 0;
   }

@@ -8,6 +8,7 @@
 #include "front/onnx/files.h"
 #include "front/onnx/translate.h"
 #include "front/operators/builder.h"
+#include "ir/build.h"
 #include "program/limits.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -29,22 +30,39 @@ bool is_placeholder(std::string name) {
   return contains(kWords, name) || all_of(name, [](uint8_t c) { return std::isdigit(c) != 0; });
 }
 
-Port port_of(const ValueProto& value) {
-  Port port = {value.name, dtype_of(value.type).value_or(DType::f32)};
+/// The size that an axis is, unless it is a number.
+const std::string& size_in(const Expr& axis) { return axis.as<Variable>()->name; }
+
+/// Adds the sizes that `interface` lacks. An axis with neither a number nor a name gets one such as
+/// "x.0".
+Port port_of(const ValueProto& value, ParamRole role, Interface& interface) {
+  Port port = {value.name, dtype_of(value.type).value_or(DType::f32), std::nullopt, role};
   if (!value.shape) return port;
-  port.shape.emplace();
+  const auto size_named = [&](const std::string& name) -> Expr {
+    std::vector<Size>& sizes = interface.sizes;
+    const auto known =
+        std::ranges::find_if(sizes, [&](const Size& size) { return size.var->name == name; });
+    return known != sizes.end() ? known->var : sizes.emplace_back(Size{new_var(name)}).var;
+  };
+  std::vector<Expr>& shape = port.shape.emplace();
   for (const auto& [extent, name] : *value.shape) {
     // Exporters also write -1 for an extent that they do not know.
     if (extent && *extent != -1) {
-      port.shape->push_back({extent});
+      shape.emplace_back(*extent);
     } else if (is_placeholder(name)) {
-      port.shape->push_back(
-          {.size = fmt::format("{}.{}", value.name, port.shape->size()), .placeholder = name});
+      shape.push_back(size_named(fmt::format("{}.{}", value.name, shape.size())));
+      if (!name.empty()) interface.placeholders[size_in(shape.back())] = name;
     } else {
-      port.shape->push_back({.size = name});
+      shape.push_back(size_named(name));
     }
   }
   return port;
+}
+
+/// One whose sizes no call gives.
+Port port_of(const ValueProto& value, ParamRole role) {
+  Interface apart;
+  return port_of(value, role, apart);
 }
 
 template <class Action>
@@ -62,8 +80,8 @@ void check_shape(const Port& input) {
   program::Program scratch;
   program::SizeSpace none;
   none.begin(scratch);
-  const program::Dims least = mapped(
-      *input.shape, [](const Dimension& dimension) { return Expr(dimension.extent.value_or(1)); });
+  const program::Dims least =
+      mapped(*input.shape, [](const Expr& axis) { return Expr(as_int(axis).value_or(1)); });
   about_input(input.name,
               [&] { program::Builder(scratch, none).input(input.name, input.dtype, least); });
 }
@@ -71,27 +89,28 @@ void check_shape(const Port& input) {
 bool is_small(const Port& input) {
   if (!input.shape) return !is_float(input.dtype);
   double count = 1;
-  for (const Dimension& dimension : *input.shape) {
-    if (!dimension.extent && input.shape->size() > 1) return false;
-    count *= static_cast<double>(dimension.extent.value_or(1));
+  for (const Expr& axis : *input.shape) {
+    if (!as_int(axis) && input.shape->size() > 1) return false;
+    count *= static_cast<double>(as_int(axis).value_or(1));
   }
   return count <= kMostDecidingElements;
 }
 
 std::string describe(const Port& port) {
   if (!port.shape) return std::string(name_of(port.dtype));
-  const auto extents = mapped(*port.shape, [](const Dimension& dimension) {
-    return dimension.extent ? std::to_string(*dimension.extent) : dimension.size;
+  const auto extents = mapped(*port.shape, [](const Expr& axis) {
+    const std::optional<int64_t> extent = as_int(axis);
+    return extent ? std::to_string(*extent) : size_in(axis);
   });
   return fmt::format("{}[{}]", name_of(port.dtype), joined(extents));
 }
 
 void check_constant(const Port& port, const Tensor& value, const Binding& binding) {
-  const auto fits = [&](const Dimension& dimension, int64_t extent) {
-    if (dimension.extent) return *dimension.extent == extent;
-    const auto range = binding.sizes.find(dimension.size);
+  const auto fits = [&](const Expr& axis, int64_t extent) {
+    if (const std::optional<int64_t> stated = as_int(axis)) return *stated == extent;
+    const auto range = binding.sizes.find(size_in(axis));
     return range == binding.sizes.end() ||
-           (range->second.first <= extent && extent <= range->second.second);
+           (range->second.lo <= extent && extent <= range->second.hi);
   };
   if (value.dtype() != port.dtype ||
       (port.shape && !std::ranges::equal(*port.shape, value.shape(), fits))) {
@@ -99,88 +118,65 @@ void check_constant(const Port& port, const Tensor& value, const Binding& bindin
   }
 }
 
-}  // namespace
+class Model final : public Source {
+ public:
+  /// `path` is empty if it was not read from a file.
+  Model(std::string_view bytes, WeightFiles files, const std::filesystem::path& path);
 
-bool begins_like_model(std::string_view start) {
-  // The first byte of each of its fields, of which any may come first.
-  constexpr std::string_view kTags = "\x08\x12\x1a\x22\x28\x32\x3a\x42\x72\xa2\xca\xd2";
-  const auto is_control = [](uint8_t c) { return c < ' ' && std::isspace(c) == 0; };
-  return !start.empty() && contains(kTags, start[0]) && any_of(start, is_control);
-}
+  const Interface& interface() const override { return interface_; }
+  /// The program's sizes are what is left of the true ranges once the operators have related them.
+  program::Program instantiate(const Binding& binding) const override;
+  Inference infer(const Binding& binding) const override;
 
-struct Model::State {
-  State(std::string_view bytes, WeightFiles files);
+ private:
+  class Translation;
 
-  ModelProto proto;
-  ProtectedFiles kept;
-  Graph program;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  std::vector<std::string> deciding_inputs;
+  ModelProto proto_;
+  Graph resolved_;
+  Interface interface_;
 };
 
-Model::State::State(std::string_view bytes, WeightFiles files)
-    : proto(read_model(bytes, files)),
-      program(resolve(proto)),
-      outputs(mapped(proto.graph.outputs, port_of)) {
-  for (const auto& path : files.paths()) kept.add(path, "a file of the model's weights");
-  const std::vector<const Step*> reasons = find_deciding(program);
-  for (size_t i = 0; i < program.inputs.size(); ++i) {
-    const Slot slot = program.inputs[i];
-    if (program.initializers[slot] != nullptr) continue;
-    const Port& input = inputs.emplace_back(port_of(proto.graph.inputs[i]));
+Model::Model(std::string_view bytes, WeightFiles files, const std::filesystem::path& path)
+    : proto_(read_model(bytes, files)), resolved_(resolve(proto_)) {
+  // Exporters give every graph the same name. A file's need not be text.
+  const std::string stem = path.stem();
+  const bool is_text = !stem.empty() && all_of(stem, [](char c) { return c >= ' ' && c <= '~'; });
+  interface_.name = is_text ? stem : proto_.graph.name;
+  for (const auto& file : files.paths())
+    interface_.files.add(file, "a file of the model's weights");
+  interface_.files.add(path, "the model");
+  for (const ValueProto& output : proto_.graph.outputs)
+    interface_.outputs.push_back(port_of(output, ParamRole::output));
+
+  const std::vector<const Step*> reasons = find_deciding(resolved_);
+  for (size_t i = 0; i < resolved_.inputs.size(); ++i) {
+    const Slot slot = resolved_.inputs[i];
+    if (resolved_.initializers[slot] != nullptr) continue;
+    Port& input = interface_.inputs.emplace_back(
+        port_of(proto_.graph.inputs[i], ParamRole::input, interface_));
     check_shape(input);
-    if (reasons[slot] == nullptr) continue;
-    deciding_inputs.push_back(input.name);
-    if (!is_small(input)) {
-      program.main.refusals.push_back(refusal_of_node(
+    input.decides_shapes = reasons[slot] != nullptr;
+    if (input.decides_shapes && !is_small(input)) {
+      resolved_.main.refusals.push_back(refusal_of_node(
           reasons[slot]->label,
           fmt::format("a shape or a branch that depends on the data of '{}' is not supported",
                       input.name)));
     }
   }
-  require_supported(program.main);
+  require_supported(resolved_.main);
 }
-
-Model Model::load(const std::filesystem::path& path) {
-  const std::string bytes = InputFile(path).read_all();
-  Model model;
-  try {
-    auto state = std::make_shared<State>(bytes, WeightFiles(path));
-    state->kept.add(path, "the model");
-    // Exporters give every graph the same name. A file's need not be text.
-    const std::string stem = path.stem();
-    if (all_of(stem, [](char c) { return c >= ' ' && c <= '~'; })) state->proto.graph.name = stem;
-    model.state_ = std::move(state);
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
-  return model;
-}
-
-Model Model::parse(std::string_view bytes) {
-  Model model;
-  model.state_ = std::make_shared<State>(bytes, WeightFiles());
-  return model;
-}
-
-const std::string& Model::name() const { return state_->proto.graph.name; }
-const ProtectedFiles& Model::files() const { return state_->kept; }
-const std::vector<Port>& Model::inputs() const { return state_->inputs; }
-const std::vector<Port>& Model::outputs() const { return state_->outputs; }
-const std::vector<std::string>& Model::deciding_inputs() const { return state_->deciding_inputs; }
 
 /// Each operator may relate the sizes, which changes the shapes of those before it. So the model is
 /// translated until that no longer happens, which is nearly always the first or second time.
 class Model::Translation {
  public:
-  Translation(const State& state, const Binding& binding) : state_(state), binding_(binding) {
+  Translation(const Model& model, const Binding& binding) : model_(model), binding_(binding) {
     check_names_of_constants();
     std::set<std::string> seen;
-    for (const Port& input : state.inputs) {
+    for (const Port& input : model.interface_.inputs) {
       if (!input.shape || binding.constants.contains(input.name)) continue;
-      for (const Dimension& axis : *input.shape) {
-        if (!axis.extent && seen.insert(axis.size).second) declare(axis.size);
+      for (const Expr& axis : *input.shape) {
+        if (!as_int(axis) && seen.insert(size_in(axis)).second) declare(size_in(axis));
       }
     }
   }
@@ -215,7 +211,7 @@ class Model::Translation {
 
   void check_names_of_constants() const {
     const auto names =
-        mapped(state_.proto.graph.inputs, [](const ValueProto& input) { return input.name; });
+        mapped(model_.proto_.graph.inputs, [](const ValueProto& input) { return input.name; });
     for (const auto& entry : binding_.constants) {
       if (contains(names, entry.first)) continue;
       fail("the model has no input '{}'{}", entry.first, lang::suggestion(entry.first, names));
@@ -243,18 +239,17 @@ class Model::Translation {
         fail("the model does not state its rank, so it needs a sample");
       return {given->second.begin(), given->second.end()};
     }
-    return mapped(*input.shape, [&](const Dimension& axis) -> Expr {
-      if (axis.extent) return *axis.extent;
-      const auto range = binding_.sizes.find(axis.size);
-      const bool is_fixed =
-          range != binding_.sizes.end() && range->second.first == range->second.second;
-      return is_fixed ? range->second.first : open(axis.size);
+    return mapped(*input.shape, [&](const Expr& axis) -> Expr {
+      if (as_int(axis)) return axis;
+      const auto range = binding_.sizes.find(size_in(axis));
+      const bool is_fixed = range != binding_.sizes.end() && range->second.lo == range->second.hi;
+      return is_fixed ? range->second.lo : open(size_in(axis));
     });
   }
 
   program::Sizing sizing() const {
     program::Sizing sizing = space_.sizing();
-    for (const Port& input : state_.inputs) {
+    for (const Port& input : model_.interface_.inputs) {
       if (binding_.constants.contains(input.name)) continue;
       sizing.input_shapes[input.name] =
           shape_of(input, [&](const std::string& size) -> Expr { return space_.named(size); });
@@ -268,7 +263,7 @@ class Model::Translation {
     space_.begin(graph_);
     try {
       program::Builder b(graph_, space_);
-      add_outputs(b, translate_program(state_.program, b, add_inputs(b)));
+      add_outputs(b, translate_program(model_.resolved_, b, add_inputs(b)));
       return true;
     } catch (const Error&) {
       if (space_.is_steady() || space_.is_empty()) throw;
@@ -277,12 +272,12 @@ class Model::Translation {
   }
 
   std::map<Slot, program::Value> add_inputs(program::Builder& b) {
-    const GraphProto& proto = state_.proto.graph;
+    const GraphProto& proto = model_.proto_.graph;
     const auto value_of = [&](const std::string& size) { return space_.value_of(size); };
     std::map<Slot, program::Value> given;
     for (size_t i = 0; i < proto.inputs.size(); ++i) {
-      const Slot slot = state_.program.inputs[i];
-      const Port port = port_of(proto.inputs[i]);
+      const Slot slot = model_.resolved_.inputs[i];
+      const Port port = port_of(proto.inputs[i], ParamRole::input);
       const auto constant = binding_.constants.find(port.name);
       graph_.set_label(port.name);
       about_input(port.name, [&] {
@@ -290,7 +285,7 @@ class Model::Translation {
           check_constant(port, constant->second, binding_);
           const auto owner = std::make_shared<Tensor>(constant->second);
           given[slot] = b.constant(port.dtype, owner->shape(), {owner, owner->data()});
-        } else if (state_.program.initializers[slot] == nullptr) {
+        } else if (model_.resolved_.initializers[slot] == nullptr) {
           given[slot] = b.input(port.name, port.dtype, shape_of(port, value_of));
         }
       });
@@ -300,8 +295,8 @@ class Model::Translation {
 
   void add_outputs(const program::Builder& b, const std::vector<program::Value>& results) {
     for (size_t i = 0; i < results.size(); ++i) {
-      const Port& output = state_.outputs[i];
-      if (state_.proto.graph.outputs[i].type != 0 && b.dtype(results[i]) != output.dtype) {
+      const Port& output = model_.interface_.outputs[i];
+      if (model_.proto_.graph.outputs[i].type != 0 && b.dtype(results[i]) != output.dtype) {
         fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
              name_of(b.dtype(results[i])));
       }
@@ -309,18 +304,38 @@ class Model::Translation {
     }
   }
 
-  const State& state_;
+  const Model& model_;
   const Binding& binding_;
   program::SizeSpace space_;
   program::Program graph_;
 };
 
-program::Program Model::translate(const Binding& binding) const {
-  return Translation(*state_, binding).translate();
+program::Program Model::instantiate(const Binding& binding) const {
+  return Translation(*this, binding).translate();
 }
 
-Inference Model::infer(const Binding& binding) const {
-  return Translation(*state_, binding).infer();
+Inference Model::infer(const Binding& binding) const { return Translation(*this, binding).infer(); }
+
+}  // namespace
+
+bool begins_like_model(std::string_view start) {
+  // The first byte of each of its fields, of which any may come first.
+  constexpr std::string_view kTags = "\x08\x12\x1a\x22\x28\x32\x3a\x42\x72\xa2\xca\xd2";
+  const auto is_control = [](uint8_t c) { return c < ' ' && std::isspace(c) == 0; };
+  return !start.empty() && contains(kTags, start[0]) && any_of(start, is_control);
+}
+
+std::shared_ptr<const Source> load_model(const std::filesystem::path& path) {
+  const std::string bytes = InputFile(path).read_all();
+  try {
+    return std::make_shared<const Model>(bytes, WeightFiles(path), path);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+std::shared_ptr<const Source> parse_model(std::string_view bytes) {
+  return std::make_shared<const Model>(bytes, WeightFiles(), "");
 }
 
 }  // namespace tw::onnx

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../overlap.h"
+
 /* One tensor of a call, beside what the library expects there. */
 typedef struct {
   const tilewright_signature* signature;
@@ -180,44 +182,24 @@ static int32_t locate(const argument* tensor, int32_t device, tw_gpu_tensor* fou
   return TW_OK;
 }
 
-static int by_address(const void* first, const void* second) {
-  const tw_gpu_tensor* a = *(const tw_gpu_tensor* const*)first;
-  const tw_gpu_tensor* b = *(const tw_gpu_tensor* const*)second;
-  if (a->on_host != b->on_host) return a->on_host ? -1 : 1;
-  if (a->data != b->data) return (uintptr_t)a->data < (uintptr_t)b->data ? -1 : 1;
-  return a < b ? -1 : 1;
-}
-
-/* Whether `other` is in the same memory as `own`, and goes on past `offset` bytes into it. */
-static bool reaches(const tw_gpu_tensor* other, const tw_gpu_tensor* own, int64_t offset) {
-  return other && other->on_host == own->on_host &&
-         (uintptr_t)other->data + other->bytes > (uintptr_t)own->data + offset;
-}
+static int by_address(const void* a, const void* b) { return tw_region_precedes(a, b) ? -1 : 1; }
 
 static int32_t check_overlaps(const tw_library* library, const DLTensor* inputs,
                               const DLTensor* outputs, const tw_gpu_tensor* tensors) {
   const int32_t count = library->plan->parameter_count;
-  const tw_gpu_tensor* sorted[count + 1];
-  for (int32_t i = 0; i < count; ++i) sorted[i] = &tensors[i];
-  qsort((void*)sorted, (size_t)count, sizeof *sorted, by_address);
-  /* Of those that begin earlier, the one that ends last, and the written one that does. */
-  const tw_gpu_tensor* furthest = NULL;
-  const tw_gpu_tensor* furthest_written = NULL;
+  tw_region regions[count + 1];
   for (int32_t i = 0; i < count; ++i) {
-    const tw_gpu_tensor* own = sorted[i];
-    if (own->bytes == 0) continue;
-    const tw_gpu_tensor* rival = own->written ? furthest : furthest_written;
-    if (reaches(rival, own, 0)) {
-      const argument later =
-          argument_at(library, (int32_t)((own > rival ? own : rival) - tensors), inputs, outputs);
-      const argument earlier =
-          argument_at(library, (int32_t)((own > rival ? rival : own) - tensors), inputs, outputs);
-      return refuse(&later, "overlaps %s '%s' in memory", earlier.role, earlier.info->name);
-    }
-    if (!reaches(furthest, own, own->bytes)) furthest = own;
-    if (own->written) furthest_written = own;
+    const tw_gpu_tensor* tensor = &tensors[i];
+    const uintptr_t begin = (uintptr_t)tensor->data;
+    regions[i] = (tw_region){begin, begin + tensor->bytes, i, !tensor->on_host, tensor->written};
   }
-  return TW_OK;
+  qsort(regions, (size_t)count, sizeof *regions, by_address);
+  int32_t first = 0;
+  int32_t second = 0;
+  if (!tw_find_overlap(regions, count, &first, &second)) return TW_OK;
+  const argument earlier = argument_at(library, first, inputs, outputs);
+  const argument later = argument_at(library, second, inputs, outputs);
+  return refuse(&later, "overlaps %s '%s' in memory", earlier.role, earlier.info->name);
 }
 
 int32_t tw_bind_memory(const tw_library* library, int32_t device, const DLTensor* inputs,

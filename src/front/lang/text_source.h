@@ -1,0 +1,20 @@
+// Kernel text as a `Source`.
+#pragma once
+
+#include <memory>
+
+#include "front/lang/source.h"
+#include "front/source.h"
+
+namespace tw {
+
+/// The program of a kernel's text. It is one unit, and keeps that text as its key.
+struct BoundKernel {
+  KernelSource text;
+  Binding binding;
+};
+
+/// `files` are those that it was read from.
+std::shared_ptr<const Source> text_source(KernelSource text, ProtectedFiles files = {});
+
+}  // namespace tw
