@@ -1,5 +1,7 @@
 #include "analysis/blocks.h"
 
+#include <ranges>
+
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "support/lists.h"
@@ -41,6 +43,11 @@ bool is_always_in_bounds(const Func& func, const Block& block, const Load& read)
     }
   }
   return true;
+}
+
+bool has_empty_axis(const Block& block, AxisKind kind) {
+  return any_of(block.axes,
+                [&](const Axis& axis) { return axis.kind == kind && is_const(axis.extent, 0); });
 }
 
 bool drives(const Var& var, const Block& block, AxisKind kind) {
@@ -115,6 +122,25 @@ std::vector<Expr> spatial_conditions_of(const Site* stage) {
   return conditions;
 }
 
+Expr without_unit_loops(Expr e, const Site* stage) {
+  Substitution zeros;
+  for (const Site* site : loops_around(stage)) {
+    if (is_const(site->loop->extent, 1)) zeros.emplace_back(site->loop->var, 0);
+  }
+  return substitute(std::move(e), zeros);
+}
+
+Stmt in_copy_of(const For& loop, Stmt body) {
+  const Var copy = new_var(loop.var->name);
+  return For{copy, loop.extent, loop.kind, substitute(std::move(body), {{loop.var, copy}})};
+}
+
+Stmt in_copies_of(const Sites& loops, Stmt body) {
+  for (const Site* site : std::views::reverse(loops))
+    body = in_copy_of(*site->loop, std::move(body));
+  return body;
+}
+
 Stmt initialiser_of(const Site* stage, const Site* from, BlockId id, std::string name) {
   const Store& update = store_of(*stage->block);
   Stmt nest = Block{.id = id,
@@ -127,10 +153,8 @@ Stmt initialiser_of(const Site* stage, const Site* from, BlockId id, std::string
                                   identity_of(update.reducer, update.buffer->dtype)}};
   const Sites reducing = reduction_loops(stage);
   for (const Site* site = stage->parent; from->holds(site); site = site->parent) {
-    if (site->loop == nullptr || contains(reducing, site)) continue;
-    const Var copy = new_var(site->name());
-    nest = For{copy, site->loop->extent, site->loop->kind,
-               substitute(std::move(nest), {{site->loop->var, copy}})};
+    if (site->loop != nullptr && !contains(reducing, site))
+      nest = in_copy_of(*site->loop, std::move(nest));
   }
   return nest;
 }

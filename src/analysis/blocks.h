@@ -21,6 +21,8 @@ std::vector<Buffer> sources_of(const Block& block);
 /// Whether a load is in bounds on the block's whole domain, whatever conditions are around it.
 bool is_always_in_bounds(const Func& func, const Block& block, const Load& read);
 
+/// Whether an axis of that kind has no values, so that the store never runs.
+bool has_empty_axis(const Block& block, AxisKind kind);
 /// Whether `var` occurs in the binding of an axis of that kind.
 bool drives(const Var& var, const Block& block, AxisKind kind);
 /// The loops that drive a reduction axis, outermost first.
@@ -35,6 +37,8 @@ Substitution bindings_of(const Block& block);
 /// `e` with `values` in place of the axes.
 Expr at_axes(const Expr& e, const std::vector<Axis>& axes, const std::vector<Expr>& values);
 std::vector<Expr> spatial_bindings(const Block& block);
+/// `e` with 0 for the variable of each loop around `stage` that runs once.
+Expr without_unit_loops(Expr e, const Site* stage);
 
 /// When an iteration runs the body: the guard, and each axis being in its domain.
 std::vector<Expr> conditions_of(const Block& block);
@@ -42,6 +46,11 @@ std::vector<Expr> conditions_of(const Block& block);
 std::vector<Expr> spatial_conditions_of(const Site* stage);
 /// The same, of the guard alone.
 std::vector<Expr> spatial_guard_of(const Site* stage);
+
+/// `body` in a loop like `loop`. Passes know a loop by its variable, so the copy has its own.
+Stmt in_copy_of(const For& loop, Stmt body);
+/// The same for a nest, outermost first.
+Stmt in_copies_of(const Sites& loops, Stmt body);
 
 /// A nest that stores the reducer's identity to all that `stage` updates inside `from`, which is
 /// one of its loops or the stage itself. It has copies of the loops from there in that do not

@@ -1,7 +1,6 @@
 #include "analysis/conditions.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "analysis/blocks.h"

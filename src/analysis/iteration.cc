@@ -274,6 +274,12 @@ std::vector<Iterator> iterators_of(const Sites& loops) {
                 [](const Site* site) { return Iterator{site->loop->var, site->loop->extent}; });
 }
 
+std::vector<Expr> image_of(const IndexMap& map, const std::vector<Expr>& indices) {
+  Substitution values;
+  for (size_t d = 0; d < indices.size(); ++d) values.emplace_back(map.from[d], indices[d]);
+  return substitute(map.to, values);
+}
+
 bool uses_any(const Expr& e, const std::vector<Iterator>& iterators) {
   return any_of(iterators, [&](const Iterator& it) { return uses(e, it.var); });
 }

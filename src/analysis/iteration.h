@@ -16,6 +16,8 @@ struct Iterator {
 
 std::vector<Iterator> iterators_of(const Sites& loops);
 bool uses_any(const Expr& e, const std::vector<Iterator>& iterators);
+/// What the map makes of `indices`.
+std::vector<Expr> image_of(const IndexMap& map, const std::vector<Expr>& indices);
 
 /// The tuples that `values` takes, over all values of the iterators that meet the conditions.
 /// Any other variable in them is fixed.

@@ -65,7 +65,8 @@ const Site* unfinished_in(const Outline& outline, const Site* reader, const Buff
   return nullptr;
 }
 
-Verdict check_read(const Outline& outline, const Site* reader, const Buffer& buffer) {
+std::optional<Violation> check_read(const Outline& outline, const Site* reader,
+                                    const Buffer& buffer) {
   const Sites definers = outline.definers(buffer);
   if (definers.empty()) return std::nullopt;
   if (contains(definers, reader) && reader->block->role == BlockRole::update &&
@@ -127,17 +128,17 @@ bool provides(const Outline& outline, const Site* loop, const Sites& writers, co
   });
 }
 
-Verdict check_reads(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_reads(const Outline& outline, const Site* stage) {
   for (const Buffer& source : sources_of(*stage->block)) {
-    if (Verdict verdict = check_read(outline, stage, source)) return verdict;
+    if (auto violation = check_read(outline, stage, source)) return violation;
   }
   return std::nullopt;
 }
 
-Verdict check_writes(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_writes(const Outline& outline, const Site* stage) {
   const Buffer& buffer = target_of(*stage->block);
   for (const Site* reader : outline.readers(buffer)) {
-    if (Verdict verdict = check_read(outline, reader, buffer)) return verdict;
+    if (auto violation = check_read(outline, reader, buffer)) return violation;
   }
   if (find_param(outline.func(), buffer) == nullptr || is_wholly_written(outline, buffer)) {
     return std::nullopt;
@@ -147,7 +148,7 @@ Verdict check_writes(const Outline& outline, const Site* stage) {
                                       buffer->name)};
 }
 
-Verdict check_reduction(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_reduction(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
   if (!reduces(block) && block.role != BlockRole::update) return std::nullopt;
   const Site* start = reduction_start(stage);
@@ -175,11 +176,11 @@ Verdict check_reduction(const Outline& outline, const Site* stage) {
                                       block.name)};
 }
 
-Verdict check_nesting(const Outline& outline, const Site* loop) {
+std::optional<Violation> check_nesting(const Outline& outline, const Site* loop) {
   const LoopKind kind = loop->loop->kind;
   if (!is_concurrent(kind)) return std::nullopt;
-  if (Verdict verdict = check_bound_loops_in(outline, loop); verdict || is_bound(kind)) {
-    return verdict;
+  if (auto violation = check_bound_loops_in(outline, loop); violation || is_bound(kind)) {
+    return violation;
   }
   for (const Site& inner : outline.sites(loop).subspan(1)) {
     if (inner.loop == nullptr ||
@@ -194,10 +195,10 @@ Verdict check_nesting(const Outline& outline, const Site* loop) {
   return std::nullopt;
 }
 
-Verdict check_concurrency(const Outline& outline, const Site* loop) {
+std::optional<Violation> check_concurrency(const Outline& outline, const Site* loop) {
   const LoopKind kind = loop->loop->kind;
   if (!is_concurrent(kind)) return std::nullopt;
-  if (Verdict verdict = check_nesting(outline, loop)) return verdict;
+  if (auto violation = check_nesting(outline, loop)) return violation;
   for (const Site* stage : outline.stages(loop)) {
     const Buffer& buffer = target_of(*stage->block);
     if (drives(loop->loop->var, *stage->block, AxisKind::reduction)) {

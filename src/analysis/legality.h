@@ -2,7 +2,6 @@
 // for, and then has the rules that it could have broken checked here.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "analysis/outline.h"
@@ -15,8 +14,6 @@ struct Violation {
   std::string reason;  ///< With the remedy, where there is one.
 };
 
-using Verdict = std::optional<Violation>;
-
 /// Whether, in one iteration of `loop`, `writers` finish every element that `reader` touches.
 bool provides(const Outline& outline, const Site* loop, const Sites& writers, const Site* reader,
               const std::vector<Access>& accesses, const Buffer& buffer);
@@ -24,19 +21,19 @@ bool provides(const Outline& outline, const Site* loop, const Sites& writers, co
 /// Each element that the stage reads was finished earlier in the same iteration of the innermost
 /// loop that it shares with the writer. That is what lets a buffer live inside that loop. A scan
 /// may also read what its earlier steps wrote, and stays whole.
-Verdict check_reads(const Outline& outline, const Site* stage);
+std::optional<Violation> check_reads(const Outline& outline, const Site* stage);
 
 /// The same for all who read the stage's tensor; and if that is an output, all of it is written.
-Verdict check_writes(const Outline& outline, const Site* stage);
+std::optional<Violation> check_writes(const Outline& outline, const Site* stage);
 
 /// Between its initialisation and its end, a reduction takes each term once.
-Verdict check_reduction(const Outline& outline, const Site* stage);
+std::optional<Violation> check_reduction(const Outline& outline, const Site* stage);
 
 /// A parallel loop holds no other, and a vectorized loop holds neither kind. Bound loops nest as
 /// "analysis/threads.h" says.
-Verdict check_nesting(const Outline& outline, const Site* loop);
+std::optional<Violation> check_nesting(const Outline& outline, const Site* loop);
 
 /// That, and that the iterations of such a loop write different elements, or their own buffers.
-Verdict check_concurrency(const Outline& outline, const Site* loop);
+std::optional<Violation> check_concurrency(const Outline& outline, const Site* loop);
 
 }  // namespace tw

@@ -27,7 +27,7 @@ bool is_in_vectors(const Site* stage) {
                 [](const Site* s) { return s->loop->kind == LoopKind::vectorized; });
 }
 
-Verdict check_sort(const Site* stage) {
+std::optional<Violation> check_sort(const Site* stage) {
   const Block& block = *stage->block;
   const size_t term = block.axes.size() - 1;
   if (is_loop_of(stage->parent, block, term) &&
@@ -41,7 +41,7 @@ Verdict check_sort(const Site* stage) {
                                block.name)};
 }
 
-Verdict check_fold(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_fold(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
   std::vector<size_t> terms(block.axes.size() - store_of(block).indices.size());
   std::iota(terms.begin(), terms.end(), store_of(block).indices.size());
@@ -54,7 +54,7 @@ Verdict check_fold(const Outline& outline, const Site* stage) {
                   target_of(block)->name)};
 }
 
-Verdict check_endless_axes(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_endless_axes(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
   const auto is_endless = [](const Axis& axis) { return as_int(axis.extent) >= kEndlessExtent; };
   if (!any_of(block.axes, is_endless)) return std::nullopt;
@@ -113,26 +113,26 @@ bool reads_in_time(const Outline& outline, const Site* reader, const OldValue& o
   });
 }
 
-Verdict check_stage(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_stage(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
   if (is_sort(store_of(block).reducer)) {
-    if (Verdict verdict = check_sort(stage)) return verdict;
+    if (auto violation = check_sort(stage)) return violation;
   }
   if (block.role == BlockRole::update && !reduces(block)) {
-    if (Verdict verdict = check_fold(outline, stage)) return verdict;
+    if (auto violation = check_fold(outline, stage)) return violation;
   }
   if (any_of(sources_of(block),
              [&](const Buffer& source) { return reads_ahead(outline, stage, source); })) {
-    if (Verdict verdict = check_reads(outline, stage)) return verdict;
+    if (auto violation = check_reads(outline, stage)) return violation;
   }
   return check_endless_axes(outline, stage);
 }
 
 }  // namespace
 
-Verdict check_order(const Outline& outline) {
+std::optional<Violation> check_order(const Outline& outline) {
   for (const Site* stage : outline.stages()) {
-    if (Verdict verdict = check_stage(outline, stage)) return verdict;
+    if (auto violation = check_stage(outline, stage)) return violation;
   }
   for (const OldValue& old : outline.func().old_values) {
     for (const Site* reader : outline.readers(old.buffer)) {

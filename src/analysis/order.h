@@ -9,6 +9,6 @@ namespace tw {
 /// - A scan's steps run in order, and so do the terms of a scatter whose last write wins.
 /// - Each element of an `inout` tensor's old value is read before it is overwritten.
 /// - A sort keeps its two loops, and so does a ragged axis that no tensor limits.
-Verdict check_order(const Outline& outline);
+std::optional<Violation> check_order(const Outline& outline);
 
 }  // namespace tw

@@ -5,7 +5,6 @@
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "analysis/coverage.h"
-#include "analysis/unit_loops.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"

@@ -41,7 +41,8 @@ IterationSpace elements_written(const Sites& loops, const Site* stage, const Fac
 }
 
 /// `inner` is bound to the same thread axis as `outer`, which is around it.
-Verdict check_cooperation(const Outline& outline, const Site* outer, const Site* inner) {
+std::optional<Violation> check_cooperation(const Outline& outline, const Site* outer,
+                                           const Site* inner) {
   const std::string_view axis = name_of(inner->loop->kind);
   for (const Site* stage : outline.stages(inner)) {
     if (!depends_on(*stage->block, outer->loop->var)) continue;
@@ -56,7 +57,7 @@ Verdict check_cooperation(const Outline& outline, const Site* outer, const Site*
 }
 
 /// Where a stage computes an element again, another thread might be at it.
-Verdict check_one_writer(const Outline& outline, const Site* stage) {
+std::optional<Violation> check_one_writer(const Outline& outline, const Site* stage) {
   const Buffer& buffer = target_of(*stage->block);
   const Site* home = outline.home(buffer);
   const Sites loops = spatial_loops(home, stage);
@@ -118,6 +119,15 @@ bool is_by_owner(const Outline& outline, const Access& access, ThreadAxis axis, 
   return is_const(simplify(substitute(owner, indices) - loop->loop->var, facts), 0);
 }
 
+/// Whether a matrix instruction decides which lane of a warp runs an iteration of the stage.
+bool follows_fragments(const Outline& outline, const Site* stage) {
+  const auto is_fragment = [&](const Buffer& buffer) {
+    const Temp* temp = find_temp(outline.func(), buffer);
+    return temp != nullptr && temp->scope == Scope::warp;
+  };
+  return is_fragment(target_of(*stage->block)) || any_of(sources_of(*stage->block), is_fragment);
+}
+
 }  // namespace
 
 const Site* bound_loop(const Site* site, ThreadAxis axis) {
@@ -138,21 +148,13 @@ std::array<int64_t, 3> block_shape(const Stmt& nest) {
   return shape;
 }
 
-bool follows_fragments(const Outline& outline, const Site* stage) {
-  const auto is_fragment = [&](const Buffer& buffer) {
-    const Temp* temp = find_temp(outline.func(), buffer);
-    return temp != nullptr && temp->scope == Scope::warp;
-  };
-  return is_fragment(target_of(*stage->block)) || any_of(sources_of(*stage->block), is_fragment);
-}
-
-Verdict check_bound_loops_in(const Outline& outline, const Site* loop) {
+std::optional<Violation> check_bound_loops_in(const Outline& outline, const Site* loop) {
   const LoopKind kind = loop->loop->kind;
   for (const Site& inner : outline.sites(loop).subspan(1)) {
     if (inner.loop == nullptr || !is_bound(inner.loop->kind)) continue;
     const bool same_axis = inner.loop->kind == kind;
     if (same_axis && is_bound_to_threads(kind)) {
-      if (Verdict verdict = check_cooperation(outline, loop, &inner)) return verdict;
+      if (auto violation = check_cooperation(outline, loop, &inner)) return violation;
     } else if (same_axis || kind == LoopKind::vectorized) {
       return Violation{&inner, fmt::format("this {} loop would be inside the {} loop '{}'; {}",
                                            name_of(inner.loop->kind), name_of(kind), loop->name(),
@@ -163,7 +165,7 @@ Verdict check_bound_loops_in(const Outline& outline, const Site* loop) {
   return std::nullopt;
 }
 
-Verdict check_pipeline(const Outline& outline, const Buffer& buffer) {
+std::optional<Violation> check_pipeline(const Outline& outline, const Buffer& buffer) {
   const Site* home = outline.home(buffer);
   const Site* writer = outline.writers(buffer)[0];
   if (home == nullptr || is_concurrent(home->loop->kind)) {
@@ -186,7 +188,7 @@ Verdict check_pipeline(const Outline& outline, const Buffer& buffer) {
   return std::nullopt;
 }
 
-Verdict check_launch(const Outline& outline, const Site* nest) {
+std::optional<Violation> check_launch(const Outline& outline, const Site* nest) {
   const std::span<const Site> sites = outline.sites(nest);
   const auto has_threads = [](const Site& site) {
     return site.loop != nullptr && (is_bound(site.loop->kind) || site.loop->intrinsic != nullptr);
@@ -203,10 +205,10 @@ Verdict check_launch(const Outline& outline, const Site* nest) {
   }
   for (const Site& site : sites) {
     if (site.is_stage()) {
-      if (Verdict verdict = check_one_writer(outline, &site)) return verdict;
+      if (auto violation = check_one_writer(outline, &site)) return violation;
     }
     if (site.loop == nullptr || !is_bound(site.loop->kind)) continue;
-    if (Verdict verdict = check_bound_loops_in(outline, &site)) return verdict;
+    if (auto violation = check_bound_loops_in(outline, &site)) return violation;
     if (!is_bound_to_blocks(site.loop->kind)) continue;
     for (const Site* outer = site.parent; outer != nullptr; outer = outer->parent) {
       const bool may_be_outside = outer->loop == nullptr || is_bound_to_blocks(outer->loop->kind) ||

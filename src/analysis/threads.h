@@ -28,17 +28,14 @@ std::array<int64_t, 3> block_shape(const Stmt& nest);
 /// The threads of a warp.
 constexpr int64_t kWarpLanes = 32;
 
-/// Whether a matrix instruction decides which lane of a warp runs an iteration of the stage.
-bool follows_fragments(const Outline& outline, const Site* stage);
-
 /// The bound loops inside a bound or vectorized loop may be there.
-Verdict check_bound_loops_in(const Outline& outline, const Site* loop);
+std::optional<Violation> check_bound_loops_in(const Outline& outline, const Site* loop);
 
 /// A shared tensor can be filled for a later iteration of its loop while this one runs.
-Verdict check_pipeline(const Outline& outline, const Buffer& buffer);
+std::optional<Violation> check_pipeline(const Outline& outline, const Buffer& buffer);
 
 /// A nest of the top level is fit to be a launch. A schedule need not be so until its last step.
-Verdict check_launch(const Outline& outline, const Site* nest);
+std::optional<Violation> check_launch(const Outline& outline, const Site* nest);
 
 /// Where the elements of a tensor are among the registers of the thread that holds them.
 struct RegisterLayout {

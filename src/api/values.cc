@@ -26,7 +26,9 @@ To convert(const From& from) {
 
 }  // namespace
 
-Value to_internal(const experimental::Value& value) { return convert<Value>(value); }
-experimental::Value to_public(const Value& value) { return convert<experimental::Value>(value); }
+TraceValue to_internal(const experimental::Value& value) { return convert<TraceValue>(value); }
+experimental::Value to_public(const TraceValue& value) {
+  return convert<experimental::Value>(value);
+}
 
 }  // namespace tw

@@ -6,7 +6,7 @@
 
 namespace tw {
 
-Value to_internal(const experimental::Value& value);
-experimental::Value to_public(const Value& value);
+TraceValue to_internal(const experimental::Value& value);
+experimental::Value to_public(const TraceValue& value);
 
 }  // namespace tw

@@ -12,7 +12,7 @@ constexpr int64_t kMaxShuffledStride = 4;
 /// No narrower store can bypass the caches.
 constexpr int kMinStreamingBytes = 16;
 
-std::optional<int64_t> scalar_constant(Value a) {
+std::optional<int64_t> scalar_constant(SsaValue a) {
   if (!a.defined()) return {};
   const std::vector<int64_t> lanes = constant_lanes(a);
   return lanes.size() == 1 ? std::optional(lanes[0]) : std::nullopt;
@@ -25,7 +25,7 @@ struct Run {
 };
 
 /// The lanes that are on, if the mask is a constant and they are adjacent.
-std::optional<Run> constant_run(Value mask) {
+std::optional<Run> constant_run(SsaValue mask) {
   const std::vector<int64_t> lanes = constant_lanes(mask);
   if (lanes.empty()) return {};
   const auto begin = std::find(lanes.begin(), lanes.end(), 1);
@@ -34,29 +34,29 @@ std::optional<Run> constant_run(Value mask) {
   return Run{static_cast<int>(begin - lanes.begin()), static_cast<int>(end - begin)};
 }
 
-Value slice(Value vector, Run run) {
+SsaValue slice(SsaValue vector, Run run) {
   return permute(vector, vector, run.count, [&](int lane) { return run.first + lane; });
 }
 
-Value reversed(Value vector) {
+SsaValue reversed(SsaValue vector) {
   if (!vector.defined()) return vector;
   return permute(vector, vector, vector.lanes(),
                  [&](int lane) { return vector.lanes() - 1 - lane; });
 }
 
 /// Puts `part` in the lanes of `run`, and zeros in the others.
-Value padded(Value part, Run run, int lanes) {
+SsaValue padded(SsaValue part, Run run, int lanes) {
   return permute(part, part.like(0), lanes, [&](int lane) {
     return lane >= run.first && lane < run.first + run.count ? lane - run.first : run.count;
   });
 }
 
-Value index_of_lane(const Access& access, int lane) {
+SsaValue index_of_lane(const Access& access, int lane) {
   return access.stride.defined() ? access.index + access.stride * lane
                                  : lane_of(access.index, lane);
 }
 
-Value index_of_lanes(const Access& access) {
+SsaValue index_of_lanes(const Access& access) {
   return access.stride.defined() ? emit_ramp(access.index, access.stride, access.lanes)
                                  : access.index;
 }
@@ -92,19 +92,19 @@ bool prefers_narrowing(const Storage& storage, const Access& access, Run run, bo
 
 /// Loads whole vectors that cover the lanes and picks from them. The last one is moved back, so
 /// that it ends at the last lane's element.
-Value load_strided(const Address& first, const Access& access, int stride) {
+SsaValue load_strided(const Address& first, const Access& access, int stride) {
   const int lanes = access.lanes;
   const int span = (lanes - 1) * stride + 1;
-  Value result;
+  SsaValue result;
   for (int covered = 0; covered < span; covered += lanes) {
     const int start = std::min(covered, span - lanes);
-    Value mask = access.mask;
+    SsaValue mask = access.mask;
     if (mask.defined()) {
       mask = permute(mask, mask.like(0), lanes, [&](int element) {
         return (start + element) % stride == 0 ? (start + element) / stride : lanes;
       });
     }
-    const Value part = read(first.at(start, !mask.defined()), lanes, mask);
+    const SsaValue part = read(first.at(start, !mask.defined()), lanes, mask);
     result = permute(result.defined() ? result : part, part, lanes, [&](int lane) {
       const int element = lane * stride;
       if (element < covered) return lane;
@@ -114,14 +114,14 @@ Value load_strided(const Address& first, const Access& access, int stride) {
   return result;
 }
 
-Value load_uniform(const Address& address, const Access& access) {
+SsaValue load_uniform(const Address& address, const Access& access) {
   if (!access.mask.defined()) return splat(read(address), access.lanes);
-  const Value value = splat(read(address, 1, any_lane(access.mask)), access.lanes);
+  const SsaValue value = splat(read(address, 1, any_lane(access.mask)), access.lanes);
   return blend(access.mask, value, value.like(0));
 }
 
-void store_streaming(const Address& address, Value value) {
-  Builder& builder = *value.builder;
+void store_streaming(const Address& address, SsaValue value) {
+  SsaBuilder& builder = *value.builder;
   const int bytes = value.lanes() * size_of(value.dtype());
   const int alignment = std::min(bytes & -bytes, builder.target().vector_bytes);
   if (alignment < kMinStreamingBytes) {
@@ -135,18 +135,18 @@ void store_streaming(const Address& address, Value value) {
 
 }  // namespace
 
-Value emit_ramp(Value base, Value stride, int lanes) {
-  const Value steps = from_lanes(lanes, [&](int lane) { return base.like(lane); });
+SsaValue emit_ramp(SsaValue base, SsaValue stride, int lanes) {
+  const SsaValue steps = from_lanes(lanes, [&](int lane) { return base.like(lane); });
   return splat(base, lanes) + steps * splat(stride, lanes);
 }
 
-Value emit_load(const Storage& storage, const Access& access) {
-  Builder& builder = *access.index.builder;
+SsaValue emit_load(const Storage& storage, const Access& access) {
+  SsaBuilder& builder = *access.index.builder;
   const Address& start = storage.start;
   const int lanes = access.lanes;
   const bool masked = access.mask.defined();
   if (masked) {
-    const Value nothing = builder.number(Type(start.element, lanes), 0);
+    const SsaValue nothing = builder.number(Type(start.element, lanes), 0);
     if (owns_all_lanes(storage, access)) {
       return blend(access.mask, read(start.at(access.index, true), lanes), nothing);
     }
@@ -173,7 +173,7 @@ Value emit_load(const Storage& storage, const Access& access) {
                     [&](int lane) { return read(start.at(index_of_lane(access, lane), true)); });
 }
 
-void emit_store(const Storage& storage, const Access& access, Value value, bool streaming) {
+void emit_store(const Storage& storage, const Access& access, SsaValue value, bool streaming) {
   const Address& start = storage.start;
   const bool masked = access.mask.defined();
   if (masked) {

@@ -17,15 +17,15 @@ struct Storage {
 /// The elements that the lanes of one access touch.
 struct Access {
   int lanes = 1;
-  Value index;   ///< Of the first lane if there is a stride, else of every lane.
-  Value stride;  ///< Optional: a scalar.
-  Value mask;    ///< Optional.
+  SsaValue index;   ///< Of the first lane if there is a stride, else of every lane.
+  SsaValue stride;  ///< Optional: a scalar.
+  SsaValue mask;    ///< Optional.
 };
 
 /// The vector of `base + lane * stride`.
-Value emit_ramp(Value base, Value stride, int lanes);
+SsaValue emit_ramp(SsaValue base, SsaValue stride, int lanes);
 
-Value emit_load(const Storage& storage, const Access& access);
-void emit_store(const Storage& storage, const Access& access, Value value, bool streaming);
+SsaValue emit_load(const Storage& storage, const Access& access);
+void emit_store(const Storage& storage, const Access& access, SsaValue value, bool streaming);
 
 }  // namespace tw::cpu

@@ -14,7 +14,7 @@
 
 namespace tw::cpu {
 
-struct Builder::State {
+struct SsaBuilder::State {
   /// The function being built.
   struct Frame {
     llvm::BasicBlock* entry = nullptr;
@@ -40,7 +40,7 @@ namespace {
 
 constexpr int kStackAlignment = 64;
 
-llvm::IRBuilder<>& ir_of(Value a) { return a.builder->state().ir; }
+llvm::IRBuilder<>& ir_of(SsaValue a) { return a.builder->state().ir; }
 
 llvm::Type* with_lanes(llvm::Type* scalar, int lanes) {
   return lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
@@ -57,9 +57,9 @@ llvm::Type* llvm_type(llvm::IRBuilder<>& ir, Type type) {
 }
 
 /// A value of the same type as `model`.
-Value same(Value model, llvm::Value* raw) { return {raw, model.type, model.builder}; }
+SsaValue same(SsaValue model, llvm::Value* raw) { return {raw, model.type, model.builder}; }
 
-Value with_dtype(Value model, DType type, llvm::Value* raw) {
+SsaValue with_dtype(SsaValue model, DType type, llvm::Value* raw) {
   return {raw, Type(type, model.lanes()), model.builder};
 }
 
@@ -101,7 +101,7 @@ llvm::Value* apply_to_integers(llvm::IRBuilder<>& ir, Op op, DType type, llvm::V
 }
 
 /// The masked intrinsics take only vectors.
-llvm::Value* as_vector(Value a) {
+llvm::Value* as_vector(SsaValue a) {
   return a.lanes() == 1 ? ir_of(a).CreateVectorSplat(1, a.raw) : a.raw;
 }
 
@@ -112,7 +112,7 @@ llvm::Instruction* in_region(llvm::Instruction* access, const Address& address) 
 
 /// On AVX, LLVM 19 turns a masked load into a plain one, which can fault, if part of its mask
 /// proves to be all off only after instruction selection has widened it. So it must not learn that.
-llvm::Value* load_mask(Value mask) {
+llvm::Value* load_mask(SsaValue mask) {
   auto& ir = ir_of(mask);
   const Target& target = mask.builder->target();
   llvm::Value* lanes = as_vector(mask);
@@ -131,45 +131,45 @@ llvm::Value* load_mask(Value mask) {
 
 }  // namespace
 
-Value Value::like(double number) const { return builder->number(type, number); }
+SsaValue SsaValue::like(double number) const { return builder->number(type, number); }
 
-Value Value::like_bits(int64_t bits) const { return builder->integer(type, bits); }
+SsaValue SsaValue::like_bits(int64_t bits) const { return builder->integer(type, bits); }
 
-Value apply(Op op, Value a, Value b) {
+SsaValue apply(Op op, SsaValue a, SsaValue b) {
   TW_CHECK(a.type == b.type && !is_narrow_float(a.dtype()));
   llvm::Value* raw = is_float(a.dtype()) ? apply_to_floats(ir_of(a), op, a.raw, b.raw)
                                          : apply_to_integers(ir_of(a), op, a.dtype(), a.raw, b.raw);
   return with_dtype(a, op >= Op::lt ? DType::boolean : a.dtype(), raw);
 }
 
-Value operator-(Value a) {
+SsaValue operator-(SsaValue a) {
   return is_float(a.dtype()) ? same(a, ir_of(a).CreateFNeg(a.raw)) : a.like(0) - a;
 }
 
-Value operator~(Value a) { return same(a, ir_of(a).CreateNot(a.raw)); }
+SsaValue operator~(SsaValue a) { return same(a, ir_of(a).CreateNot(a.raw)); }
 
-Value blend(Value condition, Value if_true, Value if_false) {
+SsaValue blend(SsaValue condition, SsaValue if_true, SsaValue if_false) {
   TW_CHECK(if_true.type == if_false.type);
   return same(if_true, ir_of(if_true).CreateSelect(condition.raw, if_true.raw, if_false.raw));
 }
 
-Value is_nan(Value a) {
+SsaValue is_nan(SsaValue a) {
   return with_dtype(a, DType::boolean, ir_of(a).CreateFCmpUNO(a.raw, a.raw));
 }
 
-Value mul_add(Value a, Value b, Value c) {
+SsaValue mul_add(SsaValue a, SsaValue b, SsaValue c) {
   return a.builder->target().has_fma ? intrinsic("fma", {a, b, c}) : a * b + c;
 }
 
-Value intrinsic(std::string_view name, std::initializer_list<Value> operands) {
-  const Value first = *operands.begin();
+SsaValue intrinsic(std::string_view name, std::initializer_list<SsaValue> operands) {
+  const SsaValue first = *operands.begin();
   const auto id = llvm::Function::lookupIntrinsicID("llvm." + std::string(name));
   TW_CHECK(id != llvm::Intrinsic::not_intrinsic);
-  const auto raws = mapped(operands, [](Value operand) { return operand.raw; });
+  const auto raws = mapped(operands, [](SsaValue operand) { return operand.raw; });
   return same(first, ir_of(first).CreateIntrinsic(id, {first.raw->getType()}, raws));
 }
 
-Value convert(DType type, Value a) {
+SsaValue convert(DType type, SsaValue a) {
   auto& ir = ir_of(a);
   llvm::Type* to = llvm_type(ir, Type(type, a.lanes()));
   if (type == DType::f16 || a.dtype() == DType::f16) {
@@ -182,24 +182,24 @@ Value convert(DType type, Value a) {
   return with_dtype(a, type, ir.CreateCast(op, a.raw, to));
 }
 
-Value reinterpret(DType type, Value a) {
+SsaValue reinterpret(DType type, SsaValue a) {
   auto& ir = ir_of(a);
   return with_dtype(a, type, ir.CreateBitCast(a.raw, llvm_type(ir, Type(type, a.lanes()))));
 }
 
-Value splat(Value scalar, int lanes) {
+SsaValue splat(SsaValue scalar, int lanes) {
   if (scalar.lanes() == lanes) return scalar;
   return {ir_of(scalar).CreateVectorSplat(lanes, scalar.raw), Type(scalar.dtype(), lanes),
           scalar.builder};
 }
 
-Value lane_of(Value vector, int lane) {
+SsaValue lane_of(SsaValue vector, int lane) {
   if (vector.lanes() == 1) return vector;
   return {ir_of(vector).CreateExtractElement(vector.raw, lane), vector.dtype(), vector.builder};
 }
 
-Value from_lanes(int lanes, FunctionRef<Value(int)> make) {
-  const Value first = make(0);
+SsaValue from_lanes(int lanes, FunctionRef<SsaValue(int)> make) {
+  const SsaValue first = make(0);
   if (lanes == 1) return first;
   llvm::Value* vector = llvm::PoisonValue::get(with_lanes(first.raw->getType(), lanes));
   for (int lane = 0; lane < lanes; ++lane) {
@@ -209,7 +209,7 @@ Value from_lanes(int lanes, FunctionRef<Value(int)> make) {
   return {vector, Type(first.dtype(), lanes), first.builder};
 }
 
-Value permute(Value a, Value b, int lanes, FunctionRef<int(int)> pick) {
+SsaValue permute(SsaValue a, SsaValue b, int lanes, FunctionRef<int(int)> pick) {
   TW_CHECK(a.type == b.type);
   if (lanes == 1) return lane_of(pick(0) < a.lanes() ? a : b, std::max(pick(0), 0) % a.lanes());
   std::vector<int> picks(lanes);
@@ -218,14 +218,14 @@ Value permute(Value a, Value b, int lanes, FunctionRef<int(int)> pick) {
           a.builder};
 }
 
-Value any_lane(Value mask) {
+SsaValue any_lane(SsaValue mask) {
   if (mask.lanes() == 1) return mask;
   return {ir_of(mask).CreateOrReduce(mask.raw), DType::boolean, mask.builder};
 }
 
-bool is_constant(Value a) { return llvm::isa<llvm::Constant>(a.raw); }
+bool is_constant(SsaValue a) { return llvm::isa<llvm::Constant>(a.raw); }
 
-std::vector<int64_t> constant_lanes(Value a) {
+std::vector<int64_t> constant_lanes(SsaValue a) {
   if (!is_constant(a)) return {};
   std::vector<int64_t> lanes;
   for (int lane = 0; lane < a.lanes(); ++lane) {
@@ -237,7 +237,7 @@ std::vector<int64_t> constant_lanes(Value a) {
   return lanes;
 }
 
-Address Address::at(Value index, bool in_bounds) const {
+Address Address::at(SsaValue index, bool in_bounds) const {
   auto& ir = ir_of(pointer);
   llvm::Type* type = llvm_type(ir, element);
   llvm::Value* raw = in_bounds ? ir.CreateInBoundsGEP(type, pointer.raw, index.raw)
@@ -249,8 +249,8 @@ Address Address::at(int64_t index, bool in_bounds) const {
   return index == 0 ? *this : at(pointer.builder->integer(DType::index, index), in_bounds);
 }
 
-Value read(const Address& address, int lanes, Value mask) {
-  const Value pointer = address.pointer;
+SsaValue read(const Address& address, int lanes, SsaValue mask) {
+  const SsaValue pointer = address.pointer;
   auto& ir = ir_of(pointer);
   const Type type(address.element, lanes);
   const llvm::Align alignment(size_of(address.element));
@@ -269,7 +269,7 @@ Value read(const Address& address, int lanes, Value mask) {
   return {unwrap ? ir.CreateExtractElement(access, uint64_t{0}) : access, type, pointer.builder};
 }
 
-void write(const Address& address, Value value, Value mask) {
+void write(const Address& address, SsaValue value, SsaValue mask) {
   auto& ir = ir_of(value);
   llvm::Value* pointer = address.pointer.raw;
   const llvm::Align alignment(size_of(address.element));
@@ -282,7 +282,7 @@ void write(const Address& address, Value value, Value mask) {
   }
 }
 
-void write_streaming(const Address& address, Value value, int alignment) {
+void write_streaming(const Address& address, SsaValue value, int alignment) {
   auto& ir = ir_of(value);
   auto* one = llvm::MDNode::get(ir.getContext(), llvm::ConstantAsMetadata::get(ir.getInt32(1)));
   in_region(ir.CreateAlignedStore(value.raw, address.pointer.raw, llvm::Align(alignment)), address)
@@ -298,30 +298,31 @@ void prefetch(const Address& address) {
                      {address.pointer.raw, for_reading, every_level, data_cache});
 }
 
-Builder::Builder(llvm::Module& module, const llvm::TargetMachine& machine, const Target& target)
+SsaBuilder::SsaBuilder(llvm::Module& module, const llvm::TargetMachine& machine,
+                       const Target& target)
     : target_(target), state_(std::make_unique<State>(module, machine)) {}
 
-Builder::~Builder() = default;
+SsaBuilder::~SsaBuilder() = default;
 
-bool Builder::converts_f16() const {
+bool SsaBuilder::converts_f16() const {
   return target_.architecture == Architecture::aarch64 ||
          state_->machine.getMCSubtargetInfo()->checkFeatures("+f16c");
 }
 
-Value Builder::integer(Type type, int64_t value) {
+SsaValue SsaBuilder::integer(Type type, int64_t value) {
   llvm::Type* held = llvm_type(state_->ir, type);
   const llvm::APInt bits = llvm::APInt(64, value).trunc(held->getScalarSizeInBits());
   return {llvm::ConstantInt::get(held, bits), type, this};
 }
 
-Value Builder::number(Type type, double value) {
+SsaValue SsaBuilder::number(Type type, double value) {
   if (!is_float(type.scalar)) return integer(type, static_cast<int64_t>(value));
   if (is_narrow_float(type.scalar)) return integer(type, to_narrow_bits(type.scalar, value));
   return {llvm::ConstantFP::get(llvm_type(state_->ir, type), value), type, this};
 }
 
-Value Builder::function(std::string_view name, FunctionOptions options,
-                        FunctionRef<void(std::span<const Value>)> body) {
+SsaValue SsaBuilder::function(std::string_view name, FunctionOptions options,
+                              FunctionRef<void(std::span<const SsaValue>)> body) {
   auto& ir = state_->ir;
   const llvm::IRBuilderBase::InsertPointGuard resume(ir);
   llvm::Type* pointer = ir.getPtrTy();
@@ -349,7 +350,7 @@ Value Builder::function(std::string_view name, FunctionOptions options,
   ir.CreateRet(state_->frame.status);
 
   ir.SetInsertPoint(start);
-  std::vector<Value> arguments;
+  std::vector<SsaValue> arguments;
   for (llvm::Argument& argument : function->args()) {
     arguments.push_back({&argument, DType::pointer, this});
   }
@@ -360,17 +361,17 @@ Value Builder::function(std::string_view name, FunctionOptions options,
   return {function, DType::pointer, this};
 }
 
-void Builder::at_entry(Emit emit) {
+void SsaBuilder::at_entry(Emit emit) {
   const llvm::IRBuilderBase::InsertPointGuard resume(state_->ir);
   state_->ir.SetInsertPoint(state_->frame.entry->getTerminator());
   emit();
 }
 
-Value Builder::call(std::string_view name, DType result, std::span<const Value> arguments,
-                    bool pure) {
+SsaValue SsaBuilder::call(std::string_view name, DType result, std::span<const SsaValue> arguments,
+                          bool pure) {
   auto& ir = state_->ir;
-  const auto types = mapped(arguments, [](Value argument) { return argument.raw->getType(); });
-  const auto raws = mapped(arguments, [](Value argument) { return argument.raw; });
+  const auto types = mapped(arguments, [](SsaValue argument) { return argument.raw->getType(); });
+  const auto raws = mapped(arguments, [](SsaValue argument) { return argument.raw; });
   auto* type = llvm::FunctionType::get(llvm_type(ir, result), types, false);
   llvm::CallInst* call = ir.CreateCall(state_->module.getOrInsertFunction(name, type), raws);
   call->setDoesNotThrow();
@@ -383,12 +384,12 @@ Value Builder::call(std::string_view name, DType result, std::span<const Value> 
   return {call, result, this};
 }
 
-Value Builder::instruction(const Intrinsic& intrinsic, std::span<const Value> arguments) {
-  const auto raws = mapped(arguments, [](Value argument) { return argument.raw; });
+SsaValue SsaBuilder::instruction(const Intrinsic& intrinsic, std::span<const SsaValue> arguments) {
+  const auto raws = mapped(arguments, [](SsaValue argument) { return argument.raw; });
   return same(arguments[0], state_->intrinsics.expand(intrinsic, raws, state_->ir));
 }
 
-void Builder::branch(Value condition, Emit if_true, Emit if_false) {
+void SsaBuilder::branch(SsaValue condition, Emit if_true, Emit if_false) {
   auto& ir = state_->ir;
   llvm::BasicBlock* yes = state_->new_block("then");
   llvm::BasicBlock* no = state_->new_block("else");
@@ -403,18 +404,18 @@ void Builder::branch(Value condition, Emit if_true, Emit if_false) {
   ir.SetInsertPoint(join);
 }
 
-Value Builder::choose(Value condition, FunctionRef<Value()> if_true,
-                      FunctionRef<Value()> if_false) {
+SsaValue SsaBuilder::choose(SsaValue condition, FunctionRef<SsaValue()> if_true,
+                            FunctionRef<SsaValue()> if_false) {
   auto& ir = state_->ir;
-  std::vector<std::pair<Value, llvm::BasicBlock*>> arms;
-  const auto arrive = [&](Value value) { arms.emplace_back(value, ir.GetInsertBlock()); };
+  std::vector<std::pair<SsaValue, llvm::BasicBlock*>> arms;
+  const auto arrive = [&](SsaValue value) { arms.emplace_back(value, ir.GetInsertBlock()); };
   branch(condition, [&] { arrive(if_true()); }, [&] { arrive(if_false()); });
   llvm::PHINode* chosen = ir.CreatePHI(arms[0].first.raw->getType(), 2);
   for (const auto& [value, block] : arms) chosen->addIncoming(value.raw, block);
   return same(arms[0].first, chosen);
 }
 
-void Builder::loop(Value begin, Value end, FunctionRef<void(Value)> body) {
+void SsaBuilder::loop(SsaValue begin, SsaValue end, FunctionRef<void(SsaValue)> body) {
   auto& ir = state_->ir;
   llvm::BasicBlock* before = ir.GetInsertBlock();
   llvm::BasicBlock* top = state_->new_block("loop");
@@ -424,13 +425,13 @@ void Builder::loop(Value begin, Value end, FunctionRef<void(Value)> body) {
   llvm::PHINode* counter = ir.CreatePHI(begin.raw->getType(), 2, "i");
   counter->addIncoming(begin.raw, before);
   body(same(begin, counter));
-  const Value next = same(begin, counter) + 1;
+  const SsaValue next = same(begin, counter) + 1;
   counter->addIncoming(next.raw, ir.GetInsertBlock());
   ir.CreateCondBr((next != end).raw, top, after);
   ir.SetInsertPoint(after);
 }
 
-void Builder::repeat_while(FunctionRef<Value()> condition, Emit body) {
+void SsaBuilder::repeat_while(FunctionRef<SsaValue()> condition, Emit body) {
   auto& ir = state_->ir;
   llvm::BasicBlock* test = state_->new_block("while");
   llvm::BasicBlock* inside = state_->new_block("do");
@@ -444,7 +445,12 @@ void Builder::repeat_while(FunctionRef<Value()> condition, Emit body) {
   ir.SetInsertPoint(after);
 }
 
-void Builder::return_if(Value condition, Value status) {
+void SsaBuilder::call_or_fail(std::string_view name, std::span<const SsaValue> arguments) {
+  const SsaValue status = call(name, DType::i32, arguments);
+  return_if(status != 0, status);
+}
+
+void SsaBuilder::return_if(SsaValue condition, SsaValue status) {
   auto& ir = state_->ir;
   llvm::BasicBlock* passed = state_->new_block("passed");
   state_->frame.status->addIncoming(status.raw, ir.GetInsertBlock());
@@ -453,7 +459,7 @@ void Builder::return_if(Value condition, Value status) {
   ir.SetInsertPoint(passed);
 }
 
-Value Builder::stack_memory(int64_t bytes) {
+SsaValue SsaBuilder::stack_memory(int64_t bytes) {
   auto& ir = state_->ir;
   llvm::AllocaInst* memory = nullptr;
   at_entry([&] { memory = ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), bytes)); });
@@ -461,7 +467,7 @@ Value Builder::stack_memory(int64_t bytes) {
   return {memory, DType::pointer, this};
 }
 
-void Builder::with_lifetime(Value memory, int64_t bytes, Emit body) {
+void SsaBuilder::with_lifetime(SsaValue memory, int64_t bytes, Emit body) {
   auto& ir = state_->ir;
   ir.CreateLifetimeStart(memory.raw, ir.getInt64(bytes));
   body();
@@ -470,19 +476,19 @@ void Builder::with_lifetime(Value memory, int64_t bytes, Emit body) {
 
 // To type-based alias analysis each region is a type of its own, which costs one tag an access,
 // however many regions there are.
-llvm::MDNode* Builder::new_region() {
+llvm::MDNode* SsaBuilder::new_region() {
   llvm::MDBuilder metadata(state_->ir.getContext());
   llvm::MDNode* type = metadata.createTBAAScalarTypeNode(
       "region" + std::to_string(state_->regions++), metadata.createTBAARoot("buffers"));
   return metadata.createTBAAStructTagNode(type, type, 0);
 }
 
-void Builder::compiler_fence() {
+void SsaBuilder::compiler_fence() {
   state_->ir.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent,
                          llvm::SyncScope::SingleThread);
 }
 
-void Builder::memory_fence() {
+void SsaBuilder::memory_fence() {
   state_->ir.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
 }
 

@@ -21,20 +21,20 @@ class Value;
 
 namespace tw::cpu {
 
-class Builder;
+class SsaBuilder;
 
 /// A scalar or vector in the function being built. A narrow float is held as its bits.
-struct Value {
+struct SsaValue {
   llvm::Value* raw = nullptr;
   Type type;
-  Builder* builder = nullptr;
+  SsaBuilder* builder = nullptr;
 
   bool defined() const { return raw != nullptr; }
   DType dtype() const { return type.scalar; }
   int lanes() const { return type.lanes; }
   /// A constant of the same type, in every lane.
-  Value like(double number) const;
-  Value like_bits(int64_t bits) const;
+  SsaValue like(double number) const;
+  SsaValue like_bits(int64_t bits) const;
 };
 
 /// One instruction each, chosen by the operands' type. Integer division truncates, and is
@@ -55,11 +55,11 @@ enum class Op : uint8_t {
   eq,
   ne
 };
-Value apply(Op op, Value a, Value b);
+SsaValue apply(Op op, SsaValue a, SsaValue b);
 
-#define TW_VALUE_OPERATOR(symbol, op, left, right)                                      \
-  inline Value operator symbol(Value a, Value b) { return apply(Op::op, left, right); } \
-  inline Value operator symbol(Value a, double b) { return a symbol a.like(b); }
+#define TW_VALUE_OPERATOR(symbol, op, left, right)                                               \
+  inline SsaValue operator symbol(SsaValue a, SsaValue b) { return apply(Op::op, left, right); } \
+  inline SsaValue operator symbol(SsaValue a, double b) { return a symbol a.like(b); }
 TW_VALUE_OPERATOR(+, add, a, b)
 TW_VALUE_OPERATOR(-, sub, a, b)
 TW_VALUE_OPERATOR(*, mul, a, b)
@@ -77,98 +77,101 @@ TW_VALUE_OPERATOR(>=, le, b, a)
 TW_VALUE_OPERATOR(==, eq, a, b)
 TW_VALUE_OPERATOR(!=, ne, a, b)
 #undef TW_VALUE_OPERATOR
-Value operator-(Value a);
-Value operator~(Value a);
+SsaValue operator-(SsaValue a);
+SsaValue operator~(SsaValue a);
 
 /// Evaluates both sides. A scalar condition may choose between vectors.
-Value blend(Value condition, Value if_true, Value if_false);
-Value is_nan(Value a);
+SsaValue blend(SsaValue condition, SsaValue if_true, SsaValue if_false);
+SsaValue is_nan(SsaValue a);
 /// `a * b + c`, rounded once if the target can.
-Value mul_add(Value a, Value b, Value c);
+SsaValue mul_add(SsaValue a, SsaValue b, SsaValue c);
 /// One of LLVM's intrinsics whose operands and result have one type: "sqrt", "copysign".
-Value intrinsic(std::string_view name, std::initializer_list<Value> operands);
+SsaValue intrinsic(std::string_view name, std::initializer_list<SsaValue> operands);
 /// The machine's own conversion. A float must fit the integer that it becomes, and `f16` converts
-/// only to and from `f32`, where `Builder::converts_f16` allows.
-Value convert(DType type, Value a);
+/// only to and from `f32`, where `SsaBuilder::converts_f16` allows.
+SsaValue convert(DType type, SsaValue a);
 /// The same bits as another type of that size.
-Value reinterpret(DType type, Value a);
+SsaValue reinterpret(DType type, SsaValue a);
 
-Value splat(Value scalar, int lanes);
-Value lane_of(Value vector, int lane);
+SsaValue splat(SsaValue scalar, int lanes);
+SsaValue lane_of(SsaValue vector, int lane);
 /// The vector of `make(lane)`.
-Value from_lanes(int lanes, FunctionRef<Value(int)> make);
+SsaValue from_lanes(int lanes, FunctionRef<SsaValue(int)> make);
 /// Lane i of the result is lane `pick(i)` of `a` followed by `b`, or unspecified for -1.
-Value permute(Value a, Value b, int lanes, FunctionRef<int(int)> pick);
-Value any_lane(Value mask);
-bool is_constant(Value a);
+SsaValue permute(SsaValue a, SsaValue b, int lanes, FunctionRef<int(int)> pick);
+SsaValue any_lane(SsaValue mask);
+bool is_constant(SsaValue a);
 /// The lanes of a constant of integers or booleans; empty for any other value.
-std::vector<int64_t> constant_lanes(Value a);
+std::vector<int64_t> constant_lanes(SsaValue a);
 
 /// Elements in memory. Those of different regions are taken never to overlap.
 struct Address {
-  Value pointer;
+  SsaValue pointer;
   DType element = DType::u8;
   llvm::MDNode* region = nullptr;  ///< Null for memory that may overlap any other.
 
   /// `index` elements further on; a vector index gives a vector of addresses. Only an address that
   /// is sure to be accessed may be called `in_bounds`.
-  Address at(Value index, bool in_bounds) const;
+  Address at(SsaValue index, bool in_bounds) const;
   Address at(int64_t index, bool in_bounds) const;
 };
 
 // A scalar address stands for consecutive elements. A lane that is off in `mask` touches no memory
 // and reads as 0.
-Value read(const Address& address, int lanes = 1, Value mask = {});
-void write(const Address& address, Value value, Value mask = {});
+SsaValue read(const Address& address, int lanes = 1, SsaValue mask = {});
+void write(const Address& address, SsaValue value, SsaValue mask = {});
 /// Writes past the caches, to an address that is a multiple of `alignment`.
-void write_streaming(const Address& address, Value value, int alignment);
+void write_streaming(const Address& address, SsaValue value, int alignment);
 void prefetch(const Address& address);
 
 /// Adds functions to a module. Each returns an `i32` status.
-class Builder {
+class SsaBuilder {
  public:
   using Emit = FunctionRef<void()>;
 
-  Builder(llvm::Module& module, const llvm::TargetMachine& machine, const Target& target);
-  Builder(const Builder&) = delete;
-  Builder& operator=(const Builder&) = delete;
-  ~Builder();
+  SsaBuilder(llvm::Module& module, const llvm::TargetMachine& machine, const Target& target);
+  SsaBuilder(const SsaBuilder&) = delete;
+  SsaBuilder& operator=(const SsaBuilder&) = delete;
+  ~SsaBuilder();
 
   const Target& target() const { return target_; }
   bool converts_f16() const;
 
-  Value integer(Type type, int64_t value);
+  SsaValue integer(Type type, int64_t value);
   /// A constant of any type but `pointer`, in every lane.
-  Value number(Type type, double value);
+  SsaValue number(Type type, double value);
 
   struct FunctionOptions {
     bool exported = false;
     bool fence_on_return = false;
   };
   /// Defines a function of three pointers, even in the midst of another, and gives its address.
-  Value function(std::string_view name, FunctionOptions options,
-                 FunctionRef<void(std::span<const Value>)> body);
+  SsaValue function(std::string_view name, FunctionOptions options,
+                    FunctionRef<void(std::span<const SsaValue>)> body);
   /// Emits at the start of the function, so that the results can be used anywhere in it.
   void at_entry(Emit emit);
   /// Calls a C function. A `pure` one neither reads nor writes memory that the kernel can see.
-  Value call(std::string_view name, DType result, std::span<const Value> arguments,
-             bool pure = false);
+  SsaValue call(std::string_view name, DType result, std::span<const SsaValue> arguments,
+                bool pure = false);
 
   /// The body of an intrinsic's function, on its accumulators and operands.
-  Value instruction(const Intrinsic& intrinsic, std::span<const Value> arguments);
+  SsaValue instruction(const Intrinsic& intrinsic, std::span<const SsaValue> arguments);
 
-  void branch(Value condition, Emit if_true, Emit if_false);
-  Value choose(Value condition, FunctionRef<Value()> if_true, FunctionRef<Value()> if_false);
+  void branch(SsaValue condition, Emit if_true, Emit if_false);
+  SsaValue choose(SsaValue condition, FunctionRef<SsaValue()> if_true,
+                  FunctionRef<SsaValue()> if_false);
   /// Runs `body` for each value in [begin, end).
-  void loop(Value begin, Value end, FunctionRef<void(Value)> body);
-  void repeat_while(FunctionRef<Value()> condition, Emit body);
+  void loop(SsaValue begin, SsaValue end, FunctionRef<void(SsaValue)> body);
+  void repeat_while(FunctionRef<SsaValue()> condition, Emit body);
   /// For failures: the path that returns is laid out as the unlikely one.
-  void return_if(Value condition, Value status);
+  void return_if(SsaValue condition, SsaValue status);
+  /// Calls a function of the runtime, and returns its status if that is not 0.
+  void call_or_fail(std::string_view name, std::span<const SsaValue> arguments);
 
   /// Memory in the function's frame, on a cache line.
-  Value stack_memory(int64_t bytes);
+  SsaValue stack_memory(int64_t bytes);
   /// Says that stack memory is dead outside `body`, so that it carries no value around a loop.
-  void with_lifetime(Value memory, int64_t bytes, Emit body);
+  void with_lifetime(SsaValue memory, int64_t bytes, Emit body);
   llvm::MDNode* new_region();
   /// Stops the compiler from moving accesses across this point, whatever their regions.
   void compiler_fence();

@@ -1,86 +1,86 @@
-#include "codegen/casts.h"
-
 #include <cmath>
+
+#include "codegen/operators.h"
 
 namespace tw::cpu {
 namespace {
 
-Value bits_of(Value single) { return reinterpret(DType::u32, single); }
+SsaValue bits_of(SsaValue single) { return reinterpret(DType::u32, single); }
 
-Value widen_f16(Value half) {
+SsaValue widen_f16(SsaValue half) {
   if (half.builder->converts_f16()) return convert(DType::f32, half);
-  const Value bits = convert(DType::u32, reinterpret(DType::u16, half));
-  const Value magnitude = bits & 0x7fff;
-  const Value subnormal = convert(DType::f32, reinterpret(DType::i32, magnitude)) * 0x1p-24;
-  const Value bias =
+  const SsaValue bits = convert(DType::u32, reinterpret(DType::u16, half));
+  const SsaValue magnitude = bits & 0x7fff;
+  const SsaValue subnormal = convert(DType::f32, reinterpret(DType::i32, magnitude)) * 0x1p-24;
+  const SsaValue bias =
       blend(magnitude >= 0x7c00, bits.like((255 - 31) << 23), bits.like((127 - 15) << 23));
-  const Value result = blend(magnitude < 0x400, bits_of(subnormal), (magnitude << 13) + bias);
+  const SsaValue result = blend(magnitude < 0x400, bits_of(subnormal), (magnitude << 13) + bias);
   return reinterpret(DType::f32, result | ((bits & 0x8000) << 16));
 }
 
-Value widen_bf16(Value half) {
+SsaValue widen_bf16(SsaValue half) {
   return reinterpret(DType::f32, convert(DType::u32, reinterpret(DType::u16, half)) << 16);
 }
 
 /// Drops the low `count` bits, rounding to nearest even.
-Value round_off(Value bits, int count) {
+SsaValue round_off(SsaValue bits, int count) {
   return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
 }
 
-Value narrow_to_f16(Value single) {
+SsaValue narrow_to_f16(SsaValue single) {
   if (single.builder->converts_f16()) return convert(DType::f16, single);
-  const Value magnitude = intrinsic("fabs", {single});
-  const Value normal = round_off(bits_of(magnitude) - ((127 - 15) << 23), 13);
+  const SsaValue magnitude = intrinsic("fabs", {single});
+  const SsaValue normal = round_off(bits_of(magnitude) - ((127 - 15) << 23), 13);
   // The last place of 0.5 is that of a subnormal half, so the addition does the rounding.
-  const Value subnormal = bits_of(magnitude + 0.5) - bits_of(single.like(0.5));
-  Value bits = blend(magnitude < 0x1p-14, subnormal, normal);
+  const SsaValue subnormal = bits_of(magnitude + 0.5) - bits_of(single.like(0.5));
+  SsaValue bits = blend(magnitude < 0x1p-14, subnormal, normal);
   bits = blend(magnitude >= 0x1p16, bits.like(0x7c00), bits);
   bits = blend(is_nan(single), bits.like(0x7e00), bits);
   return reinterpret(DType::f16, convert(DType::u16, bits | ((bits_of(single) >> 16) & 0x8000)));
 }
 
-Value narrow_to_bf16(Value single) {
-  const Value bits = bits_of(single);
-  const Value rounded = blend(is_nan(single), (bits >> 16) | 0x40, round_off(bits, 16));
+SsaValue narrow_to_bf16(SsaValue single) {
+  const SsaValue bits = bits_of(single);
+  const SsaValue rounded = blend(is_nan(single), (bits >> 16) | 0x40, round_off(bits, 16));
   return reinterpret(DType::bf16, convert(DType::u16, rounded));
 }
 
 /// Rounds to odd: truncates, and sets the last bit if anything was lost. A second rounding to at
 /// least two bits fewer then gives what a single one would have.
-Value to_f32_rounding_to_odd(Value a) {
+SsaValue to_f32_rounding_to_odd(SsaValue a) {
   if (a.dtype() == DType::f32 || size_of(a.dtype()) <= 2) return convert(DType::f32, a);
   if (is_integer(a.dtype()) && size_of(a.dtype()) == 8) {
-    const Value exact = intrinsic("fabs", {convert(DType::f64, a)}) < 0x1p53;
-    const Value sticky = (a | ((a & 0x7ff) + 0x7ff)) & a.like_bits(~int64_t{0x7ff});
+    const SsaValue exact = intrinsic("fabs", {convert(DType::f64, a)}) < 0x1p53;
+    const SsaValue sticky = (a | ((a & 0x7ff) + 0x7ff)) & a.like_bits(~int64_t{0x7ff});
     a = blend(exact, a, sticky);
   }
-  const Value wide = convert(DType::f64, a);
-  const Value nearest = convert(DType::f32, wide);
-  const Value back = convert(DType::f64, nearest);
-  const Value rounded_away = intrinsic("fabs", {back}) > intrinsic("fabs", {wide});
-  const Value truncated = bits_of(nearest) - convert(DType::u32, rounded_away);
+  const SsaValue wide = convert(DType::f64, a);
+  const SsaValue nearest = convert(DType::f32, wide);
+  const SsaValue back = convert(DType::f64, nearest);
+  const SsaValue rounded_away = intrinsic("fabs", {back}) > intrinsic("fabs", {wide});
+  const SsaValue truncated = bits_of(nearest) - convert(DType::u32, rounded_away);
   return reinterpret(DType::f32, truncated | convert(DType::u32, back != wide));
 }
 
 // LLVM's saturating conversions would take a vector apart lane by lane.
-Value saturate_to_integer(DType type, Value a) {
+SsaValue saturate_to_integer(DType type, SsaValue a) {
   const int value_bits = 8 * size_of(type) - (is_signed(type) ? 1 : 0);
   const double limit = std::ldexp(1, value_bits);
-  const Value lowest = a.like(is_signed(type) ? -limit : 0);
-  const Value number = blend(is_nan(a), a.like(0), a);
-  const Value raised = blend(number > lowest, number, lowest);
+  const SsaValue lowest = a.like(is_signed(type) ? -limit : 0);
+  const SsaValue number = blend(is_nan(a), a.like(0), a);
+  const SsaValue raised = blend(number > lowest, number, lowest);
   if (size_of(type) < 4) {
-    const Value highest = a.like(limit - 1);
+    const SsaValue highest = a.like(limit - 1);
     return convert(type, convert(DType::i32, blend(raised < highest, raised, highest)));
   }
-  const Value truncated = convert(type, raised);
+  const SsaValue truncated = convert(type, raised);
   const auto highest = static_cast<int64_t>(~uint64_t{0} >> (64 - value_bits));
   return blend(raised >= limit, truncated.like_bits(highest), truncated);
 }
 
 }  // namespace
 
-Value emit_cast(DType type, Value a) {
+SsaValue emit_cast(DType type, SsaValue a) {
   if (a.dtype() == type) return a;
   if (a.dtype() == DType::f16) return emit_cast(type, widen_f16(a));
   if (a.dtype() == DType::bf16) return emit_cast(type, widen_bf16(a));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "codegen/casts.h"
 #include "codegen/operators.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -25,9 +24,9 @@ std::optional<double> float_constant(const Expr& e) {
 
 }  // namespace
 
-Value ExprEmitter::emit(const Expr& e) {
+SsaValue ExprEmitter::emit(const Expr& e) {
   if (const auto found = emitted_.find(e.address()); found != emitted_.end()) return found->second;
-  Value value;
+  SsaValue value;
   switch (e.kind()) {
 #define TW_EMIT(Name) \
   case NodeKind::Name: value = emit_node(*e.as<Name>(), e.type()); break;
@@ -55,38 +54,38 @@ Access ExprEmitter::access(const std::vector<Expr>& indices, int lanes, const Ex
   return result;
 }
 
-Value ExprEmitter::emit_node(const IntImm& node, Type type) {
+SsaValue ExprEmitter::emit_node(const IntImm& node, Type type) {
   return builder_.integer(type, node.value);
 }
 
-Value ExprEmitter::emit_node(const FloatImm& node, Type type) {
+SsaValue ExprEmitter::emit_node(const FloatImm& node, Type type) {
   return builder_.number(type, node.value);
 }
 
-Value ExprEmitter::emit_node(const Variable& node, Type /*type*/) { return scope_.find(node); }
+SsaValue ExprEmitter::emit_node(const Variable& node, Type /*type*/) { return scope_.find(node); }
 
-Value ExprEmitter::emit_node(const Unary& node, Type /*type*/) {
+SsaValue ExprEmitter::emit_node(const Unary& node, Type /*type*/) {
   return emit_unary(node.op, emit(node.a));
 }
 
-Value ExprEmitter::emit_node(const Binary& node, Type type) {
+SsaValue ExprEmitter::emit_node(const Binary& node, Type type) {
   if (const auto mask = compare_ramp(node, type.lanes)) return *mask;
-  const Value a = emit(node.a);
+  const SsaValue a = emit(node.a);
   if (const auto exponent = float_constant(node.b); exponent && node.op == BinaryOp::pow) {
     if (const auto power = emit_constant_power(a, *exponent)) return *power;
   }
   return emit_binary(node.op, a, emit(node.b));
 }
 
-Value ExprEmitter::emit_node(const MulAdd& node, Type /*type*/) {
-  const Value c = emit(node.c);
-  const Value a = emit(node.a);
+SsaValue ExprEmitter::emit_node(const MulAdd& node, Type /*type*/) {
+  const SsaValue c = emit(node.c);
+  const SsaValue a = emit(node.a);
   return mul_add(a, emit(node.b), c);
 }
 
 /// Compares the lanes' offsets with the distance between the two scalars, clamped to just beyond
 /// their range. That takes 32-bit lanes, which is the width that most masks are used at.
-std::optional<Value> ExprEmitter::compare_ramp(const Binary& node, int lanes) {
+std::optional<SsaValue> ExprEmitter::compare_ramp(const Binary& node, int lanes) {
   if (!is_comparison(node.op)) return {};
   const bool ramp_first = node.a.as<Ramp>() != nullptr;
   const auto* ramp = (ramp_first ? node.a : node.b).as<Ramp>();
@@ -95,35 +94,35 @@ std::optional<Value> ExprEmitter::compare_ramp(const Binary& node, int lanes) {
   const auto stride = as_int(ramp->stride);
   if (!stride || std::abs(*stride) > kMaxNarrowStride) return {};
 
-  const Value base = emit(ramp->base);
-  const Value reach = base.like_bits(std::abs(*stride) * lanes + 1);
-  const Value distance = emit_binary(
+  const SsaValue base = emit(ramp->base);
+  const SsaValue reach = base.like_bits(std::abs(*stride) * lanes + 1);
+  const SsaValue distance = emit_binary(
       BinaryOp::max, emit_binary(BinaryOp::min, emit(bound->value) - base, reach), -reach);
-  const Value limit = splat(convert(DType::i32, distance), lanes);
-  const Value offsets =
+  const SsaValue limit = splat(convert(DType::i32, distance), lanes);
+  const SsaValue offsets =
       from_lanes(lanes, [&](int lane) { return builder_.integer(DType::i32, *stride * lane); });
   return ramp_first ? emit_binary(node.op, offsets, limit) : emit_binary(node.op, limit, offsets);
 }
 
-Value ExprEmitter::emit_node(const Cast& node, Type type) {
+SsaValue ExprEmitter::emit_node(const Cast& node, Type type) {
   return emit_cast(type.scalar, emit(node.value));
 }
 
-Value ExprEmitter::emit_node(const Select& node, Type /*type*/) {
-  const Value condition = emit(node.condition);
+SsaValue ExprEmitter::emit_node(const Select& node, Type /*type*/) {
+  const SsaValue condition = emit(node.condition);
   if (condition.lanes() == 1 && (can_fault(node.if_true) || can_fault(node.if_false))) {
     return builder_.choose(
         condition, [&] { return emit_in_branch(node.if_true); },
         [&] { return emit_in_branch(node.if_false); });
   }
-  const Value if_true = emit(node.if_true);
+  const SsaValue if_true = emit(node.if_true);
   return blend(condition, if_true, emit(node.if_false));
 }
 
 /// What a branch computes does not exist outside it.
-Value ExprEmitter::emit_in_branch(const Expr& e) {
+SsaValue ExprEmitter::emit_in_branch(const Expr& e) {
   const size_t before = emitted_order_.size();
-  const Value value = emit(e);
+  const SsaValue value = emit(e);
   for (; emitted_order_.size() > before; emitted_order_.pop_back()) {
     emitted_.erase(emitted_order_.back());
   }
@@ -140,19 +139,19 @@ bool ExprEmitter::can_fault(const Expr& e) {
   return can_fault_[e.address()] = result;
 }
 
-Value ExprEmitter::emit_node(const Load& node, Type type) {
-  const Value value =
+SsaValue ExprEmitter::emit_node(const Load& node, Type type) {
+  const SsaValue value =
       emit_load(scope_.find(node.buffer), access(node.indices, type.lanes, node.mask));
   return emit_cast(type.scalar, value);
 }
 
-Value ExprEmitter::emit_node(const CheckedIndex& node, Type type) {
-  const Value index = convert(DType::index, emit(node.value));
-  const Value extent = splat(emit(node.extent), type.lanes);
-  const Value on = node.mask.defined() ? splat(emit(node.mask), type.lanes)
-                                       : builder_.integer(Type(DType::boolean, type.lanes), 1);
+SsaValue ExprEmitter::emit_node(const CheckedIndex& node, Type type) {
+  const SsaValue index = convert(DType::index, emit(node.value));
+  const SsaValue extent = splat(emit(node.extent), type.lanes);
+  const SsaValue on = node.mask.defined() ? splat(emit(node.mask), type.lanes)
+                                          : builder_.integer(Type(DType::boolean, type.lanes), 1);
   // As an unsigned number, a negative index is beyond any extent.
-  const Value outside = reinterpret(DType::u64, index) >= reinterpret(DType::u64, extent);
+  const SsaValue outside = reinterpret(DType::u64, index) >= reinterpret(DType::u64, extent);
   add_once(checks_, node.place);
   const int64_t status =
       std::find(checks_.begin(), checks_.end(), node.place) - checks_.begin() + 1;
@@ -161,30 +160,30 @@ Value ExprEmitter::emit_node(const CheckedIndex& node, Type type) {
   return blend(on, index, index.like(0));
 }
 
-Value ExprEmitter::emit_node(const Ramp& node, Type type) {
-  const Value base = emit(node.base);
+SsaValue ExprEmitter::emit_node(const Ramp& node, Type type) {
+  const SsaValue base = emit(node.base);
   return emit_ramp(base, emit(node.stride), type.lanes);
 }
 
-Value ExprEmitter::emit_node(const Broadcast& node, Type type) {
+SsaValue ExprEmitter::emit_node(const Broadcast& node, Type type) {
   return splat(emit(node.value), type.lanes);
 }
 
-Value ExprEmitter::emit_node(const Shuffle& node, Type type) {
-  const Value a = emit(node.a);
+SsaValue ExprEmitter::emit_node(const Shuffle& node, Type type) {
+  const SsaValue a = emit(node.a);
   return permute(a, emit(node.b), type.lanes, [&](int lane) { return node.picks[lane]; });
 }
 
-Value ExprEmitter::emit_node(const ReduceLanes& node, Type /*type*/) {
+SsaValue ExprEmitter::emit_node(const ReduceLanes& node, Type /*type*/) {
   return emit_reduce_lanes(node.reducer, emit(node.value));
 }
 
-Value ExprEmitter::emit_node(const Instruction& node, Type /*type*/) {
+SsaValue ExprEmitter::emit_node(const Instruction& node, Type /*type*/) {
   return builder_.instruction(*node.intrinsic,
                               mapped(node.arguments, [&](const Expr& e) { return emit(e); }));
 }
 
-Value ExprEmitter::emit_node(const Context& node, Type /*type*/) {
+SsaValue ExprEmitter::emit_node(const Context& node, Type /*type*/) {
   switch (node.kind) {
     case ContextKind::call_arena:
       return builder_.call("tw_call_arena", DType::pointer, {{scope_.context()}});

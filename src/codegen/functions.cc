@@ -1,11 +1,10 @@
-#include "codegen/functions.h"
-
 #include <array>
 #include <bit>
 #include <limits>
 #include <numbers>
 #include <string>
 
+#include "codegen/operators.h"
 #include "support/lists.h"
 
 // Some constants here are near pi or ln 2, and must not be those.
@@ -51,89 +50,91 @@ constexpr std::array kSin = {
     2.7525302284534564e-06, -2.3887428900625266e-08};
 // clang-format on
 
-Value mul_add(Value a, double b, Value c) { return mul_add(a, a.like(b), c); }
-Value mul_add(Value a, Value b, double c) { return mul_add(a, b, a.like(c)); }
+SsaValue mul_add(SsaValue a, double b, SsaValue c) { return mul_add(a, a.like(b), c); }
+SsaValue mul_add(SsaValue a, SsaValue b, double c) { return mul_add(a, b, a.like(c)); }
 
-Value polynomial(Value x, std::span<const double> coefficients) {
-  Value sum = x.like(coefficients.back());
+SsaValue polynomial(SsaValue x, std::span<const double> coefficients) {
+  SsaValue sum = x.like(coefficients.back());
   for (size_t i = coefficients.size() - 1; i-- > 0;) sum = mul_add(sum, x, coefficients[i]);
   return sum;
 }
 
 // Each is one x86 instruction, and keeps a NaN.
-Value at_most(Value x, double limit) { return blend(x > limit, x.like(limit), x); }
-Value at_least(Value x, double limit) { return blend(x < limit, x.like(limit), x); }
+SsaValue at_most(SsaValue x, double limit) { return blend(x > limit, x.like(limit), x); }
+SsaValue at_least(SsaValue x, double limit) { return blend(x < limit, x.like(limit), x); }
 
-Value magnitude(Value x) { return intrinsic("fabs", {x}); }
+SsaValue magnitude(SsaValue x) { return intrinsic("fabs", {x}); }
 
 /// 2^n from `n + kExponentShift`. It is 0 for n = -127.
-Value power_of_two(Value shifted) {
+SsaValue power_of_two(SsaValue shifted) {
   return reinterpret(DType::f32, reinterpret(DType::u32, shifted) << 23);
 }
 
-Value shifted_exponent(Value x) { return mul_add(x, std::numbers::log2e, x.like(kExponentShift)); }
+SsaValue shifted_exponent(SsaValue x) {
+  return mul_add(x, std::numbers::log2e, x.like(kExponentShift));
+}
 
 /// x - n ln 2, from `n + kExponentShift`.
-Value reduced(Value x, Value shifted) {
-  const Value n = shifted - kExponentShift;
+SsaValue reduced(SsaValue x, SsaValue shifted) {
+  const SsaValue n = shifted - kExponentShift;
   return mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
 }
 
 /// 2^n e^r. Below, the clamp makes the first factor exactly 0, so no subnormal number arises from a
 /// very negative argument. Above, n stops at 127 and the second factor grows until it overflows.
-Value exp(Value x) {
+SsaValue exp(SsaValue x) {
   x = at_least(x, -88);
-  const Value shifted = at_most(shifted_exponent(x), kExponentShift + 127);
-  const Value r = reduced(x, shifted);
+  const SsaValue shifted = at_most(shifted_exponent(x), kExponentShift + 127);
+  const SsaValue r = reduced(x, shifted);
   return mul_add(polynomial(r, kExp), r, 1) * power_of_two(shifted);
 }
 
 /// e^x - 1, for an argument of moderate size.
-Value expm1(Value x) {
-  const Value shifted = shifted_exponent(x);
-  const Value r = reduced(x, shifted);
-  const Value scale = power_of_two(shifted);
+SsaValue expm1(SsaValue x) {
+  const SsaValue shifted = shifted_exponent(x);
+  const SsaValue r = reduced(x, shifted);
+  const SsaValue scale = power_of_two(shifted);
   return mul_add(mul_add(polynomial(r, kExpm1) * r, r, r), scale, scale - 1);
 }
 
-Value log(Value x) {
+SsaValue log(SsaValue x) {
   constexpr auto kSqrtHalf = std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2);
-  const Value subnormal = x < 0x1p-126;
-  const Value bits =
+  const SsaValue subnormal = x < 0x1p-126;
+  const SsaValue bits =
       reinterpret(DType::i32, x * blend(subnormal, x.like(0x1p23), x.like(1))) - kSqrtHalf;
-  const Value n = convert(DType::f32, bits >> 23) - blend(subnormal, x.like(23), x.like(0));
-  const Value f = reinterpret(DType::f32, (bits & 0x7fffff) + kSqrtHalf) - 1;
-  const Value small = mul_add(polynomial(f, kLog) * f, f, mul_add(n, kLn2Low, f));
-  const Value finite = blend(x == 0, x.like(-kInfinity), mul_add(n, kLn2High, small));
-  const Value nan = x.like(std::numeric_limits<double>::quiet_NaN());
+  const SsaValue n = convert(DType::f32, bits >> 23) - blend(subnormal, x.like(23), x.like(0));
+  const SsaValue f = reinterpret(DType::f32, (bits & 0x7fffff) + kSqrtHalf) - 1;
+  const SsaValue small = mul_add(polynomial(f, kLog) * f, f, mul_add(n, kLn2Low, f));
+  const SsaValue finite = blend(x == 0, x.like(-kInfinity), mul_add(n, kLn2High, small));
+  const SsaValue nan = x.like(std::numeric_limits<double>::quiet_NaN());
   return blend(x < 0, nan, blend(x < kInfinity, finite, x));
 }
 
-Value tanh(Value x) {
-  const Value a = at_most(magnitude(x), 10);
-  const Value e = expm1(a + a);
+SsaValue tanh(SsaValue x) {
+  const SsaValue a = at_most(magnitude(x), 10);
+  const SsaValue e = expm1(a + a);
   return intrinsic("copysign", {e / (e + 2), x});
 }
 
 /// 1 - e^log(erfc(a)), which one polynomial serves from 0 until the result is 1.
-Value erf(Value x) {
-  const Value minus_a = -at_most(magnitude(x), 4);
+SsaValue erf(SsaValue x) {
+  const SsaValue minus_a = -at_most(magnitude(x), 4);
   return intrinsic("copysign", {expm1(mul_add(polynomial(-minus_a, kErf), minus_a, minus_a)), x});
 }
 
 /// max(x, 0) - |x| Phi(-|x|), which does not cancel for a negative x as 1 + erf would. At the clamp
 /// the power of two is exactly 0.
-Value gelu(Value x) {
-  const Value a = at_most(magnitude(x), 13);
-  const Value exponent = mul_add(polynomial(a, kGelu), a, -1);
-  const Value shifted = exponent + kExponentShift;
-  const Value f = exponent - (shifted - kExponentShift);
-  const Value fraction = mul_add(polynomial(f, kExp2), f, 1);
+SsaValue gelu(SsaValue x) {
+  const SsaValue a = at_most(magnitude(x), 13);
+  const SsaValue exponent = mul_add(polynomial(a, kGelu), a, -1);
+  const SsaValue shifted = exponent + kExponentShift;
+  const SsaValue f = exponent - (shifted - kExponentShift);
+  const SsaValue fraction = mul_add(polynomial(f, kExp2), f, 1);
   return mul_add(-(a * power_of_two(shifted)), fraction, at_least(x, 0));
 }
 
 /// Takes a multiple of pi off in `f64`. Beyond where that is accurate, the library takes over.
-Value sin_or_cos(UnaryOp op, Value x) {
+SsaValue sin_or_cos(UnaryOp op, SsaValue x) {
   constexpr double kPiHigh = 0x1.921fb544p1;
   constexpr double kPiLow = 0x1.0b4611a626331p-33;
   constexpr double kRoundingShift = 0x1.8p52;
@@ -141,25 +142,25 @@ Value sin_or_cos(UnaryOp op, Value x) {
   const bool is_cos = op == UnaryOp::cos;
 
   // For a whole n, sin(x) = (-1)^n sin(x - n pi), and cos(x) = (-1)^n sin(x - (n - 1/2) pi).
-  const Value wide = convert(DType::f64, x);
-  const Value turns = wide * std::numbers::inv_pi;
-  const Value shifted = (is_cos ? turns + 0.5 : turns) + kRoundingShift;
-  const Value n = is_cos ? shifted - kRoundingShift - 0.5 : shifted - kRoundingShift;
-  const Value r = mul_add(n, -kPiLow, mul_add(n, -kPiHigh, wide));
-  const Value bits = reinterpret(DType::u64, r * polynomial(r * r, kSin));
-  const Value sign = reinterpret(DType::u64, shifted) << 63;
-  const Value near = convert(DType::f32, reinterpret(DType::f64, bits ^ sign));
+  const SsaValue wide = convert(DType::f64, x);
+  const SsaValue turns = wide * std::numbers::inv_pi;
+  const SsaValue shifted = (is_cos ? turns + 0.5 : turns) + kRoundingShift;
+  const SsaValue n = is_cos ? shifted - kRoundingShift - 0.5 : shifted - kRoundingShift;
+  const SsaValue r = mul_add(n, -kPiLow, mul_add(n, -kPiHigh, wide));
+  const SsaValue bits = reinterpret(DType::u64, r * polynomial(r * r, kSin));
+  const SsaValue sign = reinterpret(DType::u64, shifted) << 63;
+  const SsaValue near = convert(DType::f32, reinterpret(DType::f64, bits ^ sign));
 
-  const Value large = magnitude(x) > kLargest;
+  const SsaValue large = magnitude(x) > kLargest;
   return x.builder->choose(
       any_lane(large), [&] { return blend(large, call_math_library(name_of(op), {x}), near); },
       [&] { return near; });
 }
 
-Value transcendental_f64(UnaryOp op, Value x) {
+SsaValue transcendental_f64(UnaryOp op, SsaValue x) {
   if (op == UnaryOp::sigmoid) return x.like(1) / (call_math_library("exp", {-x}) + 1);
   if (op == UnaryOp::gelu) {
-    const Value twice_phi = call_math_library("erfc", {x * (-std::numbers::sqrt2 / 2)});
+    const SsaValue twice_phi = call_math_library("erfc", {x * (-std::numbers::sqrt2 / 2)});
     // The clamp keeps -inf from meeting a factor of 0.
     return at_least(x, -64) * 0.5 * twice_phi;
   }
@@ -168,7 +169,7 @@ Value transcendental_f64(UnaryOp op, Value x) {
 
 }  // namespace
 
-Value emit_transcendental(UnaryOp op, Value x) {
+SsaValue emit_transcendental(UnaryOp op, SsaValue x) {
   if (x.dtype() == DType::f64) return transcendental_f64(op, x);
   switch (op) {
     case UnaryOp::exp: return exp(x);
@@ -183,11 +184,12 @@ Value emit_transcendental(UnaryOp op, Value x) {
   }
 }
 
-Value call_math_library(std::string_view name, std::initializer_list<Value> arguments) {
-  const Value first = *arguments.begin();
+SsaValue call_math_library(std::string_view name, std::initializer_list<SsaValue> arguments) {
+  const SsaValue first = *arguments.begin();
   const std::string symbol = std::string(name) + (first.dtype() == DType::f32 ? "f" : "");
   return from_lanes(first.lanes(), [&](int lane) {
-    const auto scalars = mapped(arguments, [&](Value argument) { return lane_of(argument, lane); });
+    const auto scalars =
+        mapped(arguments, [&](SsaValue argument) { return lane_of(argument, lane); });
     return first.builder->call(symbol, first.dtype(), scalars, /*pure=*/true);
   });
 }

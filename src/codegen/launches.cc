@@ -11,11 +11,11 @@ namespace {
 /// Device memory is a handle that the host cannot offset, so a buffer is a `tw_gpu_slice`.
 class LaunchEmitter {
  public:
-  LaunchEmitter(Builder& builder, const LoweredKernel& module, Value context)
+  LaunchEmitter(SsaBuilder& builder, const LoweredKernel& module, SsaValue context)
       : builder_(builder), module_(module), scope_(context) {}
 
-  void emit_function(const Func& func, Value tensors, Value sizes) {
-    const Value zero = value_of(0);
+  void emit_function(const Func& func, SsaValue tensors, SsaValue sizes) {
+    const SsaValue zero = value_of(0);
     for (int64_t i = 0; const Param& param : func.params) {
       const auto next = [&](DType type) { return read(Address{tensors, type}.at(i++, true)); };
       slices_[param.buffer] = {next(DType::pointer), next(DType::index), next(DType::index)};
@@ -26,23 +26,19 @@ class LaunchEmitter {
       scope_.bind(*size.var, given ? read(Address{sizes, DType::index}.at(i++, true)) : zero);
     }
     if (!is_const(func.call_arena_bytes, 0)) {
-      call_or_fail("tw_gpu_reserve", {{scope_.context(), value_of(func.call_arena_bytes)}});
+      builder_.call_or_fail("tw_gpu_reserve",
+                            {{scope_.context(), value_of(func.call_arena_bytes)}});
     }
     emit(func.body);
   }
 
  private:
-  Value value_of(const Expr& e) { return ExprEmitter(builder_, scope_, no_checks_).emit(e); }
-
-  void call_or_fail(std::string_view name, std::span<const Value> arguments) {
-    const Value status = builder_.call(name, DType::i32, arguments);
-    builder_.return_if(status != 0, status);
-  }
+  SsaValue value_of(const Expr& e) { return ExprEmitter(builder_, scope_, no_checks_).emit(e); }
 
   /// The address of an array of values that take eight bytes each.
-  Value array_of(const std::vector<Value>& values) {
-    const Value memory = builder_.stack_memory(std::ssize(values) * int64_t{sizeof(int64_t)});
-    for (int64_t i = 0; const Value& value : values) {
+  SsaValue array_of(const std::vector<SsaValue>& values) {
+    const SsaValue memory = builder_.stack_memory(std::ssize(values) * int64_t{sizeof(int64_t)});
+    for (int64_t i = 0; const SsaValue& value : values) {
       write(Address{memory, value.dtype()}.at(i++, true), value);
     }
     return memory;
@@ -69,28 +65,28 @@ class LaunchEmitter {
 
   void emit_launch(const Launch& launch) {
     const DeviceFunc& kernel = module_.kernels.at(launch.kernel);
-    std::vector<Value> slices;
+    std::vector<SsaValue> slices;
     for (const Buffer& buffer : launch.arguments) append(slices, slices_.at(buffer));
     const auto grid = mapped(kernel.grid, [&](const Expr& extent) { return value_of(extent); });
     const auto sizes = mapped(kernel.sizes, [&](const Size& size) { return value_of(size.var); });
-    call_or_fail("tw_gpu_launch",
-                 {{scope_.context(), value_of(launch.stream),
-                   builder_.integer(DType::i32, static_cast<int64_t>(launch.kernel)),
-                   array_of(grid), array_of(slices), array_of(sizes)}});
+    builder_.call_or_fail("tw_gpu_launch",
+                          {{scope_.context(), value_of(launch.stream),
+                            builder_.integer(DType::i32, static_cast<int64_t>(launch.kernel)),
+                            array_of(grid), array_of(slices), array_of(sizes)}});
   }
 
-  Builder& builder_;
+  SsaBuilder& builder_;
   const LoweredKernel& module_;
   FunctionScope scope_;
-  std::map<Buffer, std::array<Value, 3>> slices_;
+  std::map<Buffer, std::array<SsaValue, 3>> slices_;
   std::vector<std::string> no_checks_;
 };
 
 }  // namespace
 
-void emit_launches(Builder& builder, std::string_view name, const Func& func,
+void emit_launches(SsaBuilder& builder, std::string_view name, const Func& func,
                    const LoweredKernel& module) {
-  builder.function(name, {.exported = true}, [&](std::span<const Value> given) {
+  builder.function(name, {.exported = true}, [&](std::span<const SsaValue> given) {
     LaunchEmitter(builder, module, given[0]).emit_function(func, given[1], given[2]);
   });
 }

@@ -2,7 +2,6 @@
 
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 
-#include <cmath>
 #include <cstring>
 #include <string>
 

@@ -81,7 +81,7 @@ class Translation {
     context_.setDiscardValueNames(!keep_names);
     module_.setTargetTriple(machine_.getTargetTriple().str());
     module_.setDataLayout(machine_.createDataLayout());
-    cpu::Builder builder(module_, machine_, target);
+    cpu::SsaBuilder builder(module_, machine_, target);
     for (const auto& [name, func] :
          {std::pair("tw_prepare", &module.prepare), std::pair("tw_run", &module.run)}) {
       if (target.gpu) {

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "codegen/functions.h"
 #include "ir/build.h"
 #include "support/lists.h"
 
@@ -15,42 +14,42 @@ namespace {
 constexpr double kMaxMultipliedExponent = 8;
 
 /// The one value in every lane of an integer constant.
-std::optional<int64_t> uniform_constant(Value a) {
+std::optional<int64_t> uniform_constant(SsaValue a) {
   const std::vector<int64_t> lanes = constant_lanes(a);
   if (lanes.empty() || !all_of(lanes, [&](int64_t lane) { return lane == lanes[0]; })) return {};
   return lanes[0];
 }
 
-Value power_by_squaring(Value base, uint64_t exponent) {
+SsaValue power_by_squaring(SsaValue base, uint64_t exponent) {
   if (exponent == 0) return base.like(1);
   if (exponent == 1) return base;
-  const Value half = power_by_squaring(base, exponent / 2);
+  const SsaValue half = power_by_squaring(base, exponent / 2);
   return exponent % 2 == 0 ? half * half : half * half * base;
 }
 
 struct Division {
-  Value quotient;
-  Value remainder;
+  SsaValue quotient;
+  SsaValue remainder;
 };
 
-Division divide_integers(Value a, Value b) {
+Division divide_integers(SsaValue a, SsaValue b) {
   const bool sign = is_signed(a.dtype());
   if (const auto divisor = uniform_constant(b); divisor && *divisor > 0) {
     const auto bits = static_cast<uint64_t>(*divisor);
     if (std::has_single_bit(bits)) return {a >> std::countr_zero(bits), a & (b - 1)};
     if (!sign) return {a / b, a % b};
     // For a negative `a`, floor(a / b) is ~(~a / b), and ~a is not negative.
-    const Value flip = a >> (8 * size_of(a.dtype()) - 1);
-    const Value quotient = ((a ^ flip) / b) ^ flip;
+    const SsaValue flip = a >> (8 * size_of(a.dtype()) - 1);
+    const SsaValue quotient = ((a ^ flip) / b) ^ flip;
     return {quotient, a - quotient * b};
   }
   // The machine traps on 0, and on the lowest value by -1.
-  const Value by_zero = b == 0;
-  const Value divisor = blend(sign ? by_zero | (b == -1) : by_zero, b.like(1), b);
-  Value quotient = a / divisor;
-  Value remainder = a % divisor;
+  const SsaValue by_zero = b == 0;
+  const SsaValue divisor = blend(sign ? by_zero | (b == -1) : by_zero, b.like(1), b);
+  SsaValue quotient = a / divisor;
+  SsaValue remainder = a % divisor;
   if (sign) {
-    const Value rounded_up = (remainder != 0) & ((remainder ^ b) < 0);
+    const SsaValue rounded_up = (remainder != 0) & ((remainder ^ b) < 0);
     quotient = blend(b == -1, -a, blend(rounded_up, quotient - 1, quotient));
     remainder = blend(rounded_up, remainder + b, remainder);
   }
@@ -59,25 +58,25 @@ Division divide_integers(Value a, Value b) {
 
 /// The quotient comes from the exact remainder: floor(a / b) is one too large where the division
 /// rounds up to a whole number, as in 1 // 0.1.
-Division divide_floats(Value a, Value b) {
-  const Value truncated = call_math_library("fmod", {a, b});
-  const Value rounded_up = (truncated != 0) & ((truncated < 0) ^ (b < 0));
-  const Value remainder = blend(rounded_up, truncated + b, truncated);
-  const Value near = (a - truncated) / b - convert(a.dtype(), rounded_up);
-  const Value below = intrinsic("floor", {near});
-  const Value whole = blend(near - below > 0.5, below + 1, below);
+Division divide_floats(SsaValue a, SsaValue b) {
+  const SsaValue truncated = call_math_library("fmod", {a, b});
+  const SsaValue rounded_up = (truncated != 0) & ((truncated < 0) ^ (b < 0));
+  const SsaValue remainder = blend(rounded_up, truncated + b, truncated);
+  const SsaValue near = (a - truncated) / b - convert(a.dtype(), rounded_up);
+  const SsaValue below = intrinsic("floor", {near});
+  const SsaValue whole = blend(near - below > 0.5, below + 1, below);
   return {blend(b == 0, a / b, intrinsic("copysign", {whole, a / b})),
           intrinsic("copysign", {remainder, b})};
 }
 
-Division divide(Value a, Value b) {
+Division divide(SsaValue a, SsaValue b) {
   return is_float(a.dtype()) ? divide_floats(a, b) : divide_integers(a, b);
 }
 
-Value extreme(BinaryOp op, Value a, Value b) {
+SsaValue extreme(BinaryOp op, SsaValue a, SsaValue b) {
   const bool is_max = op == BinaryOp::max;
   // One x86 instruction. If either is NaN, it gives `fallback`.
-  const auto pick = [&](Value challenger, Value fallback) {
+  const auto pick = [&](SsaValue challenger, SsaValue fallback) {
     return blend(is_max ? challenger > fallback : challenger < fallback, challenger, fallback);
   };
   if (!is_float(a.dtype())) return pick(b, a);
@@ -90,29 +89,29 @@ Value extreme(BinaryOp op, Value a, Value b) {
   return reinterpret(a.dtype(), reinterpret(bits, pick(b, a)) | -convert(bits, is_nan(b)));
 }
 
-Value shift(BinaryOp op, Value a, Value count) {
+SsaValue shift(BinaryOp op, SsaValue a, SsaValue count) {
   const int width = 8 * size_of(a.dtype());
-  const Value inside = (count >= 0) & (count < width);
+  const SsaValue inside = (count >= 0) & (count < width);
   if (op == BinaryOp::shr && is_signed(a.dtype())) {
     return a >> blend(inside, count, count.like(width - 1));
   }
   return blend(inside, op == BinaryOp::shl ? a << count : a >> count, a.like(0));
 }
 
-Value power(Value a, Value b) {
+SsaValue power(SsaValue a, SsaValue b) {
   if (is_float(a.dtype())) return call_math_library("pow", {a, b});
   const auto exponent = uniform_constant(b);
   TW_CHECK(exponent.has_value());
   return power_by_squaring(a, static_cast<uint64_t>(*exponent));
 }
 
-Value lanes_from(Value vector, int first, int count) {
+SsaValue lanes_from(SsaValue vector, int first, int count) {
   return permute(vector, vector, count, [&](int lane) { return first + lane; });
 }
 
 }  // namespace
 
-Value emit_unary(UnaryOp op, Value a) {
+SsaValue emit_unary(UnaryOp op, SsaValue a) {
   switch (op) {
     case UnaryOp::neg: return -a;
     case UnaryOp::abs: return is_float(a.dtype()) ? intrinsic("fabs", {a}) : blend(a < 0, -a, a);
@@ -127,7 +126,7 @@ Value emit_unary(UnaryOp op, Value a) {
   }
 }
 
-Value emit_binary(BinaryOp op, Value a, Value b) {
+SsaValue emit_binary(BinaryOp op, SsaValue a, SsaValue b) {
   switch (op) {
     case BinaryOp::add: return a + b;
     case BinaryOp::sub: return a - b;
@@ -151,7 +150,7 @@ Value emit_binary(BinaryOp op, Value a, Value b) {
   internal_error("unknown operator");
 }
 
-std::optional<Value> emit_constant_power(Value base, double exponent) {
+std::optional<SsaValue> emit_constant_power(SsaValue base, double exponent) {
   if (exponent == 0.5) {
     // Unlike a square root, the power is +0 at -0 and +inf at -inf.
     const double infinity = std::numeric_limits<double>::infinity();
@@ -164,15 +163,15 @@ std::optional<Value> emit_constant_power(Value base, double exponent) {
                            static_cast<uint64_t>(std::abs(exponent)));
 }
 
-Value emit_reduce_lanes(Reducer reducer, Value vector) {
+SsaValue emit_reduce_lanes(Reducer reducer, SsaValue vector) {
   const int lanes = vector.lanes();
   if (lanes == 1) return vector;
   const BinaryOp op = operator_of(reducer);
   const int half = static_cast<int>(std::bit_floor(static_cast<unsigned>(lanes - 1)));
-  const Value low = lanes_from(vector, 0, half);
-  const Value high = lanes_from(vector, half, lanes - half);
+  const SsaValue low = lanes_from(vector, 0, half);
+  const SsaValue high = lanes_from(vector, half, lanes - half);
   if (lanes == 2 * half) return emit_reduce_lanes(reducer, emit_binary(op, low, high));
-  const Value first = emit_reduce_lanes(reducer, low);
+  const SsaValue first = emit_reduce_lanes(reducer, low);
   return emit_binary(op, first, emit_reduce_lanes(reducer, high));
 }
 

@@ -5,18 +5,18 @@ namespace {
 
 constexpr int64_t kSlotBytes = 8;
 
-Address slot(Value block, size_t position, DType type) {
+Address slot(SsaValue block, size_t position, DType type) {
   return {Address{block}.at(static_cast<int64_t>(position) * kSlotBytes, true).pointer, type};
 }
 
 }  // namespace
 
-Value FunctionScope::worker() const {
+SsaValue FunctionScope::worker() const {
   TW_CHECK(worker_.defined());
   return worker_;
 }
 
-Value FunctionScope::find(const Variable& variable) {
+SsaValue FunctionScope::find(const Variable& variable) {
   if (const auto found = variables_.find(variable.id); found != variables_.end()) {
     return found->second;
   }
@@ -32,18 +32,18 @@ Storage FunctionScope::find(const Buffer& buffer) {
   return buffers_[buffer->id] = Storage{start};
 }
 
-Value FunctionScope::capture(Value outside) {
+SsaValue FunctionScope::capture(SsaValue outside) {
   if (is_constant(outside)) return outside;
   TW_CHECK(outside.lanes() == 1);
-  Value inside;
+  SsaValue inside;
   outside.builder->at_entry(
       [&] { inside = read(slot(captured_, captures_.size(), outside.dtype())); });
   captures_.push_back(outside);
   return inside;
 }
 
-Value FunctionScope::pack_captures() const {
-  const Value block =
+SsaValue FunctionScope::pack_captures() const {
+  const SsaValue block =
       context_.builder->stack_memory(static_cast<int64_t>(captures_.size()) * kSlotBytes);
   for (size_t i = 0; i < captures_.size(); ++i) {
     write(slot(block, i, captures_[i].dtype()), captures_[i]);

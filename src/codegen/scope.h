@@ -14,31 +14,31 @@ namespace tw::cpu {
 class FunctionScope {
  public:
   /// Of an entry.
-  explicit FunctionScope(Value context) : context_(context) {}
+  explicit FunctionScope(SsaValue context) : context_(context) {}
   /// Of a task, from its three arguments.
-  FunctionScope(FunctionScope& outer, Value context, Value worker, Value captured)
+  FunctionScope(FunctionScope& outer, SsaValue context, SsaValue worker, SsaValue captured)
       : outer_(&outer), context_(context), worker_(worker), captured_(captured) {}
 
-  Value context() const { return context_; }
-  Value worker() const;
+  SsaValue context() const { return context_; }
+  SsaValue worker() const;
 
-  void bind(const Variable& variable, Value value) { variables_[variable.id] = value; }
+  void bind(const Variable& variable, SsaValue value) { variables_[variable.id] = value; }
   void bind(const Buffer& buffer, const Storage& storage) { buffers_[buffer->id] = storage; }
-  Value find(const Variable& variable);
+  SsaValue find(const Variable& variable);
   Storage find(const Buffer& buffer);
 
   /// Emits, in the outer function, the block of captured values, and gives its address.
-  Value pack_captures() const;
+  SsaValue pack_captures() const;
 
  private:
-  Value capture(Value outside);
+  SsaValue capture(SsaValue outside);
 
   FunctionScope* outer_ = nullptr;
-  Value context_;
-  Value worker_;
-  Value captured_;
-  std::vector<Value> captures_;  ///< Scalars of the outer function, one to a slot.
-  std::unordered_map<uint64_t, Value> variables_;
+  SsaValue context_;
+  SsaValue worker_;
+  SsaValue captured_;
+  std::vector<SsaValue> captures_;  ///< Scalars of the outer function, one to a slot.
+  std::unordered_map<uint64_t, SsaValue> variables_;
   std::unordered_map<uint64_t, Storage> buffers_;
 };
 

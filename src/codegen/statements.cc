@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "codegen/casts.h"
 #include "codegen/expressions.h"
+#include "codegen/operators.h"
 #include "ir/rewrite.h"
 
 namespace tw::cpu {
@@ -20,11 +20,11 @@ bool has_streaming_store(const Stmt& body) {
 /// Emits the statements of one function: an entry or a task.
 class StmtEmitter {
  public:
-  StmtEmitter(Builder& builder, FunctionScope& scope, std::vector<std::string>& checks,
+  StmtEmitter(SsaBuilder& builder, FunctionScope& scope, std::vector<std::string>& checks,
               bool streams)
       : builder_(builder), scope_(scope), checks_(checks), streams_(streams) {}
 
-  void bind_arguments(const Func& func, Value tensors, Value sizes) {
+  void bind_arguments(const Func& func, SsaValue tensors, SsaValue sizes) {
     for (int64_t i = 0; const Param& param : func.params) {
       bind(param.buffer, read(Address{tensors, DType::pointer}.at(i++, true)));
     }
@@ -36,8 +36,8 @@ class StmtEmitter {
 
   void reserve_arenas(const Func& func) {
     if (is_const(func.call_arena_bytes, 0) && is_const(func.worker_arena_bytes, 0)) return;
-    call_or_fail("tw_reserve", {{scope_.context(), value_of(func.call_arena_bytes),
-                                 value_of(func.worker_arena_bytes)}});
+    builder_.call_or_fail("tw_reserve", {{scope_.context(), value_of(func.call_arena_bytes),
+                                          value_of(func.worker_arena_bytes)}});
   }
 
   void emit(const Stmt& s) {
@@ -52,21 +52,16 @@ class StmtEmitter {
   }
 
  private:
-  Value value_of(const Expr& e) { return ExprEmitter(builder_, scope_, checks_).emit(e); }
+  SsaValue value_of(const Expr& e) { return ExprEmitter(builder_, scope_, checks_).emit(e); }
 
-  void bind(const Buffer& buffer, Value pointer, int64_t private_elements = 0) {
+  void bind(const Buffer& buffer, SsaValue pointer, int64_t private_elements = 0) {
     scope_.bind(buffer,
                 {{pointer, stored_as(buffer->dtype), builder_.new_region()}, private_elements});
   }
 
-  void call_or_fail(std::string_view name, std::span<const Value> arguments) {
-    const Value status = builder_.call(name, DType::i32, arguments);
-    builder_.return_if(status != 0, status);
-  }
-
   void emit_node(const For& node) {
-    const auto run_range = [&](Value begin, Value end) {
-      builder_.loop(begin, end, [&](Value counter) {
+    const auto run_range = [&](SsaValue begin, SsaValue end) {
+      builder_.loop(begin, end, [&](SsaValue counter) {
         scope_.bind(*node.var, counter);
         emit(node.body);
       });
@@ -82,7 +77,7 @@ class StmtEmitter {
           return builder_.call("tw_claim", DType::i32, {{scope_.worker(), range.pointer}}) != 0;
         },
         [&] {
-          const Value begin = read(range);
+          const SsaValue begin = read(range);
           run_range(begin, read(range.at(1, true)));
         });
   }
@@ -95,7 +90,7 @@ class StmtEmitter {
     TW_CHECK(node.reducer == Reducer::none);
     ExprEmitter exprs(builder_, scope_, checks_);
     const Storage storage = scope_.find(node.buffer);
-    const Value value = emit_cast(storage.start.element, exprs.emit(node.value));
+    const SsaValue value = emit_cast(storage.start.element, exprs.emit(node.value));
     emit_store(storage, exprs.access(node.indices, value.lanes(), node.mask), value,
                node.streaming);
   }
@@ -127,22 +122,22 @@ class StmtEmitter {
     const std::optional<int64_t> elements = as_int(node.buffer->shape[0]);
     TW_CHECK(elements.has_value());
     const int64_t bytes = *elements * size_of(node.buffer->dtype);
-    const Value memory = builder_.stack_memory(bytes);
+    const SsaValue memory = builder_.stack_memory(bytes);
     bind(node.buffer, memory, *elements);
     builder_.with_lifetime(memory, bytes, [&] { emit(node.body); });
   }
 
   void emit_node(const Team& node) {
     std::optional<FunctionScope> inner;
-    const Value task =
-        builder_.function("task", {.fence_on_return = streams_}, [&](std::span<const Value> given) {
+    const SsaValue task = builder_.function(
+        "task", {.fence_on_return = streams_}, [&](std::span<const SsaValue> given) {
           inner.emplace(scope_, given[0], given[1], given[2]);
           StmtEmitter(builder_, *inner, checks_, streams_).emit(node.body);
         });
     TW_CHECK(inner.has_value());
     if (streams_) builder_.memory_fence();
-    call_or_fail("tw_parallel",
-                 {{scope_.context(), task, inner->pack_captures(), value_of(node.iterations)}});
+    builder_.call_or_fail("tw_parallel", {{scope_.context(), task, inner->pack_captures(),
+                                           value_of(node.iterations)}});
   }
 
   void emit_node(const Prefetch& node) {
@@ -154,7 +149,7 @@ class StmtEmitter {
     internal_error("a statement for a GPU is in code for the CPU");
   }
 
-  Builder& builder_;
+  SsaBuilder& builder_;
   FunctionScope& scope_;
   std::vector<std::string>& checks_;
   bool streams_;
@@ -162,11 +157,11 @@ class StmtEmitter {
 
 }  // namespace
 
-void emit_entry(Builder& builder, std::string_view name, const Func& func,
+void emit_entry(SsaBuilder& builder, std::string_view name, const Func& func,
                 std::vector<std::string>& checks) {
   const bool streams = has_streaming_store(func.body);
   builder.function(name, {.exported = true, .fence_on_return = streams},
-                   [&](std::span<const Value> given) {
+                   [&](std::span<const SsaValue> given) {
                      FunctionScope scope(given[0]);
                      StmtEmitter emitter(builder, scope, checks, streams);
                      emitter.bind_arguments(func, given[1], given[2]);

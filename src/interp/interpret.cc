@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "interp/plan.h"
+#include "interp/actions.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -276,7 +276,7 @@ class Machine {
 void interpret(const Func& func, std::span<const TensorView> tensors,
                std::span<const int64_t> sizes) {
   interp::Slots slots(func, tensors, sizes);
-  const interp::Action program = interp::plan(func.body, slots);
+  const interp::Action program = interp::action_of(func.body, slots);
   interp::Machine machine(func, tensors, slots);
   machine.run(program);
   for (size_t slot = 0; slot < func.params.size(); ++slot) machine.check_written(slot);

@@ -41,13 +41,13 @@ struct Terms {
   Code end;
 };
 
-struct Stage {
+struct Formula {
   std::vector<Index> spatial;
   std::vector<Terms> reduced;
   Code value;
   Reducer reducer = Reducer::none;
   interp::Scalar identity{};
-  std::unique_ptr<Stage> start;  ///< The initialiser of a scatter.
+  std::unique_ptr<Formula> start;  ///< The initialiser of a scatter.
   /// While a scatter with no reducer takes its terms, the value that they find.
   std::optional<Estimate> so_far;
   std::unordered_map<int64_t, Estimate> known;
@@ -91,7 +91,7 @@ class Reference::Evaluator {
  private:
   void add_stage(const Block& block) {
     const Store& store = store_of(block);
-    Stage stage{.reducer = store.reducer};
+    Formula stage{.reducer = store.reducer};
     std::vector<Var> later = mapped(block.axes, [](const Axis& axis) { return axis.var; });
     for (const Axis& axis : block.axes) {
       const Index index = {slots_.bind(axis.var), slots_.extent(axis.extent)};
@@ -110,14 +110,14 @@ class Reference::Evaluator {
     }
     const size_t slot = slots_.slot_of(store.buffer);
     stages_.resize(slots_.buffers().size());
-    std::optional<Stage>& earlier = stages_[slot];
+    std::optional<Formula>& earlier = stages_[slot];
     TW_CHECK(earlier.has_value() == (block.role == BlockRole::update));
-    if (earlier) stage.start = std::make_unique<Stage>(*std::move(earlier));
+    if (earlier) stage.start = std::make_unique<Formula>(*std::move(earlier));
     stages_[slot] = std::move(stage);
   }
 
   Estimate element(Element wanted, int depth) {
-    std::optional<Stage>& stage = stages_[wanted.buffer];
+    std::optional<Formula>& stage = stages_[wanted.buffer];
     if (!stage) {
       TW_CHECK(wanted.buffer < data_.size());
       const DType type = slots_.buffers()[wanted.buffer].buffer->dtype;
@@ -144,7 +144,7 @@ class Reference::Evaluator {
     return result;
   }
 
-  Estimate compute_element(Stage& stage, int64_t position, int depth) {
+  Estimate compute_element(Formula& stage, int64_t position, int depth) {
     int64_t rest = position;
     for (const Index& index : std::views::reverse(stage.spatial)) {
       values_[index.slot] = interp::whole(rest % index.extent);
@@ -170,7 +170,7 @@ class Reference::Evaluator {
   }
 
   /// Null if a condition leaves the term out, so that it adds nothing to the bound on the error.
-  const Code* taken_term(const Stage& stage, int depth) {
+  const Code* taken_term(const Formula& stage, int depth) {
     const Code* term = &stage.value;
     while (term->kind == NodeKind::Select && term->operands[2].kind == NodeKind::IntImm &&
            term->operands[2].constant.whole == stage.identity.whole) {
@@ -183,7 +183,7 @@ class Reference::Evaluator {
   }
 
   /// Returns false if rounding could change which terms there are.
-  bool each_term(const Stage& stage, size_t level, int depth, FunctionRef<void()> take) {
+  bool each_term(const Formula& stage, size_t level, int depth, FunctionRef<void()> take) {
     if (level == stage.reduced.size()) {
       take();
       return true;
@@ -202,7 +202,7 @@ class Reference::Evaluator {
 
   /// Finds all places of the row at once. One is sure if rounding cannot move its key past a
   /// neighbour's.
-  Estimate sort(Stage& stage, int64_t position, int depth) {
+  Estimate sort(Formula& stage, int64_t position, int depth) {
     std::vector<interp::Scalar> keys;
     double error = 0;
     each_term(stage, 0, depth, [&] {
@@ -260,7 +260,7 @@ class Reference::Evaluator {
   }
 
   interp::Slots slots_;
-  std::vector<std::optional<Stage>> stages_;  // By the slot of the buffer; none for an input.
+  std::vector<std::optional<Formula>> stages_;  // By the slot of the buffer; none for an input.
   std::vector<const void*> data_;
   std::vector<interp::Scalar> values_;
   std::vector<interp::Scalar> saved_;

@@ -1,3 +1,4 @@
+#include "analysis/iteration.h"
 #include "analysis/region.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -38,11 +39,7 @@ Func apply_layouts(Func func) {
         if (found == moves.end()) return;
         const auto& [stored, map] = found->second;
         buffer = stored;
-        if (indices == nullptr) return;
-        Substitution values;
-        for (size_t d = 0; d < indices->size(); ++d)
-          values.emplace_back(map.from[d], (*indices)[d]);
-        *indices = substitute(map.to, values);
+        if (indices != nullptr) *indices = image_of(map, *indices);
       });
   return func;
 }

@@ -6,7 +6,6 @@
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "analysis/demand.h"
-#include "analysis/unit_loops.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "lower/passes.h"

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -45,9 +47,9 @@ bool only_adds_to(const Stmt& s, const Buffer& acc) {
 }
 
 /// Rewrites one loop that only adds to a tile of accumulators.
-class Blocker {
+class LongSum {
  public:
-  Blocker(Buffer acc, Stmt nest, bool on_gpu, Facts& facts)
+  LongSum(Buffer acc, Stmt nest, bool on_gpu, Facts& facts)
       : acc_(std::move(acc)),
         total_(acc_->name + ".total", acc_->dtype, acc_->shape),
         part_(acc_->name + ".part", acc_->dtype, acc_->shape),
@@ -85,9 +87,7 @@ class Blocker {
       return seq({Store{acc_, {at}, load(acc_, {at}) + load(total_, {at})},
                   Store{total_, {at}, zero(at)}});
     });
-    Stmt blocked = seq({start, cut(nest_).first, end});
-    for (const Buffer& buffer : {part_, total_})
-      blocked = Allocate{.buffer = buffer, .body = std::move(blocked)};
+    Stmt blocked = allocated({part_, total_}, seq({start, cut(nest_).first, end}));
     // Threads that chose for themselves might not meet at the same barriers.
     if (on_gpu_ || facts_.bounds(chain).lo > blocking_.longest) return blocked;
     return If{le(chain, blocking_.longest), nest_, std::move(blocked)};
@@ -99,11 +99,9 @@ class Blocker {
   }
 
   bool picks_element(const For& loop) const {
-    bool picks = false;
-    visit<Store>(loop.body, [&](const Store& store) {
-      picks = picks || (store.buffer == acc_ && uses(store.indices[0], loop.var));
+    return any_node<Store>(loop.body, [&](const Store& store) {
+      return store.buffer == acc_ && uses(store.indices[0], loop.var);
     });
-    return picks;
   }
 
   /// Whether a term combines operands that each serve several accumulators.
@@ -149,8 +147,7 @@ class Blocker {
     Stmt body = seq(std::move(parts));
     const auto* loop = s.as<For>();
     if (loop == nullptr || !body.defined() || !picks_element(*loop)) return body;
-    const Var copy = new_var(loop->var->name);
-    return For{copy, loop->extent, loop->kind, substitute(std::move(body), {{loop->var, copy}})};
+    return in_copy_of(*loop, std::move(body));
   }
 
   /// The additions that `s` makes to one element, or some number past the longest chain. It can be
@@ -231,7 +228,7 @@ Stmt block_nests(Stmt s, std::vector<Buffer> tiles, bool on_gpu, Facts& facts) {
     const auto acc =
         std::ranges::find_if(tiles, [&](const Buffer& b) { return only_adds_to(s, b); });
     if (acc != tiles.end()) {
-      s = Blocker(*acc, std::move(s), on_gpu, facts).run();
+      s = LongSum(*acc, std::move(s), on_gpu, facts).run();
       tiles.erase(acc);
       return block_nests(std::move(s), std::move(tiles), on_gpu, facts);
     }

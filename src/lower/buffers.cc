@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -40,6 +42,43 @@ void each_access(const Stmt& root, FunctionRef<void(const Buffer&, bool)> f) {
     }
     each_address(s, [&](const Address& place, bool is_written) { f(place.buffer, is_written); });
   });
+}
+
+Stmt allocated(const std::vector<Buffer>& buffers, Stmt body) {
+  for (const Buffer& buffer : buffers) body = Allocate{.buffer = buffer, .body = std::move(body)};
+  return body;
+}
+
+Varying find_varying(const Func& func) {
+  const auto is_open = [](const Buffer& buffer) {
+    return any_of(buffer->shape, [](const Expr& extent) { return !as_int(extent); });
+  };
+  Varying varying;
+  for (const Param& param : func.params) {
+    if (param.role != ParamRole::constant) varying.buffers.insert(param.buffer);
+  }
+  for (const OldValue& old : func.old_values) varying.buffers.insert(old.buffer);
+  for (const Temp& temp : func.temps) {
+    if (temp.per_call || is_open(temp.buffer)) varying.buffers.insert(temp.buffer);
+  }
+  const std::vector<Stmt> nests = statements(func.body);
+  varying.nests.resize(nests.size());
+  // An initialiser reads nothing, and is found to vary only once its update is.
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (size_t i = 0; i < nests.size(); ++i) {
+      if (varying.nests[i]) continue;
+      bool varies = false;
+      each_access(nests[i], [&](const Buffer& b, bool) { varies |= varying.buffers.contains(b); });
+      visit<Allocate>(nests[i], [&](const Allocate& memory) { varies |= is_open(memory.buffer); });
+      if (!varies && !any_of(func.sizes, [&](const Size& s) { return uses(nests[i], s.var); }))
+        continue;
+      varying.nests[i] = changed = true;
+      each_access(nests[i], [&](const Buffer& buffer, bool is_store) {
+        if (is_store) varying.buffers.insert(buffer);
+      });
+    }
+  }
+  return varying;
 }
 
 Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> change) {

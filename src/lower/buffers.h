@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "ir/func.h"
@@ -16,6 +17,17 @@ void each_access(const Stmt& root, FunctionRef<void(const Buffer&, bool)> f);
 /// Lets `change` move each load, store, prefetch and `Address` to another buffer, or other indices.
 /// For a prefetch hint, which has no indices, they are null.
 Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> change);
+
+/// `body` inside an `Allocate` for each, the first innermost.
+Stmt allocated(const std::vector<Buffer>& buffers, Stmt body);
+
+/// What has to be computed in every call, as opposed to once, from constants.
+struct Varying {
+  std::set<Buffer> buffers;  ///< They may differ from call to call, or their sizes do.
+  std::vector<bool> nests;   ///< For each statement of the top level.
+};
+/// The function may be scheduled or lowered, so rules can know what lowering will pack.
+Varying find_varying(const Func& func);
 
 /// The intermediates that each loop, by the identity of its variable, allocates in its body: those
 /// for which it is the innermost to hold all accesses, or for a rolling buffer the next loop out.

@@ -1,8 +1,7 @@
-#include "lower/endless_loops.h"
-
 #include "analysis/conditions.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "lower/passes.h"
 #include "support/lists.h"
 
 namespace tw {

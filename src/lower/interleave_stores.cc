@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -26,10 +27,7 @@ std::pair<Stmt, size_t> interleaved(std::span<const Stmt> stmts) {
         Linear(steps->base) != Linear(start->base) + std::ssize(values)) {
       return {};
     }
-    bool reads_back = false;
-    visit<Load>(store->value,
-                [&](const Load& read) { reads_back |= read.buffer == first->buffer; });
-    if (reads_back) return {};
+    if (loads_from(store->value, first->buffer)) return {};
     values.push_back(store->value);
   }
   const int lanes = first->value.lanes();

@@ -2,7 +2,6 @@
 
 #include "ir/intrinsic.h"
 #include "ir/rewrite.h"
-#include "lower/endless_loops.h"
 #include "lower/gpu/passes.h"
 #include "lower/passes.h"
 #include "lower/pipeline.h"
@@ -11,47 +10,50 @@
 namespace tw {
 namespace {
 
+contract::Form lower_loops(Func& func, const Target& target, std::vector<std::string>& unused) {
+  Pipeline pipeline(func);
+  TW_RUN(drop_idle_blocks);
+  TW_RUN(slide_windows);
+  TW_RUN(split_long_vectors, target);
+  TW_RUN(bind_limits, target);
+  TW_RUN(lower_sorts, target);
+  TW_RUN(lower_reductions);
+  TW_RUN(open_blocks);
+  TW_RUN(merge_old_values);
+  TW_RUN(pad_open_rows);
+  TW_RUN(apply_layouts);
+  TW_RUN(flatten_buffers);
+  TW_RUN(simplify_body);
+  TW_RUN(narrow_loops);
+  TW_RUN(hoist_guards);
+  TW_RUN(simplify_body);
+  TW_RUN(name_task_indices);
+  TW_RUN(specialize_tiles);
+  TW_RUN(simplify_body);
+  TW_RUN(hoist_guards);
+  TW_RUN(simplify_body);
+  TW_RUN(lower_intrinsics);
+  visit<For>(func.body, [&](const For& loop) {
+    if (loop.intrinsic != nullptr) add_once(unused, loop.intrinsic->name);
+  });
+  TW_RUN(insert_prefetches);
+  TW_RUN(block_long_sums, target);
+  TW_RUN(transpose_tiles);
+  TW_RUN(vectorize_loops);
+  TW_RUN(unroll_loops);
+  TW_RUN(simplify_body);
+  TW_RUN(interleave_stores);
+  TW_RUN(merge_prefetches, target);
+  TW_RUN(form_teams, target);
+  return pipeline.form();
+}
+
 LoweredKernel lower_for_cpu(Func func, const Target& target, std::vector<std::string>& unused) {
-  {
-    Pipeline pipeline(func, target);
-    TW_RUN(drop_idle_blocks);
-    TW_RUN(slide_windows);
-    TW_RUN(split_long_vectors);
-    TW_RUN(bind_limits);
-    TW_RUN(lower_sorts);
-    TW_RUN(lower_reductions);
-    TW_RUN(open_blocks);
-    TW_RUN(merge_old_values);
-    TW_RUN(pad_open_rows);
-    TW_RUN(apply_layouts);
-    TW_RUN(flatten_buffers);
-    TW_RUN(simplify_body);
-    TW_RUN(narrow_loops);
-    TW_RUN(hoist_guards);
-    TW_RUN(simplify_body);
-    TW_RUN(name_task_indices);
-    TW_RUN(specialize_tiles);
-    TW_RUN(simplify_body);
-    TW_RUN(hoist_guards);
-    TW_RUN(simplify_body);
-    TW_RUN(lower_intrinsics);
-    visit<For>(func.body, [&](const For& loop) {
-      if (loop.intrinsic != nullptr) add_once(unused, loop.intrinsic->name);
-    });
-    TW_RUN(insert_prefetches);
-    TW_RUN(block_long_sums);
-    TW_RUN(transpose_tiles);
-    TW_RUN(vectorize_loops);
-    TW_RUN(unroll_loops);
-    TW_RUN(simplify_body);
-    TW_RUN(interleave_stores);
-    TW_RUN(merge_prefetches);
-    TW_RUN(form_teams);
-  }
+  const contract::Form form = lower_loops(func, target, unused);
   LoweredKernel module = extract_constants(std::move(func));
   for (Func* part : {&module.prepare, &module.run}) {
-    Pipeline pipeline(*part, target);
-    TW_RUN(plan_memory);
+    Pipeline pipeline(*part, form);
+    TW_RUN(plan_memory, target);
     TW_RUN(combine_context_calls);
   }
   return module;

@@ -1,3 +1,5 @@
+#include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "analysis/intrinsic_match.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -59,8 +61,7 @@ class Nest {
       if (loop == nullptr || !is_const(loop->extent, extent(axis))) return false;
       loops_[axis] = loop->var;
       const Stmt* body = &loop->body;
-      for (const If* branch = body->as<If>(); branch != nullptr && !branch->else_body.defined();
-           branch = body->as<If>()) {
+      while (const If* branch = as_guard(*body)) {
         append(conditions, conjuncts(branch->condition));
         body = &branch->then_body;
       }
@@ -112,8 +113,8 @@ class Nest {
     const Expr* inner = &e;
     while (const auto* conversion = inner->as<Cast>()) inner = &conversion->value;
     const auto* read = inner->as<Load>();
-    return read != nullptr && !has_node<Load>(read->indices[0]) &&
-           !has_node<CheckedIndex>(read->indices[0]) && facts_.proves(le(0, read->indices[0])) &&
+    return read != nullptr && !holds_data(read->indices[0]) &&
+           facts_.proves(le(0, read->indices[0])) &&
            facts_.proves(lt(read->indices[0], read->buffer->shape[0]));
   }
 
@@ -139,13 +140,10 @@ class Nest {
   /// Whether the loads of `e` run through memory in the order of `axes`.
   bool is_dense(const Expr& e, const Axes& axes) const {
     const auto [lane, value] = fused(e, axes);
-    bool dense = true;
-    visit<Load>(value, [&, &lane = lane](const Load& read) {
+    return !any_node<Load>(value, [&lane = lane](const Load& read) {
       const Expr& index = read.indices[0];
-      dense =
-          dense && (!uses(index, lane) || !uses((Linear(index) - Linear(lane)).to_expr(), lane));
+      return uses(index, lane) && uses((Linear(index) - Linear(lane)).to_expr(), lane);
     });
-    return dense;
   }
 
   /// `e` over `axes`, with 0 for the terms past an edge, and no read that the nest would not make.
@@ -231,9 +229,8 @@ Stmt lower_nests(Stmt s, Facts& facts) {
 }  // namespace
 
 Func lower_intrinsics(Func func) {
-  bool marked = false;
-  visit<For>(func.body, [&](const For& loop) { marked |= loop.intrinsic != nullptr; });
-  if (!marked) return func;
+  if (!any_node<For>(func.body, [](const For& loop) { return loop.intrinsic != nullptr; }))
+    return func;
   Facts facts(func);
   func.body = lower_nests(std::move(func.body), facts);
   return func;

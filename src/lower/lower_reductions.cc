@@ -1,6 +1,7 @@
 #include <ranges>
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "analysis/iteration.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -111,20 +112,13 @@ class Accumulators {
 
   /// `body` in copies of `loops`, where the conditions hold.
   static Stmt over(const Sites& loops, const std::vector<Expr>& conditions, Stmt body) {
-    body = guarded(conditions, std::move(body));
-    for (const Site* site : std::views::reverse(loops)) {
-      const For& loop = *site->loop;
-      const Var copy = new_var(loop.var->name);
-      body = For{copy, loop.extent, loop.kind, substitute(std::move(body), {{loop.var, copy}})};
-    }
-    return body;
+    return in_copies_of(loops, guarded(conditions, std::move(body)));
   }
 
   bool is_same_in_all_lanes(const Expr& condition) const {
-    return !has_node<Load>(condition) && !has_node<CheckedIndex>(condition) &&
-           !any_of(loops_around(stage_), [&](const Site* site) {
-             return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
-           });
+    return !holds_data(condition) && !any_of(loops_around(stage_), [&](const Site* site) {
+      return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
+    });
   }
 
   Stmt update(const Expr& index, const OpenEdges& edges) const {

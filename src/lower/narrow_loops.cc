@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
@@ -31,8 +32,8 @@ class Narrower {
     }
     s = map_children(std::move(s), [&](Stmt child) { return run(std::move(child)); });
     place_ = outer;
-    const auto* branch = s.as<If>();
-    if (branch == nullptr || branch->else_body.defined()) return s;
+    const If* branch = as_guard(s);
+    if (branch == nullptr) return s;
     const std::vector<Expr> hulls = hulls_of(conjuncts(branch->condition));
     return guarded(hulls, std::move(s));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "support/lists.h"
@@ -42,13 +43,10 @@ OpenEdges::OpenEdges(const Func& func, const Site* stage, const Sites& tile) {
   if (func.sizes.empty()) return;
   const Block& block = *stage->block;
   const Expr term = substitute(store_of(block).value, bindings_of(block));
-  const auto reads_memory = [](const Expr& e) {
-    return has_node<Load>(e) || has_node<CheckedIndex>(e);
-  };
   // An instruction masks its own operands, and data that decides what is read may not be made up.
-  if (has_node<CheckedIndex>(term) || any_of(conditions_of(block), reads_memory) ||
+  if (has_node<CheckedIndex>(term) || any_of(conditions_of(block), holds_data) ||
       any_of(loops_around(stage), [&](const Site* site) {
-        return site->loop->intrinsic != nullptr || reads_memory(site->loop->extent);
+        return site->loop->intrinsic != nullptr || holds_data(site->loop->extent);
       })) {
     return;
   }

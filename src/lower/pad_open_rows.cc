@@ -2,6 +2,7 @@
 #include <numeric>
 #include <optional>
 
+#include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -36,10 +37,8 @@ std::optional<size_t> open_row(const Temp& temp, int64_t lanes) {
 
 /// Whether `loop` is one store of aligned vectors, of which only lanes past a row's end are off.
 bool stores_whole_vectors(const For& loop, const Func& func) {
-  const auto* branch = loop.body.as<If>();
-  if (loop.kind != LoopKind::vectorized || branch == nullptr || branch->else_body.defined()) {
-    return false;
-  }
+  const If* branch = as_guard(loop.body);
+  if (loop.kind != LoopKind::vectorized || branch == nullptr) return false;
   const auto* store = branch->then_body.as<Store>();
   const Temp* temp = store != nullptr ? find_temp(func, store->buffer) : nullptr;
   const int64_t lanes = *as_int(loop.extent);

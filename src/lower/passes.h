@@ -1,4 +1,5 @@
-// The passes of lowering, in the order that "lower.cc" runs them. Each has a file of its own.
+// The passes of lowering, in the order that "lower.cc" runs them. Each has a file of its own,
+// and a line in "contracts.h".
 #pragma once
 
 #include "ir/func.h"
@@ -92,7 +93,8 @@ Func insert_prefetches(Func func);
 ///   for k < n: acc += f(k)    =>    for b: (for k < 32: acc += f(32 * b + k);  fold(total, acc))
 Func block_long_sums(Func func, const Target& target);
 
-/// Where a tile would read across the grain, reads it with the grain and transposes it by shuffles.
+/// Where a tile would read with a stride, reads along its contiguous axis and transposes by
+/// shuffles.
 Func transpose_tiles(Func func);
 
 /// Replaces vectorized loops by vector statements, and reducing stores by plain ones.
@@ -123,5 +125,14 @@ Func plan_memory(Func func, const Target& target);
 /// and for a worker at the start of its task, outside its loop. A request is never lifted above a
 /// variable that it uses.
 Func combine_context_calls(Func func);
+
+// A ragged range that no tensor bounds has room for more terms than could ever be run through, so
+// its loop must stop at its bound.
+
+/// The long loops along such ranges, in a scheduled function.
+std::vector<Var> endless_loops(const Func& func);
+
+/// Throws an `Error` if lowering has left one of `loops` as long as it was.
+void require_narrowed(const std::vector<Var>& loops, const Stmt& body);
 
 }  // namespace tw

@@ -6,10 +6,17 @@
 #include "arith/simplify.h"
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "support/error.h"
 
 namespace tw {
 
-void Pipeline::watch(const char* name) {
+void Pipeline::run(const char* name, const contract::Contract& terms,
+                   FunctionRef<Func(Func)> pass) {
+  if ((terms.needs & ~form_) != 0) internal_error("the pass {} runs too early", name);
+  if ((terms.precedes & form_) != 0) internal_error("the pass {} runs too late", name);
+  func_ = pass(std::move(func_));
+  form_ = (form_ | terms.gives) & ~terms.spoils;
+
   static const bool dumping = std::getenv("TILEWRIGHT_DUMP") != nullptr;
   if (dumping) {
     std::string text = to_string(func_);

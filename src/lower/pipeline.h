@@ -1,39 +1,32 @@
-// Running passes, and watching them if asked to.
+// Running passes, in an order that their contracts allow, and watching them if asked to.
 #pragma once
 
 #include <string>
-#include <type_traits>
 
 #include "ir/func.h"
-#include "target/target.h"
+#include "lower/contracts.h"
+#include "support/function_ref.h"
 
 namespace tw {
 
 class Pipeline {
  public:
-  Pipeline(Func& func, const Target& target) : func_(func), target_(target) {}
+  explicit Pipeline(Func& func, contract::Form form = 0) : func_(func), form_(form) {}
 
-  /// A pass takes the function, and perhaps the target, and returns the function.
-  template <class Pass>
-  void run(const char* name, const Pass& pass) {
-    if constexpr (std::is_invocable_v<Pass, Func>) {
-      func_ = pass(std::move(func_));
-    } else {
-      func_ = pass(std::move(func_), target_);
-    }
-    watch(name);
-  }
+  /// Throws an `InternalError`, whatever the function, if the pass may not run here.
+  void run(const char* name, const contract::Contract& terms, FunctionRef<Func(Func)> pass);
+  contract::Form form() const { return form_; }
 
  private:
-  void watch(const char* name);
-
   Func& func_;
-  const Target& target_;
+  contract::Form form_;
   std::string shown_;
 };
 
-/// Runs a pass under its own name, in the `pipeline` that is in scope.
-#define TW_RUN(pass) pipeline.run(#pass, pass)
+/// Runs a pass in the `pipeline` that is in scope. The function comes before any other arguments.
+#define TW_RUN(pass, ...)             \
+  pipeline.run(#pass, contract::pass, \
+               [&](Func f) { return pass(std::move(f) __VA_OPT__(, ) __VA_ARGS__); })
 
 Func simplify_body(Func func);
 

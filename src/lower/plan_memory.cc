@@ -1,12 +1,11 @@
-#include <algorithm>
 
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
+#include "support/arena.h"
 #include "support/integers.h"
-#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -51,8 +50,8 @@ struct Tenant {
   Buffer buffer;
   Place place;
   size_t loops;  ///< How many are around its allocation.
-  int64_t first;
-  int64_t last;
+  size_t first;
+  size_t last;
   Expr offset;
 };
 
@@ -102,7 +101,7 @@ class Survey {
     if (used_in_loop_.size() > tenant.loops) used_in_loop_[tenant.loops].push_back(found->second);
   }
 
-  int64_t now_ = 0;
+  size_t now_ = 0;
   std::map<Buffer, size_t> live_;
   std::vector<std::vector<size_t>> used_in_loop_;
 };
@@ -110,26 +109,17 @@ class Survey {
 /// Gives offsets to the tenants of one arena, and returns its size. Those of constant size take the
 /// first gap that is free while they live; the others follow, one after another.
 Expr pack(std::vector<Tenant>& tenants, Tenant::Place arena, int64_t alignment) {
-  struct Taken {
-    int64_t begin;
-    int64_t end;
-    int64_t last;
-  };
-  std::vector<Taken> taken;
-  int64_t high = 0;
+  std::vector<Tenant*> fixed;
+  std::vector<Tenancy> tenancies;
   for (Tenant& tenant : tenants) {
     const auto bytes = as_int(bytes_of(tenant.buffer, alignment));
     if (tenant.place != arena || !bytes) continue;
-    std::erase_if(taken, [&](const Taken& t) { return t.last < tenant.first; });
-    int64_t begin = 0;
-    auto next = taken.begin();
-    for (; next != taken.end() && next->begin < begin + *bytes; ++next)
-      begin = std::max(begin, next->end);
-    taken.insert(next, {begin, begin + *bytes, tenant.last});
-    tenant.offset = begin;
-    high = std::max(high, begin + *bytes);
+    fixed.push_back(&tenant);
+    tenancies.push_back({*bytes, tenant.first, tenant.last});
   }
-  Expr total = high;
+  const Arena planned = plan_arena(tenancies, alignment, Precedence::as_listed);
+  for (size_t i = 0; i < fixed.size(); ++i) fixed[i]->offset = planned.offsets[i];
+  Expr total = planned.bytes;
   std::map<Buffer, Expr> placed;  // The copies of one allocation are never live together.
   for (Tenant& tenant : tenants) {
     if (tenant.place != arena || tenant.offset.defined()) continue;

@@ -1,5 +1,7 @@
 #include <ranges>
 
+#include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "arith/linear.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -12,6 +14,10 @@ namespace tw {
 namespace {
 
 constexpr int64_t kPrefetchedBytes = 64;
+
+bool allocates(const Stmt& s, const Buffer& buffer) {
+  return any_node<Allocate>(s, [&](const Allocate& memory) { return memory.buffer == buffer; });
+}
 
 /// Puts a prefetch before each store or vectorized loop in `s`, for each access that it has to the
 /// hint's buffer.
@@ -28,9 +34,7 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
   const auto fetch = [&](const auto& access) {
     const auto* steps = access.indices[0].template as<Ramp>();
     const Expr& index = steps != nullptr ? steps->base : access.indices[0];
-    if (access.buffer != hint.buffer || index.lanes() > 1 || has_node<Load>(index) ||
-        has_node<CheckedIndex>(index))
-      return;
+    if (access.buffer != hint.buffer || index.lanes() > 1 || holds_data(index)) return;
     const Expr first = substitute(index, ahead);
     // A wide vector covers several lines.
     const bool is_dense = loop != nullptr && Linear(index).factor_of(loop->var) == 1;
@@ -38,9 +42,7 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
     for (int64_t lane = 0; lane < lanes; lane += kPrefetchedBytes / size_of(hint.buffer->dtype))
       stmts.emplace_back(Prefetch{hint.buffer, {first + lane}});
   };
-  bool is_private = false;
-  visit<Allocate>(s, [&](const Allocate& memory) { is_private |= memory.buffer == hint.buffer; });
-  if (is_private) return s;
+  if (allocates(s, hint.buffer)) return s;
   visit<Load>(s, fetch);
   visit<Store>(s, fetch);
   stmts.push_back(std::move(s));
@@ -59,14 +61,13 @@ class Follower {
     const auto* loop = s.as<For>();
     if (loop == nullptr)
       return map_children(std::move(s), [&](Stmt child) { return insert(std::move(child)); });
-    if (loop->kind != LoopKind::serial || first_read(s) == nullptr) return s;
+    if (loop->kind != LoopKind::serial || !loads_from(s, buffer_)) return s;
     const Facts::Scope scope(facts_);
     around_.push_back(
         {loop->var, std::clamp<int64_t>(facts_.bounds(loop->extent).hi, 1, kLongest)});
     facts_.bind(loop->var, loop->extent);
-    bool is_innermost = true;
-    visit<For>(loop->body, [&](const For& inner) {
-      is_innermost &= inner.kind != LoopKind::serial || first_read(inner.body) == nullptr;
+    const bool is_innermost = !any_node<For>(loop->body, [&](const For& inner) {
+      return inner.kind == LoopKind::serial && loads_from(inner.body, buffer_);
     });
     For parts = Ref<For>(std::move(s)).take();
     parts.body =
@@ -95,10 +96,9 @@ class Follower {
 
   Stmt fetches(const Stmt& body) const {
     const Expr& index = first_read(body)->indices[0];
-    bool is_local = index.lanes() > 1 || has_node<Load>(index) || has_node<CheckedIndex>(index);
-    visit<Let>(body, [&](const Let& let) { is_local |= uses(index, let.var); });
-    visit<Allocate>(body, [&](const Allocate& memory) { is_local |= memory.buffer == buffer_; });
-    if (is_local) return {};
+    if (index.lanes() > 1 || holds_data(index) || allocates(body, buffer_) ||
+        any_node<Let>(body, [&](const Let& let) { return uses(index, let.var); }))
+      return {};
     Substitution first;
     visit<For>(body, [&](const For& inner) { first.emplace_back(inner.var, 0); });
     Linear address(simplify(substitute(index, first), facts_));

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/find.h"
 #include "analysis/iteration.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -90,25 +91,22 @@ bool has_any(const Stmt& body, const std::vector<TileCondition>& conditions) {
 
 /// Whether it is a tile alone, with no loop that repeats one.
 bool is_innermost(const Stmt& body) {
-  bool found = false;
-  visit<For>(body, [&](const For& loop) { found = found || !is_tile_loop(loop); });
-  return !found;
+  return !any_node<For>(body, [](const For& loop) { return !is_tile_loop(loop); });
 }
 
 /// The last few terms of a reduction need no copies of their tile: a plain loop takes them.
 Stmt roll_terms(Stmt s, const std::vector<TileCondition>& conditions) {
   const auto* loop = s.as<For>();
   if (loop != nullptr && (loop->intrinsic != nullptr || loop->kind != LoopKind::unrolled)) return s;
-  bool repeats = loop != nullptr && any_of(conditions, [&](const TileCondition& c) {
-                   return uses(c.condition, loop->var);
-                 });
+  const bool repeats = loop != nullptr && any_of(conditions, [&](const TileCondition& c) {
+                         return uses(c.condition, loop->var);
+                       });
   if (!repeats) {
     return map_children(std::move(s),
                         [&](Stmt child) { return roll_terms(std::move(child), conditions); });
   }
-  visit<Store>(
-      s, [&](const Store& store) { repeats = repeats && !uses(store.indices[0], loop->var); });
-  if (!repeats) return s;
+  if (any_node<Store>(s, [&](const Store& store) { return uses(store.indices[0], loop->var); }))
+    return s;
   Ref<For> rolled(std::move(s));
   rolled.edit().kind = LoopKind::serial;
   return rolled;
@@ -122,9 +120,7 @@ class Specializer {
     const auto* loop = s.as<For>();
     const Facts::Scope scope(facts_);
     if (loop != nullptr) facts_.bind(loop->var, loop->extent);
-    if (const auto* branch = s.as<If>(); branch != nullptr && !branch->else_body.defined()) {
-      facts_.assume(branch->condition);
-    }
+    if (const If* branch = as_guard(s)) facts_.assume(branch->condition);
     // Under a vectorized loop, the lanes could disagree on which version to run.
     if (loop != nullptr && loop->kind == LoopKind::vectorized) return s;
     if (loop == nullptr || is_tile_loop(*loop)) {

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 
 namespace tw {
 
@@ -19,7 +20,7 @@ Stmt surround(Stmt root, Surroundings edits) {
     s = seq({seq(std::move(edit.before)),
              edit.replacement.defined() ? edit.replacement : std::move(s),
              seq(std::move(edit.after))});
-    for (const Buffer& buffer : edit.buffers) s = Allocate{.buffer = buffer, .body = std::move(s)};
+    s = allocated(edit.buffers, std::move(s));
     for (const auto& [var, value] : std::views::reverse(edit.lets))
       s = Let{var, value, std::move(s)};
     return s;

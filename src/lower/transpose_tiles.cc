@@ -2,9 +2,11 @@
 #include <bit>
 #include <ranges>
 
+#include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 #include "lower/passes.h"
 #include "support/lists.h"
 
@@ -81,7 +83,7 @@ class Tile {
     return tile;
   }
 
-  /// Nothing if no part of the value lies across the grain.
+  /// Nothing if no part of the value is contiguous along the rows instead.
   Stmt transposed() {
     Store store = *store_;
     store.value = replace_parts(store.value);
@@ -90,44 +92,41 @@ class Tile {
     columns.body = guarded(conditions_, std::move(store));
     For rows = *rows_;
     rows.body = std::move(columns);
-    Stmt result = seq({seq(fills_), std::move(rows)});
-    for (const Buffer& buffer : buffers_)
-      result = Allocate{.buffer = buffer, .body = std::move(result)};
-    return result;
+    return allocated(buffers_, seq({seq(fills_), std::move(rows)}));
   }
 
  private:
-  enum class Grain : uint8_t { none, rows, columns };
+  enum class Along : uint8_t { none, rows, columns };
 
   /// The `T` that `s` is, under any conditions, which are noted.
   template <class T>
   const T* unguarded(const Stmt& s) {
-    const auto* branch = s.as<If>();
-    if (branch == nullptr || branch->else_body.defined()) return s.as<T>();
+    const If* branch = as_guard(s);
+    if (branch == nullptr) return s.as<T>();
     append(conditions_, conjuncts(branch->condition));
     return branch->then_body.as<T>();
   }
 
   /// The loop that an expression is best vectorized along. Where its loads disagree, the columns.
-  Grain grain_of(const Expr& e) const {
-    Grain grain = has_node<CheckedIndex>(e) ? Grain::columns : Grain::none;
+  Along best_loop(const Expr& e) const {
+    Along along = has_node<CheckedIndex>(e) ? Along::columns : Along::none;
     visit<Load>(e, [&](const Load& read) {
       const Linear index(read.indices[0]);
       // A scan reads what the rows before have just written.
-      if (read.buffer == store_->buffer) grain = Grain::columns;
+      if (read.buffer == store_->buffer) along = Along::columns;
       if (!uses(read.indices[0], columns_->var)) return;
       const bool across =
           index.factor_of(rows_->var) == 1 && std::abs(index.factor_of(columns_->var)) > 1;
-      grain = std::max(grain, across ? Grain::rows : Grain::columns);
+      along = std::max(along, across ? Along::rows : Along::columns);
     });
-    return grain;
+    return along;
   }
 
   Expr replace_parts(const Expr& e) {
     // What is under a choice may not be read ahead of it, but a whole choice may.
     const bool is_source = e.as<Load>() != nullptr || e.as<Select>() != nullptr;
     if (!is_source) return map_children(e, [&](const Expr& child) { return replace_parts(child); });
-    return grain_of(e) == Grain::rows && e.dtype() != DType::index ? through_shuffles(e) : e;
+    return best_loop(e) == Along::rows && e.dtype() != DType::index ? through_shuffles(e) : e;
   }
 
   Expr through_shuffles(const Expr& e) {

@@ -1,3 +1,4 @@
+#include "analysis/find.h"
 #include "analysis/value_range.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -93,9 +94,10 @@ class Vectorizer {
   /// What no lane would have read must not be read on behalf of all.
   Expr uniform(const Expr& e, const Mask& mask) const {
     if (mask.some_on) return e;
-    bool safe = !has_node<CheckedIndex>(e);
-    visit<Load>(e,
-                [&](const Load& node) { safe = safe && in_bounds(node.buffer, node.indices[0]); });
+    const auto may_fault = [&](const Load& node) {
+      return !in_bounds(node.buffer, node.indices[0]);
+    };
+    const bool safe = !has_node<CheckedIndex>(e) && !any_node<Load>(e, may_fault);
     return safe ? e : select(any_lane(mask.lanes), e, number(e.type(), 0));
   }
 
@@ -198,12 +200,11 @@ Stmt vectorize(Stmt s, Facts& facts) {
   if (s.as<Store>() != nullptr) return without_reducer(Ref<Store>(std::move(s)).take());
   const Facts::Scope scope(facts);
   const auto* loop = s.as<For>();
-  const auto* branch = s.as<If>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized)
     return Vectorizer(loop->var, static_cast<int>(*as_int(loop->extent)), facts)
         .stmt(loop->body, {});
   if (loop != nullptr) facts.bind(loop->var, loop->extent);
-  if (branch != nullptr && !branch->else_body.defined()) facts.assume(branch->condition);
+  if (const If* branch = as_guard(s)) facts.assume(branch->condition);
   return map_children(std::move(s), [&](Stmt child) { return vectorize(std::move(child), facts); });
 }
 

@@ -41,7 +41,9 @@ std::vector<std::optional<Record>> find_records(const Parts& parts, const Databa
 }
 
 std::string default_hash(const Parts& parts, const Part& part) {
-  return fmt::format("{:016x}", hash_text(default_schedule(parts.plain(part)).trace().to_json()));
+  // Whoever compiles this default warns of its fallbacks.
+  const Schedule schedule = default_schedule(parts.plain(part), {});
+  return fmt::format("{:016x}", hash_text(schedule.trace().to_json()));
 }
 
 bool depends_on_default(const Record& record) {
@@ -76,7 +78,7 @@ Schedule schedule_general(const Parts& parts, const std::optional<Record>& recor
                     "it again\n{}",
                     parts.func().name, *failure));
   }
-  return default_instance(plain, fallbacks, accept).schedule;
+  return default_point(plain, fallbacks, accept).schedule;
 }
 
 std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/blocks.h"
+#include "analysis/scans.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -25,11 +26,6 @@ bool is_cut_short(const Block& block, const Var& axis) {
 
 }  // namespace
 
-Loops all_loops(Script& script, BlockRef block) {
-  const Value list = script.apply("loops", {block});
-  return mapped(*list.as<Value::List>(), [](const Value& loop) { return *loop.as<LoopRef>(); });
-}
-
 AxisLoops::AxisLoops(Script& script, BlockRef block) : stage(script, block) {
   const Ref<Block> node = script.get(block);
   stage.profile = profile_of(script.func(), *node, script.target());
@@ -40,10 +36,6 @@ AxisLoops::AxisLoops(Script& script, BlockRef block) : stage(script, block) {
     TW_CHECK(own != node->axes.end());
     stage.loops[order.emplace_back(own - node->axes.begin())] = loop;
   }
-}
-
-Loops AxisLoops::of(const std::vector<size_t>& axes) const {
-  return mapped(axes, [&](size_t axis) { return stage.loops[axis]; });
 }
 
 double AxisLoops::points(const std::vector<size_t>& axes) const {
@@ -84,6 +76,15 @@ ScanAxes::ScanAxes(Script& script, BlockRef block, size_t along)
         reads, [&](const Load* read) { return read->indices[axis].same_as(node->axes[axis].var); });
     (stays ? free : coupled).push_back(axis);
   }
+}
+
+std::vector<ScanNest> scan_nests(const Func& func) {
+  const Outline outline(func);
+  return mapped(scans_of(outline), [&](const Scan& scan) {
+    return ScanNest{
+        mapped(outline.stages(scan.steps), [](const Site* stage) { return stage->name(); }),
+        scan.axis, loops_around(scan.steps).size()};
+  });
 }
 
 int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, size_t axis) {

@@ -13,7 +13,7 @@ namespace tw {
 struct AxisLoops {
   AxisLoops(Script& script, BlockRef block);
 
-  Loops of(const std::vector<size_t>& axes) const;
+  Loops of(const std::vector<size_t>& axes) const { return stage.loops_of(axes); }
   double points(const std::vector<size_t>& axes) const;
 
   Stage stage;                ///< With its loops in the order of the axes.
@@ -40,10 +40,16 @@ struct ScanAxes : AxisLoops {
   std::vector<size_t> coupled;  ///< The rest.
 };
 
+/// The stages of one scan, which are still in their plain loops.
+struct ScanNest {
+  std::vector<std::string> stages;  ///< The scan's own is last.
+  size_t axis;                      ///< Of that one.
+  size_t outer_loops;               ///< Around the loop of that axis.
+};
+
+std::vector<ScanNest> scan_nests(const Func& func);
+
 /// How many values of a ragged axis are likely to be taken. `limits` are those of its stage.
 int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, size_t axis);
-
-/// All the loops around a block, outermost first.
-Loops all_loops(Script& script, BlockRef block);
 
 }  // namespace tw

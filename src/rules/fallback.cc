@@ -2,7 +2,6 @@
 
 #include <array>
 #include <exception>
-#include <set>
 
 #include "ir/verify.h"
 #include "lower/lower.h"
@@ -26,8 +25,7 @@ constexpr std::array<Level, 4> kLevels = {{
 
 }  // namespace
 
-void report_fallbacks(const Fallbacks& fallbacks,
-                      const std::function<void(const std::string&)>& warn) {
+void report_fallbacks(const Fallbacks& fallbacks, const FallbackWarner& warn) {
   if (!fallbacks.empty() && verification_enabled()) internal_error("{}", joined(fallbacks, "\n"));
   for (const std::string& message : fallbacks) {
     if (warn) warn(message);
@@ -47,21 +45,21 @@ std::optional<std::string> failure_of(FunctionRef<void()> work) {
 
 void require_lowers(const Schedule& schedule) { lower(schedule.func(), schedule.target()); }
 
-Instance default_instance(const Schedule& plain, Fallbacks& fallbacks, Acceptance accept,
-                          const std::optional<Panels>& panels, const Genes& genes) {
+SpacePoint default_point(const Schedule& plain, Fallbacks& fallbacks, Acceptance accept,
+                         const std::optional<Panels>& panels, const Pins& pins) {
   const std::string& name = plain.func().name;
   std::exception_ptr first_error;
   std::string cause;
   for (const auto& [ambition, loss] : kLevels) {
     std::vector<std::string> refusals;
-    std::optional<Instance> instance;
+    std::optional<SpacePoint> point;
     const auto failure = failure_of([&, ambition = ambition] {
       const Space rules = [&](Schedule& s) {
         refusals = apply_rules(s, OnRefusal::carry_on, panels, ambition);
       };
       try {
-        instance = instantiate(plain, rules, genes);
-        accept(instance->schedule);
+        point = run_space(plain, rules, pins);
+        accept(point->schedule);
       } catch (...) {
         if (!first_error) first_error = std::current_exception();
         throw;
@@ -80,20 +78,42 @@ Instance default_instance(const Schedule& plain, Fallbacks& fallbacks, Acceptanc
       fallbacks.push_back(fmt::format(
           "'{}' may be slow: a step of its default schedule was refused\n{}", name, refusal));
     }
-    return *std::move(instance);
+    return *std::move(point);
   }
   std::rethrow_exception(first_error);
 }
 
+Schedule default_schedule(const Schedule& plain, const FallbackWarner& warn) {
+  Fallbacks fallbacks;
+  Schedule schedule = default_point(plain, fallbacks).schedule;
+  report_fallbacks(fallbacks, warn);
+  return schedule;
+}
+
+Pins packing_pins(const Schedule& plain, const SharedPacking& packing) {
+  // A trace does not say which decisions those are, so the rules are asked.
+  Pins pins;
+  Schedule trial = plain;
+  trial.set_chooser([&](const Choice& choice) {
+    const auto decided = packing.decisions.find(choice.label);
+    if (choice.changes_packing && decided != packing.decisions.end()) pins.insert(*decided);
+    return pinned_option(choice, pins);
+  });
+  // Whoever uses the pins meets the same failure, and falls back.
+  failure_of([&] { apply_rules(trial, OnRefusal::carry_on, packing.panels); });
+  return pins;
+}
+
 std::optional<Schedule> default_schedule(const Schedule& plain, const SharedPacking& packing,
                                          Fallbacks& fallbacks) {
-  for (const Genes& genes : std::set{Genes(), packing.rewrites}) {
+  for (const bool is_pinned : {false, true}) {
     Fallbacks own;
-    const Instance instance =
-        default_instance(plain, own, [](const Schedule&) {}, packing.panels, genes);
-    if (packed_form(instance.schedule.func()) != packing.form) continue;
+    const SpacePoint point = default_point(
+        plain, own, [](const Schedule&) {}, packing.panels,
+        is_pinned ? packing_pins(plain, packing) : Pins());
+    if (packed_form(point.schedule.func()) != packing.form) continue;
     append(fallbacks, own);
-    return instance.schedule;
+    return point.schedule;
   }
   return std::nullopt;
 }

@@ -56,41 +56,37 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
     return false;
   }
   if (uses <= 1.1) return true;
+  const std::string label = block.name + ".inline";
   if (node.is_constant && expands(p) && feeds_contraction) {
     // Widening in registers saves more in traffic than it costs, unless it takes many steps and
     // the product is bound by arithmetic.
     const bool stays_narrow = p.operations <= 2 || uses <= kMostDecodedUses;
-    return s.decide(block.name + ".inline", stays_narrow ? 1 : 0, {0, 1}).value != 0;
+    return s.decide_whether(label, stays_narrow, Affects::packing);
   }
 
   const bool is_regular = !has_node<Select>(block.body) && all_of(p.reads, [](const Operand& read) {
     return !contains(read.strides, Operand::kIrregular);
   });
-  const bool keeps_grain = p.rank == 0 || all_of(p.reads, [&](const Operand& read) {
-                             return std::abs(read.strides[p.rank - 1]) <= 1;
-                           });
-  if (is_regular && p.operations == 0 && p.reads.size() <= 1 && (keeps_grain || feeds_contraction))
+  const bool is_contiguous = p.rank == 0 || all_of(p.reads, [&](const Operand& read) {
+                               return std::abs(read.strides[p.rank - 1]) <= 1;
+                             });
+  if (is_regular && p.operations == 0 && p.reads.size() <= 1 &&
+      (is_contiguous || feeds_contraction))
     return true;
   if (feeds_contraction) return false;
   // Padding costs nothing in a tile that lies inside, and a mask or two in one that does not.
   const auto padded = padded_reads(s.func(), block);
-  if (!padded.empty() && padded[0].whole.same_as(store_of(block).value) && keeps_grain) {
-    return s.decide(block.name + ".inline", uses <= kMostPaddedUses ? 1 : 0, {0, 1}).value != 0;
+  if (!padded.empty() && padded[0].whole.same_as(store_of(block).value) && is_contiguous) {
+    return s.decide_whether(label, uses <= kMostPaddedUses, Affects::packing);
   }
   // In instructions for each element: computing it at each use, or once, storing and reloading it.
   const double compute =
-      p.operations + static_cast<double>(p.reads.size()) + (is_regular && keeps_grain ? 0 : 3);
-  return s.decide(block.name + ".inline", {{1, uses * compute}, {0, compute + 1.5 + uses}}).value !=
-         0;
+      p.operations + real(std::ssize(p.reads)) + (is_regular && is_contiguous ? 0 : 3);
+  return s.decide(label, {{1, uses * compute}, {0, compute + 1.5 + uses}}, Affects::packing)
+             .value != 0;
 }
 
 }  // namespace
-
-bool has_no_elements(const Block& stage) {
-  return any_of(stage.axes, [](const Axis& axis) {
-    return axis.kind == AxisKind::spatial && is_const(axis.extent, 0);
-  });
-}
 
 bool looks_up(const Block& reader, const Buffer& buffer) {
   return any_of(loads_of(reader, buffer), [](const Load* read) {
@@ -106,7 +102,7 @@ void separate_padding(Script& script) {
     for (const PaddedRead& padded : padded_reads(script.func(), *node.block))
       add_once(sources, padded.read->buffer);
     for (const Buffer& source : sources)
-      script.apply("cache_padded", {script.block(node.block->name), source->name});
+      script.apply<prim::CachePadded>(script.block(node.block->name), source->name);
   }
 }
 
@@ -119,13 +115,13 @@ void share_terms(Script& script) {
     const bool repeated = std::any_of(
         node + 1, graph.nodes.end(),
         [&](const StageGraph::Node& later) { return repeats_term(*node->block, *later.block); });
-    if (repeated) script.apply("cache_terms", {script.block(node->block->name)});
+    if (repeated) script.apply<prim::CacheTerms>(script.block(node->block->name));
   }
 }
 
 bool inline_if_legal(Script& script, const std::string& stage) {
   try {
-    script.apply("compute_inline", {script.block(stage)});
+    script.apply<prim::ComputeInline>(script.block(stage));
     return true;
   } catch (const ScheduleError&) {
     // Only the rules of legality know for sure whether an old value would still be there.

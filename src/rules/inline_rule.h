@@ -19,9 +19,6 @@ void inline_stages(Script& script);
 /// Returns false if that would move a read of an `inout` past its write.
 bool inline_if_legal(Script& script, const std::string& stage);
 
-/// Such a stage never runs, so no rule takes it.
-bool has_no_elements(const Block& stage);
-
 /// Whether a subscript by which `reader` reads `buffer` is data, so that it cannot be inlined
 /// there.
 bool looks_up(const Block& reader, const Buffer& buffer);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "analysis/blocks.h"
+#include "analysis/contraction.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -30,7 +31,7 @@ double average_step(const Linear& index, const Var& axis) {
     if (!uses(atom, axis)) continue;
     const Binary* quotient = as_binary(atom, BinaryOp::floor_div);
     const int64_t divisor = quotient != nullptr ? as_int(quotient->b).value_or(1) : 1;
-    step += std::abs(static_cast<double>(factor) / static_cast<double>(divisor));
+    step += std::abs(real(factor) / real(divisor));
   }
   return step;
 }
@@ -157,13 +158,13 @@ void find_decoding(const Expr& part, const std::vector<Expr>& loads, Profile& p)
     each_child(part, [&](const Expr& child) { find_decoding(child, loads, p); });
 }
 
+}  // namespace
+
 double volume(std::span<const int64_t> extents) {
   double total = 1;
-  for (const int64_t extent : extents) total *= static_cast<double>(extent);
+  for (const int64_t extent : extents) total *= real(extent);
   return total;
 }
-
-}  // namespace
 
 int Operand::dimension_of(size_t axis) const {
   int found = -1;
@@ -177,9 +178,8 @@ int Operand::dimension_of(size_t axis) const {
 
 double Operand::Dimension::width(const PerAxis& tile) const {
   double span = 1;
-  for (size_t axis = 0; axis < tile.size(); ++axis)
-    span += steps[axis] * static_cast<double>(tile[axis] - 1);
-  return std::min(span, static_cast<double>(extent));
+  for (size_t axis = 0; axis < tile.size(); ++axis) span += steps[axis] * real(tile[axis] - 1);
+  return std::min(span, real(extent));
 }
 
 double Operand::footprint(const PerAxis& tile) const {
@@ -189,7 +189,7 @@ double Operand::footprint(const PerAxis& tile) const {
     // Elements that are passed over still come along in the last dimension's cache lines.
     double points = &dimension == &dimensions.back() || dimension.bare_axis >= 0 ? width : 1;
     for (size_t axis = 0; axis < tile.size() && points < width; ++axis) {
-      if (dimension.steps[axis] != 0) points *= static_cast<double>(tile[axis]);
+      if (dimension.steps[axis] != 0) points *= real(tile[axis]);
     }
     total *= std::min(width, points);
   }
@@ -226,17 +226,10 @@ bool Profile::is_reduced(const Operand& read) const {
 }
 
 bool Profile::is_contraction() const {
-  const auto has_own_axis = [&](const Operand& a, const Operand& b) {
-    for (size_t axis = 0; axis < rank; ++axis) {
-      if (extents[axis] > 1 && a.uses(axis) && !b.uses(axis)) return true;
-    }
-    return false;
+  const auto moves = [&](size_t read, size_t axis) {
+    return reads[read].uses(axis) && (axis >= rank || extents[axis] > 1);
   };
-  return any_of(reads, [&](const Operand& a) {
-    return any_of(reads, [&](const Operand& b) {
-      return is_reduced(a) && is_reduced(b) && has_own_axis(a, b) && has_own_axis(b, a);
-    });
-  });
+  return reuse_among(reads.size(), rank, extents.size(), moves) == Reuse::mutual;
 }
 
 int64_t period_of(const Expr& e, const Var& var) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "ir/func.h"
@@ -66,6 +67,7 @@ struct Profile {
 };
 
 inline double real(int64_t n) { return static_cast<double>(n); }
+double volume(std::span<const int64_t> extents);
 
 /// After how many steps of `var` the small quotients and remainders in `e` repeat.
 int64_t period_of(const Expr& e, const Var& var);

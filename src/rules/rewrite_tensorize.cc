@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/blocks.h"
-#include "support/lists.h"
+#include "schedule/primitives.h"
 
 namespace tw {
 namespace {
@@ -53,12 +53,12 @@ void rewrite_tensorize(std::span<Schedule> module, bool vectorize_initialisers) 
   std::map<size_t, Schedule> rewritten;
   for (const Marked& marked : collect(module)) {
     Schedule& s = rewritten.try_emplace(marked.function, module[marked.function]).first->second;
-    const Value block = s.apply("block", {marked.block});
-    s.apply("unannotate", {block, std::string(kTensorizeMark)});
-    s.apply("tensorize", {block, marked.intrinsic});
+    const BlockRef block = s.apply<prim::GetBlock>(marked.block);
+    s.apply<prim::Unannotate>(block, kTensorizeMark);
+    s.apply<prim::Tensorize>(block, marked.intrinsic);
     if (!vectorize_initialisers || !marked.initialiser) continue;
-    const Value loops = s.apply("loops", {s.apply("block", {*marked.initialiser})});
-    s.apply("vectorize", {loops.as<Value::List>()->back()});
+    const BlockRef initialiser = s.apply<prim::GetBlock>(*marked.initialiser);
+    s.apply<prim::Vectorize>(s.apply<prim::GetLoops>(initialiser).back());
   }
   for (const auto& [function, schedule] : rewritten) module[function] = schedule;
 }

@@ -3,14 +3,13 @@
 #pragma once
 
 #include <span>
-#include <string_view>
 
 #include "schedule/schedule.h"
 
 namespace tw {
 
 /// The key of the annotation that marks a block. Its value is the intrinsic's name.
-constexpr std::string_view kTensorizeMark = "tensorize";
+constexpr const char* kTensorizeMark = "tensorize";
 
 /// The intrinsic's name, or nothing if the block has no mark.
 std::optional<std::string> tensorize_mark(const Block& block);

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "rules/panels.h"
+#include "rules/shared_packing.h"
 #include "schedule/schedule.h"
 
 namespace tw {
 
 enum class OnRefusal : uint8_t {
-  fail,  ///< A search would rather try another instance.
+  fail,  ///< A search would rather try another point.
   /// A default must always be had, so on a processor the stage gets plain loops. Half a launch is
   /// of no use, so on a GPU this is `fail`.
   carry_on,

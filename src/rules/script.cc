@@ -15,13 +15,15 @@ constexpr double kLeastWeight = 0.02;
 // What it finds this many times dearer is not worth a trial.
 constexpr double kHopeless = 4;
 
-Loops as_loops(const Value& list) {
-  return mapped(*list.as<Value::List>(), [](const Value& loop) { return *loop.as<LoopRef>(); });
-}
-
 }  // namespace
 
-Decided Script::decide(const std::string& label, std::vector<Option> options) {
+Loops concatenated(std::initializer_list<Loops> parts) {
+  Loops all;
+  for (const Loops& part : parts) append(all, part);
+  return all;
+}
+
+Decided Script::decide(const std::string& label, std::vector<Option> options, Affects affects) {
   std::ranges::stable_sort(options, {}, &Option::cost);
   const Option best = options.at(0);
   std::erase_if(options, [&](const Option& option) { return option.cost > kHopeless * best.cost; });
@@ -35,61 +37,66 @@ Decided Script::decide(const std::string& label, std::vector<Option> options) {
                ? 1.0
                : std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99);
   });
-  const SampleRef sample =
-      *apply("sample_categorical", {values, weights, Value(), label}).as<SampleRef>();
-  return {schedule_.get(sample), sample};
+  const size_t chosen =
+      schedule_.choose({label, mapped(values, [](int64_t value) { return std::vector{value}; }),
+                        weights, affects == Affects::packing});
+  return {values.at(chosen),
+          apply<prim::SampleCategorical>(values, weights, static_cast<int64_t>(chosen), label)};
 }
 
 Decided Script::decide(const std::string& label, int64_t preferred,
-                       const std::vector<int64_t>& values) {
+                       const std::vector<int64_t>& values, Affects affects) {
   std::vector<Option> options = {{preferred, 100}};
   for (const int64_t value : values) {
     if (!any_of(options, [&](const Option& o) { return o.value == value; }))
       options.push_back({value, 112});
   }
-  return decide(label, std::move(options));
+  return decide(label, std::move(options), affects);
 }
 
-BlockRef Script::make_block(std::string_view primitive, std::vector<Value> operands) {
-  return *apply(primitive, std::move(operands)).as<BlockRef>();
+bool Script::decide_whether(const std::string& label, bool preferred, Affects affects) {
+  return decide(label, preferred ? 1 : 0, {0, 1}, affects).value != 0;
 }
 
 Loops Script::own_loops(BlockRef block) {
-  const Loops all = as_loops(apply("loops", {block}));
+  const Loops all = loops(block);
   return {all.end() - std::ssize(get(block)->axes), all.end()};
 }
 
 Loops Script::split(LoopRef loop, const std::vector<Decided>& inner_sizes) {
-  Value::List factors(1);
-  for (const Decided& size : inner_sizes) factors.push_back(size.operand());
-  return as_loops(apply("split", {loop, factors}));
+  TraceValue::List factors(1);
+  for (const Decided& size : inner_sizes) factors.push_back(size.operand().value);
+  return apply<prim::Split>(loop, Encoded<prim::Factors>{factors});
 }
 
 LoopRef Script::fuse(const Loops& loops) {
-  return loops.size() == 1 ? loops[0] : *apply("fuse", {Value(loops)}).as<LoopRef>();
+  return loops.size() == 1 ? loops[0] : apply<prim::Fuse>(loops);
 }
 
 void Script::reorder(const Loops& loops) {
-  if (loops.size() > 1) apply("reorder", {Value(loops)});
+  if (loops.size() > 1) apply<prim::Reorder>(loops);
 }
 
 void Script::permute(BlockRef block, const std::vector<size_t>& order, int64_t tile,
                      size_t tile_position, Interleaving interleaving) {
-  const auto index = [](size_t d) { return Value(Value::List{"index", static_cast<int64_t>(d)}); };
-  Value::List map = {std::ssize(order)};
+  const auto index = [](size_t d) {
+    return TraceValue(TraceValue::List{"index", static_cast<int64_t>(d)});
+  };
+  TraceValue::List map = {std::ssize(order)};
   for (const size_t d : order) {
     const bool is_cut = interleaving.size > 1 && d == interleaving.dimension;
-    map.push_back(is_cut ? Value(Value::List{"//", index(d), interleaving.size}) : index(d));
+    map.push_back(is_cut ? TraceValue(TraceValue::List{"//", index(d), interleaving.size})
+                         : index(d));
   }
   if (tile > 0) {
-    const Value cut = map.back();
-    map.back() = Value::List{"%", cut, tile};
+    const TraceValue cut = map.back();
+    map.back() = TraceValue::List{"%", cut, tile};
     map.insert(map.begin() + 1 + static_cast<ptrdiff_t>(tile_position),
-               Value(Value::List{"//", cut, tile}));
+               TraceValue(TraceValue::List{"//", cut, tile}));
   }
   if (interleaving.size > 1)
-    map.emplace_back(Value::List{"%", index(interleaving.dimension), interleaving.size});
-  apply("transform_layout", {block, Value::List{"write", 0}, map});
+    map.emplace_back(TraceValue::List{"%", index(interleaving.dimension), interleaving.size});
+  apply<prim::TransformLayout>(block, std::vector<BufferIndex>{"write", 0}, Encoded<IndexMap>{map});
 }
 
 std::optional<std::string> Script::refusal_of(FunctionRef<void()> steps) {
@@ -107,9 +114,9 @@ std::optional<std::string> Script::refusal_of(FunctionRef<void()> steps) {
   }
 }
 
-void Script::finish(const std::function<void(const std::function<void()>&)>& attempt) {
-  for (const LoopRef loop : vectors_) attempt([&] { apply("vectorize", {loop}); });
-  for (const Loops& loops : tasks_) attempt([&] { apply("parallel", {fuse(loops)}); });
+void Script::finish(FunctionRef<void(FunctionRef<void()>)> attempt) {
+  for (const LoopRef loop : vectors_) attempt([&] { apply<prim::Vectorize>(loop); });
+  for (const Loops& loops : tasks_) attempt([&] { apply<prim::Parallel>(fuse(loops)); });
 }
 
 }  // namespace tw

@@ -1,10 +1,13 @@
 // The primitives as typed calls, for rules. It adds nothing that a user's own schedule cannot do.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "schedule/primitives.h"
 #include "schedule/schedule.h"
 #include "support/function_ref.h"
 
@@ -12,13 +15,15 @@ namespace tw {
 
 using Loops = std::vector<LoopRef>;
 
+Loops concatenated(std::initializer_list<Loops> parts);
+
 /// A number, and the sampling step that decided it if one did.
 struct Decided {
   Decided(int64_t value, std::optional<SampleRef> sample = std::nullopt)
       : value(value), sample(sample) {}
 
   /// As an operand, it stays linked to its sample.
-  Value operand() const { return sample ? Value(*sample) : Value(value); }
+  Encoded<int64_t> operand() const { return {sample ? TraceValue(*sample) : TraceValue(value)}; }
 
   int64_t value;
   std::optional<SampleRef> sample;
@@ -29,6 +34,9 @@ struct Option {
   int64_t value;
   double cost;
 };
+
+/// Schedules that share packed constants must agree on the decisions that affect `packing`.
+enum class Affects : uint8_t { loops, packing };
 
 /// Keeps each `size` neighbours along a dimension together, as a new last dimension.
 struct Interleaving {
@@ -48,27 +56,53 @@ class Script {
 
   /// Samples among the cheapest options, the cheaper the likelier. Of equals, the first is the
   /// default.
-  Decided decide(const std::string& label, std::vector<Option> options);
+  Decided decide(const std::string& label, std::vector<Option> options,
+                 Affects affects = Affects::loops);
   /// The same where all that is known is which value is likeliest to be best.
-  Decided decide(const std::string& label, int64_t preferred, const std::vector<int64_t>& values);
+  Decided decide(const std::string& label, int64_t preferred, const std::vector<int64_t>& values,
+                 Affects affects = Affects::loops);
+  bool decide_whether(const std::string& label, bool preferred, Affects affects = Affects::loops);
 
-  Value apply(std::string_view primitive, std::vector<Value> operands) {
-    return schedule_.apply(primitive, std::move(operands));
+  /// Decides one property of several candidates, each with its cost, and keeps those that have it.
+  /// A value is priced by the cheapest of them, so the next property can be decided the same way.
+  template <class Priced, class Property>
+  Decided decide_among(const std::string& label, std::vector<Priced>& candidates,
+                       const Property& property) {
+    std::vector<Option> options;
+    for (const auto& [candidate, cost] : candidates) {
+      const int64_t value = std::invoke(property, candidate);
+      auto known = std::ranges::find(options, value, &Option::value);
+      if (known == options.end()) known = options.insert(known, {value, cost});
+      known->cost = std::min(known->cost, cost);
+    }
+    const Decided decided = decide(label, std::move(options));
+    std::erase_if(candidates, [&](const Priced& priced) {
+      const auto& [candidate, cost] = priced;
+      return std::invoke(property, candidate) != decided.value;
+    });
+    return decided;
   }
-  BlockRef make_block(std::string_view primitive, std::vector<Value> operands);
-  BlockRef block(const std::string& name) { return make_block("block", {name}); }
-  /// The innermost loops around a block, one for each axis.
+
+  /// As `Schedule::apply`.
+  template <class P, class... Given>
+  ResultOf<P> apply(const Given&... given) {
+    return schedule_.apply<P>(given...);
+  }
+  BlockRef block(const std::string& name) { return apply<prim::GetBlock>(name); }
+  /// All the loops around a block, outermost first.
+  Loops loops(BlockRef block) { return apply<prim::GetLoops>(block); }
+  /// The innermost of them, one for each axis.
   Loops own_loops(BlockRef block);
 
   /// Gives one more loop than there are sizes: the outermost takes the rest.
   Loops split(LoopRef loop, const std::vector<Decided>& inner_sizes);
   LoopRef fuse(const Loops& loops);
   void reorder(const Loops& loops);
-  void unroll(LoopRef loop) { apply("unroll", {loop}); }
+  void unroll(LoopRef loop) { apply<prim::Unroll>(loop); }
   // These keep a loop for each axis, whatever its extent.
-  void compute_at(BlockRef block, LoopRef loop) { apply("compute_at", {block, loop, true}); }
+  void compute_at(BlockRef block, LoopRef loop) { apply<prim::ComputeAt>(block, loop, true); }
   void reverse_compute_at(BlockRef block, LoopRef loop) {
-    apply("reverse_compute_at", {block, loop, true});
+    apply<prim::ReverseComputeAt>(block, loop, true);
   }
   /// Stores the block's tensor with its dimensions in `order`. With a `tile`, the last of them is
   /// cut into pieces of that size, which are numbered by a new dimension at `tile_position`.
@@ -82,7 +116,7 @@ class Script {
   void vectorize(LoopRef loop) { vectors_.push_back(loop); }
   void parallel(Loops loops) { tasks_.push_back(std::move(loops)); }
   /// Calls `attempt` with each waiting mark.
-  void finish(const std::function<void(const std::function<void()>&)>& attempt);
+  void finish(FunctionRef<void(FunctionRef<void()>)> attempt);
 
  private:
   Schedule& schedule_;

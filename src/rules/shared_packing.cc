@@ -1,48 +1,21 @@
 #include "rules/shared_packing.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "analysis/blocks.h"
 #include "ir/print.h"
-#include "rules/instance.h"
+#include "lower/buffers.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-/// The decisions, other than a tile's, that can change what is computed from constants.
-constexpr std::array kRewrites = {".winograd", ".intrinsic", ".inline", ".turn_"};
-
-/// The stages of the nests that neither read what varies nor depend on an open size.
+/// Those that lowering will move to `prepare`.
 Sites constant_stages(const Outline& outline) {
-  const Func& func = outline.func();
-  std::set<Buffer> varying;
-  for (const Param& param : func.params) {
-    if (param.role != ParamRole::constant) varying.insert(param.buffer);
-  }
-  for (const Temp& temp : func.temps) {
-    if (temp.per_call) varying.insert(temp.buffer);
-  }
-  const auto varies = [&](const Buffer& buffer) { return varying.contains(buffer); };
-  Sites constant;
-  for (const Site* nest : outline.children(nullptr)) {
-    const Sites stages = outline.stages(nest);
-    const bool is_constant = !any_of(func.sizes, [&](const Size& size) {
-      return uses(*nest->stmt, size.var);
-    }) && !any_of(stages, [&](const Site* stage) {
-      return varies(target_of(*stage->block)) || any_of(sources_of(*stage->block), varies);
-    });
-    for (const Site* stage : stages) {
-      if (is_constant) {
-        constant.push_back(stage);
-      } else {
-        varying.insert(target_of(*stage->block));
-      }
-    }
-  }
-  return constant;
+  const std::set<Buffer> varying = find_varying(outline.func()).buffers;
+  return filtered(outline.stages(),
+                  [&](const Site* stage) { return !varying.contains(target_of(*stage->block)); });
 }
 
 std::string listed(const std::vector<Expr>& list) {
@@ -90,7 +63,7 @@ std::string packed_form(const Func& func) {
 
 SharedPacking packing_of(const Schedule& schedule) {
   const Func& func = schedule.func();
-  SharedPacking packing{packed_form(func)};
+  SharedPacking packing{.form = packed_form(func), .decisions = pins_of(schedule.trace())};
   const Outline outline(func);
   for (const Site* stage : constant_stages(outline)) {
     const Store& store = store_of(*stage->block);
@@ -100,11 +73,6 @@ SharedPacking packing_of(const Schedule& schedule) {
     packing.panels[store.buffer->name] = *panel;
     if (const auto* source = store.value.as<Load>()) packing.panels[source->buffer->name] = *panel;
   }
-  packing.rewrites = genes_of(schedule.trace());
-  std::erase_if(packing.rewrites, [](const auto& gene) {
-    return !any_of(kRewrites,
-                   [&](const char* kind) { return gene.first.find(kind) != std::string::npos; });
-  });
   return packing;
 }
 

@@ -4,18 +4,26 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <vector>
 
-#include "rules/panels.h"
+#include "rules/space.h"
 #include "schedule/schedule.h"
 
 namespace tw {
+
+/// A copy of a tensor that is cut along `dimension` into panels of `width` elements.
+struct Panel {
+  size_t dimension = 0;
+  int64_t width = 1;
+};
+
+/// By the name of the tensor that a reduction reads.
+using Panels = std::map<std::string, Panel>;
 
 struct SharedPacking {
   std::string form;  ///< As `packed_form` gives it.
   // These lead the rules to that form.
   Panels panels;
-  std::map<std::string, std::vector<int64_t>> rewrites;  ///< Decisions, by label.
+  Pins decisions;  ///< All of the schedule's. `packing_pins` picks those that matter.
 };
 
 SharedPacking packing_of(const Schedule& schedule);

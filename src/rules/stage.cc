@@ -1,9 +1,7 @@
 #include "rules/stage.h"
 
-#include <cmath>
+#include <numeric>
 
-#include "rules/open_sizes.h"
-#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -20,30 +18,23 @@ Stage::Stage(Script& script, BlockRef block)
   }
 }
 
-std::vector<int64_t> even_sizes(int64_t count) {
-  std::vector<int64_t> sizes;
-  for (int64_t parts = 1; parts < 2 * count; parts *= 2) {
-    add_once(sizes, ceil_div(count, parts));
-    if (parts > 1) add_once(sizes, ceil_div(count, parts + parts / 2));
-  }
-  add_once(sizes, int64_t{1});
-  return sizes;
+Loops Stage::loops_of(const std::vector<size_t>& axes) const {
+  return mapped(axes, [&](size_t axis) { return loops[axis]; });
 }
 
-double shared_cycles(double work, double tasks, int threads) {
-  if (threads <= 1 || tasks <= 1) return work;
-  // With few tasks, a worker that is late or slow holds up the rest.
-  constexpr double kStraggle = 0.06;
-  return work / tasks * (std::ceil(tasks / threads) + kStraggle) + kTeamCycles;
+Loops Stage::spatial_loops() const { return loops_of(axes_between(0, profile.rank)); }
+Loops Stage::term_loops() const { return loops_of(axes_between(profile.rank, loops.size())); }
+
+std::vector<size_t> axes_between(size_t first, size_t last) {
+  std::vector<size_t> axes(last - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
-bool decide_parallel(Script& script, const Stage& stage, double cycles) {
-  const int threads = script.target().threads;
-  cycles *= mean_share(stage.profile);
-  if (threads <= 1 || cycles < kTeamCycles / 2) return false;
-  if (cycles > 40 * kTeamCycles) return true;
-  return script.decide(stage.label("parallel"), {{0, cycles}, {1, cycles / threads + kTeamCycles}})
-             .value != 0;
+BlockRef factor_axis(Script& script, const Stage& stage, size_t axis, int64_t length) {
+  const LoopRef parts = script.split(stage.loops[axis], {length})[0];
+  script.reorder(concatenated({{parts}, stage.loops_of(axes_between(0, axis))}));
+  return script.apply<prim::Rfactor>(parts, 0);
 }
 
 }  // namespace tw

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "rules/panels.h"
 #include "rules/profile.h"
 #include "rules/script.h"
+#include "rules/shared_packing.h"
 
 namespace tw {
 
@@ -16,6 +16,8 @@ namespace tw {
 struct Stage {
   /// The profile's extents are those of the loops: of a tile, if the block is computed at one.
   Stage(Script& script, BlockRef block);
+  /// Finds the block that now has that one's name.
+  Stage(Script& script, const Block& block) : Stage(script, script.block(block.name)) {}
 
   BlockRef block;
   std::string name;
@@ -23,17 +25,15 @@ struct Stage {
   Profile profile;
 
   std::string label(std::string_view decision) const { return name + "." + std::string(decision); }
+  Loops loops_of(const std::vector<size_t>& axes) const;
+  Loops spatial_loops() const;
+  Loops term_loops() const;
 };
 
-/// Where a stage's loops stand.
-struct Setting {
-  /// Set if they are inside a task already: the loop of which each iteration is one. Copies that
-  /// serve the whole task can go there.
-  std::optional<LoopRef> task;
-  /// How many times a task runs them.
-  int64_t repeats = 1;
-
-  bool is_nested() const { return task.has_value(); }
+/// The elementwise stages that may be computed inside the reduction's loops.
+struct Companions {
+  std::optional<BlockRef> epilogue;  ///< It reads the result one element to one.
+  std::vector<BlockRef> producers;   ///< Only the reduction reads them.
 };
 
 /// What the rules know about the function as a whole, by the names of tensors.
@@ -42,16 +42,10 @@ struct Knowledge {
   std::optional<Panels> panels;     ///< If set, constants are packed just so, or not at all.
 };
 
-/// Sizes that cut `count` into nearly equal parts, largest first.
-std::vector<int64_t> even_sizes(int64_t count);
+/// The positions from `first` to just before `last`.
+std::vector<size_t> axes_between(size_t first, size_t last);
 
-/// The cycles that it takes to start and join the pool's threads, when they are awake.
-constexpr double kTeamCycles = 2500;
-
-/// The cycles for `work` cycles that are shared out as equal tasks.
-double shared_cycles(double work, double tasks, int threads);
-
-/// Decides whether work of that many cycles goes to the pool.
-bool decide_parallel(Script& script, const Stage& stage, double cycles);
+/// Makes a stage of the partial results over runs of `length` along a reduction axis.
+BlockRef factor_axis(Script& script, const Stage& stage, size_t axis, int64_t length);
 
 }  // namespace tw

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "rules/stage.h"
@@ -28,6 +27,8 @@ struct StageGraph {
     /// It cannot move into the loops of its readers: it is an output, is not regular, or reads what
     /// is overwritten before they run.
     bool is_pinned = false;
+    /// It reads tensors, and they all come from constants. Lowering, which decides by whole nests,
+    /// may still compute it in each call, as where a size is open.
     bool is_constant = false;
     double live_points = 0;  ///< Those of the profile that its conditions are likely to leave.
     std::vector<size_t> readers;
@@ -39,6 +40,15 @@ struct StageGraph {
   /// The last producer of a stage, if it is a reduction that this stage alone reads, one element to
   /// one.
   std::optional<size_t> reduction_behind(size_t index) const;
+  /// The reduction around which a stage's loops are built: itself, or the one behind it.
+  std::optional<size_t> anchor_of(size_t index) const {
+    return nodes[index].profile.reduces() ? index : reduction_behind(index);
+  }
+  /// Whether it does not reduce, and can move into the loops of its one reader.
+  bool is_private_map(size_t index) const {
+    return !nodes[index].is_pinned && nodes[index].readers.size() == 1 &&
+           !nodes[index].profile.reduces();
+  }
 
   std::vector<Node> nodes;
   Knowledge knowledge;

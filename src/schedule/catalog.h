@@ -12,15 +12,13 @@
 
 namespace tw {
 
-class Editor;
-
 struct Parameter {
   std::string_view name;
   /// As a Python annotation, over `int`, `float`, `bool`, `str`, `None`, `Sequence`, `list`,
   /// `Loop`, `Block`, `Sample` and `IndexMap`.
   std::string type;
-  std::optional<Value> fallback;  ///< The default, if it may be left out.
-  bool variadic = false;          ///< A list whose items Python passes one by one: `*loops`.
+  std::optional<TraceValue> fallback;  ///< The default, if it may be left out.
+  bool variadic = false;               ///< A list whose items Python passes one by one: `*loops`.
 };
 
 struct Primitive {
@@ -29,10 +27,11 @@ struct Primitive {
   std::vector<Parameter> parameters;
   std::string result_type;  ///< In the notation of `Parameter::type`.
   /// Decodes the operands and applies the step. A sampling step writes its decision back.
-  Value (*apply)(Editor& editor, std::vector<Value>& operands);
+  TraceValue (*apply)(Editor& editor, std::vector<TraceValue>& operands);
   /// The level that a step needs, given one operand for each parameter and numbers for samples.
   /// Null for a primitive that at most reorders sums and products.
-  Arithmetic (*arithmetic)(std::span<const Value> operands) = nullptr;
+  Arithmetic (*arithmetic)(std::span<const TraceValue> operands) = nullptr;
+  std::optional<size_t> decision;  ///< For a sampling step, the position of that operand.
 };
 
 std::span<const Primitive> primitives();

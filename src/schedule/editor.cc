@@ -178,8 +178,8 @@ void Editor::remove_temp(const Buffer& buffer) {
   });
 }
 
-void Editor::require(const Verdict& verdict) {
-  if (verdict) throw Refusal(verdict->site, verdict->reason);
+void Editor::require(const std::optional<Violation>& violation) {
+  if (violation) throw Refusal(violation->site, violation->reason);
 }
 
 void Editor::check_stages(const std::vector<BlockId>& stages) const {
@@ -232,7 +232,7 @@ std::string Editor::show(const Site* site) const {
   return "";
 }
 
-void Editor::commit(ScheduleState& state, Step step) {
+void Editor::commit(ScheduleState& state, TraceStep step) {
   if (versions_.size() > 1) {
     for (const Temp& temp : func().temps) {
       if (!temp.rolls || sliding_window(outline(), temp.buffer)) continue;

@@ -5,7 +5,6 @@
 
 #include <memory>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "analysis/blocks.h"
@@ -14,8 +13,6 @@
 #include "support/function_ref.h"
 
 namespace tw {
-
-using LoopOrBlock = std::variant<LoopRef, BlockRef>;
 
 /// Ends a step. `Schedule::apply` turns it into a `ScheduleError`.
 struct Refusal : std::exception {
@@ -82,7 +79,7 @@ class Editor {
   void remove_temp(const Buffer& buffer);
   std::string unused_name(const std::string& wanted) const;
 
-  static void require(const Verdict& verdict);
+  static void require(const std::optional<Violation>& violation);
   /// Checks all that concerns stages which are new, were moved, or now read something else.
   void check_stages(const std::vector<BlockId>& stages) const;
   /// Checks every parallel, vectorized and bound loop.
@@ -97,7 +94,7 @@ class Editor {
 
   /// The place of a refusal, as text. With no site, that of the step's first handle.
   std::string show(const Site* site) const;
-  void commit(ScheduleState& state, Step step);
+  void commit(ScheduleState& state, TraceStep step);
 
  private:
   const Slot& slot(uint64_t step, int32_t position) const;

@@ -10,13 +10,13 @@ namespace {
 constexpr int64_t kMostDimensions = 32;
 constexpr int kDeepestMap = 64;
 
-Expr decode_term(const Value& value, const std::vector<Var>& arguments,
+Expr decode_term(const TraceValue& value, const std::vector<Var>& arguments,
                  FunctionRef<Expr(SampleRef)> sampled, int depth) {
   if (const auto* sample = value.as<SampleRef>()) return sampled(*sample);
   if (const auto* constant = value.as<int64_t>()) {
     return *constant >= -kMaxExtent && *constant <= kMaxExtent ? Expr(*constant) : Expr();
   }
-  const auto* list = value.as<Value::List>();
+  const auto* list = value.as<TraceValue::List>();
   const auto* tag = list != nullptr && !list->empty() ? list->front().as<std::string>() : nullptr;
   if (tag == nullptr || depth > kDeepestMap) return {};
   if (*tag == "index" && list->size() == 2) {
@@ -34,8 +34,8 @@ Expr decode_term(const Value& value, const std::vector<Var>& arguments,
   return {};
 }
 
-std::optional<IndexMap> decode(const Value& value, FunctionRef<Expr(SampleRef)> sampled) {
-  const auto* list = value.as<Value::List>();
+std::optional<IndexMap> decode(const TraceValue& value, FunctionRef<Expr(SampleRef)> sampled) {
+  const auto* list = value.as<TraceValue::List>();
   const auto* rank = list != nullptr && !list->empty() ? list->front().as<int64_t>() : nullptr;
   if (rank == nullptr || *rank < 0 || *rank > kMostDimensions ||
       std::ssize(*list) > kMostDimensions + 1) {
@@ -52,12 +52,12 @@ std::optional<IndexMap> decode(const Value& value, FunctionRef<Expr(SampleRef)> 
 
 }  // namespace
 
-std::optional<IndexMap> decode_index_map(const Value& value,
+std::optional<IndexMap> decode_index_map(const TraceValue& value,
                                          FunctionRef<int64_t(SampleRef)> sampled) {
   return decode(value, [&](SampleRef sample) { return Expr(sampled(sample)); });
 }
 
-std::optional<std::string> index_map_to_python(const Value& value) {
+std::optional<std::string> index_map_to_python(const TraceValue& value) {
   const auto map =
       decode(value, [](SampleRef s) -> Expr { return new_var("v" + std::to_string(s.slot)); });
   if (!map) return std::nullopt;

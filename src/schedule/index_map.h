@@ -10,10 +10,10 @@
 namespace tw {
 
 /// Nothing if `value` is not of that form. `sampled` gives the number behind a sample.
-std::optional<IndexMap> decode_index_map(const Value& value,
+std::optional<IndexMap> decode_index_map(const TraceValue& value,
                                          FunctionRef<int64_t(SampleRef)> sampled);
 
 /// The map as a Python lambda, or nothing if `value` is not of that form.
-std::optional<std::string> index_map_to_python(const Value& value);
+std::optional<std::string> index_map_to_python(const TraceValue& value);
 
 }  // namespace tw

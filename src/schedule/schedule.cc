@@ -17,7 +17,7 @@ std::string indented(std::string_view text) {
   return result;
 }
 
-void fill_defaults(const Primitive& primitive, std::vector<Value>& operands) {
+void fill_defaults(const Primitive& primitive, std::vector<TraceValue>& operands) {
   if (operands.size() > primitive.parameters.size()) {
     refuse(nullptr, "it takes at most {} arguments, not {}", primitive.parameters.size(),
            operands.size());
@@ -30,7 +30,7 @@ void fill_defaults(const Primitive& primitive, std::vector<Value>& operands) {
 }
 
 /// The slot of a handle of any kind, or -1.
-int32_t slot_of(const Value& value) {
+int32_t slot_of(const TraceValue& value) {
   if (const auto* loop = value.as<LoopRef>()) return loop->slot;
   if (const auto* block = value.as<BlockRef>()) return block->slot;
   const auto* sample = value.as<SampleRef>();
@@ -40,10 +40,10 @@ int32_t slot_of(const Value& value) {
 /// Carries the handles of a recorded trace over to the schedule that replays it.
 class Translation {
  public:
-  Value operand(const Value& recorded) const {
-    if (const auto* list = recorded.as<Value::List>()) {
-      Value::List items;
-      for (const Value& item : *list) items.push_back(operand(item));
+  TraceValue operand(const TraceValue& recorded) const {
+    if (const auto* list = recorded.as<TraceValue::List>()) {
+      TraceValue::List items;
+      for (const TraceValue& item : *list) items.push_back(operand(item));
       return items;
     }
     if (slot_of(recorded) < 0) return recorded;
@@ -54,20 +54,20 @@ class Translation {
     return found->second;
   }
 
-  void result(const Value& recorded, const Value& actual) {
-    const auto* list = recorded.as<Value::List>();
+  void result(const TraceValue& recorded, const TraceValue& actual) {
+    const auto* list = recorded.as<TraceValue::List>();
     if (recorded.index() != actual.index() ||
-        (list != nullptr && list->size() != actual.as<Value::List>()->size())) {
+        (list != nullptr && list->size() != actual.as<TraceValue::List>()->size())) {
       throw ScheduleError("it gives other results than were recorded; is it for another kernel?");
     }
     for (size_t i = 0; list != nullptr && i < list->size(); ++i) {
-      result((*list)[i], (*actual.as<Value::List>())[i]);
+      result((*list)[i], (*actual.as<TraceValue::List>())[i]);
     }
     if (slot_of(recorded) >= 0) handles_[slot_of(recorded)] = actual;
   }
 
  private:
-  std::map<int32_t, Value> handles_;
+  std::map<int32_t, TraceValue> handles_;
 };
 
 template <class Lookup>
@@ -104,10 +104,14 @@ const Trace& Schedule::trace() const { return state_->trace; }
 Arithmetic Schedule::arithmetic() const { return state_->arithmetic; }
 void Schedule::set_chooser(Chooser chooser) { state_->chooser = std::move(chooser); }
 
-Value Schedule::apply(std::string_view primitive, std::vector<Value> operands) {
+size_t Schedule::choose(const Choice& choice) {
+  return state_->chooser ? state_->chooser(choice) : state_->random.weighted(choice.weights);
+}
+
+TraceValue Schedule::apply(std::string_view primitive, std::vector<TraceValue> operands) {
   const Primitive* entry = find_primitive(primitive);
   if (entry == nullptr) throw ScheduleError(fmt::format("there is no primitive '{}'", primitive));
-  Step step{std::string(primitive), std::move(operands)};
+  TraceStep step{std::string(primitive), std::move(operands)};
   Editor editor(*state_);
   const auto refused = [&](const Site* site, std::string_view reason) {
     return ScheduleError(fmt::format("{} refused: {}\n{}  at step {}: {}", primitive, reason,
@@ -131,15 +135,13 @@ Value Schedule::apply(std::string_view primitive, std::vector<Value> operands) {
 void Schedule::replay(const Trace& trace, bool redraw) {
   Schedule next = *this;
   Translation translation;
-  for (const Step& step : trace.steps) {
+  for (const TraceStep& step : trace.steps) {
     try {
-      std::vector<Value> operands = std::get<Value::List>(translation.operand(step.operands));
+      std::vector<TraceValue> operands =
+          std::get<TraceValue::List>(translation.operand(step.operands));
       const Primitive* primitive = redraw ? find_primitive(step.primitive) : nullptr;
-      for (size_t i = 0;
-           primitive != nullptr && i < std::min(operands.size(), primitive->parameters.size());
-           ++i) {
-        if (primitive->parameters[i].name == "decision") operands[i] = {};
-      }
+      if (primitive != nullptr && primitive->decision.value_or(SIZE_MAX) < operands.size())
+        operands[*primitive->decision] = {};
       translation.result(step.result, next.apply(step.primitive, std::move(operands)));
     } catch (const ScheduleError& error) {
       throw ScheduleError(fmt::format("step {} of the trace cannot be replayed: {}",

@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ir/func.h"
 #include "schedule/trace.h"
+#include "support/lists.h"
 #include "target/target.h"
 
 namespace tw {
@@ -21,6 +21,7 @@ struct Choice {
   std::string label;
   std::vector<std::vector<int64_t>> options;  ///< Each is one number, or a list of tile sizes.
   std::vector<double> weights;                ///< One for each option; the largest is the default.
+  bool changes_packing = false;  ///< Whether it can change what is computed once, from constants.
 };
 
 /// Picks one of a choice's options, by position.
@@ -46,7 +47,19 @@ class Schedule {
   Arithmetic arithmetic() const;
 
   /// Applies a primitive of "schedule/catalog.h". Trailing operands with defaults may be left out.
-  Value apply(std::string_view primitive, std::vector<Value> operands);
+  TraceValue apply(std::string_view primitive, std::vector<TraceValue> operands);
+  /// The same for a struct of "schedule/primitives.h". Operands that do not suit its fields do not
+  /// compile.
+  template <class P, class... Given>
+  ResultOf<P> apply(const Given&... given) {
+    static_assert(sizeof...(Given) >= required_count<P>(), "an operand is missing");
+    const TraceValue result = [&]<size_t... kField>(std::index_sequence<kField...>) {
+      return apply(P::called,
+                   std::vector<TraceValue>{
+                       operand<std::decay_t<std::tuple_element_t<kField, FieldsOf<P>>>>(given)...});
+    }(std::index_sequence_for<Given...>());
+    if constexpr (!std::is_void_v<ResultOf<P>>) return handles<ResultOf<P>>(result);
+  }
 
   /// Applies all the steps or, if one is refused, none. With `redraw`, sampling steps are decided
   /// afresh instead of as recorded.
@@ -54,6 +67,8 @@ class Schedule {
 
   /// Lets `chooser` make the decisions that sampling steps leave open, in place of chance.
   void set_chooser(Chooser chooser);
+  /// Decides as a sampling step would, and records nothing.
+  size_t choose(const Choice& choice);
 
   // What handles stand for. These record nothing; a stale or foreign handle is a `ScheduleError`.
   Ref<For> get(LoopRef loop) const;
@@ -61,6 +76,23 @@ class Schedule {
   int64_t get(SampleRef sample) const;
 
  private:
+  template <class Field>
+  static TraceValue operand(const Field& given) {
+    return given;
+  }
+  template <class Field>
+  static TraceValue operand(const Encoded<Field>& given) {
+    return given.value;
+  }
+  template <class T>
+  static T handles(const TraceValue& result) {
+    if constexpr (requires { typename T::value_type; }) {
+      return mapped(std::get<TraceValue::List>(result), handles<typename T::value_type>);
+    } else {
+      return std::get<T>(result);
+    }
+  }
+
   std::unique_ptr<ScheduleState> state_;
 };
 

@@ -10,20 +10,30 @@
 
 namespace tw {
 
-struct Step {
+struct TraceStep {
   std::string primitive;
-  std::vector<Value> operands;  ///< One for each parameter; a sampling step's hold its decision.
-  Value result;
+  std::vector<TraceValue>
+      operands;  ///< One for each parameter; a sampling step's hold its decision.
+  TraceValue result;
+
+  /// Whether it applies that struct of "schedule/primitives.h".
+  template <class P>
+  bool is() const {
+    return primitive == P::called;
+  }
 };
 
+/// The numbers that a sampling step gave. Null for any other step.
+const TraceValue* decided_by(const TraceStep& step);
+
 /// The step as a call: "split(loop=l2, factors=[None, 4])".
-std::string describe(const Step& step);
+std::string describe(const TraceStep& step);
 
 struct Trace {
   /// The version of the JSON form.
   static constexpr int kFormatVersion = 1;
 
-  std::vector<Step> steps;
+  std::vector<TraceStep> steps;
 
   std::string to_json() const;
   /// Throws an `Error` that says what is damaged, or that the format is newer than this release.

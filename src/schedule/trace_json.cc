@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 constexpr const char* kFormatName = "tilewright-trace";
 constexpr int kDeepest = 100;
 
-Json encode(const Value& value) {
+Json encode(const TraceValue& value) {
   if (const auto* flag = value.as<bool>()) return *flag;
   if (const auto* whole = value.as<int64_t>()) return *whole;
   if (const auto* real = value.as<double>()) {
@@ -27,11 +27,11 @@ Json encode(const Value& value) {
   if (const auto* loop = value.as<LoopRef>()) return {{"loop", loop->slot}};
   if (const auto* block = value.as<BlockRef>()) return {{"block", block->slot}};
   if (const auto* sample = value.as<SampleRef>()) return {{"sample", sample->slot}};
-  const auto* list = value.as<Value::List>();
+  const auto* list = value.as<TraceValue::List>();
   return list != nullptr ? Json(mapped(*list, encode)) : Json();
 }
 
-Value decode_tagged(const std::string& tag, const Json& content) {
+TraceValue decode_tagged(const std::string& tag, const Json& content) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (tag == "float" && content == "nan") return std::numeric_limits<double>::quiet_NaN();
   if (tag == "float" && content == "inf") return kInfinity;
@@ -46,7 +46,7 @@ Value decode_tagged(const std::string& tag, const Json& content) {
   fail("an object is neither a handle nor a float");
 }
 
-Value decode_value(const Json& json) {
+TraceValue decode_value(const Json& json) {
   if (json.is_null()) return {};
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned() && json.get<int64_t>() < 0) fail("a number is too large");
@@ -64,17 +64,17 @@ const Json& member(const Json& object, const char* name, Json::value_t type) {
   return object[name];
 }
 
-void require_handles(const Value& result) {
-  if (const auto* list = result.as<Value::List>()) {
-    for (const Value& item : *list) require_handles(item);
+void require_handles(const TraceValue& result) {
+  if (const auto* list = result.as<TraceValue::List>()) {
+    for (const TraceValue& item : *list) require_handles(item);
   } else if (result.as<LoopRef>() == nullptr && result.as<BlockRef>() == nullptr &&
              result.as<SampleRef>() == nullptr) {
     fail("its result is not made of handles");
   }
 }
 
-Step decode_step(const Json& json) {
-  Step step{member(json, "primitive", Json::value_t::string).get<std::string>()};
+TraceStep decode_step(const Json& json) {
+  TraceStep step{member(json, "primitive", Json::value_t::string).get<std::string>()};
   const Primitive* primitive = find_primitive(step.primitive);
   if (primitive == nullptr) fail("there is no primitive {}", json["primitive"].dump());
   Json operands = member(json, "operands", Json::value_t::object);
@@ -113,7 +113,7 @@ Json parse(std::string_view text) {
 
 std::string Trace::to_json() const {
   Json list = Json::array();
-  for (const Step& step : steps) {
+  for (const TraceStep& step : steps) {
     Json entry = {{"primitive", step.primitive}, {"operands", Json::object()}};
     const Primitive* primitive = find_primitive(step.primitive);
     for (size_t i = 0; i < step.operands.size(); ++i) {

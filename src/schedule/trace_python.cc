@@ -22,7 +22,7 @@ std::string python_string(std::string_view text) {
   return result + '"';
 }
 
-std::string spell(const Value& value) {
+std::string spell(const TraceValue& value) {
   if (const auto* flag = value.as<bool>()) return *flag ? "True" : "False";
   if (const auto* whole = value.as<int64_t>()) return std::to_string(*whole);
   if (const auto* real = value.as<double>()) {
@@ -32,11 +32,11 @@ std::string spell(const Value& value) {
   if (const auto* loop = value.as<LoopRef>()) return fmt::format("l{}", loop->slot);
   if (const auto* block = value.as<BlockRef>()) return fmt::format("b{}", block->slot);
   if (const auto* sample = value.as<SampleRef>()) return fmt::format("v{}", sample->slot);
-  const auto* list = value.as<Value::List>();
+  const auto* list = value.as<TraceValue::List>();
   return list != nullptr ? "[" + joined(mapped(*list, spell)) + "]" : "None";
 }
 
-std::string call(const Step& step, bool name_all) {
+std::string call(const TraceStep& step, bool name_all) {
   const Primitive* primitive = find_primitive(step.primitive);
   std::vector<std::string> arguments;
   for (size_t i = 0; i < step.operands.size(); ++i) {
@@ -57,8 +57,8 @@ std::string call(const Step& step, bool name_all) {
 }
 
 /// What stands before the call.
-std::string assignment(const Value& result) {
-  const auto* list = result.as<Value::List>();
+std::string assignment(const TraceValue& result) {
+  const auto* list = result.as<TraceValue::List>();
   if (list == nullptr) return result.as<std::monostate>() != nullptr ? "" : spell(result) + " = ";
   if (list->size() == 1) return "(" + spell(list->front()) + ",) = ";
   return list->empty() ? "" : joined(mapped(*list, spell)) + " = ";
@@ -66,11 +66,12 @@ std::string assignment(const Value& result) {
 
 }  // namespace
 
-std::string describe(const Step& step) { return call(step, true); }
+std::string describe(const TraceStep& step) { return call(step, true); }
 
 std::string Trace::to_python() const {
   std::string text;
-  for (const Step& step : steps) text += assignment(step.result) + "s." + call(step, false) + "\n";
+  for (const TraceStep& step : steps)
+    text += assignment(step.result) + "s." + call(step, false) + "\n";
   return text;
 }
 

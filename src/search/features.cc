@@ -6,7 +6,6 @@
 
 #include "analysis/blocks.h"
 #include "rules/profile.h"
-#include "search/gpu_features.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -88,13 +87,12 @@ std::vector<double> cpu_magnitudes(const Func& func, const Target& target) {
 
 }  // namespace
 
-std::vector<float> FeatureTable::row(const Instance& instance) {
-  const Target& target = instance.schedule.target();
-  std::vector<double> magnitudes = {-4 * instance.prior};
-  append(magnitudes,
-         (target.gpu ? gpu_magnitudes : cpu_magnitudes)(instance.schedule.func(), target));
+std::vector<float> FeatureTable::row(const SpacePoint& point) {
+  const Target& target = point.schedule.target();
+  std::vector<double> magnitudes = {-4 * point.prior};
+  append(magnitudes, (target.gpu ? gpu_magnitudes : cpu_magnitudes)(point.schedule.func(), target));
   std::vector<float> row = mapped(magnitudes, quantised);
-  for (const auto& [choice, chosen] : instance.decisions) {
+  for (const auto& [choice, chosen] : point.decisions) {
     for (size_t i = 0; i < choice.options[chosen].size(); ++i) {
       const size_t column = magnitudes.size() +
                             columns_.try_emplace({choice.label, i}, columns_.size()).first->second;

@@ -1,12 +1,10 @@
-#include "search/gpu_features.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "analysis/blocks.h"
 #include "rules/profile.h"
-#include "support/lists.h"
+#include "search/features.h"
 
 namespace tw {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "search/mutate_thread_binding.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -20,7 +19,7 @@ std::vector<double> alternatives(const Decision& decision) {
 }
 
 /// One that has another option, or null. Those with close rivals come up more often.
-const Decision* pick_decision(const Instance& parent, Random& random) {
+const Decision* pick_decision(const SpacePoint& parent, Random& random) {
   const auto appeal = mapped(parent.decisions, [](const Decision& decision) {
     return std::ranges::max(alternatives(decision)) /
            std::sqrt(std::ranges::max(decision.choice.weights));
@@ -31,56 +30,54 @@ const Decision* pick_decision(const Instance& parent, Random& random) {
 
 }  // namespace
 
-void redraw_decision(const Instance& parent, Genes& genes, Random& random) {
+void redraw_decision(const SpacePoint& parent, Pins& pins, Random& random) {
   if (const Decision* decision = pick_decision(parent, random)) {
-    genes[decision->choice.label] =
+    pins[decision->choice.label] =
         decision->choice.options[random.weighted(alternatives(*decision))];
   }
 }
 
-void nudge_decision(const Instance& parent, Genes& genes, Random& random) {
+void nudge_decision(const SpacePoint& parent, Pins& pins, Random& random) {
   if (const Decision* decision = pick_decision(parent, random)) {
     const auto& [choice, chosen] = *decision;
     const bool up = chosen == 0 || (chosen + 1 < choice.options.size() && random.chance(0.5));
-    genes[choice.label] = choice.options[up ? chosen + 1 : chosen - 1];
+    pins[choice.label] = choice.options[up ? chosen + 1 : chosen - 1];
   }
 }
 
-void release_decision(Genes& genes, Random& random) {
-  if (!genes.empty())
-    genes.erase(std::next(genes.begin(), random.between(0, std::ssize(genes) - 1)));
+void release_decision(Pins& pins, Random& random) {
+  if (!pins.empty()) pins.erase(std::next(pins.begin(), random.between(0, std::ssize(pins) - 1)));
 }
 
-void cross_over(const Instance& other, Genes& genes, Random& random) {
-  for (const auto& [label, option] : other.genes) {
-    if (random.chance(0.5)) genes[label] = option;
+void cross_over(const SpacePoint& other, Pins& pins, Random& random) {
+  for (const auto& [label, option] : other.pins) {
+    if (random.chance(0.5)) pins[label] = option;
   }
 }
 
-bool rebind_threads(const Instance& parent, Genes& genes, Random& random) {
+void rebind_threads(const SpacePoint& parent, Pins& pins, Random& random) {
   const Trace& before = parent.schedule.trace();
   const std::optional<Trace> after = mutate_thread_binding(before, random);
-  if (!after) return false;
-  const Genes old = genes_of(before);
-  for (const auto& [label, option] : genes_of(*after)) {
-    if (old.at(label) != option) genes[label] = option;
+  if (!after) return;
+  const Pins old = pins_of(before);
+  for (const auto& [label, option] : pins_of(*after)) {
+    if (old.at(label) != option) pins[label] = option;
   }
-  return true;
 }
 
-std::vector<Genes> neighbours(const Instance& centre) {
-  std::vector<std::pair<double, Genes>> ranked;
+std::vector<Pins> neighbours(const SpacePoint& centre) {
+  std::vector<std::pair<double, Pins>> ranked;
   for (const auto& [choice, chosen] : centre.decisions) {
     const double top = std::ranges::max(choice.weights);
     for (size_t i = 0; i < choice.options.size(); ++i) {
       const size_t distance = std::max(i, chosen) - std::min(i, chosen);
       if (distance == 0 || distance > kFarthestNeighbour || choice.weights[i] <= 0) continue;
       ranked.emplace_back(std::sqrt(choice.weights[i] / top) / static_cast<double>(distance),
-                          centre.genes);
+                          centre.pins);
       ranked.back().second[choice.label] = choice.options[i];
     }
   }
-  std::ranges::stable_sort(ranked, std::greater<>(), &std::pair<double, Genes>::first);
+  std::ranges::stable_sort(ranked, std::greater<>(), &std::pair<double, Pins>::first);
   return mapped(ranked, [](const auto& entry) { return entry.second; });
 }
 

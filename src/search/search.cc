@@ -1,7 +1,6 @@
 #include "search/search.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <set>
 
@@ -20,7 +19,7 @@ namespace {
 // The learned model is fitted once it has this many times, and again as they grow by a fifth.
 constexpr size_t kFirstFit = 16;
 constexpr double kRefitGrowth = 1.2;
-// It picks each candidate from this many instances.
+// It picks each candidate from this many points.
 constexpr size_t kPoolFactor = 3;
 // Parents are drawn from this many of the fastest.
 constexpr size_t kElite = 8;
@@ -33,9 +32,8 @@ constexpr double kRealGain = 0.985;
 constexpr double kFailurePenalty = 2;
 
 struct Trial {
-  Instance instance;
+  SpacePoint point;
   std::vector<float> features;
-  bool rebinds_threads = false;
   bool reported = false;
   std::optional<double> seconds;
 };
@@ -47,9 +45,10 @@ struct Search::State {
   SearchOptions options;
   Random random;
   bool has_own_space = static_cast<bool>(options.space);
+  Pins for_packing = options.packing ? packing_pins(plain, *options.packing) : Pins();
   std::deque<Trial> trials;
-  std::deque<Genes> queue;  // To be tried before anything else.
-  std::set<Genes> tried_genes;
+  std::deque<Pins> queue;  // To be tried before anything else.
+  std::set<Pins> tried_pins;
   std::set<uint64_t> tried_functions;
   std::map<std::string, int> rejected;
   FeatureTable features;
@@ -70,12 +69,11 @@ struct Search::State {
     return ids;
   }
 
-  /// Nothing if the space refuses these genes, or they give a function that was seen before.
-  std::optional<Trial> build(const Genes& genes, bool by_chance) {
-    if (!by_chance && !tried_genes.insert(genes).second) return std::nullopt;
+  /// Nothing if the space refuses these pins, or they give a function that was seen before.
+  std::optional<Trial> build(const Pins& pins, bool by_chance) {
+    if (!by_chance && !tried_pins.insert(pins).second) return std::nullopt;
     const auto& packing = options.packing;
-    const bool is_default =
-        !by_chance && (genes.empty() || (packing && genes == packing->rewrites));
+    const bool is_default = !by_chance && (pins.empty() || pins == for_packing);
     const auto panels = packing ? std::optional(packing->panels) : std::nullopt;
     const Space rules = [&](Schedule& s) { apply_rules(s, OnRefusal::fail, panels); };
     const Space own = [&](Schedule& s) {
@@ -84,20 +82,19 @@ struct Search::State {
     };
     try {
       Fallbacks fallbacks;
-      Instance instance =
+      SpacePoint point =
           is_default && !has_own_space
-              ? default_instance(plain, fallbacks, std::function(require_lowers), panels, genes)
-              : instantiate(plain, has_own_space ? own : rules, genes,
-                            by_chance ? &random : nullptr);
+              ? default_point(plain, fallbacks, std::function(require_lowers), panels, pins)
+              : run_space(plain, has_own_space ? own : rules, pins, by_chance ? &random : nullptr);
       report_fallbacks(fallbacks, options.warn);
-      if (!tried_functions.insert(structural_hash(instance.schedule.func())).second)
+      if (!tried_functions.insert(structural_hash(point.schedule.func())).second)
         return std::nullopt;
-      if (packing && packed_form(instance.schedule.func()) != packing->form) {
+      if (packing && packed_form(point.schedule.func()) != packing->form) {
         ++rejected["packs the constants in another way"];
         return std::nullopt;
       }
-      std::vector<float> row = features.row(instance);
-      return Trial{std::move(instance), std::move(row)};
+      std::vector<float> row = features.row(point);
+      return Trial{std::move(point), std::move(row)};
     } catch (const ScheduleError& error) {
       const std::string_view message = error.what();
       ++rejected[std::string(message.substr(0, message.find(':')))];
@@ -106,27 +103,24 @@ struct Search::State {
   }
 
   std::optional<Trial> offspring(const std::vector<size_t>& ranked) {
-    const auto parent = [&]() -> const Instance& {
+    const auto parent = [&]() -> const SpacePoint& {
       const double draw = random.real();
       return trials[ranked[static_cast<size_t>(
                         draw * draw * static_cast<double>(std::min(ranked.size(), kElite)))]]
-          .instance;
+          .point;
     };
-    const Instance& first = parent();
-    Genes genes = first.genes;
-    bool rebinds = false;
+    const SpacePoint& first = parent();
+    Pins pins = first.pins;
     do {
       switch (random.weighted(std::array{5.0, 3.0, 1.0, 1.5, plain.target().gpu ? 2.0 : 0.0})) {
-        case 0: redraw_decision(first, genes, random); break;
-        case 1: nudge_decision(first, genes, random); break;
-        case 2: release_decision(genes, random); break;
-        case 3: cross_over(parent(), genes, random); break;
-        default: rebinds = rebind_threads(first, genes, random) || rebinds;
+        case 0: redraw_decision(first, pins, random); break;
+        case 1: nudge_decision(first, pins, random); break;
+        case 2: release_decision(pins, random); break;
+        case 3: cross_over(parent(), pins, random); break;
+        default: rebind_threads(first, pins, random);
       }
     } while (random.chance(0.45));
-    std::optional<Trial> trial = build(genes, false);
-    if (trial) trial->rebinds_threads = rebinds;
-    return trial;
+    return build(pins, false);
   }
 
   std::optional<Trial> explore(const std::vector<size_t>& ranked) {
@@ -166,8 +160,8 @@ struct Search::State {
     // One in a batch goes unjudged, so that the model also sees what it would not choose.
     if (count >= 4) std::swap(order[count - 1], order[count + random.below(order.size() - count)]);
     for (const size_t i : std::span(order).subspan(count)) {
-      tried_genes.erase(pool[i].instance.genes);
-      tried_functions.erase(structural_hash(pool[i].instance.schedule.func()));
+      tried_pins.erase(pool[i].point.pins);
+      tried_functions.erase(structural_hash(pool[i].point.schedule.func()));
     }
     order.resize(count);
     pool = mapped(order, [&](size_t i) { return pool[i]; });
@@ -178,24 +172,16 @@ struct Search::State {
         options.strategy == Strategy::random)
       return;
     centre = ranked[0];
-    const std::vector<Genes> around = neighbours(trials[*centre].instance);
+    const std::vector<Pins> around = neighbours(trials[*centre].point);
     queue.assign(around.begin(), around.end());
   }
 };
 
-Schedule default_schedule(const Schedule& plain) {
-  Fallbacks fallbacks;
-  Schedule schedule = default_instance(plain, fallbacks).schedule;
-  report_fallbacks(fallbacks);
-  return schedule;
-}
-
 Search::Search(const Schedule& plain, SearchOptions options) {
   const Random random(options.seed);
   state_ = std::make_unique<State>(State{plain, std::move(options), random});
-  state_->queue.emplace_back();
-  if (state_->options.packing) state_->queue.push_back(state_->options.packing->rewrites);
-  for (const Trace& trace : state_->options.warm_start) state_->queue.push_back(genes_of(trace));
+  state_->queue = {Pins(), state_->for_packing};
+  for (const Trace& trace : state_->options.warm_start) state_->queue.push_back(pins_of(trace));
 }
 
 Search::~Search() = default;
@@ -228,8 +214,7 @@ std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>
   std::vector<Candidate> candidates;
   for (Trial& trial : batch) {
     const auto seconds = state.model ? std::optional(predicted[candidates.size()]) : std::nullopt;
-    candidates.push_back(
-        {state.trials.size(), trial.instance.schedule, seconds, trial.rebinds_threads});
+    candidates.push_back({state.trials.size(), trial.point.schedule, seconds});
     state.trials.push_back(std::move(trial));
   }
   return candidates;

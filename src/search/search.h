@@ -9,15 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "rules/instance.h"
+#include "rules/fallback.h"
 #include "rules/shared_packing.h"
+#include "rules/space.h"
 #include "schedule/schedule.h"
 
 namespace tw {
-
-/// The hardware model's first choice for `plain`, a schedule with no steps yet, or a plainer one if
-/// that does not lower. "rules/fallback.h" says which.
-Schedule default_schedule(const Schedule& plain);
 
 enum class Strategy : uint8_t {
   full,      ///< Evolution guided by the hardware model and the learned one, then a local descent.
@@ -33,14 +30,13 @@ struct SearchOptions {
   std::vector<Trace> warm_start;
   /// If set, only schedules that pack constants in this way are proposed.
   std::optional<SharedPacking> packing;
-  std::function<void(const std::string&)> warn;  ///< Told if the default had to fall back.
+  FallbackWarner warn;  ///< Told if the default had to fall back.
 };
 
 struct Candidate {
   size_t id;
   Schedule schedule;
   std::optional<double> predicted_seconds;  ///< By the learned model, once there is one.
-  bool rebinds_threads = false;             ///< Whether `mutate_thread_binding` had a part in it.
 };
 
 /// With one seed, the same calls and the same reported times give the same proposals.
@@ -61,7 +57,7 @@ class Search {
   /// Whether so long has passed with no gain that more trials are unlikely to pay.
   bool converged() const;
 
-  /// The instances that were refused before they became candidates, by reason.
+  /// The points that were refused before they became candidates, by reason.
   const std::map<std::string, int>& rejected() const;
 
  private:

@@ -61,13 +61,14 @@ std::vector<std::vector<size_t>> find_rivals(std::span<const Tenancy> tenancies)
   return rivals;
 }
 
-// The largest go first, each into the lowest gap among its rivals. Low addresses are thus used
-// again and again, and stay in cache.
-Arena place_by_size(std::span<const Tenancy> tenancies, int64_t alignment) {
+// Each goes into the lowest gap among its rivals. Low addresses are thus used again and again, and
+// stay in cache.
+Arena place_in_gaps(std::span<const Tenancy> tenancies, int64_t alignment, Precedence precedence) {
   const std::vector<std::vector<size_t>> rivals = find_rivals(tenancies);
   std::vector<size_t> order(tenancies.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return tenancies[i].bytes; });
+  if (precedence == Precedence::largest)
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return tenancies[i].bytes; });
   Arena arena = {std::vector<int64_t>(tenancies.size(), -1)};
   for (const size_t i : order) {
     std::multimap<int64_t, int64_t> taken;
@@ -88,11 +89,11 @@ Arena place_by_size(std::span<const Tenancy> tenancies, int64_t alignment) {
 
 }  // namespace
 
-Arena plan_arena(std::span<const Tenancy> tenancies, int64_t alignment) {
+Arena plan_arena(std::span<const Tenancy> tenancies, int64_t alignment, Precedence precedence) {
   Arena arena = {std::vector<int64_t>(tenancies.size())};
   for (const std::vector<size_t>& part : divide(tenancies)) {
     const Arena own =
-        place_by_size(mapped(part, [&](size_t i) { return tenancies[i]; }), alignment);
+        place_in_gaps(mapped(part, [&](size_t i) { return tenancies[i]; }), alignment, precedence);
     const int64_t start = round_up(arena.bytes, alignment);
     require_countable(start, own.bytes);
     for (size_t i = 0; i < part.size(); ++i) arena.offsets[part[i]] = start + own.offsets[i];

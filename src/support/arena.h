@@ -19,8 +19,12 @@ struct Arena {
   int64_t bytes = 0;
 };
 
+/// Which tenancies get the first pick of the gaps.
+enum class Precedence : uint8_t { largest, as_listed };
+
 /// Two that are needed in the same step do not overlap. Each offset is a multiple of `alignment`.
 /// Throws an `Error` if the total is too large to count.
-Arena plan_arena(std::span<const Tenancy> tenancies, int64_t alignment);
+Arena plan_arena(std::span<const Tenancy> tenancies, int64_t alignment,
+                 Precedence precedence = Precedence::largest);
 
 }  // namespace tw

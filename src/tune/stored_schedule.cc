@@ -30,7 +30,7 @@ Schedule replayed(Schedule plain, const Trace& trace) {
 }  // namespace
 
 bool names_foreign_intrinsic(const Trace& trace) {
-  return any_of(trace.steps, [](const Step& step) {
+  return any_of(trace.steps, [](const TraceStep& step) {
     if (step.primitive != "tensorize" || step.operands.empty()) return false;
     const auto* name = step.operands.back().as<std::string>();
     return name != nullptr && find_intrinsic(*name) == nullptr;

@@ -164,7 +164,7 @@ class Tuner {
     // The built-in space begins with the default schedule, so it need not be derived twice.
     const std::vector<Candidate> first =
         has_user_space() ? std::vector<Candidate>() : search_.propose(1, [] { return false; });
-    Submission fallback = first.empty() ? submission(default_schedule(plain_), {})
+    Submission fallback = first.empty() ? submission(default_schedule(plain_, options_.warn), {})
                                         : submission(first[0].schedule, first[0].id);
     fallback.eligible = !has_user_space();
     result_.best = fallback.schedule.trace();

@@ -32,13 +32,13 @@ class ByHand {
 
   Script* operator->() { return &script_; }
   Loops loops(const std::string& block) { return script_.own_loops(script_.block(block)); }
-  void bind(LoopRef loop, const char* axis) { script_.apply("bind", {loop, std::string(axis)}); }
-  void vectorize(LoopRef loop) { script_.apply("vectorize", {loop}); }
+  void bind(LoopRef loop, const char* axis) { script_.apply<prim::Bind>(loop, std::string(axis)); }
+  void vectorize(LoopRef loop) { script_.apply<prim::Vectorize>(loop); }
   void set_scope(const std::string& block, const char* scope) {
-    script_.apply("set_scope", {script_.block(block), 0, std::string(scope)});
+    script_.apply<prim::SetScope>(script_.block(block), 0, std::string(scope));
   }
   BlockRef cache_read(BlockRef reader, const std::string& tensor, const char* scope) {
-    return script_.make_block("cache_read", {reader, tensor, std::string(scope)});
+    return script_.apply<prim::CacheRead>(reader, tensor, std::string(scope));
   }
 
   LoweredKernel lowered() const { return lower(schedule_.func(), schedule_.target()); }

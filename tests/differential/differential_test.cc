@@ -79,12 +79,12 @@ TEST(Differential, AStridedLoadWhoseUpperLanesAreOffStaysMasked) {
                                      {"N", "2"},
                                      TensorText::Role::output,
                                      "y[i, j] = (x[i - 2] if i >= 2 else 0) + w[i, j];"}}};
-  using List = Value::List;
+  using List = TraceValue::List;
   Schedule s = plain_schedule(program);
   const Func plain = s.func();
   const List loops = std::get<List>(s.apply("loops", {s.apply("block", {std::string("y")})}));
-  const List rows = std::get<List>(s.apply("split", {loops[0], List{Value(), 5}}));
-  const List lanes = std::get<List>(s.apply("split", {rows[1], List{Value(), 16}}));
+  const List rows = std::get<List>(s.apply("split", {loops[0], List{TraceValue(), 5}}));
+  const List lanes = std::get<List>(s.apply("split", {rows[1], List{TraceValue(), 16}}));
   s.apply("reorder", List(1, List{loops[1], rows[0], lanes[0], lanes[1]}));
   s.apply("vectorize", {lanes[1]});
   Tally tally;

@@ -37,7 +37,7 @@ struct Stage {
 /// Its arguments are those of `draw_steps`.
 class Drawer {
  public:
-  Drawer(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
+  Drawer(Schedule& schedule, Random& random, std::vector<TraceStep>& steps, Tally& tally,
          int64_t fatal_try)
       : schedule_(schedule),
         random_(random),
@@ -97,7 +97,7 @@ class Drawer {
   Random& random_;
 
  private:
-  std::vector<Step>& steps_;
+  std::vector<TraceStep>& steps_;
   Tally& tally_;
   int64_t tries_left_;
   std::string focus_;

@@ -153,7 +153,7 @@ TEST(GpuLaunch, BindRefusesWhatCouldRace) {
   EXPECT_THAT([&] { sums.bind(terms, "blockIdx.x"); }, refused("rfactor it first"));
   EXPECT_THAT([&] { sums.bind(terms, "threadIdx.x"); }, refused("at most 256"));
   EXPECT_THAT([&] { sums.bind(terms, "vthread.x"); }, refused("there is no axis 'vthread.x'"));
-  EXPECT_THAT([&] { sums->apply("parallel", {terms}); }, refused("the target is a GPU"));
+  EXPECT_THAT([&] { sums->apply<prim::Parallel>(terms); }, refused("the target is a GPU"));
 }
 
 }  // namespace

@@ -29,27 +29,29 @@ class Launcher {
   }
 
  private:
-  Ref<For> get(const Value& loop) const { return d_.schedule().get(std::get<LoopRef>(loop)); }
-  Ref<Block> block_of(const Value& block) const {
+  Ref<For> get(const TraceValue& loop) const { return d_.schedule().get(std::get<LoopRef>(loop)); }
+  Ref<Block> block_of(const TraceValue& block) const {
     return d_.schedule().get(std::get<BlockRef>(block));
   }
-  void bind(const Value& loop, ThreadAxis axis) { d_.apply("bind", {loop, text(name_of(axis))}); }
-  List split(const Value& loop, const List& factors) {
+  void bind(const TraceValue& loop, ThreadAxis axis) {
+    d_.apply("bind", {loop, text(name_of(axis))});
+  }
+  List split(const TraceValue& loop, const List& factors) {
     return d_.apply_for_list("split", {loop, factors});
   }
 
-  List loops_of(const Value& block, AxisKind kind, List loops) const {
-    return filtered(std::move(loops), [&](const Value& loop) {
+  List loops_of(const TraceValue& block, AxisKind kind, List loops) const {
+    return filtered(std::move(loops), [&](const TraceValue& loop) {
       return drives(get(loop)->var, *block_of(block), kind);
     });
   }
 
   /// Tiles the spatial loops over blocks, threads and registers, and perhaps shares the reduction.
   void launch(const Stage& stage) {
-    const Value block = d_.block(stage.name);
-    const Value epilogue = stage.reduces && random_.chance(0.3)
-                               ? d_.apply("cache_write", {block, 0, scope()})
-                               : Value();
+    const TraceValue block = d_.block(stage.name);
+    const TraceValue epilogue = stage.reduces && random_.chance(0.3)
+                                    ? d_.apply("cache_write", {block, 0, scope()})
+                                    : TraceValue();
     List spatial = loops_of(block, AxisKind::spatial, d_.loops(stage.name));
     List reducing = loops_of(block, AxisKind::reduction, d_.loops(stage.name));
     if (spatial.empty()) spatial = {d_.apply("add_unit_loop", {d_.leading(d_.loops(stage.name))})};
@@ -65,10 +67,10 @@ class Launcher {
     List blocks;
     List middle;
     List inner;
-    std::vector<std::pair<Value, ThreadAxis>> bindings;
+    std::vector<std::pair<TraceValue, ThreadAxis>> bindings;
     for (size_t i = 0; i < spatial.size(); ++i) {
       const List parts =
-          split(spatial[i], {Value(), random_.chance(0.3) ? 2 : 1, random_.pick(kThreadCounts),
+          split(spatial[i], {TraceValue(), random_.chance(0.3) ? 2 : 1, random_.pick(kThreadCounts),
                              random_.pick(std::array{1, 1, 2, 4})});
       blocks.push_back(parts[0]);
       middle.push_back(parts[2]);
@@ -79,8 +81,9 @@ class Launcher {
     List outer_terms;
     if (!reducing.empty()) {
       const bool shares = spatial.size() < 3 && random_.chance(0.5);
-      const List parts = split(reducing.back(), {Value(), shares ? random_.pick(kRowLengths) : 2,
-                                                 random_.pick(std::array{1, 2, 4})});
+      const List parts =
+          split(reducing.back(), {TraceValue(), shares ? random_.pick(kRowLengths) : 2,
+                                  random_.pick(std::array{1, 2, 4})});
       reducing.back() = parts[0];
       append(reducing, List{parts[1], parts[2]});
       if (shares) bindings.emplace_back(parts[1], threads.at(spatial.size()));
@@ -98,19 +101,21 @@ class Launcher {
     for (const auto& [loop, axis] : bindings) bind(loop, axis);
     if (random_.chance(0.6)) Drawer::attempt([&] { d_.apply("vectorize", {order.back()}); });
     if (epilogue.as<BlockRef>() == nullptr) return;
-    const Value at = random_.chance(0.5) ? blocks.back() : middle.back();
+    const TraceValue at = random_.chance(0.5) ? blocks.back() : middle.back();
     d_.apply("reverse_compute_at", {epilogue, at});
     share_out(epilogue, at);
   }
 
-  Value scope() {
+  TraceValue scope() {
     return text(random_.pick(std::array{"shared", "shared", "local", "global", "global"}));
   }
 
   /// A loop of `reader` that is inside all those bound to blocks.
-  Value place_in(const std::string& reader) {
+  TraceValue place_in(const std::string& reader) {
     List loops = d_.loops(reader);
-    const auto is_grid = [&](const Value& loop) { return is_bound_to_blocks(get(loop)->kind); };
+    const auto is_grid = [&](const TraceValue& loop) {
+      return is_bound_to_blocks(get(loop)->kind);
+    };
     while (loops.size() > 1 && any_of(std::span(loops).subspan(1), is_grid))
       loops.erase(loops.begin());
     if (loops.size() > 4) loops.resize(4);
@@ -118,8 +123,8 @@ class Launcher {
   }
 
   void join(const Stage& stage) {
-    const Value block = d_.block(stage.name);
-    const Value at = place_in(d_.pick(stage.consumers));
+    const TraceValue block = d_.block(stage.name);
+    const TraceValue at = place_in(d_.pick(stage.consumers));
     const bool scope_first = random_.chance(0.3);
     if (scope_first) d_.apply("set_scope", {block, 0, text("shared")});
     const bool is_moved =
@@ -135,9 +140,9 @@ class Launcher {
   }
 
   void fetch(const Stage& stage) {
-    const Value at = place_in(stage.name);
+    const TraceValue at = place_in(stage.name);
     const bool is_shared = random_.chance(0.75);
-    const Value copy =
+    const TraceValue copy =
         d_.apply("cache_read", {d_.block(stage.name), d_.pick(stage.sources), text("global")});
     d_.apply("set_scope", {copy, 0, text(is_shared ? "shared" : "global")});
     if (!Drawer::attempt([&] { d_.apply("compute_at", {copy, at, true}); })) {
@@ -151,10 +156,10 @@ class Launcher {
   }
 
   /// Binds the loops that a block has inside `at` to the threads of its launch.
-  void share_out(const Value& block, const Value& at) {
+  void share_out(const TraceValue& block, const TraceValue& at) {
     List own = d_.apply_for_list("loops", {block});
     const auto last_shared = std::ranges::find_if(
-        own, [&](const Value& loop) { return get(loop)->var == get(at)->var; });
+        own, [&](const TraceValue& loop) { return get(loop)->var == get(at)->var; });
     own.erase(own.begin(), last_shared + 1);
     const List reducing = loops_of(block, AxisKind::reduction, own);
     const bool shares_terms = !reducing.empty() && random_.chance(0.5);
@@ -168,7 +173,7 @@ class Launcher {
         continue;
       threads[axis_of(site.loop->kind)] = random_.chance(0.85) ? *as_int(site.loop->extent) : 2;
     }
-    List factors = {Value()};
+    List factors = {TraceValue()};
     for (const auto& [axis, count] : threads) factors.emplace_back(std::max<int64_t>(count, 1));
     factors.emplace_back(random_.pick(std::array{1, 2, 4, 4}));
     const List parts =
@@ -199,7 +204,7 @@ void bind_the_rest(Drawer& drawer) {
   }
   for (const Temp& temp : func.temps) {
     if (temp.scope == Scope::global || outline.home(temp.buffer) != nullptr) continue;
-    const Value writer = drawer.block(outline.writers(temp.buffer)[0]->name());
+    const TraceValue writer = drawer.block(outline.writers(temp.buffer)[0]->name());
     drawer.apply("set_scope", {writer, 0, text("global")});
   }
   for (const std::string& name : unbound) {

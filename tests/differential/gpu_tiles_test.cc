@@ -37,7 +37,7 @@ BlockRef fetch(ByHand& s, const std::string& tensor, LoopRef loop, int64_t ys, i
   s.bind(parts[1], "threadIdx.y");
   s.bind(parts[2], "threadIdx.x");
   s.vectorize(parts[3]);
-  s->apply("pipeline", {copy, depth});
+  s->apply<prim::PipelineFetch>(copy, depth);
   return copy;
 }
 
@@ -123,12 +123,12 @@ void tile_on_tensor_cores(ByHand& s, const Product& product, const std::string& 
   s.bind(j[1], "threadIdx.y");
   for (const std::string tensor : {"a", "b"}) {
     const BlockRef copy = fetch(s, tensor, k[0], 2, 32, run, 3);
-    if (swizzles) s->apply("swizzle", {copy});
+    if (swizzles) s->apply<prim::SwizzleRows>(copy);
     s->compute_at(s.cache_read(c, tensor + "_shared", "warp"), k[1]);
   }
   s->reverse_compute_at(s->block("y"), j[1]);
   s.set_scope("c", "warp");
-  s->apply("tensorize", {c, intrinsic});
+  s->apply<prim::Tensorize>(c, intrinsic);
 }
 
 TEST(GpuTensorCores, AnyShapeIsRight) {
@@ -172,7 +172,7 @@ TEST(GpuTensorCores, OperandsComeByAsynchronousCopiesAndMatrixLoadsWithNoBankCon
 TEST(GpuTensorCores, AnInstructionNeedsFragmentsAndAFragmentAnInstruction) {
   const Product product = {16, 8, 16, DType::f16, DType::f16};
   ByHand direct(product.program(), cuda_gpu(90));
-  direct->apply("tensorize", {direct->block("c"), std::string("mma_f16")});
+  direct->apply<prim::Tensorize>(direct->block("c"), std::string("mma_f16"));
   direct.bind(direct.loops("y")[0], "blockIdx.x");
   EXPECT_THAT([&] { direct.lowered(); }, refused("cache_read both of them in the scope 'warp'"));
 
@@ -184,7 +184,7 @@ TEST(GpuTensorCores, AnInstructionNeedsFragmentsAndAFragmentAnInstruction) {
   EXPECT_THAT([&] { unused.lowered(); }, refused("only a matrix instruction can reduce"));
 
   ByHand old(product.program(), cuda_gpu(75));
-  EXPECT_THAT([&] { old->apply("tensorize", {old->block("c"), std::string("mma_f16")}); },
+  EXPECT_THAT([&] { old->apply<prim::Tensorize>(old->block("c"), std::string("mma_f16")); },
               refused("this target lacks 'mma_f16'"));
 }
 

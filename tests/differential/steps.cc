@@ -7,6 +7,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/products.h"
+#include "default_schedule.h"
 #include "differential/drawer.h"
 #include "differential/gpu_steps.h"
 #include "schedule/intrinsics.h"
@@ -67,19 +68,19 @@ class Moves : public Drawer {
 
  private:
   /// A loop of a consumer or a producer, or now and then any loop at all.
-  Value loop_of(const std::vector<std::string>& neighbours) {
+  TraceValue loop_of(const std::vector<std::string>& neighbours) {
     return random_.chance(0.05) ? any_loop() : pick(loops(pick(neighbours)));
   }
 
   /// Splits, fuses, shifts and permutes `rank` indices.
-  Value index_map(size_t rank, bool shifts) {
+  TraceValue index_map(size_t rank, bool shifts) {
     List results;
     for (size_t i = 0; i < rank; ++i)
       results.emplace_back(List{text("index"), static_cast<int64_t>(i)});
     for (int64_t edits = random_.between(0, 2); edits > 0 && rank > 0; --edits) {
       const size_t at = random_.below(results.size());
-      const Value old = results[at];
-      const Value n = factor();
+      const TraceValue old = results[at];
+      const TraceValue n = factor();
       if (random_.chance(0.7)) {
         results[at] = List{text("//"), old, n};
         results.emplace_back(List{text("%"), old, n});
@@ -96,13 +97,13 @@ class Moves : public Drawer {
   }
 
   void split() {
-    const Value loop = any_loop();
-    List factors = {Value()};
+    const TraceValue loop = any_loop();
+    List factors = {TraceValue()};
     switch (random_.below(8)) {
       case 0: factors = apply_for_list("sample_perfect_tile", {loop, random_.between(2, 3)}); break;
       case 1: append(factors, apply_for_list("sample_tile", {loop, random_.between(1, 2)})); break;
-      case 2: factors = {factor(), Value()}; break;
-      case 3: factors = {Value(), factor(), factor()}; break;
+      case 2: factors = {factor(), TraceValue()}; break;
+      case 3: factors = {TraceValue(), factor(), factor()}; break;
       case 4: factors = {factor(), factor()}; break;
       default: factors.push_back(factor());
     }
@@ -114,8 +115,8 @@ class Moves : public Drawer {
     if (nest.size() > 3) nest.erase(nest.begin(), nest.end() - 3);
     List outer;
     List inner;
-    for (const Value& loop : nest) {
-      const List parts = apply_for_list("split", {loop, List{Value(), factor()}});
+    for (const TraceValue& loop : nest) {
+      const List parts = apply_for_list("split", {loop, List{TraceValue(), factor()}});
       outer.push_back(parts[0]);
       inner.push_back(parts[1]);
     }
@@ -168,8 +169,8 @@ class Moves : public Drawer {
 
   void compute_at() {
     const Stage own = stage([](const Stage& s) { return !s.consumers.empty(); });
-    const Value moved = block(own.name);
-    const Value loop =
+    const TraceValue moved = block(own.name);
+    const TraceValue loop =
         random_.chance(0.15) ? apply("sample_compute_location", {moved}) : loop_of(own.consumers);
     apply("compute_at", {moved, loop, random_.chance(0.3)});
   }
@@ -190,9 +191,9 @@ class Moves : public Drawer {
   void roll() {
     const Stage own = stage([](const Stage& s) { return !s.windowed.empty(); });
     const std::string source = pick(own.windowed);
-    const Value producer = contains(own.producers, source)
-                               ? block(source)
-                               : apply("cache_read", {block(own.name), source, scope()});
+    const TraceValue producer = contains(own.producers, source)
+                                    ? block(source)
+                                    : apply("cache_read", {block(own.name), source, scope()});
     apply("compute_at", {producer, leading(loops(own.name))});
     apply("rolling_buffer", {producer, 0});
   }
@@ -205,28 +206,29 @@ class Moves : public Drawer {
       operands.emplace_back(
           List{block(stage([&](const Stage& s) { return contains(s.sources, source); }).name)});
     } else if (random_.chance(0.15)) {
-      append(operands, List{Value(), random_.between(0, 1)});
+      append(operands, List{TraceValue(), random_.between(0, 1)});
     }
-    const Value copy = apply("cache_read", operands);
+    const TraceValue copy = apply("cache_read", operands);
     if (random_.chance(0.6)) apply("compute_at", {copy, pick(loops(own.name))});
   }
 
   void cache_write() {
     const Stage own = stage();
-    const Value copy = apply("cache_write", {block(own.name), 0, scope()});
+    const TraceValue copy = apply("cache_write", {block(own.name), 0, scope()});
     if (random_.chance(0.6)) apply("reverse_compute_at", {copy, pick(loops(own.name))});
   }
 
   void reindex() {
     const Stage own = stage();
-    const Value buffer = random_.chance(0.2) ? Value(List{text("write"), 0}) : pick(own.sources);
-    const Value copy = apply("reindex", {block(own.name), buffer});
+    const TraceValue buffer =
+        random_.chance(0.2) ? TraceValue(List{text("write"), 0}) : pick(own.sources);
+    const TraceValue copy = apply("reindex", {block(own.name), buffer});
     if (random_.chance(0.4)) apply("compute_at", {copy, pick(loops(own.name))});
   }
 
   void cache_padded() {
     const Stage own = stage([](const Stage& s) { return !s.padded.empty(); });
-    const Value copy = apply("cache_padded", {block(own.name), pick(own.padded)});
+    const TraceValue copy = apply("cache_padded", {block(own.name), pick(own.padded)});
     if (random_.chance(0.4)) apply("compute_at", {copy, pick(loops(own.name))});
   }
 
@@ -246,7 +248,7 @@ class Moves : public Drawer {
     const Stage own = temp();
     apply("transform_layout",
           {block(own.name), List{text("write"), 0}, index_map(own.rank, true),
-           random_.chance(0.5) ? Value() : Value(random_.chance(0.5) ? 0.0 : 1.0)});
+           random_.chance(0.5) ? TraceValue() : TraceValue(random_.chance(0.5) ? 0.0 : 1.0)});
   }
 
   void decompose_reduction() {
@@ -259,20 +261,21 @@ class Moves : public Drawer {
     List nest = loops(own.name);
     std::ranges::reverse(nest);
     if (random_.chance(0.6))
-      nest = apply_for_list("split", {leading(nest), List{Value(), factor()}});
+      nest = apply_for_list("split", {leading(nest), List{TraceValue(), factor()}});
     apply("rfactor", {leading(nest), random_.between(-1, static_cast<int64_t>(own.rank))});
   }
 
   void pad_einsum() {
     const Stage own = stage();
     List padding(own.axes);
-    for (Value& multiple : padding) multiple = random_.chance(0.4) ? 1 : random_.pick(kFactors);
+    for (TraceValue& multiple : padding)
+      multiple = random_.chance(0.4) ? 1 : random_.pick(kFactors);
     apply("pad_einsum", {block(own.name), padding});
   }
 
   /// Any sum, cut to the extents of any intrinsic of its type.
   void tensorize() {
-    const Value own = block(reduction().name);
+    const TraceValue own = block(reduction().name);
     const Ref<Block> sum = schedule_.get(std::get<BlockRef>(own));
     const Intrinsic& intrinsic =
         *pick(filtered(intrinsics_for(schedule_.target()), [&](const Intrinsic* candidate) {
@@ -296,7 +299,7 @@ class Moves : public Drawer {
                       *schedule_.get(std::get<BlockRef>(own)), axis.kind);
       }));
       const List parts =
-          apply_for_list("split", {outer[place], List{Value(), *as_int(axis.extent)}});
+          apply_for_list("split", {outer[place], List{TraceValue(), *as_int(axis.extent)}});
       outer[place] = parts[0];
       inner.push_back(parts[1]);
     }
@@ -311,13 +314,14 @@ class Moves : public Drawer {
   void vectorize() {
     List nest = loops(stage().name);
     std::ranges::reverse(nest);
-    Value loop = leading(nest);
-    if (random_.chance(0.4)) loop = apply_for_list("split", {loop, List{Value(), factor()}})[1];
+    TraceValue loop = leading(nest);
+    if (random_.chance(0.4))
+      loop = apply_for_list("split", {loop, List{TraceValue(), factor()}})[1];
     apply("vectorize", {loop});
   }
 
   void unroll() {
-    const Value loop = any_loop();
+    const TraceValue loop = any_loop();
     // Long ones only take time.
     if (as_int(schedule_.get(std::get<LoopRef>(loop))->extent) > 8) throw Abandoned{};
     apply("unroll", {loop});
@@ -336,8 +340,9 @@ class Moves : public Drawer {
   void blockize() { apply("blockize", {any_loop()}); }
 
   void annotate() {
-    const Value place = loop_or_block();
-    apply("annotate", {place, text("note"), random_.chance(0.5) ? Value(7) : text("a \"b\"\n")});
+    const TraceValue place = loop_or_block();
+    apply("annotate",
+          {place, text("note"), random_.chance(0.5) ? TraceValue(7) : text("a \"b\"\n")});
     if (random_.chance(0.6)) apply("unannotate", {place, text("note")});
   }
 
@@ -363,7 +368,7 @@ Schedule searched(const Schedule& plain, Random& random) {
 
 }  // namespace
 
-void draw_steps(Schedule& schedule, Random& random, std::vector<Step>& steps, Tally& tally,
+void draw_steps(Schedule& schedule, Random& random, std::vector<TraceStep>& steps, Tally& tally,
                 int64_t fatal_try) {
   const bool may_rewrite = schedule.arithmetic() != Arithmetic::strict;
   if (only_default_schedules || random.chance(may_rewrite ? 0.6 : 0.12)) {

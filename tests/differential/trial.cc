@@ -19,7 +19,7 @@ Fault fault_in(FunctionRef<void()> action, const Tally& tally) {
   }
 }
 
-std::optional<int32_t> slot_of(const Value& value) {
+std::optional<int32_t> slot_of(const TraceValue& value) {
   if (const auto* loop = value.as<LoopRef>()) return loop->slot;
   if (const auto* block = value.as<BlockRef>()) return block->slot;
   if (const auto* sample = value.as<SampleRef>()) return sample->slot;
@@ -31,9 +31,9 @@ class Repeater {
  public:
   explicit Repeater(Schedule& schedule) : schedule_(schedule) {}
 
-  void repeat(const Step& step) {
-    std::vector<Value> operands = step.operands;
-    for (Value& operand : operands) {
+  void repeat(const TraceStep& step) {
+    std::vector<TraceValue> operands = step.operands;
+    for (TraceValue& operand : operands) {
       if (!translate(operand)) return;
     }
     try {
@@ -44,9 +44,9 @@ class Repeater {
   }
 
  private:
-  bool translate(Value& value) const {
-    if (auto* items = std::get_if<Value::List>(&value)) {
-      return std::ranges::all_of(*items, [&](Value& item) { return translate(item); });
+  bool translate(TraceValue& value) const {
+    if (auto* items = std::get_if<TraceValue::List>(&value)) {
+      return std::ranges::all_of(*items, [&](TraceValue& item) { return translate(item); });
     }
     const std::optional<int32_t> slot = slot_of(value);
     if (!slot) return true;
@@ -55,10 +55,10 @@ class Repeater {
     return found != results_.end();
   }
 
-  void record(const Value& before, const Value& now) {
+  void record(const TraceValue& before, const TraceValue& now) {
     if (const std::optional<int32_t> slot = slot_of(before)) results_[*slot] = now;
-    const auto* old_items = before.as<Value::List>();
-    const auto* new_items = now.as<Value::List>();
+    const auto* old_items = before.as<TraceValue::List>();
+    const auto* new_items = now.as<TraceValue::List>();
     if (old_items == nullptr || new_items == nullptr) return;
     for (size_t i = 0; i < std::min(old_items->size(), new_items->size()); ++i) {
       record((*old_items)[i], (*new_items)[i]);
@@ -66,7 +66,7 @@ class Repeater {
   }
 
   Schedule& schedule_;
-  std::map<int32_t, Value> results_;
+  std::map<int32_t, TraceValue> results_;
 };
 
 Program program_of(uint64_t seed) {
@@ -123,7 +123,7 @@ Fault run_trial(const Trial& trial, Tally& tally) {
         const Func plain = schedule.func();
         tally.phase = Phase::scheduling;
         Repeater repeater(schedule);
-        for (const Step& step : trial.steps) repeater.repeat(step);
+        for (const TraceStep& step : trial.steps) repeater.repeat(step);
         examine(trial.program, plain, schedule, tally);
       },
       tally);
@@ -134,7 +134,7 @@ std::vector<Trial> simpler_trials(const Trial& trial) {
   const auto count = std::ssize(trial.steps);
   for (ptrdiff_t run = count; run > 0; run /= 2) {
     for (ptrdiff_t end = count; end >= run; end -= run) {
-      std::vector<Step>& steps = simpler.emplace_back(trial).steps;
+      std::vector<TraceStep>& steps = simpler.emplace_back(trial).steps;
       steps.erase(steps.begin() + end - run, steps.begin() + end);
     }
   }

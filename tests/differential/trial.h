@@ -19,7 +19,7 @@ constexpr uint64_t kCheckSeeds = kFirstGpuSeed / 10 * 9;
 
 struct Trial {
   Program program;
-  std::vector<Step> steps;
+  std::vector<TraceStep> steps;
 
   /// The kernel, and Python that schedules it.
   std::string describe() const;

@@ -3,9 +3,9 @@
 
 #include <gtest/gtest.h>
 
+#include "default_schedule.h"
 #include "front/lang/source.h"
 #include "lower/lower.h"
-#include "search/search.h"
 #include "tune/worker_path.h"
 
 namespace tw::testing {

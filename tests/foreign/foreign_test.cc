@@ -2,12 +2,12 @@
 #include <gtest/gtest.h>
 
 #include "codegen/host.h"
+#include "default_schedule.h"
 #include "differential/program.h"
 #include "foreign/harness.h"
 #include "ir/intrinsic.h"
-#include "rules/instance.h"
 #include "rules/rules.h"
-#include "search/search.h"
+#include "rules/space.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -157,7 +157,7 @@ void expect_random_products_right(const std::vector<std::string>& cpus, uint64_t
     Random random(seed);
     const Schedule plain(program.instantiate(), named_target(random.pick(cpus), 2));
     const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::carry_on); };
-    const Schedule made = instantiate(plain, rules, {}, seed % 2 == 0 ? &random : nullptr).schedule;
+    const Schedule made = run_space(plain, rules, {}, seed % 2 == 0 ? &random : nullptr).schedule;
     SCOPED_TRACE(fmt::format("seed {} on {}\n{}# {}\n{}", seed, plain.target().cpu, program.text(),
                              program.settings(), made.trace().to_python()));
     tensorized += intrinsics_in(made.func().body).size();

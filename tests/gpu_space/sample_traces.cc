@@ -9,8 +9,8 @@
 #include <span>
 
 #include "front/lang/source.h"
-#include "rules/instance.h"
 #include "rules/rules.h"
+#include "rules/space.h"
 
 int main(int count, char** words) try {
   const std::vector<std::string> arguments(words + 1, words + count);
@@ -26,8 +26,8 @@ int main(int count, char** words) try {
   const tw::Schedule plain(source.instantiate(sizes), tw::gpu_target(gpu));
   const tw::Space rules = [](tw::Schedule& s) { apply_rules(s, tw::OnRefusal::fail); };
   for (int i = 0; i < traces; ++i) {
-    const tw::Instance instance = instantiate(plain, rules, {}, i > 0 ? &random : nullptr);
-    std::cout << instance.schedule.trace().to_json() << '\n';
+    const tw::SpacePoint point = run_space(plain, rules, {}, i > 0 ? &random : nullptr);
+    std::cout << point.schedule.trace().to_json() << '\n';
   }
   return 0;
 } catch (const std::exception& error) {

@@ -1,9 +1,9 @@
 // What lowering makes of real kernels. That the values are right is the differential test's job.
 #include <gtest/gtest.h>
 
+#include "default_schedule.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
-#include "search/search.h"
 #include "support/lists.h"
 #include "workloads.h"
 

@@ -90,12 +90,12 @@ TEST(Routine, VariantsShareOnePackingAndLetTheWeightsGo) {
 TEST(Routine, TheFormOfAPackingTellsLayoutsOfOneSizeApart) {
   const auto form_with = [](int64_t width) {
     Schedule s = plain_schedule(dense());
-    const Value copy = s.apply("cache_read", {s.apply("block", {"y.0"}), "w", "global"});
-    const Value column = Value::List{"index", 1};
+    const TraceValue copy = s.apply("cache_read", {s.apply("block", {"y.0"}), "w", "global"});
+    const TraceValue column = TraceValue::List{"index", 1};
     s.apply("transform_layout",
-            {copy, Value::List{"write", 0},
-             Value::List{2, Value::List{"//", column, width}, Value::List{"index", 0},
-                         Value::List{"%", column, width}}});
+            {copy, TraceValue::List{"write", 0},
+             TraceValue::List{2, TraceValue::List{"//", column, width},
+                              TraceValue::List{"index", 0}, TraceValue::List{"%", column, width}}});
     return packed_form(s.func());
   };
   EXPECT_EQ(form_with(5), form_with(5));

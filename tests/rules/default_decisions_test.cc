@@ -6,8 +6,8 @@
 #include <regex>
 #include <sstream>
 
-#include "rules/instance.h"
 #include "rules/rules.h"
+#include "rules/space.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -85,8 +85,8 @@ std::string describe_defaults(const Row& row) {
   const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::fail); };
   std::string text = row.title;
   for (const auto& [name, target] : kTargets) {
-    const Instance made =
-        instantiate(test::workload(row.kernel, row.sizes, row.constants, target), rules, {});
+    const SpacePoint made =
+        run_space(test::workload(row.kernel, row.sizes, row.constants, target), rules, {});
     text += fmt::format("\n  {}, {} steps", name, made.schedule.trace().steps.size());
     std::string last;
     for (const auto& [choice, chosen] : made.decisions) {

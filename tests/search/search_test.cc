@@ -5,9 +5,10 @@
 #include <cmath>
 #include <set>
 
+#include "default_schedule.h"
 #include "ir/equal.h"
-#include "rules/instance.h"
 #include "rules/rules.h"
+#include "rules/space.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -22,10 +23,10 @@ Schedule matmul(int64_t m = 96) {
 
 /// A made-up machine, whose best tile is not the hardware model's.
 double pretend_seconds(const Candidate& candidate) {
-  Genes genes = genes_of(candidate.schedule.trace());
+  Pins pins = pins_of(candidate.schedule.trace());
   const auto miss = [&](const char* label, double best) {
-    return genes.contains(label) ? std::abs(std::log2(static_cast<double>(genes[label][0]) / best))
-                                 : 2;
+    return pins.contains(label) ? std::abs(std::log2(static_cast<double>(pins[label][0]) / best))
+                                : 2;
   };
   return 1 + miss("c.rows", 3) + miss("c.unroll", 8) + miss("c.slice", 50);
 }
@@ -88,18 +89,18 @@ TEST(Search, FindsWhatTheHardwareModelDoesNotExpectAndLearnsTheOrder) {
 
 TEST(Search, TriesAWarmStartSecond) {
   const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::fail); };
-  const Instance elsewhere = instantiate(matmul(120), rules, {{"c.rows", {3}}, {"c.unroll", {8}}});
+  const SpacePoint elsewhere = run_space(matmul(120), rules, {{"c.rows", {3}}, {"c.unroll", {8}}});
   Search search(matmul(), {.warm_start = {elsewhere.schedule.trace()}});
-  Genes genes = genes_of(search.propose(2, never).at(1).schedule.trace());
-  EXPECT_EQ(genes["c.rows"][0], 3);
-  EXPECT_EQ(genes["c.unroll"][0], 8);
+  Pins pins = pins_of(search.propose(2, never).at(1).schedule.trace());
+  EXPECT_EQ(pins["c.rows"][0], 3);
+  EXPECT_EQ(pins["c.unroll"][0], 8);
 }
 
 TEST(Search, ASmallSpaceIsUsedUpAndRefusalsAreCounted) {
   const Space space = [](Schedule& s) {
-    const Value loops = s.apply("loops", {s.apply("block", {"c"})});
-    const Value position = s.apply("sample_categorical", {std::vector<int64_t>{0, 1, 2}});
-    s.apply("parallel", {loops.as<Value::List>()->at(s.get(*position.as<SampleRef>()))});
+    const TraceValue loops = s.apply("loops", {s.apply("block", {"c"})});
+    const TraceValue position = s.apply("sample_categorical", {std::vector<int64_t>{0, 1, 2}});
+    s.apply("parallel", {loops.as<TraceValue::List>()->at(s.get(*position.as<SampleRef>()))});
   };
   Search search(matmul(), {.space = space});
   EXPECT_EQ(search.propose(16, never).size(), 2);

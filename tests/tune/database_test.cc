@@ -24,7 +24,7 @@ using ::testing::HasSubstr;
 
 /// A trace that can be told from others by `name`.
 Trace trace_named(const std::string& name) {
-  return Trace{{{"block", {name, Value()}, BlockRef{.slot = 0}}}};
+  return Trace{{{"block", {name, TraceValue()}, BlockRef{.slot = 0}}}};
 }
 
 std::string name_in(const Trace& trace) {

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "codegen/host.h"
+#include "default_schedule.h"
 #include "front/lang/source.h"
 #include "tune/timing.h"
 #include "tune/worker_path.h"
@@ -25,9 +26,9 @@ Schedule matmul() {
 TuneOptions with_trials(int trials) { return {.trials = trials, .worker = {worker_path()}}; }
 
 /// Splits the first loop by `factor`.
-void split_rows(Schedule& s, const Value& factor) {
-  const Value loops = s.apply("loops", {s.apply("block", {std::string("c")})});
-  s.apply("split", {loops.as<Value::List>()->at(0), Value::List{Value(), factor}});
+void split_rows(Schedule& s, const TraceValue& factor) {
+  const TraceValue loops = s.apply("loops", {s.apply("block", {std::string("c")})});
+  s.apply("split", {loops.as<TraceValue::List>()->at(0), TraceValue::List{TraceValue(), factor}});
 }
 
 TEST(Tune, ReturnsAScheduleNoSlowerThanTheDefault) {

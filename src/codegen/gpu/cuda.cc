@@ -93,8 +93,8 @@ class Cuda final : public Dialect {
 
   std::string zero_of(const std::string& chunk_type) const override { return chunk_type + "{}"; }
 
-  Value shuffle(const Value& value, int lane_mask) override {
-    const Value word = size_of(value.type) < 4 ? converted(DType::i32, value) : value;
+  CExpr shuffle(const CExpr& value, int lane_mask) override {
+    const CExpr word = size_of(value.type) < 4 ? converted(DType::i32, value) : value;
     return converted(
         value.type,
         {fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", word.text, lane_mask), word.type});

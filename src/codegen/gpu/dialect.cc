@@ -9,7 +9,7 @@ namespace {
 
 }  // namespace
 
-Value Dialect::shuffle(const Value& /*value*/, int /*lane_mask*/) { needs_warps("a shuffle"); }
+CExpr Dialect::shuffle(const CExpr& /*value*/, int /*lane_mask*/) { needs_warps("a shuffle"); }
 
 void Dialect::copy_asynchronously(const Transfer& /*transfer*/) {
   needs_warps("an asynchronous copy");

@@ -68,7 +68,7 @@ class Dialect {
   virtual std::string zero_of(const std::string& chunk_type) const = 0;
 
   // What only a warp can do. Lowering asks for none of it where the device has no warps.
-  virtual Value shuffle(const Value& value, int lane_mask);
+  virtual CExpr shuffle(const CExpr& value, int lane_mask);
   virtual void copy_asynchronously(const Transfer& transfer);
   virtual void fence(const CopyFence& fence);
   virtual void load_matrices(const MatrixLoad& load, const Place& to, const Place& from);

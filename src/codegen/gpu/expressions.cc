@@ -44,7 +44,7 @@ Interval range_of(BinaryOp op, Interval a, Interval b) {
 
 }  // namespace
 
-ExprEmitter::Term ExprEmitter::index_term(const Value& value, Interval range) {
+ExprEmitter::Term ExprEmitter::index_term(const CExpr& value, Interval range) {
   return {converted(index_type(range), value), range};
 }
 
@@ -77,8 +77,8 @@ void ExprEmitter::let(const Var& var, const Expr& value) {
 
 std::string ExprEmitter::loop(const Var& var, const Expr& extent) {
   const Term count = term(extent);
-  const Value end = dialect_.out.bind(count.value, "end");
-  const Value counter = {dialect_.out.fresh(var->name), end.type};
+  const CExpr end = dialect_.out.bind(count.value, "end");
+  const CExpr counter = {dialect_.out.fresh(var->name), end.type};
   const int64_t most = count.range.hi;
   variables_[var->id] = {counter,
                          {0, most == Interval::kHighest ? most : std::max<int64_t>(most, 1) - 1}};
@@ -114,8 +114,8 @@ ExprEmitter::Term ExprEmitter::node(const Expr& e) {
     return {{fmt::format("{}({})", dialect_.math("fma", type), fmt::join(operands, ", ")), type}};
   }
   if (const auto* node = e.as<Cast>()) {
-    const Value from = emit(node->value);
-    const Value value = emit_cast(dialect_, type, from);
+    const CExpr from = emit(node->value);
+    const CExpr value = emit_cast(dialect_, type, from);
     return is_index ? index_term(value, range_of_type(from.type)) : Term{value};
   }
   if (const auto* node = e.as<Select>()) return choice(*node, type);
@@ -156,8 +156,8 @@ ExprEmitter::Term ExprEmitter::index_arithmetic(BinaryOp op, const Term& a, cons
   const Interval range = range_of(op, a.range, b.range);
   DType type = wider(a.value.type, b.value.type);
   if (!is_comparison(op)) type = wider(type, index_type(range));
-  const Value left = converted(type, a.value);
-  const Value right = converted(type, b.value);
+  const CExpr left = converted(type, a.value);
+  const CExpr right = converted(type, b.value);
   if (is_comparison(op)) return {emit_binary(dialect_, op, left, right)};
   // It cannot overflow, and saying so lets the compiler fold constants into addresses.
   if (op == BinaryOp::add || op == BinaryOp::sub || op == BinaryOp::mul)
@@ -167,7 +167,7 @@ ExprEmitter::Term ExprEmitter::index_arithmetic(BinaryOp op, const Term& a, cons
   return index_term(emit_binary(dialect_, op, left, right), range);
 }
 
-ExprEmitter::Term ExprEmitter::division(BinaryOp op, const Value& a, const Value& b,
+ExprEmitter::Term ExprEmitter::division(BinaryOp op, const CExpr& a, const CExpr& b,
                                         Interval dividend, Interval divisor) {
   const bool is_quotient = op == BinaryOp::floor_div;
   const Interval range = range_of(op, dividend, divisor);
@@ -183,7 +183,7 @@ ExprEmitter::Term ExprEmitter::division(BinaryOp op, const Value& a, const Value
 
 ExprEmitter::Term ExprEmitter::choice(const Select& node, DType type) {
   Writer& out = dialect_.out;
-  const Value condition = emit(node.condition);
+  const CExpr condition = emit(node.condition);
   Term yes;
   Term no;
   const std::string before_yes = out.aside([&] { yes = term(node.if_true); });
@@ -209,7 +209,7 @@ ExprEmitter::Term ExprEmitter::choice(const Select& node, DType type) {
 }
 
 ExprEmitter::Term ExprEmitter::check(const CheckedIndex& node) {
-  const Value value = emit(node.value);
+  const CExpr value = emit(node.value);
   const Term extent = term(node.extent);
   add_once(checks_, node.place);
   const auto number = std::ranges::find(checks_, node.place) - checks_.begin() + 1;
@@ -221,7 +221,7 @@ ExprEmitter::Term ExprEmitter::check(const CheckedIndex& node) {
       fmt::format("if (index >= 0 && index < extent) return index;\n{}(status, number);\nreturn 0;",
                   dialect_.atomic_max()));
   // As a statement, it is made even where its value is not needed.
-  const Value checked = dialect_.out.bind(
+  const CExpr checked = dialect_.out.bind(
       {fmt::format("{}({}, {}, {}, {})", function, value.text, extent.value.text, kStatus, number),
        DType::i64},
       "checked");

@@ -22,7 +22,7 @@ class ExprEmitter {
   ExprEmitter(Dialect& dialect, const Gpu& gpu, std::vector<std::string>& checks)
       : dialect_(dialect), gpu_(gpu), checks_(checks) {}
 
-  Value emit(const Expr& e) { return term(e).value; }
+  CExpr emit(const Expr& e) { return term(e).value; }
   Place place(const Buffer& buffer, const Expr& index);
 
   // Each gives a name to what later expressions use, and returns it.
@@ -35,17 +35,17 @@ class ExprEmitter {
 
  private:
   struct Term {
-    Value value;
+    CExpr value;
     Interval range;  ///< Of an `index`.
   };
 
   /// `value`, which is an `i32` or `i64` within `range`, in the narrower type that holds it.
-  static Term index_term(const Value& value, Interval range);
+  static Term index_term(const CExpr& value, Interval range);
 
   Term term(const Expr& e);
   Term node(const Expr& e);
   Term index_arithmetic(BinaryOp op, const Term& a, const Term& b);
-  Term division(BinaryOp op, const Value& a, const Value& b, Interval dividend, Interval divisor);
+  Term division(BinaryOp op, const CExpr& a, const CExpr& b, Interval dividend, Interval divisor);
   Term binary(const Binary& node);
   Term choice(const Select& node, DType type);
   Term check(const CheckedIndex& node);

@@ -14,28 +14,28 @@ int width_of(DType type) { return 8 * size_of(type); }
 DType wrapping_type(DType type) { return size_of(type) == 8 ? DType::u64 : DType::u32; }
 
 /// Calls a helper whose parameters are named `a` and `b`. There is one for each type of operand.
-Value call(Dialect& dialect, std::string_view name, DType result,
-           const std::vector<Value>& operands, std::string_view body) {
+CExpr call(Dialect& dialect, std::string_view name, DType result,
+           const std::vector<CExpr>& operands, std::string_view body) {
   const DType type = operands[0].type;
   const std::string function = dialect.out.function(
       value_type(result), fmt::format("tw_{}_{}", name, name_of(type)),
       fmt::format(fmt::runtime(operands.size() == 1 ? "{0} a" : "{0} a, {0} b"), value_type(type)),
       body);
-  const auto texts = mapped(operands, [](const Value& operand) { return operand.text; });
+  const auto texts = mapped(operands, [](const CExpr& operand) { return operand.text; });
   return {fmt::format("{}({})", function, joined(texts)), result};
 }
 
-Value wrapped(const Value& a, std::string_view op, const Value& b) {
+CExpr wrapped(const CExpr& a, std::string_view op, const CExpr& b) {
   const DType bits = wrapping_type(a.type);
   return converted(a.type, infix(converted(bits, a), op, converted(bits, b)));
 }
 
-Value negated(const Value& a) {
+CExpr negated(const CExpr& a) {
   if (is_float(a.type)) return {fmt::format("(-{})", a.text), a.type};
   return wrapped(integer_constant(a.type, 0), "-", a);
 }
 
-Value divide_integers(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
+CExpr divide_integers(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b) {
   const std::string_view type = value_type(a.type);
   const bool is_quotient = op == BinaryOp::floor_div;
   std::string body = fmt::format("return b == 0 ? 0 : a {} b;", is_quotient ? "/" : "%");
@@ -52,7 +52,7 @@ Value divide_integers(Dialect& dialect, BinaryOp op, const Value& a, const Value
 
 /// The quotient comes from the exact remainder: floor(a / b) is one too large where the division
 /// rounds up to a whole number, as in 1 // 0.1.
-Value divide_floats(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
+CExpr divide_floats(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b) {
   const auto math = [&](std::string_view name) { return dialect.math(name, a.type); };
   const std::string start = fmt::format(
       "const {} rest = {}(a, b);\nconst bool borrows = rest != 0 && (rest < 0) != (b < 0);\n",
@@ -68,7 +68,7 @@ Value divide_floats(Dialect& dialect, BinaryOp op, const Value& a, const Value& 
           start, math("copysign"), math("rint")));
 }
 
-Value extreme(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
+CExpr extreme(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b) {
   const std::string_view name = op == BinaryOp::min ? "min" : "max";
   std::string body = a.type == DType::f32 ? dialect.extreme_instruction(name) : "";
   if (body.empty()) {
@@ -78,7 +78,7 @@ Value extreme(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
   return call(dialect, name, a.type, {a, b}, body);
 }
 
-Value shift(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
+CExpr shift(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b) {
   const int width = width_of(a.type);
   const std::string inside = fmt::format("({})b < {}", value_type(wrapping_type(a.type)), width);
   if (op == BinaryOp::shl) {
@@ -91,7 +91,7 @@ Value shift(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
                                 : fmt::format("return {} ? a >> b : 0;", inside));
 }
 
-Value saturate(Dialect& dialect, DType type, const Value& a) {
+CExpr saturate(Dialect& dialect, DType type, const CExpr& a) {
   const int digits = width_of(type) - (is_signed(type) ? 1 : 0);
   const auto highest = static_cast<int64_t>(~uint64_t{0} >> (64 - digits));
   const double limit = std::ldexp(1.0, digits);
@@ -105,7 +105,7 @@ Value saturate(Dialect& dialect, DType type, const Value& a) {
 
 /// Rounds to odd: truncates, and sets the last bit if anything was lost. A second rounding to at
 /// least two bits fewer then gives what a single one would have.
-Value to_f32_rounding_to_odd(Dialect& dialect, const Value& a) {
+CExpr to_f32_rounding_to_odd(Dialect& dialect, const CExpr& a) {
   if (a.type == DType::f32 || size_of(a.type) <= 2) return converted(DType::f32, a);
   // Integers are compared as such, since a device may lack `f64`.
   const std::string compared =
@@ -124,7 +124,7 @@ Value to_f32_rounding_to_odd(Dialect& dialect, const Value& a) {
                           dialect.from_bits(DType::f32, bits)));
 }
 
-Value narrow(Dialect& dialect, DType type, const Value& single) {
+CExpr narrow(Dialect& dialect, DType type, const CExpr& single) {
   std::string body = dialect.narrowing(type);
   if (body.empty()) {
     body = fmt::format(
@@ -136,7 +136,7 @@ Value narrow(Dialect& dialect, DType type, const Value& single) {
   return call(dialect, fmt::format("{}_from", name_of(type)), type, {single}, body);
 }
 
-Value widen(Dialect& dialect, const Value& a) {
+CExpr widen(Dialect& dialect, const CExpr& a) {
   return call(dialect, "f32_from", DType::f32, {a},
               a.type == DType::f16
                   ? dialect.f16_widening()
@@ -145,16 +145,16 @@ Value widen(Dialect& dialect, const Value& a) {
 
 }  // namespace
 
-Value infix(const Value& a, std::string_view op, const Value& b) {
+CExpr infix(const CExpr& a, std::string_view op, const CExpr& b) {
   return {fmt::format("({} {} {})", a.text, op, b.text), a.type};
 }
 
-Value converted(DType type, const Value& a) {
+CExpr converted(DType type, const CExpr& a) {
   if (a.type == type) return a;
   return {fmt::format("({}){}", value_type(type), a.text), type};
 }
 
-Value integer_constant(DType type, int64_t value) {
+CExpr integer_constant(DType type, int64_t value) {
   if (type == DType::boolean) return {value != 0 ? "true" : "false", type};
   if (type == DType::u32) return {fmt::format("{}u", value), type};
   if (type == DType::i32 && value > INT32_MIN)
@@ -164,12 +164,12 @@ Value integer_constant(DType type, int64_t value) {
   return {fmt::format("({})({})", value_type(type), value), type};
 }
 
-Value float_constant(Dialect& dialect, DType type, double value) {
+CExpr float_constant(Dialect& dialect, DType type, double value) {
   if (is_narrow_float(type)) return {fmt::format("(u16){:#x}", to_narrow_bits(type, value)), type};
   const bool is_single = type == DType::f32;
   const auto single = static_cast<float>(value);
   if (!std::isfinite(value)) {
-    const Value bits = is_single ? integer_constant(DType::u32, std::bit_cast<uint32_t>(single))
+    const CExpr bits = is_single ? integer_constant(DType::u32, std::bit_cast<uint32_t>(single))
                                  : integer_constant(DType::u64, std::bit_cast<int64_t>(value));
     return {dialect.from_bits(type, bits.text), type};
   }
@@ -180,9 +180,9 @@ Value float_constant(Dialect& dialect, DType type, double value) {
   return {std::signbit(value) ? fmt::format("({})", text) : text, type};
 }
 
-Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
+CExpr emit_unary(Dialect& dialect, UnaryOp op, const CExpr& a) {
   const auto math = [&](std::string_view name) { return dialect.math(name, a.type); };
-  const auto library = [&](std::string_view name) -> Value {
+  const auto library = [&](std::string_view name) -> CExpr {
     return {fmt::format("{}({})", math(name), a.text), a.type};
   };
   const auto constant = [&](double value) { return float_constant(dialect, a.type, value).text; };
@@ -212,7 +212,7 @@ Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a) {
   }
 }
 
-Value emit_binary(Dialect& dialect, BinaryOp op, const Value& a, const Value& b) {
+CExpr emit_binary(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b) {
   TW_CHECK(a.type == b.type);
   if (is_comparison(op)) return {infix(a, name_of(op), b).text, DType::boolean};
   switch (op) {
@@ -234,20 +234,20 @@ Value emit_binary(Dialect& dialect, BinaryOp op, const Value& a, const Value& b)
   }
 }
 
-Value emit_power(Dialect& dialect, const Value& base, uint64_t exponent) {
-  const Value a = {"a", base.type};
-  const Value power = {"power", base.type};
+CExpr emit_power(Dialect& dialect, const CExpr& base, uint64_t exponent) {
+  const CExpr a = {"a", base.type};
+  const CExpr power = {"power", base.type};
   std::string body =
       fmt::format("{} power = {};\n", value_type(base.type), exponent == 0 ? "1" : "a");
   for (int bit = static_cast<int>(std::bit_width(exponent)) - 2; bit >= 0; --bit) {
-    Value next = emit_binary(dialect, BinaryOp::mul, power, power);
+    CExpr next = emit_binary(dialect, BinaryOp::mul, power, power);
     if ((exponent >> bit & 1) != 0) next = emit_binary(dialect, BinaryOp::mul, next, a);
     body += fmt::format("power = {};\n", next.text);
   }
   return call(dialect, fmt::format("power{}", exponent), base.type, {base}, body + "return power;");
 }
 
-Value emit_cast(Dialect& dialect, DType type, const Value& a) {
+CExpr emit_cast(Dialect& dialect, DType type, const CExpr& a) {
   if (a.type == type) return a;
   if (is_narrow_float(a.type)) return emit_cast(dialect, type, widen(dialect, a));
   if (is_narrow_float(type)) return narrow(dialect, type, to_f32_rounding_to_odd(dialect, a));

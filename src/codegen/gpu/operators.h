@@ -7,19 +7,19 @@
 
 namespace tw::gpu {
 
-Value integer_constant(DType type, int64_t value);
-Value float_constant(Dialect& dialect, DType type, double value);
+CExpr integer_constant(DType type, int64_t value);
+CExpr float_constant(Dialect& dialect, DType type, double value);
 
-Value emit_unary(Dialect& dialect, UnaryOp op, const Value& a);
+CExpr emit_unary(Dialect& dialect, UnaryOp op, const CExpr& a);
 /// Of operands of one type. A power of integers is `emit_power`'s.
-Value emit_binary(Dialect& dialect, BinaryOp op, const Value& a, const Value& b);
+CExpr emit_binary(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b);
 /// By squaring.
-Value emit_power(Dialect& dialect, const Value& base, uint64_t exponent);
-Value emit_cast(Dialect& dialect, DType type, const Value& a);
+CExpr emit_power(Dialect& dialect, const CExpr& base, uint64_t exponent);
+CExpr emit_cast(Dialect& dialect, DType type, const CExpr& a);
 
 /// `(a op b)`, with C's own meaning.
-Value infix(const Value& a, std::string_view op, const Value& b);
+CExpr infix(const CExpr& a, std::string_view op, const CExpr& b);
 /// C's own conversion.
-Value converted(DType type, const Value& a);
+CExpr converted(DType type, const CExpr& a);
 
 }  // namespace tw::gpu

@@ -1,5 +1,6 @@
 #include "codegen/gpu/source.h"
 
+#include "analysis/find.h"
 #include "codegen/gpu/expressions.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -9,10 +10,8 @@ namespace gpu {
 namespace {
 
 bool reads(const Stmt& body, const Buffer& buffer) {
-  bool found = false;
-  visit<Load>(body, [&](const Load& read) { found = found || read.buffer == buffer; });
-  visit<Copy>(body, [&](const Copy& copy) { found = found || copy.from.buffer == buffer; });
-  return found;
+  return loads_from(body, buffer) ||
+         any_node<Copy>(body, [&](const Copy& copy) { return copy.from.buffer == buffer; });
 }
 
 class KernelEmitter {
@@ -94,7 +93,7 @@ class KernelEmitter {
   void access(const Stmt& s) {
     if (const auto* node = s.as<Store>()) {
       TW_CHECK(node->reducer == Reducer::none && !node->mask.defined());
-      const Value value = exprs_.emit(node->value);
+      const CExpr value = exprs_.emit(node->value);
       out_.line("{} = {};", exprs_.place(node->buffer, node->indices.at(0)).element(), value.text);
     } else if (const auto* node = s.as<Barrier>()) {
       out_.line("{};", dialect_.barrier(node->orders_global));

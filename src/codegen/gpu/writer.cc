@@ -59,11 +59,11 @@ std::string Writer::fresh(std::string_view hint) {
   return fmt::format("{}{}{}", name, name.back() == '_' ? "" : "_", names_++);
 }
 
-Value Writer::bind(const Value& value, std::string_view hint) {
+CExpr Writer::bind(const CExpr& value, std::string_view hint) {
   const bool is_word = std::ranges::all_of(
       value.text, [](char c) { return is_letter(c) || is_digit(c) || c == '_'; });
   if (is_word) return value;
-  Value named = {fresh(hint), value.type};
+  CExpr named = {fresh(hint), value.type};
   line("const {} {} = {};", value_type(value.type), named.text, value.text);
   return named;
 }

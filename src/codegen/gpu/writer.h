@@ -14,7 +14,7 @@ namespace tw::gpu {
 
 /// One scalar of the generated code. Its text has no effect but that of a failed check, and binds
 /// as tightly as a cast, so it can be an operand of any binary operator.
-struct Value {
+struct CExpr {
   std::string text;
   DType type;  ///< Never `index`, which is an `i32` where that is proved to be enough.
 };
@@ -42,7 +42,7 @@ class Writer {
   /// An identifier that nothing else has. Only the letters and digits of `hint` reach the text.
   std::string fresh(std::string_view hint);
   /// Evaluates `value` here, once.
-  Value bind(const Value& value, std::string_view hint = "t");
+  CExpr bind(const CExpr& value, std::string_view hint = "t");
 
   /// Puts `text` before all kernels, unless something called `name` is there already.
   void declare(const std::string& name, std::string_view text);

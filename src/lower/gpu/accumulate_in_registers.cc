@@ -1,4 +1,3 @@
-#include <ranges>
 
 #include "analysis/blocks.h"
 #include "ir/build.h"
@@ -69,11 +68,12 @@ class Accumulators {
     } else {
       if (!shared_along_.empty()) require_plain("its warps would have to combine fragments");
       temps.push_back({acc, Scope::warp});
-      around.before.push_back(over_tile(Store{acc, indices, identity()}));
+      around.before.push_back(in_copies_of(spatial_, Store{acc, indices, identity()}));
     }
     edits[stage_->id()].replacement = update(acc, indices);
     const Reducer onto = stage_->block->role == BlockRole::update ? store_.reducer : Reducer::none;
-    around.after.push_back(over_tile(
+    around.after.push_back(in_copies_of(
+        spatial_,
         guarded(spatial_conditions_of(stage_),
                 Store{store_.buffer, spatial_bindings(*stage_->block), load(acc, indices), onto})));
   }
@@ -88,16 +88,6 @@ class Accumulators {
         "'{}' cannot be shared among threads, as {}; reorder its spatial loops outside '{}', or "
         "rfactor it",
         stage_->name(), reason, start_->name());
-  }
-
-  /// `body` in copies of the spatial loops.
-  Stmt over_tile(Stmt body) const {
-    for (const Site* site : std::views::reverse(spatial_)) {
-      const For& loop = *site->loop;
-      const Var copy = new_var(loop.var->name);
-      body = For{copy, loop.extent, loop.kind, substitute(std::move(body), {{loop.var, copy}})};
-    }
-    return body;
   }
 
   /// The conditions that say which elements there are come innermost, for `drop_guards`.

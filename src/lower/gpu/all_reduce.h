@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
 #include "ir/stmt.h"
 #include "target/gpu.h"

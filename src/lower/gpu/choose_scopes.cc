@@ -1,5 +1,6 @@
 // From a schedule to launches, and to a place for each of their tensors.
 #include "analysis/blocks.h"
+#include "analysis/iteration.h"
 #include "analysis/legality.h"
 #include "ir/build.h"
 #include "ir/print.h"
@@ -10,10 +11,10 @@
 namespace tw::gpu {
 namespace {
 
-void require(const Func& func, const Verdict& verdict) {
-  if (!verdict) return;
-  fail("the schedule of '{}' does not suit a GPU: {}\n{}", func.name, verdict->reason,
-       underline(func, *verdict->site->stmt));
+void require(const Func& func, const std::optional<Violation>& violation) {
+  if (!violation) return;
+  fail("the schedule of '{}' does not suit a GPU: {}\n{}", func.name, violation->reason,
+       underline(func, *violation->site->stmt));
 }
 
 /// Whether it lives inside a launch, where the sizes put no small bound on its elements.
@@ -25,7 +26,7 @@ bool is_unbounded(const Outline& outline, const Buffer& buffer) {
   return Facts(outline.func()).bounds(elements).hi > kAbsurdElements;
 }
 
-Verdict check_fragment(const Outline& outline, const Buffer& buffer) {
+std::optional<Violation> check_fragment(const Outline& outline, const Buffer& buffer) {
   const Site* home = outline.home(buffer);
   Sites users = outline.writers(buffer);
   append(users, outline.readers(buffer));
@@ -50,7 +51,8 @@ Verdict check_fragment(const Outline& outline, const Buffer& buffer) {
 }
 
 /// Settles the scope of a tensor that lives in a loop.
-Verdict choose_scope(const Outline& outline, Temp& temp, RegisterLayouts& layouts) {
+std::optional<Violation> choose_scope(const Outline& outline, Temp& temp,
+                                      RegisterLayouts& layouts) {
   const Buffer& buffer = temp.buffer;
   const Site* home = outline.home(buffer);
   if (temp.scope == Scope::warp && !temp.rolls) return check_fragment(outline, buffer);
@@ -94,12 +96,13 @@ Func check_launches(Func func) {
 }
 
 Func keep_unbounded_whole(Func func) {
+  const Outline outline(func);
   for (Temp& temp : func.temps) {
     if (func.sizes.empty() || temp.scope != Scope::global || temp.rolls ||
-        !is_unbounded(Outline(func), temp.buffer))
+        !is_unbounded(outline, temp.buffer))
       continue;
+    // With it set, the check takes the tensor to have no loop of its own.
     temp.stays_whole = true;
-    const Outline outline(func);
     temp.stays_whole = all_of(loops_around(outline.writers(temp.buffer)[0]),
                               [&](const Site* loop) { return !check_concurrency(outline, loop); });
   }
@@ -140,11 +143,8 @@ Func apply_register_layouts(Func func, const RegisterLayouts& layouts) {
       rewrite_accesses(std::move(func.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
         const auto found = layouts.find(buffer);
         if (found == layouts.end()) return;
-        const IndexMap& places = found->second.places;
-        Substitution at;
-        for (const Expr& index : *indices) at.emplace_back(places.from[at.size()], index);
         buffer = registers.at(buffer);
-        *indices = substitute(places.to, at);
+        *indices = image_of(found->second.places, *indices);
       });
   return func;
 }

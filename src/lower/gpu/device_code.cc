@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
@@ -24,8 +26,8 @@ Scope Spaces::of(const Buffer& buffer) const {
 
 std::optional<GuardedStore> as_guarded_store(const Stmt& s) {
   if (const auto* store = s.as<Store>()) return GuardedStore{{}, *store};
-  const auto* branch = s.as<If>();
-  if (branch == nullptr || branch->else_body.defined()) return std::nullopt;
+  const If* branch = as_guard(s);
+  if (branch == nullptr) return std::nullopt;
   std::optional<GuardedStore> inner = as_guarded_store(branch->then_body);
   if (!inner) return std::nullopt;
   std::vector<Expr> conditions = conjuncts(branch->condition);
@@ -36,8 +38,6 @@ std::optional<GuardedStore> as_guarded_store(const Stmt& s) {
 Stmt loop_over(const Iterator& iterator, LoopKind kind, Stmt body) {
   return For{iterator.var, iterator.extent, kind, std::move(body)};
 }
-
-bool is_pure(const Expr& e) { return !has_node<Load>(e) && !has_node<CheckedIndex>(e); }
 
 std::optional<int64_t> slope_of(const Expr& condition, const Var& var) {
   if (!uses(condition, var)) return 0;
@@ -67,7 +67,7 @@ std::optional<Copy> as_copy(const Store& store) {
   Copy copy = {{store.buffer, store.indices[0]}, {read->buffer, read->indices[0]}, 1};
   if (choice == nullptr) return copy;
   // The address of a `Copy` is computed whether or not its condition holds.
-  if (!equal(choice->if_false, number(store.value.type(), 0)) || !is_pure(copy.from.index)) {
+  if (!equal(choice->if_false, number(store.value.type(), 0)) || holds_data(copy.from.index)) {
     return std::nullopt;
   }
   copy.condition = choice->condition;

@@ -34,9 +34,6 @@ std::optional<GuardedStore> as_guarded_store(const Stmt& s);
 /// `body` in a loop of that kind.
 Stmt loop_over(const Iterator& iterator, LoopKind kind, Stmt body);
 
-/// Whether evaluating `e` touches no memory and cannot fail.
-bool is_pure(const Expr& e);
-
 /// How much the slack of a comparison grows with each step of `var`, if by a constant.
 std::optional<int64_t> slope_of(const Expr& condition, const Var& var);
 

@@ -1,3 +1,5 @@
+#include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -22,7 +24,7 @@ class GuardDropper {
     } else if (const auto* loop = s.as<For>()) {
       facts_.bind(loop->var, loop->extent);
       if (!is_bound(loop->kind)) loops_.push_back({loop->var, loop->extent});
-    } else if (const auto* branch = s.as<If>(); branch != nullptr && !branch->else_body.defined()) {
+    } else if (const If* branch = as_guard(s)) {
       if (const auto* store = branch->then_body.as<Store>()) {
         return guarded(needed(conjuncts(branch->condition), *store), branch->then_body);
       }
@@ -60,12 +62,12 @@ class GuardDropper {
   /// is read, reads nothing that another block writes, and cannot fail.
   bool may_run_idle(const Store& store) {
     if (!spaces_.in_registers(store.buffer) || has_node<CheckedIndex>(store.value)) return false;
-    bool reads_settled = true;
-    visit<Load>(store.value, [&](const Load& read) {
-      reads_settled &= is_pure(read.indices[0]) &&
-                       (spaces_.of(read.buffer) != Scope::global || !stores_.contains(read.buffer));
-    });
-    if (!reads_settled || store.speculative) return reads_settled;
+    const auto is_unsettled = [&](const Load& read) {
+      return holds_data(read.indices[0]) ||
+             (spaces_.of(read.buffer) == Scope::global && stores_.contains(read.buffer));
+    };
+    if (any_node<Load>(store.value, is_unsettled)) return false;
+    if (store.speculative) return true;
     if (stores_.at(store.buffer) > 1 || store.reducer != Reducer::none) return false;
     const auto inside = static_cast<ptrdiff_t>(loops_outside_.at(store.buffer));
     IterationSpace space{.iterators = {loops_.begin() + inside, loops_.end()},

@@ -11,23 +11,22 @@
 namespace tw::gpu {
 namespace {
 
-Func lower_blocks(Func func, const Target& target) {
-  Pipeline pipeline(func, target);
+contract::Form lower_blocks(Func& func, const Target& target) {
+  Pipeline pipeline(func);
   RegisterLayouts layouts;
   TW_RUN(drop_idle_blocks);
   TW_RUN(check_launches);
   TW_RUN(keep_unbounded_whole);
-  pipeline.run("choose_scopes", [&](Func f) { return choose_scopes(std::move(f), layouts); });
+  TW_RUN(choose_scopes, layouts);
   TW_RUN(slide_windows);
-  TW_RUN(split_long_vectors);
+  TW_RUN(split_long_vectors, target);
   TW_RUN(separate_steps);
-  TW_RUN(bind_limits);
-  TW_RUN(lower_sorts);
-  TW_RUN(accumulate_in_registers);
+  TW_RUN(bind_limits, target);
+  TW_RUN(lower_sorts, target);
+  TW_RUN(accumulate_in_registers, target);
   TW_RUN(open_blocks);
   TW_RUN(merge_old_values);
-  pipeline.run("apply_register_layouts",
-               [&](Func f) { return apply_register_layouts(std::move(f), layouts); });
+  TW_RUN(apply_register_layouts, layouts);
   TW_RUN(spread_fragments);
   TW_RUN(guard_empty_reads);
   TW_RUN(apply_layouts);
@@ -35,14 +34,14 @@ Func lower_blocks(Func func, const Target& target) {
   TW_RUN(drop_guards);
   // However small it is, what outlives a launch is in the memory of the device.
   for (Temp& temp : func.temps) temp.scope = Scope::global;
-  return func;
+  return pipeline.form();
 }
 
-void lower_thread(ThreadCode& code, const Target& target) {
-  Pipeline pipeline(code.func, target);
+void lower_thread(ThreadCode& code, contract::Form form, const Target& target) {
+  Pipeline pipeline(code.func, form | contract::kOneThread);
   const Var& lane = code.indices.at(static_cast<size_t>(ThreadAxis::thread_x));
   const auto is_one = [](const Expr& extent) { return is_const(extent, 1); };
-  TW_RUN(pipeline_fetches);
+  TW_RUN(pipeline_fetches, target);
   TW_RUN(simplify_body);
   if (!all_of(std::span(code.extents).last(3), is_one)) TW_RUN(place_barriers);
   TW_RUN(peel_tails);
@@ -51,12 +50,11 @@ void lower_thread(ThreadCode& code, const Target& target) {
   // A barrier has no condition, so none moves out past it.
   TW_RUN(hoist_guards);
   TW_RUN(simplify_body);
-  TW_RUN(block_long_sums);
-  pipeline.run("use_matrix_instructions",
-               [&](Func f) { return use_matrix_instructions(std::move(f), lane); });
+  TW_RUN(block_long_sums, target);
+  TW_RUN(use_matrix_instructions, lane);
   TW_RUN(widen_accesses);
   TW_RUN(unroll_small_loops);
-  pipeline.run("apply_swizzles", [&](Func f) { return apply_swizzles(std::move(f), lane); });
+  TW_RUN(apply_swizzles, lane);
   TW_RUN(simplify_body);
 }
 
@@ -75,12 +73,13 @@ std::string last_written(const Stmt& nest) {
 }
 
 /// Moves each nest of `host` to a device function, and leaves its launch.
-Func split_off_kernels(Func host, const Target& target, std::vector<DeviceFunc>& kernels) {
+Func split_off_kernels(Func host, contract::Form form, const Target& target,
+                       std::vector<DeviceFunc>& kernels) {
   std::vector<Stmt> launches;
   for (Stmt& nest : statements(std::exchange(host.body, {}))) {
     const std::string stage = last_written(nest);
     ThreadCode code = assign_threads(host, std::move(nest));
-    lower_thread(code, target);
+    lower_thread(code, form, target);
     const auto is_empty = [](const Expr& extent) { return as_int(extent).value_or(1) <= 0; };
     if (!code.func.body.defined() || any_of(code.extents, is_empty)) continue;
     DeviceFunc kernel =
@@ -100,12 +99,12 @@ Func split_off_kernels(Func host, const Target& target, std::vector<DeviceFunc>&
 }  // namespace
 
 LoweredKernel lower(Func func, const Target& target) {
-  LoweredKernel module = extract_constants(lower_blocks(std::move(func), target));
+  const contract::Form form = lower_blocks(func, target);
+  LoweredKernel module = extract_constants(std::move(func));
   for (Func* host : {&module.prepare, &module.run}) {
-    Pipeline pipeline(*host, target);
-    pipeline.run("split_off_kernels",
-                 [&](Func f) { return split_off_kernels(std::move(f), target, module.kernels); });
-    TW_RUN(plan_memory);
+    Pipeline pipeline(*host, form);
+    TW_RUN(split_off_kernels, form, target, module.kernels);
+    TW_RUN(plan_memory, target);
     TW_RUN(combine_context_calls);
   }
   return module;

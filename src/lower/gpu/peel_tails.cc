@@ -1,3 +1,4 @@
+#include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -50,9 +51,7 @@ class Peeler {
   }
 
   static bool reduces(const Stmt& s) {
-    bool found = false;
-    visit<Store>(s, [&](const Store& store) { found |= store.reducer != Reducer::none; });
-    return found;
+    return any_node<Store>(s, [](const Store& store) { return store.reducer != Reducer::none; });
   }
 
   Facts facts_;

@@ -7,6 +7,7 @@
 // of `k - 1`, which is the one that `k + 2` goes to.
 #include <ranges>
 
+#include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -51,9 +52,8 @@ Stmt take_writer(Stmt body, const Buffer& buffer, Stmt& writer) {
     return map_children(std::move(body),
                         [&](Stmt child) { return take_writer(std::move(child), buffer, writer); });
   }
-  bool writes = false;
-  visit<Store>(body, [&](const Store& store) { writes |= store.buffer == buffer; });
-  if (writes) writer = std::exchange(body, {});
+  if (any_node<Store>(body, [&](const Store& store) { return store.buffer == buffer; }))
+    writer = std::exchange(body, {});
   return body;
 }
 
@@ -138,8 +138,7 @@ class Pipeliner {
       }
     }
 
-    bool is_async = false;
-    visit<Copy>(all.start, [&](const Copy& copy) { is_async |= copy.asynchronous; });
+    const bool is_async = any_node<Copy>(all.start, [](const Copy& c) { return c.asynchronous; });
     const Stmt commit = is_async ? Stmt(CopyFence{FenceKind::commit}) : Stmt();
     const Stmt wait = is_async ? Stmt(CopyFence{FenceKind::wait, depth - 2}) : Stmt();
     const auto for_iteration = [&](const Stmt& part, const Expr& which) {
@@ -156,9 +155,7 @@ class Pipeliner {
     if (feeds_matrices) work = after_first_step(std::move(work), start);
     loop.body = seq({wait, Barrier(), std::move(start), std::move(work), commit,
                      for_iteration(all.finish, ahead)});
-    for (const Buffer& registers : waiting) {
-      loop.body = Allocate{.buffer = registers, .body = std::move(loop.body)};
-    }
+    loop.body = allocated(waiting, std::move(loop.body));
     steps.push_back(feeds_matrices ? in_rounds(std::move(loop), depth) : std::move(loop));
     // The next time round, the first fetches would overwrite what others still read.
     if (repeats) steps.emplace_back(Barrier());

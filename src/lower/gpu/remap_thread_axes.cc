@@ -1,9 +1,8 @@
-#include <algorithm>
 
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/gpu/passes.h"
-#include "support/lists.h"
 
 namespace tw::gpu {
 namespace {
@@ -14,9 +13,9 @@ Expr extent_along(const DeviceFunc& kernel, ThreadAxis axis) {
 }
 
 bool is_in_use(const DeviceFunc& kernel, ThreadAxis axis) {
-  bool is_read = false;
-  visit<ThreadIndex>(kernel.body, [&](const ThreadIndex& index) { is_read |= index.axis == axis; });
-  return is_read || !is_const(extent_along(kernel, axis), 1);
+  const auto is_its_index = [&](const ThreadIndex& index) { return index.axis == axis; };
+  return any_node<ThreadIndex>(kernel.body, is_its_index) ||
+         !is_const(extent_along(kernel, axis), 1);
 }
 
 bool has_warp_operations(const Stmt& body) {

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "analysis/intrinsic_match.h"
+#include "analysis/iteration.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -31,10 +32,7 @@ struct Tiling {
 /// The loops over a lane's elements of a fragment.
 struct Elements {
   explicit Elements(const Fragment& fragment)
-      : fragment(fragment),
-        places(substitute(fragment.places.to, {{fragment.places.from[0], lane},
-                                               {fragment.places.from[1], group},
-                                               {fragment.places.from[2], member}})) {}
+      : fragment(fragment), places(image_of(fragment.places, {lane, group, member})) {}
 
   Expr number() const { return group * fragment.run + member; }
 

@@ -1,3 +1,4 @@
+#include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -89,7 +90,7 @@ class MatrixLoadFinder {
         plain ? from(row * kLanesInRow, 0) : from(floor_div(row, 2), floor_mod(row, 2));
     const Expr mine = simplify(
         substitute(start, {{matrices.var, floor_mod(floor_div(lane_, kRows), count)}}), facts_);
-    if (!is_pure(mine) || alignment_of(mine, run * kLanesInRow) != run * kLanesInRow) return {};
+    if (holds_data(mine) || alignment_of(mine, run * kLanesInRow) != run * kLanesInRow) return {};
     return MatrixLoad{
         {copy->to.buffer, to}, {copy->from.buffer, mine}, static_cast<int>(count), !plain};
   }

@@ -4,10 +4,12 @@
 //   =>  copy xs[0:4] = x[i:i+4];  unrolled v < 4: ys[v] = f(xs[v]);  copy y[i:i+4] = ys[0:4]
 #include <algorithm>
 
+#include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
 #include "lower/reducing_store.h"
@@ -49,7 +51,7 @@ class Widener {
 
   /// A condition without the lane, if all lanes agree on it; else empty.
   Expr in_any_lane(const Expr& condition) const {
-    if (!is_pure(condition)) return {};
+    if (holds_data(condition)) return {};
     std::vector<Expr> parts;
     for (const Expr& part : conjuncts(condition)) {
       const auto at = [&](int64_t lane) {
@@ -109,10 +111,8 @@ class Widener {
       store = {results, {lanes_.var}, std::move(store.value)};
     }
     if (arrays_.empty()) return {};
-    Stmt body =
-        seq({seq(std::move(fetches_)), lane_by_lane(std::move(store)), std::move(write_back)});
-    for (const Buffer& array : arrays_) body = Allocate{.buffer = array, .body = std::move(body)};
-    return body;
+    return allocated(arrays_, seq({seq(std::move(fetches_)), lane_by_lane(std::move(store)),
+                                   std::move(write_back)}));
   }
 
   Buffer registers_for(const Buffer& buffer) {
@@ -137,7 +137,7 @@ class Widener {
         if (equal(original, e)) return fetched;
       }
       const auto [first, width] = run_at(read->buffer, read->indices[0]);
-      if (width > 1 && (conditions.empty() || is_pure(first))) {
+      if (width > 1 && (conditions.empty() || !holds_data(first))) {
         const Buffer array = registers_for(read->buffer);
         fetches_.push_back(copies({array, 0}, {read->buffer, first}, width,
                                   conditions.empty() ? Expr() : conjunction(conditions)));

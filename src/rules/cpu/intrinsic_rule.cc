@@ -1,12 +1,13 @@
-#include "rules/cpu/intrinsic_rule.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "analysis/blocks.h"
+#include "analysis/find.h"
 #include "analysis/products.h"
 #include "ir/build.h"
+#include "rules/cpu/reduction_steps.h"
+#include "rules/cpu/rules.h"
 #include "rules/inline_rule.h"
 #include "rules/rewrite_tensorize.h"
 #include "rules/stage_graph.h"
@@ -19,28 +20,28 @@ namespace {
 
 // Cycles for each element that is converted and stored, or that goes into a sum for a zero point.
 constexpr double kConvertCycles = 0.15;
-// And for each that is packed across the grain.
-constexpr double kTurnCycles = 1;
+// And for each that is transposed as it is packed.
+constexpr double kTransposedPackCycles = 1;
 // A factor may have this many elements for each of its tensor's, as 4-bit weights do.
 constexpr double kMostExpansion = 2;
 
 /// The extents of an intrinsic that the rule can tile around: a row of dot products, or a matrix
 /// product.
-struct Shape {
+struct InstructionShape {
   int64_t rows;
   int64_t columns;
   int64_t depth;
 };
 
-std::optional<Shape> shape_of(const Intrinsic& intrinsic) {
+std::optional<InstructionShape> shape_of(const Intrinsic& intrinsic) {
   const size_t rank = intrinsic.rank();
   const Store& store = store_of(*intrinsic.stage);
   if (rank > 2 || intrinsic.stage->axes.size() != rank + 1 || intrinsic.operands.size() != 2 ||
       store.reducer != Reducer::sum || as_binary(store.value, BinaryOp::mul) == nullptr) {
     return std::nullopt;
   }
-  return Shape{rank == 2 ? intrinsic.extent(0) : 1, intrinsic.extent(rank - 1),
-               intrinsic.extent(rank)};
+  return InstructionShape{rank == 2 ? intrinsic.extent(0) : 1, intrinsic.extent(rank - 1),
+                          intrinsic.extent(rank)};
 }
 
 double padding_factor(int64_t extent, int64_t tile) {
@@ -64,16 +65,16 @@ std::optional<size_t> grouped_axis(const Profile& p, int64_t depth) {
 }
 
 /// One way to compute a stage.
-struct Plan {
+struct Method {
   const Intrinsic* intrinsic;
   std::array<DType, 2> types;
   double cycles;
 };
 
-class Planner {
+class IntrinsicRule {
  public:
-  Planner(Script& script, const Knowledge& knowledge, const Block& block,
-          std::vector<Factor> factors)
+  IntrinsicRule(Script& script, const Knowledge& knowledge, const Block& block,
+                std::vector<Factor> factors)
       : s_(script),
         knowledge_(knowledge),
         block_(block),
@@ -85,20 +86,21 @@ class Planner {
     const DType wide = factors_[0].whole.dtype();
     // An integer multiplication is two instructions, and the addition a third.
     const double plain = p_.points() / p_.lanes * (is_float(wide) ? 1 : 3) / s_.target().fma_units;
-    std::vector<Plan> plans = {{nullptr, {wide, wide}, plain}};
+    std::vector<Method> methods = {{nullptr, {wide, wide}, plain}};
     for (const Intrinsic* intrinsic : intrinsics_for(s_.target())) {
-      if (const auto plan = plan_with(*intrinsic)) plans.push_back(*plan);
+      if (const auto method = method_with(*intrinsic)) methods.push_back(*method);
     }
-    auto options =
-        mapped(plans, [&](const Plan& plan) { return Option{&plan - plans.data(), plan.cycles}; });
-    const Plan& plan = plans[s_.decide(block_.name + ".intrinsic", std::move(options)).value];
-    if (plan.intrinsic == nullptr && !repeats_conversion()) return;
+    auto options = mapped(methods, [&](const Method& method) {
+      return Option{&method - methods.data(), method.cycles};
+    });
+    const Method& method =
+        methods[s_.decide(block_.name + ".intrinsic", std::move(options), Affects::packing).value];
+    if (method.intrinsic == nullptr && !repeats_conversion()) return;
     const BlockRef block = s_.block(block_.name);
-    s_.apply(
-        "cast_operands",
-        {block, mapped(plan.types, [](DType type) { return Value(std::string(name_of(type))); })});
-    if (plan.intrinsic != nullptr)
-      s_.apply("annotate", {block, std::string(kTensorizeMark), plan.intrinsic->name});
+    s_.apply<prim::CastOperands>(
+        block, mapped(method.types, [](DType type) { return std::string(name_of(type)); }));
+    if (method.intrinsic != nullptr)
+      s_.apply<prim::Annotate>(block, kTensorizeMark, method.intrinsic->name);
   }
 
  private:
@@ -130,9 +132,8 @@ class Planner {
 
   /// The elements of a factor that a call has to work on.
   double varying_elements(const Factor& factor) const {
-    bool is_constant = true;
-    visit<Load>(factor.whole, [&](const Load& read) {
-      is_constant = is_constant && knowledge_.constants.contains(read.buffer->name);
+    const bool is_constant = !any_node<Load>(factor.whole, [&](const Load& read) {
+      return !knowledge_.constants.contains(read.buffer->name);
     });
     return is_constant ? 0 : operand_of(factor).footprint(p_.extents) / operand_of(factor).bytes;
   }
@@ -144,7 +145,7 @@ class Planner {
   }
 
   /// The share of an instruction's results that lie inside the stage; 0 if it has no fitting axes.
-  double share_used(const Shape& shape) const {
+  double share_used(const InstructionShape& shape) const {
     double best = 0;
     const auto is_own = [&](size_t axis, size_t factor) {
       return operand_of(factors_[factor]).uses(axis) &&
@@ -162,7 +163,7 @@ class Planner {
     return best;
   }
 
-  std::optional<Plan> plan_with(const Intrinsic& intrinsic) const {
+  std::optional<Method> method_with(const Intrinsic& intrinsic) const {
     const auto shape = shape_of(intrinsic);
     if (!shape || (intrinsic.flushes_subnormals && s_.arithmetic() == Arithmetic::strict) ||
         target_of(*intrinsic.stage)->dtype != target_of(block_)->dtype) {
@@ -173,28 +174,29 @@ class Planner {
     if (!axis || share == 0) return std::nullopt;
     const double instructions = p_.points() * padding_factor(p_.extents[*axis], shape->depth) /
                                 share / real(shape->rows * shape->columns * shape->depth);
-    std::optional<Plan> best;
+    std::optional<Method> best;
     std::array types = {intrinsic.operands[0]->dtype, intrinsic.operands[1]->dtype};
     for (int order = 0; order < 2; ++order, std::swap(types[0], types[1])) {
       const auto preparing = conversion_cycles(types);
       if (!preparing) continue;
       const double cycles = instructions * intrinsic.cost / s_.target().fma_units + *preparing +
-                            turning_cycles(*axis);
-      if (!best || cycles < best->cycles) best = Plan{&intrinsic, types, cycles};
+                            transposing_cycles(*axis);
+      if (!best || cycles < best->cycles) best = Method{&intrinsic, types, cycles};
     }
     return best;
   }
 
   /// An intrinsic's lanes lie along a spatial axis, so some factor must be packed that way. Plain
   /// code could take its lanes along the terms instead.
-  double turning_cycles(size_t axis) const {
+  double transposing_cycles(size_t axis) const {
     double least = std::numeric_limits<double>::infinity();
     for (const Factor& factor : factors_) {
       const Operand& operand = operand_of(factor);
       for (size_t lanes = 0; lanes < p_.rank; ++lanes) {
         if (!operand.uses(lanes) || 2 * p_.extents[lanes] < p_.lanes) continue;
-        least = std::min(least,
-                         operand.strides[axis] == 1 ? varying_elements(factor) * kTurnCycles : 0);
+        least = std::min(least, operand.strides[axis] == 1
+                                    ? varying_elements(factor) * kTransposedPackCycles
+                                    : 0);
       }
     }
     return std::isinf(least) ? 0 : least;
@@ -244,8 +246,8 @@ void choose_intrinsics(Script& script) {
   for (const StageGraph::Node& node : graph.nodes) {
     std::vector<Factor> factors = factors_of(script.func(), *node.block);
     if (!factors.empty() && !node.is_constant && node.form == StageForm::regular &&
-        !has_no_elements(*node.block))
-      Planner(script, graph.knowledge, *node.block, std::move(factors)).apply();
+        !has_empty_axis(*node.block, AxisKind::spatial))
+      IntrinsicRule(script, graph.knowledge, *node.block, std::move(factors)).apply();
   }
 }
 
@@ -253,12 +255,12 @@ std::optional<TermGroup> group_terms(Script& script, Stage& stage) {
   const auto mark = tensorize_mark(*script.get(stage.block));
   if (!mark) return std::nullopt;
   const Intrinsic& intrinsic = *find_intrinsic(*mark);
-  const Shape shape = *shape_of(intrinsic);
+  const InstructionShape shape = *shape_of(intrinsic);
   Profile& p = stage.profile;
   const auto axis = grouped_axis(p, shape.depth);
   if (!axis) {
     // What was inlined since, such as the unpacking of 4-bit weights, reads across the groups.
-    script.apply("unannotate", {stage.block, std::string(kTensorizeMark)});
+    script.apply<prim::Unannotate>(stage.block, kTensorizeMark);
     return std::nullopt;
   }
   p.operations = intrinsic.cost;

@@ -1,9 +1,8 @@
-#include "rules/cpu/map_rule.h"
-
 #include <algorithm>
 #include <bit>
 
 #include "ir/rewrite.h"
+#include "rules/cpu/rules.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -17,20 +16,21 @@ constexpr double kUnrolledInstructions = 96;
 
 class MapRule {
  public:
-  MapRule(Script& script, const Stage& stage, const Setting& setting, std::optional<Grain> grain)
+  MapRule(Script& script, const Stage& stage, const Setting& setting,
+          std::optional<Contiguity> stored)
       : s_(script),
         stage_(stage),
         p_(stage.profile),
         setting_(setting),
         loops_(stage.loops),
-        run_(grain ? grain->run : 0),
-        interleaving_(grain ? grain->interleaving : Interleaving()) {
+        run_(stored ? stored->run : 0),
+        interleaving_(stored ? stored->interleaving : Interleaving()) {
     for (size_t axis = 0; axis < p_.rank; ++axis) {
       if (!contains(p_.selectors, axis)) free_.push_back(axis);
     }
     const auto longer = filtered(free_, [&](size_t axis) { return p_.extents[axis] > 1; });
     if (!longer.empty()) along_ = longer.back();
-    if (grain && contains(free_, grain->axis)) along_ = grain->axis;
+    if (stored && contains(free_, stored->axis)) along_ = stored->axis;
   }
 
   void apply() {
@@ -95,13 +95,9 @@ class MapRule {
     const Loops rows = s_.split(loops_[across], {squares("rows", across, 8), side});
     const Decided groups = run_ > 0 ? Decided(1) : squares("columns", *along_, 4);
     const Loops columns = s_.split(loops_[*along_], {groups, abreast, lanes()});
-    Loops tasks = loops_except({across, *along_});
-    append(tasks, Loops{columns[0], rows[0]});
-    Loops order = tasks;
-    append(order, Loops{columns[1], rows[1], columns[2]});
-    append(order, innermost_);
-    append(order, Loops{rows[2], columns[3]});
-    s_.reorder(order);
+    Loops tasks = concatenated({loops_except({across, *along_}), {columns[0], rows[0]}});
+    s_.reorder(concatenated(
+        {tasks, {columns[1], rows[1], columns[2]}, innermost_, {rows[2], columns[3]}}));
     s_.unroll(rows[2]);
     s_.vectorize(columns[3]);
     return tasks;
@@ -134,12 +130,11 @@ class MapRule {
     for (const size_t axis : axes) length *= p_.extents[axis];
     const int64_t width = axes.size() > 1 ? p_.lanes : lanes();
     const int64_t vectors = ceil_div(length, width);
-    const double instructions = p_.operations + static_cast<double>(p_.reads.size()) + 1;
+    const double instructions = p_.operations + real(std::ssize(p_.reads)) + 1;
     const bool all_fixed = all_of(free_, [&](size_t axis) { return is_fixed(loops_[axis]); });
     const bool unroll_all =
         setting_.is_nested() && run_ == 0 && innermost_.empty() && all_fixed &&
-        p_.points() / static_cast<double>(length) * static_cast<double>(vectors) * instructions <=
-            kUnrolledInstructions;
+        p_.points() / real(length) * real(vectors) * instructions <= kUnrolledInstructions;
     Decided abreast = run_ > 0 ? run_ / width : 1;
     if (unroll_all) {
       abreast = vectors;
@@ -162,17 +157,14 @@ class MapRule {
 
     Loops order = loops_except(axes);
     Loops tasks = order;
-    if (cut_row || p_.points() < 4.0 * s_.target().threads * static_cast<double>(length))
-      tasks.push_back(row[0]);
+    if (cut_row || p_.points() < 4.0 * s_.target().threads * real(length)) tasks.push_back(row[0]);
     order.insert(order.end(), row.begin(), row.end() - 1);
     if (unroll_all) {
       for (const LoopRef loop : order) s_.unroll(loop);
     } else {
       s_.unroll(order.back());
     }
-    append(order, innermost_);
-    order.push_back(row.back());
-    s_.reorder(order);
+    s_.reorder(concatenated({order, innermost_, {row.back()}}));
     s_.vectorize(row.back());
     return tasks;
   }
@@ -180,13 +172,11 @@ class MapRule {
   /// A large output would only push other data out of the caches, after being read into them.
   void decide_streaming() {
     const double bytes = p_.write.footprint(p_.extents);
-    if (setting_.is_nested() || run_ > 0 || bytes < 4.0 * static_cast<double>(s_.target().l2_bytes))
-      return;
+    if (setting_.is_nested() || run_ > 0 || bytes < 4.0 * real(s_.target().l2_bytes)) return;
     const bool rows_are_aligned =
         p_.extents[*along_] * size_of(p_.write.buffer->dtype) % s_.target().cache_line == 0;
-    const bool pays = rows_are_aligned && 2 * bytes >= static_cast<double>(s_.target().l3_bytes);
-    if (s_.decide(stage_.label("stream"), pays ? 1 : 0, {0, 1}).value != 0)
-      s_.apply("stream_stores", {stage_.block});
+    const bool pays = rows_are_aligned && 2 * bytes >= real(s_.target().l3_bytes);
+    if (s_.decide_whether(stage_.label("stream"), pays)) s_.apply<prim::StreamStores>(stage_.block);
   }
 
   Script& s_;
@@ -206,12 +196,12 @@ class MapRule {
 
 double map_cycles(const Profile& profile) {
   return profile.points() / profile.lanes *
-         (profile.operations / 2 + static_cast<double>(profile.reads.size()) + 1);
+         (profile.operations / 2 + real(std::ssize(profile.reads)) + 1);
 }
 
 void schedule_map(Script& script, const Stage& stage, const Setting& setting,
-                  std::optional<Grain> grain) {
-  MapRule(script, stage, setting, grain).apply();
+                  std::optional<Contiguity> stored) {
+  MapRule(script, stage, setting, stored).apply();
 }
 
 }  // namespace tw

@@ -1,10 +1,8 @@
-#include "rules/cpu/packing.h"
-
 #include <algorithm>
-#include <numeric>
 
 #include "analysis/blocks.h"
-#include "rules/cpu/map_rule.h"
+#include "rules/cpu/reduction_steps.h"
+#include "rules/cpu/rules.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -39,7 +37,7 @@ class Packer {
     const auto own = std::ranges::find_if(
         producers_, [&](BlockRef b) { return target_of(*s_.get(b)) == buffer; });
     if (own == producers_.end())
-      return s_.make_block("cache_read", {r_.stage.block, buffer->name, "global"});
+      return s_.apply<prim::CacheRead>(r_.stage.block, buffer->name, "global");
     const BlockRef block = *own;
     producers_.erase(own);
     return block;
@@ -53,22 +51,22 @@ class Packer {
     const Packing packing = r_.model.packing_of(t_, read);
     if (packing == Packing::none) return;
     const std::optional<Panel> panel = r_.model.panel_of(read);
-    Grain grain = {static_cast<size_t>(operand.dimension_of(t_.vector_axis)),
-                   t_.vectors / (panel ? 1 : decide_streams(operand)) * r_.model.lanes(t_)};
+    Contiguity stored = {static_cast<size_t>(operand.dimension_of(t_.vector_axis)),
+                         t_.vectors / (panel ? 1 : decide_streams(operand)) * r_.model.lanes(t_)};
     if (!operand.uses(t_.vector_axis)) {
       // Rows that are adjacent already need only be brought together, in whole vectors.
       const bool adjacent = operand.strides[t_.row_axis] == 1 && !is_constant(operand);
-      grain = {static_cast<size_t>(operand.dimension_of(t_.row_axis)), adjacent ? 0 : t_.rows};
+      stored = {static_cast<size_t>(operand.dimension_of(t_.row_axis)), adjacent ? 0 : t_.rows};
     }
 
-    if (panel) grain.run = panel->width;
-    grain.interleaving = interleaving_of(operand);
+    if (panel) stored.run = panel->width;
+    stored.interleaving = interleaving_of(operand);
     const BlockRef copy = copy_of(operand.buffer);
     std::optional<LoopRef> place = packing == Packing::slice ? r_.slice : r_.setting.task;
     if (is_constant(operand)) place.reset();
     if (place && (packing == Packing::slice || !is_placed(copy))) s_.compute_at(copy, *place);
-    lay_out(copy, operand, grain);
-    schedule_map(s_, Stage(s_, copy), place ? r_.inside : Setting(), grain);
+    lay_out(copy, operand, stored);
+    schedule_map(s_, Stage(s_, copy), place ? r_.inside : Setting(), stored);
     packed_.push_back(target_of(*s_.get(copy)));
     if (operand.uses(t_.vector_axis)) result_.streamed = packed_.back()->name;
     if (is_constant(operand)) result_.weights.emplace(read, packed_.back()->name);
@@ -89,7 +87,7 @@ class Packer {
   }
 
   /// Panels of one register tile's width, each with all its terms in the order that they are taken.
-  void lay_out(BlockRef copy, const Operand& operand, const Grain& grain) {
+  void lay_out(BlockRef copy, const Operand& operand, const Contiguity& stored) {
     const auto first_term = [&](size_t d) {
       const std::vector<double>& steps = operand.dimensions[d].steps;
       for (size_t axis = p_.rank; axis < steps.size(); ++axis) {
@@ -99,14 +97,14 @@ class Packer {
     };
     std::vector<size_t> order;
     for (size_t d = 0; d < operand.dimensions.size(); ++d) {
-      if (d != grain.axis) order.push_back(d);
+      if (d != stored.axis) order.push_back(d);
     }
     std::ranges::stable_sort(order, {}, first_term);
     // The panels keep their place among the dimensions that no term moves.
     const size_t outer = std::ranges::count_if(
-        order, [&](size_t d) { return first_term(d) == 0 && d < grain.axis; });
-    order.push_back(grain.axis);
-    s_.permute(copy, order, grain.run, outer, grain.interleaving);
+        order, [&](size_t d) { return first_term(d) == 0 && d < stored.axis; });
+    order.push_back(stored.axis);
+    s_.permute(copy, order, stored.run, outer, stored.interleaving);
   }
 
   Interleaving interleaving_of(const Operand& operand) const {
@@ -126,26 +124,23 @@ class Packer {
       return;
     }
     const BlockRef copy = copy_of(operand.buffer);
-    std::vector<size_t> order(rank);
-    std::iota(order.begin(), order.end(), 0);
-    s_.permute(copy, order, 0, 0, interleaving);
-    const Grain grain = {rank - 1, 0, interleaving};
+    s_.permute(copy, axes_between(0, rank), 0, 0, interleaving);
+    const Contiguity stored = {rank - 1, 0, interleaving};
     if (r_.setting.is_nested() && !is_constant(operand)) {
       if (!is_placed(copy)) s_.compute_at(copy, *r_.setting.task);
-      schedule_map(s_, Stage(s_, copy), r_.inside, grain);
+      schedule_map(s_, Stage(s_, copy), r_.inside, stored);
     } else {
-      place_producer(copy, operand, grain);
+      place_producer(copy, operand, stored);
     }
     packed_.push_back(target_of(*s_.get(copy)));
   }
 
   /// A copy of what a task itself computes is made where that is ready already.
-  bool is_placed(BlockRef copy) {
-    return s_.apply("loops", {copy}).as<Value::List>()->size() > s_.get(copy)->axes.size();
-  }
+  bool is_placed(BlockRef copy) { return s_.loops(copy).size() > s_.get(copy)->axes.size(); }
 
   /// In each task if that repeats little of its work, so that it is read while it is in cache.
-  void place_producer(BlockRef producer, const Operand& operand, std::optional<Grain> grain = {}) {
+  void place_producer(BlockRef producer, const Operand& operand,
+                      std::optional<Contiguity> stored = {}) {
     const double once = operand.footprint(p_.extents);
     const double repeated = operand.footprint(r_.model.task_extents(t_)) * r_.model.task_count(t_);
     const double team = 8 * kTeamCycles * (t_.parallel != 0 ? s_.target().threads : 0);
@@ -154,7 +149,7 @@ class Packer {
         s_.decide(s_.get(producer)->name + ".in_task", {{1, repeated}, {0, 2.5 * once + team}})
                 .value != 0;
     if (in_task) s_.compute_at(producer, *r_.task);
-    schedule_map(s_, Stage(s_, producer), in_task ? r_.inside : Setting(), grain);
+    schedule_map(s_, Stage(s_, producer), in_task ? r_.inside : Setting(), stored);
   }
 
   Script& s_;

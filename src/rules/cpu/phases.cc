@@ -1,10 +1,9 @@
-#include "rules/cpu/phases.h"
-
 #include <algorithm>
 
 #include "analysis/blocks.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "rules/cpu/reduction_steps.h"
 #include "support/integers.h"
 
 namespace tw {

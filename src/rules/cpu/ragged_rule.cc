@@ -1,7 +1,6 @@
-#include "rules/cpu/ragged_rule.h"
-
 #include "rules/axis_loops.h"
-#include "rules/cpu/map_rule.h"
+#include "rules/cpu/reduction_steps.h"
+#include "rules/cpu/rules.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -55,7 +54,7 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
       if (lanes.value > 1) s.vectorize(s.split(stage.loops.back(), {lanes})[1]);
     }
     if (rank > 0 && !setting.is_nested() && decide_parallel(s, stage, 2 * p.points())) {
-      s.parallel({stage.loops.begin(), stage.loops.begin() + static_cast<ptrdiff_t>(rank)});
+      s.parallel(stage.spatial_loops());
     }
     return RaggedRow{std::nullopt, setting, true};
   }
@@ -73,9 +72,7 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
     row.loops[axis] = cut[1];
     p.extents[axis] = p.shortest[axis] = 1;
   }
-  Loops order = tasks;
-  append(order, row.loops);
-  s.reorder(order);
+  s.reorder(concatenated({tasks, row.loops}));
   if (parallel) s.parallel(tasks);
   return RaggedRow{std::move(row), setting.is_nested() ? setting : Setting{tasks.back()}, true};
 }

@@ -1,16 +1,10 @@
-#include "rules/cpu/reduction_rule.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "analysis/outline.h"
-#include "rules/cpu/intrinsic_rule.h"
-#include "rules/cpu/map_rule.h"
-#include "rules/cpu/packing.h"
-#include "rules/cpu/phases.h"
-#include "rules/cpu/ragged_rule.h"
-#include "rules/cpu/term_unrolling.h"
-#include "rules/cpu/tiling_choice.h"
+#include "rules/cpu/reduction_steps.h"
+#include "rules/cpu/rules.h"
 #include "rules/rewrite_tensorize.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -42,13 +36,8 @@ std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
   const int64_t parts =
       s.decide(stage.label("parts"), 4 * threads, {threads, 2 * threads, 16 * threads}).value;
   const bool is_last = axis + 1 == p.extents.size();
-  const Loops cut = s.split(
-      stage.loops[axis], {round_up(ceil_div(p.extents[axis], parts), is_last ? 8 * p.lanes : 1)});
-  Loops order = {cut[0]};
-  order.insert(order.end(), stage.loops.begin(),
-               stage.loops.begin() + static_cast<ptrdiff_t>(axis));
-  s.reorder(order);
-  return Stage(s, s.make_block("rfactor", {cut[0], 0}));
+  const int64_t length = round_up(ceil_div(p.extents[axis], parts), is_last ? 8 * p.lanes : 1);
+  return Stage(s, factor_axis(s, stage, axis, length));
 }
 
 /// Numbers the reduction axes as the largest operand that cannot be rearranged lies in memory,
@@ -91,7 +80,6 @@ class ReductionRule {
   ReductionRule(Script& script, const Knowledge& knowledge, Stage stage, const Setting& setting,
                 Companions companions)
       : s_(script),
-
         phases_(take_one_phase(script, stage)),
         stage_(with_terms_in_order(std::move(stage), knowledge)),
         group_(group_terms(script, stage_)),
@@ -124,13 +112,12 @@ class ReductionRule {
     return {setting_.task.value_or(tasks_.empty() ? terms_[0] : tasks_.back())};
   }
 
-  /// The accumulators go to a tensor that is contiguous along their lanes, and the epilogue turns
-  /// it.
+  /// The accumulators go to a tensor that is contiguous along their lanes, and the epilogue
+  /// transposes it.
   void transpose_result() {
     if (!companions_.epilogue)
-      companions_.epilogue = s_.make_block("cache_write", {stage_.block, 0, "global"});
-    std::vector<size_t> order(p_.rank);
-    std::iota(order.begin(), order.end(), 0);
+      companions_.epilogue = s_.apply<prim::CacheWrite>(stage_.block, 0, "global");
+    std::vector<size_t> order = axes_between(0, p_.rank);
     std::rotate(order.begin() + t_.vector_axis, order.begin() + t_.vector_axis + 1, order.end());
     s_.permute(stage_.block, order);
   }
@@ -177,21 +164,14 @@ class ReductionRule {
       (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
     }
     tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
-    tiles_ = t_.vectors_outside != 0 ? vector_tiles : other_tiles;
-    append(tiles_, t_.vectors_outside != 0 ? other_tiles : vector_tiles);
-    tiles_.insert(tiles_.begin(), phases.begin(), phases.end());
+    tiles_ = t_.vectors_outside != 0 ? concatenated({phases, vector_tiles, other_tiles})
+                                     : concatenated({phases, other_tiles, vector_tiles});
     const Loops unrolled = take_unrolled_terms(s_, stage_, model_, t_, terms_);
-    Loops registers = rows;
-    registers.push_back(vectors[0]);
+    Loops registers = concatenated({rows, {vectors[0]}});
     const Loops innermost = group_ ? instruction_loops(registers, vectors[1]) : Loops{vectors[1]};
 
-    Loops order;
-    for (const Loops& part : {tasks_, slices_, tiles_, terms_, unrolled, registers, innermost})
-      append(order, part);
-    s_.reorder(order);
-    for (const Loops& part : {unrolled, registers}) {
-      for (const LoopRef loop : part) s_.unroll(loop);
-    }
+    s_.reorder(concatenated({tasks_, slices_, tiles_, terms_, unrolled, registers, innermost}));
+    for (const LoopRef loop : concatenated({unrolled, registers})) s_.unroll(loop);
     if (!group_) s_.vectorize(vectors[1]);
     if (terms_.empty()) terms_ = unrolled;
   }
@@ -217,7 +197,7 @@ class ReductionRule {
       std::vector<int64_t> depths(places.size());
       std::iota(depths.begin(), depths.end(), 0);
       int64_t preferred = depths.back();
-      // Turning a tile, or combining lanes, leaves rows that are too short for an epilogue's
+      // Transposing a tile, or combining lanes, leaves rows that are too short for an epilogue's
       // vectors.
       if (!is_spatial(t_.vector_axis)) preferred = 0;
       if (model_.needs_transpose(t_)) preferred = std::min(preferred, t_.vectors_outside);
@@ -238,7 +218,7 @@ class ReductionRule {
         if (axis == tile_axes_.end() || weights.uses(axis->axis) ||
             is_const(s_.get(loop)->extent, 1))
           continue;
-        s_.apply("prefetch_following", {loop, name});
+        s_.apply<prim::PrefetchFollowing>(loop, name);
         return true;
       }
     }
@@ -250,11 +230,11 @@ class ReductionRule {
   void decide_prefetch(const std::string& streamed) {
     if (streamed.empty() || s_.get(terms_.back())->kind != LoopKind::serial) return;
     const Decided distance = s_.decide(stage_.label("prefetch"), 0, {4, 8, 16, 32, 64});
-    if (distance.value > 0) s_.apply("prefetch", {terms_.back(), streamed, distance.operand()});
+    if (distance.value > 0)
+      s_.apply<prim::PrefetchAhead>(terms_.back(), streamed, distance.operand());
   }
 
   Script& s_;
-
   PerAxis phases_;
   Stage stage_;
   std::optional<TermGroup> group_;
@@ -303,6 +283,12 @@ void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage&
   ReductionRule(script, knowledge, Stage(script, stage.block), setting,
                 {.epilogue = companions.epilogue})
       .apply();
+}
+
+void schedule_stage(Script& script, const Knowledge& knowledge, const Stage& stage,
+                    const Setting& setting) {
+  stage.profile.reduces() ? schedule_reduction(script, knowledge, stage, setting)
+                          : schedule_map(script, stage, setting);
 }
 
 }  // namespace tw

@@ -5,9 +5,8 @@
 #include <ranges>
 
 #include "analysis/blocks.h"
-#include "rules/cpu/map_rule.h"
-#include "rules/cpu/reduction_rule.h"
-#include "rules/open_sizes.h"
+#include "rules/cpu/rules.h"
+#include "rules/cpu/tasks.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -83,7 +82,7 @@ size_t row_axis(const StageGraph& graph, const RowGroup& group) {
 std::vector<size_t> axes_around_rows(const StageGraph& graph, const RowGroup& group) {
   std::vector<size_t> axes(group.axes.begin(),
                            std::ranges::find(group.axes, row_axis(graph, group)));
-  // Where the root turns its producers, one of its outer axes is that of their vectors.
+  // Where the root transposes its producers, one of its outer axes is that of their vectors.
   std::erase_if(axes, [&](size_t axis) {
     return any_of(group.members, [&](const auto& member) {
       const Profile& p = graph.nodes[member.first].profile;
@@ -196,8 +195,8 @@ void prefetch_next_tile(Script& s, const StageGraph& graph, const RowGroup& grou
         bytes < real(s.target().l2_bytes * s.target().threads)) {
       continue;
     }
-    if (s.decide(stage.label("prefetch"), 1, {0, 1}).value != 0)
-      s.apply("prefetch", {stage.loops[axis], read.buffer->name, rows.operand()});
+    if (s.decide_whether(stage.label("prefetch"), true))
+      s.apply<prim::PrefetchAhead>(stage.loops[axis], read.buffer->name, rows.operand());
     return;
   }
 }
@@ -267,7 +266,7 @@ bool contractions_fit(const StageGraph& graph, const Target& target, const RowGr
 
 void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& group) {
   const Target& target = script.target();
-  const Stage root(script, script.block(graph.nodes[group.root].block->name));
+  const Stage root(script, *graph.nodes[group.root].block);
   const size_t cut = row_axis(graph, group);
   const int64_t extent = root.profile.extents[cut];
   // A tile must not split an element of a member that is coarser than the root.
@@ -321,10 +320,7 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
     tasks.push_back(tiles[0]);
     inner[axis] = tiles.back();
   }
-  Loops order = tasks;
-  order.push_back(tiles[1]);
-  append(order, inner);
-  script.reorder(order);
+  script.reorder(concatenated({tasks, {tiles[1]}, inner}));
 
   std::vector<BlockRef> blocks = {root.block};
   for (auto member = std::next(group.members.rbegin()); member != group.members.rend(); ++member) {
@@ -334,12 +330,8 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
   const Setting setting = {tasks.back(), repeats.value};
   for (const BlockRef block : blocks) {
     const Stage stage(script, block);
-    if (stage.profile.reduces()) {
-      schedule_reduction(script, graph.knowledge, stage, setting);
-    } else {
-      prefetch_next_tile(script, graph, group, stage, rows);
-      schedule_map(script, stage, setting);
-    }
+    if (!stage.profile.reduces()) prefetch_next_tile(script, graph, group, stage, rows);
+    schedule_stage(script, graph.knowledge, stage, setting);
   }
   if (parallel) script.parallel(tasks);
 }

@@ -1,14 +1,11 @@
-#include "rules/cpu/scan_rule.h"
 
 #include <algorithm>
 #include <bit>
 #include <ranges>
 
 #include "analysis/blocks.h"
-#include "analysis/scans.h"
 #include "rules/axis_loops.h"
-#include "rules/cpu/map_rule.h"
-#include "rules/cpu/reduction_rule.h"
+#include "rules/cpu/rules.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -47,17 +44,13 @@ void scan_rows(Script& s, const ScanAxes& axes, size_t last) {
       s.split(row, {s.decide(stage.label("unroll"), std::min<int64_t>(most, 4), {1, 2, 8}), lanes});
   Loops inner = axes.of(filtered(axes.coupled, is_outer));
   inner.push_back(vectors[0]);
-  Loops order = tasks;
-  order.push_back(stage.loops[axes.along]);
-  append(order, inner);
-  append(order, Loops{vectors[1], vectors[2]});
-  s.reorder(order);
+  s.reorder(concatenated({tasks, {stage.loops[axes.along]}, inner, {vectors[1], vectors[2]}}));
   s.unroll(vectors[1]);
   s.vectorize(vectors[2]);
   if (parallel) s.parallel(shares_steps ? Loops{inner[0]} : tasks);
 }
 
-/// The steps lie side by side in memory. Each waits for the last, so a few rows take turns, and a
+/// The steps lie side by side in memory. Each waits for the last, so a few rows alternate, and a
 /// few steps pass their results on in registers.
 void scan_along_rows(Script& s, const ScanAxes& axes) {
   const Stage& stage = axes.stage;
@@ -80,11 +73,7 @@ void scan_along_rows(Script& s, const ScanAxes& axes) {
     tasks.back() = cut[0];
     unrolled.push_back(cut[1]);
   }
-  Loops order = tasks;
-  append(order, steps);
-  append(order, axes.of(axes.coupled));
-  append(order, unrolled);
-  s.reorder(order);
+  s.reorder(concatenated({tasks, steps, axes.of(axes.coupled), unrolled}));
   unrolled.push_back(steps[1]);
   for (const LoopRef loop : unrolled) s.unroll(loop);
   if (parallel) s.parallel(tasks);
@@ -94,7 +83,7 @@ void scan_with_reductions(Script& s, const Knowledge& knowledge, const ScanNest&
   const auto blocks = mapped(nest.stages, [&](const std::string& name) { return s.block(name); });
   if (any_of(blocks, [&](BlockRef block) { return is_sort(store_of(*s.get(block)).reducer); }))
     return;
-  Loops tasks = all_loops(s, blocks.back());
+  Loops tasks = s.loops(blocks.back());
   const LoopRef steps = tasks[nest.outer_loops];
   tasks.resize(nest.outer_loops);
   double rows = 1;
@@ -111,27 +100,11 @@ void scan_with_reductions(Script& s, const Knowledge& knowledge, const ScanNest&
       rows >= s.target().threads && rows > 1 && decide_parallel(s, Stage(s, blocks.back()), cycles);
   Setting setting = {.repeats = estimate(s.func(), s.get(steps)->extent)};
   if (parallel) setting.task = tasks.back();
-  for (const BlockRef block : blocks) {
-    const Stage stage(s, block);
-    if (stage.profile.reduces()) {
-      schedule_reduction(s, knowledge, stage, setting);
-    } else {
-      schedule_map(s, stage, setting);
-    }
-  }
+  for (const BlockRef block : blocks) schedule_stage(s, knowledge, Stage(s, block), setting);
   if (parallel) s.parallel(tasks);
 }
 
 }  // namespace
-
-std::vector<ScanNest> scan_nests(const Func& func) {
-  const Outline outline(func);
-  return mapped(scans_of(outline), [&](const Scan& scan) {
-    return ScanNest{
-        mapped(outline.stages(scan.steps), [](const Site* stage) { return stage->name(); }),
-        scan.axis, loops_around(scan.steps).size()};
-  });
-}
 
 void schedule_scan(Script& script, const Knowledge& knowledge, const ScanNest& nest) {
   if (nest.stages.size() > 1) {

@@ -1,11 +1,10 @@
-#include "rules/cpu/scatter_rule.h"
-
 #include <algorithm>
 #include <bit>
 #include <optional>
 
 #include "analysis/blocks.h"
 #include "rules/axis_loops.h"
+#include "rules/cpu/rules.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -151,10 +150,9 @@ class ScatterRule {
     // However many terms a call brings, the copies stay small beside them.
     const int64_t least = s_.func().sizes.empty() ? 1 : static_cast<int64_t>(8 * p_.elements());
     const LoopRef part = cut(axis, std::max(ceil_div(p_.extents[axis], parts()), least));
-    Loops order = {part};
-    for (const size_t each : axes_.order) order.push_back(loops_[each]);
-    s_.reorder(order);
-    ScatterRule copies(s_, s_.make_block("rfactor", {part, 0}));
+    s_.reorder(
+        concatenated({{part}, mapped(axes_.order, [&](size_t each) { return loops_[each]; })}));
+    ScatterRule copies(s_, s_.apply<prim::Rfactor>(part, 0));
     copies.is_part_ = true;
     copies.apply();
     schedule_scatter(s_, stage_.block);

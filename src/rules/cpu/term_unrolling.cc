@@ -1,9 +1,8 @@
-#include "rules/cpu/term_unrolling.h"
-
 #include <algorithm>
 #include <ranges>
 
 #include "ir/rewrite.h"
+#include "rules/cpu/reduction_steps.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -69,9 +68,9 @@ Loops take_unrolled_terms(Script& script, const Stage& stage, const TilingModel&
     loops.push_back({loop, as_int(script.get(loop)->extent).value_or(kMaxExtent),
                      model.shares_too_much(tiling, p.rank + loops.size())});
   }
-  if (const size_t last = loops.size() - 1;
-      last > 0 && loops[last].spills && !loops[last - 1].spills && loops[last - 1].extent > 1 &&
-      script.decide(stage.label("swap_taps"), 1, {0, 1}).value != 0) {
+  if (const size_t last = loops.size() - 1; last > 0 && loops[last].spills &&
+                                            !loops[last - 1].spills && loops[last - 1].extent > 1 &&
+                                            script.decide_whether(stage.label("swap_taps"), true)) {
     std::swap(loops[last], loops[last - 1]);
     std::swap(terms[last], terms[last - 1]);
   }

@@ -1,8 +1,7 @@
-#include "rules/cpu/tiling_choice.h"
-
 #include <algorithm>
 #include <ranges>
 
+#include "rules/cpu/reduction_steps.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -43,15 +42,14 @@ class TilingChooser {
         options.insert(value == expected ? options.begin() : options.end(),
                        {value, model_.cycles(t)});
       }
-      if (decide(knob.name, knob.field, std::move(options)) != expected)
+      if (note(knob.field, s_.decide(stage_.label(knob.name), std::move(options))) != expected)
         descend(choice_.tiling, open);
     }
     return std::move(choice_);
   }
 
  private:
-  int64_t decide(std::string_view name, Field field, std::vector<Option> options) {
-    const Decided decided = s_.decide(stage_.label(name), std::move(options));
+  int64_t note(Field field, const Decided& decided) {
     choice_.samples.emplace_back(field, decided);
     return choice_.tiling.*field = decided.value;
   }
@@ -74,16 +72,8 @@ class TilingChooser {
                                      {"row_axis", &Tiling::row_axis},
                                      {"vectors", &Tiling::vectors},
                                      {"rows", &Tiling::rows}};
-    for (const Knob& part : parts) {
-      std::vector<Option> options;
-      for (const auto& [tile, cost] : tiles) {
-        auto known = std::ranges::find(options, tile.*part.field, &Option::value);
-        if (known == options.end()) known = options.insert(known, {tile.*part.field, cost});
-        known->cost = std::min(known->cost, cost);
-      }
-      const int64_t value = decide(part.name, part.field, std::move(options));
-      std::erase_if(tiles, [&](const auto& tile) { return tile.first.*part.field != value; });
-    }
+    for (const Knob& part : parts)
+      note(part.field, s_.decide_among(stage_.label(part.name), tiles, part.field));
   }
 
   /// The first value of each is where a descent may start.
@@ -94,7 +84,7 @@ class TilingChooser {
     };
     std::vector<int64_t> slices = {1};
     if (const int64_t axis = model_.sliced_axis(t); axis >= 0) {
-      const double inner = p_.points() / p_.elements() / static_cast<double>(p_.extents[axis]);
+      const double inner = p_.points() / p_.elements() / real(p_.extents[axis]);
       // A slice should not end within a run of unrolled terms, or of fields that share a byte.
       const bool has_fields = any_of(
           p_.reads, [&](const Operand& read) { return read.strides[axis] == Operand::kIrregular; });

@@ -8,7 +8,7 @@
 #include <ranges>
 #include <span>
 
-#include "rules/open_sizes.h"
+#include "rules/cpu/tasks.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -22,7 +22,7 @@ constexpr double kFarBandwidth = 12;
 constexpr std::array kUsable = {0.5, 0.8, 1.1};
 // Instructions that start in one cycle.
 constexpr double kIssueWidth = 5;
-// Cycles for each element that is copied, along the grain and across it.
+// Cycles for each element that is copied, in order and transposed.
 constexpr double kCopyCycles = 0.16;
 constexpr double kTransposeCycles = 0.45;
 // The hardware follows this many streams, and needs runs of about this many bytes to get ahead.
@@ -114,7 +114,7 @@ bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
   const Operand& operand = p_.reads[read];
   const int64_t sliced = sliced_axis(t);
   if (lifetimes_[read] == Lifetime::step) return false;
-  // An intrinsic's rows are read in groups, which no copy could turn cheaply.
+  // An intrinsic's rows are read in groups, which no copy could transpose cheaply.
   return (p_.instruction_rows == 0 || is_constant(read)) && !operand.uses(t.vector_axis) &&
          t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 && sliced >= 0 &&
          operand.dimension_of(sliced) >= 0;

@@ -13,7 +13,7 @@
 #include <optional>
 #include <vector>
 
-#include "rules/stage.h"
+#include "rules/cpu/tasks.h"
 
 namespace tw {
 
@@ -71,7 +71,7 @@ class TilingModel {
   /// The same for a read that the rows broadcast.
   bool can_pack_rows(const Tiling& t, size_t read) const;
   Packing packing_of(const Tiling& t, size_t read) const;
-  /// Whether the accumulators' lanes lie across the grain of the result.
+  /// Whether the accumulators' lanes lie along another axis than the result is contiguous in.
   bool needs_transpose(const Tiling& t) const;
 
   /// Whether a tile has too few spare registers for the loads that the steps of a term axis share.

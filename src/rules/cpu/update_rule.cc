@@ -1,12 +1,10 @@
-#include "rules/cpu/update_rule.h"
-
 #include <algorithm>
 #include <bit>
 
 #include "analysis/blocks.h"
 #include "ir/equal.h"
 #include "rules/axis_loops.h"
-#include "rules/cpu/map_rule.h"
+#include "rules/cpu/rules.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -50,8 +48,8 @@ std::vector<size_t> updates_ending_at(const Func& func, const StageGraph& graph,
 }
 
 void schedule_updates(Script& s, const StageGraph& graph, const std::vector<size_t>& updates) {
-  const auto stages = mapped(
-      updates, [&](size_t index) { return Stage(s, s.block(graph.nodes[index].block->name)); });
+  const auto stages =
+      mapped(updates, [&](size_t index) { return Stage(s, *graph.nodes[index].block); });
   const Stage& last = stages.back();
   double cycles = 0;
   int64_t lanes = last.profile.lanes;
@@ -74,8 +72,8 @@ void schedule_updates(Script& s, const StageGraph& graph, const std::vector<size
     steps.push_back(cut[1]);
     s.vectorize(cut[2]);
   }
-  s.apply("merge", {Value(steps)});
-  const Loops loops = all_loops(s, last.block);
+  s.apply<prim::Merge>(steps);
+  const Loops loops = s.loops(last.block);
   if (decide_parallel(s, last, cycles)) s.parallel({loops.begin(), loops.end() - 2});
 }
 

@@ -1,6 +1,5 @@
-#include "rules/cpu/winograd_rule.h"
-
 #include "analysis/convolution.h"
+#include "rules/cpu/rules.h"
 #include "rules/stage_graph.h"
 #include "support/integers.h"
 
@@ -9,18 +8,16 @@ namespace {
 
 /// The cycles of a convolution in tiles of `tile` x `tile` results, or with 0 of the direct form.
 double cycles_with(const Profile& p, const Convolution& conv, const Target& target, int64_t tile) {
-  const auto extent = [&](size_t axis) { return static_cast<double>(p.extents[axis]); };
+  const auto extent = [&](size_t axis) { return real(p.extents[axis]); };
   const double rate = p.lanes * target.fma_units;
   if (tile == 0) return p.points() / rate;
   const double filters = extent(conv.filter);
   const double channels = extent(conv.channel);
   const double images = p.elements() / filters / extent(conv.row) / extent(conv.column);
-  const double tiles = images * static_cast<double>(ceil_div(p.extents[conv.row], tile) *
-                                                    ceil_div(p.extents[conv.column], tile));
-  const auto points = static_cast<double>((tile + 2) * (tile + 2));
-  const auto padded = [&](size_t axis) {
-    return static_cast<double>(round_up(p.extents[axis], p.lanes));
-  };
+  const double tiles =
+      images * real(ceil_div(p.extents[conv.row], tile) * ceil_div(p.extents[conv.column], tile));
+  const auto points = real((tile + 2) * (tile + 2));
+  const auto padded = [&](size_t axis) { return real(round_up(p.extents[axis], p.lanes)); };
   const double products = tiles * points * channels * padded(conv.filter) / rate;
   const double transforms =
       tiles * points * (padded(conv.channel) + padded(conv.filter)) * 6 / p.lanes;
@@ -45,8 +42,10 @@ void rewrite_convolutions(Script& script) {
       if (tile < 4 || script.arithmetic() == Arithmetic::approximate)
         forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile)});
     }
-    const Decided tile = script.decide(node.block->name + ".winograd", std::move(forms));
-    if (tile.value > 0) script.apply("winograd", {script.block(node.block->name), tile.operand()});
+    const Decided tile =
+        script.decide(node.block->name + ".winograd", std::move(forms), Affects::packing);
+    if (tile.value > 0)
+      script.apply<prim::Winograd>(script.block(node.block->name), tile.operand());
   }
 }
 

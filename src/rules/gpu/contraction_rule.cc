@@ -1,15 +1,12 @@
-#include "rules/gpu/contraction_rule.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "analysis/blocks.h"
 #include "rules/gpu/matrix_match.h"
-#include "rules/gpu/row_rule.h"
+#include "rules/gpu/rules.h"
 #include "rules/gpu/steps.h"
 #include "rules/rewrite_tensorize.h"
-#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
@@ -28,34 +25,6 @@ bool can_stage(const Profile& p, const Operand& read) {
   return p.is_reduced(read) && !contains(read.strides, Operand::kIrregular);
 }
 
-/// Decides one property of the tile after another. Each value is priced by the best candidate that
-/// has it, among those that agree with the decisions so far.
-class TileChooser {
- public:
-  TileChooser(Script& script, const Stage& stage, std::vector<PricedTile> candidates)
-      : s_(script), stage_(stage), left_(std::move(candidates)) {}
-
-  Decided decide(const std::string& name, FunctionRef<int64_t(const Tile&)> property) {
-    std::vector<Option> options;
-    for (const auto& [tile, cycles] : left_) {
-      const int64_t value = property(tile);
-      if (std::ranges::count(options, value, &Option::value) == 0)
-        options.push_back({value, cycles});
-    }
-    const Decided decided = s_.decide(stage_.label(name), std::move(options));
-    std::erase_if(left_,
-                  [&](const PricedTile& priced) { return property(priced.tile) != decided.value; });
-    return decided;
-  }
-
-  const Tile& best() const { return left_.front().tile; }
-
- private:
-  Script& s_;
-  const Stage& stage_;
-  std::vector<PricedTile> left_;
-};
-
 class ContractionRule {
  public:
   ContractionRule(Script& script, const Stage& stage, const Companions& companions,
@@ -69,16 +38,14 @@ class ContractionRule {
         model_(p_, device(script), staged_, matrix_) {}
 
   std::optional<BlockRef> apply(bool may_part) {
-    std::vector<PricedTile> candidates = model_.candidates(
+    candidates_ = model_.candidates(
         may_part && extent_of(s_, stage_.loops[model_.longest_axis()]) != kMaxExtent);
-    if (candidates.empty()) throw ScheduleError("no tile fits the device: " + stage_.name);
-    TileChooser chooser(s_, stage_, std::move(candidates));
-    if (const int64_t parts = chooser.decide("parts", [](const Tile& t) { return t.parts; }).value;
-        parts > 1) {
+    if (candidates_.empty()) throw ScheduleError("no tile fits the device: " + stage_.name);
+    if (const int64_t parts = decide("parts", &Tile::parts).value; parts > 1) {
       const size_t axis = model_.longest_axis();
       return factor_axis(s_, stage_, axis, p_.extents[axis] / parts);
     }
-    choose_tile(chooser);
+    choose_tile();
     if (matrix_) {
       tile_for_warps();
     } else {
@@ -96,18 +63,22 @@ class ContractionRule {
     Loops items;
   };
 
-  void choose_tile(TileChooser& chooser) {
-    threads_ = chooser.decide("threads", [&](const Tile& t) { return model_.threads(t); });
+  template <class Property>
+  Decided decide(const std::string& name, const Property& property) {
+    return s_.decide_among(stage_.label(name), candidates_, property);
+  }
+
+  void choose_tile() {
+    threads_ = decide("threads", [&](const Tile& t) { return model_.threads(t); });
     for (size_t axis = p_.rank; axis-- > 0;) {
-      chooser.decide(fmt::format("items{}", axis), [&](const Tile& t) { return t.items[axis]; });
-      chooser.decide(fmt::format("workers{}", axis),
-                     [&](const Tile& t) { return t.workers[axis]; });
+      decide(fmt::format("items{}", axis), [&](const Tile& t) { return t.items[axis]; });
+      decide(fmt::format("workers{}", axis), [&](const Tile& t) { return t.workers[axis]; });
     }
     // Every shape can have any slices that fit, whichever the descent met it with.
-    TileChooser slices(s_, stage_, model_.with_other_slices(chooser.best()));
-    slices.decide("depth", [](const Tile& t) { return t.depth; });
-    stages_ = slices.decide("stages", [](const Tile& t) { return t.stages; });
-    tile_ = slices.best();
+    candidates_ = model_.with_other_slices(candidates_.front().tile);
+    decide("depth", &Tile::depth);
+    stages_ = decide("stages", &Tile::stages);
+    tile_ = candidates_.front().tile;
     extents_ = model_.extents(tile_);
   }
 
@@ -125,10 +96,7 @@ class ContractionRule {
       outer[p_.rank - 2] = rows[0];
       outer.push_back(rows[1]);
     }
-    Loops order = outer;
-    append(order, slices_);
-    append(order, inner_);
-    s_.reorder(order);
+    s_.reorder(concatenated({outer, slices_, inner_}));
     blocks_ = s_.fuse(outer);
   }
 
@@ -180,9 +148,7 @@ class ContractionRule {
     const Loops terms(inner_.begin() + static_cast<ptrdiff_t>(p_.rank), inner_.end());
     if (companions_.epilogue) s_.reverse_compute_at(*companions_.epilogue, blocks_);
     Nest nest = deal_out({inner_.begin(), inner_.begin() + static_cast<ptrdiff_t>(p_.rank)});
-    Loops order = nest.workers;
-    for (const Loops& part : {slices_, terms, nest.items}) append(order, part);
-    s_.reorder(order);
+    s_.reorder(concatenated({nest.workers, slices_, terms, nest.items}));
     const LoopRef slices = s_.fuse(slices_);
     bind(s_, blocks_, ThreadAxis::block_x);
     bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
@@ -204,8 +170,7 @@ class ContractionRule {
   void unroll_terms(const Loops& terms, int64_t copies) {
     const auto longer = filtered(terms, [&](LoopRef loop) { return extent_of(s_, loop) > 1; });
     if (!longer.empty() && extent_of(s_, longer.back()) > copies) {
-      s_.unroll(
-          s_.split(longer.back(), {power_of_two_above(static_cast<double>(copies + 1)) / 2})[1]);
+      s_.unroll(s_.split(longer.back(), {power_of_two_above(real(copies + 1)) / 2})[1]);
     } else {
       unroll_innermost(s_, longer, copies);
     }
@@ -224,9 +189,7 @@ class ContractionRule {
       std::erase(order, loops.back());
     }
     const Nest nest = deal_out(loops);
-    append(order, nest.workers);
-    append(order, nest.items);
-    s_.reorder(order);
+    s_.reorder(concatenated({order, nest.workers, nest.items}));
     bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
     unroll_items(nest);
   }
@@ -235,7 +198,7 @@ class ContractionRule {
     const MatrixUse& matrix = matrix_.value();
     const BlockRef epilogue = companions_.epilogue
                                   ? *companions_.epilogue
-                                  : s_.make_block("cache_write", {stage_.block, 0, "global"});
+                                  : s_.apply<prim::CacheWrite>(stage_.block, 0, "global");
     const Copies copies = copy_operands();
     cut_tiles();
     Loops units;
@@ -260,25 +223,22 @@ class ContractionRule {
         steps = cut[0];
       }
     }
-    Loops order = warps;
-    for (const Loops& part : {slices_, Loops{steps.value()}, units, fragments, instruction})
-      append(order, part);
-    s_.reorder(order);
+    s_.reorder(concatenated({warps, slices_, {steps.value()}, units, fragments, instruction}));
     const LoopRef slices = s_.fuse(slices_);
     const LoopRef warp = s_.fuse(warps);
     s_.reverse_compute_at(epilogue, warp);
-    s_.apply("set_scope", {stage_.block, 0, "warp"});
+    s_.apply<prim::SetScope>(stage_.block, 0, "warp");
     bind(s_, blocks_, ThreadAxis::block_x);
     bind(s_, warp, ThreadAxis::thread_y);
     for (const auto& [read, copy] : copies) {
       const std::string name = target_of(*s_.get(copy))->name;
-      s_.compute_at(s_.make_block("cache_read", {stage_.block, name, "warp"}), *steps);
+      s_.compute_at(s_.apply<prim::CacheRead>(stage_.block, name, "warp"), *steps);
       fetch(copy, *read, slices);
-      s_.apply("swizzle", {copy});
+      s_.apply<prim::SwizzleRows>(copy);
       pipeline(copy, slices);
     }
     for (const LoopRef loop : {*steps, fragments[0], fragments[1]}) s_.unroll(loop);
-    s_.apply("annotate", {stage_.block, std::string(kTensorizeMark), matrix.intrinsic->name});
+    s_.apply<prim::Annotate>(stage_.block, kTensorizeMark, matrix.intrinsic->name);
   }
 
   /// Whether the instruction's tiles of a read start at multiples of their size in its tensor.
@@ -306,12 +266,12 @@ class ContractionRule {
       if (!staged_[i]) {
         passed.push_back(read.buffer);
       } else if (matrix_ && !lies_in_fragments(read)) {
-        copies.emplace_back(&read, s_.make_block("reindex", {stage_.block, name}));
-        s_.apply("set_scope", {copies.back().second, 0, "shared"});
+        copies.emplace_back(&read, s_.apply<prim::Reindex>(stage_.block, name));
+        s_.apply<prim::SetScope>(copies.back().second, 0, "shared");
       } else {
         const int64_t access = std::ranges::count(passed, read.buffer);
         copies.emplace_back(
-            &read, s_.make_block("cache_read", {stage_.block, name, "shared", Value(), access}));
+            &read, s_.apply<prim::CacheRead>(stage_.block, name, "shared", std::nullopt, access));
       }
     }
     return copies;
@@ -327,9 +287,9 @@ class ContractionRule {
       std::ranges::stable_sort(axes, std::greater<>(), [&](size_t axis) {
         return std::abs(stage.profile.reads[0].strides[axis]);
       });
-    const Loops loops = loops_of(stage, axes);
+    const Loops loops = stage.loops_of(axes);
     s_.reorder(loops);
-    // In shared memory too a vector must be whole: within a row, and not across a turned tile.
+    // In shared memory too a vector must be whole: within a row, and not across a transposed tile.
     const auto longer =
         filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
     const int64_t row = !longer.empty() && std::ranges::is_sorted(longer)
@@ -338,14 +298,14 @@ class ContractionRule {
     const int64_t lanes =
         std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
     const Spread cut = spread(s_, loops, matrix_ ? Decided(device(s_).warp_size) : threads_, lanes);
-    LoopRef turns = cut.turns;
+    LoopRef steps = cut.steps;
     if (matrix_) {
-      const Loops warps = s_.split(turns, {threads_.value / device(s_).warp_size});
-      turns = warps[0];
+      const Loops warps = s_.split(steps, {threads_.value / device(s_).warp_size});
+      steps = warps[0];
       bind(s_, warps[1], ThreadAxis::thread_y);
     }
     bind(s_, cut.threads, ThreadAxis::thread_x);
-    unroll_innermost(s_, {turns}, kLongestUnrolled);
+    unroll_innermost(s_, {steps}, kLongestUnrolled);
     vectorize(s_, cut.lanes);
   }
 
@@ -354,8 +314,8 @@ class ContractionRule {
     const Ref<Block> block = s_.get(producer);
     if (target_of(*block) != source) return;
     const bool is_cheap = profile_of(s_.func(), *block, s_.target()).operations <= kCheapProducer;
-    if (s_.decide(block->name + ".in_fetch", is_cheap ? 1 : 0, {0, 1}).value == 0) return;
-    s_.apply("compute_inline", {producer});
+    if (!s_.decide_whether(block->name + ".in_fetch", is_cheap)) return;
+    s_.apply<prim::ComputeInline>(producer);
     absorbed_.push_back(producer);
   }
 
@@ -364,13 +324,13 @@ class ContractionRule {
     const int64_t chunk = kGpuVectorBytes / size_of(read.buffer->dtype);
     for (size_t d = 0; d < read.dimensions.size(); ++d) {
       if (model_.is_padded(tile_, read, d))
-        s_.apply("storage_align", {copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk});
+        s_.apply<prim::StorageAlign>(copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk);
     }
   }
 
   void pipeline(BlockRef copy, LoopRef slices) {
     if (stages_.value > 1 && extent_of(s_, slices) > 1)
-      s_.apply("pipeline", {copy, stages_.operand()});
+      s_.apply<prim::PipelineFetch>(copy, stages_.operand());
   }
 
   Script& s_;
@@ -381,6 +341,7 @@ class ContractionRule {
   std::vector<bool> staged_;
   TileModel model_;
 
+  std::vector<PricedTile> candidates_;  // Those that agree with the decisions, the cheapest first.
   Tile tile_;
   PerAxis extents_;
   Decided threads_ = 1;

@@ -1,10 +1,8 @@
-#include "rules/gpu/element_rule.h"
-
 #include <algorithm>
 #include <numeric>
 
 #include "analysis/blocks.h"
-#include "support/integers.h"
+#include "rules/gpu/rules.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
@@ -48,10 +46,7 @@ void unroll_terms(Script& s, const Loops& terms, int64_t copies) {
 class ElementRule {
  public:
   ElementRule(Script& script, const Stage& stage, std::optional<BlockRef> reduction)
-      : s_(script),
-        stage_(stage),
-        p_(stage.profile),
-        spatial_(loops_of(stage, axes_between(0, p_.rank))) {
+      : s_(script), stage_(stage), p_(stage.profile), spatial_(stage.spatial_loops()) {
     if (reduction) inner_.emplace(script, *reduction);
   }
 
@@ -60,21 +55,18 @@ class ElementRule {
     const Profile& work = inner_ ? inner_->profile : p_;
     const bool takes_rows =
         p_.rank >= 2 && work.rank == p_.rank && overlaps_along(work, p_.rank - 2);
-    const double vectors = p_.elements() / static_cast<double>(lanes);
+    const double vectors = p_.elements() / real(lanes);
     const Decided items = decide_items(vectors, lanes, takes_rows);
-    const Decided threads = decide_threads(s_, stage_, vectors / static_cast<double>(items.value));
+    const Decided threads = decide_threads(s_, stage_, vectors / real(items.value));
 
     const Spread loops =
         takes_rows ? cut_rows(threads, items, lanes) : cut_flat(threads, items, lanes);
-    const Loops terms = loops_of(stage_, axes_between(p_.rank, p_.extents.size()));
-    Loops order = {blocks_, loops.threads, loops.turns};
-    append(order, terms);
-    order.push_back(loops.lanes);
-    s_.reorder(order);
+    const Loops terms = stage_.term_loops();
+    s_.reorder(concatenated({{blocks_, loops.threads, loops.steps}, terms, {loops.lanes}}));
     const int64_t copies = kMostCopiesOfTerm / items.value / lanes * 2;
-    if (inner_) place_reduction(loops.turns, copies);
+    if (inner_) place_reduction(loops.steps, copies);
     unroll_terms(s_, terms, copies);
-    unroll_innermost(s_, {loops.turns}, kLongestUnrolled);
+    unroll_innermost(s_, {loops.steps}, kLongestUnrolled);
     bind(s_, blocks_, ThreadAxis::block_x);
     bind(s_, loops.threads, ThreadAxis::thread_x);
     vectorize(s_, loops.lanes);
@@ -87,14 +79,12 @@ class ElementRule {
       // The thread's results must be a box, so its vector stays in one row.
       const Stage& sum = inner_ ? *inner_ : stage_;
       const int64_t row = extent_of(s_, spatial_.back());
-      lanes =
-          std::gcd(std::gcd(lanes, row == kMaxExtent ? 1 : row),
-                   aligned_lanes(s_, sum.block, loops_of(sum, axes_between(0, sum.profile.rank))));
+      lanes = std::gcd(std::gcd(lanes, row == kMaxExtent ? 1 : row),
+                       aligned_lanes(s_, sum.block, sum.spatial_loops()));
     }
     const double least = resident_threads(device(s_)) / 8;
     int64_t preferred = lanes;
-    while (preferred > 1 && (inner_ || p_.reduces()) &&
-           p_.elements() / static_cast<double>(preferred) < least)
+    while (preferred > 1 && (inner_ || p_.reduces()) && p_.elements() / real(preferred) < least)
       preferred /= 2;
     return s_.decide(stage_.label("lanes"), preferred, powers_of_two(1, lanes)).value;
   }
@@ -107,8 +97,8 @@ class ElementRule {
         takes_rows ? p_.extents[p_.rank - 2] : power_of_two_above(vectors / 32), 8);
     int64_t preferred = std::clamp<int64_t>(kBytesInFlight / lanes / narrowest, 1, 4);
     if (takes_rows || inner_ || p_.reduces()) preferred = takes_rows ? 4 : 1;
-    while (preferred > 1 && (preferred > most || vectors / static_cast<double>(preferred) <
-                                                     resident_threads(device(s_)) / 2))
+    while (preferred > 1 &&
+           (preferred > most || vectors / real(preferred) < resident_threads(device(s_)) / 2))
       preferred /= 2;
     return s_.decide(stage_.label("items"), preferred, powers_of_two(1, most));
   }
@@ -116,9 +106,9 @@ class ElementRule {
   /// A thread's vectors lie a block's width apart.
   Spread cut_flat(const Decided& threads, const Decided& items, int64_t lanes) {
     Spread loops = spread(s_, spatial_, threads, lanes);
-    const Loops outer = s_.split(loops.turns, {items});
+    const Loops outer = s_.split(loops.steps, {items});
     blocks_ = outer[0];
-    loops.turns = outer[1];
+    loops.steps = outer[1];
     return loops;
   }
 
@@ -138,11 +128,9 @@ class ElementRule {
   void place_reduction(LoopRef loop, int64_t copies) {
     s_.compute_at(inner_->block, loop);
     const Stage sum(s_, inner_->block);
-    const Loops terms = loops_of(sum, axes_between(sum.profile.rank, sum.loops.size()));
-    const Loops own = loops_of(sum, axes_between(0, sum.profile.rank));
-    Loops order = terms;
-    append(order, own);
-    s_.reorder(order);
+    const Loops terms = sum.term_loops();
+    const Loops own = sum.spatial_loops();
+    s_.reorder(concatenated({terms, own}));
     unroll_terms(s_, terms, copies);
     const auto longer = filtered(own, [&](LoopRef l) { return extent_of(s_, l) > 1; });
     if (!longer.empty()) vectorize(s_, longer.back());
@@ -209,10 +197,8 @@ bool schedule_transpose(Script& s, const Stage& stage) {
   const int64_t columns =
       std::min(p.extents[along], side * side / std::min(p.extents[across], side));
   const int64_t rows =
-      std::min(p.extents[across],
-               std::max(side, side * side / power_of_two_above(static_cast<double>(columns))));
-  const int64_t most =
-      std::min(most_threads(gpu), power_of_two_above(static_cast<double>(rows * columns)));
+      std::min(p.extents[across], std::max(side, side * side / power_of_two_above(real(columns))));
+  const int64_t most = std::min(most_threads(gpu), power_of_two_above(real(rows * columns)));
   const Decided threads =
       s.decide(stage.label("threads"), std::min(kUsualThreads, most), powers_of_two(64, most));
 
@@ -223,15 +209,13 @@ bool schedule_transpose(Script& s, const Stage& stage) {
     outer[axis] = cut[0];
     tile.push_back(cut[1]);
   }
-  Loops order = outer;
-  append(order, tile);
-  s.reorder(order);
+  s.reorder(concatenated({outer, tile}));
   const LoopRef blocks = s.fuse(outer);
-  const BlockRef copy = s.make_block("cache_read", {stage.block, read->buffer->name, "shared"});
+  const BlockRef copy = s.apply<prim::CacheRead>(stage.block, read->buffer->name, "shared");
   s.compute_at(copy, blocks);
   // With an odd number of words in a row, a column meets every bank.
   const int64_t word = std::max(4 / bytes, 1);
-  s.apply("storage_align", {copy, 0, read->dimension_of(along), 2 * word, word});
+  s.apply<prim::StorageAlign>(copy, 0, read->dimension_of(along), 2 * word, word);
   bind(s, blocks, ThreadAxis::block_x);
   for (const Loops& nest : {s.own_loops(copy), tile}) {
     const Loops cut = s.split(s.fuse(nest), {threads});
@@ -242,9 +226,8 @@ bool schedule_transpose(Script& s, const Stage& stage) {
 }
 
 void bind_plainly(Script& s, const Stage& stage) {
-  const Loops spatial = loops_of(stage, axes_between(0, stage.profile.rank));
-  const LoopRef all =
-      joined_loop(s, spatial, stage.loops.empty() ? Value(stage.block) : Value(stage.loops[0]));
+  const LoopRef all = joined_loop(s, stage.spatial_loops(),
+                                  stage.loops.empty() ? LoopOrBlock(stage.block) : stage.loops[0]);
   const int64_t threads = std::min(
       {kUsualThreads, most_threads(device(s)), power_of_two_above(stage.profile.elements())});
   const Loops cut = s.split(all, {threads});

@@ -14,8 +14,9 @@ namespace {
 
 // Tensor cores are about this much faster than the other units, which bounds the padding that pays.
 constexpr double kMostPadding = 12;
-// With this many uses of each element, a launch that turns an operand costs little beside the sum.
-constexpr double kUsesToTurn = 2048;
+// With this many uses of each element, a launch that transposes an operand costs little beside the
+// sum.
+constexpr double kUsesToTranspose = 2048;
 
 bool computes_term(const Script& s, const Block& block, const MatrixUse& use) {
   const Store& own = store_of(*use.intrinsic->stage);
@@ -35,9 +36,9 @@ bool computes_term(const Script& s, const Block& block, const MatrixUse& use) {
 double waste(const Profile& p, const MatrixUse& use) {
   double factor = 1;
   for (const size_t axis : use.axes) {
-    const auto extent = static_cast<double>(p.extents[axis]);
-    factor *= static_cast<double>(round_up(p.extents[axis], use.extent_along(axis))) / extent *
-              (1 + 2 / (extent + 16));
+    const auto extent = real(p.extents[axis]);
+    factor *=
+        real(round_up(p.extents[axis], use.extent_along(axis))) / extent * (1 + 2 / (extent + 16));
   }
   for (const Operand& read : p.reads) {
     if (!any_of(use.axes, [&](size_t axis) { return read.strides[axis] == 1; })) factor *= 1.5;
@@ -60,7 +61,7 @@ void narrow_factors(Script& s) {
       };
       if (all_of(factors, is_stored_so) || !all_of(factors, fits)) continue;
       const std::string name(name_of(type));
-      s.apply("cast_operands", {s.block(node.block->name), std::vector{name, name}});
+      s.apply<prim::CastOperands>(s.block(node.block->name), std::vector{name, name});
       break;
     }
   }
@@ -87,7 +88,8 @@ std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
   return best;
 }
 
-std::optional<BlockRef> turn_operand(Script& s, const Knowledge& knowledge, const Stage& stage) {
+std::optional<BlockRef> transpose_operand(Script& s, const Knowledge& knowledge,
+                                          const Stage& stage) {
   const Profile& p = stage.profile;
   const std::optional<MatrixUse> use = match_matrix(s, stage);
   // The copy has its dimensions in the order of the axes.
@@ -98,10 +100,11 @@ std::optional<BlockRef> turn_operand(Script& s, const Knowledge& knowledge, cons
         p.reads[0].buffer == p.reads[1].buffer)
       continue;
     const std::string& name = read.buffer->name;
-    const bool pays =
-        knowledge.constants.contains(name) || p.points() >= kUsesToTurn * read.footprint(p.extents);
-    if (s.decide(stage.label("turn_" + name), pays ? 1 : 0, {0, 1}).value != 0)
-      return s.make_block("reindex", {stage.block, name});
+    const bool pays = knowledge.constants.contains(name) ||
+                      p.points() >= kUsesToTranspose * read.footprint(p.extents);
+    // Stored traces know the decision by this label.
+    if (s.decide_whether(stage.label("turn_" + name), pays, Affects::packing))
+      return s.apply<prim::Reindex>(stage.block, name);
   }
   return std::nullopt;
 }

@@ -14,8 +14,8 @@ void narrow_factors(Script& script);
 std::optional<MatrixUse> match_matrix(const Script& script, const Stage& stage);
 
 /// Tensor cores load bytes well only where the terms are adjacent. If an operand's are not, this
-/// may add a stage that turns it, and returns that. A constant is then turned only once.
-std::optional<BlockRef> turn_operand(Script& script, const Knowledge& knowledge,
-                                     const Stage& stage);
+/// may add a stage that transposes it, and returns that. A constant is then transposed only once.
+std::optional<BlockRef> transpose_operand(Script& script, const Knowledge& knowledge,
+                                          const Stage& stage);
 
 }  // namespace tw::gpu

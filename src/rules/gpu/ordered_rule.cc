@@ -1,11 +1,8 @@
-#include "rules/gpu/ordered_rule.h"
-
 #include <algorithm>
 
 #include "analysis/blocks.h"
 #include "rules/axis_loops.h"
-#include "rules/cpu/scan_rule.h"
-#include "rules/gpu/element_rule.h"
+#include "rules/gpu/rules.h"
 #include "rules/gpu/steps.h"
 #include "rules/stage_graph.h"
 #include "support/integers.h"
@@ -26,8 +23,8 @@ int64_t threads_for(const Script& s, double wanted) {
 
 /// Gives each iteration of `outer`, the outermost loops of the stage, a thread.
 void bind_each(Script& s, const Stage& stage, const Loops& outer, double count) {
-  const Loops all = all_loops(s, stage.block);
-  const LoopRef joined = joined_loop(s, outer, all.empty() ? Value(stage.block) : Value(all[0]));
+  const Loops all = s.loops(stage.block);
+  const LoopRef joined = joined_loop(s, outer, all.empty() ? LoopOrBlock(stage.block) : all[0]);
   const int64_t most = threads_for(s, count);
   const Loops cut = s.split(joined, {s.decide(stage.label("threads"), std::min<int64_t>(most, 64),
                                               powers_of_two(32, most))});
@@ -50,7 +47,7 @@ void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
     if (copies > kMostOwners / 4) {
       // Neighbouring threads take neighbouring terms.
       const Loops cut = s.split(stage.loops[axes.terms[0]], {copies});
-      launch_scatter(s, s.make_block("rfactor", {cut[1], 0}), false);
+      launch_scatter(s, s.apply<prim::Rfactor>(cut[1], 0), false);
       launch_scatter(s, block, false);
       return;
     }
@@ -67,12 +64,10 @@ void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
   }
   std::ranges::sort(axes.free);
   append(outer, axes.of(axes.free));
-  Loops order = outer;
-  append(order, axes.of(filtered(axes.order, [&](size_t axis) {
+  const auto others = filtered(axes.order, [&](size_t axis) {
     return !contains(axes.free, axis) && !contains(axes.addressed, axis);
-  })));
-  append(order, axes.of(axes.addressed));
-  s.reorder(order);
+  });
+  s.reorder(concatenated({outer, axes.of(others), axes.of(axes.addressed)}));
   bind_each(s, stage, outer, count);
 }
 
@@ -81,20 +76,18 @@ void launch_scan(Script& s, const ScanNest& nest) {
   if (nest.stages.size() == 1) {
     const ScanAxes axes(s, last, nest.axis);
     if (axes.coupled.empty()) {
-      Loops order = axes.of(axes.free);
-      order.push_back(axes.stage.loops[nest.axis]);
-      s.reorder(order);
+      s.reorder(concatenated({axes.of(axes.free), {axes.stage.loops[nest.axis]}}));
       bind_each(s, axes.stage, axes.of(axes.free), axes.points(axes.free));
       return;
     }
   }
   // The threads of a block share each step, and wait for one another before the next.
-  const Loops shared = all_loops(s, last);
+  const Loops shared = s.loops(last);
   const auto outside = static_cast<ptrdiff_t>(nest.outer_loops);
   for (const std::string& name : nest.stages) {
     const BlockRef block = s.block(name);
     const Ref<Block> node = s.get(block);
-    const Loops loops = all_loops(s, block);
+    const Loops loops = s.loops(block);
     const Loops own = filtered(Loops(loops.begin() + outside + 1, loops.end()), [&](LoopRef loop) {
       return drives(s.get(loop)->var, *node, AxisKind::spatial);
     });
@@ -124,12 +117,12 @@ void launch_ordered_stages(Script& s) {
     if (node.form == StageForm::scatter) {
       launch_scatter(s, s.block(node.block->name), true);
     } else if (node.form == StageForm::sort) {
-      const Stage stage(s, s.block(node.block->name));
+      const Stage stage(s, *node.block);
       const Profile& p = stage.profile;
-      bind_each(s, stage, loops_of(stage, axes_between(0, p.rank - 1)),
+      bind_each(s, stage, stage.loops_of(axes_between(0, p.rank - 1)),
                 p.elements() / real(p.extents[p.rank - 1]));
     } else if (node.form == StageForm::regular && has_ragged_rows(s.func(), node)) {
-      bind_plainly(s, Stage(s, s.block(node.block->name)));
+      bind_plainly(s, Stage(s, *node.block));
     }
   }
 }

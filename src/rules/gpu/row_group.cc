@@ -19,7 +19,7 @@ constexpr int64_t kNearStride = 4;
 
 double row_count(const Profile& p, const std::vector<size_t>& axes) {
   double rows = 1;
-  for (const size_t axis : axes) rows *= static_cast<double>(p.extents[axis]);
+  for (const size_t axis : axes) rows *= real(p.extents[axis]);
   return rows;
 }
 

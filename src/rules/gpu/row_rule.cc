@@ -1,9 +1,8 @@
-#include "rules/gpu/row_rule.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "analysis/blocks.h"
+#include "rules/gpu/rules.h"
 #include "rules/gpu/steps.h"
 #include "rules/inline_rule.h"
 #include "support/integers.h"
@@ -21,8 +20,8 @@ constexpr int64_t kMostHoldingThreads = 512;
 constexpr double kMostWordsInWarp = 32;
 // Few rows longer than this fit in the caches at once, so each gets as many threads as can be.
 constexpr double kLongRow = 16384;
-// The turns of a loop over a long row whose loads are in flight together.
-constexpr int64_t kOverlappedTurns = 4;
+// The steps of a loop over a long row whose loads are in flight together.
+constexpr int64_t kOverlappedSteps = 4;
 
 /// Whether only the group needs the member's tensor, which then never leaves the chip.
 bool is_internal(const StageGraph& graph, const RowGroup& group, size_t member) {
@@ -99,27 +98,23 @@ class RowRule {
     const Decided each = decide_rows_of_team(team.value);
     Loops merged;
     for (Member& member : members_) {
-      Loops order = member.rows;
-      for (const Loops& part : {member.outer, member.shared, member.inner}) append(order, part);
+      const Loops order = concatenated({member.rows, member.outer, member.shared, member.inner});
       s_.reorder(order);
       if (member.shared.empty() && !member.outer.empty()) std::swap(member.shared, member.outer);
-      const Value inside = order.empty() ? Value(member.stage.block) : Value(order[0]);
+      const auto inside = order.empty() ? LoopOrBlock(member.stage.block) : order[0];
       const Loops rows = s_.split(joined_loop(s_, member.rows, inside), {abreast, each});
       merged.push_back(rows[1]);
       unroll_innermost(s_, {rows[2]}, each.value);
     }
-    if (merged.size() > 1) s_.apply("merge", {Value(merged)});
-    const Value around = s_.apply("loops", {members_.back().stage.block});
-    const auto outermost = [&](size_t depth) {
-      return *around.as<Value::List>()->at(depth).as<LoopRef>();
-    };
+    if (merged.size() > 1) s_.apply<prim::Merge>(merged);
+    const Loops around = s_.loops(members_.back().stage.block);
 
     std::vector<Spread> spreads;
     for (const Member& member : members_) {
       if (!member.shared.empty()) spreads.push_back(share_out(member, team, lanes));
     }
-    bind(s_, outermost(0), ThreadAxis::block_x);
-    bind(s_, outermost(1), across_ ? ThreadAxis::thread_x : ThreadAxis::thread_y);
+    bind(s_, around.at(0), ThreadAxis::block_x);
+    bind(s_, around.at(1), across_ ? ThreadAxis::thread_x : ThreadAxis::thread_y);
     for (const Spread& loops : spreads)
       bind(s_, loops.threads, across_ ? ThreadAxis::thread_y : ThreadAxis::thread_x);
     for (const Spread& loops : spreads) vectorize(s_, loops.lanes);
@@ -136,7 +131,7 @@ class RowRule {
   };
 
   Member member_of(size_t index, const std::vector<size_t>& row_axes) {
-    Member member = {Stage(s_, s_.block(graph_.nodes[index].block->name))};
+    Member member = {Stage(s_, *graph_.nodes[index].block)};
     const Profile& p = member.stage.profile;
     const auto spatial =
         filtered(axes_between(0, p.rank), [&](size_t axis) { return !contains(row_axes, axis); });
@@ -151,15 +146,15 @@ class RowRule {
     const double results = p.elements() / group_.rows(graph_);
     const double each = p.points() / p.elements();
     const bool shares_terms = p.reduces() && results < std::min<double>(each, gpu_.warp_size);
-    member.rows = loops_of(member.stage, row_axes);
+    member.rows = member.stage.loops_of(row_axes);
     member.length = shares_terms ? each : results;
     if (member.length == 1 && !p.reduces()) {
       // Each thread computes a row's one value for itself.
-      member.inner = loops_of(member.stage, spatial);
+      member.inner = member.stage.loops_of(spatial);
     } else {
-      member.shared = loops_of(member.stage, shares_terms ? terms : spatial);
+      member.shared = member.stage.loops_of(shares_terms ? terms : spatial);
       (shares_terms ? member.outer : member.inner) =
-          loops_of(member.stage, shares_terms ? spatial : terms);
+          member.stage.loops_of(shares_terms ? spatial : terms);
     }
     return member;
   }
@@ -276,18 +271,15 @@ class RowRule {
 
   Spread share_out(const Member& member, const Decided& team, int64_t lanes) {
     const Spread loops = spread(s_, member.shared, team, member.length == length() ? lanes : 1);
-    Loops order = {loops.threads, loops.turns};
-    append(order, member.inner);
-    order.push_back(loops.lanes);
-    s_.reorder(order);
-    const int64_t turns = extent_of(s_, loops.turns);
+    s_.reorder(concatenated({{loops.threads, loops.steps}, member.inner, {loops.lanes}}));
+    const int64_t steps = extent_of(s_, loops.steps);
     if (!member.inner.empty()) {
       unroll_innermost(s_, member.inner, kLongestUnrolled);
-    } else if (turns <= (held_words() > kUsualWords ? static_cast<int64_t>(kMostWords)
-                                                    : 2 * kOverlappedTurns)) {
-      unroll_innermost(s_, {loops.turns}, turns);
+    } else if (steps <= (held_words() > kUsualWords ? static_cast<int64_t>(kMostWords)
+                                                    : 2 * kOverlappedSteps)) {
+      unroll_innermost(s_, {loops.steps}, steps);
     } else {
-      s_.unroll(s_.split(loops.turns, {lanes > 1 ? kOverlappedTurns : 2 * kOverlappedTurns})[1]);
+      s_.unroll(s_.split(loops.steps, {lanes > 1 ? kOverlappedSteps : 2 * kOverlappedSteps})[1]);
     }
     return loops;
   }
@@ -315,7 +307,7 @@ bool inline_long_rows(Script& s, const StageGraph& graph, const RowGroup& group)
       return looks_up(*graph.nodes[reader].block, node.profile.write.buffer);
     };
     if (any_of(node.readers, looks_it_up)) continue;
-    s.apply("compute_inline", {s.block(node.block->name)});
+    s.apply<prim::ComputeInline>(s.block(node.block->name));
     inlined = true;
   }
   return inlined;
@@ -344,8 +336,8 @@ bool cache_rows(Script& s, const StageGraph& graph, const RowGroup& group) {
     if (words <= 2 || held + words > (held > 0 ? capacity / 2 : capacity)) continue;
     held += words;
     auto blocks = mapped(members, [&](size_t m) { return s.block(graph.nodes[m].block->name); });
-    s.apply("cache_read", {blocks[0], buffer->name, "global",
-                           Value(std::vector(blocks.begin() + 1, blocks.end()))});
+    s.apply<prim::CacheRead>(blocks[0], buffer->name, "global",
+                             std::vector(blocks.begin() + 1, blocks.end()));
   }
   return held > 0;
 }
@@ -354,17 +346,9 @@ void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& grou
   RowRule(script, graph, group).apply();
 }
 
-BlockRef factor_axis(Script& s, const Stage& stage, size_t axis, int64_t length) {
-  const Loops cut = s.split(stage.loops[axis], {length});
-  Loops order = {cut[0]};
-  append(order, std::span(stage.loops).first(axis));
-  s.reorder(order);
-  return s.make_block("rfactor", {cut[0], 0});
-}
-
 BlockRef factor_rows(Script& s, const StageGraph& graph, const RowGroup& group) {
   const Gpu& gpu = device(s);
-  const Stage stage(s, s.block(graph.nodes[group.heaviest_reduction(graph).value()].block->name));
+  const Stage stage(s, *graph.nodes[group.heaviest_reduction(graph).value()].block);
   const Profile& p = stage.profile;
   const double abreast =
       group.lies_across(graph) ? std::min<double>(gpu.warp_size, p.elements()) : 1;
@@ -381,7 +365,7 @@ BlockRef factor_rows(Script& s, const StageGraph& graph, const RowGroup& group) 
   const size_t axis = enough != terms.end()
                           ? *enough
                           : std::ranges::max(terms, {}, [&](size_t a) { return p.extents[a]; });
-  // Whole turns of a block leave a tail only in the last part.
+  // Whole steps of a block leave a tail only in the last part.
   const int64_t length = ceil_div(p.extents[axis], parts);
   return factor_axis(
       s, stage, axis,

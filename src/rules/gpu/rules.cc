@@ -4,17 +4,12 @@
 #include <set>
 
 #include "analysis/blocks.h"
-#include "rules/gpu/contraction_rule.h"
-#include "rules/gpu/element_rule.h"
 #include "rules/gpu/matrix_match.h"
-#include "rules/gpu/ordered_rule.h"
-#include "rules/gpu/row_rule.h"
 #include "rules/inline_rule.h"
 #include "rules/rewrite_tensorize.h"
 #include "support/lists.h"
 
-namespace tw {
-namespace gpu {
+namespace tw::gpu {
 namespace {
 
 // Writing an element to memory and reading it back takes as long as this many instructions.
@@ -48,8 +43,8 @@ bool inline_one_window(Script& s, std::set<std::string>& decided) {
     if (!is_shifted || is_tiled) continue;
     decided.insert(node.block->name);
     // Each use loads one element anyway.
-    const double more = node.profile.operations +
-                        2 * std::max(static_cast<double>(node.profile.reads.size()) - 1, 0.0);
+    const double more =
+        node.profile.operations + 2 * std::max(real(std::ssize(node.profile.reads)) - 1, 0.0);
     if (s.decide(node.block->name + ".recompute",
                  {{1, 1 + std::max(uses - 1, 0.0) * more}, {0, kRoundTrip}})
             .value == 0)
@@ -72,15 +67,15 @@ class Launcher {
     const auto last = std::find(taken.rbegin(), taken.rend(), false);
     if (last == taken.rend()) return false;
     const size_t root = taken.rend() - last - 1;
-    const auto is_empty = [](const Axis& axis) { return is_const(axis.extent, 0); };
-    if (ambition_ == Ambition::plain || any_of(graph.nodes, [&](const StageGraph::Node& node) {
-          return any_of(node.block->axes, is_empty);
-        })) {
+    const auto is_empty = [](const StageGraph::Node& node) {
+      return has_empty_axis(*node.block, AxisKind::spatial) ||
+             has_empty_axis(*node.block, AxisKind::reduction);
+    };
+    if (ambition_ == Ambition::plain || any_of(graph.nodes, is_empty)) {
       bind_plainly(s_, stage(graph, root));
       return true;
     }
-    std::optional<size_t> anchor =
-        graph.nodes[root].profile.reduces() ? root : graph.reduction_behind(root);
+    std::optional<size_t> anchor = graph.anchor_of(root);
     if (anchor && taken[*anchor]) anchor.reset();
     // Only the rules of legality know for sure whether stages can share a launch.
     if (s_.refusal_of([&] { launch(graph, root, anchor, taken); })) {
@@ -123,9 +118,9 @@ class Launcher {
   void launch_contraction(const StageGraph& graph, size_t root, size_t anchor,
                           const std::vector<bool>& taken) {
     const StageGraph::Node& sum = graph.nodes[anchor];
-    if (ambition_ == Ambition::full && turning_decided_.insert(sum.block->name).second) {
-      if (const auto copy = turn_operand(s_, graph.knowledge, stage(graph, anchor))) {
-        turned_.insert(s_.get(*copy)->name);
+    if (ambition_ == Ambition::full && transposing_decided_.insert(sum.block->name).second) {
+      if (const auto copy = transpose_operand(s_, graph.knowledge, stage(graph, anchor))) {
+        transposed_.insert(s_.get(*copy)->name);
         return;
       }
     }
@@ -133,9 +128,8 @@ class Launcher {
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
       const StageGraph::Node& node = graph.nodes[producer];
-      if (!taken[producer] && !turned_.contains(node.block->name) && !node.is_pinned &&
-          !node.is_constant && node.readers.size() == 1 && !node.profile.reduces() &&
-          !graph.reduction_behind(producer))
+      if (!taken[producer] && !transposed_.contains(node.block->name) && !node.is_constant &&
+          graph.is_private_map(producer) && !graph.reduction_behind(producer))
         companions.producers.push_back(block(graph, producer));
     }
     const auto parts = schedule_contraction(s_, stage(graph, anchor), companions,
@@ -176,12 +170,16 @@ class Launcher {
   Script& s_;
   Ambition ambition_;
   std::set<std::string> parted_;
-  std::set<std::string> turning_decided_;
-  std::set<std::string> turned_;  // Copies that must not be computed in the fetch instead.
-  std::set<std::string> cached_;  // The roots of the groups that have had their copies made.
+  std::set<std::string> transposing_decided_;
+  std::set<std::string> transposed_;  // Copies that must not be computed in the fetch instead.
+  std::set<std::string> cached_;      // The roots of the groups that have had their copies made.
 };
 
-void apply(Schedule& schedule, Ambition ambition) {
+}  // namespace
+
+void apply_gpu_rules(Schedule& schedule, Ambition ambition) {
+  // Every nest has to be a launch, so there is no schedule with no steps.
+  ambition = std::min(ambition, Ambition::plain);
   Script script(schedule);
   if (ambition != Ambition::plain) {
     separate_padding(script);
@@ -192,15 +190,8 @@ void apply(Schedule& schedule, Ambition ambition) {
   }
   launch_ordered_stages(script);
   for (Launcher launcher(script, ambition); launcher.advance();) continue;
-  schedule.apply("enter_postproc", {});
+  script.apply<prim::EnterPostproc>();
   rewrite_tensorize({&schedule, 1}, false);
 }
 
-}  // namespace
-}  // namespace gpu
-
-void apply_gpu_rules(Schedule& schedule, Ambition ambition) {
-  gpu::apply(schedule, std::min(ambition, Ambition::plain));
-}
-
-}  // namespace tw
+}  // namespace tw::gpu

@@ -59,7 +59,7 @@ int64_t most_threads(const Gpu& gpu, ThreadAxis axis) {
 }
 
 double resident_threads(const Gpu& gpu) {
-  return static_cast<double>(gpu.multiprocessors * gpu.multiprocessor_threads);
+  return real(gpu.multiprocessors * gpu.multiprocessor_threads);
 }
 
 int64_t power_of_two_above(double value) {
@@ -77,26 +77,16 @@ int64_t extent_of(const Script& s, LoopRef loop) {
   return as_int(s.get(loop)->extent).value_or(kMaxExtent);
 }
 
-Loops loops_of(const Stage& stage, const std::vector<size_t>& axes) {
-  return mapped(axes, [&](size_t axis) { return stage.loops[axis]; });
-}
-
-std::vector<size_t> axes_between(size_t first, size_t last) {
-  std::vector<size_t> axes(last - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
 void bind(Script& s, LoopRef loop, ThreadAxis axis) {
-  s.apply("bind", {loop, std::string(name_of(axis))});
+  s.apply<prim::Bind>(loop, std::string(name_of(axis)));
 }
 
-LoopRef joined_loop(Script& s, const Loops& loops, const Value& inside) {
-  return loops.empty() ? *s.apply("add_unit_loop", {inside}).as<LoopRef>() : s.fuse(loops);
+LoopRef joined_loop(Script& s, const Loops& loops, const LoopOrBlock& inside) {
+  return loops.empty() ? s.apply<prim::AddUnitLoop>(inside) : s.fuse(loops);
 }
 
 void vectorize(Script& s, LoopRef loop) {
-  if (extent_of(s, loop) > 1) s.apply("vectorize", {loop});
+  if (extent_of(s, loop) > 1) s.apply<prim::Vectorize>(loop);
 }
 
 void unroll_innermost(Script& s, const Loops& loops, int64_t copies) {

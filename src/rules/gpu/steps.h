@@ -26,13 +26,10 @@ std::vector<int64_t> powers_of_two(int64_t least, int64_t most);
 
 /// With `kMaxExtent` for one that is open.
 int64_t extent_of(const Script& s, LoopRef loop);
-Loops loops_of(const Stage& stage, const std::vector<size_t>& axes);
-/// The positions from `first` to just before `last`.
-std::vector<size_t> axes_between(size_t first, size_t last);
 
 void bind(Script& s, LoopRef loop, ThreadAxis axis);
 /// One loop for `loops`, or if there are none, one that runs once around `inside`.
-LoopRef joined_loop(Script& s, const Loops& loops, const Value& inside);
+LoopRef joined_loop(Script& s, const Loops& loops, const LoopOrBlock& inside);
 /// Vectorizes a loop of more than one iteration.
 void vectorize(Script& s, LoopRef loop);
 /// Unrolls the innermost of `loops` that make at most `copies` together.
@@ -44,9 +41,9 @@ void unroll_innermost(Script& s, const Loops& loops, int64_t copies);
 int64_t aligned_lanes(const Script& s, BlockRef block, const Loops& loops,
                       const std::vector<Buffer>& on_chip = {});
 
-/// The loops of `for turn: for thread: for lane`, in which neighbours touch neighbouring memory.
+/// The loops of `for step: for thread: for lane`, in which neighbours touch neighbouring memory.
 struct Spread {
-  LoopRef turns;
+  LoopRef steps;
   LoopRef threads;
   LoopRef lanes;
 };

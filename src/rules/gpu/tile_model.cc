@@ -37,12 +37,6 @@ constexpr double kMostFetches = 36;
 
 constexpr double kUnfit = std::numeric_limits<double>::infinity();
 
-double volume(std::span<const int64_t> extents) {
-  double total = 1;
-  for (const int64_t extent : extents) total *= real(extent);
-  return total;
-}
-
 /// Units that work side by side never overlap perfectly.
 double overlapped(std::initializer_list<double> times) {
   double sum = 0;
@@ -155,7 +149,7 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
     adjacent = span > points ? 1 : span * (continues ? adjacent : 1);
   }
   if (matrix_) {
-    // Only 16-bit elements can be turned as they are loaded.
+    // Only 16-bit elements can be transposed as they are loaded.
     const bool is_slow = size == 1 && !is_contiguous_along(read, matrix_->axes.back());
     slice.loads += elements * size / (is_slow ? 16 : 512);
     slice.wavefronts += elements * size / (is_slow ? 32 : kSharedBytesPerCycle);
@@ -208,10 +202,10 @@ void TileModel::add_fetch(const Tile& tile, const PerAxis& block, size_t index,
   slice.fetched_bytes +=
       bytes * (is_aligned ? std::max(kSectorBytes / run, 1.0) + 8 / run : 1 + kSectorBytes / run);
   if (!staged_[index]) return;
-  const double turns = bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile));
-  const double fetches = std::ceil(turns);
-  // The last turn of a fetch takes its whole room, though some threads sit it out.
-  slice.shared_bytes += stored * fetches / turns + kSharedBytesPerCycle;
+  const double steps = bytes / (is_aligned ? kGpuVectorBytes : size) / real(threads(tile));
+  const double fetches = std::ceil(steps);
+  // The last step of a fetch takes its whole room, though some threads sit it out.
+  slice.shared_bytes += stored * fetches / steps + kSharedBytesPerCycle;
   slice.fetches += fetches;
   const bool is_direct = gpu_.has_tensor_cores() && (is_aligned || size >= 4);
   const double held = is_aligned ? 4 : 1;

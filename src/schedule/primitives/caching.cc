@@ -7,9 +7,10 @@
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
-#include "schedule/define.h"
+#include "schedule/editor.h"
 #include "schedule/nests.h"
 #include "schedule/operands.h"
+#include "schedule/primitives.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -51,228 +52,155 @@ BlockRef cache_write(Editor& editor, const Site* stage, const std::string& suffi
   return editor.handle(copy.id);
 }
 
-/// c[i] = f(a[i])    =>    a_local[i] = a[i]; c[i] = f(a_local[i])
-struct CacheRead {
-  static constexpr std::string_view called = "cache_read";
-  static constexpr std::string_view doc =
-      "Make `block`, and any `consumer_blocks`, read a copy of a tensor in `storage_scope` "
-      "(as in `set_scope`). The tensor is given by name, or by position in order of first "
-      "use. Returns the copying block. One that copies only constants at the top level runs once, "
-      "when the kernel is created. Where `block` reads the tensor at several subscripts, `access` "
-      "can pick one of them, in order of first use, for the copy to serve alone.";
-  static constexpr size_t optional_count = 2;
-  BlockRef block;
-  BufferIndex read_buffer_index;
-  std::string storage_scope;
-  std::optional<std::vector<BlockRef>> consumer_blocks;
-  std::optional<int64_t> access;
-  TW_FIELDS(block, read_buffer_index, storage_scope, consumer_blocks, access)
-
-  BlockRef apply(Editor& editor) const {
-    Sites readers = {editor.stage_in(block)};
-    const Buffer source = read_buffer(readers[0], read_buffer_index);
-    for (const BlockRef other : consumer_blocks.value_or(std::vector<BlockRef>())) {
-      add_once(readers, editor.stage(other));
-      if (!contains(sources_of(*readers.back()->block), source)) {
-        refuse(readers.back(), "'{}' does not read '{}'; leave it out", readers.back()->name(),
-               source->name);
-      }
+Expr picked_read(const Site* stage, const Buffer& source, int64_t access) {
+  std::vector<Expr> distinct;
+  for (const Load* read : loads_of(*stage->block, source)) {
+    const Expr element = load(source, read->indices);
+    if (!any_of(distinct, [&](const Expr& e) { return equal(e, element); })) {
+      distinct.push_back(element);
     }
-    const Buffer cache =
-        editor.add_temp(source->name + "_" + storage_scope, source->dtype, source->shape,
-                        scope_named(storage_scope, editor.target()));
-    const Expr picked = access ? picked_read(readers[0], source) : Expr();
-    for (const Site* reader : readers) {
-      redirect_reads(editor, reader, source, [&](const Load& read) {
-        const bool stays =
-            access && reader == readers[0] && !equal(load(source, read.indices), picked);
-        return load(stays ? source : cache, read.indices);
-      });
-    }
-    return place_copy(editor, copy_stage(cache, source), source, readers);
   }
-
-  Expr picked_read(const Site* stage, const Buffer& source) const {
-    std::vector<Expr> distinct;
-    for (const Load* read : loads_of(*stage->block, source)) {
-      const Expr element = load(source, read->indices);
-      if (!any_of(distinct, [&](const Expr& e) { return equal(e, element); })) {
-        distinct.push_back(element);
-      }
-    }
-    if (*access < 0 || *access >= std::ssize(distinct)) {
-      refuse(stage, "'{}' reads '{}' at {} subscripts, so there is no access {}", stage->name(),
-             source->name, distinct.size(), *access);
-    }
-    return distinct[*access];
+  if (access < 0 || access >= std::ssize(distinct)) {
+    refuse(stage, "'{}' reads '{}' at {} subscripts, so there is no access {}", stage->name(),
+           source->name, distinct.size(), access);
   }
-};
-
-/// c[i] = f(i)    =>    c_local[i] = f(i); c[i] = c_local[i]
-struct CacheWrite {
-  static constexpr std::string_view called = "cache_write";
-  static constexpr std::string_view doc =
-      "Make `block` write a new tensor in `storage_scope` (as in `set_scope`). Returns the "
-      "block that copies it to the old one.";
-  BlockRef block;
-  BufferIndex write_buffer_index;
-  std::string storage_scope;
-  TW_FIELDS(block, write_buffer_index, storage_scope)
-
-  BlockRef apply(Editor& editor) const {
-    const Site* stage = editor.stage_in(block);
-    written_buffer(stage, write_buffer_index);
-    return cache_write(editor, stage, storage_scope, scope_named(storage_scope, editor.target()));
-  }
-};
-
-/// y[i] += x[i + r] * w[r]    =>    x_reindex[i, r] = x[i + r]; y[i] += x_reindex[i, r] * w[r]
-struct Reindex {
-  static constexpr std::string_view called = "reindex";
-  static constexpr std::string_view doc =
-      "Make `block` use a copy of a tensor that has one dimension for each axis in its subscripts. "
-      "Elements may repeat, so at a tile of a convolution it is an implicit im2col. `buffer` is a "
-      "name, (\"read\", position) or (\"write\", 0). Returns the copying block.";
-  BlockRef block;
-  BufferPick buffer;
-  TW_FIELDS(block, buffer)
-
-  BlockRef apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
-    const Buffer source = picked_buffer(stage, buffer);
-    if (source == target_of(*stage->block))
-      return cache_write(editor, stage, "reindex", Scope::global);
-    const std::vector<const Load*> reads = loads_of(*stage->block, source);
-    const Expr element = load(source, reads[0]->indices);
-    if (!all_of(reads,
-                [&](const Load* read) { return equal(load(source, read->indices), element); })) {
-      refuse(stage, "'{}' reads '{}' at several subscripts; use cache_read", stage->name(),
-             source->name);
-    }
-    if (!is_always_in_bounds(editor.func(), *stage->block, *reads[0])) {
-      refuse(stage,
-             "the read of '{}' is in bounds only by a condition or a check; use cache_read, "
-             "or cache_padded first",
-             source->name);
-    }
-    const auto axes =
-        filtered(stage->block->axes, [&](const Axis& axis) { return uses(element, axis.var); });
-    const Buffer cache =
-        editor.add_temp(source->name + "_reindex", source->dtype,
-                        mapped(axes, [](const Axis& axis) { return axis.extent; }), Scope::global);
-    Expr cached = load(cache, mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }));
-    redirect_reads(editor, stage, source, [&](const Load&) { return cached; });
-    const Block copy =
-        new_stage(cache, [&](const std::vector<Expr>& at) { return at_axes(element, axes, at); });
-    return place_copy(editor, copy, source, {stage});
-  }
-};
-
-/// y[i] += (x[i + r - 1] if 1 <= i + r <= N else 0) * w[r]
-/// =>  x_padded[p] = x[p - 1] if 1 <= p <= N else 0; y[i] += x_padded[i + r] * w[r]
-struct CachePadded {
-  static constexpr std::string_view called = "cache_padded";
-  static constexpr std::string_view doc =
-      "Where `block` reads a tensor as `x[a] if lo <= a < hi else constant`, make it read a padded "
-      "copy with no condition. Returns the copying block.";
-  BlockRef block;
-  BufferIndex read_buffer_index;
-  TW_FIELDS(block, read_buffer_index)
-
-  BlockRef apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
-    const Buffer source = read_buffer(stage, read_buffer_index);
-    const auto reads = filtered(padded_reads(editor.func(), *stage->block),
-                                [&](const PaddedRead& r) { return r.read->buffer == source; });
-    if (reads.empty()) {
-      refuse(stage, "no read of '{}' is under bounds on its own subscripts; use cache_read",
-             source->name);
-    }
-    const PaddedRead& padded = reads[0];
-    Facts facts(editor.func());
-    const auto domain =
-        mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
-    Region region;
-    std::vector<Expr> shifted;
-    for (const Expr& index : padded.read->indices) {
-      const auto range = range_of(index, domain, facts);
-      if (!range)
-        refuse(stage, "a subscript of '{}' has no known range; use cache_read", source->name);
-      region.push_back(*range);
-      shifted.push_back(simplify(index - range->min));
-    }
-    const Buffer cache =
-        editor.add_temp(source->name + "_padded", padded.whole.dtype(),
-                        mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
-    editor.edit_store(stage, [&](Store& store) {
-      store.value = rewrite<Select>(std::move(store.value), [&](const Ref<Select>& choice) {
-        return equal(choice, padded.whole) ? load(cache, shifted) : Expr(choice);
-      });
-    });
-    const Block copy = new_stage(cache, [&](std::vector<Expr> at) {
-      std::vector<Expr> inside;
-      for (size_t d = 0; d < at.size(); ++d) {
-        facts.bind(Var(at[d]), region[d].extent);
-        at[d] = at[d] + region[d].min;
-        append(inside, std::array{le(0, at[d]), lt(at[d], source->shape[d])});
-      }
-      for (const auto& [d, sign, rest] : padded.bounds)
-        inside.push_back(le(0, at[d] * sign + rest));
-      return simplify(
-          select(conjunction(inside), cast(cache->dtype, load(source, at)), padded.padding), facts);
-    });
-    return place_copy(editor, copy, source, {stage});
-  }
-};
-
-/// t += exp(x[k]); y[i] = exp(x[i]) / t    =>    t_terms[k] = exp(x[k]); t += t_terms[k]; y[i] =
-/// t_terms[i] / t
-struct CacheTerms {
-  static constexpr std::string_view called = "cache_terms";
-  static constexpr std::string_view doc =
-      "Store the terms of the reduction `block`, which must be in its plain loops, in a tensor of "
-      "their own. Later blocks that compute the same terms read them from there, as a softmax does "
-      "its exponentials. Returns the new block.";
-  BlockRef block;
-  TW_FIELDS(block)
-
-  BlockRef apply(Editor& editor) const {
-    const Outline& outline = editor.outline();
-    const Site* stage = editor.stage(block);
-    const Block& reduction = *stage->block;
-    if (!reduces(reduction))
-      refuse(stage, "'{}' is not a reduction; use cache_write", stage->name());
-    if (!is_plain_nest(outline, stage) || !repeats_term(reduction, reduction)) {
-      refuse(stage,
-             "the loops of '{}' are already scheduled, or its term leaves out an axis; take "
-             "this step first",
-             stage->name());
-    }
-    const Expr& term = store_of(reduction).value;
-    const Buffer terms = editor.add_temp(
-        stage->name() + "_terms", term.dtype(),
-        mapped(reduction.axes, [](const Axis& a) { return a.extent; }), Scope::global);
-    for (const Site* user : outline.stages()) {
-      if (user < stage || !repeats_term(reduction, *user->block)) continue;
-      editor.edit_store(user, [&](Store& store) {
-        store.value = rewrite_exprs(std::move(store.value), [&](const Expr& e) {
-          const auto at = as_term_of(reduction, *user->block, e);
-          return at ? load(terms, *at) : e;
-        });
-      });
-    }
-    const Block producer = new_stage(
-        terms, [&](const std::vector<Expr>& at) { return at_axes(term, reduction.axes, at); });
-    place_before_readers(editor, producer, nullptr, true);
-    editor.check_stages({producer.id});
-    return editor.handle(producer.id);
-  }
-};
+  return distinct[access];
+}
 
 }  // namespace
 
-std::vector<Primitive> caching_primitives() {
-  return define<CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms>();
+BlockRef prim::CacheRead::apply(Editor& editor) const {
+  Sites readers = {editor.stage_in(block)};
+  const Buffer source = read_buffer(readers[0], read_buffer_index);
+  for (const BlockRef other : consumer_blocks.value_or(std::vector<BlockRef>())) {
+    add_once(readers, editor.stage(other));
+    if (!contains(sources_of(*readers.back()->block), source)) {
+      refuse(readers.back(), "'{}' does not read '{}'; leave it out", readers.back()->name(),
+             source->name);
+    }
+  }
+  const Buffer cache = editor.add_temp(source->name + "_" + storage_scope, source->dtype,
+                                       source->shape, scope_named(storage_scope, editor.target()));
+  const Expr picked = access ? picked_read(readers[0], source, *access) : Expr();
+  for (const Site* reader : readers) {
+    redirect_reads(editor, reader, source, [&](const Load& read) {
+      const bool stays =
+          access && reader == readers[0] && !equal(load(source, read.indices), picked);
+      return load(stays ? source : cache, read.indices);
+    });
+  }
+  return place_copy(editor, copy_stage(cache, source), source, readers);
+}
+
+BlockRef prim::CacheWrite::apply(Editor& editor) const {
+  const Site* stage = editor.stage_in(block);
+  written_buffer(stage, write_buffer_index);
+  return cache_write(editor, stage, storage_scope, scope_named(storage_scope, editor.target()));
+}
+
+BlockRef prim::Reindex::apply(Editor& editor) const {
+  const Site* stage = editor.stage(block);
+  const Buffer source = picked_buffer(stage, buffer);
+  if (source == target_of(*stage->block))
+    return cache_write(editor, stage, "reindex", Scope::global);
+  const std::vector<const Load*> reads = loads_of(*stage->block, source);
+  const Expr element = load(source, reads[0]->indices);
+  if (!all_of(reads,
+              [&](const Load* read) { return equal(load(source, read->indices), element); })) {
+    refuse(stage, "'{}' reads '{}' at several subscripts; use cache_read", stage->name(),
+           source->name);
+  }
+  if (!is_always_in_bounds(editor.func(), *stage->block, *reads[0])) {
+    refuse(stage,
+           "the read of '{}' is in bounds only by a condition or a check; use cache_read, "
+           "or cache_padded first",
+           source->name);
+  }
+  const auto axes =
+      filtered(stage->block->axes, [&](const Axis& axis) { return uses(element, axis.var); });
+  const Buffer cache =
+      editor.add_temp(source->name + "_reindex", source->dtype,
+                      mapped(axes, [](const Axis& axis) { return axis.extent; }), Scope::global);
+  Expr cached = load(cache, mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }));
+  redirect_reads(editor, stage, source, [&](const Load&) { return cached; });
+  const Block copy =
+      new_stage(cache, [&](const std::vector<Expr>& at) { return at_axes(element, axes, at); });
+  return place_copy(editor, copy, source, {stage});
+}
+
+BlockRef prim::CachePadded::apply(Editor& editor) const {
+  const Site* stage = editor.stage(block);
+  const Buffer source = read_buffer(stage, read_buffer_index);
+  const auto reads = filtered(padded_reads(editor.func(), *stage->block),
+                              [&](const PaddedRead& r) { return r.read->buffer == source; });
+  if (reads.empty()) {
+    refuse(stage, "no read of '{}' is under bounds on its own subscripts; use cache_read",
+           source->name);
+  }
+  const PaddedRead& padded = reads[0];
+  Facts facts(editor.func());
+  const auto domain =
+      mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
+  Region region;
+  std::vector<Expr> shifted;
+  for (const Expr& index : padded.read->indices) {
+    const auto range = range_of(index, domain, facts);
+    if (!range)
+      refuse(stage, "a subscript of '{}' has no known range; use cache_read", source->name);
+    region.push_back(*range);
+    shifted.push_back(simplify(index - range->min));
+  }
+  const Buffer cache =
+      editor.add_temp(source->name + "_padded", padded.whole.dtype(),
+                      mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
+  editor.edit_store(stage, [&](Store& store) {
+    store.value = rewrite<Select>(std::move(store.value), [&](const Ref<Select>& choice) {
+      return equal(choice, padded.whole) ? load(cache, shifted) : Expr(choice);
+    });
+  });
+  const Block copy = new_stage(cache, [&](std::vector<Expr> at) {
+    std::vector<Expr> inside;
+    for (size_t d = 0; d < at.size(); ++d) {
+      facts.bind(Var(at[d]), region[d].extent);
+      at[d] = at[d] + region[d].min;
+      append(inside, std::array{le(0, at[d]), lt(at[d], source->shape[d])});
+    }
+    for (const auto& [d, sign, rest] : padded.bounds) inside.push_back(le(0, at[d] * sign + rest));
+    return simplify(
+        select(conjunction(inside), cast(cache->dtype, load(source, at)), padded.padding), facts);
+  });
+  return place_copy(editor, copy, source, {stage});
+}
+
+BlockRef prim::CacheTerms::apply(Editor& editor) const {
+  const Outline& outline = editor.outline();
+  const Site* stage = editor.stage(block);
+  const Block& reduction = *stage->block;
+  if (!reduces(reduction)) refuse(stage, "'{}' is not a reduction; use cache_write", stage->name());
+  if (!is_plain_nest(outline, stage) || !repeats_term(reduction, reduction)) {
+    refuse(stage,
+           "the loops of '{}' are already scheduled, or its term leaves out an axis; take "
+           "this step first",
+           stage->name());
+  }
+  const Expr& term = store_of(reduction).value;
+  const Buffer terms = editor.add_temp(
+      stage->name() + "_terms", term.dtype(),
+      mapped(reduction.axes, [](const Axis& a) { return a.extent; }), Scope::global);
+  for (const Site* user : outline.stages()) {
+    if (user < stage || !repeats_term(reduction, *user->block)) continue;
+    editor.edit_store(user, [&](Store& store) {
+      store.value = rewrite_exprs(std::move(store.value), [&](const Expr& e) {
+        const auto at = as_term_of(reduction, *user->block, e);
+        return at ? load(terms, *at) : e;
+      });
+    });
+  }
+  const Block producer = new_stage(
+      terms, [&](const std::vector<Expr>& at) { return at_axes(term, reduction.axes, at); });
+  place_before_readers(editor, producer, nullptr, true);
+  editor.check_stages({producer.id});
+  return editor.handle(producer.id);
 }
 
 }  // namespace tw

@@ -1,6 +1,7 @@
 // Primitives that mark a loop or a block, and leave the work to lowering.
 #include "ir/build.h"
-#include "schedule/define.h"
+#include "schedule/editor.h"
+#include "schedule/primitives.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -17,103 +18,27 @@ void set_kind(Editor& editor, const Site* site, LoopKind kind) {
   editor.edit_loop(site, [&](For& loop) { loop.kind = kind; });
   if (kind == LoopKind::unrolled) return;
   const Site* marked = editor.now(site);
-  Verdict verdict = check_concurrency(editor.outline(), marked);
+  std::optional<Violation> violation = check_concurrency(editor.outline(), marked);
   for (const Site* outer : loops_around(marked)) {
-    if (!verdict) verdict = check_nesting(editor.outline(), outer);
+    if (!violation) violation = check_nesting(editor.outline(), outer);
   }
   // The loop is shown as the user has it, without the mark.
-  if (verdict && verdict->site == marked) verdict->site = site;
-  Editor::require(verdict);
+  if (violation && violation->site == marked) violation->site = site;
+  Editor::require(violation);
 }
 
 void require_cpu(const Editor& editor, const Site* site, std::string_view remedy) {
   if (editor.target().gpu) refuse(site, "the target is a GPU; {}", remedy);
 }
 
-struct Parallel {
-  static constexpr std::string_view called = "parallel";
-  static constexpr std::string_view doc = "Run the iterations of `loop` on the thread pool.";
-  LoopRef loop;
-  TW_FIELDS(loop)
-
-  void apply(Editor& editor) const {
-    require_cpu(editor, editor.loop(loop), "bind the loop to blockIdx.x");
-    set_kind(editor, editor.loop(loop), LoopKind::parallel);
-  }
-};
-
-struct Bind {
-  static constexpr std::string_view called = "bind";
-  static constexpr std::string_view doc =
-      "Run the iterations of `loop` on the blocks or threads of a GPU along `thread_axis`: "
-      "\"blockIdx.x\", \"threadIdx.y\" and so on. Threads may share a reduction loop. A shared "
-      "tensor that is then computed inside a thread loop is one for all those threads, and its own "
-      "loops may be bound to them again.";
-  LoopRef loop;
-  std::string thread_axis;
-  TW_FIELDS(loop, thread_axis)
-
-  void apply(Editor& editor) const {
-    const Site* site = editor.loop(loop);
-    const std::optional<Gpu>& gpu = editor.target().gpu;
-    if (!gpu) refuse(site, "the target is a CPU; use parallel, or schedule for opencl or cuda");
-    const ThreadAxis axis = axis_named(site);
-    const int64_t most = gpu->max_block.at(dimension_of(axis));
-    if (!is_grid_axis(axis) && as_int(site->loop->extent).value_or(kMaxExtent) > most) {
-      refuse(site, "its extent is not a constant of at most {}, the limit of {}; split it first",
-             most, thread_axis);
-    }
-    set_kind(editor, site, bound_to(axis));
-  }
-
-  ThreadAxis axis_named(const Site* site) const {
-    for (const auto& axes : {kGridAxes, kBlockAxes}) {
-      for (const ThreadAxis axis : axes) {
-        if (name_of(axis) == thread_axis) return axis;
-      }
-    }
-    refuse(site, "there is no axis '{}'; use blockIdx or threadIdx, with .x, .y or .z",
-           thread_axis);
-  }
-};
-
-struct Vectorize {
-  static constexpr std::string_view called = "vectorize";
-  static constexpr std::string_view doc =
-      "Run the iterations of `loop` in the lanes of vectors. In a reduction loop, each lane gets "
-      "its own accumulator, as does each iteration of an unrolled reduction loop just outside. On "
-      "a GPU, it makes adjacent and aligned accesses into wide ones.";
-  LoopRef loop;
-  TW_FIELDS(loop)
-
-  void apply(Editor& editor) const { set_kind(editor, editor.loop(loop), LoopKind::vectorized); }
-};
-
-struct Unroll {
-  static constexpr std::string_view called = "unroll";
-  static constexpr std::string_view doc =
-      "Replace `loop` by one copy of its body for each iteration.";
-  LoopRef loop;
-  TW_FIELDS(loop)
-
-  void apply(Editor& editor) const {
-    const Site* site = editor.loop(loop);
-    if (as_int(site->loop->extent).value_or(kMaxExtent) > kLongestUnroll) {
-      refuse(site, "its extent is not a constant of at most {}; split it first", kLongestUnroll);
-    }
-    set_kind(editor, site, LoopKind::unrolled);
-    for (const Site* stage : editor.outline().stages(editor.now(site))) {
-      int64_t copies = 1;
-      for (const Site* outer : loops_around(stage)) {
-        if (outer->loop->intrinsic != nullptr) break;
-        if (outer->loop->kind == LoopKind::unrolled) copies *= *as_int(outer->loop->extent);
-        if (copies <= kMostCopies) continue;
-        refuse(site, "there would be over {} copies of '{}'; unroll fewer or shorter loops",
-               kMostCopies, stage->name());
-      }
+ThreadAxis axis_named(const Site* site, const std::string& thread_axis) {
+  for (const auto& axes : {kGridAxes, kBlockAxes}) {
+    for (const ThreadAxis axis : axes) {
+      if (name_of(axis) == thread_axis) return axis;
     }
   }
-};
+  refuse(site, "there is no axis '{}'; use blockIdx or threadIdx, with .x, .y or .z", thread_axis);
+}
 
 void add_prefetch(Editor& editor, const Site* site, const std::string& buffer, int64_t distance) {
   std::vector<Buffer> touched;
@@ -128,84 +53,6 @@ void add_prefetch(Editor& editor, const Site* site, const std::string& buffer, i
   editor.edit_loop(site, [&](For& f) { f.prefetches.push_back({touched[position], distance}); });
 }
 
-struct PrefetchAhead {
-  static constexpr std::string_view called = "prefetch";
-  static constexpr std::string_view doc =
-      "In each iteration of `loop`, start fetching what the iteration `distance` later will touch "
-      "of the tensor named `buffer`.";
-  static constexpr size_t optional_count = 1;
-  LoopRef loop;
-  std::string buffer;
-  int64_t distance = 1;
-  TW_FIELDS(loop, buffer, distance)
-
-  void apply(Editor& editor) const {
-    const Site* site = editor.loop(loop);
-    require_cpu(editor, site, "use pipeline on a shared copy");
-    if (distance < 1 || distance > kFarthestPrefetch) {
-      refuse(site, "the distance must be from 1 to {}, not {}", kFarthestPrefetch, distance);
-    }
-    add_prefetch(editor, site, buffer, distance);
-  }
-};
-
-struct PrefetchFollowing {
-  static constexpr std::string_view called = "prefetch_following";
-  static constexpr std::string_view doc =
-      "While `loop` reads one stretch of the tensor named `buffer` again and again, fetch the "
-      "stretch that follows it in memory, spread evenly over that time. It hides the wait for the "
-      "next panel of packed weights.";
-  LoopRef loop;
-  std::string buffer;
-  TW_FIELDS(loop, buffer)
-
-  void apply(Editor& editor) const {
-    const Site* site = editor.loop(loop);
-    require_cpu(editor, site, "use pipeline on a shared copy");
-    add_prefetch(editor, site, buffer, PrefetchHint::kFollowing);
-  }
-};
-
-struct StreamStores {
-  static constexpr std::string_view called = "stream_stores";
-  static constexpr std::string_view doc =
-      "Let the vector stores of `block` bypass the caches, where their address allows it. It pays "
-      "for a tensor that is too large to stay in them.";
-  BlockRef block;
-  TW_FIELDS(block)
-
-  void apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
-    require_cpu(editor, stage, "leave this step out");
-    if (reduces(*stage->block))
-      refuse(stage, "a reduction reads back what it stores; cache_write it first");
-    editor.edit_store(stage, [](Store& store) { store.streaming = true; });
-  }
-};
-
-struct Blockize {
-  static constexpr std::string_view called = "blockize";
-  static constexpr std::string_view doc =
-      "Wrap `loop` in a tile: a block that stands for the loop and all in it. Loops are not "
-      "reordered or fused across a tile's edge.";
-  LoopRef loop;
-  TW_FIELDS(loop)
-
-  BlockRef apply(Editor& editor) const {
-    const Site* site = editor.loop(loop);
-    if (site->parent != nullptr && site->parent->block != nullptr) {
-      refuse(site->parent, "the loop is already in the tile '{}'; use that", site->parent->name());
-    }
-    const BlockId id = new_block_id();
-    editor.replace(
-        site, Block{.id = id,
-                    .name = editor.unused_name(editor.outline().stages(site).back()->name() + "_o"),
-                    .role = BlockRole::tile,
-                    .body = *site->stmt});
-    return editor.handle(id);
-  }
-};
-
 void edit_annotations(Editor& editor, const Site* site,
                       FunctionRef<void(std::vector<Annotation>&)> change) {
   if (site->loop != nullptr) {
@@ -219,58 +66,99 @@ bool remove_key(std::vector<Annotation>& annotations, const std::string& key) {
   return std::erase_if(annotations, [&](const Annotation& a) { return a.key == key; }) > 0;
 }
 
-struct Annotate {
-  static constexpr std::string_view called = "annotate";
-  static constexpr std::string_view doc =
-      "Attach a note to a block or a loop, in place of any with that key. It never changes the "
-      "code.";
-  LoopOrBlock block_or_loop;
-  std::string ann_key;
-  std::variant<int64_t, std::string> ann_val;
-  TW_FIELDS(block_or_loop, ann_key, ann_val)
-
-  void apply(Editor& editor) const {
-    const auto* whole = std::get_if<int64_t>(&ann_val);
-    edit_annotations(editor, editor.site(block_or_loop), [&](std::vector<Annotation>& list) {
-      remove_key(list, ann_key);
-      list.push_back(
-          {ann_key, whole != nullptr ? std::to_string(*whole) : std::get<std::string>(ann_val)});
-    });
-  }
-};
-
-struct Unannotate {
-  static constexpr std::string_view called = "unannotate";
-  static constexpr std::string_view doc = "Remove the note `ann_key` from a block or a loop.";
-  LoopOrBlock block_or_loop;
-  std::string ann_key;
-  TW_FIELDS(block_or_loop, ann_key)
-
-  void apply(Editor& editor) const {
-    const Site* site = editor.site(block_or_loop);
-    edit_annotations(editor, site, [&](std::vector<Annotation>& list) {
-      if (!remove_key(list, ann_key)) refuse(site, "it has no annotation '{}'", ann_key);
-    });
-  }
-};
-
-struct EnterPostproc {
-  static constexpr std::string_view called = "enter_postproc";
-  static constexpr std::string_view doc =
-      "Mark where a trace's postprocessing begins. It changes nothing; a mutator that redraws a "
-      "decision keeps only the steps before it.";
-  // A structured binding cannot be empty.
-  static constexpr std::string_view field_names{};
-  static std::tuple<> fields() { return {}; }
-
-  void apply(Editor&) const {}
-};
-
 }  // namespace
 
-std::vector<Primitive> marking_primitives() {
-  return define<Parallel, Bind, Vectorize, Unroll, PrefetchAhead, PrefetchFollowing, StreamStores,
-                Blockize, Annotate, Unannotate, EnterPostproc>();
+void prim::Parallel::apply(Editor& editor) const {
+  require_cpu(editor, editor.loop(loop), "bind the loop to blockIdx.x");
+  set_kind(editor, editor.loop(loop), LoopKind::parallel);
+}
+
+void prim::Bind::apply(Editor& editor) const {
+  const Site* site = editor.loop(loop);
+  const std::optional<Gpu>& gpu = editor.target().gpu;
+  if (!gpu) refuse(site, "the target is a CPU; use parallel, or schedule for opencl or cuda");
+  const ThreadAxis axis = axis_named(site, thread_axis);
+  const int64_t most = gpu->max_block.at(dimension_of(axis));
+  if (!is_grid_axis(axis) && as_int(site->loop->extent).value_or(kMaxExtent) > most) {
+    refuse(site, "its extent is not a constant of at most {}, the limit of {}; split it first",
+           most, thread_axis);
+  }
+  set_kind(editor, site, bound_to(axis));
+}
+
+void prim::Vectorize::apply(Editor& editor) const {
+  set_kind(editor, editor.loop(loop), LoopKind::vectorized);
+}
+
+void prim::Unroll::apply(Editor& editor) const {
+  const Site* site = editor.loop(loop);
+  if (as_int(site->loop->extent).value_or(kMaxExtent) > kLongestUnroll) {
+    refuse(site, "its extent is not a constant of at most {}; split it first", kLongestUnroll);
+  }
+  set_kind(editor, site, LoopKind::unrolled);
+  for (const Site* stage : editor.outline().stages(editor.now(site))) {
+    int64_t copies = 1;
+    for (const Site* outer : loops_around(stage)) {
+      if (outer->loop->intrinsic != nullptr) break;
+      if (outer->loop->kind == LoopKind::unrolled) copies *= *as_int(outer->loop->extent);
+      if (copies <= kMostCopies) continue;
+      refuse(site, "there would be over {} copies of '{}'; unroll fewer or shorter loops",
+             kMostCopies, stage->name());
+    }
+  }
+}
+
+void prim::PrefetchAhead::apply(Editor& editor) const {
+  const Site* site = editor.loop(loop);
+  require_cpu(editor, site, "use pipeline on a shared copy");
+  if (distance < 1 || distance > kFarthestPrefetch) {
+    refuse(site, "the distance must be from 1 to {}, not {}", kFarthestPrefetch, distance);
+  }
+  add_prefetch(editor, site, buffer, distance);
+}
+
+void prim::PrefetchFollowing::apply(Editor& editor) const {
+  const Site* site = editor.loop(loop);
+  require_cpu(editor, site, "use pipeline on a shared copy");
+  add_prefetch(editor, site, buffer, PrefetchHint::kFollowing);
+}
+
+void prim::StreamStores::apply(Editor& editor) const {
+  const Site* stage = editor.stage(block);
+  require_cpu(editor, stage, "leave this step out");
+  if (reduces(*stage->block))
+    refuse(stage, "a reduction reads back what it stores; cache_write it first");
+  editor.edit_store(stage, [](Store& store) { store.streaming = true; });
+}
+
+BlockRef prim::Blockize::apply(Editor& editor) const {
+  const Site* site = editor.loop(loop);
+  if (site->parent != nullptr && site->parent->block != nullptr) {
+    refuse(site->parent, "the loop is already in the tile '{}'; use that", site->parent->name());
+  }
+  const BlockId id = new_block_id();
+  editor.replace(
+      site, Block{.id = id,
+                  .name = editor.unused_name(editor.outline().stages(site).back()->name() + "_o"),
+                  .role = BlockRole::tile,
+                  .body = *site->stmt});
+  return editor.handle(id);
+}
+
+void prim::Annotate::apply(Editor& editor) const {
+  const auto* whole = std::get_if<int64_t>(&ann_val);
+  edit_annotations(editor, editor.site(block_or_loop), [&](std::vector<Annotation>& list) {
+    remove_key(list, ann_key);
+    list.push_back(
+        {ann_key, whole != nullptr ? std::to_string(*whole) : std::get<std::string>(ann_val)});
+  });
+}
+
+void prim::Unannotate::apply(Editor& editor) const {
+  const Site* site = editor.site(block_or_loop);
+  edit_annotations(editor, site, [&](std::vector<Annotation>& list) {
+    if (!remove_key(list, ann_key)) refuse(site, "it has no annotation '{}'", ann_key);
+  });
 }
 
 }  // namespace tw

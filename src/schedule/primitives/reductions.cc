@@ -3,8 +3,9 @@
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
-#include "schedule/define.h"
+#include "schedule/editor.h"
 #include "schedule/nests.h"
+#include "schedule/primitives.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -31,268 +32,223 @@ Expr neutral_unless(const std::vector<Expr>& conditions, const Store& store) {
                 identity_of(store.reducer, store.buffer->dtype));
 }
 
-/// for k: for j: c(j, k)    =>    for j: c_init(j); for k: for j: c(j, k)
-struct DecomposeReduction {
-  static constexpr std::string_view called = "decompose_reduction";
-  static constexpr std::string_view doc =
-      "Move the initialisation of `block` to a block of its own, just before `loop`, which must "
-      "not be inside a reduction loop. Returns that block.";
-  BlockRef block;
-  LoopRef loop;
-  TW_FIELDS(block, loop)
-
-  BlockRef apply(Editor& editor) const {
-    const Site* stage = editor.stage_in(block);
-    const Site* site = editor.loop(loop);
-    require_reduction(stage);
-    require_sole_writer(editor.outline(), stage);
-    if (!site->holds(reduction_start(stage))) {
-      refuse(
-          site,
-          "this loop is not at or outside the outermost reduction loop of '{}'; choose one that is",
-          stage->name());
-    }
-    const BlockId id = new_block_id();
-    Stmt nest = initialiser_of(stage, site, id, editor.unused_name(stage->name() + "_init"));
-    editor.edit_block(stage, [](Block& b) { b.role = BlockRole::update; });
-    editor.insert_before(site, std::move(nest));
-    Editor::require(check_reduction(editor.outline(), editor.now(stage)));
-    editor.check_loops();
-    return editor.handle(id);
+/// Each reduction loop becomes an axis, and what was a guard on them a choice of the identity:
+/// the new block then means the same in any loops.
+Block partial_stage(const Outline& outline, const Site* stage, const Site* factored,
+                    const Buffer& partial, int64_t position) {
+  const Block& old = *stage->block;
+  Block result{.id = new_block_id(), .name = partial->name, .guard = spatial_guard_of(stage)};
+  result.axes = filtered(old.axes, [](const Axis& axis) { return axis.kind == AxisKind::spatial; });
+  Substitution loops_to_axes;
+  for (const Site* site : reduction_loops(stage)) {
+    const bool is_factored = site == factored;
+    const Axis axis = {new_var(site->name()), site->loop->extent,
+                       is_factored ? AxisKind::spatial : AxisKind::reduction, site->loop->var};
+    result.axes.insert(is_factored ? result.axes.begin() + position : result.axes.end(), axis);
+    loops_to_axes.emplace_back(site->loop->var, axis.var);
   }
-};
-
-/// for a: for b: y += x[a * 4 + b]    =>    for a: for b: y_rf[a] += x[a * 4 + b]; for a: y +=
-/// y_rf[a]
-struct Rfactor {
-  static constexpr std::string_view called = "rfactor";
-  static constexpr std::string_view doc =
-      "Give each iteration of the reduction loop `loop` a partial result of its own, in a new "
-      "tensor with one more dimension at `factor_axis`, so that the loop can be parallel. Returns "
-      "the block of the partial results; the old block then combines them.";
-  LoopRef loop;
-  int64_t factor_axis;
-  TW_FIELDS(loop, factor_axis)
-
-  BlockRef apply(Editor& editor) const {
-    const Outline& outline = editor.outline();
-    const Site* site = editor.loop(loop);
-    const Sites stages = filtered(outline.stages(site), [&](const Site* s) {
-      return drives(site->loop->var, *s->block, AxisKind::reduction);
-    });
-    if (stages.size() != 1)
-      refuse(site, "it is a reduction loop of {} blocks, and must be of one", stages.size());
-    const Site* stage = stages[0];
-    require_reduction(stage);
-    // A scatter has an initialiser of its own from the start.
-    if (outline.definers(target_of(*stage->block)).size() > 1 ||
-        limits_of(editor.func(), *stage->block).empty()) {
-      require_sole_writer(outline, stage);
-    }
-    const Buffer& buffer = target_of(*stage->block);
-    // The room of a ragged range that no tensor bounds is of this order.
-    if (as_int(site->loop->extent).value_or(0) > std::numeric_limits<int32_t>::max())
-      refuse(site, "it has too many iterations for each to have a result of its own");
-    const int64_t rank = std::ssize(buffer->shape);
-    if (factor_axis < -rank - 1 || factor_axis > rank) {
-      refuse(stage, "factor_axis must be from {} to {}, not {}", -rank - 1, rank, factor_axis);
-    }
-    const int64_t position = factor_axis < 0 ? factor_axis + rank + 1 : factor_axis;
-    std::vector<Expr> shape = buffer->shape;
-    shape.insert(shape.begin() + position, site->loop->extent);
-    const Buffer partial =
-        editor.add_temp(buffer->name + "_rf", buffer->dtype, shape, Scope::global);
-
-    const Block first = partial_stage(outline, stage, site, partial, position);
-    const Site* shared = loop_shared_with_readers(outline, buffer);
-    editor.replace(stage, first);
-    place_after_producers(editor, combining_stage(*stage->block, partial, position), shared, true);
-    editor.check_stages({first.id, stage->block->id});
-    return editor.handle(first.id);
+  std::vector<Expr> conditions = filtered(old.guard, [&](const Expr& condition) {
+    return !any_of(result.guard, [&](const Expr& kept) { return kept.same_as(condition); });
+  });
+  Substitution old_axes;
+  for (const Axis& axis : old.axes) {
+    if (axis.kind == AxisKind::spatial) continue;
+    conditions.push_back(lt(axis.binding, axis.extent));
+    old_axes.emplace_back(axis.var, axis.binding);
   }
+  const Store& store = store_of(old);
+  Facts facts(outline.func());
+  for (const Axis& axis : result.axes) facts.bind(axis.var, axis.extent);
+  const Expr value =
+      substitute(substitute(neutral_unless(conditions, store), old_axes), loops_to_axes);
+  result.body =
+      Store{partial, spatial_variables(result.axes), simplify(value, facts), store.reducer};
+  return result;
+}
 
-  /// Each reduction loop becomes an axis, and what was a guard on them a choice of the identity:
-  /// the new block then means the same in any loops.
-  static Block partial_stage(const Outline& outline, const Site* stage, const Site* factored,
-                             const Buffer& partial, int64_t position) {
-    const Block& old = *stage->block;
-    Block result{.id = new_block_id(), .name = partial->name, .guard = spatial_guard_of(stage)};
-    result.axes =
-        filtered(old.axes, [](const Axis& axis) { return axis.kind == AxisKind::spatial; });
-    Substitution loops_to_axes;
-    for (const Site* site : reduction_loops(stage)) {
-      const bool is_factored = site == factored;
-      const Axis axis = {new_var(site->name()), site->loop->extent,
-                         is_factored ? AxisKind::spatial : AxisKind::reduction, site->loop->var};
-      result.axes.insert(is_factored ? result.axes.begin() + position : result.axes.end(), axis);
-      loops_to_axes.emplace_back(site->loop->var, axis.var);
+Block combining_stage(Block block, const Buffer& partial, int64_t position) {
+  std::erase_if(block.axes, [](const Axis& axis) { return axis.kind == AxisKind::reduction; });
+  std::vector<Expr> indices = spatial_variables(block.axes);
+  block.axes.push_back({new_var("part"), partial->shape[position], AxisKind::reduction});
+  indices.insert(indices.begin() + position, block.axes.back().var);
+  Store store = store_of(block);
+  store.value = load(partial, std::move(indices));
+  block.body = std::move(store);
+  return block;
+}
+
+std::vector<Expr> padded_shape(const std::vector<Expr>& indices, const Buffer& buffer,
+                               const Block& padded) {
+  std::vector<Expr> shape = buffer->shape;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    for (const Axis& axis : padded.axes) {
+      if (axis.var.same_as(indices[d])) shape[d] = axis.extent;
     }
-    std::vector<Expr> conditions = filtered(old.guard, [&](const Expr& condition) {
-      return !any_of(result.guard, [&](const Expr& kept) { return kept.same_as(condition); });
-    });
-    Substitution old_axes;
-    for (const Axis& axis : old.axes) {
-      if (axis.kind == AxisKind::spatial) continue;
-      conditions.push_back(lt(axis.binding, axis.extent));
-      old_axes.emplace_back(axis.var, axis.binding);
-    }
-    const Store& store = store_of(old);
-    Facts facts(outline.func());
-    for (const Axis& axis : result.axes) facts.bind(axis.var, axis.extent);
-    const Expr value =
-        substitute(substitute(neutral_unless(conditions, store), old_axes), loops_to_axes);
-    result.body =
-        Store{partial, spatial_variables(result.axes), simplify(value, facts), store.reducer};
-    return result;
   }
+  return shape;
+}
 
-  static Block combining_stage(Block block, const Buffer& partial, int64_t position) {
-    std::erase_if(block.axes, [](const Axis& axis) { return axis.kind == AxisKind::reduction; });
-    std::vector<Expr> indices = spatial_variables(block.axes);
-    block.axes.push_back({new_var("part"), partial->shape[position], AxisKind::reduction});
-    indices.insert(indices.begin() + position, block.axes.back().var);
-    Store store = store_of(block);
-    store.value = load(partial, std::move(indices));
-    block.body = std::move(store);
-    return block;
-  }
-};
-
-/// c[i < 7] += a[i, k]    =>    a_pad[i < 8, k] = a[i, k] or 0; c_pad[i < 8] += a_pad[i, k]; c =
-/// c_pad
-struct PadEinsum {
-  static constexpr std::string_view called = "pad_einsum";
-  static constexpr std::string_view doc =
-      "Round each axis of `block` up to a multiple of its number in `padding`, so that tiles have "
-      "no edge. The block must be in its plain loops, and index tensors by bare axes. It then "
-      "works on padded copies, named `*_pad`; the padding never reaches a result.";
-  BlockRef block;
-  std::vector<int64_t> padding;
-  TW_FIELDS(block, padding)
-
-  void apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
-    const Block& old = *stage->block;
-    if (reduces(old)) require_reduction(stage);
-    if (contains(sources_of(old), target_of(old))) refuse(stage, "'{}' reads itself", old.name);
-    require_sole_writer(editor.outline(), stage);
-    if (!is_plain_nest(editor.outline(), stage)) {
-      refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
+/// The block's value over padded copies, whose stages are added to `copies`.
+Expr read_padded(Editor& editor, const Site* stage, const Block& padded,
+                 const std::vector<Axis>& grown, std::vector<Block>& copies) {
+  std::vector<std::pair<Expr, Expr>> done;
+  return rewrite<Load>(store_of(padded).value, [&](Ref<Load> read) -> Expr {
+    if (!any_of(grown, [&](const Axis& axis) { return uses(read, axis.var); })) return read;
+    for (const auto& [before, after] : done) {
+      if (equal(before, read)) return after;
     }
-    if (padding.size() != old.axes.size() ||
-        !all_of(padding, [](int64_t n) { return n >= 1 && n <= 4096; })) {
-      refuse(stage, "padding must be {} numbers from 1 to 4096, one for each axis",
-             old.axes.size());
-    }
-    Facts facts(editor.func());
-    Block padded = old;
-    std::vector<Axis> grown;  // With their old extents.
-    for (size_t i = 0; i < padding.size(); ++i) {
-      const Expr extent = simplify(ceil_div(old.axes[i].extent, padding[i]) * padding[i], facts);
-      if (Linear(extent) == Linear(old.axes[i].extent)) continue;
-      padded.axes[i].extent = extent;
-      grown.push_back(old.axes[i]);
-    }
-    if (grown.empty()) return;
-    if (has_node<CheckedIndex>(old.body))
-      refuse(stage, "'{}' has an index that is checked at run time", old.name);
-
-    std::vector<Block> copies;
-    Store store = store_of(old);
-    store.value = read_padded(editor, stage, padded, grown, copies);
-    store.value = neutral_unless(terms_to_mask(store, grown), store);
-    const Buffer target = store.buffer;
-    const auto shape = padded_shape(store.indices, target, padded);
-    if (grown[0].kind == AxisKind::spatial) {
-      store.buffer = editor.add_temp(target->name + "_pad", target->dtype, shape, Scope::global);
-    }
-    const Buffer written = store.buffer;
-    padded.body = std::move(store);
-    // A condition that kept a read in bounds need not do so on the larger domain.
-    for (const Load* read : loads_of(padded)) {
-      if (is_always_in_bounds(editor.func(), padded, *read)) continue;
-      refuse(stage, "the read of '{}' is in bounds only by a condition; split without padding",
-             read->buffer->name);
-    }
-
-    editor.replace(stage, padded);
-    const Sites loops = loops_around(stage);
-    for (size_t i = 0; i < loops.size(); ++i) {
-      editor.edit_loop(loops[i], [&](For& loop) { loop.extent = padded.axes[i].extent; });
-    }
-    for (const Block& copy : copies) place_before_readers(editor, copy, nullptr, true);
-    if (written == target) return;
-    Block crop = new_stage(target, [&](const std::vector<Expr>& at) { return load(written, at); });
-    crop.name = written->name;
-    place_after_producers(editor, crop, nullptr, true);
-  }
-
-  static std::vector<Expr> padded_shape(const std::vector<Expr>& indices, const Buffer& buffer,
-                                        const Block& padded) {
-    std::vector<Expr> shape = buffer->shape;
-    for (size_t d = 0; d < shape.size(); ++d) {
-      for (const Axis& axis : padded.axes) {
-        if (axis.var.same_as(indices[d])) shape[d] = axis.extent;
-      }
-    }
-    return shape;
-  }
-
-  /// The block's value over padded copies, whose stages are added to `copies`.
-  static Expr read_padded(Editor& editor, const Site* stage, const Block& padded,
-                          const std::vector<Axis>& grown, std::vector<Block>& copies) {
-    std::vector<std::pair<Expr, Expr>> done;
-    return rewrite<Load>(store_of(padded).value, [&](Ref<Load> read) -> Expr {
-      if (!any_of(grown, [&](const Axis& axis) { return uses(read, axis.var); })) return read;
-      for (const auto& [before, after] : done) {
-        if (equal(before, read)) return after;
-      }
-      const Buffer& source = read->buffer;
-      const Buffer copy =
-          editor.add_temp(source->name + "_pad", source->dtype,
-                          padded_shape(read->indices, source, padded), Scope::global);
-      copies.push_back(new_stage(copy, [&](const std::vector<Expr>& at) {
-        std::vector<Expr> inside;
-        for (size_t d = 0; d < at.size(); ++d) {
-          if (!any_of(padded.axes,
-                      [&](const Axis& axis) { return axis.var.same_as(read->indices[d]); })) {
-            if (as_int(read->indices[d])) continue;
-            refuse(stage, "'{}' is not indexed by bare axes; reindex it first", source->name);
-          }
-          inside.push_back(lt(at[d], source->shape[d]));
-          for (const Axis& axis : grown) {
-            if (axis.var.same_as(read->indices[d])) inside.push_back(lt(at[d], axis.extent));
-          }
+    const Buffer& source = read->buffer;
+    const Buffer copy = editor.add_temp(source->name + "_pad", source->dtype,
+                                        padded_shape(read->indices, source, padded), Scope::global);
+    copies.push_back(new_stage(copy, [&](const std::vector<Expr>& at) {
+      std::vector<Expr> inside;
+      for (size_t d = 0; d < at.size(); ++d) {
+        if (!any_of(padded.axes,
+                    [&](const Axis& axis) { return axis.var.same_as(read->indices[d]); })) {
+          if (as_int(read->indices[d])) continue;
+          refuse(stage, "'{}' is not indexed by bare axes; reindex it first", source->name);
         }
-        return select(conjunction(inside), load(source, at), number(source->dtype, 0));
-      }));
-      return done.emplace_back(read, load(copy, read->indices)).second;
-    });
-  }
-
-  /// Zeros are neutral only in a sum of products whose every factor is padded: 0 * inf is not 0.
-  static std::vector<Expr> terms_to_mask(const Store& store, const std::vector<Axis>& grown) {
-    const auto vanishes = [](const auto& self, const Expr& e, const Var& var) -> bool {
-      if (const auto* conversion = e.as<Cast>()) return self(self, conversion->value, var);
-      const Binary* both = as_binary(e, BinaryOp::mul);
-      if (both != nullptr) return self(self, both->a, var) && self(self, both->b, var);
-      return e.as<Load>() != nullptr && uses(e, var);
-    };
-    std::vector<Expr> conditions;
-    for (const Axis& axis : grown) {
-      if (axis.kind == AxisKind::reduction &&
-          (store.reducer != Reducer::sum || !vanishes(vanishes, store.value, axis.var))) {
-        conditions.push_back(lt(axis.var, axis.extent));
+        inside.push_back(lt(at[d], source->shape[d]));
+        for (const Axis& axis : grown) {
+          if (axis.var.same_as(read->indices[d])) inside.push_back(lt(at[d], axis.extent));
+        }
       }
+      return select(conjunction(inside), load(source, at), number(source->dtype, 0));
+    }));
+    return done.emplace_back(read, load(copy, read->indices)).second;
+  });
+}
+
+/// Zeros are neutral only in a sum of products whose every factor is padded: 0 * inf is not 0.
+std::vector<Expr> terms_to_mask(const Store& store, const std::vector<Axis>& grown) {
+  const auto vanishes = [](const auto& self, const Expr& e, const Var& var) -> bool {
+    if (const auto* conversion = e.as<Cast>()) return self(self, conversion->value, var);
+    const Binary* both = as_binary(e, BinaryOp::mul);
+    if (both != nullptr) return self(self, both->a, var) && self(self, both->b, var);
+    return e.as<Load>() != nullptr && uses(e, var);
+  };
+  std::vector<Expr> conditions;
+  for (const Axis& axis : grown) {
+    if (axis.kind == AxisKind::reduction &&
+        (store.reducer != Reducer::sum || !vanishes(vanishes, store.value, axis.var))) {
+      conditions.push_back(lt(axis.var, axis.extent));
     }
-    return conditions;
   }
-};
+  return conditions;
+}
 
 }  // namespace
 
-std::vector<Primitive> reduction_primitives() {
-  return define<DecomposeReduction, Rfactor, PadEinsum>();
+BlockRef prim::DecomposeReduction::apply(Editor& editor) const {
+  const Site* stage = editor.stage_in(block);
+  const Site* site = editor.loop(loop);
+  require_reduction(stage);
+  require_sole_writer(editor.outline(), stage);
+  if (!site->holds(reduction_start(stage))) {
+    refuse(
+        site,
+        "this loop is not at or outside the outermost reduction loop of '{}'; choose one that is",
+        stage->name());
+  }
+  const BlockId id = new_block_id();
+  Stmt nest = initialiser_of(stage, site, id, editor.unused_name(stage->name() + "_init"));
+  editor.edit_block(stage, [](Block& b) { b.role = BlockRole::update; });
+  editor.insert_before(site, std::move(nest));
+  Editor::require(check_reduction(editor.outline(), editor.now(stage)));
+  editor.check_loops();
+  return editor.handle(id);
+}
+
+BlockRef prim::Rfactor::apply(Editor& editor) const {
+  const Outline& outline = editor.outline();
+  const Site* site = editor.loop(loop);
+  const Sites stages = filtered(outline.stages(site), [&](const Site* s) {
+    return drives(site->loop->var, *s->block, AxisKind::reduction);
+  });
+  if (stages.size() != 1)
+    refuse(site, "it is a reduction loop of {} blocks, and must be of one", stages.size());
+  const Site* stage = stages[0];
+  require_reduction(stage);
+  // A scatter has an initialiser of its own from the start.
+  if (outline.definers(target_of(*stage->block)).size() > 1 ||
+      limits_of(editor.func(), *stage->block).empty()) {
+    require_sole_writer(outline, stage);
+  }
+  const Buffer& buffer = target_of(*stage->block);
+  // The room of a ragged range that no tensor bounds is of this order.
+  if (as_int(site->loop->extent).value_or(0) > std::numeric_limits<int32_t>::max())
+    refuse(site, "it has too many iterations for each to have a result of its own");
+  const int64_t rank = std::ssize(buffer->shape);
+  if (factor_axis < -rank - 1 || factor_axis > rank) {
+    refuse(stage, "factor_axis must be from {} to {}, not {}", -rank - 1, rank, factor_axis);
+  }
+  const int64_t position = factor_axis < 0 ? factor_axis + rank + 1 : factor_axis;
+  std::vector<Expr> shape = buffer->shape;
+  shape.insert(shape.begin() + position, site->loop->extent);
+  const Buffer partial = editor.add_temp(buffer->name + "_rf", buffer->dtype, shape, Scope::global);
+
+  const Block first = partial_stage(outline, stage, site, partial, position);
+  const Site* shared = loop_shared_with_readers(outline, buffer);
+  editor.replace(stage, first);
+  place_after_producers(editor, combining_stage(*stage->block, partial, position), shared, true);
+  editor.check_stages({first.id, stage->block->id});
+  return editor.handle(first.id);
+}
+
+void prim::PadEinsum::apply(Editor& editor) const {
+  const Site* stage = editor.stage(block);
+  const Block& old = *stage->block;
+  if (reduces(old)) require_reduction(stage);
+  if (contains(sources_of(old), target_of(old))) refuse(stage, "'{}' reads itself", old.name);
+  require_sole_writer(editor.outline(), stage);
+  if (!is_plain_nest(editor.outline(), stage)) {
+    refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
+  }
+  if (padding.size() != old.axes.size() ||
+      !all_of(padding, [](int64_t n) { return n >= 1 && n <= 4096; })) {
+    refuse(stage, "padding must be {} numbers from 1 to 4096, one for each axis", old.axes.size());
+  }
+  Facts facts(editor.func());
+  Block padded = old;
+  std::vector<Axis> grown;  // With their old extents.
+  for (size_t i = 0; i < padding.size(); ++i) {
+    const Expr extent = simplify(ceil_div(old.axes[i].extent, padding[i]) * padding[i], facts);
+    if (Linear(extent) == Linear(old.axes[i].extent)) continue;
+    padded.axes[i].extent = extent;
+    grown.push_back(old.axes[i]);
+  }
+  if (grown.empty()) return;
+  if (has_node<CheckedIndex>(old.body))
+    refuse(stage, "'{}' has an index that is checked at run time", old.name);
+
+  std::vector<Block> copies;
+  Store store = store_of(old);
+  store.value = read_padded(editor, stage, padded, grown, copies);
+  store.value = neutral_unless(terms_to_mask(store, grown), store);
+  const Buffer target = store.buffer;
+  const auto shape = padded_shape(store.indices, target, padded);
+  if (grown[0].kind == AxisKind::spatial) {
+    store.buffer = editor.add_temp(target->name + "_pad", target->dtype, shape, Scope::global);
+  }
+  const Buffer written = store.buffer;
+  padded.body = std::move(store);
+  // A condition that kept a read in bounds need not do so on the larger domain.
+  for (const Load* read : loads_of(padded)) {
+    if (is_always_in_bounds(editor.func(), padded, *read)) continue;
+    refuse(stage, "the read of '{}' is in bounds only by a condition; split without padding",
+           read->buffer->name);
+  }
+
+  editor.replace(stage, padded);
+  const Sites loops = loops_around(stage);
+  for (size_t i = 0; i < loops.size(); ++i) {
+    editor.edit_loop(loops[i], [&](For& loop) { loop.extent = padded.axes[i].extent; });
+  }
+  for (const Block& copy : copies) place_before_readers(editor, copy, nullptr, true);
+  if (written == target) return;
+  Block crop = new_stage(target, [&](const std::vector<Expr>& at) { return load(written, at); });
+  crop.name = written->name;
+  place_after_producers(editor, crop, nullptr, true);
 }
 
 }  // namespace tw

@@ -1,15 +1,15 @@
 // Primitives that make a decision, and record it so that a replay can repeat or redraw it.
-#include <cmath>
 
-#include "schedule/define.h"
+#include "schedule/editor.h"
 #include "schedule/nests.h"
+#include "schedule/primitives.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-using Numbers = std::vector<int64_t>;
+using prim::Numbers;
 
 constexpr int64_t kMostTiles = 16;
 constexpr size_t kMostOptions = 20000;
@@ -55,164 +55,108 @@ std::vector<Numbers> tilings(int64_t n,
   return all;
 }
 
-struct SampleCategorical {
-  static constexpr std::string_view called = "sample_categorical";
-  static constexpr std::string_view doc =
-      "One of `candidates`, drawn by the weights `probs`, or evenly. `decision` is its position. "
-      "A `label` names the decision across runs of a search space.";
-  static constexpr size_t optional_count = 3;
-  Numbers candidates;
-  std::optional<std::vector<double>> probs;
-  std::optional<int64_t> decision;
-  std::string label;
-  TW_FIELDS(candidates, probs, decision, label)
-
-  SampleRef apply(Editor& editor) {
-    const auto weights = probs.value_or(std::vector(candidates.size(), 1.0));
-    if (weights.size() != candidates.size()) {
-      refuse(nullptr, "there are {} candidates but {} weights", candidates.size(), weights.size());
-    }
-    if (!all_of(weights, [](double w) { return w >= 0 && w < 1e300; }) ||
-        !any_of(weights, [](double w) { return w > 0; })) {
-      refuse(nullptr,
-             "it needs a candidate with a positive weight, and no negative or infinite weight");
-    }
-    if (!decision) {
-      decision =
-          editor.choose({label, mapped(candidates, [](int64_t n) { return Numbers{n}; }), weights});
-    } else if (*decision < 0 || *decision >= std::ssize(candidates)) {
-      refuse(nullptr, "the decision {} is not a position among {} candidates", *decision,
-             candidates.size());
-    } else {
-      editor.skip_choice();
-    }
-    return editor.handle<SampleRef>(candidates[*decision]);
-  }
-};
-
-struct SamplePerfectTile {
-  static constexpr std::string_view called = "sample_perfect_tile";
-  static constexpr std::string_view doc =
-      "`n` factors whose product is the extent of `loop`, ready for `split`.";
-  static constexpr size_t optional_count = 3;
-  LoopRef loop;
-  int64_t n;
-  int64_t max_innermost_factor = 16;
-  std::optional<Numbers> decision;
-  std::string label;
-  TW_FIELDS(loop, n, max_innermost_factor, decision, label)
-
-  std::vector<SampleRef> apply(Editor& editor) {
-    const Site* site = editor.loop(loop);
-    require_tile_count(n, max_innermost_factor);
-    if (!as_int(site->loop->extent)) refuse(site, "its extent is not fixed; use sample_tile");
-    const int64_t extent = std::max<int64_t>(*as_int(site->loop->extent), 1);
-    decision = decide(editor, decision, label, [&] {
-      Numbers divisors;
-      for (int64_t d = 1; d * d <= std::min(extent, kMaxExtent); ++d) {
-        if (extent % d != 0) continue;
-        divisors.push_back(d);
-        add_once(divisors, extent / d);
-      }
-      std::ranges::sort(divisors);
-      return tilings(n, [&](int64_t position, int64_t inner) {
-        if (position == 0) return Numbers{extent / inner};
-        return filtered(divisors, [&](int64_t d) {
-          return extent / inner % d == 0 && (position < n - 1 || d <= max_innermost_factor);
-        });
-      });
-    });
-    int64_t left = extent;
-    for (const int64_t factor : *decision)
-      left = factor > 0 && left % factor == 0 ? left / factor : 0;
-    if (std::ssize(*decision) != n || left != 1) {
-      refuse(site, "the decision is not {} factors of {}; sample_tile takes others", n, extent);
-    }
-    return handles_of(editor, *decision);
-  }
-};
-
-struct SampleTile {
-  static constexpr std::string_view called = "sample_tile";
-  static constexpr std::string_view doc =
-      "`n` sizes of nested tiles, outermost first, which need not divide the extent of `loop`. "
-      "Use them as `split(loop, [None, *sizes])`.";
-  static constexpr size_t optional_count = 4;
-  LoopRef loop;
-  int64_t n = 1;
-  int64_t max_innermost_factor = 64;
-  std::optional<Numbers> decision;
-  std::string label;
-  TW_FIELDS(loop, n, max_innermost_factor, decision, label)
-
-  std::vector<SampleRef> apply(Editor& editor) {
-    const Site* site = editor.loop(loop);
-    require_tile_count(n, max_innermost_factor);
-    const int64_t extent = std::max<int64_t>(as_int(site->loop->extent).value_or(1024), 1);
-    decision = decide(editor, decision, label, [&] {
-      return tilings(n, [&](int64_t position, int64_t inner) {
-        int64_t most = ceil_div(extent, inner);
-        if (position == n - 1) most = std::min(most, max_innermost_factor);
-        // Every small size, and then two for each doubling.
-        Numbers sizes;
-        for (int64_t size = 1; size < most;
-             size += size < 8 ? 1 : std::bit_floor(static_cast<uint64_t>(size)) / 2) {
-          sizes.push_back(size);
-        }
-        sizes.push_back(most);
-        return sizes;
-      });
-    });
-    if (std::ssize(*decision) != n || !all_of(*decision, [](int64_t size) { return size > 0; })) {
-      refuse(site, "the decision is not {} positive sizes", n);
-    }
-    return handles_of(editor, *decision);
-  }
-};
-
-struct SampleComputeLocation {
-  static constexpr std::string_view called = "sample_compute_location";
-  static constexpr std::string_view doc =
-      "A place where `block` can be computed, ready for `compute_at`. `decision` is the position "
-      "of a loop around its readers, -1 to leave it where it is, or -2 to inline it.";
-  static constexpr size_t optional_count = 2;
-  BlockRef block;
-  std::optional<int64_t> decision;
-  std::string label;
-  TW_FIELDS(block, decision, label)
-
-  LoopRef apply(Editor& editor) {
-    const Site* stage = editor.stage(block);
-    const Sites& readers = editor.outline().readers(target_of(*stage->block));
-    const Site* innermost = common_loop(readers);
-    Sites loops;
-    if (innermost != nullptr) (loops = loops_around(innermost)).push_back(innermost);
-    const auto given = decision ? std::optional(Numbers{*decision}) : std::nullopt;
-    decision = decide(editor, given, label, [&] {
-      std::vector<Numbers> legal = {{Slot::kRoot}};
-      if (editor.would_accept([&] { compute_inline(editor, stage); }))
-        legal.push_back({Slot::kInline});
-      for (int64_t i = 0; i < std::ssize(loops); ++i) {
-        if (editor.would_accept([&] { compute_at(editor, stage, loops[i], true); }))
-          legal.push_back({i});
-      }
-      return legal;
-    })[0];
-    if (*decision < Slot::kInline || *decision >= std::ssize(loops)) {
-      refuse(stage,
-             "the decision {} is not -2, -1, or the position of one of the {} loops around "
-             "its readers",
-             *decision, loops.size());
-    }
-    return *decision < 0 ? editor.handle<LoopRef>(*decision)
-                         : editor.handle(loops[*decision]->loop->var);
-  }
-};
-
 }  // namespace
 
-std::vector<Primitive> sampling_primitives() {
-  return define<SampleCategorical, SamplePerfectTile, SampleTile, SampleComputeLocation>();
+SampleRef prim::SampleCategorical::apply(Editor& editor) {
+  const auto weights = probs.value_or(std::vector(candidates.size(), 1.0));
+  if (weights.size() != candidates.size()) {
+    refuse(nullptr, "there are {} candidates but {} weights", candidates.size(), weights.size());
+  }
+  if (!all_of(weights, [](double w) { return w >= 0 && w < 1e300; }) ||
+      !any_of(weights, [](double w) { return w > 0; })) {
+    refuse(nullptr,
+           "it needs a candidate with a positive weight, and no negative or infinite weight");
+  }
+  if (!decision) {
+    decision =
+        editor.choose({label, mapped(candidates, [](int64_t n) { return Numbers{n}; }), weights});
+  } else if (*decision < 0 || *decision >= std::ssize(candidates)) {
+    refuse(nullptr, "the decision {} is not a position among {} candidates", *decision,
+           candidates.size());
+  } else {
+    editor.skip_choice();
+  }
+  return editor.handle<SampleRef>(candidates[*decision]);
+}
+
+std::vector<SampleRef> prim::SamplePerfectTile::apply(Editor& editor) {
+  const Site* site = editor.loop(loop);
+  require_tile_count(n, max_innermost_factor);
+  if (!as_int(site->loop->extent)) refuse(site, "its extent is not fixed; use sample_tile");
+  const int64_t extent = std::max<int64_t>(*as_int(site->loop->extent), 1);
+  decision = decide(editor, decision, label, [&] {
+    Numbers divisors;
+    for (int64_t d = 1; d * d <= std::min(extent, kMaxExtent); ++d) {
+      if (extent % d != 0) continue;
+      divisors.push_back(d);
+      add_once(divisors, extent / d);
+    }
+    std::ranges::sort(divisors);
+    return tilings(n, [&](int64_t position, int64_t inner) {
+      if (position == 0) return Numbers{extent / inner};
+      return filtered(divisors, [&](int64_t d) {
+        return extent / inner % d == 0 && (position < n - 1 || d <= max_innermost_factor);
+      });
+    });
+  });
+  int64_t left = extent;
+  for (const int64_t factor : *decision)
+    left = factor > 0 && left % factor == 0 ? left / factor : 0;
+  if (std::ssize(*decision) != n || left != 1) {
+    refuse(site, "the decision is not {} factors of {}; sample_tile takes others", n, extent);
+  }
+  return handles_of(editor, *decision);
+}
+
+std::vector<SampleRef> prim::SampleTile::apply(Editor& editor) {
+  const Site* site = editor.loop(loop);
+  require_tile_count(n, max_innermost_factor);
+  const int64_t extent = std::max<int64_t>(as_int(site->loop->extent).value_or(1024), 1);
+  decision = decide(editor, decision, label, [&] {
+    return tilings(n, [&](int64_t position, int64_t inner) {
+      int64_t most = ceil_div(extent, inner);
+      if (position == n - 1) most = std::min(most, max_innermost_factor);
+      // Every small size, and then two for each doubling.
+      Numbers sizes;
+      for (int64_t size = 1; size < most;
+           size += size < 8 ? 1 : std::bit_floor(static_cast<uint64_t>(size)) / 2) {
+        sizes.push_back(size);
+      }
+      sizes.push_back(most);
+      return sizes;
+    });
+  });
+  if (std::ssize(*decision) != n || !all_of(*decision, [](int64_t size) { return size > 0; })) {
+    refuse(site, "the decision is not {} positive sizes", n);
+  }
+  return handles_of(editor, *decision);
+}
+
+LoopRef prim::SampleComputeLocation::apply(Editor& editor) {
+  const Site* stage = editor.stage(block);
+  const Sites& readers = editor.outline().readers(target_of(*stage->block));
+  const Site* innermost = common_loop(readers);
+  Sites loops;
+  if (innermost != nullptr) (loops = loops_around(innermost)).push_back(innermost);
+  const auto given = decision ? std::optional(Numbers{*decision}) : std::nullopt;
+  decision = decide(editor, given, label, [&] {
+    std::vector<Numbers> legal = {{Slot::kRoot}};
+    if (editor.would_accept([&] { compute_inline(editor, stage); }))
+      legal.push_back({Slot::kInline});
+    for (int64_t i = 0; i < std::ssize(loops); ++i) {
+      if (editor.would_accept([&] { compute_at(editor, stage, loops[i], true); }))
+        legal.push_back({i});
+    }
+    return legal;
+  })[0];
+  if (*decision < Slot::kInline || *decision >= std::ssize(loops)) {
+    refuse(stage,
+           "the decision {} is not -2, -1, or the position of one of the {} loops around "
+           "its readers",
+           *decision, loops.size());
+  }
+  return *decision < 0 ? editor.handle<LoopRef>(*decision)
+                       : editor.handle(loops[*decision]->loop->var);
 }
 
 }  // namespace tw

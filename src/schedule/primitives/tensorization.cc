@@ -7,9 +7,10 @@
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/print.h"
-#include "schedule/define.h"
+#include "schedule/editor.h"
 #include "schedule/intrinsics.h"
 #include "schedule/nests.h"
+#include "schedule/primitives.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -43,235 +44,204 @@ std::string describe_extents(const std::vector<std::pair<AxisKind, Expr>>& loops
                      of_kind(AxisKind::reduction));
 }
 
-/// for i < 8: for k < 2: c[i] += i32(a[k]) * i32(b[i, k])    =>    c[0:8] = vpmaddwd(c, a, b)
-struct Tensorize {
-  static constexpr std::string_view called = "tensorize";
-  static constexpr std::string_view doc =
-      "Run a loop and those in it as one [tensor intrinsic](intrinsics.md). They must hold one "
-      "reduction and have the extents of the intrinsic's axes, in any order. A block stands for "
-      "its "
-      "innermost loops, or a tile for all of its own. The loops may hang over the block's edge.";
-  LoopOrBlock block_or_loop;
-  std::string tensor_intrin;
-  TW_FIELDS(block_or_loop, tensor_intrin)
-
-  void apply(Editor& editor) const {
-    const Site* site = editor.site(block_or_loop);
-    const Intrinsic& intrinsic = usable_intrinsic(editor, tensor_intrin);
-    const Sites stages = editor.outline().stages(site);
-    if (stages.size() != 1) refuse(site, "it holds {} blocks, and not one", stages.size());
-    const Site* stage = stages[0];
-    const Sites nest = nest_of(editor, site, stage, intrinsic);
-    check_store(stage, intrinsic);
-    const Sites by_axis = match_loops(nest, stage, intrinsic);
-
-    Stmt body = *stage->stmt;
-    const std::vector<size_t> order = intrinsic.loop_order();
-    for (const size_t axis : std::views::reverse(order)) {
-      For loop = *by_axis[axis]->loop;
-      loop.kind = axis == order.back() ? LoopKind::vectorized : LoopKind::unrolled;
-      if (axis == order.front()) loop.intrinsic = &intrinsic;
-      loop.body = std::move(body);
-      body = std::move(loop);
-    }
-    editor.replace(nest[0], std::move(body));
-    editor.check_loops();
+Sites nest_of(const Editor& editor, const Site* site, const Site* stage,
+              const Intrinsic& intrinsic) {
+  Sites nest = loops_around(stage);
+  const size_t count = intrinsic.stage->axes.size();
+  if (site != stage) std::erase_if(nest, [&](const Site* loop) { return !site->holds(loop); });
+  if (site == stage && nest.size() > count)
+    nest.erase(nest.begin(), nest.end() - static_cast<ptrdiff_t>(count));
+  if (nest.size() != count)
+    refuse(site, "'{}' takes {} loops, but there are {}", intrinsic.name, count, nest.size());
+  if (editor.outline().sites(nest[0]).size() != count + 1)
+    refuse(nest[0], "the loops hold more than the block '{}'", stage->name());
+  for (const Site* loop : nest) {
+    if (loop->loop->kind != LoopKind::serial || !loop->loop->prefetches.empty())
+      refuse(loop, "the loop is already marked; tensorize marks it itself");
   }
+  return nest;
+}
 
-  static Sites nest_of(const Editor& editor, const Site* site, const Site* stage,
-                       const Intrinsic& intrinsic) {
-    Sites nest = loops_around(stage);
-    const size_t count = intrinsic.stage->axes.size();
-    if (site != stage) std::erase_if(nest, [&](const Site* loop) { return !site->holds(loop); });
-    if (site == stage && nest.size() > count)
-      nest.erase(nest.begin(), nest.end() - static_cast<ptrdiff_t>(count));
-    if (nest.size() != count)
-      refuse(site, "'{}' takes {} loops, but there are {}", intrinsic.name, count, nest.size());
-    if (editor.outline().sites(nest[0]).size() != count + 1)
-      refuse(nest[0], "the loops hold more than the block '{}'", stage->name());
-    for (const Site* loop : nest) {
-      if (loop->loop->kind != LoopKind::serial || !loop->loop->prefetches.empty())
-        refuse(loop, "the loop is already marked; tensorize marks it itself");
+void check_store(const Site* stage, const Intrinsic& intrinsic) {
+  const auto describe = [](const Store& store) {
+    const std::string_view type = name_of(store.buffer->dtype);
+    if (store.reducer == Reducer::none) return fmt::format("a plain store of {}", type);
+    return fmt::format("a {} in {}", name_of(store.reducer), type);
+  };
+  const std::string wanted = describe(store_of(*intrinsic.stage));
+  const std::string given = describe(store_of(*stage->block));
+  if (wanted != given)
+    refuse(stage, "'{}' is {}, but the block is {}", intrinsic.name, wanted, given);
+}
+
+/// The loop for each of the intrinsic's axes.
+Sites match_loops(const Sites& nest, const Site* stage, const Intrinsic& intrinsic) {
+  const Block& block = *stage->block;
+  const std::vector<Axis>& axes = intrinsic.stage->axes;
+  const auto kind_of = [&](const Site* loop) {
+    const bool reducing = drives(loop->loop->var, block, AxisKind::reduction);
+    if (reducing == drives(loop->loop->var, block, AxisKind::spatial))
+      refuse(loop, "the loop must drive spatial axes or reduction axes, and not both");
+    return reducing ? AxisKind::reduction : AxisKind::spatial;
+  };
+  const Expr term = substitute(store_of(block).value, bindings_of(block));
+  std::string difference;
+  Sites loops = nest;
+  do {
+    if (!std::ranges::equal(loops, axes, [&](const Site* loop, const Axis& axis) {
+          return kind_of(loop) == axis.kind && as_int(loop->loop->extent) == as_int(axis.extent);
+        })) {
+      continue;
     }
-    return nest;
+    const auto vars = mapped(loops, [](const Site* loop) { return loop->loop->var; });
+    const TermMatch match = match_term(intrinsic, term, vars);
+    if (match.difference.empty()) return loops;
+    if (difference.empty()) difference = match.difference;
+  } while (std::ranges::next_permutation(loops).found);
+  if (!difference.empty()) refuse(stage, "{}", difference);
+
+  const auto wanted =
+      mapped(axes, [](const Axis& axis) { return std::pair(axis.kind, axis.extent); });
+  const auto given =
+      mapped(nest, [&](const Site* loop) { return std::pair(kind_of(loop), loop->loop->extent); });
+  refuse(nest[0], "'{}' takes loops of {}, but these are of {}; split them to fit", intrinsic.name,
+         describe_extents(wanted), describe_extents(given));
+}
+
+const Site* top_of(const Site* stage) {
+  const Sites loops = loops_around(stage);
+  return loops.empty() ? stage : loops[0];
+}
+
+/// A plain nest over copies of `axes`.
+Stmt stage_over(const std::string& name, std::vector<Axis> axes, const Buffer& target,
+                const Expr& value, Reducer reducer = Reducer::none) {
+  Substitution copies;
+  for (Axis& axis : axes) {
+    copies.emplace_back(axis.var, new_var(axis.var->name));
+    axis.var = Var(copies.back().second);
   }
+  return plain_nest(name, std::move(axes), target, substitute(value, copies), reducer);
+}
 
-  static void check_store(const Site* stage, const Intrinsic& intrinsic) {
-    const auto describe = [](const Store& store) {
-      const std::string_view type = name_of(store.buffer->dtype);
-      if (store.reducer == Reducer::none) return fmt::format("a plain store of {}", type);
-      return fmt::format("a {} in {}", name_of(store.reducer), type);
-    };
-    const std::string wanted = describe(store_of(*intrinsic.stage));
-    const std::string given = describe(store_of(*stage->block));
-    if (wanted != given)
-      refuse(stage, "'{}' is {}, but the block is {}", intrinsic.name, wanted, given);
+/// The factor, read from a tensor that holds `element`.
+Expr stored_factor(Editor& editor, const Factor& factor, const Expr& element,
+                   std::vector<Stmt>& nests) {
+  Buffer tensor = factor.source;
+  const std::vector<Expr> at(factor.at.begin(), factor.at.end());
+  if (at.size() != tensor->shape.size() || !equal(element, load(tensor, at))) {
+    tensor = editor.add_temp(fmt::format("{}_{}", tensor->name, name_of(element.dtype())),
+                             element.dtype(), factor.shape, Scope::global);
+    std::vector<Axis> axes(at.size());
+    for (size_t d = 0; d < axes.size(); ++d) axes[d] = {factor.at[d], factor.shape[d]};
+    nests.push_back(stage_over(tensor->name, axes, tensor, element));
   }
+  return cast(factor.whole.dtype(), load(tensor, factor.indices));
+}
 
-  /// The loop for each of the intrinsic's axes.
-  static Sites match_loops(const Sites& nest, const Site* stage, const Intrinsic& intrinsic) {
-    const Block& block = *stage->block;
-    const std::vector<Axis>& axes = intrinsic.stage->axes;
-    const auto kind_of = [&](const Site* loop) {
-      const bool reducing = drives(loop->loop->var, block, AxisKind::reduction);
-      if (reducing == drives(loop->loop->var, block, AxisKind::spatial))
-        refuse(loop, "the loop must drive spatial axes or reduction axes, and not both");
-      return reducing ? AxisKind::reduction : AxisKind::spatial;
-    };
-    const Expr term = substitute(store_of(block).value, bindings_of(block));
-    std::string difference;
-    Sites loops = nest;
-    do {
-      if (!std::ranges::equal(loops, axes, [&](const Site* loop, const Axis& axis) {
-            return kind_of(loop) == axis.kind && as_int(loop->loop->extent) == as_int(axis.extent);
-          })) {
-        continue;
-      }
-      const auto vars = mapped(loops, [](const Site* loop) { return loop->loop->var; });
-      const TermMatch match = match_term(intrinsic, term, vars);
-      if (match.difference.empty()) return loops;
-      if (difference.empty()) difference = match.difference;
-    } while (std::ranges::next_permutation(loops).found);
-    if (!difference.empty()) refuse(stage, "{}", difference);
-
-    const auto wanted =
-        mapped(axes, [](const Axis& axis) { return std::pair(axis.kind, axis.extent); });
-    const auto given = mapped(
-        nest, [&](const Site* loop) { return std::pair(kind_of(loop), loop->loop->extent); });
-    refuse(nest[0], "'{}' takes loops of {}, but these are of {}; split them to fit",
-           intrinsic.name, describe_extents(wanted), describe_extents(given));
+/// What the offsets add to the sum: (p + x)(q + y) = pq + xq + yp + xy. Empty if there are none.
+Expr excess_of(Editor& editor, const Block& block, const std::vector<Factor>& factors,
+               const std::vector<Conversion>& conversions, std::vector<Stmt>& nests) {
+  Expr excess;
+  const auto add = [&](Expr a, Expr b) {
+    const Expr term = binary(BinaryOp::mul, std::move(a), std::move(b));
+    excess = excess.defined() ? binary(BinaryOp::add, excess, term) : term;
+  };
+  for (size_t i = 0; i < 2; ++i) {
+    if (!conversions[i].offset.defined()) continue;
+    const Factor& other = factors[1 - i];
+    const auto axes = filtered(block.axes, [&](const Axis& axis) {
+      return axis.kind == AxisKind::reduction || uses(other.whole, axis.var);
+    });
+    const auto spatial = filtered(axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
+    const Buffer sums =
+        editor.add_temp(other.source->name + "_sums", other.whole.dtype(),
+                        mapped(spatial, [](const Axis& a) { return a.extent; }), Scope::global);
+    nests.push_back(stage_over(sums->name, axes, sums, other.whole, Reducer::sum));
+    add(conversions[i].offset,
+        load(sums, mapped(spatial, [](const Axis& a) -> Expr { return a.var; })));
   }
-};
-
-/// c[i, j] += (i32(a[i, k]) - z) * i32(b[k, j])
-/// =>  c_b[j] += i32(b[k, j]); c_raw[i, j] += i32(a[i, k]) * i32(b[k, j]); c = c_raw - z * c_b
-struct CastOperands {
-  static constexpr std::string_view called = "cast_operands";
-  static constexpr std::string_view doc =
-      "Make a sum of products, in its plain loops, read its two factors from tensors of the two "
-      "`types`, which are named `*_u8` and so on. No value may be lost. An integer factor that "
-      "fits "
-      "only without its zero point, or when moved by a constant, is stored so, and a last block "
-      "corrects the sum exactly.";
-  BlockRef block;
-  std::vector<std::string> types;
-  TW_FIELDS(block, types)
-
-  void apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
-    const Block& old = *stage->block;
-    require_sole_writer(editor.outline(), stage);
-    if (!is_plain_nest(editor.outline(), stage))
-      refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
-    const std::vector<Factor> factors = factors_of(editor.func(), old);
-    if (factors.empty()) {
-      refuse(stage,
-             "'{}' is not a sum of products of two tensors' elements, or reads one under a "
-             "condition or a check; give that factor a stage of its own",
-             old.name);
-    }
-    if (types.size() != 2) refuse(stage, "give two types, one for each factor");
-    std::vector<Conversion> conversions;
-    for (size_t i = 0; i < 2; ++i) {
-      const auto type = parse_dtype(types[i]);
-      if (!type) refuse(stage, "there is no type '{}'", types[i]);
-      auto conversion = convert_factor(editor.outline(), old, factors[i], *type);
-      if (!conversion)
-        refuse(stage, "`{}` may not fit {}; take a wider type", to_string(factors[i].whole),
-               types[i]);
-      conversions.push_back(std::move(*conversion));
-    }
-
-    std::vector<Stmt> before;
-    Expr first = stored(editor, factors[0], conversions[0].element, before);
-    Expr second = stored(editor, factors[1], conversions[1].element, before);
-    const Expr excess = excess_of(editor, old, factors, conversions, before);
-    Store store = store_of(old);
-    store.value = binary(BinaryOp::mul, std::move(first), std::move(second));
-    if (excess.defined()) {
-      const Buffer target = store.buffer;
-      store.buffer =
-          editor.add_temp(target->name + "_raw", target->dtype, target->shape, Scope::global);
-      const Expr value = binary(BinaryOp::sub, load(store.buffer, store.indices), excess);
-      const auto spatial =
-          filtered(old.axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
-      editor.insert_after(top_of(stage), nest_over(store.buffer->name, spatial, target, value));
-    }
-    editor.edit_store(stage, [&](Store& edited) { edited = store; });
-    std::vector<BlockId> touched = {old.id};
-    for (const Stmt& nest : before)
-      visit<Block>(nest, [&](const Block& b) { touched.push_back(b.id); });
-    editor.insert_before(top_of(stage), seq(std::move(before)));
-    editor.check_stages(touched);
+  if (conversions[0].offset.defined() && conversions[1].offset.defined()) {
+    Expr both = binary(BinaryOp::mul, conversions[0].offset, conversions[1].offset);
+    const auto terms =
+        filtered(block.axes, [](const Axis& a) { return a.kind == AxisKind::reduction; });
+    const Expr count = product(mapped(terms, [](const Axis& a) { return max(a.extent, 0); }));
+    add(both, cast(both.dtype(), count));
   }
-
-  static const Site* top_of(const Site* stage) {
-    const Sites loops = loops_around(stage);
-    return loops.empty() ? stage : loops[0];
-  }
-
-  /// A plain nest over copies of `axes`.
-  static Stmt nest_over(const std::string& name, std::vector<Axis> axes, const Buffer& target,
-                        const Expr& value, Reducer reducer = Reducer::none) {
-    Substitution copies;
-    for (Axis& axis : axes) {
-      copies.emplace_back(axis.var, new_var(axis.var->name));
-      axis.var = Var(copies.back().second);
-    }
-    return plain_nest(name, std::move(axes), target, substitute(value, copies), reducer);
-  }
-
-  /// The factor, read from a tensor that holds `element`.
-  static Expr stored(Editor& editor, const Factor& factor, const Expr& element,
-                     std::vector<Stmt>& nests) {
-    Buffer tensor = factor.source;
-    const std::vector<Expr> at(factor.at.begin(), factor.at.end());
-    if (at.size() != tensor->shape.size() || !equal(element, load(tensor, at))) {
-      tensor = editor.add_temp(fmt::format("{}_{}", tensor->name, name_of(element.dtype())),
-                               element.dtype(), factor.shape, Scope::global);
-      std::vector<Axis> axes(at.size());
-      for (size_t d = 0; d < axes.size(); ++d) axes[d] = {factor.at[d], factor.shape[d]};
-      nests.push_back(nest_over(tensor->name, axes, tensor, element));
-    }
-    return cast(factor.whole.dtype(), load(tensor, factor.indices));
-  }
-
-  /// What the offsets add to the sum: (p + x)(q + y) = pq + xq + yp + xy. Empty if there are none.
-  static Expr excess_of(Editor& editor, const Block& block, const std::vector<Factor>& factors,
-                        const std::vector<Conversion>& conversions, std::vector<Stmt>& nests) {
-    Expr excess;
-    const auto add = [&](Expr a, Expr b) {
-      const Expr term = binary(BinaryOp::mul, std::move(a), std::move(b));
-      excess = excess.defined() ? binary(BinaryOp::add, excess, term) : term;
-    };
-    for (size_t i = 0; i < 2; ++i) {
-      if (!conversions[i].offset.defined()) continue;
-      const Factor& other = factors[1 - i];
-      const auto axes = filtered(block.axes, [&](const Axis& axis) {
-        return axis.kind == AxisKind::reduction || uses(other.whole, axis.var);
-      });
-      const auto spatial =
-          filtered(axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
-      const Buffer sums =
-          editor.add_temp(other.source->name + "_sums", other.whole.dtype(),
-                          mapped(spatial, [](const Axis& a) { return a.extent; }), Scope::global);
-      nests.push_back(nest_over(sums->name, axes, sums, other.whole, Reducer::sum));
-      add(conversions[i].offset,
-          load(sums, mapped(spatial, [](const Axis& a) -> Expr { return a.var; })));
-    }
-    if (conversions[0].offset.defined() && conversions[1].offset.defined()) {
-      Expr both = binary(BinaryOp::mul, conversions[0].offset, conversions[1].offset);
-      const auto terms =
-          filtered(block.axes, [](const Axis& a) { return a.kind == AxisKind::reduction; });
-      const Expr count = product(mapped(terms, [](const Axis& a) { return max(a.extent, 0); }));
-      add(both, cast(both.dtype(), count));
-    }
-    return excess;
-  }
-};
+  return excess;
+}
 
 }  // namespace
 
-std::vector<Primitive> tensorization_primitives() { return define<CastOperands, Tensorize>(); }
+void prim::Tensorize::apply(Editor& editor) const {
+  const Site* site = editor.site(block_or_loop);
+  const Intrinsic& intrinsic = usable_intrinsic(editor, tensor_intrin);
+  const Sites stages = editor.outline().stages(site);
+  if (stages.size() != 1) refuse(site, "it holds {} blocks, and not one", stages.size());
+  const Site* stage = stages[0];
+  const Sites nest = nest_of(editor, site, stage, intrinsic);
+  check_store(stage, intrinsic);
+  const Sites by_axis = match_loops(nest, stage, intrinsic);
+
+  Stmt body = *stage->stmt;
+  const std::vector<size_t> order = intrinsic.loop_order();
+  for (const size_t axis : std::views::reverse(order)) {
+    For loop = *by_axis[axis]->loop;
+    loop.kind = axis == order.back() ? LoopKind::vectorized : LoopKind::unrolled;
+    if (axis == order.front()) loop.intrinsic = &intrinsic;
+    loop.body = std::move(body);
+    body = std::move(loop);
+  }
+  editor.replace(nest[0], std::move(body));
+  editor.check_loops();
+}
+
+void prim::CastOperands::apply(Editor& editor) const {
+  const Site* stage = editor.stage(block);
+  const Block& old = *stage->block;
+  require_sole_writer(editor.outline(), stage);
+  if (!is_plain_nest(editor.outline(), stage))
+    refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
+  const std::vector<Factor> factors = factors_of(editor.func(), old);
+  if (factors.empty()) {
+    refuse(stage,
+           "'{}' is not a sum of products of two tensors' elements, or reads one under a "
+           "condition or a check; give that factor a stage of its own",
+           old.name);
+  }
+  if (types.size() != 2) refuse(stage, "give two types, one for each factor");
+  std::vector<Conversion> conversions;
+  for (size_t i = 0; i < 2; ++i) {
+    const auto type = parse_dtype(types[i]);
+    if (!type) refuse(stage, "there is no type '{}'", types[i]);
+    auto conversion = convert_factor(editor.outline(), old, factors[i], *type);
+    if (!conversion)
+      refuse(stage, "`{}` may not fit {}; take a wider type", to_string(factors[i].whole),
+             types[i]);
+    conversions.push_back(std::move(*conversion));
+  }
+
+  std::vector<Stmt> before;
+  Expr first = stored_factor(editor, factors[0], conversions[0].element, before);
+  Expr second = stored_factor(editor, factors[1], conversions[1].element, before);
+  const Expr excess = excess_of(editor, old, factors, conversions, before);
+  Store store = store_of(old);
+  store.value = binary(BinaryOp::mul, std::move(first), std::move(second));
+  if (excess.defined()) {
+    const Buffer target = store.buffer;
+    store.buffer =
+        editor.add_temp(target->name + "_raw", target->dtype, target->shape, Scope::global);
+    const Expr value = binary(BinaryOp::sub, load(store.buffer, store.indices), excess);
+    const auto spatial =
+        filtered(old.axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
+    editor.insert_after(top_of(stage), stage_over(store.buffer->name, spatial, target, value));
+  }
+  editor.edit_store(stage, [&](Store& edited) { edited = store; });
+  std::vector<BlockId> touched = {old.id};
+  for (const Stmt& nest : before)
+    visit<Block>(nest, [&](const Block& b) { touched.push_back(b.id); });
+  editor.insert_before(top_of(stage), seq(std::move(before)));
+  editor.check_stages(touched);
+}
 
 }  // namespace tw

@@ -5,8 +5,9 @@
 // at 0, 1, -1 and infinity for tiles of 2, and at 2 and -2 as well for tiles of 4.
 #include "analysis/convolution.h"
 #include "ir/build.h"
-#include "schedule/define.h"
+#include "schedule/editor.h"
 #include "schedule/nests.h"
+#include "schedule/primitives.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -195,47 +196,31 @@ class Rewriter {
   std::vector<Stmt> nests_;
 };
 
-struct Winograd {
-  static constexpr std::string_view called = "winograd";
-  static constexpr std::string_view doc =
-      "Rewrite `block`, a 3 x 3 convolution of stride 1 in its plain loops, as Winograd's "
-      "transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25 or 4 "
-      "times fewer multiplications. Tiles of 2 keep the four rules of the default arithmetic. "
-      "Tiles of 4 are approximate: the error is about 1e-5 of the largest result in a tile, and a "
-      "NaN or an infinity spreads within it. Both are refused under `strict`.";
-  static constexpr size_t optional_count = 1;
-  BlockRef block;
-  int64_t tile = 2;
-  TW_FIELDS(block, tile)
-
-  /// With tiles of 2, every coefficient is a power of two, and each result is a sum of only those
-  /// products that hold no element from outside its window.
-  static Arithmetic arithmetic(std::span<const Value> operands) {
-    const auto* size = operands[1].as<int64_t>();
-    return size != nullptr && *size == 2 ? Arithmetic::standard : Arithmetic::approximate;
-  }
-
-  void apply(Editor& editor) const {
-    const Site* stage = editor.stage(block);
-    if (tile != 2 && tile != 4) refuse(stage, "the tile must be 2 or 4, not {}", tile);
-    require_sole_writer(editor.outline(), stage);
-    const auto conv = match_convolution(*stage->block);
-    if (!conv) {
-      refuse(stage,
-             "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 with 3 x 3 taps "
-             "and fixed extents; keep padding in a stage of its own",
-             stage->name());
-    }
-    if (!is_plain_nest(editor.outline(), stage)) {
-      refuse(stage, "the loops of '{}' are already scheduled; take this step first", stage->name());
-    }
-    editor.replace(child_holding(nullptr, stage),
-                   Rewriter(editor, *stage->block, *conv, tile).stages());
-  }
-};
-
 }  // namespace
 
-std::vector<Primitive> rewrite_primitives() { return define<Winograd>(); }
+/// With tiles of 2, every coefficient is a power of two, and each result is a sum of only those
+/// products that hold no element from outside its window.
+Arithmetic prim::Winograd::arithmetic(std::span<const TraceValue> operands) {
+  const auto* size = operands[1].as<int64_t>();
+  return size != nullptr && *size == 2 ? Arithmetic::standard : Arithmetic::approximate;
+}
+
+void prim::Winograd::apply(Editor& editor) const {
+  const Site* stage = editor.stage(block);
+  if (tile != 2 && tile != 4) refuse(stage, "the tile must be 2 or 4, not {}", tile);
+  require_sole_writer(editor.outline(), stage);
+  const auto conv = match_convolution(*stage->block);
+  if (!conv) {
+    refuse(stage,
+           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 with 3 x 3 taps "
+           "and fixed extents; keep padding in a stage of its own",
+           stage->name());
+  }
+  if (!is_plain_nest(editor.outline(), stage)) {
+    refuse(stage, "the loops of '{}' are already scheduled; take this step first", stage->name());
+  }
+  editor.replace(child_holding(nullptr, stage),
+                 Rewriter(editor, *stage->block, *conv, tile).stages());
+}
 
 }  // namespace tw

@@ -14,7 +14,8 @@ std::optional<Fault> check_schedule(const Schedule& plain, const Schedule& sched
   };
   LocalLab lab(plain, options, {note, [](const Standing&) {}, [] {}});
   // The default is there to be compared with. As it may not win, the other leads and so is checked.
-  const Submission fallback{kDefaultTicket, default_schedule(plain), /*eligible=*/false};
+  const Submission fallback{kDefaultTicket, default_schedule(plain, options.warn),
+                            /*eligible=*/false};
   const Submission suspect{kDefaultTicket + 1, schedule};
   lab.open(fallback);
   lab.submit({fallback, suspect}, std::numeric_limits<double>::infinity());

@@ -30,6 +30,6 @@ struct Action {
   std::string name;  ///< Of a loop.
 };
 
-Action plan(const Stmt& body, Slots& slots);
+Action action_of(const Stmt& body, Slots& slots);
 
 }  // namespace tw::interp

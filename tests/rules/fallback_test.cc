@@ -21,7 +21,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 bool takes_step(const Schedule& s, std::string_view primitive) {
-  return any_of(s.trace().steps, [&](const Step& step) { return step.primitive == primitive; });
+  return any_of(s.trace().steps,
+                [&](const TraceStep& step) { return step.primitive == primitive; });
 }
 
 Schedule matmul() { return test::workload("matmul", {{"M", 70}, {"N", 90}, {"K", 50}}); }
@@ -32,14 +33,14 @@ void refuse_unrolling(const Schedule& s) {
 
 TEST(Fallback, ADefaultThatCompilesSaysNothing) {
   Fallbacks fallbacks;
-  EXPECT_TRUE(takes_step(default_instance(matmul(), fallbacks).schedule, "unroll"));
+  EXPECT_TRUE(takes_step(default_point(matmul(), fallbacks).schedule, "unroll"));
   EXPECT_THAT(fallbacks, ElementsAre());
 }
 
 TEST(Fallback, ADefaultThatFailsGivesWayToAPlainOneAndSaysWhy) {
   Fallbacks fallbacks;
   const Schedule made =
-      default_instance(matmul(), fallbacks, std::function(refuse_unrolling)).schedule;
+      default_point(matmul(), fallbacks, std::function(refuse_unrolling)).schedule;
   EXPECT_TRUE(takes_step(made, "vectorize") && takes_step(made, "parallel"));
   EXPECT_THAT(fallbacks, ElementsAre(AllOf(HasSubstr("'matmul' may be slow"),
                                            HasSubstr("plain loops"), HasSubstr("too much code"))));
@@ -48,7 +49,7 @@ TEST(Fallback, ADefaultThatFailsGivesWayToAPlainOneAndSaysWhy) {
 TEST(Fallback, TheLastResortHasNoSteps) {
   Fallbacks fallbacks;
   const auto accept = [](const Schedule& s) { TW_CHECK(s.trace().steps.empty()); };
-  EXPECT_TRUE(default_instance(matmul(), fallbacks, accept).schedule.trace().steps.empty());
+  EXPECT_TRUE(default_point(matmul(), fallbacks, accept).schedule.trace().steps.empty());
   EXPECT_THAT(fallbacks, ElementsAre(HasSubstr("scalar and serial")));
 }
 
@@ -56,7 +57,7 @@ TEST(Fallback, WhatNoScheduleCuresIsTheFirstError) {
   Fallbacks fallbacks;
   int tries = 0;
   const auto accept = [&](const Schedule&) { fail("failure {}", ++tries); };
-  EXPECT_EQ(test::message_of([&] { default_instance(matmul(), fallbacks, accept); }), "failure 1");
+  EXPECT_EQ(test::message_of([&] { default_point(matmul(), fallbacks, accept); }), "failure 1");
   EXPECT_THAT(fallbacks, ElementsAre());
 }
 
@@ -64,10 +65,10 @@ TEST(Fallback, ARefusedRuleLeavesItsStagePlainButParallel) {
   // The rules cannot split a loop that is parallel already.
   Schedule start = test::workload("transpose", {{"M", 513}, {"N", 301}});
   const auto loops =
-      std::get<Value::List>(start.apply("loops", {start.apply("block", {std::string("y")})}));
+      std::get<TraceValue::List>(start.apply("loops", {start.apply("block", {std::string("y")})}));
   start.apply("parallel", {loops[0]});
   Fallbacks fallbacks;
-  const Schedule made = default_instance(start, fallbacks).schedule;
+  const Schedule made = default_point(start, fallbacks).schedule;
   EXPECT_TRUE(takes_step(made, "vectorize"));
   EXPECT_THAT(fallbacks, ElementsAre(HasSubstr("a step of its default schedule was refused")));
 }

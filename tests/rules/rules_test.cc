@@ -7,11 +7,11 @@
 #include "analysis/outline.h"
 #include "codegen/executable.h"
 #include "codegen/host.h"
+#include "default_schedule.h"
 #include "ir/equal.h"
 #include "lower/lower.h"
-#include "rules/instance.h"
+#include "rules/space.h"
 #include "runtime/tensor.h"
-#include "search/search.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -59,7 +59,8 @@ const Target kAvx512 = {
 void strict_rules(Schedule& s) { apply_rules(s, OnRefusal::fail); }
 
 bool takes_step(const Schedule& s, std::string_view primitive) {
-  return any_of(s.trace().steps, [&](const Step& step) { return step.primitive == primitive; });
+  return any_of(s.trace().steps,
+                [&](const TraceStep& step) { return step.primitive == primitive; });
 }
 
 TEST(Rules, EveryDefaultIsVectorizedThreadedAndReplaysFromJson) {
@@ -67,7 +68,7 @@ TEST(Rules, EveryDefaultIsVectorizedThreadedAndReplaysFromJson) {
     for (const auto& [kernel, sizes, constants] : kCases) {
       SCOPED_TRACE(kernel + " with vectors of " + std::to_string(target.vector_bytes));
       Schedule replayed = test::workload(kernel, sizes, constants, target);
-      const Schedule made = instantiate(replayed, strict_rules, {}).schedule;
+      const Schedule made = run_space(replayed, strict_rules, {}).schedule;
       EXPECT_TRUE(takes_step(made, "vectorize") && takes_step(made, "parallel"));
       replayed.replay(Trace::from_json(made.trace().to_json()));
       EXPECT_TRUE(equal(replayed.func(), made.func()));
@@ -83,7 +84,7 @@ TEST(Rules, FewRandomInstancesAreRefused) {
     std::string reason;
     for (int i = 0; i < 10; ++i) {
       try {
-        instantiate(plain, strict_rules, {}, &random);
+        run_space(plain, strict_rules, {}, &random);
       } catch (const ScheduleError& error) {
         ++refused;
         reason = error.what();
@@ -127,7 +128,7 @@ TEST(Rules, InstancesForOtherVectorWidthsComputeWhatThePlainLoopsDo) {
       const Schedule plain = test::workload(kernel, sizes, constants, target);
       const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::carry_on); };
       for (Random* chance : {static_cast<Random*>(nullptr), &random}) {
-        const Schedule made = instantiate(plain, rules, {}, chance).schedule;
+        const Schedule made = run_space(plain, rules, {}, chance).schedule;
         const auto is_close = [&](float a, float b) { return std::abs(a - b) <= tolerance; };
         EXPECT_TRUE(std::ranges::equal(result_of(made), expected, is_close))
             << made.trace().to_python();
@@ -147,13 +148,29 @@ TEST(Rules, WinogradNeedsConstantWeightsAndKeepsToTheLevelOfArithmetic) {
   }
 }
 
+TEST(Rules, AStoredPackingPinsJustTheDecisionsThatCanChangeIt) {
+  const Schedule plain = test::workload("conv2d", kImage, {"w"});
+  const Schedule direct = run_space(plain, strict_rules, {{"y.0.winograd", {0}}}).schedule;
+  ASSERT_NE(packed_form(direct.func()), packed_form(default_schedule(plain).func()));
+  Schedule stored = plain;
+  stored.replay(Trace::from_json(direct.trace().to_json()));
+  const SharedPacking packing = packing_of(stored);
+  EXPECT_GT(packing.decisions.size(), 5);
+  EXPECT_EQ(packing_pins(plain, packing), Pins({{"y.0.winograd", {0}}}));
+
+  Fallbacks fallbacks;
+  const std::optional<Schedule> made = default_schedule(plain, packing, fallbacks);
+  ASSERT_TRUE(made);
+  EXPECT_EQ(packed_form(made->func()), packing.form);
+}
+
 TEST(Rules, ShortRowsThatLieInOnePieceAreVectorizedAsOne) {
   const auto source = KernelSource::parse(
       "kernel f(x: f32[C, 7, 5, 9], b: f32[C]) -> (y: f32[C, 7, 5, 9]) {"
       "  y[c, i, j, k] = x[c, i, j, k] + b[c];"
       "}");
   const Schedule made =
-      instantiate({source.instantiate({{"C", 3}}), host_target(2)}, strict_rules, {}).schedule;
+      run_space({source.instantiate({{"C", 3}}), host_target(2)}, strict_rules, {}).schedule;
   EXPECT_TRUE(takes_step(made, "fuse") && takes_step(made, "vectorize"));
   EXPECT_EQ(result_of(made), result_of({source.instantiate({{"C", 3}}), host_target(2)}));
 }

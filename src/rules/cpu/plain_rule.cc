@@ -1,8 +1,7 @@
-#include "rules/plain_rule.h"
 
 #include "analysis/conditions.h"
 #include "rules/axis_loops.h"
-#include "rules/cpu/map_rule.h"
+#include "rules/cpu/rules.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -15,7 +14,7 @@ constexpr int64_t kVectorsInTask = 64;
 void schedule_plainly(Script& script, BlockRef block) {
   const Ref<Block> stage = script.get(block);
   const Profile profile = profile_of(script.func(), *stage, script.target());
-  Loops loops = all_loops(script, block);
+  Loops loops = script.loops(block);
   if (loops.empty()) return;
   const auto where_legal = [&](FunctionRef<void()> steps) { script.refusal_of(steps); };
 
@@ -31,7 +30,7 @@ void schedule_plainly(Script& script, BlockRef block) {
       Loops order(loops.begin() + static_cast<ptrdiff_t>(along) + 1, loops.end());
       order.push_back(cut[2]);
       script.reorder(order);
-      script.apply("vectorize", {cut[2]});
+      script.apply<prim::Vectorize>(cut[2]);
       if (rank > 0) tasks.back() = cut[0];
     });
   }
@@ -39,7 +38,7 @@ void schedule_plainly(Script& script, BlockRef block) {
   if (script.target().threads <= 1 || map_cycles(profile) < kTeamCycles || any_of(limits, is_exact))
     return;
   for (; !tasks.empty(); tasks.pop_back()) {
-    if (!script.refusal_of([&] { script.apply("parallel", {script.fuse(tasks)}); })) return;
+    if (!script.refusal_of([&] { script.apply<prim::Parallel>(script.fuse(tasks)); })) return;
   }
 }
 

@@ -1,4 +1,4 @@
-// One point of a search space, and the genes that lead to it.
+// One point of a search space, and the pinned decisions that lead to it.
 #pragma once
 
 #include <functional>
@@ -16,26 +16,31 @@ using Space = std::function<void(Schedule&)>;
 
 /// The decisions that are pinned, by label. All others follow the space's own first choice, which
 /// may depend on the pinned ones: a new register tile brings cache tiles that suit it.
-using Genes = std::map<std::string, std::vector<int64_t>>;
+using Pins = std::map<std::string, std::vector<int64_t>>;
 
 struct Decision {
   Choice choice;
   size_t chosen;
 };
 
-struct Instance {
+struct SpacePoint {
   Schedule schedule;
   std::vector<Decision> decisions;
-  Genes genes;       ///< Just those that differ from the first choice.
+  Pins pins;         ///< Just those that differ from the first choice.
   double prior = 0;  ///< The logarithm of its weight, relative to the space's default.
 };
 
-/// Runs `space` on a copy of `plain`. A gene that is not among its options takes the nearest.
+/// The position of the option that is pinned or nearest to that, or else `otherwise`. In place of
+/// one with no weight, it gives the first choice.
+size_t pinned_option(const Choice& choice, const Pins& pins,
+                     std::optional<size_t> otherwise = std::nullopt);
+
+/// Runs `space` on a copy of `plain`.
 /// With `chance`, what is not pinned is drawn by its weights. Throws what the space throws.
-Instance instantiate(const Schedule& plain, const Space& space, const Genes& genes,
+SpacePoint run_space(const Schedule& plain, const Space& space, const Pins& pins,
                      Random* chance = nullptr);
 
 /// The categorical decisions of a trace.
-Genes genes_of(const Trace& trace);
+Pins pins_of(const Trace& trace);
 
 }  // namespace tw

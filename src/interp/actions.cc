@@ -1,4 +1,4 @@
-#include "interp/plan.h"
+#include "interp/actions.h"
 
 #include <algorithm>
 #include <ranges>
@@ -66,18 +66,19 @@ bool is_sort_loop(const For& loop) {
   return block != nullptr && block->role != BlockRole::tile && is_sort(store_of(*block).reducer);
 }
 
-class Planner {
+class ActionMaker {
  public:
-  explicit Planner(Slots& slots) : slots_(slots) {}
+  explicit ActionMaker(Slots& slots) : slots_(slots) {}
 
-  Action plan(const Stmt& s) {
+  Action action_of(const Stmt& s) {
     if (!s.defined()) return {};
     switch (s.kind()) {
       case NodeKind::For: return loop(s);
       case NodeKind::Block: return block(s);
       case NodeKind::Store: return store(*s.as<Store>());
       case NodeKind::Seq:
-        return {.body = mapped(s.as<Seq>()->stmts, [&](const Stmt& inner) { return plan(inner); })};
+        return {.body = mapped(s.as<Seq>()->stmts,
+                               [&](const Stmt& inner) { return action_of(inner); })};
       case NodeKind::If: {
         // The condition is evaluated once, since a branch may change what it reads.
         const If& node = *s.as<If>();
@@ -85,23 +86,23 @@ class Planner {
         const auto branch = [](const Expr& condition, const Stmt& body) -> Stmt {
           return Block{.role = BlockRole::tile, .guard = {condition}, .body = body};
         };
-        return plan(
+        return action_of(
             Let{holds, node.condition,
                 seq({branch(holds, node.then_body), branch(negation(holds), node.else_body)})});
       }
       case NodeKind::Let: {
         const Let& node = *s.as<Let>();
         Action action = headed(Kind::let, node.value, node.var);
-        action.body.push_back(plan(node.body));
+        action.body.push_back(action_of(node.body));
         return action;
       }
       case NodeKind::Allocate: {
         const Allocate& node = *s.as<Allocate>();
         Action action{Kind::allocate, slots_.slot_of(node.buffer)};
-        action.body.push_back(plan(node.body));
+        action.body.push_back(action_of(node.body));
         return action;
       }
-      case NodeKind::Team: return plan(s.as<Team>()->body);
+      case NodeKind::Team: return action_of(s.as<Team>()->body);
       default: return {};  // A prefetch has no effect.
     }
   }
@@ -166,7 +167,7 @@ class Planner {
     std::vector<Stmt> initialisers;
     action.body.push_back(plan_inside(s, node.body, &initialisers));
     if (initialisers.empty()) return action;
-    Action both = {.body = mapped(initialisers, [&](const Stmt& nest) { return plan(nest); })};
+    Action both = {.body = mapped(initialisers, [&](const Stmt& nest) { return action_of(nest); })};
     both.body.push_back(std::move(action));
     return both;
   }
@@ -174,7 +175,7 @@ class Planner {
   Action plan_inside(const Stmt& parent, const Stmt& body, std::vector<Stmt>* initialisers) {
     path_.push_back(parent);
     initialisers_.push_back(initialisers);
-    Action action = plan(body);
+    Action action = action_of(body);
     initialisers_.pop_back();
     path_.pop_back();
     return action;
@@ -191,7 +192,7 @@ class Planner {
       });
       Stmt nest = initialiser(node, {outermost, path_.end()});
       if (outermost == path_.end()) {
-        both.body.push_back(plan(nest));
+        both.body.push_back(action_of(nest));
       } else {
         initialisers_[outermost - path_.begin()]->push_back(std::move(nest));
       }
@@ -226,6 +227,6 @@ class Planner {
 
 }  // namespace
 
-Action plan(const Stmt& body, Slots& slots) { return Planner(slots).plan(body); }
+Action action_of(const Stmt& body, Slots& slots) { return ActionMaker(slots).action_of(body); }
 
 }  // namespace tw::interp

@@ -1,11 +1,11 @@
-#include "rules/open_sizes.h"
+#include "rules/cpu/tasks.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "rules/stage.h"
 #include "support/integers.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -19,8 +19,7 @@ int64_t extent_at(const Profile& p, size_t axis, double share) {
                            std::llround(std::ceil(share * real(p.extents[axis]))));
 }
 
-}  // namespace
-
+/// The mean share of its typical work that the stage has. It is 1 if no extent is open.
 double mean_share(const Profile& p) {
   double total = 0;
   for (const double share : kShares) {
@@ -31,6 +30,34 @@ double mean_share(const Profile& p) {
     total += part;
   }
   return total / kShares.size();
+}
+
+}  // namespace
+
+std::vector<int64_t> even_sizes(int64_t count) {
+  std::vector<int64_t> sizes;
+  for (int64_t parts = 1; parts < 2 * count; parts *= 2) {
+    add_once(sizes, ceil_div(count, parts));
+    if (parts > 1) add_once(sizes, ceil_div(count, parts + parts / 2));
+  }
+  add_once(sizes, int64_t{1});
+  return sizes;
+}
+
+double shared_cycles(double work, double tasks, int threads) {
+  if (threads <= 1 || tasks <= 1) return work;
+  // With few tasks, a worker that is late or slow holds up the rest.
+  constexpr double kStraggle = 0.06;
+  return work / tasks * (std::ceil(tasks / threads) + kStraggle) + kTeamCycles;
+}
+
+bool decide_parallel(Script& script, const Stage& stage, double cycles) {
+  const int threads = script.target().threads;
+  cycles *= mean_share(stage.profile);
+  if (threads <= 1 || cycles < kTeamCycles / 2) return false;
+  if (cycles > 40 * kTeamCycles) return true;
+  return script.decide(stage.label("parallel"), {{0, cycles}, {1, cycles / threads + kTeamCycles}})
+             .value != 0;
 }
 
 double mean_tiles(const Profile& p, size_t axis, int64_t tile) {

@@ -20,7 +20,7 @@ const Target kHopper = gpu_target(cuda_gpu(90));
 void strict_rules(Schedule& s) { apply_rules(s, OnRefusal::fail); }
 
 std::vector<DeviceFunc> launches(const Schedule& plain) {
-  return lower(instantiate(plain, strict_rules, {}).schedule.func(), plain.target()).kernels;
+  return lower(run_space(plain, strict_rules, {}).schedule.func(), plain.target()).kernels;
 }
 
 std::vector<DeviceFunc> launches(const std::string& kernel, const SizeValues& sizes,
@@ -91,13 +91,12 @@ TEST(GpuRules, TheDefaultFitsEvenATinyDevice) {
   Fallbacks fallbacks;  // It has too little shared memory for tiles.
   for (const char* name : {"softmax", "transpose", "add_layernorm"}) {
     const Schedule made =
-        default_instance(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny), fallbacks)
-            .schedule;
+        default_point(test::workload(name, {{"M", 300}, {"N", 500}}, {}, tiny), fallbacks).schedule;
     EXPECT_FALSE(lower(made.func(), tiny).kernels.empty()) << name;
   }
   const Schedule made =
-      default_instance(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny),
-                       fallbacks)
+      default_point(test::workload("matmul", {{"M", 64}, {"N", 64}, {"K", 64}}, {}, tiny),
+                    fallbacks)
           .schedule;
   EXPECT_EQ(lower(made.func(), tiny).kernels.size(), 1);
 }
@@ -113,11 +112,11 @@ TEST(GpuRules, InstancesReplayFromJsonAndHaveFiniteFeatures) {
   for (const char* name : {"matmul", "matmul_f16"}) {
     const Schedule plain = test::workload(name, {{"M", 300}, {"N", 512}, {"K", 200}}, {}, kHopper);
     for (int i = 0; i < 3; ++i) {
-      const Instance instance = instantiate(plain, strict_rules, {}, &random);
+      const SpacePoint point = run_space(plain, strict_rules, {}, &random);
       Schedule replayed = plain;
-      replayed.replay(Trace::from_json(instance.schedule.trace().to_json()));
-      EXPECT_TRUE(equal(replayed.func(), instance.schedule.func()));
-      EXPECT_FALSE(any_of(features.row(instance), [](float x) { return std::isinf(x) || x < 0; }));
+      replayed.replay(Trace::from_json(point.schedule.trace().to_json()));
+      EXPECT_TRUE(equal(replayed.func(), point.schedule.func()));
+      EXPECT_FALSE(any_of(features.row(point), [](float x) { return std::isinf(x) || x < 0; }));
     }
   }
 }

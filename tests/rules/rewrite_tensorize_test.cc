@@ -45,7 +45,7 @@ LoopRef tile_and_mark(Schedule& schedule, const std::string& name, const std::st
   const Loops j = s.split(loops[1], {columns});
   const Loops k = s.split(loops[2], {2});
   s.reorder({i[0], j[0], k[0], i[1], j[1], k[1]});
-  s.apply("annotate", {block, std::string(kTensorizeMark), intrinsic});
+  s.apply<prim::Annotate>(block, kTensorizeMark, intrinsic);
   return k[0];
 }
 
@@ -115,7 +115,7 @@ TEST(RewriteTensorize, VectorizesTheLastLoopOfATwoDimensionalInitialiser) {
   for (const bool vectorizes : {false, true}) {
     Schedule s = product("f", "c");
     const LoopRef terms = tile_and_mark(s, "c", "test_matrices", 2, 2);
-    const Value init =
+    const TraceValue init =
         s.apply("decompose_reduction", {s.apply("block", {std::string("c")}), terms});
     rewrite_tensorize({&s, 1}, vectorizes);
     EXPECT_FALSE(has_marks(s));

@@ -1,0 +1,169 @@
+#include "rules/cpu/rules.h"
+
+#include "analysis/blocks.h"
+#include "analysis/conditions.h"
+#include "rules/cpu/row_rule.h"
+#include "rules/inline_rule.h"
+#include "rules/rewrite_tensorize.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+/// Takes the stages from the last to the first, and gives each the producers that it can fuse.
+class StageFuser {
+ public:
+  StageFuser(Script& script, const std::optional<Panels>& panels)
+      : s_(script), graph_(script), scans_(scan_nests(script.func())), taken_(graph_.nodes.size()) {
+    graph_.knowledge.panels = panels;
+    for (size_t i = 0; i < size(); ++i)
+      taken_[i] = has_empty_axis(*node(i).block, AxisKind::spatial);
+  }
+
+  size_t size() const { return taken_.size(); }
+
+  /// Returns why the rules were refused, if they were. The stage then has plain loops, and those
+  /// that it would have fused are scheduled on their own.
+  std::optional<std::string> schedule_or_fall_back(size_t root) {
+    auto refusal = refusal_of([&] { schedule(root); });
+    if (refusal) {
+      taken_[root] = true;
+      schedule_plainly(s_, block(root));
+    }
+    return refusal;
+  }
+
+  void schedule(size_t root) {
+    if (taken_[root]) return;
+    taken_[root] = true;
+    if (node(root).form != StageForm::regular) {
+      schedule_apart(root);
+      return;
+    }
+    // Only the rules of legality know for sure whether stages can share loops.
+    if (refusal_of([&] { schedule_fused(root); }))
+      schedule_stage(s_, graph_.knowledge, Stage(s_, block(root)), {});
+  }
+
+ private:
+  /// As the script's, and gives back the stages that were taken.
+  std::optional<std::string> refusal_of(FunctionRef<void()> steps) {
+    const std::vector<bool> before = taken_;
+    auto refusal = s_.refusal_of(steps);
+    if (refusal) taken_ = before;
+    return refusal;
+  }
+
+  void schedule_fused(size_t root) {
+    if (const auto updates = updates_ending_at(s_.func(), graph_, root, taken_); !updates.empty()) {
+      for (const size_t update : updates) taken_[update] = true;
+      schedule_updates(s_, graph_, updates);
+      return;
+    }
+    const std::optional<size_t> anchor = graph_.anchor_of(root);
+    const RowGroup group = choose_group(root, anchor);
+    if (!is_trivial(group, anchor)) {
+      for (const auto& member : group.members) taken_[member.first] = true;
+      schedule_rows(s_, graph_, group);
+    } else if (anchor) {
+      schedule_with_companions(*anchor, root);
+    } else {
+      schedule_map(s_, Stage(s_, block(root)), {});
+    }
+  }
+
+  void schedule_apart(size_t index) {
+    const Block& stage = *node(index).block;
+    const StageForm form = node(index).form;
+    if (form == StageForm::start && !is_idle(s_.func(), stage))
+      schedule_map(s_, Stage(s_, block(index)), {});
+    if (form == StageForm::scatter) schedule_scatter(s_, block(index));
+    if (form == StageForm::sort) schedule_sort(s_, Stage(s_, block(index)));
+    for (const ScanNest& nest : scans_) {
+      if (nest.stages.back() == stage.name) schedule_scan(s_, graph_.knowledge, nest);
+    }
+  }
+
+  void schedule_with_companions(size_t anchor, size_t root) {
+    taken_[anchor] = true;
+    Companions companions;
+    if (root != anchor) companions.epilogue = block(root);
+    for (const size_t producer : node(anchor).producers) {
+      // An epilogue does best on the tile that it follows.
+      if (!is_private_map(producer) || graph_.reduction_behind(producer)) continue;
+      taken_[producer] = true;
+      companions.producers.push_back(block(producer));
+    }
+    schedule_reduction(s_, graph_.knowledge, Stage(s_, block(anchor)), {}, companions);
+  }
+
+  const StageGraph::Node& node(size_t index) const { return graph_.nodes[index]; }
+  BlockRef block(size_t index) { return s_.block(node(index).block->name); }
+
+  bool is_private_map(size_t index) const {
+    return !taken_[index] && graph_.is_private_map(index) && node(index).profile.selectors.empty();
+  }
+
+  /// Whether a group has nothing that the reduction rule would not fuse by itself.
+  bool is_trivial(const RowGroup& group, std::optional<size_t> anchor) const {
+    return all_of(group.members, [&](const auto& entry) {
+      const size_t member = entry.first;
+      return member == group.root || member == anchor ||
+             (anchor && is_private_map(member) && node(member).readers[0] == *anchor);
+    });
+  }
+
+  RowGroup choose_group(size_t root, std::optional<size_t> anchor) {
+    RowGroup full = grow_row_group(graph_, s_.target(), root, taken_, true);
+    const auto is_contraction = [&](const auto& member) {
+      return node(member.first).profile.is_contraction();
+    };
+    if (is_trivial(full, anchor) || !any_of(full.members, is_contraction)) return full;
+    const bool fits = contractions_fit(graph_, s_.target(), full);
+    if (s_.decide_whether(node(root).block->name + ".fuse", fits)) return full;
+    if (anchor && node(*anchor).profile.is_contraction()) return {root};
+    return grow_row_group(graph_, s_.target(), root, taken_, false);
+  }
+
+  Script& s_;
+  StageGraph graph_;
+  std::vector<ScanNest> scans_;
+  std::vector<bool> taken_;
+};
+
+}  // namespace
+
+std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusal,
+                                         const std::optional<Panels>& panels, Ambition ambition) {
+  if (ambition == Ambition::none) return {};
+  Script script(schedule);
+  if (ambition == Ambition::plain) {
+    for (const StageGraph::Node& node : StageGraph(script).nodes) {
+      if (!is_idle(script.func(), *node.block))
+        schedule_plainly(script, script.block(node.block->name));
+    }
+    return {};
+  }
+
+  std::vector<std::string> refusals;
+  const auto note = [&](std::optional<std::string> refusal) {
+    if (refusal) refusals.push_back(*std::move(refusal));
+  };
+  const auto attempt = [&](FunctionRef<void()> steps) {
+    on_refusal == OnRefusal::fail ? steps() : note(script.refusal_of(steps));
+  };
+  attempt([&] { separate_padding(script); });
+  attempt([&] { share_terms(script); });
+  attempt([&] { rewrite_convolutions(script); });
+  if (ambition == Ambition::full) attempt([&] { choose_intrinsics(script); });
+  attempt([&] { inline_stages(script); });
+  StageFuser fuser(script, panels);
+  for (size_t root = fuser.size(); root-- > 0;) {
+    on_refusal == OnRefusal::fail ? fuser.schedule(root) : note(fuser.schedule_or_fall_back(root));
+  }
+  script.finish(attempt);
+  attempt([&] { rewrite_tensorize({&schedule, 1}); });
+  return refusals;
+}
+
+}  // namespace tw
