@@ -29,7 +29,7 @@ bool Drawer::attempt(FunctionRef<void()> move) {
   }
 }
 
-Value Drawer::apply(std::string_view name, const List& operands) {
+TraceValue Drawer::apply(std::string_view name, const List& operands) {
   const auto position = static_cast<size_t>(find_primitive(name) - primitives().data());
   ++tally_.tried.at(position);
   const Func before = schedule_.func();

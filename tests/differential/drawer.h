@@ -11,11 +11,11 @@
 
 namespace tw::differential {
 
-using List = Value::List;
+using List = TraceValue::List;
 
 inline constexpr std::array kFactors = {1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8, 8, 16};
 
-inline Value text(std::string_view word) { return std::string(word); }
+inline TraceValue text(std::string_view word) { return std::string(word); }
 
 /// Ends a move: a step of it was refused, or it has nothing to work on.
 struct Abandoned {};
@@ -50,7 +50,7 @@ class Drawer {
 
   /// Makes a move as far as it goes, and says whether that was to its end.
   static bool attempt(FunctionRef<void()> move);
-  Value apply(std::string_view name, const List& operands);
+  TraceValue apply(std::string_view name, const List& operands);
   List apply_for_list(std::string_view name, const List& operands) {
     return std::get<List>(apply(name, operands));
   }
@@ -76,18 +76,18 @@ class Drawer {
   Stage reduction() {
     return stage([](const Stage& s) { return s.reduces; });
   }
-  Value block(const std::string& name) { return apply("block", {name}); }
+  TraceValue block(const std::string& name) { return apply("block", {name}); }
   List loops(const std::string& name) { return apply_for_list("loops", {block(name)}); }
-  Value any_loop() { return pick(loops(stage().name)); }
-  Value loop_or_block() { return random_.chance(0.5) ? any_loop() : block(stage().name); }
-  Value scope() { return text(random_.chance(0.5) ? "local" : "global"); }
+  TraceValue any_loop() { return pick(loops(stage().name)); }
+  TraceValue loop_or_block() { return random_.chance(0.5) ? any_loop() : block(stage().name); }
+  TraceValue scope() { return text(random_.chance(0.5) ? "local" : "global"); }
 
   /// Most often the first of `items`.
-  Value leading(const List& items) {
+  TraceValue leading(const List& items) {
     return random_.chance(0.7) && !items.empty() ? items[0] : pick(items);
   }
 
-  Value factor() {
+  TraceValue factor() {
     if (random_.chance(0.9)) return random_.pick(kFactors);
     return apply("sample_categorical", {List{2, 3, 4, 8}, List{0.1, 0.2, 0.3, 0.4}});
   }
