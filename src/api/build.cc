@@ -35,8 +35,13 @@ Build::Build(const Compilation& compilation, Blueprint blueprint, ScheduleChoice
 void Build::prepare() {
   const Machine& machine = settings_.machine;
   if (machine.interpreted) {
-    for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel)
-      interpreted_.push_back(place_buffers(schedules(kernel).back().schedule.func()));
+    for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
+      try {
+        interpreted_.push_back(place_buffers(schedules(kernel).back().schedule.func()));
+      } catch (const Error& error) {
+        throw Error(reworded(blueprint_, kernel, error.what()));
+      }
+    }
   } else if (!machine.defers_code()) {
     plan();
   } else if (choice_.by_hand) {

@@ -93,7 +93,7 @@ Signature::Signature(const Interface& interface, const std::set<std::string>& co
     const auto tensor = sources.tensors.find(operand.name);
     if (tensor == sources.tensors.end()) continue;
     check_shape(operand, tensor->second, sampled_);
-    region_of(operand, tensor->second);
+    end_of(operand, tensor->second);
   }
   for (Operand& operand : inputs_) fold(operand);
   if (!interface.is_kernel) return;

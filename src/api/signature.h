@@ -14,7 +14,6 @@
 #include "arith/size_conditions.h"
 #include "front/lang/source.h"
 #include "front/source.h"
-#include "runtime/core/overlap.h"
 #include "tilewright/compile.h"
 
 namespace tw {
@@ -114,7 +113,8 @@ class Signature {
                   std::span<int64_t> values) const;
   void check_shape(const Operand& operand, const TensorView& tensor,
                    std::span<const int64_t> values) const;
-  static tw_region region_of(const Operand& operand, const TensorView& tensor);
+  /// Checks where its data is, and gives the address after its last byte.
+  static uintptr_t end_of(const Operand& operand, const TensorView& tensor);
   void require_met(std::span<const int64_t> values) const;
   void check_memory(const KernelCall& call) const;
   Device device_of_call(const KernelCall& call, Device usual) const;

@@ -3,6 +3,7 @@
 #include "ir/evaluate.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
+#include "runtime/core/overlap.h"
 #include "runtime/device.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
@@ -10,9 +11,8 @@
 namespace tw {
 namespace {
 
-void check_count(const std::string& kernel, const char* verb, const char* noun,
-                 std::span<const TensorInfo> expected, size_t given) {
-  if (given == expected.size()) return;
+[[noreturn]] void refuse_count(const std::string& kernel, const char* verb, const char* noun,
+                               std::span<const TensorInfo> expected, size_t given) {
   const auto names = mapped(expected, [](const TensorInfo& info) { return info.name; });
   fail("'{}' {} {} {}{}{}, but the call has {}", kernel, verb, names.size(), noun,
        names.size() == 1 ? "" : "s", names.empty() ? "" : " (" + joined(names) + ")", given);
@@ -20,26 +20,22 @@ void check_count(const std::string& kernel, const char* verb, const char* noun,
 
 }  // namespace
 
-tw_region Signature::region_of(const Operand& operand, const TensorView& tensor) {
+uintptr_t Signature::end_of(const Operand& operand, const TensorView& tensor) {
   const std::string& title = operand.title;
   const int64_t element_bytes = operand.element_bytes;
   const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-  // All CUDA devices have one space of addresses.
-  const auto ending = [&](uintptr_t end) {
-    return tw_region{begin, end, 0, static_cast<uint8_t>(tensor.device.kind), operand.is_written};
-  };
-  if (contains(tensor.shape, 0)) return ending(begin);
+  if (contains(tensor.shape, 0)) return begin;
   int64_t bytes = element_bytes;
   for (const int64_t extent : tensor.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) fail("{} is too large", title);
   }
   if (begin == 0) fail("the data of {} is a null pointer", title);
   // OpenCL has handles in place of addresses.
-  if (tensor.device.kind == Device::Kind::opencl) return ending(begin + 1);
+  if (tensor.device.kind == Device::Kind::opencl) return begin + 1;
   if ((begin & (element_bytes - 1)) != 0) {
     fail("the data of {} is not aligned to {} bytes", title, element_bytes);
   }
-  return ending(begin + bytes);
+  return begin + bytes;
 }
 
 std::string Signature::explain(const Expr& extent, std::span<const int64_t> values) const {
@@ -108,7 +104,8 @@ void Signature::check_shape(const Operand& operand, const TensorView& tensor,
 }
 
 void Signature::bind(std::span<const TensorView> inputs, std::span<int64_t> values) const {
-  check_count(name_, "takes", "input", input_infos_, inputs.size());
+  if (inputs.size() != inputs_.size())
+    refuse_count(name_, "takes", "input", input_infos_, inputs.size());
   std::copy(fixed_.begin(), fixed_.end(), values.begin());
   for (size_t i = 0; i < inputs.size(); ++i) {
     check_type(inputs_[i], inputs[i]);
@@ -141,7 +138,8 @@ std::vector<Shape> Signature::output_shapes(std::span<const int64_t> values) con
 Device Signature::check_call(const KernelCall& call, std::span<const int64_t> values,
                              Device usual) const {
   require_met(values);
-  check_count(name_, "gives", "output", output_infos_, call.outputs.size());
+  if (call.outputs.size() != outputs_.size())
+    refuse_count(name_, "gives", "output", output_infos_, call.outputs.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
     check_type(outputs_[i], call.outputs[i]);
     check_shape(outputs_[i], call.outputs[i], values);
@@ -158,8 +156,10 @@ void Signature::check_memory(const KernelCall& call) const {
   };
   SmallBuffer<tw_region, 128> regions(count);
   for (int32_t i = 0; i < count; ++i) {
-    regions[i] = region_of(operand(i), i < first ? call.inputs[i] : call.outputs[i - first]);
-    regions[i].position = i;
+    const TensorView& tensor = i < first ? call.inputs[i] : call.outputs[i - first];
+    // All CUDA devices have one space of addresses.
+    regions[i] = {reinterpret_cast<uintptr_t>(tensor.data), end_of(operand(i), tensor), i,
+                  static_cast<uint8_t>(tensor.device.kind), operand(i).is_written};
   }
   std::ranges::sort(regions.span(), [](const tw_region& a, const tw_region& b) {
     return tw_region_precedes(&a, &b);
@@ -171,6 +171,8 @@ void Signature::check_memory(const KernelCall& call) const {
 }
 
 Device Signature::device_of_call(const KernelCall& call, Device usual) const {
+  const auto is_on_host = [](const TensorView& tensor) { return is_host(tensor.device); };
+  if (all_of(call.inputs, is_on_host) && all_of(call.outputs, is_on_host)) return usual;
   Device device = usual;
   const Operand* first = nullptr;
   const auto check = [&](const Operand& operand, const TensorView& tensor) {

@@ -197,18 +197,18 @@ void execute_on_program(const Arguments& args, std::shared_ptr<Cluster> cluster)
     return Internals::wrap(
         std::make_shared<CompiledKernel>(std::move(compilation), std::move(tuned.build)));
   };
-  switch (interrupted() ? Command::tune : command) {
-    case Command::run: run(compile(), request, summary); break;
-    case Command::build: build(compile(), args.output, summary); break;
-    case Command::bench:
+  if (!interrupted()) {
+    if (command == Command::run) {
+      run(compile(), request, summary);
+    } else if (command == Command::build) {
+      build(compile(), args.output, summary);
+    } else if (command == Command::bench) {
       bench(std::move(compilation), std::move(tuned.build), request, summary);
-      break;
-    case Command::show:
+    } else if (command == Command::show) {
       summary.showed(args.stage, tuned.build != nullptr
                                      ? tuned.build->source(args.stage)
                                      : source_before_a_call(compilation, args.stage));
-      break;
-    default: break;
+    }
   }
   summary.print();
 }

@@ -355,7 +355,8 @@ def test_what_cannot_be_exported_or_loaded(matmul, tmp_path):
 
 
 def test_a_failed_or_interrupted_export_leaves_the_files_alone(command_path, tmp_path):
-    old = {"libx.so": "old library", "x.h": "old header"}
+    # Any other header would be refused before the faults below could occur.
+    old = {"libx.so": "old library", "x.h": "/*\n * 'old'. Written by Tilewright.\n */\n"}
     folder = tmp_path / "out"
     folder.mkdir()
     for name, text in old.items():

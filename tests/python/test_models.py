@@ -73,6 +73,24 @@ def test_an_input_that_decides_a_shape_specialises_the_call(tmp_path):
     assert fixed(x).shape == (4, 3)
 
 
+@pytest.mark.parametrize("target", ["cpu", "interp"])
+def test_inputs_after_one_that_decides_a_shape_keep_their_places(target):
+    b = Builder()
+    x, shape = b.input("x", ["rows", 6]), b.input("shape", [2], np.int64)
+    model = b.model(b("Sub", b("Reshape", x, shape), b.input("y", ["width"])))
+    compiled = tw.compile(model, target=target, sizes={"rows": (1, 4)})
+    for rows, width in ((2, 3), (3, 2), (4, 3)):
+        x, y = b.random(rows, 6), b.random(width)
+        expected = x.reshape(-1, width) - y
+        np.testing.assert_array_equal(compiled(x, np.array([-1, width]), y), expected, strict=True)
+
+
+def test_a_models_size_is_named_with_its_origin():
+    fixed = tw.compile(small_model(), sizes={"rows": 2})
+    with pytest.raises(tw.Error, match="axis 0 must be rows = 2 as given"):
+        fixed(np.ones((3, 64), np.float32))
+
+
 def test_an_input_of_no_stated_rank_takes_any():
     b = Builder()
     compiled = tw.compile(b.model(b("Neg", b.input("x", None))))
@@ -89,6 +107,8 @@ def test_wrong_use_is_named():
         tw.compile(small_model(), trials=2)
     with pytest.raises(tw.Error, match=r"model.*by hand"):
         tw.Schedule(small_model())
+    with pytest.raises(tw.Error, match=r"model.*by hand"):
+        tw.compile(small_model(), sizes={"rows": 2}, space=print, trials=2)
     with pytest.raises(tw.Error, match="kernel"):
         tw.compile(small_model(), kernel="first")
 
