@@ -228,8 +228,11 @@ program::Program Compilation::instantiate(const Binding& binding) const {
 
 program::Program Compilation::instantiate(const Binding& binding,
                                           std::span<const int64_t> values) const {
-  // A kernel requires nothing of its sizes, and its faults point into its text.
-  if (interface_.is_kernel) return instantiate(binding);
+  if (interface_.is_kernel) {
+    // It requires only that its outputs can exist. Any other fault points into its text.
+    signature_.output_shapes(values);
+    return instantiate(binding);
+  }
   std::optional<std::string> fault;
   try {
     program::Program program = instantiate(binding);
