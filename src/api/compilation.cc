@@ -237,7 +237,7 @@ program::Program Compilation::instantiate(const Binding& binding,
   try {
     program::Program program = instantiate(binding);
     Signature own = signature_;
-    own.require(program.sizing()->requirements);
+    own.require(program.sizing->requirements);
     fault = own.unmet(values);
     if (!fault) return program;
   } catch (const Error& error) {

@@ -96,7 +96,7 @@ void run(const Kernel& kernel, const Request& request, Summary& summary) {
 /// A size that has a range is that of the inputs, or else as great as it can be.
 SizeValues sizes_to_time(const Compilation& compilation) {
   const Binding binding = compilation.binding("timing");
-  const auto sizing = compilation.instantiate(binding).sizing();
+  const auto sizing = compilation.instantiate(binding).sizing;
   const std::vector<int64_t> values = sizing->example(compilation.signature().sampled(), 1);
   SizeValues sizes;
   for (const auto& [name, range] : binding.sizes) sizes[name] = range.lo;

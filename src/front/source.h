@@ -11,6 +11,7 @@
 #include "arith/interval.h"
 #include "ir/func.h"
 #include "program/program.h"
+#include "program/sizes/sizing.h"
 #include "runtime/tensor.h"
 #include "support/protected_files.h"
 

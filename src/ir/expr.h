@@ -286,7 +286,7 @@ struct WarpShuffle {
 
 // The last two are found only in a program, before it is cut into stages.
 
-/// `start <= var < end`. Each bound is an `index` or an `i64`, and may read tensors.
+/// `start <= var < end`, from 0 if `start` is empty. A bound is an `index` or an `i64`.
 struct IndexRange {
   Var var;
   Expr start;

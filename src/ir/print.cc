@@ -6,43 +6,12 @@
 #include <map>
 
 #include "ir/intrinsic.h"
+#include "ir/precedence.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
-
-// Python's precedences.
-enum Precedence : uint8_t {
-  kChoice,
-  kOr,
-  kAnd,
-  kNot,
-  kCompare,
-  kBitOr,
-  kBitXor,
-  kBitAnd,
-  kShift,
-  kSum,
-  kProduct,
-  kSign,
-  kPower,
-  kAtom
-};
-
-Precedence precedence_of(BinaryOp op) {
-  switch (op) {
-    case BinaryOp::add:
-    case BinaryOp::sub: return kSum;
-    case BinaryOp::pow: return kPower;
-    case BinaryOp::bit_and: return kBitAnd;
-    case BinaryOp::bit_or: return kBitOr;
-    case BinaryOp::bit_xor: return kBitXor;
-    case BinaryOp::shl:
-    case BinaryOp::shr: return kShift;
-    default: return is_comparison(op) ? kCompare : kProduct;
-  }
-}
 
 class Printer {
  public:
@@ -51,7 +20,7 @@ class Printer {
 
   std::string take() { return std::move(text_); }
 
-  std::string expr(const Expr& e, int around = kChoice) {
+  std::string expr(const Expr& e, Precedence around = Precedence::choice) {
     if (!e.defined()) return "none";
     const auto [text, precedence] = spell(e);
     return precedence < around ? "(" + text + ")" : text;
@@ -101,14 +70,14 @@ class Printer {
   }
 
  private:
-  using Spelling = std::pair<std::string, int>;
+  using Spelling = std::pair<std::string, Precedence>;
 
   std::string list(const std::vector<Expr>& items) {
     return joined(mapped(items, [&](const Expr& e) { return expr(e); }));
   }
 
   Spelling call(std::string_view name, const std::vector<Expr>& arguments) {
-    return {fmt::format("{}({})", name, list(arguments)), kAtom};
+    return {fmt::format("{}({})", name, list(arguments)), Precedence::atom};
   }
 
   std::string element(const Buffer& buffer, const std::vector<Expr>& indices,
@@ -130,43 +99,45 @@ class Printer {
       text = is_unsigned(e.dtype()) ? std::to_string(static_cast<uint64_t>(value))
                                     : std::to_string(value);
     }
-    return {text, text[0] == '-' ? kSign : kAtom};
+    return {text, text[0] == '-' ? Precedence::sign : Precedence::atom};
   }
 
   Spelling spell(const Unary& node, bool logical) {
-    if (logical) return {"not " + expr(node.a, kNot), kNot};
+    if (logical) return {"not " + expr(node.a, Precedence::logical_not), Precedence::logical_not};
     if (node.op != UnaryOp::neg && node.op != UnaryOp::invert)
       return call(name_of(node.op), {node.a});
-    return {std::string(name_of(node.op)) + expr(node.a, kSign), kSign};
+    return {std::string(name_of(node.op)) + expr(node.a, Precedence::sign), Precedence::sign};
   }
 
   Spelling spell(const Binary& node, bool logical) {
     std::string_view op = name_of(node.op);
     if (node.op == BinaryOp::min || node.op == BinaryOp::max) return call(op, {node.a, node.b});
-    int level = precedence_of(node.op);
+    Precedence level = precedence_of(node.op);
     if (logical && (node.op == BinaryOp::bit_and || node.op == BinaryOp::bit_or)) {
-      level = node.op == BinaryOp::bit_and ? kAnd : kOr;
+      level = node.op == BinaryOp::bit_and ? Precedence::logical_and : Precedence::logical_or;
       op = node.op == BinaryOp::bit_and ? "and" : "or";
     }
-    const int left = level == kCompare || level == kPower ? level + 1 : level;
-    return {fmt::format("{} {} {}", expr(node.a, left), op, expr(node.b, level + 1)), level};
+    const Precedence left =
+        level == Precedence::comparison || level == Precedence::power ? tighter_than(level) : level;
+    return {fmt::format("{} {} {}", expr(node.a, left), op, expr(node.b, tighter_than(level))),
+            level};
   }
 
   Spelling spell(const Expr& e) {
     const bool logical = e.dtype() == DType::boolean;
     if (const auto* v = e.as<Variable>()) {
-      return {names_.contains(v->id) ? names_[v->id] : v->name, kAtom};
+      return {names_.contains(v->id) ? names_[v->id] : v->name, Precedence::atom};
     }
     if (const auto* node = e.as<Unary>()) return spell(*node, logical);
     if (const auto* node = e.as<Binary>()) return spell(*node, logical);
     if (const auto* node = e.as<Cast>()) return call(name_of(e.dtype()), {node->value});
     if (const auto* node = e.as<Select>()) {
-      return {fmt::format("{} if {} else {}", expr(node->if_true, kOr), expr(node->condition, kOr),
-                          expr(node->if_false)),
-              kChoice};
+      return {fmt::format("{} if {} else {}", expr(node->if_true, Precedence::logical_or),
+                          expr(node->condition, Precedence::logical_or), expr(node->if_false)),
+              Precedence::choice};
     }
     if (const auto* node = e.as<Load>()) {
-      return {element(node->buffer, node->indices, node->mask), kAtom};
+      return {element(node->buffer, node->indices, node->mask), Precedence::atom};
     }
     if (const auto* node = e.as<CheckedIndex>())
       return call("checked", {node->value, node->extent});
@@ -188,7 +159,8 @@ class Printer {
       static constexpr std::array kNames = {"call_arena", "worker_arena", "stream"};
       return call(kNames.at(static_cast<size_t>(node->kind)), node->arguments);
     }
-    if (const auto* node = e.as<ThreadIndex>()) return {std::string(name_of(node->axis)), kAtom};
+    if (const auto* node = e.as<ThreadIndex>())
+      return {std::string(name_of(node->axis)), Precedence::atom};
     if (const auto* node = e.as<WarpShuffle>()) {
       return call("shuffle_xor", {node->value, node->lane_mask});
     }

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "front/lang/text_source.h"
 #include "ir/build.h"
-#include "ir/rewrite.h"
 #include "runtime/parallel.h"
 #include "support/lists.h"
 
@@ -28,30 +26,29 @@ std::vector<PlanLimit> limits_of_intermediates(const Func& plain) {
   return limits;
 }
 
-/// Makes `kernel` the only step of `plan`, which has its sizes already.
-KernelSpec add_only_step(const BoundKernel& kernel, Arithmetic arithmetic, Plan& plan) {
-  KernelSpec spec{kernel.text, kernel.binding.sizes, {}, plan.target, arithmetic};
+/// Makes the kernel the only step of `plan`, which has its sizes already.
+KernelSpec add_only_step(const program::Program& kernel, Arithmetic arithmetic, Plan& plan) {
+  KernelSpec spec{KernelSource(kernel), {}, {}, plan.target, arithmetic};
+  for (const Size& size : plan.sizes) {
+    if (size.lo > 0 || size.hi < kMaxExtent) spec.sizes[size.var->name] = {size.lo, size.hi};
+  }
   PlanStep& step = plan.steps.emplace_back();
-  for (const Param& param : kernel.text.signature().params) {
-    const auto constant = kernel.binding.constants.find(param.buffer->name);
-    if (constant == kernel.binding.constants.end()) {
+  // Its first ops are its inputs.
+  for (size_t i = 0; const Param& param : spec.source.signature().params) {
+    const auto* constant =
+        is_given(param.role) ? kernel.ops()[i++].as<program::Constant>() : nullptr;
+    if (constant == nullptr) {
       step.operands.push_back(PlanOperand::parameter(std::ssize(plan.params)));
       plan.params.push_back(param);
     } else {
       step.operands.push_back(PlanOperand::constant(std::ssize(plan.constants)));
-      plan.constants.push_back(constant->second);
-      spec.constants.insert(constant->first);
+      plan.constants.push_back(constant->elements);
+      spec.constants.insert(param.buffer->name);
     }
   }
   const Func plain = plain_schedule(spec).func();
-  const auto name = [](const Size& size) { return size.var->name; };
-  Substitution outward;
-  for (const Size& open : plain.sizes) {
-    step.sizes.emplace_back(std::ranges::find(plan.sizes, name(open), name)->var);
-    outward.emplace_back(open.var, step.sizes.back());
-  }
+  step.sizes = mapped(plain.sizes, [](const Size& size) -> Expr { return size.var; });
   plan.limits = limits_of_intermediates(plain);
-  for (PlanLimit& limit : plan.limits) limit.value = substitute(std::move(limit.value), outward);
   return spec;
 }
 
@@ -64,11 +61,11 @@ const PlanStep& first_step_of(const Blueprint& blueprint, size_t kernel) {
 
 Blueprint make_blueprint(std::string name, const program::Program& program, const Target& target,
                          Arithmetic arithmetic) {
-  if (program.kernel == nullptr)
+  if (program.origins == nullptr)
     return blueprint_of_model(std::move(name), program, target, arithmetic);
-  Plan plan{std::move(name), target, program.sizing()->named};
-  KernelSpec spec = add_only_step(*program.kernel, arithmetic, plan);
-  return {std::move(plan), {std::move(spec)}, {0}, program.sizing(), /*is_kernel=*/true};
+  Plan plan{std::move(name), target, program.sizing->named};
+  KernelSpec spec = add_only_step(program, arithmetic, plan);
+  return {std::move(plan), {std::move(spec)}, {0}, program.sizing, /*is_kernel=*/true};
 }
 
 const std::string& label_of(const Blueprint& blueprint, size_t kernel) {

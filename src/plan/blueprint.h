@@ -8,6 +8,7 @@
 
 #include "plan/plan.h"
 #include "program/program.h"
+#include "program/sizes/sizing.h"
 #include "support/arithmetic.h"
 
 namespace tw {
@@ -29,8 +30,8 @@ Blueprint make_blueprint(std::string name, const program::Program& program, cons
                          Arithmetic arithmetic);
 /// What that does for a model: it optimizes and fuses it, folds its constants, and plans its
 /// memory.
-Blueprint blueprint_of_model(std::string name, const program::Program& graph, const Target& target,
-                             Arithmetic arithmetic);
+Blueprint blueprint_of_model(std::string name, const program::Program& program,
+                             const Target& target, Arithmetic arithmetic);
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);

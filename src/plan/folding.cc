@@ -10,13 +10,11 @@
 namespace tw {
 namespace {
 
-using program::Node;
-
 // The interpreter takes this many steps in about the time that compiling a small kernel does.
 constexpr double kMostInterpreted = 100'000;
 
-Shape fixed_shape(const Node& node) {
-  return mapped(node.shape, [](const Expr& extent) { return as_int(extent).value_or(0); });
+Shape fixed_shape(const Buffer& tensor) {
+  return mapped(tensor->shape, [](const Expr& extent) { return as_int(extent).value_or(0); });
 }
 
 double count_points(const Func& func) {
@@ -33,7 +31,7 @@ double count_points(const Func& func) {
 
 }  // namespace
 
-KernelSource parse_fused(const program::FusedKernel& kernel) {
+KernelSource parse_fused(const program::Unit& kernel) {
   try {
     return KernelSource::parse(kernel.text, std::string(program::kFusedFile));
   } catch (const Error& error) {
@@ -41,21 +39,18 @@ KernelSource parse_fused(const program::FusedKernel& kernel) {
   }
 }
 
-FoldedConstants::FoldedConstants(const program::Program& graph) : graph_(graph) {
-  for (const program::Value value : graph.values()) {
-    const Node& node = graph[value];
-    if (node.kind != Node::Kind::constant) continue;
-    tensors_[value] =
-        Tensor(node.dtype, fixed_shape(node), std::const_pointer_cast<std::byte>(node.data));
+FoldedConstants::FoldedConstants(const program::Program& program) {
+  for (const program::Op& op : program.ops()) {
+    if (const auto* constant = op.as<program::Constant>()) tensors_[op.tensor] = constant->elements;
   }
 }
 
-void FoldedConstants::fold(const program::FusedKernel& kernel) {
+void FoldedConstants::fold(const program::Unit& kernel) {
   const KernelSource source = parse_fused(kernel);
   try {
-    const program::Value result = kernel.operands.back();
-    if (!has(result)) tensors_[result] = Tensor(graph_[result].dtype, fixed_shape(graph_[result]));
-    const auto addresses = mapped(kernel.operands, [&](program::Value operand) -> void* {
+    const Buffer& result = kernel.operands.back();
+    if (!has(result)) tensors_[result] = Tensor(result->dtype, fixed_shape(result));
+    const auto addresses = mapped(kernel.operands, [&](const Buffer& operand) -> void* {
       return tensors_.at(operand).data();
     });
     if (!routines_.contains(kernel.text)) {

@@ -1,4 +1,4 @@
-// Constant folding: the kernels of a graph that depend on no input are run while it is compiled.
+// Constant folding: the kernels of a program that depend on no input are run while it is compiled.
 #pragma once
 
 #include <map>
@@ -6,28 +6,27 @@
 #include <string>
 
 #include "plan/routine.h"
-#include "program/partition/kernels.h"
+#include "program/partition/units.h"
 #include "runtime/tensor.h"
 
 namespace tw {
 
 /// Throws an `Error` that begins with the kernel's label if its text is refused.
-KernelSource parse_fused(const program::FusedKernel& kernel);
+KernelSource parse_fused(const program::Unit& kernel);
 
 class FoldedConstants {
  public:
-  /// It starts with the graph's own constants. The graph must outlive it.
-  explicit FoldedConstants(const program::Program& graph);
+  /// It starts with the program's own constants.
+  explicit FoldedConstants(const program::Program& program);
 
   /// Runs a kernel whose operands it has, on this machine whatever the model's target is.
-  void fold(const program::FusedKernel& kernel);
+  void fold(const program::Unit& kernel);
 
-  bool has(program::Value value) const { return tensors_.contains(value); }
-  const Tensor& operator[](program::Value value) const { return tensors_.at(value); }
+  bool has(const Buffer& tensor) const { return tensors_.contains(tensor); }
+  const Tensor& operator[](const Buffer& tensor) const { return tensors_.at(tensor); }
 
  private:
-  const program::Program& graph_;
-  std::map<program::Value, Tensor> tensors_;
+  std::map<Buffer, Tensor> tensors_;
   std::map<std::string, Routine> routines_;  // By their text.
 };
 

@@ -4,46 +4,43 @@
 #include "ir/build.h"
 #include "plan/blueprint.h"
 #include "plan/folding.h"
-#include "program/partition/kernels.h"
+#include "program/dataflow.h"
+#include "program/partition/units.h"
 #include "program/passes/passes.h"
-#include "program/rebuild.h"
 #include "support/arena.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-using program::FusedKernel;
-using program::Node;
-using program::Program;
-using program::Value;
+using program::Unit;
 
 /// Its bytes at the largest sizes.
-int64_t most_bytes(const Program& graph, const Node& node) {
-  const Facts facts = graph.facts();
-  const Shape shape = mapped(node.shape, [&](const Expr& extent) {
+int64_t most_bytes(const program::Program& program, const Buffer& tensor) {
+  const Facts facts = program.facts();
+  const Shape shape = mapped(tensor->shape, [&](const Expr& extent) {
     return std::max<int64_t>(facts.bounds(extent).hi, 0);
   });
-  return byte_size(node.dtype, shape);
+  return byte_size(tensor->dtype, shape);
 }
 
 class Planner {
  public:
-  Planner(const Program& imported, Blueprint& blueprint, Arithmetic arithmetic)
+  Planner(const program::Program& imported, Blueprint& blueprint, Arithmetic arithmetic)
       : imported_(imported),
-        graph_(program::optimize(imported, blueprint.plan.target, arithmetic)),
-        sizing_(*imported.sizing()),
+        program_(program::optimize(imported, blueprint.plan.target, arithmetic)),
+        sizing_(*imported.sizing),
         blueprint_(blueprint),
         plan_(blueprint.plan),
         arithmetic_(arithmetic),
-        constants_(graph_) {}
+        constants_(program_) {}
 
   void run() && {
     declare_parameters();
-    for (const FusedKernel& kernel : program::fuse(graph_)) {
+    for (const Unit& kernel : program::partition(program_)) {
       if (kernel.is_folded) {
         constants_.fold(kernel);
-      } else if (most_bytes(graph_, graph_[kernel.operands.back()]) > 0) {
+      } else if (most_bytes(program_, kernel.operands.back()) > 0) {
         add_step(kernel);
       }
     }
@@ -56,29 +53,30 @@ class Planner {
     plan_.sizes = sizing_.named;
     plan_.requirements = sizing_.requirements;
     const auto declare = [&](const std::string& name, DType dtype, const program::Dims& shape,
-                             Value storage, ParamRole role) {
+                             const Buffer& storage, ParamRole role) {
       places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
       plan_.params.push_back({Buffer(name, dtype, shape), role});
     };
-    const auto inputs_of = [](const Program& graph) {
-      return filtered(graph.values(), [&](Value v) { return graph[v].kind == Node::Kind::input; });
+    const auto inputs_of = [](const program::Program& program) {
+      return filtered(program.ops(),
+                      [](const program::Op& op) { return op.as<program::Input>() != nullptr; });
     };
-    const std::vector<Value> before = inputs_of(imported_);
-    const std::vector<Value> after = inputs_of(graph_);
+    const std::vector<program::Op> before = inputs_of(imported_);
+    const std::vector<program::Op> after = inputs_of(program_);
     for (size_t i = 0; i < before.size(); ++i) {
-      const Node& input = imported_[before[i]];
-      declare(input.label, input.dtype, sizing_.input_shapes.at(input.label), after[i],
+      const Buffer& input = before[i].tensor;
+      declare(input->name, input->dtype, sizing_.input_shapes.at(input->name), after[i].tensor,
               ParamRole::input);
     }
-    for (size_t i = 0; i < imported_.outputs().size(); ++i) {
-      const auto& [name, value] = imported_.outputs()[i];
-      declare(name, imported_[value].dtype,
-              mapped(imported_[value].shape, [&](const Expr& e) { return sizing_.in_named(e); }),
-              program::storage_of(graph_, graph_.outputs()[i].value), ParamRole::output);
+    for (size_t i = 0; i < imported_.outputs.size(); ++i) {
+      const program::Output& output = imported_.outputs[i];
+      declare(output.name, output.tensor->dtype,
+              mapped(output.tensor->shape, [&](const Expr& e) { return sizing_.in_named(e); }),
+              program::storage_of(program_, program_.outputs[i].tensor), ParamRole::output);
     }
   }
 
-  size_t kernel_number(const FusedKernel& kernel) {
+  size_t kernel_number(const Unit& kernel) {
     std::string key = kernel.text;
     for (const std::string& name : kernel.constants) key += " " + name;
     const auto [entry, is_new] = numbers_.emplace(std::move(key), blueprint_.kernels.size());
@@ -94,13 +92,13 @@ class Planner {
 
   size_t size_number(const Size& of_kernel) const {
     const auto name = [](const Size& size) { return size.var->name; };
-    return std::ranges::find(graph_.sizes(), name(of_kernel), name) - graph_.sizes().begin();
+    return std::ranges::find(program_.sizes, name(of_kernel), name) - program_.sizes.begin();
   }
 
-  void add_step(const FusedKernel& kernel) {
+  void add_step(const Unit& kernel) {
     const size_t number = kernel_number(kernel);
     PlanStep step = {kernel.label};
-    for (const Value operand : kernel.operands) step.operands.push_back(place_of(operand));
+    for (const Buffer& operand : kernel.operands) step.operands.push_back(place_of(operand));
     for (const Size& size : blueprint_.kernels[number].source.signature().sizes)
       step.sizes.push_back(sizing_.origins[size_number(size)]);
     step.reword = [glossary = kernel.glossary](const std::string& message) {
@@ -111,14 +109,14 @@ class Planner {
   }
 
   /// In the arena, it has the number of a tenancy until all are known.
-  PlanOperand place_of(Value value) {
-    const auto [entry, is_new] = places_.emplace(value, PlanOperand());
+  PlanOperand place_of(const Buffer& tensor) {
+    const auto [entry, is_new] = places_.emplace(tensor, PlanOperand());
     PlanOperand& place = entry->second;
-    if (is_new && constants_.has(value)) {
+    if (is_new && constants_.has(tensor)) {
       place = PlanOperand::constant(std::ssize(plan_.constants));
-      plan_.constants.push_back(constants_[value]);
+      plan_.constants.push_back(constants_[tensor]);
     } else if (is_new) {
-      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(graph_, graph_[value]));
+      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(program_, tensor));
       tenancies_.push_back({place.bytes, plan_.steps.size()});
     }
     if (place.kind == PlanOperand::Kind::arena) tenancies_[place.place].last = plan_.steps.size();
@@ -135,24 +133,24 @@ class Planner {
     }
   }
 
-  const Program& imported_;
-  const Program graph_;
+  const program::Program& imported_;
+  const program::Program program_;
   const program::Sizing& sizing_;
   Blueprint& blueprint_;
   Plan& plan_;
   Arithmetic arithmetic_;
   FoldedConstants constants_;
   std::map<std::string, size_t> numbers_;
-  std::map<Value, PlanOperand> places_;
+  std::map<Buffer, PlanOperand> places_;
   std::vector<Tenancy> tenancies_;
 };
 
 }  // namespace
 
-Blueprint blueprint_of_model(std::string name, const Program& graph, const Target& target,
-                             Arithmetic arithmetic) {
-  Blueprint blueprint = {.plan = {std::move(name), target}, .sizing = graph.sizing()};
-  Planner(graph, blueprint, arithmetic).run();
+Blueprint blueprint_of_model(std::string name, const program::Program& program,
+                             const Target& target, Arithmetic arithmetic) {
+  Blueprint blueprint = {.plan = {std::move(name), target}, .sizing = program.sizing};
+  Planner(program, blueprint, arithmetic).run();
   return blueprint;
 }
 

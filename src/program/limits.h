@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-namespace tw::lang {
+namespace tw {
 
 /// Of parentheses and square brackets.
 constexpr int kMaxNesting = 64;
@@ -19,4 +19,4 @@ constexpr size_t kMaxParameters = 256;
 constexpr size_t kMaxSizes = 64;
 constexpr size_t kMaxDefinitions = 4096;
 
-}  // namespace tw::lang
+}  // namespace tw

@@ -1,126 +1,121 @@
-// A model as tensors that are each defined by one formula of the kernel language.
+// What every front end produces: tensors that are each defined once, by a typed formula.
+//
+// A program has no loops and no memory, so a pass may change how a result is computed without a
+// proof about either. Its formulas are the IR's expressions, with these rules:
+//
+// - `index` is the type of whatever is made of integer literals, sizes and indices. It has the
+//   arithmetic of `i64`, and may wrap: only `IndexFacts` may hand it to the simplifier.
+// - A subscript or a bound is an `index` or an `i64`. Nothing is known of its range; `to_func`
+//   proves that it is inside its tensor, or has it checked.
+// - `f16` and `bf16` are only stored. Reading one widens it to `f32`, and storing rounds.
+// - `a and b` is `b if a else false`, unless `b` is safe to evaluate anywhere.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstddef>
-#include <cstdint>
+#include <map>
 #include <memory>
-#include <span>
 #include <string>
-#include <string_view>
+#include <unordered_map>
+#include <variant>
 #include <vector>
 
 #include "arith/facts.h"
-#include "front/lang/syntax.h"
-#include "program/sizes/sizing.h"
-
-namespace tw {
-struct BoundKernel;
-}
+#include "ir/func.h"
+#include "runtime/tensor.h"
 
 namespace tw::program {
 
-/// Extents: `index` expressions of the graph's sizes.
+class Origins;
+struct Sizing;
+
+/// Extents or subscripts.
 using Dims = std::vector<Expr>;
+using IndexRanges = std::vector<IndexRange>;
 
-/// A tensor of a graph. It is formatted as the name that formulas read it by: "t12".
-enum class Value : int32_t {};
-
-struct Node {
-  enum class Kind : uint8_t {
-    input,
-    constant,
-    formula,  ///< Each element is `definition.value` at the indices `i0`, `i1`, ...
-    reshape,  ///< The elements of `source`, in row-major order, under another shape.
-    update,   ///< `source` after the scatter `definition`.
-  };
-
-  Kind kind;
-  DType dtype;
-  Dims shape;
-  /// An input's name. For any other, where it came from, for messages and profiles.
-  std::string label;
-  /// A constant's elements: dense, row-major, and aligned to the size of one.
-  std::shared_ptr<const std::byte> data;
-  lang::Definition definition;
-  Value source{};
+/// Each call gives it.
+struct Input {
+  Buffer memory;  ///< In a part of a larger program, the tensor there that it lies in.
 };
 
+struct Constant {
+  Tensor elements;  ///< Under any shape. In a kernel they may be yet to come.
+};
+
+/// Each element is `value` at its indices. One that reads its own tensor is a scan.
+struct Define {
+  IndexRanges axes;  ///< They have no start, and end at the tensor's extents.
+  Expr value;
+};
+
+/// A scatter: `old`, after each point of the ranges has written `value` to `target`, in order.
+struct Update {
+  Buffer old;  ///< Without one, elements start as the identity of `combine`, or as 0.
+  IndexRanges over;
+  Expr target;      ///< A read of the op's own tensor. `value` may hold it too.
+  Reducer combine;  ///< With `none`, the value replaces the element.
+  Expr value;
+};
+
+/// The elements of `source`, in row-major order, under another shape.
+struct View {
+  Buffer source;
+};
+
+struct Op {
+  Buffer tensor;
+  std::string label;  ///< Where in a model it came from, for messages and profiles.
+  std::variant<Input, Constant, Define, Update, View> how;
+
+  /// Null unless it is of that kind.
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&how);
+  }
+  template <class Kind>
+  Kind* as() {
+    return std::get_if<Kind>(&how);
+  }
+};
+
+/// Any tensor may be one, also an input or a constant, and under several names.
 struct Output {
   std::string name;
-  Value value;
+  Buffer tensor;
+  Buffer overwrites;  ///< The input that it takes the place of, if that is an `inout`.
 };
 
-/// A node reads only earlier ones, and itself if it is a scan.
 class Program {
  public:
-  /// A size that each call gives, within [lo, hi]. Formulas know it as "S0", "S1", ...
-  Var add_size(int64_t lo, int64_t hi);
-  void set_sizing(Sizing sizing) { sizing_ = std::make_shared<const Sizing>(std::move(sizing)); }
-  /// Nodes get this label until it is set again.
-  void set_label(std::string label) { label_ = std::move(label); }
-  const std::string& label() const { return label_; }
+  std::string name;
+  std::vector<Size> sizes;                  ///< Those that each call gives.
+  std::map<std::string, int64_t> defaults;  ///< Of the sizes that have one.
+  std::vector<Output> outputs;
+  /// For a model: how the sizes follow from those that the user names.
+  std::shared_ptr<const Sizing> sizing;
+  /// For a program that was written as one kernel: its text, and where each part stands there.
+  std::shared_ptr<const Origins> origins;
 
-  Value input(std::string name, DType dtype, Dims shape);
-  Value constant(DType dtype, std::span<const int64_t> shape,
-                 std::shared_ptr<const std::byte> data);
-  /// `formula` is an expression of the kernel language over the indices `i0`, `i1`, ..., earlier
-  /// values, and `self` in a scan. Its reductions name their indices `k0`, `k1`, ... It must have
-  /// the type `dtype`, or adapt to it, or be an `f32` that is to be stored narrow.
-  ///
-  ///   define(f32, {m, n}, format("sum({}[i0, k0] * {}[k0, i1] for k0 < {})", a, b, text_of(k)))
-  Value define(DType dtype, Dims shape, std::string_view formula);
-  /// The caller has checked that the numbers of elements are equal.
-  Value reshape(Value source, Dims shape);
-  /// `scatter` is a definition without its semicolon, into `self`, over indices `k0`, `k1`, ...
-  ///
-  ///   update(table, format("self[{}[k0], k1] += {}[k0, k1] for k0 < 8, k1 < 4", rows, values))
-  Value update(Value source, std::string_view scatter);
-  /// Any value may be an output, also an input or a constant, and under several names.
-  void output(std::string name, Value value) { outputs_.push_back({std::move(name), value}); }
+  /// An op reads only its own tensor and those of earlier ones. Inputs are in the order of a call.
+  const std::vector<Op>& ops() const { return ops_; }
+  /// Returns the op's tensor. References to ops do not outlive this.
+  Buffer add(Op op);
+  size_t position_of(const Buffer& tensor) const { return positions_.at(tensor->id); }
+  /// The op that defines it.
+  const Op& operator[](const Buffer& tensor) const { return ops_[position_of(tensor)]; }
 
-  /// Adds a node as it is, for passes.
-  Value add(Node node);
-  /// A graph with the same sizes and nothing else.
-  Program without_nodes() const;
-
-  /// The reference is valid until a node is added.
-  const Node& operator[](Value value) const { return nodes_[static_cast<size_t>(value)]; }
-  size_t size() const { return nodes_.size(); }
-  /// All of them, in order.
-  std::vector<Value> values() const;
-  const std::vector<Output>& outputs() const { return outputs_; }
-  const std::vector<Size>& sizes() const { return sizes_; }
-  /// How they follow from the sizes that the user names.
-  const std::shared_ptr<const Sizing>& sizing() const { return sizing_; }
+  /// The same, with no ops and no outputs.
+  Program without_ops() const;
 
   /// The ranges of the sizes.
   Facts facts() const;
-  /// In the normal form that the shapes of all nodes have, so that equal extents are `equal`.
+  /// In the normal form that a model's shapes have, so that equal extents are `equal`.
   Expr simplified(Expr extent) const;
-
-  /// Set in place of any nodes, if it was made from a kernel's text.
-  std::shared_ptr<const BoundKernel> kernel;
+  /// One that no op defines yet, with its shape in that form.
+  Buffer new_tensor(DType dtype, Dims shape) const;
 
  private:
-  std::vector<Node> nodes_;
-  std::vector<Output> outputs_;
-  std::vector<Size> sizes_;
-  std::shared_ptr<const Sizing> sizing_;
-  std::string label_;
+  std::vector<Op> ops_;
+  std::unordered_map<uint64_t, size_t> positions_;
 };
-
-/// The name that formulas read it by.
-std::string name_of(Value value);
-/// An `index` expression or a condition on indices, as text that can stand anywhere in a formula.
-std::string text_of(const Expr& e);
 
 }  // namespace tw::program
-
-template <>
-struct fmt::formatter<tw::program::Value> : fmt::formatter<fmt::string_view> {
-  auto format(tw::program::Value value, format_context& context) const {
-    return formatter<fmt::string_view>::format(tw::program::name_of(value), context);
-  }
-};

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "program/partition/units.h"
 #include "store/record_json.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -87,19 +88,18 @@ Arithmetic level_of(int64_t strictness) {
   return strictness > 0 ? Arithmetic::strict : Arithmetic::approximate;
 }
 
-/// Matches the values of `family_of`, from the index alone.
-constexpr const char* kSameFamily =
-    "kernel_hash = ? AND constants = ? AND strict IN (?, ?) AND target = ? AND threads = ?";
+/// Matches the values of `settings_of`, from the index alone.
+constexpr const char* kSameSettings =
+    "constants = ? AND strict IN (?, ?) AND target = ? AND threads = ?";
 
-/// The key but for its sizes. That of an approximate one takes in the standard level.
-std::vector<SqlValue> family_of(const RecordKey& key) {
-  return {static_cast<int64_t>(hash_text(key.kernel)),
-          names_to_json(key.constants),
-          strictness(key.arithmetic),
-          strictness(std::min(key.arithmetic, Arithmetic::standard)),
-          key.target,
+/// The key but for its kernel and its sizes. An approximate one takes in the standard level.
+std::vector<SqlValue> settings_of(const RecordKey& key) {
+  return {names_to_json(key.constants), strictness(key.arithmetic),
+          strictness(std::min(key.arithmetic, Arithmetic::standard)), key.target,
           int64_t{key.threads}};
 }
+
+int64_t hash_of(const std::string& kernel) { return static_cast<int64_t>(hash_text(kernel)); }
 
 template <class T>
 const T& field(const SqlRow& row, size_t column) {
@@ -140,6 +140,11 @@ double distance(const std::map<std::string, int64_t>& ours, const SqlRow& row, s
 }  // namespace
 
 int64_t DatabaseFile::Row::id() const { return field<int64_t>(columns_, kId); }
+
+std::string DatabaseFile::Row::kernel() const {
+  const auto* text = std::get_if<std::string>(&columns_.at(kKernel));
+  return text != nullptr ? *text : "";  // `entry` tells of the damage.
+}
 
 Arithmetic DatabaseFile::Row::arithmetic() const {
   const Arithmetic stated = level_of(field<int64_t>(columns_, kStrict));
@@ -222,22 +227,32 @@ std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
 }
 
 std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
-  std::vector<SqlValue> values = family_of(key);
-  values.insert(values.end(), {sizes_to_json(key), key.kernel});
-  for (Row& row : select(fmt::format("{} AND sizes = ? AND kernel = ?", kSameFamily), values)) {
-    if (row.arithmetic() == key.arithmetic) return std::move(row);
+  const std::string text = stored_text(key);
+  // Until it is migrated, a file may have a model's kernel in another spelling, after its
+  // signature.
+  const bool may_differ = kernel_name(key) == program::kUnitName && version() == kFirstVersion;
+  std::vector<SqlValue> values = settings_of(key);
+  values.emplace_back(sizes_to_json(key));
+  values.push_back(may_differ ? SqlValue(text.substr(0, text.find('{'))) : hash_of(text));
+  const char* same_kernel = may_differ ? "instr(kernel, ?) = 1" : "kernel_hash = ?";
+  for (Row& row :
+       select(fmt::format("{} AND sizes = ? AND {}", kSameSettings, same_kernel), values)) {
+    const bool is_same = row.kernel() == text || stored_text({row.kernel()}) == text;
+    if (is_same && row.arithmetic() == key.arithmetic) return std::move(row);
   }
   return {};
 }
 
 std::vector<int64_t> DatabaseFile::neighbours(const RecordKey& key) {
   if (version() == 0) return {};
-  std::vector<SqlValue> values = family_of(key);
-  values.emplace_back(sizes_to_json(key));
+  std::vector<SqlValue> values = settings_of(key);
+  values.insert(values.end(), {hash_of(stored_text(key)), sizes_to_json(key)});
   const auto ours = greatest_sizes(key);
   auto ranked = mapped(
       file_->query(
-          fmt::format("SELECT rowid, sizes FROM records WHERE {} AND sizes != ?", kSameFamily),
+          fmt::format(
+              "SELECT rowid, sizes FROM records WHERE {} AND kernel_hash = ? AND sizes != ?",
+              kSameSettings),
           values),
       [&](const SqlRow& row) { return std::pair(distance(ours, row, 1), field<int64_t>(row, 0)); });
   std::ranges::sort(ranked);
@@ -270,6 +285,12 @@ void DatabaseFile::migrate(int64_t from) {
   for (const Row& row : select("instr(trace, ?) > 0", {kFirstApproximation})) {
     file_->query("UPDATE records SET strict = ? WHERE rowid = ?",
                  {strictness(row.arithmetic()), row.id()});
+  }
+  const std::string unit = fmt::format("\nkernel {}", program::kUnitName);
+  for (const Row& row : select("instr(kernel, ?) > 0", {unit})) {
+    const std::string text = stored_text({row.kernel()});
+    file_->query("UPDATE OR IGNORE records SET kernel = ?, kernel_hash = ? WHERE rowid = ?",
+                 {text, hash_of(text), row.id()});
   }
 }
 
@@ -304,17 +325,18 @@ size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Tra
     for (const auto& [given, record] : entries) {
       const RecordKey key = key_for(given, record.trace);
       if (!would_keep(key, record, rival)) continue;
+      const std::string text = stored_text(key);
       // The new row gets its id before the old one goes, so `remove` cannot mistake it for that.
       file_->query(
           fmt::format("INSERT OR REPLACE INTO records (kernel_hash, {}, default_hash) VALUES "
                       "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
                       "coalesce(nullif(?, ''), CURRENT_TIMESTAMP), ?, ?, ?)",
                       kFirstColumns),
-          {static_cast<int64_t>(hash_text(key.kernel)), key.kernel, names_to_json(key.constants),
-           strictness(key.arithmetic), key.target, int64_t{key.threads}, sizes_to_json(key),
-           record.trace.to_json(), record.best_us, record.default_us, int64_t{record.trials},
-           record.seconds, record.stored_at, int64_t{record.checked},
-           history_to_json(record.history), record.default_hash});
+          {hash_of(text), text, names_to_json(key.constants), strictness(key.arithmetic),
+           key.target, int64_t{key.threads}, sizes_to_json(key), record.trace.to_json(),
+           record.best_us, record.default_us, int64_t{record.trials}, record.seconds,
+           record.stored_at, int64_t{record.checked}, history_to_json(record.history),
+           record.default_hash});
       ++count;
     }
   });

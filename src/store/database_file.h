@@ -33,6 +33,7 @@ class DatabaseFile {
     explicit Row(SqlRow columns) : columns_(std::move(columns)) {}
 
     int64_t id() const;
+    std::string kernel() const;
     Arithmetic arithmetic() const;
     /// Without the trace and the history, which take most of the time. Both throw `Damaged`.
     Entry summary() const;

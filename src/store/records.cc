@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "front/lang/source.h"
+#include "program/partition/units.h"
+#include "program/print.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -30,6 +33,13 @@ RecordKey key_for(RecordKey key, const Trace& trace) {
     key.arithmetic = std::max(key.arithmetic, needed_arithmetic(trace));
   }
   return key;
+}
+
+std::string stored_text(const RecordKey& key) try {
+  if (kernel_name(key) != program::kUnitName) return key.kernel;
+  return KernelSource::parse(to_text(KernelSource::parse(key.kernel).program())).canonical_text();
+} catch (const Error&) {
+  return key.kernel;  // Whoever uses the record tells of the damage.
 }
 
 }  // namespace tw

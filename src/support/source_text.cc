@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-namespace tw::lang {
+namespace tw {
 namespace {
 
 /// How many characters of a long line are shown on each side of the caret.
@@ -50,7 +50,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-Text::Text(std::string content, std::string file)
+SourceText::SourceText(std::string content, std::string file)
     : content_(std::move(content)), file_(std::move(file)) {
   if (content_.size() > kMaxTextBytes) {
     tw::fail("{}: the text has {} bytes; the limit is {}", file_, content_.size(), kMaxTextBytes);
@@ -68,7 +68,8 @@ Text::Text(std::string content, std::string file)
   }
 }
 
-std::string Text::report(Offset at, std::string_view message) const {
+std::string SourceText::report(Offset at, std::string_view message) const {
+  if (file_.empty()) return std::string(message);
   const auto next_line = std::ranges::upper_bound(line_starts_, at);
   const Offset start = *std::prev(next_line);
   std::string_view before = content().substr(start, at - start);
@@ -123,4 +124,4 @@ std::string suggestion(std::string_view name, const std::vector<std::string>& kn
   return hint;
 }
 
-}  // namespace tw::lang
+}  // namespace tw

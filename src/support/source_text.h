@@ -8,7 +8,7 @@
 
 #include "support/error.h"
 
-namespace tw::lang {
+namespace tw {
 
 constexpr size_t kMaxTextBytes = size_t{1} << 20;
 constexpr size_t kMaxNameLength = 128;
@@ -16,15 +16,16 @@ constexpr size_t kMaxNameLength = 128;
 /// A place in the text, as the number of bytes before it.
 using Offset = size_t;
 
-class Text {
+class SourceText {
  public:
   /// Drops a byte-order mark. Refuses text that is too long, or is UTF-16 or UTF-32.
-  Text(std::string content, std::string file);
+  SourceText(std::string content, std::string file);
 
   std::string_view content() const { return content_; }
   const std::string& file() const { return file_; }
 
-  /// "file:line:column: message", then the line with a caret under the place.
+  /// "file:line:column: message", then the line with a caret under the place. Text that is of no
+  /// file was made by the compiler, and gets the message alone.
   std::string report(Offset at, std::string_view message) const;
 
   template <class... Args>
@@ -45,4 +46,4 @@ size_t character_length(std::string_view text);
 /// "; did you mean 'x'?" if one of `known` is close to `name`, else nothing.
 std::string suggestion(std::string_view name, const std::vector<std::string>& known);
 
-}  // namespace tw::lang
+}  // namespace tw

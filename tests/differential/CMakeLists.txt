@@ -7,7 +7,7 @@ target_link_libraries(tw_differential PUBLIC tw_search tw_codegen)
 
 add_executable(differential_test differential_test.cc gpu_launch_test.cc gpu_threads_test.cc
                                  gpu_tiles_test.cc)
-target_sources(differential_test PRIVATE checks_test.cc)
+target_sources(differential_test PRIVATE checks_test.cc print_test.cc)
 target_link_libraries(differential_test PRIVATE tw_differential GTest::gmock GTest::gtest_main)
 gtest_discover_tests(differential_test TEST_PREFIX differential. DISCOVERY_MODE PRE_TEST)
 

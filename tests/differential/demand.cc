@@ -194,7 +194,7 @@ class Evaluator {
     internal_error("unknown kind of term");
   }
 
-  lang::Text text_;
+  SourceText text_;
   lang::KernelSyntax kernel_;
   Names sizes_;
   std::map<std::string, Elements> tensors_;

@@ -101,7 +101,7 @@ TEST(Stages, TheSignatureLeavesEverySizeOpen) {
 
 TEST(Stages, TheLongestChainWorks) {
   std::string text = "kernel f(t0: i32[2]) -> (y: i32[2]) {";
-  for (size_t i = 1; i < lang::kMaxDefinitions; ++i) {
+  for (size_t i = 1; i < kMaxDefinitions; ++i) {
     text += fmt::format("t{}[i < 2] = t{}[1 - i] + 1;", i, i - 1);
   }
   EXPECT_THAT(run(text + "y[i] = t4095[i]; }", {{0, 10}}), are({4105, 4095}));

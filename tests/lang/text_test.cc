@@ -117,11 +117,11 @@ TEST(Limits, RefuseWhatIsTooDeep) {
   for (const char* opening : {"(", "exp(", "x["}) {
     EXPECT_THAT(error_of(with_value(repeated(opening, kMany))), HasSubstr("nested too deeply"));
   }
-  EXPECT_THAT(run(with_value("x" + repeated(" + x", lang::kMaxDepth - 1)), {{1}, {0}}), are({256}));
+  EXPECT_THAT(run(with_value("x" + repeated(" + x", kMaxDepth - 1)), {{1}, {0}}), are({256}));
 }
 
 TEST(Limits, RefuseWhatIsTooLarge) {
-  EXPECT_THAT(error_of(repeated(" ", lang::kMaxTextBytes + 1)), HasSubstr("the limit is 1048576"));
+  EXPECT_THAT(error_of(repeated(" ", kMaxTextBytes + 1)), HasSubstr("the limit is 1048576"));
   EXPECT_THAT(error_of(with_value(repeated("n", 200))), HasSubstr("the limit is 128"));
   EXPECT_THAT(error_of("kernel f(x: f32[" + repeated("1, ", 13) + "])"),
               HasSubstr("too many dimensions"));

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from model_builder import Builder, assert_agrees
+from onnx import TensorProto
 
 import tilewright as tw
 
@@ -131,3 +132,21 @@ def test_a_unit_vector_is_rounded_once(size):
     x = b.rng.integers(1, 30, (64, 3)).astype(np.float32)
     model = b.model(b("LpNormalization", b.input("x", x.shape), p=1))
     np.testing.assert_array_equal(run(model, x=x * np.float32(size)), x / x.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("spelling", ["scale first", "in floats", "in integers", "wrapping"])
+def test_dequantizing_is_known_by_what_it_means(spelling):
+    b = Builder()
+
+    def dequantized(bytes_, zero):
+        wide = {"in integers": TensorProto.INT32, "wrapping": TensorProto.UINT8}
+        cast = [b("Cast", x, to=wide.get(spelling, TensorProto.FLOAT)) for x in (bytes_, zero)]
+        whole = b("Cast", b("Sub", *cast), to=TensorProto.FLOAT)
+        return b("Mul", 0.03, whole) if spelling == "scale first" else b("Mul", whole, 0.03)
+
+    x, w = (b.rng.integers(0, 256, shape, np.uint8) for shape in [(8, 64), (64, 16)])
+    left = dequantized(b.input("x", x.shape, np.uint8), np.uint8(101))
+    model = b.model(b("MatMul", left, dequantized(w, np.uint8(130))))
+    compiled = tw.compile(model)
+    assert_agrees(compiled.run({"x": x}), model, {"x": x})
+    assert ("sum((i32(" in compiled.source("fused")) == (spelling != "wrapping")

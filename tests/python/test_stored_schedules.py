@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from model_builder import Builder
 from samples import MATMUL, ROOT
 from test_database import SIZES, listed, save, sql
 
@@ -127,3 +128,35 @@ def test_a_search_at_the_standard_level_leaves_such_a_record_alone(command, data
     new, old = command("db", "export").stdout.splitlines(keepends=True)
     assert old == before
     assert "approximate" not in json.loads(new)
+
+
+# The kernel of the model below, as the release wrote it.
+RELEASED_LAYER = """# tilewright kernel, format 1
+kernel fused(x0: f32[8, 16], x1: f32[16, 32]) -> (y: f32[8, 32]) {
+  s0[i0 < 8, i1 < 32] = sum(x0[i0, k0] * x1[k0, i1] for k0 < 16);
+  y[i0 < 8, i1 < 32] = relu(s0[i0, i1] * f32(0.5));
+}
+"""
+
+
+@pytest.mark.parametrize("source", ["as it is", "migrated", "imported"])
+def test_a_released_record_of_a_model_is_found_whatever_its_spelling(command, database, source):
+    b = Builder()
+    model = b.model(b("Relu", b("Mul", b("MatMul", b.input("x", [8, 16]), b.random(16, 32)), 0.5)))
+    assert RELEASED_LAYER not in tw.compile(model).source("fused")
+    tw.compile(model, trials=1)
+    s = tw.Schedule(RELEASED_LAYER)
+    s.split(s.loops(s.block("s0"))[0], [None, 7])
+    sql(database, "UPDATE records SET kernel = ?, kernel_hash = 0", RELEASED_LAYER)
+    sql(database, "UPDATE records SET trace = ?", s.trace.to_json())
+    set_win(database, 2)
+    sql(database, "ALTER TABLE records DROP COLUMN default_hash")
+    sql(database, "PRAGMA user_version = 2")
+    if source == "imported":
+        exported = command("db", "export").stdout
+        sql(database, "DELETE FROM records")
+        command("db", "import", save(*exported.splitlines()))
+    elif source == "migrated":
+        tw.compile(MATMUL, sizes=SIZES, trials=1)
+    assert sql(database, "PRAGMA user_version") == [(2 if source == "as it is" else 3,)]
+    assert "[None, 7]" in tw.compile(model).source("schedule")

@@ -53,7 +53,7 @@ constexpr size_t kCopiesOfBound = 4;
 
 class Checker {
  public:
-  Checker(KernelSyntax& kernel, const Text& text)
+  Checker(KernelSyntax& kernel, const SourceText& text)
       : kernel_(kernel), text_(text), floats_(default_float(kernel)) {}
 
   void run() {
@@ -398,7 +398,7 @@ class Checker {
   }
 
   KernelSyntax& kernel_;
-  const Text& text_;
+  const SourceText& text_;
   DType floats_;
   std::map<std::string, Symbol> symbols_;
   const Definition* defining_ = nullptr;
@@ -445,6 +445,6 @@ bool reads(const Term& term, const std::string& tensor) {
          any_of(term.ranges, bound_reads);
 }
 
-void check(KernelSyntax& kernel, const Text& text) { Checker(kernel, text).run(); }
+void check(KernelSyntax& kernel, const SourceText& text) { Checker(kernel, text).run(); }
 
 }  // namespace tw::lang

@@ -43,7 +43,7 @@ int base_of(std::string_view number) {
 
 class Lexer {
  public:
-  explicit Lexer(const Text& text) : text_(text), content_(text.content()) {}
+  explicit Lexer(const SourceText& text) : text_(text), content_(text.content()) {}
 
   std::vector<Token> run() {
     std::vector<Token> tokens;
@@ -139,13 +139,13 @@ class Lexer {
     text_.fail(at_, "unexpected byte {:#04x}", static_cast<uint8_t>(rest[0]));
   }
 
-  const Text& text_;
+  const SourceText& text_;
   std::string_view content_;
   Offset at_ = 0;
 };
 
 }  // namespace
 
-std::vector<Token> tokenize(const Text& text) { return Lexer(text).run(); }
+std::vector<Token> tokenize(const SourceText& text) { return Lexer(text).run(); }
 
 }  // namespace tw::lang

@@ -26,6 +26,6 @@ struct Token {
 };
 
 /// The last token is the `end`.
-std::vector<Token> tokenize(const Text& text);
+std::vector<Token> tokenize(const SourceText& text);
 
 }  // namespace tw::lang

@@ -25,7 +25,7 @@ std::vector<std::string> type_names() {
 
 class Parser {
  public:
-  explicit Parser(const Text& text) : text_(text), tokens_(tokenize(text)) {}
+  explicit Parser(const SourceText& text) : text_(text), tokens_(tokenize(text)) {}
 
   std::vector<KernelSyntax> file() {
     std::vector<KernelSyntax> kernels;
@@ -380,7 +380,7 @@ class Parser {
     expect("]", "after the place in a sorted order");
   }
 
-  const Text& text_;
+  const SourceText& text_;
   std::vector<Token> tokens_;
   size_t position_ = 0;
   size_t recursion_ = 0;
@@ -389,6 +389,6 @@ class Parser {
 
 }  // namespace
 
-std::vector<KernelSyntax> parse_kernels(const Text& text) { return Parser(text).file(); }
+std::vector<KernelSyntax> parse_kernels(const SourceText& text) { return Parser(text).file(); }
 
 }  // namespace tw::lang

@@ -8,22 +8,23 @@
 #include <set>
 #include <string>
 
-#include "arith/interval.h"
 #include "ir/func.h"
+#include "program/stages/to_func.h"
 
 namespace tw {
-
-using SizeValues = std::map<std::string, int64_t>;
-using SizeRanges = std::map<std::string, Interval>;
 
 /// One parsed kernel. Errors in its text read "file:line:column: message", with the line and a
 /// caret under it.
 class KernelSource {
  public:
+  KernelSource() = default;
+  /// The program was written as a kernel.
+  explicit KernelSource(program::Program program);
   /// `kernel` names the one to take where the text holds several.
   static KernelSource parse(std::string text, std::string file = "<kernel>",
                             const std::optional<std::string>& kernel = std::nullopt);
 
+  const program::Program& program() const;
   /// The parameters, with every size open and no body.
   const Func& signature() const;
   /// The sizes that are declared with a default.

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/precedence.h"
 #include "support/dtype.h"
 #include "support/source_text.h"
 
@@ -104,28 +105,6 @@ struct KernelSyntax {
   /// Once checked: the declared sizes, then those of the inputs' shapes as they first appear.
   std::vector<std::string> sizes;
 };
-
-/// How tightly operators bind, as in Python.
-enum class Precedence : uint8_t {
-  choice,
-  logical_or,
-  logical_and,
-  logical_not,
-  comparison,
-  bit_or,
-  bit_xor,
-  bit_and,
-  shift,
-  sum,
-  product,
-  sign,
-  power,
-  atom,
-};
-
-constexpr Precedence tighter_than(Precedence level) {
-  return static_cast<Precedence>(static_cast<int>(level) + 1);
-}
 
 /// Of a symbol that stands between two operands.
 std::optional<Precedence> infix_precedence(std::string_view symbol);

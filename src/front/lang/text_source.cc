@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "program/dataflow.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -25,9 +26,15 @@ class TextSource final : public Source {
   const Interface& interface() const override { return interface_; }
 
   program::Program instantiate(const Binding& binding) const override {
-    program::Program program;
-    program.set_sizing(infer(binding).sizing);
-    program.kernel = std::make_shared<const BoundKernel>(BoundKernel{text_, binding});
+    std::vector<program::Op> ops = text_.program().ops();
+    for (program::Op& op : ops) {
+      const auto constant = binding.constants.find(op.tensor->name);
+      if (op.as<program::Input>() != nullptr && constant != binding.constants.end())
+        op.how = program::Constant{constant->second};
+    }
+    program::Program program = with_ops(text_.program(), std::move(ops));
+    program.sizing = std::make_shared<const program::Sizing>(infer(binding).sizing);
+    for (const auto& [name, range] : binding.sizes) program.defaults.erase(name);
     return program;
   }
 

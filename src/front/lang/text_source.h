@@ -8,12 +8,6 @@
 
 namespace tw {
 
-/// The program of a kernel's text. It is one unit, and keeps that text as its key.
-struct BoundKernel {
-  KernelSource text;
-  Binding binding;
-};
-
 /// `files` are those that it was read from.
 std::shared_ptr<const Source> text_source(KernelSource text, ProtectedFiles files = {});
 

@@ -42,7 +42,8 @@ DType wider_of(DType a, DType b) {
 
 class Rules {
  public:
-  Rules(const Term& term, const Text& text) : term_(term), operands_(term.operands), text_(text) {}
+  Rules(const Term& term, const SourceText& text)
+      : term_(term), operands_(term.operands), text_(text) {}
 
   Typing derive() const {
     switch (term_.kind) {
@@ -208,12 +209,12 @@ class Rules {
 
   const Term& term_;
   const std::vector<Term>& operands_;
-  const Text& text_;
+  const SourceText& text_;
 };
 
 }  // namespace
 
-Typing derive_type(const Term& term, const Text& text) { return Rules(term, text).derive(); }
+Typing derive_type(const Term& term, const SourceText& text) { return Rules(term, text).derive(); }
 
 Typing common_type(Typing a, Typing b) {
   if (!a.adapts) return a;
@@ -226,7 +227,8 @@ DType stored_type(const Term& value) {
   return target.value_or(value.type.dtype);
 }
 
-void check_storable(const Term& value, DType dtype, std::string_view output, const Text& text) {
+void check_storable(const Term& value, DType dtype, std::string_view output,
+                    const SourceText& text) {
   const Typing type = value.type;
   if (type.adapts_as_integer() || type.dtype == dtype) return;
   if (is_float(type.dtype) && is_float(dtype)) return;
@@ -234,7 +236,7 @@ void check_storable(const Term& value, DType dtype, std::string_view output, con
             described(type), cast_text(dtype, value));
 }
 
-void check_integer(const Term& term, std::string_view what, const Text& text) {
+void check_integer(const Term& term, std::string_view what, const SourceText& text) {
   if (is_integer(term.type.dtype)) return;
   text.fail(term.at, "{} must be an integer, but this is {}; write {}", what, described(term.type),
             cast_text(DType::i64, term));

@@ -8,7 +8,7 @@
 namespace tw::lang {
 
 /// The type of a literal, or of an operation whose operands have theirs.
-Typing derive_type(const Term& term, const Text& text);
+Typing derive_type(const Term& term, const SourceText& text);
 
 /// The type in which two operands meet, given that they can.
 Typing common_type(Typing a, Typing b);
@@ -16,9 +16,10 @@ Typing common_type(Typing a, Typing b);
 /// The element type of an intermediate that `value` defines.
 DType stored_type(const Term& value);
 
-void check_storable(const Term& value, DType dtype, std::string_view output, const Text& text);
+void check_storable(const Term& value, DType dtype, std::string_view output,
+                    const SourceText& text);
 /// `what` is "a subscript" or "a bound".
-void check_integer(const Term& term, std::string_view what, const Text& text);
+void check_integer(const Term& term, std::string_view what, const SourceText& text);
 
 /// Whether the term is "-9223372036854775808", whose digits alone would be a `u64`.
 bool is_lowest_integer(const Term& term);

@@ -34,7 +34,7 @@ T parsed(std::string_view digits) {
 }
 
 template <class T>
-Value list_constant(Builder& b, DType type, const std::vector<T>& list, bool is_single) {
+Buffer list_constant(Builder& b, DType type, const std::vector<T>& list, bool is_single) {
   // One more, so that an empty list has an address.
   const auto copy = std::make_shared<std::vector<T>>(list.size() + 1);
   std::ranges::copy(list, copy->begin());
@@ -45,15 +45,16 @@ Value list_constant(Builder& b, DType type, const std::vector<T>& list, bool is_
 
 }  // namespace
 
-Value add_constant(Builder& b, const TensorProto& tensor) {
+Buffer add_constant(Builder& b, const TensorProto& tensor) {
   return b.constant(dtype_of(tensor.type).value(), tensor.shape, tensor.data);
 }
 
-Call::Call(Builder& b, const Step& step, Inputs inputs, FunctionRef<Values(const Body&)> run_branch)
-    : b_(b), step_(step), inputs_(std::move(inputs)), run_branch_(run_branch) {
+Call::Call(Builder& b, const Node& node, Inputs inputs,
+           FunctionRef<Buffers(const Body&)> run_branch)
+    : b_(b), node_(node), inputs_(std::move(inputs)), run_branch_(run_branch) {
   // Some exporters leave an optional input out by giving an empty list.
   for (size_t i = 1; i < inputs_.size(); ++i) {
-    if (inputs_[i] && step.signature->input(i)->is_optional &&
+    if (inputs_[i] && node.signature->input(i)->is_optional &&
         b.same(b.shape(*inputs_[i]), Dims{0}) && !is_const(b.count(inputs_[0].value()), 0)) {
       inputs_[i].reset();
     }
@@ -65,7 +66,7 @@ void Call::check_types() const {
   std::map<char, std::pair<std::string_view, DType>> first_of_letter;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!inputs_[i]) continue;
-    const Parameter& parameter = *step_.signature->input(i);
+    const Parameter& parameter = *node_.signature->input(i);
     const DType type = b_.dtype(*inputs_[i]);
     if (const auto wanted = unmet_by(type, parameter.type[0])) {
       fail("the input '{}' is {}, but must be {}", parameter.name, name_of(type), *wanted);
@@ -79,41 +80,41 @@ void Call::check_types() const {
   }
 }
 
-const Operator& Call::op() const { return step_.signature->op; }
-int64_t Call::opset() const { return step_.signature->opset; }
-size_t Call::output_count() const { return step_.outputs.size(); }
+const Operator& Call::op() const { return node_.signature->op; }
+int64_t Call::opset() const { return node_.signature->opset; }
+size_t Call::output_count() const { return node_.outputs.size(); }
 bool Call::wants(size_t output) const {
-  return output < step_.outputs.size() && step_.outputs[output] != kAbsent;
+  return output < node_.outputs.size() && node_.outputs[output] != kAbsent;
 }
 
 const AttributeProto* Call::attribute(std::string_view name) const {
-  const auto found = step_.attributes.find(name);
-  return found == step_.attributes.end() ? nullptr : found->second;
+  const auto found = node_.attributes.find(name);
+  return found == node_.attributes.end() ? nullptr : found->second;
 }
 
 std::optional<std::string_view> Call::fallback(std::string_view name) const {
-  const Parameter* parameter = step_.signature->attribute(name);
+  const Parameter* parameter = node_.signature->attribute(name);
   if (has(name) || parameter == nullptr || parameter->choices.empty()) return std::nullopt;
   return parameter->choices[0];
 }
 
 bool Call::has(std::string_view name) const { return attribute(name) != nullptr || optional(name); }
 
-std::optional<Value> Call::optional(std::string_view name) const {
-  const std::vector<Parameter>& parameters = step_.signature->inputs;
+std::optional<Buffer> Call::optional(std::string_view name) const {
+  const std::vector<Parameter>& parameters = node_.signature->inputs;
   const size_t position =
       std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
   return position < std::min(parameters.size(), inputs_.size()) ? inputs_[position] : std::nullopt;
 }
 
-Value Call::operator[](std::string_view name) const {
-  if (const std::optional<Value> value = optional(name)) return *value;
+Buffer Call::operator[](std::string_view name) const {
+  if (const std::optional<Buffer> value = optional(name)) return *value;
   fail("the input '{}' is missing", name);
 }
 
-Values Call::inputs() const {
-  Values given;
-  for (const std::optional<Value>& input : inputs_) {
+Buffers Call::inputs() const {
+  Buffers given;
+  for (const std::optional<Buffer>& input : inputs_) {
     if (input) given.push_back(*input);
   }
   return given;
@@ -125,7 +126,7 @@ Dims Call::extents(std::string_view name) const {
   const auto limited = [](int64_t value) {
     return Expr(std::clamp(value, -kBeyondExtents, kBeyondExtents));
   };
-  if (const std::optional<Value> input = optional(name)) {
+  if (const std::optional<Buffer> input = optional(name)) {
     return mapped(b_.elements(b_.cast(DType::i64, *input)), [&](const Element& element) {
       return element.is_number() ? limited(element.number.whole) : element.symbol;
     });
@@ -144,7 +145,7 @@ std::vector<int64_t> Call::integers(std::string_view name) const {
 }
 
 std::vector<double> Call::reals(std::string_view name) const {
-  if (const std::optional<Value> input = optional(name)) {
+  if (const std::optional<Buffer> input = optional(name)) {
     return mapped(b_.elements(*input), [&](const Element& element) {
       if (element.is_number()) return interp::to_double(element.dtype, element.number);
       b_.fail_over_range(text("'{}' must not vary", name), element.symbol);
@@ -207,8 +208,8 @@ DType Call::type(std::string_view name, std::optional<DType> fallback) const {
   return given ? *given : *fallback;
 }
 
-Value Call::constant(std::string_view name) const {
-  const AttributeProto& given = *step_.attributes.at(name);
+Buffer Call::constant(std::string_view name) const {
+  const AttributeProto& given = *node_.attributes.at(name);
   switch (given.kind) {
     case Kind::tensor: return add_constant(b_, given.tensor);
     case Kind::real:
@@ -220,9 +221,9 @@ Value Call::constant(std::string_view name) const {
   }
 }
 
-Values Call::branch(std::string_view name) const {
-  const auto found = std::ranges::find(step_.branches, name, &Body::attribute);
-  if (found == step_.branches.end()) fail("'{}' is missing", name);
+Buffers Call::branch(std::string_view name) const {
+  const auto found = std::ranges::find(node_.branches, name, &Body::attribute);
+  if (found == node_.branches.end()) fail("'{}' is missing", name);
   return run_branch_(*found);
 }
 

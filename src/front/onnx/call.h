@@ -12,11 +12,11 @@
 
 namespace tw::onnx {
 
-using namespace program;
+using namespace ops;
 
 struct AttributeProto;
 struct Body;
-struct Step;
+struct Node;
 struct TensorProto;
 
 /// Inputs and attributes go by their names in the signature. Many attributes became inputs in a
@@ -24,10 +24,10 @@ struct TensorProto;
 /// is missing and has no default, or is of the wrong kind.
 class Call {
  public:
-  using Inputs = std::vector<std::optional<Value>>;
+  using Inputs = std::vector<std::optional<Buffer>>;
 
   /// Checks the inputs' types.
-  Call(Builder& b, const Step& step, Inputs inputs, FunctionRef<Values(const Body&)> run_branch);
+  Call(Builder& b, const Node& node, Inputs inputs, FunctionRef<Buffers(const Body&)> run_branch);
 
   const Operator& op() const;
   int64_t opset() const;
@@ -36,10 +36,10 @@ class Call {
 
   /// Whether the node gives it.
   bool has(std::string_view name) const;
-  Value operator[](std::string_view name) const;
-  std::optional<Value> optional(std::string_view name) const;
+  Buffer operator[](std::string_view name) const;
+  std::optional<Buffer> optional(std::string_view name) const;
   /// All that are given.
-  Values inputs() const;
+  Buffers inputs() const;
   /// The type of the first input.
   DType dtype() const;
 
@@ -62,9 +62,9 @@ class Call {
   size_t axis(std::string_view name, size_t rank) const;
   DType type(std::string_view name, std::optional<DType> fallback) const;
   /// An attribute that is a tensor or a list of numbers, as a constant.
-  Value constant(std::string_view name) const;
+  Buffer constant(std::string_view name) const;
   /// Translates an attribute that is a graph.
-  Values branch(std::string_view name) const;
+  Buffers branch(std::string_view name) const;
 
  private:
   void check_types() const;
@@ -74,12 +74,12 @@ class Call {
   T only(const std::vector<T>& list, std::string_view name) const;
 
   Builder& b_;
-  const Step& step_;
+  const Node& node_;
   Inputs inputs_;
-  FunctionRef<Values(const Body&)> run_branch_;
+  FunctionRef<Buffers(const Body&)> run_branch_;
 };
 
 /// Its type is a supported one.
-Value add_constant(Builder& b, const TensorProto& tensor);
+Buffer add_constant(Builder& b, const TensorProto& tensor);
 
 }  // namespace tw::onnx

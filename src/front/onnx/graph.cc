@@ -50,8 +50,8 @@ class Scope {
   std::unordered_map<std::string_view, Slot> slots_;
 };
 
-const Operator* operator_of(const NodeProto& node) {
-  return node.domain.empty() ? find_operator(node.op_type) : nullptr;
+const Operator* operator_of(const NodeProto& proto) {
+  return proto.domain.empty() ? find_operator(proto.op_type) : nullptr;
 }
 
 std::optional<std::string> refusal_of_type(int64_t code) {
@@ -80,26 +80,26 @@ bool is_blank(const Parameter* parameter, const AttributeProto& value) {
          (value.is_empty_list() || value.texts == std::vector<std::string>{""});
 }
 
-std::vector<std::string> refusals_of(const Step& step) {
-  const Signature& signature = *step.signature;
+std::vector<std::string> refusals_of(const Node& node) {
+  const Schema& signature = *node.signature;
   std::vector<std::string> refusals;
   const auto refuse = [&](const std::string& what) {
     refusals.push_back(fmt::format("{} is not supported in opset {}", what, signature.opset));
   };
-  for (size_t i = 0; i < std::max(step.inputs.size(), signature.inputs.size()); ++i) {
+  for (size_t i = 0; i < std::max(node.inputs.size(), signature.inputs.size()); ++i) {
     const Parameter* parameter = signature.input(i);
-    const bool is_given = i < step.inputs.size() && step.inputs[i] != kAbsent;
+    const bool is_given = i < node.inputs.size() && node.inputs[i] != kAbsent;
     if (is_given && parameter == nullptr) refuse(fmt::format("input number {}", i + 1));
     if (!is_given && parameter != nullptr && !parameter->is_optional) {
       refusals.push_back(fmt::format("the input '{}' is missing", parameter->name));
     }
   }
-  for (size_t i = signature.outputs.size(); i < step.outputs.size(); ++i) {
-    if (step.outputs[i] != kAbsent && !signature.outputs.back().is_repeated) {
+  for (size_t i = signature.outputs.size(); i < node.outputs.size(); ++i) {
+    if (node.outputs[i] != kAbsent && !signature.outputs.back().is_repeated) {
       refuse(fmt::format("output number {}", i + 1));
     }
   }
-  for (const auto& [name, value] : step.attributes) {
+  for (const auto& [name, value] : node.attributes) {
     const Parameter* parameter = signature.attribute(name);
     if (parameter == nullptr) {
       refuse(fmt::format("the attribute '{}'", name));
@@ -178,7 +178,7 @@ class Resolver {
     if (++depth_ > kMostDepth)
       fail("functions and branches are nested more than {} deep", kMostDepth);
     expand_by(frame.function != nullptr ? graph.nodes.size() + 1 : 0);
-    for (const NodeProto* node : ordered_nodes(graph)) add_node(*node, frame, scope, body);
+    for (const NodeProto* proto : ordered_nodes(graph)) add_node(*proto, frame, scope, body);
     --depth_;
     return mapped(graph.outputs, [&](const ValueProto& output) {
       const Slot slot = scope.find(output.name).value_or(kAbsent);
@@ -187,43 +187,44 @@ class Resolver {
     });
   }
 
-  void add_node(const NodeProto& node, const Frame& frame, Scope& scope, Body& body) {
-    Step step = {.label = label_of(node) + frame.place};
-    step.inputs = mapped(node.inputs, [&](const std::string& name) {
+  void add_node(const NodeProto& proto, const Frame& frame, Scope& scope, Body& body) {
+    Node node = {.label = label_of(proto) + frame.place};
+    node.inputs = mapped(proto.inputs, [&](const std::string& name) {
       const std::optional<Slot> slot = name.empty() ? kAbsent : scope.find(name);
-      if (!slot) fail("{}: nothing defines its input '{}'", step.label, name);
+      if (!slot) fail("{}: nothing defines its input '{}'", node.label, name);
       return *slot;
     });
-    for (const AttributeProto& attribute : node.attributes) {
+    for (const AttributeProto& attribute : proto.attributes) {
       if (attribute.reference.empty()) {
-        step.attributes[attribute.name] = &attribute;
+        node.attributes[attribute.name] = &attribute;
       } else if (frame.function == nullptr) {
-        fail("{}: the attribute '{}' refers to a function's, but is in none", step.label,
+        fail("{}: the attribute '{}' refers to a function's, but is in none", node.label,
              attribute.name);
       } else if (frame.attributes.contains(attribute.reference)) {
-        step.attributes[attribute.name] = frame.attributes.at(attribute.reference);
+        node.attributes[attribute.name] = frame.attributes.at(attribute.reference);
       }
     }
 
-    const auto function = functions_.find({node.domain, node.op_type, node.overload});
+    const auto function = functions_.find({proto.domain, proto.op_type, proto.overload});
     if (function != functions_.end()) {
-      const std::vector<Slot> results = expand(*function->second, step, frame, body);
-      if (node.outputs.size() > results.size()) fail("{}: it has too many outputs", step.label);
-      for (size_t i = 0; i < node.outputs.size(); ++i) scope.define(node.outputs[i], results[i]);
+      const std::vector<Slot> results = expand(*function->second, node, frame, body);
+      if (proto.outputs.size() > results.size()) fail("{}: it has too many outputs", node.label);
+      for (size_t i = 0; i < proto.outputs.size(); ++i) scope.define(proto.outputs[i], results[i]);
       return;
     }
-    step.outputs =
-        mapped(node.outputs, [&](auto& name) { return name.empty() ? kAbsent : new_slot(); });
-    const std::vector<std::string> refusals = choose_signature(node, frame, step);
+    node.outputs =
+        mapped(proto.outputs, [&](auto& name) { return name.empty() ? kAbsent : new_slot(); });
+    const std::vector<std::string> refusals = choose_signature(proto, frame, node);
     for (const std::string& refusal : refusals)
-      body.refusals.push_back(refusal_of_node(step.label, refusal));
+      body.refusals.push_back(refusal_of_node(node.label, refusal));
     if (refusals.empty()) {
-      add_branches(step, frame, scope);
+      add_branches(node, frame, scope);
     } else {
-      add_missing_within(node, frame, body);
+      add_missing_within(proto, frame, body);
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) scope.define(node.outputs[i], step.outputs[i]);
-    if (refusals.empty()) body.steps.push_back(std::move(step));
+    for (size_t i = 0; i < proto.outputs.size(); ++i)
+      scope.define(proto.outputs[i], node.outputs[i]);
+    if (refusals.empty()) body.nodes.push_back(std::move(node));
   }
 
   /// So that whoever rewrites a refused loop does not then find that its body is refused too.
@@ -231,22 +232,23 @@ class Resolver {
     for (const AttributeProto& attribute : refused.attributes) {
       if (!attribute.graph) continue;
       expand_by(frame.function != nullptr ? attribute.graph->nodes.size() : 0);
-      for (const NodeProto& node : attribute.graph->nodes) {
-        if (operator_of(node) == nullptr &&
-            !functions_.contains({node.domain, node.op_type, node.overload})) {
-          body.refusals.push_back(refusal_of_node(label_of(node) + frame.place, kMissing));
+      for (const NodeProto& proto : attribute.graph->nodes) {
+        if (operator_of(proto) == nullptr &&
+            !functions_.contains({proto.domain, proto.op_type, proto.overload})) {
+          body.refusals.push_back(refusal_of_node(label_of(proto) + frame.place, kMissing));
         }
-        add_missing_within(node, frame, body);
+        add_missing_within(proto, frame, body);
       }
     }
   }
 
   /// Returns what is not supported.
-  std::vector<std::string> choose_signature(const NodeProto& node, const Frame& frame, Step& step) {
-    const Operator* op = operator_of(node);
+  std::vector<std::string> choose_signature(const NodeProto& proto, const Frame& frame,
+                                            Node& node) {
+    const Operator* op = operator_of(proto);
     if (op == nullptr) return {kMissing};
     const Opsets& opsets = frame.opsets.contains("") ? frame.opsets : model_.opsets;
-    if (!opsets.contains("")) fail("{}: the model does not say which opset it uses", step.label);
+    if (!opsets.contains("")) fail("{}: the model does not say which opset it uses", node.label);
     const int64_t opset = opsets.at("");
     if (opset > kNewestOpset) {
       fail("the model uses opset {}, but the newest that is supported is {}", opset, kNewestOpset);
@@ -255,31 +257,31 @@ class Resolver {
       return {fmt::format("it is supported from opset {}, but the model uses opset {}", op->since,
                           opset)};
     }
-    step.signature = &program_.signatures.try_emplace({op, opset}, *op, opset).first->second;
-    std::erase_if(step.attributes, [&](const auto& given) {
-      return is_blank(step.signature->attribute(given.first), *given.second);
+    node.signature = &program_.signatures.try_emplace({op, opset}, *op, opset).first->second;
+    std::erase_if(node.attributes, [&](const auto& given) {
+      return is_blank(node.signature->attribute(given.first), *given.second);
     });
-    return refusals_of(step);
+    return refusals_of(node);
   }
 
-  void add_branches(Step& step, const Frame& frame, const Scope& outer) {
-    for (const auto& [name, value] : step.attributes) {
-      if (step.signature->attribute(name)->type != "graph") continue;
-      if (!value->graph->inputs.empty()) fail("{}: its '{}' cannot have inputs", step.label, name);
+  void add_branches(Node& node, const Frame& frame, const Scope& outer) {
+    for (const auto& [name, value] : node.attributes) {
+      if (node.signature->attribute(name)->type != "graph") continue;
+      if (!value->graph->inputs.empty()) fail("{}: its '{}' cannot have inputs", node.label, name);
       Body branch = {.attribute = name};
       if (any_of(frame.attributes, [&](const auto& given) { return given.second == value; })) {
         branch.refusals.push_back(
-            refusal_of_node(step.label, "a branch that a call supplies is not supported"));
+            refusal_of_node(node.label, "a branch that a call supplies is not supported"));
       } else {
         Scope scope(&outer);
         add_initializers(*value->graph, scope, branch);
         branch.outputs = add_nodes(*value->graph, frame, scope, branch);
       }
-      step.branches.push_back(std::move(branch));
+      node.branches.push_back(std::move(branch));
     }
   }
 
-  std::vector<Slot> expand(const FunctionProto& function, const Step& call, const Frame& caller,
+  std::vector<Slot> expand(const FunctionProto& function, const Node& call, const Frame& caller,
                            Body& body) {
     for (const Frame* outer = &caller; outer != nullptr; outer = outer->caller) {
       if (outer->function == &function) {
@@ -312,31 +314,31 @@ class Resolver {
 
 void add_refusals(const Body& body, std::vector<Refusal>& all) {
   append(all, body.refusals);
-  for (const Step& step : body.steps) {
-    for (const Body& branch : step.branches) add_refusals(branch, all);
+  for (const Node& node : body.nodes) {
+    for (const Body& branch : node.branches) add_refusals(branch, all);
   }
 }
 
-void mark_deciding(const Body& body, std::vector<const Step*>& reasons) {
-  const auto mark = [&](Slot slot, const Step* reason) {
+void mark_deciding(const Body& body, std::vector<const Node*>& reasons) {
+  const auto mark = [&](Slot slot, const Node* reason) {
     if (slot != kAbsent && reasons[slot] == nullptr) reasons[slot] = reason;
   };
-  for (size_t position = body.steps.size(); position-- > 0;) {
-    const Step& step = body.steps[position];
-    const Step* reason = nullptr;
-    for (size_t i = 0; i < step.outputs.size(); ++i) {
-      if (step.outputs[i] == kAbsent || reasons[step.outputs[i]] == nullptr) continue;
-      reason = reasons[step.outputs[i]];
-      for (const Body& branch : step.branches) {
+  for (size_t position = body.nodes.size(); position-- > 0;) {
+    const Node& node = body.nodes[position];
+    const Node* reason = nullptr;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] == kAbsent || reasons[node.outputs[i]] == nullptr) continue;
+      reason = reasons[node.outputs[i]];
+      for (const Body& branch : node.branches) {
         if (i < branch.outputs.size()) mark(branch.outputs[i], reason);
       }
     }
-    for (const Body& branch : step.branches) mark_deciding(branch, reasons);
-    for (size_t i = 0; i < step.inputs.size(); ++i) {
-      if (step.inputs[i] == kAbsent) continue;
-      const Parameter::Use use = step.signature->input(i)->use;
+    for (const Body& branch : node.branches) mark_deciding(branch, reasons);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == kAbsent) continue;
+      const Parameter::Use use = node.signature->input(i)->use;
       if (use == Parameter::Use::shape_only) continue;
-      mark(step.inputs[i], use == Parameter::Use::decides ? &step : reason);
+      mark(node.inputs[i], use == Parameter::Use::decides ? &node : reason);
     }
   }
 }
@@ -367,8 +369,8 @@ void require_supported(const Body& body) {
   fail("the model cannot be imported:\n  {}", joined(lines, "\n  "));
 }
 
-std::vector<const Step*> find_deciding(const Graph& program) {
-  std::vector<const Step*> reasons(program.initializers.size());
+std::vector<const Node*> find_deciding(const Graph& program) {
+  std::vector<const Node*> reasons(program.initializers.size());
   mark_deciding(program.main, reasons);
   return reasons;
 }

@@ -27,8 +27,8 @@ struct Refusal {
 struct Body;
 
 /// A node whose inputs, attributes and outputs fit its signature.
-struct Step {
-  const Signature* signature = nullptr;
+struct Node {
+  const Schema* signature = nullptr;
   /// "Conv 'features.0'"
   std::string label;
   std::vector<Slot> inputs;
@@ -40,7 +40,7 @@ struct Step {
 
 struct Body {
   std::string_view attribute;  ///< A branch's name.
-  std::vector<Step> steps;
+  std::vector<Node> nodes;
   std::vector<Slot> outputs;
   std::vector<Refusal> refusals;  ///< Apart from those in branches.
 };
@@ -52,7 +52,7 @@ struct Graph {
   std::vector<const TensorProto*> initializers;
   /// Those of the model's inputs.
   std::vector<Slot> inputs;
-  std::map<std::pair<const Operator*, int64_t>, Signature> signatures;
+  std::map<std::pair<const Operator*, int64_t>, Schema> signatures;
 };
 
 /// Of the node whose label that is.
@@ -65,7 +65,7 @@ Graph resolve(const ModelProto& model);
 /// has any. A branch that is never taken may hold anything.
 void require_supported(const Body& body);
 
-/// For each slot, a step whose shapes depend on its value, or null.
-std::vector<const Step*> find_deciding(const Graph& program);
+/// For each slot, a node whose shapes depend on its value, or null.
+std::vector<const Node*> find_deciding(const Graph& program);
 
 }  // namespace tw::onnx

@@ -12,6 +12,7 @@
 #include "program/limits.h"
 #include "support/error.h"
 #include "support/lists.h"
+#include "support/source_text.h"
 
 namespace tw::onnx {
 namespace {
@@ -83,7 +84,7 @@ void check_shape(const Port& input) {
   const program::Dims least =
       mapped(*input.shape, [](const Expr& axis) { return Expr(as_int(axis).value_or(1)); });
   about_input(input.name,
-              [&] { program::Builder(scratch, none).input(input.name, input.dtype, least); });
+              [&] { ops::Builder(scratch, none).input(input.name, input.dtype, least); });
 }
 
 bool is_small(const Port& input) {
@@ -148,7 +149,7 @@ Model::Model(std::string_view bytes, WeightFiles files, const std::filesystem::p
   for (const ValueProto& output : proto_.graph.outputs)
     interface_.outputs.push_back(port_of(output, ParamRole::output));
 
-  const std::vector<const Step*> reasons = find_deciding(resolved_);
+  const std::vector<const Node*> reasons = find_deciding(resolved_);
   for (size_t i = 0; i < resolved_.inputs.size(); ++i) {
     const Slot slot = resolved_.inputs[i];
     if (resolved_.initializers[slot] != nullptr) continue;
@@ -184,11 +185,10 @@ class Model::Translation {
   program::Program translate() && {
     repeat_until([&] { return space_.is_steady(); });
     for (const std::string& size : space_.undetermined()) fail("the size '{}' has no value", size);
-    if (graph_.sizes().size() > lang::kMaxSizes) {
-      fail("{} independent sizes are ranges; the limit is {}", graph_.sizes().size(),
-           lang::kMaxSizes);
+    if (graph_.sizes.size() > kMaxSizes) {
+      fail("{} independent sizes are ranges; the limit is {}", graph_.sizes.size(), kMaxSizes);
     }
-    graph_.set_sizing(sizing());
+    graph_.sizing = std::make_shared<const program::Sizing>(sizing());
     return std::move(graph_);
   }
 
@@ -205,7 +205,7 @@ class Model::Translation {
   void repeat_until(FunctionRef<bool()> is_done) {
     for (int count = 1; !attempt() || !is_done(); ++count) {
       if (count == kMostTranslations)
-        fail("{}: the model's sizes cannot be related over their ranges", graph_.label());
+        fail("{}: the model's sizes cannot be related over their ranges", space_.label());
     }
   }
 
@@ -214,7 +214,7 @@ class Model::Translation {
         mapped(model_.proto_.graph.inputs, [](const ValueProto& input) { return input.name; });
     for (const auto& entry : binding_.constants) {
       if (contains(names, entry.first)) continue;
-      fail("the model has no input '{}'{}", entry.first, lang::suggestion(entry.first, names));
+      fail("the model has no input '{}'{}", entry.first, suggestion(entry.first, names));
     }
   }
 
@@ -262,7 +262,7 @@ class Model::Translation {
     graph_ = {};
     space_.begin(graph_);
     try {
-      program::Builder b(graph_, space_);
+      ops::Builder b(graph_, space_);
       add_outputs(b, translate_program(model_.resolved_, b, add_inputs(b)));
       return true;
     } catch (const Error&) {
@@ -271,15 +271,15 @@ class Model::Translation {
     }
   }
 
-  std::map<Slot, program::Value> add_inputs(program::Builder& b) {
+  std::map<Slot, Buffer> add_inputs(ops::Builder& b) {
     const GraphProto& proto = model_.proto_.graph;
     const auto value_of = [&](const std::string& size) { return space_.value_of(size); };
-    std::map<Slot, program::Value> given;
+    std::map<Slot, Buffer> given;
     for (size_t i = 0; i < proto.inputs.size(); ++i) {
       const Slot slot = model_.resolved_.inputs[i];
       const Port port = port_of(proto.inputs[i], ParamRole::input);
       const auto constant = binding_.constants.find(port.name);
-      graph_.set_label(port.name);
+      space_.set_label(port.name);
       about_input(port.name, [&] {
         if (constant != binding_.constants.end()) {
           check_constant(port, constant->second, binding_);
@@ -293,14 +293,14 @@ class Model::Translation {
     return given;
   }
 
-  void add_outputs(const program::Builder& b, const std::vector<program::Value>& results) {
+  void add_outputs(const ops::Builder& b, const std::vector<Buffer>& results) {
     for (size_t i = 0; i < results.size(); ++i) {
       const Port& output = model_.interface_.outputs[i];
       if (model_.proto_.graph.outputs[i].type != 0 && b.dtype(results[i]) != output.dtype) {
         fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
              name_of(b.dtype(results[i])));
       }
-      graph_.output(output.name, results[i]);
+      graph_.outputs.push_back({output.name, results[i]});
     }
   }
 

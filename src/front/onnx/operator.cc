@@ -116,19 +116,19 @@ std::vector<Parameter> parse_parameters(std::string_view words) {
   return mapped(split(words, ' '), parse_parameter);
 }
 
-Signature::Signature(const Operator& op, int64_t opset)
+Schema::Schema(const Operator& op, int64_t opset)
     : op(op),
       opset(opset),
       inputs(parameters_at(op.inputs, opset)),
       attributes(parameters_at(op.attributes, opset)),
       outputs(parameters_at(op.outputs, opset)) {}
 
-const Parameter* Signature::attribute(std::string_view name) const {
+const Parameter* Schema::attribute(std::string_view name) const {
   const auto found = std::ranges::find(attributes, name, &Parameter::name);
   return found == attributes.end() ? nullptr : &*found;
 }
 
-const Parameter* Signature::input(size_t position) const {
+const Parameter* Schema::input(size_t position) const {
   if (position < inputs.size()) return &inputs[position];
   return !inputs.empty() && inputs.back().is_repeated ? &inputs.back() : nullptr;
 }

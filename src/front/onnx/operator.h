@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "program/program.h"
+#include "ir/expr.h"
 
-namespace tw::program {
+namespace tw::ops {
 class Builder;
 }
 
@@ -19,7 +19,7 @@ constexpr int64_t kNewestOpset = 29;
 
 class Call;
 /// Gives the outputs in order, at least as far as the last that the call wants.
-using Converter = std::vector<program::Value> (*)(program::Builder&, const Call&);
+using Converter = std::vector<Buffer> (*)(ops::Builder&, const Call&);
 
 /// A signature is a list of words. One that ends in `@13..` or `@..12` exists only in those opsets.
 ///
@@ -69,8 +69,8 @@ struct Parameter {
 std::vector<Parameter> parse_parameters(std::string_view words);
 
 /// An operator as it is in one opset.
-struct Signature {
-  Signature(const Operator& op, int64_t opset);
+struct Schema {
+  Schema(const Operator& op, int64_t opset);
 
   /// Null if there is none of that name.
   const Parameter* attribute(std::string_view name) const;

@@ -74,7 +74,7 @@ std::string_view read_bytes(Message& message) {
 
 bool is_text(std::string_view rest) {
   while (!rest.empty()) {
-    const size_t length = lang::character_length(rest);
+    const size_t length = character_length(rest);
     if (length == 0 || rest[0] == '\0') return false;
     rest.remove_prefix(length);
   }

@@ -1,4 +1,4 @@
-// Runs the converters of a program's steps.
+// Runs the converters of a program's nodes.
 #pragma once
 
 #include <map>
@@ -8,7 +8,7 @@
 namespace tw::onnx {
 
 /// Returns the program's outputs. `given` has every input that has no initializer.
-std::vector<program::Value> translate_program(const Graph& program, program::Builder& b,
-                                              const std::map<Slot, program::Value>& given);
+std::vector<Buffer> translate_program(const Graph& program, ops::Builder& b,
+                                      const std::map<Slot, Buffer>& given);
 
 }  // namespace tw::onnx

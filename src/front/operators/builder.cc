@@ -2,12 +2,13 @@
 
 #include <utility>
 
+#include "front/lang/elaborate.h"
 #include "program/limits.h"
 #include "program/sizes/relations.h"
 #include "support/error.h"
 #include "support/lists.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 Dims part(const Dims& list, size_t first, size_t end) {
   TW_CHECK(first <= end && end <= list.size());
@@ -19,24 +20,24 @@ Dims operator+(Dims a, const Dims& b) {
   return a;
 }
 
-Dims Builder::shape(Value value) const {
+Dims Builder::shape(const Buffer& value) const {
   return mapped(axes_between(0, rank(value)), [&](size_t axis) { return extent(value, axis); });
 }
 
-Expr Builder::extent(Value value, size_t axis) const {
-  const Expr& stated = graph_[value].shape.at(axis);
+Expr Builder::extent(const Buffer& value, size_t axis) const {
+  const Expr& stated = value->shape.at(axis);
   return space_.is_steady() ? stated : simplified(stated);
 }
 
-Expr Builder::count(Value value, size_t first, size_t end) const {
-  return simplified(product(part(graph_[value].shape, first, end)));
+Expr Builder::count(const Buffer& value, size_t first, size_t end) const {
+  return simplified(product(part(value->shape, first, end)));
 }
 
 Dims Builder::checked(DType type, const Dims& shape) const {
   // No machine can address more. Empty axes are left out, so that no partial product overflows.
   constexpr double kMostBytes = 0x1p47;
-  if (shape.size() > lang::kMaxRank) {
-    fail("a tensor has rank {}; the limit is {}", shape.size(), lang::kMaxRank);
+  if (shape.size() > kMaxRank) {
+    fail("a tensor has rank {}; the limit is {}", shape.size(), kMaxRank);
   }
   Dims simple = mapped(shape, [&](const Expr& extent) { return simplified(extent); });
   double bytes = size_of(type);
@@ -51,21 +52,31 @@ Dims Builder::checked(DType type, const Dims& shape) const {
   return simple;
 }
 
-Value Builder::define_as(DType type, const Dims& shape, const std::string& formula) {
-  return graph_.define(type, checked(type, shape), formula);
+Buffer Builder::add(Op op) {
+  op.label = space_.label();
+  return tensors_[name_in_formulas(op.tensor)] = program_.add(op);
 }
 
-Value Builder::input(std::string name, DType type, const Dims& shape) {
-  return graph_.input(std::move(name), type, checked(type, shape));
+Buffer Builder::define_as(DType type, const Dims& shape, const std::string& formula) {
+  return add(
+      lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape))));
 }
 
-Value Builder::constant(DType type, std::span<const int64_t> shape,
-                        std::shared_ptr<const std::byte> data) {
-  require_valid(type, {shape.begin(), shape.end()});
-  return graph_.constant(type, shape, std::move(data));
+Buffer Builder::input(std::string name, DType type, const Dims& shape) {
+  set_label(name);
+  return add({{std::move(name), type, program_.new_tensor(type, checked(type, shape))->shape}});
 }
 
-Value Builder::map_all(DType type, std::string_view pattern, std::span<const Piece> pieces) {
+Buffer Builder::constant(DType type, std::span<const int64_t> shape,
+                         std::shared_ptr<const std::byte> data) {
+  const Buffer tensor = program_.new_tensor(type, checked(type, {shape.begin(), shape.end()}));
+  return add({.tensor = tensor,
+              .how = Constant{{type,
+                               {shape.begin(), shape.end()},
+                               std::const_pointer_cast<std::byte>(std::move(data))}}});
+}
+
+Buffer Builder::map_all(DType type, std::string_view pattern, std::span<const Piece> pieces) {
   Dims result;
   for (const Piece& piece : pieces) {
     if (piece.tensor && !piece.tensor->first)
@@ -81,29 +92,32 @@ Value Builder::map_all(DType type, std::string_view pattern, std::span<const Pie
   return define_as(type, result, fill(pattern, elements));
 }
 
-Value Builder::reshape(Value source, const Dims& shape) {
+Buffer Builder::reshape(const Buffer& source, const Dims& shape) {
   Dims target = checked(dtype(source), shape);
   if (same(target, this->shape(source))) return source;
   require(eq(count(source), product(target)), "the shape {} cannot become {}", this->shape(source),
           target);
-  return graph_.reshape(source, std::move(target));
+  return add(
+      {.tensor = program_.new_tensor(source->dtype, std::move(target)), .how = View{source}});
 }
 
-Value Builder::update(Value source, const Pieces& target, std::string_view assignment,
-                      const Piece& value, Ranges ranges) {
+Buffer Builder::update(const Buffer& source, const Pieces& target, std::string_view assignment,
+                       const Piece& value, Ranges ranges) {
   if (ranges.empty()) ranges.add(1);
-  return graph_.update(
-      source, text("{} {} {} {}", read("self", target), assignment, value, ranges.clause()));
+  const std::string scatter =
+      text("{} {} {} {}", read("self", target), assignment, value, ranges.clause());
+  return add(lang::parse_op(scatter, program_, tensors_,
+                            program_.new_tensor(source->dtype, source->shape), source));
 }
 
-Value Builder::cast(DType type, Value value) {
+Buffer Builder::cast(DType type, const Buffer& value) {
   if (dtype(value) == type) return value;
   const DType wide = arithmetic_type(type);
   if (arithmetic_type(dtype(value)) == wide) return map(type, "{}", value);
   return map(type, "{}({})", wide, value);
 }
 
-Value Builder::computed_in(DType type, Value value) {
+Buffer Builder::computed_in(DType type, const Buffer& value) {
   return arithmetic_type(dtype(value)) == type ? value : cast(type, value);
 }
 
@@ -148,7 +162,7 @@ void Builder::require_stretches(const Aligned& tensor, const Dims& shape) const 
 
 std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
                                const Pieces& subscripts) const {
-  const Dims& own = graph_[tensor.value].shape;
+  const Dims& own = tensor.value->shape;
   const size_t first = tensor.first.value_or(shape.size() - own.size());
   return read(tensor.value, mapped(axes_between(0, own.size()), [&](size_t axis) {
                 const bool repeats = is_single(own[axis]) && !is_const(shape.at(first + axis), 1);
@@ -156,7 +170,7 @@ std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
               }));
 }
 
-std::vector<Element> Builder::elements(Value value) {
+std::vector<Element> Builder::elements(const Buffer& value) {
   constexpr int64_t kMostElements = 1 << 16;
   if (fixed(count(value), "the length of a list") > kMostElements) {
     fail("a tensor of shape {} is too large to decide a shape", describe(shape(value)));
@@ -164,7 +178,7 @@ std::vector<Element> Builder::elements(Value value) {
   return evaluator_.elements(value);
 }
 
-std::optional<Element> Builder::known_scalar(Value value) {
+std::optional<Element> Builder::known_scalar(const Buffer& value) {
   if (!is_const(count(value), 1) || !evaluator_.is_known(value)) return std::nullopt;
   try {
     Element only = evaluator_.elements(value).at(0);
@@ -175,20 +189,21 @@ std::optional<Element> Builder::known_scalar(Value value) {
   return std::nullopt;
 }
 
-std::string Builder::scalar(Value value) {
+std::string Builder::scalar(const Buffer& value) {
   require(eq(count(value), 1), "a tensor of shape {} is not a single value", shape(value));
   const std::optional<Element> known = known_scalar(value);
   return known && known->is_number() ? Piece(*known).text : read(value, Pieces(rank(value), 0));
 }
 
-void Builder::require_rank(Value value, size_t least, size_t most, std::string_view what) const {
+void Builder::require_rank(const Buffer& value, size_t least, size_t most,
+                           std::string_view what) const {
   if (rank(value) >= least && rank(value) <= most) return;
   const size_t nearest = rank(value) < least ? least : most;
   fail("{} has the shape {}, but must have rank {}{}", what, describe(shape(value)), nearest,
        least == most ? "" : (nearest == least ? " or more" : " or less"));
 }
 
-void Builder::require_shape(Value value, const Dims& shape, std::string_view what) const {
+void Builder::require_shape(const Buffer& value, const Dims& shape, std::string_view what) const {
   const Dims own = this->shape(value);
   constexpr std::string_view kMessage = "{} has the shape {}, but must have {}";
   require(bool_imm(own.size() == shape.size()), kMessage, what, own, shape);
@@ -219,4 +234,4 @@ void Builder::unmet(std::string_view pattern, std::span<const Piece> pieces) con
        }));
 }
 
-}  // namespace tw::program
+}  // namespace tw::ops

@@ -1,50 +1,52 @@
-// Adds the formulas of operators to a graph, and answers their questions about shapes.
+// Adds the formulas of operators to a program, and answers their questions about shapes.
 #pragma once
 
 #include "front/operators/text.h"
 #include "ir/build.h"
 #include "program/sizes/evaluate.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 /// Every check throws an `Error`, which the caller places.
 class Builder : public Extents {
  public:
-  /// The space has begun the graph.
-  Builder(Program& graph, SizeSpace& space)
-      : Extents(space), graph_(graph), space_(space), evaluator_(graph, *this) {}
+  /// The space has begun the program.
+  Builder(Program& program, SizeSpace& space)
+      : Extents(space), program_(program), space_(space), evaluator_(program, *this) {}
 
-  Program& graph() { return graph_; }
-  DType dtype(Value value) const { return graph_[value].dtype; }
-  Dims shape(Value value) const;
-  size_t rank(Value value) const { return graph_[value].shape.size(); }
-  Expr extent(Value value, size_t axis) const;
+  const Program& program() const { return program_; }
+  void set_label(std::string label) { space_.set_label(std::move(label)); }
+  DType dtype(const Buffer& value) const { return value->dtype; }
+  Dims shape(const Buffer& value) const;
+  size_t rank(const Buffer& value) const { return value->shape.size(); }
+  Expr extent(const Buffer& value, size_t axis) const;
   /// The product of the extents from `first` up to `end`.
-  Expr count(Value value, size_t first, size_t end) const;
-  Expr count(Value value) const { return count(value, 0, rank(value)); }
+  Expr count(const Buffer& value, size_t first, size_t end) const;
+  Expr count(const Buffer& value) const { return count(value, 0, rank(value)); }
 
   /// A tensor whose formula is `pattern`, filled in.
   template <class... Args>
-  Value define(DType type, const Dims& shape, std::string_view pattern, const Args&... args) {
+  Buffer define(DType type, const Dims& shape, std::string_view pattern, const Args&... args) {
     return define_as(type, shape, text(pattern, args...));
   }
   /// The same for an elementwise formula: the tensors among `args` are broadcast together, and
   /// each stands for its element.
   template <class... Args>
-  Value map(DType type, std::string_view pattern, const Args&... args) {
+  Buffer map(DType type, std::string_view pattern, const Args&... args) {
     return map_all(type, pattern, std::initializer_list<Piece>{args...});
   }
-  Value map_all(DType type, std::string_view pattern, std::span<const Piece> pieces);
-  Value input(std::string name, DType type, const Dims& shape);
-  Value constant(DType type, std::span<const int64_t> shape, std::shared_ptr<const std::byte> data);
-  Value reshape(Value source, const Dims& shape);
+  Buffer map_all(DType type, std::string_view pattern, std::span<const Piece> pieces);
+  Buffer input(std::string name, DType type, const Dims& shape);
+  Buffer constant(DType type, std::span<const int64_t> shape,
+                  std::shared_ptr<const std::byte> data);
+  Buffer reshape(const Buffer& source, const Dims& shape);
   /// `source` after the scatter `source[target] assignment value for ranges`.
-  Value update(Value source, const Pieces& target, std::string_view assignment, const Piece& value,
-               Ranges ranges);
+  Buffer update(const Buffer& source, const Pieces& target, std::string_view assignment,
+                const Piece& value, Ranges ranges);
   /// A tensor of `f16` or `bf16` is only so in name until it is an output: this does not round it.
-  Value cast(DType type, Value value);
+  Buffer cast(DType type, const Buffer& value);
   /// A value whose elements are computed in `type`: `value` itself, if they already are.
-  Value computed_in(DType type, Value value);
+  Buffer computed_in(DType type, const Buffer& value);
 
   /// The shape that both stretch to, by NumPy's rule. Two extents that could be equal must be.
   Dims broadcast(const Dims& a, const Dims& b) const;
@@ -53,11 +55,11 @@ class Builder : public Extents {
   void require_stretches(const Aligned& tensor, const Dims& shape) const;
 
   /// The elements of a short tensor that depends on no input.
-  std::vector<Element> elements(Value value);
+  std::vector<Element> elements(const Buffer& value);
   /// The element of a tensor that has just one, if it is known now.
-  std::optional<Element> known_scalar(Value value);
+  std::optional<Element> known_scalar(const Buffer& value);
   /// That element in a formula: as a literal, if it is known.
-  std::string scalar(Value value);
+  std::string scalar(const Buffer& value);
 
   /// For what a valid call meets. If `condition` holds only for some values of the sizes, calls are
   /// held to those (see `impose`). If it holds for none, this fails with the message.
@@ -67,13 +69,14 @@ class Builder : public Extents {
   }
   /// Fails if no tensor can have the shape.
   void require_valid(DType type, const Dims& shape) const { checked(type, shape); }
-  void require_rank(Value value, size_t least, size_t most, std::string_view what) const;
-  void require_shape(Value value, const Dims& shape, std::string_view what) const;
+  void require_rank(const Buffer& value, size_t least, size_t most, std::string_view what) const;
+  void require_shape(const Buffer& value, const Dims& shape, std::string_view what) const;
   /// `a / b`, which must be whole.
   Expr divided(const Expr& a, const Expr& b, std::string_view what) const;
 
  private:
-  Value define_as(DType type, const Dims& shape, const std::string& formula);
+  Buffer add(Op op);
+  Buffer define_as(DType type, const Dims& shape, const std::string& formula);
   Dims checked(DType type, const Dims& shape) const;
   bool imposes(const Expr& condition) const;
   bool is_single(const Expr& extent) const;
@@ -81,13 +84,14 @@ class Builder : public Extents {
   std::optional<Expr> common_extent(const Expr& a, const Expr& b) const;
   [[noreturn]] void unmet(std::string_view pattern, std::span<const Piece> pieces) const;
 
-  Program& graph_;
+  Program& program_;
   SizeSpace& space_;
   Evaluator evaluator_;
+  std::map<std::string, Buffer> tensors_;  // By their names in formulas.
 };
 
 /// The items of `list` from `first` up to `end`.
 Dims part(const Dims& list, size_t first, size_t end);
 Dims operator+(Dims a, const Dims& b);
 
-}  // namespace tw::program
+}  // namespace tw::ops

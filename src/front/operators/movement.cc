@@ -5,11 +5,11 @@
 #include "support/error.h"
 #include "support/lists.h"
 
-namespace tw::program {
+namespace tw::ops {
 namespace {
 
 /// Chooses among `parts` by halving. Each starts where `starts` says.
-std::string choose_part(Builder& b, std::span<const Value> parts, std::span<const Expr> starts,
+std::string choose_part(Builder& b, std::span<const Buffer> parts, std::span<const Expr> starts,
                         size_t axis) {
   if (parts.size() == 1) {
     return read(parts[0], with(indices(b.rank(parts[0])), axis, index(axis) - starts[0]));
@@ -20,19 +20,19 @@ std::string choose_part(Builder& b, std::span<const Value> parts, std::span<cons
               choose_part(b, parts.subspan(half), starts.subspan(half), axis));
 }
 
-Value concatenate_nonempty(Builder& b, std::span<const Value> parts, size_t axis) {
+Buffer concatenate_nonempty(Builder& b, std::span<const Buffer> parts, size_t axis) {
   // A kernel takes a limited number of tensors.
   constexpr size_t kMostParts = 64;
   if (parts.size() == 1) return parts[0];
   if (parts.size() > kMostParts) {
     const size_t half = parts.size() / 2;
-    const Values halves = {concatenate_nonempty(b, parts.first(half), axis),
-                           concatenate_nonempty(b, parts.subspan(half), axis)};
+    const Buffers halves = {concatenate_nonempty(b, parts.first(half), axis),
+                            concatenate_nonempty(b, parts.subspan(half), axis)};
     return concatenate_nonempty(b, halves, axis);
   }
   Dims starts = {0};
   starts.reserve(parts.size() + 1);
-  for (const Value each : parts)
+  for (const Buffer& each : parts)
     starts.push_back(b.simplified(starts.back() + b.extent(each, axis)));
   Dims shape = b.shape(parts[0]);
   shape[axis] = starts.back();
@@ -41,54 +41,55 @@ Value concatenate_nonempty(Builder& b, std::span<const Value> parts, size_t axis
 
 }  // namespace
 
-Value view(Builder& b, Value x, const Dims& shape, const Pieces& subscripts) {
+Buffer view(Builder& b, const Buffer& x, const Dims& shape, const Pieces& subscripts) {
   const std::string element = read(x, subscripts);
   const bool is_unchanged = element == read(x, indices(shape.size())) && b.same(shape, b.shape(x));
   return is_unchanged ? x : b.define(b.dtype(x), shape, "{}", element);
 }
 
-Value transpose(Builder& b, Value x, const Axes& order) {
+Buffer transpose(Builder& b, const Buffer& x, const Axes& order) {
   Pieces subscripts = indices(order.size());
   for (size_t i = 0; i < order.size(); ++i) subscripts[order[i]] = index(i);
   return view(b, x, mapped(order, [&](size_t axis) { return b.extent(x, axis); }), subscripts);
 }
 
-Value slice(Builder& b, Value x, size_t axis, const Expr& start, const Expr& count) {
+Buffer slice(Builder& b, const Buffer& x, size_t axis, const Expr& start, const Expr& count) {
   Dims shape = b.shape(x);
   shape[axis] = count;
   return view(b, x, shape, with(indices(shape.size()), axis, index(axis) + b.simplified(start)));
 }
 
-Value reversed(Builder& b, Value x, size_t axis) {
+Buffer reversed(Builder& b, const Buffer& x, size_t axis) {
   const Expr last = b.simplified(b.extent(x, axis) - 1);
   return view(b, x, b.shape(x), with(indices(b.rank(x)), axis, last - index(axis)));
 }
 
-Value reversed_within(Builder& b, Value x, size_t axis, Value lengths, size_t batch) {
+Buffer reversed_within(Builder& b, const Buffer& x, size_t axis, const Buffer& lengths,
+                       size_t batch) {
   const std::string source =
       text("{0} - 1 - {1} if {1} < {0} else {1}", read(lengths, {index(batch)}), index(axis));
   return view(b, x, b.shape(x), with(indices(b.rank(x)), axis, source));
 }
 
-Value split_axis(Builder& b, Value x, size_t axis, const Expr& count) {
+Buffer split_axis(Builder& b, const Buffer& x, size_t axis, const Expr& count) {
   const Dims own = b.shape(x);
   const Dims both = {count, b.divided(own[axis], count, text("the extent of axis {}", axis))};
   return b.reshape(x, part(own, 0, axis) + both + part(own, axis + 1, own.size()));
 }
 
-Value concatenate(Builder& b, const Values& parts, size_t axis) {
+Buffer concatenate(Builder& b, const Buffers& parts, size_t axis) {
   Dims shape = b.shape(parts.at(0));
-  for (const Value each : parts) {
+  for (const Buffer& each : parts) {
     b.require_rank(each, shape.size(), shape.size(), "one of the parts");
     shape[axis] = b.extent(each, axis);
     b.require_shape(each, shape, "one of the parts");
   }
-  const Values kept =
-      filtered(parts, [&](Value each) { return !is_const(b.extent(each, axis), 0); });
+  const Buffers kept =
+      filtered(parts, [&](const Buffer& each) { return !is_const(b.extent(each, axis), 0); });
   return kept.empty() ? parts[0] : concatenate_nonempty(b, kept, axis);
 }
 
-Value pad(Builder& b, Value x, const std::vector<Padding>& paddings, const Piece& filler) {
+Buffer pad(Builder& b, const Buffer& x, const std::vector<Padding>& paddings, const Piece& filler) {
   Dims shape = b.shape(x);
   Pieces subscripts = indices(shape.size());
   std::vector<std::string> inside;
@@ -106,9 +107,9 @@ Value pad(Builder& b, Value x, const std::vector<Padding>& paddings, const Piece
   return b.define(b.dtype(x), shape, "{}", guarded(read(x, subscripts), inside, filler));
 }
 
-Value wrapped(Builder& b, Value positions, const Expr& extent) {
+Buffer wrapped(Builder& b, const Buffer& positions, const Expr& extent) {
   const std::string own = b.dtype(positions) == DType::i64 ? "{0}" : "i64({0})";
   return b.map(DType::i64, own + " + {1} if " + own + " < 0 else " + own, positions, extent);
 }
 
-}  // namespace tw::program
+}  // namespace tw::ops

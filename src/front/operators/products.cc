@@ -8,7 +8,7 @@
 #include "support/error.h"
 #include "support/lists.h"
 
-namespace tw::program {
+namespace tw::ops {
 namespace {
 
 /// The factor's element, where the factor is stretched to `shape`.
@@ -36,7 +36,7 @@ Expr channel_in_group(const Expr& groups, const Expr& filters, const Expr& chann
 /// An operand of an Einstein sum, with a character for each axis. The axes of an ellipsis have
 /// codes below the letters', counted from its end.
 struct Labelled {
-  Value value;
+  Buffer value;
   std::string labels;
 };
 
@@ -54,8 +54,8 @@ std::string labels_of(std::string_view term, size_t hidden) {
 }
 
 /// The sum of the operands' products over every label that `result` lacks.
-Value contract(Builder& b, DType type, std::span<const Labelled> operands,
-               const std::string& result) {
+Buffer contract(Builder& b, DType type, std::span<const Labelled> operands,
+                const std::string& result) {
   std::map<char, Expr> extents;
   std::string order;
   for (const Labelled& operand : operands) {
@@ -83,7 +83,7 @@ Value contract(Builder& b, DType type, std::span<const Labelled> operands,
 }
 
 std::string result_labels(std::optional<std::string_view> term, const std::string& all) {
-  const auto is_hidden = [](char label) { return static_cast<size_t>(label) <= lang::kMaxRank; };
+  const auto is_hidden = [](char label) { return static_cast<size_t>(label) <= kMaxRank; };
   size_t hidden = 0;
   std::string single;
   for (const char label : all) {
@@ -109,15 +109,15 @@ DType sum_type(DType type) {
   return !is_float(type) && size_of(type) < 4 ? DType::i32 : arithmetic_type(type);
 }
 
-Value matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
-                     bool left_is_swapped, bool right_is_swapped) {
-  b.require_rank(left.value, 1, lang::kMaxRank, "the first factor");
-  b.require_rank(right.value, 1, lang::kMaxRank, "the second factor");
-  const auto batch_of = [&](Value x) {
+Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
+                      bool left_is_swapped, bool right_is_swapped) {
+  b.require_rank(left.value, 1, kMaxRank, "the first factor");
+  b.require_rank(right.value, 1, kMaxRank, "the second factor");
+  const auto batch_of = [&](const Buffer& x) {
     return part(b.shape(x), 0, std::max<size_t>(b.rank(x), 2) - 2);
   };
   const Dims batch = b.broadcast(batch_of(left.value), batch_of(right.value));
-  const auto summed_extent = [&](Value x, bool is_last) {
+  const auto summed_extent = [&](const Buffer& x, bool is_last) {
     return b.extent(x, b.rank(x) - (is_last || b.rank(x) == 1 ? 1 : 2));
   };
   const Expr terms = summed_extent(left.value, !left_is_swapped);
@@ -140,7 +140,7 @@ Value matrix_product(Builder& b, DType type, const Factor& left, const Factor& r
   return b.define(type, shape, "{}", ranges.reduce("sum", text("{} * {}", row, column)));
 }
 
-Value einstein_sum(Builder& b, std::string_view equation, const Values& operands) {
+Buffer einstein_sum(Builder& b, std::string_view equation, const Buffers& operands) {
   std::string compact(equation);
   std::erase(compact, ' ');
   const size_t arrow = compact.find("->");
@@ -150,7 +150,7 @@ Value einstein_sum(Builder& b, std::string_view equation, const Values& operands
   }
   std::vector<Labelled> labelled;
   std::string all;
-  for (const Value operand : operands) {
+  for (const Buffer& operand : operands) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(term.size() + 1, terms.size()));
     const size_t letters = labels_of(term, 0).size();
@@ -178,8 +178,8 @@ Value einstein_sum(Builder& b, std::string_view equation, const Values& operands
   return b.cast(type, contract(b, is_float(type) ? type : sum_type(type), labelled, result));
 }
 
-Value convolution(Builder& b, DType type, const Factor& x, const Factor& weights,
-                  const Windows& windows, const Expr& groups) {
+Buffer convolution(Builder& b, DType type, const Factor& x, const Factor& weights,
+                   const Windows& windows, const Expr& groups) {
   const Expr channels = b.extent(weights.value, 1);
   const Expr filters = b.divided(b.extent(weights.value, 0), groups, "the number of filters");
   b.require(eq(b.extent(x.value, 1), channels * groups),
@@ -205,8 +205,8 @@ Value convolution(Builder& b, DType type, const Factor& x, const Factor& weights
   return b.define(type, shape, "{}", ranges.reduce("sum", term));
 }
 
-Value transposed_convolution(Builder& b, DType type, Value x, Value weights, const Windows& windows,
-                             const Expr& groups) {
+Buffer transposed_convolution(Builder& b, DType type, const Buffer& x, const Buffer& weights,
+                              const Windows& windows, const Expr& groups) {
   b.require(eq(b.extent(x, 1), b.extent(weights, 0)),
             "the input has {} channels, but the weights have the shape {}", b.extent(x, 1),
             b.shape(weights));
@@ -229,4 +229,4 @@ Value transposed_convolution(Builder& b, DType type, Value x, Value weights, con
   return b.define(type, shape, "{}", ranges.reduce("sum", guarded(term, reached, 0)));
 }
 
-}  // namespace tw::program
+}  // namespace tw::ops

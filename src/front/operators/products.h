@@ -3,11 +3,11 @@
 
 #include "front/operators/windows.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 /// An operand. Integers narrower than 32 bits are multiplied as `i32`.
 struct Factor {
-  Value value;
+  Buffer value;
   /// A zero point, which is subtracted first.
   std::optional<Aligned> zero;
 };
@@ -16,17 +16,17 @@ struct Factor {
 DType sum_type(DType type);
 
 /// As NumPy's `matmul`. A swapped operand has its last two axes the other way round.
-Value matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
-                     bool left_is_swapped = false, bool right_is_swapped = false);
+Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
+                      bool left_is_swapped = false, bool right_is_swapped = false);
 /// As NumPy's `einsum`.
-Value einstein_sum(Builder& b, std::string_view equation, const Values& operands);
+Buffer einstein_sum(Builder& b, std::string_view equation, const Buffers& operands);
 
 /// `x` is [batch, channels, ...] and `weights` is [filters, channels / groups, ...].
-Value convolution(Builder& b, DType type, const Factor& x, const Factor& weights,
-                  const Windows& windows, const Expr& groups);
+Buffer convolution(Builder& b, DType type, const Factor& x, const Factor& weights,
+                   const Windows& windows, const Expr& groups);
 /// Its gradient. `weights` is [channels, filters / groups, ...], and `places` is the extent of the
 /// result, of which the padding has been cut off.
-Value transposed_convolution(Builder& b, DType type, Value x, Value weights, const Windows& windows,
-                             const Expr& groups);
+Buffer transposed_convolution(Builder& b, DType type, const Buffer& x, const Buffer& weights,
+                              const Windows& windows, const Expr& groups);
 
-}  // namespace tw::program
+}  // namespace tw::ops

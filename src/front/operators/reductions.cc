@@ -3,16 +3,16 @@
 #include "front/operators/functions.h"
 #include "support/lists.h"
 
-namespace tw::program {
+namespace tw::ops {
 namespace {
 
-Value peak_of(Builder& b, Value x, const Axes& axes) {
+Buffer peak_of(Builder& b, const Buffer& x, const Axes& axes) {
   return reduce(b, arithmetic_type(b.dtype(x)), x, {"max", axes});
 }
 
 }  // namespace
 
-Value reduce(Builder& b, DType type, Value x, const Reduction& how) {
+Buffer reduce(Builder& b, DType type, const Buffer& x, const Reduction& how) {
   Dims shape;
   Pieces subscripts;
   Ranges ranges;
@@ -25,40 +25,40 @@ Value reduce(Builder& b, DType type, Value x, const Reduction& how) {
                   ranges.reduce(how.reducer, text(how.term, read(x, subscripts))));
 }
 
-Expr count_over(const Builder& b, Value x, const Axes& axes) {
+Expr count_over(const Builder& b, const Buffer& x, const Axes& axes) {
   return b.simplified(product(mapped(axes, [&](size_t axis) { return b.extent(x, axis); })));
 }
 
-Value mean(Builder& b, DType type, Value x, const Reduction& sum) {
-  const Value total = reduce(b, arithmetic_type(b.dtype(x)), x, sum);
+Buffer mean(Builder& b, DType type, const Buffer& x, const Reduction& sum) {
+  const Buffer total = reduce(b, arithmetic_type(b.dtype(x)), x, sum);
   return b.map(type, "{} / {}", total, count_over(b, x, sum.axes));
 }
 
-Value softmax(Builder& b, DType type, Value x, const Axes& axes) {
+Buffer softmax(Builder& b, DType type, const Buffer& x, const Axes& axes) {
   const DType wide = arithmetic_type(b.dtype(x));
-  const Value weights = b.map(wide, "exp({})", b.map(wide, "{} - {}", x, peak_of(b, x, axes)));
+  const Buffer weights = b.map(wide, "exp({})", b.map(wide, "{} - {}", x, peak_of(b, x, axes)));
   return b.map(type, "{} / {}", weights, reduce(b, wide, weights, {"sum", axes}));
 }
 
-Value log_softmax(Builder& b, DType type, Value x, const Axes& axes) {
+Buffer log_softmax(Builder& b, DType type, const Buffer& x, const Axes& axes) {
   const DType wide = arithmetic_type(b.dtype(x));
-  const Value shifted = b.map(wide, "{} - {}", x, peak_of(b, x, axes));
+  const Buffer shifted = b.map(wide, "{} - {}", x, peak_of(b, x, axes));
   // The 1 of a maximum is kept out of the sum, where it would swallow the small terms.
-  const Value rest =
+  const Buffer rest =
       reduce(b, wide, b.map(wide, "0 if {0} == 0 else exp({0})", shifted), {"sum", axes});
-  const Value peaks = reduce(b, wide, shifted, {"sum", axes, true, "(1.0 if {0} == 0 else 0.0)"});
+  const Buffer peaks = reduce(b, wide, shifted, {"sum", axes, true, "(1.0 if {0} == 0 else 0.0)"});
   return b.map(type, "{} - {}", shifted,
                log_one_plus(b, b.map(wide, "{} + ({} - 1)", rest, peaks)));
 }
 
-Moments moments(Builder& b, Value x, const Axes& axes) {
+Moments moments(Builder& b, const Buffer& x, const Axes& axes) {
   const DType wide = arithmetic_type(b.dtype(x));
-  const Value center = mean(b, wide, x, {"sum", axes});
-  const Value centered = b.map(wide, "{} - {}", x, center);
+  const Buffer center = mean(b, wide, x, {"sum", axes});
+  const Buffer centered = b.map(wide, "{} - {}", x, center);
   return {center, centered, mean(b, wide, centered, {"sum", axes, true, "{0} * {0}"})};
 }
 
-Value scan(Builder& b, Value x, size_t axis, std::string_view combine) {
+Buffer scan(Builder& b, const Buffer& x, size_t axis, std::string_view combine) {
   const Pieces here = indices(b.rank(x));
   const std::string next = read(x, here);
   const std::string so_far = read("self", with(here, axis, index(axis) - 1));
@@ -66,4 +66,4 @@ Value scan(Builder& b, Value x, size_t axis, std::string_view combine) {
                   text(combine, so_far, next), index(axis), next);
 }
 
-}  // namespace tw::program
+}  // namespace tw::ops

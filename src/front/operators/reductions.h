@@ -3,7 +3,7 @@
 
 #include "front/operators/builder.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 struct Reduction {
   std::string_view reducer;  ///< As the kernel language spells it.
@@ -12,24 +12,24 @@ struct Reduction {
   std::string_view term = "{0}";  ///< A pattern over the element.
 };
 
-Value reduce(Builder& b, DType type, Value x, const Reduction& how);
+Buffer reduce(Builder& b, DType type, const Buffer& x, const Reduction& how);
 /// The same sum, divided by the number of its terms. `x` is a float.
-Value mean(Builder& b, DType type, Value x, const Reduction& sum);
+Buffer mean(Builder& b, DType type, const Buffer& x, const Reduction& sum);
 /// The number of elements that a reduction over `axes` combines.
-Expr count_over(const Builder& b, Value x, const Axes& axes);
+Expr count_over(const Builder& b, const Buffer& x, const Axes& axes);
 
-Value softmax(Builder& b, DType type, Value x, const Axes& axes);
-Value log_softmax(Builder& b, DType type, Value x, const Axes& axes);
+Buffer softmax(Builder& b, DType type, const Buffer& x, const Axes& axes);
+Buffer log_softmax(Builder& b, DType type, const Buffer& x, const Axes& axes);
 
 /// All are of the arithmetic type of the tensor.
 struct Moments {
-  Value mean;
-  Value centered;
-  Value variance;
+  Buffer mean;
+  Buffer centered;
+  Buffer variance;
 };
-Moments moments(Builder& b, Value x, const Axes& axes);
+Moments moments(Builder& b, const Buffer& x, const Axes& axes);
 
 /// The running result of `combine`, a pattern over the result so far and the next element.
-Value scan(Builder& b, Value x, size_t axis, std::string_view combine);
+Buffer scan(Builder& b, const Buffer& x, size_t axis, std::string_view combine);
 
-}  // namespace tw::program
+}  // namespace tw::ops

@@ -5,14 +5,14 @@
 #include "front/operators/movement.h"
 #include "front/operators/reductions.h"
 
-namespace tw::program {
+namespace tw::ops {
 namespace {
 
 Expr clamped(const Builder& b, const Expr& position, const Expr& extent) {
   return min(max(b.simplified(position), 0), b.simplified(extent - 1));
 }
 
-Dims sampled_shape(const Builder& b, Value x, const Sampling& sampling) {
+Dims sampled_shape(const Builder& b, const Buffer& x, const Sampling& sampling) {
   Dims shape = b.shape(x);
   shape[sampling.axis] = sampling.count;
   return shape;
@@ -20,7 +20,7 @@ Dims sampled_shape(const Builder& b, Value x, const Sampling& sampling) {
 
 }  // namespace
 
-Value sample_nearest(Builder& b, Value x, const Sampling& sampling, Rounding rounding) {
+Buffer sample_nearest(Builder& b, const Buffer& x, const Sampling& sampling, Rounding rounding) {
   const Expr over = sampling.numerator(index(sampling.axis));
   const Expr& under = sampling.denominator;
   const Expr position = [&] {
@@ -44,7 +44,7 @@ std::string Filter::weight() const {
       "{0}", *cubic + 2, *cubic + 3, *cubic);
 }
 
-Value interpolate(Builder& b, Value x, const Sampling& sampling, const Filter& filter) {
+Buffer interpolate(Builder& b, const Buffer& x, const Sampling& sampling, const Filter& filter) {
   const DType own = b.dtype(x);
   const DType wide = is_float(own)      ? arithmetic_type(own)
                      : size_of(own) < 4 ? DType::f32
@@ -56,11 +56,11 @@ Value interpolate(Builder& b, Value x, const Sampling& sampling, const Filter& f
     return floor_div(sampling.numerator(i), sampling.denominator) + tap + (1 - reach);
   };
 
-  const Value distances = b.define(wide, table, "abs({0}({1}) - {0}({2}) / {0}({3})) / {4}", wide,
-                                   index(1) + (1 - reach),
-                                   floor_mod(sampling.numerator(index(0)), sampling.denominator),
-                                   sampling.denominator, filter.width);
-  Value weights = b.map(wide, filter.weight(), distances);
+  const Buffer distances = b.define(wide, table, "abs({0}({1}) - {0}({2}) / {0}({3})) / {4}", wide,
+                                    index(1) + (1 - reach),
+                                    floor_mod(sampling.numerator(index(0)), sampling.denominator),
+                                    sampling.denominator, filter.width);
+  Buffer weights = b.map(wide, filter.weight(), distances);
   if (filter.excludes_outside) {
     weights =
         b.map(wide, "{} if 0 <= {} < {} else 0", weights, position(index(0), index(1)), extent);
@@ -84,4 +84,4 @@ Value interpolate(Builder& b, Value x, const Sampling& sampling, const Filter& f
                   taps.reduce("sum", guarded(text("{} * {}", element, weight), within, 0)));
 }
 
-}  // namespace tw::program
+}  // namespace tw::ops

@@ -3,7 +3,7 @@
 
 #include "front/operators/builder.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 /// Element `i` of the result lies at `(i * slope + offset) / denominator` along the input's axis.
 /// Whole numbers keep every tie exact, and make a doubling a plain `i // 2`.
@@ -20,7 +20,7 @@ struct Sampling {
 enum class Rounding : uint8_t { down, up, half_down, half_up };
 
 /// A coordinate outside the axis takes the element at its end.
-Value sample_nearest(Builder& b, Value x, const Sampling& sampling, Rounding rounding);
+Buffer sample_nearest(Builder& b, const Buffer& x, const Sampling& sampling, Rounding rounding);
 
 struct Filter {
   /// The parameter of Keys' cubic kernel. Without it, the kernel is linear.
@@ -36,6 +36,6 @@ struct Filter {
 };
 
 /// The result is of a float type that is not narrow.
-Value interpolate(Builder& b, Value x, const Sampling& sampling, const Filter& filter);
+Buffer interpolate(Builder& b, const Buffer& x, const Sampling& sampling, const Filter& filter);
 
-}  // namespace tw::program
+}  // namespace tw::ops

@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "ir/build.h"
-#include "program/terms.h"
+#include "program/print.h"
 #include "support/error.h"
 #include "support/lists.h"
 
-namespace tw::program {
+namespace tw::ops {
 namespace {
 
 std::string enclosed_if_negative(std::string digits) {
@@ -27,7 +27,7 @@ std::string float_literal(double number) {
 std::string literal(const Element& element) {
   if (!element.is_number()) {
     TW_CHECK(!is_float(element.dtype));
-    return text_of(element.symbol);
+    return to_text(element.symbol);
   }
   if (is_float(element.dtype)) return float_literal(element.number.real);
   const int64_t whole = element.number.whole;
@@ -37,8 +37,8 @@ std::string literal(const Element& element) {
 }
 
 std::string in_formula(const Piece& piece) {
-  if (piece.tensor) return name_of(piece.tensor->value);
-  return piece.index.defined() ? text_of(piece.index) : piece.text;
+  if (piece.tensor) return name_in_formulas(piece.tensor->value);
+  return piece.index.defined() ? to_text(piece.index) : piece.text;
 }
 
 }  // namespace
@@ -46,17 +46,19 @@ std::string in_formula(const Piece& piece) {
 Piece::Piece(std::string text) : text(std::move(text)) {}
 Piece::Piece(std::string_view text) : text(text) {}
 Piece::Piece(const char* text) : text(text) {}
-Piece::Piece(DType type) : text(name_of(type)) {}
+Piece::Piece(DType type) : text(tw::name_of(type)) {}
 Piece::Piece(double number) : text(float_literal(number)) {}
 Piece::Piece(Expr index) : index(std::move(index)) {}
 Piece::Piece(Dims shape) : shape(std::move(shape)) {}
-Piece::Piece(Value value) : tensor(Aligned{value}) {}
-Piece::Piece(Aligned tensor) : tensor(tensor) {}
+Piece::Piece(const Buffer& value) : tensor(Aligned{value}) {}
+Piece::Piece(Aligned tensor) : tensor(std::move(tensor)) {}
 Piece::Piece(const Element& element) : text(literal(element)) {}
 // Out of line, since every converter makes many.
 Piece::Piece(const Piece&) = default;
 Piece& Piece::operator=(const Piece&) = default;
 Piece::~Piece() = default;
+
+std::string name_in_formulas(const Buffer& tensor) { return fmt::format("t{}", tensor->id); }
 
 std::string fill(std::string_view pattern, std::span<const Piece> pieces,
                  FunctionRef<std::string(const Piece&)> spell) {
@@ -78,7 +80,7 @@ std::string fill(std::string_view pattern, std::span<const Piece> pieces) {
   return fill(pattern, pieces, [](const Piece& piece) { return in_formula(piece); });
 }
 
-Expr index(size_t axis) { return new_var(index_name(axis)); }
+Expr index(size_t axis) { return new_var(fmt::format("i{}", axis)); }
 
 Pieces indices(size_t first, size_t end) {
   return mapped(axes_between(first, end), [](size_t axis) { return Piece(index(axis)); });
@@ -138,4 +140,4 @@ std::string Ranges::reduce(std::string_view reducer, const std::string& term) co
 
 std::string Ranges::clause() const { return text("for {}", joined(ranges_)); }
 
-}  // namespace tw::program
+}  // namespace tw::ops

@@ -9,19 +9,21 @@
 #include <type_traits>
 #include <vector>
 
-#include "program/program.h"
+#include "program/formulas.h"
 #include "program/sizes/element.h"
 #include "support/function_ref.h"
 
-namespace tw::program {
+namespace tw::ops {
 
-using Values = std::vector<Value>;
+using namespace program;
+
+using Buffers = std::vector<Buffer>;
 /// Positions in a shape.
 using Axes = std::vector<size_t>;
 
 /// A tensor that is broadcast against a shape.
 struct Aligned {
-  Value value;
+  Buffer value;
   /// Where its first axis lies. By default its last axis is the shape's last.
   std::optional<size_t> first;
 };
@@ -38,7 +40,7 @@ struct Piece {
   Piece(Int number) : Piece(Expr(number)) {}
   Piece(Expr index);
   Piece(Dims shape);  ///< For messages only.
-  Piece(Value value);
+  Piece(const Buffer& value);
   Piece(Aligned tensor);
   Piece(const Element& element);  ///< Of a float, only a number.
   Piece(const Piece&);
@@ -52,6 +54,9 @@ struct Piece {
 };
 
 using Pieces = std::vector<Piece>;
+
+/// The name that formulas read it by.
+std::string name_in_formulas(const Buffer& tensor);
 
 /// Replaces each `{}` by the next piece, and `{2}` by the third.
 std::string fill(std::string_view pattern, std::span<const Piece> pieces,
@@ -82,9 +87,6 @@ std::string guarded(const std::string& value, const std::vector<std::string>& co
 std::string zero(DType type);
 /// The least value of a type, or `-inf`.
 std::string lowest(DType type);
-/// The type in which the elements of `type` are computed.
-constexpr DType arithmetic_type(DType type) { return is_narrow_float(type) ? DType::f32 : type; }
-
 /// The indices of a reduction or a scatter: `k0`, `k1`, ...
 class Ranges {
  public:
@@ -104,4 +106,4 @@ class Ranges {
   std::vector<std::string> ranges_;
 };
 
-}  // namespace tw::program
+}  // namespace tw::ops

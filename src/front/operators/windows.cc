@@ -2,7 +2,7 @@
 
 #include "support/lists.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 Expr Window::place_reaching(const Expr& element, const Expr& tap, const Expr& count,
                             std::vector<std::string>& conditions) const {
@@ -13,7 +13,7 @@ Expr Window::place_reaching(const Expr& element, const Expr& tap, const Expr& co
   return place;
 }
 
-Value padded_for(Builder& b, Value x, const Windows& windows, const Piece& filler) {
+Buffer padded_for(Builder& b, const Buffer& x, const Windows& windows, const Piece& filler) {
   std::vector<Padding> paddings;
   paddings.reserve(windows.size());
   for (const Window& window : windows) {
@@ -29,13 +29,13 @@ Value padded_for(Builder& b, Value x, const Windows& windows, const Piece& fille
   return pad(b, x, paddings, filler);
 }
 
-Dims places_of(const Builder& b, Value x, const Windows& windows) {
+Dims places_of(const Builder& b, const Buffer& x, const Windows& windows) {
   return part(b.shape(x), 0, b.rank(x) - windows.size()) +
          mapped(windows, [](const Window& window) { return window.places; });
 }
 
-Value pool(Builder& b, DType type, Value x, const Windows& windows, std::string_view reducer,
-           const Piece& filler, std::string_view term) {
+Buffer pool(Builder& b, DType type, const Buffer& x, const Windows& windows,
+            std::string_view reducer, const Piece& filler, std::string_view term) {
   Pieces subscripts = indices(b.rank(x) - windows.size());
   Ranges taps;
   for (const Window& window : windows) {
@@ -46,4 +46,4 @@ Value pool(Builder& b, DType type, Value x, const Windows& windows, std::string_
   return b.define(type, places_of(b, x, windows), "{}", taps.reduce(reducer, text(term, element)));
 }
 
-}  // namespace tw::program
+}  // namespace tw::ops

@@ -3,7 +3,7 @@
 
 #include "front/operators/movement.h"
 
-namespace tw::program {
+namespace tw::ops {
 
 /// Along one axis.
 struct Window {
@@ -29,11 +29,11 @@ struct Window {
 using Windows = std::vector<Window>;
 
 /// `x` with `filler` wherever a window reaches past it.
-Value padded_for(Builder& b, Value x, const Windows& windows, const Piece& filler);
+Buffer padded_for(Builder& b, const Buffer& x, const Windows& windows, const Piece& filler);
 /// The shape with one element for each place.
-Dims places_of(const Builder& b, Value x, const Windows& windows);
+Dims places_of(const Builder& b, const Buffer& x, const Windows& windows);
 /// Reduces each window. `term` is a pattern over the element.
-Value pool(Builder& b, DType type, Value x, const Windows& windows, std::string_view reducer,
-           const Piece& filler, std::string_view term = "{0}");
+Buffer pool(Builder& b, DType type, const Buffer& x, const Windows& windows,
+            std::string_view reducer, const Piece& filler, std::string_view term = "{0}");
 
-}  // namespace tw::program
+}  // namespace tw::ops

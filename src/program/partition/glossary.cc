@@ -2,27 +2,29 @@
 
 #include <cctype>
 
+#include "ir/rewrite.h"
+#include "program/dataflow.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
 /// Nothing for a tensor that the user did not name.
-std::optional<std::string> title_of(const Node& node) {
-  if (node.kind == Node::Kind::input) return fmt::format("the input '{}'", node.label);
-  if (node.kind != Node::Kind::constant || node.label.empty()) return std::nullopt;
-  return node.label.ends_with('\'') ? node.label : fmt::format("'{}'", node.label);
+std::optional<std::string> title_of(const Op& op) {
+  if (op.as<Input>() != nullptr) return fmt::format("the input '{}'", op.label);
+  if (op.as<Constant>() == nullptr || op.label.empty()) return std::nullopt;
+  return op.label.ends_with('\'') ? op.label : fmt::format("'{}'", op.label);
 }
 
-/// " from the input 'ids'", if a short chain of nodes leads there and nowhere else.
-std::string origin_of(const Program& graph, const Term& subscript) {
+/// " from the input 'ids'", if a short chain of ops leads there and nowhere else.
+std::string origin_of(const Program& program, const Expr& subscript) {
   constexpr int kMostSteps = 16;
-  std::vector<Value> sources;
-  for (const Term* read : reads_of(subscript)) add_once(sources, *value_read(*read));
+  std::vector<Buffer> sources;
+  for (const Load* read : reads_of(subscript)) add_once(sources, read->buffer);
   for (int step = 0; step < kMostSteps && sources.size() == 1; ++step) {
-    const Node& node = graph[sources[0]];
-    if (const auto title = title_of(node)) return " from " + *title;
-    sources = operands_of(node);
+    const Op& op = program[sources[0]];
+    if (const auto title = title_of(op)) return " from " + *title;
+    sources = operands_of(op);
   }
   return "";
 }
@@ -53,30 +55,28 @@ std::string with_words(std::string_view text, FunctionRef<std::string(std::strin
 
 }  // namespace
 
-Glossary::Glossary(const Program& graph, const Group& group, const std::vector<Value>& inputs,
+Glossary::Glossary(const Program& program, const Group& group, const std::vector<Buffer>& inputs,
                    std::string label)
-    : label_(std::move(label)), sizing_(graph.sizing()) {
-  const auto add = [&](const Node& reader, Value tensor, const Terms& subscripts) {
-    const Value storage = storage_of(graph, tensor);
-    for (size_t axis = 0; axis < subscripts.size(); ++axis) {
-      if (!has_read(subscripts[axis])) continue;
-      const std::optional<std::string> title = title_of(graph[storage]);
+    : label_(std::move(label)), sizing_(program.sizing) {
+  const auto add = [&](const Op& reader, const Load& read) {
+    const Buffer storage = storage_of(program, read.buffer);
+    for (size_t axis = 0; axis < read.indices.size(); ++axis) {
+      if (!has_node<Load>(read.indices[axis])) continue;
+      const std::optional<std::string> title = title_of(program[storage]);
       Lookup& lookup = lookups_.emplace_back();
       lookup.failure = fmt::format(
           "{}: an index{} is out of range for an axis{} whose extent is {}", reader.label,
-          origin_of(graph, subscripts[axis]), title ? " of " + *title : "",
-          spelled(sizing_->in_named(graph[tensor].shape[axis])));
+          origin_of(program, read.indices[axis]), title ? " of " + *title : "",
+          spelled(sizing_->in_named(read.buffer->shape[axis])));
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (inputs[i] == storage) lookup.names.push_back(fmt::format("of 'x{}'", i));
       }
     }
   };
-  for (const Value member : group) {
-    const Node& node = graph[member];
-    if (node.definition.scatter) add(node, member, node.definition.scatter->subscripts);
-    each_part(node.definition, [&](const Term& part) {
-      if (const auto tensor = value_read(part)) add(node, *tensor, part.operands);
-    });
+  for (const Buffer& member : group) {
+    for (const Expr& formula : formulas_of(program[member])) {
+      for (const Load* read : reads_of(formula)) add(program[member], *read);
+    }
   }
 }
 
@@ -109,7 +109,7 @@ std::string Glossary::without_own_names(std::string_view message) const {
       const Expr& origin = sizing_->origins[i];
       return origin.as<Variable>() != nullptr ? spelled(origin) : "(" + spelled(origin) + ")";
     }
-    return std::string(word == "fused" ? "kernel" : meaning_of(word).value_or(word));
+    return std::string(word == kUnitName ? "kernel" : meaning_of(word).value_or(word));
   };
   std::string result;
   while (true) {
@@ -122,7 +122,7 @@ std::string Glossary::without_own_names(std::string_view message) const {
     if (with_words(quoted, in_users_words) == quoted) {
       result += fmt::format("'{}'", quoted);
     } else {
-      result += quoted == "fused"
+      result += quoted == kUnitName
                     ? "its kernel"
                     : meaning_of(quoted.substr(0, quoted.find('.'))).value_or("a value");
     }

@@ -6,21 +6,23 @@
 #include <vector>
 
 #include "program/partition/groups.h"
+#include "program/sizes/sizing.h"
 
 namespace tw::program {
 
-/// What the text of a fused kernel is parsed as.
+/// The name of each such kernel, and the file that its text is parsed as.
+inline constexpr std::string_view kUnitName = "fused";
 inline constexpr std::string_view kFusedFile = "<fused>";
 
 /// Equal kernels share their text, and so their messages. Each has a glossary of its own.
 class Glossary {
  public:
   Glossary() = default;
-  /// `inputs` are the values that the kernel's text calls "x0", "x1", ...
-  Glossary(const Program& graph, const Group& group, const std::vector<Value>& inputs,
+  /// `inputs` are the tensors that the kernel's text calls "x0", "x1", ...
+  Glossary(const Program& program, const Group& group, const std::vector<Buffer>& inputs,
            std::string label);
 
-  /// It begins with a node's label, and has no place in the kernel's text and no name from it.
+  /// It begins with an op's label, and has no place in the kernel's text and no name from it.
   std::string reword(std::string_view message) const;
 
  private:

@@ -1,11 +1,10 @@
 #include "program/partition/groups.h"
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 
+#include "program/dataflow.h"
 #include "program/limits.h"
-#include "program/subscripts.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -14,130 +13,146 @@ namespace {
 // Larger kernels take long to schedule, and gain nothing more.
 constexpr size_t kMostMembers = 24;
 // The rest of a kernel's parameters are left for further views of these.
-constexpr size_t kMostOperands = lang::kMaxParameters * 3 / 4;
+constexpr size_t kMostOperands = kMaxParameters * 3 / 4;
 
-class Grouper {
+/// It knows each op by its position.
+class OpGrouper {
  public:
-  Grouper(const Program& graph, PerValue<bool>& folded)
-      : graph_(graph), folded_(folded), values_(graph.values()), uses_(uses_of(graph)) {
-    for (const Value value : values_) operand_counts_[value] = operands_of(graph[value]).size();
+  OpGrouper(const Program& program, const std::set<Buffer>& folded)
+      : program_(program), ops_(program.ops()), group_of_(ops_.size()) {
+    const std::map<Buffer, Uses> uses = uses_of(program);
+    const auto positions = [&](const std::vector<Buffer>& tensors) {
+      return mapped(tensors, [&](const Buffer& tensor) { return program.position_of(tensor); });
+    };
+    links_ = mapped(ops_, [&](const Op& op) {
+      const Uses& own = uses.at(op.tensor);
+      return Links{positions(operands_of(op)), positions(own.readers), own.is_pinned,
+                   folded.contains(op.tensor)};
+    });
   }
 
   std::vector<Group> run() && {
-    for (const Value value : std::views::reverse(values_)) {
-      if (is_free(value) && is_contraction(graph_[value])) take_attention(value);
+    for (size_t op = ops_.size(); op-- > 0;) {
+      if (is_free(op) && is_contraction(ops_[op])) take_attention(op);
     }
-    for (const Value value : values_) {
-      if (is_free(value) && is_contraction(graph_[value])) add(with_epilogue(value), true);
+    for (size_t op = 0; op < ops_.size(); ++op) {
+      if (is_free(op) && is_contraction(ops_[op])) add(with_epilogue(op), true);
     }
-    for (const Value value : std::views::reverse(values_)) {
-      if (is_free(value)) join_readers(value);
+    for (size_t op = ops_.size(); op-- > 0;) {
+      if (is_free(op)) join_readers(op);
     }
     for (size_t group = 0; group < groups_.size(); ++group) join_as_prologue(group);
 
     std::vector<Group> result;
-    for (Members& group : groups_) {
-      if (!group.values.empty()) result.emplace_back(group.values.begin(), group.values.end());
-    }
-    std::ranges::sort(result, {}, [](const Group& group) { return group.back(); });
+    std::erase_if(groups_, [](const Members& group) { return group.ops.empty(); });
+    std::ranges::sort(groups_, {}, [](const Members& group) { return *group.ops.rbegin(); });
+    for (const Members& group : groups_)
+      result.push_back(mapped(group.ops, [&](size_t op) { return ops_[op].tensor; }));
     return result;
   }
 
  private:
-  using Values = std::set<Value>;
+  using Positions = std::set<size_t>;
+
+  struct Links {
+    std::vector<size_t> operands;
+    std::vector<size_t> readers;
+    bool is_pinned;
+    bool is_folded;
+  };
   struct Members {
-    Values values;
+    Positions ops;
     bool has_contraction;
   };
 
-  bool is_free(Value value) {
-    const Node::Kind kind = graph_[value].kind;
-    return (kind == Node::Kind::formula || kind == Node::Kind::update) && !group_of_[value] &&
-           (uses_[value].is_pinned || !uses_[value].readers.empty());
+  bool is_free(size_t op) {
+    return !formulas_of(ops_[op]).empty() && !group_of_[op] &&
+           (links_[op].is_pinned || !links_[op].readers.empty());
   }
 
-  void add(Values values, bool has_contraction) {
-    for (const Value value : values) group_of_[value] = groups_.size();
-    groups_.push_back({std::move(values), has_contraction});
+  void add(Positions ops, bool has_contraction) {
+    for (const size_t op : ops) group_of_[op] = groups_.size();
+    groups_.push_back({std::move(ops), has_contraction});
   }
 
   /// Whether one kernel could take all the tensors that both read.
-  bool has_room(const Values& group, const Values& joining) {
+  bool has_room(const Positions& group, const Positions& joining) {
     size_t count = 0;
-    for (const Values* values : {&group, &joining}) {
-      for (const Value value : *values) count += operand_counts_[value];
+    for (const Positions* ops : {&group, &joining}) {
+      for (const size_t op : *ops) count += links_[op].operands.size();
     }
     return count <= kMostOperands;
   }
 
-  /// Whether a value need not leave a kernel that computes `group`.
-  bool stays_inside(Value value, const Values& group) {
-    return !uses_[value].is_pinned && !is_ordered(graph_[value]) &&
-           all_of(uses_[value].readers, [&](Value reader) {
-             return group.contains(reader) && folded_[reader] == folded_[value] &&
-                    !is_ordered(graph_[reader]);
+  /// Whether a tensor need not leave a kernel that computes `group`.
+  bool stays_inside(size_t op, const Positions& group) {
+    return !links_[op].is_pinned && !is_ordered(ops_[op]) &&
+           all_of(links_[op].readers, [&](size_t reader) {
+             return group.contains(reader) && links_[reader].is_folded == links_[op].is_folded &&
+                    !is_ordered(ops_[reader]);
            });
   }
 
-  /// The node and the longest run of maps that take its results one by one and lead to one value.
-  Values with_epilogue(Value anchor) {
-    const Dims& shape = graph_[anchor].shape;
-    Values run = {anchor};
-    Values best = run;
-    Values next(uses_[anchor].readers.begin(), uses_[anchor].readers.end());
+  /// The op and the longest run of maps that take its results one by one and lead to one tensor.
+  Positions with_epilogue(size_t anchor) {
+    const Dims& shape = ops_[anchor].tensor->shape;
+    Positions run = {anchor};
+    Positions best = run;
+    Positions next(links_[anchor].readers.begin(), links_[anchor].readers.end());
     while (!next.empty() && run.size() < kMostMembers) {
-      const Value value = next.extract(next.begin()).value();
-      const Node& node = graph_[value];
-      const auto is_in_place = [&](const Term* read) {
-        return !run.contains(*value_read(*read)) || reads_in_place(*read, shape.size());
+      const size_t op = next.extract(next.begin()).value();
+      const Op& reader = ops_[op];
+      const auto is_in_place = [&](const Load* read) {
+        return !run.contains(program_.position_of(read->buffer)) ||
+               reads_in_place(*reader.as<Define>(), *read);
       };
-      if (!is_free(value) || !is_map(node) || !same_shape(node.shape, shape) ||
-          !has_room(run, {value}) || !all_of(reads_of(node.definition.value), is_in_place)) {
+      if (!is_free(op) || !is_map(reader) || !same_shape(reader.tensor->shape, shape) ||
+          !has_room(run, {op}) || !all_of(reads_of(reader.as<Define>()->value), is_in_place)) {
         break;
       }
-      run.insert(value);
-      next.insert(uses_[value].readers.begin(), uses_[value].readers.end());
-      if (all_of(run, [&](Value member) { return member == value || stays_inside(member, run); }))
+      run.insert(op);
+      next.insert(links_[op].readers.begin(), links_[op].readers.end());
+      if (all_of(run, [&](size_t member) { return member == op || stays_inside(member, run); }))
         best = run;
     }
     return best;
   }
 
-  bool multiplies_activations(Value value) {
-    return is_contraction(graph_[value]) &&
-           !any_of(operands_of(graph_[value]), [&](Value operand) { return folded_[operand]; });
+  bool multiplies_activations(size_t op) {
+    return is_contraction(ops_[op]) &&
+           !any_of(links_[op].operands, [&](size_t operand) { return links_[operand].is_folded; });
   }
 
   /// Such scores grow with the square of a length, and so should never be whole in memory.
-  void take_attention(Value second) {
+  void take_attention(size_t second) {
     if (!multiplies_activations(second)) return;
-    const Values last = with_epilogue(second);
-    Values reach = last;
-    Values next;
-    const auto look_behind = [&](Value value) {
-      for (const Value operand : operands_of(graph_[value])) next.insert(operand);
+    const Positions last = with_epilogue(second);
+    Positions reach = last;
+    Positions next;
+    const auto look_behind = [&](size_t op) {
+      for (const size_t operand : links_[op].operands) next.insert(operand);
     };
     std::ranges::for_each(last, look_behind);
     while (!next.empty() && reach.size() < 2 * kMostMembers) {
-      const Value value = next.extract(std::prev(next.end())).value();
-      if (reach.contains(value) || !is_free(value) || !stays_inside(value, reach) ||
-          !has_room(reach, {value})) {
+      const size_t op = next.extract(std::prev(next.end())).value();
+      if (reach.contains(op) || !is_free(op) || !stays_inside(op, reach) ||
+          !has_room(reach, {op})) {
         continue;
       }
-      if (!is_contraction(graph_[value])) {
-        reach.insert(value);
-        look_behind(value);
+      if (!is_contraction(ops_[op])) {
+        reach.insert(op);
+        look_behind(op);
         continue;
       }
-      const auto is_scores = [&](Value operand) {
-        return reach.contains(operand) && same_shape(graph_[operand].shape, graph_[value].shape);
+      const auto is_scores = [&](size_t operand) {
+        return reach.contains(operand) &&
+               same_shape(ops_[operand].tensor->shape, ops_[op].tensor->shape);
       };
-      if (!multiplies_activations(value) || !any_of(operands_of(graph_[second]), is_scores))
-        continue;
-      Values members = {value};
-      for (const Value later : reach) {
-        const auto is_member = [&](Value operand) { return members.contains(operand); };
-        if (last.contains(later) || any_of(operands_of(graph_[later]), is_member))
+      if (!multiplies_activations(op) || !any_of(links_[second].operands, is_scores)) continue;
+      Positions members = {op};
+      for (const size_t later : reach) {
+        const auto is_member = [&](size_t operand) { return members.contains(operand); };
+        if (last.contains(later) || any_of(links_[later].operands, is_member))
           members.insert(later);
       }
       add(std::move(members), true);
@@ -146,47 +161,45 @@ class Grouper {
   }
 
   /// The group that holds all the readers of the last of `joining`, if it could hold those too.
-  std::optional<size_t> group_of_readers(const Values& joining, size_t newcomers) {
-    const Value value = *joining.rbegin();
-    if (uses_[value].readers.empty()) return std::nullopt;
-    const std::optional<size_t> group = group_of_[uses_[value].readers[0]];
-    const bool fits = group && groups_[*group].values.size() + newcomers <= 2 * kMostMembers &&
-                      has_room(groups_[*group].values, joining);
-    return fits && stays_inside(value, groups_[*group].values) ? group : std::nullopt;
+  std::optional<size_t> group_of_readers(const Positions& joining, size_t newcomers) {
+    const size_t op = *joining.rbegin();
+    if (links_[op].readers.empty()) return std::nullopt;
+    const std::optional<size_t> group = group_of_[links_[op].readers[0]];
+    const bool fits = group && groups_[*group].ops.size() + newcomers <= 2 * kMostMembers &&
+                      has_room(groups_[*group].ops, joining);
+    return fits && stays_inside(op, groups_[*group].ops) ? group : std::nullopt;
   }
 
-  void join_readers(Value value) {
-    const std::optional<size_t> group = group_of_readers({value}, kMostMembers + 1);
+  void join_readers(size_t op) {
+    const std::optional<size_t> group = group_of_readers({op}, kMostMembers + 1);
     if (!group || groups_[*group].has_contraction) {
-      add({value}, false);
+      add({op}, false);
       return;
     }
-    group_of_[value] = group;
-    groups_[*group].values.insert(value);
+    group_of_[op] = group;
+    groups_[*group].ops.insert(op);
   }
 
   void join_as_prologue(size_t prologue) {
-    Values& maps = groups_[prologue].values;
-    if (!all_of(maps, [&](Value value) { return is_map(graph_[value]); })) return;
+    Positions& maps = groups_[prologue].ops;
+    if (!all_of(maps, [&](size_t op) { return is_map(ops_[op]); })) return;
     const std::optional<size_t> group = group_of_readers(maps, maps.size());
     if (!group || !groups_[*group].has_contraction) return;
-    for (const Value value : maps) group_of_[value] = group;
-    groups_[*group].values.merge(maps);
+    for (const size_t op : maps) group_of_[op] = group;
+    groups_[*group].ops.merge(maps);
   }
 
-  const Program& graph_;
-  PerValue<bool>& folded_;
-  std::vector<Value> values_;
-  PerValue<Uses> uses_;
-  PerValue<size_t> operand_counts_;
-  PerValue<std::optional<size_t>> group_of_;
+  const Program& program_;
+  const std::vector<Op>& ops_;
+  std::vector<Links> links_;
+  std::vector<std::optional<size_t>> group_of_;
   std::vector<Members> groups_;
 };
 
 }  // namespace
 
-std::vector<Group> group_nodes(const Program& graph, PerValue<bool>& folded) {
-  return Grouper(graph, folded).run();
+std::vector<Group> group_ops(const Program& program, const std::set<Buffer>& folded) {
+  return OpGrouper(program, folded).run();
 }
 
 }  // namespace tw::program

@@ -1,17 +1,18 @@
-// Which nodes are computed by one kernel.
+// Which ops are computed by one kernel.
 #pragma once
 
+#include <set>
 #include <vector>
 
-#include "program/rebuild.h"
+#include "program/program.h"
 
 namespace tw::program {
 
-/// Nodes in order. Only the last is read from outside, so groups never depend on one another in a
-/// circle, and can run in the order of their last nodes.
-using Group = std::vector<Value>;
+/// The tensors of ops, in order. Only the last is read from outside, so groups never depend on one
+/// another in a circle, and can run in the order of their last ops.
+using Group = std::vector<Buffer>;
 
-/// Puts every formula and update in a group:
+/// Puts every definition and update in a group:
 ///
 /// - a contraction, with the maps before it (padding, casts) and after it (bias, activation, a
 ///   residual sum);
@@ -20,6 +21,6 @@ using Group = std::vector<Value>;
 /// - a scan, a sort or an update by itself.
 ///
 /// A group is wholly `folded` or not at all.
-std::vector<Group> group_nodes(const Program& graph, PerValue<bool>& folded);
+std::vector<Group> group_ops(const Program& program, const std::set<Buffer>& folded);
 
 }  // namespace tw::program

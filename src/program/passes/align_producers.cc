@@ -3,77 +3,90 @@
 
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "program/dataflow.h"
+#include "program/index_facts.h"
 #include "program/passes/passes.h"
-#include "program/rebuild.h"
-#include "program/subscripts.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
-/// Whether a map's read takes each element of a tensor of that shape exactly once: every subscript
+/// Whether a map's subscripts take each element of a tensor of that shape exactly once: every one
 /// is a number whose digits are the map's indices.
-bool takes_each_once(const Program& graph, const Node& reader, const Term& read,
+bool takes_each_once(const Program& program, const Define& reader, const Dims& subscripts,
                      const Dims& shape) {
-  Indices indices(graph, reader);
-  std::set<std::string> used;
+  IndexFacts indices(program, reader);
+  std::set<Expr, ExprOrder> used;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    std::optional<Linear> form = indices.affine(read.operands[axis]);
+    std::optional<Linear> form = indices.affine(subscripts[axis]);
     if (!form || form->constant != 0) return false;
     std::ranges::sort(form->terms, {}, &Linear::Term::factor);
     Expr covered = 1;
     for (const auto& [index, factor] : form->terms) {
       const std::optional<Expr> extent = indices.extent_of(index);
-      if (!extent || !is_const(covered, factor) || !used.insert(index.as<Variable>()->name).second)
-        return false;
+      if (!extent || !is_const(covered, factor) || !used.insert(index).second) return false;
       covered = covered * *extent;
     }
-    if (!equal(graph.simplified(covered), shape[axis])) return false;
+    if (!equal(program.simplified(covered), shape[axis])) return false;
   }
-  return used.size() == reader.shape.size();
+  return used.size() == reader.axes.size();
+}
+
+/// The subscripts by which all the readers take the tensor, over the indices of the first.
+std::optional<Dims> common_subscripts(const std::vector<Op*>& readers, const Buffer& tensor) {
+  std::optional<Dims> common;
+  for (const Op* reader : readers) {
+    if (!is_map(*reader) || !same_shape(reader->tensor->shape, readers[0]->tensor->shape))
+      return std::nullopt;
+    const Define& own = *reader->as<Define>();
+    const Dims first = indices_of(readers[0]->as<Define>()->axes);
+    for (const Load* read : reads_of(own.value)) {
+      if (read->buffer != tensor) continue;
+      const Dims at =
+          mapped(read->indices, [&](const Expr& e) { return at_indices(e, own.axes, first); });
+      if (common && !same_shape(*common, at)) return std::nullopt;
+      common = at;
+    }
+  }
+  return common;
 }
 
 }  // namespace
 
-Program align_producers(const Program& graph) {
-  PerValue<Uses> uses = uses_of(graph);
-  Constancy is_constant(graph);
-  const std::vector<Value> values = graph.values();
-  std::vector<Node> nodes = mapped(values, [&](Value value) { return graph[value]; });
-  const auto at = [&](Value value) -> Node& { return nodes[static_cast<size_t>(value)]; };
-
-  for (const Value value : std::views::reverse(values)) {
-    Node& node = at(value);
-    const std::vector<Value> readers = uses[value].readers;
-    if (node.kind != Node::Kind::formula || is_ordered(node) || is_constant(value) ||
-        uses[value].is_pinned || readers.empty()) {
+Program align_producers(const Program& program) {
+  const std::map<Buffer, Uses> uses = uses_of(program);
+  Constancy is_constant(program);
+  std::vector<Op> ops = program.ops();
+  for (Op& op : std::views::reverse(ops)) {
+    const Buffer old = op.tensor;
+    if (op.as<Define>() == nullptr || is_ordered(op) || is_constant(old) || uses.at(old).is_pinned)
       continue;
-    }
-    const Node& first = at(readers[0]);
-    std::optional<Term> common;
-    const bool agree = all_of(readers, [&](Value reader) {
-      return is_map(at(reader)) && same_shape(at(reader).shape, first.shape) &&
-             all_of(reads_of(at(reader).definition.value), [&](const Term* read) {
-               if (value_read(*read) != value) return true;
-               if (!common) common = *read;
-               return lang::to_text(*read) == lang::to_text(*common);
-             });
+    const std::vector<Op*> readers = mapped(uses.at(old).readers, [&](const Buffer& reader) {
+      return &ops[program.position_of(reader)];
     });
-    if (!agree || !common || reads_in_place(*common, first.shape.size()) ||
-        !takes_each_once(graph, first, *common, node.shape)) {
+    const std::optional<Dims> common = common_subscripts(readers, old);
+    if (!common) continue;
+    const Define& first = *readers[0]->as<Define>();
+    if (same_shape(*common, indices_of(first.axes)) ||
+        !takes_each_once(program, first, *common, old->shape)) {
       continue;
     }
-    node.definition.value = formula_at(node, common->operands);
-    node.shape = first.shape;
-    tidy(graph, node);
-    for (const Value reader : readers) {
-      edit_parts(at(reader).definition.value, [&](Term& part) {
-        if (value_read(part) == value) part.operands = own_indices(node.shape.size());
+    op = defining({old->name, old->dtype, readers[0]->tensor->shape}, op.label,
+                  [&](const Dims& own) {
+                    return value_at(*op.as<Define>(), mapped(*common, [&](const Expr& e) {
+                      return at_indices(e, first.axes, own);
+                    }));
+                  });
+    tidy(program, *op.as<Define>());
+    for (Op* reader : readers) {
+      Define& own = *reader->as<Define>();
+      own.value = rewrite_reads(std::move(own.value), [&](const Load& read) {
+        return read.buffer == old ? std::optional(element(op.tensor, indices_of(own.axes)))
+                                  : std::nullopt;
       });
     }
   }
-
-  return with_nodes(graph, std::move(nodes));
+  return with_ops(program, std::move(ops));
 }
 
 }  // namespace tw::program

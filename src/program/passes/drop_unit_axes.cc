@@ -1,61 +1,61 @@
+#include "program/dataflow.h"
+#include "program/index_facts.h"
 #include "program/passes/passes.h"
-#include "program/rebuild.h"
-#include "program/subscripts.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
-Dims squeezed(Dims shape) {
-  return filtered(std::move(shape), [](const Expr& extent) { return !is_const(extent, 1); });
-}
-
-Terms without_unit_axes(const Terms& subscripts, const Dims& shape) {
-  Terms kept;
+/// Those of the items, one for each axis of `shape`, whose axis is longer or shorter than 1.
+Dims without_unit_axes(const Dims& items, const Dims& shape) {
+  Dims kept;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!is_const(shape[axis], 1)) kept.push_back(subscripts[axis]);
+    if (!is_const(shape[axis], 1)) kept.push_back(items[axis]);
   }
   return kept;
 }
 
 /// Whether a subscript that could be wrong would go, and its check with it.
-bool checks_unit_axis(const Terms& subscripts, const Dims& shape, Indices& indices) {
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!is_const(shape[axis], 1)) continue;
-    const Term& subscript = subscripts[axis];
-    if (subscript.kind == Term::Kind::integer ? subscript.integer != 0
-                                              : !indices.value_of(subscript)) {
-      return true;
-    }
+bool checks_unit_axis(const Load& read, IndexFacts& indices) {
+  for (size_t axis = 0; axis < read.indices.size(); ++axis) {
+    if (!is_const(read.buffer->shape[axis], 1)) continue;
+    const std::optional<Expr> value = indices.value_of(read.indices[axis]);
+    if (!value || as_int(*value).value_or(0) != 0) return true;
   }
   return false;
 }
 
+/// The definition of `squeezed`. Each tensor that it reads is a view of one that is squeezed.
+Op squeezed_definition(const Program& made, Op op, const Buffer& squeezed) {
+  Define& define = *op.as<Define>();
+  tidy(made, define);
+  IndexFacts indices(made, define);
+  define.value =
+      rewrite_reads(std::move(define.value), [&](const Load& read) -> std::optional<Expr> {
+        const bool is_own = read.buffer == op.tensor;
+        if (!is_own && checks_unit_axis(read, indices)) return std::nullopt;
+        return element(is_own ? squeezed : source_of(made[read.buffer]),
+                       without_unit_axes(read.indices, read.buffer->shape));
+      });
+  std::erase_if(define.axes, [](const IndexRange& axis) { return is_const(axis.end, 1); });
+  return defining(squeezed, op.label, [&](const Dims& own) { return value_at(define, own); });
+}
+
 }  // namespace
 
-Program drop_unit_axes(const Program& graph) {
-  // A node gives way to a squeezed one and a reshape of that, through which others may read it.
-  return rebuild(graph, [](Program& made, Value, Node node) {
-    made.set_label(node.label);
-    tidy(made, node);
-    const Dims shape = node.shape;
-    if (node.kind == Node::Kind::update)
-      return made.reshape(made.reshape(made.add(std::move(node)), squeezed(shape)), shape);
-
-    Indices indices(made, node);
-    edit_parts(node.definition.value, [&](Term& part) {
-      if (part.word == kSelf) part.operands = without_unit_axes(part.operands, shape);
-      const std::optional<Value> value = value_read(part);
-      if (!value || checks_unit_axis(part.operands, made[*value].shape, indices)) return;
-      part = read_term(made[*value].source, without_unit_axes(part.operands, made[*value].shape));
-    });
-    Terms renamed;
-    size_t kept = 0;
-    for (const Expr& extent : shape)
-      renamed.push_back(is_const(extent, 1) ? integer_term(0) : name_term(index_name(kept++)));
-    node.definition.value = formula_at(node, renamed);
-    node.shape = squeezed(shape);
-    return made.reshape(made.add(std::move(node)), shape);
+Program drop_unit_axes(const Program& program) {
+  // An op gives way to a squeezed one and a view of that, through which others may read it.
+  return rebuild(program, [](Program& made, Op op) {
+    const Buffer& old = op.tensor;
+    const Buffer squeezed(old->name, old->dtype, without_unit_axes(old->shape, old->shape));
+    if (op.as<Define>() != nullptr) {
+      made.add(squeezed_definition(made, op, squeezed));
+    } else if (op.as<Update>() != nullptr) {
+      made.add({squeezed, op.label, View{made.add(op)}});
+    } else {
+      made.add({squeezed, op.label, op.how});
+    }
+    return made.add({{old->name, old->dtype, old->shape}, op.label, View{squeezed}});
   });
 }
 

@@ -1,8 +1,11 @@
+#include <algorithm>
+
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "program/dataflow.h"
+#include "program/index_facts.h"
 #include "program/passes/magnitudes.h"
 #include "program/passes/passes.h"
-#include "program/passes/patterns.h"
-#include "program/rebuild.h"
-#include "program/subscripts.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -11,117 +14,128 @@ namespace {
 // So many products of two differences of bytes always fit an `i32`.
 constexpr int64_t kMostTerms = (int64_t{1} << 31) / (255 * 255);
 
-/// An element as `(bytes - zero) * scale`.
+/// An element as `(bytes - zero) * scale`. The first two have one type.
 struct Quantized {
-  Term bytes;
-  Term zero;
-  Term scale;
+  Expr bytes;
+  Expr zero;
+  Expr scale;
 };
 
-/// The read of bytes, if the term only widens one.
-const Term* widened_bytes(const Program& graph, const Term& term) {
-  const Term& read = term.kind == Term::Kind::call && term.word == "i32" ? term.operands[0] : term;
-  const std::optional<Value> value = value_read(read);
-  const bool is_byte =
-      value && is_integer(graph[*value].dtype) && size_of(graph[*value].dtype) == 1;
-  return is_byte ? &read : nullptr;
+bool is_byte(DType type) { return is_integer(type) && size_of(type) == 1; }
+
+/// What `e` is the same number as: it passes over maps, and over casts to a type that holds every
+/// difference of two bytes. It stops at bytes.
+Expr unwidened(const Program& program, Expr e) {
+  while (!is_byte(e.dtype())) {
+    e = through_maps(program, std::move(e));
+    const auto* wide = e.as<Cast>();
+    const bool holds_all = is_signed(e.dtype()) || e.dtype() == DType::f32;
+    if (wide == nullptr || !holds_all) break;
+    e = Expr(wide->value);
+  }
+  return e;
 }
 
-std::optional<Quantized> match_dequantizing(const Program& graph, const Term& formula) {
-  if (!is_infix(formula, "*") || formula.operands[0].word != "f32") return std::nullopt;
-  const Term& integer = formula.operands[0].operands[0];
-  const bool has_zero = is_infix(integer, "-") && !is_zero(integer.operands[1]);
-  const Term* bytes = widened_bytes(graph, is_infix(integer, "-") ? integer.operands[0] : integer);
-  const Term* zero = has_zero ? widened_bytes(graph, integer.operands[1]) : nullptr;
-  if (bytes == nullptr || (has_zero && zero == nullptr)) return std::nullopt;
-  if (has_zero && graph[*value_read(*zero)].dtype != graph[*value_read(*bytes)].dtype)
+std::optional<Quantized> as_bytes_less_zero(const Program& program, const Expr& e,
+                                            const Expr& scale) {
+  const Expr whole = unwidened(program, e);
+  const Binary* difference = as_binary(whole, BinaryOp::sub);
+  // A narrower one would wrap.
+  if (difference != nullptr && (is_unsigned(whole.dtype()) || is_byte(whole.dtype())))
     return std::nullopt;
-  return Quantized{*bytes, has_zero ? *zero : integer_term(0), formula.operands[1]};
+  const Expr bytes = difference != nullptr ? unwidened(program, difference->a) : whole;
+  if (!is_byte(bytes.dtype()) || as_element(bytes) == nullptr) return std::nullopt;
+  const Expr zero = difference != nullptr ? unwidened(program, difference->b) : Expr(0);
+  if (is_zero(zero)) return Quantized{bytes, number(bytes.type(), 0), scale};
+  if (zero.dtype() != bytes.dtype() || as_element(zero) == nullptr) return std::nullopt;
+  return Quantized{bytes, zero, scale};
 }
 
-bool shares_name(const Term& a, const Term& b) {
-  const std::set<std::string> names = names_in(a);
-  return any_of(names_in(b), [&](const std::string& name) { return names.contains(name); });
+bool shares_index(const Expr& a, const Expr& b) {
+  return any_of(variables_of(a), [&](const Var& var) { return uses(b, var); });
 }
 
-std::optional<Quantized> quantized(Program& graph, const Term& read) {
-  const std::optional<Value> value = value_read(read);
-  if (!value || !is_map(graph[*value]) || graph[*value].dtype != DType::f32) return std::nullopt;
-  const Node node = graph[*value];
-  Term formula = node.definition.value;
-  if (formula.kind != Term::Kind::choice)
-    return match_dequantizing(graph, formula_at(node, read.operands));
+std::optional<Quantized> quantized(Program& made, const Expr& e) {
+  const Load* read = as_element(e);
+  if (read == nullptr || read->buffer->dtype != DType::f32 || !is_map(made[read->buffer]))
+    return std::nullopt;
+  const Op op = made[read->buffer];
+  const Define& define = *op.as<Define>();
+  const auto* padding = define.value.as<Select>();
+  if (padding == nullptr) {
+    const Expr formula = through_maps(made, value_at(define, read->indices));
+    const Binary* product = as_binary(formula, BinaryOp::mul);
+    if (product == nullptr) return std::nullopt;
+    const auto usual = as_bytes_less_zero(made, product->a, product->b);
+    return usual ? usual : as_bytes_less_zero(made, product->b, product->a);
+  }
 
   // Padding the bytes with the zero point pads what they stand for with zeros.
-  const auto inside =
-      is_zero(formula.operands[2]) ? quantized(graph, formula.operands[0]) : std::nullopt;
-  if (!inside || has_read(formula.operands[1]) || shares_name(inside->zero, formula.operands[1]) ||
-      shares_name(inside->scale, formula.operands[1])) {
+  const auto inside = is_zero(padding->if_false) ? quantized(made, padding->if_true) : std::nullopt;
+  const Expr& condition = padding->condition;
+  if (!inside || has_node<Load>(condition) || shares_index(inside->zero, condition) ||
+      shares_index(inside->scale, condition)) {
     return std::nullopt;
   }
-  formula.operands[0] = inside->bytes;
-  formula.operands[2] = inside->zero;
-  const DType dtype = graph[*value_read(inside->bytes)].dtype;
-  const Value padded = graph.add(formula_node(node, dtype, node.shape, std::move(formula)));
-  const auto at_read = [&](const Term& term) {
-    return formula_at(formula_node(node, dtype, {}, term), read.operands);
-  };
-  return Quantized{read_term(padded, read.operands), at_read(inside->zero), at_read(inside->scale)};
+  const Buffer padded =
+      made.add({made.new_tensor(inside->bytes.dtype(), op.tensor->shape), op.label,
+                Define{define.axes, select(condition, inside->bytes, inside->zero)}});
+  return Quantized{element(padded, read->indices),
+                   at_indices(inside->zero, define.axes, read->indices),
+                   at_indices(inside->scale, define.axes, read->indices)};
 }
 
-bool has_few_terms(const Program& graph, const Node& node) {
-  Indices indices(graph, node);
+bool has_few_terms(const Program& program, const Reduce& sum) {
   int64_t terms = 1;
-  for (const lang::Range& range : node.definition.value.ranges) {
-    const auto end = range.start || !range.end ? std::nullopt : indices.value_of(*range.end);
-    const int64_t most = end ? graph.facts().bounds(*end).hi : kMaxExtent;
+  for (const IndexRange& range : sum.ranges) {
+    const std::optional<Expr> extent = fixed_extent(program, range);
+    const int64_t most = extent ? program.facts().bounds(*extent).hi : kMaxExtent;
     if (most > kMostTerms / std::max<int64_t>(terms, 1)) return false;
     terms *= most;
   }
   return true;
 }
 
-Term difference(const Quantized& factor) {
-  Term wide = cast_term(DType::i32, factor.bytes);
-  if (is_zero(factor.zero)) return wide;
-  return infix_term("-", std::move(wide), cast_term(DType::i32, factor.zero));
+Expr difference(const Quantized& factor) {
+  const Expr wide = cast(DType::i32, factor.bytes);
+  return is_zero(factor.zero) ? wide : binary(BinaryOp::sub, wide, cast(DType::i32, factor.zero));
 }
 
 /// Whether the product of two such scales, and that of it and an `i32`, are normal numbers.
-bool is_moderate(const Program& graph, const Term& scale) {
+bool is_moderate(const Program& program, const Expr& scale) {
   constexpr double kLimit = 0x1p40;
-  if (!has_read(scale)) return uncast(scale).kind == Term::Kind::real;  // Only round ones are.
-  const std::optional<Value> value = value_read(scale);
-  const std::optional<Magnitudes> own = value ? magnitudes_of(graph[*value]) : std::nullopt;
+  std::optional<Magnitudes> own;
+  if (const Load* read = as_element(scale)) own = magnitudes_of(program[read->buffer]);
+  if (const auto* real = scale.as<FloatImm>()) own = {std::abs(real->value), std::abs(real->value)};
   return own && own->least >= 1 / kLimit && own->most <= kLimit;
 }
 
-Term rescaled(const Program& graph, const Term& sum, const Term& a, const Term& b) {
-  if (is_moderate(graph, a) && is_moderate(graph, b))
-    return infix_term("*", cast_term(DType::f32, sum), infix_term("*", a, b));
+Expr rescaled(const Program& program, const Expr& sum, const Expr& a, const Expr& b) {
   // No product of three `f32` leaves the range of an `f64`.
-  const Term scale = infix_term("*", cast_term(DType::f64, a), cast_term(DType::f64, b));
-  return cast_term(DType::f32, infix_term("*", cast_term(DType::f64, sum), scale));
+  const DType type = is_moderate(program, a) && is_moderate(program, b) ? DType::f32 : DType::f64;
+  const Expr scale = binary(BinaryOp::mul, converted(type, a), converted(type, b));
+  return cast(DType::f32, binary(BinaryOp::mul, cast(type, sum), scale));
 }
 
 }  // namespace
 
-Program fold_quantization(const Program& graph) {
-  return rebuild(graph, [](Program& made, Value, Node node) {
-    const Terms* factors = node.dtype == DType::f32 ? factors_of(node) : nullptr;
-    if (factors == nullptr) return made.add(std::move(node));
-    Term sum = node.definition.value;
-    const std::optional<Quantized> a = quantized(made, (*factors)[0]);
-    const std::optional<Quantized> b = quantized(made, (*factors)[1]);
+Program fold_quantization(const Program& program) {
+  return rebuild(program, [](Program& made, Op op) {
+    const Binary* product = op.tensor->dtype == DType::f32 ? summed_product(op) : nullptr;
+    if (product == nullptr) return made.add(std::move(op));
+    Reduce sum = *reduction_of(op);
+    const std::optional<Quantized> a = quantized(made, product->a);
+    const std::optional<Quantized> b = quantized(made, product->b);
     if (!a || !b || is_reduced(a->scale, sum) || is_reduced(b->scale, sum) ||
-        !has_few_terms(made, node)) {
-      return made.add(std::move(node));
+        !has_few_terms(made, sum)) {
+      return made.add(std::move(op));
     }
-    sum.operands[0] = infix_term("*", difference(*a), difference(*b));
-    const Value exact = made.add(formula_node(node, DType::i32, node.shape, std::move(sum)));
-    node.definition.value =
-        rescaled(made, read_term(exact, own_indices(node.shape.size())), a->scale, b->scale);
-    return made.add(std::move(node));
+    sum.term = binary(BinaryOp::mul, difference(*a), difference(*b));
+    Define& define = *op.as<Define>();
+    const Buffer exact = made.add({made.new_tensor(DType::i32, op.tensor->shape), op.label,
+                                   Define{define.axes, reduce(std::move(sum))}});
+    define.value = rescaled(made, element(exact, indices_of(define.axes)), a->scale, b->scale);
+    return made.add(std::move(op));
   });
 }
 

@@ -1,54 +1,55 @@
 #include <ranges>
 
+#include "ir/rewrite.h"
+#include "program/dataflow.h"
 #include "program/passes/passes.h"
-#include "program/rebuild.h"
-#include "program/subscripts.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
 // A longer formula is left in stages, for the schedule to inline as it sees fit.
-constexpr size_t kMostParts = 200;
+constexpr int64_t kMostInlinedNodes = 200;
 
-bool is_in_subscript(const Term& formula, Value value) {
-  return any_of(reads_of(formula), [&](const Term* read) {
-    return any_of(reads_of(*read),
-                  [&](const Term* inner) { return inner != read && value_read(*inner) == value; });
+bool is_in_subscript(const Expr& formula, const Buffer& tensor) {
+  return any_of(reads_of(formula), [&](const Load* read) {
+    return any_of(read->indices, [&](const Expr& subscript) { return reads(subscript, tensor); });
   });
 }
 
 }  // namespace
 
 Program inline_maps(const Program& kernel) {
-  const std::vector<Value> values = kernel.values();
-  std::vector<Node> nodes = mapped(values, [&](Value value) { return kernel[value]; });
-  std::vector<Node*> stages;  // Those that are later than the node in hand, and stay.
-  for (const Value value : std::views::reverse(values)) {
-    Node& node = nodes[static_cast<size_t>(value)];
+  std::vector<Op> ops = kernel.ops();
+  std::vector<Op*> stages;  // Those that are later than the op in hand, and stay.
+  for (Op& op : std::views::reverse(ops)) {
+    const Buffer& tensor = op.tensor;
     const auto readers =
-        filtered(stages, [&](const Node* stage) { return contains(operands_of(*stage), value); });
-    stages.push_back(&node);
-    if (!is_map(node) || readers.size() != 1 || !is_map(*readers[0]) ||
-        !same_shape(readers[0]->shape, node.shape)) {
+        filtered(stages, [&](const Op* stage) { return contains(operands_of(*stage), tensor); });
+    stages.push_back(&op);
+    if (!is_map(op) || readers.size() != 1 || !is_map(*readers[0]) ||
+        !same_shape(readers[0]->tensor->shape, tensor->shape)) {
       continue;
     }
-    Term& formula = readers[0]->definition.value;
-    const auto reads =
-        filtered(reads_of(formula), [&](const Term* read) { return value_read(*read) == value; });
-    const size_t rank = node.shape.size();
-    // In a subscript its integers would be widened, and so no longer wrap.
-    if (!all_of(reads, [&](const Term* read) { return reads_in_place(*read, rank); }) ||
-        is_in_subscript(formula, value) ||
-        count_parts(formula) + reads.size() * count_parts(node.definition.value) > kMostParts) {
+    const Define& map = *op.as<Define>();
+    Define& reader = *readers[0]->as<Define>();
+    const auto own =
+        filtered(reads_of(reader.value), [&](const Load* read) { return read->buffer == tensor; });
+    // In a subscript, the text of the kernel would widen its integers.
+    if (!all_of(own, [&](const Load* read) { return reads_in_place(reader, *read); }) ||
+        is_in_subscript(reader.value, tensor) ||
+        node_count(reader.value) + std::ssize(own) * node_count(map.value) > kMostInlinedNodes) {
       continue;
     }
-    edit_parts(formula, [&](Term& part) {
-      if (value_read(part) == value) part = inlined(node, part.operands);
+    reader.value = rewrite_reads(std::move(reader.value), [&](const Load& read) {
+      return read.buffer == tensor
+                 ? std::optional(as_stored(tensor->dtype, value_at(map, read.indices)))
+                 : std::nullopt;
     });
     stages.pop_back();
   }
-  return pruned(with_nodes(kernel, std::move(nodes)));
+  return rebuild(with_ops(kernel, std::move(ops)),
+                 [](Program& made, Op op) { return made.add(std::move(op)); });
 }
 
 }  // namespace tw::program

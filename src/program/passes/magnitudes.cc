@@ -8,12 +8,12 @@
 
 namespace tw::program {
 
-std::optional<Magnitudes> magnitudes_of(const Node& node) {
-  if (node.kind != Node::Kind::constant || node.dtype != DType::f32) return std::nullopt;
+std::optional<Magnitudes> magnitudes_of(const Op& op) {
+  if (op.as<Constant>() == nullptr || op.tensor->dtype != DType::f32) return std::nullopt;
   constexpr uint32_t kAllButSign = 0x7fffffff;
   constexpr uint32_t kLastDigits = 0xff;
-  const std::span elements(reinterpret_cast<const float*>(node.data.get()),
-                           as_int(product(node.shape)).value_or(0));
+  const std::span elements(reinterpret_cast<const float*>(op.as<Constant>()->elements.data()),
+                           as_int(product(op.tensor->shape)).value_or(0));
   // Magnitudes are in the order of their bits, with NaN last.
   auto least = std::bit_cast<uint32_t>(INFINITY);
   uint32_t most = 0;

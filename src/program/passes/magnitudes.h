@@ -14,7 +14,7 @@ struct Magnitudes {
   bool are_round;
 };
 
-/// Nothing unless the node is a constant of `f32`.
-std::optional<Magnitudes> magnitudes_of(const Node& node);
+/// Nothing unless the op is a constant of `f32`.
+std::optional<Magnitudes> magnitudes_of(const Op& op);
 
 }  // namespace tw::program

@@ -1,52 +1,44 @@
-#include <set>
-
+#include "program/dataflow.h"
 #include "program/passes/passes.h"
-#include "program/rebuild.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
 /// Whether an update may change its source in place: a call computes it, and nothing else reads it.
-bool may_overwrite(const Program& graph, Value update, PerValue<Uses>& uses,
+bool may_overwrite(const Program& program, const Op& update, const std::map<Buffer, Uses>& uses,
                    Constancy& is_constant) {
-  const auto is_output = [&](Value value) {
-    return any_of(graph.outputs(), [&](const Output& output) { return output.value == value; });
-  };
-  Value value = graph[update].source;
-  bool is_read = false;
-  each_part(graph[update].definition,
-            [&](const Term& part) { is_read = is_read || value_read(part) == value; });
-  if (is_read || is_constant(value) != is_constant(update)) return false;
-  while (uses[value].readers.size() == 1 && !is_output(value)) {
-    const Node::Kind kind = graph[value].kind;
-    if (kind != Node::Kind::reshape)
-      return kind == Node::Kind::formula || kind == Node::Kind::update;
-    value = graph[value].source;
+  Buffer tensor = source_of(update);
+  if (any_of(formulas_of(update), [&](const Expr& formula) { return reads(formula, tensor); }) ||
+      is_constant(tensor) != is_constant(update.tensor)) {
+    return false;
+  }
+  const auto is_own = [&](const Output& output) { return output.tensor == tensor; };
+  while (uses.at(tensor).readers.size() == 1 && !any_of(program.outputs, is_own)) {
+    const Op& op = program[tensor];
+    if (op.as<View>() == nullptr) return op.as<Define>() != nullptr || op.as<Update>() != nullptr;
+    tensor = source_of(op);
   }
   return false;
 }
 
 }  // namespace
 
-Program own_storage(const Program& graph) {
-  PerValue<Uses> uses = uses_of(graph);
-  Constancy was_constant(graph);
-  const Program updated = rebuild(graph, [&](Program& made, Value old, Node node) {
-    if (node.kind == Node::Kind::update && !may_overwrite(graph, old, uses, was_constant))
-      node.source = made.add(copy_of(made, node.source));
-    return made.add(std::move(node));
+Program own_storage(const Program& program) {
+  const std::map<Buffer, Uses> uses = uses_of(program);
+  Constancy is_constant(program);
+  Program result = rebuild(program, [&](Program& made, Op op) {
+    auto* update = op.as<Update>();
+    if (update != nullptr && !may_overwrite(program, op, uses, is_constant))
+      update->old = made.add(copy_of(made[update->old], update->old->dtype));
+    return made.add(std::move(op));
   });
-
-  Program result = updated.without_nodes();
-  for (const Value value : updated.values()) result.add(updated[value]);
-  Constancy is_constant(updated);
-  std::set<Value> claimed;
-  for (const Output& output : updated.outputs()) {
-    const Value storage = storage_of(updated, output.value);
-    const bool is_own = updated[storage].kind == Node::Kind::formula &&
-                        !is_constant(output.value) && claimed.insert(storage).second;
-    result.output(output.name, is_own ? output.value : result.add(copy_of(result, output.value)));
+  std::set<Buffer> claimed;
+  for (Output& output : result.outputs) {
+    const Buffer storage = storage_of(result, output.tensor);
+    const bool is_own = result[storage].as<Define>() != nullptr && !is_constant(output.tensor) &&
+                        claimed.insert(storage).second;
+    if (!is_own) output.tensor = result.add(copy_of(result[output.tensor], output.tensor->dtype));
   }
   return result;
 }

@@ -1,4 +1,4 @@
-// The passes over a model's graph. They look at formulas and never at the operators that gave
+// The passes over a model's program. They look at formulas and never at the operators that gave
 // them, so each applies however a model was exported. All keep the inputs and the outputs, in order
 // and with their elements in the same places, though not their shapes.
 #pragma once
@@ -10,52 +10,52 @@
 namespace tw::program {
 
 /// Those of the passes below that `arithmetic` allows.
-Program optimize(Program graph, const Target& target, Arithmetic arithmetic);
+Program optimize(Program program, const Target& target, Arithmetic arithmetic);
 
 /// Makes an index that is out of range fail the call exactly when an output depends on it, however
-/// the nodes are fused. One in a tensor of which the outputs may use only a part is clamped, and is
-/// checked by an output with no name, after the graph's own.
-Program settle_checks(const Program& graph);
+/// the ops are fused. One in a tensor of which the outputs may use only a part is clamped, and is
+/// checked by an output with no name, after the program's own.
+Program defer_checks(const Program& program);
 
 /// Has `f16` and `bf16` tensors computed and held in `f32`. Inputs, constants, casts, and what only
 /// moves their elements stay narrow. An output is rounded as it leaves, and not for its readers.
-Program widen_intermediates(const Program& graph);
+Program widen_intermediates(const Program& program);
 
 /// Takes every axis of extent 1 out of every tensor, so that no later pass meets one.
-Program drop_unit_axes(const Program& graph);
+Program drop_unit_axes(const Program& program);
 
-/// Turns reshapes, transposes, slices and broadcasts into the subscripts of their readers, and
-/// round constants into literals. Equal nodes become one.
+/// Turns views, transposes, slices and broadcasts into the subscripts of their readers, and
+/// round constants into literals. Equal ops become one.
 ///
 ///   b[i, j] = a[j, i];  c[i] = sum(b[i, k] for k < K)    =>    c[i] = sum(a[k, i] for k < K)
-Program compose_views(const Program& graph);
+Program compose_views(const Program& program);
 
 /// A product of two dequantized tensors becomes a product of integers, which is scaled after.
-Program fold_quantization(const Program& graph);
+Program fold_quantization(const Program& program);
 
 /// Divides by a softmax's sum after the product that takes its weights. No other factor is moved
 /// past a product: only here do bounds show that nothing overflows or underflows for it.
 ///
 ///   sum(e[i, k] / s[i] * v[k, j] for k < K)    =>    sum(e[i, k] * v[k, j] for k < K) / s[i]
-Program delay_softmax_division(const Program& graph);
+Program delay_softmax_division(const Program& program);
 
 /// Folds a batch norm that follows a sum into the sum's weights, unless they are round numbers or
 /// would leave the normal ones. Other scales stay in the epilogue, where they keep whole results
 /// exact.
-Program fold_batch_norms(const Program& graph);
+Program fold_batch_norms(const Program& program);
 
 /// Stores the result of each convolution with its filters innermost, and what follows from it in
 /// the same way, so that nothing is turned between two convolutions.
-Program choose_layouts(const Program& graph, const Target& target);
+Program choose_layouts(const Program& program, const Target& target);
 
 /// Where all readers take a tensor through one permutation or splitting of its axes, has it
 /// computed so in the first place. They can then be its epilogue.
-Program align_producers(const Program& graph);
+Program align_producers(const Program& program);
 
 /// Adds the copies that give each output, and each tensor that is updated, memory of its own.
-Program own_storage(const Program& graph);
+Program own_storage(const Program& program);
 
-// These are for the small graph of one kernel.
+// These are for the small program of one kernel.
 
 /// Writes each map into the one stage that reads it, if that reads it in place.
 Program inline_maps(const Program& kernel);
@@ -63,7 +63,7 @@ Program inline_maps(const Program& kernel);
 /// convolution.
 Program merge_axes(Program kernel);
 /// Views an input with more axes where that gives each index of a reduction a subscript of its own.
-/// Each view is a further input, with the label of the first.
+/// Each view is a further input, in the memory of the first.
 ///
 ///   sum(q[i, 32 * h + k] ... for k < 32)    =>    sum(q[i, h, k] ... for k < 32)
 Program split_input_axes(const Program& kernel);

@@ -1,13 +1,12 @@
+#include "program/dataflow.h"
+#include "program/index_facts.h"
 #include "program/passes/passes.h"
-#include "program/rebuild.h"
-#include "program/subscripts.h"
-#include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
 /// Cuts the last digit off the subscript at `axis`, if that is an index and the rest steps over it.
-bool split_subscript(Terms& subscripts, Dims& shape, size_t axis, Indices& indices) {
+bool split_subscript(Dims& subscripts, Dims& shape, size_t axis, IndexFacts& indices) {
   std::optional<Linear> form = indices.affine(subscripts[axis]);
   if (!form || form->terms.size() < 2) return false;
   const Linear digit = form->extract([](const Linear::Term& term) { return term.factor == 1; });
@@ -21,8 +20,8 @@ bool split_subscript(Terms& subscripts, Dims& shape, size_t axis, Indices& indic
   for (Linear::Term& term : form->terms) term.factor /= base;
   form->constant /= base;
   const auto next = static_cast<ptrdiff_t>(axis) + 1;
-  subscripts[axis] = term_of(form->to_expr());
-  subscripts.insert(subscripts.begin() + next, term_of(digit.terms[0].atom));
+  subscripts[axis] = form->to_expr();
+  subscripts.insert(subscripts.begin() + next, digit.terms[0].atom);
   shape[axis] = *extent / base;
   shape.insert(shape.begin() + next, base);
   return true;
@@ -31,20 +30,25 @@ bool split_subscript(Terms& subscripts, Dims& shape, size_t axis, Indices& indic
 }  // namespace
 
 Program split_input_axes(const Program& kernel) {
-  return rebuild(kernel, [](Program& made, Value, Node node) {
-    if (!is_contraction(node)) return made.add(std::move(node));
-    Indices indices(made, node);
-    edit_parts(node.definition.value, [&](Term& part) {
-      const std::optional<Value> value = value_read(part);
-      if (!value || made[*value].kind != Node::Kind::input) return;
-      Node view = made[*value];
-      for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-        while (split_subscript(part.operands, view.shape, axis, indices)) {
-        }
-      }
-      if (view.shape.size() > made[*value].shape.size()) part.word = name_of(made.add(view));
-    });
-    return made.add(std::move(node));
+  return rebuild(kernel, [](Program& made, Op op) {
+    if (!is_contraction(op)) return made.add(std::move(op));
+    Define& define = *op.as<Define>();
+    IndexFacts indices(made, define);
+    define.value =
+        rewrite_reads(std::move(define.value), [&](const Load& read) -> std::optional<Expr> {
+          Op input = made[read.buffer];
+          if (input.as<Input>() == nullptr) return std::nullopt;
+          Dims subscripts = read.indices;
+          Dims shape = read.buffer->shape;
+          for (size_t axis = 0; axis < shape.size(); ++axis) {
+            while (split_subscript(subscripts, shape, axis, indices)) {
+            }
+          }
+          if (shape.size() == read.indices.size()) return std::nullopt;
+          input.tensor = made.new_tensor(read.buffer->dtype, shape);
+          return element(made.add(std::move(input)), subscripts);
+        });
+    return made.add(std::move(op));
   });
 }
 

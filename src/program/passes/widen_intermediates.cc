@@ -1,53 +1,49 @@
+#include "program/dataflow.h"
 #include "program/passes/passes.h"
-#include "program/passes/patterns.h"
-#include "program/rebuild.h"
 
 namespace tw::program {
 namespace {
 
-/// Whether storing the term as `narrow` changes nothing: it only moves such elements, or is a cast.
-bool is_stored_exactly(const Program& graph, const Term& term, DType narrow) {
-  if (const std::optional<Value> value = value_read(term)) return graph[*value].dtype == narrow;
-  if (term.kind == Term::Kind::choice) {
-    return is_stored_exactly(graph, term.operands[0], narrow) &&
-           is_stored_exactly(graph, term.operands[2], narrow);
-  }
-  return is_zero(term) || (term.kind == Term::Kind::call && parse_dtype(term.word) == narrow);
+/// Whether storing `e` as `narrow` changes nothing: it only moves such elements, or is a cast.
+bool is_stored_exactly(const Expr& e, DType narrow) {
+  if (const auto* choice = e.as<Select>())
+    return is_stored_exactly(choice->if_true, narrow) &&
+           is_stored_exactly(choice->if_false, narrow);
+  if (const auto* real = e.as<FloatImm>()) return round_to(narrow, real->value) == real->value;
+  const auto* wide = e.as<Cast>();
+  return wide != nullptr && wide->value.dtype() == narrow;
 }
 
-Value converted(Program& graph, Value value, DType dtype) {
-  if (graph[value].dtype == dtype) return value;
-  Node copy = copy_of(graph, value);
-  copy.dtype = dtype;
-  copy.definition.value = cast_term(dtype, std::move(copy.definition.value));
-  return graph.add(std::move(copy));
+Buffer with_type(Program& program, const Buffer& tensor, DType dtype) {
+  return tensor->dtype == dtype ? tensor : program.add(copy_of(program[tensor], dtype));
 }
 
-Value widened(Program& graph, Node node) {
-  if (!is_narrow_float(node.dtype)) return graph.add(std::move(node));
-  const auto is_exact = [&] { return is_stored_exactly(graph, node.definition.value, node.dtype); };
-  if (node.kind == Node::Kind::formula && !is_exact()) node.dtype = DType::f32;
-  if (node.kind == Node::Kind::update &&
-      (node.definition.scatter->assignment.text != "=" || !is_exact())) {
-    node.source = converted(graph, node.source, DType::f32);
+Buffer add_widened(Program& made, Op op) {
+  const Buffer old = op.tensor;
+  if (!is_narrow_float(old->dtype)) return made.add(std::move(op));
+  const auto* define = op.as<Define>();
+  auto* update = op.as<Update>();
+  if (update != nullptr &&
+      (update->combine != Reducer::none || !is_stored_exactly(update->value, old->dtype))) {
+    update->old = with_type(made, update->old, DType::f32);
   }
-  if (node.kind == Node::Kind::update || node.kind == Node::Kind::reshape)
-    node.dtype = graph[node.source].dtype;
-  return graph.add(std::move(node));
+  const Buffer source = source_of(op);
+  const bool widens = define != nullptr ? !is_stored_exactly(define->value, old->dtype)
+                                        : source.defined() && source->dtype != old->dtype;
+  const Buffer own = widens ? made.new_tensor(DType::f32, old->shape) : old;
+  return made.add(with_tensors(std::move(op), [&](const Buffer& t) { return t == old ? own : t; }));
 }
 
 }  // namespace
 
-Program widen_intermediates(const Program& graph) {
-  const Program wide = rebuild(
-      graph, [](Program& made, Value, Node node) { return widened(made, std::move(node)); });
-  Program result = wide.without_nodes();
-  for (const Value value : wide.values()) result.add(wide[value]);
-  for (size_t i = 0; i < wide.outputs().size(); ++i) {
-    const auto& [name, value] = wide.outputs()[i];
-    result.output(name, converted(result, value, graph[graph.outputs()[i].value].dtype));
+Program widen_intermediates(const Program& program) {
+  Program wide =
+      rebuild(program, [](Program& made, Op op) { return add_widened(made, std::move(op)); });
+  for (size_t i = 0; i < wide.outputs.size(); ++i) {
+    Buffer& tensor = wide.outputs[i].tensor;
+    tensor = with_type(wide, tensor, program.outputs[i].tensor->dtype);
   }
-  return result;
+  return wide;
 }
 
 }  // namespace tw::program

@@ -1,4 +1,4 @@
-// Arithmetic on values that are numbers, or are known in terms of a graph's sizes.
+// Arithmetic on values that are numbers, or are known in terms of a program's sizes.
 #pragma once
 
 #include "interp/scalar.h"

@@ -1,4 +1,4 @@
-// Single elements of a graph's tensors, worked out from their formulas without compiling.
+// Single elements of a program's tensors, worked out from their formulas without compiling.
 #pragma once
 
 #include <map>
@@ -10,35 +10,31 @@
 namespace tw::program {
 
 /// For the arithmetic that decides shapes. It evaluates only what an element needs, so one extent
-/// can be picked from a list whose others are of no use. The graph may grow between calls.
+/// can be picked from a list whose others are of no use. The program may grow between calls.
 class Evaluator {
  public:
-  Evaluator(const Program& graph, const Extents& extents)
-      : graph_(graph), extents_(extents), arithmetic_(extents) {}
+  Evaluator(const Program& program, const Extents& extents)
+      : program_(program), extents_(extents), arithmetic_(extents) {}
 
-  /// Whether no input of the graph is among the ancestors of `value`.
-  bool is_known(Value value);
+  /// Whether no input of the program is among the ancestors of `tensor`.
+  bool is_known(const Buffer& tensor);
 
-  /// Throws an `Error` if the element needs an input, is out of range, takes too long, or cannot be
-  /// written in terms of the sizes.
-  Element element(Value value, std::vector<int64_t> position);
-  /// All of a tensor with a fixed shape, in row-major order.
-  std::vector<Element> elements(Value value);
+  /// All of a tensor with a fixed shape, in row-major order. Throws an `Error` if an element needs
+  /// an input, is out of range, takes too long, or cannot be written in terms of the sizes.
+  std::vector<Element> elements(const Buffer& tensor);
 
  private:
   class Formula;
-  using Place = std::pair<Value, std::vector<int64_t>>;
+  using Place = std::pair<Buffer, std::vector<int64_t>>;
 
-  const lang::Definition& typed_definition(Value value);
-  Element fixed_element(Value value, std::vector<int64_t> position);
-  Element read(Value value, const Dims& position);
-  Element compute(Value value, const Dims& position);
+  Element fixed_element(const Buffer& tensor, std::vector<int64_t> position);
+  Element read(const Buffer& tensor, const Dims& position);
+  Element compute(const Buffer& tensor, const Dims& position);
 
-  const Program& graph_;
+  const Program& program_;
   const Extents& extents_;
   ElementArithmetic arithmetic_;
   std::vector<bool> is_known_;
-  std::map<Value, lang::Definition> typed_;
   std::map<Place, Element> computed_;
   int depth_ = 0;
   int64_t steps_ = 0;

@@ -47,10 +47,6 @@ Expr in_quotients(Expr e, Facts& facts) {
 
 }  // namespace
 
-bool Extents::Before::operator()(const Expr& a, const Expr& b) const {
-  return std::is_lt(compare(a, b));
-}
-
 Expr Extents::simplified(Expr e) const {
   // Nested clamps can double an expression at each operator of a long chain.
   constexpr int64_t kMostNodes = 512;

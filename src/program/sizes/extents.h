@@ -1,4 +1,4 @@
-// Questions about extents, answered for every value that a graph's sizes can take.
+// Questions about extents, answered for every value that a program's sizes can take.
 #pragma once
 
 #include <map>
@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "ir/equal.h"
 #include "program/sizes/size_space.h"
 
 namespace tw::program {
@@ -43,13 +44,9 @@ class Extents {
   std::string describe(const Dims& shape) const;
 
  private:
-  struct Before {
-    bool operator()(const Expr& a, const Expr& b) const;
-  };
-
   const SizeSpace& space_;
   // Every layer of a model asks the same. These are the answers that took a proof by cases.
-  mutable std::map<Expr, std::optional<bool>, Before> answers_;
+  mutable std::map<Expr, std::optional<bool>, ExprOrder> answers_;
   mutable int answered_at_ = 0;  ///< The space's revision.
 };
 

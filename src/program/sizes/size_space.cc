@@ -30,11 +30,11 @@ void SizeSpace::declare(const std::string& name, std::optional<Interval> range) 
   free_.push_back({{var, ends.lo, ends.hi}, range.has_value(), var});
 }
 
-void SizeSpace::begin(Program& graph) {
-  graph_ = &graph;
+void SizeSpace::begin(Program& program) {
+  program_ = &program;
   Substitution renamed;
   for (Free& free : free_) {
-    const Var var = graph.add_size(free.size.lo, free.size.hi);
+    const Var var = new_size(free.size.lo, free.size.hi);
     renamed.emplace_back(std::exchange(free.size.var, var), var);
   }
   values_ = substitute(std::move(values_), renamed);
@@ -112,12 +112,17 @@ std::vector<std::string> SizeSpace::describe_sizes(const Expr& e) const {
 }
 
 Requirement SizeSpace::requirement(const Expr& comparison_of_named) const {
-  return {fmt::format("{} needs {}", graph_->label(), spelled(comparison_of_named)),
+  return {fmt::format("{} needs {}", label_, spelled(comparison_of_named)),
           margin_of(comparison_of_named)};
 }
 
+Var SizeSpace::new_size(int64_t lo, int64_t hi) {
+  std::vector<Size>& sizes = program_->sizes;
+  return sizes.emplace_back(Size{new_var(fmt::format("S{}", sizes.size())), lo, hi}).var;
+}
+
 Var SizeSpace::add(Free free) {
-  free.size.var = graph_->add_size(free.size.lo, free.size.hi);
+  free.size.var = new_size(free.size.lo, free.size.hi);
   return free_.emplace_back(std::move(free)).size.var;
 }
 

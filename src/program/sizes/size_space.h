@@ -9,11 +9,13 @@
 
 #include "ir/rewrite.h"
 #include "program/program.h"
+#include "program/sizes/sizing.h"
 
 namespace tw::program {
 
 /// It starts with each named size free within its range, and shrinks as operators relate them. It
-/// outlives a graph: one during which it changed is thrown away, and the model is translated again.
+/// outlives a program: one during which it changed is thrown away, and the model is translated
+/// again.
 class SizeSpace {
  public:
   struct Free {
@@ -27,9 +29,12 @@ class SizeSpace {
 
   /// A size with no range is one that the model may turn out to determine.
   void declare(const std::string& name, std::optional<Interval> range);
-  /// Gives a new graph the sizes that are free now. It must outlive its use here.
-  void begin(Program& graph);
-  /// Whether the graph was begun with all that is known now.
+  /// Gives a new program the sizes that are free now. It must outlive its use here.
+  void begin(Program& program);
+  /// The part of the model that is being translated. Requirements and new ops are in its name.
+  void set_label(std::string label) { label_ = std::move(label); }
+  const std::string& label() const { return label_; }
+  /// Whether the program was begun with all that is known now.
   bool is_steady() const { return revision_ == begun_at_; }
   /// It differs after every change.
   int revision() const { return revision_; }
@@ -53,7 +58,7 @@ class SizeSpace {
   /// "'rows' (now 1..8)", for each named size that `e` depends on.
   std::vector<std::string> describe_sizes(const Expr& e) const;
 
-  // Each of these adds what a call must meet for it to be true, in the name of the graph's label.
+  // Each of these adds what a call must meet for it to be true.
 
   /// `var` is `value`, which does not use it.
   void equate(Var var, const Expr& value);
@@ -63,7 +68,7 @@ class SizeSpace {
   void rest_on(Var var, const Expr& least);
   /// A linear inequality, which shapes are then simplified by.
   void assume(const Expr& comparison);
-  /// Any other comparison. It changes no size, and lasts as long as the graph.
+  /// Any other comparison. It changes no size, and lasts as long as the program.
   void check(const Expr& comparison);
   bool is_checked(const Expr& comparison) const;
 
@@ -74,6 +79,7 @@ class SizeSpace {
  private:
   Expr in_named(const Expr& e) const;
   Requirement requirement(const Expr& comparison_of_named) const;
+  Var new_size(int64_t lo, int64_t hi);
   Var add(Free free);
   void replace(const Var& var, const Expr& value);
   void refresh();
@@ -87,8 +93,9 @@ class SizeSpace {
   int revision_ = 0;
   bool is_empty_ = false;
 
-  // Of the graph in hand.
-  Program* graph_ = nullptr;
+  // Of the program in hand.
+  Program* program_ = nullptr;
+  std::string label_;
   int begun_at_ = 0;
   Substitution replaced_;
   std::vector<Expr> checked_;

@@ -1,4 +1,4 @@
-// How the sizes of a graph stand to those that its user names.
+// How the sizes of a program stand to those that its user names.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 
 namespace tw::program {
 
-/// A model may relate its sizes. The graph then has fewer, or others, which are independent:
+/// A model may relate its sizes. The program then has fewer, or others, which are independent:
 ///
 ///   named:  past, new, total, height        requirements:  total == past + new,  height % 8 == 0
 ///   free:   S0, S1, S2                      origins:       past,  new,  height // 8

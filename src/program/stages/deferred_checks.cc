@@ -6,46 +6,13 @@
 #include <utility>
 
 #include "ir/build.h"
-#include "ir/equal.h"
-#include "program/stages/integer.h"
+#include "program/faults.h"
+#include "program/formulas.h"
 #include "program/stages/sure_checks.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
-
-// Unsigned, so that 0 is the identity of `max`, and ragged conditions narrow its loops.
-constexpr DType kFault = DType::u32;
-
-/// Values that are 0, or the number of a check that fails.
-using Faults = std::vector<Expr>;
-
-bool has(const Faults& faults, const Expr& fault) {
-  return any_of(faults, [&](const Expr& known) { return equal(known, fault); });
-}
-
-void add_all(Faults& faults, const Faults& more) {
-  for (const Expr& fault : more) {
-    if (!has(faults, fault)) faults.push_back(fault);
-  }
-}
-
-Expr greatest(std::span<const Expr> faults) {
-  if (faults.size() <= 1) return faults.empty() ? number(kFault, 0) : faults[0];
-  const size_t half = faults.size() / 2;
-  return binary(BinaryOp::max, greatest(faults.first(half)), greatest(faults.subspan(half)));
-}
-
-bool reads(const Expr& e, const Buffer& buffer) {
-  bool found = false;
-  visit<Load>(e, [&](const Load& read) { found = found || read.buffer == buffer; });
-  return found;
-}
-
-Expr is_inside(const Expr& value, const Expr& extent) {
-  return conjunction(
-      std::array{le(number(value.type(), 0), value), lt(value, converted(value.dtype(), extent))});
-}
 
 /// The conditions on the way to a part of a stage's value, and the faults of that part.
 struct Part {
@@ -163,8 +130,8 @@ class Settler {
     Faults faults;
     each_child(e, [&](const Expr& child) { add_all(faults, faults_of(child, defers)); });
     if (const auto* check = e.as<CheckedIndex>(); check != nullptr && defers) {
-      add_all(faults, {select(is_inside(clamped(check->value), check->extent), number(kFault, 0),
-                              number(kFault, number_of(check->place)))});
+      add_all(faults,
+              {fault_unless_inside(clamped(check->value), check->extent, number_of(check->place))});
     }
     const auto* read = e.as<Load>();
     if (read == nullptr || !records_.contains(read->buffer)) return faults;
@@ -178,13 +145,16 @@ class Settler {
 
   Faults faults_of(const Select& choice, bool defers) {
     Faults faults = faults_of(choice.condition, defers || sure_.may_skip_condition(choice));
-    Faults if_true = faults_of(choice.if_true, defers);
-    Faults if_false = faults_of(choice.if_false, defers);
-    add_all(faults, filtered(if_true, [&](const Expr& fault) { return has(if_false, fault); }));
-    for (Faults* side : {&if_true, &if_false})
-      std::erase_if(*side, [&](const Expr& fault) { return has(faults, fault); });
+    // One that the condition has anyway need not wait for it.
+    const auto of_side = [&](const Expr& side) {
+      Faults all = faults;
+      add_all(all, faults_of(side, defers));
+      return Faults(all.begin() + std::ssize(faults), all.end());
+    };
+    const Faults if_true = of_side(choice.if_true);
+    const Faults if_false = of_side(choice.if_false);
     if (!if_true.empty() || !if_false.empty())
-      faults.push_back(select(clamped(choice.condition), greatest(if_true), greatest(if_false)));
+      add_all(faults, of_choice(clamped(choice.condition), if_true, if_false));
     return faults;
   }
 
@@ -379,7 +349,7 @@ class Settler {
 
 }  // namespace
 
-void settle_checks(Stages& stages, const Func& func) {
+void defer_checks(Stages& stages, const Func& func) {
   if (!stages.has_checks()) return;
   std::vector<Nest> nests = stages.take_nests();
   const SureChecks sure(func, nests);
@@ -387,4 +357,4 @@ void settle_checks(Stages& stages, const Func& func) {
   for (Nest& nest : nests) settler.add(std::move(nest));
 }
 
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -14,9 +14,9 @@
 
 #include "program/stages/stages.h"
 
-namespace tw::lang {
+namespace tw::program {
 
 /// `stages` has all the definitions of `func`.
-void settle_checks(Stages& stages, const Func& func);
+void defer_checks(Stages& stages, const Func& func);
 
-}  // namespace tw::lang
+}  // namespace tw::program

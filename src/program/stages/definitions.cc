@@ -9,17 +9,13 @@
 #include <utility>
 
 #include "arith/simplify.h"
-#include "front/lang/check.h"
-#include "front/lang/operations.h"
 #include "ir/build.h"
 #include "ir/print.h"
 #include "program/stages/translate.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
-
-using Kind = Term::Kind;
 
 /// A scatter's points, with one spatial axis for each dimension of its target.
 struct Placement {
@@ -72,7 +68,7 @@ class ScatterStages {
   ScatterStages(Stages& stages, Placement placement, Buffer target, const Buffer& old,
                 Reducer combiner)
       : stages_(stages), p_(std::move(placement)), target_(std::move(target)), combiner_(combiner) {
-    const DType type = is_narrow_float(target_->dtype) ? DType::f32 : target_->dtype;
+    const DType type = arithmetic_type(target_->dtype);
     start_ = old.defined() ? element_of(old)
                            : converted(target_->dtype, combiner == Reducer::none
                                                            ? number(type, 0)
@@ -137,91 +133,85 @@ class ScatterStages {
 
 }  // namespace
 
-void Translator::define(const Definition& definition) {
+void Translator::define(const Op& op, const Buffer& old) {
   const Domain::Scope scope(domain_);
-  defining_ = definition.tensor.text;
+  defining_ = op.tensor;
   first_hoisted_ = 0;
+  hoisted_.clear();
   stages_.begin_definition();
-  if (definition.scatter) {
-    define_scatter(definition, *definition.scatter);
+  if (const auto* update = op.as<Update>()) {
+    define_scatter(*update);
   } else {
-    define_elements(definition);
+    TW_CHECK(op.as<Define>() != nullptr);
+    define_elements(*op.as<Define>(), old);
   }
-  Buffer& named = bindings_.tensors.at(defining_);
-  named = stages_.written_for(named);
 }
 
-std::vector<Axis> Translator::defined_axes(const Definition& definition) {
-  const auto output = bindings_.tensors.find(definition.tensor.text);
+std::vector<Axis> Translator::defined_axes(const Define& define) {
+  const auto output = bindings_.tensors.find(defining_);
+  const bool is_output = output != bindings_.tensors.end();
   std::vector<Axis> axes;
-  for (const Range& range : definition.indices) {
-    Expr extent = range.end ? clamped(parameter_extent(*range.end)) : Expr();
-    if (output != bindings_.tensors.end()) {
-      const Expr& declared = output->second->shape[axes.size()];
-      if (range.end && !domain_.size_facts().proves(eq(extent, declared))) {
-        text_.fail(range.end->at, "this extent is {}, but the signature of '{}' says {}",
-                   to_string(extent), output->first, to_string(declared));
+  for (const IndexRange& range : define.axes) {
+    Expr extent = is_output ? output->second->shape[axes.size()] : Expr();
+    if (!is_output || !range.end.same_as(defining_->shape[axes.size()])) {
+      const Origin origin = origins_.find(range.var, Origins::kEnd);
+      const Expr stated = clamped(parameter_extent(range.end, origin));
+      if (is_output && !domain_.size_facts().proves(eq(stated, extent))) {
+        text_.fail(origin.at, "this extent is {}, but the signature of '{}' says {}",
+                   to_string(stated), defining_->name, to_string(extent));
       }
-      extent = declared;
+      if (!is_output) extent = stated;
     }
-    axes.push_back({new_var(range.index.text), std::move(extent)});
-    bindings_.integers[range.index.text] = axes.back().var;
+    axes.push_back({new_var(range.var->name), std::move(extent)});
+    indices_[range.var->id] = axes.back().var;
   }
   return axes;
 }
 
-Expr Translator::stored_value(const Definition& definition) {
-  const Term& term = definition.value;
-  const DType stored = definition.stored;
-  return converted(
-      stored, value_as(is_narrow_float(stored) && term.type.adapts ? DType::f32 : stored, term));
-}
+Expr Translator::stored_value(const Expr& e) { return converted(defining_->dtype, value(e).expr); }
 
-void Translator::define_elements(const Definition& definition) {
-  const Term& term = definition.value;
-  const DType stored = definition.stored;
-  const std::vector<Axis> axes = defined_axes(definition);
+void Translator::define_elements(const Define& define, const Buffer& old) {
+  const std::vector<Axis> axes = defined_axes(define);
   for (const Axis& axis : axes) domain_.enter(axis);
   const auto buffer = [&] {
-    Buffer& named = bindings_.tensors[defining_];
-    if (!named.defined()) named = stages_.new_temp(defining_, stored, axes, definition.tensor.at);
-    return stages_.written_for(named);
+    Buffer& own = bindings_.tensors[defining_];
+    if (!own.defined())
+      own = stages_.new_temp(defining_->name, defining_->dtype, axes, origins_.find(defining_).at);
+    return own;
   };
-  const bool reads_itself = reads(term, defining_);
-  if (reads_itself) {
-    const Buffer own = buffer();
-    if (own == bindings_.tensors.at(defining_)) {
-      define_scan(definition, own, axes);
-      return;
-    }
+  if (reads(define.value, defining_)) {
+    define_scan(define, buffer(), axes);
+    return;
   }
 
-  bool reduces_in_place =
-      term.kind == Kind::reduction && !reads_itself && !sorts(term.word) &&
-      (term.type.adapts_as_float() ? floats_for(stored) : term.type.dtype) == stored;
-  if (reduces_in_place && finds_position(term.word)) {
+  const auto* wide = define.value.dtype() == DType::i64 ? define.value.as<Fit>() : nullptr;
+  const Expr& whole = wide != nullptr ? wide->value : define.value;
+  const auto* node = whole.as<Reduce>();
+  bool reduces_in_place = node != nullptr && !is_sort(node->reducer) && !reads(whole, old) &&
+                          !is_narrow_float(defining_->dtype);
+  if (reduces_in_place && node->finds_position) {
     // A position may still need a shift, or a check that there is one.
-    const Range& range = term.ranges[0];
-    reduces_in_place = !range.start && range.end && !is_ragged(*range.end) &&
+    const IndexRange& range = node->ranges[0];
+    reduces_in_place = !range.start.defined() && !is_ragged(range) &&
                        domain_.size_facts().proves(lt(0, fixed_span(range).axis.extent));
   }
   if (reduces_in_place) {
     first_hoisted_ = 1;
     Interval range;
-    const Reduction whole = reduction(term, stored, range);
-    stages_.define(buffer(), axes, whole);
+    const Reduction built = reduction(whole, range);
+    stages_.define(buffer(), axes, built);
   } else {
-    Expr result = stored_value(definition);
+    Expr result = stored_value(define.value);
     stages_.define(buffer(), axes, std::move(result));
   }
 }
 
-void Translator::define_scan(const Definition& definition, const Buffer& scan,
+void Translator::define_scan(const Define& define, const Buffer& scan,
                              const std::vector<Axis>& axes) {
   scan_axes_ = mapped(axes, [](const Axis& axis) { return ScanAxis{axis.var}; });
   domain_.set_unfinished(scan);
   stages_.begin_scan(scan);
-  Draft last{scan->name, BlockRole::compute, scan, axes, stored_value(definition)};
+  Draft last{scan->name, BlockRole::compute, scan, axes, stored_value(define.value)};
   domain_.set_unfinished({});
 
   // The steps run in the loop of the scan's axis. Only an axis that no read moves along can be
@@ -235,7 +225,7 @@ void Translator::define_scan(const Definition& definition, const Buffer& scan,
   stages_.end_scan(std::move(last), shared);
 }
 
-void Translator::note_own_read(const Term& term, const std::vector<Expr>& indices) {
+void Translator::note_own_read(const Origin& origin, const std::vector<Expr>& indices) {
   bool goes_back = false;
   for (size_t d = 0; d < indices.size(); ++d) {
     ScanAxis& axis = scan_axes_[d];
@@ -248,34 +238,29 @@ void Translator::note_own_read(const Term& term, const std::vector<Expr>& indice
     axis.is_same = axis.is_same && indices[d].same_as(axis.var);
   }
   if (any_of(scan_axes_, [](const ScanAxis& axis) { return axis.is_earlier; })) return;
-  text_.fail(term.at, "'{}' reads its own definition in an order that cannot be run: {}",
-             quote(term),
+  text_.fail(origin.at, "'{}' reads its own definition in an order that cannot be run: {}",
+             origin.spelling,
              goes_back ? "it goes back along one axis, and another read along another; all must go "
                          "back along the same one"
                        : "no subscript is sure to be smaller than the index that is being defined, "
                          "so the element may not be computed yet");
 }
 
-void Translator::define_scatter(const Definition& definition, const Scatter& scatter) {
-  const Buffer named = bindings_.tensors.at(defining_);
-  const Buffer target = stages_.written_for(named);
-  const Term written{Kind::read, definition.tensor.at, defining_, scatter.subscripts};
-  const auto spans = mapped(definition.indices, [&](const Range& range) {
-    return enter_range(range, {&written, &definition.value});
+void Translator::define_scatter(const Update& update) {
+  const Buffer target = bindings_.tensors.at(defining_);
+  const Expr& written =
+      is_narrow_float(target->dtype) ? update.target.as<Cast>()->value : update.target;
+  const auto spans = mapped(update.over, [&](const IndexRange& range) {
+    return enter_range(range, {written, update.value});
   });
-  std::vector<Expr> subscripts;
-  subscripts.reserve(scatter.subscripts.size());
-  for (const Term& index : scatter.subscripts)
-    subscripts.push_back(subscript(index, target, subscripts.size()));
+  const std::vector<Expr> address = subscripts(written, target);
 
-  const Reducer combiner = combiner_of(scatter.assignment.text);
-  const DType type = is_narrow_float(target->dtype) ? DType::f32 : target->dtype;
-  overwritten_ = new_var(defining_, target->dtype);
+  overwritten_ = new_var(target->name, target->dtype);
   const Expr term =
-      combiner == Reducer::none ? stored_value(definition) : value_as(type, definition.value);
-  ScatterStages(stages_, place(spans, subscripts, target->shape, domain_.size_facts()), target,
-                named == target ? Buffer() : named, combiner)
-      .add(term, std::exchange(overwritten_, {}), definition.tensor.at);
+      update.combine == Reducer::none ? stored_value(update.value) : value(update.value).expr;
+  ScatterStages(stages_, place(spans, address, target->shape, domain_.size_facts()), target,
+                update.old.defined() ? bindings_.tensors.at(update.old) : Buffer(), update.combine)
+      .add(term, std::exchange(overwritten_, {}), origins_.find(defining_).at);
 }
 
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -8,7 +8,7 @@
 #include "ir/build.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
 
 /// The nodes that one search for an escape may evaluate.
@@ -155,4 +155,4 @@ std::optional<Escape> Domain::find_escape(const Expr& value, const Expr& extent)
   return found ? std::optional(escape) : std::nullopt;
 }
 
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -7,7 +7,7 @@
 #include "arith/facts.h"
 #include "ir/rewrite.h"
 
-namespace tw::lang {
+namespace tw::program {
 
 /// Evidence that a subscript leaves its dimension.
 struct Escape {
@@ -84,4 +84,4 @@ class Domain {
   Buffer unfinished_;
 };
 
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -5,10 +5,11 @@
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "program/formulas.h"
 #include "support/integer_bits.h"
 #include "support/integers.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
 
 constexpr int64_t kIndexLimit = int64_t{1} << 62;
@@ -150,25 +151,4 @@ Interval reduced_range(Reducer reducer, Interval range, Interval count) {
   return power_range(with_one, count.hi | (with_one.lo < 0 ? 1 : 0));
 }
 
-Expr converted(DType type, Expr value) {
-  if (const auto* real = value.as<FloatImm>(); real != nullptr && is_float(type)) {
-    return float_imm(type, real->value);
-  }
-  if (const auto whole = as_int(value)) {
-    if (!is_float(type)) return int_imm(type, *whole);
-    constexpr int64_t kExactInDouble = int64_t{1} << 53;
-    const int64_t least = value.dtype() == DType::u64 ? 0 : -kExactInDouble;
-    if (*whole >= least && *whole <= kExactInDouble) {
-      return float_imm(type, static_cast<double>(*whole));
-    }
-  }
-  // Widening a narrow float is exact, so narrowing it again gives what it was.
-  const auto* widened = value.as<Cast>();
-  if (widened != nullptr && is_narrow_float(type) && widened->value.dtype() == type &&
-      value.dtype() == DType::f32) {
-    return widened->value;
-  }
-  return cast(type, std::move(value));
-}
-
-}  // namespace tw::lang
+}  // namespace tw::program

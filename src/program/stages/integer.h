@@ -9,7 +9,7 @@
 #include "arith/interval.h"
 #include "ir/expr.h"
 
-namespace tw::lang {
+namespace tw::program {
 
 /// An expression with what is known of it. For any but an integer that adapts, that is nothing.
 struct Operand {
@@ -32,7 +32,4 @@ Operand integer_binary(BinaryOp op, const Operand& a, const Operand& b, Overflow
 /// The range of a reduction of `count` terms that are each in `range`.
 Interval reduced_range(Reducer reducer, Interval range, Interval count);
 
-/// `value` as `type`. A constant stays a constant wherever that rounds it just once.
-Expr converted(DType type, Expr value);
-
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -13,30 +13,26 @@
 #include "program/stages/translate.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
-
-using Kind = Term::Kind;
 
 /// A larger divisor could make an extent overflow.
 constexpr int64_t kLongestPage = int64_t{1} << 16;
 
-bool is_name(const Term& term, const std::string& name) {
-  return term.kind == Kind::name && term.word == name;
+const Expr& unfitted(const Expr& e) {
+  const auto* node = e.as<Fit>();
+  return node != nullptr ? node->value : e;
 }
 
-bool mentions(const Term& term, const std::string& name) {
-  return is_name(term, name) || term.kind == Kind::reduction ||
-         any_of(term.operands, [&](const Term& operand) { return mentions(operand, name); });
-}
+bool mentions(const Expr& e, const Var& index) { return uses(e, index) || has_node<Reduce>(e); }
 
-/// Whether the term moves by one with each step of `index`.
-bool steps_with(const Term& term, const std::string& index) {
-  if (term.kind != Kind::infix || (term.word != "+" && term.word != "-"))
-    return is_name(term, index);
-  const bool in_first = mentions(term.operands[0], index);
-  return in_first != mentions(term.operands[1], index) &&
-         steps_with(term.operands[in_first ? 0 : 1], index);
+/// Whether `e` moves by one with each step of `index`.
+bool steps_with(const Expr& e, const Var& index) {
+  const auto* node = unfitted(e).as<Binary>();
+  if (node == nullptr || (node->op != BinaryOp::add && node->op != BinaryOp::sub))
+    return unfitted(e).same_as(index);
+  const bool in_first = mentions(node->a, index);
+  return in_first != mentions(node->b, index) && steps_with(in_first ? node->a : node->b, index);
 }
 
 Expr wide(const Expr& bound) { return converted(DType::i64, bound); }
@@ -50,24 +46,25 @@ int64_t longest_range(const Expr& start, const Expr& end) {
 
 }  // namespace
 
-Expr Translator::size_expression(const Term& term) {
+Expr Translator::size_expression(const Expr& e, const Origin& origin) {
   overflow_ = Overflow::refused;
-  Expr result = value(term).expr;
+  Expr result = value(e).expr;
   overflow_ = Overflow::wraps;
   if (result.dtype() != DType::index) {
-    text_.fail(term.at, "'{}' is too large or too complex for an extent", quote(term));
+    text_.fail(origin.at, "'{}' is too large or too complex for an extent", origin.spelling);
   }
   return simplify(std::move(result), domain_.size_facts());
 }
 
-Expr Translator::parameter_extent(const Term& term) {
-  Expr extent = size_expression(term);
+Expr Translator::parameter_extent(const Expr& e, const Origin& origin) {
+  Expr extent = size_expression(e, origin);
   const int64_t count = as_int(extent).value_or(0);
   if (count < 0) {
-    text_.fail(term.at, "the extent '{}' is {}, but cannot be negative", quote(term), count);
+    text_.fail(origin.at, "the extent '{}' is {}, but cannot be negative", origin.spelling, count);
   }
   if (count > kMaxExtent) {
-    text_.fail(term.at, "the extent '{}' is {}; the limit is {}", quote(term), count, kMaxExtent);
+    text_.fail(origin.at, "the extent '{}' is {}; the limit is {}", origin.spelling, count,
+               kMaxExtent);
   }
   return extent;
 }
@@ -77,48 +74,52 @@ Expr Translator::clamped(Expr count) {
   return domain_.size_facts().proves(le(0, count)) ? count : max(std::move(count), 0);
 }
 
-bool Translator::is_ragged(const Term& bound) {
-  if (bound.kind == Kind::name) return !bindings_.sizes.contains(bound.word);
-  return bound.kind == Kind::read || bound.kind == Kind::reduction ||
-         any_of(bound.operands, [&](const Term& operand) { return is_ragged(operand); });
+bool Translator::is_ragged(const IndexRange& range) const {
+  const auto varies = [&](const Expr& bound) {
+    return has_node<Load>(bound) || has_node<Reduce>(bound) ||
+           any_of(variables_of(bound), [&](const Var& var) { return indices_.contains(var->id); });
+  };
+  return varies(range.start) || varies(range.end);
 }
 
-Span Translator::enter_range(const Range& range, const std::vector<const Term*>& users) {
-  TW_CHECK(range.end.has_value());
+Span Translator::enter_range(const IndexRange& range, const std::vector<Expr>& users) {
   std::optional<Span> span;
-  if ((range.start && is_ragged(*range.start)) || is_ragged(*range.end)) {
-    const Expr start = range.start ? value(*range.start).expr : 0;
-    const Expr end = value(*range.end).expr;
-    span = span_of_indices(range, start, end);
-    if (!span) span = span_of_data(range, start, end, users);
+  if (is_ragged(range)) {
+    const Expr start = range.start.defined() ? value(range.start).expr : 0;
+    const Expr end = value(range.end).expr;
+    span = span_of_indices(range.var, start, end);
+    if (!span) span = span_of_data(range.var, start, end, users);
   } else {
     span = fixed_span(range);
   }
   const Var& var = span->axis.var;
-  bindings_.integers[range.index.text] =
+  indices_[range.var->id] =
       span->origin.dtype() == DType::index ? var + span->origin : wide(var) + span->origin;
   domain_.enter(span->axis);
   if (span->condition.defined()) domain_.assume(span->condition);
   return *std::move(span);
 }
 
-Span Translator::fixed_span(const Range& range) {
-  TW_CHECK(range.end.has_value());
-  const Expr start = range.start ? size_expression(*range.start) : 0;
-  Expr count = range.start ? size_expression(*range.end) - start : parameter_extent(*range.end);
+Span Translator::fixed_span(const IndexRange& range) {
+  const bool has_start = range.start.defined();
+  const Origin end = origins_.find(range.var, Origins::kEnd);
+  const Expr start =
+      has_start ? size_expression(range.start, origins_.find(range.var, Origins::kStart)) : 0;
+  Expr count =
+      has_start ? size_expression(range.end, end) - start : parameter_extent(range.end, end);
   count = clamped(simplify(std::move(count), domain_.size_facts()));
   if (as_int(count) > kMaxExtent || std::abs(as_int(start).value_or(0)) > kMaxExtent) {
-    text_.fail(range.index.at, "the range of '{}' is too large; the limit is {}", range.index.text,
-               kMaxExtent);
+    text_.fail(origins_.find(range.var).at, "the range of '{}' is too large; the limit is {}",
+               range.var->name, kMaxExtent);
   }
-  return {{new_var(range.index.text), std::move(count), AxisKind::reduction}, start};
+  return {{new_var(range.var->name), std::move(count), AxisKind::reduction}, start};
 }
 
-std::optional<Span> Translator::span_of_indices(const Range& range, const Expr& start,
+std::optional<Span> Translator::span_of_indices(const Var& index, const Expr& start,
                                                 const Expr& end) {
   if (start.dtype() != DType::index || end.dtype() != DType::index) return std::nullopt;
   Facts& sizes = domain_.size_facts();
-  Span span{{new_var(range.index.text), simplify(end - start, sizes), AxisKind::reduction}, start};
+  Span span{{new_var(index->name), simplify(end - start, sizes), AxisKind::reduction}, start};
   // A window that only moves needs no condition.
   const bool is_window = sizes.depends_only_on_sizes(span.axis.extent);
   if (!is_window) {
@@ -134,26 +135,25 @@ std::optional<Span> Translator::span_of_indices(const Range& range, const Expr& 
 
   const Domain::Scope scope(domain_);
   domain_.enter(span.axis);
-  const Expr index = span.axis.var + span.origin;
-  span.condition =
-      simplify(conjunction(std::array{le(start, index), lt(index, end)}), domain_.facts());
+  const Expr own = span.axis.var + span.origin;
+  span.condition = simplify(conjunction(std::array{le(start, own), lt(own, end)}), domain_.facts());
   if (is_const(span.condition, 1)) span.condition = {};
   return span;
 }
 
-Span Translator::span_of_data(const Range& range, const Expr& start, const Expr& end,
-                              const std::vector<const Term*>& users) {
+Span Translator::span_of_data(const Var& index, const Expr& start, const Expr& end,
+                              const std::vector<Expr>& users) {
   std::optional<Room> room;
-  for (const Term* user : users) find_room(*user, range.index.text, room);
+  for (const Expr& user : users) find_room(user, index, room);
   const Expr extent = room ? room->extent : Expr(longest_range(start, end));
-  Span span{{new_var(range.index.text), extent, AxisKind::reduction}};
+  Span span{{new_var(index->name), extent, AxisKind::reduction}};
   if (!room && as_int(extent) >= kEndlessExtent) unbounded_.push_back(span.axis.var);
 
   const std::string place = text_.report(
-      range.index.at,
+      origins_.find(index).at,
       room ? fmt::format("the bounds of '{}' are out of range for '{}', which has room for {}",
-                         range.index.text, room->tensor, to_string(extent))
-           : fmt::format("the range of '{}' is too large; the limit is {}", range.index.text,
+                         index->name, room->tensor, to_string(extent))
+           : fmt::format("the range of '{}' is too large; the limit is {}", index->name,
                          to_string(extent)));
   // An empty range reads nothing, wherever it lies.
   const auto checked = [&](Expr bound, const Expr& limit) {
@@ -174,35 +174,37 @@ Span Translator::span_of_data(const Range& range, const Expr& start, const Expr&
   return span;
 }
 
-void Translator::find_room(const Term& term, const std::string& index, std::optional<Room>& room) {
-  for (size_t d = 0; term.kind == Kind::read && d < term.operands.size(); ++d) {
-    const Term& subscript = term.operands[d];
-    const Expr& extent = bindings_.tensors.at(term.word)->shape[d];
+void Translator::find_room(const Expr& e, const Var& index, std::optional<Room>& room) {
+  const auto* read = e.as<Load>();
+  for (size_t d = 0; read != nullptr && d < read->indices.size(); ++d) {
     if (room && room->starts_at_zero) return;
+    const Expr& subscript = read->indices[d];
+    const Expr& extent = bindings_.tensors.at(read->buffer)->shape[d];
+    const Binary* quotient = as_binary(subscript, BinaryOp::floor_div);
     if (steps_with(subscript, index)) {
-      room = {extent, is_name(subscript, index), term.word};
-    } else if (subscript.word == "//" && is_name(subscript.operands[0], index)) {
+      room = {extent, subscript.same_as(index), read->buffer->name};
+    } else if (quotient != nullptr && quotient->a.same_as(index)) {
       // As the position in a paged cache picks its page.
-      const Term& divisor = subscript.operands[1];
-      Expr page;
-      if (divisor.kind == Kind::integer && divisor.integer <= kLongestPage) page = divisor.integer;
-      if (divisor.kind == Kind::name && bindings_.sizes.contains(divisor.word))
-        page = bindings_.integers.at(divisor.word);
-      if (page.defined() && is_within(domain_.size_facts().bounds(page), {1, kLongestPage})) {
-        room = {simplify(extent * page), true, term.word};
-      }
+      const auto* size = quotient->b.as<Variable>();
+      if (size != nullptr ? !bindings_.sizes.contains(size->id) : !as_int(quotient->b)) continue;
+      const Operand page = value(quotient->b);
+      if (is_within(domain_.size_facts().bounds(page.expr), {1, kLongestPage}))
+        room = {simplify(extent * page.expr), true, read->buffer->name};
     }
   }
-  // What a condition guards need not be read at all.
-  const bool is_lazy = term.kind == Kind::logical || term.kind == Kind::comparison;
-  for (size_t i = 0; i < term.operands.size(); ++i) {
-    const bool is_certain = term.kind == Kind::choice ? i == 1 : !is_lazy || i == 0;
-    const bool is_guarded_by_range =
-        term.kind == Kind::reduction && any_of(term.ranges, [&](const Range& r) {
-          return (r.start && mentions(*r.start, index)) || (r.end && mentions(*r.end, index));
-        });
-    if (is_certain && !is_guarded_by_range) find_room(term.operands[i], index, room);
+  // What a condition guards need not be read at all, nor what a range that moves with it does.
+  if (const auto* node = e.as<Select>()) {
+    find_room(node->condition, index, room);
+  } else if (const auto* inner = e.as<Reduce>()) {
+    const auto moves = [&](const IndexRange& range) {
+      return mentions(range.start, index) || mentions(range.end, index);
+    };
+    if (any_of(inner->ranges, moves)) return;
+    find_room(inner->term, index, room);
+    find_room(inner->place, index, room);
+  } else {
+    each_child(e, [&](const Expr& child) { find_room(child, index, room); });
   }
 }
 
-}  // namespace tw::lang
+}  // namespace tw::program

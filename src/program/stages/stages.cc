@@ -7,10 +7,10 @@
 
 #include "ir/build.h"
 #include "ir/print.h"
-#include "program/stages/integer.h"
+#include "program/formulas.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
 
 constexpr int64_t kMostBytes = int64_t{1} << 62;
@@ -250,4 +250,4 @@ std::vector<Nest> Stages::take_nests() { return std::exchange(nests_, {}); }
 
 Stmt Stages::take_body() { return seq(mapped(take_nests(), loops_of)); }
 
-}  // namespace tw::lang
+}  // namespace tw::program

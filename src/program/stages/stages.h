@@ -9,7 +9,7 @@
 #include "program/stages/domain.h"
 #include "support/source_text.h"
 
-namespace tw::lang {
+namespace tw::program {
 
 /// The values of one index of a reduction or a scatter.
 struct Span {
@@ -56,7 +56,7 @@ struct Nest {
 
 class Stages {
  public:
-  Stages(Func& func, const Text& text) : func_(func), text_(text) {}
+  Stages(Func& func, const SourceText& text) : func_(func), text_(text) {}
 
   /// Refuses a tensor that is too large to address.
   Buffer new_buffer(std::string name, DType dtype, std::vector<Expr> shape, Offset at) const;
@@ -99,7 +99,7 @@ class Stages {
   void note(Draft& draft);
 
   Func& func_;
-  const Text& text_;
+  const SourceText& text_;
   int definition_ = 0;
   bool has_checks_ = false;
   std::set<Buffer> fallible_;  // The intermediates that depend on a check.
@@ -108,4 +108,4 @@ class Stages {
   std::vector<Draft> steps_;
 };
 
-}  // namespace tw::lang
+}  // namespace tw::program

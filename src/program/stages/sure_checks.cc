@@ -6,7 +6,7 @@
 #include "ir/build.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
 
 const Axis* axis_named(const Expr& e, const Draft& stage) {
@@ -114,4 +114,4 @@ bool SureChecks::reads_all(const Load& read, const Draft& stage) {
   });
 }
 
-}  // namespace tw::lang
+}  // namespace tw::program

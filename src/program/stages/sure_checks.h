@@ -7,7 +7,7 @@
 #include "arith/facts.h"
 #include "program/stages/stages.h"
 
-namespace tw::lang {
+namespace tw::program {
 
 /// The axis, if `condition` compares it with a ragged bound or with a scatter's checked subscript.
 const Axis* confined_axis(const Expr& condition, const Draft& stage);
@@ -33,4 +33,4 @@ class SureChecks {
   std::set<Buffer> used_;
 };
 
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -1,47 +1,18 @@
 #include "program/stages/translate.h"
 
-#include <cmath>
-#include <limits>
-#include <utility>
-
 #include "arith/simplify.h"
-#include "front/lang/operations.h"
-#include "front/lang/typing.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "ir/print.h"
 #include "support/lists.h"
 
-namespace tw::lang {
+namespace tw::program {
 namespace {
-
-using Kind = Term::Kind;
-
-/// The values of `type` that an `i64` can hold.
-Interval range_of(DType type) {
-  if (type == DType::u64) return {.lo = 0};
-  return {as_int(identity_of(Reducer::max, type)).value_or(0),
-          as_int(identity_of(Reducer::min, type)).value_or(0)};
-}
-
-Expr related(std::string_view relation, Expr a, Expr b) {
-  if (relation[0] == '>') std::swap(a, b);
-  if (relation == "==") return eq(std::move(a), std::move(b));
-  if (relation == "!=") return binary(BinaryOp::ne, std::move(a), std::move(b));
-  if (a.dtype() == DType::boolean) {
-    a = cast(DType::u8, std::move(a));
-    b = cast(DType::u8, std::move(b));
-  }
-  return relation.ends_with('=') ? le(std::move(a), std::move(b)) : lt(std::move(a), std::move(b));
-}
 
 /// The index for an `i64` value of its axis.
 Expr index_at(const Span& span, Expr position) {
   if (is_const(span.origin, 0)) return position;
   return binary(BinaryOp::add, std::move(position), converted(DType::i64, span.origin));
-}
-
-bool has_reduction(const Term& term) {
-  return term.kind == Kind::reduction || any_of(term.operands, has_reduction);
 }
 
 std::string described(const Escape& escape) {
@@ -57,92 +28,56 @@ std::string described(const Substitution& point) {
   return parts.empty() ? "" : " at " + joined(parts);
 }
 
-/// The value of sums, products and powers of whole literals, with no limit of 64 bits.
-std::optional<long double> literal_arithmetic(const Term& term) {
-  if (term.kind == Kind::integer) return term.integer;
-  if (term.kind != Kind::infix && term.kind != Kind::prefix) return std::nullopt;
-  const auto a = term.kind == Kind::infix ? literal_arithmetic(term.operands[0]) : 0;
-  const auto b = a ? literal_arithmetic(term.operands.back()) : std::nullopt;
-  if (!a || !b) return std::nullopt;
-  if (term.word == "+") return *a + *b;
-  if (term.word == "-") return *a - *b;
-  if (term.word == "*") return *a * *b;
-  if (term.word == "<<") return *a * std::exp2(*b);
-  return term.word == "**" ? std::optional(std::pow(*a, *b)) : std::nullopt;
-}
-
-bool has_huge_constant(const Term& term) {
-  const std::optional<long double> exact = literal_arithmetic(term);
-  if (exact) return std::abs(*exact) > std::numeric_limits<int64_t>::max();
-  // Hashes wrap on purpose, and then take some of the bits.
-  return term.kind == Kind::infix && term.word != "&" && term.word != "%" && term.word != ">>" &&
-         any_of(term.operands, has_huge_constant);
+std::string no_answer(const Reduce& node) {
+  return fmt::format("'{}' has no answer: the range of '{}' is empty", word_for(node),
+                     node.ranges[0].var->name);
 }
 
 }  // namespace
 
-// Terms, and how they adapt.
-
-Operand Translator::value(const Term& term, DType floats) {
-  const DType type = term.type.adapts_as_float() ? floats : term.type.dtype;
-  switch (term.kind) {
-    case Kind::integer: {
-      const auto bits = static_cast<int64_t>(term.integer);
-      return term.type.adapts ? integer_constant(bits) : Operand{int_imm(type, bits)};
-    }
-    case Kind::real: return real(term, type);
-    case Kind::name: {
-      const Expr& named = bindings_.integers.at(term.word);
-      if (named.dtype() != DType::index) return {named};
-      return {named, domain_.facts().bounds(named), named.as<Binary>() != nullptr ? 2 : 1};
-    }
-    case Kind::read: return read(term, type);
-    case Kind::prefix:
-      if (is_lowest_integer(term)) return integer_constant(Interval::kLowest);
-      return unary_operation(term.word == "-" ? UnaryOp::neg : UnaryOp::invert, term, type);
-    case Kind::infix: {
-      const Operand a = operand_of(term, 0, type);
-      return binary_operation(binary_op(term.word), a, operand_of(term, 1, type), term);
-    }
-    case Kind::logical: return {logical(term)};
-    case Kind::comparison: {
-      const DType compared = floats_compared(term);
-      return {comparisons(term, 0, value(term.operands[0], compared), compared)};
-    }
-    case Kind::choice:
-      return choice(term, [&](const Term& side) -> Operand {
-        if (!term.type.adapts_as_integer()) return {value_as(type, side)};
-        const Operand whole = value(side);
-        return {converted(DType::i64, whole.expr), whole.range};
-      });
-    case Kind::call: return call(term, type);
-    case Kind::reduction: return embedded_reduction(term, type);
+Operand Translator::value(const Expr& e) {
+  const bool is_index = e.dtype() == DType::index;
+  if (const std::optional<Logical> node = as_logical(e)) return {logical(*node)};
+  if (const auto* var = e.as<Variable>()) {
+    const Expr& named = (indices_.contains(var->id) ? indices_ : bindings_.sizes).at(var->id);
+    if (named.dtype() != DType::index) return {named};
+    return {named, domain_.facts().bounds(named), named.as<Binary>() != nullptr ? 2 : 1};
   }
-  internal_error("unknown kind of term");
+  if (const auto* node = e.as<Binary>()) {
+    if (is_comparison(node->op)) return {comparison(*node)};
+    const Operand a = value(node->a);
+    const Operand b = value(node->b);
+    return is_index ? integer_binary(node->op, a, b, overflow_)
+                    : Operand{binary(node->op, a.expr, b.expr)};
+  }
+  if (const auto* node = e.as<Select>()) {
+    return choice(*node, [&](const Expr& side, int) -> Operand {
+      const Operand own = value(side);
+      return {is_index ? converted(DType::i64, own.expr) : own.expr, own.range};
+    });
+  }
+  if (const auto* node = e.as<Unary>()) return unary_operation(*node);
+  if (const auto* node = e.as<Cast>()) return {converted(e.dtype(), value(node->value).expr)};
+  if (const auto* node = e.as<Fit>())
+    return {fitted(e.dtype(), value(node->value), origins_.find(e))};
+  if (e.as<Load>() != nullptr) return {read(e)};
+  if (e.as<Reduce>() != nullptr) return embedded_reduction(e);
+  return is_index ? integer_constant(as_int(e).value()) : Operand{e};
 }
 
-Expr Translator::value_as(DType type, const Term& term) {
-  // Converting each side keeps `1 if c else 0` out of 64-bit lanes.
-  if (term.kind == Kind::choice && term.type.adapts_as_integer()) {
-    return choice(term, [&](const Term& side) { return Operand{value_as(type, side)}; }).expr;
-  }
-  return adapted(type, value(term, floats_for(type)), term);
+Operand Translator::unary_operation(const Unary& node) {
+  const DType type = node.a.dtype();
+  Operand a = value(node.a);
+  if (type == DType::index) return integer_unary(node.op, a, overflow_);
+  if (node.op == UnaryOp::abs && is_unsigned(type)) return a;
+  if (const auto* constant = a.expr.as<FloatImm>(); constant != nullptr && node.op == UnaryOp::neg)
+    return {float_imm(type, -constant->value)};
+  if (type == DType::boolean && as_int(a.expr)) return {bool_imm(is_const(a.expr, 0))};
+  return {unary(node.op, std::move(a.expr))};
 }
 
-Expr Translator::adapted(DType type, const Operand& operand, const Term& term) {
-  if (term.type.adapts_as_integer() && !is_float(type)) return fitted(type, operand, term);
-  // Where it meets a float, 10 ** 20 must not wrap.
-  if (term.type.adapts_as_integer() && has_huge_constant(term)) {
-    if (const auto exact = literal_arithmetic(term))
-      return float_imm(type, static_cast<double>(*exact));
-    text_.fail(term.at, "'{}' holds a constant that does not fit in i64; write it as a float",
-               quote(term));
-  }
-  return converted(type, operand.expr);
-}
-
-Expr Translator::fitted(DType type, const Operand& operand, const Term& term) {
-  const Interval room = range_of(type);
+Expr Translator::fitted(DType type, const Operand& operand, const Origin& origin) {
+  const Interval room = values_of(type);
   Interval range = operand.range;
   Expr whole = operand.expr;
   const bool is_index = whole.dtype() == DType::index;
@@ -155,196 +90,119 @@ Expr Translator::fitted(DType type, const Operand& operand, const Term& term) {
       (is_index && !as_int(whole) && domain_.confines(whole, room.lo, std::min(room.hi, range.hi)));
   if (fits) return converted(type, std::move(whole));
 
-  const std::string remedy = fmt::format("write {}({}) to let it wrap", name_of(type), quote(term));
+  const std::string remedy =
+      fmt::format("write {}({}) to let it wrap", name_of(type), origin.spelling);
   if (as_int(whole)) {
-    text_.fail(term.at, "{} does not fit in {}; {}", range.lo, name_of(type), remedy);
+    text_.fail(origin.at, "{} does not fit in {}; {}", range.lo, name_of(type), remedy);
   }
   if (!has_open_sizes_) {
     text_.fail(
-        term.at, "'{}' may not fit in {}{}; {}", quote(term), name_of(type),
+        origin.at, "'{}' may not fit in {}{}; {}", origin.spelling, name_of(type),
         range.is_bounded() ? fmt::format(", as it runs from {} to {}", range.lo, range.hi) : "",
         remedy);
   }
   // Whether it fits may depend on sizes that only the call knows, so the call checks it.
   const int64_t count = std::min(room.hi - room.lo, int64_t{1} << 62) + 1;
   const Expr least = int_imm(DType::i64, room.lo);
-  const Expr checked = checked_index(
-      binary(BinaryOp::sub, converted(DType::i64, std::move(whole)), least), count,
-      text_.report(term.at,
-                   fmt::format("'{}' does not fit in {}; {}", quote(term), name_of(type), remedy)));
+  const Expr checked =
+      checked_index(binary(BinaryOp::sub, converted(DType::i64, std::move(whole)), least), count,
+                    text_.report(origin.at, fmt::format("'{}' does not fit in {}; {}",
+                                                        origin.spelling, name_of(type), remedy)));
   return cast(type, binary(BinaryOp::add, cast(DType::i64, checked), least));
-}
-
-Operand Translator::real(const Term& term, DType type) const {
-  if (std::isinf(round_to(type, term.real)) && !std::isinf(term.real)) {
-    text_.fail(term.at, "{} does not fit in {}; write 'inf', or compute in f64", quote(term),
-               name_of(type));
-  }
-  return {float_imm(type, term.real)};
 }
 
 // Reads.
 
-Operand Translator::read(const Term& term, DType type) {
-  if (overwritten_.defined() && term.word == defining_) return {cast(type, overwritten_)};
-  const Buffer& buffer = bindings_.tensors.at(term.word);
+Expr Translator::read(const Expr& e) {
+  const Buffer& tensor = e.as<Load>()->buffer;
+  if (overwritten_.defined() && tensor == defining_) return overwritten_;
+  const Buffer& buffer = bindings_.tensors.at(tensor);
   const bool is_own = buffer == domain_.unfinished();
-  if (is_own && domain_.is_empty()) return {number(type, 0)};
-  std::vector<Expr> indices;
-  indices.reserve(term.operands.size());
-  for (const Term& index : term.operands)
-    indices.push_back(subscript(index, buffer, indices.size()));
-  if (is_own) note_own_read(term, indices);
+  if (is_own && domain_.is_empty()) return number(e.type(), 0);
+  std::vector<Expr> indices = subscripts(e, buffer);
+  if (is_own) note_own_read(origins_.find(e), indices);
   // With one step, a scan has no earlier one to read, and only the check is left.
   for (const Expr& index : indices) {
     const auto* check = index.as<CheckedIndex>();
     if (is_own && check != nullptr && as_int(check->value).value_or(0) < 0)
-      return {cast(type, cast(DType::i64, index))};
+      return cast(e.dtype(), cast(DType::i64, index));
   }
-  return {cast(type, load(buffer, std::move(indices)))};
+  return load(buffer, std::move(indices));
 }
 
-Expr Translator::subscript(const Term& term, const Buffer& buffer, size_t dimension) {
+std::vector<Expr> Translator::subscripts(const Expr& read, const Buffer& buffer) {
+  int dimension = -1;
+  return mapped(read.as<Load>()->indices, [&](const Expr& index) {
+    ++dimension;
+    return subscript(index, origins_.find(read, dimension), buffer, dimension);
+  });
+}
+
+Expr Translator::subscript(const Expr& e, const Origin& origin, const Buffer& buffer,
+                           size_t dimension) {
+  if (const auto* node = e.as<Fit>()) return subscript(node->value, origin, buffer, dimension);
   // Each side is in bounds for reasons of its own, as in padding by reflection.
-  if (term.kind == Kind::choice) {
-    const auto side = [&](const Term& own) { return Operand{subscript(own, buffer, dimension)}; };
-    return choice(term, side).expr;
+  if (const auto* node = e.as<Select>()) {
+    const auto side = [&](const Expr& own, int part) {
+      return Operand{subscript(own, origins_.find(e, part, origin), buffer, dimension)};
+    };
+    return choice(*node, side).expr;
   }
   const Expr& extent = buffer->shape[dimension];
   const auto subject = [&] {
-    return fmt::format("the index '{}' is out of range for dimension {} of '{}'", quote(term),
+    return fmt::format("the index '{}' is out of range for dimension {} of '{}'", origin.spelling,
                        dimension, stages_.written_for(buffer)->name);
   };
-  Expr index = value(term).expr;
+  Expr index = value(e).expr;
   if (index.dtype() == DType::index) {
     // A plain index stays even if it can only be 0, so that a stage looks alike at every size.
     if (index.as<Variable>() == nullptr) index = simplify(std::move(index), domain_.facts());
     if (domain_.confines(index, 0, extent - 1)) return index;
     if (const std::optional<Escape> escape = domain_.find_escape(index, extent)) {
-      text_.fail(term.at, "{}{}: it {}, but the extent is {}", subject(), described(escape->point),
-                 described(*escape), to_string(extent));
+      text_.fail(origin.at, "{}{}: it {}, but the extent is {}", subject(),
+                 described(escape->point), described(*escape), to_string(extent));
     }
   }
   return checked_index(
       std::move(index), extent,
-      text_.report(term.at, fmt::format("{}, whose extent is {}", subject(), to_string(extent))));
-}
-
-// Operators and functions.
-
-Operand Translator::operand_of(const Term& parent, size_t position, DType type) {
-  const Term& operand = parent.operands[position];
-  return parent.type.adapts_as_integer() ? value(operand) : Operand{value_as(type, operand)};
-}
-
-Operand Translator::unary_operation(UnaryOp op, const Term& term, DType type) {
-  Operand a = operand_of(term, 0, type);
-  if (term.type.adapts_as_integer()) return integer_unary(op, a, overflow_);
-  if (op == UnaryOp::abs && is_unsigned(type)) return a;
-  if (const auto* constant = a.expr.as<FloatImm>(); constant != nullptr && op == UnaryOp::neg) {
-    return {float_imm(type, -constant->value)};
-  }
-  if (type == DType::boolean && as_int(a.expr)) return {bool_imm(is_const(a.expr, 0))};
-  return {unary(op, std::move(a.expr))};
-}
-
-Operand Translator::binary_operation(BinaryOp op, const Operand& a, const Operand& b,
-                                     const Term& term) const {
-  if (term.type.adapts_as_integer()) return integer_binary(op, a, b, overflow_);
-  if (term.type.dtype == DType::boolean && op == BinaryOp::min) op = BinaryOp::bit_and;
-  if (term.type.dtype == DType::boolean && op == BinaryOp::max) op = BinaryOp::bit_or;
-  return {binary(op, a.expr, b.expr)};
-}
-
-Operand Translator::call(const Term& term, DType type) {
-  const std::string& word = term.word;
-  if (const std::optional<DType> target = parse_dtype(word)) {
-    return {converted(type, explicit_cast(term.operands[0], *target))};
-  }
-  if (const std::optional<UnaryOp> op = float_function(word))
-    return unary_operation(*op, term, type);
-  if (word == "abs") return unary_operation(UnaryOp::abs, term, type);
-
-  Operand result = operand_of(term, 0, type);
-  if (word == "relu") {
-    const Operand zero =
-        term.type.adapts_as_integer() ? integer_constant(0) : Operand{number(type, 0)};
-    return binary_operation(BinaryOp::max, result, zero, term);
-  }
-  for (size_t i = 1; i < term.operands.size(); ++i) {
-    const bool raises = word == "max" || (word == "clamp" && i == 1);
-    result = binary_operation(raises ? BinaryOp::max : BinaryOp::min, result,
-                              operand_of(term, i, type), term);
-  }
-  return result;
-}
-
-Expr Translator::explicit_cast(const Term& term, DType target) {
-  // A literal is converted as it is written, not by way of `f32`.
-  const bool is_literal =
-      term.kind == Kind::real || (term.kind == Kind::prefix && term.operands[0].kind == Kind::real);
-  const DType floats = is_float(target) ? floats_for(target) : bindings_.default_float;
-  const Operand operand = value(term, is_literal ? DType::f64 : floats);
-  return is_float(target) ? adapted(target, operand, term) : converted(target, operand.expr);
+      text_.report(origin.at, fmt::format("{}, whose extent is {}", subject(), to_string(extent))));
 }
 
 // Conditions. What a condition rules out at these sizes is not translated, so it cannot be refused.
 
-DType Translator::floats_compared(const Term& chain) const {
-  const auto has = [&](DType type) {
-    return any_of(chain.operands, [&](const Term& operand) {
-      return !operand.type.adapts && operand.type.dtype == type;
-    });
-  };
-  if (has(DType::f64)) return DType::f64;
-  return has(DType::f32) ? DType::f32 : bindings_.default_float;
-}
-
-Expr Translator::logical(const Term& term) {
-  const bool runs_if = term.word == "and";
-  Expr a = value(term.operands[0]).expr;
-  if (as_int(a)) return is_const(a, runs_if ? 1 : 0) ? value(term.operands[1]).expr : a;
+Expr Translator::logical(const Logical& node) {
+  Expr a = value(node.a).expr;
+  if (as_int(a)) return is_const(a, node.runs_if ? 1 : 0) ? value(node.b).expr : a;
   Expr b;
   {
     const Domain::Scope scope(domain_);
-    domain_.assume(a, runs_if);
-    b = value(term.operands[1]).expr;
+    domain_.assume(a, node.runs_if);
+    b = value(node.b).expr;
   }
-  return stages_.short_circuit(std::move(a), runs_if, std::move(b), domain_);
+  return stages_.short_circuit(std::move(a), node.runs_if, std::move(b), domain_);
 }
 
-Expr Translator::comparisons(const Term& chain, size_t first, const Operand& left, DType floats) {
-  const Term& a = chain.operands[first];
-  const Term& b = chain.operands[first + 1];
-  const std::string& relation = chain.relations[first].text;
-  const Operand right = value(b, floats);
-  Expr holds;
-  if (left.expr.dtype() == DType::index && right.expr.dtype() == DType::index) {
-    holds = simplify(related(relation, left.expr, right.expr), domain_.facts());
-  } else {
-    const Typing common = common_type(a.type, b.type);
-    const DType type = common.adapts_as_float() ? floats : common.dtype;
-    Expr x = adapted(type, left, a);
-    holds = related(relation, std::move(x), adapted(type, right, b));
-  }
-  if (first + 1 == chain.relations.size() || is_const(holds, 0)) return holds;
-  if (is_const(holds, 1)) return comparisons(chain, first + 1, right, floats);
-  Expr rest;
-  {
-    const Domain::Scope scope(domain_);
-    domain_.assume(holds);
-    rest = comparisons(chain, first + 1, right, floats);
-  }
-  return stages_.short_circuit(std::move(holds), true, std::move(rest), domain_);
+Expr Translator::comparison(const Binary& node) {
+  // Stages are in the order of the text, where `b > a` has `b` first.
+  const bool is_turned = stands_later(node.a, node.b);
+  const Operand first = value(is_turned ? node.b : node.a);
+  const Operand second = value(is_turned ? node.a : node.b);
+  const auto& [a, b] = is_turned ? std::tie(second, first) : std::tie(first, second);
+  if (node.a.dtype() != DType::index) return binary(node.op, a.expr, b.expr);
+  if (a.expr.dtype() == DType::index && b.expr.dtype() == DType::index)
+    return simplify(binary(node.op, a.expr, b.expr), domain_.facts());
+  return binary(node.op, fitted(DType::i64, a, {}), fitted(DType::i64, b, {}));
 }
 
-Operand Translator::choice(const Term& term, FunctionRef<Operand(const Term&)> side) {
-  Expr condition = value(term.operands[1]).expr;
-  if (as_int(condition)) return side(term.operands[is_const(condition, 1) ? 0 : 2]);
+/// `side` is also told which: 0 for the one under the condition, and 1 for the other.
+Operand Translator::choice(const Select& node, FunctionRef<Operand(const Expr&, int)> side) {
+  Expr condition = value(node.condition).expr;
+  if (as_int(condition))
+    return is_const(condition, 1) ? side(node.if_true, 0) : side(node.if_false, 1);
   const auto side_where = [&](bool holds) {
     const Domain::Scope scope(domain_);
     domain_.assume(condition, holds);
-    return side(term.operands[holds ? 0 : 2]);
+    return holds ? side(node.if_true, 0) : side(node.if_false, 1);
   };
   const Operand if_true = side_where(true);
   const Operand if_false = side_where(false);
@@ -354,65 +212,72 @@ Operand Translator::choice(const Term& term, FunctionRef<Operand(const Term&)> s
 
 // Reductions.
 
-Reduction Translator::reduction(const Term& term, DType type, Interval& range) {
-  Reduction result{.reducer = reducer_of(term.word).value_or(Reducer::none),
-                   .finds_position = finds_position(term.word),
-                   .at = term.at};
+Reduction Translator::reduction(const Expr& e, Interval& range) {
+  const Reduce& node = *e.as<Reduce>();
+  Reduction result{
+      .reducer = node.reducer, .finds_position = node.finds_position, .at = origins_.find(e).at};
   const Domain::Scope scope(domain_);
   const bool is_asked_for = !domain_.is_empty();
   Interval count = Interval::point(1);
-  for (const Range& own : term.ranges) {
-    if (is_sort(result.reducer) &&
-        ((own.start && is_ragged(*own.start)) || (own.end && is_ragged(*own.end)))) {
-      text_.fail(own.index.at,
+  for (const IndexRange& own : node.ranges) {
+    if (is_sort(node.reducer) && is_ragged(own)) {
+      text_.fail(origins_.find(own.var).at,
                  "the range of '{}' must be made of sizes; give the terms to leave out a key that "
                  "sorts last",
-                 term.word);
+                 word_for(node));
     }
-    const Span& span = result.spans.emplace_back(enter_range(own, {term.operands.data()}));
+    const Span& span = result.spans.emplace_back(enter_range(own, {node.term}));
     count = count * domain_.facts().bounds(span.axis.extent);
     if (span.condition.defined()) count.lo = 0;
   }
   count.lo = std::max<int64_t>(count.lo, 0);
-  if (result.finds_position && is_const(result.spans[0].axis.extent, 0) && is_asked_for) {
-    text_.fail(term.at, "'{}' has no answer: the range of '{}' is empty", term.word,
-               term.ranges[0].index.text);
-  }
-  const Term& operand = term.operands[0];
-  if (term.type.adapts_as_integer()) {
-    const Operand whole = value(operand);
-    result.term = converted(DType::i64, whole.expr);
-    range = reduced_range(result.reducer, whole.range, count);
-  } else {
-    const DType key = operand.type.adapts_as_float() ? bindings_.default_float : operand.type.dtype;
-    result.term = value_as(result.finds_position || is_sort(result.reducer) ? key : type, operand);
-  }
+  if (node.finds_position && is_const(result.spans[0].axis.extent, 0) && is_asked_for)
+    text_.fail(result.at, "{}", no_answer(node));
+
+  const Operand term = value(node.term);
+  const bool is_index = node.term.dtype() == DType::index;
+  result.term = is_index ? converted(DType::i64, term.expr) : term.expr;
+  if (is_index) range = reduced_range(node.reducer, term.range, count);
   return result;
 }
 
-Operand Translator::embedded_reduction(const Term& term, DType type) {
+Operand Translator::embedded_reduction(const Expr& e) {
+  std::vector<Expr> scope = indices_of(domain_.axes());
+  append(scope, domain_.conditions());
+  const auto still_holds = [&](const Expr& part) {
+    return any_of(scope, [&](const Expr& own) { return equal(own, part); });
+  };
+  for (const Hoisted& known : hoisted_) {
+    if (known.reduction.same_as(e) && all_of(known.scope, still_holds)) return known.read;
+  }
+  Operand read = reduction_read(e);
+  hoisted_.push_back({e, std::move(scope), read});
+  return read;
+}
+
+Operand Translator::reduction_read(const Expr& e) {
+  const Reduce& node = *e.as<Reduce>();
   Interval range;
-  const Reduction built = reduction(term, type, range);
-  if (is_sort(built.reducer)) return {sorted_position(term, built)};
-  Expr result = hoisted(term, built);
+  const Reduction built = reduction(e, range);
+  if (is_sort(built.reducer)) return {sorted_position(e, built)};
+  Expr result = hoisted(node, built);
   if (!built.finds_position) return {std::move(result), range};
+
   const Span& span = built.spans[0];
   if (span.condition.defined() || !domain_.facts().proves(lt(0, span.axis.extent))) {
-    const std::string message = fmt::format("'{}' has no answer: the range of '{}' is empty",
-                                            term.word, term.ranges[0].index.text);
-    result =
-        cast(DType::i64, checked_index(result, span.axis.extent, text_.report(term.at, message)));
+    result = cast(DType::i64,
+                  checked_index(result, span.axis.extent, text_.report(built.at, no_answer(node))));
   }
   return {index_at(span, std::move(result))};
 }
 
-Expr Translator::hoisted(const Term& term, const Reduction& reduction) {
-  Expr read = stages_.hoist(fmt::format("{}.{}", defining_, term.ordinal - first_hoisted_),
+Expr Translator::hoisted(const Reduce& node, const Reduction& reduction) {
+  Expr read = stages_.hoist(fmt::format("{}.{}", defining_->name, node.ordinal - first_hoisted_),
                             reduction, domain_);
   for (const Axis& axis : domain_.axes()) {
     if (!contains(unbounded_, axis.var) || !uses(read, axis.var)) continue;
     text_.fail(
-        term.at,
+        reduction.at,
         "this reduction would be computed for each '{0}', and nothing limits how many there are; "
         "subscript a tensor by '{0}' itself, outside any condition",
         axis.var->name);
@@ -421,20 +286,21 @@ Expr Translator::hoisted(const Term& term, const Reduction& reduction) {
 }
 
 /// Only the places that the subscript can reach are found.
-Expr Translator::sorted_position(const Term& term, Reduction sort) {
+Expr Translator::sorted_position(const Expr& e, Reduction sort) {
+  const Reduce& node = *e.as<Reduce>();
   const Span span = sort.spans[0];
   Expr count = span.axis.extent;
-  if (!has_reduction(term.operands[1])) {
-    const Expr place = value(term.operands[1]).expr;
+  if (!has_node<Reduce>(node.place)) {
+    const Expr place = value(node.place).expr;
     const auto last = place.dtype() == DType::index ? domain_.extreme(place, true) : std::nullopt;
     if (last) count = simplify(min(clamped(*last + 1), count), domain_.size_facts());
   }
   if (sort.term.dtype() == DType::boolean) sort.term = cast(DType::u8, sort.term);
   sort.places = {{new_var("place"), count}};
-  const Expr read = hoisted(term, sort);
+  const Expr read = hoisted(node, sort);
   const Buffer& order = read.as<Load>()->buffer;
-  const Expr place = subscript(term.operands[1], order, order->shape.size() - 1);
+  const Expr place = subscript(node.place, origins_.find(e, 0), order, order->shape.size() - 1);
   return index_at(span, substitute(read, {{sort.places[0].var, place}}));
 }
 
-}  // namespace tw::lang
+}  // namespace tw::program

@@ -9,7 +9,7 @@ namespace tw::onnx {
 namespace {
 
 /// An input as [batch, heads, sequence, size].
-Value by_heads(Builder& b, const Call& call, std::string_view name, std::string_view heads) {
+Buffer by_heads(Builder& b, const Call& call, std::string_view name, std::string_view heads) {
   const size_t rank = b.rank(call["q"]) == 3 ? 3 : 4;
   b.require_rank(call[name], rank, rank, text("'{}'", name));
   if (rank == 4) return call[name];
@@ -17,7 +17,7 @@ Value by_heads(Builder& b, const Call& call, std::string_view name, std::string_
 }
 
 struct Bias {
-  Value value;
+  Buffer value;
   /// Whether a query may be left with no key.
   bool can_hide_all;
 };
@@ -25,9 +25,9 @@ struct Bias {
 /// What is added to the scores, whose shape is [batch, heads, queries, keys].
 std::optional<Bias> bias_of(Builder& b, const Call& call, DType type, const Dims& scores) {
   Dims shape = {scores[2], scores[3]};
-  const std::optional<Value> lengths = call.optional("nonpad_kv_seqlen");
+  const std::optional<Buffer> lengths = call.optional("nonpad_kv_seqlen");
   if (lengths) shape = Dims{scores[0], 1} + shape;
-  std::optional<Value> mask = call.optional("mask");
+  std::optional<Buffer> mask = call.optional("mask");
   if (mask) {
     b.require_rank(*mask, 1, 4, "the mask");
     mask = b.dtype(*mask) == DType::boolean ? b.map(type, "0.0 if {} else -inf", *mask)
@@ -65,12 +65,12 @@ std::optional<Bias> bias_of(Builder& b, const Call& call, DType type, const Dims
   return Bias{b.define(type, shape, "{}", guarded(given, visible, "-inf")), can_hide_all};
 }
 
-Values attention(Builder& b, const Call& call) {
+Buffers attention(Builder& b, const Call& call) {
   const DType type = call.dtype();
   const DType wide = arithmetic_type(type);
-  const Value q = by_heads(b, call, "q", "q_num_heads");
-  Value k = by_heads(b, call, "k", "kv_num_heads");
-  Value v = by_heads(b, call, "v", "kv_num_heads");
+  const Buffer q = by_heads(b, call, "q", "q_num_heads");
+  Buffer k = by_heads(b, call, "k", "kv_num_heads");
+  Buffer v = by_heads(b, call, "v", "kv_num_heads");
   if (call.has("past_key") || call.has("past_value")) {
     b.require_rank(call["past_key"], 4, 4, "'past_key'");
     b.require_rank(call["past_value"], 4, 4, "'past_value'");
@@ -84,7 +84,7 @@ Values attention(Builder& b, const Call& call) {
   const Expr head = floor_div(index(1), b.divided(own[1], b.extent(k, 1), "the number of heads"));
 
   // What "qk_matmul_output_mode" chooses from.
-  Values stages;
+  Buffers stages;
   const Dims shape = {own[0], own[1], own[2], keys};
   const double stated =
       call.has("scale") ? call.real("scale") : 1 / std::sqrt(as_int(own[3]).value_or(1));
@@ -92,8 +92,8 @@ Values attention(Builder& b, const Call& call) {
       call.has("scale") || as_int(own[3]) ? Piece(stated) : Piece(text("rsqrt({})", own[3]));
   // A scale that shrinks goes first, so that a score which fits does not overflow on the way.
   const bool shrinks = std::abs(stated) <= 1;
-  Value scores = b.define(wide, shape, "sum({}[i0, i1, i2, k0] * {}[i0, {}, i3, k0] for k0 < {})",
-                          shrinks ? b.map(wide, "{} * {}", q, scale) : q, k, head, own[3]);
+  Buffer scores = b.define(wide, shape, "sum({}[i0, i1, i2, k0] * {}[i0, {}, i3, k0] for k0 < {})",
+                           shrinks ? b.map(wide, "{} * {}", q, scale) : q, k, head, own[3]);
   if (!shrinks) scores = b.map(wide, "{} * {}", scores, scale);
   stages.push_back(scores);
   if (const double cap = call.real("softcap"); cap > 0) {
@@ -104,14 +104,14 @@ Values attention(Builder& b, const Call& call) {
   if (bias) scores = b.map(wide, "{} + {}", scores, bias->value);
   stages.push_back(scores);
   if (call.type("softmax_precision", wide) == DType::f64) scores = b.cast(DType::f64, scores);
-  const Value weights = b.cast(wide, softmax(b, b.dtype(scores), scores, {3}));
+  const Buffer weights = b.cast(wide, softmax(b, b.dtype(scores), scores, {3}));
   stages.push_back(weights);
-  Value y = b.define(wide, {own[0], own[1], own[2], b.extent(v, 3)},
-                     "sum({}[i0, i1, i2, k0] * {}[i0, {}, k0, i3] for k0 < {})", weights,
-                     b.computed_in(wide, v), head, keys);
+  Buffer y = b.define(wide, {own[0], own[1], own[2], b.extent(v, 3)},
+                      "sum({}[i0, i1, i2, k0] * {}[i0, {}, k0, i3] for k0 < {})", weights,
+                      b.computed_in(wide, v), head, keys);
   if (bias && bias->can_hide_all) {
-    const Value peak = reduce(b, wide, bias->value, {"max", {b.rank(bias->value) - 1}});
-    for (Value* result : {&y, &stages.back()}) {
+    const Buffer peak = reduce(b, wide, bias->value, {"max", {b.rank(bias->value) - 1}});
+    for (Buffer* result : {&y, &stages.back()}) {
       *result = b.map(wide, "0 if {} == -inf else {}", peak, *result);
     }
   }
@@ -124,10 +124,10 @@ Values attention(Builder& b, const Call& call) {
   return {y, k, v, b.cast(type, stages[stage])};
 }
 
-Values rotary_embedding(Builder& b, const Call& call) {
+Buffers rotary_embedding(Builder& b, const Call& call) {
   b.require_rank(call["x"], 3, 4, "the input");
   const bool is_merged = b.rank(call["x"]) == 3;
-  const Value x = is_merged ? split_axis(b, call["x"], 2, call.extent("num_heads")) : call["x"];
+  const Buffer x = is_merged ? split_axis(b, call["x"], 2, call.extent("num_heads")) : call["x"];
   const Dims shape = b.shape(x);
   const size_t time = is_merged ? 1 : 2;
   const Expr stated = call.extent("rotary_embedding_dim");
@@ -137,8 +137,8 @@ Values rotary_embedding(Builder& b, const Call& call) {
 
   const Dims angles = {shape[0], shape[time], half};
   const auto table = [&](std::string_view name) {
-    Value cache = call[name];
-    if (const std::optional<Value> positions = call.optional("position_ids")) {
+    Buffer cache = call[name];
+    if (const std::optional<Buffer> positions = call.optional("position_ids")) {
       b.require_rank(cache, 2, 2, text("'{}'", name));
       b.require_rank(*positions, 2, 2, "'position_ids'");
       cache = view(b, cache, b.shape(*positions) + Dims{b.extent(cache, 1)},
@@ -149,8 +149,8 @@ Values rotary_embedding(Builder& b, const Call& call) {
     b.require_stretches({cache}, angles);
     return cache;
   };
-  const Value cosines = table("cos_cache");
-  const Value sines = table("sin_cache");
+  const Buffer cosines = table("cos_cache");
+  const Buffer sines = table("sin_cache");
 
   const Expr i = index(3);
   const bool interleaves = call.flag("interleaved");
@@ -167,7 +167,8 @@ Values rotary_embedding(Builder& b, const Call& call) {
                          rotated(i - half, "+", i - half));
   std::vector<std::string> turns;
   if (!b.same(turned, shape[3])) turns.push_back(text("i3 < {}", turned));
-  const Value y = b.define(call.dtype(), shape, "{}", guarded(formula, turns, read(x, indices(4))));
+  const Buffer y =
+      b.define(call.dtype(), shape, "{}", guarded(formula, turns, read(x, indices(4))));
   return {b.reshape(y, b.shape(call["x"]))};
 }
 

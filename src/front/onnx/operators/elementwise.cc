@@ -8,8 +8,8 @@ namespace tw::onnx {
 namespace {
 
 /// The operator's detail is a pattern over its inputs and then its attributes.
-Value apply_detail(Builder& b, const Call& call, DType type) {
-  const Values inputs = call.inputs();
+Buffer apply_detail(Builder& b, const Call& call, DType type) {
+  const Buffers inputs = call.inputs();
   Pieces pieces(inputs.begin(), inputs.end());
   for (const Parameter& attribute : parse_parameters(call.op().attributes)) {
     pieces.emplace_back(call.real(attribute.name));
@@ -17,17 +17,17 @@ Value apply_detail(Builder& b, const Call& call, DType type) {
   return b.map_all(type, call.op().detail, pieces);
 }
 
-Values formula(Builder& b, const Call& call) { return {apply_detail(b, call, call.dtype())}; }
-Values predicate(Builder& b, const Call& call) { return {apply_detail(b, call, DType::boolean)}; }
+Buffers formula(Builder& b, const Call& call) { return {apply_detail(b, call, call.dtype())}; }
+Buffers predicate(Builder& b, const Call& call) { return {apply_detail(b, call, DType::boolean)}; }
 
-template <Value (*Function)(Builder&, Value)>
-Values function(Builder& b, const Call& call) {
+template <Buffer (*Function)(Builder&, const Buffer&)>
+Buffers function(Builder& b, const Call& call) {
   return {b.cast(call.dtype(), Function(b, call["x"]))};
 }
 
-Value combine_all(Builder& b, const Call& call, DType type) {
-  const Values inputs = call.inputs();
-  Value result = inputs[0];
+Buffer combine_all(Builder& b, const Call& call, DType type) {
+  const Buffers inputs = call.inputs();
+  Buffer result = inputs[0];
   for (size_t i = 1; i < inputs.size(); ++i) {
     result = b.map(i + 1 < inputs.size() ? arithmetic_type(type) : type, call.op().detail, result,
                    inputs[i]);
@@ -35,18 +35,18 @@ Value combine_all(Builder& b, const Call& call, DType type) {
   return result;
 }
 
-Values variadic(Builder& b, const Call& call) { return {combine_all(b, call, call.dtype())}; }
+Buffers variadic(Builder& b, const Call& call) { return {combine_all(b, call, call.dtype())}; }
 
-Values mean_of_inputs(Builder& b, const Call& call) {
-  const Value total = combine_all(b, call, arithmetic_type(call.dtype()));
+Buffers mean_of_inputs(Builder& b, const Call& call) {
+  const Buffer total = combine_all(b, call, arithmetic_type(call.dtype()));
   return {b.map(call.dtype(), "{} / {}", total, call.inputs().size())};
 }
 
-Values divide(Builder& b, const Call& call) {
+Buffers divide(Builder& b, const Call& call) {
   return {truncated_quotient(b, call["a"], call["b"])};
 }
 
-Values modulo(Builder& b, const Call& call) {
+Buffers modulo(Builder& b, const Call& call) {
   const DType type = call.dtype();
   std::string_view pattern = "{0} % {1}";
   if (call.flag("fmod") && is_float(type)) {
@@ -60,11 +60,11 @@ Values modulo(Builder& b, const Call& call) {
 }
 
 /// A product of squares, one for each bit of the exponent.
-Value integer_power(Builder& b, Value base, Value exponent) {
+Buffer integer_power(Builder& b, const Buffer& base, const Buffer& exponent) {
   const DType type = b.dtype(base);
   // From 62 on, all that does not overflow is a power of 0, 1 or -1. So too for a negative
   // exponent.
-  const Value bits =
+  const Buffer bits =
       b.map(DType::i64, "i64({0}) if 0 <= i64({0}) < 64 else 62 + i64({0}) % 2", exponent);
   std::string product = "{2}(1)";
   for (int bit = 1; bit < 64; bit *= 2) {
@@ -73,10 +73,10 @@ Value integer_power(Builder& b, Value base, Value exponent) {
   return b.map(type, "0 if {3} < 0 and abs({0}) != 1 else " + product, base, bits, type, exponent);
 }
 
-Values power(Builder& b, const Call& call) {
+Buffers power(Builder& b, const Call& call) {
   const DType type = call.dtype();
-  const Value base = call["x"];
-  const Value exponent = call["y"];
+  const Buffer base = call["x"];
+  const Buffer exponent = call["y"];
   const std::optional<Element> known = b.known_scalar(exponent);
   if (known && known->is_number() && b.rank(exponent) <= b.rank(base)) {
     const double number = interp::to_double(known->dtype, known->number);
@@ -92,19 +92,19 @@ Values power(Builder& b, const Call& call) {
   return {b.map(type, "{}(f64({}) ** f64({}))", type, base, exponent)};
 }
 
-Values shift(Builder& b, const Call& call) {
+Buffers shift(Builder& b, const Call& call) {
   if (!call.has("direction")) fail("'direction' is missing");
   return {b.map(call.dtype(), call.word("direction") == "LEFT" ? "{} << {}" : "{} >> {}", call["a"],
                 call["b"])};
 }
 
-Values sign(Builder& b, const Call& call) {
+Buffers sign(Builder& b, const Call& call) {
   const std::string_view pattern =
       is_unsigned(call.dtype()) ? "min({0}, 1)" : "1 if {0} > 0 else -1 if {0} < 0 else {0}";
   return {b.map(call.dtype(), pattern, call["x"])};
 }
 
-Values is_infinite(Builder& b, const Call& call) {
+Buffers is_infinite(Builder& b, const Call& call) {
   const bool positive = call.flag("detect_positive");
   const bool negative = call.flag("detect_negative");
   const std::string_view pattern = positive && negative ? "abs({}) == inf"
@@ -114,14 +114,14 @@ Values is_infinite(Builder& b, const Call& call) {
   return {b.map(DType::boolean, pattern, call["x"])};
 }
 
-Values clip(Builder& b, const Call& call) {
+Buffers clip(Builder& b, const Call& call) {
   if (call.opset() < 11) {
     if (!is_float(call.dtype())) fail("before opset 11 it takes only floats");
     return {
         b.map(call.dtype(), "clamp({}, {}, {})", call["x"], call.real("min"), call.real("max"))};
   }
-  const std::optional<Value> least = call.optional("min");
-  const std::optional<Value> most = call.optional("max");
+  const std::optional<Buffer> least = call.optional("min");
+  const std::optional<Buffer> most = call.optional("max");
   if (least && most) {
     return {b.map(call.dtype(), "clamp({}, {}, {})", call["x"], b.scalar(*least), b.scalar(*most))};
   }
@@ -130,61 +130,61 @@ Values clip(Builder& b, const Call& call) {
                 b.scalar(least ? *least : *most))};
 }
 
-Values prelu(Builder& b, const Call& call) {
+Buffers prelu(Builder& b, const Call& call) {
   b.require_stretches({call["slope"]}, b.shape(call["x"]));
   return formula(b, call);
 }
 
-Values elu(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers elu(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const std::string_view name = call.op().name;
   const double alpha = call.real("alpha");
-  const Value argument =
+  const Buffer argument =
       name == "Celu" ? b.map(arithmetic_type(call.dtype()), "{} / {}", x, alpha) : x;
-  const Value curve = exp_minus_one(b, argument);
+  const Buffer curve = exp_minus_one(b, argument);
   return {b.map(call.dtype(), call.op().detail, x, curve, alpha,
                 name == "Selu" ? call.real("gamma") : 1.0)};
 }
 
-Values mish(Builder& b, const Call& call) {
+Buffers mish(Builder& b, const Call& call) {
   return {b.map(call.dtype(), "{} * tanh({})", call["x"], softplus(b, call["x"]))};
 }
 
-Value gelu_of(Builder& b, const Call& call, DType type, Value x) {
+Buffer gelu_of(Builder& b, const Call& call, DType type, const Buffer& x) {
   if (call.word("approximate") == "none") return b.map(type, "gelu({})", x);
   // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
   const double factor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return b.map(type, "{0} * sigmoid({1} * ({0} + 0.044715 * {0} ** 3))", x, factor);
 }
 
-Values gelu(Builder& b, const Call& call) { return {gelu_of(b, call, call.dtype(), call["x"])}; }
+Buffers gelu(Builder& b, const Call& call) { return {gelu_of(b, call, call.dtype(), call["x"])}; }
 
-Values gated(Builder& b, const Call& call) {
+Buffers gated(Builder& b, const Call& call) {
   const DType wide = arithmetic_type(call.dtype());
   b.require_shape(call["b"], b.shape(call["a"]), "'b'");
-  const Value gate = call.op().name == "GeGLU"
-                         ? gelu_of(b, call, wide, call["a"])
-                         : b.map(wide, "{0} * sigmoid({1} * {0})", call["a"], call.real("alpha"));
+  const Buffer gate = call.op().name == "GeGLU"
+                          ? gelu_of(b, call, wide, call["a"])
+                          : b.map(wide, "{0} * sigmoid({1} * {0})", call["a"], call.real("alpha"));
   return {b.map(call.dtype(), "{} * {}", gate, call["b"])};
 }
 
-Values shrink(Builder& b, const Call& call) {
+Buffers shrink(Builder& b, const Call& call) {
   const DType type = call.dtype();
-  const Value x = is_float(type) ? call["x"] : b.cast(DType::f64, call["x"]);
+  const Buffer x = is_float(type) ? call["x"] : b.cast(DType::f64, call["x"]);
   return {
       b.cast(type, b.map(b.dtype(x), "{0} + {1} if {0} < -{2} else {0} - {1} if {0} > {2} else 0",
                          x, call.real("bias"), call.real("lambd")))};
 }
 
-Values where(Builder& b, const Call& call) {
+Buffers where(Builder& b, const Call& call) {
   return {b.map(b.dtype(call["x"]), "{} if {} else {}", call["x"], call["condition"], call["y"])};
 }
 
 // `saturate` and `round_mode` bear only on floats of 8 bits.
-Values cast(Builder& b, const Call& call) {
+Buffers cast(Builder& b, const Call& call) {
   return {rounded_to(b, call.type("to", {}), call["x"])};
 }
-Values cast_like(Builder& b, const Call& call) {
+Buffers cast_like(Builder& b, const Call& call) {
   return {rounded_to(b, b.dtype(call["like"]), call["x"])};
 }
 

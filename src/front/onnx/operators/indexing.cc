@@ -7,9 +7,9 @@
 namespace tw::onnx {
 namespace {
 
-Values gather(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  const Value positions = call["indices"];
+Buffers gather(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  const Buffer positions = call["indices"];
   const Dims own = b.shape(x);
   const size_t axis = call.axis("axis", own.size());
   const size_t after = axis + b.rank(positions);
@@ -33,8 +33,8 @@ Values gather(Builder& b, const Call& call) {
 
 /// The element of `x` that the element of "indices" at `here` names.
 Pieces element_subscripts(Builder& b, const Call& call, const Pieces& here) {
-  const Value x = call["x"];
-  const Value positions = call["indices"];
+  const Buffer x = call["x"];
+  const Buffer positions = call["indices"];
   const size_t axis = call.axis("axis", b.rank(x));
   b.require_rank(positions, b.rank(x), b.rank(x), "'indices'");
   for (size_t other = 0; other < b.rank(x); ++other) {
@@ -45,32 +45,32 @@ Pieces element_subscripts(Builder& b, const Call& call, const Pieces& here) {
   return with(here, axis, read(wrapped(b, positions, b.extent(x, axis)), here));
 }
 
-Values gather_elements(Builder& b, const Call& call) {
+Buffers gather_elements(Builder& b, const Call& call) {
   const Dims shape = b.shape(call["indices"]);
   return {view(b, call["x"], shape, element_subscripts(b, call, indices(shape.size())))};
 }
 
 /// The subscripts that the tuple of "indices" at `here` holds, for the axes of `x` from `first`.
 Pieces tuple_subscripts(Builder& b, const Call& call, size_t first, const Pieces& here) {
-  const Value tuples = call["indices"];
+  const Buffer tuples = call["indices"];
   const Dims shape = part(b.shape(tuples), 0, here.size());
   const int64_t length = b.fixed(b.extent(tuples, here.size()), "the length of a tuple of indices");
   if (first + length > b.rank(call["x"])) {
     fail("tuples of {} indices are too long for {}", length, b.describe(b.shape(call["x"])));
   }
   return mapped(axes_between(0, length), [&](size_t i) {
-    const Value component = view(b, tuples, shape, indices(here.size()) + Pieces{i});
+    const Buffer component = view(b, tuples, shape, indices(here.size()) + Pieces{i});
     return Piece(read(wrapped(b, component, b.extent(call["x"], first + i)), here));
   });
 }
 
 Dims tuples_shape(const Builder& b, const Call& call) {
-  b.require_rank(call["indices"], 1, lang::kMaxRank, "'indices'");
+  b.require_rank(call["indices"], 1, kMaxRank, "'indices'");
   return part(b.shape(call["indices"]), 0, b.rank(call["indices"]) - 1);
 }
 
-Values gather_nd(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers gather_nd(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Dims outer = tuples_shape(b, call);
   const int64_t batch = call.has("batch_dims") ? call.integer("batch_dims") : 0;
   if (batch < 0 || batch > std::ssize(outer)) fail("'batch_dims' is out of range");
@@ -84,11 +84,11 @@ Values gather_nd(Builder& b, const Call& call) {
 }
 
 /// `x` after each of the "updates" has gone to `target`, as "reduction" says.
-Value scatter(Builder& b, const Call& call, const Pieces& target, const Pieces& here,
-              const Ranges& ranges) {
+Buffer scatter(Builder& b, const Call& call, const Pieces& target, const Pieces& here,
+               const Ranges& ranges) {
   const DType type = call.dtype();
   const std::string_view reduction = call.word("reduction");
-  const auto write = [&](Value into, std::string_view assignment, const Piece& update) {
+  const auto write = [&](const Buffer& into, std::string_view assignment, const Piece& update) {
     return b.update(into, target, assignment, update, ranges);
   };
   const std::string update = read(call["updates"], here);
@@ -104,19 +104,19 @@ Value scatter(Builder& b, const Call& call, const Pieces& target, const Pieces& 
 
   // Wide enough that the sum of narrower values cannot overflow.
   const DType wide = is_float(type) ? DType::f64 : type == DType::u64 ? type : DType::i64;
-  const Value total = write(b.cast(wide, call["x"]), "+=", text("{}({})", wide, update));
-  const Value count = write(b.define(wide, b.shape(call["x"]), "1"), "+=", 1);
+  const Buffer total = write(b.cast(wide, call["x"]), "+=", text("{}({})", wide, update));
+  const Buffer count = write(b.define(wide, b.shape(call["x"]), "1"), "+=", 1);
   return b.map(type, is_float(type) ? "{}({} / {})" : "{}({} // {})", type, total, count);
 }
 
-Values scatter_elements(Builder& b, const Call& call) {
+Buffers scatter_elements(Builder& b, const Call& call) {
   b.require_shape(call["updates"], b.shape(call["indices"]), "'updates'");
   Ranges ranges;
   const Pieces here = ranges.add_all(b.shape(call["updates"]));
   return {scatter(b, call, element_subscripts(b, call, here), here, ranges)};
 }
 
-Values scatter_nd(Builder& b, const Call& call) {
+Buffers scatter_nd(Builder& b, const Call& call) {
   const Dims outer = tuples_shape(b, call);
   Ranges ranges;
   const Pieces tuple = ranges.add_all(outer);
@@ -127,9 +127,9 @@ Values scatter_nd(Builder& b, const Call& call) {
   return {scatter(b, call, picked + rest, tuple + rest, ranges)};
 }
 
-Values tensor_scatter(Builder& b, const Call& call) {
-  const Value cache = call["cache"];
-  const Value updates = call["updates"];
+Buffers tensor_scatter(Builder& b, const Call& call) {
+  const Buffer cache = call["cache"];
+  const Buffer updates = call["updates"];
   const size_t axis = call.axis("axis", b.rank(cache));
   if (axis == 0) fail("'axis' cannot be the batch's");
   b.require_rank(updates, b.rank(cache), b.rank(cache), "'updates'");
@@ -139,7 +139,7 @@ Values tensor_scatter(Builder& b, const Call& call) {
   Ranges ranges;
   const Pieces here = ranges.add_all(shape);
   std::string position = text("{}", here[axis]);
-  if (const std::optional<Value> starts = call.optional("write_indices")) {
+  if (const std::optional<Buffer> starts = call.optional("write_indices")) {
     b.require_shape(*starts, {shape[0]}, "'write_indices'");
     position = text("{} + {}", read(*starts, {here[0]}), position);
   }
@@ -148,19 +148,19 @@ Values tensor_scatter(Builder& b, const Call& call) {
   return {b.update(cache, with(here, axis, position), "=", read(updates, here), ranges)};
 }
 
-Values triangle(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  b.require_rank(x, 2, lang::kMaxRank, "the input");
+Buffers triangle(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  b.require_rank(x, 2, kMaxRank, "the input");
   const size_t rank = b.rank(x);
-  const std::optional<Value> k = call.optional("k");
+  const std::optional<Buffer> k = call.optional("k");
   return {b.map(b.dtype(x), "{} if {} {} {} else {}", x, index(rank - 1) - index(rank - 2),
                 call.flag("upper") ? ">=" : "<=", k ? b.scalar(b.cast(DType::i64, *k)) : "0",
                 zero(b.dtype(x)))};
 }
 
-Values reverse_sequence(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  b.require_rank(x, 2, lang::kMaxRank, "the input");
+Buffers reverse_sequence(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  b.require_rank(x, 2, kMaxRank, "the input");
   const size_t batch = call.axis("batch_axis", 2);
   const size_t time = call.axis("time_axis", 2);
   if (batch == time) fail("'batch_axis' and 'time_axis' are the same");
@@ -168,8 +168,8 @@ Values reverse_sequence(Builder& b, const Call& call) {
   return {reversed_within(b, x, time, call["lengths"], batch)};
 }
 
-Values top_k(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers top_k(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
   Dims shape = b.shape(x);
   shape[axis] = call.extent("k");
@@ -179,7 +179,7 @@ Values top_k(Builder& b, const Call& call) {
   Ranges ranges;
   const std::string key = read(x, with(here, axis, ranges.add(b.extent(x, axis))));
   const bool descends = call.opset() < 11 || call.flag("largest");
-  const Value order =
+  const Buffer order =
       b.define(DType::i64, shape, "{}[{}]",
                ranges.reduce(descends ? "argsort_descending" : "argsort", key), index(axis));
   return {view(b, x, shape, with(here, axis, read(order, here))), order};

@@ -15,39 +15,40 @@ Axes softmax_axes(const Builder& b, const Call& call) {
   return axes_between(axis, call.opset() < 13 ? rank : axis + 1);
 }
 
-Values softmax(Builder& b, const Call& call) {
-  return {program::softmax(b, call.dtype(), call["x"], softmax_axes(b, call))};
+Buffers softmax(Builder& b, const Call& call) {
+  return {ops::softmax(b, call.dtype(), call["x"], softmax_axes(b, call))};
 }
 
-Values log_softmax(Builder& b, const Call& call) {
-  return {program::log_softmax(b, call.dtype(), call["x"], softmax_axes(b, call))};
+Buffers log_softmax(Builder& b, const Call& call) {
+  return {ops::log_softmax(b, call.dtype(), call["x"], softmax_axes(b, call))};
 }
 
-Values hardmax(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers hardmax(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Axes axes = softmax_axes(b, call);
   const Dims shape = b.shape(x);
   if (is_const(b.count(x), 0)) return {x};
-  const Value merged = b.reshape(x, part(shape, 0, axes[0]) + Dims{count_over(b, x, axes)} +
-                                        part(shape, axes.back() + 1, shape.size()));
-  const Value best = reduce(b, DType::i64, merged, {"argmax", {axes[0]}});
-  const Value hot = b.map(call.dtype(), "1.0 if {1} == {2} else 0.0", merged, best, index(axes[0]));
+  const Buffer merged = b.reshape(x, part(shape, 0, axes[0]) + Dims{count_over(b, x, axes)} +
+                                         part(shape, axes.back() + 1, shape.size()));
+  const Buffer best = reduce(b, DType::i64, merged, {"argmax", {axes[0]}});
+  const Buffer hot =
+      b.map(call.dtype(), "1.0 if {1} == {2} else 0.0", merged, best, index(axes[0]));
   return {b.reshape(hot, shape)};
 }
 
 /// The input, in the wider of its own arithmetic type and the one that "stash_type" asks for.
-Value stashed(Builder& b, const Call& call) {
+Buffer stashed(Builder& b, const Call& call) {
   return call.type("stash_type", DType::f32) == DType::f64 ? b.cast(DType::f64, call["x"])
                                                            : call["x"];
 }
 
 /// `x * scale + bias`, as `type`.
-Value affine(Builder& b, DType type, Value x, Aligned scale, std::optional<Aligned> bias) {
+Buffer affine(Builder& b, DType type, Buffer x, Aligned scale, std::optional<Aligned> bias) {
   const DType wide = arithmetic_type(type);
   x = b.computed_in(wide, x);
   scale.value = b.computed_in(wide, scale.value);
   b.require_stretches(scale, b.shape(x));
-  const Value scaled = b.map(bias ? wide : type, "{} * {}", x, scale);
+  const Buffer scaled = b.map(bias ? wide : type, "{} * {}", x, scale);
   if (!bias) return scaled;
   bias->value = b.computed_in(wide, bias->value);
   b.require_stretches(*bias, b.shape(x));
@@ -55,15 +56,15 @@ Value affine(Builder& b, DType type, Value x, Aligned scale, std::optional<Align
 }
 
 struct Standardized {
-  Value value;
-  Value mean;
-  Value deviation;
+  Buffer value;
+  Buffer mean;
+  Buffer deviation;
 };
 
-Standardized standardize(Builder& b, const Call& call, Value x, const Axes& axes) {
+Standardized standardize(Builder& b, const Call& call, const Buffer& x, const Axes& axes) {
   const DType wide = arithmetic_type(b.dtype(x));
   const Moments found = moments(b, x, axes);
-  const Value deviation = b.map(wide, "sqrt({} + {})", found.variance, call.real("epsilon"));
+  const Buffer deviation = b.map(wide, "sqrt({} + {})", found.variance, call.real("epsilon"));
   return {b.map(wide, "{} / {}", found.centered, deviation), found.mean, deviation};
 }
 
@@ -72,54 +73,54 @@ Axes trailing_axes(const Builder& b, const Call& call) {
   return axes_between(call.axis("axis", rank), rank);
 }
 
-Values layer_norm(Builder& b, const Call& call) {
+Buffers layer_norm(Builder& b, const Call& call) {
   const Standardized result = standardize(b, call, stashed(b, call), trailing_axes(b, call));
   std::optional<Aligned> bias;
   if (call.has("bias")) bias = {call["bias"]};
-  const Value y = affine(b, call.dtype(), result.value, {call["scale"]}, bias);
+  const Buffer y = affine(b, call.dtype(), result.value, {call["scale"]}, bias);
   if (call.output_count() <= 1) return {y};
   const DType stash = call.type("stash_type", DType::f32);
-  const Value inverse = b.map(b.dtype(result.deviation), "1 / {}", result.deviation);
+  const Buffer inverse = b.map(b.dtype(result.deviation), "1 / {}", result.deviation);
   return {y, b.cast(stash, result.mean), b.cast(stash, inverse)};
 }
 
-Values rms_norm(Builder& b, const Call& call) {
-  const Value x = stashed(b, call);
+Buffers rms_norm(Builder& b, const Call& call) {
+  const Buffer x = stashed(b, call);
   const DType wide = arithmetic_type(b.dtype(x));
-  const Value square = mean(b, wide, x, {"sum", trailing_axes(b, call), true, "{0} * {0}"});
-  const Value root = b.map(wide, "sqrt({} + {})", square, call.real("epsilon"));
+  const Buffer square = mean(b, wide, x, {"sum", trailing_axes(b, call), true, "{0} * {0}"});
+  const Buffer root = b.map(wide, "sqrt({} + {})", square, call.real("epsilon"));
   return {affine(b, b.dtype(call["scale"]), b.map(wide, "{} / {}", x, root), {call["scale"]}, {})};
 }
 
-Value scale_channels(Builder& b, const Call& call, Value x) {
+Buffer scale_channels(Builder& b, const Call& call, const Buffer& x) {
   for (const std::string_view name : {"scale", "bias"}) {
     b.require_shape(call[name], {b.extent(x, 1)}, text("'{}'", name));
   }
   return affine(b, call.dtype(), x, {call["scale"], 1}, Aligned{call["bias"], 1});
 }
 
-Values instance_norm(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  b.require_rank(x, 2, lang::kMaxRank, "the input");
+Buffers instance_norm(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  b.require_rank(x, 2, kMaxRank, "the input");
   return {scale_channels(b, call, standardize(b, call, x, axes_between(2, b.rank(x))).value)};
 }
 
-Values group_norm(Builder& b, const Call& call) {
-  const Value x = stashed(b, call);
-  b.require_rank(x, 2, lang::kMaxRank, "the input");
+Buffers group_norm(Builder& b, const Call& call) {
+  const Buffer x = stashed(b, call);
+  b.require_rank(x, 2, kMaxRank, "the input");
   const Dims shape = b.shape(x);
   const Expr groups = call.extent("num_groups");
   const Expr channels = b.divided(shape[1], groups, "the number of channels");
-  const Value grouped = b.reshape(x, {shape[0], groups, channels * b.count(x, 2, shape.size())});
-  const Value standard = standardize(b, call, grouped, {2}).value;
+  const Buffer grouped = b.reshape(x, {shape[0], groups, channels * b.count(x, 2, shape.size())});
+  const Buffer standard = standardize(b, call, grouped, {2}).value;
   // At first there was a scale for each group, not for each channel.
   if (call.opset() < 21) return {b.reshape(scale_channels(b, call, standard), shape)};
   return {scale_channels(b, call, b.reshape(standard, shape))};
 }
 
-Values batch_norm(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  b.require_rank(x, 1, lang::kMaxRank, "the input");
+Buffers batch_norm(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  b.require_rank(x, 1, kMaxRank, "the input");
   const size_t rank = b.rank(x);
   const DType wide = arithmetic_type(call.dtype());
   const bool is_per_element = call.opset() < 9 && !call.flag("spatial");
@@ -128,15 +129,15 @@ Values batch_norm(Builder& b, const Call& call) {
     b.require_shape(call[name], shape, text("'{}'", name));
     return b.computed_in(wide, call[name]);
   };
-  Value center = parameter("mean");
-  Value variance = parameter("variance");
-  Values results = {x};
+  Buffer center = parameter("mean");
+  Buffer variance = parameter("variance");
+  Buffers results = {x};
   if (call.flag("training_mode")) {
     const Moments found =
         moments(b, x, filtered(axes_between(0, rank), [](size_t axis) { return axis != 1; }));
-    const auto update = [&](Value& running, Value current) {
+    const auto update = [&](Buffer& running, Buffer current) {
       current = b.reshape(current, shape);
-      const Value next =
+      const Buffer next =
           b.map(wide, "{0} * {2} + {1} * (1 - {2})", running, current, call.real("momentum"));
       results.push_back(b.cast(b.dtype(call["mean"]), next));
       running = current;
@@ -144,7 +145,7 @@ Values batch_norm(Builder& b, const Call& call) {
     update(center, found.mean);
     update(variance, found.variance);
   }
-  const Value deviation = b.map(wide, "sqrt({} + {})", variance, call.real("epsilon"));
+  const Buffer deviation = b.map(wide, "sqrt({} + {})", variance, call.real("epsilon"));
   const size_t axis = rank == 1 ? 0 : 1;
   results[0] = b.map(call.dtype(), "({} - {}) / {} * {} + {}", x, Aligned{center, axis},
                      Aligned{deviation, axis}, Aligned{parameter("scale"), axis},
@@ -152,18 +153,18 @@ Values batch_norm(Builder& b, const Call& call) {
   return results;
 }
 
-Values mean_variance_norm(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  if (!call.has("axes")) b.require_rank(x, 4, lang::kMaxRank, "the input");
+Buffers mean_variance_norm(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  if (!call.has("axes")) b.require_rank(x, 4, kMaxRank, "the input");
   const Axes axes = call.has("axes") ? call.axes("axes", b.rank(x)) : Axes{0, 2, 3};
   const Moments found = moments(b, x, axes.empty() ? axes_between(0, b.rank(x)) : axes);
-  const Value deviation = b.map(b.dtype(found.variance), "sqrt({}) + {}", found.variance,
-                                call.has("epsilon") ? call.real("epsilon") : 1e-9);
+  const Buffer deviation = b.map(b.dtype(found.variance), "sqrt({}) + {}", found.variance,
+                                 call.has("epsilon") ? call.real("epsilon") : 1e-9);
   return {b.map(call.dtype(), "{} / {}", found.centered, deviation)};
 }
 
-Values lp_norm(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers lp_norm(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const DType wide = arithmetic_type(call.dtype());
   const Axes axes = {call.axis("axis", b.rank(x))};
   const int64_t p = call.integer("p");
@@ -171,25 +172,25 @@ Values lp_norm(Builder& b, const Call& call) {
   // Scaled first, so that the sum neither overflows nor vanishes. A power of 2 changes no digit.
   const double limit = wide == DType::f64 ? 0x1p400 : 0x1p40;
   const double step = wide == DType::f64 ? 0x1p600 : 0x1p90;
-  const Value peak = reduce(b, wide, x, {"max", axes, true, "abs({0})"});
-  const Value factor = b.map(wide, "{1} if {0} > {2} else {3} if {0} < {4} else 1", peak, 1 / step,
-                             limit, step, 1 / limit);
-  const Value scaled = b.map(wide, "{} * {}", x, factor);
-  Value norm = reduce(b, wide, scaled, {"sum", axes, true, p == 1 ? "abs({0})" : "{0} * {0}"});
+  const Buffer peak = reduce(b, wide, x, {"max", axes, true, "abs({0})"});
+  const Buffer factor = b.map(wide, "{1} if {0} > {2} else {3} if {0} < {4} else 1", peak, 1 / step,
+                              limit, step, 1 / limit);
+  const Buffer scaled = b.map(wide, "{} * {}", x, factor);
+  Buffer norm = reduce(b, wide, scaled, {"sum", axes, true, p == 1 ? "abs({0})" : "{0} * {0}"});
   if (p == 2) norm = b.map(wide, "sqrt({})", norm);
   return {b.map(call.dtype(), "0 if {1} == 0 else {0} / {1}", scaled, norm)};
 }
 
-Values local_response_norm(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  b.require_rank(x, 2, lang::kMaxRank, "the input");
+Buffers local_response_norm(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  b.require_rank(x, 2, kMaxRank, "the input");
   const int64_t size = call.integer("size");
   if (size < 1) fail("'size' is {}", size);
   Windows windows = mapped(part(b.shape(x), 1, b.rank(x)),
                            [](const Expr& extent) { return Window{.taps = 1, .places = extent}; });
   windows[0].taps = size;
   windows[0].padding = {(size - 1) / 2, size / 2};
-  const Value squares = pool(b, arithmetic_type(call.dtype()), x, windows, "sum", 0, "{0} * {0}");
+  const Buffer squares = pool(b, arithmetic_type(call.dtype()), x, windows, "sum", 0, "{0} * {0}");
   return {b.map(call.dtype(), "{} / ({} + {} * {}) ** {}", x, call.real("bias"),
                 call.real("alpha") / static_cast<double>(size), squares, call.real("beta"))};
 }

@@ -8,13 +8,13 @@ namespace tw::onnx {
 namespace {
 
 Windows pool_windows(const Builder& b, const Call& call) {
-  b.require_rank(call["x"], 3, lang::kMaxRank / 2 + 2, "the input");
+  b.require_rank(call["x"], 3, kMaxRank / 2 + 2, "the input");
   return sliding_windows(b, call, call["x"], call.extents("kernel_shape"));
 }
 
 /// For each of the `peaks`, the first place in the flattened input that has it.
-Value peak_positions(Builder& b, const Call& call, const Windows& windows, Value peaks) {
-  const Value x = call["x"];
+Buffer peak_positions(Builder& b, const Call& call, const Windows& windows, const Buffer& peaks) {
+  const Buffer x = call["x"];
   const Dims shape = b.shape(x);
   const size_t rank = shape.size();
   Ranges taps;
@@ -32,7 +32,7 @@ Value peak_positions(Builder& b, const Call& call, const Windows& windows, Value
   conditions.push_back(
       text("({0} == {1} or {0} != {0})", read(x, source), read(peaks, indices(rank))));
   const Expr plane = b.count(x, 2, rank);
-  const Value first =
+  const Buffer first =
       b.define(DType::i64, b.shape(peaks), "{}",
                taps.reduce("min", guarded(text("i64({})", offset), conditions, plane)));
   std::string within = "{0}";
@@ -47,17 +47,17 @@ Value peak_positions(Builder& b, const Call& call, const Windows& windows, Value
   return b.map(DType::i64, "{1} + " + within, first, (index(0) * shape[1] + index(1)) * plane);
 }
 
-Values max_pool(Builder& b, const Call& call) {
+Buffers max_pool(Builder& b, const Call& call) {
   const Windows windows = pool_windows(b, call);
-  const Value peaks = pool(b, call.dtype(), call["x"], windows, "max", lowest(call.dtype()));
+  const Buffer peaks = pool(b, call.dtype(), call["x"], windows, "max", lowest(call.dtype()));
   if (!call.wants(1)) return {peaks};
   return {peaks, peak_positions(b, call, windows, peaks)};
 }
 
-Values average_pool(Builder& b, const Call& call) {
+Buffers average_pool(Builder& b, const Call& call) {
   const DType wide = arithmetic_type(call.dtype());
   Windows windows = pool_windows(b, call);
-  const Value total = pool(b, wide, call["x"], windows, "sum", 0);
+  const Buffer total = pool(b, wide, call["x"], windows, "sum", 0);
 
   // What counts is a box of ones. The part of a window that hangs over the padding never does.
   Dims box = part(b.shape(call["x"]), 2, windows.size() + 2);
@@ -65,7 +65,7 @@ Values average_pool(Builder& b, const Call& call) {
     box[i] = box[i] + windows[i].padding.before + windows[i].padding.after;
     windows[i].padding = {};
   }
-  const Value ones = b.define(wide, box, "1.0");
+  const Buffer ones = b.define(wide, box, "1.0");
   if (padded_for(b, ones, windows, 0) == ones) {
     const Expr taps = product(mapped(windows, [](const Window& window) { return window.taps; }));
     return {b.map(call.dtype(), "{} / {}", total, taps)};
@@ -79,41 +79,41 @@ Values average_pool(Builder& b, const Call& call) {
 }
 
 /// The root of a sum of powers. `sum` is given the pattern of a term.
-Value lp_norm(Builder& b, const Call& call, FunctionRef<Value(std::string_view)> sum) {
+Buffer lp_norm(Builder& b, const Call& call, FunctionRef<Buffer(std::string_view)> sum) {
   const int64_t p = call.integer("p");
   if (p < 1) fail("'p' is {}", p);
-  const Value total = sum(text("abs({}) ** {}", "{0}", p));
+  const Buffer total = sum(text("abs({}) ** {}", "{0}", p));
   return b.map(call.dtype(), "{} ** {}", total, 1 / static_cast<double>(p));
 }
 
-Values lp_pool(Builder& b, const Call& call) {
+Buffers lp_pool(Builder& b, const Call& call) {
   return {lp_norm(b, call, [&](std::string_view term) {
     return pool(b, arithmetic_type(call.dtype()), call["x"], pool_windows(b, call), "sum", 0, term);
   })};
 }
 
 Axes spatial_axes(const Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, lang::kMaxRank, "the input");
+  b.require_rank(call["x"], 2, kMaxRank, "the input");
   return axes_between(2, b.rank(call["x"]));
 }
 
-Values global_max(Builder& b, const Call& call) {
+Buffers global_max(Builder& b, const Call& call) {
   return {reduce(b, call.dtype(), call["x"], {"max", spatial_axes(b, call)})};
 }
 
-Values global_average(Builder& b, const Call& call) {
+Buffers global_average(Builder& b, const Call& call) {
   return {mean(b, call.dtype(), call["x"], {"sum", spatial_axes(b, call)})};
 }
 
-Values global_lp(Builder& b, const Call& call) {
+Buffers global_lp(Builder& b, const Call& call) {
   return {lp_norm(b, call, [&](std::string_view term) {
     return reduce(b, arithmetic_type(call.dtype()), call["x"],
                   {"sum", spatial_axes(b, call), true, term});
   })};
 }
 
-Values max_unpool(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers max_unpool(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Windows windows = stated_windows(b, call, call.extents("kernel_shape"));
   b.require_rank(x, windows.size() + 2, windows.size() + 2, "the input");
   b.require_shape(call["indices"], b.shape(x), "'indices'");
@@ -130,18 +130,18 @@ Values max_unpool(Builder& b, const Call& call) {
   b.require_valid(call.dtype(), shape);
   Ranges ranges;
   const Pieces here = ranges.add_all(b.shape(x));
-  const Value flat = b.update(b.define(call.dtype(), {product(shape)}, "0.0"),
-                              {read(call["indices"], here)}, "=", read(x, here), ranges);
+  const Buffer flat = b.update(b.define(call.dtype(), {product(shape)}, "0.0"),
+                               {read(call["indices"], here)}, "=", read(x, here), ranges);
   return {b.reshape(flat, shape)};
 }
 
-Values columns_to_image(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers columns_to_image(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Dims image = call.extents("image_shape");
   const Dims block = call.extents("block_shape");
   b.require_rank(x, 3, 3, "the input");
-  if (image.size() != block.size() || image.size() > lang::kMaxRank / 2) {
-    fail("'image_shape' and 'block_shape' must have one length, of at most {}", lang::kMaxRank / 2);
+  if (image.size() != block.size() || image.size() > kMaxRank / 2) {
+    fail("'image_shape' and 'block_shape' must have one length, of at most {}", kMaxRank / 2);
   }
   b.require_valid(call.dtype(), image);
   b.require_valid(call.dtype(), block);

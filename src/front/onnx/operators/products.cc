@@ -12,24 +12,24 @@ DType product_type(DType type, bool is_final) {
   return is_final && is_float(type) ? type : sum_type(type);
 }
 
-Values matmul(Builder& b, const Call& call) {
+Buffers matmul(Builder& b, const Call& call) {
   const DType type = call.dtype();
   return {b.cast(type, matrix_product(b, product_type(type, true), {call["a"]}, {call["b"]}))};
 }
 
-Values gemm(Builder& b, const Call& call) {
+Buffers gemm(Builder& b, const Call& call) {
   const DType type = call.dtype();
   const bool takes_any_rank = call.opset() >= 29;
-  b.require_rank(call["a"], takes_any_rank ? 1 : 2, takes_any_rank ? lang::kMaxRank : 2, "'a'");
+  b.require_rank(call["a"], takes_any_rank ? 1 : 2, takes_any_rank ? kMaxRank : 2, "'a'");
   b.require_rank(call["b"], 2, 2, "'b'");
   const double alpha = call.real("alpha");
   const double beta = call.real("beta");
   const bool adds = call.has("c") && beta != 0;
-  Value result = matrix_product(b, product_type(type, alpha == 1 && !adds), {call["a"]},
-                                {call["b"]}, call.flag("transA"), call.flag("transB"));
+  Buffer result = matrix_product(b, product_type(type, alpha == 1 && !adds), {call["a"]},
+                                 {call["b"]}, call.flag("transA"), call.flag("transB"));
   const bool scales = alpha != 1 || (adds && beta != 1);
   const DType wide = !is_float(type) && scales ? DType::f64 : sum_type(type);
-  const auto scaled = [&](Value x, double factor) {
+  const auto scaled = [&](Buffer x, double factor) {
     x = b.computed_in(wide, x);
     return factor == 1 ? x : b.map(wide, "{} * {}", x, factor);
   };
@@ -41,49 +41,49 @@ Values gemm(Builder& b, const Call& call) {
   return {b.cast(type, result)};
 }
 
-Values grouped_matmul(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  const Value weights = call["weights"];
-  const Value groups = call["groups"];
+Buffers grouped_matmul(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  const Buffer weights = call["weights"];
+  const Buffer groups = call["groups"];
   b.require_rank(x, 2, 2, "the input");
   b.require_rank(weights, 3, 3, "'weights'");
   b.require_rank(groups, 2, 2, "'groups'");
   const bool is_swapped = call.flag("transB");
   const Dims shape = {b.extent(x, 0), b.extent(groups, 1), b.extent(weights, is_swapped ? 1 : 2)};
   b.require_shape(x, {b.extent(groups, 0), b.extent(weights, is_swapped ? 2 : 1)}, "the input");
-  const std::optional<Value> bias = call.optional("bias");
-  const Value result = b.define(product_type(call.dtype(), !bias), shape,
-                                "sum({}[i0, k0] * {}[{}[i0, i1], {}] for k0 < {})", x, weights,
-                                groups, is_swapped ? "i2, k0" : "k0, i2", b.extent(x, 1));
+  const std::optional<Buffer> bias = call.optional("bias");
+  const Buffer result = b.define(product_type(call.dtype(), !bias), shape,
+                                 "sum({}[i0, k0] * {}[{}[i0, i1], {}] for k0 < {})", x, weights,
+                                 groups, is_swapped ? "i2, k0" : "k0, i2", b.extent(x, 1));
   if (!bias) return {result};
   b.require_shape(*bias, {b.extent(weights, 0), shape[2]}, "'bias'");
   return {
       b.define(call.dtype(), shape, "{}[i0, i1, i2] + {}[{}[i0, i1], i2]", result, *bias, groups)};
 }
 
-Values einsum(Builder& b, const Call& call) {
+Buffers einsum(Builder& b, const Call& call) {
   if (!call.has("equation")) fail("'equation' is missing");
   return {einstein_sum(b, call.word("equation"), call.inputs())};
 }
 
-Value with_bias(Builder& b, const Call& call, DType type, Value x) {
+Buffer with_bias(Builder& b, const Call& call, DType type, const Buffer& x) {
   if (!call.has("bias")) return x;
   b.require_shape(call["bias"], {b.extent(x, 1)}, "'bias'");
   return b.map(type, "{} + {}", x, Aligned{call["bias"], 1});
 }
 
-Values conv(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  const Value weights = call["w"];
+Buffers conv(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  const Buffer weights = call["w"];
   const Windows windows = sliding_windows(b, call, x, taps_of(b, call, x, weights));
-  const Value result = convolution(b, product_type(call.dtype(), !call.has("bias")), {x}, {weights},
-                                   windows, call.extent("group"));
+  const Buffer result = convolution(b, product_type(call.dtype(), !call.has("bias")), {x},
+                                    {weights}, windows, call.extent("group"));
   return {with_bias(b, call, call.dtype(), result)};
 }
 
-Values conv_transpose(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  const Value weights = call["w"];
+Buffers conv_transpose(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  const Buffer weights = call["w"];
   Windows windows = stated_windows(b, call, taps_of(b, call, x, weights));
   const size_t count = windows.size();
   Dims extra = call.extents("output_padding");
@@ -105,14 +105,14 @@ Values conv_transpose(Builder& b, const Call& call) {
     window.padding.before =
         b.simplified(floor_div(automatic == "SAME_UPPER" ? total : total + 1, 2));
   }
-  const Value result = transposed_convolution(b, product_type(call.dtype(), !call.has("bias")), x,
-                                              weights, windows, call.extent("group"));
+  const Buffer result = transposed_convolution(b, product_type(call.dtype(), !call.has("bias")), x,
+                                               weights, windows, call.extent("group"));
   return {with_bias(b, call, call.dtype(), result)};
 }
 
-Values causal_conv(Builder& b, const Call& call) {
+Buffers causal_conv(Builder& b, const Call& call) {
   const DType type = call.dtype();
-  const Value x = call["x"];
+  const Buffer x = call["x"];
   b.require_rank(x, 3, 3, "the input");
   const Dims shape = b.shape(x);
   Window window = stated_windows(b, call, taps_of(b, call, x, call["w"]))[0];
@@ -121,12 +121,12 @@ Values causal_conv(Builder& b, const Call& call) {
   window.places = shape[2];
   const Expr history = window.span() - 1;
   b.require_shape(call["w"], {shape[1], 1, window.taps}, "the weights' tensor");
-  const std::optional<Value> past = call.optional("past_state");
+  const std::optional<Buffer> past = call.optional("past_state");
   if (past) b.require_shape(*past, {shape[0], shape[1], history}, "'past_state'");
-  const Value whole = past ? concatenate(b, {*past, x}, 2) : pad(b, x, {{history, 0}}, 0);
-  const Value sums =
+  const Buffer whole = past ? concatenate(b, {*past, x}, 2) : pad(b, x, {{history, 0}}, 0);
+  const Buffer sums =
       convolution(b, arithmetic_type(type), {whole}, {call["w"]}, {window}, shape[1]);
-  Value y = b.cast(type, with_bias(b, call, b.dtype(sums), sums));
+  Buffer y = b.cast(type, with_bias(b, call, b.dtype(sums), sums));
   if (call.word("activation") != "none") y = b.map(type, "{0} * sigmoid({0})", y);
   return {y, slice(b, whole, 2, shape[2], history)};
 }

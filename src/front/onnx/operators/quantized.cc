@@ -12,33 +12,33 @@ namespace tw::onnx {
 namespace {
 
 /// A scale or zero point: one for all, or one for each element along `axis`.
-Aligned along(Builder& b, Value parameter, FunctionRef<size_t()> axis) {
+Aligned along(Builder& b, const Buffer& parameter, FunctionRef<size_t()> axis) {
   if (is_const(b.count(parameter), 1)) return {b.reshape(parameter, {})};
   b.require_rank(parameter, 1, 1, "a scale or zero point");
   return {parameter, axis()};
 }
 
-Aligned along(Builder& b, Value parameter, size_t axis) {
+Aligned along(Builder& b, const Buffer& parameter, size_t axis) {
   return along(b, parameter, [&] { return axis; });
 }
 
-Aligned single(Builder& b, Value parameter) {
+Aligned single(Builder& b, const Buffer& parameter) {
   return along(b, parameter,
                []() -> size_t { fail("a scale or zero point must be a single value"); });
 }
 
 /// Nothing if it is left out, or is a constant that is all 0.
-std::optional<Value> zero_point(Builder& b, const Call& call, std::string_view name) {
-  const std::optional<Value> given = call.optional(name);
+std::optional<Buffer> zero_point(Builder& b, const Call& call, std::string_view name) {
+  const std::optional<Buffer> given = call.optional(name);
   if (!given) return given;
-  const Node& node = b.graph()[*given];
-  if (node.kind != Node::Kind::constant) return given;
-  const std::span bytes(node.data.get(), as_int(b.count(*given)).value_or(0) * size_of(node.dtype));
+  const auto* constant = b.program()[*given].as<Constant>();
+  if (constant == nullptr) return given;
+  const std::span bytes(constant->elements.data(), constant->elements.bytes());
   return all_of(bytes, [](std::byte each) { return each == std::byte{}; }) ? std::nullopt : given;
 }
 
 /// The scale or zero point of each element of the input "x".
-Aligned for_elements(Builder& b, const Call& call, Value parameter) {
+Aligned for_elements(Builder& b, const Call& call, const Buffer& parameter) {
   const Dims shape = b.shape(call["x"]);
   const int64_t block = call.has("block_size") ? call.integer("block_size") : 0;
   if (block < 0) fail("'block_size' is {}", block);
@@ -53,8 +53,8 @@ Aligned for_elements(Builder& b, const Call& call, Value parameter) {
 }
 
 /// Rounds and offsets `quotient`, a pattern over `operands`. The cast saturates.
-Value round_to_integers(Builder& b, DType type, DType floats, std::string_view quotient,
-                        Pieces operands, const std::optional<Aligned>& zero) {
+Buffer round_to_integers(Builder& b, DType type, DType floats, std::string_view quotient,
+                         Pieces operands, const std::optional<Aligned>& zero) {
   std::string sum = text("round({})", quotient);
   if (zero) {
     sum += fmt::format(" + {}({{{}}})", name_of(floats), operands.size());
@@ -63,7 +63,7 @@ Value round_to_integers(Builder& b, DType type, DType floats, std::string_view q
   return b.map_all(type, text("{}({})", type, sum), operands);
 }
 
-Values quantize(Builder& b, const Call& call) {
+Buffers quantize(Builder& b, const Call& call) {
   const DType own = call.has("zero_point") ? b.dtype(call["zero_point"]) : DType::u8;
   const DType type = call.type("output_dtype", own);
   if (!is_integer(type) || (call.has("zero_point") && type != own)) {
@@ -81,32 +81,32 @@ Values quantize(Builder& b, const Call& call) {
   return {round_to_integers(b, type, arithmetic_type(precision), quotient, operands, zero)};
 }
 
-Values dequantize(Builder& b, const Call& call) {
+Buffers dequantize(Builder& b, const Call& call) {
   const DType type = call.type("output_dtype", b.dtype(call["scale"]));
   if (!is_float(type)) fail("'output_dtype' must be a float type");
   if (size_of(call.dtype()) == 8 || call.dtype() == DType::u32) fail("the input does not fit i32");
   const DType wide = arithmetic_type(type);
   const Aligned scale = for_elements(b, call, b.computed_in(wide, call["scale"]));
-  const std::optional<Value> zero = zero_point(b, call, "zero_point");
+  const std::optional<Buffer> zero = zero_point(b, call, "zero_point");
   if (!zero) return {b.map(type, "{}(i32({})) * {}", wide, call["x"], scale)};
   return {b.map(type, "{}(i32({}) - i32({})) * {}", wide, call["x"], for_elements(b, call, *zero),
                 scale)};
 }
 
-Values dynamic_quantize(Builder& b, const Call& call) {
-  const Value x = b.cast(DType::f32, call["x"]);
+Buffers dynamic_quantize(Builder& b, const Call& call) {
+  const Buffer x = b.cast(DType::f32, call["x"]);
   const Axes all = axes_between(0, b.rank(x));
-  const Value least = reduce(b, DType::f32, x, {"min", all, false});
-  const Value most = reduce(b, DType::f32, x, {"max", all, false});
-  const Value range = b.map(DType::f32, "relu({}) - min({}, 0)", most, least);
-  const Value scale = b.map(DType::f32, "1 if {0} == 0 else {0} / 255", range);
-  const Value zero = b.map(DType::u8, "u8(round(-min({}, 0) / {}))", least, scale);
+  const Buffer least = reduce(b, DType::f32, x, {"min", all, false});
+  const Buffer most = reduce(b, DType::f32, x, {"max", all, false});
+  const Buffer range = b.map(DType::f32, "relu({}) - min({}, 0)", most, least);
+  const Buffer scale = b.map(DType::f32, "1 if {0} == 0 else {0} / 255", range);
+  const Buffer zero = b.map(DType::u8, "u8(round(-min({}, 0) / {}))", least, scale);
   return {round_to_integers(b, DType::u8, DType::f32, "{0} / {1}", {x, scale}, Aligned{zero}),
           scale, zero};
 }
 
 /// A scale or zero point of a matrix: one for all, or one for each row or for each column.
-Aligned for_matrix(Builder& b, Value parameter, bool is_for_rows) {
+Aligned for_matrix(Builder& b, const Buffer& parameter, bool is_for_rows) {
   if (is_const(b.count(parameter), 1)) return single(b, parameter);
   if (b.rank(parameter) == 1 && is_for_rows)
     return {b.reshape(parameter, {b.extent(parameter, 0), 1})};
@@ -117,7 +117,7 @@ Aligned for_matrix(Builder& b, Value parameter, bool is_for_rows) {
   return {parameter};
 }
 
-Value integer_matrix_product(Builder& b, const Call& call) {
+Buffer integer_matrix_product(Builder& b, const Call& call) {
   Factor left = {call["a"]};
   Factor right = {call["b"]};
   if (const auto zero = zero_point(b, call, "a_zero_point")) left.zero = for_matrix(b, *zero, true);
@@ -126,7 +126,7 @@ Value integer_matrix_product(Builder& b, const Call& call) {
   return matrix_product(b, DType::i32, left, right);
 }
 
-Value integer_convolution(Builder& b, const Call& call) {
+Buffer integer_convolution(Builder& b, const Call& call) {
   Factor x = {call["x"]};
   Factor weights = {call["w"]};
   if (const auto zero = zero_point(b, call, "x_zero_point")) x.zero = single(b, *zero);
@@ -137,20 +137,20 @@ Value integer_convolution(Builder& b, const Call& call) {
 }
 
 /// The result from its `sums`, and the scales of the factors.
-Value requantize(Builder& b, const Call& call, Value sums, const Aligned& left,
-                 const Aligned& right) {
-  const Value scale = b.map(DType::f32, "f32({}) * f32({}) / f32({})", left.value, right.value,
-                            single(b, call["y_scale"]));
+Buffer requantize(Builder& b, const Call& call, const Buffer& sums, const Aligned& left,
+                  const Aligned& right) {
+  const Buffer scale = b.map(DType::f32, "f32({}) * f32({}) / f32({})", left.value, right.value,
+                             single(b, call["y_scale"]));
   const Aligned factor = {scale, right.first};
   b.require_stretches(factor, b.shape(sums));
   return round_to_integers(b, b.dtype(call["y_zero_point"]), DType::f32, "f32({0}) * {1}",
                            {sums, factor}, single(b, call["y_zero_point"]));
 }
 
-Values matmul_integer(Builder& b, const Call& call) { return {integer_matrix_product(b, call)}; }
-Values conv_integer(Builder& b, const Call& call) { return {integer_convolution(b, call)}; }
+Buffers matmul_integer(Builder& b, const Call& call) { return {integer_matrix_product(b, call)}; }
+Buffers conv_integer(Builder& b, const Call& call) { return {integer_convolution(b, call)}; }
 
-Values quantized_matmul(Builder& b, const Call& call) {
+Buffers quantized_matmul(Builder& b, const Call& call) {
   const Aligned rows = for_matrix(b, call["a_scale"], true);
   const Aligned columns = for_matrix(b, call["b_scale"], false);
   const bool is_per_tensor = b.rank(rows.value) + b.rank(columns.value) == 0;
@@ -160,9 +160,9 @@ Values quantized_matmul(Builder& b, const Call& call) {
   return {requantize(b, call, integer_matrix_product(b, call), rows, columns)};
 }
 
-Values quantized_conv(Builder& b, const Call& call) {
-  Value sums = integer_convolution(b, call);
-  if (const std::optional<Value> bias = call.optional("bias")) {
+Buffers quantized_conv(Builder& b, const Call& call) {
+  Buffer sums = integer_convolution(b, call);
+  if (const std::optional<Buffer> bias = call.optional("bias")) {
     b.require_shape(*bias, {b.extent(sums, 1)}, "'bias'");
     sums = b.map(DType::i32, "{} + {}", sums, Aligned{b.cast(DType::i32, *bias), 1});
   }
@@ -174,7 +174,7 @@ struct Packing {
   int64_t radix;
   int64_t digits;
   int64_t bits;
-  Value powers;  ///< Of the radix, for each digit.
+  Buffer powers;  ///< Of the radix, for each digit.
 };
 
 Packing packing_of(Builder& b, const Call& call) {
@@ -193,7 +193,8 @@ Packing packing_of(Builder& b, const Call& call) {
 }
 
 /// The same stream of bits along `axis`, in `count` elements of `to` bits instead of `from`.
-Value regroup_bits(Builder& b, Value x, size_t axis, int64_t from, int64_t to, const Expr& count) {
+Buffer regroup_bits(Builder& b, const Buffer& x, size_t axis, int64_t from, int64_t to,
+                    const Expr& count) {
   Dims shape = b.shape(x);
   shape[axis] = count;
   Ranges ranges;
@@ -212,7 +213,7 @@ int64_t word_bits(DType type) {
   return 8 * size_of(type);
 }
 
-Values pack(Builder& b, const Call& call) {
+Buffers pack(Builder& b, const Call& call) {
   const size_t axis = call.axis("axis", b.rank(call["x"]));
   const DType type = call.type("output_type", DType::u8);
   const Packing packing = packing_of(b, call);
@@ -225,15 +226,15 @@ Values pack(Builder& b, const Call& call) {
   const std::string term =
       text("i64({}) * {}", read(call["x"], with(indices(shape.size()), axis, position)),
            read(packing.powers, {digit}));
-  const Value groups =
+  const Buffer groups =
       b.define(DType::i64, shape, "{}",
                ranges.reduce("sum", guarded(term, {text("{} < {}", position, codes)}, 0)));
   const Expr words = ceil_div(shape[axis] * packing.bits, word_bits(type));
   return {b.cast(type, regroup_bits(b, groups, axis, packing.bits, word_bits(type), words))};
 }
 
-Values unpack(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers unpack(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
   const Packing packing = packing_of(b, call);
   Dims shape = b.shape(x);
@@ -241,7 +242,7 @@ Values unpack(Builder& b, const Call& call) {
   const Expr count = ceil_div(shape[axis], packing.digits);
   b.require(eq(b.extent(x, axis), ceil_div(count * packing.bits, word_bits(call.dtype()))),
             "{} words do not hold {} codes", b.extent(x, axis), shape[axis]);
-  const Value groups = regroup_bits(b, x, axis, word_bits(call.dtype()), packing.bits, count);
+  const Buffer groups = regroup_bits(b, x, axis, word_bits(call.dtype()), packing.bits, count);
   return {b.define(
       DType::u8, shape, "u8({} // {} % {})",
       read(groups, with(indices(shape.size()), axis, floor_div(index(axis), packing.digits))),

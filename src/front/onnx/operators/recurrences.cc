@@ -65,7 +65,7 @@ std::vector<Activation> activations_of(const Call& call, size_t direction) {
 /// time then adds a row of gates, which reads the state, and a row of state, which reads both.
 class Direction {
  public:
-  Direction(Builder& b, const Call& call, Value x, size_t number, bool is_reversed)
+  Direction(Builder& b, const Call& call, Buffer x, size_t number, bool is_reversed)
       : b_(b),
         call_(call),
         wide_(arithmetic_type(call.dtype())),
@@ -80,7 +80,7 @@ class Direction {
     x = in_own_order(x);
     projected_ = matrix_product(b, wide_, {x}, {own_part("w")}, false, true);
     if (call.has("bias")) {
-      const Value bias = own_part("bias");
+      const Buffer bias = own_part("bias");
       late_bias_ = slice(b, bias, 0, columns_, columns_);
       projected_ = b.map(wide_, "{} + {}", projected_, slice(b, bias, 0, 0, columns_));
     }
@@ -89,23 +89,23 @@ class Direction {
   }
 
   /// [time, batch, hidden]
-  Value outputs() const {
+  Buffer outputs() const {
     const std::string state = read(rows_, {index(0) * 2 + 2, index(1), index(2)});
     return in_own_order(
         b_.define(wide_, {steps_, batch_, hidden_}, "{}", guarded(state, within(index(0)), 0)));
   }
   /// [batch, hidden]. An LSTM's cell is its second state.
-  Value last_state(int which) const {
+  Buffer last_state(int which) const {
     return view(b_, rows_, {batch_, hidden_}, {steps_ * 2, index(0), index(1) + hidden_ * which});
   }
 
  private:
-  Value own_part(std::string_view name) const {
+  Buffer own_part(std::string_view name) const {
     const Dims shape = part(b_.shape(call_[name]), 1, b_.rank(call_[name]));
     return view(b_, call_[name], shape, Pieces{number_} + indices(shape.size()));
   }
 
-  Value in_own_order(Value x) const {
+  Buffer in_own_order(const Buffer& x) const {
     if (!is_reversed_) return x;
     return call_.has("lengths") ? reversed_within(b_, x, 0, call_["lengths"], 1)
                                 : reversed(b_, x, 0);
@@ -142,14 +142,14 @@ class Direction {
   }
   std::string recur() const { return recur(earlier(1, new_var("k0")), index(2), "k0"); }
 
-  Value scan(const std::string& gates, const std::string& state, int states) const {
+  Buffer scan(const std::string& gates, const std::string& state, int states) const {
     const auto initial = [&](std::string_view name) {
       if (!call_.has(name)) return b_.define(wide_, {batch_, hidden_}, "0.0");
-      const Value given =
+      const Buffer given =
           call_.flag("layout") ? transpose(b_, call_[name], {1, 0, 2}) : call_[name];
       return b_.cast(wide_, view(b_, given, {batch_, hidden_}, Pieces{number_} + indices(2)));
     };
-    Value first = initial("initial_h");
+    Buffer first = initial("initial_h");
     if (states == 2) first = concatenate(b_, {first, initial("initial_c")}, 1);
     return b_.define(wide_, {steps_ * 2 + 1, batch_, columns_},
                      "({0}) if i0 % 2 == 1 else 0 if i2 >= {1} else {2}[i1, i2] if i0 < 2 else {3}",
@@ -157,12 +157,12 @@ class Direction {
                      guarded(text("({})", state), within(time()), earlier(2, index(2))));
   }
 
-  Value plain() const {
+  Buffer plain() const {
     return scan(text("{} + {}", input(index(2)), recur()), activate(0, earlier(1, index(2))), 1);
   }
 
   /// The gates are the update, the reset and the candidate's share of the old state.
-  Value gated() const {
+  Buffer gated() const {
     const Expr candidate = index(2) + hidden_ * 2;
     const std::string gate = activate(0, text("{} + {}", input(index(2)), recur()));
     std::string third = "0";
@@ -181,7 +181,7 @@ class Direction {
   }
 
   /// The gates are the input, the output, the forgetting and the cell's.
-  Value long_short_term() const {
+  Buffer long_short_term() const {
     const Expr unit = floor_mod(index(2), hidden_);
     const std::string old_cell = earlier(2, unit + hidden_);
     const auto gate = [&](int which, const std::string& cell) {
@@ -212,13 +212,13 @@ class Direction {
   Expr batch_;
   Expr hidden_;
   Expr columns_;
-  Value recurrent_;
-  std::optional<Value> late_bias_;
-  Value projected_{};
-  Value rows_{};
+  Buffer recurrent_;
+  std::optional<Buffer> late_bias_;
+  Buffer projected_{};
+  Buffer rows_{};
 };
 
-void check_layer(const Builder& b, const Call& call, Value x, size_t directions) {
+void check_layer(const Builder& b, const Call& call, const Buffer& x, size_t directions) {
   b.require_rank(call["r"], 3, 3, "'r'");
   const Expr hidden = call.has("hidden_size") ? call.extent("hidden_size") : b.extent(call["r"], 2);
   const Expr columns = hidden * std::ssize(call.op().detail);
@@ -238,25 +238,25 @@ void check_layer(const Builder& b, const Call& call, Value x, size_t directions)
 }
 
 /// The operator's detail has a letter for each gate.
-Values recurrent_layer(Builder& b, const Call& call) {
+Buffers recurrent_layer(Builder& b, const Call& call) {
   b.require_rank(call["x"], 3, 3, "the input");
   const bool is_batch_first = call.flag("layout");
-  const Value x = is_batch_first ? transpose(b, call["x"], {1, 0, 2}) : call["x"];
+  const Buffer x = is_batch_first ? transpose(b, call["x"], {1, 0, 2}) : call["x"];
   const size_t count = call.word("direction") == "bidirectional" ? 2 : 1;
   check_layer(b, call, x, count);
   const auto directions = mapped(axes_between(0, count), [&](size_t number) {
     return Direction(b, call, x, number, number == 1 || call.word("direction") == "reverse");
   });
-  const auto stacked = [&](size_t axis, FunctionRef<Value(const Direction&)> result) {
-    const Values parts = mapped(directions, [&](const Direction& direction) {
-      const Value own = result(direction);
+  const auto stacked = [&](size_t axis, FunctionRef<Buffer(const Direction&)> result) {
+    const Buffers parts = mapped(directions, [&](const Direction& direction) {
+      const Buffer own = result(direction);
       const Dims shape = b.shape(own);
       return b.reshape(own, part(shape, 0, axis) + Dims{1} + part(shape, axis, shape.size()));
     });
     return b.cast(call.dtype(), concatenate(b, parts, axis));
   };
-  const Value y = stacked(1, [](const Direction& direction) { return direction.outputs(); });
-  Values results = {is_batch_first ? transpose(b, y, {2, 0, 1, 3}) : y};
+  const Buffer y = stacked(1, [](const Direction& direction) { return direction.outputs(); });
+  Buffers results = {is_batch_first ? transpose(b, y, {2, 0, 1, 3}) : y};
   for (int which = 0; which < (call.op().name == "LSTM" ? 2 : 1); ++which) {
     results.push_back(stacked(is_batch_first ? 1 : 0, [&](const Direction& direction) {
       return direction.last_state(which);
@@ -267,7 +267,7 @@ Values recurrent_layer(Builder& b, const Call& call) {
 
 /// [batch, time, stated * size] as [batch, time, heads, size], with each head repeated to get
 /// there.
-Value repeated_heads(Builder& b, Value x, const Expr& stated, const Expr& heads) {
+Buffer repeated_heads(Builder& b, Buffer x, const Expr& stated, const Expr& heads) {
   x = split_axis(b, b.cast(DType::f32, x), 2, stated);
   Dims shape = b.shape(x);
   shape[2] = heads;
@@ -277,7 +277,7 @@ Value repeated_heads(Builder& b, Value x, const Expr& stated, const Expr& heads)
 }
 
 /// The state before each token and after the last: [batch, time + 1, heads, key size, value size].
-Value linear_states(Builder& b, const Call& call, Value k, Value v) {
+Buffer linear_states(Builder& b, const Call& call, const Buffer& k, const Buffer& v) {
   const Dims own = b.shape(k);
   const Dims state = {own[0], own[2], own[3], b.extent(v, 3)};
   const std::string_view rule = call.word("update_rule");
@@ -286,7 +286,7 @@ Value linear_states(Builder& b, const Call& call, Value k, Value v) {
     fail("'decay' and 'beta' do not suit the rule '{}'", rule);
   }
   const Pieces token = {index(0), index(1) - 1, index(2)};
-  std::optional<Value> decay;
+  std::optional<Buffer> decay;
   if (call.has("decay")) {
     decay = b.map(DType::f32, "exp({})", repeated_heads(b, call["decay"], own[2], own[2]));
     b.require_stretches({*decay}, own);
@@ -306,7 +306,7 @@ Value linear_states(Builder& b, const Call& call, Value k, Value v) {
                    rows.reduce("sum", text("{} * {}", decayed(row), read(k, token + Pieces{row}))));
   }
   std::string first = "0";
-  if (const std::optional<Value> past = call.optional("past_state")) {
+  if (const std::optional<Buffer> past = call.optional("past_state")) {
     b.require_shape(*past, state, "'past_state'");
     first = read(b.cast(DType::f32, *past), Pieces{index(0)} + indices(2, 5));
   }
@@ -315,31 +315,31 @@ Value linear_states(Builder& b, const Call& call, Value k, Value v) {
                   read(k, token + Pieces{index(3)}), written, first);
 }
 
-Values linear_attention(Builder& b, const Call& call) {
-  for (const Value input : call.inputs())
+Buffers linear_attention(Builder& b, const Call& call) {
+  for (const Buffer& input : call.inputs())
     b.require_rank(input, 3, input == call.optional("past_state") ? 4 : 3, "an input");
   const Expr stated = call.has("v_num_heads") ? call.extent("v_num_heads") : 0;
   const Expr state_heads = is_const(stated, 0) ? call.extent("kv_num_heads") : stated;
   const Expr heads = is_const(stated, 0) ? call.extent("q_num_heads") : stated;
-  const Value q = repeated_heads(b, call["q"], call.extent("q_num_heads"), heads);
-  const Value k = repeated_heads(b, call["k"], call.extent("kv_num_heads"), state_heads);
-  const Value v = repeated_heads(b, call["v"], state_heads, state_heads);
+  const Buffer q = repeated_heads(b, call["q"], call.extent("q_num_heads"), heads);
+  const Buffer k = repeated_heads(b, call["k"], call.extent("kv_num_heads"), state_heads);
+  const Buffer v = repeated_heads(b, call["v"], state_heads, state_heads);
   const Dims own = b.shape(q);
   const Expr size = b.extent(v, 3);
   b.require_shape(k, {own[0], own[1], state_heads, own[3]}, "'k'");
   b.require_shape(v, {own[0], own[1], state_heads, size}, "'v'");
 
-  const Value states = linear_states(b, call, k, v);
-  const Value sums =
+  const Buffer states = linear_states(b, call, k, v);
+  const Buffer sums =
       b.define(DType::f32, {own[0], own[1], heads, size},
                "sum({}[i0, i1, i2, k0] * {}[i0, i1 + 1, {}, k0, i3] for k0 < {})", q, states,
                floor_div(index(2), b.divided(heads, state_heads, "the number of heads")), own[3]);
   const Piece scale =
       call.real("scale") != 0 ? Piece(call.real("scale")) : text("rsqrt({})", own[3]);
-  const Value y = b.cast(call.dtype(), b.map(DType::f32, "{} * {}", sums, scale));
+  const Buffer y = b.cast(call.dtype(), b.map(DType::f32, "{} * {}", sums, scale));
   const DType kept = b.dtype(call.optional("past_state").value_or(y));
-  const Value last = view(b, states, {own[0], state_heads, own[3], size},
-                          Pieces{index(0), own[1]} + indices(1, 4));
+  const Buffer last = view(b, states, {own[0], state_heads, own[3], size},
+                           Pieces{index(0), own[1]} + indices(1, 4));
   return {b.reshape(y, {own[0], own[1], heads * size}), b.cast(kept, last),
           b.cast(kept, slice(b, states, 1, 1, own[1]))};
 }

@@ -18,71 +18,74 @@ Reduction reduction_of(const Builder& b, const Call& call, std::string_view redu
 }
 
 /// In a type that can be summed.
-Value summable(Builder& b, Value x) { return b.computed_in(sum_type(b.dtype(x)), x); }
+Buffer summable(Builder& b, const Buffer& x) { return b.computed_in(sum_type(b.dtype(x)), x); }
 /// As floats.
-Value real(Builder& b, Value x) { return is_float(b.dtype(x)) ? x : b.cast(DType::f64, x); }
+Buffer real(Builder& b, const Buffer& x) {
+  return is_float(b.dtype(x)) ? x : b.cast(DType::f64, x);
+}
 
-Values extreme(Builder& b, const Call& call) {
+Buffers extreme(Builder& b, const Call& call) {
   return {reduce(b, call.dtype(), call["x"], reduction_of(b, call, call.op().detail))};
 }
 
-Values accumulate(Builder& b, const Call& call, const Reduction& how) {
-  const Value x = summable(b, call["x"]);
+Buffers accumulate(Builder& b, const Call& call, const Reduction& how) {
+  const Buffer x = summable(b, call["x"]);
   return {b.cast(call.dtype(), reduce(b, b.dtype(x), x, how))};
 }
 
-Values sum_of_terms(Builder& b, const Call& call) {
+Buffers sum_of_terms(Builder& b, const Call& call) {
   return accumulate(b, call, reduction_of(b, call, "sum", call.op().detail));
 }
 
-Values product(Builder& b, const Call& call) {
+Buffers product(Builder& b, const Call& call) {
   return accumulate(b, call, reduction_of(b, call, "prod"));
 }
 
-Values mean(Builder& b, const Call& call) {
+Buffers mean(Builder& b, const Call& call) {
   const Reduction how = reduction_of(b, call, "sum");
-  if (is_float(call.dtype())) return {program::mean(b, call.dtype(), call["x"], how)};
-  const Value x = summable(b, call["x"]);
-  const Value count = b.define(b.dtype(x), {}, "{}", count_over(b, x, how.axes));
+  if (is_float(call.dtype())) return {ops::mean(b, call.dtype(), call["x"], how)};
+  const Buffer x = summable(b, call["x"]);
+  const Buffer count = b.define(b.dtype(x), {}, "{}", count_over(b, x, how.axes));
   return {b.cast(call.dtype(), truncated_quotient(b, reduce(b, b.dtype(x), x, how), count))};
 }
 
-Values function_of_sum(Builder& b, const Call& call, std::string_view term,
-                       std::string_view outer) {
-  const Value x = real(b, call["x"]);
-  const Value total = reduce(b, arithmetic_type(b.dtype(x)), x, reduction_of(b, call, "sum", term));
+Buffers function_of_sum(Builder& b, const Call& call, std::string_view term,
+                        std::string_view outer) {
+  const Buffer x = real(b, call["x"]);
+  const Buffer total =
+      reduce(b, arithmetic_type(b.dtype(x)), x, reduction_of(b, call, "sum", term));
   return {b.cast(call.dtype(), b.map(b.dtype(x), outer, total))};
 }
 
-Values norm(Builder& b, const Call& call) {
+Buffers norm(Builder& b, const Call& call) {
   return function_of_sum(b, call, "{0} * {0}", "sqrt({})");
 }
-Values log_sum(Builder& b, const Call& call) { return function_of_sum(b, call, "{0}", "log({})"); }
+Buffers log_sum(Builder& b, const Call& call) { return function_of_sum(b, call, "{0}", "log({})"); }
 
-Values log_sum_exp(Builder& b, const Call& call) {
-  const Value x = real(b, call["x"]);
+Buffers log_sum_exp(Builder& b, const Call& call) {
+  const Buffer x = real(b, call["x"]);
   const DType wide = arithmetic_type(b.dtype(x));
   const Reduction how = reduction_of(b, call, "sum");
-  const Value peak = reduce(b, wide, x, {"max", how.axes});
-  const Value shift = b.map(wide, "0 if abs({0}) == inf else {0}", peak);
-  const Value total = reduce(b, wide, b.map(wide, "exp({} - {})", x, shift), how);
-  const Value result = b.map(b.dtype(x), "log({}) + {}", total, b.reshape(shift, b.shape(total)));
+  const Buffer peak = reduce(b, wide, x, {"max", how.axes});
+  const Buffer shift = b.map(wide, "0 if abs({0}) == inf else {0}", peak);
+  const Buffer total = reduce(b, wide, b.map(wide, "exp({} - {})", x, shift), how);
+  const Buffer result = b.map(b.dtype(x), "log({}) + {}", total, b.reshape(shift, b.shape(total)));
   return {b.cast(call.dtype(), result)};
 }
 
-Values position(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers position(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
   const Reduction how = {call.op().detail, {axis}, call.flag("keepdims")};
   if (is_const(b.extent(x, axis), 0)) fail("the axis is empty");
   if (!call.flag("select_last_index")) return {reduce(b, DType::i64, x, how)};
-  const Value from_end = reduce(b, DType::i64, reversed(b, x, axis), how);
+  const Buffer from_end = reduce(b, DType::i64, reversed(b, x, axis), how);
   return {b.map(DType::i64, "{} - {}", b.extent(x, axis) - 1, from_end)};
 }
 
-Values cumulative(Builder& b, const Call& call) {
+Buffers cumulative(Builder& b, const Call& call) {
   const bool is_sum = call.op().name == "CumSum";
-  Value x = call["x"];
+  Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
   if (call.flag("reverse")) x = reversed(b, x, axis);
   if (call.flag("exclusive")) {
@@ -94,18 +97,18 @@ Values cumulative(Builder& b, const Call& call) {
   return {b.cast(call.dtype(), call.flag("reverse") ? reversed(b, x, axis) : x)};
 }
 
-Values log_cumulative_sum_exp(Builder& b, const Call& call) {
+Buffers log_cumulative_sum_exp(Builder& b, const Call& call) {
   // Equal infinities have no difference.
-  const Value running =
+  const Buffer running =
       scan(b, call["x"], call.axis("axis", b.rank(call["x"])),
            "max({0}, {1}) + log(1 + (1 if {0} == {1} else exp(-abs({0} - {1}))))");
   return {b.cast(call.dtype(), running)};
 }
 
-Value negative_likelihood(Builder& b, const Call& call, Value logarithms) {
+Buffer negative_likelihood(Builder& b, const Call& call, const Buffer& logarithms) {
   const DType type = call.dtype();
   const DType wide = arithmetic_type(type);
-  const Value target = call["target"];
+  const Buffer target = call["target"];
   const Dims own = b.shape(logarithms);
   const Dims shape = Dims{own[0]} + part(own, 2, own.size());
   b.require_shape(target, shape, "'target'");
@@ -114,29 +117,29 @@ Value negative_likelihood(Builder& b, const Call& call, Value logarithms) {
   if (call.has("ignore_index"))
     counts.push_back(text("{} != {}", label, call.extent("ignore_index")));
   std::string weight = "1.0";
-  if (const std::optional<Value> given = call.optional("weight")) {
+  if (const std::optional<Buffer> given = call.optional("weight")) {
     b.require_shape(*given, {own[1]}, "'weight'");
     weight = read(*given, {label});
   }
   const std::string chosen = read(logarithms, Pieces{index(0), label} + indices(1, shape.size()));
-  const Value loss =
+  const Buffer loss =
       b.define(wide, shape, "{}", guarded(text("-{} * {}", chosen, weight), counts, 0));
   if (call.word("reduction") == "none") return b.cast(type, loss);
   const Reduction all = {"sum", axes_between(0, shape.size()), false};
   if (call.word("reduction") == "sum") return reduce(b, type, loss, all);
-  const Value weights = b.define(wide, shape, "{}", guarded(weight, counts, 0));
-  const Value total = reduce(b, wide, loss, all);
+  const Buffer weights = b.define(wide, shape, "{}", guarded(weight, counts, 0));
+  const Buffer total = reduce(b, wide, loss, all);
   return b.map(type, "{} / {}", total, reduce(b, wide, weights, all));
 }
 
-Values likelihood_loss(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, lang::kMaxRank, "the input");
+Buffers likelihood_loss(Builder& b, const Call& call) {
+  b.require_rank(call["x"], 2, kMaxRank, "the input");
   return {negative_likelihood(b, call, call["x"])};
 }
 
-Values cross_entropy_loss(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, lang::kMaxRank, "the input");
-  const Value logarithms = log_softmax(b, arithmetic_type(call.dtype()), call["x"], {1});
+Buffers cross_entropy_loss(Builder& b, const Call& call) {
+  b.require_rank(call["x"], 2, kMaxRank, "the input");
+  const Buffer logarithms = log_softmax(b, arithmetic_type(call.dtype()), call["x"], {1});
   return {negative_likelihood(b, call, logarithms), b.cast(call.dtype(), logarithms)};
 }
 

@@ -61,7 +61,7 @@ void keep_aspect_ratio(const Builder& b, bool takes_smallest, std::vector<Resize
 }
 
 std::vector<ResizedAxis> resized_axes(const Builder& b, const Call& call) {
-  const Value x = call["x"];
+  const Buffer x = call["x"];
   Axes axes = call.axes("axes", b.rank(x));
   if (axes.empty()) axes = axes_between(0, b.rank(x));
   const std::vector<double> scales = call.reals("scales");
@@ -132,7 +132,7 @@ Filter filter_of(const Builder& b, const Call& call, const Scale& scale) {
   return filter;
 }
 
-Values resize(Builder& b, const Call& call) {
+Buffers resize(Builder& b, const Call& call) {
   const DType type = call.dtype();
   const std::vector<ResizedAxis> axes = resized_axes(b, call);
   const std::string_view mode = call.word("coordinate_transformation_mode");
@@ -142,7 +142,7 @@ Values resize(Builder& b, const Call& call) {
   const bool picks = call.word("mode") == "nearest";
   if (!picks && type == DType::boolean) fail("bool can be resized only to the nearest");
 
-  Value x = call["x"];
+  Buffer x = call["x"];
   std::vector<std::string> inside;
   for (size_t i = 0; i < axes.size(); ++i) {
     const ResizedAxis& resized = axes[i];
@@ -168,12 +168,12 @@ Values resize(Builder& b, const Call& call) {
 
 /// The taps of each point of the grid along one axis: [batch, ..., taps].
 struct Taps {
-  Value positions;  ///< Negative for a tap that reads the padding of zeros.
-  Value weights;
+  Buffer positions;  ///< Negative for a tap that reads the padding of zeros.
+  Buffer weights;
 };
 
 Taps grid_taps(Builder& b, const Call& call, size_t axis) {
-  const Value grid = call["grid"];
+  const Buffer grid = call["grid"];
   const DType wide = arithmetic_type(call.dtype());
   const size_t last = b.rank(grid) - 1;
   const Expr extent = b.extent(call["x"], axis);
@@ -186,15 +186,15 @@ Taps grid_taps(Builder& b, const Call& call, size_t axis) {
   const int reach = picks ? 1 : filter.radius();
 
   // A point lists its coordinates from the last axis to the first.
-  const Value stated = b.computed_in(wide, slice(b, grid, last, last - axis, 1));
-  Value at = b.map(wide, is_aligned ? "({0} + 1) / 2 * ({1} - 1)" : "(({0} + 1) * {1} - 1) / 2",
-                   stated, extent);
+  const Buffer stated = b.computed_in(wide, slice(b, grid, last, last - axis, 1));
+  Buffer at = b.map(wide, is_aligned ? "({0} + 1) / 2 * ({1} - 1)" : "(({0} + 1) * {1} - 1) / 2",
+                    stated, extent);
   if (padding == "border") {
     at = b.map(wide, "{0} if -{2} <= {0} <= {1} - 1 + {2} else clamp({0}, 0, {1} - 1)", at, extent,
                is_aligned ? 0.0 : 0.5);
   }
-  const Value offsets = b.define(wide, {picks ? 1 : 2 * reach}, "i0 - {}", reach - 1);
-  const Value taps = b.map(wide, picks ? "round({}) + {}" : "floor({}) + {}", at, offsets);
+  const Buffer offsets = b.define(wide, {picks ? 1 : 2 * reach}, "i0 - {}", reach - 1);
+  const Buffer taps = b.map(wide, picks ? "round({}) + {}" : "floor({}) + {}", at, offsets);
   const std::string_view position =
       padding == "zeros"    ? "i64({0}) if 0 <= {0} < {1} else -1"
       : padding == "border" ? "clamp(i64({0}), 0, {1} - 1)"
@@ -204,11 +204,11 @@ Taps grid_taps(Builder& b, const Call& call, size_t axis) {
           b.map(wide, picks ? "1.0" : filter.weight(), b.map(wide, "abs({} - {})", taps, at))};
 }
 
-Values grid_sample(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  const Value grid = call["grid"];
+Buffers grid_sample(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  const Buffer grid = call["grid"];
   const size_t rank = b.rank(x);
-  b.require_rank(x, 3, lang::kMaxRank / 2 + 2, "the input");
+  b.require_rank(x, 3, kMaxRank / 2 + 2, "the input");
   b.require_rank(grid, rank, rank, "'grid'");
   const Dims points = part(b.shape(grid), 1, rank - 1);
   b.require_shape(grid, Dims{b.extent(x, 0)} + points + Dims{rank - 2}, "'grid'");
@@ -228,8 +228,8 @@ Values grid_sample(Builder& b, const Call& call) {
                    ranges.reduce("sum", guarded(read(x, source) + weight, inside, 0)))};
 }
 
-Values affine_grid(Builder& b, const Call& call) {
-  const Value theta = call["theta"];
+Buffers affine_grid(Builder& b, const Call& call) {
+  const Buffer theta = call["theta"];
   const Dims size = call.extents("size");
   if (size.size() != 4 && size.size() != 5) fail("'size' must hold 4 or 5 values");
   const size_t count = size.size() - 2;
@@ -239,9 +239,9 @@ Values affine_grid(Builder& b, const Call& call) {
   std::string sum;
   for (size_t i = 0; i < count; ++i) {
     const Expr& extent = size[count + 1 - i];
-    const Value line = call.flag("align_corners")
-                           ? b.define(wide, {extent}, "2.0 * i0 / max({} - 1, 1) - 1", extent)
-                           : b.define(wide, {extent}, "(2.0 * i0 + 1) / {} - 1", extent);
+    const Buffer line = call.flag("align_corners")
+                            ? b.define(wide, {extent}, "2.0 * i0 / max({} - 1, 1) - 1", extent)
+                            : b.define(wide, {extent}, "(2.0 * i0 + 1) / {} - 1", extent);
     sum += text("{} * {} + ", read(theta, row + Pieces{i}), read(line, {index(count - i)}));
   }
   return {b.define(call.dtype(), Dims{size[0]} + part(size, 2, size.size()) + Dims{count}, "{}{}",

@@ -18,8 +18,8 @@ void require_length(const Dims& list, size_t length, std::string_view name) {
     fail("'{}' holds {} values, but must hold {}", name, list.size(), length);
 }
 
-Values reshape(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers reshape(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   Dims shape = call.extents("shape");
   std::optional<size_t> inferred;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -47,15 +47,15 @@ Values reshape(Builder& b, const Call& call) {
   return {b.reshape(x, shape)};
 }
 
-Values flatten(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers flatten(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const size_t rank = b.rank(x);
   const size_t axis = std::cmp_equal(call.integer("axis"), rank) ? rank : call.axis("axis", rank);
   return {b.reshape(x, {b.count(x, 0, axis), b.count(x, axis, rank)})};
 }
 
-Values squeeze(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers squeeze(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Axes axes = call.axes("axes", b.rank(x));
   Dims shape;
   Pieces subscripts;
@@ -72,8 +72,8 @@ Values squeeze(Builder& b, const Call& call) {
   return {view(b, x, shape, subscripts)};
 }
 
-Values unsqueeze(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers unsqueeze(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   if (!call.has("axes")) fail("'axes' is missing");
   Dims shape(b.rank(x) + call.extents("axes").size(), 1);
   b.require_valid(b.dtype(x), shape);
@@ -87,23 +87,23 @@ Values unsqueeze(Builder& b, const Call& call) {
   return {view(b, x, shape, subscripts)};
 }
 
-Values transpose(Builder& b, const Call& call) {
+Buffers transpose(Builder& b, const Call& call) {
   const size_t rank = b.rank(call["x"]);
   Axes order = call.axes("perm", rank);
   if (order.empty()) order = mapped(axes_between(0, rank), [&](size_t i) { return rank - 1 - i; });
   if (order.size() != rank) fail("'perm' has {} axes, but the input has {}", order.size(), rank);
-  return {program::transpose(b, call["x"], order)};
+  return {ops::transpose(b, call["x"], order)};
 }
 
-Values expand(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers expand(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Dims shape = b.broadcast(b.shape(x), call.extents("shape"));
   if (b.same(shape, b.shape(x))) return {x};
   return {b.define(b.dtype(x), shape, "{}", b.stretched({x}, shape, indices(shape.size())))};
 }
 
-Values tile(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers tile(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Dims repeats = call.extents("repeats");
   require_length(repeats, b.rank(x), "repeats");
   Dims shape = b.shape(x);
@@ -116,12 +116,12 @@ Values tile(Builder& b, const Call& call) {
   return {view(b, x, shape, subscripts)};
 }
 
-Values concat(Builder& b, const Call& call) {
+Buffers concat(Builder& b, const Call& call) {
   return {concatenate(b, call.inputs(), call.axis("axis", b.rank(call["x"])))};
 }
 
-Values split(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers split(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
   const size_t count = call.output_count();
   const Expr extent = b.extent(x, axis);
@@ -143,11 +143,11 @@ Values split(Builder& b, const Call& call) {
   for (const Expr& length : lengths) starts.push_back(b.simplified(starts.back() + length));
   b.require(eq(starts.back(), extent), "the parts {} do not add up to {}", lengths, extent);
   return mapped(axes_between(0, count),
-                [&](size_t i) { return program::slice(b, x, axis, starts[i], lengths[i]); });
+                [&](size_t i) { return ops::slice(b, x, axis, starts[i], lengths[i]); });
 }
 
-Values slice(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers slice(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   if (!call.has("starts")) fail("'starts' is missing");
   const Dims starts = call.extents("starts");
   const Dims ends = call.extents("ends");
@@ -193,8 +193,8 @@ Expr mirrored(const Builder& b, std::string_view mode, const Expr& position, con
   return min(folded, period - folded);
 }
 
-Values pad(Builder& b, const Call& call) {
-  Value x = call["x"];
+Buffers pad(Builder& b, const Call& call) {
+  Buffer x = call["x"];
   const size_t rank = b.rank(x);
   const Axes axes = axes_or_first(call, rank, rank);
   const Dims amounts = call.extents("pads");
@@ -207,15 +207,15 @@ Values pad(Builder& b, const Call& call) {
   const std::string_view mode = call.word("mode");
   if (mode == "constant") {
     if (call.has("value")) {
-      return {program::pad(b, x, paddings, text("{}({})", b.dtype(x), call.real("value")))};
+      return {ops::pad(b, x, paddings, text("{}({})", b.dtype(x), call.real("value")))};
     }
-    const std::optional<Value> filler = call.optional("constant_value");
-    return {program::pad(b, x, paddings, filler ? b.scalar(*filler) : zero(b.dtype(x)))};
+    const std::optional<Buffer> filler = call.optional("constant_value");
+    return {ops::pad(b, x, paddings, filler ? b.scalar(*filler) : zero(b.dtype(x)))};
   }
   const auto cuts = mapped(paddings, [](const Padding& padding) {
     return Padding{min(padding.before, 0), min(padding.after, 0)};
   });
-  x = program::pad(b, x, cuts, 0);
+  x = ops::pad(b, x, cuts, 0);
   Dims shape = b.shape(x);
   Pieces subscripts = indices(rank);
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -228,8 +228,8 @@ Values pad(Builder& b, const Call& call) {
   return {view(b, x, shape, subscripts)};
 }
 
-Values center_crop_pad(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers center_crop_pad(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   const Axes axes = axes_or_first(call, b.rank(x), b.rank(x));
   const Dims target = call.extents("shape");
   require_length(target, axes.size(), "shape");
@@ -239,7 +239,7 @@ Values center_crop_pad(Builder& b, const Call& call) {
     const Expr before = floor_div(max(growth, 0), 2) - floor_div(max(0 - growth, 0), 2);
     paddings[axes[i]] = {before, growth - before};
   }
-  return {program::pad(b, x, paddings, zero(b.dtype(x)))};
+  return {ops::pad(b, x, paddings, zero(b.dtype(x)))};
 }
 
 Expr block_of(const Builder& b, const Call& call) {
@@ -249,7 +249,7 @@ Expr block_of(const Builder& b, const Call& call) {
   return block;
 }
 
-Values depth_to_space(Builder& b, const Call& call) {
+Buffers depth_to_space(Builder& b, const Call& call) {
   const Expr block = block_of(b, call);
   const Dims own = b.shape(call["x"]);
   const Expr channels = b.divided(own[1], block * block, "the number of channels");
@@ -260,7 +260,7 @@ Values depth_to_space(Builder& b, const Call& call) {
                {index(0), channel, floor_div(index(2), block), floor_div(index(3), block)})};
 }
 
-Values space_to_depth(Builder& b, const Call& call) {
+Buffers space_to_depth(Builder& b, const Call& call) {
   const Expr block = block_of(b, call);
   const Dims own = b.shape(call["x"]);
   const bool is_channel_first = call.word("mode") == "CRD";

@@ -9,7 +9,7 @@ namespace tw::onnx {
 namespace {
 
 /// A sum of cosines, with alternating signs.
-Value window(Builder& b, const Call& call, double a0, double a1, double a2) {
+Buffer window(Builder& b, const Call& call, double a0, double a1, double a2) {
   const DType type = call.type("output_datatype", DType::f32);
   const Expr size = call.extent("size");
   const std::string angle =
@@ -18,9 +18,9 @@ Value window(Builder& b, const Call& call, double a0, double a1, double a2) {
                   angle);
 }
 
-Values hann(Builder& b, const Call& call) { return {window(b, call, 0.5, 0.5, 0)}; }
-Values blackman(Builder& b, const Call& call) { return {window(b, call, 0.42, 0.5, 0.08)}; }
-Values hamming(Builder& b, const Call& call) {
+Buffers hann(Builder& b, const Call& call) { return {window(b, call, 0.5, 0.5, 0)}; }
+Buffers blackman(Builder& b, const Call& call) { return {window(b, call, 0.42, 0.5, 0.08)}; }
+Buffers hamming(Builder& b, const Call& call) {
   if (call.opset() < 29) return {window(b, call, 25.0 / 46, 21.0 / 46, 0)};
   return {window(b, call, call.real("alpha"), call.real("beta"), 0)};
 }
@@ -28,17 +28,17 @@ Values hamming(Builder& b, const Call& call) {
 /// The transform of `length` points along `axis`, as a product with a table. The last axis holds
 /// the real part, and then the imaginary one if there is one. `weight` is a formula over a term,
 /// `i0`.
-Value transform(Builder& b, Value x, size_t axis, const Expr& length, const Expr& results,
-                int parts, bool is_inverse, const std::string& weight) {
+Buffer transform(Builder& b, const Buffer& x, size_t axis, const Expr& length, const Expr& results,
+                 int parts, bool is_inverse, const std::string& weight) {
   const size_t last = b.rank(x) - 1;
   const Expr given = b.extent(x, last);
   b.require(eq(min(max(given, 1), 2), given), "the last axis of {} must be 1 or 2", b.shape(x));
   b.require(lt(0, length), "the length of the transform is {}", length);
   const Expr terms = b.simplified(min(b.extent(x, axis), length));
   // In f64, so that what cancels is far below the result's last bit.
-  const Value angles = b.define(DType::f64, {terms, results}, "{} * f64(i0 * i1 % {}) / {}",
-                                (is_inverse ? 2 : -2) * std::numbers::pi, length, length);
-  const Value table =
+  const Buffer angles = b.define(DType::f64, {terms, results}, "{} * f64(i0 * i1 % {}) / {}",
+                                 (is_inverse ? 2 : -2) * std::numbers::pi, length, length);
+  const Buffer table =
       b.define(DType::f64, {terms, results, given, parts},
                "{1} * (cos({0}) if i2 == i3 else sin({0}) if i3 == 1 else -sin({0}))",
                read(angles, indices(2)), weight);
@@ -55,9 +55,9 @@ Value transform(Builder& b, Value x, size_t axis, const Expr& length, const Expr
   return b.define(DType::f64, shape, "{}", ranges.reduce("sum", product));
 }
 
-Values fourier(Builder& b, const Call& call) {
-  const Value x = call["x"];
-  b.require_rank(x, 2, lang::kMaxRank, "the input");
+Buffers fourier(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
+  b.require_rank(x, 2, kMaxRank, "the input");
   const size_t rank = b.rank(x);
   const size_t axis = call.opset() >= 20 && !call.has("axis") ? rank - 2 : call.axis("axis", rank);
   if (axis + 1 == rank) fail("'axis' cannot be the last");
@@ -73,22 +73,22 @@ Values fourier(Builder& b, const Call& call) {
   if (is_real)
     weight = text("(1 if i0 == 0 or 2 * i0 == {0} else 2 if 2 * i0 < {0} else 0)", length);
   const Expr results = call.flag("onesided") && !is_inverse ? half : length;
-  const Value sums = transform(b, x, axis, length, results, is_real ? 1 : 2, is_inverse, weight);
+  const Buffer sums = transform(b, x, axis, length, results, is_real ? 1 : 2, is_inverse, weight);
   return {b.cast(call.dtype(), is_inverse ? b.map(DType::f64, "{} / {}", sums, length) : sums)};
 }
 
-Values short_time_fourier(Builder& b, const Call& call) {
-  const Value x = call["x"];
+Buffers short_time_fourier(Builder& b, const Call& call) {
+  const Buffer x = call["x"];
   b.require_rank(x, 3, 3, "the input");
   const Dims own = b.shape(x);
-  const std::optional<Value> taper = call.optional("window");
+  const std::optional<Buffer> taper = call.optional("window");
   const Expr length = call.has("frame_length") ? call.extent("frame_length")
                       : taper                  ? b.count(*taper)
                                                : own[1];
   const Expr step = call.extent("frame_step");
   b.require(lt(0, step), "'frame_step' is {}", step);
-  Value frames = view(b, x, {own[0], floor_div(own[1] - length, step) + 1, length, own[2]},
-                      {index(0), index(1) * step + index(2), index(3)});
+  Buffer frames = view(b, x, {own[0], floor_div(own[1] - length, step) + 1, length, own[2]},
+                       {index(0), index(1) * step + index(2), index(3)});
   if (taper) {
     b.require_shape(*taper, {length}, "'window'");
     frames = b.map(arithmetic_type(call.dtype()), "{} * {}", frames, Aligned{*taper, 2});

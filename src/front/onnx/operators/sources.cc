@@ -7,8 +7,8 @@
 namespace tw::onnx {
 namespace {
 
-Values constant(Builder&, const Call& call) {
-  Values given;
+Buffers constant(Builder&, const Call& call) {
+  Buffers given;
   for (const Parameter& attribute : parse_parameters(call.op().attributes)) {
     if (call.has(attribute.name)) given.push_back(call.constant(attribute.name));
   }
@@ -16,14 +16,14 @@ Values constant(Builder&, const Call& call) {
   return given;
 }
 
-Values constant_of_shape(Builder& b, const Call& call) {
+Buffers constant_of_shape(Builder& b, const Call& call) {
   const Dims shape = call.extents("shape");
   if (!call.has("value")) return {b.define(DType::f32, shape, "0.0")};
-  const Value value = call.constant("value");
+  const Buffer value = call.constant("value");
   return {b.define(b.dtype(value), shape, "{}", b.scalar(value))};
 }
 
-Values shape(Builder& b, const Call& call) {
+Buffers shape(Builder& b, const Call& call) {
   const auto rank = static_cast<int64_t>(b.rank(call["x"]));
   const auto bound = [&](std::string_view name, int64_t fallback) {
     const int64_t stated = call.has(name) ? call.integer(name) : fallback;
@@ -39,12 +39,12 @@ Values shape(Builder& b, const Call& call) {
                    extents.empty() ? 0 : extents.back())};
 }
 
-Values size(Builder& b, const Call& call) {
+Buffers size(Builder& b, const Call& call) {
   return {b.define(DType::i64, {}, "{}", b.count(call["x"]))};
 }
 
 /// The one element of `value`, if it is a whole number of a size that indices can have.
-std::optional<Expr> as_whole(Builder& b, Value value) {
+std::optional<Expr> as_whole(Builder& b, const Buffer& value) {
   constexpr int64_t kLimit = int64_t{1} << 60;
   b.require(eq(b.count(value), 1), "a bound of shape {} is not a single value", b.shape(value));
   const Element element = b.elements(value)[0];
@@ -56,7 +56,7 @@ std::optional<Expr> as_whole(Builder& b, Value value) {
   return is_float(element.dtype) ? static_cast<int64_t>(number) : element.number.whole;
 }
 
-Values range(Builder& b, const Call& call) {
+Buffers range(Builder& b, const Call& call) {
   const DType type = call.dtype();
   const std::optional<Expr> start = as_whole(b, call["start"]);
   const std::optional<Expr> limit = as_whole(b, call["limit"]);
@@ -77,15 +77,15 @@ Values range(Builder& b, const Call& call) {
       b.define(type, {static_cast<int64_t>(std::max(count, 0.0))}, "{} + i0 * {}", first, step)};
 }
 
-Values eye_like(Builder& b, const Call& call) {
+Buffers eye_like(Builder& b, const Call& call) {
   b.require_rank(call["x"], 2, 2, "the input");
   const DType type = call.type("dtype", call.dtype());
   return {b.define(type, b.shape(call["x"]), "{}(i1 - i0 == {})", type, call.extent("k"))};
 }
 
-Values one_hot(Builder& b, const Call& call) {
-  const Value positions = b.cast(DType::i64, call["indices"]);
-  const Value values = call["values"];
+Buffers one_hot(Builder& b, const Call& call) {
+  const Buffer positions = b.cast(DType::i64, call["indices"]);
+  const Buffer values = call["values"];
   b.require_shape(values, {2}, "'values'");
   const size_t rank = b.rank(positions);
   const size_t axis = call.axis("axis", rank + 1);
@@ -98,9 +98,9 @@ Values one_hot(Builder& b, const Call& call) {
                    "{0}[1] if {1} else {0}[0]", values, is_hot)};
 }
 
-Values identity(Builder&, const Call& call) { return {call["x"]}; }
+Buffers identity(Builder&, const Call& call) { return {call["x"]}; }
 
-Values dropout(Builder& b, const Call& call) {
+Buffers dropout(Builder& b, const Call& call) {
   if (call.flag("training_mode") && (!call.has("ratio") || call.real("ratio") != 0)) {
     fail("training, which draws random numbers, is not supported");
   }
@@ -109,7 +109,7 @@ Values dropout(Builder& b, const Call& call) {
   return {call["x"], b.define(mask, b.shape(call["x"]), "{}(1)", mask)};
 }
 
-Values branch(Builder& b, const Call& call) {
+Buffers branch(Builder& b, const Call& call) {
   const Expr condition = call.extent("condition");
   if (!as_int(condition)) b.fail_over_range("its condition differs within the ranges", condition);
   return call.branch(is_const(condition, 0) ? "else_branch" : "then_branch");

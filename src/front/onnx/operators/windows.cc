@@ -41,7 +41,7 @@ Windows stated_windows(const Builder& b, const Call& call, const Dims& taps) {
   });
 }
 
-Windows sliding_windows(const Builder& b, const Call& call, Value x, const Dims& taps) {
+Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, const Dims& taps) {
   if (taps.empty()) fail("'kernel_shape' is missing");
   b.require_rank(x, taps.size() + 2, taps.size() + 2, "the input");
   Windows windows = stated_windows(b, call, taps);
@@ -71,8 +71,8 @@ Windows sliding_windows(const Builder& b, const Call& call, Value x, const Dims&
   return windows;
 }
 
-Dims taps_of(const Builder& b, const Call& call, Value x, Value weights) {
-  b.require_rank(x, 3, lang::kMaxRank / 2 + 2, "the input");
+Dims taps_of(const Builder& b, const Call& call, const Buffer& x, const Buffer& weights) {
+  b.require_rank(x, 3, kMaxRank / 2 + 2, "the input");
   b.require_rank(weights, b.rank(x), b.rank(x), "the weights' tensor");
   Dims taps = part(b.shape(weights), 2, b.rank(x));
   const Dims stated = call.extents("kernel_shape");

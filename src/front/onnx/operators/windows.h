@@ -12,8 +12,8 @@ constexpr std::string_view kConvolutionAttributes =
 /// A window for each of `taps`, with the stated strides, dilations and pads, but no places yet.
 Windows stated_windows(const Builder& b, const Call& call, const Dims& taps);
 /// The same as they slide over `x`, which is [batch, channels, ...].
-Windows sliding_windows(const Builder& b, const Call& call, Value x, const Dims& taps);
+Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, const Dims& taps);
 /// The taps of a convolution's weights, which must fit the input and "kernel_shape".
-Dims taps_of(const Builder& b, const Call& call, Value x, Value weights);
+Dims taps_of(const Builder& b, const Call& call, const Buffer& x, const Buffer& weights);
 
 }  // namespace tw::onnx

@@ -1,0 +1,174 @@
+#include "program/dataflow.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "analysis/contraction.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+/// `O` is an op, and `f` may change the formulas if that is not const.
+template <class O, class F>
+void each_formula(O& op, const F& f) {
+  if (auto* define = op.template as<Define>()) f(define->value);
+  auto* update = op.template as<Update>();
+  if (update == nullptr) return;
+  for (auto& range : update->over) {
+    if (range.start.defined()) f(range.start);
+    f(range.end);
+  }
+  f(update->target);
+  f(update->value);
+}
+
+}  // namespace
+
+std::vector<Expr> formulas_of(const Op& op) {
+  std::vector<Expr> formulas;
+  each_formula(op, [&](const Expr& formula) { formulas.push_back(formula); });
+  return formulas;
+}
+
+Buffer source_of(const Op& op) {
+  if (const auto* view = op.as<View>()) return view->source;
+  const auto* update = op.as<Update>();
+  return update != nullptr ? update->old : Buffer();
+}
+
+Buffer storage_of(const Program& program, Buffer tensor) {
+  while (source_of(program[tensor]).defined()) tensor = source_of(program[tensor]);
+  return tensor;
+}
+
+std::vector<Buffer> operands_of(const Op& op) {
+  std::vector<Buffer> operands;
+  if (const Buffer source = source_of(op); source.defined()) operands.push_back(source);
+  each_formula(op, [&](const Expr& formula) {
+    for (const Load* read : reads_of(formula)) {
+      if (read->buffer != op.tensor) add_once(operands, read->buffer);
+    }
+  });
+  return operands;
+}
+
+Op with_tensors(Op op, FunctionRef<Buffer(const Buffer&)> replace) {
+  op.tensor = replace(op.tensor);
+  if (auto* view = op.as<View>()) view->source = replace(view->source);
+  if (auto* update = op.as<Update>(); update != nullptr && update->old.defined())
+    update->old = replace(update->old);
+  each_formula(op, [&](Expr& formula) {
+    formula = rewrite_reads(std::move(formula), [&](const Load& read) {
+      const Buffer now = replace(read.buffer);
+      return now == read.buffer ? std::nullopt : std::optional(element(now, read.indices));
+    });
+  });
+  return op;
+}
+
+bool is_map(const Op& op) {
+  const auto* define = op.as<Define>();
+  return define != nullptr && !has_node<Reduce>(define->value) && !reads(define->value, op.tensor);
+}
+
+bool is_ordered(const Op& op) {
+  const auto* define = op.as<Define>();
+  if (define == nullptr) return op.as<Update>() != nullptr;
+  bool sorts = false;
+  visit<Reduce>(define->value, [&](const Reduce& node) { sorts = sorts || is_sort(node.reducer); });
+  return sorts || reads(define->value, op.tensor);
+}
+
+const Reduce* reduction_of(const Op& op) {
+  const auto* define = op.as<Define>();
+  const Reduce* reduction = define != nullptr ? define->value.as<Reduce>() : nullptr;
+  return reduction != nullptr && !is_ordered(op) ? reduction : nullptr;
+}
+
+const Binary* summed_product(const Op& op) {
+  const Reduce* sum = reduction_of(op);
+  return sum != nullptr && sum->reducer == Reducer::sum ? as_binary(sum->term, BinaryOp::mul)
+                                                        : nullptr;
+}
+
+bool is_contraction(const Op& op) {
+  const Reduce* reduction = reduction_of(op);
+  const auto variables = [](const IndexRanges& ranges) {
+    return mapped(ranges, [](const IndexRange& range) { return range.var; });
+  };
+  return reduction != nullptr && reuse_in(reduction->term, variables(op.as<Define>()->axes),
+                                          variables(reduction->ranges)) != Reuse::none;
+}
+
+bool is_reduced(const Expr& e, const Reduce& over) { return !axes_in(over.ranges, e).empty(); }
+
+Expr through_maps(const Program& program, Expr e) {
+  const auto* read = e.as<Load>();
+  // An index that is data must be checked against the extent of the tensor that it was for.
+  if (read == nullptr || !is_map(program[read->buffer]) || reads_of(e).size() > 1) return e;
+  return through_maps(program, value_at(*program[read->buffer].as<Define>(), read->indices));
+}
+
+Op copy_of(const Op& op, DType dtype) {
+  return defining({op.tensor->name, dtype, op.tensor->shape}, op.label, [&](const Dims& indices) {
+    return as_stored(dtype, element(op.tensor, indices));
+  });
+}
+
+std::map<Buffer, Uses> uses_of(const Program& program) {
+  std::map<Buffer, Uses> uses;
+  for (const Output& output : program.outputs) uses[output.tensor].is_pinned = true;
+  for (const Op& op : std::views::reverse(program.ops())) {
+    Uses& own = uses[op.tensor];
+    if (!own.is_used()) continue;
+    std::ranges::reverse(own.readers);
+    for (const Buffer& operand : operands_of(op)) uses[operand].readers.push_back(op.tensor);
+    if (const Buffer source = source_of(op); source.defined()) uses[source].is_pinned = true;
+  }
+  return uses;
+}
+
+bool Constancy::operator()(const Buffer& tensor) {
+  const size_t position = program_.position_of(tensor);
+  while (known_.size() <= position) {
+    const Op& op = program_.ops()[known_.size()];
+    std::vector<Expr> parts = formulas_of(op);
+    append(parts, op.tensor->shape);
+    const auto is_used = [&](const Size& size) {
+      return any_of(parts, [&](const Expr& part) { return uses(part, size.var); });
+    };
+    known_.push_back(op.as<Input>() == nullptr && all_of(operands_of(op), std::ref(*this)) &&
+                     !any_of(program_.sizes, is_used));
+  }
+  return known_[position];
+}
+
+Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) {
+  const std::map<Buffer, Uses> uses = uses_of(program);
+  Program made = program.without_ops();
+  std::map<Buffer, Buffer> now;
+  const auto replace = [&](const Buffer& tensor) {
+    return now.emplace(tensor, tensor).first->second;
+  };
+  for (const Op& op : program.ops()) {
+    if (uses.at(op.tensor).is_used() || op.as<Input>() != nullptr)
+      now[op.tensor] = make(made, with_tensors(op, replace));
+  }
+  for (const auto& [name, tensor, overwrites] : program.outputs)
+    made.outputs.push_back(
+        {name, now.at(tensor), overwrites.defined() ? now.at(overwrites) : overwrites});
+  return made;
+}
+
+Program with_ops(const Program& program, std::vector<Op> ops) {
+  Program made = program.without_ops();
+  for (Op& op : ops) made.add(std::move(op));
+  made.outputs = program.outputs;
+  for (Output& output : made.outputs)
+    output.tensor = made.ops()[program.position_of(output.tensor)].tensor;
+  return made;
+}
+
+}  // namespace tw::program

@@ -1,0 +1,70 @@
+// What passes need to know of a whole program, and how they make a new one.
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "program/formulas.h"
+
+namespace tw::program {
+
+/// An op's bounds, its target and its value.
+std::vector<Expr> formulas_of(const Op& op);
+/// The tensor in whose memory a view or an update lies; else none.
+Buffer source_of(const Op& op);
+/// The same, followed to one that has memory of its own.
+Buffer storage_of(const Program& program, Buffer tensor);
+/// The tensors that an op needs, each once and without its own.
+std::vector<Buffer> operands_of(const Op& op);
+/// With another tensor, of the same shape, for each that it defines or needs.
+Op with_tensors(Op op, FunctionRef<Buffer(const Buffer&)> replace);
+
+/// A definition with no reduction, that does not read itself.
+bool is_map(const Op& op);
+/// An op whose elements cannot be computed apart or in another order: an update, a scan or a sort.
+bool is_ordered(const Op& op);
+/// The reduction, if the op is one and nothing else, and is not ordered.
+const Reduce* reduction_of(const Op& op);
+/// The product, if that reduction is a sum of one.
+const Binary* summed_product(const Op& op);
+/// Whether it is a reduction over two operands that move differently with the result, so that at
+/// least one is used many times: a product or a convolution, as opposed to a norm or a pool.
+bool is_contraction(const Op& op);
+/// Whether `e` uses an index of the reduction.
+bool is_reduced(const Expr& e, const Reduce& over);
+/// The formula that `e` stands for, as far as it is a read of a map that does not round.
+Expr through_maps(const Program& program, Expr e);
+/// An op that gives a new tensor, of that type, the elements of `op`'s.
+Op copy_of(const Op& op, DType dtype);
+
+struct Uses {
+  std::vector<Buffer> readers;  ///< In order, each once.
+  /// It must lie whole in memory, row-major: it is an output, or is viewed or updated.
+  bool is_pinned = false;
+
+  bool is_used() const { return is_pinned || !readers.empty(); }
+  bool is_private() const { return readers.size() == 1 && !is_pinned; }
+};
+/// Ops that no output depends on count as no readers.
+std::map<Buffer, Uses> uses_of(const Program& program);
+
+/// Whether a tensor depends on no input and no size. Answers are kept as the program grows.
+class Constancy {
+ public:
+  explicit Constancy(const Program& program) : program_(program) {}
+  bool operator()(const Buffer& tensor);
+
+ private:
+  const Program& program_;
+  std::vector<bool> known_;
+};
+
+/// Makes a program from another, op by op, leaving out those that no output depends on. `make` gets
+/// each with its reads already turned to the new program, and says which tensor stands for its own.
+/// Inputs stay, in their order.
+Program rebuild(const Program& program, FunctionRef<Buffer(Program& made, Op op)> make);
+/// The same outputs, from these ops in the places of the program's own.
+Program with_ops(const Program& program, std::vector<Op> ops);
+
+}  // namespace tw::program

@@ -1,0 +1,56 @@
+// Where the parts of a program stand in the text that it was written as, for messages.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "ir/expr.h"
+#include "support/source_text.h"
+
+namespace tw::program {
+
+struct Origin {
+  Offset at = 0;
+  std::string spelling;  ///< As it was written; a long one is cut short.
+};
+
+/// One index may stand in many places, so a part is known by what holds it and its place there.
+class Origins {
+ public:
+  /// A part is one of these, or the number of a subscript or of a tensor's dimension.
+  static constexpr int kWhole = -1;
+  static constexpr int kStart = 0;  ///< Of the range of an index, as is the next.
+  static constexpr int kEnd = 1;
+
+  explicit Origins(SourceText text) : text_(std::move(text)) {}
+
+  const SourceText& text() const { return text_; }
+  /// The same however the text was laid out or commented.
+  std::string canonical_text;
+
+  void note(const Expr& holder, int part, Origin origin) {
+    of_exprs_[{holder.address(), part}] = {holder, std::move(origin)};
+  }
+  void note(const Buffer& tensor, int part, Origin origin) {
+    of_tensors_[{tensor->id, part}] = std::move(origin);
+  }
+
+  /// `otherwise` stands for a part that was not written so, but made by a pass.
+  Origin find(const Expr& holder, int part = kWhole, const Origin& otherwise = {}) const {
+    const auto found = of_exprs_.find({holder.address(), part});
+    return found != of_exprs_.end() ? found->second.second : otherwise;
+  }
+  Origin find(const Buffer& tensor, int part = kWhole) const {
+    const auto found = of_tensors_.find({tensor->id, part});
+    return found != of_tensors_.end() ? found->second : Origin();
+  }
+
+ private:
+  SourceText text_;
+  // It holds each node, so that no other gets its address.
+  std::map<std::pair<const void*, int>, std::pair<Expr, Origin>> of_exprs_;
+  std::map<std::pair<uint64_t, int>, Origin> of_tensors_;
+};
+
+}  // namespace tw::program

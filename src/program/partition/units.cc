@@ -1,0 +1,111 @@
+#include "program/partition/units.h"
+
+#include <algorithm>
+
+#include "ir/rewrite.h"
+#include "ir/verify.h"
+#include "program/dataflow.h"
+#include "program/passes/passes.h"
+#include "program/print.h"
+#include "program/verify.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+/// Constants, but for the copies that a call has to make in an output or before an update.
+std::set<Buffer> find_folded(const Program& program) {
+  Constancy is_constant(program);
+  std::set<Buffer> folded;
+  for (const Op& op : program.ops()) {
+    if (is_constant(op.tensor)) {
+      folded.insert(op.tensor);
+    } else if (op.as<Update>() != nullptr) {
+      folded.erase(storage_of(program, op.tensor));
+    }
+  }
+  for (const Output& output : program.outputs) folded.erase(storage_of(program, output.tensor));
+  return folded;
+}
+
+/// The group as a program of its own.
+Program extract(const Program& program, const Group& group) {
+  Program kernel = program.without_ops();
+  std::set<Buffer> known(group.begin(), group.end());
+  for (const Buffer& member : group) {
+    for (const Buffer& operand : operands_of(program[member])) {
+      if (known.insert(operand).second)
+        kernel.add({operand, "", Input{storage_of(program, operand)}});
+    }
+    kernel.add(program[member]);
+  }
+  kernel.outputs = {{"y", group.back(), source_of(program[group.back()])}};
+  return kernel;
+}
+
+/// With just the inputs and sizes that it uses. Its inputs are "x0", "x1", ..., its stages "s0",
+/// "s1", ... and its result "y".
+Program with_canonical_names(const Program& kernel) {
+  const Output& result = kernel.outputs[0];
+  const std::map<Buffer, Uses> uses = uses_of(kernel);
+  Program named;
+  named.name = kUnitName;
+  std::map<Buffer, Buffer> now;
+  std::vector<Expr> parts;
+  const auto add = [&](const Op& op, std::string name) {
+    now[op.tensor] = Buffer(std::move(name), op.tensor->dtype, op.tensor->shape);
+    named.add(with_tensors(op, [&](const Buffer& tensor) { return now.at(tensor); }));
+    append(parts, op.tensor->shape);
+    append(parts, formulas_of(op));
+  };
+  for (const Op& op : kernel.ops()) {
+    if (op.as<Input>() != nullptr && uses.at(op.tensor).is_used() && op.tensor != result.overwrites)
+      add(op, fmt::format("x{}", named.ops().size()));
+  }
+  const bool updates = result.overwrites.defined();
+  if (updates) add(kernel[result.overwrites], "y");
+  for (int stages = 0; const Op& op : kernel.ops()) {
+    if (op.as<Input>() == nullptr)
+      add(op, op.tensor == result.tensor ? "y" : fmt::format("s{}", stages++));
+  }
+  named.outputs = {{"y", now.at(result.tensor), updates ? now.at(result.overwrites) : Buffer()}};
+  named.sizes = filtered(kernel.sizes, [&](const Size& size) {
+    return any_of(parts, [&](const Expr& part) { return tw::uses(part, size.var); });
+  });
+  return named;
+}
+
+/// That of its first contraction or else its last op, and how many other labels it has.
+std::string label_of(const Program& program, const Group& group) {
+  const auto main =
+      std::ranges::find_if(group, [&](const Buffer& own) { return is_contraction(program[own]); });
+  std::set<std::string> labels;
+  for (const Buffer& member : group) labels.insert(program[member].label);
+  const std::string& label = program[main == group.end() ? group.back() : *main].label;
+  return labels.size() == 1 ? label : fmt::format("{} and {} more", label, labels.size() - 1);
+}
+
+}  // namespace
+
+std::vector<Unit> partition(const Program& program) {
+  const std::set<Buffer> folded = find_folded(program);
+  return mapped(group_ops(program, folded), [&](const Group& group) {
+    const Program kernel =
+        with_canonical_names(split_input_axes(merge_axes(inline_maps(extract(program, group)))));
+    if (verification_enabled()) verify(kernel);
+    Unit unit = {.text = to_text(kernel),
+                 .label = label_of(program, group),
+                 .is_folded = folded.contains(group.back())};
+    for (const Op& op : kernel.ops()) {
+      const auto* input = op.as<Input>();
+      if (input == nullptr || op.tensor == kernel.outputs[0].overwrites) continue;
+      unit.operands.push_back(input->memory);
+      if (folded.contains(input->memory) && !unit.is_folded) unit.constants.insert(op.tensor->name);
+    }
+    unit.glossary = Glossary(program, group, unit.operands, unit.label);
+    unit.operands.push_back(storage_of(program, group.back()));
+    return unit;
+  });
+}
+
+}  // namespace tw::program

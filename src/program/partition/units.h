@@ -1,0 +1,27 @@
+// A program cut into units, each of which is a kernel in the language that users write.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "program/partition/glossary.h"
+
+namespace tw::program {
+
+struct Unit {
+  /// It names nothing of the program but its sizes, so equal computations have equal texts.
+  std::string text;
+  std::string label;
+  /// For each parameter, the tensor whose memory it is. The one that it writes is last.
+  std::vector<Buffer> operands;
+  std::set<std::string> constants;  ///< The parameters that are the same in every call.
+  /// It runs once, before any call, and what it writes is a constant from then on.
+  bool is_folded = false;
+  Glossary glossary;
+};
+
+/// In an order that they can run in. The program has been through `optimize`.
+std::vector<Unit> partition(const Program& program);
+
+}  // namespace tw::program

@@ -1,0 +1,254 @@
+// Across kernels, what "program/stages/deferred_checks.h" does within one.
+#include <ranges>
+
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "program/dataflow.h"
+#include "program/faults.h"
+#include "program/index_facts.h"
+#include "program/passes/passes.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+// A longer fault is a tensor of its own, and is not written into each reader's.
+constexpr int64_t kLongestFault = 32;
+
+IndexRanges ranges_of(const Op& op) {
+  if (const auto* define = op.as<Define>()) return define->axes;
+  const auto* update = op.as<Update>();
+  return update != nullptr ? update->over : new_axes(op.tensor->shape);
+}
+
+/// The tensors of which the outputs are known to use every element. An update, a scan and a sort
+/// count as such, since they are never fused.
+class WholeUse {
+ public:
+  explicit WholeUse(const Program& program) : program_(program), facts_(program.facts()) {
+    for (const Output& output : program.outputs) whole_.insert(output.tensor);
+    const std::map<Buffer, Uses> uses = uses_of(program);
+    for (const Op& op : std::views::reverse(program.ops())) {
+      if (is_ordered(op) && uses.at(op.tensor).is_used()) whole_.insert(op.tensor);
+      if (!whole_.contains(op.tensor)) continue;
+      if (const Buffer source = source_of(op); source.defined()) whole_.insert(source);
+      if (const auto* define = op.as<Define>()) note_reads(define->value, define->axes);
+      if (const auto* update = op.as<Update>()) {
+        note_reads(update->value, update->over);
+        note_reads(update->target, update->over);
+      }
+    }
+  }
+
+  bool operator()(const Buffer& tensor) const { return whole_.contains(tensor); }
+
+ private:
+  void note_reads(const Expr& e, IndexRanges ranges) {
+    if (const auto* choice = e.as<Select>()) {
+      note_reads(choice->condition, std::move(ranges));
+    } else if (const auto* reduction = e.as<Reduce>()) {
+      append(ranges, reduction->ranges);
+      note_reads(reduction->term, std::move(ranges));
+    } else {
+      const auto* read = e.as<Load>();
+      if (read != nullptr && !whole_.contains(read->buffer) && reads_all(*read, ranges))
+        whole_.insert(read->buffer);
+      each_child(e, [&](const Expr& child) { note_reads(child, ranges); });
+    }
+  }
+
+  bool reads_all(const Load& read, IndexRanges ranges) {
+    const Dims& shape = read.buffer->shape;
+    const Facts::Scope scope(facts_);
+    const auto reaches = [&](const IndexRange& range, const Expr& least) {
+      const std::optional<Expr> extent = fixed_extent(program_, range);
+      return extent && facts_.proves(le(least, *extent));
+    };
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (is_const(shape[axis], 1)) continue;
+      if (!as_int(shape[axis])) facts_.assume(lt(0, shape[axis]));
+      const std::optional<size_t> own = axis_of(ranges, read.indices[axis]);
+      if (!own || !reaches(ranges[*own], shape[axis])) return false;
+      ranges.erase(ranges.begin() + static_cast<ptrdiff_t>(*own));
+    }
+    return all_of(ranges, [&](const IndexRange& range) { return reaches(range, 1); });
+  }
+
+  const Program& program_;
+  Facts facts_;
+  std::set<Buffer> whole_;
+};
+
+class CheckDeferrer {
+ public:
+  explicit CheckDeferrer(const Program& program) : program_(program), is_whole_(program) {}
+
+  Program run() && {
+    Program result =
+        rebuild(program_, [&](Program& made, Op op) { return make(made, std::move(op)); });
+    if (worst_.empty()) return result;
+    const Expr worst =
+        cast(DType::i64, materialized(result, checks_.back().label, {}, greatest(worst_)));
+    // Each check is made by a read just past the end of an axis like its own.
+    for (int64_t count = 1; const auto& [label, extent] : checks_) {
+      const auto add = [&, label = label](const Dims& shape, const Expr& value) {
+        return result.add(defining(result.new_tensor(DType::u8, shape), label,
+                                   [&](const Dims&) { return value; }));
+      };
+      const Expr zero = number(DType::u8, 0);
+      const Expr own = number(DType::i64, count++);
+      const Expr past = binary(BinaryOp::add, binary(BinaryOp::sub, worst, own), widened(extent));
+      const Expr check = select(eq(worst, own), element(add({extent}, zero), {past}), zero);
+      result.outputs.push_back({"", add({}, check)});
+    }
+    return result;
+  }
+
+ private:
+  struct Check {
+    std::string label;
+    Expr extent;
+  };
+
+  Buffer make(Program& made, Op op) {
+    const auto is_given = [&](const Buffer& operand) { return given_.contains(operand); };
+    if (op.as<Input>() != nullptr || any_of(operands_of(op), is_given)) given_.insert(op.tensor);
+    label_ = op.label;
+    defers_ = !is_whole_(op.tensor);
+    const IndexRanges ranges = ranges_of(op);
+    Faults faults;
+    if (const auto* view = op.as<View>(); view != nullptr && faults_.contains(view->source)) {
+      faults = {viewed(ranges, view->source)};
+    } else if (auto* define = op.as<Define>()) {
+      define->value = clamped(define->value, faults);
+    } else if (auto* update = op.as<Update>()) {
+      update->value = clamped(update->value, faults);
+      update->target = clamped(update->target, faults);
+    }
+    Buffer tensor = made.add(std::move(op));
+    if (faults.empty()) return tensor;
+    const Expr fault = greatest(faults);
+    const std::string& label = checks_.back().label;
+    if (!defers_) {
+      worst_.push_back(materialized(made, label, {}, over(ranges, fault)));
+    } else {
+      const bool is_short = !has_node<Reduce>(fault) && node_count(fault) <= kLongestFault;
+      faults_[tensor] = {ranges, is_short ? fault : materialized(made, label, ranges, fault)};
+    }
+    return tensor;
+  }
+
+  /// The greatest that `fault` is over the ranges.
+  Expr over(const IndexRanges& ranges, Expr fault) const {
+    IndexRanges kept;
+    for (const IndexRange& range : ranges) {
+      const std::optional<Expr> extent = fixed_extent(program_, range);
+      const auto is_bounded_by_it = [&](const IndexRange& other) {
+        return uses(other.start, range.var) || uses(other.end, range.var);
+      };
+      if (!extent || uses(fault, range.var) || any_of(ranges, is_bounded_by_it)) {
+        kept.push_back(range);
+      } else if (!program_.facts().proves(lt(0, *extent))) {
+        fault = select(lt(0, *extent), std::move(fault), number(kFault, 0));
+      }
+    }
+    return kept.empty() ? fault : at_indices(reduce({Reducer::max, false, kept, fault}), {}, {});
+  }
+
+  /// `e` with the subscripts clamped whose checks are deferred. It adds its faults.
+  Expr clamped(const Expr& e, Faults& faults) {
+    if (const auto* choice = e.as<Select>()) {
+      Faults if_true;
+      Faults if_false;
+      const Expr condition = clamped(choice->condition, faults);
+      const Expr taken = clamped(choice->if_true, if_true);
+      const Expr other = clamped(choice->if_false, if_false);
+      add_all(faults, of_choice(condition, if_true, if_false));
+      return select(condition, taken, other);
+    }
+    if (const auto* reduction = e.as<Reduce>()) {
+      Reduce own = *reduction;
+      Faults of_terms;
+      own.term = clamped(own.term, of_terms);
+      if (!of_terms.empty()) add_all(faults, {over(own.ranges, greatest(of_terms))});
+      if (own.place.defined()) own.place = clamped(own.place, faults);
+      return reduce(std::move(own));
+    }
+    const auto inner = [&](const Expr& child) { return clamped(child, faults); };
+    const Load* read = as_element(e);
+    return read != nullptr ? clamped_read(read->buffer, mapped(read->indices, inner), faults)
+                           : map_children(e, inner);
+  }
+
+  Expr clamped_read(const Buffer& tensor, Dims subscripts, Faults& faults) {
+    std::vector<Expr> has_elements;
+    for (size_t axis = 0; defers_ && axis < subscripts.size(); ++axis) {
+      Expr& subscript = subscripts[axis];
+      if (!may_be_wrong(subscript)) continue;
+      const Expr& extent = tensor->shape[axis];
+      checks_.push_back({label_, extent});
+      subscript = widened(subscript);
+      add_all(faults, {fault_unless_inside(subscript, extent, std::ssize(checks_))});
+      subscript = binary(BinaryOp::min, binary(BinaryOp::max, subscript, number(DType::i64, 0)),
+                         widened(extent - 1));
+      if (!program_.facts().proves(lt(0, extent))) has_elements.push_back(lt(0, extent));
+    }
+    const auto guarded = [&](const Expr& e) {
+      return has_elements.empty() ? e : select(conjunction(has_elements), e, number(e.type(), 0));
+    };
+    if (faults_.contains(tensor))
+      add_all(faults, {guarded(value_at(faults_.at(tensor), subscripts))});
+    return guarded(element(tensor, subscripts));
+  }
+
+  /// Whether the caller's data can put it out of range.
+  bool may_be_wrong(const Expr& subscript) const {
+    const auto* read = subscript.as<Load>();
+    const Reduce* position = read != nullptr ? reduction_of(program_[read->buffer]) : nullptr;
+    return (position == nullptr || !position->finds_position) &&
+           any_of(reads_of(subscript),
+                  [&](const Load* own) { return given_.contains(own->buffer); });
+  }
+
+  /// The axes that both shapes begin and end with stay apart, so that a fault need not have them.
+  Expr viewed(const IndexRanges& to, const Buffer& source) const {
+    const Dims& from = source->shape;
+    const size_t most = std::min(to.size(), from.size());
+    size_t head = 0;
+    size_t tail = 0;
+    while (head < most && equal(to[head].end, from[head])) ++head;
+    while (head + tail < most && equal(to.rbegin()[tail].end, from.rbegin()[tail])) ++tail;
+
+    Facts facts = program_.facts();
+    Expr position = 0;
+    for (const auto& [index, start, extent] : std::span(to).first(to.size() - tail).subspan(head)) {
+      if (!is_const(extent, 0)) facts.bind(index, extent);
+      position = position * extent + index;
+    }
+    const Dims indices = indices_of(to);
+    Dims subscripts(indices.data(), indices.data() + head);
+    for (size_t axis = head; axis + tail < from.size(); ++axis) {
+      const Expr stride = product(std::span(from).first(from.size() - tail).subspan(axis + 1));
+      subscripts.push_back(simplify(floor_mod(floor_div(position, stride), from[axis]), facts));
+    }
+    append(subscripts, std::span(indices).last(tail));
+    return value_at(faults_.at(source), subscripts);
+  }
+
+  const Program& program_;
+  WholeUse is_whole_;
+  std::string label_;       // Of the op in hand.
+  bool defers_ = false;     // Whether its checks are left to the outputs that use it.
+  std::set<Buffer> given_;  // Those that depend on an input.
+  std::map<Buffer, Define> faults_;
+  std::vector<Check> checks_;  // They are numbered from 1.
+  Faults worst_;               // Scalars: one for each tensor that is used whole.
+};
+
+}  // namespace
+
+Program defer_checks(const Program& program) { return CheckDeferrer(program).run(); }
+
+}  // namespace tw::program
