@@ -11,7 +11,7 @@
 #include "front/lang/source.h"
 #include "support/files.h"
 #include "support/worker_path.h"
-#include "tune/tune.h"
+#include "tune/search_loop.h"
 
 namespace {
 
@@ -24,25 +24,23 @@ void study(const std::vector<std::string>& words) {
   options.seconds = std::stod(words.at(2));
   options.search.seed = std::stoul(words.at(3));
   options.worker = {tw::find_worker().string()};
-  tw::SizeValues sizes;
-  std::set<std::string> constants;
+  tw::KernelSpec spec{.source = tw::KernelSource::parse(tw::read_file(words[0])),
+                      .target = tw::host_target()};
   for (const std::string& word : std::span(words).subspan(4)) {
     const size_t equals = word.find('=');
     if (equals == std::string::npos) {
-      constants.insert(word);
+      spec.constants.insert(word);
     } else {
-      sizes[word.substr(0, equals)] = std::stol(word.substr(equals + 1));
+      spec.sizes[word.substr(0, equals)] = tw::Interval::point(std::stol(word.substr(equals + 1)));
     }
   }
-  const tw::Func func =
-      tw::KernelSource::parse(tw::read_file(words[0])).instantiate(sizes, constants);
-  const tw::TuneResult result = tw::tune({func, tw::host_target()}, options);
-
-  std::string trace = result.best.to_json();
+  std::string trials;
+  options.on_trial = [&](const tw::TrialTimes& trial) {
+    trials += fmt::format("{} {}\n", trial.predicted_us.value_or(0), trial.measured_us.value_or(0));
+  };
+  std::string trace = tw::search_task({tw::plain_schedule(spec)}, options).trace.to_json();
   std::erase(trace, '\n');
-  fmt::print("{}\n", trace);
-  for (const tw::TrialRecord& trial : result.log)
-    fmt::print("{} {}\n", trial.predicted_us.value_or(0), trial.measured_us.value_or(0));
+  fmt::print("{}\n{}", trace, trials);
 }
 
 }  // namespace

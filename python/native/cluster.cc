@@ -15,7 +15,7 @@
 #include "support/error.h"
 #include "support/lists.h"
 #include "support/worker_path.h"
-#include "tune/cluster/station.h"
+#include "tune/cluster/node_server.h"
 
 namespace tw::python {
 namespace {
@@ -70,18 +70,18 @@ class PythonCluster : public Cluster {
     with_gil([&] { object_.reset(); });
   }
 
-  Roster stations(Device::Kind device) override {
-    Roster roster;
+  Servers servers(Device::Kind device) override {
+    Servers servers;
     side_.run([&] {
       auto [ready, awaited, absent] = nb::cast<std::tuple<Names, int, Names>>(
-          object_.attr("stations")(device == Device::Kind::cuda));
-      roster = {std::move(ready), awaited, std::move(absent)};
+          object_.attr("servers")(device == Device::Kind::cuda));
+      servers = {std::move(ready), awaited, std::move(absent)};
     });
-    return roster;
+    return servers;
   }
 
-  void send(const std::string& station, const std::string& message) override {
-    side_.run([&] { object_.attr("send")(station, nb::bytes(message.data(), message.size())); });
+  void send(const std::string& server, const std::string& message) override {
+    side_.run([&] { object_.attr("send")(server, nb::bytes(message.data(), message.size())); });
   }
 
   std::optional<Answer> receive(double seconds) override {
@@ -96,8 +96,8 @@ class PythonCluster : public Cluster {
     return received;
   }
 
-  void dismiss(const std::string& station, const std::optional<std::string>& reason) override {
-    side_.run([&] { object_.attr("dismiss")(station, reason); });
+  void dismiss(const std::string& server, const std::optional<std::string>& reason) override {
+    side_.run([&] { object_.attr("dismiss")(server, reason); });
   }
 
  private:
@@ -105,12 +105,12 @@ class PythonCluster : public Cluster {
   SideThread side_;
 };
 
-nb::bytes serve(Station& station, const nb::bytes& message) {
-  const std::string_view order(message.c_str(), message.size());
+nb::bytes serve(NodeServer& server, const nb::bytes& message) {
+  const std::string_view request(message.c_str(), message.size());
   std::string answer;
   {
     const WithoutGil released;
-    answer = station.serve(order);
+    answer = server.serve(request);
   }
   return nb::bytes(answer.data(), answer.size());
 }
@@ -129,8 +129,8 @@ std::shared_ptr<Cluster> wrap_cluster(nb::object object) {
 }
 
 void bind_cluster(nb::module_& module) {
-  nb::class_<Station>(module, "Station")
-      .def("__init__", [](Station* self) { new (self) Station({find_worker().string()}); })
+  nb::class_<NodeServer>(module, "NodeServer")
+      .def("__init__", [](NodeServer* self) { new (self) NodeServer({find_worker().string()}); })
       .def("serve", serve);
   module.def("run_command", run_command);
 }

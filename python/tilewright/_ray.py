@@ -1,4 +1,4 @@
-"""A Ray cluster as the tuner's stations. It carries messages; the tuner knows what they mean."""
+"""A Ray cluster as the tuner's servers. It carries messages; the tuner knows what they mean."""
 
 import itertools
 import logging
@@ -15,30 +15,30 @@ try:
 except ImportError:
     raise Error("tuning on a cluster needs Ray: pip install 'tilewright[ray]'") from None
 
-# A node whose stations keep dying is given up.
+# A node whose servers keep dying is given up.
 MOST_LOSSES = 4
 
 
-class StationActor:
+class ServerActor:
     """It lives on a node, and holds all its cores, or a GPU and its share of them."""
 
     def __init__(self) -> None:
-        self.station = _native.Station()
+        self.server = _native.NodeServer()
 
     def serve(self, message: bytes) -> bytes:
-        return self.station.serve(message)
+        return self.server.serve(message)
 
 
 @dataclass
 class Node:
     name: str
     losses: int = 0
-    refusal: str | None = None  # Why it is asked for no more stations.
-    stations: set[str] = field(default_factory=set)
+    refusal: str | None = None  # Why it is asked for no more servers.
+    servers: set[str] = field(default_factory=set)
 
 
 @dataclass
-class Station:
+class Server:
     node: Node
     actor: Any
     starting: Any  # The call that shows that it is up, until that has returned.
@@ -56,7 +56,7 @@ class RayCluster:
         self.address = address
         self.has_connected = False
         self.nodes: dict[str, Node] = {}
-        self.members: dict[str, Station] = {}
+        self.members: dict[str, Server] = {}
         self.calls: dict[Any, str] = {}  # Whose answer each is.
         self.numbers = itertools.count(1)
 
@@ -72,7 +72,7 @@ class RayCluster:
                     f"cannot reach a Ray cluster at '{self.address}': {cause_of(error)}"
                 ) from None
             self.has_connected = True
-        self.actor_class = ray.remote(StationActor)
+        self.actor_class = ray.remote(ServerActor)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -81,7 +81,7 @@ class RayCluster:
         if self.has_connected:
             ray.shutdown()
 
-    def stations(self, on_gpus: bool) -> tuple[list[str], int, list[str]]:
+    def servers(self, on_gpus: bool) -> tuple[list[str], int, list[str]]:
         """Those that are ready, how many are starting, and why other nodes have none."""
         self.note_started()
         absent = []
@@ -97,9 +97,9 @@ class RayCluster:
                 lack = "it offers no GPU" if on_gpus else "it offers no CPU"
                 absent.append(f"{name}: {node.refusal or lack}")
             else:
-                for _ in range(wanted - len(node.stations)):
+                for _ in range(wanted - len(node.servers)):
                     self.start(identity, cores // wanted, int(on_gpus))
-        ready = [name for name, station in self.members.items() if station.starting is None]
+        ready = [name for name, server in self.members.items() if server.starting is None]
         return ready, len(self.members) - len(ready), absent
 
     def start(self, identity: str, cores: float, gpus: int) -> None:
@@ -109,8 +109,8 @@ class RayCluster:
             num_cpus=cores, num_gpus=gpus, scheduling_strategy=there
         ).remote()
         name = f"{node.name}#{next(self.numbers)}"
-        self.members[name] = Station(node, actor, actor.__ray_ready__.remote())
-        node.stations.add(name)
+        self.members[name] = Server(node, actor, actor.__ray_ready__.remote())
+        node.servers.add(name)
 
     def note_started(self) -> None:
         starting = {s.starting: name for name, s in self.members.items() if s.starting is not None}
@@ -122,11 +122,11 @@ class RayCluster:
             except ray.exceptions.RayError as error:
                 self.lose(starting[call], cause_of(error))
 
-    def send(self, station: str, message: bytes) -> None:
-        self.calls[self.members[station].actor.serve.remote(message)] = station
+    def send(self, server: str, message: bytes) -> None:
+        self.calls[self.members[server].actor.serve.remote(message)] = server
 
     def receive(self, seconds: float) -> tuple[str, bytes | str] | None:
-        """A station and its answer or, as text, how it was lost."""
+        """A server and its answer or, as text, how it was lost."""
         if not self.calls:
             time.sleep(seconds)
             return None
@@ -144,14 +144,14 @@ class RayCluster:
         node = self.members[name].node
         node.losses += 1
         self.dismiss(
-            name, f"its stations keep failing: {cause}" if node.losses >= MOST_LOSSES else None
+            name, f"its servers keep failing: {cause}" if node.losses >= MOST_LOSSES else None
         )
 
     def dismiss(self, name: str, reason: str | None) -> None:
-        station = self.members.pop(name, None)
-        if station is None:
+        server = self.members.pop(name, None)
+        if server is None:
             return
-        ray.kill(station.actor)
-        station.node.stations.remove(name)
-        station.node.refusal = reason or station.node.refusal
+        ray.kill(server.actor)
+        server.node.servers.remove(name)
+        server.node.refusal = reason or server.node.refusal
         self.calls = {call: owner for call, owner in self.calls.items() if owner != name}

@@ -112,6 +112,15 @@ std::optional<Limit> as_limit(const Block& block, const Expr& comparison, std::v
 
 bool holds_data(const Expr& e) { return has_node<Load>(e) || has_node<CheckedIndex>(e); }
 
+Expr fail_if(Expr condition, std::string place) {
+  return checked_index(cast(DType::i64, std::move(condition)), 1, std::move(place));
+}
+
+bool is_assertion(const CheckedIndex& check) {
+  const auto* flag = check.value.as<Cast>();
+  return flag != nullptr && flag->value.dtype() == DType::boolean && as_int(check.extent) == 1;
+}
+
 void each_read(const Expr& e, ReadVisitor f) {
   std::vector<Expr> path;
   visit_reads(e, path, f);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "arith/facts.h"
@@ -19,6 +20,11 @@ constexpr int64_t kEndlessExtent = INT32_MAX;
 
 /// Whether the value of `e` comes from a tensor, or its evaluation can fail.
 bool holds_data(const Expr& e);
+
+/// The index 0, unless `condition` holds. The call then fails with the message `place`.
+Expr fail_if(Expr condition, std::string place);
+/// Whether `fail_if` would give it, so that it guards no subscript.
+bool is_assertion(const CheckedIndex& check);
 
 /// Calls `f` with each load, and the conditions that hold wherever it is evaluated.
 void each_read(const Expr& e, FunctionRef<void(const Load&, const std::vector<Expr>&)> f);

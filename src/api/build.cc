@@ -59,8 +59,7 @@ const LoadedPlan& Build::plan() const {
     routines_ = {std::make_shared<const Routine>(
         compile_routine(blueprint_.kernels.front(), schedules(0), database))};
   } else {
-    routines_ = choice_.routines.empty() ? compile_kernels(blueprint_, database, choice_.tunings)
-                                         : choice_.routines;
+    routines_ = compile_kernels(blueprint_, database, choice_.tuned);
   }
   plan_ = std::make_unique<LoadedPlan>(link(blueprint_, routines_), device_constants_);
   blueprint_.plan.constants.clear();
@@ -92,11 +91,10 @@ std::vector<ScheduledVariant> Build::schedules(size_t kernel) const {
   const KernelSpec& spec = blueprint_.kernels[kernel];
   // The interpreter is the reference, so it runs the definitions as they are written.
   if (settings_.machine.interpreted) return only_variant(plain_schedule(spec));
-  const Routines& routines =
-      ready_.load(std::memory_order_acquire) != nullptr ? routines_ : choice_.routines;
-  if (!routines.empty()) return schedules_of(spec, *routines[kernel]);
+  if (ready_.load(std::memory_order_acquire) != nullptr)
+    return schedules_of(spec, *routines_[kernel]);
   return schedule_routine(spec, settings_.database,
-                          choice_.tunings.empty() ? RoutineTuning() : choice_.tunings[kernel],
+                          choice_.tuned.empty() ? TunedVariants() : choice_.tuned[kernel],
                           warner_of(blueprint_, kernel, settings_.database));
 }
 

@@ -16,10 +16,9 @@ namespace tw {
 
 /// Which schedules a blueprint's kernels get. If it is empty, the stored ones or else the default.
 struct ScheduleChoice {
-  std::vector<RoutineTuning> tunings;  ///< None, or what a search found for each kernel.
-  Routines routines;                   ///< None, or each kernel as a search left it compiled.
-  std::optional<Schedule> by_hand;     ///< For the only kernel.
-  bool is_users = false;               ///< It is by hand, or from a user's space.
+  std::vector<TunedVariants> tuned;  ///< None, or what tuning kept for each kernel.
+  std::optional<Schedule> by_hand;   ///< For the only kernel.
+  bool is_users = false;             ///< It is by hand, or from a user's space.
 };
 
 /// It compiles nothing until it is asked to. Its constant methods are safe from many threads.

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tune/tune.h"
+#include "tune/options.h"
 
 namespace tw {
 

@@ -10,7 +10,7 @@
 #include "runtime/device.h"
 #include "support/lists.h"
 #include "support/worker_path.h"
-#include "tune/tune_model.h"
+#include "tune/queue.h"
 
 namespace tw {
 namespace {
@@ -69,21 +69,14 @@ Tuned tune_compilation(const Compilation& compilation, const CompileOptions& opt
   };
 
   Blueprint blueprint = compilation.blueprint(compilation.binding("tuning"));
-  ScheduleChoice choice{.is_users = user.has_value()};
-  Tuned tuned;
-  if (blueprint.is_kernel) {
-    const KernelSpec& spec = blueprint.kernels.front();
-    const RoutineTuning& found =
-        choice.tunings.emplace_back(tune_routine(spec, database, asked, Checkpoints::stored));
-    tuned.stored = store_tuning(spec, database, found);
-    tuned.report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
-  } else {
-    const ModelTuning found = tune_model(blueprint, database, asked);
-    choice.routines = found.routines;
-    tuned.stored = found.stored;
-    tuned.report = {found.trials, found.seconds, found.default_us, found.best_us, found.rejected};
-  }
-  tuned.build = std::make_unique<Build>(compilation, std::move(blueprint), std::move(choice));
+  TuneResult found = tune(blueprint, database, asked);
+  Tuned tuned{std::make_unique<Build>(
+                  compilation, std::move(blueprint),
+                  ScheduleChoice{.tuned = std::move(found.tuned), .is_users = user.has_value()}),
+              {found.trials, found.seconds, found.default_us, found.best_us, found.rejected},
+              found.stored};
+  // A model's code is in the compile cache by now, and that is the quickest way to its schedules.
+  if (!tuned.build->blueprint().is_kernel) tuned.build->plan();
   tuned.report.intrinsics = intrinsics_of(*tuned.build);
   return tuned;
 }

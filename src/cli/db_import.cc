@@ -10,7 +10,7 @@
 #include "store/record_json.h"
 #include "support/words.h"
 #include "support/worker_path.h"
-#include "tune/stored_schedule.h"
+#include "tune/check/stored_schedule.h"
 
 namespace tw::cli {
 namespace {
@@ -153,7 +153,7 @@ class Inspector {
     TuneOptions options = {.worker = {find_worker().string()}, .device = machine->device};
     for (const auto& [name, tensor] : inputs_) options.tensors[name] = tensor.view();
     try {
-      if (const auto fault = check_entry(entry, machine->target, std::move(options))) {
+      if (const auto fault = check_entry(entry, machine->target, options)) {
         fail("{}: {}", name_of(fault->kind), fault->detail);
       }
     } catch (const Error& error) {

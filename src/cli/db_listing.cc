@@ -14,7 +14,7 @@
 #include "support/files.h"
 #include "support/lists.h"
 #include "support/words.h"
-#include "tune/stored_schedule.h"
+#include "tune/check/stored_schedule.h"
 
 namespace tw::cli {
 namespace {

@@ -137,8 +137,7 @@ void bench(Compilation compilation, std::unique_ptr<Build> tuned, Request& reque
   call();
   const double seconds = request.bench_seconds;
   if (!is_host(device)) call.move_to(device);
-  const Timing timing =
-      is_host(device) ? time_calls(call, seconds) : time_calls(device, call, seconds);
+  const Timing timing = time_calls(device, call, seconds);
   kernel->dispatch(call.tensors(), [&](const Build& build, const LoadedPlan::Call& checked) {
     const std::vector<KernelShare> shares = profile(build, checked, seconds);
     summary.timed(timing, shares, sizes);

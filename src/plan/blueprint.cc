@@ -91,12 +91,12 @@ int runs_of(const Blueprint& blueprint, size_t kernel) {
 }
 
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
-                         std::span<const RoutineTuning> tunings) {
+                         std::span<const TunedVariants> tuned) {
   Routines routines(blueprint.kernels.size());
   in_parallel(routines.size(), [&](size_t i) {
     try {
       routines[i] = std::make_shared<const Routine>(compile_routine(
-          blueprint.kernels[i], database, tunings.empty() ? RoutineTuning() : tunings[i],
+          blueprint.kernels[i], database, tuned.empty() ? TunedVariants() : tuned[i],
           warner_of(blueprint, i, database)));
     } catch (const Error& error) {
       if (blueprint.is_kernel) throw;

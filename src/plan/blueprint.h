@@ -42,10 +42,10 @@ Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Databa
 /// How many steps run it.
 int runs_of(const Blueprint& blueprint, size_t kernel);
 
-/// A routine for each kernel, compiled on all cores as `compile_routine` would. `tunings` is empty,
+/// A routine for each kernel, compiled on all cores as `compile_routine` would. `tuned` is empty,
 /// or has one for each.
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
-                         std::span<const RoutineTuning> tunings = {});
+                         std::span<const TunedVariants> tuned = {});
 
 Plan link(const Blueprint& blueprint, const Routines& routines);
 

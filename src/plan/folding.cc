@@ -2,9 +2,9 @@
 
 #include "analysis/blocks.h"
 #include "analysis/outline.h"
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "plan/interpreted.h"
+#include "plan/lone_code.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -62,8 +62,8 @@ void FoldedConstants::fold(const program::Unit& kernel) {
       routines_[kernel.text] =
           compile_routine({.source = source, .target = host_target()}, Database::none());
     }
-    Executable(routines_[kernel.text].general().code, host_target().threads, addresses)
-        .run(addresses);
+    const Routine& routine = routines_[kernel.text];
+    run_code(routine.general().code, host_target().threads, roles_of(routine.params), addresses);
   } catch (const Error& error) {
     throw Error(kernel.glossary.reword(error.what()));
   }

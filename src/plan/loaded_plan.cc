@@ -4,7 +4,6 @@
 #include <map>
 #include <mutex>
 
-#include "codegen/device_executable.h"
 #include "codegen/host.h"
 #include "codegen/linker.h"
 #include "plan/plan_tables.h"
@@ -21,6 +20,14 @@ constexpr int kCacheLine = 64;
 
 void check(int32_t status) {
   if (status != TW_OK) fail("{}", tw_error());
+}
+
+tw_gpu_tensor as_argument(const TensorView& tensor, ParamRole role) {
+  return {.data = tensor.data,
+          .bytes = byte_size(tensor.dtype, tensor.shape),
+          .on_host = is_host(tensor.device),
+          .written = is_written(role),
+          .updated = role == ParamRole::inout};
 }
 
 PlanInstance load(const tw_plan& plan, const tw_plan_options& options) {
@@ -53,7 +60,8 @@ struct LoadedPlan::State {
       Tensor& constant = plan.constants[i];
       const int alignment =
           described.constants[i].used_by_run ? kCacheLine : size_of(constant.dtype());
-      if (!plan.target.gpu && reinterpret_cast<uintptr_t>(constant.data()) % alignment != 0) {
+      const bool may_move = !plan.target.gpu && !plan.pins_constants;
+      if (may_move && reinterpret_cast<uintptr_t>(constant.data()) % alignment != 0) {
         constant = Tensor::copy_of(constant.view());
       }
       described.constants[i].data = constant.data();

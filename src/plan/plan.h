@@ -67,6 +67,8 @@ struct Plan {
   std::vector<Requirement> requirements;
   /// Dense, in host memory, at any alignment. They are never written.
   std::vector<Tensor> constants;
+  /// They are read where they lie, as against a guard page, even if a copy would be better aligned.
+  bool pins_constants = false;
   /// Scratch memory that each call has to itself. It starts with any contents.
   int64_t arena_bytes = 0;
   std::vector<PlanStep> steps;

@@ -3,7 +3,6 @@
 #include <map>
 #include <tuple>
 
-#include "codegen/device_executable.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "support/error.h"
@@ -12,9 +11,6 @@
 
 namespace tw {
 namespace {
-
-/// Lets a whole vector be read at the end of a packed parameter.
-constexpr int64_t kSpareBytes = 64;
 
 tw_operator operator_of(BinaryOp op) {
   switch (op) {
@@ -177,8 +173,14 @@ class Tabulator {
     const auto functions =
         list(variant.functions, variant.function_count, code.device_entries.size());
     for (size_t i = 0; i < functions.size(); ++i) {
-      describe_function(code.device_entries[i], functions[i]);
-      tables_.text(functions[i].name, code.device_entries[i].name);
+      const DeviceEntry& entry = code.device_entries[i];
+      tw_gpu_function& function = functions[i];
+      tables_.text(function.name, entry.name);
+      for (size_t axis = 0; axis < 3; ++axis) function.block[axis] = entry.block.at(axis);
+      function.shared_bytes = entry.shared_bytes;
+      function.buffers = entry.buffers;
+      function.scalars = entry.sizes;
+      function.checked = entry.checked;
     }
   }
 
@@ -208,7 +210,7 @@ class Tabulator {
       packed.kind = TW_IN_PACKED;
       packed.place = offset;
       packed.bytes = packed_bytes[i++];
-      offset = round_up(offset + packed.bytes + kSpareBytes, arena_alignment(plan_.target));
+      offset = round_up(offset + packed.bytes + TW_SPARE_BYTES, arena_alignment(plan_.target));
     }
     if (!is_new || packed_bytes.empty()) return;
     out_.packed_bytes = offset;

@@ -10,8 +10,8 @@
 #include "runtime/parallel.h"
 #include "schedule/intrinsics.h"
 #include "store/cache.h"
+#include "support/encoding.h"
 #include "support/lists.h"
-#include "tune/worker/protocol.h"
 
 namespace tw {
 namespace {
@@ -140,22 +140,22 @@ Routine through_cache(const std::vector<std::string>& key, const Database::Warn&
 }  // namespace
 
 Routine compile_routine(const KernelSpec& spec, const Database& database,
-                        const RoutineTuning& tuning, const Database::Warn& warn) {
+                        const TunedVariants& tuned, const Database::Warn& warn) {
   const Parts parts(spec);
-  const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
+  const std::vector<std::optional<Record>> records = find_records(parts, database, tuned);
   std::vector<std::string> key = cache_key(spec);
   for (const auto& record : records) {
     key.push_back(record ? (record->by_hand ? "only " : "") + record->trace.to_json() : "default");
     if (record && depends_on_default(*record)) key.back() += " against " + record->default_hash;
   }
   return through_cache(key, warn ? warn : database.warner(), [&](Outcome& made) {
-    const auto note = [&](const std::string& message) { made.warnings.push_back(message); };
+    const auto note = [&](const std::string& message) { add_once(made.warnings, message); };
     const auto compile = [&](const Schedule& general) {
       Fallbacks own;
-      made.routine = compile_variants(schedule_parts(parts, records, general, own), own);
+      made.routine = compile_variants(schedule_parts(parts, records, general, note, own), own);
       made.fallbacks = std::move(own);
     };
-    schedule_general(parts, records.back(), {database.path(), note}, made.fallbacks, compile);
+    schedule_general(parts, records.back(), note, made.fallbacks, compile);
   });
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -11,8 +10,8 @@
 
 #include "codegen/object.h"
 #include "front/lang/source.h"
+#include "schedule/schedule.h"
 #include "store/database.h"
-#include "tune/tune.h"
 
 namespace tw {
 
@@ -74,19 +73,8 @@ struct TunedVariant {
   std::optional<Trace> rival;  ///< The stored schedule that it was raced against.
 };
 
-struct RoutineTuning {
-  std::vector<TunedVariant> variants;  ///< Those that the budget reached.
-  int trials = 0;
-  double seconds = 0;
-  /// Of one call; with ranges, geometric means over the sizes timed. Both are 0 if none was.
-  double default_us = 0;
-  double best_us = 0;
-  bool cancelled = false;
-  std::map<std::string, int> rejected;  ///< From reason to count.
-};
-
-/// Whether a search stores its best now and then as it goes, so that killing it loses little.
-enum class Checkpoints : uint8_t { none, stored };
+/// Those that a compile takes in place of the stored ones.
+using TunedVariants = std::vector<TunedVariant>;
 
 /// A variant before it is lowered.
 struct ScheduledVariant {
@@ -96,9 +84,9 @@ struct ScheduledVariant {
 
 // All of these are safe to call from several threads at once.
 
-/// Each variant's schedule: the one in `tuning`, else the stored one, else the default.
+/// Each variant's schedule: the one in `tuned`, else the stored one, else the default.
 std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
-                                               const RoutineTuning& tuning = {},
+                                               const TunedVariants& tuned = {},
                                                const Database::Warn& warn = {});
 /// The schedules that `routine` was compiled from.
 std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine& routine);
@@ -108,20 +96,10 @@ std::vector<ScheduledVariant> only_variant(const Schedule& schedule);
 /// Compiles what `schedule_routine` would give, unless the compile cache has the result. Both warn
 /// through `database` of what they had to give up, unless `warn` is given.
 Routine compile_routine(const KernelSpec& spec, const Database& database,
-                        const RoutineTuning& tuning = {}, const Database::Warn& warn = {});
+                        const TunedVariants& tuned = {}, const Database::Warn& warn = {});
 Routine compile_routine(const KernelSpec& spec, std::span<const ScheduledVariant> variants,
                         const Database& database);
 
-/// Searches on from what is stored, and leaves its result to `store_tuning`. With ranges, the
-/// budget goes to the variants that have had least of it, and a user's space makes one variant for
-/// the whole range. `options.stored` and, without a user's space, `options.search.warm_start` come
-/// from `database`.
-RoutineTuning tune_routine(const KernelSpec& spec, const Database& database,
-                           const TuneOptions& options, Checkpoints checkpoints = Checkpoints::none);
-/// Returns whether the database now has these schedules, or faster ones.
-bool store_tuning(const KernelSpec& spec, const Database& database, const RoutineTuning& tuning);
-/// What has to be stored for the default schedules to take the place of the stored ones.
-RoutineTuning back_to_defaults(const KernelSpec& spec, const Database& database);
 /// The key of the record for the whole range.
 RecordKey record_key(const KernelSpec& spec);
 

@@ -23,11 +23,6 @@ constexpr int64_t kLeastCut = 4;
 // Past these, a larger size wants the same schedule, and would only be slower to tune.
 constexpr double kMostPoints = 0x1p31;
 constexpr double kMostBytes = 0x1p26;
-/// A call of fewer points is so short that more sizes can be timed.
-constexpr double kFewPoints = 0x1p26;
-/// Where in a part its candidates are timed, from its least size to its greatest in ratio. The
-/// first is also where each is checked.
-constexpr std::array kTimedAt = {0.2, 1.0, 0.62, 0.85};
 
 struct Cost {
   double points = 0;  ///< Iterations of all stages.
@@ -97,39 +92,6 @@ std::vector<int64_t> cuts_of(int64_t lo, int64_t reach, size_t most) {
   return cuts;
 }
 
-/// So far from the least sizes to the greatest, in ratio. Odd sizes leave every tile an edge.
-Point between(const SizeBox& box, double share) {
-  Point point;
-  for (size_t i = 0; i < box.lo.size(); ++i) {
-    const auto lo = static_cast<double>(std::max<int64_t>(box.lo[i], 1));
-    const auto size =
-        static_cast<int64_t>(lo * std::pow(static_cast<double>(box.hi[i]) / lo, share));
-    point.push_back(share == 1 ? box.hi[i] : std::clamp(size | 1, box.lo[i], box.hi[i]));
-  }
-  return point;
-}
-
-/// The sizes that the samples' shapes show, if they are a part's own.
-std::optional<Point> sampled_point(const Func& func, const Part& part,
-                                   const std::map<std::string, TensorView>& samples) {
-  Point point = between(part.aim, kTimedAt[0]);
-  bool found = false;
-  for (const Param& param : func.params) {
-    const auto sample = samples.find(param.buffer->name);
-    const std::vector<Expr>& shape = param.buffer->shape;
-    if (sample == samples.end() || sample->second.shape.size() != shape.size()) continue;
-    for (size_t d = 0; d < shape.size(); ++d) {
-      for (size_t i = 0; i < point.size(); ++i) {
-        if (!func.sizes[i].var.same_as(shape[d])) continue;
-        point[i] = sample->second.shape[d];
-        if (point[i] < part.aim.lo[i] || point[i] > part.box.hi[i]) return std::nullopt;
-        found = true;
-      }
-    }
-  }
-  return found ? std::optional(point) : std::nullopt;
-}
-
 /// The names of the tensors whose stages use an open size, or read one that does.
 std::set<std::string> stages_with_open_sizes(const Func& func) {
   std::set<std::string> names;
@@ -150,6 +112,10 @@ SizeBox box_of(const Func& func) {
           mapped(func.sizes, [](const Size& size) { return size.hi; })};
 }
 
+double iterations_at(const Func& func, const std::vector<int64_t>& sizes) {
+  return cost_at(func, sizes).points;
+}
+
 Parts::Parts(const KernelSpec& spec) : spec_(spec), fixed_(spec.source.defaults()) {
   SizeRanges open;
   for (const auto& [name, range] : spec.sizes) {
@@ -162,6 +128,7 @@ Parts::Parts(const KernelSpec& spec) : spec_(spec), fixed_(spec.source.defaults(
   }
   func_ = spec.source.instantiate(fixed_, spec.constants, open);
   divide();
+  if (parts_.size() > 1) per_call_ = stages_with_open_sizes(func_);
 }
 
 void Parts::divide() {
@@ -205,8 +172,7 @@ Schedule Parts::plain(const Part& part) const {
   if (part.box == parts_.back().box) return {func_, spec_.target, 0, spec_.arithmetic};
   Func func = instantiate(part.box);
   // All variants share what is computed ahead, which cannot depend on a size that one compiles in.
-  const std::set<std::string> open = stages_with_open_sizes(func_);
-  for (Temp& temp : func.temps) temp.per_call = open.contains(temp.buffer->name);
+  for (Temp& temp : func.temps) temp.per_call = per_call_.contains(temp.buffer->name);
   auto size = func.sizes.begin();
   for (size_t i = 0; i < part.box.lo.size(); ++i) {
     if (part.box.lo[i] != part.box.hi[i]) (size++)->typical = part.aim.hi[i];
@@ -226,37 +192,6 @@ RecordKey Parts::key(const SizeBox& box) const {
     key.ranges[size.var->name] = {size.lo, size.hi, box.hi[i]};
   }
   return key;
-}
-
-std::vector<Probe> Parts::probes(const Part& part,
-                                 const std::map<std::string, TensorView>& samples) const {
-  std::vector<Probe> probes;
-  if (func_.sizes.empty()) return probes;
-  std::vector<Point> seen;
-  const auto add = [&](const Point& point, bool timed) {
-    if (contains(seen, point)) return;
-    seen.push_back(point);
-    try {
-      Probe probe{instantiate({point, point}), {}, timed || probes.empty()};
-      for (size_t i = 0; i < point.size(); ++i) {
-        if (part.box.lo[i] != part.box.hi[i]) probe.sizes.push_back(point[i]);
-      }
-      probes.push_back(std::move(probe));
-    } catch (const Error&) {
-      return;  // As where an image would be smaller than the window that slides over it.
-    }
-  };
-  if (const auto point = sampled_point(func_, part, samples)) add(*point, true);
-  const size_t timed = cost_at(func_, part.aim.hi).points < kFewPoints ? kTimedAt.size() : 2;
-  for (const double share : std::span(kTimedAt).first(timed)) add(between(part.aim, share), true);
-  // Each size is also checked at the least that the code can be given, alone and with the others.
-  add(part.box.lo, false);
-  for (size_t i = 0; i < part.box.lo.size(); ++i) {
-    Point point = between(part.aim, kTimedAt[0]);
-    point[i] = std::max<int64_t>(part.box.lo[i], 1);
-    add(point, false);
-  }
-  return probes;
 }
 
 }  // namespace tw

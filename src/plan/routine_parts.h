@@ -1,7 +1,7 @@
-// How a routine's range is divided among its variants, and at which sizes each is tuned.
+// How a routine's range is divided among its variants.
 #pragma once
 
-#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,23 +32,23 @@ class Parts {
 
   /// The plain loop nests for a part. A size that has one value there is compiled in.
   Schedule plain(const Part& part) const;
+  /// The same as a function, for any sizes. Throws an `Error` if the kernel has no meaning there.
+  Func instantiate(const SizeBox& box) const;
   RecordKey key(const SizeBox& box) const;
-  /// Where a part's candidates are timed and checked; none if no size is open. `samples` are inputs
-  /// whose sizes are preferred. It leaves out the points at which the kernel has no meaning.
-  std::vector<Probe> probes(const Part& part,
-                            const std::map<std::string, TensorView>& samples) const;
 
  private:
   void divide();
-  Func instantiate(const SizeBox& box) const;
 
   const KernelSpec& spec_;
   SizeValues fixed_;
   Func func_;
   std::vector<Part> parts_;
+  std::set<std::string> per_call_;  ///< The tensors that depend on an open size.
 };
 
 /// The whole range of each of the function's open sizes.
 SizeBox box_of(const Func& func);
+/// The iterations of all its stages, at these values of its open sizes.
+double iterations_at(const Func& func, const std::vector<int64_t>& sizes);
 
 }  // namespace tw

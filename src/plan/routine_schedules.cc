@@ -23,13 +23,30 @@ std::string describe(const SizeBox& box, const Func& general) {
   return joined(sizes);
 }
 
+/// The record's schedule, if a compile takes it and `accept` does.
+std::optional<Schedule> replay_record(const Parts& parts, const Part& part, Schedule plain,
+                                      const std::optional<Record>& record, Acceptance accept,
+                                      const Database::Warn& warn) {
+  if (!record || !is_current(parts, part, *record)) return std::nullopt;
+  const auto failure = failure_of([&] {
+    plain.replay(record->trace);
+    accept(plain);
+  });
+  if (!failure) return plain;
+  const bool is_general = part.box == parts.all().back().box;
+  warn(fmt::format(
+      "the stored schedule of '{}'{} no longer applies, so the default is used; tune it again\n{}",
+      parts.func().name, is_general ? "" : " for " + describe(part.box, parts.func()), *failure));
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::optional<Record>> find_records(const Parts& parts, const Database& database,
-                                                const RoutineTuning& tuning) {
+                                                const TunedVariants& tuned) {
   return mapped(parts.all(), [&](const Part& part) -> std::optional<Record> {
-    const auto tuned = std::ranges::find(tuning.variants, part.box, &TunedVariant::box);
-    if (tuned != tuning.variants.end()) return tuned->record;
+    const auto found = std::ranges::find(tuned, part.box, &TunedVariant::box);
+    if (found != tuned.end()) return found->record;
     RecordKey key = parts.key(part.box);
     std::optional<Record> record = database.find(key);
     if (record || key.arithmetic != Arithmetic::approximate) return record;
@@ -64,38 +81,26 @@ std::string lost_variant(const Func& general, const SizeBox& box, std::string_vi
 }
 
 Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
-                          const Database& database, Fallbacks& fallbacks, Acceptance accept) {
-  const Schedule plain = parts.plain(parts.all().back());
-  if (record && is_current(parts, parts.all().back(), *record)) {
-    Schedule stored = plain;
-    const auto failure = failure_of([&] {
-      stored.replay(record->trace);
-      accept(stored);
-    });
-    if (!failure) return stored;
-    database.warn(
-        fmt::format("the stored schedule of '{}' no longer applies, so the default is used; tune "
-                    "it again\n{}",
-                    parts.func().name, *failure));
-  }
+                          const Database::Warn& warn, Fallbacks& fallbacks, Acceptance accept) {
+  const Part& whole = parts.all().back();
+  const Schedule plain = parts.plain(whole);
+  if (auto stored = replay_record(parts, whole, plain, record, accept, warn)) return *stored;
   return default_point(plain, fallbacks, accept).schedule;
 }
 
 std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
                                       const std::optional<Record>& record,
-                                      const SharedPacking& packing, Fallbacks& fallbacks) {
+                                      const SharedPacking& packing, const Database::Warn& warn,
+                                      Fallbacks& fallbacks) {
   std::optional<Schedule> plain;
   try {
     plain = parts.plain(part);
   } catch (const Error&) {
     return std::nullopt;
   }
+  auto stored = replay_record(parts, part, *plain, record, [](const Schedule&) {}, warn);
   // A record that was found under another packing stays, for when that one is in use again.
-  if (record && is_current(parts, part, *record)) {
-    Schedule stored = *plain;
-    const bool replays = !failure_of([&] { stored.replay(record->trace); });
-    if (replays && packed_form(stored.func()) == packing.form) return stored;
-  }
+  if (stored && packed_form(stored->func()) == packing.form) return stored;
   std::optional<Schedule> schedule = default_schedule(*plain, packing, fallbacks);
   if (!schedule) {
     fallbacks.push_back(lost_variant(
@@ -106,17 +111,21 @@ std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
 
 std::vector<ScheduledVariant> schedule_parts(const Parts& parts,
                                              const std::vector<std::optional<Record>>& records,
-                                             const Schedule& general, Fallbacks& fallbacks) {
+                                             const Schedule& general, const Database::Warn& warn,
+                                             Fallbacks& fallbacks) {
   // A user's own space leaves one schedule, which must then serve every size.
   const bool stands_alone = parts.general() == 0 || (records.back() && records.back()->by_hand);
   std::vector<std::optional<Schedule>> schedules(stands_alone ? 0 : parts.general());
   const SharedPacking packing = stands_alone ? SharedPacking() : packing_of(general);
   std::vector<Fallbacks> lost(schedules.size());
+  std::vector<std::vector<std::string>> warnings(schedules.size());
   in_parallel(schedules.size(), [&](size_t i) {
-    schedules[i] = schedule_part(parts, parts.all()[i], records[i], packing, lost[i]);
+    const auto note = [&](const std::string& message) { warnings[i].push_back(message); };
+    schedules[i] = schedule_part(parts, parts.all()[i], records[i], packing, note, lost[i]);
   });
   std::vector<ScheduledVariant> variants;
   for (size_t i = 0; i < schedules.size(); ++i) {
+    std::ranges::for_each(warnings[i], warn);
     append(fallbacks, lost[i]);
     if (schedules[i]) variants.push_back({parts.all()[i].box, *schedules[i]});
   }
@@ -129,15 +138,21 @@ Schedule plain_schedule(const KernelSpec& spec) {
   return parts.plain(parts.all().back());
 }
 
+RecordKey record_key(const KernelSpec& spec) {
+  const Parts parts(spec);
+  return parts.key(parts.all().back().box);
+}
+
 std::vector<ScheduledVariant> schedule_routine(const KernelSpec& spec, const Database& database,
-                                               const RoutineTuning& tuning,
+                                               const TunedVariants& tuned,
                                                const Database::Warn& warn) {
   const Parts parts(spec);
-  const std::vector<std::optional<Record>> records = find_records(parts, database, tuning);
+  const std::vector<std::optional<Record>> records = find_records(parts, database, tuned);
+  const Database::Warn tell = warn ? warn : database.warner();
   Fallbacks fallbacks;
-  const Schedule general = schedule_general(parts, records.back(), database, fallbacks);
-  std::vector<ScheduledVariant> variants = schedule_parts(parts, records, general, fallbacks);
-  report_fallbacks(fallbacks, warn ? warn : database.warner());
+  const Schedule general = schedule_general(parts, records.back(), tell, fallbacks);
+  std::vector<ScheduledVariant> variants = schedule_parts(parts, records, general, tell, fallbacks);
+  report_fallbacks(fallbacks, tell);
   return variants;
 }
 

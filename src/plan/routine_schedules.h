@@ -10,10 +10,10 @@
 
 namespace tw {
 
-/// For each part: the record in `tuning`, else the stored one, if there is either. Under
+/// For each part: the record in `tuned`, else the stored one, if there is either. Under
 /// `approximate`, one of the standard level is the last choice.
 std::vector<std::optional<Record>> find_records(const Parts& parts, const Database& database,
-                                                const RoutineTuning& tuning);
+                                                const TunedVariants& tuned);
 
 /// Identifies the part's default schedule, which changes from one release to the next.
 std::string default_hash(const Parts& parts, const Part& part);
@@ -23,20 +23,23 @@ bool depends_on_default(const Record& record);
 /// Whether a compile takes it. One that is outdated is still raced by a search.
 bool is_current(const Parts& parts, const Part& part, const Record& record);
 
+// Each of these tells `warn` of a record that no longer applies.
+
 /// The schedule for the whole range, which decides how constants are packed. `accept` has taken it.
-/// A record that no longer applies is reported to `database`.
 Schedule schedule_general(const Parts& parts, const std::optional<Record>& record,
-                          const Database& database, Fallbacks& fallbacks,
+                          const Database::Warn& warn, Fallbacks& fallbacks,
                           Acceptance accept = std::function(require_lowers));
 
 /// Nothing if the kernel has no meaning in the part, or no schedule there packs in that way.
 std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
                                       const std::optional<Record>& record,
-                                      const SharedPacking& packing, Fallbacks& fallbacks);
+                                      const SharedPacking& packing, const Database::Warn& warn,
+                                      Fallbacks& fallbacks);
 
 std::vector<ScheduledVariant> schedule_parts(const Parts& parts,
                                              const std::vector<std::optional<Record>>& records,
-                                             const Schedule& general, Fallbacks& fallbacks);
+                                             const Schedule& general, const Database::Warn& warn,
+                                             Fallbacks& fallbacks);
 
 /// The message for sizes that are left to the code for the whole range.
 std::string lost_variant(const Func& general, const SizeBox& box, std::string_view cause);

@@ -61,8 +61,7 @@ Measured measure(const Machine& machine, const char* text, int64_t size,
   const CompiledKernel kernel(std::move(compilation));
   const auto call = [&] { kernel.run({{views.data(), views.size() - 1}, {&views.back(), 1}}); };
   call();
-  const Timing timing = is_host(machine.device) ? time_calls(call, kSecondsEach)
-                                                : time_calls(machine.device, call, kSecondsEach);
+  const Timing timing = time_calls(machine.device, call, kSecondsEach);
   return {count_work(plain), timing.best_seconds};
 }
 

@@ -13,10 +13,10 @@
 
 #include "codegen/nvrtc.h"
 #include "runtime/core/notes.h"
+#include "support/encoding.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/hash.h"
-#include "tune/worker/protocol.h"
 
 namespace tw {
 namespace {
@@ -145,20 +145,8 @@ std::string cached(std::string_view key, FunctionRef<std::string()> make) {
 }
 
 std::string cache_key(const Target& target) {
-  std::string key;
-  const auto add = [&](const auto&... fields) { ((key += encode(fields)), ...); };
-  // The bindings make a forgotten field an error.
-  const auto& [architecture, cpu, features, threads, vector_bytes, registers, has_fma, has_masks,
-               fma_units, fma_latency, load_units, line, l1, l2, l3, gpu] = target;
-  add(architecture, cpu, features, threads, vector_bytes, registers, has_fma, has_masks, fma_units,
-      fma_latency, load_units, line, l1, l2, l3, gpu.has_value());
-  if (!gpu) return key;
-  const auto& [api, name, capability, max_threads, max_block, max_grid, shared, warp, processors,
-               resident, register_file, processor_shared, has_f64] = *gpu;
-  add(api, name, capability, max_threads, max_block, max_grid, shared, warp, processors, resident,
-      register_file, processor_shared, has_f64);
-  if (api == GpuApi::cuda) add(nvrtc_identity());
-  return key;
+  const bool is_cuda = target.gpu && target.gpu->api == GpuApi::cuda;
+  return encode(target) + (is_cuda ? encode(nvrtc_identity()) : "");
 }
 
 }  // namespace tw

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "support/dtype.h"
+#include "support/fields.h"
 
 namespace tw {
 
@@ -33,6 +34,9 @@ struct Gpu {
   int64_t multiprocessor_shared_bytes = int64_t{64} << 10;
 
   bool has_f64 = true;
+  TW_FIELDS(api, name, capability, max_threads, max_block, max_grid, shared_bytes, warp_size,
+            multiprocessors, multiprocessor_threads, multiprocessor_registers,
+            multiprocessor_shared_bytes, has_f64)
 
   /// Whether a kernel may hold values of that type. Narrow floats are storage, which all have.
   bool supports(DType type) const { return type != DType::f64 || has_f64; }

@@ -35,6 +35,9 @@ struct Target {
 
   /// Set if the kernel runs on a device. Of the other fields, only `vector_bytes` then counts.
   std::optional<Gpu> gpu;
+  TW_FIELDS(architecture, cpu, features, threads, vector_bytes, vector_registers, has_fma,
+            has_lane_masks, fma_units, fma_latency, load_units, cache_line, l1_bytes, l2_bytes,
+            l3_bytes, gpu)
 
   int lanes(DType type) const { return vector_bytes / size_of(type); }
 };

@@ -48,7 +48,7 @@ class NotTunable : public Error {
 };
 
 /// No machine of the cluster is left to measure on.
-class Deserted : public Error {
+class NoNodeLeft : public Error {
  public:
   using Error::Error;
 };

@@ -19,27 +19,6 @@ constexpr double kShortestDeviceSample = 400e-6;
 constexpr int64_t kMostRepeats = int64_t{1} << 16;
 constexpr double kClockTick = 1e-9;
 
-/// `time_batch` gives the seconds of so many calls.
-Timing time_batches(FunctionRef<double(int64_t)> time_batch, double shortest, double seconds,
-                    int min_samples) {
-  const double deadline = now() + seconds;
-  std::vector<double> samples;
-  Timing timing;
-  for (int64_t batch = 1;
-       samples.empty() || std::cmp_less(samples.size(), min_samples) || now() < deadline;) {
-    const double elapsed = time_batch(batch);
-    timing.calls += batch;
-    if (elapsed < shortest && batch < kMostRepeats) {
-      batch *= 2;
-    } else {
-      samples.push_back(std::max(elapsed, kClockTick) / static_cast<double>(batch));
-    }
-  }
-  timing.best_seconds = *std::min_element(samples.begin(), samples.end());
-  timing.median_seconds = median(std::move(samples));
-  return timing;
-}
-
 }  // namespace
 
 double now() {
@@ -53,26 +32,33 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
-Timing time_calls(FunctionRef<void()> call, double seconds, int min_samples) {
-  const auto time_batch = [&](int64_t calls) {
-    const double start = now();
-    for (int64_t i = 0; i < calls; ++i) call();
-    return now() - start;
-  };
-  return time_batches(time_batch, kShortestSample, seconds, min_samples);
-}
-
-double median_of_single_calls(FunctionRef<double()> timed_call, double seconds) {
-  return time_batches([&](int64_t) { return timed_call(); }, 0, seconds, 1).median_seconds;
+double time_call(Device device, FunctionRef<void()> call) {
+  if (!is_host(device)) return std::max(seconds_on(device, call), kClockTick);
+  const double start = now();
+  call();
+  return std::max(now() - start, kClockTick);
 }
 
 Timing time_calls(Device device, FunctionRef<void()> call, double seconds, int min_samples) {
-  const auto time_batch = [&](int64_t calls) {
-    return seconds_on(device, [&] {
-      for (int64_t i = 0; i < calls; ++i) call();
+  const double shortest = is_host(device) ? kShortestSample : kShortestDeviceSample;
+  const double deadline = now() + seconds;
+  std::vector<double> samples;
+  Timing timing;
+  for (int64_t batch = 1;
+       samples.empty() || std::cmp_less(samples.size(), min_samples) || now() < deadline;) {
+    const double elapsed = time_call(device, [&] {
+      for (int64_t i = 0; i < batch; ++i) call();
     });
-  };
-  return time_batches(time_batch, kShortestDeviceSample, seconds, min_samples);
+    timing.calls += batch;
+    if (elapsed < shortest && batch < kMostRepeats) {
+      batch *= 2;
+    } else {
+      samples.push_back(elapsed / static_cast<double>(batch));
+    }
+  }
+  timing.best_seconds = std::ranges::min(samples);
+  timing.median_seconds = median(std::move(samples));
+  return timing;
 }
 
 }  // namespace tw

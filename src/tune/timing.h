@@ -21,13 +21,10 @@ struct Timing {
   int64_t calls = 0;
 };
 
-/// Calls `call` for about `seconds`, and at least `min_samples` times. Short calls are timed in
+/// On a GPU, `call` adds work to the default stream, and that is timed by the device's clock.
+double time_call(Device device, FunctionRef<void()> call);
+/// The same for about `seconds`, and at least `min_samples` times. Short calls are timed in
 /// batches, so that the clock's own cost does not show. Warming up is the caller's business.
-Timing time_calls(FunctionRef<void()> call, double seconds, int min_samples = 3);
-/// The median of `timed_call`, which gives the seconds of one call and may do more around it, over
-/// about `seconds`.
-double median_of_single_calls(FunctionRef<double()> timed_call, double seconds);
-/// As `time_calls`, for calls that add work to the default stream of a GPU, by that device's clock.
 Timing time_calls(Device device, FunctionRef<void()> call, double seconds, int min_samples = 3);
 
 }  // namespace tw

@@ -3,23 +3,11 @@
 #include "ir/evaluate.h"
 #include "support/lists.h"
 #include "support/random.h"
+#include "tune/race.h"
+#include "tune/task.h"
 #include "tune/timing.h"
 
 namespace tw {
-
-SizeValues sizes_shown(const std::vector<Param>& params,
-                       const std::map<std::string, TensorView>& samples) {
-  SizeValues sizes;
-  for (const auto& [buffer, role] : params) {
-    const auto sample = samples.find(buffer->name);
-    if (role == ParamRole::output || sample == samples.end()) continue;
-    for (size_t axis = 0; axis < buffer->shape.size(); ++axis) {
-      const auto* size = buffer->shape[axis].as<Variable>();
-      if (size != nullptr) sizes.emplace(size->name, sample->second.shape[axis]);
-    }
-  }
-  return sizes;
-}
 
 Tensor trial_input(DType dtype, Shape shape) {
   Tensor tensor(dtype, std::move(shape));
@@ -41,7 +29,7 @@ std::vector<double> kernel_seconds(const Blueprint& blueprint, const LoadedPlan&
 
 TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, TensorView>& samples,
                    Device device)
-    : device_(device) {
+    : blueprint_(blueprint), device_(device) {
   const Plan& plan = blueprint.plan;
   sizes_ = blueprint.sizing->example(sizes_shown(plan.params, samples), 0.5);
   for (const Param& param : plan.params) {
@@ -58,6 +46,31 @@ TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, Tenso
       inputs_.push_back(tensors_.emplace_back(trial_input(buffer->dtype, shape)).view());
     }
   }
+}
+
+std::vector<Seconds> TrialRun::time(const std::vector<Routines>& versions, Timed timed,
+                                    FunctionRef<bool()> is_over) const {
+  constexpr int kLeastRounds = 3;
+  constexpr int kMostRounds = 200;
+  std::deque<LoadedPlan> plans;
+  for (const Routines& routines : versions) plans.emplace_back(link(blueprint_, routines));
+  const LoadedPlan::Call call = {inputs_, outputs_, sizes_, device_};
+  const LoadedPlan* warm = nullptr;
+  const auto take_turn = [&](size_t i) -> Seconds {
+    // The first call after another plan's finds its activations out of cache.
+    if (std::exchange(warm, &plans[i]) != &plans[i]) plans[i].run(call);
+    if (timed == Timed::kernels) return kernel_seconds(blueprint_, plans[i], call);
+    return {time_call({}, [&] { plans[i].run(call); })};
+  };
+  const auto samples = race<Seconds>(plans.size(), take_turn, [&](int rounds, double) {
+    return (!is_over() || rounds < kLeastRounds) && rounds < kMostRounds;
+  });
+  return mapped(samples, [](const std::vector<Seconds>& rounds) {
+    Seconds medians(rounds[0].size());
+    for (size_t i = 0; i < medians.size(); ++i)
+      medians[i] = median(mapped(rounds, [&](const Seconds& round) { return round[i]; }));
+    return medians;
+  });
 }
 
 }  // namespace tw

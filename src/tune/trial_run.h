@@ -1,6 +1,7 @@
 // Timing a whole model, and each of its kernels where it stands.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <string>
@@ -9,21 +10,23 @@
 #include "plan/blueprint.h"
 #include "plan/loaded_plan.h"
 #include "runtime/device.h"
+#include "support/function_ref.h"
 
 namespace tw {
 
 /// An input whose values do not matter. Integers are 0, which is an index into any table.
 Tensor trial_input(DType dtype, Shape shape);
 
-/// The sizes that stand alone as extents of the samples.
-SizeValues sizes_shown(const std::vector<Param>& params,
-                       const std::map<std::string, TensorView>& samples);
-
 /// The seconds that one call spends in each of the blueprint's kernels.
 std::vector<double> kernel_seconds(const Blueprint& blueprint, const LoadedPlan& plan,
                                    LoadedPlan::Call call);
 
-/// The tensors of a call that is made only to be timed.
+using Seconds = std::vector<double>;
+
+/// What a race of whole models measures: the time in each kernel, or one figure for the call.
+enum class Timed : uint8_t { kernels, calls };
+
+/// A call that is made only to be timed.
 class TrialRun {
  public:
   /// `samples` are real inputs in host memory, by name, and give the sizes that they can. Other
@@ -31,9 +34,14 @@ class TrialRun {
   TrialRun(const Blueprint& blueprint, const std::map<std::string, TensorView>& samples,
            Device device);
 
-  LoadedPlan::Call call() const { return {inputs_, outputs_, sizes_, device_}; }
+  const std::vector<int64_t>& sizes() const { return sizes_; }
+  /// Races versions of the model for a few rounds and then until `is_over`. It gives the medians of
+  /// each one's figures.
+  std::vector<Seconds> time(const std::vector<Routines>& versions, Timed timed,
+                            FunctionRef<bool()> is_over) const;
 
  private:
+  const Blueprint& blueprint_;
   Device device_;
   std::vector<int64_t> sizes_;
   std::deque<Tensor> tensors_;

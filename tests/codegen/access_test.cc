@@ -100,11 +100,11 @@ TEST(Access, RampComparisonsHoldFarBeyondThirtyTwoBits) {
                                          {base, bound});
   const Tensor result(DType::boolean, {24});
   const std::vector<void*> tensors = {result.data()};
-  const Executable executable(emit_object(module, host_target()), 1, tensors);
+  const ObjectCode code = emit_object(module, host_target());
   const int64_t far = int64_t{1} << 32;
   for (const int64_t b : {int64_t{0}, far}) {
     for (const int64_t n : {int64_t{-5}, int64_t{0}, int64_t{21}, int64_t{22}, far + 6, -far + 3}) {
-      executable.run(tensors, std::vector{b, n});
+      run_code(code, 1, roles_of(module.run.params), tensors, std::vector{b, n});
       for (int64_t i = 0; i < 8; ++i) {
         EXPECT_EQ(result.get(i) != 0, b + 3 * i < n);
         EXPECT_EQ(result.get(8 + i) != 0, n <= b - 2 * i);

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "codegen/harness.h"
+#include "plan/loaded_plan.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -73,8 +74,8 @@ LoweredKernel lookup_module() {
 class Lookup : public ::testing::Test {
  protected:
   void call(std::vector<int64_t>& at, std::vector<int64_t>& y) {
-    const std::array<void*, 3> tensors = {nullptr, at.data(), y.data()};
-    executable_.run(tensors, std::array{static_cast<int64_t>(at.size())});
+    const std::array<TensorView, 3> tensors = {{{}, {at.data()}, {y.data()}}};
+    plan_.run({.inputs = tensors, .sizes = std::array{static_cast<int64_t>(at.size())}});
   }
 
   void expect_right(size_t count, int64_t shift) {
@@ -87,8 +88,10 @@ class Lookup : public ::testing::Test {
 
  private:
   std::array<int64_t, 4> table_ = {3, 5, 7, 11};
-  Executable executable_{emit_object(lookup_module(), host_target()), 3,
-                         std::array<void*, 3>{table_.data(), nullptr, nullptr}};
+  LoweredKernel module_ = lookup_module();
+  LoadedPlan plan_{plan_of_code(
+      emit_object(module_, host_target()), host_target(3), roles_of(module_.run.params),
+      views_at(std::array<void*, 3>{table_.data(), nullptr, nullptr}), 1)};
 };
 
 TEST_F(Lookup, RunsTeamsAtAnySize) {
@@ -160,7 +163,7 @@ TEST(Executable, ScratchMemoryThatCannotBeHadIsAnError) {
 }
 
 TEST(Executable, DamagedCodeIsAnError) {
-  EXPECT_THROW(Executable(ObjectCode{"not an object"}, 1, {}), Error);
+  EXPECT_THROW(run_code(ObjectCode{"not an object"}, 1, {}, {}), Error);
 }
 
 TEST(Host, IsDescribed) {

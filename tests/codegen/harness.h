@@ -4,9 +4,9 @@
 #include <functional>
 #include <vector>
 
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "ir/build.h"
+#include "plan/lone_code.h"
 #include "runtime/tensor.h"
 
 namespace tw::testing {
@@ -55,8 +55,8 @@ inline std::vector<void*> addresses(const std::vector<Tensor>& tensors) {
 
 inline void run(const LoweredKernel& module, const Target& target,
                 const std::vector<Tensor>& tensors, const std::vector<int64_t>& sizes = {}) {
-  const std::vector<void*> pointers = addresses(tensors);
-  Executable(emit_object(module, target), target.threads, pointers).run(pointers, sizes);
+  run_code(emit_object(module, target), target.threads, roles_of(module.run.params),
+           addresses(tensors), sizes);
 }
 
 using Formula = std::function<Expr(const std::vector<Expr>&)>;

@@ -3,7 +3,7 @@ add_library(tw_differential STATIC data.cc draw_hazard.cc draw_product.cc draw_p
                                    gpu_steps.cc program.cc simulator.cc steps.cc trial.cc)
 target_sources(tw_differential PRIVATE demand.cc examine_checks.cc)
 target_include_directories(tw_differential PUBLIC ..)
-target_link_libraries(tw_differential PUBLIC tw_search tw_codegen)
+target_link_libraries(tw_differential PUBLIC tw_search tw_plan)
 
 add_executable(differential_test differential_test.cc gpu_launch_test.cc gpu_threads_test.cc
                                  gpu_tiles_test.cc)

@@ -5,8 +5,6 @@
 
 #include "analysis/conditions.h"
 #include "analysis/outline.h"
-#include "codegen/device_executable.h"
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "differential/data.h"
 #include "differential/simulator.h"
@@ -16,6 +14,8 @@
 #include "ir/equal.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "plan/loaded_plan.h"
+#include "plan/lone_code.h"
 #include "portable_intrinsics.h"
 #include "runtime/tensor.h"
 #include "schedule/catalog.h"
@@ -143,17 +143,13 @@ void require_replays(const Program& program, const Schedule& scheduled) {
 
 void run_on_device(const LoweredKernel& module, const Target& target, Oracle& oracle) {
   const bool is_cuda = target.gpu->api == GpuApi::cuda;
-  DeviceExecutable executable(emit_object(module, target),
-                              {is_cuda ? Device::Kind::cuda : Device::Kind::opencl});
   const std::vector<Tensor> tensors = oracle.arguments(Placement::aligned);
-  std::vector<tw_gpu_tensor> arguments;
   const std::vector<TensorView> views = views_of(tensors);
-  arguments.reserve(views.size());
-  for (const TensorView& view : views) {
-    arguments.push_back(as_argument(view, module.run.params[arguments.size()].role));
-  }
-  executable.prepare(arguments);
-  executable.run(arguments, oracle.sizes());
+  const LoadedPlan plan(plan_of_code(emit_object(module, target), target,
+                                     roles_of(module.run.params), views, oracle.sizes().size()));
+  plan.run({.inputs = views,
+            .sizes = oracle.sizes(),
+            .device = {is_cuda ? Device::Kind::cuda : Device::Kind::opencl}});
   oracle.require_right(tensors);
 }
 
@@ -288,8 +284,8 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
   tally.phase = Phase::running;
   for (const Placement placement : {Placement::before_guard, Placement::after_guard}) {
     const std::vector<Tensor> tensors = oracle.arguments(placement);
-    const std::vector<void*> addresses = addresses_of(tensors);
-    Executable(code, scheduled.target().threads, addresses).run(addresses, oracle.sizes());
+    run_code(code, scheduled.target().threads, roles_of(module.run.params), addresses_of(tensors),
+             oracle.sizes());
     oracle.require_right(tensors);
   }
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "codegen/executable.h"
 #include "differential/demand.h"
 #include "differential/examine.h"
 #include "differential/simulator.h"
@@ -10,6 +9,7 @@
 #include "ir/evaluate.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "plan/lone_code.h"
 #include "runtime/tensor.h"
 #include "support/function_ref.h"
 #include "support/lists.h"
@@ -144,7 +144,7 @@ void examine_checks(const Program& program, const Func& plain, const Schedule& s
       return;
     }
     const auto addresses = mapped(views, [](const TensorView& view) { return view.data; });
-    Executable(code, target.threads, addresses).run(addresses, sizes);
+    run_code(code, target.threads, roles_of(module.run.params), addresses, sizes);
   });
 }
 

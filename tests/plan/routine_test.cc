@@ -5,16 +5,16 @@
 
 #include <cmath>
 
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "interp/interpret.h"
+#include "plan/lone_code.h"
+#include "plan/routine_parts.h"
 #include "rules/shared_packing.h"
 #include "runtime/tensor.h"
 #include "scratch_folder.h"
 #include "support/files.h"
 #include "support/lists.h"
 #include "tune/check/inputs.h"
-#include "tune/worker_path.h"
 
 namespace tw::testing {
 namespace {
@@ -58,7 +58,7 @@ void expect_right(const KernelSpec& spec, const Routine& routine, const Point& p
   const auto addresses = mapped(plain.params, [&](const Param& param) -> void* {
     return tensors[param.buffer->name].data();
   });
-  Executable(routine.general().code, 2, addresses).run(addresses, point);
+  run_code(routine.general().code, 2, roles_of(routine.params), addresses, point);
 
   const Tensor wanted = tensors[output->name] = Tensor(output->dtype, fixed_shape(output));
   interpret(plain, mapped(plain.params,
@@ -102,38 +102,29 @@ TEST(Routine, TheFormOfAPackingTellsLayoutsOfOneSizeApart) {
   EXPECT_NE(form_with(5), form_with(10));
 }
 
-TEST(Routine, AHugeRangeHasFewVariantsAndIsTunedAtModestSizes) {
+TEST(Routine, AStoredVariantThatNoLongerAppliesGivesAWarning) {
+  const ScratchFolder folder;
+  std::vector<std::string> warnings;
+  const Database database(folder / "tuning.db",
+                          [&](const std::string& message) { warnings.push_back(message); });
+  const KernelSpec spec = dense({1, 32});
+  Schedule stale = plain_schedule(spec);
+  stale.apply("block", {"y.0"});
+  Record record{stale.trace(), 1, 2};
+  record.trace.steps[0].operands[0] = std::string("gone");
+  ASSERT_TRUE(database.store(Parts(spec).key({{1}, {8}}), record));
+
+  EXPECT_THAT(upper_ends(schedule_routine(spec, database)), ElementsAre(1, 8, 32));
+  EXPECT_EQ(compile_routine(spec, database).variants.size(), 3);
+  const auto names_it = ::testing::HasSubstr("for M = 1..8 no longer applies");
+  EXPECT_THAT(warnings, ElementsAre(names_it, names_it));
+}
+
+TEST(Routine, AHugeRangeHasFewVariants) {
   const KernelSpec spec = spec_of("total", {{"N", {0, kMaxExtent}}});
   const auto ends = upper_ends(schedule_routine(spec, Database::none()));
   EXPECT_LE(ends.size(), 5);
   EXPECT_EQ(ends.back(), kMaxExtent);
-  EXPECT_GT(tune_routine(spec, Database::none(), {.trials = 2, .worker = {worker_path()}}).best_us,
-            0);
-}
-
-TEST(Routine, TuningGoesOnWithTheVariantsThatHaveHadLeast) {
-  const ScratchFolder folder;
-  const auto complain = [](const std::string& message) { ADD_FAILURE() << message; };
-  const Database database(folder / "tuning.db", complain);
-  const KernelSpec spec = dense({1, 32});
-  std::vector<int64_t> tuned;
-  for (int round = 0; round < 3; ++round) {
-    const RoutineTuning tuning =
-        tune_routine(spec, database, {.trials = 8, .worker = {worker_path()}, .warn = complain});
-    ASSERT_EQ(tuning.variants.size(), 1);
-    EXPECT_LE(tuning.trials, 8);
-    const TunedVariant& variant = tuning.variants[0];
-    tuned.push_back(variant.box.hi[0]);
-    const auto has_it = [&](const Routine& routine) {
-      return any_of(routine.variants, [&](const Routine::Variant& v) {
-        return v.box == variant.box && v.trace == variant.record.trace.to_json();
-      });
-    };
-    EXPECT_TRUE(has_it(compile_routine(spec, database, tuning)));
-    ASSERT_TRUE(store_tuning(spec, database, tuning));
-    EXPECT_TRUE(has_it(compile_routine(spec, database)));
-  }
-  EXPECT_THAT(tuned, ElementsAre(32, 8, 1));
 }
 
 }  // namespace

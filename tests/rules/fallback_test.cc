@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <ranges>
 
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "interp/interpret.h"
 #include "lang/kernels.h"
 #include "lower/lower.h"
+#include "plan/lone_code.h"
 #include "rules/rules.h"
 #include "workloads.h"
 
@@ -93,9 +93,8 @@ TEST(Fallback, PlainSchedulesAreRight) {
     }
     interpret(plain, test::views_of(calls[0]));
     const auto addresses = mapped(calls[1], [](const Tensor& t) -> void* { return t.data(); });
-    Executable(emit_object(lower(schedule.func(), schedule.target()), schedule.target()), 2,
-               addresses)
-        .run(addresses);
+    run_code(emit_object(lower(schedule.func(), schedule.target()), schedule.target()), 2,
+             roles_of(plain.params), addresses);
     for (size_t param = 0; param < addresses.size(); ++param) {
       for (int64_t at = 0; at < calls[0][param].size(); ++at)
         ASSERT_NEAR(calls[1][param].get(at), calls[0][param].get(at), 1e-5);

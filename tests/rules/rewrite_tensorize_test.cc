@@ -4,11 +4,11 @@
 #include <gtest/gtest.h>
 
 #include "analysis/blocks.h"
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "front/lang/source.h"
 #include "ir/equal.h"
 #include "lower/lower.h"
+#include "plan/lone_code.h"
 #include "portable_intrinsics.h"
 #include "rules/script.h"
 #include "runtime/tensor.h"
@@ -59,7 +59,7 @@ void expect_the_product(const Schedule& s) {
   const LoweredKernel module = lower(s.func(), s.target());
   EXPECT_TRUE(has_node<Instruction>(module.run.body));
   const std::vector<void*> tensors = {a.data(), b.data(), c.data()};
-  Executable(emit_object(module, s.target()), 1, tensors).run(tensors);
+  run_code(emit_object(module, s.target()), 1, roles_of(module.run.params), tensors);
   for (int at = 0; at < c.size(); ++at) {
     double sum = 0;
     for (int k = 0; k < kTerms; ++k)

@@ -5,11 +5,11 @@
 #include <cmath>
 
 #include "analysis/outline.h"
-#include "codegen/executable.h"
 #include "codegen/host.h"
 #include "default_schedule.h"
 #include "ir/equal.h"
 #include "lower/lower.h"
+#include "plan/lone_code.h"
 #include "rules/space.h"
 #include "runtime/tensor.h"
 #include "support/lists.h"
@@ -107,8 +107,8 @@ std::vector<float> result_of(const Schedule& s) {
     }
   }
   const auto addresses = mapped(tensors, [](const Tensor& t) -> void* { return t.data(); });
-  Executable(emit_object(lower(s.func(), s.target()), s.target()), s.target().threads, addresses)
-      .run(addresses);
+  run_code(emit_object(lower(s.func(), s.target()), s.target()), s.target().threads,
+           roles_of(s.func().params), addresses);
   const auto result = tensors.back().elements<float>();
   return {result.begin(), result.end()};
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "analysis/conditions.h"
 #include "ir/build.h"
 #include "program/faults.h"
 #include "program/formulas.h"
@@ -186,8 +187,7 @@ class Settler {
       std::set<int64_t> numbers;
       collect_numbers(fault, numbers);
       for (const int64_t own : numbers) {
-        const Expr is_named = cast(DType::i64, eq(fault, number(kFault, own)));
-        checks.push_back(cast(kFault, checked_index(is_named, 1, places_[own - 1])));
+        checks.push_back(cast(kFault, fail_if(eq(fault, number(kFault, own)), places_[own - 1])));
       }
     }
     return greatest(checks);

@@ -10,8 +10,6 @@ enum {
   /* Small pages fall on a physically indexed cache unevenly, so panels that are sized to fit in
    * the second level would evict one another. Huge pages pay from about that size. */
   kWorthHugePages = 128 << 10,
-  /* A full vector may be loaded from an arena's last element. */
-  kSpareBytes = 64,
 };
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
@@ -40,13 +38,13 @@ bool tw_grow_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes) {
   if (bytes <= arenas->capacity) return true;
   if (bytes > INT64_MAX / 2 / slots) return false;
   /* Whole pages, because prefetchers run on to the end of one, into what another core writes. */
-  const size_t stride = round_up((size_t)bytes + kSpareBytes, kPage);
+  const size_t stride = round_up((size_t)bytes + TW_SPARE_BYTES, kPage);
   const bool huge = stride >= kWorthHugePages;
   const size_t mapped = round_up(stride * slots, huge ? kHugePage : kPage);
   char* base = huge ? map_huge(mapped) : map_zeroed(mapped);
   if (!base) return false;
   tw_release_arenas(arenas);
-  *arenas = (tw_arenas){base, mapped, stride, (int64_t)stride - kSpareBytes};
+  *arenas = (tw_arenas){base, mapped, stride, (int64_t)stride - TW_SPARE_BYTES};
   return true;
 }
 

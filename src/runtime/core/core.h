@@ -13,6 +13,8 @@ enum { TW_OK = 0, TW_OUT_OF_MEMORY = -1 };
 
 /* Every arena starts on a multiple of this. */
 enum { TW_ARENA_ALIGNMENT = 64 };
+/* So much can be read past an arena or a packed parameter: a whole vector at its last element. */
+enum { TW_SPARE_BYTES = 64 };
 
 /* The scratch memory and thread count of one call at a time. It is reused from call to call. */
 typedef struct tw_context tw_context;
@@ -32,8 +34,7 @@ tw_context* tw_context_create(int32_t threads);
 void tw_context_destroy(tw_context* context);
 
 /* Makes the call's arena and each worker's at least this large. Once they are, it allocates
- * nothing. An arena that grows moves, and starts as zeros; 64 bytes past its end can be read.
- * Returns a status. */
+ * nothing. An arena that grows moves, and starts as zeros. Returns a status. */
 int32_t tw_reserve(tw_context* context, int64_t call_bytes, int64_t worker_bytes);
 /* Scratch memory that lives for the call. It is none of the workers' arenas. */
 void* tw_call_arena(tw_context* context);

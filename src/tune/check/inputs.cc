@@ -9,7 +9,7 @@
 #include "ir/rewrite.h"
 #include "support/lists.h"
 #include "support/random.h"
-#include "tune/check/checker.h"
+#include "tune/check/outputs.h"
 
 namespace tw {
 namespace {
@@ -110,9 +110,7 @@ InputGenerator::InputGenerator(const Func& plain) {
   };
   visit<CheckedIndex>(plain.body, [&](const CheckedIndex& check) {
     // This only reports what another check, which is clamped, would have found.
-    if (const auto* flag = check.value.as<Cast>();
-        flag != nullptr && flag->value.dtype() == DType::boolean)
-      return;
+    if (is_assertion(check)) return;
     const int64_t extent = evaluate_extent(check.extent, {}, {});
     limit_sources(check.value,
                   extent > kEndlessExtent ? kShortRange : std::max<int64_t>(extent, 1));
@@ -200,7 +198,7 @@ std::map<std::string, Tensor> generate_missing_inputs(const Func& plain,
     settle_on_inputs(recipes().size(), [&](size_t i) {
       for (const Buffer& input : missing)
         generator.fill(input, tensors.at(input->name).view(), recipes()[i]);
-      return Checker(plain, views, [] {}).informative_share();
+      return OutputChecker(plain, views, [] {}).informative_share();
     });
   } catch (const Error& error) {
     fail("no generated inputs suit '{}'; give sample inputs.\n{}", plain.name, error.what());

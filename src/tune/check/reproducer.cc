@@ -13,14 +13,15 @@ constexpr int64_t kMostTensorBytes = int64_t{64} << 20;
 
 }  // namespace
 
-std::filesystem::path save_reproducer(const TuneOptions& options, const Trace& trace,
-                                      const Fault& fault) {
-  const RecordKey& key = options.key;
+std::filesystem::path save_reproducer(const Task& task,
+                                      const std::map<std::string, TensorView>& tensors,
+                                      const Trace& trace, const Fault& fault) {
+  const RecordKey& key = task.key;
   // It has no times, and any will do for a check.
   const std::string line = to_line({key, {.trace = trace, .best_us = 1, .default_us = 1}});
   // The names of a kernel and its tensors are identifiers, so they are safe in a path or a command.
   std::filesystem::path folder =
-      options.reproducers / fmt::format("{:.64}-{:08x}", kernel_name(key), hash_text(line) >> 32);
+      task.reproducers / fmt::format("{:.64}-{:08x}", kernel_name(key), hash_text(line) >> 32);
   std::vector<std::pair<std::string, std::string>> files = {
       {folder / "kernel.tw", key.kernel},
       {folder / "schedule.py", trace.to_python()},
@@ -29,7 +30,7 @@ std::filesystem::path save_reproducer(const TuneOptions& options, const Trace& t
   std::string command = "tilewright db check record.jsonl";
   std::string left_out;
   int64_t room = kMostTensorBytes;
-  for (const auto& [name, tensor] : options.tensors) {
+  for (const auto& [name, tensor] : tensors) {
     const int64_t bytes = byte_size(tensor.dtype, tensor.shape);
     if (bytes > room || tensor.dtype == DType::bf16) {
       left_out +=

@@ -1,4 +1,4 @@
-// What a tuner and its worker say to each other. The worker answers each message with a `Reply`.
+// What a tuner and its worker say to each other. Each message gets a `WorkerReply`.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ constexpr int kWorkerSocket = 3;
 constexpr int kWorkerTensors = 4;
 
 /// The first message.
-struct Greeting {
+struct Handshake {
   int32_t version = kProtocolVersion;
   int32_t threads = 1;
   Device::Kind device_kind = Device::Kind::host;
@@ -39,7 +39,7 @@ struct TimingPlan {
   TW_FIELDS(seconds, hopeless, keep)
 };
 
-struct WorkOrder {
+struct WorkerRequest {
   enum class Kind : uint8_t { time, run_guarded };
 
   Kind kind = Kind::time;
@@ -53,7 +53,7 @@ struct WorkOrder {
   TW_FIELDS(kind, code, id, plan, set, sizes, bytes)
 };
 
-struct Reply {
+struct WorkerReply {
   std::string error;  ///< Empty if all went well.
   double seconds = 0;
   bool crashed = false;  ///< The work broke the worker's device, or memory that was not its own.

@@ -1,6 +1,5 @@
 #include "tune/worker/worker.h"
 
-#include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -8,31 +7,23 @@
 #include <csignal>
 #include <cstdio>
 #include <fstream>
-#include <limits>
 
-#include "tune/worker/runner.h"
+#include "tune/worker/executor.h"
 
 namespace tw {
 namespace {
 
-class Server {
- public:
-  explicit Server(const Greeting& greeting)
-      : shared_(greeting.slots, Descriptor(kWorkerTensors)),
-        runner_(greeting.device_kind == Device::Kind::host
-                    ? make_cpu_runner(shared_, greeting.threads)
-                    : make_gpu_runner(shared_, {greeting.device_kind, greeting.device_index})) {}
+std::unique_ptr<Executor> make_executor(const SharedTensors& shared, const Handshake& handshake) {
+  const Device device = {handshake.device_kind, handshake.device_index};
+  return device.kind == Device::Kind::host ? make_cpu_executor(shared, handshake.threads)
+                                           : make_gpu_executor(shared, device);
+}
 
-  Reply serve(const WorkOrder& order) {
-    if (order.kind == WorkOrder::Kind::time) return {.seconds = runner_->time(order)};
-    runner_->run_guarded(order);
-    return {};
-  }
-
- private:
-  SharedTensors shared_;
-  std::unique_ptr<Runner> runner_;
-};
+WorkerReply serve(Executor& executor, const WorkerRequest& request) {
+  if (request.kind == WorkerRequest::Kind::time) return {.seconds = executor.time(request)};
+  executor.run_guarded(request);
+  return {};
+}
 
 void become_expendable() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -41,12 +32,6 @@ void become_expendable() {
   setrlimit(RLIMIT_CORE, &no_core_file);
   // If memory runs out, the system should end this process and not the user's.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-}
-
-/// Each candidate packs the constants anew. Keeping freed memory spares it the page faults.
-void keep_freed_memory() {
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
 }
 
 }  // namespace
@@ -58,16 +43,18 @@ int worker_main() {
     return 2;
   }
   become_expendable();
-  keep_freed_memory();
 
-  std::optional<Server> server;
+  std::optional<SharedTensors> shared;
+  std::unique_ptr<Executor> executor;
   while (const auto message = receive_message(kWorkerSocket)) {
-    Reply reply;
+    WorkerReply reply;
     try {
-      if (server) {
-        reply = server->serve(decode<WorkOrder>(*message));
+      if (executor) {
+        reply = serve(*executor, decode<WorkerRequest>(*message));
       } else if (decode<int32_t>(*message) == kProtocolVersion) {
-        server.emplace(decode<Greeting>(*message));
+        const auto handshake = decode<Handshake>(*message);
+        executor =
+            make_executor(shared.emplace(handshake.slots, Descriptor(kWorkerTensors)), handshake);
       } else {
         reply.error = "it is from another release of Tilewright";
       }

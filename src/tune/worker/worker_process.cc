@@ -48,19 +48,19 @@ WorkerProcess::WorkerProcess(std::vector<std::string> command, const SharedTenso
 
 WorkerProcess::~WorkerProcess() { stop(); }
 
-WorkerProcess::Outcome WorkerProcess::submit(const WorkOrder& order, double timeout_seconds) {
+WorkerProcess::Outcome WorkerProcess::submit(const WorkerRequest& request, double timeout_seconds) {
   if (pid_ == 0) start();
   const bool compiles = device_.kind == Device::Kind::opencl;
-  return exchange(encode(order), timeout_seconds + (compiles ? kCompileSeconds : 0));
+  return exchange(encode(request), timeout_seconds + (compiles ? kCompileSeconds : 0));
 }
 
 void WorkerProcess::start() {
   spawn();
-  const Greeting greeting{.threads = threads_,
-                          .device_kind = device_.kind,
-                          .device_index = device_.index,
-                          .slots = tensors_.slots()};
-  if (const auto fault = exchange(encode(greeting), kStartSeconds).fault) {
+  const Handshake handshake{.threads = threads_,
+                            .device_kind = device_.kind,
+                            .device_index = device_.index,
+                            .slots = tensors_.slots()};
+  if (const auto fault = exchange(encode(handshake), kStartSeconds).fault) {
     stop();
     fail("the tuning worker '{}' did not start: {}", command_[0], fault->detail);
   }
@@ -121,7 +121,7 @@ WorkerProcess::Outcome WorkerProcess::exchange(const std::string& message, doubl
   }
   const auto answer = receive_message(socket_.get());
   if (!answer) return {fault_of_death(stop())};
-  const auto reply = decode<Reply>(*answer);
+  const auto reply = decode<WorkerReply>(*answer);
   if (reply.error.empty()) return {.seconds = reply.seconds};
   if (reply.crashed) {
     stop();  // CUDA refuses all further work to a process in which a launch has faulted.

@@ -30,7 +30,7 @@ class WorkerProcess {
   /// Throws an `Error` if no worker can be started.
   void start();
   /// A fault of the work is no exception. It starts a new worker if the last was lost.
-  Outcome submit(const WorkOrder& order, double timeout_seconds);
+  Outcome submit(const WorkerRequest& request, double timeout_seconds);
 
  private:
   void spawn();

@@ -117,20 +117,3 @@ int32_t tw_gpu_call_with(tw_queue queue, const tw_gpu_tensor* tensors, int32_t c
   driver->leave(queue.gpu);
   return added != TW_OK ? added : waited;
 }
-
-typedef struct {
-  const tw_gpu_program* program;
-  tw_entry entry;
-  const int64_t* sizes;
-} lone_module;
-
-static int32_t run_lone_module(tw_call* call, const tw_gpu_slice* tensors, const void* argument) {
-  const lone_module* lone = argument;
-  return tw_gpu_run_module(call, lone->program, lone->entry, tensors, lone->sizes);
-}
-
-int32_t tw_gpu_call(tw_gpu_program* program, tw_entry entry, void* stream,
-                    const tw_gpu_tensor* tensors, int32_t count, const int64_t* sizes) {
-  const lone_module lone = {program, entry, sizes};
-  return tw_gpu_call_with((tw_queue){program->gpu, stream}, tensors, count, run_lone_module, &lone);
-}

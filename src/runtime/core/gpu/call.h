@@ -1,4 +1,4 @@
-/* One call on a device, of a module or of a whole plan. */
+/* One call on a device. */
 #pragma once
 
 #include "../context.h"
@@ -16,7 +16,8 @@ typedef struct {
 /* Adds work on `tensors`, which are now all in the device's memory. */
 typedef int32_t (*tw_call_work)(tw_call* call, const tw_gpu_slice* tensors, const void* argument);
 
-/* Copies and waits as `tw_gpu_call` does, around `work`. */
+/* Around `work`, it copies each tensor that is on the host or not aligned. It waits for the device
+ * only where it must, to copy an array from or to the host. */
 int32_t tw_gpu_call_with(tw_queue queue, const tw_gpu_tensor* tensors, int32_t count,
                          tw_call_work work, const void* argument);
 

@@ -101,13 +101,7 @@ typedef struct {
   bool updated; /* It is written, and what it held before counts too. */
 } tw_gpu_tensor;
 
-/* Runs `entry`, a module's host part, whose launches go to `stream`. A tensor that is on the host
- * or not aligned is copied. It waits for the device only where it must: to copy an array from or
- * to the host, or to learn whether a check failed. */
-int32_t tw_gpu_call(tw_gpu_program* program, tw_entry entry, void* stream,
-                    const tw_gpu_tensor* tensors, int32_t count, const int64_t* sizes);
-
-/* What a host part calls, with the context that `tw_gpu_call` gave it. */
+/* What a host part calls, with the context that it was given. */
 
 typedef struct {
   void* memory;

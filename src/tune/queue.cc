@@ -1,0 +1,307 @@
+#include "tune/queue.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <limits>
+#include <optional>
+
+#include "runtime/safe_points.h"
+#include "support/lists.h"
+#include "tune/fault.h"
+#include "tune/kernel_records.h"
+#include "tune/model_race.h"
+#include "tune/search_loop.h"
+#include "tune/timing.h"
+
+namespace tw {
+namespace {
+
+// A search with less than this would hardly get past its default, so fewer tasks are queued.
+constexpr double kLeastSeconds = 1.5;
+constexpr double kLeastTrials = 8;
+/// A budget for a whole number of searches has lost a moment by the time that it is divided.
+constexpr double kLostMoment = 0.1;
+// Each race of a whole model gets this share of the budget, or these seconds.
+constexpr double kRaceShare = 0.02;
+constexpr double kLongestRace = 4;
+/// A model's tuner that is killed loses about this many seconds of its work.
+constexpr double kLongestUnstored = 90;
+
+struct Queued {
+  size_t kernel = 0;
+  size_t part = 0;
+  double weight = 0;  ///< In a model, the seconds of each call that it answers for.
+};
+
+/// A kernel that the budget has reached.
+struct Reached {
+  Reached(const KernelSpec& spec, const Database& database, bool by_hand)
+      : records(spec, database, by_hand), unqueued(records.parts_by_need()) {}
+
+  KernelRecords records;
+  std::vector<size_t> unqueued;
+  int timed = 0;  ///< How many of its tasks gave a time.
+  /// Inputs that suit only some sizes still let the parts that hold those be tuned.
+  std::optional<std::string> why_not_tunable;
+};
+
+class Queue {
+ public:
+  Queue(const Blueprint& blueprint, const Database& database, const TuneOptions& options)
+      : blueprint_(blueprint), database_(database), options_(options) {}
+
+  TuneResult tune_kernel() && {
+    drain();
+    Reached& kernel = reach(0);
+    if (kernel.timed == 0 && kernel.why_not_tunable) throw NotTunable(*kernel.why_not_tunable);
+    result_.tuned = {kernel.records.found()};
+    result_.stored &= !kernel.records.found().empty();
+    result_.seconds = elapsed();
+    return std::move(result_);
+  }
+
+  TuneResult tune_model() && {
+    const TrialRun trial(blueprint_, options_.tensors, options_.device);
+    const double race_seconds = std::min(options_.seconds.value_or(10) * kRaceShare, kLongestRace);
+    model_.emplace(blueprint_, database_, [&](const std::vector<Routines>& versions, Timed timed) {
+      std::optional<double> start;  // Loading the versions is no part of the race.
+      return trial.time(versions, timed, [&] {
+        start = start.value_or(now());
+        return is_cancelled() || now() > *start + race_seconds;
+      });
+    });
+    // The last races take about as long as all so far, and twice more.
+    reserve_ = 2 * elapsed() + race_seconds;
+    note_model();
+    drain();
+    warn_of_untuned_kernels();
+    race_model();
+    result_.tuned = model_->kept();
+    result_.stored = model_->is_stored();
+    if (model_->losses() > 0) result_.rejected["no faster in the model"] = model_->losses();
+    if (result_.stored && result_.trials > 0) database_.store_profile(profile(trial.sizes()));
+    result_.seconds = elapsed();
+    return std::move(result_);
+  }
+
+ private:
+  // The budget.
+
+  double elapsed() const { return now() - start_; }
+  double seconds_left() const {
+    return options_.seconds.value_or(std::numeric_limits<double>::infinity()) - elapsed() -
+           reserve_;
+  }
+  int trials_left() const {
+    return options_.trials.value_or(std::numeric_limits<int>::max()) - result_.trials;
+  }
+  double searches_left() const {
+    return std::min(seconds_left() / kLeastSeconds, trials_left() / kLeastTrials);
+  }
+  /// A lone kernel gets a time, however short the budget.
+  bool may_search() const {
+    return (!model_ && result_.best_us == 0) ||
+           (seconds_left() >= kLeastSeconds / 4 && trials_left() > 0);
+  }
+
+  bool is_cancelled() {
+    pass_safe_point();
+    result_.cancelled = result_.cancelled || (options_.cancelled && options_.cancelled());
+    return result_.cancelled;
+  }
+
+  // The queue.
+
+  Reached& reach(size_t kernel) {
+    const bool by_hand = options_.search.space != nullptr;
+    return reached_.try_emplace(kernel, blueprint_.kernels[kernel], database_, by_hand)
+        .first->second;
+  }
+
+  double weight_of(size_t kernel) const {
+    return model_ ? std::max(model_->kernel_seconds()[kernel], 1e-9) : 1;
+  }
+
+  /// Queues as many of the heaviest kernels as get a whole search for their share, and at least
+  /// one.
+  void fill() {
+    std::vector<size_t> kernels;
+    double total = 0;
+    for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
+      if (reached_.contains(kernel) && reach(kernel).unqueued.empty()) continue;
+      kernels.push_back(kernel);
+      total += weight_of(kernel);
+    }
+    std::ranges::stable_sort(kernels, std::greater(), [&](size_t k) { return weight_of(k); });
+    const double searches = searches_left();
+    for (; kernels.size() > 1 && searches * weight_of(kernels.back()) < total; kernels.pop_back())
+      total -= weight_of(kernels.back());
+    for (const size_t kernel : kernels) enqueue(kernel, searches * weight_of(kernel) / total);
+  }
+
+  /// Queues so many of its parts. The largest sizes go first, since they choose the packing.
+  void enqueue(size_t kernel, double searches) {
+    Reached& reached = reach(kernel);
+    std::vector<size_t>& unqueued = reached.unqueued;
+    const double count =
+        std::clamp(searches + kLostMoment, 1.0, static_cast<double>(unqueued.size()));
+    std::vector<size_t> parts(unqueued.begin(), unqueued.begin() + static_cast<ptrdiff_t>(count));
+    std::erase_if(unqueued, [&](size_t part) { return contains(parts, part); });
+    std::ranges::sort(parts, std::greater());
+    double total = 0;
+    for (const size_t part : parts) total += reached.records.weight(part);
+    for (const size_t part : parts)
+      queue_.push_back({kernel, part, weight_of(kernel) * reached.records.weight(part) / total});
+  }
+
+  void drain() {
+    double raced_at = now();
+    fill();
+    while (!queue_.empty() && !is_cancelled() && may_search()) {
+      const size_t kernel = queue_.front().kernel;
+      search_first();
+      queue_.pop_front();
+      // Searches that end early leave budget for more.
+      if (queue_.empty() && searches_left() >= 1) fill();
+      const bool is_between_kernels = !queue_.empty() && queue_.front().kernel != kernel;
+      if (model_ && is_between_kernels && now() - raced_at > kLongestUnstored) {
+        race_model();
+        raced_at = now();
+      }
+    }
+  }
+
+  // One task.
+
+  /// What the tasks before it left of their shares, or overran them by, goes to those after.
+  TuneOptions options_for(const Queued& next) {
+    double total = 0;
+    for (const Queued& queued : queue_) total += queued.weight;
+    const double share = next.weight / total;
+    TuneOptions options = options_;
+    if (options.seconds) options.seconds = std::max(seconds_left(), 0.0) * share;
+    if (options.trials) options.trials = static_cast<int>(std::ceil(trials_left() * share));
+    if (model_) options.tensors.clear();
+    options.cancelled = [this] { return is_cancelled(); };
+    if (!options.progress) return options;
+    options.progress = [this, next](TuneProgress own) {
+      if (model_) {
+        own.best_us = result_.best_us - saved_us(next, own.default_us, own.best_us);
+        own.default_us = result_.default_us;
+      }
+      options_.progress({result_.trials + own.trials, elapsed(), own.default_us, own.best_us});
+    };
+    return options;
+  }
+
+  /// An estimate for the whole model, until it is raced.
+  static double saved_us(const Queued& queued, double default_us, double best_us) {
+    return best_us > 0 ? queued.weight * 1e6 * (1 - best_us / default_us) : 0;
+  }
+
+  void search_first() {
+    const Queued& next = queue_.front();
+    Reached& kernel = reach(next.kernel);
+    std::vector<size_t> parts;
+    for (const Queued& queued : queue_) {
+      if (queued.kernel == next.kernel) parts.push_back(queued.part);
+    }
+    // A model stores nothing before it is raced.
+    Checkpoint checkpoint;
+    if (!model_)
+      checkpoint = [&](const Record& best) { kernel.records.checkpoint(next.part, best); };
+    try {
+      const TuneOptions options = options_for(next);
+      if (const auto task = kernel.records.begin(next.part, parts, options.tensors))
+        take(next, search_task(*task, options, checkpoint));
+    } catch (const NotTunable& error) {
+      if (!kernel.why_not_tunable) kernel.why_not_tunable = error.what();
+    }
+  }
+
+  void take(const Queued& done, const Record& record) {
+    Reached& kernel = reach(done.kernel);
+    result_.trials += record.trials;
+    for (const auto& [reason, count] : record.history.rejected) result_.rejected[reason] += count;
+    if (record.checked) kernel.records.finish(done.part, record, /*is_whole=*/!result_.cancelled);
+    if (record.checked && !model_) {
+      result_.stored &= store_variants(blueprint_.kernels[done.kernel], database_,
+                                       {kernel.records.found().back()});
+    }
+    if (record.best_us == 0) return;
+    const double share = 1.0 / ++kernel.timed;
+    if (model_) {
+      result_.best_us -= saved_us(done, record.default_us, record.best_us);
+      return;
+    }
+    const auto add_to = [&](double& mean, double time) {
+      mean = std::pow(mean, 1 - share) * std::pow(time, share);
+    };
+    add_to(result_.default_us, record.default_us);
+    add_to(result_.best_us, record.best_us);
+  }
+
+  // A model.
+
+  void race_model() {
+    std::vector<TunedVariants> found(blueprint_.kernels.size());
+    for (const auto& [kernel, reached] : reached_) found[kernel] = reached.records.found();
+    model_->consider(found, /*in_a_hurry=*/is_cancelled());
+    for (auto& [kernel, reached] : reached_) reached.records.restart(model_->kept()[kernel]);
+    note_model();
+  }
+
+  void note_model() {
+    result_.default_us = model_->default_seconds() * 1e6;
+    result_.best_us = model_->seconds() * 1e6;
+  }
+
+  void warn_of_untuned_kernels() {
+    if (!options_.warn) return;
+    for (const auto& [kernel, reached] : reached_) {
+      if (reached.timed > 0 || !reached.why_not_tunable) continue;
+      // Such as one whose indices only the model's other kernels know how to keep in range.
+      options_.warn(fmt::format("a kernel was not tuned, since made-up inputs do not suit it: {}",
+                                reworded(blueprint_, kernel, *reached.why_not_tunable)));
+    }
+    if (result_.trials == 0 && options_.seconds && !is_cancelled()) {
+      options_.warn(fmt::format("compiling and timing '{}' left none of the budget for a search",
+                                blueprint_.plan.name));
+    }
+  }
+
+  ModelProfile profile(const std::vector<int64_t>& sizes) const {
+    const Plan& plan = blueprint_.plan;
+    ModelProfile profile = {
+        plan.name,      {}, identity(plan.target), plan.target.threads, result_.default_us,
+        result_.best_us};
+    for (size_t i = 0; i < plan.sizes.size(); ++i)
+      profile.sizes[plan.sizes[i].var->name] = sizes[i];
+    for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
+      profile.kernels.push_back({label_of(blueprint_, kernel), runs_of(blueprint_, kernel),
+                                 model_->kernel_seconds()[kernel],
+                                 record_key(blueprint_.kernels[kernel])});
+    }
+    return profile;
+  }
+
+  const double start_ = now();
+  const Blueprint& blueprint_;
+  const Database& database_;
+  const TuneOptions& options_;
+  double reserve_ = 0;  ///< The seconds that the searches must leave.
+  std::optional<ModelRace> model_;
+  std::map<size_t, Reached> reached_;  ///< By kernel.
+  std::deque<Queued> queue_;           ///< The one that is being searched is still the first.
+  TuneResult result_;
+};
+
+}  // namespace
+
+TuneResult tune(const Blueprint& blueprint, const Database& database, const TuneOptions& options) {
+  Queue queue(blueprint, database, options);
+  return blueprint.is_kernel ? std::move(queue).tune_kernel() : std::move(queue).tune_model();
+}
+
+}  // namespace tw
