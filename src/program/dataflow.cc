@@ -32,6 +32,12 @@ std::vector<Expr> formulas_of(const Op& op) {
   return formulas;
 }
 
+IndexRanges ranges_of(const Op& op) {
+  if (const auto* define = op.as<Define>()) return define->axes;
+  const auto* update = op.as<Update>();
+  return update != nullptr ? update->over : new_axes(op.tensor->shape);
+}
+
 Buffer source_of(const Op& op) {
   if (const auto* view = op.as<View>()) return view->source;
   const auto* update = op.as<Update>();

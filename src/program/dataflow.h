@@ -9,6 +9,8 @@
 
 namespace tw::program {
 
+/// What an op runs over: a scatter's ranges, or else the axes of its tensor.
+IndexRanges ranges_of(const Op& op);
 /// An op's bounds, its target and its value.
 std::vector<Expr> formulas_of(const Op& op);
 /// The tensor in whose memory a view or an update lies; else none.

@@ -99,7 +99,9 @@ std::vector<SqlValue> settings_of(const RecordKey& key) {
           int64_t{key.threads}};
 }
 
-int64_t hash_of(const std::string& kernel) { return static_cast<int64_t>(hash_text(kernel)); }
+int64_t kernel_hash(const RecordKey& key) {
+  return static_cast<int64_t>(hash_text(kernel_identity(key)));
+}
 
 template <class T>
 const T& field(const SqlRow& row, size_t column) {
@@ -227,17 +229,17 @@ std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
 }
 
 std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
-  const std::string text = stored_text(key);
-  // Until it is migrated, a file may have a model's kernel in another spelling, after its
-  // signature.
+  // Version 2 has the hash of a model's kernel as it was spelled. Its signature has one spelling.
   const bool may_differ = kernel_name(key) == program::kUnitName && version() == kFirstVersion;
   std::vector<SqlValue> values = settings_of(key);
   values.emplace_back(sizes_to_json(key));
-  values.push_back(may_differ ? SqlValue(text.substr(0, text.find('{'))) : hash_of(text));
+  values.push_back(may_differ ? SqlValue(key.kernel.substr(0, key.kernel.find('{')))
+                              : kernel_hash(key));
   const char* same_kernel = may_differ ? "instr(kernel, ?) = 1" : "kernel_hash = ?";
   for (Row& row :
        select(fmt::format("{} AND sizes = ? AND {}", kSameSettings, same_kernel), values)) {
-    const bool is_same = row.kernel() == text || stored_text({row.kernel()}) == text;
+    const bool is_same =
+        row.kernel() == key.kernel || kernel_identity({row.kernel()}) == kernel_identity(key);
     if (is_same && row.arithmetic() == key.arithmetic) return std::move(row);
   }
   return {};
@@ -246,7 +248,7 @@ std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
 std::vector<int64_t> DatabaseFile::neighbours(const RecordKey& key) {
   if (version() == 0) return {};
   std::vector<SqlValue> values = settings_of(key);
-  values.insert(values.end(), {hash_of(stored_text(key)), sizes_to_json(key)});
+  values.insert(values.end(), {kernel_hash(key), sizes_to_json(key)});
   const auto ours = greatest_sizes(key);
   auto ranked = mapped(
       file_->query(
@@ -288,9 +290,8 @@ void DatabaseFile::migrate(int64_t from) {
   }
   const std::string unit = fmt::format("\nkernel {}", program::kUnitName);
   for (const Row& row : select("instr(kernel, ?) > 0", {unit})) {
-    const std::string text = stored_text({row.kernel()});
-    file_->query("UPDATE OR IGNORE records SET kernel = ?, kernel_hash = ? WHERE rowid = ?",
-                 {text, hash_of(text), row.id()});
+    file_->query("UPDATE OR IGNORE records SET kernel_hash = ? WHERE rowid = ?",
+                 {kernel_hash({row.kernel()}), row.id()});
   }
 }
 
@@ -325,14 +326,13 @@ size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Tra
     for (const auto& [given, record] : entries) {
       const RecordKey key = key_for(given, record.trace);
       if (!would_keep(key, record, rival)) continue;
-      const std::string text = stored_text(key);
       // The new row gets its id before the old one goes, so `remove` cannot mistake it for that.
       file_->query(
           fmt::format("INSERT OR REPLACE INTO records (kernel_hash, {}, default_hash) VALUES "
                       "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
                       "coalesce(nullif(?, ''), CURRENT_TIMESTAMP), ?, ?, ?)",
                       kFirstColumns),
-          {hash_of(text), text, names_to_json(key.constants), strictness(key.arithmetic),
+          {kernel_hash(key), key.kernel, names_to_json(key.constants), strictness(key.arithmetic),
            key.target, int64_t{key.threads}, sizes_to_json(key), record.trace.to_json(),
            record.best_us, record.default_us, int64_t{record.trials}, record.seconds,
            record.stored_at, int64_t{record.checked}, history_to_json(record.history),

@@ -35,9 +35,9 @@ RecordKey key_for(RecordKey key, const Trace& trace) {
   return key;
 }
 
-std::string stored_text(const RecordKey& key) try {
+std::string kernel_identity(const RecordKey& key) try {
   if (kernel_name(key) != program::kUnitName) return key.kernel;
-  return KernelSource::parse(to_text(KernelSource::parse(key.kernel).program())).canonical_text();
+  return to_text(KernelSource::parse(key.kernel).program());
 } catch (const Error&) {
   return key.kernel;  // Whoever uses the record tells of the damage.
 }

@@ -81,9 +81,9 @@ struct Entry {
 /// schedule needs more: a user's space may hold such a one, and so may a database of version 2.
 RecordKey key_for(RecordKey key, const Trace& trace);
 
-/// The text that records of the kernel are kept under. The kernels of a model are written by the
-/// compiler, which may spell one program in several ways, and did in version 2. They get one way.
-std::string stored_text(const RecordKey& key);
+/// What tells the key's kernel from others: its text. But a model's kernels are written by the
+/// compiler, and releases spell one program differently, so theirs is printed anew.
+std::string kernel_identity(const RecordKey& key);
 
 /// Where the time of a tuned model goes.
 struct ModelProfile {

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "program/dataflow.h"
+#include "program/sizes/sizing.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -31,17 +32,6 @@ std::string origin_of(const Program& program, const Expr& subscript) {
 
 bool is_in_name(char c) { return std::isalnum(static_cast<uint8_t>(c)) != 0 || c == '_'; }
 
-/// What a name that fusion made up stands for: "x1" and "s0" are tensors, "i2" and "k0" indices.
-std::optional<std::string_view> meaning_of(std::string_view word) {
-  if (word == "y") return "a tensor";
-  if (word.size() < 2 || word.find_first_not_of("0123456789", 1) != std::string_view::npos ||
-      parse_dtype(word)) {
-    return std::nullopt;
-  }
-  if (word[0] == 'x' || word[0] == 's') return "a tensor";
-  return word[0] == 'i' || word[0] == 'k' ? std::optional("an axis") : std::nullopt;
-}
-
 /// Puts what `change` gives in the place of each word.
 std::string with_words(std::string_view text, FunctionRef<std::string(std::string_view)> change) {
   std::string result;
@@ -55,9 +45,25 @@ std::string with_words(std::string_view text, FunctionRef<std::string(std::strin
 
 }  // namespace
 
-Glossary::Glossary(const Program& program, const Group& group, const std::vector<Buffer>& inputs,
+Glossary::Glossary(const Program& program, const Group& group, const Program& kernel,
                    std::string label)
-    : label_(std::move(label)), sizing_(program.sizing) {
+    : label_(std::move(label)), words_{{kernel.name, "kernel"}} {
+  const Sizing& sizing = *program.sizing;
+  for (const Size& size : kernel.sizes) {
+    const Expr origin = sizing.in_named(size.var);
+    words_[size.var->name] =
+        origin.as<Variable>() != nullptr ? spelled(origin) : "(" + spelled(origin) + ")";
+  }
+  const auto add_axes = [&](const IndexRanges& ranges) {
+    for (const IndexRange& range : ranges) words_[range.var->name] = "an axis";
+  };
+  for (const Op& op : kernel.ops()) {
+    words_[op.tensor->name] = "a tensor";
+    add_axes(ranges_of(op));
+    for (const Expr& formula : formulas_of(op))
+      visit<Reduce>(formula, [&](const Reduce& node) { add_axes(node.ranges); });
+  }
+
   const auto add = [&](const Op& reader, const Load& read) {
     const Buffer storage = storage_of(program, read.buffer);
     for (size_t axis = 0; axis < read.indices.size(); ++axis) {
@@ -67,9 +73,10 @@ Glossary::Glossary(const Program& program, const Group& group, const std::vector
       lookup.failure = fmt::format(
           "{}: an index{} is out of range for an axis{} whose extent is {}", reader.label,
           origin_of(program, read.indices[axis]), title ? " of " + *title : "",
-          spelled(sizing_->in_named(read.buffer->shape[axis])));
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        if (inputs[i] == storage) lookup.names.push_back(fmt::format("of 'x{}'", i));
+          spelled(sizing.in_named(read.buffer->shape[axis])));
+      for (const Op& op : kernel.ops()) {
+        if (op.as<Input>() != nullptr && op.as<Input>()->memory == storage)
+          lookup.names.push_back(fmt::format("of '{}'", op.tensor->name));
       }
     }
   };
@@ -104,12 +111,8 @@ std::string Glossary::failed_lookups(std::string_view message) const {
 
 std::string Glossary::without_own_names(std::string_view message) const {
   const auto in_users_words = [&](std::string_view word) {
-    for (size_t i = 0; i < sizing_->free.size(); ++i) {
-      if (sizing_->free[i].var->name != word) continue;
-      const Expr& origin = sizing_->origins[i];
-      return origin.as<Variable>() != nullptr ? spelled(origin) : "(" + spelled(origin) + ")";
-    }
-    return std::string(word == kUnitName ? "kernel" : meaning_of(word).value_or(word));
+    const auto found = words_.find(word);
+    return found != words_.end() ? found->second : std::string(word);
   };
   std::string result;
   while (true) {
@@ -122,9 +125,8 @@ std::string Glossary::without_own_names(std::string_view message) const {
     if (with_words(quoted, in_users_words) == quoted) {
       result += fmt::format("'{}'", quoted);
     } else {
-      result += quoted == kUnitName
-                    ? "its kernel"
-                    : meaning_of(quoted.substr(0, quoted.find('.'))).value_or("a value");
+      const auto own = words_.find(quoted.substr(0, quoted.find('.')));
+      result += quoted == kUnitName ? "its kernel" : own != words_.end() ? own->second : "a value";
     }
     message.remove_prefix(close + 1);
   }

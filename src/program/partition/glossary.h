@@ -1,12 +1,11 @@
 // Messages about a fused kernel, put in the words of the model that it came from.
 #pragma once
 
-#include <memory>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "program/partition/groups.h"
-#include "program/sizes/sizing.h"
 
 namespace tw::program {
 
@@ -18,9 +17,8 @@ inline constexpr std::string_view kFusedFile = "<fused>";
 class Glossary {
  public:
   Glossary() = default;
-  /// `inputs` are the tensors that the kernel's text calls "x0", "x1", ...
-  Glossary(const Program& program, const Group& group, const std::vector<Buffer>& inputs,
-           std::string label);
+  /// `kernel` is the group as it is printed.
+  Glossary(const Program& program, const Group& group, const Program& kernel, std::string label);
 
   /// It begins with an op's label, and has no place in the kernel's text and no name from it.
   std::string reword(std::string_view message) const;
@@ -37,7 +35,8 @@ class Glossary {
 
   std::string label_;
   std::vector<Lookup> lookups_;
-  std::shared_ptr<const Sizing> sizing_;
+  /// For each name in the kernel's text: what to say in its place.
+  std::map<std::string, std::string, std::less<>> words_;
 };
 
 }  // namespace tw::program

@@ -102,7 +102,7 @@ std::vector<Unit> partition(const Program& program) {
       unit.operands.push_back(input->memory);
       if (folded.contains(input->memory) && !unit.is_folded) unit.constants.insert(op.tensor->name);
     }
-    unit.glossary = Glossary(program, group, unit.operands, unit.label);
+    unit.glossary = Glossary(program, group, kernel, unit.label);
     unit.operands.push_back(storage_of(program, group.back()));
     return unit;
   });

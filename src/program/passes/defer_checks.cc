@@ -17,12 +17,6 @@ namespace {
 // A longer fault is a tensor of its own, and is not written into each reader's.
 constexpr int64_t kLongestFault = 32;
 
-IndexRanges ranges_of(const Op& op) {
-  if (const auto* define = op.as<Define>()) return define->axes;
-  const auto* update = op.as<Update>();
-  return update != nullptr ? update->over : new_axes(op.tensor->shape);
-}
-
 /// The tensors of which the outputs are known to use every element. An update, a scan and a sort
 /// count as such, since they are never fused.
 class WholeUse {
@@ -34,11 +28,7 @@ class WholeUse {
       if (is_ordered(op) && uses.at(op.tensor).is_used()) whole_.insert(op.tensor);
       if (!whole_.contains(op.tensor)) continue;
       if (const Buffer source = source_of(op); source.defined()) whole_.insert(source);
-      if (const auto* define = op.as<Define>()) note_reads(define->value, define->axes);
-      if (const auto* update = op.as<Update>()) {
-        note_reads(update->value, update->over);
-        note_reads(update->target, update->over);
-      }
+      for (const Expr& formula : formulas_of(op)) note_reads(formula, ranges_of(op));
     }
   }
 
