@@ -247,7 +247,8 @@ program::Program Compilation::instantiate(const Binding& binding,
 }
 
 Blueprint Compilation::blueprint(const program::Program& program) const {
-  return make_blueprint(interface_.name, program, settings_.machine.target, settings_.arithmetic);
+  return make_blueprint(program, settings_.machine.target, settings_.arithmetic,
+                        settings_.database.warner());
 }
 
 void Compilation::release() {

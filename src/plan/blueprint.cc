@@ -2,55 +2,11 @@
 
 #include <algorithm>
 
-#include "ir/build.h"
 #include "runtime/parallel.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
-
-/// As `byte_size` has it.
-constexpr int64_t kMostTensorBytes = (int64_t{1} << 60) - 1;
-
-/// What the intermediates of `plain` ask of the sizes that it leaves open.
-std::vector<PlanLimit> limits_of_intermediates(const Func& plain) {
-  std::vector<PlanLimit> limits;
-  for (const Temp& temp : plain.temps) {
-    append(limits, limits_of_extents(temp.buffer));
-    Expr bytes = size_of(temp.buffer->dtype);
-    for (const Expr& extent : temp.buffer->shape) bytes = bytes * extent;
-    if (as_int(bytes)) continue;
-    limits.push_back({fmt::format("the number of bytes in '{}'", temp.buffer->name), bytes, 0,
-                      kMostTensorBytes});
-  }
-  return limits;
-}
-
-/// Makes the kernel the only step of `plan`, which has its sizes already.
-KernelSpec add_only_step(const program::Program& kernel, Arithmetic arithmetic, Plan& plan) {
-  KernelSpec spec{KernelSource(kernel), {}, {}, plan.target, arithmetic};
-  for (const Size& size : plan.sizes) {
-    if (size.lo > 0 || size.hi < kMaxExtent) spec.sizes[size.var->name] = {size.lo, size.hi};
-  }
-  PlanStep& step = plan.steps.emplace_back();
-  // Its first ops are its inputs.
-  for (size_t i = 0; const Param& param : spec.source.signature().params) {
-    const auto* constant =
-        is_given(param.role) ? kernel.ops()[i++].as<program::Constant>() : nullptr;
-    if (constant == nullptr) {
-      step.operands.push_back(PlanOperand::parameter(std::ssize(plan.params)));
-      plan.params.push_back(param);
-    } else {
-      step.operands.push_back(PlanOperand::constant(std::ssize(plan.constants)));
-      plan.constants.push_back(constant->elements);
-      spec.constants.insert(param.buffer->name);
-    }
-  }
-  const Func plain = plain_schedule(spec).func();
-  step.sizes = mapped(plain.sizes, [](const Size& size) -> Expr { return size.var; });
-  plan.limits = limits_of_intermediates(plain);
-  return spec;
-}
 
 const PlanStep& first_step_of(const Blueprint& blueprint, size_t kernel) {
   const std::vector<size_t>& kernels = blueprint.kernel_of_step;
@@ -58,15 +14,6 @@ const PlanStep& first_step_of(const Blueprint& blueprint, size_t kernel) {
 }
 
 }  // namespace
-
-Blueprint make_blueprint(std::string name, const program::Program& program, const Target& target,
-                         Arithmetic arithmetic) {
-  if (program.origins == nullptr)
-    return blueprint_of_model(std::move(name), program, target, arithmetic);
-  Plan plan{std::move(name), target, program.sizing->named};
-  KernelSpec spec = add_only_step(program, arithmetic, plan);
-  return {std::move(plan), {std::move(spec)}, {0}, program.sizing, /*is_kernel=*/true};
-}
 
 const std::string& label_of(const Blueprint& blueprint, size_t kernel) {
   return first_step_of(blueprint, kernel).label;
@@ -76,14 +23,18 @@ std::string reworded(const Blueprint& blueprint, size_t kernel, const std::strin
   return blueprint.is_kernel ? message : first_step_of(blueprint, kernel).reword(message);
 }
 
-Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Database& database) {
-  if (blueprint.is_kernel) return database.warner();
-  return [&, kernel](std::string message) {
+Database::Warn rewording(Database::Warn warn, Reword reword) {
+  return [warn = std::move(warn), reword = std::move(reword)](std::string message) {
     // Rewording keeps one line, and the second gives the cause.
     if (const size_t end = message.find('\n'); end != std::string::npos)
       message.replace(end, 1, ": ");
-    database.warn(reworded(blueprint, kernel, message));
+    warn(reword(message));
   };
+}
+
+Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Database& database) {
+  if (blueprint.is_kernel) return database.warner();
+  return rewording(database.warner(), first_step_of(blueprint, kernel).reword);
 }
 
 int runs_of(const Blueprint& blueprint, size_t kernel) {

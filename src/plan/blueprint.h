@@ -25,18 +25,16 @@ struct Blueprint {
 };
 
 /// The plan's parameters are the program's inputs and outputs. Throws an `Error` for a fault in
-/// the program.
-Blueprint make_blueprint(std::string name, const program::Program& program, const Target& target,
-                         Arithmetic arithmetic);
-/// What that does for a model: it optimizes and fuses it, folds its constants, and plans its
-/// memory.
-Blueprint blueprint_of_model(std::string name, const program::Program& program,
-                             const Target& target, Arithmetic arithmetic);
+/// the program. `warn` is told of what folding its constants had to give up.
+Blueprint make_blueprint(const program::Program& program, const Target& target,
+                         Arithmetic arithmetic, const Database::Warn& warn);
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);
 /// A message about the kernel, in the model's words for that step.
 std::string reworded(const Blueprint& blueprint, size_t kernel, const std::string& message);
+/// Passes each warning to `warn`, in other words.
+Database::Warn rewording(Database::Warn warn, Reword reword);
 /// Warns through `database` in those words.
 Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Database& database);
 /// How many steps run it.

@@ -45,7 +45,7 @@ FoldedConstants::FoldedConstants(const program::Program& program) {
   }
 }
 
-void FoldedConstants::fold(const program::Unit& kernel) {
+void FoldedConstants::fold(const program::Unit& kernel, const Database::Warn& warn) {
   const KernelSource source = parse_fused(kernel);
   try {
     const Buffer& result = kernel.operands.back();
@@ -60,7 +60,7 @@ void FoldedConstants::fold(const program::Unit& kernel) {
         return;
       }
       routines_[kernel.text] =
-          compile_routine({.source = source, .target = host_target()}, Database::none());
+          compile_routine({.source = source, .target = host_target()}, Database::none(), {}, warn);
     }
     const Routine& routine = routines_[kernel.text];
     run_code(routine.general().code, host_target().threads, roles_of(routine.params), addresses);

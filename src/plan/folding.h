@@ -20,7 +20,7 @@ class FoldedConstants {
   explicit FoldedConstants(const program::Program& program);
 
   /// Runs a kernel whose operands it has, on this machine whatever the model's target is.
-  void fold(const program::Unit& kernel);
+  void fold(const program::Unit& kernel, const Database::Warn& warn);
 
   bool has(const Buffer& tensor) const { return tensors_.contains(tensor); }
   const Tensor& operator[](const Buffer& tensor) const { return tensors_.at(tensor); }

@@ -32,6 +32,8 @@ struct PlanOperand {
 /// What every offset in an arena is a multiple of. OpenCL makes a part of a buffer at no other.
 inline int64_t arena_alignment(const Target& target) { return target.gpu ? 4096 : 64; }
 
+using Reword = std::function<std::string(const std::string&)>;
+
 struct PlanStep {
   std::string label;  ///< It comes before the message of a failure, unless it is empty.
   /// Many steps may share one. Those that also have the same constants share their packed copies.
@@ -41,7 +43,7 @@ struct PlanStep {
   std::vector<PlanOperand> operands;
   std::vector<Expr> sizes;  ///< For each of the routine's, an extent over the plan's.
   /// Optional: the whole message for a failed check, in place of the label and the routine's words.
-  std::function<std::string(const std::string&)> reword;
+  Reword reword;
 };
 
 /// Fails a call unless `value`, an extent over the plan's sizes, is from `lo` to `hi`.

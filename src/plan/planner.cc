@@ -15,6 +15,49 @@ namespace {
 
 using program::Unit;
 
+/// As `byte_size` has it.
+constexpr int64_t kMostTensorBytes = (int64_t{1} << 60) - 1;
+
+/// What the intermediates of `plain` ask of the sizes that it leaves open.
+std::vector<PlanLimit> limits_of_intermediates(const Func& plain) {
+  std::vector<PlanLimit> limits;
+  for (const Temp& temp : plain.temps) {
+    append(limits, limits_of_extents(temp.buffer));
+    Expr bytes = size_of(temp.buffer->dtype);
+    for (const Expr& extent : temp.buffer->shape) bytes = bytes * extent;
+    if (as_int(bytes)) continue;
+    limits.push_back({fmt::format("the number of bytes in '{}'", temp.buffer->name), bytes, 0,
+                      kMostTensorBytes});
+  }
+  return limits;
+}
+
+/// Makes the kernel the only step of `plan`, which has its sizes already.
+KernelSpec add_only_step(const program::Program& kernel, Arithmetic arithmetic, Plan& plan) {
+  KernelSpec spec{KernelSource(kernel), {}, {}, plan.target, arithmetic};
+  for (const Size& size : plan.sizes) {
+    if (size.lo > 0 || size.hi < kMaxExtent) spec.sizes[size.var->name] = {size.lo, size.hi};
+  }
+  PlanStep& step = plan.steps.emplace_back();
+  // Its first ops are its inputs.
+  for (size_t i = 0; const Param& param : spec.source.signature().params) {
+    const auto* constant =
+        is_given(param.role) ? kernel.ops()[i++].as<program::Constant>() : nullptr;
+    if (constant == nullptr) {
+      step.operands.push_back(PlanOperand::parameter(std::ssize(plan.params)));
+      plan.params.push_back(param);
+    } else {
+      step.operands.push_back(PlanOperand::constant(std::ssize(plan.constants)));
+      plan.constants.push_back(constant->elements);
+      spec.constants.insert(param.buffer->name);
+    }
+  }
+  const Func plain = plain_schedule(spec).func();
+  step.sizes = mapped(plain.sizes, [](const Size& size) -> Expr { return size.var; });
+  plan.limits = limits_of_intermediates(plain);
+  return spec;
+}
+
 /// Its bytes at the largest sizes.
 int64_t most_bytes(const program::Program& program, const Buffer& tensor) {
   const Facts facts = program.facts();
@@ -22,6 +65,11 @@ int64_t most_bytes(const program::Program& program, const Buffer& tensor) {
     return std::max<int64_t>(facts.bounds(extent).hi, 0);
   });
   return byte_size(tensor->dtype, shape);
+}
+
+Reword reword_of(const Unit& unit) {
+  return
+      [glossary = unit.glossary](const std::string& message) { return glossary.reword(message); };
 }
 
 class Planner {
@@ -35,11 +83,11 @@ class Planner {
         arithmetic_(arithmetic),
         constants_(program_) {}
 
-  void run() && {
+  void run(const Database::Warn& warn) && {
     declare_parameters();
     for (const Unit& kernel : program::partition(program_)) {
       if (kernel.is_folded) {
-        constants_.fold(kernel);
+        constants_.fold(kernel, rewording(warn, reword_of(kernel)));
       } else if (most_bytes(program_, kernel.operands.back()) > 0) {
         add_step(kernel);
       }
@@ -50,7 +98,6 @@ class Planner {
  private:
   /// They have the shapes that the model gave them, which its passes do not keep.
   void declare_parameters() {
-    plan_.sizes = sizing_.named;
     plan_.requirements = sizing_.requirements;
     const auto declare = [&](const std::string& name, DType dtype, const program::Dims& shape,
                              const Buffer& storage, ParamRole role) {
@@ -101,9 +148,7 @@ class Planner {
     for (const Buffer& operand : kernel.operands) step.operands.push_back(place_of(operand));
     for (const Size& size : blueprint_.kernels[number].source.signature().sizes)
       step.sizes.push_back(sizing_.origins[size_number(size)]);
-    step.reword = [glossary = kernel.glossary](const std::string& message) {
-      return glossary.reword(message);
-    };
+    step.reword = reword_of(kernel);
     blueprint_.kernel_of_step.push_back(number);
     plan_.steps.push_back(std::move(step));
   }
@@ -147,10 +192,17 @@ class Planner {
 
 }  // namespace
 
-Blueprint blueprint_of_model(std::string name, const program::Program& program,
-                             const Target& target, Arithmetic arithmetic) {
-  Blueprint blueprint = {.plan = {std::move(name), target}, .sizing = program.sizing};
-  Planner(program, blueprint, arithmetic).run();
+Blueprint make_blueprint(const program::Program& program, const Target& target,
+                         Arithmetic arithmetic, const Database::Warn& warn) {
+  Blueprint blueprint = {.plan = {program.name, target, program.sizing->named},
+                         .sizing = program.sizing,
+                         .is_kernel = program.origins != nullptr};
+  if (blueprint.is_kernel) {
+    blueprint.kernels = {add_only_step(program, arithmetic, blueprint.plan)};
+    blueprint.kernel_of_step = {0};
+  } else {
+    Planner(program, blueprint, arithmetic).run(warn);
+  }
   return blueprint;
 }
 

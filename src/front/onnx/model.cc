@@ -185,11 +185,12 @@ class Model::Translation {
   program::Program translate() && {
     repeat_until([&] { return space_.is_steady(); });
     for (const std::string& size : space_.undetermined()) fail("the size '{}' has no value", size);
-    if (graph_.sizes.size() > kMaxSizes) {
-      fail("{} independent sizes are ranges; the limit is {}", graph_.sizes.size(), kMaxSizes);
+    if (program_.sizes.size() > kMaxSizes) {
+      fail("{} independent sizes are ranges; the limit is {}", program_.sizes.size(), kMaxSizes);
     }
-    graph_.sizing = std::make_shared<const program::Sizing>(sizing());
-    return std::move(graph_);
+    program_.name = model_.interface_.name;
+    program_.sizing = std::make_shared<const program::Sizing>(sizing());
+    return std::move(program_);
   }
 
   Inference infer() && {
@@ -259,10 +260,10 @@ class Model::Translation {
 
   /// Returns false after a failure that what was learned on the way may remove.
   bool attempt() {
-    graph_ = {};
-    space_.begin(graph_);
+    program_ = {};
+    space_.begin(program_);
     try {
-      ops::Builder b(graph_, space_);
+      ops::Builder b(program_, space_);
       add_outputs(b, translate_program(model_.resolved_, b, add_inputs(b)));
       return true;
     } catch (const Error&) {
@@ -300,14 +301,14 @@ class Model::Translation {
         fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
              name_of(b.dtype(results[i])));
       }
-      graph_.outputs.push_back({output.name, results[i]});
+      program_.outputs.push_back({output.name, results[i]});
     }
   }
 
   const Model& model_;
   const Binding& binding_;
   program::SizeSpace space_;
-  program::Program graph_;
+  program::Program program_;
 };
 
 program::Program Model::instantiate(const Binding& binding) const {
