@@ -59,7 +59,8 @@ const LoadedPlan& Build::plan() const {
     routines_ = {std::make_shared<const Routine>(
         compile_routine(blueprint_.kernels.front(), schedules(0), database))};
   } else {
-    routines_ = compile_kernels(blueprint_, database, choice_.tuned);
+    routines_ = choice_.compiled.empty() ? compile_kernels(blueprint_, database, choice_.tuned)
+                                         : choice_.compiled;
   }
   plan_ = std::make_unique<LoadedPlan>(link(blueprint_, routines_), device_constants_);
   blueprint_.plan.constants.clear();

@@ -17,6 +17,7 @@ namespace tw {
 /// Which schedules a blueprint's kernels get. If it is empty, the stored ones or else the default.
 struct ScheduleChoice {
   std::vector<TunedVariants> tuned;  ///< None, or what tuning kept for each kernel.
+  Routines compiled;                 ///< None, or those compiled already.
   std::optional<Schedule> by_hand;   ///< For the only kernel.
   bool is_users = false;             ///< It is by hand, or from a user's space.
 };

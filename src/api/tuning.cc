@@ -70,12 +70,14 @@ Tuned tune_compilation(const Compilation& compilation, const CompileOptions& opt
 
   Blueprint blueprint = compilation.blueprint(compilation.binding("tuning"));
   TuneResult found = tune(blueprint, database, asked);
-  Tuned tuned{std::make_unique<Build>(
-                  compilation, std::move(blueprint),
-                  ScheduleChoice{.tuned = std::move(found.tuned), .is_users = user.has_value()}),
+  Tuned tuned{std::make_unique<Build>(compilation, std::move(blueprint),
+                                      ScheduleChoice{.tuned = std::move(found.tuned),
+                                                     .compiled = std::move(found.routines),
+                                                     .is_users = user.has_value()}),
               {found.trials, found.seconds, found.default_us, found.best_us, found.rejected},
               found.stored};
-  // A model's code is in the compile cache by now, and that is the quickest way to its schedules.
+  if (found.cancelled) return tuned;
+  // A model's routines are compiled by now, and are the quickest way to its schedules.
   if (!tuned.build->blueprint().is_kernel) tuned.build->plan();
   tuned.report.intrinsics = intrinsics_of(*tuned.build);
   return tuned;

@@ -196,7 +196,7 @@ Blueprint make_blueprint(const program::Program& program, const Target& target,
                          Arithmetic arithmetic, const Database::Warn& warn) {
   Blueprint blueprint = {.plan = {program.name, target, program.sizing->named},
                          .sizing = program.sizing,
-                         .is_kernel = program.origins != nullptr};
+                         .is_kernel = !program.text.empty()};
   if (blueprint.is_kernel) {
     blueprint.kernels = {add_only_step(program, arithmetic, blueprint.plan)};
     blueprint.kernel_of_step = {0};

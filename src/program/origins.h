@@ -20,14 +20,14 @@ class Origins {
  public:
   /// A part is one of these, or the number of a subscript or of a tensor's dimension.
   static constexpr int kWhole = -1;
+  static constexpr int kRefusal =
+      -2;                           ///< Of a cast that must not be reached: why, as its spelling.
   static constexpr int kStart = 0;  ///< Of the range of an index, as is the next.
   static constexpr int kEnd = 1;
 
   explicit Origins(SourceText text) : text_(std::move(text)) {}
 
   const SourceText& text() const { return text_; }
-  /// The same however the text was laid out or commented.
-  std::string canonical_text;
 
   void note(const Expr& holder, int part, Origin origin) {
     of_exprs_[{holder.address(), part}] = {holder, std::move(origin)};

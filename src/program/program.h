@@ -92,7 +92,9 @@ class Program {
   std::vector<Output> outputs;
   /// For a model: how the sizes follow from those that the user names.
   std::shared_ptr<const Sizing> sizing;
-  /// For a program that was written as one kernel: its text, and where each part stands there.
+  /// If it is one kernel just as it was written: that text in canonical form, which is its key.
+  std::string text;
+  /// Where its parts stand in what the user wrote, if it comes from text.
   std::shared_ptr<const Origins> origins;
 
   /// An op reads only its own tensor and those of earlier ones. Inputs are in the order of a call.
@@ -103,7 +105,7 @@ class Program {
   /// The op that defines it.
   const Op& operator[](const Buffer& tensor) const { return ops_[position_of(tensor)]; }
 
-  /// The same, with no ops and no outputs.
+  /// The same, with no ops, no outputs and no text.
   Program without_ops() const;
 
   /// The ranges of the sizes.

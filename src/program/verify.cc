@@ -1,10 +1,13 @@
 #include "program/verify.h"
 
+#include <cstdlib>
 #include <set>
 
 #include "ir/print.h"
 #include "ir/rewrite.h"
+#include "ir/verify.h"
 #include "program/dataflow.h"
+#include "program/print.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -102,5 +105,12 @@ class Verifier {
 }  // namespace
 
 void verify(const Program& program) { Verifier().run(program); }
+
+Program after(std::string_view pass, Program made) {
+  static const bool dumping = std::getenv("TILEWRIGHT_DUMP") != nullptr;
+  if (dumping) fmt::print(stderr, "# after {}\n{}\n", pass, to_text(made));
+  if (verification_enabled()) verify(made);
+  return made;
+}
 
 }  // namespace tw::program

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "program/partition/units.h"
 #include "store/record_json.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -99,9 +98,10 @@ std::vector<SqlValue> settings_of(const RecordKey& key) {
           int64_t{key.threads}};
 }
 
-int64_t kernel_hash(const RecordKey& key) {
-  return static_cast<int64_t>(hash_text(kernel_identity(key)));
-}
+int64_t kernel_hash(const RecordKey& key) { return static_cast<int64_t>(hash_text(key.kernel)); }
+
+/// A kernel's text up to its definitions. It is indexed.
+constexpr const char* kSignature = "substr(kernel, 1, instr(kernel, '{'))";
 
 template <class T>
 const T& field(const SqlRow& row, size_t column) {
@@ -229,18 +229,19 @@ std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
 }
 
 std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
-  // Version 2 has the hash of a model's kernel as it was spelled. Its signature has one spelling.
-  const bool may_differ = kernel_name(key) == program::kUnitName && version() == kFirstVersion;
-  std::vector<SqlValue> values = settings_of(key);
-  values.emplace_back(sizes_to_json(key));
-  values.push_back(may_differ ? SqlValue(key.kernel.substr(0, key.kernel.find('{')))
-                              : kernel_hash(key));
-  const char* same_kernel = may_differ ? "instr(kernel, ?) = 1" : "kernel_hash = ?";
-  for (Row& row :
-       select(fmt::format("{} AND sizes = ? AND {}", kSameSettings, same_kernel), values)) {
-    const bool is_same =
-        row.kernel() == key.kernel || kernel_identity({row.kernel()}) == kernel_identity(key);
-    if (is_same && row.arithmetic() == key.arithmetic) return std::move(row);
+  const auto rows_where = [&](std::string_view column, SqlValue value) {
+    std::vector<SqlValue> values = settings_of(key);
+    values.insert(values.end(), {sizes_to_json(key), std::move(value)});
+    return filtered(
+        select(fmt::format("{} AND sizes = ? AND {} = ? ORDER BY id DESC", kSameSettings, column),
+               values),
+        [&](const Row& row) { return row.arithmetic() == key.arithmetic; });
+  };
+  for (Row& row : rows_where("kernel_hash", kernel_hash(key))) {
+    if (row.kernel() == key.kernel) return std::move(row);
+  }
+  for (Row& row : rows_where(kSignature, key.kernel.substr(0, key.kernel.find('{') + 1))) {
+    if (is_same_program(row.kernel(), key.kernel)) return std::move(row);
   }
   return {};
 }
@@ -288,11 +289,7 @@ void DatabaseFile::migrate(int64_t from) {
     file_->query("UPDATE records SET strict = ? WHERE rowid = ?",
                  {strictness(row.arithmetic()), row.id()});
   }
-  const std::string unit = fmt::format("\nkernel {}", program::kUnitName);
-  for (const Row& row : select("instr(kernel, ?) > 0", {unit})) {
-    file_->query("UPDATE OR IGNORE records SET kernel_hash = ? WHERE rowid = ?",
-                 {kernel_hash({row.kernel()}), row.id()});
-  }
+  file_->run(fmt::format("CREATE INDEX spellings ON records ({}, sizes)", kSignature));
 }
 
 void DatabaseFile::write(FunctionRef<void()> work) {

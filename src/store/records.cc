@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "front/lang/source.h"
-#include "program/partition/units.h"
 #include "program/print.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -35,11 +34,10 @@ RecordKey key_for(RecordKey key, const Trace& trace) {
   return key;
 }
 
-std::string kernel_identity(const RecordKey& key) try {
-  if (kernel_name(key) != program::kUnitName) return key.kernel;
-  return to_text(KernelSource::parse(key.kernel).program());
+bool is_same_program(const std::string& a, const std::string& b) try {
+  return to_text(KernelSource::parse(a).program()) == to_text(KernelSource::parse(b).program());
 } catch (const Error&) {
-  return key.kernel;  // Whoever uses the record tells of the damage.
+  return false;  // A listing tells of the damage.
 }
 
 }  // namespace tw

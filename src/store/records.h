@@ -81,9 +81,9 @@ struct Entry {
 /// schedule needs more: a user's space may hold such a one, and so may a database of version 2.
 RecordKey key_for(RecordKey key, const Trace& trace);
 
-/// What tells the key's kernel from others: its text. But a model's kernels are written by the
-/// compiler, and releases spell one program differently, so theirs is printed anew.
-std::string kernel_identity(const RecordKey& key);
+/// Whether two texts of kernels are one program, so that a schedule of one serves the other. The
+/// compiler writes a model's kernels, and one release may spell them differently from the next.
+bool is_same_program(const std::string& a, const std::string& b);
 
 /// Where the time of a tuned model goes.
 struct ModelProfile {

@@ -124,10 +124,10 @@ void KernelRecords::finish(size_t part, const Record& record, bool is_whole) {
 bool store_variants(const KernelSpec& spec, const Database& database,
                     const TunedVariants& variants) {
   const Parts parts(spec);
-  return all_of(variants, [&](const TunedVariant& variant) {
-    return is_worth_storing(variant.record) &&
-           database.store(parts.key(variant.box), variant.record, variant.rival);
-  });
+  bool stored = true;
+  for (const auto& [box, record, rival] : variants)
+    stored &= is_worth_storing(record) && database.store(parts.key(box), record, rival);
+  return stored;
 }
 
 TunedVariants back_to_defaults(const KernelSpec& spec, const Database& database,

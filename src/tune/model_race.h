@@ -27,6 +27,7 @@ class ModelRace {
 
   /// For each kernel. A later compile takes the same, as far as the database can be written.
   const std::vector<TunedVariants>& kept() const { return kept_; }
+  const Routines& routines() const { return routines_; }
   const Seconds& kernel_seconds() const { return kernel_seconds_; }
   /// Of one call, in the latest race. Before any, both are the sum over the kernels.
   double seconds() const { return seconds_; }

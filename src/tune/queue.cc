@@ -78,6 +78,7 @@ class Queue {
     warn_of_untuned_kernels();
     race_model();
     result_.tuned = model_->kept();
+    result_.routines = model_->routines();
     result_.stored = model_->is_stored();
     if (model_->losses() > 0) result_.rejected["no faster in the model"] = model_->losses();
     if (result_.stored && result_.trials > 0) database_.store_profile(profile(trial.sizes()));

@@ -21,6 +21,7 @@ namespace tw {
 struct TuneResult {
   /// For each kernel, the schedules that were kept. `compile_kernels` takes them.
   std::vector<TunedVariants> tuned;
+  Routines routines;  ///< Of a model: those compiled, as they were raced.
   int trials = 0;
   double seconds = 0;
   /// Of one call, with the default schedules and with the kept ones. For a lone kernel with ranges,

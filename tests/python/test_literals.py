@@ -96,3 +96,12 @@ def test_a_model_in_f64_keeps_the_precision_of_its_constants(name):
     b = Builder()
     model = b.model(make(b, b.input("x", [5], np.float64)), dtype=np.float64)
     np.testing.assert_allclose(tw.compile(model)(X), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("value", ["1e50", "x[i] * (10**20 + i)"])
+def test_a_literal_with_no_value_is_refused_only_at_sizes_that_reach_it(value):
+    text = f"kernel k(x: f32[N]) -> (y: f32[N]) {{ y[i] = {value} if N > 4 else x[i]; }}"
+    x = np.arange(4, dtype=np.float32)
+    np.testing.assert_array_equal(tw.compile(text, sizes={"N": 4})(x), x)
+    with pytest.raises(tw.Error, match="does not fit"):
+        tw.compile(text, sizes={"N": 5})

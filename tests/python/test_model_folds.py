@@ -150,3 +150,31 @@ def test_dequantizing_is_known_by_what_it_means(spelling):
     compiled = tw.compile(model)
     assert_agrees(compiled.run({"x": x}), model, {"x": x})
     assert ("sum((i32(" in compiled.source("fused")) == (spelling != "wrapping")
+
+
+def test_a_mask_of_bytes_is_not_taken_for_quantized_numbers():
+    b = Builder()
+    masks = np.uint8([[1, 0]]), np.uint8([[1], [1]])
+    left, right = (
+        b("Cast", b.input(n, m.shape, np.uint8), to=TensorProto.FLOAT)
+        for n, m in zip("ab", masks, strict=True)
+    )
+    product = b("MatMul", b("Mul", left, b.input("s", [])), b("Mul", right, 0.5))
+    assert np.isnan(run(b.model(product), a=masks[0], b=masks[1], s=np.array(np.inf, np.float32)))
+
+
+def test_a_softmax_and_a_batch_norm_are_known_by_their_reciprocals_too():
+    b = Builder()
+    x = b.input("x", [4, 8])
+    powers = b("Exp", b("Sub", x, b("ReduceMax", x, [1])))
+    weights = b("Mul", b("Reciprocal", b("ReduceSum", powers, [1])), powers)
+    attended = b("MatMul", weights, b.input("v", [8, 8]))
+    inverse = b("Reciprocal", b("Sqrt", b.random(16) ** 2 + 1))
+    normal = b("Mul", b("MatMul", attended, b.random(8, 16)), b("Mul", inverse, b.random(16)))
+    model = b.model(normal)
+    inputs = {"x": b.random(4, 8), "v": b.random(8, 8)}
+    compiled = tw.compile(model)
+    assert_agrees(compiled.run(inputs), model, inputs)
+    text = compiled.source("fused")
+    assert "1.0 / " not in text
+    assert [line for line in text.splitlines() if " y[" in line][-1].endswith("for k0 < 8);")

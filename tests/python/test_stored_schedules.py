@@ -150,6 +150,7 @@ def test_a_released_record_of_a_model_is_found_whatever_its_spelling(command, da
     sql(database, "UPDATE records SET kernel = ?, kernel_hash = 0", RELEASED_LAYER)
     sql(database, "UPDATE records SET trace = ?", s.trace.to_json())
     set_win(database, 2)
+    sql(database, "DROP INDEX spellings")
     sql(database, "ALTER TABLE records DROP COLUMN default_hash")
     sql(database, "PRAGMA user_version = 2")
     if source == "imported":
@@ -160,3 +161,15 @@ def test_a_released_record_of_a_model_is_found_whatever_its_spelling(command, da
         tw.compile(MATMUL, sizes=SIZES, trials=1)
     assert sql(database, "PRAGMA user_version") == [(2 if source == "as it is" else 3,)]
     assert "[None, 7]" in tw.compile(model).source("schedule")
+
+
+def test_a_record_serves_another_spelling_and_no_other_kernel(database):
+    def kernel(value):
+        return f"kernel k(x: f32[64, 8]) -> (y: f32[64, 8]) {{ y[i, j] = {value}; }}"
+
+    tw.compile(kernel("relu(x[i, j])"), trials=1)
+    s = tw.Schedule(kernel("relu(x[i, j])"))
+    s.split(s.loops(s.block("y"))[0], [None, 7])
+    sql(database, "UPDATE records SET trace = ?", s.trace.to_json())
+    assert "[None, 7]" in tw.compile(kernel("max(x[i, j], 0)")).source("schedule")
+    assert "[None, 7]" not in tw.compile(kernel("max(x[i, j], 1)")).source("schedule")

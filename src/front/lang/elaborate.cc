@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "front/lang/check.h"
 #include "front/lang/operations.h"
@@ -58,9 +59,8 @@ bool has_huge_constant(const Term& term) {
 class Elaborator {
  public:
   /// With no `origins`, nothing is noted.
-  Elaborator(const KernelSyntax& kernel, const SourceText& text, const std::vector<Size>& sizes,
-             Origins* origins)
-      : text_(text), origins_(origins), default_float_(default_float(kernel)) {
+  Elaborator(const KernelSyntax& kernel, const std::vector<Size>& sizes, Origins* origins)
+      : origins_(origins), default_float_(default_float(kernel)) {
     for (const Size& size : sizes) integers_[size.var->name] = size.var;
   }
 
@@ -150,8 +150,9 @@ class Elaborator {
       case Kind::integer: return int_imm(type, static_cast<int64_t>(term.integer));
       case Kind::real:
         if (std::isinf(round_to(type, term.real)) && !std::isinf(term.real)) {
-          text_.fail(term.at, "{} does not fit in {}; write 'inf', or compute in f64", quote(term),
-                     name_of(type));
+          return refused(type, term,
+                         fmt::format("{} does not fit in {}; write 'inf', or compute in f64",
+                                     quote(term), name_of(type)));
         }
         return float_imm(type, term.real);
       case Kind::name: return integers_.at(term.word);
@@ -208,8 +209,18 @@ class Elaborator {
     if (e.dtype() != DType::index || !has_huge_constant(term)) return converted(type, e);
     if (const auto exact = literal_arithmetic(term))
       return float_imm(type, static_cast<double>(*exact));
-    text_.fail(term.at, "'{}' holds a constant that does not fit in i64; write it as a float",
-               quote(term));
+    return refused(
+        type, term,
+        fmt::format("'{}' holds a constant that does not fit in i64; write it as a float",
+                    quote(term)));
+  }
+
+  /// Stands for a term that has no value. That is an error unless the sizes rule it out.
+  Expr refused(DType type, const Term& term, std::string message) const {
+    if (origins_ == nullptr) throw Error(message);
+    Expr nothing = cast(type, Expr(0));
+    origins_->note(nothing, Origins::kRefusal, {term.at, std::move(message)});
+    return nothing;
   }
 
   static Expr prefixed(bool negates, const Expr& a) {
@@ -308,7 +319,6 @@ class Elaborator {
     return result;
   }
 
-  const SourceText& text_;
   Origins* origins_;
   DType default_float_;
   std::map<std::string, Expr> integers_;  // Sizes and indices.
@@ -333,7 +343,7 @@ program::Program elaborate(const KernelSyntax& kernel, std::shared_ptr<Origins> 
   for (const SizeDeclaration& size : kernel.declared_sizes) {
     if (size.fallback) program.defaults[size.name.text] = *size.fallback;
   }
-  Elaborator elaborator(kernel, origins->text(), program.sizes, origins.get());
+  Elaborator elaborator(kernel, program.sizes, origins.get());
   for (const TensorDeclaration& input : kernel.inputs) {
     const Buffer old = elaborator.tensors[input.name.text] =
         program.add({elaborator.declare(input)});
@@ -348,6 +358,7 @@ program::Program elaborate(const KernelSyntax& kernel, std::shared_ptr<Origins> 
     const program::Output own = found != program.outputs.end() ? *found : program::Output();
     program.add(elaborator.define(definition, own.tensor, own.overwrites));
   }
+  program.text = to_text(kernel);
   program.origins = std::move(origins);
   return program;
 }
@@ -383,7 +394,7 @@ program::Op parse_op(std::string_view text, const program::Program& program,
     if (names.contains(size.var->name)) kernel.declared_sizes.push_back({{size.var->name}});
   }
   check(kernel, source);
-  Elaborator elaborator(kernel, source, program.sizes, nullptr);
+  Elaborator elaborator(kernel, program.sizes, nullptr);
   elaborator.tensors = std::move(named);
   program::Op op = elaborator.define(definition, self, old);
   // Like any cast in a model, that of an index to its tensor's type wraps.

@@ -5,7 +5,6 @@
 #include "front/lang/check.h"
 #include "front/lang/elaborate.h"
 #include "front/lang/parser.h"
-#include "ir/verify.h"
 #include "program/verify.h"
 #include "support/lists.h"
 
@@ -44,7 +43,6 @@ struct KernelSource::Parsed {
 };
 
 KernelSource::KernelSource(program::Program program) {
-  if (verification_enabled()) program::verify(program);
   Func signature = program::signature_of(program);
   parsed_ = std::make_shared<const Parsed>(Parsed{std::move(program), std::move(signature)});
 }
@@ -54,8 +52,7 @@ KernelSource KernelSource::parse(std::string text, std::string file,
   auto origins = std::make_shared<program::Origins>(SourceText(std::move(text), std::move(file)));
   KernelSyntax syntax = chosen(lang::parse_kernels(origins->text()), kernel, origins->text());
   lang::check(syntax, origins->text());
-  origins->canonical_text = lang::to_text(syntax);
-  return KernelSource(lang::elaborate(syntax, std::move(origins)));
+  return KernelSource(after("parsing", lang::elaborate(syntax, std::move(origins))));
 }
 
 const program::Program& KernelSource::program() const { return parsed_->program; }
@@ -64,9 +61,7 @@ const Func& KernelSource::signature() const { return parsed_->signature; }
 
 const SizeValues& KernelSource::defaults() const { return parsed_->program.defaults; }
 
-const std::string& KernelSource::canonical_text() const {
-  return parsed_->program.origins->canonical_text;
-}
+const std::string& KernelSource::canonical_text() const { return parsed_->program.text; }
 
 std::string KernelSource::origin() const {
   const SourceText& text = parsed_->program.origins->text();

@@ -33,6 +33,7 @@ class TextSource final : public Source {
         op.how = program::Constant{constant->second};
     }
     program::Program program = with_ops(text_.program(), std::move(ops));
+    program.text = text_.canonical_text();
     program.sizing = std::make_shared<const program::Sizing>(infer(binding).sizing);
     for (const auto& [name, range] : binding.sizes) program.defaults.erase(name);
     return program;

@@ -43,12 +43,11 @@ class OpGrouper {
     }
     for (size_t group = 0; group < groups_.size(); ++group) join_as_prologue(group);
 
-    std::vector<Group> result;
     std::erase_if(groups_, [](const Members& group) { return group.ops.empty(); });
     std::ranges::sort(groups_, {}, [](const Members& group) { return *group.ops.rbegin(); });
-    for (const Members& group : groups_)
-      result.push_back(mapped(group.ops, [&](size_t op) { return ops_[op].tensor; }));
-    return result;
+    return mapped(groups_, [&](const Members& group) {
+      return mapped(group.ops, [&](size_t op) { return ops_[op].tensor; });
+    });
   }
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/rewrite.h"
-#include "ir/verify.h"
 #include "program/dataflow.h"
 #include "program/passes/passes.h"
 #include "program/print.h"
@@ -90,9 +89,9 @@ std::string label_of(const Program& program, const Group& group) {
 std::vector<Unit> partition(const Program& program) {
   const std::set<Buffer> folded = find_folded(program);
   return mapped(group_ops(program, folded), [&](const Group& group) {
-    const Program kernel =
-        with_canonical_names(split_input_axes(merge_axes(inline_maps(extract(program, group)))));
-    if (verification_enabled()) verify(kernel);
+    Program kernel = after("inline_maps", inline_maps(extract(program, group)));
+    kernel = after("merge_axes", merge_axes(std::move(kernel)));
+    kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
     Unit unit = {.text = to_text(kernel),
                  .label = label_of(program, group),
                  .is_folded = folded.contains(group.back())};

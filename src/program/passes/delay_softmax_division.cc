@@ -46,6 +46,21 @@ bool sums_shifted_exponentials(const Program& program, const Reduce& sum) {
          equal(canonical(*peak), canonical(reduce({Reducer::max, false, sum.ranges, shift->a})));
 }
 
+/// Also where it is written as a product with a reciprocal.
+std::optional<Binary> as_quotient(const Program& program, const Expr& e) {
+  const Expr formula = through_maps(program, e);
+  if (const Binary* quotient = as_binary(formula, BinaryOp::div)) return *quotient;
+  const Binary* product = as_binary(formula, BinaryOp::mul);
+  if (product == nullptr) return std::nullopt;
+  for (const auto& [a, b] : {std::pair(product->a, product->b), {product->b, product->a}}) {
+    const Expr factor = through_maps(program, b);
+    const Binary* inverse = as_binary(factor, BinaryOp::div);
+    if (inverse != nullptr && equal(inverse->a, number(b.type(), 1)))
+      return Binary{BinaryOp::div, a, inverse->b};
+  }
+  return std::nullopt;
+}
+
 /// Whether it is a softmax's quotient, with one divisor for all the terms of `product`.
 bool is_softmax(const Program& program, const Binary& quotient, const Reduce& product) {
   if (is_reduced(quotient.b, product)) return false;
@@ -77,10 +92,9 @@ Program delay_softmax_division(const Program& program) {
           !uses.at(read->buffer).is_private()) {
         continue;
       }
-      const Expr weight = through_maps(program, factor);
-      const Binary* quotient = as_binary(weight, BinaryOp::div);
+      const std::optional<Binary> quotient = as_quotient(program, factor);
       Reduce sum = *reduction_of(op);
-      if (quotient == nullptr || !is_softmax(program, *quotient, sum)) continue;
+      if (!quotient || !is_softmax(program, *quotient, sum)) continue;
 
       sum.term = is_first ? binary(BinaryOp::mul, quotient->a, product->b)
                           : binary(BinaryOp::mul, product->a, quotient->a);

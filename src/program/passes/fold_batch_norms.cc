@@ -22,7 +22,7 @@ struct Affine {
   Buffer sum;
   Expr scale;
   Expr shift;
-  /// Whether it divides by a square root for each channel, which tells a batch norm from other
+  /// Whether its scale has a square root for each channel, which tells a batch norm from other
   /// scales.
   bool normalizes = false;
 };
@@ -59,11 +59,14 @@ class NormFolder {
            });
   }
 
-  /// Whether it is the square root of something that differs between channels.
-  bool is_deviation(const Expr& e) const {
+  /// Whether it is made from the square root of something that differs between channels.
+  bool has_deviation(const Expr& e, int depth = 0) const {
     const Expr formula = through_maps(made_, e);
+    if (depth == kLongestChain || variables_of(formula).empty()) return false;
     const auto* node = formula.as<Unary>();
-    return node != nullptr && node->op == UnaryOp::sqrt && !variables_of(e).empty();
+    bool found = node != nullptr && (node->op == UnaryOp::sqrt || node->op == UnaryOp::rsqrt);
+    each_child(formula, [&](const Expr& part) { found = found || has_deviation(part, depth + 1); });
+    return found;
   }
 
   Expr stored(const Expr& e) { return materialized(made_, op_.label, own_.axes, e); }
@@ -120,7 +123,7 @@ class NormFolder {
     } else {
       apply(form->scale, 1);
       if (form->shift.defined()) apply(form->shift, 0);
-      form->normalizes |= node->op == BinaryOp::div && is_deviation(fixed);
+      form->normalizes |= has_deviation(fixed);
     }
     return form;
   }

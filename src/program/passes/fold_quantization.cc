@@ -51,6 +51,15 @@ std::optional<Quantized> as_bytes_less_zero(const Program& program, const Expr& 
   return Quantized{bytes, zero, scale};
 }
 
+/// Whether the product of two such scales, and that of it and an `i32`, are normal numbers.
+bool is_moderate(const Program& program, const Expr& scale) {
+  constexpr double kLimit = 0x1p40;
+  std::optional<Magnitudes> own;
+  if (const Load* read = as_element(scale)) own = magnitudes_of(program[read->buffer]);
+  if (const auto* real = scale.as<FloatImm>()) own = {std::abs(real->value), std::abs(real->value)};
+  return own && own->least >= 1 / kLimit && own->most <= kLimit;
+}
+
 bool shares_index(const Expr& a, const Expr& b) {
   return any_of(variables_of(a), [&](const Var& var) { return uses(b, var); });
 }
@@ -66,8 +75,11 @@ std::optional<Quantized> quantized(Program& made, const Expr& e) {
     const Expr formula = through_maps(made, value_at(define, read->indices));
     const Binary* product = as_binary(formula, BinaryOp::mul);
     if (product == nullptr) return std::nullopt;
-    const auto usual = as_bytes_less_zero(made, product->a, product->b);
-    return usual ? usual : as_bytes_less_zero(made, product->b, product->a);
+    std::optional<Quantized> found = as_bytes_less_zero(made, product->a, product->b);
+    if (!found) found = as_bytes_less_zero(made, product->b, product->a);
+    // Bytes that another op has widened may as well be a mask, and their factor any activation.
+    const bool is_one_op = found && reads(define.value, as_element(found->bytes)->buffer);
+    return is_one_op || (found && is_moderate(made, found->scale)) ? found : std::nullopt;
   }
 
   // Padding the bytes with the zero point pads what they stand for with zeros.
@@ -99,15 +111,6 @@ bool has_few_terms(const Program& program, const Reduce& sum) {
 Expr difference(const Quantized& factor) {
   const Expr wide = cast(DType::i32, factor.bytes);
   return is_zero(factor.zero) ? wide : binary(BinaryOp::sub, wide, cast(DType::i32, factor.zero));
-}
-
-/// Whether the product of two such scales, and that of it and an `i32`, are normal numbers.
-bool is_moderate(const Program& program, const Expr& scale) {
-  constexpr double kLimit = 0x1p40;
-  std::optional<Magnitudes> own;
-  if (const Load* read = as_element(scale)) own = magnitudes_of(program[read->buffer]);
-  if (const auto* real = scale.as<FloatImm>()) own = {std::abs(real->value), std::abs(real->value)};
-  return own && own->least >= 1 / kLimit && own->most <= kLimit;
 }
 
 Expr rescaled(const Program& program, const Expr& sum, const Expr& a, const Expr& b) {

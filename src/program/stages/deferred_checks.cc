@@ -349,7 +349,7 @@ class Settler {
 
 }  // namespace
 
-void defer_checks(Stages& stages, const Func& func) {
+void settle_checks(Stages& stages, const Func& func) {
   if (!stages.has_checks()) return;
   std::vector<Nest> nests = stages.take_nests();
   const SureChecks sure(func, nests);

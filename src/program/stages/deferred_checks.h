@@ -17,6 +17,6 @@
 namespace tw::program {
 
 /// `stages` has all the definitions of `func`.
-void defer_checks(Stages& stages, const Func& func);
+void settle_checks(Stages& stages, const Func& func);
 
 }  // namespace tw::program

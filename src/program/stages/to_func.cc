@@ -12,11 +12,16 @@ bool is_parameter(const Op& op) {
   return op.as<Input>() != nullptr || op.as<Constant>() != nullptr;
 }
 
+const Origins& origins_of(const Program& program) {
+  static const Origins none(SourceText("", ""));
+  return program.origins != nullptr ? *program.origins : none;
+}
+
 class FuncBuilder {
  public:
   /// Declares the sizes and the parameters.
   FuncBuilder(const Program& program, const SizeValues& values, const SizeRanges& ranges)
-      : program_(program), origins_(*program.origins), stages_(func_, origins_.text()) {
+      : program_(program), origins_(origins_of(program)), stages_(func_, origins_.text()) {
     func_.name = program.name;
     for (const Size& size : program.sizes) {
       const std::string& name = size.var->name;
@@ -69,7 +74,7 @@ class FuncBuilder {
     for (const Op& op : program_.ops()) {
       if (!is_parameter(op)) translator.define(op, old_values_[op.tensor]);
     }
-    defer_checks(stages_, func_);
+    settle_checks(stages_, func_);
     func_.body = stages_.take_body();
   }
 

@@ -18,8 +18,8 @@ using SizeRanges = std::map<std::string, Interval>;
 
 namespace tw::program {
 
-// The program was written as one kernel: it has origins, and no view. A function has the
-// program's own variables for its open sizes, and a parameter for each input and constant.
+// The program is one kernel's, and so has no view. A function has the program's own variables for
+// its open sizes, and a parameter for each input and constant.
 
 /// The parameters, with every size open and no body.
 Func signature_of(const Program& program);

@@ -57,7 +57,11 @@ Operand Translator::value(const Expr& e) {
     });
   }
   if (const auto* node = e.as<Unary>()) return unary_operation(*node);
-  if (const auto* node = e.as<Cast>()) return {converted(e.dtype(), value(node->value).expr)};
+  if (const auto* node = e.as<Cast>()) {
+    const Origin refusal = origins_.find(e, Origins::kRefusal);
+    if (!refusal.spelling.empty()) text_.fail(refusal.at, "{}", refusal.spelling);
+    return {converted(e.dtype(), value(node->value).expr)};
+  }
   if (const auto* node = e.as<Fit>())
     return {fitted(e.dtype(), value(node->value), origins_.find(e))};
   if (e.as<Load>() != nullptr) return {read(e)};
