@@ -19,7 +19,7 @@ namespace {
 /// A larger divisor could make an extent overflow.
 constexpr int64_t kLongestPage = int64_t{1} << 16;
 
-const Expr& unfitted(const Expr& e) {
+Expr unfitted(const Expr& e) {
   const auto* node = e.as<Fit>();
   return node != nullptr ? node->value : e;
 }
@@ -28,9 +28,10 @@ bool mentions(const Expr& e, const Var& index) { return uses(e, index) || has_no
 
 /// Whether `e` moves by one with each step of `index`.
 bool steps_with(const Expr& e, const Var& index) {
-  const auto* node = unfitted(e).as<Binary>();
+  const Expr bare = unfitted(e);
+  const auto* node = bare.as<Binary>();
   if (node == nullptr || (node->op != BinaryOp::add && node->op != BinaryOp::sub))
-    return unfitted(e).same_as(index);
+    return bare.same_as(index);
   const bool in_first = mentions(node->a, index);
   return in_first != mentions(node->b, index) && steps_with(in_first ? node->a : node->b, index);
 }
