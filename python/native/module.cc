@@ -1,8 +1,12 @@
 // The extension module `tilewright._native`. The package around it checks the types of options,
 // and gives the schedule its methods.
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
 #include "api/internals.h"
 #include "api/machine.h"
 #include "bindings.h"
+#include "front/operators/einsum.h"
 #include "gil.h"
 #include "numpy_api.h"
 
@@ -20,4 +24,9 @@ NB_MODULE(_native, module) {
   tw::python::bind_compile(module);
   tw::python::bind_cluster(module);
   module.def("describe_operators", [] { return tw::python::to_str(tw::describe_operators()); });
+  module.def("plan_einsum", [](nanobind::handle equation,
+                               const std::vector<std::vector<int64_t>>& shapes) {
+    const auto plan = tw::ops::plan_einsum(tw::python::to_text(equation, "an equation"), shapes);
+    return std::tuple(plan.labels, plan.contractions);
+  });
 }

@@ -8,7 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/values.h"
+#include "api/internals.h"
 #include "bindings.h"
 #include "schedule/catalog.h"
 #include "support/error.h"

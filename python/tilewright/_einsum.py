@@ -1,16 +1,12 @@
 """`tw.einsum`."""
 
 import functools
-import itertools
-import math
-import string
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from ._compile import compile
-from ._native import Error, Kernel
+from ._native import Error, Kernel, plan_einsum
 
 _TYPES = {"bool": "bool", "bfloat16": "bf16"} | {
     f"{name}{bits}": f"{name[0]}{bits}"
@@ -73,40 +69,18 @@ def _kernel(
     return compile(kernel_text(subscripts, shapes, dtype), **dict(options))
 
 
-def _axes_of(term: str, rank: int | None, spread: int = 0) -> Axes:
-    """The axes that "..." stands for are numbered from the last, so that they line up."""
-    before, dots, after = term.partition("...")
-    for letter in before + after:
-        if letter not in string.ascii_letters:
-            raise Error(f"einsum: {letter!r} in '{term}' is not a letter or part of one '...'")
-    named = len(before + after)
-    if rank is not None:
-        if rank < named or (rank > named and not dots):
-            raise Error(f"einsum: '{term}' names {named} axes, but its operand has {rank}")
-        spread = rank - named
-    return (*before, *(f"_{n}" for n in reversed(range(spread if dots else 0))), *after)
-
-
-def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Axes], Axes]:
-    left, arrow, right = "".join(subscripts.split()).partition("->")
-    terms = left.split(",")
-    if len(terms) != len(shapes):
-        raise Error(
-            f"einsum: '{subscripts}' has {len(terms)} operands, but {len(shapes)} are given"
-        )
-    inputs = [_axes_of(term, len(shape)) for term, shape in zip(terms, shapes, strict=True)]
-    counts = Counter(axis for axes in inputs for axis in axes)
-    spread = sum(axis[0] == "_" for axis in counts)
-    if not arrow:
-        right = "..." + "".join(sorted(a for a, n in counts.items() if n == 1 and a[0] != "_"))
-    if spread and "..." not in right:
-        raise Error(f"einsum: the result '{right}' needs '...' for the operands' further axes")
-    result = _axes_of(right, None, spread)
-    for axis, count in Counter(result).items():
-        if count > 1 or axis not in counts:
-            fault = "is repeated" if count > 1 else "is in no operand"
-            raise Error(f"einsum: '{axis}' in the result {fault}")
-    return inputs, result
+def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Axes], list[list[int]]]:
+    """The axes of the operands and then of each product, and the tensors that each multiplies."""
+    try:
+        labels, contractions = plan_einsum(subscripts, shapes)
+    except Error as error:
+        raise Error(f"einsum: {error}") from None
+    # The axes that "..." stands for are numbered from the last, so that they line up.
+    axes = [tuple(chr(label) if label > 0 else f"_{-label - 1}" for label in own) for own in labels]
+    if "_0" not in axes[-1] and any("_0" in own for own in axes):
+        result = "".join(axes[-1])
+        raise Error(f"einsum: the result '{result}' needs '...' for the operands' further axes")
+    return axes, contractions
 
 
 def _extents(inputs: list[Axes], shapes: tuple[Shape, ...]) -> dict[str, int]:
@@ -128,38 +102,31 @@ def _brackets(items: list[str]) -> str:
 
 
 def kernel_text(subscripts: str, shapes: tuple[Shape, ...], dtype: str) -> str:
-    """Of three or more operands, the pair with the fewest terms is multiplied first."""
-    inputs, result = _parse(subscripts, shapes)
+    labels, contractions = _plan(subscripts, shapes)
+    inputs, result = labels[: len(shapes)], labels[-1]
     extents = _extents(inputs, shapes)
     wide = _WIDENED.get(dtype)
 
-    factors: list[tuple[str, Axes]] = []
+    reads: list[str] = []
     for number, (axes, shape) in enumerate(zip(inputs, shapes, strict=True)):
         moves = [extent == extents[axis] for axis, extent in zip(axes, shape, strict=True)]
         read = f"x{number}" + _brackets([a if m else "0" for a, m in zip(axes, moves, strict=True)])
-        factors.append((f"{wide}({read})" if wide else read, axes))
+        reads.append(f"{wide}({read})" if wide else read)
 
-    def product(chosen: list[tuple[str, Axes]], kept: Axes) -> str:
-        summed = dict.fromkeys(axis for _, axes in chosen for axis in axes if axis not in kept)
-        term = " * ".join(text for text, _ in chosen)
+    def product(factors: list[int], kept: Axes) -> str:
+        summed = dict.fromkeys(axis for n in factors for axis in labels[n] if axis not in kept)
+        term = " * ".join(reads[n] for n in factors)
         ranges = ", ".join(f"{axis} < {extents[axis]}" for axis in summed)
         return f"sum({term} for {ranges})" if summed else term
 
-    def terms_of(pair: tuple[int, int]) -> int:
-        return math.prod(extents[axis] for axis in {*factors[pair[0]][1], *factors[pair[1]][1]})
-
     lines: list[str] = []
-    while len(factors) > 2:
-        first, second = min(itertools.combinations(range(len(factors)), 2), key=terms_of)
-        pair = [factors.pop(second), factors.pop(first)][::-1]
-        needed = {*result, *(axis for _, axes in factors for axis in axes)}
-        kept = tuple(dict.fromkeys(axis for _, axes in pair for axis in axes if axis in needed))
-        name = f"t{len(lines)}"
+    for pair in contractions[:-1]:
+        name, kept = f"t{len(lines)}", labels[len(reads)]
         lines.append(
             f"{name}{_brackets([f'{a} < {extents[a]}' for a in kept])} = {product(pair, kept)};"
         )
-        factors.append((name + _brackets(list(kept)), kept))
-    value = product(factors, result)
+        reads.append(name + _brackets(list(kept)))
+    value = product(contractions[-1], result)
     lines.append(f"result{_brackets(list(result))} = {f'{dtype}({value})' if wide else value};")
 
     declared = (

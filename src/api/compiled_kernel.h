@@ -18,7 +18,6 @@ class CompiledKernel final : public KernelImpl {
   explicit CompiledKernel(Compilation compilation, std::unique_ptr<Build> first = nullptr,
                           std::optional<Tuning> tuning = {});
 
-  const Description& description() const override { return description_; }
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override;
   void run(const KernelCall& call) const override;
   std::string source(std::string_view stage) const override;
@@ -36,7 +35,6 @@ class CompiledKernel final : public KernelImpl {
   SharedBuild prepared(const program::Program& program) const;
 
   Compilation compilation_;
-  Description description_;
   /// The build that serves every call, or else all that meet what the ranges determine.
   SharedBuild usual_;
   bool serves_all_ = false;

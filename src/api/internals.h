@@ -13,6 +13,7 @@ class KernelSource;
 class Schedule;
 class Source;
 struct Presets;
+struct TraceValue;
 
 struct Internals {
   static const std::shared_ptr<const Source>& source_of(const Program& program);
@@ -27,6 +28,9 @@ struct Internals {
   static void lend(Schedule& schedule, const Program& program, const Presets& presets,
                    const experimental::Space& space);
 };
+
+/// An operand or a result of a primitive, in its public form.
+experimental::Value to_public(const TraceValue& value);
 
 /// The manual's page on the operators that a model may have.
 std::string describe_operators();

@@ -33,11 +33,14 @@ class KernelImpl {
   KernelImpl& operator=(const KernelImpl&) = delete;
   virtual ~KernelImpl() = default;
 
-  virtual const Description& description() const = 0;
+  const Description& description() const { return description_; }
   virtual std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const = 0;
   virtual void run(const KernelCall& call) const = 0;
   virtual std::string source(std::string_view stage) const = 0;
   virtual std::filesystem::path export_to(const std::filesystem::path& path) const = 0;
+
+ protected:
+  Description description_;
 };
 
 }  // namespace tw

@@ -99,18 +99,13 @@ struct Library {
   decltype(&tw_export_last_error) last_error = nullptr;
 };
 
-TensorInfo info_of(const tilewright_tensor_info& info) {
+TensorInfo described(const tilewright_tensor_info& info) {
   for (auto i = static_cast<int>(DType::boolean); i <= static_cast<int>(DType::f64); ++i) {
     const DLDataType type = dlpack_type(static_cast<DType>(i));
     if (type.code != info.dtype.code || type.bits != info.dtype.bits) continue;
     return {info.name, static_cast<DType>(i), info.ndim, info.is_inout != 0};
   }
   fail("'{}' has a dtype that this release of Tilewright lacks", info.name);
-}
-
-KernelImpl::Description describe(const tilewright_signature& signature) {
-  return {signature.name, mapped(std::span(signature.inputs, signature.input_count), info_of),
-          mapped(std::span(signature.outputs, signature.output_count), info_of)};
 }
 
 /// Views as the library takes them.
@@ -138,14 +133,15 @@ class Tensors {
 
 class ExportedKernel : public KernelImpl {
  public:
-  ExportedKernel(Library library, const LoadOptions& options)
-      : description_(describe(*library.signature())), library_(std::move(library)) {
+  ExportedKernel(Library library, const LoadOptions& options) : library_(std::move(library)) {
+    const tilewright_signature& signature = *library_.signature();
+    description_ = {signature.name,
+                    mapped(std::span(signature.inputs, signature.input_count), described),
+                    mapped(std::span(signature.outputs, signature.output_count), described)};
     tilewright_kernel* kernel = nullptr;
     library_.check(library_.create(options.threads, options.device, &kernel));
     kernel_ = {kernel, library_.destroy};
   }
-
-  const Description& description() const override { return description_; }
 
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
     Tensors given(inputs);
@@ -173,7 +169,6 @@ class ExportedKernel : public KernelImpl {
   }
 
  private:
-  Description description_;
   Library library_;
   std::shared_ptr<tilewright_kernel> kernel_;
 };

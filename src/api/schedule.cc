@@ -3,13 +3,38 @@
 #include "api/internals.h"
 #include "api/settings.h"
 #include "api/signature.h"
-#include "api/values.h"
 #include "ir/print.h"
 #include "runtime/safe_points.h"
 #include "schedule/schedule.h"
 #include "support/lists.h"
 
 namespace tw {
+namespace {
+
+/// The two forms have the same alternatives in the same order.
+template <class To, class From, size_t kIndex = 0>
+To convert(const From& from) {
+  static_assert(std::variant_size_v<typename To::variant> ==
+                std::variant_size_v<typename From::variant>);
+  using Item = std::variant_alternative_t<kIndex, typename To::variant>;
+  const auto* item = std::get_if<kIndex>(&from);
+  if constexpr (std::is_same_v<Item, typename To::List>) {
+    return mapped(*item, convert<To, From>);
+  } else {
+    if (item == nullptr) return convert<To, From, kIndex + 1>(from);
+    if constexpr (requires { item->slot; }) {
+      return Item{item->step, item->slot};
+    } else {
+      return *item;
+    }
+  }
+}
+
+}  // namespace
+
+experimental::Value to_public(const TraceValue& value) {
+  return convert<experimental::Value>(value);
+}
 
 struct experimental::Schedule::State {
   Program program;
@@ -74,8 +99,7 @@ const Program& Schedule::program() const { return state_->program; }
 
 Value Schedule::apply(std::string_view primitive, const std::vector<Value>& operands) {
   const CompilerSection section;
-  const auto inward = [](const Value& operand) { return to_internal(operand); };
-  return to_public(state_->edit().apply(primitive, mapped(operands, inward)));
+  return to_public(state_->edit().apply(primitive, mapped(operands, convert<TraceValue, Value>)));
 }
 
 std::string Schedule::name(Loop loop) const {

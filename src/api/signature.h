@@ -51,7 +51,6 @@ class Signature {
   /// Adds to what `unmet` looks at.
   void require(const std::vector<Requirement>& requirements);
 
-  const std::string& name() const { return name_; }
   /// A fixed one has equal ends.
   const std::vector<Size>& sizes() const { return sizes_; }
   /// Without the constants.

@@ -7,6 +7,7 @@
 #include "runtime/device.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
+#include "support/words.h"
 
 namespace tw {
 namespace {
@@ -14,8 +15,8 @@ namespace {
 [[noreturn]] void refuse_count(const std::string& kernel, const char* verb, const char* noun,
                                std::span<const TensorInfo> expected, size_t given) {
   const auto names = mapped(expected, [](const TensorInfo& info) { return info.name; });
-  fail("'{}' {} {} {}{}{}, but the call has {}", kernel, verb, names.size(), noun,
-       names.size() == 1 ? "" : "s", names.empty() ? "" : " (" + joined(names) + ")", given);
+  fail("'{}' {} {}{}, but the call has {}", kernel, verb, counted(names.size(), noun),
+       names.empty() ? "" : " (" + joined(names) + ")", given);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/commands.h"
+
 namespace tw::cli {
 namespace {
 
@@ -17,11 +19,11 @@ void add_optional(CLI::App& app, const char* flag, std::optional<std::string>& v
   app.add_option_function<std::string>(flag, keep, help)->type_name(form);
 }
 
-CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const char* name,
-                      const char* help) {
+CLI::App& add_command(CLI::App& parent, Arguments& args, void (*execute)(const Arguments&),
+                      const char* name, const char* help) {
   CLI::App& app = *parent.add_subcommand(name, help);
-  app.callback([&args, command] { args.command = command; });
-  app.add_option("--db", args.db, "The tuning database")->type_name("FILE");
+  app.callback([&args, execute] { args.execute = execute; });
+  app.add_option("--db", args.options.db, "The tuning database")->type_name("FILE");
   app.add_flag("--json", args.json, "Print the result as JSON");
   app.add_flag("--quiet", args.quiet, "Print no progress and no warnings");
   return app;
@@ -29,7 +31,8 @@ CLI::App& add_command(CLI::App& parent, Arguments& args, Command command, const 
 
 CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command, const char* name,
                               const char* help) {
-  CLI::App& app = add_command(parent, args, command, name, help);
+  CLI::App& app = add_command(parent, args, execute_on_program, name, help);
+  app.preparse_callback([&args, command](size_t) { args.command = command; });
   app.add_option("FILE", args.file, "A kernel's text or an ONNX model")->type_name("")->required();
   add_list(app, "--in", args.inputs, "NAME=FILE|FILE.npz",
            "An input, or many; their shapes give sizes");
@@ -37,14 +40,15 @@ CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command
   add_list(app, "--const", args.constants, "NAME[=FILE]|FILE.npz",
            "An input that is fixed and packed, or many");
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
-  app.add_option("--target", args.target,
+  app.add_option("--target", args.options.target,
                  "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")
       ->type_name("NAME");
   add_optional(app, "--threads", args.threads, "N", "By default, all that the process may use");
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
   add_optional(app, "--seed", args.seed, "N", "Makes the search's proposals repeatable");
-  app.add_flag("--strict", args.strict, "No rewrites of the arithmetic beyond reassociation");
-  app.add_flag("--approximate", args.approximate,
+  app.add_flag("--strict", args.options.strict,
+               "No rewrites of the arithmetic beyond reassociation");
+  app.add_flag("--approximate", args.options.approximate,
                "Allow rewrites that are right within a tolerance");
   add_optional(app, command == Command::tune ? "--budget" : "--tune", args.budget, "TIME",
                "Tune for this long: 20s, 2m, 500ms");
@@ -84,21 +88,21 @@ void add_database_commands(CLI::App& app, Arguments& args) {
     if (db.get_subcommands().empty())
       throw UsageError("db takes list, export, import, check or prune");
   });
-  by_kernel(add_command(db, args, Command::db_list, "list", "Print a line for each record"), args);
-  by_kernel(add_command(db, args, Command::db_export, "export", "Print the records as JSON Lines"),
+  by_kernel(add_command(db, args, list_records, "list", "Print a line for each record"), args);
+  by_kernel(add_command(db, args, export_records, "export", "Print the records as JSON Lines"),
             args);
-  add_command(db, args, Command::db_import, "import", "Check and store what was exported")
+  add_command(db, args, import_records, "import", "Check and store what was exported")
       .add_option("FILE", args.file, "JSON Lines; standard input if it is - or left out")
       ->type_name("");
 
-  CLI::App& check = add_command(db, args, Command::db_check, "check",
+  CLI::App& check = add_command(db, args, check_records, "check",
                                 "Check the records that were imported on another kind of machine");
   check.add_option("FILE", args.file, "Check these JSON Lines instead, and store nothing")
       ->type_name("");
   add_list(check, "--in", args.inputs, "NAME=FILE|FILE.npz", "The values of an input, or of many");
 
   CLI::App& prune =
-      add_command(db, args, Command::db_prune, "prune",
+      add_command(db, args, prune_records, "prune",
                   "Remove what is damaged or no longer applies, or what flags select");
   add_optional(by_kernel(prune, args), "--older-than", args.older_than, "TIME",
                "Only what was stored longer ago: 90d, 12h");
@@ -106,7 +110,7 @@ void add_database_commands(CLI::App& app, Arguments& args) {
   prune.add_flag("--dry-run", args.dry_run, "List it, and remove nothing");
 
   CLI::App& report =
-      add_command(app, args, Command::report, "report", "Write a page on what was tuned");
+      add_command(app, args, write_report, "report", "Write a page on what was tuned");
   by_kernel(report, args)
       .add_option("-o,--output", args.output, "The HTML file")
       ->type_name("FILE")
@@ -124,7 +128,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   add_program_commands(app, args);
   add_database_commands(app, args);
-  add_command(app, args, Command::doctor, "doctor", "Describe this machine, and measure its peaks");
+  add_command(app, args, describe_machine, "doctor",
+              "Describe this machine, and measure its peaks");
 
   try {
     app.parse(argc, argv);

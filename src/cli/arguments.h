@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "tilewright/compile.h"
+
 namespace tw::cli {
 
 /// A command line that makes no sense, whatever the files that it names hold.
@@ -15,24 +17,14 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Command : uint8_t {
-  run,
-  tune,
-  bench,
-  show,
-  build,
-  db_list,
-  db_export,
-  db_import,
-  db_check,
-  db_prune,
-  report,
-  doctor,
-};
+/// Those that take a kernel or a model.
+enum class Command : uint8_t { run, tune, bench, show, build };
 
 /// Values are as they were typed; "cli/flags.h" reads them.
 struct Arguments {
+  void (*execute)(const Arguments&) = nullptr;
   Command command = Command::run;
+  CompileOptions options;  ///< As far as they need no reading.
   std::string file;
   std::vector<std::string> sizes;
   std::vector<std::string> constants;
@@ -44,16 +36,12 @@ struct Arguments {
   std::optional<std::string> seed;
   std::optional<std::string> budget;
   std::string time = "1s";
-  std::string target = "cpu";
   std::string stage = "ir";
-  std::string db;
   std::string output;
   std::optional<std::string> limit;
   std::optional<std::string> older_than;
   bool other_machines = false;
   bool dry_run = false;
-  bool strict = false;
-  bool approximate = false;
   bool json = false;
   bool quiet = false;
 };

@@ -2,27 +2,11 @@
 
 #include <new>
 
-#include "cli/db_commands.h"
-#include "cli/doctor.h"
 #include "cli/interrupt.h"
-#include "cli/program_commands.h"
 #include "support/error.h"
 
 namespace tw::cli {
 namespace {
-
-void execute(const Arguments& args, std::shared_ptr<Cluster> cluster) {
-  switch (args.command) {
-    case Command::db_list: list_records(args); break;
-    case Command::db_export: export_records(args); break;
-    case Command::db_import: import_records(args); break;
-    case Command::db_check: check_records(args); break;
-    case Command::db_prune: prune_records(args); break;
-    case Command::report: write_report(args); break;
-    case Command::doctor: describe_machine(args); break;
-    default: execute_on_program(args, std::move(cluster));
-  }
-}
 
 /// An error in a kernel starts with its place, where editors look for it.
 void print_error(const std::string& message, const std::string& file) {
@@ -38,9 +22,10 @@ int command_main(int argc, const char* const* argv, std::shared_ptr<Cluster> clu
   std::string file;
   int status = 1;
   try {
-    if (const auto args = parse_arguments(argc, argv)) {
+    if (auto args = parse_arguments(argc, argv)) {
       file = args->file;
-      execute(*args, std::move(cluster));
+      args->options.cluster = std::move(cluster);
+      args->execute(*args);
     }
     status = 0;
   } catch (const UsageError& error) {

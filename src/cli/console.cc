@@ -9,16 +9,20 @@
 
 namespace tw::cli {
 
-Json versioned_json() { return {{"version", 1}}; }
-
 void print_text(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail("cannot write to standard output: {}", std::strerror(errno));
   }
 }
 
-void print_json(const Json& json) {
+void print_json(const Json& fields) {
+  Json json = {{"version", 1}};
+  json.update(fields);
   print_text(json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+}
+
+void print_result(bool as_json, const Json& fields, std::string_view text) {
+  as_json ? print_json(fields) : print_text(text);
 }
 
 std::string printable(std::string text) {

@@ -12,13 +12,12 @@ namespace tw::cli {
 
 using Json = nlohmann::ordered_json;
 
-/// An object that has only the version of the commands' JSON.
-Json versioned_json();
-
-// Both throw an `Error` if standard output does not take it.
+// These throw an `Error` if standard output does not take it.
 void print_text(std::string_view text);
-/// On one line.
-void print_json(const Json& json);
+/// An object on one line, with the version of the commands' JSON before its `fields`.
+void print_json(const Json& fields);
+/// The one or the other.
+void print_result(bool as_json, const Json& fields, std::string_view text);
 
 /// A name from a file, without the characters that a terminal would act on.
 std::string printable(std::string text);

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "cli/db_commands.h"
+#include "cli/commands.h"
 #include "cli/stored.h"
 #include "cli/tensor_files.h"
 #include "store/record_json.h"
@@ -54,52 +54,8 @@ class Inspector {
     inputs_.merge(read_archives(files.archives, std::nullopt));
   }
 
-  void import_file() {
-    read_file([&](const std::string& place, const Entry& entry) { take(place, entry); },
-              [&](const ModelProfile& profile) {
-                stored_.use([&](DatabaseFile& file) { file.put(profile); });
-                ++tally_.profiles;
-              });
-    flush();
-  }
-
-  void check_file() {
-    read_file([&](const std::string& place, const Entry& entry) { passes(place, entry); },
-              [](const ModelProfile&) {});
-  }
-
-  void check_stored() {
-    stored_.each_entry(Stored::Detail::whole, [&](int64_t id, const Entry& entry) {
-      if (!entry.record.checked && passes(fmt::format("record {}", id), entry)) trust(entry);
-      return true;
-    });
-  }
-
-  /// Throws an `Error` at the end if anything was refused.
-  void finish() const {
-    const auto [checked, unchecked, outranked, refused, profiles] = tally_;
-    if (args_.json) {
-      Json json = versioned_json();
-      json.update({{"checked", checked},
-                   {"unchecked", unchecked},
-                   {"outranked", outranked},
-                   {"refused", refused},
-                   {"profiles", profiles}});
-      print_json(json);
-    } else {
-      std::string text = counted(checked, "record") + " passed the checks";
-      if (unchecked > 0) text += fmt::format("; {} for other machines, not run", unchecked);
-      if (outranked > 0) text += fmt::format("; {} no faster than what is stored", outranked);
-      if (profiles > 0) text += "; " + counted(profiles, "profile");
-      print_text(text + '\n');
-    }
-    if (refused > 0)
-      fail("{} refused; the first is {}", counted(refused, "record"), first_refusal_);
-  }
-
- private:
-  void read_file(FunctionRef<void(const std::string&, const Entry&)> on_entry,
-                 FunctionRef<void(const ModelProfile&)> on_profile) {
+  /// Checks the records of the file. With `stores`, it also keeps them and the profiles.
+  void read_file(bool stores) {
     each_line(args_.file, [&](const std::string& place, std::string_view line) {
       std::variant<Entry, ModelProfile> read;
       try {
@@ -108,11 +64,43 @@ class Inspector {
         refuse(place, error.what());
         return;
       }
-      if (const auto* entry = std::get_if<Entry>(&read)) on_entry(place, *entry);
-      if (const auto* profile = std::get_if<ModelProfile>(&read)) on_profile(*profile);
+      const auto* entry = std::get_if<Entry>(&read);
+      if (!stores) {
+        if (entry != nullptr) passes(place, *entry);
+      } else if (entry != nullptr) {
+        take(place, *entry);
+      } else {
+        stored_.use([&](DatabaseFile& file) { file.put(std::get<ModelProfile>(read)); });
+        ++tally_.profiles;
+      }
+    });
+    flush();
+  }
+
+  void check_stored() {
+    stored_.each_entry(Stored::Detail::whole, [&](int64_t id, const Entry& entry) {
+      if (!entry.record.checked && passes(fmt::format("record {}", id), entry)) trust(entry);
     });
   }
 
+  /// Throws an `Error` at the end if anything was refused.
+  void finish() const {
+    const auto [checked, unchecked, outranked, refused, profiles] = tally_;
+    std::string text = counted(checked, "record") + " passed the checks";
+    if (unchecked > 0) text += fmt::format("; {} for other machines, not run", unchecked);
+    if (outranked > 0) text += fmt::format("; {} no faster than what is stored", outranked);
+    if (profiles > 0) text += "; " + counted(profiles, "profile");
+    const Json json = {{"checked", checked},
+                       {"unchecked", unchecked},
+                       {"outranked", outranked},
+                       {"refused", refused},
+                       {"profiles", profiles}};
+    print_result(args_.json, json, text + '\n');
+    if (refused > 0)
+      fail("{} refused; the first is {}", counted(refused, "record"), first_refusal_);
+  }
+
+ private:
   void take(const std::string& place, Entry entry) {
     if (stored_.present_machine_of(entry.key) == nullptr) {
       batch_.push_back(std::move(entry));
@@ -185,7 +173,7 @@ class Inspector {
 
 void import_records(const Arguments& args) {
   Inspector inspector(args);
-  inspector.import_file();
+  inspector.read_file(/*stores=*/true);
   inspector.finish();
 }
 
@@ -194,7 +182,7 @@ void check_records(const Arguments& args) {
   if (args.file.empty()) {
     inspector.check_stored();
   } else {
-    inspector.check_file();
+    inspector.read_file(/*stores=*/false);
   }
   inspector.finish();
 }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "api/progress_line.h"
-#include "cli/db_commands.h"
+#include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/interrupt.h"
 #include "cli/outputs.h"
@@ -31,21 +31,19 @@ class Listing {
   void print(const Entry& entry) {
     const auto& [key, record] = entry;
     if (as_json_) {
-      Json json = versioned_json();
-      json.update({{"kernel", stored_.name_of(key)},
-                   {"sizes", Json::parse(sizes_to_json(key))},
-                   {"constants", key.constants},
-                   {"strict", key.arithmetic == Arithmetic::strict},
-                   {"approximate", key.arithmetic == Arithmetic::approximate},
-                   {"target", key.target},
-                   {"threads", key.threads},
-                   {"best_us", record.best_us},
-                   {"default_us", record.default_us},
-                   {"trials", record.trials},
-                   {"seconds", record.seconds},
-                   {"checked", record.checked},
-                   {"stored_at", record.stored_at}});
-      print_json(json);
+      print_json({{"kernel", stored_.name_of(key)},
+                  {"sizes", Json::parse(sizes_to_json(key))},
+                  {"constants", key.constants},
+                  {"strict", key.arithmetic == Arithmetic::strict},
+                  {"approximate", key.arithmetic == Arithmetic::approximate},
+                  {"target", key.target},
+                  {"threads", key.threads},
+                  {"best_us", record.best_us},
+                  {"default_us", record.default_us},
+                  {"trials", record.trials},
+                  {"seconds", record.seconds},
+                  {"checked", record.checked},
+                  {"stored_at", record.stored_at}});
       return;
     }
     constexpr std::string_view kRow = "{:<19}  {:>9}  {:>6}  {:>6}  {:<38}  {:>7}  {}\n";
@@ -94,18 +92,13 @@ bool still_applies(const Entry& entry, Stored& stored) {
 void list_records(const Arguments& args) {
   Stored stored(args);
   Listing listing(stored, args.json);
-  stored.each_entry(Detail::summary, [&](int64_t, const Entry& entry) {
-    listing.print(entry);
-    return true;
-  });
+  stored.each_entry(Detail::summary, [&](int64_t, const Entry& entry) { listing.print(entry); });
 }
 
 void export_records(const Arguments& args) {
   Stored stored(args);
-  stored.each_entry(Detail::whole, [](int64_t, const Entry& entry) {
-    print_text(to_line(entry) + '\n');
-    return true;
-  });
+  stored.each_entry(Detail::whole,
+                    [](int64_t, const Entry& entry) { print_text(to_line(entry) + '\n'); });
   for (const auto& [id, profile] : stored.profiles()) print_text(to_line(profile) + '\n');
 }
 
@@ -130,11 +123,10 @@ void prune_records(const Arguments& args) {
       by_flags ? Detail::summary : Detail::whole, [&](int64_t id, const Entry& entry) {
         if (by_flags ? !is_selected(entry.key, entry.record.stored_at)
                      : still_applies(entry, stored))
-          return true;
+          return;
         records.push_back(id);
         if (in_profiles.contains(entry.key)) lost.insert(entry.key);
         if (args.dry_run) listing.print(entry);
-        return true;
       });
   if (!by_flags) append(records, damaged);
 
@@ -148,15 +140,11 @@ void prune_records(const Arguments& args) {
     }
   }
   if (!args.dry_run) stored.use([&](DatabaseFile& file) { file.remove(records, profiles); });
-  if (args.json) {
-    Json json = versioned_json();
-    json.update(
-        {{"records", records.size()}, {"profiles", profiles.size()}, {"removed", !args.dry_run}});
-    print_json(json);
-  } else {
-    print_text(fmt::format("{} {} and {}\n", args.dry_run ? "would remove" : "removed",
-                           counted(records.size(), "record"), counted(profiles.size(), "profile")));
-  }
+  print_result(
+      args.json,
+      {{"records", records.size()}, {"profiles", profiles.size()}, {"removed", !args.dry_run}},
+      fmt::format("{} {} and {}\n", args.dry_run ? "would remove" : "removed",
+                  counted(records.size(), "record"), counted(profiles.size(), "profile")));
 }
 
 void write_report(const Arguments& args) {
@@ -166,11 +154,11 @@ void write_report(const Arguments& args) {
   kept.add(stored.database().path(), "the tuning database");
   check_report_path(args.output, kept);
   report::Contents contents = {.source = stored.database().path().filename()};
-  stored.each_entry(Detail::whole, [&](int64_t, const Entry& entry) {
+  const auto add = [&](int64_t, const Entry& entry) {
     contents.is_cut = std::ssize(contents.kernels) == limit;
     if (!contents.is_cut) contents.kernels.push_back({stored.name_of(entry.key), entry});
-    return !contents.is_cut;
-  });
+  };
+  stored.each_entry(Detail::whole, add, limit + 1);
   for (const auto& [id, profile] : stored.profiles()) {
     if (std::ssize(contents.models) < limit) contents.models.push_back(profile);
   }
@@ -183,17 +171,14 @@ void write_report(const Arguments& args) {
 
   const DeferInterrupt until_written;
   write_files({{args.output, report::render_page(contents)}});
-  Json json = versioned_json();
-  json.update({{"file", args.output},
-               {"records", contents.kernels.size()},
-               {"profiles", contents.models.size()}});
+  const size_t kernels = contents.kernels.size();
+  const size_t models = contents.models.size();
   std::error_code ignored;
   if (args.json) {
-    print_json(json);
+    print_json({{"file", args.output}, {"records", kernels}, {"profiles", models}});
   } else if (std::filesystem::is_regular_file(args.output, ignored)) {
-    print_text(fmt::format("wrote {}: {} and {}\n", args.output,
-                           counted(contents.kernels.size(), "kernel"),
-                           counted(contents.models.size(), "model")));
+    print_text(fmt::format("wrote {}: {} and {}\n", args.output, counted(kernels, "kernel"),
+                           counted(models, "model")));
   }
 }
 

@@ -1,7 +1,6 @@
-#include "cli/doctor.h"
-
 #include <unistd.h>
 
+#include "cli/commands.h"
 #include "cli/stored.h"
 #include "codegen/nvrtc.h"
 #include "report/peaks.h"
@@ -38,13 +37,9 @@ class Findings {
     }
   }
 
-  void finish() const {
-    if (as_json_) print_json(json_);
-  }
-
  private:
   bool as_json_;
-  Json json_ = versioned_json();
+  Json json_;
 };
 
 std::string describe_target(const Target& target) {
@@ -96,9 +91,8 @@ std::string describe_place(const fs::path& path, const char* variable) {
 std::string describe_database(const Arguments& args) {
   Stored stored(args);
   int64_t count = 0;
-  const size_t damaged =
-      stored.each_entry(Stored::Detail::summary, [&](int64_t, const Entry&) { return ++count > 0; })
-          .size();
+  const auto tally = [&](int64_t, const Entry&) { ++count; };
+  const size_t damaged = stored.each_entry(Stored::Detail::summary, tally).size();
   return fmt::format("{}; {}{}", describe_place(stored.database().path(), "TILEWRIGHT_DB"),
                      counted(count, "record"),
                      damaged > 0 ? fmt::format(", and {} damaged", damaged) : "");
@@ -120,7 +114,7 @@ void describe_machine(const Arguments& args) {
     });
   }
   for (const std::string& name : present_targets()) examine_target(name, findings);
-  findings.finish();
+  if (args.json) print_json(findings.json());
 }
 
 }  // namespace tw::cli

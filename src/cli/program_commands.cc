@@ -1,9 +1,9 @@
-#include "cli/program_commands.h"
-
+// The commands that take a kernel or a model: run, tune, bench, show and build.
 #include "api/compiled_kernel.h"
 #include "api/internals.h"
 #include "api/stages.h"
 #include "api/tuning.h"
+#include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/npz.h"
 #include "cli/outputs.h"
@@ -169,10 +169,9 @@ void build(const Kernel& kernel, const std::string& library, Summary& summary) {
 
 }  // namespace
 
-void execute_on_program(const Arguments& args, std::shared_ptr<Cluster> cluster) {
+void execute_on_program(const Arguments& args) {
   const Command command = args.command;
   Request request = read_request(args);
-  request.options.cluster = std::move(cluster);
   if (command == Command::run) check_runnable(request);
   if (command == Command::show) check_stage(args.stage);
   if (command == Command::build || !Internals::source_of(request.program)->interface().is_kernel)

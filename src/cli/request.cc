@@ -15,7 +15,7 @@ constexpr double kDefaultBudget = 20;
 constexpr int kMaxInt = std::numeric_limits<int>::max();
 
 CompileOptions options_of(const Arguments& args) {
-  CompileOptions options;
+  CompileOptions options = args.options;
   for (const auto& [name, value] : parse_pairs("--size", args.sizes)) {
     const auto number = [&flag = name](const std::string& text) {
       return parse_integer("--size " + flag, text, 0, kMaxExtent);
@@ -26,7 +26,6 @@ CompileOptions options_of(const Arguments& args) {
       options.sizes[name] = number(value);
     }
   }
-  options.target = args.target;
   if (args.threads) {
     options.threads = static_cast<int>(parse_integer("--threads", *args.threads, 1, kMaxThreads));
   }
@@ -42,9 +41,6 @@ CompileOptions options_of(const Arguments& args) {
     if (args.budget) throw UsageError("--budget must be more than 0");
     options.tune = kDefaultBudget;
   }
-  options.strict = args.strict;
-  options.approximate = args.approximate;
-  options.db = args.db;
   options.show_progress = !args.quiet;
   options.interrupted = interrupted;
   options.warn = warner(args);

@@ -4,10 +4,6 @@
 
 namespace tw::cli {
 
-Stored::Stored(const Arguments& args) : database_(args.db, warner(args)), selected_(args.kernel) {
-  read_profiles();
-}
-
 void Stored::use(FunctionRef<void(DatabaseFile&)> work) try {
   if (!file_) file_.emplace(database_.path());
   work(*file_);
@@ -15,7 +11,8 @@ void Stored::use(FunctionRef<void(DatabaseFile&)> work) try {
   fail("cannot use the tuning database '{}': {}", database_.path().string(), error.what());
 }
 
-void Stored::read_profiles() {
+Stored::Stored(const Arguments& args)
+    : database_(args.options.db, warner(args)), selected_(args.kernel) {
   std::vector<std::pair<int64_t, std::string>> lines;
   use([&](DatabaseFile& file) { lines = file.profiles(); });
   for (const auto& [id, line] : lines) {
@@ -24,7 +21,7 @@ void Stored::read_profiles() {
       const auto* profile = std::get_if<ModelProfile>(&read);
       if (profile == nullptr) fail("it is a record");
       if (selected_ && profile->name != selected_) continue;
-      profiles_.push_back({id, *profile});
+      profiles_.emplace_back(id, *profile);
       for (const ModelProfile::Kernel& kernel : profile->kernels) {
         labels_.emplace(kernel.key.kernel, fmt::format("{}: {}", profile->name, kernel.label));
       }
@@ -36,7 +33,8 @@ void Stored::read_profiles() {
 }
 
 std::vector<int64_t> Stored::each_entry(Detail detail,
-                                        FunctionRef<bool(int64_t, const Entry&)> visit) {
+                                        FunctionRef<void(int64_t, const Entry&)> visit,
+                                        int64_t most) {
   std::vector<int64_t> damaged;
   std::vector<DatabaseFile::Row> page;
   do {
@@ -47,7 +45,8 @@ std::vector<int64_t> Stored::each_entry(Detail detail,
         const Entry entry = row.summary();
         const RecordKey& key = entry.key;
         if (selected_ && kernel_name(key) != selected_ && !labels_.contains(key.kernel)) continue;
-        if (!visit(row.id(), detail == Detail::whole ? row.entry() : entry)) return damaged;
+        visit(row.id(), detail == Detail::whole ? row.entry() : entry);
+        if (--most == 0) return damaged;
       } catch (const DatabaseFile::Damaged& error) {
         database_.warn(fmt::format("record {} is damaged: {}", row.id(), error.what()));
         damaged.push_back(row.id());

@@ -21,18 +21,16 @@ class Stored {
   /// Names the file in the `Error` of what `work` does with it.
   void use(FunctionRef<void(DatabaseFile&)> work);
 
-  struct Profile {
-    int64_t id = 0;
-    ModelProfile profile;
-  };
+  using Profile = std::pair<int64_t, ModelProfile>;  ///< With its id.
   /// The selected ones that can be read.
   const std::vector<Profile>& profiles() const { return profiles_; }
   const std::vector<int64_t>& damaged_profiles() const { return damaged_profiles_; }
 
   enum class Detail : uint8_t { summary, whole };
-  /// Visits the selected records, the latest first, until `visit` returns false. It warns of each
+  /// Visits the selected records, the latest first, and no more than `most`. It warns of each
   /// that is damaged, and returns their ids.
-  std::vector<int64_t> each_entry(Detail detail, FunctionRef<bool(int64_t id, const Entry&)> visit);
+  std::vector<int64_t> each_entry(Detail detail, FunctionRef<void(int64_t id, const Entry&)> visit,
+                                  int64_t most = INT64_MAX);
 
   /// For a model's kernel it is the model's name and the kernel's label.
   std::string name_of(const RecordKey& key) const;
@@ -42,8 +40,6 @@ class Stored {
   const Machine* present_machine_of(const RecordKey& key);
 
  private:
-  void read_profiles();
-
   Database database_;
   std::optional<std::string> selected_;
   std::optional<DatabaseFile> file_;

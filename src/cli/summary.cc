@@ -34,8 +34,7 @@ Summary::Summary(const Compilation& compilation, bool json)
   }
   const std::optional<Gpu>& gpu = compilation.settings().machine.target.gpu;
   title_ += gpu ? " on " + gpu->name : " on " + counted(threads, "thread");
-  json_.update(
-      {{"kernel", compilation.interface().name}, {"sizes", all_sizes}, {"threads", threads}});
+  json_ = {{"kernel", compilation.interface().name}, {"sizes", all_sizes}, {"threads", threads}};
   if (gpu) json_["device"] = gpu->name;
 }
 
@@ -130,14 +129,6 @@ void Summary::showed(const std::string& stage, const std::string& text) {
   json_["stage"] = stage;
   json_["source"] = text;
   text_ = text.empty() || text.ends_with('\n') ? text : text + '\n';
-}
-
-void Summary::print() const {
-  if (as_json_) {
-    print_json(json_);
-  } else {
-    print_text(text_);
-  }
 }
 
 }  // namespace tw::cli

@@ -31,13 +31,13 @@ class Summary {
   void built(const std::string& library, const std::string& header);
 
   /// Throws an `Error` if standard output does not take it.
-  void print() const;
+  void print() const { print_result(as_json_, json_, text_); }
 
  private:
   bool as_json_;
   std::string title_;
   std::string database_;
-  Json json_ = versioned_json();
+  Json json_;
   std::string text_;
 };
 

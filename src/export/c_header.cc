@@ -1,5 +1,7 @@
 #include "export/c_header.h"
 
+#include <cctype>
+
 #include "export/embedded.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -8,10 +10,6 @@ namespace tw {
 namespace {
 
 constexpr std::string_view kSignature = ". Written by Tilewright.";
-
-bool is_alphanumeric(char c) {
-  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
 
 /// One line of a comment. Nothing in `text` can end the comment or the line, begin another comment
 /// or a trigraph, or turn the direction of writing.
@@ -60,7 +58,7 @@ std::string function_prefix(std::string_view name) {
     if (const auto byte = static_cast<uint8_t>(c); byte >= 0x80) {
       prefix += fmt::format("{:02x}", byte);
     } else {
-      prefix += is_alphanumeric(c) ? c : '_';
+      prefix += std::isalnum(byte) != 0 ? c : '_';
     }
   }
   return prefix + '_';

@@ -128,8 +128,9 @@ std::string build(const LoadedPlan& loaded, const std::string& prefix, const fs:
                     std::move(files));
 }
 
-/// "name.h" beside "libname.so".
-fs::path header_of(const fs::path& path) {
+}  // namespace
+
+fs::path check_export(const fs::path& path, const ProtectedFiles& kept) {
   const fs::path extension = path.extension();
   if (extension != ".so" && extension != ".a" && extension != ".o") {
     fail(
@@ -137,13 +138,7 @@ fs::path header_of(const fs::path& path) {
         "one, or .o for an object",
         path.string());
   }
-  return path.parent_path() / (library_name(path) + ".h");
-}
-
-}  // namespace
-
-fs::path check_export(const fs::path& path, const ProtectedFiles& kept) {
-  fs::path header = header_of(path);
+  fs::path header = path.parent_path() / (library_name(path) + ".h");
   kept.check(path);
   kept.check(header);
   // The user names the library, but may not expect the header.

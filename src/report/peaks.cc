@@ -6,7 +6,6 @@
 #include "api/compiled_kernel.h"
 #include "report/work.h"
 #include "runtime/device.h"
-#include "support/lists.h"
 #include "tune/check/inputs.h"
 #include "tune/timing.h"
 
@@ -44,20 +43,16 @@ Measured measure(const Machine& machine, const char* text, int64_t size,
   const Func plain =
       plain_schedule(compilation.blueprint(compilation.partial_binding()).kernels.front()).func();
   std::map<std::string, Tensor> named;
-  std::vector<Tensor> tensors;
+  std::vector<DeviceTensor> on_device;
+  std::vector<TensorView> views;
   for (const auto& [buffer, role] : plain.params) {
     const Tensor& tensor = named[buffer->name] = zeros(buffer);
-    if (role != ParamRole::constant) tensors.push_back(tensor);
+    if (role == ParamRole::constant) continue;
+    TensorView& view = views.emplace_back(tensor.view());
+    if (!is_host(machine.device))
+      view = on_device.emplace_back(DeviceTensor::copy_of(view, machine.device)).view();
   }
   compilation.fill_constants(named);
-  std::vector<TensorView> views =
-      mapped(tensors, [](const Tensor& tensor) { return tensor.view(); });
-  std::vector<DeviceTensor> on_device;
-  if (!is_host(machine.device)) {
-    on_device = mapped(
-        views, [&](const auto& view) { return DeviceTensor::copy_of(view, machine.device); });
-    views = mapped(on_device, [](const DeviceTensor& tensor) { return tensor.view(); });
-  }
   const CompiledKernel kernel(std::move(compilation));
   const auto call = [&] { kernel.run({{views.data(), views.size() - 1}, {&views.back(), 1}}); };
   call();

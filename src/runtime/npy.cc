@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "support/error.h"
-#include "support/files.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -168,7 +167,7 @@ void copy_column_major(std::string_view source, const Tensor& tensor) {
   for (size_t axis = shape.size(); axis > 1; --axis) {
     strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
   }
-  Shape index(shape.size(), 0);
+  std::array<int64_t, kMaxRank> index{};
   int64_t offset = 0;
   for (int64_t read = 0; read < tensor.bytes(); read += width) {
     std::memcpy(tensor.data() + offset, &source[read], width);
@@ -180,7 +179,9 @@ void copy_column_major(std::string_view source, const Tensor& tensor) {
   }
 }
 
-Tensor decode(std::string_view bytes) {
+}  // namespace
+
+Tensor parse_npy(std::string_view bytes, const std::string& name) try {
   const Header header = take_header(bytes);
   const int64_t needed = byte_size(header.dtype, header.shape);
   if (std::cmp_not_equal(bytes.size(), needed)) {
@@ -203,18 +204,8 @@ Tensor decode(std::string_view bytes) {
     }
   }
   return tensor;
-}
-
-}  // namespace
-
-Tensor read_npy(const std::string& path) { return parse_npy(read_file(path), path); }
-
-Tensor parse_npy(std::string_view bytes, const std::string& name) {
-  try {
-    return decode(bytes);
-  } catch (const Error& error) {
-    fail("{}: {}", name, error.what());
-  }
+} catch (const Error& error) {
+  fail("{}: {}", name, error.what());
 }
 
 std::string encode_npy(const TensorView& tensor) {

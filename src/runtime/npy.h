@@ -9,9 +9,7 @@
 namespace tw {
 
 /// Reads any header version, byte order and axis order into a dense, row-major tensor. A file that
-/// is damaged, or whose element type we lack, is an `Error` that starts with its path.
-Tensor read_npy(const std::string& path);
-/// As `read_npy`, from memory. `name` starts each error's message.
+/// is damaged, or whose element type we lack, is an `Error` that starts with `name`.
 Tensor parse_npy(std::string_view bytes, const std::string& name);
 
 /// The bytes of a .npy file. Throws an `Error` for `bf16`, which NumPy lacks.

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-#include "runtime/core/forks.h"
+#include "runtime/core/gpu/gpu.h"
 
 namespace tw {
 namespace {

@@ -1,5 +1,6 @@
 """Where ONNX leaves room, or exporters stray from it, operators do what other runtimes agree on."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -174,3 +175,19 @@ def test_a_range_may_hold_the_size_that_is_resized_to_one_element():
     compiled = tw.compile(model, sizes={"n": (2, 64)})
     for n, expected in ((3, [0]), (6, [0.5, 2.5, 4.5])):
         np.testing.assert_array_equal(compiled(np.arange(n, dtype=np.float32)), expected)
+
+
+def test_einsum_multiplies_the_cheapest_pair_first():
+    b = Builder()
+    x, w, v = b.random(7, 30), b.random(30, 20), b.random(20)
+    operands = b.input("x", ["n", 30]), b.input("w", w.shape), b.input("v", v.shape)
+    model = b.model(b("Einsum", *operands, equation="ij,jk,k->i"))
+    kernel = tw.compile(model, sizes={"n": (1, 100)}, target="interp")
+    np.testing.assert_allclose(kernel(x, w, v), x @ w @ v, atol=1e-4)
+    # The inner sum is over 20 terms, and the outer over 30.
+    assert re.findall(r"sum\(.*? < (\d+)\)", kernel.source("fused")) == ["20", "30"]
+
+
+def test_einsum_sums_over_the_further_axes_that_its_result_leaves_out():
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    np.testing.assert_array_equal(apply("Einsum", x, equation="...i->i"), x.sum((0, 1)))

@@ -1,5 +1,3 @@
-#include "runtime/core/cpu_count.h"
-
 #include <gtest/gtest.h>
 #include <sched.h>
 

@@ -34,20 +34,17 @@ T parsed(std::string_view digits) {
 }
 
 template <class T>
-Buffer list_constant(Builder& b, DType type, const std::vector<T>& list, bool is_single) {
-  // One more, so that an empty list has an address.
-  const auto copy = std::make_shared<std::vector<T>>(list.size() + 1);
-  std::ranges::copy(list, copy->begin());
-  const int64_t length = std::ssize(list);
-  return b.constant(type, {&length, is_single ? 0U : 1U},
-                    {copy, reinterpret_cast<const std::byte*>(copy->data())});
+Tensor tensor_of(DType type, const std::vector<T>& list, bool is_single) {
+  Tensor tensor(type, is_single ? Shape() : Shape{std::ssize(list)});
+  std::ranges::copy(list, tensor.elements<T>().begin());
+  return tensor;
+}
+
+std::string title_of(std::string_view input) {
+  return input == "x" ? "the input" : text("'{}'", input);
 }
 
 }  // namespace
-
-Buffer add_constant(Builder& b, const TensorProto& tensor) {
-  return b.constant(dtype_of(tensor.type).value(), tensor.shape, tensor.data);
-}
 
 Call::Call(Builder& b, const Node& node, Inputs inputs,
            FunctionRef<Buffers(const Body&)> run_branch)
@@ -59,10 +56,6 @@ Call::Call(Builder& b, const Node& node, Inputs inputs,
       inputs_[i].reset();
     }
   }
-  check_types();
-}
-
-void Call::check_types() const {
   std::map<char, std::pair<std::string_view, DType>> first_of_letter;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!inputs_[i]) continue;
@@ -110,6 +103,16 @@ std::optional<Buffer> Call::optional(std::string_view name) const {
 Buffer Call::operator[](std::string_view name) const {
   if (const std::optional<Buffer> value = optional(name)) return *value;
   fail("the input '{}' is missing", name);
+}
+
+Buffer Call::of_rank(std::string_view name, size_t least, size_t most) const {
+  b_.require_rank((*this)[name], least, most, title_of(name));
+  return (*this)[name];
+}
+
+Buffer Call::of_shape(std::string_view name, const Dims& shape) const {
+  b_.require_shape((*this)[name], shape, title_of(name));
+  return (*this)[name];
 }
 
 Buffers Call::inputs() const {
@@ -211,12 +214,13 @@ DType Call::type(std::string_view name, std::optional<DType> fallback) const {
 Buffer Call::constant(std::string_view name) const {
   const AttributeProto& given = *node_.attributes.at(name);
   switch (given.kind) {
-    case Kind::tensor: return add_constant(b_, given.tensor);
+    case Kind::tensor: return b_.constant(given.tensor.elements);
     case Kind::real:
-    case Kind::reals: return list_constant(b_, DType::f32, given.reals, given.kind == Kind::real);
+    case Kind::reals:
+      return b_.constant(tensor_of(DType::f32, given.reals, given.kind == Kind::real));
     case Kind::integer:
     case Kind::integers:
-      return list_constant(b_, DType::i64, given.integers, given.kind == Kind::integer);
+      return b_.constant(tensor_of(DType::i64, given.integers, given.kind == Kind::integer));
     default: fail("the attribute '{}' must hold numbers", name);
   }
 }

@@ -17,7 +17,6 @@ using namespace ops;
 struct AttributeProto;
 struct Body;
 struct Node;
-struct TensorProto;
 
 /// Inputs and attributes go by their names in the signature. Many attributes became inputs in a
 /// later opset, so the methods that give numbers take either. All throw an `Error` for a value that
@@ -38,6 +37,10 @@ class Call {
   bool has(std::string_view name) const;
   Buffer operator[](std::string_view name) const;
   std::optional<Buffer> optional(std::string_view name) const;
+  // These give an input once they have checked it.
+  Buffer of_rank(std::string_view name, size_t least, size_t most) const;
+  Buffer of_rank(std::string_view name, size_t rank) const { return of_rank(name, rank, rank); }
+  Buffer of_shape(std::string_view name, const Dims& shape) const;
   /// All that are given.
   Buffers inputs() const;
   /// The type of the first input.
@@ -67,7 +70,6 @@ class Call {
   Buffers branch(std::string_view name) const;
 
  private:
-  void check_types() const;
   const AttributeProto* attribute(std::string_view name) const;
   std::optional<std::string_view> fallback(std::string_view name) const;
   template <class T>
@@ -78,8 +80,5 @@ class Call {
   Inputs inputs_;
   FunctionRef<Buffers(const Body&)> run_branch_;
 };
-
-/// Its type is a supported one.
-Buffer add_constant(Builder& b, const TensorProto& tensor);
 
 }  // namespace tw::onnx

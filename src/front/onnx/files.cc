@@ -12,10 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void cannot_read(const fs::path& path, const std::string& reason) {
-  fail("cannot read '{}': {}", path.string(), reason);
-}
-
 bool is_inside(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
@@ -35,7 +31,7 @@ fs::path WeightFiles::find(const std::string& location) const {
   std::error_code error;
   const fs::path stated = model_->parent_path() / relative;
   fs::path real = fs::canonical(stated, error);
-  if (error) cannot_read(stated, error.message());
+  if (error) fail("cannot read '{}': {}", stated.string(), error.message());
   // A cache of models may link both files to another folder, where they are side by side.
   const fs::path folder = fs::canonical(model_->parent_path() / ".", error);
   const fs::path linked = fs::canonical(*model_, error).parent_path();
@@ -45,15 +41,15 @@ fs::path WeightFiles::find(const std::string& location) const {
   return real;
 }
 
-std::shared_ptr<const std::byte> WeightFiles::bytes(const std::string& location, uint64_t offset,
-                                                    uint64_t count) {
+std::shared_ptr<std::byte> WeightFiles::bytes(const std::string& location, uint64_t offset,
+                                              uint64_t count) {
   const fs::path path = find(location);
   const InputFile& file = files_.try_emplace(path, path).first->second;
   if (offset > file.size() || count > file.size() - offset) {
     fail("the file '{}' is too short: it has {} bytes, but {} are needed from byte {}", location,
          file.size(), count, offset);
   }
-  std::shared_ptr<const std::byte>& kept = copies_[{&file, offset, count}];
+  std::shared_ptr<std::byte>& kept = copies_[{&file, offset, count}];
   if (kept == nullptr) {
     const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)});
     file.read(offset, {copy->data(), count});

@@ -24,8 +24,7 @@ class WeightFiles {
 
   /// A copy, which tensors at the same place share. Throws an `Error` if the file is missing, too
   /// short, outside the model's folder, or has changed since it was first read.
-  std::shared_ptr<const std::byte> bytes(const std::string& location, uint64_t offset,
-                                         uint64_t count);
+  std::shared_ptr<std::byte> bytes(const std::string& location, uint64_t offset, uint64_t count);
   /// Those that were read.
   std::vector<std::filesystem::path> paths() const;
 
@@ -36,7 +35,7 @@ class WeightFiles {
 
   std::optional<std::filesystem::path> model_;
   std::map<std::filesystem::path, InputFile> files_;
-  std::map<Place, std::shared_ptr<const std::byte>> copies_;
+  std::map<Place, std::shared_ptr<std::byte>> copies_;
 };
 
 }  // namespace tw::onnx

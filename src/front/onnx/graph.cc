@@ -152,7 +152,7 @@ class Resolver {
         port.other_kind.empty() ? refusal_of_type(port.type)
                                 : fmt::format("{} is not supported", port.other_kind);
     if (refusal) {
-      program_.main.refusals.push_back({"", *refusal, std::string(role), "'" + port.name + "'"});
+      program_.main.refusals.push_back({{"", "'" + port.name + "'"}, *refusal, role});
     }
   }
 
@@ -160,7 +160,7 @@ class Resolver {
     for (const TensorProto& tensor : graph.initializers) {
       scope.define(tensor.name, new_slot(&tensor));
       if (const std::optional<std::string> refusal = refusal_of_type(tensor.type)) {
-        body.refusals.push_back({"", *refusal, "tensor", "'" + tensor.name + "'"});
+        body.refusals.push_back({{"", "'" + tensor.name + "'"}, *refusal, "tensor"});
       }
     }
   }
@@ -188,17 +188,17 @@ class Resolver {
   }
 
   void add_node(const NodeProto& proto, const Frame& frame, Scope& scope, Body& body) {
-    Node node = {.label = label_of(proto) + frame.place};
+    Node node = {.label = label_of(proto, frame.place)};
     node.inputs = mapped(proto.inputs, [&](const std::string& name) {
       const std::optional<Slot> slot = name.empty() ? kAbsent : scope.find(name);
-      if (!slot) fail("{}: nothing defines its input '{}'", node.label, name);
+      if (!slot) fail("{}: nothing defines its input '{}'", node.label.text(), name);
       return *slot;
     });
     for (const AttributeProto& attribute : proto.attributes) {
       if (attribute.reference.empty()) {
         node.attributes[attribute.name] = &attribute;
       } else if (frame.function == nullptr) {
-        fail("{}: the attribute '{}' refers to a function's, but is in none", node.label,
+        fail("{}: the attribute '{}' refers to a function's, but is in none", node.label.text(),
              attribute.name);
       } else if (frame.attributes.contains(attribute.reference)) {
         node.attributes[attribute.name] = frame.attributes.at(attribute.reference);
@@ -208,15 +208,15 @@ class Resolver {
     const auto function = functions_.find({proto.domain, proto.op_type, proto.overload});
     if (function != functions_.end()) {
       const std::vector<Slot> results = expand(*function->second, node, frame, body);
-      if (proto.outputs.size() > results.size()) fail("{}: it has too many outputs", node.label);
+      if (proto.outputs.size() > results.size())
+        fail("{}: it has too many outputs", node.label.text());
       for (size_t i = 0; i < proto.outputs.size(); ++i) scope.define(proto.outputs[i], results[i]);
       return;
     }
     node.outputs =
         mapped(proto.outputs, [&](auto& name) { return name.empty() ? kAbsent : new_slot(); });
     const std::vector<std::string> refusals = choose_signature(proto, frame, node);
-    for (const std::string& refusal : refusals)
-      body.refusals.push_back(refusal_of_node(node.label, refusal));
+    for (const std::string& refusal : refusals) body.refusals.push_back({node.label, refusal});
     if (refusals.empty()) {
       add_branches(node, frame, scope);
     } else {
@@ -235,7 +235,7 @@ class Resolver {
       for (const NodeProto& proto : attribute.graph->nodes) {
         if (operator_of(proto) == nullptr &&
             !functions_.contains({proto.domain, proto.op_type, proto.overload})) {
-          body.refusals.push_back(refusal_of_node(label_of(proto) + frame.place, kMissing));
+          body.refusals.push_back({label_of(proto, frame.place), kMissing});
         }
         add_missing_within(proto, frame, body);
       }
@@ -248,7 +248,8 @@ class Resolver {
     const Operator* op = operator_of(proto);
     if (op == nullptr) return {kMissing};
     const Opsets& opsets = frame.opsets.contains("") ? frame.opsets : model_.opsets;
-    if (!opsets.contains("")) fail("{}: the model does not say which opset it uses", node.label);
+    if (!opsets.contains(""))
+      fail("{}: the model does not say which opset it uses", node.label.text());
     const int64_t opset = opsets.at("");
     if (opset > kNewestOpset) {
       fail("the model uses opset {}, but the newest that is supported is {}", opset, kNewestOpset);
@@ -267,11 +268,11 @@ class Resolver {
   void add_branches(Node& node, const Frame& frame, const Scope& outer) {
     for (const auto& [name, value] : node.attributes) {
       if (node.signature->attribute(name)->type != "graph") continue;
-      if (!value->graph->inputs.empty()) fail("{}: its '{}' cannot have inputs", node.label, name);
+      if (!value->graph->inputs.empty())
+        fail("{}: its '{}' cannot have inputs", node.label.text(), name);
       Body branch = {.attribute = name};
       if (any_of(frame.attributes, [&](const auto& given) { return given.second == value; })) {
-        branch.refusals.push_back(
-            refusal_of_node(node.label, "a branch that a call supplies is not supported"));
+        branch.refusals.push_back({node.label, "a branch that a call supplies is not supported"});
       } else {
         Scope scope(&outer);
         add_initializers(*value->graph, scope, branch);
@@ -289,11 +290,11 @@ class Resolver {
       }
     }
     if (call.inputs.size() > function.body.inputs.size()) {
-      fail("{}: it has too many inputs", call.label);
+      fail("{}: it has too many inputs", call.label.text());
     }
     // The outermost call is the one that the user can find in the graph.
     Frame frame = {&caller, &function, function.opsets, call.attributes,
-                   caller.place.empty() ? " in " + call.label : caller.place};
+                   caller.place.empty() ? " in " + call.label.text() : caller.place};
     for (const AttributeProto& fallback : function.defaults) {
       frame.attributes.emplace(fallback.name, &fallback);
     }
@@ -345,12 +346,6 @@ void mark_deciding(const Body& body, std::vector<const Node*>& reasons) {
 
 }  // namespace
 
-Refusal refusal_of_node(std::string_view label, std::string reason) {
-  const size_t space = label.find(" '");
-  return {std::string(label.substr(0, space)), std::move(reason), "node",
-          std::string(label.substr(space + 1))};
-}
-
 Graph resolve(const ModelProto& model) { return Resolver(model).run(); }
 
 void require_supported(const Body& body) {
@@ -358,9 +353,10 @@ void require_supported(const Body& body) {
   std::vector<Refusal> all;
   add_refusals(body, all);
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, size_t> counts;
-  for (const Refusal& each : all) ++counts[{each.op, each.reason, each.noun}];
+  for (const Refusal& each : all) ++counts[{each.label.op, each.reason, each.noun}];
   std::vector<std::string> lines;
-  for (const auto& [op, reason, noun, where] : all) {
+  for (const auto& [label, reason, noun] : all) {
+    const auto& [op, where] = label;
     const size_t count = std::exchange(counts.at({op, reason, noun}), 0);
     if (count == 0) continue;
     lines.push_back(fmt::format("{}{}{} ({}{} {})", op, op.empty() ? "" : ": ", reason,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "front/onnx/operator.h"
+#include "front/onnx/order.h"
 #include "front/onnx/proto.h"
 
 namespace tw::onnx {
@@ -16,12 +17,11 @@ using Slot = int32_t;
 /// For an optional input or output that is left out.
 constexpr Slot kAbsent = -1;
 
-/// Something that is not supported. Those that differ only in `where` are told as one.
+/// Something that is not supported. Those that differ only in `label.where` are told as one.
 struct Refusal {
-  std::string op;  ///< Empty unless it is about a node.
+  NodeLabel label;  ///< It has no `op` unless it is about a node.
   std::string reason;
-  std::string noun;   ///< "node", "input", "output" or "tensor".
-  std::string where;  ///< "'features.0'"
+  std::string_view noun = "node";  ///< Or "input", "output" or "tensor".
 };
 
 struct Body;
@@ -29,8 +29,7 @@ struct Body;
 /// A node whose inputs, attributes and outputs fit its signature.
 struct Node {
   const Schema* signature = nullptr;
-  /// "Conv 'features.0'"
-  std::string label;
+  NodeLabel label;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::map<std::string_view, const AttributeProto*> attributes;
@@ -54,9 +53,6 @@ struct Graph {
   std::vector<Slot> inputs;
   std::map<std::pair<const Operator*, int64_t>, Schema> signatures;
 };
-
-/// Of the node whose label that is.
-Refusal refusal_of_node(std::string_view label, std::string reason);
 
 /// Throws an `Error` if the model is malformed, as by a cycle or a name that nothing defines.
 Graph resolve(const ModelProto& model);

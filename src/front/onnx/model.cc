@@ -66,15 +66,6 @@ Port port_of(const ValueProto& value, ParamRole role) {
   return port_of(value, role, apart);
 }
 
-template <class Action>
-auto about_input(const std::string& name, const Action& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    fail("the input '{}': {}", name, error.what());
-  }
-}
-
 /// Refuses what no values of the sizes could make right.
 void check_shape(const Port& input) {
   if (!input.shape) return;
@@ -83,8 +74,8 @@ void check_shape(const Port& input) {
   none.begin(scratch);
   const program::Dims least =
       mapped(*input.shape, [](const Expr& axis) { return Expr(as_int(axis).value_or(1)); });
-  about_input(input.name,
-              [&] { ops::Builder(scratch, none).input(input.name, input.dtype, least); });
+  about("the input '" + input.name + "'",
+        [&] { ops::Builder(scratch, none).input(input.name, input.dtype, least); });
 }
 
 bool is_small(const Port& input) {
@@ -158,10 +149,10 @@ Model::Model(std::string_view bytes, WeightFiles files, const std::filesystem::p
     check_shape(input);
     input.decides_shapes = reasons[slot] != nullptr;
     if (input.decides_shapes && !is_small(input)) {
-      resolved_.main.refusals.push_back(refusal_of_node(
-          reasons[slot]->label,
-          fmt::format("a shape or a branch that depends on the data of '{}' is not supported",
-                      input.name)));
+      resolved_.main.refusals.push_back(
+          {reasons[slot]->label,
+           fmt::format("a shape or a branch that depends on the data of '{}' is not supported",
+                       input.name)});
     }
   }
   require_supported(resolved_.main);
@@ -281,11 +272,10 @@ class Model::Translation {
       const Port port = port_of(proto.inputs[i], ParamRole::input);
       const auto constant = binding_.constants.find(port.name);
       space_.set_label(port.name);
-      about_input(port.name, [&] {
+      about("the input '" + port.name + "'", [&] {
         if (constant != binding_.constants.end()) {
           check_constant(port, constant->second, binding_);
-          const auto owner = std::make_shared<Tensor>(constant->second);
-          given[slot] = b.constant(port.dtype, owner->shape(), {owner, owner->data()});
+          given[slot] = b.constant(constant->second);
         } else if (model_.resolved_.initializers[slot] == nullptr) {
           given[slot] = b.input(port.name, port.dtype, shape_of(port, value_of));
         }
@@ -328,11 +318,7 @@ bool begins_like_model(std::string_view start) {
 
 std::shared_ptr<const Source> load_model(const std::filesystem::path& path) {
   const std::string bytes = InputFile(path).read_all();
-  try {
-    return std::make_shared<const Model>(bytes, WeightFiles(path), path);
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return about(path, [&] { return std::make_shared<const Model>(bytes, WeightFiles(path), path); });
 }
 
 std::shared_ptr<const Source> parse_model(std::string_view bytes) {

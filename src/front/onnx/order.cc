@@ -40,20 +40,21 @@ struct Visit {
   std::vector<std::string> labels;
   for (auto visit = std::ranges::find(path, first, &Visit::node); visit != path.end(); ++visit) {
     if (labels.size() <= kMostShown) {
-      labels.push_back(labels.size() < kMostShown ? label_of(*visit->node) : "...");
+      labels.push_back(labels.size() < kMostShown ? label_of(*visit->node).text() : "...");
     }
   }
-  fail("the graph has a cycle: {} needs {}", joined(labels, " needs "), label_of(*first));
+  fail("the graph has a cycle: {} needs {}", joined(labels, " needs "), label_of(*first).text());
 }
 
 }  // namespace
 
-std::string label_of(const NodeProto& node) {
+NodeLabel label_of(const NodeProto& node, const std::string& place) {
   const std::string& name =
       node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
   const std::string domain = node.domain.empty() ? "" : node.domain + ".";
   // Every node that a call expands to repeats the call's label.
-  return fmt::format("{:.100}{:.100} '{:.200}'", domain, node.op_type, name);
+  return {fmt::format("{:.100}{:.100}", domain, node.op_type),
+          fmt::format("'{:.200}'{}", name, place)};
 }
 
 std::vector<const NodeProto*> ordered_nodes(const GraphProto& graph) {

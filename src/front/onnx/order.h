@@ -12,7 +12,13 @@ namespace tw::onnx {
 /// the nodes of a cycle.
 std::vector<const NodeProto*> ordered_nodes(const GraphProto& graph);
 
-/// "Conv 'features.0'". A node with no name goes by its first output.
-std::string label_of(const NodeProto& node);
+struct NodeLabel {
+  std::string op;     ///< "Conv"
+  std::string where;  ///< "'features.0'"
+  std::string text() const { return op + " " + where; }
+};
+
+/// A node with no name goes by its first output. `place` follows the name.
+NodeLabel label_of(const NodeProto& node, const std::string& place = "");
 
 }  // namespace tw::onnx

@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 #include <charconv>
-#include <cstring>
 #include <protozero/pbf_reader.hpp>
 #include <utility>
 
@@ -18,6 +17,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are copied as they are stored");
 
+/// The contents of a field: a string, or an encoded message.
+using Bytes = std::string_view;
 using Message = protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
@@ -59,17 +60,31 @@ constexpr auto kTypes = std::to_array<ElementType>({
 /// Of graphs within attributes.
 constexpr int kMostNesting = 32;
 
-// The cases of a switch on a field's number and encoding. Any other field is skipped.
-constexpr uint32_t number(uint32_t field) { return protozero::tag_and_type(field, Wire::varint); }
-constexpr uint32_t word(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed32); }
-constexpr uint32_t wide(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed64); }
-constexpr uint32_t bytes(uint32_t field) {
-  return protozero::tag_and_type(field, Wire::length_delimited);
-}
+Message message_of(Bytes encoded) { return {encoded.data(), encoded.size()}; }
 
-std::string_view read_bytes(Message& message) {
+Bytes read_bytes(Message& message) {
   const protozero::data_view view = message.get_view();
   return {view.data(), view.size()};
+}
+
+std::vector<Bytes> each_field(Bytes encoded, uint32_t field) {
+  std::vector<Bytes> found;
+  for (Message message = message_of(encoded); message.next(field, Wire::length_delimited);)
+    found.push_back(read_bytes(message));
+  return found;
+}
+
+/// Of a field that is given twice, the last counts. It is empty if there is none.
+Bytes last_field(Bytes encoded, uint32_t field) {
+  const std::vector<Bytes> found = each_field(encoded, field);
+  return found.empty() ? Bytes() : found.back();
+}
+
+std::optional<int64_t> integer_field(Bytes encoded, uint32_t field) {
+  std::optional<int64_t> found;
+  for (Message message = message_of(encoded); message.next(field, Wire::varint);)
+    found = message.get_int64();
+  return found;
 }
 
 bool is_text(std::string_view rest) {
@@ -81,55 +96,55 @@ bool is_text(std::string_view rest) {
   return true;
 }
 
-std::string read_name(Message& message) {
-  const std::string_view name = read_bytes(message);
+std::string read_name(Bytes name) {
   if (!is_text(name)) fail("the model is damaged: a name is not UTF-8 text");
   return std::string(name);
 }
 
 /// No supported attribute takes other bytes, so they only have to be fit for a message.
-std::string read_text(Message& message) {
-  const std::string_view text = read_bytes(message);
-  return is_text(text) ? std::string(text) : "(not text)";
-}
+std::string read_text(Bytes text) { return is_text(text) ? std::string(text) : "(not text)"; }
 
-std::string read_domain(Message& message) {
-  std::string domain = read_name(message);
-  return domain == "ai.onnx" ? "" : domain;
-}
+std::string read_domain(Bytes domain) { return domain == "ai.onnx" ? "" : read_name(domain); }
 
-/// A repeated field may come packed or one at a time.
-void read_integers(Message& message, std::vector<int64_t>& list) {
-  if (message.wire_type() == Wire::varint) {
-    list.push_back(message.get_int64());
-    return;
+/// The numbers in those fields, as one packed field would hold them. Each may come packed, or one
+/// at a time as `single`.
+std::string packed_fields(Bytes encoded, std::initializer_list<uint32_t> fields, Wire single) {
+  std::string packed;
+  for (Message message = message_of(encoded); message.next();) {
+    const bool is_wanted = contains(fields, message.tag());
+    if (is_wanted && message.wire_type() == Wire::length_delimited) {
+      packed += read_bytes(message);
+      continue;
+    }
+    const bool is_single = is_wanted && message.wire_type() == single;
+    const char* start = message.data().data();
+    message.skip();
+    if (is_single) packed.append(start, message.data().data());
   }
-  for (const int64_t value : message.get_packed_int64()) list.push_back(value);
+  return packed;
 }
 
-template <class T>
-void append_bytes(std::string& to, T value) {
-  to.append(reinterpret_cast<const char*>(&value), sizeof value);
+std::vector<int64_t> integer_fields(Bytes encoded, std::initializer_list<uint32_t> fields) {
+  const std::string packed = packed_fields(encoded, fields, Wire::varint);
+  const char* end = packed.data() + packed.size();
+  std::vector<int64_t> list;
+  for (const char* at = packed.data(); at != end;)
+    list.push_back(static_cast<int64_t>(protozero::decode_varint(&at, end)));
+  return list;
 }
 
-/// The places where a tensor may keep its elements.
-struct Payload {
-  std::optional<std::string_view> raw;
-  std::string floats;
-  std::vector<int64_t> integers;
-  std::map<std::string, std::string> external;
-  bool is_external = false;
-};
-
-std::shared_ptr<const std::byte> aligned_copy(std::string_view source) {
-  const auto copy = std::make_shared<Tensor>(DType::u8, Shape{std::ssize(source)});
-  if (!source.empty()) std::memcpy(copy->data(), source.data(), source.size());
-  return {copy, copy->data()};
+std::vector<float> float_fields(Bytes encoded, std::initializer_list<uint32_t> fields) {
+  const std::string packed = packed_fields(encoded, fields, Wire::fixed32);
+  if (packed.size() % sizeof(float) != 0) throw protozero::invalid_length_exception();
+  std::vector<float> list(packed.size() / sizeof(float));
+  packed.copy(reinterpret_cast<char*>(list.data()), packed.size());
+  return list;
 }
 
-std::optional<uint64_t> external_number(const Payload& payload, const std::string& key) {
-  const auto found = payload.external.find(key);
-  if (found == payload.external.end()) return std::nullopt;
+std::optional<uint64_t> external_number(const std::map<std::string, std::string>& entries,
+                                        const std::string& key) {
+  const auto found = entries.find(key);
+  if (found == entries.end()) return std::nullopt;
   const std::string& digits = found->second;
   uint64_t value = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
@@ -139,106 +154,60 @@ std::optional<uint64_t> external_number(const Payload& payload, const std::strin
   return value;
 }
 
-std::shared_ptr<const std::byte> data_of(DType dtype, const Shape& shape, Payload& payload,
-                                         WeightFiles& files) {
+/// Of the message of a tensor.
+Tensor read_elements(Bytes message, DType dtype, WeightFiles& files) {
+  const Shape shape = integer_fields(message, {1});
   const auto needed = static_cast<uint64_t>(byte_size(dtype, shape));
   const auto require_size = [&](uint64_t size) {
     if (size != needed)
       fail("{} takes {} bytes, but it has {}", describe(dtype, shape), needed, size);
   };
-  if (payload.is_external) {
-    require_size(external_number(payload, "length").value_or(needed));
-    const uint64_t offset = external_number(payload, "offset").value_or(0);
-    return files.bytes(payload.external["location"], offset, needed);
+  if (integer_field(message, 14) == 1) {
+    std::map<std::string, std::string> external;
+    for (const Bytes entry : each_field(message, 13))
+      external[read_name(last_field(entry, 1))] = read_name(last_field(entry, 2));
+    require_size(external_number(external, "length").value_or(needed));
+    const uint64_t offset = external_number(external, "offset").value_or(0);
+    return {dtype, shape, files.bytes(external["location"], offset, needed)};
   }
-  std::string narrowed;
-  for (const int64_t value : payload.integers) {
-    narrowed.append(reinterpret_cast<const char*>(&value), size_of(dtype));
+  std::string listed;
+  if (dtype == DType::f32 || dtype == DType::f64) {
+    listed =
+        packed_fields(message, {4}, Wire::fixed32) + packed_fields(message, {10}, Wire::fixed64);
+  } else {
+    for (const int64_t value : integer_fields(message, {5, 7, 11}))
+      listed.append(reinterpret_cast<const char*>(&value), size_of(dtype));
   }
-  const bool has_floats = is_float(dtype) && !is_narrow_float(dtype);
-  const std::string_view stored =
-      payload.raw.value_or(std::string_view(has_floats ? payload.floats : narrowed));
+  const std::vector<Bytes> raw = each_field(message, 9);
+  const Bytes stored = raw.empty() ? listed : raw.back();
   require_size(stored.size());
-  return aligned_copy(stored);
+  return Tensor::copy_of({const_cast<char*>(stored.data()), dtype, shape});
 }
 
-DimensionProto read_dimension(Message message) {
-  DimensionProto dimension;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case number(1): dimension.extent = message.get_int64(); break;
-      case bytes(2): dimension.name = read_name(message); break;
-      default: message.skip();
-    }
-  }
-  return dimension;
+DimensionProto read_dimension(Bytes message) {
+  return {integer_field(message, 1), read_name(last_field(message, 2))};
 }
 
-void read_tensor_type(Message message, ValueProto& value) {
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case number(1): value.type = message.get_int64(); break;
-      case bytes(2):
-        value.shape.emplace();
-        for (Message shape = message.get_message(); shape.next(1, Wire::length_delimited);) {
-          value.shape->push_back(read_dimension(shape.get_message()));
-        }
-        break;
-      default: message.skip();
-    }
+ValueProto read_value(Bytes message) {
+  constexpr std::pair<uint32_t, std::string_view> kOtherKinds[] = {
+      {4, "a sequence"}, {5, "a map"}, {8, "a sparse tensor"}, {9, "an optional value"}};
+  ValueProto value = {read_name(last_field(message, 1))};
+  const Bytes type = last_field(message, 2);
+  for (const auto& [field, kind] : kOtherKinds) {
+    if (!each_field(type, field).empty()) value.other_kind = kind;
   }
-}
-
-void read_type(Message message, ValueProto& value) {
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): read_tensor_type(message.get_message(), value); continue;
-      case bytes(4): value.other_kind = "a sequence"; break;
-      case bytes(5): value.other_kind = "a map"; break;
-      case bytes(8): value.other_kind = "a sparse tensor"; break;
-      case bytes(9): value.other_kind = "an optional value"; break;
-      default: break;
-    }
-    message.skip();
-  }
-}
-
-ValueProto read_value(Message message) {
-  ValueProto value;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): value.name = read_name(message); break;
-      case bytes(2): read_type(message.get_message(), value); break;
-      default: message.skip();
-    }
-  }
+  const Bytes tensor = last_field(type, 1);
+  value.type = integer_field(tensor, 1).value_or(0);
+  for (const Bytes shape : each_field(tensor, 2))
+    value.shape = mapped(each_field(shape, 1), read_dimension);
   return value;
 }
 
-void read_opset(Message message, Opsets& opsets) {
-  std::string domain;
-  int64_t version = 0;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): domain = read_domain(message); break;
-      case number(2): version = message.get_int64(); break;
-      default: message.skip();
-    }
-  }
-  opsets[domain] = version;
-}
-
-void read_entry(Message message, std::map<std::string, std::string>& entries) {
-  std::string key;
-  std::string value;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): key = read_name(message); break;
-      case bytes(2): value = read_name(message); break;
-      default: message.skip();
-    }
-  }
-  entries[key] = value;
+Opsets read_opsets(const std::vector<Bytes>& messages) {
+  Opsets opsets;
+  for (const Bytes each : messages)
+    opsets[read_domain(last_field(each, 1))] = integer_field(each, 2).value_or(0);
+  return opsets;
 }
 
 /// For a file that does not say.
@@ -254,20 +223,10 @@ class Reader {
  public:
   explicit Reader(WeightFiles& files) : files_(files) {}
 
-  ModelProto model(Message message) {
-    ModelProto result;
-    bool has_graph = false;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case bytes(7):
-          result.graph = graph(message.get_message());
-          has_graph = true;
-          break;
-        case bytes(8): read_opset(message.get_message(), result.opsets); break;
-        case bytes(25): result.functions.push_back(function(message.get_message())); break;
-        default: message.skip();
-      }
-    }
+  ModelProto model(Bytes message) {
+    ModelProto result = {graph(last_field(message, 7)), read_opsets(each_field(message, 8))};
+    for (const Bytes each : each_field(message, 25)) result.functions.push_back(function(each));
+    const bool has_graph = !each_field(message, 7).empty();
     if (!has_graph || result.opsets.empty()) {
       fail("this is not an ONNX model, or it is truncated: it has no {}",
            has_graph ? "opset" : "graph");
@@ -276,67 +235,27 @@ class Reader {
   }
 
  private:
-  TensorProto tensor(Message message) {
-    TensorProto result;
-    Payload payload;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case number(1):
-        case bytes(1): read_integers(message, result.shape); break;
-        case number(2): result.type = message.get_int64(); break;
-        case word(4): append_bytes(payload.floats, message.get_fixed32()); break;
-        case wide(10): append_bytes(payload.floats, message.get_fixed64()); break;
-        case bytes(4):
-        case bytes(10): payload.floats += read_bytes(message); break;
-        case number(5):
-        case bytes(5):
-        case number(7):
-        case bytes(7):
-        case number(11):
-        case bytes(11): read_integers(message, payload.integers); break;
-        case bytes(8): result.name = read_name(message); break;
-        case bytes(9): payload.raw = read_bytes(message); break;
-        case bytes(13): read_entry(message.get_message(), payload.external); break;
-        case number(14): payload.is_external = message.get_int64() == 1; break;
-        default: message.skip();
-      }
-    }
+  TensorProto tensor(Bytes message) {
+    TensorProto result = {read_name(last_field(message, 8)), integer_field(message, 2).value_or(0)};
     if (const std::optional<DType> dtype = dtype_of(result.type)) {
-      try {
-        result.data = data_of(*dtype, result.shape, payload, files_);
-      } catch (const Error& error) {
-        fail("the tensor '{}': {}", result.name, error.what());
-      }
+      result.elements = about("the tensor '" + result.name + "'",
+                              [&] { return read_elements(message, *dtype, files_); });
     }
     return result;
   }
 
-  AttributeProto attribute(Message message) {
+  AttributeProto attribute(Bytes message) {
     using Kind = AttributeProto::Kind;
-    AttributeProto result;
-    int64_t kind = 0;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case bytes(1): result.name = read_name(message); break;
-        case word(2):
-        case word(7): result.reals.push_back(message.get_float()); break;
-        case bytes(7):
-          for (const float value : message.get_packed_float()) result.reals.push_back(value);
-          break;
-        case number(3):
-        case number(8):
-        case bytes(8): read_integers(message, result.integers); break;
-        case bytes(4):
-        case bytes(9): result.texts.push_back(read_text(message)); break;
-        case bytes(5): result.tensor = tensor(message.get_message()); break;
-        case bytes(6):
-          result.graph = std::make_shared<GraphProto>(graph(message.get_message()));
-          break;
-        case number(20): kind = message.get_int64(); break;
-        case bytes(21): result.reference = read_name(message); break;
-        default: message.skip();
-      }
-    }
+    AttributeProto result = {.name = read_name(last_field(message, 1)),
+                             .reals = float_fields(message, {2, 7}),
+                             .integers = integer_fields(message, {3, 8}),
+                             .texts = mapped(each_field(message, 4), read_text),
+                             .tensor = tensor(last_field(message, 5)),
+                             .reference = read_name(last_field(message, 21))};
+    append(result.texts, mapped(each_field(message, 9), read_text));
+    for (const Bytes each : each_field(message, 6))
+      result.graph = std::make_shared<GraphProto>(graph(each));
+    const int64_t kind = integer_field(message, 20).value_or(0);
     if (kind == 0) result.kind = apparent_kind(result);
     if (kind > 0 && kind <= static_cast<int64_t>(Kind::texts))
       result.kind = static_cast<Kind>(kind);
@@ -347,57 +266,40 @@ class Reader {
     return result;
   }
 
-  NodeProto node(Message message) {
-    NodeProto result;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case bytes(1): result.inputs.push_back(read_name(message)); break;
-        case bytes(2): result.outputs.push_back(read_name(message)); break;
-        case bytes(3): result.name = read_name(message); break;
-        case bytes(4): result.op_type = read_name(message); break;
-        case bytes(5): result.attributes.push_back(attribute(message.get_message())); break;
-        case bytes(7): result.domain = read_domain(message); break;
-        case bytes(8): result.overload = read_name(message); break;
-        default: message.skip();
-      }
-    }
-    return result;
+  NodeProto node(Bytes message) {
+    return {
+        .name = read_name(last_field(message, 3)),
+        .domain = read_domain(last_field(message, 7)),
+        .op_type = read_name(last_field(message, 4)),
+        .overload = read_name(last_field(message, 8)),
+        .inputs = mapped(each_field(message, 1), read_name),
+        .outputs = mapped(each_field(message, 2), read_name),
+        .attributes = mapped(each_field(message, 5), [&](Bytes each) { return attribute(each); })};
   }
 
-  GraphProto graph(Message message) {
+  GraphProto graph(Bytes message) {
     if (++nesting_ > kMostNesting) fail("graphs are nested more than {} deep", kMostNesting);
-    GraphProto result;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case bytes(1): result.nodes.push_back(node(message.get_message())); break;
-        case bytes(2): result.name = read_name(message); break;
-        case bytes(5): result.initializers.push_back(tensor(message.get_message())); break;
-        case bytes(11): result.inputs.push_back(read_value(message.get_message())); break;
-        case bytes(12): result.outputs.push_back(read_value(message.get_message())); break;
-        case bytes(15): fail("sparse initializers are not supported");
-        default: message.skip();
-      }
-    }
+    GraphProto result = {.name = read_name(last_field(message, 2))};
+    for (const Bytes each : each_field(message, 1)) result.nodes.push_back(node(each));
+    for (const Bytes each : each_field(message, 5)) result.initializers.push_back(tensor(each));
+    result.inputs = mapped(each_field(message, 11), read_value);
+    result.outputs = mapped(each_field(message, 12), read_value);
+    if (!each_field(message, 15).empty()) fail("sparse initializers are not supported");
     --nesting_;
     return result;
   }
 
-  FunctionProto function(Message message) {
-    FunctionProto result;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case bytes(1): result.body.name = read_name(message); break;
-        case bytes(4): result.body.inputs.push_back({read_name(message)}); break;
-        case bytes(5): result.body.outputs.push_back({read_name(message)}); break;
-        case bytes(7): result.body.nodes.push_back(node(message.get_message())); break;
-        case bytes(9): read_opset(message.get_message(), result.opsets); break;
-        case bytes(10): result.domain = read_domain(message); break;
-        case bytes(11): result.defaults.push_back(attribute(message.get_message())); break;
-        case bytes(13): result.overload = read_name(message); break;
-        default: message.skip();
-      }
-    }
-    return result;
+  FunctionProto function(Bytes message) {
+    GraphProto body = {.name = read_name(last_field(message, 1))};
+    for (const Bytes each : each_field(message, 4)) body.inputs.push_back({read_name(each)});
+    for (const Bytes each : each_field(message, 5)) body.outputs.push_back({read_name(each)});
+    for (const Bytes each : each_field(message, 7)) body.nodes.push_back(node(each));
+    return {
+        .domain = read_domain(last_field(message, 10)),
+        .overload = read_name(last_field(message, 13)),
+        .body = std::move(body),
+        .defaults = mapped(each_field(message, 11), [&](Bytes each) { return attribute(each); }),
+        .opsets = read_opsets(each_field(message, 9))};
   }
 
   WeightFiles& files_;
@@ -418,7 +320,7 @@ std::string type_name(int64_t code) {
 
 ModelProto read_model(std::string_view bytes, WeightFiles& files) {
   try {
-    return Reader(files).model(Message(bytes.data(), bytes.size()));
+    return Reader(files).model(bytes);
   } catch (const protozero::end_of_buffer_exception&) {
     fail("this is not an ONNX model, or it is truncated: a field runs past the end");
   } catch (const protozero::exception&) {

@@ -1,7 +1,6 @@
 // The messages of an ONNX file, with the fields that matter here. Names are valid UTF-8.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -10,7 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "support/dtype.h"
+#include "runtime/tensor.h"
+#include "support/error.h"
 
 namespace tw::onnx {
 
@@ -22,9 +22,7 @@ std::string type_name(int64_t code);
 struct TensorProto {
   std::string name;
   int64_t type = 0;
-  std::vector<int64_t> shape;
-  /// Dense and aligned. Null if the type is not supported.
-  std::shared_ptr<const std::byte> data;
+  Tensor elements;  ///< None if the type is not supported.
 };
 
 struct GraphProto;
@@ -109,6 +107,13 @@ struct ModelProto {
   Opsets opsets;
   std::vector<FunctionProto> functions;
 };
+
+/// Gives what `action` does, and begins the message of its `Error` with `place`.
+auto about(const std::string& place, const auto& action) try {
+  return action();
+} catch (const Error& error) {
+  fail("{}: {}", place, error.what());
+}
 
 class WeightFiles;
 

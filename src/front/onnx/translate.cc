@@ -15,13 +15,7 @@ class Importer {
 
   Buffers run(const Body& body) {
     require_supported(body);
-    for (const Node& node : body.nodes) {
-      try {
-        run(node);
-      } catch (const Error& error) {
-        fail("{}: {}", node.label, error.what());
-      }
-    }
+    for (const Node& node : body.nodes) about(node.label.text(), [&] { run(node); });
     return mapped(body.outputs, [&](Slot slot) { return value_of(slot); });
   }
 
@@ -32,7 +26,7 @@ class Importer {
       const TensorProto* tensor = program_.initializers[slot];
       TW_CHECK(tensor != nullptr);
       b_.set_label(tensor->name);
-      values_[slot] = add_constant(b_, *tensor);
+      values_[slot] = b_.constant(tensor->elements);
     }
     return *values_[slot];
   }
@@ -41,7 +35,7 @@ class Importer {
     Call::Inputs inputs = mapped(node.inputs, [&](Slot slot) {
       return slot == kAbsent ? std::nullopt : std::optional(value_of(slot));
     });
-    b_.set_label(node.label);
+    b_.set_label(node.label.text());
     const auto run_branch = [&](const Body& branch) { return run(branch); };
     const Call call(b_, node, std::move(inputs), run_branch);
     const Buffers results = call.op().convert(b_, call);

@@ -15,11 +15,6 @@ Dims part(const Dims& list, size_t first, size_t end) {
   return {list.data() + first, list.data() + end};
 }
 
-Dims operator+(Dims a, const Dims& b) {
-  append(a, b);
-  return a;
-}
-
 Dims Builder::shape(const Buffer& value) const {
   return mapped(axes_between(0, rank(value)), [&](size_t axis) { return extent(value, axis); });
 }
@@ -57,7 +52,7 @@ Buffer Builder::add(Op op) {
   return tensors_[name_in_formulas(op.tensor)] = program_.add(op);
 }
 
-Buffer Builder::define_as(DType type, const Dims& shape, const std::string& formula) {
+Buffer Builder::define(DType type, const Dims& shape, const std::string& formula) {
   return add(
       lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape))));
 }
@@ -67,13 +62,10 @@ Buffer Builder::input(std::string name, DType type, const Dims& shape) {
   return add({{std::move(name), type, program_.new_tensor(type, checked(type, shape))->shape}});
 }
 
-Buffer Builder::constant(DType type, std::span<const int64_t> shape,
-                         std::shared_ptr<const std::byte> data) {
-  const Buffer tensor = program_.new_tensor(type, checked(type, {shape.begin(), shape.end()}));
-  return add({.tensor = tensor,
-              .how = Constant{{type,
-                               {shape.begin(), shape.end()},
-                               std::const_pointer_cast<std::byte>(std::move(data))}}});
+Buffer Builder::constant(const Tensor& elements) {
+  const DType type = elements.dtype();
+  const Dims shape = checked(type, {elements.shape().begin(), elements.shape().end()});
+  return add({.tensor = program_.new_tensor(type, shape), .how = Constant{elements}});
 }
 
 Buffer Builder::map_all(DType type, std::string_view pattern, std::span<const Piece> pieces) {
@@ -89,7 +81,7 @@ Buffer Builder::map_all(DType type, std::string_view pattern, std::span<const Pi
   const Pieces elements = mapped(pieces, [&](const Piece& piece) {
     return piece.tensor ? Piece(stretched(*piece.tensor, result, here)) : piece;
   });
-  return define_as(type, result, fill(pattern, elements));
+  return define(type, result, fill(pattern, elements));
 }
 
 Buffer Builder::reshape(const Buffer& source, const Dims& shape) {

@@ -24,10 +24,11 @@ class Builder : public Extents {
   Expr count(const Buffer& value, size_t first, size_t end) const;
   Expr count(const Buffer& value) const { return count(value, 0, rank(value)); }
 
+  Buffer define(DType type, const Dims& shape, const std::string& formula);
   /// A tensor whose formula is `pattern`, filled in.
   template <class... Args>
   Buffer define(DType type, const Dims& shape, std::string_view pattern, const Args&... args) {
-    return define_as(type, shape, text(pattern, args...));
+    return define(type, shape, text(pattern, args...));
   }
   /// The same for an elementwise formula: the tensors among `args` are broadcast together, and
   /// each stands for its element.
@@ -37,8 +38,7 @@ class Builder : public Extents {
   }
   Buffer map_all(DType type, std::string_view pattern, std::span<const Piece> pieces);
   Buffer input(std::string name, DType type, const Dims& shape);
-  Buffer constant(DType type, std::span<const int64_t> shape,
-                  std::shared_ptr<const std::byte> data);
+  Buffer constant(const Tensor& elements);
   Buffer reshape(const Buffer& source, const Dims& shape);
   /// `source` after the scatter `source[target] assignment value for ranges`.
   Buffer update(const Buffer& source, const Pieces& target, std::string_view assignment,
@@ -76,7 +76,6 @@ class Builder : public Extents {
 
  private:
   Buffer add(Op op);
-  Buffer define_as(DType type, const Dims& shape, const std::string& formula);
   Dims checked(DType type, const Dims& shape) const;
   bool imposes(const Expr& condition) const;
   bool is_single(const Expr& extent) const;
@@ -92,6 +91,5 @@ class Builder : public Extents {
 
 /// The items of `list` from `first` up to `end`.
 Dims part(const Dims& list, size_t first, size_t end);
-Dims operator+(Dims a, const Dims& b);
 
 }  // namespace tw::ops

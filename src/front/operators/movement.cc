@@ -11,9 +11,7 @@ namespace {
 /// Chooses among `parts` by halving. Each starts where `starts` says.
 std::string choose_part(Builder& b, std::span<const Buffer> parts, std::span<const Expr> starts,
                         size_t axis) {
-  if (parts.size() == 1) {
-    return read(parts[0], with(indices(b.rank(parts[0])), axis, index(axis) - starts[0]));
-  }
+  if (parts.size() == 1) return read_along(parts[0], axis, index(axis) - starts[0]);
   const size_t half = parts.size() / 2;
   return text("({} if {} < {} else {})", choose_part(b, parts.first(half), starts, axis),
               index(axis), starts[half],
@@ -34,9 +32,8 @@ Buffer concatenate_nonempty(Builder& b, std::span<const Buffer> parts, size_t ax
   starts.reserve(parts.size() + 1);
   for (const Buffer& each : parts)
     starts.push_back(b.simplified(starts.back() + b.extent(each, axis)));
-  Dims shape = b.shape(parts[0]);
-  shape[axis] = starts.back();
-  return b.define(b.dtype(parts[0]), shape, "{}", choose_part(b, parts, starts, axis));
+  const Dims shape = with(b.shape(parts[0]), axis, starts.back());
+  return b.define(b.dtype(parts[0]), shape, choose_part(b, parts, starts, axis));
 }
 
 }  // namespace
@@ -44,7 +41,12 @@ Buffer concatenate_nonempty(Builder& b, std::span<const Buffer> parts, size_t ax
 Buffer view(Builder& b, const Buffer& x, const Dims& shape, const Pieces& subscripts) {
   const std::string element = read(x, subscripts);
   const bool is_unchanged = element == read(x, indices(shape.size())) && b.same(shape, b.shape(x));
-  return is_unchanged ? x : b.define(b.dtype(x), shape, "{}", element);
+  return is_unchanged ? x : b.define(b.dtype(x), shape, element);
+}
+
+Buffer view_along(Builder& b, const Buffer& x, size_t axis, const Expr& count,
+                  const Piece& subscript) {
+  return view(b, x, with(b.shape(x), axis, count), with(indices(b.rank(x)), axis, subscript));
 }
 
 Buffer transpose(Builder& b, const Buffer& x, const Axes& order) {
@@ -54,21 +56,19 @@ Buffer transpose(Builder& b, const Buffer& x, const Axes& order) {
 }
 
 Buffer slice(Builder& b, const Buffer& x, size_t axis, const Expr& start, const Expr& count) {
-  Dims shape = b.shape(x);
-  shape[axis] = count;
-  return view(b, x, shape, with(indices(shape.size()), axis, index(axis) + b.simplified(start)));
+  return view_along(b, x, axis, count, index(axis) + b.simplified(start));
 }
 
 Buffer reversed(Builder& b, const Buffer& x, size_t axis) {
-  const Expr last = b.simplified(b.extent(x, axis) - 1);
-  return view(b, x, b.shape(x), with(indices(b.rank(x)), axis, last - index(axis)));
+  const Expr count = b.extent(x, axis);
+  return view_along(b, x, axis, count, b.simplified(count - 1) - index(axis));
 }
 
 Buffer reversed_within(Builder& b, const Buffer& x, size_t axis, const Buffer& lengths,
                        size_t batch) {
   const std::string source =
       text("{0} - 1 - {1} if {1} < {0} else {1}", read(lengths, {index(batch)}), index(axis));
-  return view(b, x, b.shape(x), with(indices(b.rank(x)), axis, source));
+  return view_along(b, x, axis, b.extent(x, axis), source);
 }
 
 Buffer split_axis(Builder& b, const Buffer& x, size_t axis, const Expr& count) {
@@ -104,7 +104,7 @@ Buffer pad(Builder& b, const Buffer& x, const std::vector<Padding>& paddings, co
     }
   }
   if (inside.empty()) return view(b, x, shape, subscripts);
-  return b.define(b.dtype(x), shape, "{}", guarded(read(x, subscripts), inside, filler));
+  return b.define(b.dtype(x), shape, guarded(read(x, subscripts), inside, filler));
 }
 
 Buffer wrapped(Builder& b, const Buffer& positions, const Expr& extent) {

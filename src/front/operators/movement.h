@@ -7,6 +7,9 @@ namespace tw::ops {
 
 /// The tensor of `shape` whose element is that of `x` at `subscripts`.
 Buffer view(Builder& b, const Buffer& x, const Dims& shape, const Pieces& subscripts);
+/// The same where only `axis` changes, to `count` elements.
+Buffer view_along(Builder& b, const Buffer& x, size_t axis, const Expr& count,
+                  const Piece& subscript);
 /// Axis `i` of the result is axis `order[i]` of `x`.
 Buffer transpose(Builder& b, const Buffer& x, const Axes& order);
 /// `count` elements along `axis`, from `start`.

@@ -1,11 +1,10 @@
 #include "front/operators/products.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 
+#include "front/operators/einsum.h"
 #include "program/limits.h"
-#include "support/error.h"
 #include "support/lists.h"
 
 namespace tw::ops {
@@ -33,80 +32,47 @@ Expr channel_in_group(const Expr& groups, const Expr& filters, const Expr& chann
   return (is_const(filters, 1) ? index(1) : floor_div(index(1), filters)) * channels + channel;
 }
 
-/// An operand of an Einstein sum, with a character for each axis. The axes of an ellipsis have
-/// codes below the letters', counted from its end.
+/// An operand of an Einstein sum.
 struct Labelled {
   Buffer value;
-  std::string labels;
+  Labels labels;
 };
 
-std::string labels_of(std::string_view term, size_t hidden) {
-  const size_t dots = term.find("...");
-  std::string labels(term);
-  if (dots != std::string::npos) labels.erase(dots, 3);
-  if (!all_of(labels, [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); })) {
-    fail("a term of the equation may hold only letters and one '...'");
-  }
-  for (size_t i = 1; dots != std::string::npos && i <= hidden; ++i) {
-    labels.insert(dots, 1, static_cast<char>(i));
-  }
-  return labels;
-}
-
 /// The sum of the operands' products over every label that `result` lacks.
-Buffer contract(Builder& b, DType type, std::span<const Labelled> operands,
-                const std::string& result) {
-  std::map<char, Expr> extents;
-  std::string order;
+Buffer contract(Builder& b, DType type, std::span<const Labelled> operands, const Labels& result) {
+  std::map<int, Expr> extents;
+  Labels order;
   for (const Labelled& operand : operands) {
     for (size_t axis = 0; axis < operand.labels.size(); ++axis) {
       const auto [entry, is_new] = extents.emplace(operand.labels[axis], 1);
-      if (is_new) order += entry->first;
+      if (is_new) order.push_back(entry->first);
       entry->second = b.broadcast({entry->second}, {b.extent(operand.value, axis)})[0];
     }
   }
   Ranges ranges;
-  std::map<char, Expr> subscripts;
-  for (const char label : order) {
-    const size_t axis = result.find(label);
-    subscripts[label] = axis == std::string::npos ? ranges.add(extents[label]) : index(axis);
+  std::map<int, Expr> subscripts;
+  for (const int label : order) {
+    const size_t axis = std::ranges::find(result, label) - result.begin();
+    subscripts[label] = axis < result.size() ? index(axis) : ranges.add(extents[label]);
   }
-  const auto shape_of = [&](const std::string& labels) {
-    return mapped(labels, [&](char label) { return extents.at(label); });
+  const auto shape_of = [&](const Labels& labels) {
+    return mapped(labels, [&](int label) { return extents.at(label); });
   };
   const auto factors = mapped(operands, [&](const Labelled& operand) {
-    const Pieces here =
-        mapped(operand.labels, [&](char label) { return Piece(subscripts[label]); });
+    const Pieces here = mapped(operand.labels, [&](int label) { return Piece(subscripts[label]); });
     return element_of(b, {operand.value}, shape_of(operand.labels), here);
   });
-  return b.define(type, shape_of(result), "{}", ranges.reduce("sum", joined(factors, " * ")));
-}
-
-std::string result_labels(std::optional<std::string_view> term, const std::string& all) {
-  const auto is_hidden = [](char label) { return static_cast<size_t>(label) <= kMaxRank; };
-  size_t hidden = 0;
-  std::string single;
-  for (const char label : all) {
-    if (is_hidden(label)) {
-      hidden = std::max<size_t>(hidden, label);
-    } else if (std::ranges::count(all, label) == 1) {
-      single += label;
-    }
-  }
-  std::ranges::sort(single);
-  std::string labels = labels_of(term ? std::string(*term) : "..." + single, hidden);
-  for (const char label : labels) {
-    if (!contains(all, label) || std::ranges::count(labels, label) > 1) {
-      fail("the result's label '{}' is repeated, or is in no operand", label);
-    }
-  }
-  return labels;
+  return b.define(type, shape_of(result), ranges.reduce("sum", joined(factors, " * ")));
 }
 
 }  // namespace
 
 DType sum_type(DType type) {
   return !is_float(type) && size_of(type) < 4 ? DType::i32 : arithmetic_type(type);
+}
+
+DType product_type(DType type, bool is_final) {
+  return is_final && is_float(type) ? type : sum_type(type);
 }
 
 Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
@@ -137,45 +103,22 @@ Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& 
   };
   const std::string row = operand(left, !left_is_swapped);
   const std::string column = operand(right, right_is_swapped);
-  return b.define(type, shape, "{}", ranges.reduce("sum", text("{} * {}", row, column)));
+  return b.define(type, shape, ranges.reduce("sum", text("{} * {}", row, column)));
 }
 
-Buffer einstein_sum(Builder& b, std::string_view equation, const Buffers& operands) {
-  std::string compact(equation);
-  std::erase(compact, ' ');
-  const size_t arrow = compact.find("->");
-  std::string_view terms = std::string_view(compact).substr(0, arrow);
-  if (static_cast<size_t>(std::ranges::count(terms, ',')) + 1 != operands.size()) {
-    fail("the equation must have one term for each of the {} operands", operands.size());
+Buffer einstein_sum(Builder& b, std::string_view equation, Buffers tensors) {
+  const DType type = b.dtype(tensors[0]);
+  const auto greatest_shape = [&](const Buffer& x) {
+    return mapped(b.shape(x), [&](const Expr& extent) { return b.bounds(extent).hi; });
+  };
+  const EinsumPlan plan = plan_einsum(equation, mapped(tensors, greatest_shape));
+  for (const std::vector<size_t>& factors : plan.contractions) {
+    const auto operands =
+        mapped(factors, [&](size_t i) { return Labelled{tensors[i], plan.labels[i]}; });
+    const DType own = product_type(type, &factors == &plan.contractions.back());
+    tensors.push_back(contract(b, own, operands, plan.labels[tensors.size()]));
   }
-  std::vector<Labelled> labelled;
-  std::string all;
-  for (const Buffer& operand : operands) {
-    const std::string_view term = terms.substr(0, terms.find(','));
-    terms.remove_prefix(std::min(term.size() + 1, terms.size()));
-    const size_t letters = labels_of(term, 0).size();
-    labelled.push_back({operand, labels_of(term, std::max(b.rank(operand), letters) - letters)});
-    const size_t rank = labelled.back().labels.size();
-    b.require_rank(operand, rank, rank, text("the operand '{}'", term));
-    all += labelled.back().labels;
-  }
-  std::optional<std::string_view> stated;
-  if (arrow != std::string::npos) stated = std::string_view(compact).substr(arrow + 2);
-  const std::string result = result_labels(stated, all);
-
-  // Two at a time, so that the work is a sum of the products' costs and not their product.
-  const DType type = b.dtype(operands[0]);
-  while (labelled.size() > 2) {
-    std::string needed = result;
-    for (size_t i = 2; i < labelled.size(); ++i) needed += labelled[i].labels;
-    std::string kept;
-    for (const char label : labelled[0].labels + labelled[1].labels) {
-      if (contains(needed, label) && !contains(kept, label)) kept += label;
-    }
-    labelled[1] = {contract(b, sum_type(type), std::span(labelled).first(2), kept), kept};
-    labelled.erase(labelled.begin());
-  }
-  return b.cast(type, contract(b, is_float(type) ? type : sum_type(type), labelled, result));
+  return b.cast(type, tensors.back());
 }
 
 Buffer convolution(Builder& b, DType type, const Factor& x, const Factor& weights,
@@ -198,11 +141,10 @@ Buffer convolution(Builder& b, DType type, const Factor& x, const Factor& weight
   }
   const Factor padded = {padded_for(b, x.value, windows, x.zero ? b.scalar(x.zero->value) : "0"),
                          x.zero};
-  Dims shape = places_of(b, x.value, windows);
-  shape[1] = b.extent(weights.value, 0);
+  const Dims shape = with(places_of(b, x.value, windows), 1, b.extent(weights.value, 0));
   const std::string term =
       text("{} * {}", element_of(b, padded, in_x), element_of(b, weights, in_weights));
-  return b.define(type, shape, "{}", ranges.reduce("sum", term));
+  return b.define(type, shape, ranges.reduce("sum", term));
 }
 
 Buffer transposed_convolution(Builder& b, DType type, const Buffer& x, const Buffer& weights,
@@ -223,10 +165,9 @@ Buffer transposed_convolution(Builder& b, DType type, const Buffer& x, const Buf
     in_x.emplace_back(window.place_reaching(index(axis), tap, b.extent(x, axis), reached));
     in_weights.emplace_back(tap);
   }
-  Dims shape = places_of(b, x, windows);
-  shape[1] = filters * groups;
+  const Dims shape = with(places_of(b, x, windows), 1, filters * groups);
   const std::string term = text("{} * {}", read(x, in_x), read(weights, in_weights));
-  return b.define(type, shape, "{}", ranges.reduce("sum", guarded(term, reached, 0)));
+  return b.define(type, shape, ranges.reduce("sum", guarded(term, reached, 0)));
 }
 
 }  // namespace tw::ops

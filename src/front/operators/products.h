@@ -14,12 +14,14 @@ struct Factor {
 
 /// The type in which products of `type` are summed.
 DType sum_type(DType type);
+/// The type of a product that is `type` in the end. One that is not final is kept wide.
+DType product_type(DType type, bool is_final);
 
 /// As NumPy's `matmul`. A swapped operand has its last two axes the other way round.
 Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& right,
                       bool left_is_swapped = false, bool right_is_swapped = false);
 /// As NumPy's `einsum`.
-Buffer einstein_sum(Builder& b, std::string_view equation, const Buffers& operands);
+Buffer einstein_sum(Builder& b, std::string_view equation, Buffers tensors);
 
 /// `x` is [batch, channels, ...] and `weights` is [filters, channels / groups, ...].
 Buffer convolution(Builder& b, DType type, const Factor& x, const Factor& weights,

@@ -21,8 +21,7 @@ Buffer reduce(Builder& b, DType type, const Buffer& x, const Reduction& how) {
     subscripts.emplace_back(is_reduced ? ranges.add(b.extent(x, axis)) : index(shape.size()));
     if (!is_reduced || how.keeps_axes) shape.push_back(is_reduced ? 1 : b.extent(x, axis));
   }
-  return b.define(type, shape, "{}",
-                  ranges.reduce(how.reducer, text(how.term, read(x, subscripts))));
+  return b.define(type, shape, ranges.reduce(how.reducer, text(how.term, read(x, subscripts))));
 }
 
 Expr count_over(const Builder& b, const Buffer& x, const Axes& axes) {

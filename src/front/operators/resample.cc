@@ -12,12 +12,6 @@ Expr clamped(const Builder& b, const Expr& position, const Expr& extent) {
   return min(max(b.simplified(position), 0), b.simplified(extent - 1));
 }
 
-Dims sampled_shape(const Builder& b, const Buffer& x, const Sampling& sampling) {
-  Dims shape = b.shape(x);
-  shape[sampling.axis] = sampling.count;
-  return shape;
-}
-
 }  // namespace
 
 Buffer sample_nearest(Builder& b, const Buffer& x, const Sampling& sampling, Rounding rounding) {
@@ -31,9 +25,8 @@ Buffer sample_nearest(Builder& b, const Buffer& x, const Sampling& sampling, Rou
       default: return floor_div(over * 2 + under, under * 2);
     }
   }();
-  return view(
-      b, x, sampled_shape(b, x, sampling),
-      with(indices(b.rank(x)), sampling.axis, clamped(b, position, b.extent(x, sampling.axis))));
+  return view_along(b, x, sampling.axis, sampling.count,
+                    clamped(b, position, b.extent(x, sampling.axis)));
 }
 
 std::string Filter::weight() const {
@@ -74,13 +67,12 @@ Buffer interpolate(Builder& b, const Buffer& x, const Sampling& sampling, const 
   const Expr tap = taps.add(2 * reach);
   const Expr i = index(sampling.axis);
   const std::string element =
-      read(b.computed_in(wide, x),
-           with(indices(b.rank(x)), sampling.axis, clamped(b, position(i, tap), extent)));
+      read_along(b.computed_in(wide, x), sampling.axis, clamped(b, position(i, tap), extent));
   const std::string weight = read(weights, {i, tap});
   // A stretched kernel's taps are rounded up. Those beyond it must not bring in a NaN.
   std::vector<std::string> within;
   if (filter.width != 1) within.push_back(text("{} != 0", weight));
-  return b.define(wide, sampled_shape(b, x, sampling), "{}",
+  return b.define(wide, with(b.shape(x), sampling.axis, sampling.count),
                   taps.reduce("sum", guarded(text("{} * {}", element, weight), within, 0)));
 }
 

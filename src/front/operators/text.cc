@@ -1,6 +1,7 @@
 #include "front/operators/text.h"
 
-#include <charconv>
+#include <fmt/args.h>
+
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -36,11 +37,6 @@ std::string literal(const Element& element) {
   return enclosed_if_negative(std::to_string(whole));
 }
 
-std::string in_formula(const Piece& piece) {
-  if (piece.tensor) return name_in_formulas(piece.tensor->value);
-  return piece.index.defined() ? to_text(piece.index) : piece.text;
-}
-
 }  // namespace
 
 Piece::Piece(std::string text) : text(std::move(text)) {}
@@ -60,40 +56,22 @@ Piece::~Piece() = default;
 
 std::string name_in_formulas(const Buffer& tensor) { return fmt::format("t{}", tensor->id); }
 
-std::string fill(std::string_view pattern, std::span<const Piece> pieces,
-                 FunctionRef<std::string(const Piece&)> spell) {
-  std::string result;
-  for (size_t next = 0;; ++next) {
-    const size_t open = pattern.find('{');
-    result += pattern.substr(0, open);
-    if (open == std::string_view::npos) return result;
-    const size_t close = pattern.find('}', open);
-    size_t position = next;
-    std::from_chars(pattern.data() + open + 1, pattern.data() + close, position);
-    TW_CHECK(position < pieces.size());
-    result += spell(pieces[position]);
-    pattern.remove_prefix(close + 1);
-  }
+std::string in_formula(const Piece& piece) {
+  if (piece.tensor) return name_in_formulas(piece.tensor->value);
+  return piece.index.defined() ? to_text(piece.index) : piece.text;
 }
 
-std::string fill(std::string_view pattern, std::span<const Piece> pieces) {
-  return fill(pattern, pieces, [](const Piece& piece) { return in_formula(piece); });
+std::string fill(std::string_view pattern, std::span<const Piece> pieces,
+                 FunctionRef<std::string(const Piece&)> spell) {
+  fmt::dynamic_format_arg_store<fmt::format_context> spelled;
+  for (const Piece& piece : pieces) spelled.push_back(spell(piece));
+  return fmt::vformat(pattern, spelled);
 }
 
 Expr index(size_t axis) { return new_var(fmt::format("i{}", axis)); }
 
 Pieces indices(size_t first, size_t end) {
   return mapped(axes_between(first, end), [](size_t axis) { return Piece(index(axis)); });
-}
-
-Pieces with(Pieces subscripts, size_t axis, const Piece& subscript) {
-  subscripts.at(axis) = subscript;
-  return subscripts;
-}
-
-Pieces operator+(Pieces a, const Pieces& b) {
-  append(a, b);
-  return a;
 }
 
 Axes axes_between(size_t first, size_t end) {
@@ -105,6 +83,10 @@ Axes axes_between(size_t first, size_t end) {
 std::string read(const Piece& tensor, const Pieces& subscripts) {
   if (subscripts.empty()) return in_formula(tensor);
   return fmt::format("{}[{}]", in_formula(tensor), joined(mapped(subscripts, in_formula)));
+}
+
+std::string read_along(const Buffer& tensor, size_t axis, const Piece& subscript) {
+  return read(tensor, with(indices(tensor->shape.size()), axis, subscript));
 }
 
 std::string guarded(const std::string& value, const std::vector<std::string>& conditions,

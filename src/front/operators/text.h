@@ -12,6 +12,7 @@
 #include "program/formulas.h"
 #include "program/sizes/element.h"
 #include "support/function_ref.h"
+#include "support/lists.h"
 
 namespace tw::ops {
 
@@ -58,11 +59,12 @@ using Pieces = std::vector<Piece>;
 /// The name that formulas read it by.
 std::string name_in_formulas(const Buffer& tensor);
 
-/// Replaces each `{}` by the next piece, and `{2}` by the third.
-std::string fill(std::string_view pattern, std::span<const Piece> pieces,
-                 FunctionRef<std::string(const Piece&)> spell);
 /// With a tensor as its name.
-std::string fill(std::string_view pattern, std::span<const Piece> pieces);
+std::string in_formula(const Piece& piece);
+
+/// As `fmt::format`: each `{}` is the next piece, or else `{2}` is the third.
+std::string fill(std::string_view pattern, std::span<const Piece> pieces,
+                 FunctionRef<std::string(const Piece&)> spell = &in_formula);
 
 template <class... Args>
 std::string text(std::string_view pattern, const Args&... args) {
@@ -74,13 +76,25 @@ Expr index(size_t axis);
 /// Those of the axes from `first` up to `end`.
 Pieces indices(size_t first, size_t end);
 inline Pieces indices(size_t rank) { return indices(0, rank); }
-/// `subscripts` with another at `axis`.
-Pieces with(Pieces subscripts, size_t axis, const Piece& subscript);
-Pieces operator+(Pieces a, const Pieces& b);
 Axes axes_between(size_t first, size_t end);
+
+/// A shape or subscripts with another item at `axis`.
+template <class T>
+std::vector<T> with(std::vector<T> list, size_t axis, const std::type_identity_t<T>& item) {
+  list.at(axis) = item;
+  return list;
+}
+
+template <class T>
+std::vector<T> operator+(std::vector<T> a, const std::vector<T>& b) {
+  append(a, b);
+  return a;
+}
 
 /// "t3[i0, k0]". `tensor` is a value, or "self".
 std::string read(const Piece& tensor, const Pieces& subscripts);
+/// With the defined tensor's own indices, but `subscript` at `axis`.
+std::string read_along(const Buffer& tensor, size_t axis, const Piece& subscript);
 /// `value if all the conditions hold else otherwise`, or just `value` if there are none.
 std::string guarded(const std::string& value, const std::vector<std::string>& conditions,
                     const Piece& otherwise);

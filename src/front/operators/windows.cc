@@ -43,7 +43,7 @@ Buffer pool(Builder& b, DType type, const Buffer& x, const Windows& windows,
         window.position(index(subscripts.size()), taps.add_unless_single(window.taps)));
   }
   const std::string element = read(padded_for(b, x, windows, filler), subscripts);
-  return b.define(type, places_of(b, x, windows), "{}", taps.reduce(reducer, text(term, element)));
+  return b.define(type, places_of(b, x, windows), taps.reduce(reducer, text(term, element)));
 }
 
 }  // namespace tw::ops

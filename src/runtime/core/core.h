@@ -28,6 +28,11 @@ typedef int32_t (*tw_task)(tw_context* context, tw_worker* worker, const void* c
 
 /* The processors that this process may use: its affinity mask, capped by its container's quota. */
 int32_t tw_available_threads(void);
+/* The tightest CPU quota on this process's control group or any above it, in processors, rounded
+ * up; INT32_MAX if there is none. /proc and the mounts are sought under `root`: "" but in tests. */
+int32_t tw_cpu_quota(const char* root);
+/* Registers the pool's handler of forks. That happens once, at the latest when it is needed. */
+void tw_pool_watch_forks(void);
 
 /* Returns null if memory has run out. */
 tw_context* tw_context_create(int32_t threads);

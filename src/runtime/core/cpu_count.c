@@ -1,6 +1,5 @@
+/* The share of the processors that a container grants. */
 #define _GNU_SOURCE
-#include "cpu_count.h"
-
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>

@@ -16,7 +16,6 @@
 #include <unistd.h>
 
 #include "context.h"
-#include "forks.h"
 #include "notes.h"
 #include "processor.h"
 #include "worker.h"

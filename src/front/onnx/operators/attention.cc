@@ -10,10 +10,9 @@ namespace {
 
 /// An input as [batch, heads, sequence, size].
 Buffer by_heads(Builder& b, const Call& call, std::string_view name, std::string_view heads) {
-  const size_t rank = b.rank(call["q"]) == 3 ? 3 : 4;
-  b.require_rank(call[name], rank, rank, text("'{}'", name));
-  if (rank == 4) return call[name];
-  return transpose(b, split_axis(b, call[name], 2, call.extent(heads)), {0, 2, 1, 3});
+  if (b.rank(call["q"]) != 3) return call.of_rank(name, 4);
+  const Buffer merged = call.of_rank(name, 3);
+  return transpose(b, split_axis(b, merged, 2, call.extent(heads)), {0, 2, 1, 3});
 }
 
 struct Bias {
@@ -62,7 +61,7 @@ std::optional<Bias> bias_of(Builder& b, const Call& call, DType type, const Dims
   if (call.flag("is_causal")) visible.push_back(text("{} <= {}", key, query));
   if (visible.empty()) return mask ? std::optional(Bias{*mask, true}) : std::nullopt;
   const std::string given = mask ? b.stretched({*mask}, shape, indices(shape.size())) : "0.0";
-  return Bias{b.define(type, shape, "{}", guarded(given, visible, "-inf")), can_hide_all};
+  return Bias{b.define(type, shape, guarded(given, visible, "-inf")), can_hide_all};
 }
 
 Buffers attention(Builder& b, const Call& call) {
@@ -72,10 +71,10 @@ Buffers attention(Builder& b, const Call& call) {
   Buffer k = by_heads(b, call, "k", "kv_num_heads");
   Buffer v = by_heads(b, call, "v", "kv_num_heads");
   if (call.has("past_key") || call.has("past_value")) {
-    b.require_rank(call["past_key"], 4, 4, "'past_key'");
-    b.require_rank(call["past_value"], 4, 4, "'past_value'");
-    k = concatenate(b, {call["past_key"], k}, 2);
-    v = concatenate(b, {call["past_value"], v}, 2);
+    const Buffer past_keys = call.of_rank("past_key", 4);
+    const Buffer past_values = call.of_rank("past_value", 4);
+    k = concatenate(b, {past_keys, k}, 2);
+    v = concatenate(b, {past_values, v}, 2);
   }
   const Dims own = b.shape(q);
   const Expr keys = b.extent(k, 2);
@@ -125,8 +124,7 @@ Buffers attention(Builder& b, const Call& call) {
 }
 
 Buffers rotary_embedding(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 3, 4, "the input");
-  const bool is_merged = b.rank(call["x"]) == 3;
+  const bool is_merged = b.rank(call.of_rank("x", 3, 4)) == 3;
   const Buffer x = is_merged ? split_axis(b, call["x"], 2, call.extent("num_heads")) : call["x"];
   const Dims shape = b.shape(x);
   const size_t time = is_merged ? 1 : 2;
@@ -157,7 +155,7 @@ Buffers rotary_embedding(Builder& b, const Call& call) {
   const auto rotated = [&](const Expr& pair, std::string_view sign, const Expr& partner) {
     const Pieces angle = {index(0), index(time), pair};
     return text("{} * {} {} {} * {}", b.stretched({cosines}, angles, angle), read(x, indices(4)),
-                sign, b.stretched({sines}, angles, angle), read(x, with(indices(4), 3, partner)));
+                sign, b.stretched({sines}, angles, angle), read_along(x, 3, partner));
   };
   const Expr pair = floor_div(i, 2);
   const std::string formula =
@@ -167,8 +165,7 @@ Buffers rotary_embedding(Builder& b, const Call& call) {
                          rotated(i - half, "+", i - half));
   std::vector<std::string> turns;
   if (!b.same(turned, shape[3])) turns.push_back(text("i3 < {}", turned));
-  const Buffer y =
-      b.define(call.dtype(), shape, "{}", guarded(formula, turns, read(x, indices(4))));
+  const Buffer y = b.define(call.dtype(), shape, guarded(formula, turns, read(x, indices(4))));
   return {b.reshape(y, b.shape(call["x"]))};
 }
 

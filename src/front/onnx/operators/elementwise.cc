@@ -161,11 +161,11 @@ Buffers gelu(Builder& b, const Call& call) { return {gelu_of(b, call, call.dtype
 
 Buffers gated(Builder& b, const Call& call) {
   const DType wide = arithmetic_type(call.dtype());
-  b.require_shape(call["b"], b.shape(call["a"]), "'b'");
+  const Buffer linear = call.of_shape("b", b.shape(call["a"]));
   const Buffer gate = call.op().name == "GeGLU"
                           ? gelu_of(b, call, wide, call["a"])
                           : b.map(wide, "{0} * sigmoid({1} * {0})", call["a"], call.real("alpha"));
-  return {b.map(call.dtype(), "{} * {}", gate, call["b"])};
+  return {b.map(call.dtype(), "{} * {}", gate, linear)};
 }
 
 Buffers shrink(Builder& b, const Call& call) {

@@ -34,9 +34,8 @@ Buffers gather(Builder& b, const Call& call) {
 /// The element of `x` that the element of "indices" at `here` names.
 Pieces element_subscripts(Builder& b, const Call& call, const Pieces& here) {
   const Buffer x = call["x"];
-  const Buffer positions = call["indices"];
   const size_t axis = call.axis("axis", b.rank(x));
-  b.require_rank(positions, b.rank(x), b.rank(x), "'indices'");
+  const Buffer positions = call.of_rank("indices", b.rank(x));
   for (size_t other = 0; other < b.rank(x); ++other) {
     if (other == axis) continue;
     b.require(le(b.extent(positions, other), b.extent(x, other)),
@@ -65,8 +64,8 @@ Pieces tuple_subscripts(Builder& b, const Call& call, size_t first, const Pieces
 }
 
 Dims tuples_shape(const Builder& b, const Call& call) {
-  b.require_rank(call["indices"], 1, kMaxRank, "'indices'");
-  return part(b.shape(call["indices"]), 0, b.rank(call["indices"]) - 1);
+  const Buffer tuples = call.of_rank("indices", 1, kMaxRank);
+  return part(b.shape(tuples), 0, b.rank(tuples) - 1);
 }
 
 Buffers gather_nd(Builder& b, const Call& call) {
@@ -110,9 +109,8 @@ Buffer scatter(Builder& b, const Call& call, const Pieces& target, const Pieces&
 }
 
 Buffers scatter_elements(Builder& b, const Call& call) {
-  b.require_shape(call["updates"], b.shape(call["indices"]), "'updates'");
   Ranges ranges;
-  const Pieces here = ranges.add_all(b.shape(call["updates"]));
+  const Pieces here = ranges.add_all(b.shape(call.of_shape("updates", b.shape(call["indices"]))));
   return {scatter(b, call, element_subscripts(b, call, here), here, ranges)};
 }
 
@@ -129,28 +127,24 @@ Buffers scatter_nd(Builder& b, const Call& call) {
 
 Buffers tensor_scatter(Builder& b, const Call& call) {
   const Buffer cache = call["cache"];
-  const Buffer updates = call["updates"];
   const size_t axis = call.axis("axis", b.rank(cache));
   if (axis == 0) fail("'axis' cannot be the batch's");
-  b.require_rank(updates, b.rank(cache), b.rank(cache), "'updates'");
-  Dims shape = b.shape(cache);
-  shape[axis] = b.extent(updates, axis);
+  const Buffer updates = call.of_rank("updates", b.rank(cache));
+  const Dims shape = with(b.shape(cache), axis, b.extent(updates, axis));
   b.require_shape(updates, shape, "'updates'");
   Ranges ranges;
   const Pieces here = ranges.add_all(shape);
   std::string position = text("{}", here[axis]);
-  if (const std::optional<Buffer> starts = call.optional("write_indices")) {
-    b.require_shape(*starts, {shape[0]}, "'write_indices'");
-    position = text("{} + {}", read(*starts, {here[0]}), position);
-  }
+  if (call.has("write_indices"))
+    position =
+        text("{} + {}", read(call.of_shape("write_indices", {shape[0]}), {here[0]}), position);
   if (call.word("mode") == "circular")
     position = text("({}) % {}", position, b.extent(cache, axis));
   return {b.update(cache, with(here, axis, position), "=", read(updates, here), ranges)};
 }
 
 Buffers triangle(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 2, kMaxRank, "the input");
+  const Buffer x = call.of_rank("x", 2, kMaxRank);
   const size_t rank = b.rank(x);
   const std::optional<Buffer> k = call.optional("k");
   return {b.map(b.dtype(x), "{} if {} {} {} else {}", x, index(rank - 1) - index(rank - 2),
@@ -159,20 +153,17 @@ Buffers triangle(Builder& b, const Call& call) {
 }
 
 Buffers reverse_sequence(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 2, kMaxRank, "the input");
+  const Buffer x = call.of_rank("x", 2, kMaxRank);
   const size_t batch = call.axis("batch_axis", 2);
   const size_t time = call.axis("time_axis", 2);
   if (batch == time) fail("'batch_axis' and 'time_axis' are the same");
-  b.require_shape(call["lengths"], {b.extent(x, batch)}, "'lengths'");
-  return {reversed_within(b, x, time, call["lengths"], batch)};
+  return {reversed_within(b, x, time, call.of_shape("lengths", {b.extent(x, batch)}), batch)};
 }
 
 Buffers top_k(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
-  Dims shape = b.shape(x);
-  shape[axis] = call.extent("k");
+  const Dims shape = with(b.shape(x), axis, call.extent("k"));
   b.require(le(shape[axis], b.extent(x, axis)), "k is {}, but the axis has only {} elements",
             shape[axis], b.extent(x, axis));
   const Pieces here = indices(shape.size());

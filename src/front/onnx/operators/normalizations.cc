@@ -15,12 +15,9 @@ Axes softmax_axes(const Builder& b, const Call& call) {
   return axes_between(axis, call.opset() < 13 ? rank : axis + 1);
 }
 
-Buffers softmax(Builder& b, const Call& call) {
-  return {ops::softmax(b, call.dtype(), call["x"], softmax_axes(b, call))};
-}
-
-Buffers log_softmax(Builder& b, const Call& call) {
-  return {ops::log_softmax(b, call.dtype(), call["x"], softmax_axes(b, call))};
+template <Buffer (*Function)(Builder&, DType, const Buffer&, const Axes&)>
+Buffers over_softmax_axes(Builder& b, const Call& call) {
+  return {Function(b, call.dtype(), call["x"], softmax_axes(b, call))};
 }
 
 Buffers hardmax(Builder& b, const Call& call) {
@@ -93,15 +90,13 @@ Buffers rms_norm(Builder& b, const Call& call) {
 }
 
 Buffer scale_channels(Builder& b, const Call& call, const Buffer& x) {
-  for (const std::string_view name : {"scale", "bias"}) {
-    b.require_shape(call[name], {b.extent(x, 1)}, text("'{}'", name));
-  }
-  return affine(b, call.dtype(), x, {call["scale"], 1}, Aligned{call["bias"], 1});
+  const Aligned scale = {call.of_shape("scale", {b.extent(x, 1)}), 1};
+  const Aligned bias = {call.of_shape("bias", {b.extent(x, 1)}), 1};
+  return affine(b, call.dtype(), x, scale, bias);
 }
 
 Buffers instance_norm(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 2, kMaxRank, "the input");
+  const Buffer x = call.of_rank("x", 2, kMaxRank);
   return {scale_channels(b, call, standardize(b, call, x, axes_between(2, b.rank(x))).value)};
 }
 
@@ -119,15 +114,13 @@ Buffers group_norm(Builder& b, const Call& call) {
 }
 
 Buffers batch_norm(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 1, kMaxRank, "the input");
+  const Buffer x = call.of_rank("x", 1, kMaxRank);
   const size_t rank = b.rank(x);
   const DType wide = arithmetic_type(call.dtype());
   const bool is_per_element = call.opset() < 9 && !call.flag("spatial");
   const Dims shape = rank == 1 ? Dims{1} : part(b.shape(x), 1, is_per_element ? rank : 2);
   const auto parameter = [&](std::string_view name) {
-    b.require_shape(call[name], shape, text("'{}'", name));
-    return b.computed_in(wide, call[name]);
+    return b.computed_in(wide, call.of_shape(name, shape));
   };
   Buffer center = parameter("mean");
   Buffer variance = parameter("variance");
@@ -182,8 +175,7 @@ Buffers lp_norm(Builder& b, const Call& call) {
 }
 
 Buffers local_response_norm(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 2, kMaxRank, "the input");
+  const Buffer x = call.of_rank("x", 2, kMaxRank);
   const int64_t size = call.integer("size");
   if (size < 1) fail("'size' is {}", size);
   Windows windows = mapped(part(b.shape(x), 1, b.rank(x)),
@@ -208,11 +200,11 @@ constexpr Operator kNormalizationOperators[] = {
     {"LRN", 1, "x:F", "alpha=0.0001 beta=0.75 bias=1 size", local_response_norm},
     {"LayerNormalization", 17, "x:F scale:G bias:G?", "axis=-1 epsilon=1e-5 stash_type:type",
      layer_norm, "", "y mean inverse_deviation"},
-    {"LogSoftmax", 1, "x:F", kSoftmaxAxis, log_softmax},
+    {"LogSoftmax", 1, "x:F", kSoftmaxAxis, over_softmax_axes<log_softmax>},
     {"LpNormalization", 1, "x:F", "axis=-1 p=2", lp_norm},
     {"MeanVarianceNormalization", 9, "x:F", "axes epsilon=1e-9@29..", mean_variance_norm},
     {"RMSNormalization", 23, "x:F scale:G", "axis=-1 epsilon=1e-5 stash_type:type", rms_norm},
-    {"Softmax", 1, "x:F", kSoftmaxAxis, softmax},
+    {"Softmax", 1, "x:F", kSoftmaxAxis, over_softmax_axes<softmax>},
 };
 
 }  // namespace

@@ -8,8 +8,8 @@ namespace tw::onnx {
 namespace {
 
 Windows pool_windows(const Builder& b, const Call& call) {
-  b.require_rank(call["x"], 3, kMaxRank / 2 + 2, "the input");
-  return sliding_windows(b, call, call["x"], call.extents("kernel_shape"));
+  const Buffer x = call.of_rank("x", 3, kMaxRank / 2 + 2);
+  return sliding_windows(b, call, x, call.extents("kernel_shape"));
 }
 
 /// For each of the `peaks`, the first place in the flattened input that has it.
@@ -33,7 +33,7 @@ Buffer peak_positions(Builder& b, const Call& call, const Windows& windows, cons
       text("({0} == {1} or {0} != {0})", read(x, source), read(peaks, indices(rank))));
   const Expr plane = b.count(x, 2, rank);
   const Buffer first =
-      b.define(DType::i64, b.shape(peaks), "{}",
+      b.define(DType::i64, b.shape(peaks),
                taps.reduce("min", guarded(text("i64({})", offset), conditions, plane)));
   std::string within = "{0}";
   if (call.flag("storage_order")) {
@@ -93,8 +93,7 @@ Buffers lp_pool(Builder& b, const Call& call) {
 }
 
 Axes spatial_axes(const Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, kMaxRank, "the input");
-  return axes_between(2, b.rank(call["x"]));
+  return axes_between(2, b.rank(call.of_rank("x", 2, kMaxRank)));
 }
 
 Buffers global_max(Builder& b, const Call& call) {
@@ -113,10 +112,9 @@ Buffers global_lp(Builder& b, const Call& call) {
 }
 
 Buffers max_unpool(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
   const Windows windows = stated_windows(b, call, call.extents("kernel_shape"));
-  b.require_rank(x, windows.size() + 2, windows.size() + 2, "the input");
-  b.require_shape(call["indices"], b.shape(x), "'indices'");
+  const Buffer x = call.of_rank("x", windows.size() + 2);
+  const Buffer positions = call.of_shape("indices", b.shape(x));
   Dims shape = b.shape(x);
   for (size_t i = 0; i < windows.size(); ++i) {
     const Window& window = windows[i];
@@ -131,15 +129,14 @@ Buffers max_unpool(Builder& b, const Call& call) {
   Ranges ranges;
   const Pieces here = ranges.add_all(b.shape(x));
   const Buffer flat = b.update(b.define(call.dtype(), {product(shape)}, "0.0"),
-                               {read(call["indices"], here)}, "=", read(x, here), ranges);
+                               {read(positions, here)}, "=", read(x, here), ranges);
   return {b.reshape(flat, shape)};
 }
 
 Buffers columns_to_image(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
   const Dims image = call.extents("image_shape");
   const Dims block = call.extents("block_shape");
-  b.require_rank(x, 3, 3, "the input");
+  const Buffer x = call.of_rank("x", 3);
   if (image.size() != block.size() || image.size() > kMaxRank / 2) {
     fail("'image_shape' and 'block_shape' must have one length, of at most {}", kMaxRank / 2);
   }
@@ -163,15 +160,14 @@ Buffers columns_to_image(Builder& b, const Call& call) {
   b.require(eq(b.extent(x, 2), columns), "the input {} must have {} columns", b.shape(x), columns);
   const Dims shape = {b.extent(x, 0),
                       b.divided(b.extent(x, 1), product(block), "the number of rows")};
-  return {b.define(call.dtype(), shape + image, "{}",
+  return {b.define(call.dtype(), shape + image,
                    taps.reduce("sum", guarded(read(x, {index(0), row, column}), reached, 0)))};
 }
 
 constexpr Operator kPoolOperators[] = {
     {"AveragePool", 7, "x:F",
      "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. count_include_pad=0 "
-     "dilations@19.. "
-     "kernel_shape pads strides",
+     "dilations@19.. kernel_shape pads strides",
      average_pool, "", "y",
      "With `count_include_pad`, a dilated window may not hang over the padding."},
     {"Col2Im", 18, "x:F #image_shape:I #block_shape:I", "dilations pads strides", columns_to_image},
@@ -180,13 +176,11 @@ constexpr Operator kPoolOperators[] = {
     {"GlobalMaxPool", 1, "x:F", "", global_max},
     {"LpPool", 2, "x:F",
      "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@18.. dilations@18.. kernel_shape p=2 "
-     "pads "
-     "strides",
+     "pads strides",
      lp_pool},
     {"MaxPool", 1, "x:N",
      "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. dilations@10.. kernel_shape "
-     "pads "
-     "storage_order=0@8.. strides",
+     "pads storage_order=0@8.. strides",
      max_pool, "", "y indices@8.."},
     {"MaxUnpool", 9, "x:F indices:I #output_shape:J?", "kernel_shape pads strides", max_unpool, "",
      "y", "`output_shape` must be the one that the attributes give."},

@@ -7,11 +7,6 @@
 namespace tw::onnx {
 namespace {
 
-/// The type of a product that is `type` in the end. One that is not final is kept wide.
-DType product_type(DType type, bool is_final) {
-  return is_final && is_float(type) ? type : sum_type(type);
-}
-
 Buffers matmul(Builder& b, const Call& call) {
   const DType type = call.dtype();
   return {b.cast(type, matrix_product(b, product_type(type, true), {call["a"]}, {call["b"]}))};
@@ -20,13 +15,13 @@ Buffers matmul(Builder& b, const Call& call) {
 Buffers gemm(Builder& b, const Call& call) {
   const DType type = call.dtype();
   const bool takes_any_rank = call.opset() >= 29;
-  b.require_rank(call["a"], takes_any_rank ? 1 : 2, takes_any_rank ? kMaxRank : 2, "'a'");
-  b.require_rank(call["b"], 2, 2, "'b'");
+  const Buffer left = takes_any_rank ? call.of_rank("a", 1, kMaxRank) : call.of_rank("a", 2);
+  const Buffer right = call.of_rank("b", 2);
   const double alpha = call.real("alpha");
   const double beta = call.real("beta");
   const bool adds = call.has("c") && beta != 0;
-  Buffer result = matrix_product(b, product_type(type, alpha == 1 && !adds), {call["a"]},
-                                 {call["b"]}, call.flag("transA"), call.flag("transB"));
+  Buffer result = matrix_product(b, product_type(type, alpha == 1 && !adds), {left}, {right},
+                                 call.flag("transA"), call.flag("transB"));
   const bool scales = alpha != 1 || (adds && beta != 1);
   const DType wide = !is_float(type) && scales ? DType::f64 : sum_type(type);
   const auto scaled = [&](Buffer x, double factor) {
@@ -42,12 +37,9 @@ Buffers gemm(Builder& b, const Call& call) {
 }
 
 Buffers grouped_matmul(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  const Buffer weights = call["weights"];
-  const Buffer groups = call["groups"];
-  b.require_rank(x, 2, 2, "the input");
-  b.require_rank(weights, 3, 3, "'weights'");
-  b.require_rank(groups, 2, 2, "'groups'");
+  const Buffer x = call.of_rank("x", 2);
+  const Buffer weights = call.of_rank("weights", 3);
+  const Buffer groups = call.of_rank("groups", 2);
   const bool is_swapped = call.flag("transB");
   const Dims shape = {b.extent(x, 0), b.extent(groups, 1), b.extent(weights, is_swapped ? 1 : 2)};
   b.require_shape(x, {b.extent(groups, 0), b.extent(weights, is_swapped ? 2 : 1)}, "the input");
@@ -64,12 +56,6 @@ Buffers grouped_matmul(Builder& b, const Call& call) {
 Buffers einsum(Builder& b, const Call& call) {
   if (!call.has("equation")) fail("'equation' is missing");
   return {einstein_sum(b, call.word("equation"), call.inputs())};
-}
-
-Buffer with_bias(Builder& b, const Call& call, DType type, const Buffer& x) {
-  if (!call.has("bias")) return x;
-  b.require_shape(call["bias"], {b.extent(x, 1)}, "'bias'");
-  return b.map(type, "{} + {}", x, Aligned{call["bias"], 1});
 }
 
 Buffers conv(Builder& b, const Call& call) {
@@ -112,8 +98,7 @@ Buffers conv_transpose(Builder& b, const Call& call) {
 
 Buffers causal_conv(Builder& b, const Call& call) {
   const DType type = call.dtype();
-  const Buffer x = call["x"];
-  b.require_rank(x, 3, 3, "the input");
+  const Buffer x = call.of_rank("x", 3);
   const Dims shape = b.shape(x);
   Window window = stated_windows(b, call, taps_of(b, call, x, call["w"]))[0];
   window.dilation = call.has("dilation") ? call.integer("dilation") : 1;

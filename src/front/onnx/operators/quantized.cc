@@ -45,9 +45,8 @@ Aligned for_elements(Builder& b, const Call& call, const Buffer& parameter) {
   if (call.opset() < 13) return single(b, parameter);
   const auto axis = [&] { return call.axis("axis", shape.size()); };
   if (block == 0) return along(b, parameter, axis);
-  Dims blocks = shape;
-  blocks[axis()] = ceil_div(shape[axis()], block);
-  b.require_shape(parameter, blocks, "a scale or zero point");
+  b.require_shape(parameter, with(shape, axis(), ceil_div(shape[axis()], block)),
+                  "a scale or zero point");
   return {view(b, parameter, shape,
                with(indices(shape.size()), axis(), floor_div(index(axis()), block)))};
 }
@@ -161,11 +160,7 @@ Buffers quantized_matmul(Builder& b, const Call& call) {
 }
 
 Buffers quantized_conv(Builder& b, const Call& call) {
-  Buffer sums = integer_convolution(b, call);
-  if (const std::optional<Buffer> bias = call.optional("bias")) {
-    b.require_shape(*bias, {b.extent(sums, 1)}, "'bias'");
-    sums = b.map(DType::i32, "{} + {}", sums, Aligned{b.cast(DType::i32, *bias), 1});
-  }
+  const Buffer sums = with_bias(b, call, DType::i32, integer_convolution(b, call));
   return {requantize(b, call, sums, single(b, call["x_scale"]), along(b, call["w_scale"], 1))};
 }
 
@@ -195,17 +190,15 @@ Packing packing_of(Builder& b, const Call& call) {
 /// The same stream of bits along `axis`, in `count` elements of `to` bits instead of `from`.
 Buffer regroup_bits(Builder& b, const Buffer& x, size_t axis, int64_t from, int64_t to,
                     const Expr& count) {
-  Dims shape = b.shape(x);
-  shape[axis] = count;
+  const Dims shape = with(b.shape(x), axis, count);
   Ranges ranges;
   const Expr bit = ranges.add(to);
   const Expr position = index(axis) * to + bit;
   const std::string term =
-      text("(i64({}) >> {} & 1) << {}",
-           read(x, with(indices(shape.size()), axis, floor_div(position, from))),
+      text("(i64({}) >> {} & 1) << {}", read_along(x, axis, floor_div(position, from)),
            floor_mod(position, from), bit);
   const std::string inside = text("{} < {}", floor_div(position, from), b.extent(x, axis));
-  return b.define(DType::i64, shape, "{}", ranges.reduce("sum", guarded(term, {inside}, 0)));
+  return b.define(DType::i64, shape, ranges.reduce("sum", guarded(term, {inside}, 0)));
 }
 
 int64_t word_bits(DType type) {
@@ -218,16 +211,14 @@ Buffers pack(Builder& b, const Call& call) {
   const DType type = call.type("output_type", DType::u8);
   const Packing packing = packing_of(b, call);
   const Expr codes = b.extent(call["x"], axis);
-  Dims shape = b.shape(call["x"]);
-  shape[axis] = ceil_div(codes, packing.digits);
+  const Dims shape = with(b.shape(call["x"]), axis, ceil_div(codes, packing.digits));
   Ranges ranges;
   const Expr digit = ranges.add(packing.digits);
   const Expr position = index(axis) * packing.digits + digit;
   const std::string term =
-      text("i64({}) * {}", read(call["x"], with(indices(shape.size()), axis, position)),
-           read(packing.powers, {digit}));
+      text("i64({}) * {}", read_along(call["x"], axis, position), read(packing.powers, {digit}));
   const Buffer groups =
-      b.define(DType::i64, shape, "{}",
+      b.define(DType::i64, shape,
                ranges.reduce("sum", guarded(term, {text("{} < {}", position, codes)}, 0)));
   const Expr words = ceil_div(shape[axis] * packing.bits, word_bits(type));
   return {b.cast(type, regroup_bits(b, groups, axis, packing.bits, word_bits(type), words))};
@@ -237,16 +228,14 @@ Buffers unpack(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const size_t axis = call.axis("axis", b.rank(x));
   const Packing packing = packing_of(b, call);
-  Dims shape = b.shape(x);
-  shape[axis] = call.extent("count");
+  const Dims shape = with(b.shape(x), axis, call.extent("count"));
   const Expr count = ceil_div(shape[axis], packing.digits);
   b.require(eq(b.extent(x, axis), ceil_div(count * packing.bits, word_bits(call.dtype()))),
             "{} words do not hold {} codes", b.extent(x, axis), shape[axis]);
   const Buffer groups = regroup_bits(b, x, axis, word_bits(call.dtype()), packing.bits, count);
-  return {b.define(
-      DType::u8, shape, "u8({} // {} % {})",
-      read(groups, with(indices(shape.size()), axis, floor_div(index(axis), packing.digits))),
-      read(packing.powers, {floor_mod(index(axis), packing.digits)}), packing.radix)};
+  return {b.define(DType::u8, shape, "u8({} // {} % {})",
+                   read_along(groups, axis, floor_div(index(axis), packing.digits)),
+                   read(packing.powers, {floor_mod(index(axis), packing.digits)}), packing.radix)};
 }
 
 constexpr Operator kQuantizedOperators[] = {

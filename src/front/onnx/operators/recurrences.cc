@@ -92,7 +92,7 @@ class Direction {
   Buffer outputs() const {
     const std::string state = read(rows_, {index(0) * 2 + 2, index(1), index(2)});
     return in_own_order(
-        b_.define(wide_, {steps_, batch_, hidden_}, "{}", guarded(state, within(index(0)), 0)));
+        b_.define(wide_, {steps_, batch_, hidden_}, guarded(state, within(index(0)), 0)));
   }
   /// [batch, hidden]. An LSTM's cell is its second state.
   Buffer last_state(int which) const {
@@ -219,14 +219,14 @@ class Direction {
 };
 
 void check_layer(const Builder& b, const Call& call, const Buffer& x, size_t directions) {
-  b.require_rank(call["r"], 3, 3, "'r'");
-  const Expr hidden = call.has("hidden_size") ? call.extent("hidden_size") : b.extent(call["r"], 2);
+  const Buffer recurrent = call.of_rank("r", 3);
+  const Expr hidden = call.has("hidden_size") ? call.extent("hidden_size") : b.extent(recurrent, 2);
   const Expr columns = hidden * std::ssize(call.op().detail);
   const Expr batch = b.extent(x, 1);
   const Dims state =
       call.flag("layout") ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
   const auto check = [&](std::string_view name, const Dims& shape) {
-    if (call.has(name)) b.require_shape(call[name], shape, text("'{}'", name));
+    if (call.has(name)) call.of_shape(name, shape);
   };
   check("w", {directions, columns, b.extent(x, 2)});
   check("r", {directions, columns, hidden});
@@ -239,9 +239,9 @@ void check_layer(const Builder& b, const Call& call, const Buffer& x, size_t dir
 
 /// The operator's detail has a letter for each gate.
 Buffers recurrent_layer(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 3, 3, "the input");
+  Buffer x = call.of_rank("x", 3);
   const bool is_batch_first = call.flag("layout");
-  const Buffer x = is_batch_first ? transpose(b, call["x"], {1, 0, 2}) : call["x"];
+  if (is_batch_first) x = transpose(b, x, {1, 0, 2});
   const size_t count = call.word("direction") == "bidirectional" ? 2 : 1;
   check_layer(b, call, x, count);
   const auto directions = mapped(axes_between(0, count), [&](size_t number) {
@@ -269,11 +269,8 @@ Buffers recurrent_layer(Builder& b, const Call& call) {
 /// there.
 Buffer repeated_heads(Builder& b, Buffer x, const Expr& stated, const Expr& heads) {
   x = split_axis(b, b.cast(DType::f32, x), 2, stated);
-  Dims shape = b.shape(x);
-  shape[2] = heads;
-  return view(
-      b, x, shape,
-      with(indices(4), 2, floor_div(index(2), b.divided(heads, stated, "the number of heads"))));
+  const Expr repeats = b.divided(heads, stated, "the number of heads");
+  return view_along(b, x, 2, heads, floor_div(index(2), repeats));
 }
 
 /// The state before each token and after the last: [batch, time + 1, heads, key size, value size].
@@ -306,9 +303,9 @@ Buffer linear_states(Builder& b, const Call& call, const Buffer& k, const Buffer
                    rows.reduce("sum", text("{} * {}", decayed(row), read(k, token + Pieces{row}))));
   }
   std::string first = "0";
-  if (const std::optional<Buffer> past = call.optional("past_state")) {
-    b.require_shape(*past, state, "'past_state'");
-    first = read(b.cast(DType::f32, *past), Pieces{index(0)} + indices(2, 5));
+  if (call.has("past_state")) {
+    first = read(b.cast(DType::f32, call.of_shape("past_state", state)),
+                 Pieces{index(0)} + indices(2, 5));
   }
   return b.define(DType::f32, Dims{own[0], own[1] + 1} + part(state, 1, 4),
                   "{} + {} * {} if i1 > 0 else {}", decayed(index(3)),
@@ -349,13 +346,11 @@ constexpr std::string_view kLayerInputs = "x:F w:F r:F bias:F? lengths:I? initia
 constexpr Operator kRecurrenceOperators[] = {
     {"GRU", 7, kLayerInputs,
      "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
-     "hidden_size layout=0@14.. "
-     "linear_before_reset=0",
+     "hidden_size layout=0@14.. linear_before_reset=0",
      recurrent_layer, "zrh", "y y_h"},
     {"LSTM", 7, "x:F w:F r:F bias:F? lengths:I? initial_h:F? initial_c:F? peepholes:F?",
      "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
-     "hidden_size input_forget=0 "
-     "layout=0@14..",
+     "hidden_size input_forget=0 layout=0@14..",
      recurrent_layer, "iofc", "y y_h y_c"},
     {"LinearAttention", 27, "q:F k:F v:F past_state:G? decay:F? beta:F?",
      "chunk_size=64 kv_num_heads q_num_heads scale=0 update_rule=gated_delta|linear|gated|delta "

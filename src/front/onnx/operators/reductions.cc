@@ -28,17 +28,12 @@ Buffers extreme(Builder& b, const Call& call) {
   return {reduce(b, call.dtype(), call["x"], reduction_of(b, call, call.op().detail))};
 }
 
-Buffers accumulate(Builder& b, const Call& call, const Reduction& how) {
+/// The operator's detail is the pattern of a term.
+Buffers accumulate(Builder& b, const Call& call) {
+  const std::string_view reducer = call.op().name == "ReduceProd" ? "prod" : "sum";
+  const Reduction how = reduction_of(b, call, reducer, call.op().detail);
   const Buffer x = summable(b, call["x"]);
   return {b.cast(call.dtype(), reduce(b, b.dtype(x), x, how))};
-}
-
-Buffers sum_of_terms(Builder& b, const Call& call) {
-  return accumulate(b, call, reduction_of(b, call, "sum", call.op().detail));
-}
-
-Buffers product(Builder& b, const Call& call) {
-  return accumulate(b, call, reduction_of(b, call, "prod"));
 }
 
 Buffers mean(Builder& b, const Call& call) {
@@ -108,38 +103,32 @@ Buffers log_cumulative_sum_exp(Builder& b, const Call& call) {
 Buffer negative_likelihood(Builder& b, const Call& call, const Buffer& logarithms) {
   const DType type = call.dtype();
   const DType wide = arithmetic_type(type);
-  const Buffer target = call["target"];
   const Dims own = b.shape(logarithms);
   const Dims shape = Dims{own[0]} + part(own, 2, own.size());
-  b.require_shape(target, shape, "'target'");
+  const Buffer target = call.of_shape("target", shape);
   const std::string label = text("i64({})", read(target, indices(shape.size())));
   std::vector<std::string> counts;
   if (call.has("ignore_index"))
     counts.push_back(text("{} != {}", label, call.extent("ignore_index")));
-  std::string weight = "1.0";
-  if (const std::optional<Buffer> given = call.optional("weight")) {
-    b.require_shape(*given, {own[1]}, "'weight'");
-    weight = read(*given, {label});
-  }
+  const std::string weight =
+      call.has("weight") ? read(call.of_shape("weight", {own[1]}), {label}) : "1.0";
   const std::string chosen = read(logarithms, Pieces{index(0), label} + indices(1, shape.size()));
-  const Buffer loss =
-      b.define(wide, shape, "{}", guarded(text("-{} * {}", chosen, weight), counts, 0));
+  const Buffer loss = b.define(wide, shape, guarded(text("-{} * {}", chosen, weight), counts, 0));
   if (call.word("reduction") == "none") return b.cast(type, loss);
   const Reduction all = {"sum", axes_between(0, shape.size()), false};
   if (call.word("reduction") == "sum") return reduce(b, type, loss, all);
-  const Buffer weights = b.define(wide, shape, "{}", guarded(weight, counts, 0));
+  const Buffer weights = b.define(wide, shape, guarded(weight, counts, 0));
   const Buffer total = reduce(b, wide, loss, all);
   return b.map(type, "{} / {}", total, reduce(b, wide, weights, all));
 }
 
 Buffers likelihood_loss(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, kMaxRank, "the input");
-  return {negative_likelihood(b, call, call["x"])};
+  return {negative_likelihood(b, call, call.of_rank("x", 2, kMaxRank))};
 }
 
 Buffers cross_entropy_loss(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, kMaxRank, "the input");
-  const Buffer logarithms = log_softmax(b, arithmetic_type(call.dtype()), call["x"], {1});
+  const Buffer x = call.of_rank("x", 2, kMaxRank);
+  const Buffer logarithms = log_softmax(b, arithmetic_type(call.dtype()), x, {1});
   return {negative_likelihood(b, call, logarithms), b.cast(call.dtype(), logarithms)};
 }
 
@@ -157,17 +146,17 @@ constexpr Operator kReductionOperators[] = {
     {"CumSum", 11, "x:N #axis:I", "exclusive=0 reverse=0", cumulative},
     {"LogCumSumExp", 29, "x:F", "axis=0", log_cumulative_sum_exp},
     {"NegativeLogLikelihoodLoss", 12, kLossInputs, kLossAttributes, likelihood_loss},
-    {"ReduceL1", 1, kNumbers, kAttributes, sum_of_terms, "abs({0})"},
+    {"ReduceL1", 1, kNumbers, kAttributes, accumulate, "abs({0})"},
     {"ReduceL2", 1, kNumbers, kAttributes, norm},
     {"ReduceLogSum", 1, kNumbers, kAttributes, log_sum},
     {"ReduceLogSumExp", 1, kNumbers, kAttributes, log_sum_exp},
     {"ReduceMax", 1, kAny, kAttributes, extreme, "max"},
     {"ReduceMean", 1, kNumbers, kAttributes, mean},
     {"ReduceMin", 1, kAny, kAttributes, extreme, "min"},
-    {"ReduceProd", 1, kNumbers, kAttributes, product},
+    {"ReduceProd", 1, kNumbers, kAttributes, accumulate, "{0}"},
     {"ReduceSum", 1, "x:N #axes:I?@13..", "axes@..12 keepdims=1 noop_with_empty_axes=0@13..",
-     sum_of_terms, "{0}"},
-    {"ReduceSumSquare", 1, kNumbers, kAttributes, sum_of_terms, "{0} * {0}"},
+     accumulate, "{0}"},
+    {"ReduceSumSquare", 1, kNumbers, kAttributes, accumulate, "{0} * {0}"},
     {"SoftmaxCrossEntropyLoss", 12, kLossInputs, kLossAttributes, cross_entropy_loss, "",
      "loss log_prob"},
 };

@@ -205,11 +205,9 @@ Taps grid_taps(Builder& b, const Call& call, size_t axis) {
 }
 
 Buffers grid_sample(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  const Buffer grid = call["grid"];
+  const Buffer x = call.of_rank("x", 3, kMaxRank / 2 + 2);
   const size_t rank = b.rank(x);
-  b.require_rank(x, 3, kMaxRank / 2 + 2, "the input");
-  b.require_rank(grid, rank, rank, "'grid'");
+  const Buffer grid = call.of_rank("grid", rank);
   const Dims points = part(b.shape(grid), 1, rank - 1);
   b.require_shape(grid, Dims{b.extent(x, 0)} + points + Dims{rank - 2}, "'grid'");
   Ranges ranges;
@@ -224,16 +222,15 @@ Buffers grid_sample(Builder& b, const Call& call) {
     inside.push_back(text("{} >= 0", source.back()));
     weight += text(" * {}", read(taps.weights, tap));
   }
-  return {b.define(call.dtype(), part(b.shape(x), 0, 2) + points, "{}",
+  return {b.define(call.dtype(), part(b.shape(x), 0, 2) + points,
                    ranges.reduce("sum", guarded(read(x, source) + weight, inside, 0)))};
 }
 
 Buffers affine_grid(Builder& b, const Call& call) {
-  const Buffer theta = call["theta"];
   const Dims size = call.extents("size");
   if (size.size() != 4 && size.size() != 5) fail("'size' must hold 4 or 5 values");
   const size_t count = size.size() - 2;
-  b.require_shape(theta, {size[0], count, count + 1}, "'theta'");
+  const Buffer theta = call.of_shape("theta", {size[0], count, count + 1});
   const Pieces row = {index(0), index(count + 1)};
   const DType wide = arithmetic_type(call.dtype());
   std::string sum;
@@ -259,9 +256,8 @@ constexpr Operator kSamplingOperators[] = {
      grid_sample},
     {"Resize", 10, "x:T #roi:F?@11.. #scales:G? #sizes:I?@11..",
      "mode=nearest|linear@..10 mode=nearest|linear|cubic@11.. "
-     "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_"
-     "corners|"
-     "asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize@11.. "
+     "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
+     "align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize@11.. "
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil@11.. cubic_coeff_a=-0.75@11.. "
      "exclude_outside=0@11.. extrapolation_value=0@11.. antialias=0@18.. axes@18.. "
      "keep_aspect_ratio_policy=stretch|not_larger|not_smaller@18..",

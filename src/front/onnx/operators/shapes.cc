@@ -99,7 +99,7 @@ Buffers expand(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const Dims shape = b.broadcast(b.shape(x), call.extents("shape"));
   if (b.same(shape, b.shape(x))) return {x};
-  return {b.define(b.dtype(x), shape, "{}", b.stretched({x}, shape, indices(shape.size())))};
+  return {b.define(b.dtype(x), shape, b.stretched({x}, shape, indices(shape.size())))};
 }
 
 Buffers tile(Builder& b, const Call& call) {
@@ -243,7 +243,7 @@ Buffers center_crop_pad(Builder& b, const Call& call) {
 }
 
 Expr block_of(const Builder& b, const Call& call) {
-  b.require_rank(call["x"], 4, 4, "the input");
+  call.of_rank("x", 4);
   Expr block = call.extent("blocksize");
   b.require(lt(0, block), "'blocksize' is {}", block);
   return block;

@@ -42,9 +42,7 @@ Buffer transform(Builder& b, const Buffer& x, size_t axis, const Expr& length, c
       b.define(DType::f64, {terms, results, given, parts},
                "{1} * (cos({0}) if i2 == i3 else sin({0}) if i3 == 1 else -sin({0}))",
                read(angles, indices(2)), weight);
-  Dims shape = b.shape(x);
-  shape[axis] = results;
-  shape[last] = parts;
+  const Dims shape = with(with(b.shape(x), axis, results), last, parts);
   Ranges ranges;
   const Expr term = ranges.add(terms);
   const Expr component = ranges.add(given);
@@ -52,12 +50,11 @@ Buffer transform(Builder& b, const Buffer& x, size_t axis, const Expr& length, c
       text("{} * {}",
            read(b.cast(DType::f64, x), with(with(indices(last + 1), axis, term), last, component)),
            read(table, {term, index(axis), component, index(last)}));
-  return b.define(DType::f64, shape, "{}", ranges.reduce("sum", product));
+  return b.define(DType::f64, shape, ranges.reduce("sum", product));
 }
 
 Buffers fourier(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 2, kMaxRank, "the input");
+  const Buffer x = call.of_rank("x", 2, kMaxRank);
   const size_t rank = b.rank(x);
   const size_t axis = call.opset() >= 20 && !call.has("axis") ? rank - 2 : call.axis("axis", rank);
   if (axis + 1 == rank) fail("'axis' cannot be the last");
@@ -78,8 +75,7 @@ Buffers fourier(Builder& b, const Call& call) {
 }
 
 Buffers short_time_fourier(Builder& b, const Call& call) {
-  const Buffer x = call["x"];
-  b.require_rank(x, 3, 3, "the input");
+  const Buffer x = call.of_rank("x", 3);
   const Dims own = b.shape(x);
   const std::optional<Buffer> taper = call.optional("window");
   const Expr length = call.has("frame_length") ? call.extent("frame_length")

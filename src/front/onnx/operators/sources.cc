@@ -20,7 +20,7 @@ Buffers constant_of_shape(Builder& b, const Call& call) {
   const Dims shape = call.extents("shape");
   if (!call.has("value")) return {b.define(DType::f32, shape, "0.0")};
   const Buffer value = call.constant("value");
-  return {b.define(b.dtype(value), shape, "{}", b.scalar(value))};
+  return {b.define(b.dtype(value), shape, b.scalar(value))};
 }
 
 Buffers shape(Builder& b, const Call& call) {
@@ -78,15 +78,14 @@ Buffers range(Builder& b, const Call& call) {
 }
 
 Buffers eye_like(Builder& b, const Call& call) {
-  b.require_rank(call["x"], 2, 2, "the input");
+  const Buffer x = call.of_rank("x", 2);
   const DType type = call.type("dtype", call.dtype());
-  return {b.define(type, b.shape(call["x"]), "{}(i1 - i0 == {})", type, call.extent("k"))};
+  return {b.define(type, b.shape(x), "{}(i1 - i0 == {})", type, call.extent("k"))};
 }
 
 Buffers one_hot(Builder& b, const Call& call) {
   const Buffer positions = b.cast(DType::i64, call["indices"]);
-  const Buffer values = call["values"];
-  b.require_shape(values, {2}, "'values'");
+  const Buffer values = call.of_shape("values", {2});
   const size_t rank = b.rank(positions);
   const size_t axis = call.axis("axis", rank + 1);
   const Expr depth = call.extent("depth");

@@ -83,4 +83,10 @@ Dims taps_of(const Builder& b, const Call& call, const Buffer& x, const Buffer& 
   return taps;
 }
 
+Buffer with_bias(Builder& b, const Call& call, DType type, const Buffer& x) {
+  if (!call.has("bias")) return x;
+  const Buffer bias = call.of_shape("bias", {b.extent(x, 1)});
+  return b.map(type, "{} + {}", x, Aligned{is_float(type) ? bias : b.cast(type, bias), 1});
+}
+
 }  // namespace tw::onnx

@@ -15,5 +15,7 @@ Windows stated_windows(const Builder& b, const Call& call, const Dims& taps);
 Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, const Dims& taps);
 /// The taps of a convolution's weights, which must fit the input and "kernel_shape".
 Dims taps_of(const Builder& b, const Call& call, const Buffer& x, const Buffer& weights);
+/// Adds the input "bias" to each channel of `x`, if it is given.
+Buffer with_bias(Builder& b, const Call& call, DType type, const Buffer& x);
 
 }  // namespace tw::onnx

@@ -129,21 +129,19 @@ static void* make_pool(int device) {
   return pool;
 }
 
-static void leave(tw_gpu* gpu) {
-  (void)gpu;
+static void leave(void) {
   void* context = NULL;
   api.cuCtxPopCurrent_v2(&context);
 }
 
-static int32_t start_context(tw_gpu* gpu) {
-  cuda_state* state = gpu->state;
+static int32_t start_context(cuda_state* state) {
   if (atomic_load(&state->started)) return TW_OK;
   if (!state->context) {
     TW_DO("open the device", cuDevicePrimaryCtxRetain(&state->context, state->device));
   }
   TW_DO("use the device", cuCtxPushCurrent_v2(state->context));
   state->pool = make_pool(state->device);
-  leave(gpu);
+  leave();
   atomic_store(&state->started, true);
   return TW_OK;
 }
@@ -152,7 +150,7 @@ static int32_t enter(tw_gpu* gpu) {
   cuda_state* state = gpu->state;
   if (!atomic_load(&state->started)) {
     pthread_mutex_lock(&state->starting);
-    const int32_t status = start_context(gpu);
+    const int32_t status = start_context(state);
     pthread_mutex_unlock(&state->starting);
     TW_TRY(status);
   }

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../forks.h"
 #include "driver.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
@@ -84,7 +83,8 @@ int32_t tw_gpu_open(tw_gpu_api api, int32_t index, tw_gpu** gpu) {
 const tw_gpu_info* tw_gpu_describe(const tw_gpu* gpu) { return &gpu->info; }
 
 static int32_t enter(tw_gpu* gpu) {
-  return gpu->inherited ? refuse_after_fork(gpu->driver) : gpu->driver->enter(gpu);
+  if (gpu->inherited) return refuse_after_fork(gpu->driver);
+  return gpu->driver->enter ? gpu->driver->enter(gpu) : TW_OK;
 }
 
 int32_t tw_gpu_enter(tw_queue queue) {
@@ -95,25 +95,25 @@ int32_t tw_gpu_enter(tw_queue queue) {
   return enter(queue.gpu);
 }
 
-static int32_t leave(tw_gpu* gpu, int32_t status) {
-  gpu->driver->leave(gpu);
+int32_t tw_gpu_leave(tw_gpu* gpu, int32_t status) {
+  if (gpu->driver->leave) gpu->driver->leave();
   return status;
 }
 
 int32_t tw_gpu_wait(tw_queue queue) {
   TW_TRY(tw_gpu_enter(queue));
-  return leave(queue.gpu, queue.gpu->driver->wait(queue));
+  return tw_gpu_leave(queue.gpu, queue.gpu->driver->wait(queue));
 }
 
 int32_t tw_gpu_wait_for_all(tw_gpu* gpu) {
   TW_TRY(tw_gpu_enter((tw_queue){gpu, NULL}));
-  return leave(gpu, gpu->driver->wait_for_all(gpu));
+  return tw_gpu_leave(gpu, gpu->driver->wait_for_all(gpu));
 }
 
 int32_t tw_gpu_order(tw_queue queue, void* later) {
   if (later == queue.stream) return TW_OK;
-  TW_TRY(tw_gpu_enter((tw_queue){queue.gpu, later}));
-  return leave(queue.gpu, queue.gpu->driver->order(queue, later));
+  TW_TRY(tw_gpu_enter((tw_queue){queue.gpu, later ? later : queue.stream}));
+  return tw_gpu_leave(queue.gpu, queue.gpu->driver->order(queue, later));
 }
 
 int32_t tw_gpu_time(tw_queue queue, int32_t (*add_work)(void*), void* argument, double* seconds) {
@@ -128,7 +128,7 @@ int32_t tw_gpu_time(tw_queue queue, int32_t (*add_work)(void*), void* argument, 
   if (status == TW_OK) status = driver->between(start, end, seconds);
   if (start) driver->forget(start);
   if (end) driver->forget(end);
-  return leave(queue.gpu, status);
+  return tw_gpu_leave(queue.gpu, status);
 }
 
 int32_t tw_gpu_take(tw_queue queue, int64_t bytes, void** memory) {
@@ -138,13 +138,13 @@ int32_t tw_gpu_take(tw_queue queue, int64_t bytes, void** memory) {
 
 int32_t tw_gpu_allocate(tw_queue queue, int64_t bytes, void** memory) {
   TW_TRY(tw_gpu_enter(queue));
-  return leave(queue.gpu, tw_gpu_take(queue, bytes, memory));
+  return tw_gpu_leave(queue.gpu, tw_gpu_take(queue, bytes, memory));
 }
 
 void tw_gpu_release(tw_queue queue, void* memory) {
   if (!memory || enter(queue.gpu) != TW_OK) return;
   queue.gpu->driver->release(queue, memory);
-  leave(queue.gpu, TW_OK);
+  tw_gpu_leave(queue.gpu, TW_OK);
 }
 
 int32_t tw_gpu_copy(tw_queue queue, tw_direction direction, void* to, const void* from,
@@ -154,14 +154,14 @@ int32_t tw_gpu_copy(tw_queue queue, tw_direction direction, void* to, const void
   const tw_driver* driver = queue.gpu->driver;
   int32_t status = driver->copy(queue, direction, to, from, (size_t)bytes);
   if (status == TW_OK && direction != TW_WITHIN_DEVICE) status = driver->wait(queue);
-  return leave(queue.gpu, status);
+  return tw_gpu_leave(queue.gpu, status);
 }
 
 int32_t tw_gpu_load(tw_gpu* gpu, const void* image, const tw_gpu_function* functions, int32_t count,
                     tw_gpu_program** program) {
   TW_TRY(tw_gpu_enter((tw_queue){gpu, NULL}));
   tw_gpu_program* made = calloc(1, sizeof *made + count * sizeof(void*));
-  if (!made) return leave(gpu, tw_no_host_memory());
+  if (!made) return tw_gpu_leave(gpu, tw_no_host_memory());
   made->gpu = gpu;
   made->functions = functions;
   made->count = count;
@@ -172,7 +172,7 @@ int32_t tw_gpu_load(tw_gpu* gpu, const void* image, const tw_gpu_function* funct
     gpu->driver->unload(made);
     free(made);
   }
-  return leave(gpu, status);
+  return tw_gpu_leave(gpu, status);
 }
 
 void tw_gpu_unload(tw_gpu_program* program) {
@@ -181,7 +181,7 @@ void tw_gpu_unload(tw_gpu_program* program) {
   if (enter(gpu) == TW_OK) {
     gpu->driver->wait_for_all(gpu);
     gpu->driver->unload(program);
-    leave(gpu, TW_OK);
+    tw_gpu_leave(gpu, TW_OK);
   }
   free(program);
 }

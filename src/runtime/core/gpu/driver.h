@@ -20,12 +20,13 @@ typedef struct {
   const char* name;
   /* Fills in the description and the state. No two run at once. */
   int32_t (*open)(tw_gpu* gpu, int32_t index);
+  /* Both are null if no call depends on a thread's state. */
   int32_t (*enter)(tw_gpu* gpu);
-  void (*leave)(tw_gpu* gpu);
+  void (*leave)(void);
 
   int32_t (*wait)(tw_queue queue);
   int32_t (*wait_for_all)(tw_gpu* gpu);
-  int32_t (*order)(tw_queue queue, void* later);
+  int32_t (*order)(tw_queue queue, void* later); /* Null where there are no streams. */
   /* An event notes when the queue reaches it. */
   int32_t (*mark)(tw_queue queue, void** event);
   int32_t (*between)(void* start, void* end, double* seconds);
@@ -64,8 +65,10 @@ struct tw_gpu_program {
   void* handles[]; /* One for each function. */
 };
 
-/* Begins a call on this thread. If it succeeds, the driver's `leave` must follow. */
+/* Begins a call on this thread. If it succeeds, `tw_gpu_leave` must follow. */
 int32_t tw_gpu_enter(tw_queue queue);
+/* Gives `status`. */
+int32_t tw_gpu_leave(tw_gpu* gpu, int32_t status);
 /* The same as `tw_gpu_allocate`, once entered. */
 int32_t tw_gpu_take(tw_queue queue, int64_t bytes, void** memory);
 

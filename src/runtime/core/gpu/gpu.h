@@ -40,6 +40,8 @@ typedef struct {
 /* OpenCL's devices are counted over all platforms, GPUs first. */
 int32_t tw_gpu_open(tw_gpu_api api, int32_t index, tw_gpu** gpu);
 const tw_gpu_info* tw_gpu_describe(const tw_gpu* gpu);
+/* As `tw_pool_watch_forks`, for the devices. */
+void tw_gpu_watch_forks(void);
 
 /* Work in one queue runs in order, and mostly after the function that adds it has returned. */
 typedef struct {

@@ -1,8 +1,73 @@
-/* Runs a plan on a GPU. A call's intermediate tensors never leave the device. */
+/* Runs a plan on a GPU. A call's intermediate tensors never leave the device.
+ *
+ * All of a call's memory is allocated and released in the order of its stream, so calls share
+ * nothing, and one may return long before it has run. */
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../backend.h"
-#include "call.h"
+#include "../context.h"
+#include "driver.h"
+
+typedef struct {
+  tw_context context; /* First, so that a host part's context is the call. */
+  tw_queue queue;
+  bool must_wait; /* The device has been given host memory. */
+  /* Of the module that is running. */
+  const tw_gpu_program* program;
+  void* status; /* Where device functions note a failed check. Null until one may. */
+} tw_call;
+
+int32_t tw_gpu_reserve(tw_context* context, int64_t bytes) {
+  void* memory = NULL;
+  TW_TRY(tw_gpu_take(((tw_call*)context)->queue, bytes, &memory));
+  context->call.base = memory;
+  return TW_OK;
+}
+
+void* tw_gpu_stream(tw_context* context) { return ((tw_call*)context)->queue.stream; }
+
+int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const int64_t grid[3],
+                      const tw_gpu_slice* buffers, const int64_t* scalars) {
+  tw_call* call = (tw_call*)context;
+  tw_gpu* gpu = call->queue.gpu;
+  const tw_queue queue = {gpu, stream};
+  const tw_gpu_function* launched = &call->program->functions[function];
+  if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0) return TW_OK;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (grid[axis] <= gpu->info.max_grid[axis]) continue;
+    return tw_fail(
+        TW_DEVICE_FAILED,
+        "cannot launch '%s': it needs %" PRId64 " blocks along %c, and %s takes %" PRId64,
+        launched->name, grid[axis], "xyz"[axis], gpu->info.name, gpu->info.max_grid[axis]);
+  }
+  if (launched->checked && !call->status) {
+    TW_TRY(tw_gpu_take(queue, sizeof(int32_t), &call->status));
+    TW_TRY(gpu->driver->set(queue, call->status, 0));
+  }
+  const tw_launch launch = {launched,    call->program->handles[function], grid, buffers, scalars,
+                            call->status};
+  return gpu->driver->launch(queue, &launch);
+}
+
+/* Runs a module's host part. If the module has checks, it waits for them. */
+static int32_t run_module(tw_call* call, const tw_gpu_program* program, tw_entry entry,
+                          const tw_gpu_slice* tensors, const int64_t* sizes) {
+  const tw_driver* driver = call->queue.gpu->driver;
+  call->program = program;
+  int32_t status = entry(&call->context, (void* const*)tensors, sizes);
+  int32_t failed_check = 0;
+  if (status == TW_OK && call->status) {
+    status = driver->copy(call->queue, TW_TO_HOST, &failed_check, call->status, sizeof(int32_t));
+    if (status == TW_OK) status = driver->wait(call->queue);
+  }
+  if (call->context.call.base) driver->release(call->queue, call->context.call.base);
+  if (call->status) driver->release(call->queue, call->status);
+  call->context.call.base = NULL;
+  call->status = NULL;
+  return status != TW_OK ? status : failed_check;
+}
 
 typedef struct {
   tw_instance base;
@@ -47,20 +112,20 @@ static int32_t run_step(void* argument) {
   const tw_variant* variant = &plan->variants[chosen];
   const tw_entry entry = job->values ? variant->run : variant->prepare;
   return tw_step_status(
-      step, variant,
-      tw_gpu_run_module(job->call, job->instance->programs[chosen], entry, slices, sizes));
+      step, variant, run_module(job->call, job->instance->programs[chosen], entry, slices, sizes));
 }
 
-static int32_t pack(tw_call* call, const tw_gpu_slice* no_tensors, const void* argument) {
-  (void)no_tensors;
-  step_job job = {argument, call};
-  const tw_plan* plan = job.instance->base.plan;
-  call->must_wait = true; /* Calls may come on any stream. */
-  for (int32_t i = 0; i < plan->packer_count; ++i) {
-    job.step = &plan->steps[plan->packers[i]];
-    TW_TRY(run_step(&job));
+static int32_t pack(const gpu_instance* instance) {
+  const tw_plan* plan = instance->base.plan;
+  tw_call call = {.queue = {instance->gpu}};
+  TW_TRY(tw_gpu_enter(call.queue));
+  int32_t status = TW_OK;
+  for (int32_t i = 0; i < plan->packer_count && status == TW_OK; ++i) {
+    status = run_step(&(step_job){instance, &call, .step = &plan->steps[plan->packers[i]]});
   }
-  return TW_OK;
+  /* Calls may come on any stream. */
+  const int32_t waited = instance->gpu->driver->wait(call.queue);
+  return tw_gpu_leave(instance->gpu, status != TW_OK ? status : waited);
 }
 
 static int32_t upload(tw_queue queue, const tw_constant* constant, void** memory) {
@@ -95,7 +160,7 @@ static int32_t load(tw_instance* base, const tw_plan_options* options) {
     TW_TRY(tw_gpu_allocate(queue, plan->packed_bytes, &packed));
     base->packed = packed;
   }
-  TW_TRY(tw_gpu_call_with(queue, NULL, 0, pack, instance));
+  TW_TRY(pack(instance));
   for (int32_t i = 0; instance->owns_constants && i < plan->constant_count; ++i) {
     if (plan->constants[i].used_by_run) continue;
     tw_gpu_release(queue, instance->constants[i]);
@@ -119,16 +184,40 @@ static void unload(tw_instance* base) {
   free((void*)instance->constants);
 }
 
-typedef struct {
-  const gpu_instance* instance;
-  const tw_plan_call* call;
-} plan_job;
+static bool needs_copy(const tw_gpu* gpu, const tw_gpu_tensor* tensor) {
+  if (tensor->on_host) return true;
+  /* A `cl_mem` is no address, and what it stands for is aligned. */
+  return gpu->driver == &tw_cuda_driver && (uintptr_t)tensor->data % TW_GPU_ALIGNMENT != 0;
+}
 
-static int32_t run_steps(tw_call* call, const tw_gpu_slice* tensors, const void* argument) {
-  const plan_job* whole = argument;
-  const tw_plan* plan = whole->instance->base.plan;
-  double* seconds = whole->call->step_seconds;
-  step_job job = {whole->instance, call, tensors, whole->call->values};
+static int32_t copy_in(tw_call* call, const tw_gpu_tensor* tensor, void** copy) {
+  const tw_driver* driver = call->queue.gpu->driver;
+  const size_t bytes = (size_t)tensor->bytes;
+  TW_TRY(tw_gpu_take(call->queue, tensor->bytes, copy));
+  if ((tensor->written && !tensor->updated) || bytes == 0) return TW_OK;
+  if (!tensor->on_host) {
+    return driver->copy(call->queue, TW_WITHIN_DEVICE, *copy, tensor->data, bytes);
+  }
+  /* A number among device tensors should not make the caller wait. */
+  uint64_t number = 0;
+  if (bytes <= sizeof number) {
+    memcpy(&number, tensor->data, bytes);
+    return driver->set(call->queue, *copy, number);
+  }
+  call->must_wait = true;
+  return driver->copy(call->queue, TW_TO_DEVICE, *copy, tensor->data, bytes);
+}
+
+static int32_t copy_out(tw_call* call, const tw_gpu_tensor* tensor, const void* copy) {
+  if (!tensor->written || tensor->bytes == 0) return TW_OK;
+  call->must_wait |= tensor->on_host;
+  return call->queue.gpu->driver->copy(call->queue, tensor->on_host ? TW_TO_HOST : TW_WITHIN_DEVICE,
+                                       tensor->data, copy, (size_t)tensor->bytes);
+}
+
+static int32_t run_steps(step_job job, double* seconds) {
+  const tw_plan* plan = job.instance->base.plan;
+  const tw_call* call = job.call;
   if (plan->arena_bytes > 0) TW_TRY(tw_gpu_take(call->queue, plan->arena_bytes, &job.arena));
   int32_t status = TW_OK;
   for (int32_t i = 0; i < plan->step_count && status == TW_OK; ++i) {
@@ -139,10 +228,37 @@ static int32_t run_steps(tw_call* call, const tw_gpu_slice* tensors, const void*
   return status;
 }
 
-static int32_t run(tw_instance* base, const tw_plan_call* call) {
-  const plan_job job = {(gpu_instance*)base, call};
-  return tw_gpu_call_with((tw_queue){job.instance->gpu, call->stream}, call->tensors,
-                          base->plan->parameter_count, run_steps, &job);
+/* Whether or not it fails, `copies` has what was allocated. */
+static int32_t add_work(const gpu_instance* instance, tw_call* call, const tw_plan_call* asked,
+                        void** copies) {
+  const tw_gpu_tensor* tensors = asked->tensors;
+  const int32_t count = instance->base.plan->parameter_count;
+  tw_gpu_slice slices[count + 1];
+  for (int32_t i = 0; i < count; ++i) {
+    if (needs_copy(instance->gpu, &tensors[i])) TW_TRY(copy_in(call, &tensors[i], &copies[i]));
+    slices[i] = (tw_gpu_slice){copies[i] ? copies[i] : tensors[i].data};
+  }
+  TW_TRY(run_steps((step_job){instance, call, slices, asked->values}, asked->step_seconds));
+  for (int32_t i = 0; i < count; ++i) {
+    if (copies[i]) TW_TRY(copy_out(call, &tensors[i], copies[i]));
+  }
+  return TW_OK;
+}
+
+/* It waits for the device only where it must, to copy an array from or to the host. */
+static int32_t run(tw_instance* base, const tw_plan_call* asked) {
+  const gpu_instance* instance = (gpu_instance*)base;
+  const tw_driver* driver = instance->gpu->driver;
+  tw_call call = {.queue = {instance->gpu, asked->stream}};
+  TW_TRY(tw_gpu_enter(call.queue));
+  void* copies[base->plan->parameter_count + 1];
+  memset(copies, 0, sizeof copies);
+  const int32_t added = add_work(instance, &call, asked, copies);
+  for (int32_t i = 0; i < base->plan->parameter_count; ++i) {
+    if (copies[i]) driver->release(call.queue, copies[i]);
+  }
+  const int32_t waited = call.must_wait ? driver->wait(call.queue) : TW_OK;
+  return tw_gpu_leave(instance->gpu, added != TW_OK ? added : waited);
 }
 
 const tw_backend tw_gpu_backend = {sizeof(gpu_instance), load, unload, run};

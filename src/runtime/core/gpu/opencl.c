@@ -134,24 +134,11 @@ static int32_t open_device(tw_gpu* gpu, int32_t index) {
   return TW_OK;
 }
 
-/* No call depends on a thread's state. */
-static int32_t enter(tw_gpu* gpu) {
-  (void)gpu;
-  return TW_OK;
-}
-
-static void leave(tw_gpu* gpu) { (void)gpu; }
-
 static int32_t wait_for_queue(tw_queue queue) {
   return check(api.clFinish(state_of(queue)->queue), "finish its work", "");
 }
 
 static int32_t wait_for_all(tw_gpu* gpu) { return wait_for_queue((tw_queue){gpu, NULL}); }
-
-static int32_t order(tw_queue queue, void* later) {
-  (void)later;
-  return wait_for_queue(queue);
-}
 
 static int32_t mark(tw_queue queue, void** event) {
   TW_DO("record an event", clEnqueueMarkerWithWaitList(state_of(queue)->queue, 0, NULL, event));
@@ -304,11 +291,8 @@ static int32_t launch(tw_queue queue, const tw_launch* work) {
 const tw_driver tw_opencl_driver = {
     .name = "OpenCL",
     .open = open_device,
-    .enter = enter,
-    .leave = leave,
     .wait = wait_for_queue,
     .wait_for_all = wait_for_all,
-    .order = order,
     .mark = mark,
     .between = between,
     .forget = forget,
