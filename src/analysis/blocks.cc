@@ -37,17 +37,30 @@ bool is_always_in_bounds(const Func& func, const Block& block, const Load& read)
   for (const Axis& axis : block.axes) facts.bind(axis.var, axis.extent);
   for (size_t d = 0; d < read.indices.size(); ++d) {
     const Expr& index = read.indices[d];
-    if (has_node<CheckedIndex>(index) || !facts.proves(le(0, index)) ||
-        !facts.proves(lt(index, read.buffer->shape[d]))) {
+    if (has_node<CheckedIndex>(index) || !facts.proves_in_range(index, read.buffer->shape[d]))
       return false;
-    }
   }
   return true;
 }
 
+std::vector<Axis> axes_of(const Block& block, AxisKind kind) {
+  return filtered(block.axes, [&](const Axis& axis) { return axis.kind == kind; });
+}
+
+std::vector<Axis> axes_used_by(const Expr& e, const Block& block) {
+  return filtered(block.axes, [&](const Axis& axis) { return uses(e, axis.var); });
+}
+
+std::vector<Expr> extents_of(const std::vector<Axis>& axes) {
+  return mapped(axes, [](const Axis& axis) { return axis.extent; });
+}
+
+std::vector<Expr> indices_of(const std::vector<Axis>& axes) {
+  return mapped(axes, [](const Axis& axis) -> Expr { return axis.var; });
+}
+
 bool has_empty_axis(const Block& block, AxisKind kind) {
-  return any_of(block.axes,
-                [&](const Axis& axis) { return axis.kind == kind && is_const(axis.extent, 0); });
+  return contains_equal(extents_of(axes_of(block, kind)), 0);
 }
 
 bool drives(const Var& var, const Block& block, AxisKind kind) {
@@ -58,6 +71,12 @@ bool drives(const Var& var, const Block& block, AxisKind kind) {
 Sites reduction_loops(const Site* stage) {
   return filtered(loops_around(stage), [&](const Site* site) {
     return drives(site->loop->var, *stage->block, AxisKind::reduction);
+  });
+}
+
+Sites spatial_loops(const Site* outer, const Site* stage) {
+  return filtered(loops_between(outer, stage), [&](const Site* site) {
+    return !drives(site->loop->var, *stage->block, AxisKind::reduction);
   });
 }
 
@@ -94,11 +113,7 @@ Expr at_axes(const Expr& e, const std::vector<Axis>& axes, const std::vector<Exp
 }
 
 std::vector<Expr> spatial_bindings(const Block& block) {
-  std::vector<Expr> bindings;
-  for (const Axis& axis : block.axes) {
-    if (axis.kind == AxisKind::spatial) bindings.push_back(axis.binding);
-  }
-  return bindings;
+  return mapped(axes_of(block, AxisKind::spatial), [](const Axis& axis) { return axis.binding; });
 }
 
 std::vector<Expr> conditions_of(const Block& block) {
@@ -108,18 +123,24 @@ std::vector<Expr> conditions_of(const Block& block) {
 }
 
 std::vector<Expr> spatial_guard_of(const Site* stage) {
-  const Sites loops = reduction_loops(stage);
-  return filtered(stage->block->guard, [&](const Expr& condition) {
-    return !any_of(loops, [&](const Site* site) { return uses(condition, site->loop->var); });
-  });
+  const std::vector<Iterator> loops = iterators_of(reduction_loops(stage));
+  return filtered(stage->block->guard, [&](const Expr& e) { return !uses_any(e, loops); });
 }
 
 std::vector<Expr> spatial_conditions_of(const Site* stage) {
   std::vector<Expr> conditions = spatial_guard_of(stage);
-  for (const Axis& axis : stage->block->axes) {
-    if (axis.kind == AxisKind::spatial) add_domain(conditions, axis);
-  }
+  for (const Axis& axis : axes_of(*stage->block, AxisKind::spatial)) add_domain(conditions, axis);
   return conditions;
+}
+
+IterationSpace points_in(const Sites& loops, const Site* stage) {
+  const Block& block = *stage->block;
+  return {iterators_of(loops), mapped(block.axes, [](const Axis& axis) { return axis.binding; }),
+          block.guard};
+}
+
+IterationSpace elements_in(const Sites& loops, const Site* stage) {
+  return {iterators_of(loops), spatial_bindings(*stage->block), spatial_guard_of(stage)};
 }
 
 Expr without_unit_loops(Expr e, const Site* stage) {
@@ -146,17 +167,11 @@ Stmt initialiser_of(const Site* stage, const Site* from, BlockId id, std::string
   Stmt nest = Block{.id = id,
                     .name = std::move(name),
                     .role = BlockRole::init,
-                    .axes = filtered(stage->block->axes,
-                                     [](const Axis& a) { return a.kind == AxisKind::spatial; }),
+                    .axes = axes_of(*stage->block, AxisKind::spatial),
                     .guard = spatial_guard_of(stage),
                     .body = Store{update.buffer, update.indices,
                                   identity_of(update.reducer, update.buffer->dtype)}};
-  const Sites reducing = reduction_loops(stage);
-  for (const Site* site = stage->parent; from->holds(site); site = site->parent) {
-    if (site->loop != nullptr && !contains(reducing, site))
-      nest = in_copy_of(*site->loop, std::move(nest));
-  }
-  return nest;
+  return in_copies_of(spatial_loops(from->parent, stage), std::move(nest));
 }
 
 Facts facts_inside(const Outline& outline, const Site* loop) {

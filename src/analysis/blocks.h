@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "analysis/iteration.h"
 #include "analysis/outline.h"
 #include "arith/facts.h"
 #include "ir/rewrite.h"
@@ -21,13 +22,21 @@ std::vector<Buffer> sources_of(const Block& block);
 /// Whether a load is in bounds on the block's whole domain, whatever conditions are around it.
 bool is_always_in_bounds(const Func& func, const Block& block, const Load& read);
 
+std::vector<Axis> axes_of(const Block& block, AxisKind kind);
+std::vector<Axis> axes_used_by(const Expr& e, const Block& block);
+std::vector<Expr> extents_of(const std::vector<Axis>& axes);
+/// Their variables.
+std::vector<Expr> indices_of(const std::vector<Axis>& axes);
+
 /// Whether an axis of that kind has no values, so that the store never runs.
 bool has_empty_axis(const Block& block, AxisKind kind);
 /// Whether `var` occurs in the binding of an axis of that kind.
 bool drives(const Var& var, const Block& block, AxisKind kind);
 /// The loops that drive a reduction axis, outermost first.
 Sites reduction_loops(const Site* stage);
-/// The outermost of them or, if there is none, the stage itself.
+/// The others, inside `outer`: they say which element the stage writes, or repeat its work.
+Sites spatial_loops(const Site* outer, const Site* stage);
+/// The outermost reduction loop or, if there is none, the stage itself.
 const Site* reduction_start(const Site* stage);
 /// Whether the loops around a stage are its own, serial, and one for each axis in order.
 bool is_plain_nest(const Outline& outline, const Site* stage);
@@ -46,6 +55,11 @@ std::vector<Expr> conditions_of(const Block& block);
 std::vector<Expr> spatial_conditions_of(const Site* stage);
 /// The same, of the guard alone.
 std::vector<Expr> spatial_guard_of(const Site* stage);
+
+/// The points of its domain that a stage takes in `loops`.
+IterationSpace points_in(const Sites& loops, const Site* stage);
+/// The elements that it writes in them.
+IterationSpace elements_in(const Sites& loops, const Site* stage);
 
 /// `body` in a loop like `loop`. Passes know a loop by its variable, so the copy has its own.
 Stmt in_copy_of(const For& loop, Stmt body);

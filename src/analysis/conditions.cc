@@ -33,22 +33,6 @@ void visit_reads(const Expr& e, std::vector<Expr>& path, ReadVisitor f) {
   path.pop_back();
 }
 
-void add_consequences(const Expr& condition, bool holds, std::vector<Expr>& found) {
-  const Binary* both = as_binary(condition, holds ? BinaryOp::bit_and : BinaryOp::bit_or);
-  const auto* lazy = condition.as<Select>();
-  if (const auto* inverse = condition.as<Unary>()) {
-    add_consequences(inverse->a, !holds, found);
-  } else if (both != nullptr) {
-    add_consequences(both->a, holds, found);
-    add_consequences(both->b, holds, found);
-  } else if (lazy != nullptr && is_const(holds ? lazy->if_false : lazy->if_true, holds ? 0 : 1)) {
-    add_consequences(lazy->condition, holds, found);
-    add_consequences(holds ? lazy->if_true : lazy->if_false, holds, found);
-  } else {
-    found.push_back(holds ? condition : negation(condition));
-  }
-}
-
 /// The index that an integer was cast from with no loss, or empty.
 Expr index_behind(const Expr& e, const Facts& facts) {
   const auto* conversion = e.as<Cast>();
@@ -70,16 +54,10 @@ Expr data_as_index(Expr e) {
   return cast(DType::index, std::move(e));
 }
 
-bool is_own_element(const Store& store, const Load& read) {
-  return std::ranges::equal(read.indices, store.indices,
-                            [](const Expr& a, const Expr& b) { return equal(a, b); });
-}
-
 std::vector<size_t> axes_in(const Block& block, const std::vector<Expr>& users) {
   std::vector<size_t> axes;
   for (size_t axis = 0; axis < block.axes.size(); ++axis) {
-    if (any_of(users, [&](const Expr& e) { return uses(e, block.axes[axis].var); }))
-      axes.push_back(axis);
+    if (any_uses(users, block.axes[axis].var)) axes.push_back(axis);
   }
   return axes;
 }
@@ -126,12 +104,6 @@ void each_read(const Expr& e, ReadVisitor f) {
   visit_reads(e, path, f);
 }
 
-std::vector<Expr> consequences(const Expr& condition) {
-  std::vector<Expr> found;
-  add_consequences(condition, true, found);
-  return found;
-}
-
 Expr as_index_comparison(const Expr& condition, const Facts& facts) {
   if (const auto* inverse = condition.as<Unary>()) {
     const Expr opposite = as_index_comparison(inverse->a, facts);
@@ -147,6 +119,15 @@ Expr as_index_comparison(const Expr& condition, const Facts& facts) {
   if (a.defined() == b.defined() || !holds_data(a.defined() ? node->b : node->a)) return {};
   return binary(node->op, a.defined() ? a : data_as_index(node->a),
                 b.defined() ? b : data_as_index(node->b));
+}
+
+std::vector<Expr> index_comparisons(const Expr& condition, const Facts& facts) {
+  std::vector<Expr> found;
+  each_consequence(condition, true, [&](const Expr& part, bool holds) {
+    const Expr comparison = as_index_comparison(holds ? part : negation(part), facts);
+    if (comparison.defined()) found.push_back(comparison);
+  });
+  return found;
 }
 
 Linear difference_of(const Expr& comparison) {
@@ -169,8 +150,7 @@ bool is_safe_anywhere(const Func& func, const Block& block, const Expr& e) {
     const Facts::Scope scope(facts);
     for (const Expr& condition : conditions) facts.assume(condition);
     for (size_t d = 0; d < read.indices.size(); ++d) {
-      const Expr& index = read.indices[d];
-      safe = safe && facts.proves(le(0, index)) && facts.proves(lt(index, read.buffer->shape[d]));
+      safe = safe && facts.proves_in_range(read.indices[d], read.buffer->shape[d]);
     }
   });
   return safe;
@@ -181,7 +161,7 @@ bool is_neutral(const Func& func, const Store& store, const Expr& value) {
     return !is_sort(store.reducer) && equal(value, identity_of(store.reducer, store.buffer->dtype));
   }
   const auto* read = value.as<Load>();
-  if (read == nullptr || !is_own_element(store, *read)) return false;
+  if (read == nullptr || !equal(read->indices, store.indices)) return false;
   const Param* param = find_param(func, read->buffer);
   return (param != nullptr ? param->buffer : read->buffer) == store.buffer;
 }
@@ -198,9 +178,7 @@ std::vector<Limit> limits_of(const Func& func, const Block& block) {
        choice != nullptr && is_neutral(func, store, choice->if_false);
        choice = choice->if_true.as<Select>()) {
     const Facts facts = facts_on_axes(func, block);
-    for (const Expr& condition : consequences(choice->condition)) {
-      const Expr comparison = as_index_comparison(condition, facts);
-      if (!comparison.defined()) continue;
+    for (const Expr& comparison : index_comparisons(choice->condition, facts)) {
       if (auto limit = as_limit(block, comparison, earlier)) limits.push_back(std::move(*limit));
     }
     earlier.push_back(choice->condition);

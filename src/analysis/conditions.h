@@ -18,6 +18,8 @@ namespace tw {
 /// its loop stop at its bound.
 constexpr int64_t kEndlessExtent = INT32_MAX;
 
+inline bool is_endless(const Axis& axis) { return as_int(axis.extent) >= kEndlessExtent; }
+
 /// Whether the value of `e` comes from a tensor, or its evaluation can fail.
 bool holds_data(const Expr& e);
 
@@ -29,14 +31,14 @@ bool is_assertion(const CheckedIndex& check);
 /// Calls `f` with each load, and the conditions that hold wherever it is evaluated.
 void each_read(const Expr& e, FunctionRef<void(const Load&, const std::vector<Expr>&)> f);
 
-/// Conditions with no `and` in them, all of which follow from `condition`.
-std::vector<Expr> consequences(const Expr& condition);
-
 /// `<`, `<=` or `==` of indices that holds exactly where a comparison of integers does, or empty.
 /// An integer of data becomes an atom.
 ///
 ///   not i32(j) >= n[b]    =>    j < index(n[b])
 Expr as_index_comparison(const Expr& condition, const Facts& facts);
+
+/// Those that follow from `condition`.
+std::vector<Expr> index_comparisons(const Expr& condition, const Facts& facts);
 
 /// For such a comparison, the form that is at least 0, or for `==` is 0, exactly where it holds.
 Linear difference_of(const Expr& comparison);

@@ -10,8 +10,7 @@ std::optional<Convolution> match_operands(const Block& block, const Load* input,
                                           const Load* weights) {
   if (input == nullptr || weights == nullptr) return std::nullopt;
   const auto is_in = [&](const Load* read, size_t axis) {
-    return any_of(read->indices,
-                  [&](const Expr& index) { return uses(index, block.axes[axis].var); });
+    return any_uses(read->indices, block.axes[axis].var);
   };
   // An axis and a tap form a window if they stand in the input only as their sum.
   const auto form_window = [&](size_t axis, size_t tap) {

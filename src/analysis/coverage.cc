@@ -5,7 +5,6 @@
 #include "analysis/blocks.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -15,8 +14,7 @@ namespace {
 std::optional<Coverage::Dimension> as_dimension(const Expr& value, const IterationSpace& space,
                                                 std::vector<Iterator>& unused, const Facts& facts) {
   Linear fixed(value);
-  Linear moving =
-      fixed.extract([&](const Linear::Term& t) { return uses_any(t.atom, space.iterators); });
+  Linear moving = extract_moving(fixed, space.iterators);
   std::ranges::sort(moving.terms, {}, &Linear::Term::factor);
   Coverage::Dimension result = {fixed.to_expr(), 1, {new_var("x"), 1}};
   for (const auto& [atom, factor] : moving.terms) {
@@ -28,8 +26,8 @@ std::optional<Coverage::Dimension> as_dimension(const Expr& value, const Iterati
     unused.erase(it);
     if (moving.terms.size() == 1) return Coverage::Dimension{result.min, factor, step};
     // Windows that overlap or touch leave no gap.
-    if (any_of(space.conditions, [&](const Expr& e) { return uses(e, step.var); }) ||
-        !facts.proves(le(factor, result.step.extent)) || !facts.proves(le(1, step.extent))) {
+    if (any_uses(space.conditions, step.var) || !facts.proves(le(factor, result.step.extent)) ||
+        !facts.proves(le(1, step.extent))) {
       return std::nullopt;
     }
     result.step.extent = simplify(result.step.extent + (step.extent - 1) * factor);
@@ -65,13 +63,9 @@ bool join(Coverage& a, const Coverage& b) {
 }  // namespace
 
 std::optional<Coverage> coverage_of(const Outline& outline, const Site* loop, const Site* stage) {
-  const Sites reducing = reduction_loops(stage);
-  if (loop != nullptr && !reducing.empty() && reducing[0]->holds(loop)) return std::nullopt;
+  if (reduction_start(stage)->holds(loop)) return std::nullopt;
   const Facts facts = facts_inside(outline, loop);
-  const Sites spatial =
-      filtered(loops_between(loop, stage), [&](const Site* s) { return !contains(reducing, s); });
-  const IterationSpace space = normalize(
-      {iterators_of(spatial), spatial_bindings(*stage->block), spatial_guard_of(stage)}, facts);
+  const IterationSpace space = normalize(elements_in(spatial_loops(loop, stage), stage), facts);
 
   Coverage coverage{.conditions = space.conditions};
   std::vector<Iterator> unused = space.iterators;
@@ -129,9 +123,7 @@ std::optional<SlidingWindow> sliding_window(const Outline& outline, const Buffer
     return std::nullopt;
   const auto box = coverage_of(outline, loop, writers[0]);
   const Var& var = loop->loop->var;
-  if (!box || any_of(box->conditions, [&](const Expr& e) { return uses(e, var); })) {
-    return std::nullopt;
-  }
+  if (!box || any_uses(box->conditions, var)) return std::nullopt;
   std::optional<SlidingWindow> window;
   for (size_t d = 0; d < box->dimensions.size(); ++d) {
     const auto& [min, stride, step] = box->dimensions[d];
@@ -139,8 +131,7 @@ std::optional<SlidingWindow> sliding_window(const Outline& outline, const Buffer
     if (!uses(min, var)) continue;
     const int64_t advance = Linear(min).factor_of(var);
     if (window || advance <= 0 || advance >= as_int(step.extent).value_or(0) ||
-        uses(simplify(min - var * advance), var) ||
-        any_of(box->conditions, [&, s = step.var](const Expr& e) { return uses(e, s); })) {
+        uses(simplify(min - var * advance), var) || any_uses(box->conditions, step.var)) {
       return std::nullopt;
     }
     window = {loop, d, {min, step.extent}, advance};

@@ -42,9 +42,8 @@ Expr without_checks(const Expr& e) {
 /// A form that is at least 0 wherever either is, if they differ only in how far they reach.
 std::optional<Linear> either(Linear a, Linear b, const Block& block) {
   if (a == b) return a;
-  const auto is_axis = [&](const Linear::Term& term) {
-    return any_of(block.axes, [&](const Axis& axis) { return axis.var.same_as(term.atom); });
-  };
+  const std::vector<Expr> indices = indices_of(block.axes);
+  const auto is_axis = [&](const Linear::Term& term) { return contains_equal(indices, term.atom); };
   const Linear axes = a.extract(is_axis);
   if (axes != b.extract(is_axis)) return std::nullopt;
   const Expr reach = max(a.to_expr(), b.to_expr());
@@ -106,11 +105,8 @@ class Demand {
     if (found_.contains(reader.id) && !has_node<CheckedIndex>(reader.body))
       forms = found_.at(reader.id);
     for (const Expr& condition : path) {
-      const Facts facts = facts_on_axes(func_, reader);
-      for (const Expr& part : consequences(condition)) {
-        const Expr comparison = as_index_comparison(part, facts);
-        if (comparison.defined() && slack_of(comparison))
-          forms.push_back(difference_of(without_checks(comparison)));
+      for (const Expr& comparison : index_comparisons(condition, facts_on_axes(func_, reader))) {
+        if (slack_of(comparison)) forms.push_back(difference_of(without_checks(comparison)));
       }
     }
     return forms;

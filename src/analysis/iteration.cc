@@ -17,11 +17,6 @@ constexpr size_t kMostValues = 64;
 /// Wrong guesses at a dividend multiply up, and must not overflow.
 constexpr double kLargestFactor = 0x1p56;
 
-const Binary* as_division(const Expr& e) {
-  const Binary* quotient = as_binary(e, BinaryOp::floor_div);
-  return quotient != nullptr ? quotient : as_binary(e, BinaryOp::floor_mod);
-}
-
 class Normalizer {
  public:
   Normalizer(IterationSpace space, Facts facts)
@@ -118,11 +113,11 @@ class Normalizer {
     return false;
   }
 
-  /// Calls `f` on every sum in the values and conditions, nested ones too.
-  template <class F>
-  void each_sum(const F& f) const {
+  /// Every sum in the values and conditions, nested ones too.
+  std::vector<Linear> all_sums() const {
+    std::vector<Linear> sums;
     const auto descend = [&](const auto& self, const Linear& form) -> void {
-      f(form);
+      sums.push_back(form);
       for (const Linear::Term& term : form.terms) {
         if (const Binary* division = as_division(term.atom)) self(self, Linear(division->a));
       }
@@ -131,6 +126,7 @@ class Normalizer {
     for (const Expr& condition : space_.conditions) {
       if (const auto slack = slack_of(condition)) descend(descend, *slack);
     }
+    return sums;
   }
 
   /// Whether `outer` and `inner` occur only as `outer * extent(inner) + inner`.
@@ -155,8 +151,7 @@ class Normalizer {
   bool undo_split() {
     if (!all_of(space_.conditions, [](const Expr& e) { return slack_of(e).has_value(); }))
       return false;
-    std::vector<Linear> sums;
-    each_sum([&](const Linear& sum) { sums.push_back(sum); });
+    const std::vector<Linear> sums = all_sums();
     for (const Iterator& inner : space_.iterators) {
       for (const Iterator& outer : space_.iterators) {
         if (&outer == &inner || is_const(inner.extent, 0) || !always_together(outer, inner, sums)) {
@@ -189,7 +184,7 @@ class Normalizer {
 
   bool undo_fusion() {
     Expr found;
-    each_sum([&](const Linear& sum) {
+    for (const Linear& sum : all_sums()) {
       for (const Linear::Term& term : sum.terms) {
         const Binary* division = as_division(term.atom);
         if (division == nullptr || find(division->a) == nullptr ||
@@ -200,7 +195,7 @@ class Normalizer {
         const auto* best = found.as<Binary>();
         if (best == nullptr || facts_.proves(lt(division->b, best->b))) found = term.atom;
       }
-    });
+    }
     if (!found.defined()) return false;
     const Iterator fused = *find(found.as<Binary>()->a);
     const Expr divisor = found.as<Binary>()->b;
@@ -280,8 +275,8 @@ std::vector<Expr> image_of(const IndexMap& map, const std::vector<Expr>& indices
   return substitute(map.to, values);
 }
 
-bool uses_any(const Expr& e, const std::vector<Iterator>& iterators) {
-  return any_of(iterators, [&](const Iterator& it) { return uses(e, it.var); });
+Linear extract_moving(Linear& form, const std::vector<Iterator>& iterators) {
+  return form.extract([&](const Linear::Term& term) { return uses_any(term.atom, iterators); });
 }
 
 IterationSpace normalize(IterationSpace space, const Facts& facts) {
@@ -300,8 +295,8 @@ bool values_determine_tracked(const IterationSpace& space, const Facts& facts) {
     for (bool progress = true; progress;) {
       progress = false;
       for (const Expr& value : values) {
-        Linear rest = Linear(value).extract(
-            [&](const Linear::Term& term) { return uses_any(term.atom, unknown); });
+        Linear form(value);
+        Linear rest = extract_moving(form, unknown);
         if (rest.is_constant()) continue;
         const Linear::Term top = *std::ranges::max_element(
             rest.terms, {}, [](const Linear::Term& term) { return std::abs(term.factor); });

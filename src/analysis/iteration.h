@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "analysis/find.h"
 #include "analysis/outline.h"
 #include "arith/facts.h"
 
@@ -15,7 +16,8 @@ struct Iterator {
 };
 
 std::vector<Iterator> iterators_of(const Sites& loops);
-bool uses_any(const Expr& e, const std::vector<Iterator>& iterators);
+/// Takes out of `form` the terms that move with the iterators.
+Linear extract_moving(Linear& form, const std::vector<Iterator>& iterators);
 /// What the map makes of `indices`.
 std::vector<Expr> image_of(const IndexMap& map, const std::vector<Expr>& indices);
 

@@ -23,11 +23,9 @@ std::pair<Sites, const Site*> nearest_before(const Sites& writers, const Site* r
 
 /// Whether different iterations of `loop` write different elements through `writers`.
 bool writes_apart(const Outline& outline, const Site* loop, const Sites& writers) {
-  IterationSpace space{.tracked = {loop->loop->var}};
+  IterationSpace space;
   if (writers.size() == 1) {
-    space.iterators = iterators_of(loops_between(loop, writers[0]));
-    space.values = spatial_bindings(*writers[0]->block);
-    space.conditions = spatial_guard_of(writers[0]);
+    space = elements_in(loops_between(loop, writers[0]), writers[0]);
   } else {
     const Buffer& buffer = target_of(*writers[0]->block);
     for (const auto& [min, extent] : region_of(outline, loop, writes_of(writers), buffer->shape)) {
@@ -36,6 +34,7 @@ bool writes_apart(const Outline& outline, const Site* loop, const Sites& writers
     }
   }
   space.iterators.push_back({loop->loop->var, loop->loop->extent});
+  space.tracked = {loop->loop->var};
   const Facts facts = facts_inside(outline, loop->parent);
   return values_determine_tracked(normalize(std::move(space), facts), facts);
 }
@@ -148,6 +147,13 @@ std::optional<Violation> check_writes(const Outline& outline, const Site* stage)
                                       buffer->name)};
 }
 
+bool runs_once(const Outline& outline, const Site* stage, const Site* loop) {
+  IterationSpace space = points_in(loops_between(loop, stage), stage);
+  for (const Iterator& it : space.iterators) space.tracked.push_back(it.var);
+  const Facts facts = facts_inside(outline, loop);
+  return values_determine_tracked(normalize(std::move(space), facts), facts);
+}
+
 std::optional<Violation> check_reduction(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
   if (!reduces(block) && block.role != BlockRole::update) return std::nullopt;
@@ -165,12 +171,7 @@ std::optional<Violation> check_reduction(const Outline& outline, const Site* sta
     }
     outside = loop;
   }
-  IterationSpace space{.iterators = iterators_of(loops_between(outside, stage)),
-                       .conditions = block.guard};
-  for (const Axis& axis : block.axes) space.values.push_back(axis.binding);
-  for (const Iterator& it : space.iterators) space.tracked.push_back(it.var);
-  const Facts facts = facts_inside(outline, outside);
-  if (values_determine_tracked(normalize(std::move(space), facts), facts)) return std::nullopt;
+  if (runs_once(outline, stage, outside)) return std::nullopt;
   return Violation{start, fmt::format("a loop inside this one repeats terms of '{}'; keep loops "
                                       "that recompute it outside its reduction loops",
                                       block.name)};

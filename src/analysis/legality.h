@@ -26,6 +26,9 @@ std::optional<Violation> check_reads(const Outline& outline, const Site* stage);
 /// The same for all who read the stage's tensor; and if that is an output, all of it is written.
 std::optional<Violation> check_writes(const Outline& outline, const Site* stage);
 
+/// Whether no point of the stage runs twice in one iteration of `loop`.
+bool runs_once(const Outline& outline, const Site* stage, const Site* loop = nullptr);
+
 /// Between its initialisation and its end, a reduction takes each term once.
 std::optional<Violation> check_reduction(const Outline& outline, const Site* stage);
 
@@ -35,5 +38,12 @@ std::optional<Violation> check_nesting(const Outline& outline, const Site* loop)
 
 /// That, and that the iterations of such a loop write different elements, or their own buffers.
 std::optional<Violation> check_concurrency(const Outline& outline, const Site* loop);
+
+/// The rules on the order of iterations. Almost any step could break them, so each is followed by
+/// this check.
+/// - A scan's steps run in order, and so do the terms of a scatter whose last write wins.
+/// - Each element of an `inout` tensor's old value is read before it is overwritten.
+/// - A sort keeps its two loops, and so does a ragged axis that no tensor limits.
+std::optional<Violation> check_order(const Outline& outline);
 
 }  // namespace tw

@@ -1,9 +1,9 @@
-#include "analysis/order.h"
-
+// The rules of legality that concern the order of iterations.
 #include <numeric>
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "analysis/legality.h"
 #include "analysis/region.h"
 #include "analysis/scans.h"
 #include "ir/build.h"
@@ -19,13 +19,10 @@ bool is_loop_of(const Site* site, const Block& block, size_t axis) {
   return site != nullptr && site->loop != nullptr && site->loop->kind == LoopKind::serial &&
          block.axes[axis].binding.same_as(site->loop->var) &&
          equal(site->loop->extent, block.axes[axis].extent) &&
-         !any_of(block.guard, [&](const Expr& e) { return uses(e, site->loop->var); });
+         !any_uses(block.guard, site->loop->var);
 }
 
-bool is_in_vectors(const Site* stage) {
-  return any_of(loops_around(stage),
-                [](const Site* s) { return s->loop->kind == LoopKind::vectorized; });
-}
+bool is_in_vectors(const Site* stage) { return any_of(loops_around(stage), is_vectorized); }
 
 std::optional<Violation> check_sort(const Site* stage) {
   const Block& block = *stage->block;
@@ -56,7 +53,6 @@ std::optional<Violation> check_fold(const Outline& outline, const Site* stage) {
 
 std::optional<Violation> check_endless_axes(const Outline& outline, const Site* stage) {
   const Block& block = *stage->block;
-  const auto is_endless = [](const Axis& axis) { return as_int(axis.extent) >= kEndlessExtent; };
   if (!any_of(block.axes, is_endless)) return std::nullopt;
   const Sites loops = loops_around(stage);
   for (const Limit& limit : limits_of(outline.func(), block)) {
@@ -80,16 +76,6 @@ std::optional<Violation> check_endless_axes(const Outline& outline, const Site* 
                            axis.var->name)};
   }
   return std::nullopt;
-}
-
-/// Whether no point of the stage runs twice.
-bool runs_once(const Outline& outline, const Site* stage) {
-  IterationSpace space{.iterators = iterators_of(loops_around(stage)),
-                       .conditions = stage->block->guard};
-  for (const Axis& axis : stage->block->axes) space.values.push_back(axis.binding);
-  for (const Iterator& it : space.iterators) space.tracked.push_back(it.var);
-  const Facts facts(outline.func());
-  return values_determine_tracked(normalize(std::move(space), facts), facts);
 }
 
 bool reads_in_time(const Outline& outline, const Site* reader, const OldValue& old) {

@@ -30,6 +30,11 @@ struct Site {
 
 using Sites = std::vector<const Site*>;
 
+// Of sites that are loops.
+inline bool is_vectorized(const Site* site) { return site->loop->kind == LoopKind::vectorized; }
+inline bool is_tensorized(const Site* site) { return site->loop->intrinsic != nullptr; }
+inline bool is_bound_loop(const Site* site) { return is_bound(site->loop->kind); }
+
 /// It owns no node, so it never stands in the way of an in-place edit; and any edit ends its use.
 /// Wherever a site is asked for, null means the function as a whole.
 class Outline {
@@ -41,6 +46,7 @@ class Outline {
   const Func& func() const { return func_; }
   /// Null if there is no such loop or block.
   const Site* find(uint64_t id) const;
+  const Site* find(BlockId id) const { return find(static_cast<uint64_t>(id)); }
   /// `root` and all inside it, in program order.
   std::span<const Site> sites(const Site* root = nullptr) const;
   Sites stages(const Site* root = nullptr) const;

@@ -13,9 +13,7 @@ namespace {
 constexpr int64_t kMostNodes = 200;
 
 bool uses_reduction(const Expr& e, const Block& block) {
-  return any_of(block.axes, [&](const Axis& axis) {
-    return axis.kind == AxisKind::reduction && uses(e, axis.var);
-  });
+  return uses_any(e, axes_of(block, AxisKind::reduction));
 }
 
 /// Each axis that runs over a whole dimension of the factor's tensor, and that dimension's index.
@@ -33,11 +31,8 @@ Substitution whole_dimensions(const Block& block, const Factor& factor) {
 
 /// Whether a read may be made even where the axes that it does not use are empty.
 bool is_safe_alone(const Func& func, Block block, const Load& read) {
-  std::erase_if(block.axes, [&](const Axis& axis) {
-    return !any_of(read.indices, [&](const Expr& index) { return uses(index, axis.var); });
-  });
-  return any_of(block.axes, [](const Axis& axis) { return is_const(axis.extent, 0); }) ||
-         is_always_in_bounds(func, block, read);
+  std::erase_if(block.axes, [&](const Axis& axis) { return !any_uses(read.indices, axis.var); });
+  return contains_equal(extents_of(block.axes), 0) || is_always_in_bounds(func, block, read);
 }
 
 std::vector<Var> fresh_indices(size_t count) {
@@ -53,16 +48,13 @@ std::optional<Factor> over_tensor(const Block& block, const Expr& whole, const R
     return equal(other, read) ? load(source, {factor.at.begin(), factor.at.end()}) : Expr(other);
   });
   factor.element = substitute(factor.element, whole_dimensions(block, factor));
-  if (any_of(block.axes, [&](const Axis& axis) { return uses(factor.element, axis.var); }))
-    return std::nullopt;
+  if (uses_any(factor.element, block.axes)) return std::nullopt;
   return factor;
 }
 
 Factor over_axes(const Block& block, const Expr& whole, const Buffer& source) {
-  const auto axes = filtered(block.axes, [&](const Axis& axis) { return uses(whole, axis.var); });
-  Factor factor{whole, source, mapped(axes, [](const Axis& axis) { return axis.extent; }),
-                mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }),
-                fresh_indices(axes.size())};
+  const std::vector<Axis> axes = axes_used_by(whole, block);
+  Factor factor{whole, source, extents_of(axes), indices_of(axes), fresh_indices(axes.size())};
   factor.element = at_axes(whole, axes, {factor.at.begin(), factor.at.end()});
   return factor;
 }
@@ -176,12 +168,11 @@ std::optional<Conversion> convert_factor(const Outline& outline, const Block& bl
     to_axes.emplace_back(Var(index), axis);
   Expr offset = zero_point_of(value, [&](const Expr& e) {
     const Expr in_axes = substitute(e, to_axes);
-    bool fixed = !uses_reduction(in_axes, block) &&
-                 !any_of(factor.at, [&](const Var& index) { return uses(in_axes, index); });
-    visit<Load>(in_axes, [&](const Load& read) {
-      fixed = fixed && is_safe_alone(outline.func(), block, read);
-    });
-    return fixed;
+    const auto is_unsafe = [&](const Load& read) {
+      return !is_safe_alone(outline.func(), block, read);
+    };
+    return !uses_reduction(in_axes, block) && !uses_any(in_axes, factor.at) &&
+           !any_node<Load>(in_axes, is_unsafe);
   });
   if (offset.defined()) value = shifted(value, offset);
   const Interval range = value_range(value);

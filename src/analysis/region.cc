@@ -50,8 +50,7 @@ class Relaxer {
       if (var.same_as(atom)) return Span{Linear(), Linear(extent) + -1};
     }
     if (const auto* node = atom.as<Binary>()) {
-      const bool divides = node->op == BinaryOp::floor_div || node->op == BinaryOp::floor_mod;
-      if (auto span = divides ? division(*node) : scaled(*node)) return span;
+      if (auto span = as_division(atom) != nullptr ? division(*node) : scaled(*node)) return span;
     }
     const Facts::Scope scope(facts_);
     for (const auto& [var, extent] : iterators_) facts_.bind(var, extent);
@@ -96,9 +95,7 @@ class Relaxer {
 IterationSpace iterations_inside(const Site* loop, Sites relaxed, const Site* stage,
                                  const Facts& facts) {
   append(relaxed, loops_between(loop, stage));
-  IterationSpace space{.iterators = iterators_of(relaxed), .conditions = stage->block->guard};
-  for (const Axis& axis : stage->block->axes) space.values.push_back(axis.binding);
-  space = normalize(std::move(space), facts);
+  IterationSpace space = normalize(points_in(relaxed, stage), facts);
   for (size_t i = 0; i < space.values.size(); ++i) {
     const Expr& domain = stage->block->axes[i].extent;
     for (auto& [var, extent] : space.iterators) {

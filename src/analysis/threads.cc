@@ -14,30 +14,17 @@
 namespace tw {
 namespace {
 
-bool is_thread_loop(const Site* site) {
-  return site->loop != nullptr && is_bound_to_threads(site->loop->kind);
-}
+bool is_thread_loop(const Site* site) { return is_bound_to_threads(site->loop->kind); }
 
 bool is_single_pass(const Site& site) {
   return site.loop == nullptr || is_const(site.loop->extent, 1);
 }
 
-bool depends_on(const Block& block, const Var& var) {
-  return any_of(conditions_of(block), [&](const Expr& condition) { return uses(condition, var); });
-}
-
-/// The loops inside `outer` that say which element a stage writes, or that repeat its work.
-Sites spatial_loops(const Site* outer, const Site* stage) {
-  const Sites reducing = reduction_loops(stage);
-  return filtered(loops_between(outer, stage),
-                  [&](const Site* loop) { return !contains(reducing, loop); });
-}
-
 /// The elements that a stage writes in `loops`, with the loops' variables tracked.
 IterationSpace elements_written(const Sites& loops, const Site* stage, const Facts& facts) {
-  return normalize({iterators_of(loops), spatial_bindings(*stage->block), spatial_guard_of(stage),
-                    mapped(loops, [](const Site* loop) -> Expr { return loop->loop->var; })},
-                   facts);
+  IterationSpace space = elements_in(loops, stage);
+  for (const Iterator& it : space.iterators) space.tracked.push_back(it.var);
+  return normalize(std::move(space), facts);
 }
 
 /// `inner` is bound to the same thread axis as `outer`, which is around it.
@@ -45,7 +32,7 @@ std::optional<Violation> check_cooperation(const Outline& outline, const Site* o
                                            const Site* inner) {
   const std::string_view axis = name_of(inner->loop->kind);
   for (const Site* stage : outline.stages(inner)) {
-    if (!depends_on(*stage->block, outer->loop->var)) continue;
+    if (!any_uses(conditions_of(*stage->block), outer->loop->var)) continue;
     return Violation{inner, fmt::format("'{}' would depend on two loops bound to {}; fuse them, or "
                                         "make it shared and compute_at after binding '{}'",
                                         stage->name(), axis, outer->name())};
@@ -83,8 +70,7 @@ std::optional<Substitution> inverse_of(const IterationSpace& space, const std::v
   Substitution inverse;
   for (size_t d = 0; d < at.size(); ++d) {
     Linear origin(space.values[d]);
-    Linear digits =
-        origin.extract([&](const Linear::Term& t) { return uses_any(t.atom, space.iterators); });
+    Linear digits = extract_moving(origin, space.iterators);
     std::ranges::sort(digits.terms, {}, &Linear::Term::factor);
     int64_t span = 1;
     for (size_t i = 0; i < digits.terms.size(); ++i) {

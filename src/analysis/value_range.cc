@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "arith/operator_range.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"

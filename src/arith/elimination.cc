@@ -4,7 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/equal.h"
 #include "support/integers.h"
 
 namespace tw {
@@ -118,19 +117,13 @@ bool ProofBudget::is_spent() { return steps_left < 0; }
 
 bool is_infeasible(const std::vector<Linear>& constraints) {
   std::vector<Expr> unknowns;
-  const auto column_of = [&](const Expr& atom) -> size_t {
-    return std::ranges::find_if(unknowns, [&](const Expr& e) { return equal(e, atom); }) -
-           unknowns.begin();
-  };
   for (const Linear& form : constraints) {
-    for (const Linear::Term& term : form.terms) {
-      if (column_of(term.atom) == unknowns.size()) unknowns.push_back(term.atom);
-    }
+    for (const Linear::Term& term : form.terms) find_or_add(unknowns, term.atom);
   }
   System system;
   for (const Linear& form : constraints) {
     Row row(unknowns.size() + 1);
-    for (const Linear::Term& term : form.terms) row[column_of(term.atom)] = term.factor;
+    for (const Linear::Term& term : form.terms) row[find_or_add(unknowns, term.atom)] = term.factor;
     row.back() = form.constant;
     system.add(std::move(row));
   }

@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "arith/elimination.h"
-#include "arith/operator_range.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
@@ -32,6 +31,23 @@ Interval bit_xor(Interval a, Interval b) {
 
 }  // namespace
 
+void each_consequence(const Expr& condition, bool holds, FunctionRef<void(const Expr&, bool)> f) {
+  const Binary* both = as_binary(condition, holds ? BinaryOp::bit_and : BinaryOp::bit_or);
+  const auto* lazy = condition.as<Select>();
+  if (const auto* inverse = condition.as<Unary>()) {
+    each_consequence(inverse->a, !holds, f);
+  } else if (both != nullptr) {
+    each_consequence(both->a, holds, f);
+    each_consequence(both->b, holds, f);
+  } else if (lazy != nullptr && is_const(holds ? lazy->if_false : lazy->if_true, holds ? 0 : 1)) {
+    // A lazy `and` that holds, or a lazy `or` that does not.
+    each_consequence(lazy->condition, holds, f);
+    each_consequence(holds ? lazy->if_true : lazy->if_false, holds, f);
+  } else {
+    f(condition, holds);
+  }
+}
+
 Facts::Facts(const Func& func) {
   if (func.sizes.empty()) return;
   for (const Size& size : func.sizes) {
@@ -57,27 +73,16 @@ void Facts::bind(const Var& var, const Expr& extent) {
 
 void Facts::assume(const Expr& condition, bool holds) {
   if (condition.lanes() != 1) return;
-  if (const auto slack = slack_of(condition)) {
-    assume_nonnegative(holds ? *slack : *slack * -1 + -1);
-  } else if (const auto* inverse = condition.as<Unary>()) {
-    assume(inverse->a, !holds);
-  } else if (const auto* choice = condition.as<Select>()) {
-    // A lazy `and` that holds, or a lazy `or` that does not.
-    if (!is_const(holds ? choice->if_false : choice->if_true, holds ? 0 : 1)) return;
-    assume(choice->condition, holds);
-    assume(holds ? choice->if_true : choice->if_false, holds);
-  } else if (const auto* node = condition.as<Binary>()) {
-    if (node->op == (holds ? BinaryOp::bit_and : BinaryOp::bit_or)) {
-      assume(node->a, holds);
-      assume(node->b, holds);
-    } else if (is_index_equality(*node)) {
-      const Linear difference = Linear(node->a) - Linear(node->b);
-      const bool same = holds == (node->op == BinaryOp::eq);
-      for (const Linear& side : {difference, difference * -1}) {
-        if (same || proves_nonnegative(side)) assume_nonnegative(side + (same ? 0 : -1));
-      }
+  each_consequence(condition, holds, [&](const Expr& part, bool is_true) {
+    if (const auto slack = slack_of(part)) assume_nonnegative(is_true ? *slack : *slack * -1 + -1);
+    const auto* node = part.as<Binary>();
+    if (node == nullptr || !is_index_equality(*node)) return;
+    const Linear difference = Linear(node->a) - Linear(node->b);
+    const bool same = is_true == (node->op == BinaryOp::eq);
+    for (const Linear& side : {difference, difference * -1}) {
+      if (same || proves_nonnegative(side)) assume_nonnegative(side + (same ? 0 : -1));
     }
-  }
+  });
 }
 
 void Facts::assume_nonnegative(const Linear& form) {
@@ -163,6 +168,10 @@ bool Facts::proves(const Expr& condition) const {
   return proves_nonnegative(difference + -1) || proves_nonnegative(difference * -1 + -1);
 }
 
+bool Facts::proves_in_range(const Expr& index, const Expr& extent) const {
+  return proves(le(0, index)) && proves(lt(index, extent));
+}
+
 bool Facts::proves_nonnegative(const Linear& form) const {
   const Interval range = bounds(form);
   if (range.lo >= 0) return true;
@@ -193,11 +202,7 @@ std::vector<Linear> Facts::constraints_around(const Linear& goal) const {
   std::vector<Linear> constraints;
   std::vector<Expr> atoms;
   const auto add = [&](Linear form) {
-    for (const Linear::Term& term : form.terms) {
-      if (!any_of(atoms, [&](const Expr& seen) { return equal(seen, term.atom); })) {
-        atoms.push_back(term.atom);
-      }
-    }
+    for (const Linear::Term& term : form.terms) find_or_add(atoms, term.atom);
     constraints.push_back(std::move(form));
   };
   add(goal);

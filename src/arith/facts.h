@@ -7,8 +7,13 @@
 #include "arith/interval.h"
 #include "arith/linear.h"
 #include "ir/func.h"
+#include "support/function_ref.h"
 
 namespace tw {
+
+/// Calls `f(part, is_true)` with each condition, free of `and` and `not`, that is settled where
+/// `condition` is `holds`.
+void each_consequence(const Expr& condition, bool holds, FunctionRef<void(const Expr&, bool)> f);
 
 /// Every answer is sound but may be cautious: `proves` can say no to a true statement.
 class Facts {
@@ -22,6 +27,10 @@ class Facts {
    public:
     explicit Scope(Facts& facts)
         : facts_(facts), ranges_(facts.ranges_.size()), relations_(facts.relations_.size()) {}
+    /// For a walk into `s`: if that is a loop, learns the range of its variable.
+    Scope(Facts& facts, const Stmt& s) : Scope(facts) {
+      if (const auto* loop = s.as<For>()) facts.bind(loop->var, loop->extent);
+    }
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
@@ -52,6 +61,8 @@ class Facts {
   /// Whether a condition holds wherever the facts do.
   bool proves(const Expr& condition) const;
   bool proves_nonnegative(const Linear& form) const;
+  /// Whether `index` is in [0, extent).
+  bool proves_in_range(const Expr& index, const Expr& extent) const;
 
  private:
   struct Range {

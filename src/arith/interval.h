@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "ir/expr.h"
+
 namespace tw {
 
 /// The integers in [lo, hi]. An end at the limit of `int64_t` means no bound on that side, and
@@ -28,5 +30,7 @@ Interval floor_div(Interval a, Interval b);
 Interval floor_mod(Interval a, Interval b);
 Interval hull(Interval a, Interval b);
 Interval intersection(Interval a, Interval b);
+/// The values of an arithmetic operator on integers that do not wrap. Unbounded for any other.
+Interval arithmetic_range(BinaryOp op, Interval a, Interval b);
 
 }  // namespace tw

@@ -8,7 +8,6 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "support/integers.h"
-#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -79,6 +78,18 @@ void accumulate(Linear& form, const Expr& e, int64_t factor) {
 }
 
 }  // namespace
+
+const Binary* as_division(const Expr& e) {
+  const Binary* quotient = as_binary(e, BinaryOp::floor_div);
+  return quotient != nullptr ? quotient : as_binary(e, BinaryOp::floor_mod);
+}
+
+size_t find_or_add(std::vector<Expr>& list, const Expr& e) {
+  size_t position = 0;
+  while (position < list.size() && !equal(list[position], e)) ++position;
+  if (position == list.size()) list.push_back(e);
+  return position;
+}
 
 std::vector<Expr> atoms_of(const Expr& atom) {
   std::vector<Expr> factors;

@@ -54,6 +54,12 @@ Linear operator-(Linear a, const Linear& b);
 Linear operator+(Linear a, int64_t b);
 Linear operator*(const Linear& a, int64_t b);
 
+/// The node if it is a quotient or a remainder, else null.
+const Binary* as_division(const Expr& e);
+
+/// Where `list` has an expression equal to `e`, which is added if there is none.
+size_t find_or_add(std::vector<Expr>& list, const Expr& e);
+
 /// The atoms that an atom is the product of, in order.
 std::vector<Expr> atoms_of(const Expr& atom);
 

@@ -21,7 +21,7 @@ class Simplifier {
  public:
   explicit Simplifier(Facts& facts) : facts_(facts) {}
 
-  Expr expr(Expr e) {
+  Expr simple(Expr e) {
     if (!e.defined() || e.kind() == NodeKind::IntImm) return e;
     if (e.type() == DType::index) {
       const Linear form = linear(e);
@@ -31,15 +31,15 @@ class Simplifier {
     return other(std::move(e));
   }
 
-  Stmt stmt(Stmt s) {
+  Stmt simple(Stmt s) {
     if (s.as<For>() != nullptr) return loop(Ref<For>(std::move(s)));
     if (s.as<If>() != nullptr) return branch(Ref<If>(std::move(s)).take());
     if (const auto* let = s.as<Let>(); let != nullptr && let->value.type() == DType::index) {
       return named_index(Ref<Let>(std::move(s)).take());
     }
     s = map_children(
-        std::move(s), [&](Stmt child) { return stmt(std::move(child)); },
-        [&](Expr e) { return expr(std::move(e)); });
+        std::move(s), [&](Stmt child) { return simple(std::move(child)); },
+        [&](Expr e) { return simple(std::move(e)); });
     if (s.as<Seq>() != nullptr) return seq({std::move(s)});
     if (const auto* memory = s.as<Allocate>(); memory != nullptr && !memory->body.defined())
       return {};
@@ -70,7 +70,7 @@ class Simplifier {
       return Linear(range.lo);
     }
     if (node == nullptr) return Linear(atom);
-    if (node->op == BinaryOp::mul) return Linear(expr(node->a) * expr(node->b));
+    if (node->op == BinaryOp::mul) return Linear(simple(node->a) * simple(node->b));
     return apply_rules(node->op, linear(node->a), linear(node->b), facts_);
   }
 
@@ -81,7 +81,7 @@ class Simplifier {
         both != nullptr && e.type() == DType::boolean) {
       return conjunction_of(conjuncts(e));
     }
-    e = map_children(std::move(e), [&](Expr child) { return expr(std::move(child)); });
+    e = map_children(std::move(e), [&](Expr child) { return simple(std::move(child)); });
     if (e.dtype() == DType::boolean) {
       if (Expr decided = condition(e); decided.defined()) return decided;
     }
@@ -90,10 +90,9 @@ class Simplifier {
         return *known ? load(read->buffer, read->indices) : number(e.type(), 0);
       }
     } else if (const auto* check = e.as<CheckedIndex>()) {
-      if (check->value.type() == DType::index && facts_.proves(le(0, check->value)) &&
-          facts_.proves(lt(check->value, check->extent))) {
+      if (check->value.type() == DType::index &&
+          facts_.proves_in_range(check->value, check->extent))
         return check->value;
-      }
     } else if (const auto* conversion = e.as<Cast>()) {
       if (conversion->value.type() == DType::index && is_integer(e.dtype())) {
         if (const auto value = as_int(conversion->value)) return int_imm(e.dtype(), *value);
@@ -108,11 +107,11 @@ class Simplifier {
     std::vector<Expr> kept;
     for (const Expr& each : conditions) {
       // One that reads memory is evaluated even where the others fail.
-      if (!slack_of(each) || has_node<Load>(each)) kept.push_back(expr(each));
+      if (!slack_of(each) || has_node<Load>(each)) kept.push_back(simple(each));
     }
     for (const Expr& each : conditions) {
       if (!slack_of(each) || has_node<Load>(each)) continue;
-      kept.push_back(expr(each));
+      kept.push_back(simple(each));
       facts_.assume(kept.back());
     }
     if (any_of(kept, [](const Expr& each) { return is_const(each, 0); })) return bool_imm(false);
@@ -163,59 +162,58 @@ class Simplifier {
     };
     if (!lane(node.a, 0).defined() || !lane(node.b, 0).defined()) return {};
     const auto at = [&](int position) {
-      return as_int(expr(binary(node.op, lane(node.a, position), lane(node.b, position))));
+      return as_int(simple(binary(node.op, lane(node.a, position), lane(node.b, position))));
     };
     const auto first = at(0);
     return first && first == at(lanes - 1) ? broadcast(bool_imm(*first != 0), lanes) : Expr();
   }
 
-  template <class Node, class Simplify>
-  Node knowing(const Expr& condition, bool holds, Node node, const Simplify& simplify) {
+  template <class Node>
+  Node knowing(const Expr& condition, bool holds, Node node) {
     const Facts::Scope scope(facts_);
     facts_.assume(condition, holds);
-    return (this->*simplify)(std::move(node));
+    return simple(std::move(node));
   }
 
   Expr choice(Select parts) {
-    Expr condition = expr(std::move(parts.condition));
+    Expr condition = simple(std::move(parts.condition));
     if (const auto known = truth_of(condition)) {
-      return expr(std::move(*known ? parts.if_true : parts.if_false));
+      return simple(std::move(*known ? parts.if_true : parts.if_false));
     }
-    Expr if_true = knowing(condition, true, std::move(parts.if_true), &Simplifier::expr);
-    Expr if_false = knowing(condition, false, std::move(parts.if_false), &Simplifier::expr);
+    Expr if_true = knowing(condition, true, std::move(parts.if_true));
+    Expr if_false = knowing(condition, false, std::move(parts.if_false));
     return select(std::move(condition), std::move(if_true), std::move(if_false));
   }
 
   Stmt branch(If parts) {
-    Expr condition = expr(std::move(parts.condition));
+    Expr condition = simple(std::move(parts.condition));
     if (const auto known = truth_of(condition)) {
-      return stmt(std::move(*known ? parts.then_body : parts.else_body));
+      return simple(std::move(*known ? parts.then_body : parts.else_body));
     }
-    Stmt then_body = knowing(condition, true, std::move(parts.then_body), &Simplifier::stmt);
-    Stmt else_body = knowing(condition, false, std::move(parts.else_body), &Simplifier::stmt);
+    Stmt then_body = knowing(condition, true, std::move(parts.then_body));
+    Stmt else_body = knowing(condition, false, std::move(parts.else_body));
     if (!then_body.defined() && !else_body.defined()) return {};
     return If{std::move(condition), std::move(then_body), std::move(else_body)};
   }
 
   Stmt named_index(Let parts) {
-    parts.value = expr(std::move(parts.value));
+    parts.value = simple(std::move(parts.value));
     const Facts::Scope scope(facts_);
     facts_.bind(parts.var, facts_.bounds(parts.value));
-    parts.body = stmt(std::move(parts.body));
+    parts.body = simple(std::move(parts.body));
     if (!parts.body.defined() && !has_node<CheckedIndex>(parts.value)) return {};
     return parts;
   }
 
   Stmt loop(Ref<For> node) {
     For& parts = node.edit();
-    parts.extent = expr(std::move(parts.extent));
+    parts.extent = simple(std::move(parts.extent));
     const Interval count = facts_.bounds(parts.extent);
     if (count.hi <= 0) return {};
-    const Facts::Scope scope(facts_);
-    facts_.bind(parts.var, parts.extent);
+    const Facts::Scope scope(facts_, node);
     if (count == Interval::point(1))
-      return stmt(substitute(std::move(parts.body), {{parts.var, 0}}));
-    parts.body = stmt(std::move(parts.body));
+      return simple(substitute(std::move(parts.body), {{parts.var, 0}}));
+    parts.body = simple(std::move(parts.body));
     return parts.body.defined() ? std::move(node) : Stmt();
   }
 
@@ -224,7 +222,7 @@ class Simplifier {
 
 }  // namespace
 
-Expr simplify(Expr e, Facts& facts) { return Simplifier(facts).expr(std::move(e)); }
+Expr simplify(Expr e, Facts& facts) { return Simplifier(facts).simple(std::move(e)); }
 
 Expr simplify(Expr e) {
   Facts nothing;
@@ -234,7 +232,7 @@ Expr simplify(Expr e) {
 Stmt simplify(Stmt s, Facts& facts) {
   // An open size that is split many times over has conditions without end, none of which must go.
   const ProofBudget budget;
-  return Simplifier(facts).stmt(std::move(s));
+  return Simplifier(facts).simple(std::move(s));
 }
 
 }  // namespace tw

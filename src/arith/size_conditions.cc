@@ -25,9 +25,7 @@ constexpr int kMostCases = 512;
 constexpr int64_t kLargestPeriod = 256;
 
 Box used_by(const Expr& e, std::span<const Size> sizes) {
-  const std::vector<Var> variables = variables_of(e);
-  return filtered(Box(sizes.begin(), sizes.end()),
-                  [&](const Size& size) { return contains(variables, size.var); });
+  return filtered(Box(sizes.begin(), sizes.end()), [&](const Size& s) { return uses(e, s.var); });
 }
 
 std::vector<int64_t> least_of(const Box& box) {
@@ -90,8 +88,7 @@ class Prover {
     const auto* node = e.as<Binary>();
     if (node == nullptr) return 1;
     const int64_t inner = std::max(period_of(node->a, size), period_of(node->b, size));
-    const bool divides = node->op == BinaryOp::floor_div || node->op == BinaryOp::floor_mod;
-    if (inner > 1 || !divides || !uses(node->a, size.var)) return inner;
+    if (inner > 1 || as_division(e) == nullptr || !uses(node->a, size.var)) return inner;
     const int64_t divisor = as_int(node->b).value_or(1);
     return divisor <= std::min(size.hi, kLargestPeriod) ? divisor : 1;
   }

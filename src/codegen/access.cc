@@ -12,12 +12,6 @@ constexpr int64_t kMaxShuffledStride = 4;
 /// No narrower store can bypass the caches.
 constexpr int kMinStreamingBytes = 16;
 
-std::optional<int64_t> scalar_constant(SsaValue a) {
-  if (!a.defined()) return {};
-  const std::vector<int64_t> lanes = constant_lanes(a);
-  return lanes.size() == 1 ? std::optional(lanes[0]) : std::nullopt;
-}
-
 /// The lanes [first, first + count).
 struct Run {
   int first = 0;
@@ -32,10 +26,6 @@ std::optional<Run> constant_run(SsaValue mask) {
   const auto end = std::find(begin, lanes.end(), 0);
   if (std::find(end, lanes.end(), 1) != lanes.end()) return {};
   return Run{static_cast<int>(begin - lanes.begin()), static_cast<int>(end - begin)};
-}
-
-SsaValue slice(SsaValue vector, Run run) {
-  return permute(vector, vector, run.count, [&](int lane) { return run.first + lane; });
 }
 
 SsaValue reversed(SsaValue vector) {
@@ -63,7 +53,7 @@ SsaValue index_of_lanes(const Access& access) {
 
 /// The access of only the lanes of `run`, which needs no mask.
 Access narrowed(const Access& access, Run run) {
-  if (!access.stride.defined()) return {run.count, slice(access.index, run)};
+  if (!access.stride.defined()) return {run.count, lanes_from(access.index, run.first, run.count)};
   return {run.count, index_of_lane(access, run.first), access.stride};
 }
 
@@ -75,8 +65,8 @@ Access backwards(const Access& access) {
 /// Whether the lanes that are off may be read and written back. A masked instruction would keep an
 /// accumulator out of registers.
 bool owns_all_lanes(const Storage& storage, const Access& access) {
-  const auto first = scalar_constant(access.index);
-  return first && scalar_constant(access.stride) == 1 && *first >= 0 &&
+  const auto first = uniform_constant(access.index);
+  return first && uniform_constant(access.stride) == 1 && *first >= 0 &&
          *first + access.lanes <= storage.private_elements;
 }
 
@@ -84,7 +74,7 @@ bool owns_all_lanes(const Storage& storage, const Access& access) {
 /// tolerable but a masked store is very slow on some processors.
 bool prefers_narrowing(const Storage& storage, const Access& access, Run run, bool is_store) {
   if (run.count == access.lanes || storage.private_elements > 0) return true;
-  if (scalar_constant(access.stride) != 1) return true;
+  if (uniform_constant(access.stride) != 1) return true;
   if (run.first == 0 && std::has_single_bit(static_cast<unsigned>(run.count))) return true;
   if (access.index.builder->target().has_lane_masks) return false;
   return is_store || size_of(storage.start.element) < 4;
@@ -157,7 +147,7 @@ SsaValue emit_load(const Storage& storage, const Access& access) {
     }
   }
 
-  const auto stride = lanes == 1 ? 1 : scalar_constant(access.stride);
+  const auto stride = lanes == 1 ? 1 : uniform_constant(access.stride);
   if (stride && std::abs(*stride) <= kMaxShuffledStride) {
     if (*stride < 0) return reversed(emit_load(storage, backwards(access)));
     const Address first = start.at(access.index, !masked);
@@ -185,12 +175,13 @@ void emit_store(const Storage& storage, const Access& access, SsaValue value, bo
     const auto run = constant_run(access.mask);
     if (run && run->count == 0) return;
     if (run && prefers_narrowing(storage, access, *run, true)) {
-      emit_store(storage, narrowed(access, *run), slice(value, *run), streaming);
+      emit_store(storage, narrowed(access, *run), lanes_from(value, run->first, run->count),
+                 streaming);
       return;
     }
   }
 
-  const auto stride = access.lanes == 1 ? 1 : scalar_constant(access.stride);
+  const auto stride = access.lanes == 1 ? 1 : uniform_constant(access.stride);
   if (stride == -1) {
     emit_store(storage, backwards(access), reversed(value), streaming);
   } else if (stride == 1 && streaming && !masked) {

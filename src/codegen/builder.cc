@@ -218,6 +218,10 @@ SsaValue permute(SsaValue a, SsaValue b, int lanes, FunctionRef<int(int)> pick) 
           a.builder};
 }
 
+SsaValue lanes_from(SsaValue vector, int first, int count) {
+  return permute(vector, vector, count, [&](int lane) { return first + lane; });
+}
+
 SsaValue any_lane(SsaValue mask) {
   if (mask.lanes() == 1) return mask;
   return {ir_of(mask).CreateOrReduce(mask.raw), DType::boolean, mask.builder};
@@ -226,7 +230,7 @@ SsaValue any_lane(SsaValue mask) {
 bool is_constant(SsaValue a) { return llvm::isa<llvm::Constant>(a.raw); }
 
 std::vector<int64_t> constant_lanes(SsaValue a) {
-  if (!is_constant(a)) return {};
+  if (!a.defined() || !is_constant(a)) return {};
   std::vector<int64_t> lanes;
   for (int lane = 0; lane < a.lanes(); ++lane) {
     const auto* number = llvm::dyn_cast<llvm::ConstantInt>(lane_of(a, lane).raw);
@@ -235,6 +239,12 @@ std::vector<int64_t> constant_lanes(SsaValue a) {
                                          : static_cast<int64_t>(number->getZExtValue()));
   }
   return lanes;
+}
+
+std::optional<int64_t> uniform_constant(SsaValue a) {
+  const std::vector<int64_t> lanes = constant_lanes(a);
+  if (lanes.empty() || !all_of(lanes, [&](int64_t lane) { return lane == lanes[0]; })) return {};
+  return lanes[0];
 }
 
 Address Address::at(SsaValue index, bool in_bounds) const {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -99,10 +100,14 @@ SsaValue lane_of(SsaValue vector, int lane);
 SsaValue from_lanes(int lanes, FunctionRef<SsaValue(int)> make);
 /// Lane i of the result is lane `pick(i)` of `a` followed by `b`, or unspecified for -1.
 SsaValue permute(SsaValue a, SsaValue b, int lanes, FunctionRef<int(int)> pick);
+/// The lanes [first, first + count).
+SsaValue lanes_from(SsaValue vector, int first, int count);
 SsaValue any_lane(SsaValue mask);
 bool is_constant(SsaValue a);
 /// The lanes of a constant of integers or booleans; empty for any other value.
 std::vector<int64_t> constant_lanes(SsaValue a);
+/// Their one value, if they are all the same.
+std::optional<int64_t> uniform_constant(SsaValue a);
 
 /// Elements in memory. Those of different regions are taken never to overlap.
 struct Address {

@@ -26,14 +26,7 @@ std::optional<double> float_constant(const Expr& e) {
 
 SsaValue ExprEmitter::emit(const Expr& e) {
   if (const auto found = emitted_.find(e.address()); found != emitted_.end()) return found->second;
-  SsaValue value;
-  switch (e.kind()) {
-#define TW_EMIT(Name) \
-  case NodeKind::Name: value = emit_node(*e.as<Name>(), e.type()); break;
-    TW_EXPR_NODES(TW_EMIT)
-#undef TW_EMIT
-    default: internal_error("a statement stands where an expression should");
-  }
+  const SsaValue value = emit_node(e);
   TW_CHECK(value.type == e.type());
   emitted_.emplace(e.address(), value);
   emitted_order_.push_back(e.address());
@@ -54,33 +47,52 @@ Access ExprEmitter::access(const std::vector<Expr>& indices, int lanes, const Ex
   return result;
 }
 
-SsaValue ExprEmitter::emit_node(const IntImm& node, Type type) {
-  return builder_.integer(type, node.value);
+SsaValue ExprEmitter::emit_node(const Expr& e) {
+  const int lanes = e.lanes();
+  if (const auto* node = e.as<IntImm>()) return builder_.integer(e.type(), node->value);
+  if (const auto* node = e.as<FloatImm>()) return builder_.number(e.type(), node->value);
+  if (const auto* node = e.as<Variable>()) return scope_.find(*node);
+  if (const auto* node = e.as<Unary>()) return emit_unary(node->op, emit(node->a));
+  if (const auto* node = e.as<Binary>()) return binary(*node, lanes);
+  if (const auto* node = e.as<Cast>()) return emit_cast(e.dtype(), emit(node->value));
+  if (const auto* node = e.as<Select>()) return choice(*node);
+  if (const auto* node = e.as<CheckedIndex>()) return check(*node, lanes);
+  if (const auto* node = e.as<Broadcast>()) return splat(emit(node->value), lanes);
+  if (const auto* node = e.as<Context>()) return request(node->kind);
+  if (const auto* node = e.as<ReduceLanes>())
+    return emit_reduce_lanes(node->reducer, emit(node->value));
+  if (const auto* node = e.as<Load>()) {
+    const SsaValue value =
+        emit_load(scope_.find(node->buffer), access(node->indices, lanes, node->mask));
+    return emit_cast(e.dtype(), value);
+  }
+  if (const auto* node = e.as<MulAdd>()) {
+    const SsaValue c = emit(node->c);
+    const SsaValue a = emit(node->a);
+    return mul_add(a, emit(node->b), c);
+  }
+  if (const auto* node = e.as<Ramp>()) {
+    const SsaValue base = emit(node->base);
+    return emit_ramp(base, emit(node->stride), lanes);
+  }
+  if (const auto* node = e.as<Shuffle>()) {
+    const SsaValue a = emit(node->a);
+    return permute(a, emit(node->b), lanes, [&](int lane) { return node->picks[lane]; });
+  }
+  if (const auto* node = e.as<Instruction>()) {
+    const auto arguments = mapped(node->arguments, [&](const Expr& each) { return emit(each); });
+    return builder_.instruction(*node->intrinsic, arguments);
+  }
+  internal_error("an expression for a GPU is in code for the CPU");
 }
 
-SsaValue ExprEmitter::emit_node(const FloatImm& node, Type type) {
-  return builder_.number(type, node.value);
-}
-
-SsaValue ExprEmitter::emit_node(const Variable& node, Type /*type*/) { return scope_.find(node); }
-
-SsaValue ExprEmitter::emit_node(const Unary& node, Type /*type*/) {
-  return emit_unary(node.op, emit(node.a));
-}
-
-SsaValue ExprEmitter::emit_node(const Binary& node, Type type) {
-  if (const auto mask = compare_ramp(node, type.lanes)) return *mask;
+SsaValue ExprEmitter::binary(const Binary& node, int lanes) {
+  if (const auto mask = compare_ramp(node, lanes)) return *mask;
   const SsaValue a = emit(node.a);
   if (const auto exponent = float_constant(node.b); exponent && node.op == BinaryOp::pow) {
     if (const auto power = emit_constant_power(a, *exponent)) return *power;
   }
   return emit_binary(node.op, a, emit(node.b));
-}
-
-SsaValue ExprEmitter::emit_node(const MulAdd& node, Type /*type*/) {
-  const SsaValue c = emit(node.c);
-  const SsaValue a = emit(node.a);
-  return mul_add(a, emit(node.b), c);
 }
 
 /// Compares the lanes' offsets with the distance between the two scalars, clamped to just beyond
@@ -104,11 +116,7 @@ std::optional<SsaValue> ExprEmitter::compare_ramp(const Binary& node, int lanes)
   return ramp_first ? emit_binary(node.op, offsets, limit) : emit_binary(node.op, limit, offsets);
 }
 
-SsaValue ExprEmitter::emit_node(const Cast& node, Type type) {
-  return emit_cast(type.scalar, emit(node.value));
-}
-
-SsaValue ExprEmitter::emit_node(const Select& node, Type /*type*/) {
+SsaValue ExprEmitter::choice(const Select& node) {
   const SsaValue condition = emit(node.condition);
   if (condition.lanes() == 1 && (can_fault(node.if_true) || can_fault(node.if_false))) {
     return builder_.choose(
@@ -139,17 +147,11 @@ bool ExprEmitter::can_fault(const Expr& e) {
   return can_fault_[e.address()] = result;
 }
 
-SsaValue ExprEmitter::emit_node(const Load& node, Type type) {
-  const SsaValue value =
-      emit_load(scope_.find(node.buffer), access(node.indices, type.lanes, node.mask));
-  return emit_cast(type.scalar, value);
-}
-
-SsaValue ExprEmitter::emit_node(const CheckedIndex& node, Type type) {
+SsaValue ExprEmitter::check(const CheckedIndex& node, int lanes) {
   const SsaValue index = convert(DType::index, emit(node.value));
-  const SsaValue extent = splat(emit(node.extent), type.lanes);
-  const SsaValue on = node.mask.defined() ? splat(emit(node.mask), type.lanes)
-                                          : builder_.integer(Type(DType::boolean, type.lanes), 1);
+  const SsaValue extent = splat(emit(node.extent), lanes);
+  const SsaValue on = node.mask.defined() ? splat(emit(node.mask), lanes)
+                                          : builder_.integer(Type(DType::boolean, lanes), 1);
   // As an unsigned number, a negative index is beyond any extent.
   const SsaValue outside = reinterpret(DType::u64, index) >= reinterpret(DType::u64, extent);
   add_once(checks_, node.place);
@@ -160,31 +162,8 @@ SsaValue ExprEmitter::emit_node(const CheckedIndex& node, Type type) {
   return blend(on, index, index.like(0));
 }
 
-SsaValue ExprEmitter::emit_node(const Ramp& node, Type type) {
-  const SsaValue base = emit(node.base);
-  return emit_ramp(base, emit(node.stride), type.lanes);
-}
-
-SsaValue ExprEmitter::emit_node(const Broadcast& node, Type type) {
-  return splat(emit(node.value), type.lanes);
-}
-
-SsaValue ExprEmitter::emit_node(const Shuffle& node, Type type) {
-  const SsaValue a = emit(node.a);
-  return permute(a, emit(node.b), type.lanes, [&](int lane) { return node.picks[lane]; });
-}
-
-SsaValue ExprEmitter::emit_node(const ReduceLanes& node, Type /*type*/) {
-  return emit_reduce_lanes(node.reducer, emit(node.value));
-}
-
-SsaValue ExprEmitter::emit_node(const Instruction& node, Type /*type*/) {
-  return builder_.instruction(*node.intrinsic,
-                              mapped(node.arguments, [&](const Expr& e) { return emit(e); }));
-}
-
-SsaValue ExprEmitter::emit_node(const Context& node, Type /*type*/) {
-  switch (node.kind) {
+SsaValue ExprEmitter::request(ContextKind kind) {
+  switch (kind) {
     case ContextKind::call_arena:
       return builder_.call("tw_call_arena", DType::pointer, {{scope_.context()}});
     case ContextKind::stream:

@@ -20,25 +20,11 @@ class ExprEmitter {
   Access access(const std::vector<Expr>& indices, int lanes, const Expr& mask);
 
  private:
-  SsaValue emit_node(const IntImm& node, Type type);
-  SsaValue emit_node(const FloatImm& node, Type type);
-  SsaValue emit_node(const Variable& node, Type type);
-  SsaValue emit_node(const Unary& node, Type type);
-  SsaValue emit_node(const Binary& node, Type type);
-  SsaValue emit_node(const MulAdd& node, Type type);
-  SsaValue emit_node(const Cast& node, Type type);
-  SsaValue emit_node(const Select& node, Type type);
-  SsaValue emit_node(const Load& node, Type type);
-  SsaValue emit_node(const CheckedIndex& node, Type type);
-  SsaValue emit_node(const Ramp& node, Type type);
-  SsaValue emit_node(const Broadcast& node, Type type);
-  SsaValue emit_node(const Shuffle& node, Type type);
-  SsaValue emit_node(const ReduceLanes& node, Type type);
-  SsaValue emit_node(const Instruction& node, Type type);
-  SsaValue emit_node(const Context& node, Type type);
-  static SsaValue emit_node(const auto& /*node*/, Type /*type*/) {
-    internal_error("an expression for a GPU is in code for the CPU");
-  }
+  SsaValue emit_node(const Expr& e);
+  SsaValue binary(const Binary& node, int lanes);
+  SsaValue choice(const Select& node);
+  SsaValue check(const CheckedIndex& node, int lanes);
+  SsaValue request(ContextKind kind);
 
   std::optional<SsaValue> compare_ramp(const Binary& node, int lanes);
   SsaValue emit_in_branch(const Expr& e);

@@ -1,7 +1,6 @@
-#include "codegen/launches.h"
-
 #include <map>
 
+#include "codegen/entries.h"
 #include "codegen/expressions.h"
 #include "support/lists.h"
 

@@ -14,11 +14,10 @@
 #include <memory>
 #include <mutex>
 
+#include "codegen/entries.h"
 #include "codegen/gpu/source.h"
 #include "codegen/host.h"
-#include "codegen/launches.h"
 #include "codegen/nvrtc.h"
-#include "codegen/statements.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"

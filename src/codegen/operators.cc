@@ -5,20 +5,12 @@
 #include <limits>
 
 #include "ir/build.h"
-#include "support/lists.h"
 
 namespace tw::cpu {
 namespace {
 
 /// Each squaring doubles the relative error so far, so larger powers are left to the library.
 constexpr double kMaxMultipliedExponent = 8;
-
-/// The one value in every lane of an integer constant.
-std::optional<int64_t> uniform_constant(SsaValue a) {
-  const std::vector<int64_t> lanes = constant_lanes(a);
-  if (lanes.empty() || !all_of(lanes, [&](int64_t lane) { return lane == lanes[0]; })) return {};
-  return lanes[0];
-}
 
 SsaValue power_by_squaring(SsaValue base, uint64_t exponent) {
   if (exponent == 0) return base.like(1);
@@ -103,10 +95,6 @@ SsaValue power(SsaValue a, SsaValue b) {
   const auto exponent = uniform_constant(b);
   TW_CHECK(exponent.has_value());
   return power_by_squaring(a, static_cast<uint64_t>(*exponent));
-}
-
-SsaValue lanes_from(SsaValue vector, int first, int count) {
-  return permute(vector, vector, count, [&](int lane) { return first + lane; });
 }
 
 }  // namespace

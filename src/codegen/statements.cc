@@ -1,21 +1,14 @@
-#include "codegen/statements.h"
-
 #include <optional>
 
+#include "analysis/find.h"
+#include "codegen/entries.h"
 #include "codegen/expressions.h"
 #include "codegen/operators.h"
-#include "ir/rewrite.h"
 
 namespace tw::cpu {
 namespace {
 
 DType stored_as(DType type) { return type == DType::boolean ? DType::u8 : type; }
-
-bool has_streaming_store(const Stmt& body) {
-  bool found = false;
-  if (body.defined()) visit<Store>(body, [&](const Store& store) { found |= store.streaming; });
-  return found;
-}
 
 /// Emits the statements of one function: an entry or a task.
 class StmtEmitter {
@@ -42,12 +35,30 @@ class StmtEmitter {
 
   void emit(const Stmt& s) {
     if (!s.defined()) return;
-    switch (s.kind()) {
-#define TW_EMIT(Name) \
-  case NodeKind::Name: return emit_node(*s.as<Name>());
-      TW_STMT_NODES(TW_EMIT)
-#undef TW_EMIT
-      default: internal_error("an expression stands where a statement should");
+    if (const auto* node = s.as<Seq>()) {
+      for (const Stmt& child : node->stmts) emit(child);
+    } else if (const auto* node = s.as<If>()) {
+      builder_.branch(
+          value_of(node->condition), [&] { emit(node->then_body); },
+          [&] { emit(node->else_body); });
+    } else if (const auto* node = s.as<Let>()) {
+      scope_.bind(*node->var, value_of(node->value));
+      emit(node->body);
+    } else if (const auto* node = s.as<For>()) {
+      loop(*node);
+    } else if (const auto* node = s.as<Store>()) {
+      store(*node);
+    } else if (const auto* node = s.as<Allocate>()) {
+      allocate(*node);
+    } else if (const auto* node = s.as<Team>()) {
+      team(*node);
+    } else if (const auto* node = s.as<Prefetch>()) {
+      TW_CHECK(node->indices.size() == 1);
+      prefetch(scope_.find(node->buffer).start.at(lane_of(value_of(node->indices[0]), 0), false));
+    } else if (const auto* node = s.as<Block>()) {
+      internal_error("the block '{}' was not lowered", node->name);
+    } else {
+      internal_error("a statement for a GPU is in code for the CPU");
     }
   }
 
@@ -59,7 +70,7 @@ class StmtEmitter {
                 {{pointer, stored_as(buffer->dtype), builder_.new_region()}, private_elements});
   }
 
-  void emit_node(const For& node) {
+  void loop(const For& node) {
     const auto run_range = [&](SsaValue begin, SsaValue end) {
       builder_.loop(begin, end, [&](SsaValue counter) {
         scope_.bind(*node.var, counter);
@@ -82,11 +93,7 @@ class StmtEmitter {
         });
   }
 
-  static void emit_node(const Block& node) {
-    internal_error("the block '{}' was not lowered", node.name);
-  }
-
-  void emit_node(const Store& node) {
+  void store(const Store& node) {
     TW_CHECK(node.reducer == Reducer::none);
     ExprEmitter exprs(builder_, scope_, checks_);
     const Storage storage = scope_.find(node.buffer);
@@ -95,21 +102,7 @@ class StmtEmitter {
                node.streaming);
   }
 
-  void emit_node(const Seq& node) {
-    for (const Stmt& s : node.stmts) emit(s);
-  }
-
-  void emit_node(const If& node) {
-    builder_.branch(
-        value_of(node.condition), [&] { emit(node.then_body); }, [&] { emit(node.else_body); });
-  }
-
-  void emit_node(const Let& node) {
-    scope_.bind(*node.var, value_of(node.value));
-    emit(node.body);
-  }
-
-  void emit_node(const Allocate& node) {
+  void allocate(const Allocate& node) {
     if (node.arena.defined()) {
       const Address arena{value_of(node.arena)};
       bind(node.buffer, arena.at(value_of(node.offset), false).pointer);
@@ -127,7 +120,7 @@ class StmtEmitter {
     builder_.with_lifetime(memory, bytes, [&] { emit(node.body); });
   }
 
-  void emit_node(const Team& node) {
+  void team(const Team& node) {
     std::optional<FunctionScope> inner;
     const SsaValue task = builder_.function(
         "task", {.fence_on_return = streams_}, [&](std::span<const SsaValue> given) {
@@ -140,15 +133,6 @@ class StmtEmitter {
                                            value_of(node.iterations)}});
   }
 
-  void emit_node(const Prefetch& node) {
-    TW_CHECK(node.indices.size() == 1);
-    prefetch(scope_.find(node.buffer).start.at(lane_of(value_of(node.indices[0]), 0), false));
-  }
-
-  static void emit_node(const auto& /*node*/) {
-    internal_error("a statement for a GPU is in code for the CPU");
-  }
-
   SsaBuilder& builder_;
   FunctionScope& scope_;
   std::vector<std::string>& checks_;
@@ -159,7 +143,9 @@ class StmtEmitter {
 
 void emit_entry(SsaBuilder& builder, std::string_view name, const Func& func,
                 std::vector<std::string>& checks) {
-  const bool streams = has_streaming_store(func.body);
+  const bool streams = func.body.defined() && any_node<Store>(func.body, [](const Store& store) {
+                         return store.streaming;
+                       });
   builder.function(name, {.exported = true, .fence_on_return = streams},
                    [&](std::span<const SsaValue> given) {
                      FunctionScope scope(given[0]);

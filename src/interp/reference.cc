@@ -272,8 +272,6 @@ Reference::Reference(const Func& plain, std::span<const TensorView> tensors,
                      std::span<const int64_t> sizes)
     : evaluator_(std::make_unique<Evaluator>(plain, tensors, sizes)) {}
 
-Reference::Reference(Reference&& other) noexcept = default;
-Reference& Reference::operator=(Reference&& other) noexcept = default;
 Reference::~Reference() = default;
 
 Reference::Point Reference::at(size_t output_param, int64_t flat_position) {

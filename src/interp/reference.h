@@ -19,8 +19,6 @@ class Reference {
   /// must outlive this object, and the outputs' is never touched. An `inout` keeps its old values.
   Reference(const Func& plain, std::span<const TensorView> tensors,
             std::span<const int64_t> sizes = {});
-  Reference(Reference&& other) noexcept;
-  Reference& operator=(Reference&& other) noexcept;
   ~Reference();
 
   struct Point {

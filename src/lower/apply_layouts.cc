@@ -1,7 +1,6 @@
 #include "analysis/iteration.h"
 #include "analysis/region.h"
 #include "ir/build.h"
-#include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
 

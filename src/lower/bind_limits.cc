@@ -168,10 +168,7 @@ class Binder {
           depth = std::max(depth, i + 1);
       }
     }
-    const auto is_vector = [](const Site* site) {
-      return site->loop->kind == LoopKind::vectorized;
-    };
-    if (any_of(std::span(loops_).first(depth), is_vector)) return std::nullopt;
+    if (any_of(std::span(loops_).first(depth), is_vectorized)) return std::nullopt;
     return depth;
   }
 

@@ -94,10 +94,6 @@ class LongSum {
   }
 
  private:
-  static bool uses_one_of(const Expr& e, const std::vector<Var>& vars) {
-    return any_of(vars, [&](const Var& var) { return uses(e, var); });
-  }
-
   bool picks_element(const For& loop) const {
     return any_node<Store>(loop.body, [&](const Store& store) {
       return store.buffer == acc_ && uses(store.indices[0], loop.var);
@@ -120,13 +116,12 @@ class LongSum {
 
   /// Whether every step adds to the same elements.
   bool has_fixed_elements() const {
-    bool fixed = !any_of(updates_, [&](const Store* store) {
-      return uses_one_of(store->indices[0], moving_) || has_node<Load>(store->indices[0]);
+    const auto moves = [&](const Store* store) {
+      return uses_any(store->indices[0], moving_) || has_node<Load>(store->indices[0]);
+    };
+    return !any_of(updates_, moves) && !any_node<For>(nest_, [&](const For& loop) {
+      return contains(tile_, loop.var) && uses_any(loop.extent, moving_);
     });
-    visit<For>(nest_, [&](const For& loop) {
-      fixed = fixed && !(contains(tile_, loop.var) && uses_one_of(loop.extent, moving_));
-    });
-    return fixed;
   }
 
   /// `f` at each accumulator that the nest adds to. Where it can, it takes them in the nest's own
@@ -154,16 +149,15 @@ class LongSum {
   /// evaluated before the nest.
   Expr chain_of(const Stmt& s) {
     if (const auto* store = s.as<Store>()) return store->buffer == acc_ ? 1 : 0;
-    const Facts::Scope scope(facts_);
+    const Facts::Scope scope(facts_, s);
     const auto* loop = s.as<For>();
-    if (loop != nullptr) facts_.bind(loop->var, loop->extent);
     Expr chain = 0;
     each_child(s, [&](const Stmt& child) {
       chain = s.as<If>() != nullptr ? max(chain, chain_of(child)) : chain + chain_of(child);
     });
     if (loop == nullptr || !steps(*loop) || is_const(chain, 0)) return chain;
-    const bool is_known = !holds_data(loop->extent) && !uses_one_of(loop->extent, moving_) &&
-                          !uses_one_of(loop->extent, tile_);
+    const bool is_known = !holds_data(loop->extent) && !uses_any(loop->extent, moving_) &&
+                          !uses_any(loop->extent, tile_);
     const Expr past = blocking_.longest + 1;
     return min(min(is_known ? loop->extent : Expr(facts_.bounds(loop->extent).hi), past) * chain,
                past);
@@ -177,8 +171,7 @@ class LongSum {
   /// `s` with its long loops in blocks, and the additions that it leaves unflushed at most.
   std::pair<Stmt, int64_t> cut(Stmt s) {
     if (const auto* store = s.as<Store>()) return {s, store->buffer == acc_ ? 1 : 0};
-    const Facts::Scope scope(facts_);
-    if (const auto* loop = s.as<For>()) facts_.bind(loop->var, loop->extent);
+    const Facts::Scope scope(facts_, s);
     int64_t pending = 0;
     const bool takes_one = s.as<If>() != nullptr;
     s = map_children(std::move(s), [&](Stmt child) {
@@ -217,7 +210,6 @@ class LongSum {
 
 /// `tiles` are the small buffers of floats that are in scope.
 Stmt block_nests(Stmt s, std::vector<Buffer> tiles, bool on_gpu, Facts& facts) {
-  const Facts::Scope scope(facts);
   if (const auto* memory = s.as<Allocate>()) {
     const auto size = as_int(memory->buffer->shape[0]);
     if (is_float(memory->buffer->dtype) && !memory->shared && size && *size <= kMostTotals)
@@ -233,7 +225,7 @@ Stmt block_nests(Stmt s, std::vector<Buffer> tiles, bool on_gpu, Facts& facts) {
       return block_nests(std::move(s), std::move(tiles), on_gpu, facts);
     }
   }
-  if (loop != nullptr) facts.bind(loop->var, loop->extent);
+  const Facts::Scope scope(facts, s);
   return map_children(std::move(s), [&](Stmt child) {
     return block_nests(std::move(child), tiles, on_gpu, facts);
   });

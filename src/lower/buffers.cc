@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
@@ -49,6 +50,20 @@ Stmt allocated(const std::vector<Buffer>& buffers, Stmt body) {
   return body;
 }
 
+Stmt allocated_by(std::vector<Allocate> allocations, Stmt body) {
+  for (Allocate& memory : allocations) {
+    memory.body = std::move(body);
+    body = std::move(memory);
+  }
+  return body;
+}
+
+Stmt with_lets(const Substitution& lets, Stmt body) {
+  for (const auto& [var, value] : std::views::reverse(lets))
+    body = Let{var, value, std::move(body)};
+  return body;
+}
+
 Varying find_varying(const Func& func) {
   const auto is_open = [](const Buffer& buffer) {
     return any_of(buffer->shape, [](const Expr& extent) { return !as_int(extent); });
@@ -70,8 +85,7 @@ Varying find_varying(const Func& func) {
       bool varies = false;
       each_access(nests[i], [&](const Buffer& b, bool) { varies |= varying.buffers.contains(b); });
       visit<Allocate>(nests[i], [&](const Allocate& memory) { varies |= is_open(memory.buffer); });
-      if (!varies && !any_of(func.sizes, [&](const Size& s) { return uses(nests[i], s.var); }))
-        continue;
+      if (!varies && !uses_any(nests[i], func.sizes)) continue;
       varying.nests[i] = changed = true;
       each_access(nests[i], [&](const Buffer& buffer, bool is_store) {
         if (is_store) varying.buffers.insert(buffer);
@@ -100,6 +114,14 @@ Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> 
     Ref<For> loop(std::move(s));
     for (PrefetchHint& hint : loop.edit().prefetches) change(hint.buffer, nullptr);
     return loop;
+  });
+}
+
+Stmt move_accesses(Stmt root, const Buffer& from, const Buffer& to, ExprRewriter place) {
+  return rewrite_accesses(std::move(root), [&](Buffer& buffer, std::vector<Expr>* indices) {
+    if (buffer != from) return;
+    buffer = to;
+    if (indices != nullptr) *indices = {place((*indices)[0])};
   });
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/func.h"
+#include "ir/rewrite.h"
 #include "support/function_ref.h"
 
 namespace tw {
@@ -18,8 +19,16 @@ void each_access(const Stmt& root, FunctionRef<void(const Buffer&, bool)> f);
 /// For a prefetch hint, which has no indices, they are null.
 Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> change);
 
+/// Moves each access of the flat buffer `from` to `to`, at what `place` makes of its index.
+Stmt move_accesses(Stmt root, const Buffer& from, const Buffer& to, ExprRewriter place);
+
+/// `body` inside a `Let` for each, the first outermost.
+Stmt with_lets(const Substitution& lets, Stmt body);
+
 /// `body` inside an `Allocate` for each, the first innermost.
 Stmt allocated(const std::vector<Buffer>& buffers, Stmt body);
+/// The same for allocations that lack only their bodies.
+Stmt allocated_by(std::vector<Allocate> allocations, Stmt body);
 
 /// What has to be computed in every call, as opposed to once, from constants.
 struct Varying {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <ranges>
 
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 #include "lower/passes.h"
 #include "support/lists.h"
 
@@ -27,10 +27,7 @@ class Combiner {
   Stmt in_frame(Frame frame, Stmt body) {
     frames_.push_back(std::move(frame));
     body = stmt(std::move(body));
-    const Substitution& bindings = frames_.back().bindings;
-    for (const auto& binding : std::views::reverse(bindings)) {
-      body = Let{binding.first, binding.second, std::move(body)};
-    }
+    body = with_lets(frames_.back().bindings, std::move(body));
     frames_.pop_back();
     return body;
   }

@@ -1,5 +1,5 @@
 #include "analysis/conditions.h"
-#include "ir/build.h"
+#include "analysis/find.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
 #include "support/lists.h"
@@ -17,9 +17,6 @@ bool is_long(const For& loop) { return as_int(loop.extent).value_or(0) >= kLong;
 std::vector<Var> endless_loops(const Func& func) {
   std::vector<Expr> bindings;
   visit<Block>(func.body, [&](const Block& block) {
-    const auto is_endless = [](const Axis& axis) {
-      return as_int(axis.extent).value_or(0) >= kEndlessExtent;
-    };
     if (block.role == BlockRole::tile || !any_of(block.axes, is_endless)) return;
     for (const Limit& limit : limits_of(func, block)) {
       const Axis& axis = block.axes[limit.axis];
@@ -29,8 +26,7 @@ std::vector<Var> endless_loops(const Func& func) {
   std::vector<Var> loops;
   if (bindings.empty()) return loops;
   visit<For>(func.body, [&](const For& loop) {
-    if (is_long(loop) && any_of(bindings, [&](const Expr& e) { return uses(e, loop.var); }))
-      loops.push_back(loop.var);
+    if (is_long(loop) && any_uses(bindings, loop.var)) loops.push_back(loop.var);
   });
   return loops;
 }
@@ -38,12 +34,10 @@ std::vector<Var> endless_loops(const Func& func) {
 void require_narrowed(const std::vector<Var>& loops, const Stmt& body) {
   if (loops.empty() || !body.defined()) return;
   visit<For>(body, [&](const For& loop) {
-    if (!is_long(loop) || !any_of(loops, [&](const Var& var) { return var.same_as(loop.var); }))
-      return;
+    if (!is_long(loop) || !contains(loops, loop.var)) return;
     fail(
         "the loop '{}' is over a ragged range that no tensor bounds, and would not stop at its "
-        "end; "
-        "keep it inside the loops that its bounds depend on",
+        "end; keep it inside the loops that its bounds depend on",
         loop.var->name);
   });
 }

@@ -54,11 +54,9 @@ class Flattener {
 
  private:
   Stmt allocate_in_loops(Stmt s) {
-    const Facts::Scope scope(facts_);
-    const auto* loop = s.as<For>();
-    if (loop != nullptr) facts_.bind(loop->var, loop->extent);
+    const Facts::Scope scope(facts_, s);
     s = map_children(std::move(s), [&](Stmt child) { return allocate_in_loops(std::move(child)); });
-    if (loop == nullptr) return s;
+    if (s.as<For>() == nullptr) return s;
     Ref<For> node(std::move(s));
     for (const Temp& temp : homes_[node->var->id]) {
       Stmt& body = node.edit().body;

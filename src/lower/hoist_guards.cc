@@ -3,7 +3,6 @@
 #include "analysis/conditions.h"
 #include "arith/linear.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
 #include "lower/tile_hull.h"
@@ -21,9 +20,7 @@ struct Guarded {
 
   Stmt close() && { return guarded(conditions, std::move(body)); }
 
-  bool has(const Expr& condition) const {
-    return any_of(conditions, [&](const Expr& known) { return equal(known, condition); });
-  }
+  bool has(const Expr& condition) const { return contains_equal(conditions, condition); }
 
   void add(const Expr& condition) {
     if (!is_const(condition, 1) && !has(condition)) conditions.push_back(condition);

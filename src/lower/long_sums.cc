@@ -72,9 +72,10 @@ class ScatterNest {
     visit<Let>(*start_->stmt, [&](const Let& let) { deciding.push_back(let.value); });
     visit<For>(*start_->stmt, [&](const For& loop) { deciding.push_back(loop.extent); });
     for (const Site* site : loops_between(start_->parent, stage)) {
-      const auto uses_it = [&](const Expr& e) { return uses(e, site->loop->var); };
-      if (!contains(reducing, site) && any_of(equations, uses_it)) addressed.push_back(site);
-      (contains(reducing, site) || any_of(deciding, uses_it) ? rows : columns).push_back(site);
+      if (!contains(reducing, site) && any_uses(equations, site->loop->var))
+        addressed.push_back(site);
+      (contains(reducing, site) || any_uses(deciding, site->loop->var) ? rows : columns)
+          .push_back(site);
     }
   }
 
@@ -110,9 +111,8 @@ class ScatterNest {
 
   /// The axes that say which row a term goes to.
   std::vector<Axis> row_axes() const {
-    return filtered(stage_->block->axes, [&](const Axis& axis) {
-      return axis.kind == AxisKind::spatial && uses_any(axis.binding, iterators_of(rows));
-    });
+    return filtered(axes_of(*stage_->block, AxisKind::spatial),
+                    [&](const Axis& axis) { return uses_any(axis.binding, iterators_of(rows)); });
   }
 
   Sites addressed;  ///< The loops that its subscripts confine to one iteration.
@@ -178,11 +178,11 @@ Buffer LongSums::companion(const Site* stage, const char* suffix) {
 void LongSums::plan(const Site* stage, const Sites& loops) {
   if (!is_long(stage, loops)) return;
   auto cut = loops.end() - 1;
-  while (cut != loops.begin() && (chain(stage, {cut, loops.end()}) <= kShortChain ||
-                                  (*cut)->loop->kind == LoopKind::vectorized)) {
+  while (cut != loops.begin() &&
+         (chain(stage, {cut, loops.end()}) <= kShortChain || is_vectorized(*cut))) {
     --cut;
   }
-  if ((*cut)->loop->kind == LoopKind::vectorized) return;
+  if (is_vectorized(*cut)) return;
   const auto period = static_cast<int64_t>(kShortChain / chain(stage, {cut + 1, loops.end()}));
   const Buffer& target = target_of(*stage->block);
   const Buffer total = companion(stage, ".total");
@@ -207,9 +207,7 @@ void LongSums::plan(const Site* stage) {
   Exprs conditions;
   store.edit().value = without_index_conditions(store->value, conditions);
   // Conditions become the bounds of loops, which a pass over all the elements would prevent.
-  const bool is_tensorized = any_of(
-      loops_around(stage), [](const Site* site) { return site->loop->intrinsic != nullptr; });
-  if (conditions.empty() || is_tensorized) {
+  if (conditions.empty() || any_of(loops_around(stage), is_tensorized)) {
     plan(stage, loops);
     return;
   }
@@ -251,8 +249,7 @@ void LongSums::compensate_each_term(const Site* stage, const Store& store,
   // Few rows take many terms, and a count finds them.
   const std::vector<Axis> axes = nest.row_axes();
   const Exprs row = mapped(axes, [](const Axis& axis) { return axis.binding; });
-  const Buffer count(store.buffer->name + ".count", DType::i32,
-                     mapped(axes, [](const Axis& axis) { return axis.extent; }));
+  const Buffer count(store.buffer->name + ".count", DType::i32, extents_of(axes));
   temps_.push_back({count});
   const Expr most = number(DType::i32, kShortChain);
   const Expr one = number(DType::i32, 1);

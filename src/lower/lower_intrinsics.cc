@@ -93,7 +93,7 @@ class Nest {
         rest.add(loops_[axis], -stride);
     }
     return store_->speculative && store_->reducer == store_of(*intrinsic_.stage).reducer &&
-           !any_of(loops_, [&](const Var& var) { return uses(rest.to_expr(), var); });
+           !uses_any(rest.to_expr(), loops_);
   }
 
   /// Terms past an edge are dropped by making all of their operands 0.
@@ -114,8 +114,7 @@ class Nest {
     while (const auto* conversion = inner->as<Cast>()) inner = &conversion->value;
     const auto* read = inner->as<Load>();
     return read != nullptr && !holds_data(read->indices[0]) &&
-           facts_.proves(le(0, read->indices[0])) &&
-           facts_.proves(lt(read->indices[0], read->buffer->shape[0]));
+           facts_.proves_in_range(read->indices[0], read->buffer->shape[0]);
   }
 
   /// `e` over `axes`, row-major, with their loops in terms of one lane.
@@ -209,14 +208,12 @@ class Nest {
 
 Stmt lower_nests(Stmt s, Facts& facts) {
   const auto* loop = s.as<For>();
-  const auto* branch = s.as<If>();
   if (loop != nullptr && loop->intrinsic != nullptr) {
     Stmt step = Nest(*loop, facts).lower();
     return step.defined() ? step : s;
   }
-  const Facts::Scope scope(facts);
-  if (loop != nullptr) facts.bind(loop->var, loop->extent);
-  if (branch == nullptr)
+  const Facts::Scope scope(facts, s);
+  if (s.as<If>() == nullptr)
     return map_children(std::move(s),
                         [&](Stmt child) { return lower_nests(std::move(child), facts); });
   If parts = Ref<If>(std::move(s)).take();

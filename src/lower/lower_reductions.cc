@@ -1,3 +1,4 @@
+#include <functional>
 #include <ranges>
 
 #include "analysis/blocks.h"
@@ -9,6 +10,7 @@
 #include "lower/open_edges.h"
 #include "lower/passes.h"
 #include "lower/surround.h"
+#include "lower/tile_hull.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -16,8 +18,6 @@ namespace {
 
 // Past this, accumulators are far from fitting in registers and would only be one more copy.
 constexpr int64_t kMostAccumulators = 2048;
-
-bool is_kind(const Site* site, LoopKind kind) { return site->loop->kind == kind; }
 
 /// The accumulators of one stage: a tile that stays in registers across the loops from `top_` in.
 class Accumulators {
@@ -27,8 +27,7 @@ class Accumulators {
     int64_t count = 1;
     for (const Site* site : std::views::reverse(loops)) {
       const auto extent = as_int(site->loop->extent);
-      const bool in_tile = extent && (*extent == 1 || is_kind(site, LoopKind::unrolled) ||
-                                      is_kind(site, LoopKind::vectorized));
+      const bool in_tile = extent && (*extent == 1 || is_tile_loop(*site->loop));
       if (contains(reducing_, site)) {
         top_ = site;
         continue;
@@ -45,8 +44,8 @@ class Accumulators {
         continue;
       }
       spreading = extent > 0 && (count *= extent) <= kMostAccumulators &&
-                  ((is_kind(*site, LoopKind::vectorized) && (extent > 1 || partial_.empty())) ||
-                   (spreading && is_kind(*site, LoopKind::unrolled)));
+                  ((is_vectorized(*site) && (extent > 1 || partial_.empty())) ||
+                   (spreading && (*site)->loop->kind == LoopKind::unrolled));
       if (spreading) partial_.insert(partial_.begin(), *site);
     }
     acc_ = Buffer(stage->name() + ".acc", store().buffer->dtype, {size(spatial_) * size(partial_)});
@@ -55,7 +54,7 @@ class Accumulators {
   /// Whether there are any, and no vectorized loop outside them shares their element.
   bool usable() const {
     return top_ != nullptr && all_of(reducing_, [&](const Site* site) {
-             return !is_kind(site, LoopKind::vectorized) || contains(partial_, site);
+             return !is_vectorized(site) || contains(partial_, site);
            });
   }
 
@@ -103,8 +102,7 @@ class Accumulators {
 
   /// Row-major, with a vectorized loop last so that its lanes are adjacent.
   static Expr position(Sites loops) {
-    std::ranges::stable_partition(
-        loops, [](const Site* site) { return !is_kind(site, LoopKind::vectorized); });
+    std::ranges::stable_partition(loops, std::not_fn(is_vectorized));
     Expr index = 0;
     for (const Site* site : loops) index = index * site->loop->extent + site->loop->var;
     return index;
@@ -115,10 +113,9 @@ class Accumulators {
     return in_copies_of(loops, guarded(conditions, std::move(body)));
   }
 
-  bool is_same_in_all_lanes(const Expr& condition) const {
-    return !holds_data(condition) && !any_of(loops_around(stage_), [&](const Site* site) {
-      return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
-    });
+  /// Whether one of `loops` that is vectorized changes the condition.
+  static bool varies_by_lane(const Expr& condition, const Sites& loops) {
+    return uses_any(condition, iterators_of(filtered(loops, is_vectorized)));
   }
 
   Stmt update(const Expr& index, const OpenEdges& edges) const {
@@ -128,15 +125,12 @@ class Accumulators {
     std::vector<Expr> of_lanes;
     std::vector<Expr> others;
     for (const Expr& condition : edges.relaxed(conditions_of(*stage_->block))) {
-      const bool varies = any_of(partial_, [&](const Site* site) {
-        return is_kind(site, LoopKind::vectorized) && uses(condition, site->loop->var);
-      });
-      (varies ? of_lanes : others).push_back(condition);
+      (varies_by_lane(condition, partial_) ? of_lanes : others).push_back(condition);
     }
     // A term that a condition on indices turns into the identity need not be taken at all.
-    if (const auto* choice = value.as<Select>(); choice != nullptr &&
-                                                 equal(choice->if_false, identity) &&
-                                                 is_same_in_all_lanes(choice->condition)) {
+    if (const auto* choice = value.as<Select>();
+        choice != nullptr && equal(choice->if_false, identity) && !holds_data(choice->condition) &&
+        !varies_by_lane(choice->condition, loops_around(stage_))) {
       append(others, conjuncts(choice->condition));
       value = Expr(choice->if_true);
     }
@@ -150,8 +144,7 @@ class Accumulators {
 
   /// The accumulators of one element, combined pairwise.
   Expr total() const {
-    const auto vector = std::ranges::find_if(
-        partial_, [](const Site* s) { return is_kind(s, LoopKind::vectorized); });
+    const auto vector = std::ranges::find_if(partial_, is_vectorized);
     const int64_t lanes = vector == partial_.end() ? 1 : size({*vector});
     const Expr first = position(spatial_) * size(partial_);
     std::vector<Expr> parts;

@@ -15,6 +15,7 @@
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 #include "lower/passes.h"
 
 namespace tw {
@@ -98,17 +99,16 @@ class Sort {
     });
     Stmt body = seq({pending_.set(0), kept_.set(0), best_.set(0),
                      bar_.set(number(store_.value.type(), 0)), take_terms, write_out()});
-    for (const Cell* cell : {&pending_, &kept_, &best_, &sorted_, &bar_})
-      body = cell->around(std::move(body));
+    body =
+        allocated({pending_.buffer, kept_.buffer, best_.buffer, sorted_.buffer, bar_.buffer}, body);
     for (const Buffer& scratch : {keys_, numbers_}) {
       if (!has_temps_)
         body = Allocate{
             .buffer = scratch, .arena = context(ContextKind::call_arena), .body = std::move(body)};
     }
-    std::vector<Expr> conditions = block_.guard;
-    for (const Axis& axis : std::span(block_.axes).first(block_.axes.size() - 2)) {
-      conditions.insert(conditions.end(), {le(0, axis.binding), lt(axis.binding, axis.extent)});
-    }
+    Block rows = block_;
+    rows.axes.resize(rows.axes.size() - 2);
+    std::vector<Expr> conditions = conditions_of(rows);
     conditions.push_back(lt(0, places_));
     // No barrier goes inside a `Let`, and none is needed: one thread does all of this.
     return guarded(conditions, let("places", places_, [&](const Expr&) { return body; }));

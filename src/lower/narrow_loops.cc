@@ -20,10 +20,9 @@ class Narrower {
 
   Stmt run(Stmt s) {
     if (s.as<Store>() != nullptr) return store(Ref<Store>(std::move(s)).take());
-    const Facts::Scope scope(facts_);
+    const Facts::Scope scope(facts_, s);
     const Place outer = place_;
     if (const auto* loop = s.as<For>()) {
-      facts_.bind(loop->var, loop->extent);
       place_.loops.push_back({loop->var, loop->extent});
       if (is_tile_loop(*loop)) place_.tile.push_back(place_.loops.back());
       if (loop->kind == LoopKind::vectorized) place_.lanes = {place_.loops.back()};
@@ -114,8 +113,7 @@ class Narrower {
 }  // namespace
 
 Expr hull_over(const std::vector<Iterator>& tile, Linear slack, const Facts& facts) {
-  const int64_t most =
-      facts.bounds(slack.extract([&](const Linear::Term& t) { return uses_any(t.atom, tile); })).hi;
+  const int64_t most = facts.bounds(extract_moving(slack, tile)).hi;
   if (most == Interval::kHighest || facts.bounds(slack + most).lo >= 0) return {};
   return nonnegative(slack + most);
 }

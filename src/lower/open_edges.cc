@@ -22,13 +22,13 @@ bool can_repeat_first(const Func& func, const Site* stage, const Var& row, const
   Facts facts(func);
   for (const Site* site : loops_around(stage)) facts.bind(site->loop->var, site->loop->extent);
   const std::vector<Expr> spatial = spatial_conditions_of(stage);
-  bool can = all_of(conditions_of(*stage->block), [&](const Expr& condition) {
-    const auto is_it = [&](const Expr& other) { return equal(other, condition); };
-    return !uses(condition, row) || (is_upper_bound(condition, row) && any_of(spatial, is_it)) ||
+  const auto only_ends_it = [&](const Expr& condition) {
+    return !uses(condition, row) ||
+           (is_upper_bound(condition, row) && contains_equal(spatial, condition)) ||
            facts.proves(condition);
-  });
-  visit<Select>(term, [&](const Select& choice) { can = can && !uses(choice.condition, row); });
-  return can;
+  };
+  return all_of(conditions_of(*stage->block), only_ends_it) &&
+         !any_node<Select>(term, [&](const Select& choice) { return uses(choice.condition, row); });
 }
 
 /// Replaces each load that is not in the index of another.
@@ -46,17 +46,17 @@ OpenEdges::OpenEdges(const Func& func, const Site* stage, const Sites& tile) {
   // An instruction masks its own operands, and data that decides what is read may not be made up.
   if (has_node<CheckedIndex>(term) || any_of(conditions_of(block), holds_data) ||
       any_of(loops_around(stage), [&](const Site* site) {
-        return site->loop->intrinsic != nullptr || holds_data(site->loop->extent);
+        return is_tensorized(site) || holds_data(site->loop->extent);
       })) {
     return;
   }
   for (const Expr& condition : spatial_conditions_of(stage)) {
-    if (!any_of(func.sizes, [&](const Size& size) { return uses(condition, size.var); })) continue;
+    if (!uses_any(condition, func.sizes)) continue;
     Edge edge{condition};
     for (const Site* site : tile) {
       if (!uses(condition, site->loop->var) || is_const(site->loop->extent, 1)) continue;
       edge.loops.push_back(site->loop->var);
-      edge.cuts_lanes = edge.cuts_lanes || site->loop->kind == LoopKind::vectorized;
+      edge.cuts_lanes = edge.cuts_lanes || is_vectorized(site);
     }
     const auto bounds = [&](const Var& var) { return is_upper_bound(condition, var); };
     if (all_of(edge.loops, bounds) &&
@@ -99,8 +99,7 @@ Expr OpenEdges::made_safe(Expr term) const {
   return map_reads(std::move(term), [&](Expr read) {
     std::vector<Expr> inside;
     for (const Edge& edge : edges_) {
-      const auto moves = [&](const Var& var) { return uses(read, var); };
-      if (edge.cuts_lanes && any_of(edge.loops, moves)) inside.push_back(edge.condition);
+      if (edge.cuts_lanes && uses_any(read, edge.loops)) inside.push_back(edge.condition);
     }
     read = substitute(std::move(read), rows);
     return inside.empty() ? read : select(conjunction(inside), read, number(read.type(), 0));

@@ -34,11 +34,7 @@ Stmt allocate_at_top(Stmt body, const std::vector<Temp>& temps) {
     });
   }
   for (size_t i = stmts.size(); i-- > 0;) {
-    body = seq({std::move(stmts[i]), std::move(body)});
-    for (Allocate& memory : starting[i]) {
-      memory.body = std::move(body);
-      body = std::move(memory);
-    }
+    body = allocated_by(std::move(starting[i]), seq({std::move(stmts[i]), std::move(body)}));
   }
   return body;
 }

@@ -62,10 +62,9 @@ class Follower {
     if (loop == nullptr)
       return map_children(std::move(s), [&](Stmt child) { return insert(std::move(child)); });
     if (loop->kind != LoopKind::serial || !loads_from(s, buffer_)) return s;
-    const Facts::Scope scope(facts_);
     around_.push_back(
         {loop->var, std::clamp<int64_t>(facts_.bounds(loop->extent).hi, 1, kLongest)});
-    facts_.bind(loop->var, loop->extent);
+    const Facts::Scope scope(facts_, s);
     const bool is_innermost = !any_node<For>(loop->body, [&](const For& inner) {
       return inner.kind == LoopKind::serial && loads_from(inner.body, buffer_);
     });
@@ -135,8 +134,7 @@ class Follower {
 Stmt insert_outside_vectors(Stmt s, Facts& facts) {
   const auto* loop = s.as<For>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized) return s;
-  const Facts::Scope scope(facts);
-  if (loop != nullptr) facts.bind(loop->var, loop->extent);
+  const Facts::Scope scope(facts, s);
   s = map_children(std::move(s),
                    [&](Stmt child) { return insert_outside_vectors(std::move(child), facts); });
   if (s.as<For>() == nullptr || s.as<For>()->prefetches.empty()) return s;

@@ -37,8 +37,7 @@ std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
       if (!origin || !uses(condition, loop.var) || uses_any(condition, others) ||
           has_node<Load>(condition))
         continue;
-      Linear inner =
-          origin->extract([&](const Linear::Term& term) { return uses_any(term.atom, tile); });
+      Linear inner = extract_moving(*origin, tile);
       inner.constant = std::exchange(origin->constant, 0);
       const bool separable = all_of(
           inner.terms, [](const Linear::Term& t) { return t.atom.kind() == NodeKind::Variable; });
@@ -47,12 +46,11 @@ std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
     }
   };
   const auto search = [&](const auto& self, const Stmt& s) -> void {
-    const Facts::Scope scope(facts);
+    const Facts::Scope scope(facts, s);
     const auto* inner = s.as<For>();
     auto& loops = inner != nullptr && is_tile_loop(*inner) ? tile : others;
     if (inner != nullptr) {
       loops.push_back({inner->var, inner->extent});
-      facts.bind(inner->var, inner->extent);
     } else if (const auto* branch = s.as<If>()) {
       consider(branch->condition);
     } else if (const auto* let = s.as<Let>()) {
@@ -118,8 +116,7 @@ class Specializer {
 
   Stmt run(Stmt s, int depth) {
     const auto* loop = s.as<For>();
-    const Facts::Scope scope(facts_);
-    if (loop != nullptr) facts_.bind(loop->var, loop->extent);
+    const Facts::Scope scope(facts_, s);
     if (const If* branch = as_guard(s)) facts_.assume(branch->condition);
     // Under a vectorized loop, the lanes could disagree on which version to run.
     if (loop != nullptr && loop->kind == LoopKind::vectorized) return s;
@@ -138,9 +135,7 @@ class Specializer {
   }
 
  private:
-  bool is_open(const TileCondition& c) const {
-    return any_of(sizes_, [&](const Size& size) { return uses(c.condition, size.var); });
-  }
+  bool is_open(const TileCondition& c) const { return uses_any(c.condition, sizes_); }
 
   /// Conditions on one origin, from below or above, are settled together.
   Stmt versions(Stmt body, std::vector<TileCondition> conditions, int depth) {

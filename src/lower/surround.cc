@@ -1,7 +1,5 @@
 #include "lower/surround.h"
 
-#include <ranges>
-
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
@@ -20,10 +18,7 @@ Stmt surround(Stmt root, Surroundings edits) {
     s = seq({seq(std::move(edit.before)),
              edit.replacement.defined() ? edit.replacement : std::move(s),
              seq(std::move(edit.after))});
-    s = allocated(edit.buffers, std::move(s));
-    for (const auto& [var, value] : std::views::reverse(edit.lets))
-      s = Let{var, value, std::move(s)};
-    return s;
+    return with_lets(edit.lets, allocated(edit.buffers, std::move(s)));
   });
 }
 

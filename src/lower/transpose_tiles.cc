@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <ranges>
 
 #include "analysis/find.h"
 #include "arith/linear.h"
@@ -31,11 +30,7 @@ class Network {
     return rows;
   }
 
-  Stmt around(Stmt body) const {
-    for (const auto& let : std::views::reverse(lets_))
-      body = Let{let.first, let.second, std::move(body)};
-    return body;
-  }
+  Stmt around(Stmt body) const { return with_lets(lets_, std::move(body)); }
 
  private:
   Expr named(Expr value) {

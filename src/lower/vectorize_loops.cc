@@ -57,8 +57,7 @@ class Vectorizer {
     if (const auto* node = s.as<Store>()) return store(*node, mask);
     if (const auto* node = s.as<If>()) return branch(*node, mask);
     if (const auto* node = s.as<Allocate>()) return stmt_with_lanes(*node, mask);
-    const Facts::Scope scope(facts_);
-    if (const auto* loop = s.as<For>()) facts_.bind(loop->var, loop->extent);
+    const Facts::Scope scope(facts_, s);
     return map_children(std::move(s), [&](Stmt child) { return stmt(std::move(child), mask); });
   }
 
@@ -102,7 +101,7 @@ class Vectorizer {
   }
 
   bool in_bounds(const Buffer& buffer, const Expr& index) const {
-    return facts_.proves(le(0, index)) && facts_.proves(lt(index, buffer->shape[0]));
+    return facts_.proves_in_range(index, buffer->shape[0]);
   }
 
   Expr as_ramp(const Expr& e, const Mask& mask) const {
@@ -181,12 +180,8 @@ class Vectorizer {
   Stmt stmt_with_lanes(Allocate node, const Mask& mask) {
     const Buffer narrow = node.buffer;
     node.buffer = Buffer(narrow->name, narrow->dtype, {narrow->shape[0] * lanes_});
-    node.body =
-        rewrite_accesses(std::move(node.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
-          if (buffer != narrow) return;
-          buffer = node.buffer;
-          if (indices != nullptr) *indices = {(*indices)[0] * lanes_ + var_};
-        });
+    node.body = move_accesses(std::move(node.body), narrow, node.buffer,
+                              [&](const Expr& index) { return index * lanes_ + var_; });
     node.body = stmt(std::move(node.body), mask);
     return node;
   }
@@ -198,12 +193,11 @@ class Vectorizer {
 
 Stmt vectorize(Stmt s, Facts& facts) {
   if (s.as<Store>() != nullptr) return without_reducer(Ref<Store>(std::move(s)).take());
-  const Facts::Scope scope(facts);
   const auto* loop = s.as<For>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized)
     return Vectorizer(loop->var, static_cast<int>(*as_int(loop->extent)), facts)
         .stmt(loop->body, {});
-  if (loop != nullptr) facts.bind(loop->var, loop->extent);
+  const Facts::Scope scope(facts, s);
   if (const If* branch = as_guard(s)) facts.assume(branch->condition);
   return map_children(std::move(s), [&](Stmt child) { return vectorize(std::move(child), facts); });
 }

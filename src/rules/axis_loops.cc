@@ -17,10 +17,8 @@ constexpr int64_t kTypicalTerms = 64;
 bool is_cut_short(const Block& block, const Var& axis) {
   const auto* choice = store_of(block).value.as<Select>();
   return choice != nullptr && any_of(conjuncts(choice->condition), [&](const Expr& condition) {
-           return !holds_data(condition) && uses(condition, axis) &&
-                  !any_of(block.axes, [&](const Axis& other) {
-                    return other.var != axis && uses(condition, other.var);
-                  });
+           const std::vector<Axis> used = axes_used_by(condition, block);
+           return !holds_data(condition) && used.size() == 1 && used[0].var == axis;
          });
 }
 
@@ -36,12 +34,6 @@ AxisLoops::AxisLoops(Script& script, BlockRef block) : stage(script, block) {
     TW_CHECK(own != node->axes.end());
     stage.loops[order.emplace_back(own - node->axes.begin())] = loop;
   }
-}
-
-double AxisLoops::points(const std::vector<size_t>& axes) const {
-  double count = 1;
-  for (const size_t axis : axes) count *= real(stage.profile.extents[axis]);
-  return count;
 }
 
 ScatterAxes::ScatterAxes(Script& script, BlockRef block) : AxisLoops(script, block) {

@@ -14,7 +14,6 @@ struct AxisLoops {
   AxisLoops(Script& script, BlockRef block);
 
   Loops of(const std::vector<size_t>& axes) const { return stage.loops_of(axes); }
-  double points(const std::vector<size_t>& axes) const;
 
   Stage stage;                ///< With its loops in the order of the axes.
   std::vector<size_t> order;  ///< The axes, as their loops nest.

@@ -31,15 +31,14 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   if (node.readers.empty()) return true;
   // Earlier steps may have changed the block, but not who reads it, or how often.
   const Outline outline(s.func());
-  const Block& block = *outline.find(static_cast<uint64_t>(node.block->id))->block;
+  const Block& block = *outline.find(node.block->id)->block;
   const Profile p = profile_of(s.func(), block, s.target());
   const Buffer& buffer = target_of(block);
   double uses = 0;
   bool feeds_contraction = false;
   for (const size_t index : node.readers) {
     const StageGraph::Node& reader = graph.nodes[index];
-    const Expr& value =
-        store_of(*outline.find(static_cast<uint64_t>(reader.block->id))->block).value;
+    const Expr& value = store_of(*outline.find(reader.block->id)->block).value;
     const auto reads = loads_of(*reader.block, buffer);
     if (node_count(value) + std::ssize(reads) * node_count(store_of(block).value) > kMostNodes ||
         looks_up(*reader.block, buffer)) {

@@ -8,7 +8,6 @@
 #include "analysis/contraction.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -134,12 +133,10 @@ double operations_in(const Expr& e) {
 
 /// Gives each read the operations of the largest part of a term that is its own: one with no other
 /// load, or whose others, such as a scale, move with no more axes and leave one to share it along.
-void find_decoding(const Expr& part, const std::vector<Expr>& loads, Profile& p) {
+void find_decoding(const Expr& part, std::vector<Expr>& loads, Profile& p) {
   std::vector<size_t> reads;
   visit_exprs(part, [&](const Expr& e) {
-    const auto same = [&](const Expr& read) { return equal(read, e); };
-    if (e.as<Load>() != nullptr)
-      add_once<size_t>(reads, std::ranges::find_if(loads, same) - loads.begin());
+    if (e.as<Load>() != nullptr) add_once(reads, find_or_add(loads, e));
   });
   for (const size_t read : reads) {
     Operand& owner = p.reads[read];
@@ -197,6 +194,14 @@ double Operand::footprint(const PerAxis& tile) const {
 }
 
 double Profile::points() const { return volume(extents); }
+
+double Profile::points(const std::vector<size_t>& axes) const {
+  return volume(mapped(axes, [&](size_t axis) { return extents[axis]; }));
+}
+
+std::vector<size_t> Profile::long_axes(std::vector<size_t> axes) const {
+  return filtered(std::move(axes), [&](size_t axis) { return extents[axis] > 1; });
+}
 
 double Profile::elements() const { return volume(std::span(extents).first(rank)); }
 
@@ -281,7 +286,7 @@ Profile profile_of(const Func& func, const Block& block, const Target& target) {
   visit_exprs(store.value, [&](const Expr& e) {
     if (e.dtype() != DType::index) profile.lanes = std::min(profile.lanes, target.lanes(e.dtype()));
     const auto* read = e.as<Load>();
-    if (read == nullptr || any_of(seen, [&](const Expr& other) { return equal(other, e); })) return;
+    if (read == nullptr || contains_equal(seen, e)) return;
     seen.push_back(e);
     profile.reads.push_back(operand_of(func, block, read->buffer, read->indices, lanes));
   });

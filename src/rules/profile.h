@@ -7,12 +7,16 @@
 #include <vector>
 
 #include "ir/func.h"
+#include "support/lists.h"
 #include "target/target.h"
 
 namespace tw {
 
 /// A number for each axis of a stage.
 using PerAxis = std::vector<int64_t>;
+
+inline double real(int64_t n) { return static_cast<double>(n); }
+double volume(std::span<const int64_t> extents);
 
 /// How one access moves with the axes.
 struct Operand {
@@ -36,6 +40,10 @@ struct Operand {
   double decoding = 0;
 
   bool uses(size_t axis) const { return strides[axis] != 0; }
+  /// Of the whole tensor.
+  double elements() const {
+    return volume(mapped(dimensions, [](const Dimension& d) { return d.extent; }));
+  }
   /// The only dimension that `axis` moves, if that has nothing else in it; or -1.
   int dimension_of(size_t axis) const;
   /// The bytes that a tile of these extents touches.
@@ -57,7 +65,11 @@ struct Profile {
 
   bool reduces() const { return rank < extents.size(); }
   double points() const;
+  /// Along some of the axes.
+  double points(const std::vector<size_t>& axes) const;
   double elements() const;
+  /// Those of `axes` that have more than one value.
+  std::vector<size_t> long_axes(std::vector<size_t> axes) const;
   /// The operations that each accumulator needs for itself.
   double combining() const;
   bool is_reduced(const Operand& read) const;
@@ -65,9 +77,6 @@ struct Profile {
   bool is_contraction() const;
   void swap_axes(size_t a, size_t b);
 };
-
-inline double real(int64_t n) { return static_cast<double>(n); }
-double volume(std::span<const int64_t> extents);
 
 /// After how many steps of `var` the small quotients and remainders in `e` repeat.
 int64_t period_of(const Expr& e, const Var& var);

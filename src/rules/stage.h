@@ -40,6 +40,8 @@ struct Companions {
 struct Knowledge {
   std::set<std::string> constants;  ///< Constant inputs, and all that is computed from them alone.
   std::optional<Panels> panels;     ///< If set, constants are packed just so, or not at all.
+
+  bool is_constant(const Buffer& buffer) const { return constants.contains(buffer->name); }
 };
 
 /// The positions from `first` to just before `last`.

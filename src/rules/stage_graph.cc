@@ -70,9 +70,8 @@ StageGraph::StageGraph(const Script& script) {
       node.live_points /= real(node.profile.extents[node.profile.rank - 1]);
     const std::vector<Buffer> sources = sources_of(*stage->block);
     node.is_constant =
-        !node.is_output && !sources.empty() && all_of(sources, [&](const Buffer& source) {
-          return knowledge.constants.contains(source->name);
-        });
+        !node.is_output && !sources.empty() &&
+        all_of(sources, [&](const Buffer& source) { return knowledge.is_constant(source); });
     if (node.is_constant) knowledge.constants.insert(target->name);
     for (const Buffer& source : sources) {
       if (!writers.contains(source) || source == target) continue;

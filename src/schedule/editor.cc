@@ -4,7 +4,6 @@
 
 #include "analysis/conditions.h"
 #include "analysis/coverage.h"
-#include "analysis/order.h"
 #include "ir/build.h"
 #include "ir/intrinsic.h"
 #include "ir/print.h"
@@ -82,7 +81,7 @@ const Site* Editor::now(const Site* site) const {
 }
 
 const Site* Editor::now(BlockId id) const {
-  const Site* found = outline().find(static_cast<uint64_t>(id));
+  const Site* found = outline().find(id);
   TW_CHECK(found != nullptr);
   return found;
 }

@@ -34,7 +34,10 @@ Expr decode_term(const TraceValue& value, const std::vector<Var>& arguments,
   return {};
 }
 
-std::optional<IndexMap> decode(const TraceValue& value, FunctionRef<Expr(SampleRef)> sampled) {
+}  // namespace
+
+std::optional<IndexMap> decode_index_map(const TraceValue& value,
+                                         FunctionRef<Expr(SampleRef)> sampled) {
   const auto* list = value.as<TraceValue::List>();
   const auto* rank = list != nullptr && !list->empty() ? list->front().as<int64_t>() : nullptr;
   if (rank == nullptr || *rank < 0 || *rank > kMostDimensions ||
@@ -50,16 +53,9 @@ std::optional<IndexMap> decode(const TraceValue& value, FunctionRef<Expr(SampleR
   return map;
 }
 
-}  // namespace
-
-std::optional<IndexMap> decode_index_map(const TraceValue& value,
-                                         FunctionRef<int64_t(SampleRef)> sampled) {
-  return decode(value, [&](SampleRef sample) { return Expr(sampled(sample)); });
-}
-
 std::optional<std::string> index_map_to_python(const TraceValue& value) {
-  const auto map =
-      decode(value, [](SampleRef s) -> Expr { return new_var("v" + std::to_string(s.slot)); });
+  const auto map = decode_index_map(
+      value, [](SampleRef s) -> Expr { return new_var("v" + std::to_string(s.slot)); });
   if (!map) return std::nullopt;
   const auto spell = [](const Expr& e) { return to_string(e); };
   return fmt::format("lambda {}: ({}{})", joined(mapped(map->from, spell)),

@@ -9,9 +9,9 @@
 
 namespace tw {
 
-/// Nothing if `value` is not of that form. `sampled` gives the number behind a sample.
+/// Nothing if `value` is not of that form. `sampled` gives what stands for a sample.
 std::optional<IndexMap> decode_index_map(const TraceValue& value,
-                                         FunctionRef<int64_t(SampleRef)> sampled);
+                                         FunctionRef<Expr(SampleRef)> sampled);
 
 /// The map as a Python lambda, or nothing if `value` is not of that form.
 std::optional<std::string> index_map_to_python(const TraceValue& value);

@@ -6,7 +6,6 @@
 #include "analysis/terms.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -70,8 +69,7 @@ std::vector<Expr> shared_guard(const Sites& stages, const Site* loop) {
   const auto inner = iterators_of(loops_between(loop, stages[0]));
   return filtered(stages[0]->block->guard, [&](const Expr& condition) {
     return !uses_any(condition, inner) && all_of(stages, [&](const Site* stage) {
-      return any_of(stage->block->guard,
-                    [&](const Expr& other) { return equal(other, condition); });
+      return contains_equal(stage->block->guard, condition);
     });
   });
 }
@@ -109,13 +107,8 @@ void narrow_to(const Coverage& ready, const Load& read, const Block& stage, cons
     }
   }
   for (const Expr& condition : substitute(ready.conditions, steps)) {
-    const bool is_spatial =
-        !has_node<Load>(condition) && !any_of(stage.axes, [&](const Axis& axis) {
-          return axis.kind == AxisKind::reduction && uses(condition, axis.var);
-        });
-    if (is_spatial && !any_of(conditions, [&](const Expr& e) { return equal(e, condition); })) {
-      conditions.push_back(condition);
-    }
+    if (!has_node<Load>(condition) && !uses_any(condition, axes_of(stage, AxisKind::reduction)))
+      find_or_add(conditions, condition);
   }
 }
 
@@ -213,11 +206,11 @@ void place_after_producers(Editor& editor, Block stage, const Site* loop, bool k
                       nest_over(std::move(stage), sweeps, conditions, keep_unit_loops));
 }
 
-const Site* loop_shared_with_readers(const Outline& outline, const Buffer& buffer) {
+const Site* innermost_shared(const Sites& all, const Sites& some) {
   const Site* innermost = nullptr;
-  for (const Site* reader : outline.readers(buffer)) {
-    Sites users = outline.definers(buffer);
-    users.push_back(reader);
+  for (const Site* one : some) {
+    Sites users = all;
+    users.push_back(one);
     const Site* shared = common_loop(users);
     if (innermost == nullptr || (shared != nullptr && innermost->holds(shared))) innermost = shared;
   }
@@ -246,6 +239,11 @@ void require_sole_writer(const Outline& outline, const Site* stage) {
            "loop_partition",
            buffer->name);
   }
+}
+
+void require_plain_nest(const Outline& outline, const Site* stage) {
+  if (!is_plain_nest(outline, stage))
+    refuse(stage, "the loops of '{}' are already scheduled; take this step first", stage->name());
 }
 
 void compute_at(Editor& editor, const Site* stage, const Site* loop, bool keep_unit_loops) {

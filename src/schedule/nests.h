@@ -26,9 +26,9 @@ void place_before_readers(Editor& editor, Block stage, const Site* loop, bool ke
 /// iteration makes ready. With a null loop it goes to the top level and computes all.
 void place_after_producers(Editor& editor, Block stage, const Site* loop, bool keep_unit_loops);
 
-/// The innermost loop that holds all writers of a tensor and one of its readers, or null. A stage
-/// that comes between them must be there.
-const Site* loop_shared_with_readers(const Outline& outline, const Buffer& buffer);
+/// The innermost loop that holds `all` and one of `some`, or null. A stage that comes between the
+/// writers and the readers of a tensor must be there.
+const Site* innermost_shared(const Sites& all, const Sites& some);
 
 /// Makes a stage read `replacement(load)` in place of each load of `buffer`.
 void redirect_reads(Editor& editor, const Site* stage, const Buffer& buffer,
@@ -36,6 +36,9 @@ void redirect_reads(Editor& editor, const Site* stage, const Buffer& buffer,
 
 /// Refuses unless `stage` alone writes its tensor.
 void require_sole_writer(const Outline& outline, const Site* stage);
+
+/// Refuses unless `stage` is in its plain loops.
+void require_plain_nest(const Outline& outline, const Site* stage);
 
 // The primitives of these names, which `sample_compute_location` also tries out.
 void compute_at(Editor& editor, const Site* stage, const Site* loop, bool keep_unit_loops);

@@ -41,11 +41,8 @@ int32_t slot_of(const TraceValue& value) {
 class Translation {
  public:
   TraceValue operand(const TraceValue& recorded) const {
-    if (const auto* list = recorded.as<TraceValue::List>()) {
-      TraceValue::List items;
-      for (const TraceValue& item : *list) items.push_back(operand(item));
-      return items;
-    }
+    if (const auto* list = recorded.as<TraceValue::List>())
+      return mapped(*list, [&](const TraceValue& item) { return operand(item); });
     if (slot_of(recorded) < 0) return recorded;
     const auto found = handles_.find(slot_of(recorded));
     if (found == handles_.end() || found->second.index() != recorded.index()) {

@@ -31,17 +31,17 @@ Nest measure(const Func& func, const Target& target, const Site* stage, const Pr
   const Sites loops = loops_around(stage);
   std::vector<double> trips = {1};  // Of the loops outside each level.
   for (const Site* site : loops)
-    trips.push_back(trips.back() * static_cast<double>(estimate(func, site->loop->extent)));
+    trips.push_back(trips.back() * real(estimate(func, site->loop->extent)));
   nest.iterations = trips.back();
   PerAxis tile(block.axes.size(), 1);
   for (size_t level = loops.size(); level-- > 0;) {
     const For& loop = *loops[level]->loop;
     const int64_t extent = estimate(func, loop.extent);
-    nest.by_kind.at(static_cast<size_t>(loop.kind)) *= static_cast<double>(extent);
+    nest.by_kind.at(static_cast<size_t>(loop.kind)) *= real(extent);
     if (loop.kind == LoopKind::serial && nest.innermost_serial == 1)
-      nest.innermost_serial = static_cast<double>(extent);
+      nest.innermost_serial = real(extent);
     if (loop.kind == LoopKind::unrolled && drives(loop.var, block, AxisKind::spatial))
-      nest.accumulators *= static_cast<double>(extent);
+      nest.accumulators *= real(extent);
     for (size_t axis = 0; axis < tile.size(); ++axis) {
       if (uses(block.axes[axis].binding, loop.var)) {
         tile[axis] = extent > profile.extents[axis] / tile[axis] ? profile.extents[axis]

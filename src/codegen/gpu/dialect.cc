@@ -1,30 +1,8 @@
 #include "codegen/gpu/dialect.h"
 
 namespace tw::gpu {
-namespace {
-
-[[noreturn]] void needs_warps(std::string_view what) {
+void Dialect::needs_warps(std::string_view what) {
   internal_error("{} was left in code for a device without warps", what);
-}
-
-}  // namespace
-
-CExpr Dialect::shuffle(const CExpr& /*value*/, int /*lane_mask*/) { needs_warps("a shuffle"); }
-
-void Dialect::copy_asynchronously(const Transfer& /*transfer*/) {
-  needs_warps("an asynchronous copy");
-}
-
-void Dialect::fence(const CopyFence& /*fence*/) { needs_warps("a fence for copies"); }
-
-void Dialect::load_matrices(const MatrixLoad& /*load*/, const Place& /*to*/,
-                            const Place& /*from*/) {
-  needs_warps("a matrix load");
-}
-
-void Dialect::multiply_matrices(const Intrinsic& /*intrinsic*/, const Place& /*c*/,
-                                const Place& /*a*/, const Place& /*b*/) {
-  needs_warps("a matrix instruction");
 }
 
 std::string type_names(std::string_view i8, std::string_view i64, bool with_f64) {

@@ -68,14 +68,21 @@ class Dialect {
   virtual std::string zero_of(const std::string& chunk_type) const = 0;
 
   // What only a warp can do. Lowering asks for none of it where the device has no warps.
-  virtual CExpr shuffle(const CExpr& value, int lane_mask);
-  virtual void copy_asynchronously(const Transfer& transfer);
-  virtual void fence(const CopyFence& fence);
-  virtual void load_matrices(const MatrixLoad& load, const Place& to, const Place& from);
-  virtual void multiply_matrices(const Intrinsic& intrinsic, const Place& c, const Place& a,
-                                 const Place& b);
+  virtual CExpr shuffle(const CExpr& /*value*/, int /*lane_mask*/) { needs_warps("a shuffle"); }
+  virtual void copy_asynchronously(const Transfer&) { needs_warps("an asynchronous copy"); }
+  virtual void fence(const CopyFence&) { needs_warps("a fence for copies"); }
+  virtual void load_matrices(const MatrixLoad&, const Place& /*to*/, const Place& /*from*/) {
+    needs_warps("a matrix load");
+  }
+  virtual void multiply_matrices(const Intrinsic&, const Place& /*c*/, const Place& /*a*/,
+                                 const Place& /*b*/) {
+    needs_warps("a matrix instruction");
+  }
 
   Writer out;
+
+ private:
+  [[noreturn]] static void needs_warps(std::string_view what);
 };
 
 std::unique_ptr<Dialect> opencl_dialect(const Gpu& gpu);

@@ -8,7 +8,6 @@
 #include <cmath>
 
 #include "analysis/value_range.h"
-#include "arith/operator_range.h"
 #include "codegen/gpu/operators.h"
 #include "support/lists.h"
 

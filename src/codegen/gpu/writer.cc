@@ -30,7 +30,7 @@ void Writer::add_line(std::string_view text) {
 }
 
 void Writer::block(std::string_view header, FunctionRef<void()> body) {
-  line("{}{}{{", header, header.empty() ? "" : " ");
+  line("{} {{", header);
   ++depth_;
   body();
   --depth_;

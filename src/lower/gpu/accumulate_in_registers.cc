@@ -1,8 +1,6 @@
 
 #include "analysis/blocks.h"
 #include "ir/build.h"
-#include "ir/equal.h"
-#include "ir/intrinsic.h"
 #include "lower/gpu/all_reduce.h"
 #include "lower/gpu/passes.h"
 #include "lower/long_sums.h"
@@ -94,9 +92,8 @@ class Accumulators {
   Stmt update(const Buffer& acc, const std::vector<Expr>& indices) const {
     const std::vector<Expr> of_elements = spatial_conditions_of(stage_);
     const std::vector<Expr> of_terms =
-        filtered(conditions_of(*stage_->block), [&](const Expr& condition) {
-          return !any_of(of_elements, [&](const Expr& e) { return equal(e, condition); });
-        });
+        filtered(conditions_of(*stage_->block),
+                 [&](const Expr& condition) { return !contains_equal(of_elements, condition); });
     return guarded(of_terms,
                    If{conjunction(of_elements),
                       Store{.buffer = acc,

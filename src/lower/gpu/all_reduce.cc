@@ -6,7 +6,6 @@
 #include "analysis/threads.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
-#include "lower/gpu/device_code.h"
 
 namespace tw::gpu {
 namespace {
@@ -39,13 +38,13 @@ AllReduce::AllReduce(Buffer values, Reducer reducer, const std::array<int64_t, 3
 Stmt AllReduce::on_all_threads(Stmt body) const {
   for (const ThreadAxis axis : kBlockAxes) {
     const size_t d = dimension_of(axis);
-    body = loop_over({thread_.at(d), block_.at(d)}, bound_to(axis), std::move(body));
+    body = For{thread_.at(d), block_.at(d), bound_to(axis), std::move(body)};
   }
   return body;
 }
 
 Stmt AllReduce::for_each_element(Stmt body) const {
-  return loop_over({element_, values_->shape[0]}, LoopKind::serial, std::move(body));
+  return For{element_, values_->shape[0], LoopKind::serial, std::move(body)};
 }
 
 Stmt AllReduce::combine(Expr term) const {
@@ -107,13 +106,13 @@ Stmt AllReduce::through_shared_memory(size_t dimension, int64_t done, int64_t ra
   };
   const Stmt gather =
       seq({Store{values_, {element_}, offer_of(0)},
-           loop_over({peer, radix - 1}, radix <= 2 * kRadix ? LoopKind::unrolled : LoopKind::serial,
-                     combine(offer_of(peer + 1)))});
+           For{peer, radix - 1, radix <= 2 * kRadix ? LoopKind::unrolled : LoopKind::serial,
+               combine(offer_of(peer + 1))}});
   const auto in_turn = [&](const Stmt& step) {
-    return loop_over(slot, LoopKind::serial,
-                     substitute(step, {{element_, turn.var * at_once + slot.var}}));
+    return For{slot.var, slot.extent, LoopKind::serial,
+               substitute(step, {{element_, turn.var * at_once + slot.var}})};
   };
-  Stmt both = loop_over(turn, LoopKind::serial, seq({in_turn(offer), in_turn(gather)}));
+  Stmt both = For{turn.var, turn.extent, LoopKind::serial, seq({in_turn(offer), in_turn(gather)})};
   return Allocate{.buffer = exchange, .body = on_all_threads(std::move(both)), .shared = true};
 }
 

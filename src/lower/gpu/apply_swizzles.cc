@@ -43,16 +43,12 @@ Func apply_swizzles(Func func, const Var& lane) {
                        {round_up(*as_int(old->shape[0]), kChunksAtOnce * chunk)});
     Allocate& memory = node.edit();
     memory.buffer = padded.try_emplace(old, whole).first->second;
-    memory.body =
-        rewrite_accesses(std::move(memory.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
-          if (buffer != old) return;
-          buffer = memory.buffer;
-          const Expr index = (*indices)[0];
-          const Expr place = floor_mod(floor_div(index, chunk), n);
-          const Expr key = floor_mod(floor_div(index, row * kChunksAtOnce / n), n);
-          *indices = {floor_div(index, n * chunk) * (n * chunk) +
-                      binary(BinaryOp::bit_xor, place, key) * chunk + floor_mod(index, chunk)};
-        });
+    memory.body = move_accesses(std::move(memory.body), old, memory.buffer, [&](const Expr& index) {
+      const Expr place = floor_mod(floor_div(index, chunk), n);
+      const Expr key = floor_mod(floor_div(index, row * kChunksAtOnce / n), n);
+      return floor_div(index, n * chunk) * (n * chunk) +
+             binary(BinaryOp::bit_xor, place, key) * chunk + floor_mod(index, chunk);
+    });
     return node;
   });
   return func;

@@ -2,7 +2,6 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
-#include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -91,12 +90,8 @@ class Assigner {
     }
     memory.arena = {};
     memory.buffer = Buffer(old->name, old->dtype, {size});
-    memory.body = rewrite_accesses(run(std::move(memory.body)),
-                                   [&](Buffer& buffer, std::vector<Expr>* indices) {
-                                     if (buffer != old) return;
-                                     buffer = memory.buffer;
-                                     *indices = {part + (*indices)[0]};
-                                   });
+    memory.body = move_accesses(run(std::move(memory.body)), old, memory.buffer,
+                                [&](const Expr& index) { return part + index; });
     return memory;
   }
 

@@ -31,13 +31,11 @@ std::optional<Violation> check_fragment(const Outline& outline, const Buffer& bu
   Sites users = outline.writers(buffer);
   append(users, outline.readers(buffer));
   for (const Site* stage : users) {
-    const auto is_tensorized = [](const Site* site) { return site->loop->intrinsic != nullptr; };
     if (reduces(*stage->block) && !any_of(loops_around(stage), is_tensorized)) {
       return Violation{stage, fmt::format("only a matrix instruction can reduce with the fragment "
                                           "'{}'; tensorize '{}', or copy it to shared memory",
                                           buffer->name, stage->name())};
     }
-    const auto is_bound_loop = [](const Site* site) { return is_bound(site->loop->kind); };
     if (bound_loop(stage, ThreadAxis::thread_x) == nullptr &&
         !any_of(loops_between(home, stage), is_bound_loop)) {
       continue;

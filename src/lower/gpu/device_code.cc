@@ -35,8 +35,15 @@ std::optional<GuardedStore> as_guarded_store(const Stmt& s) {
   return GuardedStore{std::move(conditions), std::move(inner->store)};
 }
 
-Stmt loop_over(const Iterator& iterator, LoopKind kind, Stmt body) {
-  return For{iterator.var, iterator.extent, kind, std::move(body)};
+std::optional<StoreNest> as_nest(const Stmt& s) {
+  std::vector<const For*> loops;
+  const Stmt* inner = &s;
+  for (; inner->as<For>() != nullptr; inner = &loops.back()->body) {
+    if (loops.emplace_back(inner->as<For>())->intrinsic != nullptr && loops.size() > 1) return {};
+  }
+  std::optional<GuardedStore> body = as_guarded_store(*inner);
+  if (!body) return std::nullopt;
+  return StoreNest{std::move(loops), std::move(*body)};
 }
 
 std::optional<int64_t> slope_of(const Expr& condition, const Var& var) {

@@ -31,8 +31,13 @@ struct GuardedStore {
 
 std::optional<GuardedStore> as_guarded_store(const Stmt& s);
 
-/// `body` in a loop of that kind.
-Stmt loop_over(const Iterator& iterator, LoopKind kind, Stmt body);
+/// Loops that hold nothing but one such store.
+struct StoreNest {
+  std::vector<const For*> loops;
+  GuardedStore body;
+};
+/// Only the outermost may be tensorized.
+std::optional<StoreNest> as_nest(const Stmt& s);
 
 /// How much the slack of a comparison grows with each step of `var`, if by a constant.
 std::optional<int64_t> slope_of(const Expr& condition, const Var& var);

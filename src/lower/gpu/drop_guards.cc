@@ -17,12 +17,11 @@ class GuardDropper {
   }
 
   Stmt run(Stmt s) {
-    const Facts::Scope scope(facts_);
+    const Facts::Scope scope(facts_, s);
     const size_t outer_loops = loops_.size();
     if (const auto* memory = s.as<Allocate>()) {
       loops_outside_[memory->buffer] = outer_loops;
     } else if (const auto* loop = s.as<For>()) {
-      facts_.bind(loop->var, loop->extent);
       if (!is_bound(loop->kind)) loops_.push_back({loop->var, loop->extent});
     } else if (const If* branch = as_guard(s)) {
       if (const auto* store = branch->then_body.as<Store>()) {

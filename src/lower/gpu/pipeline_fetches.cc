@@ -79,11 +79,11 @@ Stmt in_rounds(For loop, int depth) {
   if (rounds < 2 || loop.kind != LoopKind::serial) return loop;
   const Iterator round = {new_var(loop.var->name), rounds};
   const Iterator copy = {new_var("copy"), depth};
-  Stmt steady = loop_over(copy, LoopKind::unrolled,
-                          substitute(loop.body, {{loop.var, round.var * depth + copy.var}}));
+  Stmt steady = For{copy.var, copy.extent, LoopKind::unrolled,
+                    substitute(loop.body, {{loop.var, round.var * depth + copy.var}})};
   loop.extent = loop.extent - rounds * depth;
   loop.body = substitute(std::move(loop.body), {{loop.var, loop.var + rounds * depth}});
-  return seq({loop_over(round, LoopKind::serial, std::move(steady)), std::move(loop)});
+  return seq({For{round.var, round.extent, LoopKind::serial, std::move(steady)}, std::move(loop)});
 }
 
 class Pipeliner {
@@ -104,11 +104,8 @@ class Pipeliner {
     loop.body = run(take_rings(std::move(loop.body), rings), repeats || may_repeat);
     if (rings.empty()) return loop;
     if (may_repeat) return pipelined(std::move(loop), std::move(rings), repeats);
-    for (Allocate& memory : rings) {
-      memory.staging.pipeline_depth = 1;
-      memory.body = std::move(loop.body);
-      loop.body = std::move(memory);
-    }
+    for (Allocate& memory : rings) memory.staging.pipeline_depth = 1;
+    loop.body = allocated_by(std::move(rings), std::move(loop.body));
     return loop;
   }
 
@@ -128,13 +125,11 @@ class Pipeliner {
       const Buffer one = ring.buffer;
       const int64_t size = round_up(*as_int(one->shape[0]), kBankBytes / size_of(one->dtype));
       ring.buffer = Buffer(one->name, one->dtype, {size * depth});
-      const auto to_ring = [&](Buffer& buffer, std::vector<Expr>* indices) {
-        if (buffer != one) return;
-        buffer = ring.buffer;
-        *indices = {floor_mod(loop.var, depth) * size + (*indices)[0]};
+      const auto to_ring = [&](const Expr& index) {
+        return floor_mod(loop.var, depth) * size + index;
       };
       for (Stmt* part : {&all.whole, &all.start, &all.finish, &loop.body}) {
-        *part = rewrite_accesses(std::move(*part), to_ring);
+        *part = move_accesses(std::move(*part), one, ring.buffer, to_ring);
       }
     }
 
@@ -159,38 +154,30 @@ class Pipeliner {
     steps.push_back(feeds_matrices ? in_rounds(std::move(loop), depth) : std::move(loop));
     // The next time round, the first fetches would overwrite what others still read.
     if (repeats) steps.emplace_back(Barrier());
-    Stmt result = seq(std::move(steps));
-    for (Allocate& ring : rings) {
-      ring.body = std::move(result);
-      result = std::move(ring);
-    }
-    return result;
+    return allocated_by(std::move(rings), seq(std::move(steps)));
   }
 
   Fetch plan(const Stmt& writer, std::vector<Buffer>& waiting) {
     if (const Stmt copies = has_async_ ? asynchronous(writer) : Stmt(); copies.defined()) {
       return {copies, copies};
     }
-    std::vector<const For*> loops;
+    const std::optional<StoreNest> original = as_nest(writer);
+    if (!original) return {writer, writer};
     Expr position = 0;
     int64_t count = 1;
-    const Stmt* inner = &writer;
-    for (; inner->as<For>() != nullptr; inner = &loops.back()->body) {
-      const For& loop = *loops.emplace_back(inner->as<For>());
-      const int64_t extent = as_int(loop.extent).value_or(kMaxExtent);
+    for (const For* loop : original->loops) {
+      const int64_t extent = as_int(loop->extent).value_or(kMaxExtent);
       count *= extent;
       if (count > kMostWaitingElements) return {writer, writer};
-      position = position * extent + loop.var;
+      position = position * extent + loop->var;
     }
-    const std::optional<GuardedStore> original = as_guarded_store(*inner);
-    if (!original) return {writer, writer};
-    const Store& store = original->store;
+    const Store& store = original->body.store;
     const Buffer& registers = waiting.emplace_back(store.buffer->name + ".next",
                                                    store.buffer->dtype, std::vector<Expr>{count});
     const auto nest = [&](Store half) {
-      Stmt body = guarded(original->conditions, std::move(half));
-      for (const For* loop : std::views::reverse(loops)) {
-        body = loop_over({loop->var, loop->extent}, loop->kind, std::move(body));
+      Stmt body = guarded(original->body.conditions, std::move(half));
+      for (const For* loop : std::views::reverse(original->loops)) {
+        body = For{loop->var, loop->extent, loop->kind, std::move(body)};
       }
       return body;
     };

@@ -128,8 +128,7 @@ class BarrierPlacer {
   Effects leaf(const Stmt& s) {
     // Stores in a row at one place, as those of a compensated sum, are one thread's statement.
     const std::vector<Expr> before = std::exchange(last_place_, place_of(s));
-    const auto same = [](const Expr& a, const Expr& b) { return equal(a, b); };
-    if (before.empty() || !std::ranges::equal(before, last_place_, same)) ++statements_;
+    if (before.empty() || !equal(before, last_place_)) ++statements_;
     Touches touches;
     each_access(s, [&](const Buffer& buffer, bool is_store) {
       if (watched_.contains(buffer)) add_once(touches, {buffer, is_store, statements_});

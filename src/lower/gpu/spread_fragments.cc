@@ -49,23 +49,6 @@ struct Elements {
   std::vector<Expr> places;
 };
 
-/// Loops that hold nothing but one store.
-struct Nest {
-  std::vector<const For*> loops;
-  GuardedStore body;
-};
-
-std::optional<Nest> as_nest(const Stmt& s) {
-  std::vector<const For*> loops;
-  const Stmt* inner = &s;
-  for (; inner->as<For>() != nullptr; inner = &loops.back()->body) {
-    if (loops.emplace_back(inner->as<For>())->intrinsic != nullptr && loops.size() > 1) return {};
-  }
-  std::optional<GuardedStore> body = as_guarded_store(*inner);
-  if (!body) return std::nullopt;
-  return Nest{std::move(loops), std::move(*body)};
-}
-
 /// A condition that holds if `condition` does in some iteration of `loop`.
 Expr in_some_iteration(const Expr& condition, const For& loop) {
   const auto slope = slope_of(condition, loop.var);
@@ -95,14 +78,14 @@ class Spreader {
 
  private:
   /// Replaces each nest for which `change` gives something.
-  Stmt walk(Stmt s, Stmt (Spreader::*change)(const Nest&)) {
-    const Facts::Scope scope(facts_);
-    if (const std::optional<Nest> nest = as_nest(s)) {
+  Stmt walk(Stmt s, Stmt (Spreader::*change)(const StoreNest&)) {
+    if (const std::optional<StoreNest> nest = as_nest(s)) {
+      const Facts::Scope scope(facts_);
       for (const For* loop : nest->loops) facts_.bind(loop->var, loop->extent);
       const Stmt changed = (this->*change)(*nest);
       return changed.defined() ? changed : s;
     }
-    if (const auto* loop = s.as<For>()) facts_.bind(loop->var, loop->extent);
+    const Facts::Scope scope(facts_, s);
     return map_children(std::move(s), [&](Stmt child) { return walk(std::move(child), change); });
   }
 
@@ -159,14 +142,12 @@ class Spreader {
       index = floor_div(index, size);
     }
     for (const Var& loop : loops) {
-      if (loop.defined() && any_of(indices, [&](const Expr& e) { return uses(e, loop); })) {
-        misaligned(buffer);
-      }
+      if (loop.defined() && any_uses(indices, loop)) misaligned(buffer);
     }
     return indices;
   }
 
-  Stmt instruction_in(const Nest& nest) {
+  Stmt instruction_in(const StoreNest& nest) {
     if (nest.loops.empty() || nest.loops[0]->intrinsic == nullptr) return {};
     const Intrinsic& intrinsic = *nest.loops[0]->intrinsic;
     const Store& store = nest.body.store;
@@ -251,7 +232,7 @@ class Spreader {
   }
 
   /// The loops of `nest` that run along the axes of an access to a fragment.
-  Loops loops_along(const Tiling& tiling, const std::vector<Expr>& indices, const Nest& nest) {
+  Loops loops_along(const Tiling& tiling, const std::vector<Expr>& indices, const StoreNest& nest) {
     Loops loops;
     for (size_t axis = 0; axis < loops.size(); ++axis) {
       const std::optional<size_t> dimension = tiling.dimensions.at(axis);
@@ -273,7 +254,7 @@ class Spreader {
   }
 
   /// What is computed from a fragment, element by element, is cut as that is. Changes nothing.
-  Stmt result_in(const Nest& nest) {
+  Stmt result_in(const StoreNest& nest) {
     const std::vector<Load> accesses = fragments_in(nest.body.store);
     if (accesses.size() < 2 || tilings_.contains(accesses.back().buffer)) return {};
     const Tiling& tiling = tiling_of(accesses[0].buffer);
@@ -282,7 +263,7 @@ class Spreader {
     return {};
   }
 
-  Stmt store_in(const Nest& nest) {
+  Stmt store_in(const StoreNest& nest) {
     const Store& store = nest.body.store;
     const std::vector<Load> accesses = fragments_in(store);
     if (accesses.empty()) return {};
@@ -334,12 +315,12 @@ class Spreader {
     for (const For* loop : std::views::reverse(nest.loops)) {
       const size_t axis = std::ranges::find(loops, loop->var) - loops.begin();
       if (axis == loops.size()) {
-        body = loop_over({loop->var, loop->extent}, loop->kind, std::move(body));
+        body = For{loop->var, loop->extent, loop->kind, std::move(body)};
         continue;
       }
       const Expr count = ceil_div(loop->extent, fragment.shape.at(axis));
-      body = loop_over({tiles.at(axis), count},
-                       as_int(count) ? LoopKind::unrolled : LoopKind::serial, std::move(body));
+      body = For{tiles.at(axis), count, as_int(count) ? LoopKind::unrolled : LoopKind::serial,
+                 std::move(body)};
     }
     return body;
   }

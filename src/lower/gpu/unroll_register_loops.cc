@@ -1,6 +1,7 @@
 #include "ir/rewrite.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
+#include "lower/passes.h"
 
 namespace tw::gpu {
 namespace {
@@ -11,6 +12,23 @@ constexpr int64_t kMostRegisterBytes = 1024;
 constexpr int64_t kMostNodes = 60000;
 // A driver that runs a block on one processor cuts the code at each barrier, and is slow at it.
 constexpr int64_t kNodesOfABarrier = 1500;
+
+// From this many stores on, a body is worth simplifying once before it is copied.
+constexpr int kLargeBody = 24;
+
+/// Whether the loop's variable is in an index of a buffer that passes `test`.
+bool indexes(const For& loop, FunctionRef<bool(const Buffer&)> test) {
+  bool found = false;
+  const auto look_at = [&](const Buffer& buffer, const Expr& index) {
+    found = found || (test(buffer) && uses(index, loop.var));
+  };
+  visit<Load>(loop.body, [&](const Load& read) { look_at(read.buffer, read.indices[0]); });
+  visit_stmts(loop.body, [&](const Stmt& s) {
+    if (const auto* store = s.as<Store>()) look_at(store->buffer, store->indices[0]);
+    each_address(s, [&](const Address& at, bool) { look_at(at.buffer, at.index); });
+  });
+  return found;
+}
 
 /// The size of a statement once its marked loops are unrolled.
 int64_t unrolled_size(const Stmt& s) {
@@ -29,19 +47,27 @@ Func unroll_register_loops(Func func) {
   func.body = rewrite<For>(std::move(func.body), [&](Ref<For> loop) {
     const int64_t count = as_int(loop->extent).value_or(kMaxExtent);
     if (loop->kind != LoopKind::serial || count > kMostRegisterBytes) return loop;
-    bool indexes_registers = false;
-    const auto look_at = [&](const auto& access) {
-      const Buffer& buffer = access.buffer;
-      indexes_registers |= spaces.in_registers(buffer) && uses(access.indices[0], loop->var) &&
-                           count <= as_int(buffer->shape[0]) &&
-                           as_int(buffer->shape[0]) <= kMostRegisterBytes / size_of(buffer->dtype);
+    const auto fits_registers = [&](const Buffer& buffer) {
+      return spaces.in_registers(buffer) && count <= as_int(buffer->shape[0]) &&
+             as_int(buffer->shape[0]) <= kMostRegisterBytes / size_of(buffer->dtype);
     };
-    visit<Load>(loop->body, look_at);
-    visit<Store>(loop->body, look_at);
-    if (indexes_registers && count * unrolled_size(loop->body) <= kMostNodes) {
+    if (indexes(*loop, fits_registers) && count * unrolled_size(loop->body) <= kMostNodes) {
       loop.edit().kind = LoopKind::unrolled;
     }
     return loop;
+  });
+  return func;
+}
+
+Func unroll_small_loops(Func func) {
+  const Spaces spaces(func);
+  const auto in_registers = [&](const Buffer& buffer) { return spaces.in_registers(buffer); };
+  func.body = rewrite<For>(std::move(func.body), [&](Ref<For> loop) -> Stmt {
+    if (loop->kind != LoopKind::unrolled) return loop;
+    int stores = 0;
+    visit<Store>(loop->body, [&](const Store&) { ++stores; });
+    if (stores >= kLargeBody && !indexes(*loop, in_registers)) return loop;
+    return unroll_loops({.body = std::move(loop)}).body;
   });
   return func;
 }

@@ -24,15 +24,14 @@ class MatrixLoadFinder {
 
   /// All lanes of a warp reach `s`, or none.
   Stmt run(Stmt s) {
-    const Facts::Scope scope(facts_);
     if (const auto* branch = s.as<If>(); branch != nullptr && uses(branch->condition, lane_))
       return s;
     if (const auto* loop = s.as<For>()) {
       if (uses(loop->extent, lane_)) return s;
       if (Stmt found = in_pairs(*loop); found.defined()) return found;
       if (Stmt found = as_matrix_load(*loop); found.defined()) return found;
-      facts_.bind(loop->var, loop->extent);
     }
+    const Facts::Scope scope(facts_, s);
     return map_children(std::move(s), [&](Stmt child) { return run(std::move(child)); });
   }
 
@@ -52,7 +51,7 @@ class MatrixLoadFinder {
         For{matrix, 4, LoopKind::unrolled,
             substitute(matrices->body, {{tiles.var, pair.var * 2 + floor_div(matrix, 2)},
                                         {matrices->var, floor_mod(matrix, 2)}})});
-    return found.defined() ? loop_over(pair, tiles.kind, std::move(found)) : Stmt();
+    return found.defined() ? For{pair.var, pair.extent, tiles.kind, std::move(found)} : Stmt();
   }
 
   /// Of a loop over registers, around one over the elements in each.

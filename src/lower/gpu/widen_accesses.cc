@@ -46,7 +46,7 @@ class Widener {
 
  private:
   Stmt lane_by_lane(Stmt body) const {
-    return loop_over(lanes_, LoopKind::unrolled, std::move(body));
+    return For{lanes_.var, lanes_.extent, LoopKind::unrolled, std::move(body)};
   }
 
   /// A condition without the lane, if all lanes agree on it; else empty.
@@ -163,16 +163,11 @@ class Widener {
 
 Stmt with_wide_accesses(Stmt s, const Spaces& spaces, Facts& facts) {
   if (s.as<Store>() != nullptr) return without_reducer(Ref<Store>(std::move(s)).take());
-  const Facts::Scope scope(facts);
-  if (const auto* loop = s.as<For>()) {
-    facts.bind(loop->var, loop->extent);
-    if (loop->kind == LoopKind::vectorized) {
-      const Iterator lanes = {loop->var, loop->extent};
-      if (const auto body = as_guarded_store(loop->body)) {
-        return Widener(lanes, spaces, facts).run(*body);
-      }
-      s = loop_over(lanes, LoopKind::unrolled, loop->body);
-    }
+  const Facts::Scope scope(facts, s);
+  if (const auto* loop = s.as<For>(); loop != nullptr && loop->kind == LoopKind::vectorized) {
+    if (const auto body = as_guarded_store(loop->body))
+      return Widener({loop->var, loop->extent}, spaces, facts).run(*body);
+    s = For{loop->var, loop->extent, LoopKind::unrolled, loop->body};
   }
   return map_children(std::move(s), [&](Stmt child) {
     return with_wide_accesses(std::move(child), spaces, facts);

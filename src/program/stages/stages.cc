@@ -92,10 +92,6 @@ std::vector<Expr> conditions_of(const std::vector<Span>& spans) {
                   [](const Expr& condition) { return condition.defined(); });
 }
 
-std::vector<Expr> indices_of(const std::vector<Axis>& axes) {
-  return mapped(axes, [](const Axis& axis) -> Expr { return axis.var; });
-}
-
 bool Stages::may_fail(const Expr& e) const {
   bool found = has_node<CheckedIndex>(e);
   visit<Load>(e, [&](const Load& read) { found = found || fallible_.contains(read.buffer); });

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/blocks.h"
 #include "ir/func.h"
 #include "program/stages/domain.h"
 #include "support/source_text.h"
@@ -33,7 +34,6 @@ struct Reduction {
 /// `value` where all the conditions hold, each of which is evaluated only if those before it do.
 Expr where(const std::vector<Expr>& conditions, Expr value, const Expr& otherwise);
 std::vector<Expr> conditions_of(const std::vector<Span>& spans);
-std::vector<Expr> indices_of(const std::vector<Axis>& axes);
 
 /// A block that has no loops yet.
 struct Draft {

@@ -8,7 +8,6 @@
 #include "ir/build.h"
 #include "rules/cpu/reduction_steps.h"
 #include "rules/cpu/rules.h"
-#include "rules/inline_rule.h"
 #include "rules/rewrite_tensorize.h"
 #include "rules/stage_graph.h"
 #include "schedule/intrinsics.h"
@@ -123,18 +122,15 @@ class IntrinsicRule {
   /// As a window would be, if its factor had to be stored for each axis.
   bool is_copied_many_times(size_t factor) const {
     const auto count = [&](const std::vector<Expr>& shape) {
-      double elements = 1;
-      for (const Expr& extent : shape) elements *= real(estimate(s_.func(), extent));
-      return elements;
+      return volume(mapped(shape, [&](const Expr& extent) { return estimate(s_.func(), extent); }));
     };
     return count(factors_[factor].shape) > kMostExpansion * count(factors_[factor].source->shape);
   }
 
   /// The elements of a factor that a call has to work on.
   double varying_elements(const Factor& factor) const {
-    const bool is_constant = !any_node<Load>(factor.whole, [&](const Load& read) {
-      return !knowledge_.constants.contains(read.buffer->name);
-    });
+    const bool is_constant = !any_node<Load>(
+        factor.whole, [&](const Load& read) { return !knowledge_.is_constant(read.buffer); });
     return is_constant ? 0 : operand_of(factor).footprint(p_.extents) / operand_of(factor).bytes;
   }
 

@@ -28,7 +28,7 @@ class MapRule {
     for (size_t axis = 0; axis < p_.rank; ++axis) {
       if (!contains(p_.selectors, axis)) free_.push_back(axis);
     }
-    const auto longer = filtered(free_, [&](size_t axis) { return p_.extents[axis] > 1; });
+    const auto longer = p_.long_axes(free_);
     if (!longer.empty()) along_ = longer.back();
     if (stored && contains(free_, stored->axis)) along_ = stored->axis;
   }

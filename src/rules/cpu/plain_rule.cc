@@ -1,6 +1,5 @@
 
 #include "analysis/conditions.h"
-#include "rules/axis_loops.h"
 #include "rules/cpu/rules.h"
 #include "support/lists.h"
 
@@ -16,7 +15,6 @@ void schedule_plainly(Script& script, BlockRef block) {
   const Profile profile = profile_of(script.func(), *stage, script.target());
   Loops loops = script.loops(block);
   if (loops.empty()) return;
-  const auto where_legal = [&](FunctionRef<void()> steps) { script.refusal_of(steps); };
 
   // Lanes would keep a ragged loop from stopping at its bound, and threads would repeat a scatter.
   const std::vector<Limit> limits = limits_of(script.func(), *stage);
@@ -24,7 +22,7 @@ void schedule_plainly(Script& script, BlockRef block) {
   const size_t rank = profile.rank;
   Loops tasks(loops.begin(), loops.begin() + static_cast<ptrdiff_t>(is_regular ? rank : 1));
   if (is_regular && limits.empty()) {
-    where_legal([&] {
+    script.refusal_of([&] {
       const size_t along = rank > 0 ? rank - 1 : loops.size() - 1;
       const Loops cut = script.split(loops[along], {kVectorsInTask, profile.lanes});
       Loops order(loops.begin() + static_cast<ptrdiff_t>(along) + 1, loops.end());

@@ -45,7 +45,7 @@ std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
 Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
   Profile& p = stage.profile;
   const auto weight = [&](const Operand& read) {
-    return knowledge.constants.contains(read.buffer->name) ? 0 : read.footprint(p.extents);
+    return knowledge.is_constant(read.buffer) ? 0 : read.footprint(p.extents);
   };
   const auto largest = std::ranges::max_element(p.reads, {}, weight);
   const auto stride = [&](size_t axis) {
@@ -63,9 +63,9 @@ Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
 std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
                                    const Stage& stage) {
   const Outline outline(s.func());
-  const Site* reader = outline.find(static_cast<uint64_t>(s.get(stage.block)->id));
+  const Site* reader = outline.find(s.get(stage.block)->id);
   return mapped(stage.profile.reads, [&](const Operand& read) {
-    if (knowledge.constants.contains(read.buffer->name)) return Lifetime::constant;
+    if (knowledge.is_constant(read.buffer)) return Lifetime::constant;
     const auto is_later = [&](const Site* writer) { return writer > reader; };
     if (any_of(outline.writers(read.buffer), is_later)) return Lifetime::step;
     const auto is_beside = [&](const Site* writer) {
@@ -104,7 +104,6 @@ class ReductionRule {
   }
 
  private:
-  bool is_spatial(int64_t axis) const { return axis < static_cast<int64_t>(p_.rank); }
   bool is_sliced() const {
     return model_.sliced_axis(t_) >= 0 && t_.slice < p_.extents[model_.sliced_axis(t_)];
   }
@@ -140,10 +139,10 @@ class ReductionRule {
       };
       if (axis == t_.vector_axis) {
         std::vector<Decided> sizes = {choice_[&Tiling::vectors], model_.lanes(t_)};
-        if (is_spatial(axis)) sizes.insert(sizes.begin(), choice_[&Tiling::vector_tiles]);
+        if (model_.is_spatial(axis)) sizes.insert(sizes.begin(), choice_[&Tiling::vector_tiles]);
         split(sizes);
         vectors = {cut.end() - 2, cut.end()};
-        if (is_spatial(axis)) vector_tiles = {cut[1]};
+        if (model_.is_spatial(axis)) vector_tiles = {cut[1]};
       } else if (axis == t_.row_axis) {
         split({choice_[&Tiling::row_tiles], choice_[&Tiling::rows]});
         other_tiles.push_back(cut[1]);
@@ -159,9 +158,9 @@ class ReductionRule {
       } else {
         split({});
       }
-      if (is_spatial(axis) && cut.size() > 1)
+      if (model_.is_spatial(axis) && cut.size() > 1)
         tile_axes_.push_back({cut[1], static_cast<size_t>(axis)});
-      (is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
+      (model_.is_spatial(axis) ? tasks_ : terms_).push_back(cut[0]);
     }
     tasks_ = mapped(model_.task_order(t_), [&](int64_t axis) { return tasks_[axis]; });
     tiles_ = t_.vectors_outside != 0 ? concatenated({phases, vector_tiles, other_tiles})
@@ -199,7 +198,7 @@ class ReductionRule {
       int64_t preferred = depths.back();
       // Transposing a tile, or combining lanes, leaves rows that are too short for an epilogue's
       // vectors.
-      if (!is_spatial(t_.vector_axis)) preferred = 0;
+      if (!model_.is_spatial(t_.vector_axis)) preferred = 0;
       if (model_.needs_transpose(t_)) preferred = std::min(preferred, t_.vectors_outside);
       s_.reverse_compute_at(epilogue,
                             places[s_.decide(stage_.label("epilogue"), preferred, depths).value]);

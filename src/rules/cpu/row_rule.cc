@@ -125,7 +125,7 @@ double undivided_bytes(const StageGraph& graph, const RowGroup& group, size_t me
   const size_t own = group.members.at(member).at(row_axis(graph, group)).axis;
   double bytes = 0;
   for (const Operand& read : p.reads) {
-    if (!with_constants && graph.knowledge.constants.contains(read.buffer->name)) continue;
+    if (!with_constants && graph.knowledge.is_constant(read.buffer)) continue;
     if (!read.uses(own)) bytes += read.footprint(member_tile(graph, group, member, 1));
   }
   return bytes;

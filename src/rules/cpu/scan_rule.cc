@@ -25,13 +25,13 @@ void scan_rows(Script& s, const ScanAxes& axes, size_t last) {
   const auto is_outer = [&](size_t axis) { return axis != last; };
   const std::vector<size_t> outer = filtered(axes.free, is_outer);
   const bool has_columns = contains(axes.free, last) && p.extents[last] >= 2 * kNarrowestColumns;
-  const bool shares_steps = !has_columns && axes.points(outer) < threads;
+  const bool shares_steps = !has_columns && p.points(outer) < threads;
   const bool parallel =
       decide_parallel(s, stage, map_cycles(p) / (shares_steps ? real(p.extents[axes.along]) : 1));
 
   Loops tasks = axes.of(outer);
   LoopRef row = stage.loops[last];
-  if (parallel && has_columns && axes.points(outer) < 2 * threads) {
+  if (parallel && has_columns && p.points(outer) < 2 * threads) {
     const int64_t parts = s.decide(stage.label("parts"), threads, {2 * threads, 4 * threads}).value;
     const Loops cut = s.split(row, {round_up(ceil_div(p.extents[last], parts), kNarrowestColumns)});
     tasks.push_back(cut[0]);
@@ -57,10 +57,10 @@ void scan_along_rows(Script& s, const ScanAxes& axes) {
   const Profile& p = stage.profile;
   Loops tasks = axes.of(axes.free);
   const bool parallel =
-      axes.points(axes.free) > 1 && decide_parallel(s, stage, p.points() * (p.operations + 1) / 2);
+      p.points(axes.free) > 1 && decide_parallel(s, stage, p.points() * (p.operations + 1) / 2);
   Loops unrolled;
   // With no other row to hide it, the trip through memory after each run of steps shows.
-  const int64_t run = axes.points(axes.free) == 1 && p.operations <= 4 ? 64 : 8;
+  const int64_t run = p.points(axes.free) == 1 && p.operations <= 4 ? 64 : 8;
   const Loops steps =
       s.split(stage.loops[axes.along],
               {axes.coupled.empty() ? s.decide(stage.label("steps"), run, {2, 4, 8, 16}) : 1});

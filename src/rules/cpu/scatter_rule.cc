@@ -114,7 +114,7 @@ class ScatterRule {
 
   int64_t decide_sharing() {
     if (threads_ == 1 || cycles() < kTeamCycles) return serial;
-    const double rows = axes_.points(rows_);
+    const double rows = p_.points(rows_);
     std::vector<Option> options = {{serial, cycles()}};
     if (rows > 1) options.push_back({by_rows, shared_cycles(cycles(), rows, threads_)});
     if (rows >= 4 * threads_) return s_.decide(stage_.label("sharing"), std::move(options)).value;

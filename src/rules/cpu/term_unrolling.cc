@@ -62,7 +62,7 @@ double affordable_count(const Profile& p, const Tiling& t, const std::vector<Ter
 Loops take_unrolled_terms(Script& script, const Stage& stage, const TilingModel& model,
                           const Tiling& tiling, Loops& terms) {
   const Profile& p = stage.profile;
-  if (tiling.vector_axis >= static_cast<int64_t>(p.rank)) return {};
+  if (!model.is_spatial(tiling.vector_axis)) return {};
   std::vector<TermLoop> loops;
   for (const LoopRef loop : terms) {
     loops.push_back({loop, as_int(script.get(loop)->extent).value_or(kMaxExtent),

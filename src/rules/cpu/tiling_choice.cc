@@ -79,8 +79,7 @@ class TilingChooser {
   /// The first value of each is where a descent may start.
   std::vector<Knob> knobs(const Tiling& t) const {
     const auto tiles_along = [&](int64_t axis, int64_t tile) {
-      const bool spatial = axis >= 0 && axis < static_cast<int64_t>(p_.rank);
-      return even_sizes(spatial ? ceil_div(p_.extents[axis], tile) : 1);
+      return even_sizes(model_.is_spatial(axis) ? ceil_div(p_.extents[axis], tile) : 1);
     };
     std::vector<int64_t> slices = {1};
     if (const int64_t axis = model_.sliced_axis(t); axis >= 0) {

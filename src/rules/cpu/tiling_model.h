@@ -59,6 +59,7 @@ class TilingModel {
   bool is_constant(size_t read) const { return lifetimes_[read] == Lifetime::constant; }
   /// The panels that a constant must be packed in, if that is settled already.
   std::optional<Panel> panel_of(size_t read) const;
+  bool is_spatial(int64_t axis) const { return axis >= 0 && axis < static_cast<int64_t>(p_.rank); }
   int64_t lanes(const Tiling& t) const;
   /// A third spatial axis that a task covers part of, or -1.
   int64_t depth_axis(const Tiling& t) const;
@@ -88,7 +89,6 @@ class TilingModel {
   std::vector<int64_t> task_order(const Tiling& t) const;
 
  private:
-  bool is_spatial(int64_t axis) const { return axis >= 0 && axis < static_cast<int64_t>(p_.rank); }
   bool suits_intrinsic(const Tiling& t) const;
   bool suits_packing(const Tiling& t) const;
   double registers(const Tiling& t) const;

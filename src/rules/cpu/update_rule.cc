@@ -3,7 +3,6 @@
 
 #include "analysis/blocks.h"
 #include "ir/equal.h"
-#include "rules/axis_loops.h"
 #include "rules/cpu/rules.h"
 #include "support/lists.h"
 
@@ -14,11 +13,6 @@ constexpr int64_t kUpdateTaskElements = 4096;
 
 bool is_elementwise(const Block& block, const Load& read) {
   return std::ranges::equal(read.indices, store_of(block).indices, &Expr::same_as);
-}
-
-bool has_same_shape(const Buffer& a, const Buffer& b) {
-  return std::ranges::equal(a->shape, b->shape,
-                            [](const Expr& x, const Expr& y) { return equal(x, y); });
 }
 
 }  // namespace
@@ -34,7 +28,7 @@ std::vector<size_t> updates_ending_at(const Func& func, const StageGraph& graph,
     return node.form == StageForm::regular && node.is_output && node.profile.rank > 0 &&
            !node.profile.reduces() && node.profile.selectors.empty() &&
            !graph.reduction_behind(index) && all_of(loads_of(*node.block), is_in_step) &&
-           has_same_shape(target_of(*node.block), target_of(*graph.nodes[last].block));
+           equal(target_of(*node.block)->shape, target_of(*graph.nodes[last].block)->shape);
   };
   std::vector<size_t> updates;
   for (size_t index = last + 1; index-- > 0;) {

@@ -35,7 +35,7 @@ void rewrite_convolutions(Script& script) {
   for (const StageGraph::Node& node : graph.nodes) {
     const auto conv = match_convolution(*node.block);
     if (!conv || node.is_constant || node.form != StageForm::regular ||
-        !graph.knowledge.constants.contains(conv->weights->buffer->name))
+        !graph.knowledge.is_constant(conv->weights->buffer))
       continue;
     std::vector<Option> forms;
     for (const int64_t tile : {0, 2, 4}) {

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "analysis/blocks.h"
-#include "rules/gpu/matrix_match.h"
 #include "rules/gpu/rules.h"
 #include "rules/gpu/steps.h"
 #include "rules/rewrite_tensorize.h"
@@ -290,8 +289,7 @@ class ContractionRule {
     const Loops loops = stage.loops_of(axes);
     s_.reorder(loops);
     // In shared memory too a vector must be whole: within a row, and not across a transposed tile.
-    const auto longer =
-        filtered(axes, [&](size_t axis) { return stage.profile.extents[axis] > 1; });
+    const auto longer = stage.profile.long_axes(axes);
     const int64_t row = !longer.empty() && std::ranges::is_sorted(longer)
                             ? stage.profile.extents[longer.back()]
                             : 1;
@@ -355,14 +353,14 @@ class ContractionRule {
 }  // namespace
 
 std::optional<BlockRef> schedule_contraction(Script& s, const Stage& stage,
-                                             const Companions& companions,
-                                             ContractionOptions options) {
+                                             const Companions& companions, Ambition ambition,
+                                             bool may_part) {
   const Profile& p = stage.profile;
   std::optional<MatrixUse> matrix;
-  if (options.may_use_matrices &&
+  if (ambition == Ambition::full &&
       all_of(p.reads, [&](const Operand& read) { return can_stage(p, read); }))
     matrix = match_matrix(s, stage);
-  return ContractionRule(s, stage, companions, matrix).apply(options.may_part);
+  return ContractionRule(s, stage, companions, matrix).apply(may_part);
 }
 
 }  // namespace tw::gpu

@@ -175,8 +175,7 @@ void schedule_elements(Script& script, const Stage& stage, std::optional<BlockRe
 
 bool schedule_transpose(Script& s, const Stage& stage) {
   const Profile& p = stage.profile;
-  const auto longer =
-      filtered(axes_between(0, p.rank), [&](size_t axis) { return p.extents[axis] > 1; });
+  const auto longer = p.long_axes(axes_between(0, p.rank));
   const auto crossing =
       p.reduces() || longer.empty() ? std::nullopt : crossing_read(p, longer.back());
   // With rows this short, a warp reads good runs of each of a few streams as it is.

@@ -1,8 +1,7 @@
-#include "rules/gpu/matrix_match.h"
-
 #include "analysis/blocks.h"
 #include "analysis/intrinsic_match.h"
 #include "analysis/products.h"
+#include "rules/gpu/rules.h"
 #include "rules/gpu/steps.h"
 #include "rules/stage_graph.h"
 #include "schedule/intrinsics.h"

@@ -36,7 +36,7 @@ void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
   ScatterAxes axes(s, block);
   Stage& stage = axes.stage;
   const Profile& p = stage.profile;
-  const double wanted = resident_threads(device(s)) / 4 / axes.points(axes.free);
+  const double wanted = resident_threads(device(s)) / 4 / p.points(axes.free);
   const bool is_short_of_threads = wanted >= 2 && !axes.addressed.empty() && !axes.terms.empty();
   if (may_privatise && is_short_of_threads && reduces(*s.get(block)) &&
       p.extents[axes.terms[0]] < kEndlessExtent) {
@@ -53,7 +53,7 @@ void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
     }
   }
   Loops outer;
-  double count = axes.points(axes.free);
+  double count = p.points(axes.free);
   if (may_privatise && is_short_of_threads) {
     const size_t axis = axes.addressed[0];
     const int64_t owners = std::min({power_of_two_above(wanted), kMostOwners, p.extents[axis]});
@@ -77,7 +77,7 @@ void launch_scan(Script& s, const ScanNest& nest) {
     const ScanAxes axes(s, last, nest.axis);
     if (axes.coupled.empty()) {
       s.reorder(concatenated({axes.of(axes.free), {axes.stage.loops[nest.axis]}}));
-      bind_each(s, axes.stage, axes.of(axes.free), axes.points(axes.free));
+      bind_each(s, axes.stage, axes.of(axes.free), axes.stage.profile.points(axes.free));
       return;
     }
   }

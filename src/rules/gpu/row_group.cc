@@ -17,12 +17,6 @@ constexpr double kLongestLoneRow = 32768;
 constexpr double kMostResultsInRow = 2048;
 constexpr int64_t kNearStride = 4;
 
-double row_count(const Profile& p, const std::vector<size_t>& axes) {
-  double rows = 1;
-  for (const size_t axis : axes) rows *= real(p.extents[axis]);
-  return rows;
-}
-
 bool follows_reduction(const StageGraph& graph, size_t index) {
   std::vector<bool> follows;
   for (const StageGraph::Node& node : std::span(graph.nodes).first(index + 1)) {
@@ -78,7 +72,7 @@ std::vector<int> dimensions_along(const Profile& reader, const Buffer& buffer,
 }
 
 double RowGroup::rows(const StageGraph& graph) const {
-  return row_count(graph.nodes[root].profile, members.at(root));
+  return graph.nodes[root].profile.points(members.at(root));
 }
 
 double RowGroup::longest_row(const StageGraph& graph) const {
@@ -101,7 +95,7 @@ std::optional<size_t> RowGroup::heaviest_reduction(const StageGraph& graph) cons
 bool RowGroup::lies_across(const StageGraph& graph) const {
   const size_t member = heaviest_reduction(graph).value_or(root);
   const Profile& p = graph.nodes[member].profile;
-  const auto axes = filtered(members.at(member), [&](size_t axis) { return p.extents[axis] > 1; });
+  const auto axes = p.long_axes(members.at(member));
   if (axes.empty() || p.reads.empty()) return false;
   const auto& largest = *std::ranges::max_element(
       p.reads, {}, [&](const Operand& read) { return read.footprint(p.extents); });

@@ -32,25 +32,21 @@ bool is_internal(const StageGraph& graph, const RowGroup& group, size_t member) 
 
 /// The words of one row of a tensor, where each element has a register of its own.
 double row_words(const Operand& tensor, double rows) {
-  double words = std::max(size_of(tensor.buffer->dtype) / 4, 1);
-  for (const Operand::Dimension& dimension : tensor.dimensions) words *= real(dimension.extent);
-  return words / rows;
+  return std::max(size_of(tensor.buffer->dtype) / 4, 1) * tensor.elements() / rows;
 }
 
 /// Whether a read takes each element of a row once, in order. All such readers of a tensor give an
 /// element to the same thread.
 bool reads_in_step(const Profile& reader, const Operand& read) {
   int last = -1;
-  double elements = 1;
   for (const Operand::Dimension& dimension : read.dimensions) {
-    elements *= real(dimension.extent);
     if (dimension.extent == 1) continue;
     if (dimension.bare_axis < 0 || reader.extents[dimension.bare_axis] != dimension.extent)
       return false;
     if (dimension.bare_axis < last && !reader.reduces()) return false;
     last = dimension.bare_axis;
   }
-  return elements == reader.points();
+  return read.elements() == reader.points();
 }
 
 /// The most words of a row that the largest team holds in its registers; 0 if its length is open.
@@ -327,8 +323,8 @@ bool cache_rows(Script& s, const StageGraph& graph, const RowGroup& group) {
   }
   double held = 0;
   for (const auto& [buffer, members] : readers) {
-    if (members.size() < 2 || contains(own, buffer) ||
-        graph.knowledge.constants.contains(buffer->name) || !is_read_in_step(graph, group, buffer))
+    if (members.size() < 2 || contains(own, buffer) || graph.knowledge.is_constant(buffer) ||
+        !is_read_in_step(graph, group, buffer))
       continue;
     const auto& reads = graph.nodes[members[0]].profile.reads;
     const double words =

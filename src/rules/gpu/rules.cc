@@ -4,7 +4,6 @@
 #include <set>
 
 #include "analysis/blocks.h"
-#include "rules/gpu/matrix_match.h"
 #include "rules/inline_rule.h"
 #include "rules/rewrite_tensorize.h"
 #include "support/lists.h"
@@ -98,10 +97,8 @@ class Launcher {
 
   std::vector<bool> launched() const {
     const Outline outline(s_.func());
-    return mapped(outline.stages(), [](const Site* stage) {
-      return any_of(loops_around(stage),
-                    [](const Site* site) { return is_bound(site->loop->kind); });
-    });
+    return mapped(outline.stages(),
+                  [](const Site* stage) { return any_of(loops_around(stage), is_bound_loop); });
   }
 
   BlockRef block(const StageGraph& graph, size_t index) {
@@ -132,8 +129,8 @@ class Launcher {
           graph.is_private_map(producer) && !graph.reduction_behind(producer))
         companions.producers.push_back(block(graph, producer));
     }
-    const auto parts = schedule_contraction(s_, stage(graph, anchor), companions,
-                                            {may_part(sum), ambition_ == Ambition::full});
+    const auto parts =
+        schedule_contraction(s_, stage(graph, anchor), companions, ambition_, may_part(sum));
     if (parts) note_parts(sum, *parts);
   }
 

@@ -5,6 +5,7 @@
 
 #include "rules/gpu/row_group.h"
 #include "rules/gpu/steps.h"
+#include "rules/gpu/tile_model.h"
 #include "rules/rules.h"
 
 namespace tw::gpu {
@@ -18,22 +19,32 @@ void apply_gpu_rules(Schedule& schedule, Ambition ambition);
 /// Gives a launch to each such stage, and leaves the others as they are.
 void launch_ordered_stages(Script& script);
 
+// The steps that bring a contraction onto tensor cores.
+
+/// Gives a contraction narrow copies of factors that are narrow floats in all but type, as a padded
+/// `f16` tensor is, so that tensor cores can take them.
+void narrow_factors(Script& script);
+
+/// The instruction of the device's tensor cores, and the axes, that would do a stage's work with
+/// the least padding. Nothing if none computes its term, or its axes are too short to gain.
+std::optional<MatrixUse> match_matrix(const Script& script, const Stage& stage);
+
+/// Tensor cores load bytes well only where the terms are adjacent. If an operand's are not, this
+/// may add a stage that transposes it, and returns that. A constant is then transposed only once.
+std::optional<BlockRef> transpose_operand(Script& script, const Knowledge& knowledge,
+                                          const Stage& stage);
+
 // The rule for a reduction with reuse: a tile for each block, whose operands pass through shared
 // memory a slice at a time, and a smaller one in the registers of each thread or warp.
-
-struct ContractionOptions {
-  bool may_part = true;          ///< Whether the terms may be shared among blocks.
-  bool may_use_matrices = true;  ///< Whether tensor cores may do the work.
-};
 
 /// A producer among the companions is computed as its tile is fetched if that is cheap, and is
 /// otherwise left in its plain loops. A block that tensor cores should compute is only marked.
 ///
-/// If the terms are better shared among blocks, it schedules nothing, and returns the new stage of
-/// the partial results, in its plain loops.
+/// If the terms `may_part` and are better shared among blocks, it schedules nothing, and returns
+/// the new stage of the partial results, in its plain loops.
 std::optional<BlockRef> schedule_contraction(Script& script, const Stage& stage,
-                                             const Companions& companions,
-                                             ContractionOptions options);
+                                             const Companions& companions, Ambition ambition,
+                                             bool may_part);
 
 // The rule for reductions that threads share, alone or fused with the stages around them: softmax,
 // normalisations, products of a matrix and a vector, sums of rows or of columns.

@@ -349,8 +349,7 @@ void TileModel::descend(Tile best, std::vector<PricedTile>& met) const {
     }
   };
   const auto axes = matrix_ ? std::vector(matrix_->axes.begin(), matrix_->axes.end() - 1)
-                            : filtered(axes_between(0, p_.rank),
-                                       [&](size_t axis) { return p_.extents[axis] > 1; });
+                            : p_.long_axes(axes_between(0, p_.rank));
   for (int round = 0; round < 2; ++round) {
     for (size_t b = axes.size(); b-- > 0;) {
       for (size_t a = 0; a < b; ++a) try_pair(axes[a], axes[b]);

@@ -27,8 +27,6 @@ struct Tile {
   int64_t depth = 16;  ///< About how many terms the block brings to shared memory at a time.
   int64_t stages = 2;  ///< How many such slices are there or on their way.
   int64_t parts = 1;   ///< The blocks that share the terms, whose results a second launch combines.
-
-  auto operator<=>(const Tile&) const = default;
 };
 
 struct PricedTile {

@@ -23,16 +23,9 @@ Block copy_stage(const Buffer& to, const Buffer& from) {
 /// Places a new stage that reads `source` on behalf of `readers`, as far out as the source is
 /// ready.
 BlockRef place_copy(Editor& editor, const Block& copy, const Buffer& source, const Sites& readers) {
-  const Site* loop = nullptr;
-  for (const Site* writer : editor.outline().definers(source)) {
-    Sites all = mapped(readers, [&](const Site* reader) { return editor.now(reader); });
-    all.push_back(writer);
-    if (const Site* shared = common_loop(all);
-        loop == nullptr || (shared != nullptr && loop->holds(shared))) {
-      loop = shared;
-    }
-  }
-  place_before_readers(editor, copy, loop, true);
+  const Sites all = mapped(readers, [&](const Site* reader) { return editor.now(reader); });
+  place_before_readers(editor, copy, innermost_shared(all, editor.outline().definers(source)),
+                       true);
   editor.check_stages({copy.id});
   return editor.handle(copy.id);
 }
@@ -42,7 +35,8 @@ BlockRef cache_write(Editor& editor, const Site* stage, const std::string& suffi
   const Sites writers = editor.outline().writers(buffer);
   const Buffer cache =
       editor.add_temp(buffer->name + "_" + suffix, buffer->dtype, buffer->shape, scope);
-  const Site* loop = loop_shared_with_readers(editor.outline(), buffer);
+  const Site* loop =
+      innermost_shared(editor.outline().definers(buffer), editor.outline().readers(buffer));
   for (const Site* writer : writers)
     editor.edit_store(writer, [&](Store& store) { store.buffer = cache; });
   Block copy = copy_stage(buffer, cache);
@@ -54,12 +48,8 @@ BlockRef cache_write(Editor& editor, const Site* stage, const std::string& suffi
 
 Expr picked_read(const Site* stage, const Buffer& source, int64_t access) {
   std::vector<Expr> distinct;
-  for (const Load* read : loads_of(*stage->block, source)) {
-    const Expr element = load(source, read->indices);
-    if (!any_of(distinct, [&](const Expr& e) { return equal(e, element); })) {
-      distinct.push_back(element);
-    }
-  }
+  for (const Load* read : loads_of(*stage->block, source))
+    find_or_add(distinct, load(source, read->indices));
   if (access < 0 || access >= std::ssize(distinct)) {
     refuse(stage, "'{}' reads '{}' at {} subscripts, so there is no access {}", stage->name(),
            source->name, distinct.size(), access);
@@ -105,8 +95,7 @@ BlockRef prim::Reindex::apply(Editor& editor) const {
     return cache_write(editor, stage, "reindex", Scope::global);
   const std::vector<const Load*> reads = loads_of(*stage->block, source);
   const Expr element = load(source, reads[0]->indices);
-  if (!all_of(reads,
-              [&](const Load* read) { return equal(load(source, read->indices), element); })) {
+  if (!all_of(reads, [&](const Load* read) { return equal(read->indices, reads[0]->indices); })) {
     refuse(stage, "'{}' reads '{}' at several subscripts; use cache_read", stage->name(),
            source->name);
   }
@@ -116,13 +105,10 @@ BlockRef prim::Reindex::apply(Editor& editor) const {
            "or cache_padded first",
            source->name);
   }
-  const auto axes =
-      filtered(stage->block->axes, [&](const Axis& axis) { return uses(element, axis.var); });
+  const std::vector<Axis> axes = axes_used_by(element, *stage->block);
   const Buffer cache =
-      editor.add_temp(source->name + "_reindex", source->dtype,
-                      mapped(axes, [](const Axis& axis) { return axis.extent; }), Scope::global);
-  Expr cached = load(cache, mapped(axes, [](const Axis& axis) -> Expr { return axis.var; }));
-  redirect_reads(editor, stage, source, [&](const Load&) { return cached; });
+      editor.add_temp(source->name + "_reindex", source->dtype, extents_of(axes), Scope::global);
+  redirect_reads(editor, stage, source, [&](const Load&) { return load(cache, indices_of(axes)); });
   const Block copy =
       new_stage(cache, [&](const std::vector<Expr>& at) { return at_axes(element, axes, at); });
   return place_copy(editor, copy, source, {stage});
@@ -184,9 +170,8 @@ BlockRef prim::CacheTerms::apply(Editor& editor) const {
            stage->name());
   }
   const Expr& term = store_of(reduction).value;
-  const Buffer terms = editor.add_temp(
-      stage->name() + "_terms", term.dtype(),
-      mapped(reduction.axes, [](const Axis& a) { return a.extent; }), Scope::global);
+  const Buffer terms = editor.add_temp(stage->name() + "_terms", term.dtype(),
+                                       extents_of(reduction.axes), Scope::global);
   for (const Site* user : outline.stages()) {
     if (user < stage || !repeats_term(reduction, *user->block)) continue;
     editor.edit_store(user, [&](Store& store) {

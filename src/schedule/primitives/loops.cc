@@ -353,8 +353,7 @@ void prim::TransformBlockLayout::apply(Editor& editor) const {
     refuse(site, "the map takes {} indices, but the block has {} axes", index_map.from.size(),
            stage.axes.size());
   }
-  const auto extents = mapped(stage.axes, [](const Axis& axis) { return axis.extent; });
-  const IterationSpace image = image_of(index_map, extents, Facts(editor.func()));
+  const IterationSpace image = image_of(index_map, extents_of(stage.axes), Facts(editor.func()));
   std::vector<Iterator> unused = image.iterators;
   std::vector<Iterator> loops;
   Substitution renamed;

@@ -17,14 +17,6 @@ void require_reduction(const Site* stage) {
     refuse(stage, "'{}' is a sort, which has no partial results", stage->name());
 }
 
-std::vector<Expr> spatial_variables(const std::vector<Axis>& axes) {
-  std::vector<Expr> variables;
-  for (const Axis& axis : axes) {
-    if (axis.kind == AxisKind::spatial) variables.push_back(axis.var);
-  }
-  return variables;
-}
-
 /// The store's value where all the conditions hold, and elsewhere what changes nothing.
 Expr neutral_unless(const std::vector<Expr>& conditions, const Store& store) {
   if (conditions.empty()) return store.value;
@@ -38,7 +30,7 @@ Block partial_stage(const Outline& outline, const Site* stage, const Site* facto
                     const Buffer& partial, int64_t position) {
   const Block& old = *stage->block;
   Block result{.id = new_block_id(), .name = partial->name, .guard = spatial_guard_of(stage)};
-  result.axes = filtered(old.axes, [](const Axis& axis) { return axis.kind == AxisKind::spatial; });
+  result.axes = axes_of(old, AxisKind::spatial);
   Substitution loops_to_axes;
   for (const Site* site : reduction_loops(stage)) {
     const bool is_factored = site == factored;
@@ -51,24 +43,22 @@ Block partial_stage(const Outline& outline, const Site* stage, const Site* facto
     return !any_of(result.guard, [&](const Expr& kept) { return kept.same_as(condition); });
   });
   Substitution old_axes;
-  for (const Axis& axis : old.axes) {
-    if (axis.kind == AxisKind::spatial) continue;
+  for (const Axis& axis : axes_of(old, AxisKind::reduction)) {
     conditions.push_back(lt(axis.binding, axis.extent));
     old_axes.emplace_back(axis.var, axis.binding);
   }
   const Store& store = store_of(old);
-  Facts facts(outline.func());
-  for (const Axis& axis : result.axes) facts.bind(axis.var, axis.extent);
+  Facts facts = facts_on_axes(outline.func(), result);
   const Expr value =
       substitute(substitute(neutral_unless(conditions, store), old_axes), loops_to_axes);
-  result.body =
-      Store{partial, spatial_variables(result.axes), simplify(value, facts), store.reducer};
+  result.body = Store{partial, indices_of(axes_of(result, AxisKind::spatial)),
+                      simplify(value, facts), store.reducer};
   return result;
 }
 
 Block combining_stage(Block block, const Buffer& partial, int64_t position) {
-  std::erase_if(block.axes, [](const Axis& axis) { return axis.kind == AxisKind::reduction; });
-  std::vector<Expr> indices = spatial_variables(block.axes);
+  block.axes = axes_of(block, AxisKind::spatial);
+  std::vector<Expr> indices = indices_of(block.axes);
   block.axes.push_back({new_var("part"), partial->shape[position], AxisKind::reduction});
   indices.insert(indices.begin() + position, block.axes.back().var);
   Store store = store_of(block);
@@ -93,7 +83,7 @@ Expr read_padded(Editor& editor, const Site* stage, const Block& padded,
                  const std::vector<Axis>& grown, std::vector<Block>& copies) {
   std::vector<std::pair<Expr, Expr>> done;
   return rewrite<Load>(store_of(padded).value, [&](Ref<Load> read) -> Expr {
-    if (!any_of(grown, [&](const Axis& axis) { return uses(read, axis.var); })) return read;
+    if (!uses_any(read, grown)) return read;
     for (const auto& [before, after] : done) {
       if (equal(before, read)) return after;
     }
@@ -103,8 +93,7 @@ Expr read_padded(Editor& editor, const Site* stage, const Block& padded,
     copies.push_back(new_stage(copy, [&](const std::vector<Expr>& at) {
       std::vector<Expr> inside;
       for (size_t d = 0; d < at.size(); ++d) {
-        if (!any_of(padded.axes,
-                    [&](const Axis& axis) { return axis.var.same_as(read->indices[d]); })) {
+        if (!contains_equal(indices_of(padded.axes), read->indices[d])) {
           if (as_int(read->indices[d])) continue;
           refuse(stage, "'{}' is not indexed by bare axes; reindex it first", source->name);
         }
@@ -188,7 +177,7 @@ BlockRef prim::Rfactor::apply(Editor& editor) const {
   const Buffer partial = editor.add_temp(buffer->name + "_rf", buffer->dtype, shape, Scope::global);
 
   const Block first = partial_stage(outline, stage, site, partial, position);
-  const Site* shared = loop_shared_with_readers(outline, buffer);
+  const Site* shared = innermost_shared(outline.definers(buffer), outline.readers(buffer));
   editor.replace(stage, first);
   place_after_producers(editor, combining_stage(*stage->block, partial, position), shared, true);
   editor.check_stages({first.id, stage->block->id});
@@ -201,9 +190,7 @@ void prim::PadEinsum::apply(Editor& editor) const {
   if (reduces(old)) require_reduction(stage);
   if (contains(sources_of(old), target_of(old))) refuse(stage, "'{}' reads itself", old.name);
   require_sole_writer(editor.outline(), stage);
-  if (!is_plain_nest(editor.outline(), stage)) {
-    refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
-  }
+  require_plain_nest(editor.outline(), stage);
   if (padding.size() != old.axes.size() ||
       !all_of(padding, [](int64_t n) { return n >= 1 && n <= 4096; })) {
     refuse(stage, "padding must be {} numbers from 1 to 4096, one for each axis", old.axes.size());

@@ -108,11 +108,6 @@ Sites match_loops(const Sites& nest, const Site* stage, const Intrinsic& intrins
          describe_extents(wanted), describe_extents(given));
 }
 
-const Site* top_of(const Site* stage) {
-  const Sites loops = loops_around(stage);
-  return loops.empty() ? stage : loops[0];
-}
-
 /// A plain nest over copies of `axes`.
 Stmt stage_over(const std::string& name, std::vector<Axis> axes, const Buffer& target,
                 const Expr& value, Reducer reducer = Reducer::none) {
@@ -154,17 +149,14 @@ Expr excess_of(Editor& editor, const Block& block, const std::vector<Factor>& fa
       return axis.kind == AxisKind::reduction || uses(other.whole, axis.var);
     });
     const auto spatial = filtered(axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
-    const Buffer sums =
-        editor.add_temp(other.source->name + "_sums", other.whole.dtype(),
-                        mapped(spatial, [](const Axis& a) { return a.extent; }), Scope::global);
+    const Buffer sums = editor.add_temp(other.source->name + "_sums", other.whole.dtype(),
+                                        extents_of(spatial), Scope::global);
     nests.push_back(stage_over(sums->name, axes, sums, other.whole, Reducer::sum));
-    add(conversions[i].offset,
-        load(sums, mapped(spatial, [](const Axis& a) -> Expr { return a.var; })));
+    add(conversions[i].offset, load(sums, indices_of(spatial)));
   }
   if (conversions[0].offset.defined() && conversions[1].offset.defined()) {
     Expr both = binary(BinaryOp::mul, conversions[0].offset, conversions[1].offset);
-    const auto terms =
-        filtered(block.axes, [](const Axis& a) { return a.kind == AxisKind::reduction; });
+    const auto terms = axes_of(block, AxisKind::reduction);
     const Expr count = product(mapped(terms, [](const Axis& a) { return max(a.extent, 0); }));
     add(both, cast(both.dtype(), count));
   }
@@ -200,8 +192,7 @@ void prim::CastOperands::apply(Editor& editor) const {
   const Site* stage = editor.stage(block);
   const Block& old = *stage->block;
   require_sole_writer(editor.outline(), stage);
-  if (!is_plain_nest(editor.outline(), stage))
-    refuse(stage, "the loops of '{}' are already scheduled; take this step first", old.name);
+  require_plain_nest(editor.outline(), stage);
   const std::vector<Factor> factors = factors_of(editor.func(), old);
   if (factors.empty()) {
     refuse(stage,
@@ -232,15 +223,15 @@ void prim::CastOperands::apply(Editor& editor) const {
     store.buffer =
         editor.add_temp(target->name + "_raw", target->dtype, target->shape, Scope::global);
     const Expr value = binary(BinaryOp::sub, load(store.buffer, store.indices), excess);
-    const auto spatial =
-        filtered(old.axes, [](const Axis& a) { return a.kind == AxisKind::spatial; });
-    editor.insert_after(top_of(stage), stage_over(store.buffer->name, spatial, target, value));
+    const auto spatial = axes_of(old, AxisKind::spatial);
+    editor.insert_after(child_holding(nullptr, stage),
+                        stage_over(store.buffer->name, spatial, target, value));
   }
   editor.edit_store(stage, [&](Store& edited) { edited = store; });
   std::vector<BlockId> touched = {old.id};
   for (const Stmt& nest : before)
     visit<Block>(nest, [&](const Block& b) { touched.push_back(b.id); });
-  editor.insert_before(top_of(stage), seq(std::move(before)));
+  editor.insert_before(child_holding(nullptr, stage), seq(std::move(before)));
   editor.check_stages(touched);
 }
 

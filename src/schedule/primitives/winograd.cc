@@ -78,7 +78,7 @@ class Rewriter {
     const Buffer weights = transformed_weights();
     const Buffer result = results(products(transformed_input(), weights));
     Block last = block_;
-    std::erase_if(last.axes, [](const Axis& axis) { return axis.kind == AxisKind::reduction; });
+    last.axes = axes_of(block_, AxisKind::spatial);
     const Expr& i = var(conv_.row);
     const Expr& j = var(conv_.column);
     Store store = store_of(block_);
@@ -101,7 +101,7 @@ class Rewriter {
 
   /// An element of a stage that has the batch's axes first.
   Expr at(const Buffer& buffer, const Exprs& indices) const {
-    Exprs all = mapped(batch_, [](const Axis& a) -> Expr { return a.var; });
+    Exprs all = indices_of(batch_);
     append(all, indices);
     return load(buffer, all);
   }
@@ -216,9 +216,7 @@ void prim::Winograd::apply(Editor& editor) const {
            "and fixed extents; keep padding in a stage of its own",
            stage->name());
   }
-  if (!is_plain_nest(editor.outline(), stage)) {
-    refuse(stage, "the loops of '{}' are already scheduled; take this step first", stage->name());
-  }
+  require_plain_nest(editor.outline(), stage);
   editor.replace(child_holding(nullptr, stage),
                  Rewriter(editor, *stage->block, *conv, tile).stages());
 }

@@ -14,4 +14,9 @@ namespace tw::cpu {
 void emit_entry(SsaBuilder& builder, std::string_view name, const Func& func,
                 std::vector<std::string>& checks);
 
+/// The same for a host function of the GPU module `module`. It is to be run by `tw_gpu_call`, and
+/// its `tensors` are an array of `tw_gpu_slice`.
+void emit_launches(SsaBuilder& builder, std::string_view name, const Func& func,
+                   const LoweredKernel& module);
+
 }  // namespace tw::cpu
