@@ -188,9 +188,13 @@ class Normalizer {
       for (const Linear::Term& term : sum.terms) {
         const Binary* division = as_division(term.atom);
         if (division == nullptr || find(division->a) == nullptr ||
-            !facts_.depends_only_on_sizes(division->b) || facts_.bounds(division->b).lo <= 0) {
+            !facts_.depends_only_on_sizes(division->b)) {
           continue;
         }
+        // A factor of the extent may be 0, since there is then nothing to divide.
+        const int64_t least = facts_.bounds(division->b).lo;
+        if (least < 0 || (least == 0 && !exact_factors(find(division->a)->extent, division->b)))
+          continue;
         // The least divisor first: the others are then simplified by it.
         const auto* best = found.as<Binary>();
         if (best == nullptr || facts_.proves(lt(division->b, best->b))) found = term.atom;

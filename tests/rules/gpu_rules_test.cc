@@ -106,6 +106,12 @@ TEST(GpuRules, OpenSizesGetLaunchesToo) {
     EXPECT_EQ(launches(name, {}).size(), 1) << name;
 }
 
+TEST(GpuRules, TensorCoresAreUsedWhereTheRowsMayBeNone) {
+  const auto source = KernelSource::parse(read_file(TW_SOURCE_DIR "/workloads/matmul_f16.tw"));
+  const Func func = source.instantiate({{"N", 4096}, {"K", 4096}}, {"b"}, {{"M", {0, 256}}});
+  EXPECT_TRUE(has_node<MatrixMultiply>(launches({func, kHopper}).at(0).body));
+}
+
 TEST(GpuRules, InstancesReplayFromJsonAndHaveFiniteFeatures) {
   Random random(0);
   FeatureTable features;
