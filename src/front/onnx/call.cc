@@ -60,7 +60,7 @@ Call::Call(Builder& b, const Node& node, Inputs inputs,
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!inputs_[i]) continue;
     const Parameter& parameter = *node_.signature->input(i);
-    const DType type = b_.dtype(*inputs_[i]);
+    const DType type = (*inputs_[i])->dtype;
     if (const auto wanted = unmet_by(type, parameter.type[0])) {
       fail("the input '{}' is {}, but must be {}", parameter.name, name_of(type), *wanted);
     }
@@ -123,7 +123,7 @@ Buffers Call::inputs() const {
   return given;
 }
 
-DType Call::dtype() const { return b_.dtype(inputs_.at(0).value()); }
+DType Call::dtype() const { return inputs_.at(0).value()->dtype; }
 
 Dims Call::extents(std::string_view name) const {
   const auto limited = [](int64_t value) {

@@ -255,7 +255,7 @@ class Model::Translation {
     space_.begin(program_);
     try {
       ops::Builder b(program_, space_);
-      add_outputs(b, translate_program(model_.resolved_, b, add_inputs(b)));
+      add_outputs(translate_program(model_.resolved_, b, add_inputs(b)));
       return true;
     } catch (const Error&) {
       if (space_.is_steady() || space_.is_empty()) throw;
@@ -284,12 +284,12 @@ class Model::Translation {
     return given;
   }
 
-  void add_outputs(const ops::Builder& b, const std::vector<Buffer>& results) {
+  void add_outputs(const std::vector<Buffer>& results) {
     for (size_t i = 0; i < results.size(); ++i) {
       const Port& output = model_.interface_.outputs[i];
-      if (model_.proto_.graph.outputs[i].type != 0 && b.dtype(results[i]) != output.dtype) {
+      if (model_.proto_.graph.outputs[i].type != 0 && results[i]->dtype != output.dtype) {
         fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
-             name_of(b.dtype(results[i])));
+             name_of(results[i]->dtype));
       }
       program_.outputs.push_back({output.name, results[i]});
     }

@@ -16,7 +16,7 @@ Dims part(const Dims& list, size_t first, size_t end) {
 }
 
 Dims Builder::shape(const Buffer& value) const {
-  return mapped(axes_between(0, rank(value)), [&](size_t axis) { return extent(value, axis); });
+  return mapped(axes_between(0, rank_of(value)), [&](size_t axis) { return extent(value, axis); });
 }
 
 Expr Builder::extent(const Buffer& value, size_t axis) const {
@@ -85,7 +85,7 @@ Buffer Builder::map_all(DType type, std::string_view pattern, std::span<const Pi
 }
 
 Buffer Builder::reshape(const Buffer& source, const Dims& shape) {
-  Dims target = checked(dtype(source), shape);
+  Dims target = checked(source->dtype, shape);
   if (same(target, this->shape(source))) return source;
   require(eq(count(source), product(target)), "the shape {} cannot become {}", this->shape(source),
           target);
@@ -103,14 +103,14 @@ Buffer Builder::update(const Buffer& source, const Pieces& target, std::string_v
 }
 
 Buffer Builder::cast(DType type, const Buffer& value) {
-  if (dtype(value) == type) return value;
+  if (value->dtype == type) return value;
   const DType wide = arithmetic_type(type);
-  if (arithmetic_type(dtype(value)) == wide) return map(type, "{}", value);
+  if (arithmetic_type(value->dtype) == wide) return map(type, "{}", value);
   return map(type, "{}({})", wide, value);
 }
 
 Buffer Builder::computed_in(DType type, const Buffer& value) {
-  return arithmetic_type(dtype(value)) == type ? value : cast(type, value);
+  return arithmetic_type(value->dtype) == type ? value : cast(type, value);
 }
 
 bool Builder::is_single(const Expr& extent) const {
@@ -184,13 +184,13 @@ std::optional<Element> Builder::known_scalar(const Buffer& value) {
 std::string Builder::scalar(const Buffer& value) {
   require(eq(count(value), 1), "a tensor of shape {} is not a single value", shape(value));
   const std::optional<Element> known = known_scalar(value);
-  return known && known->is_number() ? Piece(*known).text : read(value, Pieces(rank(value), 0));
+  return known && known->is_number() ? Piece(*known).text : read(value, Pieces(rank_of(value), 0));
 }
 
 void Builder::require_rank(const Buffer& value, size_t least, size_t most,
                            std::string_view what) const {
-  if (rank(value) >= least && rank(value) <= most) return;
-  const size_t nearest = rank(value) < least ? least : most;
+  if (rank_of(value) >= least && rank_of(value) <= most) return;
+  const size_t nearest = rank_of(value) < least ? least : most;
   fail("{} has the shape {}, but must have rank {}{}", what, describe(shape(value)), nearest,
        least == most ? "" : (nearest == least ? " or more" : " or less"));
 }

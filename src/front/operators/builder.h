@@ -7,6 +7,8 @@
 
 namespace tw::ops {
 
+inline size_t rank_of(const Buffer& tensor) { return tensor->shape.size(); }
+
 /// Every check throws an `Error`, which the caller places.
 class Builder : public Extents {
  public:
@@ -16,13 +18,11 @@ class Builder : public Extents {
 
   const Program& program() const { return program_; }
   void set_label(std::string label) { space_.set_label(std::move(label)); }
-  DType dtype(const Buffer& value) const { return value->dtype; }
   Dims shape(const Buffer& value) const;
-  size_t rank(const Buffer& value) const { return value->shape.size(); }
   Expr extent(const Buffer& value, size_t axis) const;
   /// The product of the extents from `first` up to `end`.
   Expr count(const Buffer& value, size_t first, size_t end) const;
-  Expr count(const Buffer& value) const { return count(value, 0, rank(value)); }
+  Expr count(const Buffer& value) const { return count(value, 0, rank_of(value)); }
 
   Buffer define(DType type, const Dims& shape, const std::string& formula);
   /// A tensor whose formula is `pattern`, filled in.

@@ -11,7 +11,7 @@ constexpr double kLarge = 1e9;
 /// An elementwise formula in the arithmetic type of its first tensor.
 template <class... Args>
 Buffer of(Builder& b, std::string_view pattern, const Buffer& x, const Args&... args) {
-  return b.map(arithmetic_type(b.dtype(x)), pattern, x, args...);
+  return b.map(arithmetic_type(x->dtype), pattern, x, args...);
 }
 
 /// Completes an odd function from its value at `abs(x)`.
@@ -22,12 +22,12 @@ Buffer signed_like(Builder& b, const Buffer& x, const Buffer& magnitude) {
 }  // namespace
 
 Buffer rounded_to(Builder& b, DType type, const Buffer& x) {
-  if (!is_narrow_float(type) || b.dtype(x) == type) return b.cast(type, x);
+  if (!is_narrow_float(type) || x->dtype == type) return b.cast(type, x);
   return b.map(type, "{}({})", type, x);
 }
 
 Buffer truncated_quotient(Builder& b, const Buffer& x, const Buffer& y) {
-  const DType type = b.dtype(x);
+  const DType type = x->dtype;
   if (!is_signed(type)) return b.map(type, is_float(type) ? "{} / {}" : "{} // {}", x, y);
   return b.map(type, "{0} // {1} + 1 if ({0} < 0) != ({1} < 0) and {0} % {1} != 0 else {0} // {1}",
                x, y);
@@ -60,7 +60,7 @@ Buffer arc_tangent(Builder& b, const Buffer& x) {
   // Halving an angle of at most pi / 4 twice leaves a tangent under 0.2, for the Taylor series.
   Buffer tangent = of(b, "min(abs({0}), 1 / abs({0}))", x);
   for (int i = 0; i < 2; ++i) tangent = of(b, "{0} / (1 + sqrt(1 + {0} * {0}))", tangent);
-  const int terms = b.dtype(x) == DType::f64 ? 12 : 6;
+  const int terms = x->dtype == DType::f64 ? 12 : 6;
   std::string series = text("{}", 4.0 / (2 * terms - 1));
   for (int i = terms - 1; i > 0; --i)
     series = text("({} - {} * {})", 4.0 / (2 * i - 1), "{1}", series);

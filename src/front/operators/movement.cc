@@ -33,7 +33,7 @@ Buffer concatenate_nonempty(Builder& b, std::span<const Buffer> parts, size_t ax
   for (const Buffer& each : parts)
     starts.push_back(b.simplified(starts.back() + b.extent(each, axis)));
   const Dims shape = with(b.shape(parts[0]), axis, starts.back());
-  return b.define(b.dtype(parts[0]), shape, choose_part(b, parts, starts, axis));
+  return b.define(parts[0]->dtype, shape, choose_part(b, parts, starts, axis));
 }
 
 }  // namespace
@@ -41,12 +41,12 @@ Buffer concatenate_nonempty(Builder& b, std::span<const Buffer> parts, size_t ax
 Buffer view(Builder& b, const Buffer& x, const Dims& shape, const Pieces& subscripts) {
   const std::string element = read(x, subscripts);
   const bool is_unchanged = element == read(x, indices(shape.size())) && b.same(shape, b.shape(x));
-  return is_unchanged ? x : b.define(b.dtype(x), shape, element);
+  return is_unchanged ? x : b.define(x->dtype, shape, element);
 }
 
 Buffer view_along(Builder& b, const Buffer& x, size_t axis, const Expr& count,
                   const Piece& subscript) {
-  return view(b, x, with(b.shape(x), axis, count), with(indices(b.rank(x)), axis, subscript));
+  return view(b, x, with(b.shape(x), axis, count), with(indices(rank_of(x)), axis, subscript));
 }
 
 Buffer transpose(Builder& b, const Buffer& x, const Axes& order) {
@@ -104,11 +104,11 @@ Buffer pad(Builder& b, const Buffer& x, const std::vector<Padding>& paddings, co
     }
   }
   if (inside.empty()) return view(b, x, shape, subscripts);
-  return b.define(b.dtype(x), shape, guarded(read(x, subscripts), inside, filler));
+  return b.define(x->dtype, shape, guarded(read(x, subscripts), inside, filler));
 }
 
 Buffer wrapped(Builder& b, const Buffer& positions, const Expr& extent) {
-  const std::string own = b.dtype(positions) == DType::i64 ? "{0}" : "i64({0})";
+  const std::string own = positions->dtype == DType::i64 ? "{0}" : "i64({0})";
   return b.map(DType::i64, own + " + {1} if " + own + " < 0 else " + own, positions, extent);
 }
 

@@ -13,7 +13,7 @@ namespace {
 /// The factor's element, where the factor is stretched to `shape`.
 std::string element_of(const Builder& b, const Factor& factor, const Dims& shape,
                        const Pieces& subscripts) {
-  const DType type = b.dtype(factor.value);
+  const DType type = factor.value->dtype;
   std::string element = b.stretched({factor.value}, shape, subscripts);
   if (sum_type(type) == arithmetic_type(type)) return element;
   if (!factor.zero) return text("i32({})", element);
@@ -80,11 +80,11 @@ Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& 
   b.require_rank(left.value, 1, kMaxRank, "the first factor");
   b.require_rank(right.value, 1, kMaxRank, "the second factor");
   const auto batch_of = [&](const Buffer& x) {
-    return part(b.shape(x), 0, std::max<size_t>(b.rank(x), 2) - 2);
+    return part(b.shape(x), 0, std::max<size_t>(rank_of(x), 2) - 2);
   };
   const Dims batch = b.broadcast(batch_of(left.value), batch_of(right.value));
   const auto summed_extent = [&](const Buffer& x, bool is_last) {
-    return b.extent(x, b.rank(x) - (is_last || b.rank(x) == 1 ? 1 : 2));
+    return b.extent(x, rank_of(x) - (is_last || rank_of(x) == 1 ? 1 : 2));
   };
   const Expr terms = summed_extent(left.value, !left_is_swapped);
   b.require(eq(terms, summed_extent(right.value, right_is_swapped)),
@@ -94,7 +94,7 @@ Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& 
   const Expr k = ranges.add(terms);
   Dims shape = batch;
   const auto operand = [&](const Factor& factor, bool sums_last) {
-    const size_t rank = b.rank(factor.value);
+    const size_t rank = rank_of(factor.value);
     if (rank == 1) return element_of(b, factor, {k});
     const Expr own = index(shape.size());
     shape.push_back(b.extent(factor.value, rank - (sums_last ? 2 : 1)));
@@ -107,7 +107,7 @@ Buffer matrix_product(Builder& b, DType type, const Factor& left, const Factor& 
 }
 
 Buffer einstein_sum(Builder& b, std::string_view equation, Buffers tensors) {
-  const DType type = b.dtype(tensors[0]);
+  const DType type = tensors[0]->dtype;
   const auto greatest_shape = [&](const Buffer& x) {
     return mapped(b.shape(x), [&](const Expr& extent) { return b.bounds(extent).hi; });
   };

@@ -7,7 +7,7 @@ namespace tw::ops {
 namespace {
 
 Buffer peak_of(Builder& b, const Buffer& x, const Axes& axes) {
-  return reduce(b, arithmetic_type(b.dtype(x)), x, {"max", axes});
+  return reduce(b, arithmetic_type(x->dtype), x, {"max", axes});
 }
 
 }  // namespace
@@ -16,7 +16,7 @@ Buffer reduce(Builder& b, DType type, const Buffer& x, const Reduction& how) {
   Dims shape;
   Pieces subscripts;
   Ranges ranges;
-  for (size_t axis = 0; axis < b.rank(x); ++axis) {
+  for (size_t axis = 0; axis < rank_of(x); ++axis) {
     const bool is_reduced = contains(how.axes, axis);
     subscripts.emplace_back(is_reduced ? ranges.add(b.extent(x, axis)) : index(shape.size()));
     if (!is_reduced || how.keeps_axes) shape.push_back(is_reduced ? 1 : b.extent(x, axis));
@@ -29,18 +29,18 @@ Expr count_over(const Builder& b, const Buffer& x, const Axes& axes) {
 }
 
 Buffer mean(Builder& b, DType type, const Buffer& x, const Reduction& sum) {
-  const Buffer total = reduce(b, arithmetic_type(b.dtype(x)), x, sum);
+  const Buffer total = reduce(b, arithmetic_type(x->dtype), x, sum);
   return b.map(type, "{} / {}", total, count_over(b, x, sum.axes));
 }
 
 Buffer softmax(Builder& b, DType type, const Buffer& x, const Axes& axes) {
-  const DType wide = arithmetic_type(b.dtype(x));
+  const DType wide = arithmetic_type(x->dtype);
   const Buffer weights = b.map(wide, "exp({})", b.map(wide, "{} - {}", x, peak_of(b, x, axes)));
   return b.map(type, "{} / {}", weights, reduce(b, wide, weights, {"sum", axes}));
 }
 
 Buffer log_softmax(Builder& b, DType type, const Buffer& x, const Axes& axes) {
-  const DType wide = arithmetic_type(b.dtype(x));
+  const DType wide = arithmetic_type(x->dtype);
   const Buffer shifted = b.map(wide, "{} - {}", x, peak_of(b, x, axes));
   // The 1 of a maximum is kept out of the sum, where it would swallow the small terms.
   const Buffer rest =
@@ -51,17 +51,17 @@ Buffer log_softmax(Builder& b, DType type, const Buffer& x, const Axes& axes) {
 }
 
 Moments moments(Builder& b, const Buffer& x, const Axes& axes) {
-  const DType wide = arithmetic_type(b.dtype(x));
+  const DType wide = arithmetic_type(x->dtype);
   const Buffer center = mean(b, wide, x, {"sum", axes});
   const Buffer centered = b.map(wide, "{} - {}", x, center);
   return {center, centered, mean(b, wide, centered, {"sum", axes, true, "{0} * {0}"})};
 }
 
 Buffer scan(Builder& b, const Buffer& x, size_t axis, std::string_view combine) {
-  const Pieces here = indices(b.rank(x));
+  const Pieces here = indices(rank_of(x));
   const std::string next = read(x, here);
   const std::string so_far = read("self", with(here, axis, index(axis) - 1));
-  return b.define(arithmetic_type(b.dtype(x)), b.shape(x), "({}) if {} > 0 else {}",
+  return b.define(arithmetic_type(x->dtype), b.shape(x), "({}) if {} > 0 else {}",
                   text(combine, so_far, next), index(axis), next);
 }
 

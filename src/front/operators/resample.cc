@@ -38,7 +38,7 @@ std::string Filter::weight() const {
 }
 
 Buffer interpolate(Builder& b, const Buffer& x, const Sampling& sampling, const Filter& filter) {
-  const DType own = b.dtype(x);
+  const DType own = x->dtype;
   const DType wide = is_float(own)      ? arithmetic_type(own)
                      : size_of(own) < 4 ? DType::f32
                                         : DType::f64;

@@ -17,7 +17,7 @@ Buffer padded_for(Builder& b, const Buffer& x, const Windows& windows, const Pie
   std::vector<Padding> paddings;
   paddings.reserve(windows.size());
   for (const Window& window : windows) {
-    const Expr extent = b.extent(x, b.rank(x) - windows.size() + paddings.size());
+    const Expr extent = b.extent(x, rank_of(x) - windows.size() + paddings.size());
     const Expr reach = (window.places - 1) * window.stride + window.span();
     Padding padding = window.padding;
     // Rounding the number of places up adds less than one stride.
@@ -30,13 +30,13 @@ Buffer padded_for(Builder& b, const Buffer& x, const Windows& windows, const Pie
 }
 
 Dims places_of(const Builder& b, const Buffer& x, const Windows& windows) {
-  return part(b.shape(x), 0, b.rank(x) - windows.size()) +
+  return part(b.shape(x), 0, rank_of(x) - windows.size()) +
          mapped(windows, [](const Window& window) { return window.places; });
 }
 
 Buffer pool(Builder& b, DType type, const Buffer& x, const Windows& windows,
             std::string_view reducer, const Piece& filler, std::string_view term) {
-  Pieces subscripts = indices(b.rank(x) - windows.size());
+  Pieces subscripts = indices(rank_of(x) - windows.size());
   Ranges taps;
   for (const Window& window : windows) {
     subscripts.emplace_back(

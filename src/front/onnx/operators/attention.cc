@@ -10,7 +10,7 @@ namespace {
 
 /// An input as [batch, heads, sequence, size].
 Buffer by_heads(Builder& b, const Call& call, std::string_view name, std::string_view heads) {
-  if (b.rank(call["q"]) != 3) return call.of_rank(name, 4);
+  if (rank_of(call["q"]) != 3) return call.of_rank(name, 4);
   const Buffer merged = call.of_rank(name, 3);
   return transpose(b, split_axis(b, merged, 2, call.extent(heads)), {0, 2, 1, 3});
 }
@@ -29,9 +29,9 @@ std::optional<Bias> bias_of(Builder& b, const Call& call, DType type, const Dims
   std::optional<Buffer> mask = call.optional("mask");
   if (mask) {
     b.require_rank(*mask, 1, 4, "the mask");
-    mask = b.dtype(*mask) == DType::boolean ? b.map(type, "0.0 if {} else -inf", *mask)
+    mask = (*mask)->dtype == DType::boolean ? b.map(type, "0.0 if {} else -inf", *mask)
                                             : b.computed_in(type, *mask);
-    const Expr covered = b.extent(*mask, b.rank(*mask) - 1);
+    const Expr covered = b.extent(*mask, rank_of(*mask) - 1);
     if (call.opset() >= 24 || !is_const(covered, 1)) {
       b.require(le(covered, scores[3]), "the mask {} is longer than the keys", b.shape(*mask));
       mask = pad(b, *mask, {{0, scores[3] - covered}}, "-inf");
@@ -103,19 +103,19 @@ Buffers attention(Builder& b, const Call& call) {
   if (bias) scores = b.map(wide, "{} + {}", scores, bias->value);
   stages.push_back(scores);
   if (call.type("softmax_precision", wide) == DType::f64) scores = b.cast(DType::f64, scores);
-  const Buffer weights = b.cast(wide, softmax(b, b.dtype(scores), scores, {3}));
+  const Buffer weights = b.cast(wide, softmax(b, scores->dtype, scores, {3}));
   stages.push_back(weights);
   Buffer y = b.define(wide, {own[0], own[1], own[2], b.extent(v, 3)},
                       "sum({}[i0, i1, i2, k0] * {}[i0, {}, k0, i3] for k0 < {})", weights,
                       b.computed_in(wide, v), head, keys);
   if (bias && bias->can_hide_all) {
-    const Buffer peak = reduce(b, wide, bias->value, {"max", {b.rank(bias->value) - 1}});
+    const Buffer peak = reduce(b, wide, bias->value, {"max", {rank_of(bias->value) - 1}});
     for (Buffer* result : {&y, &stages.back()}) {
       *result = b.map(wide, "0 if {} == -inf else {}", peak, *result);
     }
   }
   y = b.cast(type, y);
-  if (b.rank(call["q"]) == 3) {
+  if (rank_of(call["q"]) == 3) {
     y = b.reshape(transpose(b, y, {0, 2, 1, 3}), {own[0], own[2], own[1] * b.extent(v, 3)});
   }
   const int64_t stage = call.integer("qk_matmul_output_mode");
@@ -124,7 +124,7 @@ Buffers attention(Builder& b, const Call& call) {
 }
 
 Buffers rotary_embedding(Builder& b, const Call& call) {
-  const bool is_merged = b.rank(call.of_rank("x", 3, 4)) == 3;
+  const bool is_merged = rank_of(call.of_rank("x", 3, 4)) == 3;
   const Buffer x = is_merged ? split_axis(b, call["x"], 2, call.extent("num_heads")) : call["x"];
   const Dims shape = b.shape(x);
   const size_t time = is_merged ? 1 : 2;

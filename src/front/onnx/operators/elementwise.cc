@@ -61,7 +61,7 @@ Buffers modulo(Builder& b, const Call& call) {
 
 /// A product of squares, one for each bit of the exponent.
 Buffer integer_power(Builder& b, const Buffer& base, const Buffer& exponent) {
-  const DType type = b.dtype(base);
+  const DType type = base->dtype;
   // From 62 on, all that does not overflow is a power of 0, 1 or -1. So too for a negative
   // exponent.
   const Buffer bits =
@@ -78,7 +78,7 @@ Buffers power(Builder& b, const Call& call) {
   const Buffer base = call["x"];
   const Buffer exponent = call["y"];
   const std::optional<Element> known = b.known_scalar(exponent);
-  if (known && known->is_number() && b.rank(exponent) <= b.rank(base)) {
+  if (known && known->is_number() && rank_of(exponent) <= rank_of(base)) {
     const double number = interp::to_double(known->dtype, known->number);
     const bool is_count = number >= 0 && number <= 64 && number == static_cast<int>(number);
     if (is_count) return {b.map(type, "{} ** {}", base, static_cast<int>(number))};
@@ -88,7 +88,7 @@ Buffers power(Builder& b, const Call& call) {
   if (is_float(type)) {
     return {b.map(type, "{} ** {}", base, b.computed_in(arithmetic_type(type), exponent))};
   }
-  if (!is_float(b.dtype(exponent))) return {integer_power(b, base, exponent)};
+  if (!is_float(exponent->dtype)) return {integer_power(b, base, exponent)};
   return {b.map(type, "{}(f64({}) ** f64({}))", type, base, exponent)};
 }
 
@@ -171,13 +171,12 @@ Buffers gated(Builder& b, const Call& call) {
 Buffers shrink(Builder& b, const Call& call) {
   const DType type = call.dtype();
   const Buffer x = is_float(type) ? call["x"] : b.cast(DType::f64, call["x"]);
-  return {
-      b.cast(type, b.map(b.dtype(x), "{0} + {1} if {0} < -{2} else {0} - {1} if {0} > {2} else 0",
-                         x, call.real("bias"), call.real("lambd")))};
+  return {b.cast(type, b.map(x->dtype, "{0} + {1} if {0} < -{2} else {0} - {1} if {0} > {2} else 0",
+                             x, call.real("bias"), call.real("lambd")))};
 }
 
 Buffers where(Builder& b, const Call& call) {
-  return {b.map(b.dtype(call["x"]), "{} if {} else {}", call["x"], call["condition"], call["y"])};
+  return {b.map(call["x"]->dtype, "{} if {} else {}", call["x"], call["condition"], call["y"])};
 }
 
 // `saturate` and `round_mode` bear only on floats of 8 bits.
@@ -185,7 +184,7 @@ Buffers cast(Builder& b, const Call& call) {
   return {rounded_to(b, call.type("to", {}), call["x"])};
 }
 Buffers cast_like(Builder& b, const Call& call) {
-  return {rounded_to(b, b.dtype(call["like"]), call["x"])};
+  return {rounded_to(b, call["like"]->dtype, call["x"])};
 }
 
 constexpr Operator kElementwiseOperators[] = {

@@ -12,7 +12,7 @@ Buffers gather(Builder& b, const Call& call) {
   const Buffer positions = call["indices"];
   const Dims own = b.shape(x);
   const size_t axis = call.axis("axis", own.size());
-  const size_t after = axis + b.rank(positions);
+  const size_t after = axis + rank_of(positions);
   const Dims shape = part(own, 0, axis) + b.shape(positions) + part(own, axis + 1, own.size());
   const auto subscript = [&]() -> Piece {
     if (b.known_scalar(positions)) {
@@ -34,9 +34,9 @@ Buffers gather(Builder& b, const Call& call) {
 /// The element of `x` that the element of "indices" at `here` names.
 Pieces element_subscripts(Builder& b, const Call& call, const Pieces& here) {
   const Buffer x = call["x"];
-  const size_t axis = call.axis("axis", b.rank(x));
-  const Buffer positions = call.of_rank("indices", b.rank(x));
-  for (size_t other = 0; other < b.rank(x); ++other) {
+  const size_t axis = call.axis("axis", rank_of(x));
+  const Buffer positions = call.of_rank("indices", rank_of(x));
+  for (size_t other = 0; other < rank_of(x); ++other) {
     if (other == axis) continue;
     b.require(le(b.extent(positions, other), b.extent(x, other)),
               "the indices, {}, are larger than the data, {}", b.shape(positions), b.shape(x));
@@ -54,7 +54,7 @@ Pieces tuple_subscripts(Builder& b, const Call& call, size_t first, const Pieces
   const Buffer tuples = call["indices"];
   const Dims shape = part(b.shape(tuples), 0, here.size());
   const int64_t length = b.fixed(b.extent(tuples, here.size()), "the length of a tuple of indices");
-  if (first + length > b.rank(call["x"])) {
+  if (first + length > rank_of(call["x"])) {
     fail("tuples of {} indices are too long for {}", length, b.describe(b.shape(call["x"])));
   }
   return mapped(axes_between(0, length), [&](size_t i) {
@@ -65,7 +65,7 @@ Pieces tuple_subscripts(Builder& b, const Call& call, size_t first, const Pieces
 
 Dims tuples_shape(const Builder& b, const Call& call) {
   const Buffer tuples = call.of_rank("indices", 1, kMaxRank);
-  return part(b.shape(tuples), 0, b.rank(tuples) - 1);
+  return part(b.shape(tuples), 0, rank_of(tuples) - 1);
 }
 
 Buffers gather_nd(Builder& b, const Call& call) {
@@ -78,7 +78,7 @@ Buffers gather_nd(Builder& b, const Call& call) {
     b.require(eq(outer[axis], b.extent(x, axis)), "the batches of {} and {} differ", b.shape(x),
               outer);
   }
-  const Dims shape = outer + part(b.shape(x), picked.size(), b.rank(x));
+  const Dims shape = outer + part(b.shape(x), picked.size(), rank_of(x));
   return {view(b, x, shape, picked + indices(outer.size(), shape.size()))};
 }
 
@@ -119,7 +119,7 @@ Buffers scatter_nd(Builder& b, const Call& call) {
   Ranges ranges;
   const Pieces tuple = ranges.add_all(outer);
   const Pieces picked = tuple_subscripts(b, call, 0, tuple);
-  const Dims inner = part(b.shape(call["x"]), picked.size(), b.rank(call["x"]));
+  const Dims inner = part(b.shape(call["x"]), picked.size(), rank_of(call["x"]));
   b.require_shape(call["updates"], outer + inner, "'updates'");
   const Pieces rest = ranges.add_all(inner);
   return {scatter(b, call, picked + rest, tuple + rest, ranges)};
@@ -127,9 +127,9 @@ Buffers scatter_nd(Builder& b, const Call& call) {
 
 Buffers tensor_scatter(Builder& b, const Call& call) {
   const Buffer cache = call["cache"];
-  const size_t axis = call.axis("axis", b.rank(cache));
+  const size_t axis = call.axis("axis", rank_of(cache));
   if (axis == 0) fail("'axis' cannot be the batch's");
-  const Buffer updates = call.of_rank("updates", b.rank(cache));
+  const Buffer updates = call.of_rank("updates", rank_of(cache));
   const Dims shape = with(b.shape(cache), axis, b.extent(updates, axis));
   b.require_shape(updates, shape, "'updates'");
   Ranges ranges;
@@ -145,11 +145,11 @@ Buffers tensor_scatter(Builder& b, const Call& call) {
 
 Buffers triangle(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 2, kMaxRank);
-  const size_t rank = b.rank(x);
+  const size_t rank = rank_of(x);
   const std::optional<Buffer> k = call.optional("k");
-  return {b.map(b.dtype(x), "{} if {} {} {} else {}", x, index(rank - 1) - index(rank - 2),
+  return {b.map(x->dtype, "{} if {} {} {} else {}", x, index(rank - 1) - index(rank - 2),
                 call.flag("upper") ? ">=" : "<=", k ? b.scalar(b.cast(DType::i64, *k)) : "0",
-                zero(b.dtype(x)))};
+                zero(x->dtype))};
 }
 
 Buffers reverse_sequence(Builder& b, const Call& call) {
@@ -162,7 +162,7 @@ Buffers reverse_sequence(Builder& b, const Call& call) {
 
 Buffers top_k(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const size_t axis = call.axis("axis", b.rank(x));
+  const size_t axis = call.axis("axis", rank_of(x));
   const Dims shape = with(b.shape(x), axis, call.extent("k"));
   b.require(le(shape[axis], b.extent(x, axis)), "k is {}, but the axis has only {} elements",
             shape[axis], b.extent(x, axis));

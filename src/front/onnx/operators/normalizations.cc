@@ -9,20 +9,20 @@ namespace tw::onnx {
 namespace {
 
 /// Before opset 13, all the axes from "axis" on count as one.
-Axes softmax_axes(const Builder& b, const Call& call) {
-  const size_t rank = b.rank(call["x"]);
+Axes softmax_axes(const Call& call) {
+  const size_t rank = rank_of(call["x"]);
   const size_t axis = call.axis("axis", rank);
   return axes_between(axis, call.opset() < 13 ? rank : axis + 1);
 }
 
 template <Buffer (*Function)(Builder&, DType, const Buffer&, const Axes&)>
 Buffers over_softmax_axes(Builder& b, const Call& call) {
-  return {Function(b, call.dtype(), call["x"], softmax_axes(b, call))};
+  return {Function(b, call.dtype(), call["x"], softmax_axes(call))};
 }
 
 Buffers hardmax(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const Axes axes = softmax_axes(b, call);
+  const Axes axes = softmax_axes(call);
   const Dims shape = b.shape(x);
   if (is_const(b.count(x), 0)) return {x};
   const Buffer merged = b.reshape(x, part(shape, 0, axes[0]) + Dims{count_over(b, x, axes)} +
@@ -45,7 +45,7 @@ Buffer affine(Builder& b, DType type, Buffer x, Aligned scale, std::optional<Ali
   x = b.computed_in(wide, x);
   scale.value = b.computed_in(wide, scale.value);
   b.require_stretches(scale, b.shape(x));
-  const Buffer scaled = b.map(bias ? wide : type, "{} * {}", x, scale);
+  Buffer scaled = b.map(bias ? wide : type, "{} * {}", x, scale);
   if (!bias) return scaled;
   bias->value = b.computed_in(wide, bias->value);
   b.require_stretches(*bias, b.shape(x));
@@ -59,34 +59,34 @@ struct Standardized {
 };
 
 Standardized standardize(Builder& b, const Call& call, const Buffer& x, const Axes& axes) {
-  const DType wide = arithmetic_type(b.dtype(x));
+  const DType wide = arithmetic_type(x->dtype);
   const Moments found = moments(b, x, axes);
   const Buffer deviation = b.map(wide, "sqrt({} + {})", found.variance, call.real("epsilon"));
   return {b.map(wide, "{} / {}", found.centered, deviation), found.mean, deviation};
 }
 
-Axes trailing_axes(const Builder& b, const Call& call) {
-  const size_t rank = b.rank(call["x"]);
+Axes trailing_axes(const Call& call) {
+  const size_t rank = rank_of(call["x"]);
   return axes_between(call.axis("axis", rank), rank);
 }
 
 Buffers layer_norm(Builder& b, const Call& call) {
-  const Standardized result = standardize(b, call, stashed(b, call), trailing_axes(b, call));
+  const Standardized result = standardize(b, call, stashed(b, call), trailing_axes(call));
   std::optional<Aligned> bias;
   if (call.has("bias")) bias = {call["bias"]};
   const Buffer y = affine(b, call.dtype(), result.value, {call["scale"]}, bias);
   if (call.output_count() <= 1) return {y};
   const DType stash = call.type("stash_type", DType::f32);
-  const Buffer inverse = b.map(b.dtype(result.deviation), "1 / {}", result.deviation);
+  const Buffer inverse = b.map(result.deviation->dtype, "1 / {}", result.deviation);
   return {y, b.cast(stash, result.mean), b.cast(stash, inverse)};
 }
 
 Buffers rms_norm(Builder& b, const Call& call) {
   const Buffer x = stashed(b, call);
-  const DType wide = arithmetic_type(b.dtype(x));
-  const Buffer square = mean(b, wide, x, {"sum", trailing_axes(b, call), true, "{0} * {0}"});
+  const DType wide = arithmetic_type(x->dtype);
+  const Buffer square = mean(b, wide, x, {"sum", trailing_axes(call), true, "{0} * {0}"});
   const Buffer root = b.map(wide, "sqrt({} + {})", square, call.real("epsilon"));
-  return {affine(b, b.dtype(call["scale"]), b.map(wide, "{} / {}", x, root), {call["scale"]}, {})};
+  return {affine(b, call["scale"]->dtype, b.map(wide, "{} / {}", x, root), {call["scale"]}, {})};
 }
 
 Buffer scale_channels(Builder& b, const Call& call, const Buffer& x) {
@@ -97,7 +97,7 @@ Buffer scale_channels(Builder& b, const Call& call, const Buffer& x) {
 
 Buffers instance_norm(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 2, kMaxRank);
-  return {scale_channels(b, call, standardize(b, call, x, axes_between(2, b.rank(x))).value)};
+  return {scale_channels(b, call, standardize(b, call, x, axes_between(2, rank_of(x))).value)};
 }
 
 Buffers group_norm(Builder& b, const Call& call) {
@@ -115,7 +115,7 @@ Buffers group_norm(Builder& b, const Call& call) {
 
 Buffers batch_norm(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 1, kMaxRank);
-  const size_t rank = b.rank(x);
+  const size_t rank = rank_of(x);
   const DType wide = arithmetic_type(call.dtype());
   const bool is_per_element = call.opset() < 9 && !call.flag("spatial");
   const Dims shape = rank == 1 ? Dims{1} : part(b.shape(x), 1, is_per_element ? rank : 2);
@@ -132,7 +132,7 @@ Buffers batch_norm(Builder& b, const Call& call) {
       current = b.reshape(current, shape);
       const Buffer next =
           b.map(wide, "{0} * {2} + {1} * (1 - {2})", running, current, call.real("momentum"));
-      results.push_back(b.cast(b.dtype(call["mean"]), next));
+      results.push_back(b.cast(call["mean"]->dtype, next));
       running = current;
     };
     update(center, found.mean);
@@ -149,9 +149,9 @@ Buffers batch_norm(Builder& b, const Call& call) {
 Buffers mean_variance_norm(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   if (!call.has("axes")) b.require_rank(x, 4, kMaxRank, "the input");
-  const Axes axes = call.has("axes") ? call.axes("axes", b.rank(x)) : Axes{0, 2, 3};
-  const Moments found = moments(b, x, axes.empty() ? axes_between(0, b.rank(x)) : axes);
-  const Buffer deviation = b.map(b.dtype(found.variance), "sqrt({}) + {}", found.variance,
+  const Axes axes = call.has("axes") ? call.axes("axes", rank_of(x)) : Axes{0, 2, 3};
+  const Moments found = moments(b, x, axes.empty() ? axes_between(0, rank_of(x)) : axes);
+  const Buffer deviation = b.map(found.variance->dtype, "sqrt({}) + {}", found.variance,
                                  call.has("epsilon") ? call.real("epsilon") : 1e-9);
   return {b.map(call.dtype(), "{} / {}", found.centered, deviation)};
 }
@@ -159,7 +159,7 @@ Buffers mean_variance_norm(Builder& b, const Call& call) {
 Buffers lp_norm(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const DType wide = arithmetic_type(call.dtype());
-  const Axes axes = {call.axis("axis", b.rank(x))};
+  const Axes axes = {call.axis("axis", rank_of(x))};
   const int64_t p = call.integer("p");
   if (p != 1 && p != 2) fail("'p' is {}, but must be 1 or 2", p);
   // Scaled first, so that the sum neither overflows nor vanishes. A power of 2 changes no digit.
@@ -168,7 +168,7 @@ Buffers lp_norm(Builder& b, const Call& call) {
   const Buffer peak = reduce(b, wide, x, {"max", axes, true, "abs({0})"});
   const Buffer factor = b.map(wide, "{1} if {0} > {2} else {3} if {0} < {4} else 1", peak, 1 / step,
                               limit, step, 1 / limit);
-  const Buffer scaled = b.map(wide, "{} * {}", x, factor);
+  Buffer scaled = b.map(wide, "{} * {}", x, factor);
   Buffer norm = reduce(b, wide, scaled, {"sum", axes, true, p == 1 ? "abs({0})" : "{0} * {0}"});
   if (p == 2) norm = b.map(wide, "sqrt({})", norm);
   return {b.map(call.dtype(), "0 if {1} == 0 else {0} / {1}", scaled, norm)};
@@ -178,7 +178,7 @@ Buffers local_response_norm(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 2, kMaxRank);
   const int64_t size = call.integer("size");
   if (size < 1) fail("'size' is {}", size);
-  Windows windows = mapped(part(b.shape(x), 1, b.rank(x)),
+  Windows windows = mapped(part(b.shape(x), 1, rank_of(x)),
                            [](const Expr& extent) { return Window{.taps = 1, .places = extent}; });
   windows[0].taps = size;
   windows[0].padding = {(size - 1) / 2, size / 2};

@@ -92,22 +92,22 @@ Buffers lp_pool(Builder& b, const Call& call) {
   })};
 }
 
-Axes spatial_axes(const Builder& b, const Call& call) {
-  return axes_between(2, b.rank(call.of_rank("x", 2, kMaxRank)));
+Axes spatial_axes(const Call& call) {
+  return axes_between(2, rank_of(call.of_rank("x", 2, kMaxRank)));
 }
 
 Buffers global_max(Builder& b, const Call& call) {
-  return {reduce(b, call.dtype(), call["x"], {"max", spatial_axes(b, call)})};
+  return {reduce(b, call.dtype(), call["x"], {"max", spatial_axes(call)})};
 }
 
 Buffers global_average(Builder& b, const Call& call) {
-  return {mean(b, call.dtype(), call["x"], {"sum", spatial_axes(b, call)})};
+  return {mean(b, call.dtype(), call["x"], {"sum", spatial_axes(call)})};
 }
 
 Buffers global_lp(Builder& b, const Call& call) {
   return {lp_norm(b, call, [&](std::string_view term) {
     return reduce(b, arithmetic_type(call.dtype()), call["x"],
-                  {"sum", spatial_axes(b, call), true, term});
+                  {"sum", spatial_axes(call), true, term});
   })};
 }
 

@@ -111,7 +111,7 @@ Buffers causal_conv(Builder& b, const Call& call) {
   const Buffer whole = past ? concatenate(b, {*past, x}, 2) : pad(b, x, {{history, 0}}, 0);
   const Buffer sums =
       convolution(b, arithmetic_type(type), {whole}, {call["w"]}, {window}, shape[1]);
-  Buffer y = b.cast(type, with_bias(b, call, b.dtype(sums), sums));
+  Buffer y = b.cast(type, with_bias(b, call, sums->dtype, sums));
   if (call.word("activation") != "none") y = b.map(type, "{0} * sigmoid({0})", y);
   return {y, slice(b, whole, 2, shape[2], history)};
 }

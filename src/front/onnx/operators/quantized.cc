@@ -29,7 +29,7 @@ Aligned single(Builder& b, const Buffer& parameter) {
 
 /// Nothing if it is left out, or is a constant that is all 0.
 std::optional<Buffer> zero_point(Builder& b, const Call& call, std::string_view name) {
-  const std::optional<Buffer> given = call.optional(name);
+  std::optional<Buffer> given = call.optional(name);
   if (!given) return given;
   const auto* constant = b.program()[*given].as<Constant>();
   if (constant == nullptr) return given;
@@ -63,12 +63,12 @@ Buffer round_to_integers(Builder& b, DType type, DType floats, std::string_view 
 }
 
 Buffers quantize(Builder& b, const Call& call) {
-  const DType own = call.has("zero_point") ? b.dtype(call["zero_point"]) : DType::u8;
+  const DType own = call.has("zero_point") ? call["zero_point"]->dtype : DType::u8;
   const DType type = call.type("output_dtype", own);
   if (!is_integer(type) || (call.has("zero_point") && type != own)) {
     fail("'output_dtype' must be an integer type, and the zero point's");
   }
-  const DType scale_type = arithmetic_type(b.dtype(call["scale"]));
+  const DType scale_type = arithmetic_type(call["scale"]->dtype);
   const DType precision = call.type("precision", is_float(scale_type) ? scale_type : DType::f32);
   if (!is_float(precision)) fail("'precision' must be a float type");
   std::optional<Aligned> zero;
@@ -81,7 +81,7 @@ Buffers quantize(Builder& b, const Call& call) {
 }
 
 Buffers dequantize(Builder& b, const Call& call) {
-  const DType type = call.type("output_dtype", b.dtype(call["scale"]));
+  const DType type = call.type("output_dtype", call["scale"]->dtype);
   if (!is_float(type)) fail("'output_dtype' must be a float type");
   if (size_of(call.dtype()) == 8 || call.dtype() == DType::u32) fail("the input does not fit i32");
   const DType wide = arithmetic_type(type);
@@ -94,7 +94,7 @@ Buffers dequantize(Builder& b, const Call& call) {
 
 Buffers dynamic_quantize(Builder& b, const Call& call) {
   const Buffer x = b.cast(DType::f32, call["x"]);
-  const Axes all = axes_between(0, b.rank(x));
+  const Axes all = axes_between(0, rank_of(x));
   const Buffer least = reduce(b, DType::f32, x, {"min", all, false});
   const Buffer most = reduce(b, DType::f32, x, {"max", all, false});
   const Buffer range = b.map(DType::f32, "relu({}) - min({}, 0)", most, least);
@@ -107,9 +107,9 @@ Buffers dynamic_quantize(Builder& b, const Call& call) {
 /// A scale or zero point of a matrix: one for all, or one for each row or for each column.
 Aligned for_matrix(Builder& b, const Buffer& parameter, bool is_for_rows) {
   if (is_const(b.count(parameter), 1)) return single(b, parameter);
-  if (b.rank(parameter) == 1 && is_for_rows)
+  if (rank_of(parameter) == 1 && is_for_rows)
     return {b.reshape(parameter, {b.extent(parameter, 0), 1})};
-  const size_t rank = b.rank(parameter);
+  const size_t rank = rank_of(parameter);
   if (rank > 1 && !is_const(b.extent(parameter, rank - (is_for_rows ? 1 : 2)), 1)) {
     fail("a scale or zero point of shape {} varies along the sum", b.describe(b.shape(parameter)));
   }
@@ -142,7 +142,7 @@ Buffer requantize(Builder& b, const Call& call, const Buffer& sums, const Aligne
                              single(b, call["y_scale"]));
   const Aligned factor = {scale, right.first};
   b.require_stretches(factor, b.shape(sums));
-  return round_to_integers(b, b.dtype(call["y_zero_point"]), DType::f32, "f32({0}) * {1}",
+  return round_to_integers(b, call["y_zero_point"]->dtype, DType::f32, "f32({0}) * {1}",
                            {sums, factor}, single(b, call["y_zero_point"]));
 }
 
@@ -152,8 +152,8 @@ Buffers conv_integer(Builder& b, const Call& call) { return {integer_convolution
 Buffers quantized_matmul(Builder& b, const Call& call) {
   const Aligned rows = for_matrix(b, call["a_scale"], true);
   const Aligned columns = for_matrix(b, call["b_scale"], false);
-  const bool is_per_tensor = b.rank(rows.value) + b.rank(columns.value) == 0;
-  if (!is_per_tensor && std::min(b.rank(call["a"]), b.rank(call["b"])) < 2) {
+  const bool is_per_tensor = rank_of(rows.value) + rank_of(columns.value) == 0;
+  if (!is_per_tensor && std::min(rank_of(call["a"]), rank_of(call["b"])) < 2) {
     fail("a product with a vector takes single scales");
   }
   return {requantize(b, call, integer_matrix_product(b, call), rows, columns)};
@@ -207,7 +207,7 @@ int64_t word_bits(DType type) {
 }
 
 Buffers pack(Builder& b, const Call& call) {
-  const size_t axis = call.axis("axis", b.rank(call["x"]));
+  const size_t axis = call.axis("axis", rank_of(call["x"]));
   const DType type = call.type("output_type", DType::u8);
   const Packing packing = packing_of(b, call);
   const Expr codes = b.extent(call["x"], axis);
@@ -226,7 +226,7 @@ Buffers pack(Builder& b, const Call& call) {
 
 Buffers unpack(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const size_t axis = call.axis("axis", b.rank(x));
+  const size_t axis = call.axis("axis", rank_of(x));
   const Packing packing = packing_of(b, call);
   const Dims shape = with(b.shape(x), axis, call.extent("count"));
   const Expr count = ceil_div(shape[axis], packing.digits);

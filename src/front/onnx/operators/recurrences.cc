@@ -101,7 +101,7 @@ class Direction {
 
  private:
   Buffer own_part(std::string_view name) const {
-    const Dims shape = part(b_.shape(call_[name]), 1, b_.rank(call_[name]));
+    const Dims shape = part(b_.shape(call_[name]), 1, rank_of(call_[name]));
     return view(b_, call_[name], shape, Pieces{number_} + indices(shape.size()));
   }
 
@@ -334,7 +334,7 @@ Buffers linear_attention(Builder& b, const Call& call) {
   const Piece scale =
       call.real("scale") != 0 ? Piece(call.real("scale")) : text("rsqrt({})", own[3]);
   const Buffer y = b.cast(call.dtype(), b.map(DType::f32, "{} * {}", sums, scale));
-  const DType kept = b.dtype(call.optional("past_state").value_or(y));
+  const DType kept = call.optional("past_state").value_or(y)->dtype;
   const Buffer last = view(b, states, {own[0], state_heads, own[3], size},
                            Pieces{index(0), own[1]} + indices(1, 4));
   return {b.reshape(y, {own[0], own[1], heads * size}), b.cast(kept, last),

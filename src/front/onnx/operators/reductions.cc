@@ -9,47 +9,43 @@
 namespace tw::onnx {
 namespace {
 
-Reduction reduction_of(const Builder& b, const Call& call, std::string_view reducer,
-                       std::string_view term = "{0}") {
-  const size_t rank = b.rank(call["x"]);
+Reduction reduction_of(const Call& call, std::string_view reducer, std::string_view term = "{0}") {
+  const size_t rank = rank_of(call["x"]);
   Axes axes = call.axes("axes", rank);
   if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = axes_between(0, rank);
   return {reducer, axes, call.flag("keepdims"), term};
 }
 
 /// In a type that can be summed.
-Buffer summable(Builder& b, const Buffer& x) { return b.computed_in(sum_type(b.dtype(x)), x); }
+Buffer summable(Builder& b, const Buffer& x) { return b.computed_in(sum_type(x->dtype), x); }
 /// As floats.
-Buffer real(Builder& b, const Buffer& x) {
-  return is_float(b.dtype(x)) ? x : b.cast(DType::f64, x);
-}
+Buffer real(Builder& b, const Buffer& x) { return is_float(x->dtype) ? x : b.cast(DType::f64, x); }
 
 Buffers extreme(Builder& b, const Call& call) {
-  return {reduce(b, call.dtype(), call["x"], reduction_of(b, call, call.op().detail))};
+  return {reduce(b, call.dtype(), call["x"], reduction_of(call, call.op().detail))};
 }
 
 /// The operator's detail is the pattern of a term.
 Buffers accumulate(Builder& b, const Call& call) {
   const std::string_view reducer = call.op().name == "ReduceProd" ? "prod" : "sum";
-  const Reduction how = reduction_of(b, call, reducer, call.op().detail);
+  const Reduction how = reduction_of(call, reducer, call.op().detail);
   const Buffer x = summable(b, call["x"]);
-  return {b.cast(call.dtype(), reduce(b, b.dtype(x), x, how))};
+  return {b.cast(call.dtype(), reduce(b, x->dtype, x, how))};
 }
 
 Buffers mean(Builder& b, const Call& call) {
-  const Reduction how = reduction_of(b, call, "sum");
+  const Reduction how = reduction_of(call, "sum");
   if (is_float(call.dtype())) return {ops::mean(b, call.dtype(), call["x"], how)};
   const Buffer x = summable(b, call["x"]);
-  const Buffer count = b.define(b.dtype(x), {}, "{}", count_over(b, x, how.axes));
-  return {b.cast(call.dtype(), truncated_quotient(b, reduce(b, b.dtype(x), x, how), count))};
+  const Buffer count = b.define(x->dtype, {}, "{}", count_over(b, x, how.axes));
+  return {b.cast(call.dtype(), truncated_quotient(b, reduce(b, x->dtype, x, how), count))};
 }
 
 Buffers function_of_sum(Builder& b, const Call& call, std::string_view term,
                         std::string_view outer) {
   const Buffer x = real(b, call["x"]);
-  const Buffer total =
-      reduce(b, arithmetic_type(b.dtype(x)), x, reduction_of(b, call, "sum", term));
-  return {b.cast(call.dtype(), b.map(b.dtype(x), outer, total))};
+  const Buffer total = reduce(b, arithmetic_type(x->dtype), x, reduction_of(call, "sum", term));
+  return {b.cast(call.dtype(), b.map(x->dtype, outer, total))};
 }
 
 Buffers norm(Builder& b, const Call& call) {
@@ -59,18 +55,18 @@ Buffers log_sum(Builder& b, const Call& call) { return function_of_sum(b, call, 
 
 Buffers log_sum_exp(Builder& b, const Call& call) {
   const Buffer x = real(b, call["x"]);
-  const DType wide = arithmetic_type(b.dtype(x));
-  const Reduction how = reduction_of(b, call, "sum");
+  const DType wide = arithmetic_type(x->dtype);
+  const Reduction how = reduction_of(call, "sum");
   const Buffer peak = reduce(b, wide, x, {"max", how.axes});
   const Buffer shift = b.map(wide, "0 if abs({0}) == inf else {0}", peak);
   const Buffer total = reduce(b, wide, b.map(wide, "exp({} - {})", x, shift), how);
-  const Buffer result = b.map(b.dtype(x), "log({}) + {}", total, b.reshape(shift, b.shape(total)));
+  const Buffer result = b.map(x->dtype, "log({}) + {}", total, b.reshape(shift, b.shape(total)));
   return {b.cast(call.dtype(), result)};
 }
 
 Buffers position(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const size_t axis = call.axis("axis", b.rank(x));
+  const size_t axis = call.axis("axis", rank_of(x));
   const Reduction how = {call.op().detail, {axis}, call.flag("keepdims")};
   if (is_const(b.extent(x, axis), 0)) fail("the axis is empty");
   if (!call.flag("select_last_index")) return {reduce(b, DType::i64, x, how)};
@@ -81,10 +77,10 @@ Buffers position(Builder& b, const Call& call) {
 Buffers cumulative(Builder& b, const Call& call) {
   const bool is_sum = call.op().name == "CumSum";
   Buffer x = call["x"];
-  const size_t axis = call.axis("axis", b.rank(x));
+  const size_t axis = call.axis("axis", rank_of(x));
   if (call.flag("reverse")) x = reversed(b, x, axis);
   if (call.flag("exclusive")) {
-    std::vector<Padding> shift(b.rank(x));
+    std::vector<Padding> shift(rank_of(x));
     shift[axis] = {1, -1};
     x = pad(b, x, shift, is_sum ? 0 : 1);
   }
@@ -95,7 +91,7 @@ Buffers cumulative(Builder& b, const Call& call) {
 Buffers log_cumulative_sum_exp(Builder& b, const Call& call) {
   // Equal infinities have no difference.
   const Buffer running =
-      scan(b, call["x"], call.axis("axis", b.rank(call["x"])),
+      scan(b, call["x"], call.axis("axis", rank_of(call["x"])),
            "max({0}, {1}) + log(1 + (1 if {0} == {1} else exp(-abs({0} - {1}))))");
   return {b.cast(call.dtype(), running)};
 }

@@ -62,14 +62,14 @@ void keep_aspect_ratio(const Builder& b, bool takes_smallest, std::vector<Resize
 
 std::vector<ResizedAxis> resized_axes(const Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  Axes axes = call.axes("axes", b.rank(x));
-  if (axes.empty()) axes = axes_between(0, b.rank(x));
+  Axes axes = call.axes("axes", rank_of(x));
+  if (axes.empty()) axes = axes_between(0, rank_of(x));
   const std::vector<double> scales = call.reals("scales");
   const Dims sizes = call.extents("sizes");
   if (scales.size() + sizes.size() != axes.size() || (!scales.empty() && !sizes.empty())) {
     fail("either 'scales' or 'sizes' must hold {} values", axes.size());
   }
-  b.require_valid(b.dtype(x), sizes);
+  b.require_valid(x->dtype, sizes);
   std::vector<ResizedAxis> resized = mapped(axes_between(0, axes.size()), [&](size_t i) {
     const Expr from = b.extent(x, axes[i]);
     if (scales.empty())
@@ -159,7 +159,7 @@ Buffers resize(Builder& b, const Call& call) {
     x = picks ? sample_nearest(b, x, sampling, rounding_of(call, b, resized.scale))
               : interpolate(b, x, sampling, filter_of(b, call, resized.scale));
   }
-  if (is_integer(type) && b.dtype(x) != type) x = b.map(b.dtype(x), "round({})", x);
+  if (is_integer(type) && x->dtype != type) x = b.map(x->dtype, "round({})", x);
   x = b.cast(type, x);
   if (inside.empty()) return {x};
   return {b.map(type, "{} if {} else {}({})", x, joined(inside, " and "), type,
@@ -175,7 +175,7 @@ struct Taps {
 Taps grid_taps(Builder& b, const Call& call, size_t axis) {
   const Buffer grid = call["grid"];
   const DType wide = arithmetic_type(call.dtype());
-  const size_t last = b.rank(grid) - 1;
+  const size_t last = rank_of(grid) - 1;
   const Expr extent = b.extent(call["x"], axis);
   b.require(lt(0, extent), "an empty axis cannot be sampled");
   const bool is_aligned = call.flag("align_corners");
@@ -206,7 +206,7 @@ Taps grid_taps(Builder& b, const Call& call, size_t axis) {
 
 Buffers grid_sample(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 3, kMaxRank / 2 + 2);
-  const size_t rank = b.rank(x);
+  const size_t rank = rank_of(x);
   const Buffer grid = call.of_rank("grid", rank);
   const Dims points = part(b.shape(grid), 1, rank - 1);
   b.require_shape(grid, Dims{b.extent(x, 0)} + points + Dims{rank - 2}, "'grid'");

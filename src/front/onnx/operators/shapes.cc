@@ -23,7 +23,7 @@ Buffers reshape(Builder& b, const Call& call) {
   Dims shape = call.extents("shape");
   std::optional<size_t> inferred;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const bool has_own = axis < b.rank(x);
+    const bool has_own = axis < rank_of(x);
     if (has_own && b.same(shape[axis], b.extent(x, axis))) continue;
     const std::optional<bool> copies =
         call.flag("allowzero") ? false : b.truth_of(eq(shape[axis], 0));
@@ -32,7 +32,7 @@ Buffers reshape(Builder& b, const Call& call) {
       const Expr own = has_own ? b.extent(x, axis) : 1;
       b.require(le(min(own, 1), shape[axis]), "the shape {} has a 0 that cannot be copied", shape);
     } else if (*copies) {
-      if (!has_own) fail("a 0 stands for axis {}, but the input has rank {}", axis, b.rank(x));
+      if (!has_own) fail("a 0 stands for axis {}, but the input has rank {}", axis, rank_of(x));
       shape[axis] = b.extent(x, axis);
     } else if (b.decide(eq(shape[axis], -1))) {
       if (inferred) fail("the shape has more than one -1");
@@ -41,7 +41,7 @@ Buffers reshape(Builder& b, const Call& call) {
     }
   }
   if (inferred) {
-    b.require_valid(b.dtype(x), shape);
+    b.require_valid(x->dtype, shape);
     shape[*inferred] = b.divided(b.count(x), product(shape), "the number of elements");
   }
   return {b.reshape(x, shape)};
@@ -49,17 +49,17 @@ Buffers reshape(Builder& b, const Call& call) {
 
 Buffers flatten(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const size_t rank = b.rank(x);
+  const size_t rank = rank_of(x);
   const size_t axis = std::cmp_equal(call.integer("axis"), rank) ? rank : call.axis("axis", rank);
   return {b.reshape(x, {b.count(x, 0, axis), b.count(x, axis, rank)})};
 }
 
 Buffers squeeze(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const Axes axes = call.axes("axes", b.rank(x));
+  const Axes axes = call.axes("axes", rank_of(x));
   Dims shape;
   Pieces subscripts;
-  for (size_t axis = 0; axis < b.rank(x); ++axis) {
+  for (size_t axis = 0; axis < rank_of(x); ++axis) {
     const Expr extent = b.extent(x, axis);
     if (axes.empty() ? b.decide(eq(extent, 1)) : contains(axes, axis)) {
       b.require(eq(extent, 1), "axis {} of {} is not 1", axis, b.shape(x));
@@ -75,8 +75,8 @@ Buffers squeeze(Builder& b, const Call& call) {
 Buffers unsqueeze(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   if (!call.has("axes")) fail("'axes' is missing");
-  Dims shape(b.rank(x) + call.extents("axes").size(), 1);
-  b.require_valid(b.dtype(x), shape);
+  Dims shape(rank_of(x) + call.extents("axes").size(), 1);
+  b.require_valid(x->dtype, shape);
   const Axes axes = call.axes("axes", shape.size());
   Pieces subscripts;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -88,7 +88,7 @@ Buffers unsqueeze(Builder& b, const Call& call) {
 }
 
 Buffers transpose(Builder& b, const Call& call) {
-  const size_t rank = b.rank(call["x"]);
+  const size_t rank = rank_of(call["x"]);
   Axes order = call.axes("perm", rank);
   if (order.empty()) order = mapped(axes_between(0, rank), [&](size_t i) { return rank - 1 - i; });
   if (order.size() != rank) fail("'perm' has {} axes, but the input has {}", order.size(), rank);
@@ -99,13 +99,13 @@ Buffers expand(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const Dims shape = b.broadcast(b.shape(x), call.extents("shape"));
   if (b.same(shape, b.shape(x))) return {x};
-  return {b.define(b.dtype(x), shape, b.stretched({x}, shape, indices(shape.size())))};
+  return {b.define(x->dtype, shape, b.stretched({x}, shape, indices(shape.size())))};
 }
 
 Buffers tile(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const Dims repeats = call.extents("repeats");
-  require_length(repeats, b.rank(x), "repeats");
+  require_length(repeats, rank_of(x), "repeats");
   Dims shape = b.shape(x);
   Pieces subscripts = indices(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -117,12 +117,12 @@ Buffers tile(Builder& b, const Call& call) {
 }
 
 Buffers concat(Builder& b, const Call& call) {
-  return {concatenate(b, call.inputs(), call.axis("axis", b.rank(call["x"])))};
+  return {concatenate(b, call.inputs(), call.axis("axis", rank_of(call["x"])))};
 }
 
 Buffers split(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const size_t axis = call.axis("axis", b.rank(x));
+  const size_t axis = call.axis("axis", rank_of(x));
   const size_t count = call.output_count();
   const Expr extent = b.extent(x, axis);
   if (count == 0) return {};
@@ -153,7 +153,7 @@ Buffers slice(Builder& b, const Call& call) {
   const Dims ends = call.extents("ends");
   Dims steps = call.extents("steps");
   if (steps.empty()) steps.assign(starts.size(), 1);
-  const Axes axes = axes_or_first(call, b.rank(x), starts.size());
+  const Axes axes = axes_or_first(call, rank_of(x), starts.size());
   require_length(starts, axes.size(), "starts");
   require_length(ends, axes.size(), "ends");
   require_length(steps, axes.size(), "steps");
@@ -195,7 +195,7 @@ Expr mirrored(const Builder& b, std::string_view mode, const Expr& position, con
 
 Buffers pad(Builder& b, const Call& call) {
   Buffer x = call["x"];
-  const size_t rank = b.rank(x);
+  const size_t rank = rank_of(x);
   const Axes axes = axes_or_first(call, rank, rank);
   const Dims amounts = call.extents("pads");
   if (call.has("pads") && amounts.empty()) return {x};
@@ -207,10 +207,10 @@ Buffers pad(Builder& b, const Call& call) {
   const std::string_view mode = call.word("mode");
   if (mode == "constant") {
     if (call.has("value")) {
-      return {ops::pad(b, x, paddings, text("{}({})", b.dtype(x), call.real("value")))};
+      return {ops::pad(b, x, paddings, text("{}({})", x->dtype, call.real("value")))};
     }
     const std::optional<Buffer> filler = call.optional("constant_value");
-    return {ops::pad(b, x, paddings, filler ? b.scalar(*filler) : zero(b.dtype(x)))};
+    return {ops::pad(b, x, paddings, filler ? b.scalar(*filler) : zero(x->dtype))};
   }
   const auto cuts = mapped(paddings, [](const Padding& padding) {
     return Padding{min(padding.before, 0), min(padding.after, 0)};
@@ -230,16 +230,16 @@ Buffers pad(Builder& b, const Call& call) {
 
 Buffers center_crop_pad(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const Axes axes = axes_or_first(call, b.rank(x), b.rank(x));
+  const Axes axes = axes_or_first(call, rank_of(x), rank_of(x));
   const Dims target = call.extents("shape");
   require_length(target, axes.size(), "shape");
-  std::vector<Padding> paddings(b.rank(x));
+  std::vector<Padding> paddings(rank_of(x));
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr growth = target[i] - b.extent(x, axes[i]);
     const Expr before = floor_div(max(growth, 0), 2) - floor_div(max(0 - growth, 0), 2);
     paddings[axes[i]] = {before, growth - before};
   }
-  return {ops::pad(b, x, paddings, zero(b.dtype(x)))};
+  return {ops::pad(b, x, paddings, zero(x->dtype))};
 }
 
 Expr block_of(const Builder& b, const Call& call) {

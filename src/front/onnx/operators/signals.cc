@@ -30,7 +30,7 @@ Buffers hamming(Builder& b, const Call& call) {
 /// `i0`.
 Buffer transform(Builder& b, const Buffer& x, size_t axis, const Expr& length, const Expr& results,
                  int parts, bool is_inverse, const std::string& weight) {
-  const size_t last = b.rank(x) - 1;
+  const size_t last = rank_of(x) - 1;
   const Expr given = b.extent(x, last);
   b.require(eq(min(max(given, 1), 2), given), "the last axis of {} must be 1 or 2", b.shape(x));
   b.require(lt(0, length), "the length of the transform is {}", length);
@@ -55,7 +55,7 @@ Buffer transform(Builder& b, const Buffer& x, size_t axis, const Expr& length, c
 
 Buffers fourier(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 2, kMaxRank);
-  const size_t rank = b.rank(x);
+  const size_t rank = rank_of(x);
   const size_t axis = call.opset() >= 20 && !call.has("axis") ? rank - 2 : call.axis("axis", rank);
   if (axis + 1 == rank) fail("'axis' cannot be the last");
   const bool is_inverse = call.flag("inverse");

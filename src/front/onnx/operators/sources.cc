@@ -20,11 +20,11 @@ Buffers constant_of_shape(Builder& b, const Call& call) {
   const Dims shape = call.extents("shape");
   if (!call.has("value")) return {b.define(DType::f32, shape, "0.0")};
   const Buffer value = call.constant("value");
-  return {b.define(b.dtype(value), shape, b.scalar(value))};
+  return {b.define(value->dtype, shape, b.scalar(value))};
 }
 
 Buffers shape(Builder& b, const Call& call) {
-  const auto rank = static_cast<int64_t>(b.rank(call["x"]));
+  const auto rank = static_cast<int64_t>(rank_of(call["x"]));
   const auto bound = [&](std::string_view name, int64_t fallback) {
     const int64_t stated = call.has(name) ? call.integer(name) : fallback;
     return std::clamp<int64_t>(stated < 0 ? stated + rank : stated, 0, rank);
@@ -86,14 +86,14 @@ Buffers eye_like(Builder& b, const Call& call) {
 Buffers one_hot(Builder& b, const Call& call) {
   const Buffer positions = b.cast(DType::i64, call["indices"]);
   const Buffer values = call.of_shape("values", {2});
-  const size_t rank = b.rank(positions);
+  const size_t rank = rank_of(positions);
   const size_t axis = call.axis("axis", rank + 1);
   const Expr depth = call.extent("depth");
   const Dims own = b.shape(positions);
   const std::string position = read(positions, indices(axis) + indices(axis + 1, rank + 1));
   std::string is_hot = text("{} == {}", position, index(axis));
   if (call.opset() >= 11) is_hot += text(" or {} == {}", position, index(axis) - depth);
-  return {b.define(b.dtype(values), part(own, 0, axis) + Dims{depth} + part(own, axis, rank),
+  return {b.define(values->dtype, part(own, 0, axis) + Dims{depth} + part(own, axis, rank),
                    "{0}[1] if {1} else {0}[0]", values, is_hot)};
 }
 

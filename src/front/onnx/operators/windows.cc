@@ -73,8 +73,8 @@ Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, con
 
 Dims taps_of(const Builder& b, const Call& call, const Buffer& x, const Buffer& weights) {
   b.require_rank(x, 3, kMaxRank / 2 + 2, "the input");
-  b.require_rank(weights, b.rank(x), b.rank(x), "the weights' tensor");
-  Dims taps = part(b.shape(weights), 2, b.rank(x));
+  b.require_rank(weights, rank_of(x), rank_of(x), "the weights' tensor");
+  Dims taps = part(b.shape(weights), 2, rank_of(x));
   const Dims stated = call.extents("kernel_shape");
   if (!stated.empty() && !b.same(stated, taps)) {
     fail("'kernel_shape' is {}, but the weights have the shape {}", b.describe(stated),
