@@ -44,7 +44,9 @@ class ModelRaceTest : public ::testing::Test {
   ScratchFolder folder;
   const Database database{folder / "tuning.db", [](const auto& text) { FAIL() << text; }};
   const Blueprint blueprint{
-      .kernels = {{KernelSource::parse(kText), {{"N", Interval::point(64)}}, {}, host_target(1)}}};
+      .plan = {.steps = {PlanStep()}},
+      .kernels = {{KernelSource::parse(kText), {{"N", Interval::point(64)}}, {}, host_target(1)}},
+      .kernel_of_step = {0}};
   /// Alone, it was twice as fast.
   const std::vector<TunedVariants> found{{TunedVariant{{}, {kPlainLoops, 5, 10}}}};
   const std::vector<TunedVariants> nothing{1};
