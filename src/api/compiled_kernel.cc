@@ -39,14 +39,14 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
     return;
   }
   first->prepare();
-  const SharedBuild build = std::move(first);
+  SharedBuild build = std::move(first);
   if (has_usual) usual_ = build;
   if (serves_all_) {
     compilation_.release();  // The build has all that it still needs.
     return;
   }
   usual_key_ = compilation_.key_of(compilation_.binding("compiling"));
-  recent_.get(usual_key_, [&] { return build; });
+  recent_.get(usual_key_, [&] { return std::move(build); });
 }
 
 bool CompiledKernel::is_usual(std::span<const int64_t> values) const {

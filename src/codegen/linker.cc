@@ -2,6 +2,7 @@
 
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 
+#include <cmath>
 #include <cstring>
 #include <string>
 
@@ -35,7 +36,7 @@ orc::SymbolMap offered_symbols(orc::ExecutionSession& session) {
   TW_OFFER(memcpy);
   TW_OFFER(memmove);
   TW_OFFER(memset);
-  // What "codegen/functions.h" leaves to the library.
+  // What "codegen/functions.cc" leaves to the library.
   TW_OFFER(sinf);
   TW_OFFER(cosf);
   TW_OFFER(powf);

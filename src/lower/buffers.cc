@@ -1,6 +1,7 @@
 #include "lower/buffers.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "analysis/find.h"

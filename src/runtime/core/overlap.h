@@ -4,6 +4,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* The addresses [begin, end) of a tensor. */
 typedef struct {
   uintptr_t begin;
@@ -42,3 +46,7 @@ static inline bool tw_find_overlap(const tw_region* sorted, int32_t count, int32
   }
   return false;
 }
+
+#ifdef __cplusplus
+}
+#endif
