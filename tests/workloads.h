@@ -16,7 +16,7 @@ inline Schedule workload(const std::string& name, const SizeValues& sizes,
                          const Target& target = {.threads = 2},
                          Arithmetic arithmetic = Arithmetic::standard) {
   const auto source = KernelSource::parse(read_file(TW_SOURCE_DIR "/workloads/" + name + ".tw"));
-  return {source.instantiate(sizes, constants), target, 0, arithmetic};
+  return {source.instance(sizes, constants), target, 0, arithmetic};
 }
 
 }  // namespace tw::test

@@ -27,6 +27,12 @@ class Primitives:
     def consumers(self, block: Block) -> list[Block]:
         """The blocks that read what `block` computes."""
 
+    def rewrite(self, name: str, size: int | Sample = 0) -> None:
+        """Spell the kernel another way, by the [rewrite](scheduling.md#rewrites) called `name`,
+        and start again from its plain loops. It comes before any step that changes a loop or
+        a block. Some rewrites take a `size`.
+        """
+
     def sample_categorical(
         self,
         candidates: Sequence[int | Sample],

@@ -80,7 +80,7 @@ Schedule::Schedule(const Program& program, const ScheduleOptions& options) {
   }
   const Signature checked(Internals::source_of(program)->interface(), presets.constants,
                           {.given = presets.sizes, .ranges = presets.ranges});
-  const tw::Schedule plain(text.instantiate(checked.fixed(), presets.constants, checked.ranges()),
+  const tw::Schedule plain(text.instance(checked.fixed(), presets.constants, checked.ranges()),
                            find_machine(presets.target, presets.threads).target, options.seed,
                            presets.arithmetic);
   state_ = std::make_unique<State>(State{program, std::move(presets), plain});

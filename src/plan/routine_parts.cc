@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "analysis/blocks.h"
 #include "arith/facts.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -92,19 +91,6 @@ std::vector<int64_t> cuts_of(int64_t lo, int64_t reach, size_t most) {
   return cuts;
 }
 
-/// The names of the tensors whose stages use an open size, or read one that does.
-std::set<std::string> stages_with_open_sizes(const Func& func) {
-  std::set<std::string> names;
-  visit<Block>(func.body, [&](const Block& block) {
-    const Stmt whole = block;
-    const auto is_named = [&](const Buffer& source) { return names.contains(source->name); };
-    if (any_of(func.sizes, [&](const Size& size) { return uses(whole, size.var); }) ||
-        any_of(sources_of(block), is_named))
-      names.insert(target_of(block)->name);
-  });
-  return names;
-}
-
 }  // namespace
 
 SizeBox box_of(const Func& func) {
@@ -128,7 +114,6 @@ Parts::Parts(const KernelSpec& spec) : spec_(spec), fixed_(spec.source.defaults(
   }
   func_ = spec.source.instantiate(fixed_, spec.constants, open);
   divide();
-  if (parts_.size() > 1) per_call_ = stages_with_open_sizes(func_);
 }
 
 void Parts::divide() {
@@ -154,7 +139,7 @@ void Parts::divide() {
   for (size_t i = 0; i < reach.size(); ++i) func_.sizes[i].typical = reach[i];
 }
 
-Func Parts::instantiate(const SizeBox& box) const {
+program::Instance Parts::instance(const SizeBox& box) const {
   SizeValues fixed = fixed_;
   SizeRanges open;
   for (size_t i = 0; i < box.lo.size(); ++i) {
@@ -165,19 +150,17 @@ Func Parts::instantiate(const SizeBox& box) const {
       open[name] = {box.lo[i], box.hi[i]};
     }
   }
-  return spec_.source.instantiate(fixed, spec_.constants, open);
+  return spec_.source.instance(fixed, spec_.constants, open);
 }
 
 Schedule Parts::plain(const Part& part) const {
-  if (part.box == parts_.back().box) return {func_, spec_.target, 0, spec_.arithmetic};
-  Func func = instantiate(part.box);
-  // All variants share what is computed ahead, which cannot depend on a size that one compiles in.
-  for (Temp& temp : func.temps) temp.per_call = per_call_.contains(temp.buffer->name);
-  auto size = func.sizes.begin();
+  program::Instance own = instance(part.box);
   for (size_t i = 0; i < part.box.lo.size(); ++i) {
-    if (part.box.lo[i] != part.box.hi[i]) (size++)->typical = part.aim.hi[i];
+    const Size& size = func_.sizes[i];
+    own.typical[size.var->name] = part.aim.hi[i];
+    if (part.box != parts_.back().box) own.whole_range[size.var->name] = {size.lo, size.hi};
   }
-  return {std::move(func), spec_.target, 0, spec_.arithmetic};
+  return {std::move(own), spec_.target, 0, spec_.arithmetic};
 }
 
 RecordKey Parts::key(const SizeBox& box) const {

@@ -1,8 +1,6 @@
 // How a routine's range is divided among its variants.
 #pragma once
 
-#include <set>
-#include <string>
 #include <vector>
 
 #include "plan/routine.h"
@@ -33,17 +31,17 @@ class Parts {
   /// The plain loop nests for a part. A size that has one value there is compiled in.
   Schedule plain(const Part& part) const;
   /// The same as a function, for any sizes. Throws an `Error` if the kernel has no meaning there.
-  Func instantiate(const SizeBox& box) const;
+  Func instantiate(const SizeBox& box) const { return to_func(instance(box)); }
   RecordKey key(const SizeBox& box) const;
 
  private:
   void divide();
+  program::Instance instance(const SizeBox& box) const;
 
   const KernelSpec& spec_;
   SizeValues fixed_;
   Func func_;
   std::vector<Part> parts_;
-  std::set<std::string> per_call_;  ///< The tensors that depend on an open size.
 };
 
 /// The whole range of each of the function's open sizes.

@@ -15,7 +15,8 @@ struct Origin {
   std::string spelling;  ///< As it was written; a long one is cut short.
 };
 
-/// One index may stand in many places, so a part is known by what holds it and its place there.
+/// One index may stand in many places, so a part is known by what holds it and its place there. A
+/// holder that a rewrite has made anew is known by the name of its tensor or its index.
 class Origins {
  public:
   /// A part is one of these, or the number of a subscript or of a tensor's dimension.
@@ -29,18 +30,13 @@ class Origins {
 
   const SourceText& text() const { return text_; }
 
-  void note(const Expr& holder, int part, Origin origin) {
-    of_exprs_[{holder.address(), part}] = {holder, std::move(origin)};
-  }
+  void note(const Expr& holder, int part, Origin origin);
   void note(const Buffer& tensor, int part, Origin origin) {
     of_tensors_[{tensor->id, part}] = std::move(origin);
   }
 
   /// `otherwise` stands for a part that was not written so, but made by a pass.
-  Origin find(const Expr& holder, int part = kWhole, const Origin& otherwise = {}) const {
-    const auto found = of_exprs_.find({holder.address(), part});
-    return found != of_exprs_.end() ? found->second.second : otherwise;
-  }
+  Origin find(const Expr& holder, int part = kWhole, const Origin& otherwise = {}) const;
   Origin find(const Buffer& tensor, int part = kWhole) const {
     const auto found = of_tensors_.find({tensor->id, part});
     return found != of_tensors_.end() ? found->second : Origin();
@@ -51,6 +47,8 @@ class Origins {
   // It holds each node, so that no other gets its address.
   std::map<std::pair<const void*, int>, std::pair<Expr, Origin>> of_exprs_;
   std::map<std::pair<uint64_t, int>, Origin> of_tensors_;
+  // Of the holders with one name, the first whose part holds data, or else the first.
+  std::map<std::pair<std::string, int>, std::pair<bool, Origin>> of_names_;
 };
 
 }  // namespace tw::program

@@ -114,6 +114,13 @@ std::optional<std::string> Script::refusal_of(FunctionRef<void()> steps) {
   }
 }
 
+bool Script::would_accept(FunctionRef<void()> steps) {
+  const Schedule before = schedule_;
+  const bool accepted = !refusal_of(steps);
+  schedule_ = before;
+  return accepted;
+}
+
 void Script::finish(FunctionRef<void(FunctionRef<void()>)> attempt) {
   for (const LoopRef loop : vectors_) attempt([&] { apply<prim::Vectorize>(loop); });
   for (const Loops& loops : tasks_) attempt([&] { apply<prim::Parallel>(fuse(loops)); });

@@ -51,6 +51,7 @@ class Script {
   const Func& func() const { return schedule_.func(); }
   const Target& target() const { return schedule_.target(); }
   Arithmetic arithmetic() const { return schedule_.arithmetic(); }
+  const program::Instance* instance() const { return schedule_.instance(); }
   Ref<Block> get(BlockRef block) const { return schedule_.get(block); }
   Ref<For> get(LoopRef loop) const { return schedule_.get(loop); }
 
@@ -111,6 +112,9 @@ class Script {
 
   /// Takes all the steps or, if one is refused, none. Returns why it was.
   std::optional<std::string> refusal_of(FunctionRef<void()> steps);
+
+  /// Whether the steps would be taken. They are undone either way.
+  bool would_accept(FunctionRef<void()> steps);
 
   // Every placement checks the loops that have these marks, so they wait until `finish`.
   void vectorize(LoopRef loop) { vectors_.push_back(loop); }

@@ -150,14 +150,14 @@ std::vector<Primitive> define() {
 std::span<const Primitive> primitives() {
   using namespace prim;
   static const std::vector<Primitive> all =
-      define<GetBlock, GetLoops, GetChildren, GetProducers, GetConsumers, SampleCategorical,
-             SamplePerfectTile, SampleTile, SampleComputeLocation, Split, Fuse, Reorder, Merge,
-             LoopPartition, AddUnitLoop, TransformBlockLayout, Parallel, Bind, Vectorize, Unroll,
-             PrefetchAhead, PrefetchFollowing, StreamStores, Blockize, Annotate, Unannotate,
-             EnterPostproc, ComputeAt, ReverseComputeAt, ComputeInline, ReverseComputeInline,
-             CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms, SetScope, StorageAlign,
-             TransformLayout, RollingBuffer, PipelineFetch, SwizzleRows, DecomposeReduction,
-             Rfactor, PadEinsum, Winograd, CastOperands, Tensorize>();
+      define<GetBlock, GetLoops, GetChildren, GetProducers, GetConsumers, Rewrite,
+             SampleCategorical, SamplePerfectTile, SampleTile, SampleComputeLocation, Split, Fuse,
+             Reorder, Merge, LoopPartition, AddUnitLoop, TransformBlockLayout, Parallel, Bind,
+             Vectorize, Unroll, PrefetchAhead, PrefetchFollowing, StreamStores, Blockize, Annotate,
+             Unannotate, EnterPostproc, ComputeAt, ReverseComputeAt, ComputeInline,
+             ReverseComputeInline, CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms,
+             SetScope, StorageAlign, TransformLayout, RollingBuffer, PipelineFetch, SwizzleRows,
+             DecomposeReduction, Rfactor, PadEinsum, Winograd, CastOperands, Tensorize>();
   return all;
 }
 

@@ -92,6 +92,11 @@ void Editor::update(FunctionRef<void(Func&)> change) {
   versions_.push_back(std::make_shared<Version>(std::move(next)));
 }
 
+void Editor::restart(program::Instance instance) {
+  const auto own = std::make_shared<const program::Instance>(std::move(instance));
+  versions_.push_back(std::make_shared<Version>(to_func(*own), own));
+}
+
 void Editor::replace(const Site* site, Stmt replacement) {
   for (site = now(site); site->parent != nullptr; site = site->parent) {
     const Site* parent = site->parent;

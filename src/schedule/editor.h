@@ -40,6 +40,11 @@ class Editor {
   const Target& target() const { return state_.target; }
   Arithmetic arithmetic() const { return state_.arithmetic; }
 
+  /// What the function is the plain loops of, or null if it is not.
+  const program::Instance* instance() const { return versions_.back()->instance.get(); }
+  /// Replaces the whole function by the plain loops of another spelling.
+  void restart(program::Instance instance);
+
   // From handles.
   const Site* loop(LoopRef handle) const { return live(resolve(handle), "loop"); }
   const Site* block(BlockRef handle) const { return live(resolve(handle), "block"); }

@@ -70,6 +70,22 @@ struct GetConsumers {
   std::vector<BlockRef> apply(Editor& editor) const;
 };
 
+// In primitives/rewriting.cc.
+
+struct Rewrite {
+  static constexpr std::string_view called = "rewrite";
+  static constexpr std::string_view doc =
+      "Spell the kernel another way, by the [rewrite](scheduling.md#rewrites) called `name`, and "
+      "start again from its plain loops. It comes before any step that changes a loop or a block. "
+      "Some rewrites take a `size`.";
+  static constexpr size_t optional_count = 1;
+  std::string name;
+  int64_t size = 0;
+  TW_FIELDS(name, size)
+  static Arithmetic arithmetic(std::span<const TraceValue> operands);
+  void apply(Editor& editor) const;
+};
+
 // In primitives/sampling.cc.
 
 struct SampleCategorical {

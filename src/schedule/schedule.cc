@@ -82,9 +82,15 @@ Schedule::Schedule(Func func, Target target, uint64_t seed, Arithmetic arithmeti
     : state_(new ScheduleState{std::make_shared<Version>(std::move(func)), std::move(target),
                                arithmetic, Random(seed)}) {}
 
+Schedule::Schedule(program::Instance instance, Target target, uint64_t seed, Arithmetic arithmetic)
+    : Schedule(Func(), std::move(target), seed, arithmetic) {
+  const auto own = std::make_shared<const program::Instance>(std::move(instance));
+  state_->current = std::make_shared<Version>(to_func(*own), own);
+}
+
 Schedule::Schedule(const Schedule& other) : state_(std::make_unique<ScheduleState>(*other.state_)) {
   // An outline fills its tables on demand, so threads cannot share one.
-  state_->current = std::make_shared<Version>(other.func());
+  state_->current = std::make_shared<Version>(other.func(), other.state_->current->instance);
 }
 
 Schedule& Schedule::operator=(const Schedule& other) {
@@ -99,6 +105,7 @@ const Func& Schedule::func() const { return state_->current->func; }
 const Target& Schedule::target() const { return state_->target; }
 const Trace& Schedule::trace() const { return state_->trace; }
 Arithmetic Schedule::arithmetic() const { return state_->arithmetic; }
+const program::Instance* Schedule::instance() const { return state_->current->instance.get(); }
 void Schedule::set_chooser(Chooser chooser) { state_->chooser = std::move(chooser); }
 
 size_t Schedule::choose(const Choice& choice) {
@@ -117,7 +124,8 @@ TraceValue Schedule::apply(std::string_view primitive, std::vector<TraceValue> o
   };
   try {
     fill_defaults(*entry, step.operands);
-    if (entry->arithmetic != nullptr && arithmetic() == Arithmetic::strict)
+    if (entry->arithmetic != nullptr && arithmetic() == Arithmetic::strict &&
+        entry->arithmetic(step.operands) != Arithmetic::strict)
       refuse(nullptr, "it changes the arithmetic; compile without strict");
     step.result = entry->apply(editor, step.operands);
     editor.commit(*state_, step);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/func.h"
+#include "program/stages/to_func.h"
 #include "schedule/trace.h"
 #include "support/lists.h"
 #include "target/target.h"
@@ -33,8 +34,11 @@ struct ScheduleState;
 /// leaves the schedule as it was. Copies are cheap and independent.
 class Schedule {
  public:
-  /// `func` is in plain loop nests. Sampling steps draw from `seed`. The rules keep within
+  /// It starts from the plain loop nests. Sampling steps draw from `seed`. The rules keep within
   /// `arithmetic`. A user who names a step grants what it needs, except under `strict`.
+  Schedule(program::Instance instance, Target target, uint64_t seed = 0,
+           Arithmetic arithmetic = Arithmetic::standard);
+  /// For loops that come from no program, and so cannot be rewritten.
   Schedule(Func func, Target target, uint64_t seed = 0,
            Arithmetic arithmetic = Arithmetic::standard);
   Schedule(const Schedule& other);
@@ -45,6 +49,8 @@ class Schedule {
   const Target& target() const;
   const Trace& trace() const;
   Arithmetic arithmetic() const;
+  /// What `func` is the plain loops of, or null once a step has changed them.
+  const program::Instance* instance() const;
 
   /// Applies a primitive of "schedule/catalog.h". Trailing operands with defaults may be left out.
   TraceValue apply(std::string_view primitive, std::vector<TraceValue> operands);

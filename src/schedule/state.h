@@ -12,9 +12,11 @@ namespace tw {
 
 /// The function at one moment, with its parent index.
 struct Version {
-  explicit Version(Func f) : func(std::move(f)), outline(func) {}
+  explicit Version(Func f, std::shared_ptr<const program::Instance> from = nullptr)
+      : func(std::move(f)), outline(func), instance(std::move(from)) {}
   Func func;
   Outline outline;
+  std::shared_ptr<const program::Instance> instance;  ///< Set if `func` is its plain loops.
 };
 
 /// What a handle stands for.

@@ -68,8 +68,9 @@ std::string KernelSource::origin() const {
   return fmt::format("{}\n{}", text.file(), text.content());
 }
 
-Func KernelSource::instantiate(const SizeValues& sizes, const std::set<std::string>& constants,
-                               const SizeRanges& ranges) const {
+program::Instance KernelSource::instance(const SizeValues& sizes,
+                                         const std::set<std::string>& constants,
+                                         const SizeRanges& ranges) const {
   const Func& kernel = parsed_->signature;
   const auto known = mapped(kernel.sizes, [](const Size& size) { return size.var->name; });
   SizeValues values = defaults();
@@ -93,7 +94,7 @@ Func KernelSource::instantiate(const SizeValues& sizes, const std::set<std::stri
     if (is_given(param.role)) inputs.push_back(param.buffer->name);
   }
   for (const std::string& name : constants) require_known(name, inputs, "input", kernel);
-  return program::to_func(parsed_->program, values, ranges, constants);
+  return {parsed_->program, values, ranges, constants};
 }
 
 }  // namespace tw

@@ -35,10 +35,15 @@ class KernelSource {
   /// The file's name and its text as written, which the messages of run-time checks quote.
   std::string origin() const;
 
-  /// The plain loop nests, one for each stage. A size that is neither in `sizes` nor has a default
-  /// stays open, and so does one in `ranges`. The inputs named in `constants` get that role.
+  /// A size that is neither in `sizes` nor has a default stays open, and so does one in `ranges`.
+  program::Instance instance(const SizeValues& sizes = {},
+                             const std::set<std::string>& constants = {},
+                             const SizeRanges& ranges = {}) const;
+  /// The plain loop nests of that instance, one for each stage.
   Func instantiate(const SizeValues& sizes = {}, const std::set<std::string>& constants = {},
-                   const SizeRanges& ranges = {}) const;
+                   const SizeRanges& ranges = {}) const {
+    return to_func(instance(sizes, constants, ranges));
+  }
 
  private:
   struct Parsed;

@@ -1,5 +1,6 @@
 #include "program/stages/to_func.h"
 
+#include "analysis/blocks.h"
 #include "ir/build.h"
 #include "program/stages/deferred_checks.h"
 #include "program/stages/translate.h"
@@ -102,16 +103,44 @@ class FuncBuilder {
   std::map<Buffer, Buffer> old_values_;
 };
 
-}  // namespace
-
-Func signature_of(const Program& program) { return FuncBuilder(program, {}, {}).take(); }
-
-Func to_func(const Program& program, const SizeValues& values, const SizeRanges& ranges,
-             const std::set<std::string>& constants) {
+Func plain_loops(const Program& program, const SizeValues& values, const SizeRanges& ranges,
+                 const std::set<std::string>& constants) {
   FuncBuilder builder(program, values, ranges);
   builder.make_constants(constants);
   builder.define_stages();
   return builder.take();
+}
+
+/// The names of the tensors whose stages use an open size, or read one that does.
+std::set<std::string> stages_with_open_sizes(const Func& func) {
+  std::set<std::string> names;
+  visit<Block>(func.body, [&](const Block& block) {
+    const Stmt whole = block;
+    const auto is_named = [&](const Buffer& source) { return names.contains(source->name); };
+    if (any_of(func.sizes, [&](const Size& size) { return uses(whole, size.var); }) ||
+        any_of(sources_of(block), is_named))
+      names.insert(target_of(block)->name);
+  });
+  return names;
+}
+
+}  // namespace
+
+Func signature_of(const Program& program) { return FuncBuilder(program, {}, {}).take(); }
+
+Func to_func(const Instance& instance) {
+  Func func = plain_loops(instance.program, instance.values, instance.ranges, instance.constants);
+  for (Size& size : func.sizes) {
+    if (instance.typical.contains(size.var->name))
+      size.typical = instance.typical.at(size.var->name);
+  }
+  if (instance.whole_range.empty()) return func;
+  SizeValues common = instance.values;
+  for (const auto& [name, range] : instance.whole_range) common.erase(name);
+  const std::set<std::string> varying = stages_with_open_sizes(
+      plain_loops(instance.program, common, instance.whole_range, instance.constants));
+  for (Temp& temp : func.temps) temp.per_call = varying.contains(temp.buffer->name);
+  return func;
 }
 
 }  // namespace tw::program

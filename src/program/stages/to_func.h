@@ -24,9 +24,19 @@ namespace tw::program {
 /// The parameters, with every size open and no body.
 Func signature_of(const Program& program);
 
-/// The sizes in `values` are compiled in, and the inputs named in `constants` get that role.
+/// A kernel, and all that it is compiled for.
+struct Instance {
+  Program program;
+  SizeValues values;                ///< Of the sizes that are compiled in.
+  SizeRanges ranges;                ///< Of the open ones that have a range.
+  std::set<std::string> constants;  ///< The inputs that are the same in every call.
+  SizeValues typical;               ///< As `Size::typical`.
+  /// For one variant of a range: the sizes that any variant leaves open. All share what is computed
+  /// ahead, so that cannot depend on one of these.
+  SizeRanges whole_range;
+};
+
 /// Throws an `Error` that points into the text if a subscript is sure to be out of range.
-Func to_func(const Program& program, const SizeValues& values, const SizeRanges& ranges,
-             const std::set<std::string>& constants);
+Func to_func(const Instance& instance);
 
 }  // namespace tw::program

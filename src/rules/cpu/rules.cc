@@ -4,6 +4,7 @@
 #include "analysis/conditions.h"
 #include "rules/cpu/row_rule.h"
 #include "rules/inline_rule.h"
+#include "rules/rewrite_rule.h"
 #include "rules/rewrite_tensorize.h"
 #include "support/lists.h"
 
@@ -152,6 +153,7 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
   const auto attempt = [&](FunctionRef<void()> steps) {
     on_refusal == OnRefusal::fail ? steps() : note(script.refusal_of(steps));
   };
+  attempt([&] { rewrite_program(script); });
   attempt([&] { separate_padding(script); });
   attempt([&] { share_terms(script); });
   attempt([&] { rewrite_convolutions(script); });

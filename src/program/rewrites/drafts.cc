@@ -1,0 +1,88 @@
+#include "program/rewrites/drafts.h"
+
+#include <algorithm>
+
+#include "arith/simplify.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+constexpr int64_t kUsualSize = 256;
+
+std::string unused_name(const Program& program, const std::string& wanted) {
+  std::string name = wanted;
+  const auto has_it = [&](const Op& op) { return op.tensor->name == name; };
+  for (int n = 1; any_of(program.ops(), has_it); ++n) name = fmt::format("{}_{}", wanted, n);
+  return name;
+}
+
+}  // namespace
+
+std::optional<Program> change_ops(const Program& program,
+                                  FunctionRef<std::optional<Op>(Program&, const Op&)> change) {
+  Program made = program.without_ops();
+  bool changed = false;
+  for (const Op& op : program.ops()) {
+    const bool computes = op.as<Define>() != nullptr || op.as<Update>() != nullptr;
+    const std::optional<Op> other = computes ? change(made, op) : std::nullopt;
+    changed = changed || other.has_value();
+    made.add(other.value_or(op));
+  }
+  made.outputs = program.outputs;
+  return changed ? std::optional(std::move(made)) : std::nullopt;
+}
+
+Buffer add_scan(Program& program, const std::string& name, DType dtype, const IndexRanges& axes,
+                FunctionRef<Expr(const Buffer&)> value) {
+  const Buffer tensor(unused_name(program, name), dtype,
+                      mapped(axes, [](const IndexRange& axis) { return axis.end; }));
+  const IndexRanges own = mapped(axes, [](const IndexRange& axis) {
+    return IndexRange{new_var(axis.var->name), {}, axis.end};
+  });
+  return program.add({tensor, {}, Define{own, at_indices(value(tensor), axes, indices_of(own))}});
+}
+
+Buffer add_definition(Program& program, const std::string& name, const IndexRanges& axes,
+                      const Expr& value) {
+  const Expr stored = widened(value);
+  return add_scan(program, name, stored.dtype(), axes, [&](const Buffer&) { return stored; });
+}
+
+int64_t typical_extent(const Program& program, const Expr& extent) {
+  const Substitution values = mapped(program.sizes, [](const Size& size) {
+    const int64_t value = size.typical > 0 ? size.typical : kUsualSize;
+    return std::pair(size.var, Expr(std::clamp(value, size.lo, size.hi)));
+  });
+  return std::max<int64_t>(as_int(simplify(substitute(extent, values))).value_or(kUsualSize), 1);
+}
+
+double typical_points(const Program& program, const IndexRanges& ranges) {
+  double points = 1;
+  for (const IndexRange& range : ranges)
+    points *= static_cast<double>(typical_extent(program, range.end));
+  return points;
+}
+
+bool is_fixed(const Program& program, const IndexRange& range) {
+  const auto is_size = [&](const Var& var) {
+    return any_of(program.sizes, [&](const Size& size) { return size.var == var; });
+  };
+  return (!range.start.defined() || is_const(range.start, 0)) && is_pure(range.end) &&
+         range.end.dtype() == DType::index && all_of(variables_of(range.end), is_size);
+}
+
+bool looks_up(const Expr& e) {
+  const auto is_data = [](const Expr& part) { return part.defined() && !is_pure(part); };
+  bool found = false;
+  visit<Load>(e, [&](const Load& read) { found = found || any_of(read.indices, is_data); });
+  visit<Reduce>(e, [&](const Reduce& node) {
+    for (const IndexRange& range : node.ranges)
+      found = found || is_data(range.start) || is_data(range.end);
+  });
+  return found;
+}
+
+}  // namespace tw::program

@@ -1,0 +1,35 @@
+// What rewrites share: making a program from another, and asking about the old one.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "program/dataflow.h"
+
+namespace tw::program {
+
+/// Hands each definition and scatter in turn to `change`, which may add ops to `made` and then give
+/// one to take its place, for the same tensor. Nothing if it gave none.
+std::optional<Program> change_ops(
+    const Program& program, FunctionRef<std::optional<Op>(Program& made, const Op& op)> change);
+
+/// Adds a tensor that holds `value` at each point of `axes`, and has indices of its own for them.
+/// Its name is `name`, with a number if that is taken. One with a dot and then a word, such as
+/// "y.part", meets none of the user's. The axes start at 0.
+Buffer add_definition(Program& program, const std::string& name, const IndexRanges& axes,
+                      const Expr& value);
+/// The same for a scan: `value` is given the new tensor, so that it can read it.
+Buffer add_scan(Program& program, const std::string& name, DType dtype, const IndexRanges& axes,
+                FunctionRef<Expr(const Buffer&)> value);
+
+/// An expression of the sizes, at the values that a schedule should suit best. At least 1.
+int64_t typical_extent(const Program& program, const Expr& extent);
+/// The product of that for the ends of ranges that start at 0.
+double typical_points(const Program& program, const IndexRanges& ranges);
+
+/// Whether the range runs from 0 to an expression of the sizes.
+bool is_fixed(const Program& program, const IndexRange& range);
+/// Whether a subscript or a bound in `e` comes from a tensor, so that evaluating it may fail.
+bool looks_up(const Expr& e);
+
+}  // namespace tw::program
