@@ -180,6 +180,9 @@ SsaValue emit_transcendental(UnaryOp op, SsaValue x) {
     case UnaryOp::erf: return erf(x);
     case UnaryOp::sigmoid: return x.like(1) / (exp(-x) + 1);
     case UnaryOp::gelu: return gelu(x);
+    case UnaryOp::expm1:
+    case UnaryOp::log1p:
+    case UnaryOp::erfc: return call_math_library(name_of(op), {x});
     default: internal_error("'{}' is not a transcendental function", name_of(op));
   }
 }

@@ -40,6 +40,13 @@ orc::SymbolMap offered_symbols(orc::ExecutionSession& session) {
   TW_OFFER(sinf);
   TW_OFFER(cosf);
   TW_OFFER(powf);
+  TW_OFFER(expm1f);
+  TW_OFFER(log1pf);
+  TW_OFFER(erfcf);
+  TW_OFFER(atan2f);
+  TW_OFFER_AS(Unary, expm1);
+  TW_OFFER_AS(Unary, log1p);
+  TW_OFFER_AS(Binary, atan2);
   TW_OFFER(fmodf);
   TW_OFFER_AS(Unary, exp);
   TW_OFFER_AS(Unary, log);

@@ -104,6 +104,9 @@ SsaValue emit_unary(UnaryOp op, SsaValue a) {
     case UnaryOp::neg: return -a;
     case UnaryOp::abs: return is_float(a.dtype()) ? intrinsic("fabs", {a}) : blend(a < 0, -a, a);
     case UnaryOp::invert: return ~a;
+    case UnaryOp::popcount: return intrinsic("ctpop", {a});
+    case UnaryOp::to_bits:
+    case UnaryOp::from_bits: return reinterpret(result_of(op, a.dtype()), a);
     case UnaryOp::stored: return a;
     case UnaryOp::sqrt: return intrinsic("sqrt", {a});
     case UnaryOp::rsqrt: return a.like(1) / intrinsic("sqrt", {a});
@@ -125,6 +128,7 @@ SsaValue emit_binary(BinaryOp op, SsaValue a, SsaValue b) {
     case BinaryOp::pow: return power(a, b);
     case BinaryOp::min:
     case BinaryOp::max: return extreme(op, a, b);
+    case BinaryOp::atan2: return call_math_library("atan2", {a, b});
     case BinaryOp::bit_and: return a & b;
     case BinaryOp::bit_or: return a | b;
     case BinaryOp::bit_xor: return a ^ b;

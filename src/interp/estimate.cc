@@ -134,6 +134,16 @@ Estimate power(DType type, const Estimate& a, const Estimate& b) {
                  kFunctionRoundings * (1 + scale) + std::min(std::abs(y), 64.0));
 }
 
+/// `atan2`, which jumps across the negative x axis, and there follows the sign of a zero.
+Estimate angle(DType type, const Estimate& y, const Estimate& x) {
+  if (std::abs(y.value.real) <= y.error && lowest(x) <= 0) return kUnknown;
+  const double value = std::atan2(y.value.real, x.value.real);
+  // Seen from outside it, a box is widest at its corners.
+  const double error = spread(BinaryOp::atan2, value, y, x);
+  if (std::isnan(value)) return rounded(type, value, error, 0);
+  return rounded(type, value, error + format_of(type).least_normal, kFunctionRoundings);
+}
+
 /// `//` and `%`, which jump where the quotient is whole.
 Estimate floored(BinaryOp op, DType type, const Estimate& a, const Estimate& b) {
   const double quotient = real_binary(BinaryOp::floor_div, a.value.real, b.value.real);
@@ -153,6 +163,11 @@ Estimate estimate(UnaryOp op, DType type, const Estimate& a) {
   if (op == UnaryOp::stored) return a;
   if (!is_float(type)) return {apply(op, type, a.value)};
   const double x = a.value.real;
+  if (op == UnaryOp::to_bits) {
+    // Neither the sign of a zero nor the bits of a NaN are promised.
+    if (a.error != 0 || x == 0 || std::isnan(x)) return kUnknown;
+    return {apply(op, type, a.value)};
+  }
   const double value = real_unary(op, x);
   if (op == UnaryOp::neg) return {real(value), a.error, a.mass, a.grain};
   if (op == UnaryOp::abs) return {real(value), a.error};
@@ -195,6 +210,7 @@ Estimate estimate(BinaryOp op, DType type, const Estimate& a, const Estimate& b)
     case BinaryOp::min:
     case BinaryOp::max: return extreme(op, a, b);
     case BinaryOp::pow: return power(type, a, b);
+    case BinaryOp::atan2: return angle(type, a, b);
     case BinaryOp::floor_div:
     case BinaryOp::floor_mod: return floored(op, type, a, b);
     default: break;

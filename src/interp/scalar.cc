@@ -117,18 +117,24 @@ double real_unary(UnaryOp op, double a) {
     case UnaryOp::sqrt: return std::sqrt(a);
     case UnaryOp::rsqrt: return 1 / std::sqrt(a);
     case UnaryOp::exp: return std::exp(a);
+    case UnaryOp::expm1: return std::expm1(a);
     case UnaryOp::log: return std::log(a);
+    case UnaryOp::log1p: return std::log1p(a);
     case UnaryOp::sin: return std::sin(a);
     case UnaryOp::cos: return std::cos(a);
     case UnaryOp::tanh: return std::tanh(a);
     case UnaryOp::erf: return std::erf(a);
+    case UnaryOp::erfc: return std::erfc(a);
     case UnaryOp::sigmoid: return a < 0 ? std::exp(a) / (1 + std::exp(a)) : 1 / (1 + std::exp(-a));
     case UnaryOp::gelu:
       return std::isinf(a) && a < 0 ? -0.0 : a * (0.5 * std::erfc(-a / std::numbers::sqrt2));
     case UnaryOp::floor: return std::floor(a);
     case UnaryOp::ceil: return std::ceil(a);
     case UnaryOp::round: return std::nearbyint(a);
-    case UnaryOp::invert: break;
+    case UnaryOp::invert:
+    case UnaryOp::popcount:
+    case UnaryOp::to_bits:
+    case UnaryOp::from_bits: break;
   }
   internal_error("'{}' of a float", name_of(op));
 }
@@ -144,12 +150,20 @@ double real_binary(BinaryOp op, double a, double b) {
     case BinaryOp::pow: return std::pow(a, b);
     case BinaryOp::min: return std::isnan(a) || a < b ? a : b;
     case BinaryOp::max: return std::isnan(a) || a > b ? a : b;
+    case BinaryOp::atan2: return std::atan2(a, b);
     default: internal_error("'{}' of floats", name_of(op));
   }
 }
 
 Scalar apply(UnaryOp op, DType type, Scalar a) {
+  if (op == UnaryOp::to_bits || op == UnaryOp::from_bits) {
+    uint64_t bits = 0;
+    write_element(&bits, type, 0, a);
+    return read_element(&bits, result_of(op, type), 0);
+  }
   if (is_float(type)) return real(rounded(type, real_unary(op, a.real)));
+  if (op == UnaryOp::popcount)
+    return whole(std::popcount(static_cast<uint64_t>(wrap_to(unsigned_like(type), a.whole))));
   if (op == UnaryOp::invert)
     return whole(type == DType::boolean ? 1 - a.whole : wrap_to(type, ~a.whole));
   TW_CHECK(op == UnaryOp::neg || op == UnaryOp::abs);

@@ -65,7 +65,9 @@ Var new_var(std::string name, Type type) {
 Expr unary(UnaryOp op, Expr a) {
   const Type type = a.type();
   TW_CHECK(op < UnaryOp::stored || type.scalar == DType::f32 || type.scalar == DType::f64);
-  return make(type, Unary{op, std::move(a)});
+  TW_CHECK(op != UnaryOp::to_bits || is_float(type.scalar));
+  TW_CHECK(op != UnaryOp::from_bits || (is_unsigned(type.scalar) && type.scalar != DType::u8));
+  return make({result_of(op, type.scalar), type.lanes}, Unary{op, std::move(a)});
 }
 
 Expr binary(BinaryOp op, Expr a, Expr b) {

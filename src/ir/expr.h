@@ -79,17 +79,23 @@ using Var = Ref<Variable>;
 enum class UnaryOp : uint8_t {
   neg,
   abs,
-  invert,  ///< `not` of a boolean, `~` of an integer.
+  invert,     ///< `not` of a boolean, `~` of an integer.
+  popcount,   ///< How many bits of an integer are set, in its own type.
+  to_bits,    ///< The bits of any float, as the unsigned integer of its width.
+  from_bits,  ///< The `f16`, `f32` or `f64` whose bits are a `u16`, a `u32` or a `u64`.
   // The rest take `f32` or `f64`.
   stored,  ///< The operand as a tensor would hold it: a product under this is always rounded.
   sqrt,
   rsqrt,
   exp,
+  expm1,
   log,
+  log1p,
   sin,
   cos,
   tanh,
   erf,
+  erfc,
   sigmoid,
   gelu,
   floor,
@@ -116,6 +122,7 @@ enum class BinaryOp : uint8_t {
   pow,        ///< For integers, `b` is a constant of 0 or more.
   min,        ///< NaN wins.
   max,        ///< NaN wins.
+  atan2,      ///< Of floats: the angle of the point whose y is `a` and whose x is `b`.
   bit_and,    ///< Of integers or booleans, as are the next two.
   bit_or,
   bit_xor,
@@ -315,6 +322,11 @@ struct Fit {
 };
 
 constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::lt; }
+/// Whether it is written as a function, and not between its operands.
+constexpr bool is_function(BinaryOp op) { return op >= BinaryOp::min && op <= BinaryOp::atan2; }
+
+/// The type of what `op` makes of an operand.
+DType result_of(UnaryOp op, DType operand);
 
 /// The spelling in kernel text: "exp", "+", "min", "sum".
 std::string_view name_of(UnaryOp op);

@@ -27,15 +27,23 @@ Expr Expr::index_constant(int64_t value) { return Ref<IntImm>(IntImm{value}, DTy
 Buffer::Buffer(std::string name, DType dtype, std::vector<Expr> shape)
     : info_(std::make_shared<Info>(Info{fresh_id(), std::move(name), dtype, std::move(shape)})) {}
 
+DType result_of(UnaryOp op, DType operand) {
+  if (op == UnaryOp::to_bits) return unsigned_like(operand);
+  if (op != UnaryOp::from_bits) return operand;
+  if (operand == DType::u16) return DType::f16;
+  return operand == DType::u32 ? DType::f32 : DType::f64;
+}
+
 std::string_view name_of(UnaryOp op) {
-  static constexpr std::array kNames = {"-",       "abs",  "~",     "stored", "sqrt", "rsqrt",
-                                        "exp",     "log",  "sin",   "cos",    "tanh", "erf",
-                                        "sigmoid", "gelu", "floor", "ceil",   "round"};
+  static constexpr std::array kNames = {
+      "-",     "abs",  "~",       "popcount", "to_bits", "from_bits", "stored", "sqrt",
+      "rsqrt", "exp",  "expm1",   "log",      "log1p",   "sin",       "cos",    "tanh",
+      "erf",   "erfc", "sigmoid", "gelu",     "floor",   "ceil",      "round"};
   return kNames.at(static_cast<size_t>(op));
 }
 
 std::string_view name_of(BinaryOp op) {
-  static constexpr std::array kNames = {"+", "-", "*", "/",  "//", "%", "**", "min", "max",
+  static constexpr std::array kNames = {"+", "-", "*", "/",  "//", "%", "**", "min", "max", "atan2",
                                         "&", "|", "^", "<<", ">>", "<", "<=", "==",  "!="};
   return kNames.at(static_cast<size_t>(op));
 }

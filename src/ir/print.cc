@@ -111,7 +111,7 @@ class Printer {
 
   Spelling spell(const Binary& node, bool logical) {
     std::string_view op = name_of(node.op);
-    if (node.op == BinaryOp::min || node.op == BinaryOp::max) return call(op, {node.a, node.b});
+    if (is_function(node.op)) return call(op, {node.a, node.b});
     Precedence level = precedence_of(node.op);
     if (logical && (node.op == BinaryOp::bit_and || node.op == BinaryOp::bit_or)) {
       level = node.op == BinaryOp::bit_and ? Precedence::logical_and : Precedence::logical_or;

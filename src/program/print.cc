@@ -244,20 +244,29 @@ class Printer {
     if (node.a.dtype() == DType::boolean) return prefixed("not ", Precedence::logical_not);
     if (node.op == UnaryOp::neg || node.op == UnaryOp::invert)
       return prefixed(tw::name_of(node.op), Precedence::sign);
-    return call(tw::name_of(node.op), expr(node.a));
+    if (node.op != UnaryOp::popcount && node.op != UnaryOp::to_bits &&
+        node.op != UnaryOp::from_bits)
+      return call(tw::name_of(node.op), expr(node.a));
+    // What works on bits takes its operand at its own width, even in a subscript.
+    const bool outer = std::exchange(widens_, false);
+    const std::string operand = expr(node.a);
+    widens_ = outer;
+    if (node.op == UnaryOp::popcount) return call("popcount", operand);
+    return call("bitcast",
+                fmt::format("{}, {}", operand, tw::name_of(result_of(node.op, node.a.dtype()))));
   }
 
-  /// Of `min` or `max`, which take any number.
+  /// Of a function. `min` and `max` take any number.
   std::string arguments_of(const Binary& node) {
     const auto [a, b] = places_of(node.a, node.b);
-    const Binary* inner = as_binary(node.a, node.op);
+    const Binary* inner = node.op == BinaryOp::atan2 ? nullptr : as_binary(node.a, node.op);
     return fmt::format("{}, {}", inner != nullptr ? arguments_of(*inner) : expr(node.a, a),
                        expr(node.b, b));
   }
 
   Spelling spell(const Binary& node) {
     const std::string_view word = tw::name_of(node.op);
-    if (node.op == BinaryOp::min || node.op == BinaryOp::max) return call(word, arguments_of(node));
+    if (is_function(node.op)) return call(word, arguments_of(node));
     const Precedence own = precedence_of(node.op);
     const bool is_power = node.op == BinaryOp::pow;
     const auto [a, b] = places_of(node.a, node.b);

@@ -92,7 +92,7 @@ class Verifier {
       return node->condition.dtype() == DType::boolean && node->if_true.dtype() == e.dtype() &&
              node->if_false.dtype() == e.dtype();
     }
-    if (const auto* node = e.as<Unary>()) return node->a.dtype() == e.dtype();
+    if (const auto* node = e.as<Unary>()) return result_of(node->op, node->a.dtype()) == e.dtype();
     if (const auto* node = e.as<Fit>()) return node->value.dtype() == DType::index;
     return e.as<Cast>() != nullptr || e.as<IntImm>() != nullptr || e.as<FloatImm>() != nullptr;
   }

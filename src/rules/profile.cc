@@ -86,11 +86,17 @@ Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
 
 double cost_of(UnaryOp op) {
   switch (op) {
+    case UnaryOp::to_bits:
+    case UnaryOp::from_bits:
     case UnaryOp::stored: return 0;
+    case UnaryOp::popcount: return 7;
     case UnaryOp::sqrt:
     case UnaryOp::rsqrt: return 10;
     case UnaryOp::exp: return 14;
+    case UnaryOp::erfc: return 40;
+    case UnaryOp::expm1:
     case UnaryOp::log:
+    case UnaryOp::log1p:
     case UnaryOp::sin:
     case UnaryOp::cos:
     case UnaryOp::tanh:
@@ -106,6 +112,7 @@ double cost_of(BinaryOp op) {
     case BinaryOp::div: return 7;
     case BinaryOp::floor_div:
     case BinaryOp::floor_mod: return 30;
+    case BinaryOp::atan2: return 40;
     case BinaryOp::min:
     case BinaryOp::max: return 2;
     default: return 1;

@@ -55,6 +55,15 @@ std::optional<DType> parse_dtype(std::string_view name) {
   return std::nullopt;
 }
 
+DType unsigned_like(DType type) {
+  switch (size_of(type)) {
+    case 1: return DType::u8;
+    case 2: return DType::u16;
+    case 4: return DType::u32;
+    default: return DType::u64;
+  }
+}
+
 int64_t wrap_to(DType type, int64_t value) {
   if (type == DType::boolean) return value != 0 ? 1 : 0;
   const int spare = 64 - 8 * size_of(type);

@@ -15,6 +15,8 @@ std::string_view name_of(DType type);
 std::optional<DType> parse_dtype(std::string_view name);
 /// The bytes that an element takes in memory.
 int size_of(DType type);
+/// The unsigned integer type of the same width.
+DType unsigned_like(DType type);
 
 constexpr bool is_float(DType type) { return type >= DType::f16 && type <= DType::f64; }
 constexpr bool is_narrow_float(DType type) { return type == DType::f16 || type == DType::bf16; }

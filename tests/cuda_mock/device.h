@@ -25,7 +25,7 @@
 extern "C" {
 MOCK_UNARY(fabs) MOCK_UNARY(sqrt) MOCK_UNARY(exp) MOCK_UNARY(exp2) MOCK_UNARY(log) MOCK_UNARY(sin)
 MOCK_UNARY(cos) MOCK_UNARY(tanh) MOCK_UNARY(erf) MOCK_UNARY(erfc) MOCK_UNARY(floor) MOCK_UNARY(ceil)
-MOCK_UNARY(rint) MOCK_UNARY(trunc)
+MOCK_UNARY(rint) MOCK_UNARY(trunc) MOCK_UNARY(expm1) MOCK_UNARY(log1p) MOCK_BINARY(atan2)
 MOCK_BINARY(pow) MOCK_BINARY(fmod) MOCK_BINARY(copysign) MOCK_BINARY(fmin) MOCK_BINARY(fmax)
 double fma(double, double, double);
 float fmaf(float, float, float);
@@ -38,6 +38,10 @@ inline float rsqrtf(float a) { return static_cast<float>(rsqrt(a)); }
 inline unsigned __float_as_uint(float a) { return __builtin_bit_cast(unsigned, a); }
 inline float __uint_as_float(unsigned a) { return __builtin_bit_cast(float, a); }
 inline double __longlong_as_double(long long a) { return __builtin_bit_cast(double, a); }
+inline long long __double_as_longlong(double a) { return __builtin_bit_cast(long long, a); }
+
+inline int __popc(unsigned a) { return __builtin_popcount(a); }
+inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
 
 inline int atomicMax(int* address, int value) {
   const int old = *address;

@@ -66,6 +66,7 @@ def test_case(name, opencl):
 INTEGER_FORMULAS = [
     *(f"a[i] {op} b[j]" for op in ["+", "-", "*", "//", "%", "&", "|", "^", "<<", ">>"]),
     *("min(a[i], b[j])", "max(a[i], b[j])", "-a[i]", "~a[i]", "abs(a[i])", "a[i] ** 5"),
+    "popcount(a[i])",
     "a[i] if a[i] < b[j] and not a[i] == 1 else b[j]",
     "a[(i - 3) % N] + a[min(max((j - 5) // 3, 0), N - 1)]",
 ]
@@ -74,6 +75,7 @@ FLOAT_FORMULAS = [
     *("min(a[i], b[j])", "max(a[i], b[j])", "a[i] ** 3", "a[i] if a[i] != b[j] else -inf"),
     *(f"{f}(a[i])" for f in ["abs", "relu", "sqrt", "rsqrt", "exp", "log", "sin", "cos"]),
     *(f"{f}(a[i])" for f in ["tanh", "erf", "sigmoid", "gelu", "floor", "ceil", "round"]),
+    *("expm1(a[i])", "log1p(a[i])", "erfc(a[i])", "atan2(a[i], b[j])"),
 ]
 INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 
@@ -130,6 +132,17 @@ def test_casts_saturate_and_round_once(gpu):
       y[f, i] = {in_one_launch(formulas)};
     }}"""
     compare_with_interpreter(text, [floats, integers], gpu, None)
+
+
+def test_bitcasts(gpu):
+    widths = {"f16": "u16", "bf16": "i16", "f32": "i32", "f64": "u64"}
+    formulas = [f"f64(bitcast({real}(a[i]), {bits}))" for real, bits in widths.items()]
+    formulas += [f"f64(bitcast({bits}(b[i]), {real}))" for real, bits in widths.items()]
+    text = f"""kernel f(a: f64[N], b: i64[N]) -> (y: f64[{len(formulas)}, N]) {{
+      y[f, i] = {in_one_launch(formulas)};
+    }}"""
+    floats = edge_values("f64")[:-1]
+    compare_with_interpreter(text, [floats, edge_values("i64")[-len(floats) :]], gpu, None)
 
 
 def test_names_stay_text(gpu):

@@ -54,13 +54,18 @@ class Cuda final : public Dialect {
     return fmt::format("{}{}", name, type == DType::f32 ? "f" : "");
   }
 
-  std::string bits_of(std::string_view single) const override {
-    return fmt::format("__float_as_uint({})", single);
+  std::string bits_of(DType type, std::string_view real) const override {
+    return fmt::format("{}({})",
+                       type == DType::f32 ? "__float_as_uint" : "(u64)__double_as_longlong", real);
   }
 
   std::string from_bits(DType type, std::string_view bits) const override {
     return fmt::format(
         "{}{})", type == DType::f32 ? "__uint_as_float(" : "__longlong_as_double((i64)", bits);
+  }
+
+  std::string_view popcount(DType type) const override {
+    return type == DType::u32 ? "__popc" : "__popcll";
   }
 
   std::string f16_widening() const override {

@@ -56,8 +56,10 @@ class Dialect {
 
   /// The library's function of that name in C, for `f32` or `f64`.
   virtual std::string math(std::string_view name, DType type) const = 0;
-  virtual std::string bits_of(std::string_view single) const = 0;
+  virtual std::string bits_of(DType type, std::string_view real) const = 0;
   virtual std::string from_bits(DType type, std::string_view bits) const = 0;
+  /// The function that counts the set bits of a `u32` or a `u64`.
+  virtual std::string_view popcount(DType type) const = 0;
   // The bodies of functions of `a`, and `b`. An empty one says that there is no instruction.
   virtual std::string f16_widening() const = 0;
   virtual std::string narrowing(DType type) const = 0;

@@ -105,7 +105,7 @@ ExprEmitter::Term ExprEmitter::node(const Expr& e) {
   if (const auto* node = e.as<Unary>()) {
     const Term a = term(node->a);
     if (is_index && node->op == UnaryOp::neg) return index_arithmetic(BinaryOp::sub, term(0), a);
-    return {emit_unary(dialect_, node->op, converted(type, a.value))};
+    return {emit_unary(dialect_, node->op, is_index ? converted(type, a.value) : a.value)};
   }
   if (const auto* node = e.as<Binary>()) return binary(*node);
   if (const auto* node = e.as<MulAdd>()) {

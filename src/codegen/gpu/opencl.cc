@@ -51,13 +51,15 @@ class OpenCl final : public Dialect {
     return std::string(name);
   }
 
-  std::string bits_of(std::string_view single) const override {
-    return fmt::format("as_uint({})", single);
+  std::string bits_of(DType type, std::string_view real) const override {
+    return fmt::format("as_{}({})", type == DType::f32 ? "uint" : "ulong", real);
   }
 
   std::string from_bits(DType type, std::string_view bits) const override {
     return fmt::format("as_{}({})", type == DType::f32 ? "float" : "double", bits);
   }
+
+  std::string_view popcount(DType /*type*/) const override { return "popcount"; }
 
   std::string f16_widening() const override { return "return vload_half(0, (const half*)&a);"; }
 

@@ -117,8 +117,8 @@ CExpr to_f32_rounding_to_odd(Dialect& dialect, const CExpr& a) {
                 "const bool away = taken >= 18446744073709551616.0f || (u64)taken > size;\n"
                 "const bool lost = away || (u64)taken != size;\n",
                 is_signed(a.type) ? "a < 0 ? 0 - (u64)a : (u64)a" : "a");
-  const std::string bits =
-      fmt::format("({} - (away ? 1u : 0u)) | (lost ? 1u : 0u)", dialect.bits_of("nearest"));
+  const std::string bits = fmt::format("({} - (away ? 1u : 0u)) | (lost ? 1u : 0u)",
+                                       dialect.bits_of(DType::f32, "nearest"));
   return call(dialect, "odd_f32_from", DType::f32, {a},
               fmt::format("const f32 nearest = (f32)a;\n{}return {};", compared,
                           dialect.from_bits(DType::f32, bits)));
@@ -131,7 +131,7 @@ CExpr narrow(Dialect& dialect, DType type, const CExpr& single) {
         "const u32 bits = {};\n"
         "return (u16)(a != a ? (bits >> 16) | 0x40u : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> "
         "16);",
-        dialect.bits_of("a"));
+        dialect.bits_of(DType::f32, "a"));
   }
   return call(dialect, fmt::format("{}_from", name_of(type)), type, {single}, body);
 }
@@ -196,6 +196,19 @@ CExpr emit_unary(Dialect& dialect, UnaryOp op, const CExpr& a) {
     case UnaryOp::invert:
       if (a.type == DType::boolean) return {fmt::format("!{}", a.text), a.type};
       return {fmt::format("({})~{}", value_type(a.type), a.text), a.type};
+    case UnaryOp::popcount: {
+      const CExpr word = converted(wrapping_type(a.type), converted(unsigned_like(a.type), a));
+      return {fmt::format("({}){}({})", value_type(a.type), dialect.popcount(word.type), word.text),
+              a.type};
+    }
+    // A narrow float is held as its bits.
+    case UnaryOp::to_bits:
+      return {is_narrow_float(a.type) ? a.text : dialect.bits_of(a.type, a.text),
+              result_of(op, a.type)};
+    case UnaryOp::from_bits: {
+      const DType type = result_of(op, a.type);
+      return {is_narrow_float(type) ? a.text : dialect.from_bits(type, a.text), type};
+    }
     case UnaryOp::stored: return a;
     case UnaryOp::round: return library("rint");
     case UnaryOp::sigmoid:
@@ -221,8 +234,11 @@ CExpr emit_binary(Dialect& dialect, BinaryOp op, const CExpr& a, const CExpr& b)
       return is_float(a.type) ? divide_floats(dialect, op, a, b)
                               : divide_integers(dialect, op, a, b);
     case BinaryOp::pow:
+    case BinaryOp::atan2: {
       TW_CHECK(is_float(a.type));
-      return {fmt::format("{}({}, {})", dialect.math("pow", a.type), a.text, b.text), a.type};
+      const std::string function = dialect.math(op == BinaryOp::pow ? "pow" : "atan2", a.type);
+      return {fmt::format("{}({}, {})", function, a.text, b.text), a.type};
+    }
     case BinaryOp::min:
     case BinaryOp::max: return extreme(dialect, op, a, b);
     case BinaryOp::shl:

@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <map>
+#include <numbers>
 
 #include "front/lang/operations.h"
 #include "front/lang/typing.h"
@@ -290,6 +291,7 @@ class Checker {
   /// the term takes.
   size_t check_term(Term& term, bool widen) {
     size_t operations = 1;
+    if (is_pi(term)) term = {.kind = Kind::real, .at = term.at, .real = std::numbers::pi};
     if (term.kind == Kind::reduction) {
       term.ordinal = reductions_++;
       if (term.operands.size() > 1) operations += check_place(term.operands[1]);
@@ -297,10 +299,11 @@ class Checker {
     }
     const Symbol* symbol =
         term.kind == Kind::name || term.kind == Kind::read ? &resolve(term) : nullptr;
-    const bool positional =
-        term.kind == Kind::reduction && (finds_position(term.word) || sorts(term.word));
+    const bool keeps_width = term.kind == Kind::reduction
+                                 ? finds_position(term.word) || sorts(term.word)
+                                 : term.kind == Kind::call && reads_bits(term.word);
     for (size_t i = 0; i < (term.kind == Kind::reduction ? 1 : term.operands.size()); ++i) {
-      const bool inner = term.kind == Kind::read || (widen && !positional);
+      const bool inner = term.kind == Kind::read || (widen && !keeps_width);
       operations += check_term(term.operands[i], inner) * copies_of_operand(term, i);
       if (operations > kMaxOperations) {
         text_.fail(term.at,
@@ -318,11 +321,22 @@ class Checker {
       const bool is_f32 =
           is_narrow_float(symbol->dtype) || (symbol->adapts && is_float(symbol->dtype));
       term.type = {is_f32 ? DType::f32 : symbol->dtype, symbol->adapts};
+      term.element = symbol->dtype;
     } else {
       term.type = {DType::i64, true};
     }
     if (widen && is_integer(term.type.dtype)) term.type.dtype = DType::i64;
     return operations;
+  }
+
+  bool is_ever_defined(const std::string& name) const {
+    return any_of(kernel_.definitions, [&](const Definition& d) { return d.tensor.text == name; });
+  }
+
+  /// The word is not reserved: a kernel that gives it a meaning keeps that.
+  bool is_pi(const Term& term) const {
+    return term.kind == Kind::name && term.word == "pi" && !symbols_.contains(term.word) &&
+           !is_ever_defined(term.word);
   }
 
   size_t check_place(Term& place) {
@@ -378,8 +392,7 @@ class Checker {
   }
 
   [[noreturn]] void unknown_name(const Term& term) const {
-    const auto defines = [&](const Definition& later) { return later.tensor.text == term.word; };
-    if (any_of(kernel_.definitions, defines)) {
+    if (is_ever_defined(term.word)) {
       text_.fail(term.at, "'{}' is read before it is defined", term.word);
     }
     if (contains(function_names(), term.word) || contains(reducer_names(), term.word)) {
@@ -419,8 +432,7 @@ bool casts_to_f64(const std::vector<T>& parts) {
 }
 
 bool casts_to_f64(const Term& term) {
-  return (term.kind == Kind::call && parse_dtype(term.word) == DType::f64) ||
-         casts_to_f64(term.operands) || casts_to_f64(term.ranges);
+  return named_type(term) == DType::f64 || casts_to_f64(term.operands) || casts_to_f64(term.ranges);
 }
 
 }  // namespace

@@ -179,6 +179,7 @@ class Elaborator {
       }
       case Kind::call: return call(term, type);
       case Kind::reduction: return reduction(term, type);
+      case Kind::type: break;
     }
     internal_error("unknown kind of term");
   }
@@ -256,7 +257,12 @@ class Elaborator {
     const std::string& word = term.word;
     if (const std::optional<DType> target = parse_dtype(word))
       return converted(type, explicit_cast(term.operands[0], *target));
+    if (const std::optional<DType> target = named_type(term))
+      return converted(type, bitcast(term.operands[0], *target));
+    if (word == "popcount")
+      return converted(type, unary(UnaryOp::popcount, value(term.operands[0])));
     Expr result = value_as(type, term.operands[0]);
+    if (word == "atan2") return binary(BinaryOp::atan2, result, value_as(type, term.operands[1]));
     if (const std::optional<UnaryOp> op = float_function(word)) return unary(*op, result);
     if (word == "abs") return unary(UnaryOp::abs, result);
     if (word == "relu") return binary(BinaryOp::max, result, number(type, 0));
@@ -277,6 +283,18 @@ class Elaborator {
     const DType floats = is_float(target) ? floats_for(target) : default_float_;
     const Expr operand = value(term, is_literal ? DType::f64 : floats);
     return is_float(target) ? as_float(target, operand, term) : converted(target, operand);
+  }
+
+  Expr bitcast(const Term& term, DType target) {
+    Expr source = explicit_cast(term, bitcast_source(term, target));
+    if (source.dtype() == target) return source;
+    const Expr bits = is_float(source.dtype()) ? unary(UnaryOp::to_bits, source) : source;
+    if (!is_float(target)) return converted(target, bits);
+    const Expr word = converted(unsigned_like(target), bits);
+    if (target != DType::bf16) return unary(UnaryOp::from_bits, word);
+    // A `bf16` is the upper half of an `f32`.
+    const Expr upper = binary(BinaryOp::shl, converted(DType::u32, word), number(DType::u32, 16));
+    return cast(target, unary(UnaryOp::from_bits, upper));
   }
 
   DType floats_compared(const Term& chain) const {

@@ -42,7 +42,8 @@ Reducer combiner_of(std::string_view assignment) {
 }
 
 std::vector<std::string> function_names() {
-  std::vector<std::string> names = {"abs", "min", "max", "clamp", "relu"};
+  std::vector<std::string> names = {"abs",  "min",   "max",      "clamp",
+                                    "relu", "atan2", "popcount", "bitcast"};
   add_names(names, UnaryOp::sqrt, UnaryOp::round);
   add_names(names, DType::boolean, DType::f64);
   return names;

@@ -364,6 +364,9 @@ class Parser {
       }
       if (!sees(")") && !accept(",")) expected("',' or ')'");
     }
+    if (call.word != "bitcast" || call.operands.size() != 2) return;
+    Term& target = call.operands[1];
+    if (target.kind == Kind::name && parse_dtype(target.word)) target.kind = Kind::type;
   }
 
   void ranges(Term& reduction) {

@@ -98,6 +98,7 @@ std::string to_text(const Term& term) {
     case Kind::integer: return std::to_string(term.integer);
     case Kind::real: return real_text(term.real);
     case Kind::name:
+    case Kind::type:
     case Kind::read: return term.word + bracketed(listed(operands));
     case Kind::prefix: return (term.word == "not" ? "not " : term.word) + operand(operands[0], own);
     case Kind::infix:

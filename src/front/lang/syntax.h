@@ -36,6 +36,7 @@ struct Term {
     integer,
     real,
     name,        ///< A size, an index or, until it is checked, a tensor of rank 0.
+    type,        ///< The second argument of `bitcast`.
     read,        ///< `word[operands]`
     prefix,      ///< `word` is "-", "~" or "not".
     infix,       ///< `word` is an operator of arithmetic.
@@ -59,6 +60,7 @@ struct Term {
   size_t depth = 1;  ///< Of the deepest tree that it can become.
 
   Typing type;
+  DType element = DType::f32;  ///< Of the tensor that a read names, which may be a narrow float.
   int ordinal = 0;  ///< Of a reduction among those of its definition, in the order of the text.
 };
 

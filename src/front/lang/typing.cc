@@ -49,6 +49,7 @@ class Rules {
     switch (term_.kind) {
       case Kind::integer: return term_.integer < kSignBit ? kAdaptingInteger : Typing{DType::u64};
       case Kind::real: return kAdaptingFloat;
+      case Kind::type: return {};
       case Kind::prefix: return prefix();
       case Kind::infix: return infix();
       case Kind::logical:
@@ -141,6 +142,27 @@ class Rules {
     return type;
   }
 
+  Typing as_float(const Term& operand) const {
+    if (operand.type.adapts) return kAdaptingFloat;
+    if (is_float(operand.type.dtype)) return operand.type;
+    text_.fail(term_.at, "'{}' takes a float, not {}; write {}", term_.word,
+               described(operand.type), cast_text(DType::f32, operand));
+  }
+
+  Typing bitcast() const {
+    const std::optional<DType> target = named_type(term_);
+    if (!target || *target == DType::boolean)
+      text_.fail(term_.at, "'bitcast' takes a number and a type of numbers, as in bitcast(x, u32)");
+    require_number(operands_[0]);
+    const DType source = bitcast_source(operands_[0], *target);
+    if (size_of(source) != size_of(*target)) {
+      text_.fail(term_.at,
+                 "'bitcast' keeps the width, but {} has {} bits and {} has {}; cast first",
+                 name_of(source), 8 * size_of(source), name_of(*target), 8 * size_of(*target));
+    }
+    return {is_narrow_float(*target) ? DType::f32 : *target};
+  }
+
   Typing call() const {
     const std::string& word = term_.word;
     if (const std::optional<DType> target = parse_dtype(word)) {
@@ -149,13 +171,20 @@ class Rules {
     }
     if (float_function(word)) {
       require_arguments(1);
-      const Typing type = operands_[0].type;
-      if (type.adapts) return kAdaptingFloat;
-      if (is_float(type.dtype)) return type;
-      text_.fail(term_.at, "'{}' takes a float, not {}; write {}", word, described(type),
-                 cast_text(DType::f32, operands_[0]));
+      return as_float(operands_[0]);
     }
-    if (word == "abs" || word == "relu") {
+    if (word == "atan2") {
+      require_arguments(2);
+      const Typing type = common_type(as_float(operands_[0]), as_float(operands_[1]));
+      meet(operands_[0], operands_[1], operation());
+      return type;
+    }
+    if (word == "bitcast") return bitcast();
+    if (word == "popcount") {
+      require_arguments(1);
+      require_number(operands_[0]);
+      require_bits(operands_[0]);
+    } else if (word == "abs" || word == "relu") {
       require_arguments(1);
       require_number(operands_[0]);
     } else if (word == "clamp") {
@@ -177,6 +206,7 @@ class Rules {
 
   std::string advice_for_unknown() const {
     if (term_.word == "pow") return "; write 'a ** b'";
+    if (term_.word == "atan") return "; write 'atan2(x, 1)'";
     if (term_.word == "where" || term_.word == "select") return "; write 'a if condition else b'";
     const std::string hint = suggestion(term_.word, function_names());
     return hint.empty() ? "; a tensor is read with square brackets" : hint;
@@ -221,10 +251,19 @@ Typing common_type(Typing a, Typing b) {
   return !b.adapts || is_float(b.dtype) ? b : a;
 }
 
-DType stored_type(const Term& value) {
-  const std::optional<DType> target =
-      value.kind == Kind::call ? parse_dtype(value.word) : std::nullopt;
-  return target.value_or(value.type.dtype);
+DType stored_type(const Term& value) { return named_type(value).value_or(value.type.dtype); }
+
+std::optional<DType> named_type(const Term& term) {
+  if (term.kind != Kind::call) return std::nullopt;
+  const bool is_bitcast = !term.operands.empty() && term.operands.back().kind == Kind::type;
+  return parse_dtype(is_bitcast ? term.operands.back().word : term.word);
+}
+
+DType bitcast_source(const Term& operand, DType target) {
+  if (operand.type.adapts_as_integer()) return unsigned_like(target);
+  if (operand.type.adapts) return size_of(target) == 8 ? DType::f64 : DType::f32;
+  const DType stored = operand.kind == Kind::read ? operand.element : stored_type(operand);
+  return is_narrow_float(stored) && size_of(target) == 2 ? stored : operand.type.dtype;
 }
 
 void check_storable(const Term& value, DType dtype, std::string_view output,

@@ -1,6 +1,7 @@
 // The rules by which the type of a term follows from those of its operands.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "front/lang/syntax.h"
@@ -15,6 +16,11 @@ Typing common_type(Typing a, Typing b);
 
 /// The element type of an intermediate that `value` defines.
 DType stored_type(const Term& value);
+
+/// The type that a checked cast or `bitcast` names.
+std::optional<DType> named_type(const Term& term);
+/// The type whose bits `bitcast(operand, target)` takes. It has the width of `target` if it can.
+DType bitcast_source(const Term& operand, DType target);
 
 void check_storable(const Term& value, DType dtype, std::string_view output,
                     const SourceText& text);

@@ -112,6 +112,12 @@ Operand integer_constant(int64_t value) {
 }
 
 Operand integer_unary(UnaryOp op, const Operand& a, Overflow overflow) {
+  if (op == UnaryOp::popcount) {
+    if (const auto value = as_int(a.expr))
+      return integer_constant(std::popcount(static_cast<uint64_t>(*value)));
+    const int most = a.range.lo < 0 ? 64 : std::bit_width(static_cast<uint64_t>(a.range.hi));
+    return {unary(op, converted(DType::i64, a.expr)), {0, most}};
+  }
   Operand opposite =
       integer_binary(BinaryOp::sub, integer_constant(op == UnaryOp::invert ? -1 : 0), a, overflow);
   if (op != UnaryOp::abs) return opposite;
