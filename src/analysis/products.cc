@@ -75,17 +75,18 @@ std::optional<Factor> as_factor(const Func& func, const Block& block, const Expr
   return factor ? factor : over_axes(block, whole, first->buffer);
 }
 
-/// `e` with the definitions of the elementwise tensors that it reads.
-Expr spelled_out(const Outline& outline, const Expr& e, int64_t& budget) {
+/// `e` with the definitions of the elementwise tensors that it reads, if their elements have at
+/// least `least_bytes`.
+Expr spelled_out(const Outline& outline, const Expr& e, int least_bytes, int64_t& budget) {
   return rewrite<Load>(e, [&](const Ref<Load>& read) -> Expr {
     const Sites& writers = outline.writers(read->buffer);
     if (writers.size() != 1 || reduces(*writers[0]->block)) return read;
     const Block& writer = *writers[0]->block;
     const Expr& value = store_of(writer).value;
     budget -= node_count(value);
-    // A narrow tensor says all that there is to know by its type.
-    if (budget < 0 || size_of(read.dtype()) == 1 || has_node<CheckedIndex>(value)) return read;
-    return spelled_out(outline, at_axes(value, writer.axes, read->indices), budget);
+    if (budget < 0 || size_of(read.dtype()) < least_bytes || has_node<CheckedIndex>(value))
+      return read;
+    return spelled_out(outline, at_axes(value, writer.axes, read->indices), least_bytes, budget);
   });
 }
 
@@ -154,7 +155,8 @@ std::optional<Conversion> convert_factor(const Outline& outline, const Block& bl
   const DType wide = factor.element.dtype();
   if (type == wide) return Conversion{factor.element};
   int64_t budget = kMostNodes;
-  Expr value = widen_early(spelled_out(outline, factor.element, budget));
+  // Bytes are as narrow as a factor gets, so they are read as they are stored.
+  Expr value = widen_early(spelled_out(outline, factor.element, /*least_bytes=*/2, budget));
   if (is_float(wide)) {
     if (!is_narrow_float(type) || wide != DType::f32 || !is_exact_in(value, type)) return {};
     return Conversion{exactly_as(type, factor.element)};
@@ -183,6 +185,12 @@ std::optional<Conversion> convert_factor(const Outline& outline, const Block& bl
     offset = offset.defined() ? binary(BinaryOp::add, offset, step) : step;
   }
   return Conversion{exactly_as(type, value), substitute(offset, to_axes)};
+}
+
+bool is_within_limit(const Outline& outline, const Expr& e, int64_t limit) {
+  int64_t budget = kMostNodes;
+  return is_within(value_range(spelled_out(outline, e, /*least_bytes=*/1, budget)),
+                   {-limit, limit});
 }
 
 }  // namespace tw

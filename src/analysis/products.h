@@ -1,6 +1,7 @@
 // Sums of products, and the types that their factors can be held in.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -33,5 +34,9 @@ struct Conversion {
 /// or after a shift by a constant, gets an offset.
 std::optional<Conversion> convert_factor(const Outline& outline, const Block& block,
                                          const Factor& factor, DType type);
+
+/// Whether the definitions of the tensors that an integer reads show that it has no greater
+/// magnitude.
+bool is_within_limit(const Outline& outline, const Expr& e, int64_t limit);
 
 }  // namespace tw

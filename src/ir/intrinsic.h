@@ -37,6 +37,8 @@ struct Intrinsic {
   /// For an instruction of a GPU's warp, in place of `llvm`: its name in PTX, with all modifiers.
   std::string ptx;
   std::vector<Fragment> fragments;  ///< With `ptx`: of the result, and then of each operand.
+  /// If not 0, it is right only where the last operand has no greater magnitude than this.
+  int64_t limit = 0;
 
   /// The positions of the axes in the order of their loops: the reduction's, then the spatial ones.
   std::vector<size_t> loop_order() const;

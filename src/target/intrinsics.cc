@@ -46,6 +46,24 @@ IntrinsicText multiply_add_words(std::string_view name, int lanes, const std::st
           1.3};
 }
 
+/// Two products of an unsigned byte with a signed one of this magnitude still fit 16 bits.
+constexpr int64_t kUnsaturatedBytes = 64;
+
+/// `vpmaddubsw` adds pairs of products in 16 bits, and a product with ones widens and adds those.
+IntrinsicText multiply_add_bytes() {
+  const Dots dots = {DType::u8, DType::i8, 8, 4};
+  return {
+      .description = dots.description("avx2_vpmaddubsw"),
+      .llvm = dots.llvm(
+          "%pairs = call <16 x i16> @llvm.x86.avx2.pmadd.ub.sw({a} %a, {a} %b)\n"
+          "%ones = shufflevector <1 x i16> <i16 1>, <1 x i16> poison, <16 x i32> zeroinitializer\n"
+          "%p = call {c} @llvm.x86.avx2.pmadd.wd(<16 x i16> %pairs, <16 x i16> %ones)\n"
+          "%r = add {c} %c, %p"),
+      .features = {"avx2"},
+      .cost = 2,
+      .limit = kUnsaturatedBytes};
+}
+
 /// LLVM takes the operands of these as vectors of 32 bits.
 IntrinsicText vnni(std::string_view set, std::string_view mnemonic, const Dots& dots,
                    const std::string& feature) {
@@ -126,6 +144,7 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       multiply_add_words("sse2_pmaddwd", 4, "sse2.pmadd.wd", "sse2"),
       multiply_add_words("avx2_vpmaddwd", 8, "avx2.pmadd.wd", "avx2"),
       multiply_add_words("avx512_vpmaddwd", 16, "avx512.pmaddw.d.512", "avx512bw"),
+      multiply_add_bytes(),
       vnni("avxvnni", "vpdpbusd", {u8, i8, 8, 4}, "avxvnni"),
       vnni("avxvnni", "vpdpwssd", {i16, i16, 8, 2}, "avxvnni"),
       vnni("avx512", "vpdpbusd", {u8, i8, 16, 4}, "avx512vnni"),
@@ -145,6 +164,11 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       warp_matrices("mma_i8_u8", i8, u8),
   };
   return all;
+}
+
+int64_t useful_limit_on_bytes(const Target& target) {
+  const bool has_better = has_feature(target, "avxvnni") || has_feature(target, "avx512bw");
+  return !target.gpu && has_feature(target, "avx2") && !has_better ? kUnsaturatedBytes : 0;
 }
 
 }  // namespace tw

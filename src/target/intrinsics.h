@@ -1,11 +1,13 @@
 // Tensor intrinsics as data.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "ir/intrinsic.h"
+#include "target/target.h"
 
 namespace tw {
 
@@ -19,8 +21,12 @@ struct IntrinsicText {
   bool flushes_subnormals = false;
   std::string ptx;
   std::vector<Fragment> fragments;
+  int64_t limit = 0;
 };
 
 std::span<const IntrinsicText> builtin_intrinsics();
+
+/// The magnitude up to which the target multiplies signed bytes faster, or 0 if it takes all alike.
+int64_t useful_limit_on_bytes(const Target& target);
 
 }  // namespace tw

@@ -75,6 +75,37 @@ def test_other_factors_are_tensorized_and_exact(term):
     assert is_tensorized(kernel)
 
 
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(("left", "limit"), [("u8", 64), ("i8", 64), ("u8", 65)])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 67, 129), (37, 53, 71)])
+def test_bytes_are_multiplied_in_pairs_only_where_they_cannot_saturate(
+    m, n, k, left, limit, constant
+):
+    text = f"""kernel f(a: {left}[{m}, {k}], z: {left}, b: i8[{k}, {n}]) -> (c: i32[{m}, {n}]) {{
+      c[i, j] = sum(i32(clamp(b[k, j], -{limit}, {limit})) * (i32(a[i, k]) - i32(z)) for k < {k});
+    }}"""
+    a, z, b = full_range(left, m, k), full_range(left, 1)[0], full_range("i8", k, n)
+    a[0], b[:, 0], b[:, 1] = np.iinfo(a.dtype).max, -128, 127
+    constants = {"b": b} if constant else {}
+    given = {"a": a, "z": z} | ({} if constant else {"b": b})
+    result = tw.compile(text, constants=constants).run(given)["c"]
+    np.testing.assert_array_equal(result, (a.astype(int) - int(z)) @ b.clip(-limit, limit))
+    if constant:
+        schedule = tw.compile(text, constants=constants, target="cpu:haswell").source("schedule")
+        assert ("avx2_vpmaddubsw" in schedule) == (limit == 64)
+
+
+def test_an_instruction_that_could_saturate_is_refused():
+    s = tw.Schedule(
+        """kernel f(a: u8[4], b: i8[8, 4]) -> (c: i32[8]) {
+          c[j] = sum(i32(a[k]) * i32(b[j, k]) for k < 4);
+        }""",
+        target="cpu:haswell",
+    )
+    with pytest.raises(tw.ScheduleError, match=r"exact only if `b\[j, k\]` is from -64 to 64"):
+        s.tensorize(s.block("c"), "avx2_vpmaddubsw")
+
+
 def test_convolution_is_tensorized_and_exact():
     x, w = full_range("u8", 2, 19, 13, 21), full_range("i8", 22, 19, 3, 3)
     sizes = {"N": 2, "H": 13, "W": 21, "PAD": 1}

@@ -17,6 +17,7 @@ Program optimize(Program program, const Target& target, Arithmetic arithmetic) {
   // Both leave maps that only transpose, for the readers to absorb.
   program = after("choose_layouts", compose_views(choose_layouts(program, target)));
   program = after("align_producers", compose_views(align_producers(program)));
+  program = after("bound_weights", bound_weights(program, target));
   program = after("own_storage", own_storage(program));
   return program;
 }

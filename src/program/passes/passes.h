@@ -33,6 +33,13 @@ Program compose_views(const Program& program);
 /// A product of two dequantized tensors becomes a product of integers, which is scaled after.
 Program fold_quantization(const Program& program);
 
+/// Where a product's signed bytes are constants of so small a magnitude that the target has a
+/// faster instruction for them, says so with a clamp. A kernel knows no constant's value, only its
+/// text.
+///
+///   sum(a[i, k] * i32(w[k, j]) ...)    =>    sum(a[i, k] * i32(clamp(w[k, j], -64, 64)) ...)
+Program bound_weights(const Program& program, const Target& target);
+
 /// Divides by a softmax's sum after the product that takes its weights. No other factor is moved
 /// past a product: only here do bounds show that nothing overflows or underflows for it.
 ///
@@ -60,7 +67,8 @@ Program own_storage(const Program& program);
 /// Writes each map into the one stage that reads it, if that reads it in place.
 Program inline_maps(const Program& kernel);
 /// Makes one axis of two that always go together, as the rows and columns under a 1 x 1
-/// convolution.
+/// convolution, or the batch and the length under a dense layer. If both are open, their product is
+/// a new size, which the result's `sizing` has too.
 Program merge_axes(Program kernel);
 /// Views an input with more axes where that gives each index of a reduction a subscript of its own.
 /// Each view is a further input, in the memory of the first.

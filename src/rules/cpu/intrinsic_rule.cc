@@ -174,12 +174,20 @@ class IntrinsicRule {
     std::array types = {intrinsic.operands[0]->dtype, intrinsic.operands[1]->dtype};
     for (int order = 0; order < 2; ++order, std::swap(types[0], types[1])) {
       const auto preparing = conversion_cycles(types);
-      if (!preparing) continue;
+      if (!preparing || !keeps_limit(intrinsic, factors_[1 - order])) continue;
       const double cycles = instructions * intrinsic.cost / s_.target().fma_units + *preparing +
                             transposing_cycles(*axis);
       if (!best || cycles < best->cycles) best = Method{&intrinsic, types, cycles};
     }
     return best;
+  }
+
+  /// `last` is the factor that would be the instruction's last operand.
+  bool keeps_limit(const Intrinsic& intrinsic, const Factor& last) const {
+    if (intrinsic.limit == 0) return true;
+    const Outline outline(s_.func());
+    const auto stored = convert_factor(outline, block_, last, intrinsic.operands.back()->dtype);
+    return is_within_limit(outline, stored->element, intrinsic.limit);
   }
 
   /// An intrinsic's lanes lie along a spatial axis, so some factor must be packed that way. Plain

@@ -108,6 +108,18 @@ Sites match_loops(const Sites& nest, const Site* stage, const Intrinsic& intrins
          describe_extents(wanted), describe_extents(given));
 }
 
+void check_limit(const Editor& editor, const Sites& by_axis, const Site* stage,
+                 const Intrinsic& intrinsic) {
+  if (intrinsic.limit == 0) return;
+  const Block& block = *stage->block;
+  const auto vars = mapped(by_axis, [](const Site* loop) { return loop->loop->var; });
+  const Expr term = substitute(store_of(block).value, bindings_of(block));
+  const Expr operand = match_term(intrinsic, term, vars).operands.back();
+  if (is_within_limit(editor.outline(), operand, intrinsic.limit)) return;
+  refuse(stage, "'{0}' is exact only if `{1}` is from -{2} to {2}; clamp it to those",
+         intrinsic.name, to_string(operand), intrinsic.limit);
+}
+
 /// A plain nest over copies of `axes`.
 Stmt stage_over(const std::string& name, std::vector<Axis> axes, const Buffer& target,
                 const Expr& value, Reducer reducer = Reducer::none) {
@@ -174,6 +186,7 @@ void prim::Tensorize::apply(Editor& editor) const {
   const Sites nest = nest_of(editor, site, stage, intrinsic);
   check_store(stage, intrinsic);
   const Sites by_axis = match_loops(nest, stage, intrinsic);
+  check_limit(editor, by_axis, stage, intrinsic);
 
   Stmt body = *stage->stmt;
   const std::vector<size_t> order = intrinsic.loop_order();
