@@ -126,28 +126,19 @@ class Planner {
   size_t kernel_number(const Unit& kernel) {
     std::string key = kernel.text;
     for (const std::string& name : kernel.constants) key += " " + name;
+    for (const Size& size : kernel.sizes) key += fmt::format(" {}..{}", size.lo, size.hi);
     const auto [entry, is_new] = numbers_.emplace(std::move(key), blueprint_.kernels.size());
     if (!is_new) return entry->second;
     KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
-    for (const Size& size : spec.source.signature().sizes) {
-      const Size& own = sizing_.free[size_number(size)];
-      spec.sizes[size.var->name] = {own.lo, own.hi};
-    }
+    for (const Size& size : kernel.sizes) spec.sizes[size.var->name] = {size.lo, size.hi};
     blueprint_.kernels.push_back(std::move(spec));
     return entry->second;
   }
 
-  size_t size_number(const Size& of_kernel) const {
-    const auto name = [](const Size& size) { return size.var->name; };
-    return std::ranges::find(program_.sizes, name(of_kernel), name) - program_.sizes.begin();
-  }
-
   void add_step(const Unit& kernel) {
     const size_t number = kernel_number(kernel);
-    PlanStep step = {kernel.label};
+    PlanStep step = {.label = kernel.label, .sizes = kernel.size_values};
     for (const Buffer& operand : kernel.operands) step.operands.push_back(place_of(operand));
-    for (const Size& size : blueprint_.kernels[number].source.signature().sizes)
-      step.sizes.push_back(sizing_.origins[size_number(size)]);
     step.reword = reword_of(kernel);
     blueprint_.kernel_of_step.push_back(number);
     plan_.steps.push_back(std::move(step));

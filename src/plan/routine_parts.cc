@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
+#include "analysis/blocks.h"
+#include "analysis/contraction.h"
+#include "analysis/find.h"
 #include "arith/facts.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -15,6 +19,7 @@ using Point = std::vector<int64_t>;
 
 /// The most parts along each size, by how many sizes are open. Those past the third are not cut.
 constexpr std::array<size_t, 3> kMostCuts = {5, 3, 2};
+constexpr size_t kMostPartsForOneRow = 4;
 /// The least ratio from one cut to the next.
 constexpr double kStep = 4;
 /// Below this, tiles and threads have too little to work on for a cut to pay.
@@ -91,6 +96,55 @@ std::vector<int64_t> cuts_of(int64_t lo, int64_t reach, size_t most) {
   return cuts;
 }
 
+/// The positions of the sizes in the extents of `axes`, if those all come to one element with the
+/// sizes at 1; else none.
+std::vector<size_t> sizes_for_one_row(const Func& func, const std::vector<Axis>& axes) {
+  const std::vector<Expr> extents = extents_of(axes);
+  std::vector<size_t> sizes;
+  Facts facts;
+  for (size_t i = 0; i < func.sizes.size(); ++i) {
+    if (func.sizes[i].lo > 1 || !any_uses(extents, func.sizes[i].var)) continue;
+    sizes.push_back(i);
+    facts.bind(func.sizes[i].var, Interval::point(1));
+  }
+  const auto is_one = [&](const Expr& extent) { return facts.bounds(extent).hi == 1; };
+  return all_of(extents, is_one) ? sizes : std::vector<size_t>();
+}
+
+/// Each set of sizes that at 1 leaves a contraction with one row, so that it uses an operand once.
+std::set<std::vector<size_t>> ways_to_one_row(const Func& func) {
+  std::set<std::vector<size_t>> ways;
+  visit<Block>(func.body, [&](const Block& block) {
+    const std::vector<Axis> spatial = axes_of(block, AxisKind::spatial);
+    const std::vector<Axis> reduced = axes_of(block, AxisKind::reduction);
+    const auto variable = [](const Axis& axis) { return axis.var; };
+    const Expr& term = store_of(block).value;
+    if (reuse_in(term, mapped(spatial, variable), mapped(reduced, variable)) != Reuse::mutual)
+      return;
+    visit<Load>(term, [&](const Load& read) {
+      const auto stays = [&](const Axis& axis) { return !any_uses(read.indices, axis.var); };
+      if (!all_of(reduced, stays)) ways.insert(sizes_for_one_row(func, filtered(spatial, stays)));
+    });
+  });
+  ways.erase(std::vector<size_t>());
+  return ways;
+}
+
+/// Where the sizes are too many for a cut at 1 along each: the least and the greatest of `parts`,
+/// for each way to one row.
+std::vector<Part> parts_for_one_row(const Func& func, const std::vector<Part>& parts) {
+  std::vector<Part> made;
+  for (const std::vector<size_t>& sizes : ways_to_one_row(func)) {
+    for (Part part : {parts.front(), parts.back()}) {
+      for (const size_t i : sizes) part.box.hi[i] = part.aim.lo[i] = part.aim.hi[i] = 1;
+      const auto is_same = [&](const Part& other) { return other.box == part.box; };
+      if (made.size() < kMostPartsForOneRow && !any_of(parts, is_same) && !any_of(made, is_same))
+        made.push_back(std::move(part));
+    }
+  }
+  return made;
+}
+
 }  // namespace
 
 SizeBox box_of(const Func& func) {
@@ -135,6 +189,10 @@ void Parts::divide() {
       }
     }
     parts_ = std::move(finer);
+  }
+  if (reach.size() >= kMostCuts.size()) {
+    const std::vector<Part> single = parts_for_one_row(func_, parts_);
+    parts_.insert(parts_.begin(), single.begin(), single.end());
   }
   for (size_t i = 0; i < reach.size(); ++i) func_.sizes[i].typical = reach[i];
 }

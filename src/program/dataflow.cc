@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "analysis/contraction.h"
+#include "analysis/find.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
@@ -151,6 +152,17 @@ bool Constancy::operator()(const Buffer& tensor) {
   return known_[position];
 }
 
+std::vector<Size> used_sizes(const Program& program) {
+  const std::map<Buffer, Uses> readers = uses_of(program);
+  std::vector<Expr> parts;
+  for (const Op& op : program.ops()) {
+    if (!readers.at(op.tensor).is_used()) continue;
+    append(parts, op.tensor->shape);
+    append(parts, formulas_of(op));
+  }
+  return filtered(program.sizes, [&](const Size& size) { return any_uses(parts, size.var); });
+}
+
 Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) {
   const std::map<Buffer, Uses> uses = uses_of(program);
   Program made = program.without_ops();
@@ -172,8 +184,11 @@ Program with_ops(const Program& program, std::vector<Op> ops) {
   Program made = program.without_ops();
   for (Op& op : ops) made.add(std::move(op));
   made.outputs = program.outputs;
-  for (Output& output : made.outputs)
-    output.tensor = made.ops()[program.position_of(output.tensor)].tensor;
+  const auto now = [&](const Buffer& old) { return made.ops()[program.position_of(old)].tensor; };
+  for (Output& output : made.outputs) {
+    output.tensor = now(output.tensor);
+    if (output.overwrites.defined()) output.overwrites = now(output.overwrites);
+  }
   return made;
 }
 

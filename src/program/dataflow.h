@@ -51,6 +51,9 @@ struct Uses {
 /// Ops that no output depends on count as no readers.
 std::map<Buffer, Uses> uses_of(const Program& program);
 
+/// The sizes in the shapes and the formulas of the ops that an output depends on.
+std::vector<Size> used_sizes(const Program& program);
+
 /// Whether a tensor depends on no input and no size. Answers are kept as the program grows.
 class Constancy {
  public:

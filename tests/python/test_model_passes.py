@@ -64,6 +64,42 @@ def test_dequantized_operands_make_an_integer_kernel(size):
     assert "sum((i32(" in text
 
 
+@pytest.mark.parametrize("largest", [64, 65])
+def test_weights_of_seven_bits_take_the_faster_instruction(largest):
+    b = Builder()
+    weights = b.rng.integers(-64, 65, (40, 24), np.int8)
+    weights[:, 0] = largest
+    product = b("MatMulInteger", b.input("x", [13, 40], np.uint8), weights, np.uint8(3))
+    model = b.model(product, dtype=np.int32)
+    x = b.rng.integers(0, 256, (13, 40), np.uint8)
+    x[0] = 255
+    checked(model, {"x": x})
+    schedule = tw.compile(model, target="cpu:haswell").source("schedule")
+    assert ("avx2_vpmaddubsw" in schedule) == (largest == 64)
+    assert "64" not in tw.compile(model, target="cpu:cascadelake").source("fused")
+
+
+def test_batch_and_length_are_one_size_where_a_kernel_sees_only_rows(target):
+    model = text_model()
+    compiled = tw.compile(model, sizes={"batch": (1, 5), "length": (1, 9)}, target=target)
+    for text, _ in kernels_of(compiled):
+        keeps_both = "exp(" in text or "f32[50, 32]" in text  # Attention, and the embedding.
+        assert re.search(r"fused\[(.*?)\]", text)[1].count(",") == keeps_both, text
+    for batch, length in (1, 1), (5, 1), (3, 7), (5, 9):
+        assert_agrees(compiled.run(sentences(batch, length)), model, sentences(batch, length))
+
+
+def test_equal_kernels_over_unequal_numbers_of_rows_stay_apart():
+    b = Builder()
+    x = b.input("x", ["batch", "length", 8])
+    longer = b("Concat", x, b("Slice", x, [0], [1], [1]), axis=1)
+    model = b.model(b("Softmax", b("Exp", x)), b("Softmax", b("Exp", longer)), b("Neg", longer))
+    compiled = tw.compile(model, sizes={"batch": (1, 3), "length": (2, 40)})
+    for shape in (1, 2, 8), (3, 40, 8):
+        inputs = {"x": b.random(*shape)}
+        assert_agrees(compiled.run(inputs), model, inputs)
+
+
 def test_constants_are_folded_once_and_leave_the_call():
     b = Builder()
     large = b("Tanh", b("MatMul", b.random(96, 64), b.random(64, 96)))

@@ -23,6 +23,62 @@ def test_no_call_compiles(target, cache):
             kernel(whole(rows, 12))
 
 
+DENSE = """kernel dense(x: f32[B, L, K], w: f32[K, N], skip: f32[B, L, N]) -> (y: f32[B, L, N]) {
+  y[b, l, n] = relu(sum(x[b, l, k] * w[k, n] for k < K)) + skip[b, l, n];
+}"""
+
+
+@pytest.mark.parametrize("sizes", [{"B": (0, 9), "L": (1, 7)}, {"B": (0, 9), "L": 3}, {}])
+def test_tiles_run_across_axes_that_are_only_rows(sizes):
+    kernel = tw.compile(DENSE, sizes=sizes or {"B": 9, "L": 3}, constants={"w": B})
+    assert 'rewrite("merge_rows"' in kernel.source("schedule")
+    for batch in range(10) if sizes else [9]:
+        length = batch % 7 + 1 if sizes.get("L") == (1, 7) else 3
+        x, skip = whole(batch, length, 12), whole(batch, length, 20)
+        assert_array_equal(kernel(x, skip), np.maximum(x @ B, 0) + skip)
+
+
+def test_merged_rows_are_tuned_and_interpreted_under_the_shapes_of_the_call():
+    x, skip = whole(5, 3, 12), whole(5, 3, 20)
+    tuned = tw.compile(DENSE, sizes={"B": 5, "L": 3}, constants={"w": B}, trials=3, seed=0)
+    assert "wrong result" not in tuned.tuning.rejected
+    assert_array_equal(tuned(x, skip), np.maximum(x @ B, 0) + skip)
+    s = tw.Schedule(DENSE, sizes={"B": 5, "L": 3, "K": 12, "N": 20})
+    s.rewrite("merge_rows")
+    assert_array_equal(tw.compile(s, target="interp")(x, B, skip), tuned(x, skip))
+
+
+def test_rows_are_merged_in_every_result_and_in_what_is_updated():
+    text = """kernel f(x: f32[B, L, K], w: f32[K, N], inout y: f32[B, L, N])
+        -> (top: f32[B, L], sums: f32[N]) {
+      y[b, l, n] = y[b, l, n] + sum(x[b, l, k] * w[k, n] for k < K);
+      top[b, l] = max(y[b, l, n] for n < N);
+      sums[n] = sum(w[k, n] for k < K);
+    }"""
+    x, y = whole(4, 5, 12), whole(4, 5, 20)
+    kernel = tw.compile(text, sizes={"B": 4, "L": 5, "K": 12, "N": 20})
+    assert 'rewrite("merge_rows"' in kernel.source("schedule")
+    expected = y + x @ B
+    for got, right in zip(kernel(x, B, y), (expected.max(2), B.sum(0)), strict=True):
+        assert_array_equal(got, right)
+    assert_array_equal(y, expected)
+
+
+def test_rows_that_are_told_apart_are_not_merged():
+    s = tw.Schedule(
+        DENSE.replace("+ skip[b, l, n]", "+ skip[0, l, n]"), sizes={"B": 2, "L": 3, "K": 4, "N": 5}
+    )
+    with pytest.raises(tw.ScheduleError, match="no definition of this kernel suits 'merge_rows'"):
+        s.rewrite("merge_rows")
+
+
+def test_one_row_has_variants_among_three_open_sizes():
+    kernel = tw.compile(MATMUL, sizes={"M": (1, 64), "K": (2, 64), "N": (2, 64)})
+    assert kernel.source("schedule").count("f M = 1, ") == 2
+    for m, k, n in (1, 2, 2), (1, 64, 37), (2, 64, 37):
+        assert_array_equal(kernel(whole(m, k), whole(k, n)), whole(m, k) @ whole(k, n))
+
+
 def test_a_range_beside_an_open_size():
     kernel = tw.compile(MATMUL, sizes={"K": (0, 5), "N": 3})
     for rows, depth in (2, 5), (2, 0), (7, 3):

@@ -48,7 +48,7 @@ std::string with_words(std::string_view text, FunctionRef<std::string(std::strin
 Glossary::Glossary(const Program& program, const Group& group, const Program& kernel,
                    std::string label)
     : label_(std::move(label)), words_{{kernel.name, "kernel"}} {
-  const Sizing& sizing = *program.sizing;
+  const Sizing& sizing = *kernel.sizing;
   for (const Size& size : kernel.sizes) {
     const Expr origin = sizing.in_named(size.var);
     words_[size.var->name] =

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/rewrite.h"
 #include "program/dataflow.h"
 #include "program/passes/passes.h"
 #include "program/print.h"
+#include "program/sizes/sizing.h"
 #include "program/verify.h"
 #include "support/lists.h"
 
@@ -50,12 +50,9 @@ Program with_canonical_names(const Program& kernel) {
   Program named;
   named.name = kUnitName;
   std::map<Buffer, Buffer> now;
-  std::vector<Expr> parts;
   const auto add = [&](const Op& op, std::string name) {
     now[op.tensor] = Buffer(std::move(name), op.tensor->dtype, op.tensor->shape);
     named.add(with_tensors(op, [&](const Buffer& tensor) { return now.at(tensor); }));
-    append(parts, op.tensor->shape);
-    append(parts, formulas_of(op));
   };
   for (const Op& op : kernel.ops()) {
     if (op.as<Input>() != nullptr && uses.at(op.tensor).is_used() && op.tensor != result.overwrites)
@@ -68,9 +65,8 @@ Program with_canonical_names(const Program& kernel) {
       add(op, op.tensor == result.tensor ? "y" : fmt::format("s{}", stages++));
   }
   named.outputs = {{"y", now.at(result.tensor), updates ? now.at(result.overwrites) : Buffer()}};
-  named.sizes = filtered(kernel.sizes, [&](const Size& size) {
-    return any_of(parts, [&](const Expr& part) { return tw::uses(part, size.var); });
-  });
+  named.sizes = used_sizes(kernel);
+  named.sizing = kernel.sizing;
   return named;
 }
 
@@ -92,9 +88,13 @@ std::vector<Unit> partition(const Program& program) {
     Program kernel = after("inline_maps", inline_maps(extract(program, group)));
     kernel = after("merge_axes", merge_axes(std::move(kernel)));
     kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
-    Unit unit = {.text = to_text(kernel),
-                 .label = label_of(program, group),
-                 .is_folded = folded.contains(group.back())};
+    Unit unit = {
+        .text = to_text(kernel),
+        .label = label_of(program, group),
+        .sizes = kernel.sizes,
+        .size_values = mapped(kernel.sizes,
+                              [&](const Size& size) { return kernel.sizing->in_named(size.var); }),
+        .is_folded = folded.contains(group.back())};
     for (const Op& op : kernel.ops()) {
       const auto* input = op.as<Input>();
       if (input == nullptr || op.tensor == kernel.outputs[0].overwrites) continue;

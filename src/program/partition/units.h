@@ -10,12 +10,14 @@
 namespace tw::program {
 
 struct Unit {
-  /// It names nothing of the program but its sizes, so equal computations have equal texts.
+  /// It names nothing of the program but sizes, so equal computations have equal texts.
   std::string text;
   std::string label;
   /// For each parameter, the tensor whose memory it is. The one that it writes is last.
   std::vector<Buffer> operands;
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
+  std::vector<Size> sizes;          ///< Those of its text, in order.
+  Dims size_values;                 ///< Of each, over the sizes that the user names.
   /// It runs once, before any call, and what it writes is a constant from then on.
   bool is_folded = false;
   Glossary glossary;

@@ -66,7 +66,9 @@ Program tidied(const Program& program) {
 }  // namespace
 
 std::span<const Rewrite> rewrites() {
-  static const std::vector<Rewrite> all = {};
+  static const std::vector<Rewrite> all = {
+      {"merge_rows", Arithmetic::strict, merge_rows},
+  };
   return all;
 }
 
