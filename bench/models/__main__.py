@@ -1,4 +1,4 @@
-"""Times whole ONNX models beside ONNX Runtime, at batch 1, after checking that they agree."""
+"""Times whole ONNX models beside ONNX Runtime, after checking that they agree."""
 
 import argparse
 import itertools
@@ -14,30 +14,32 @@ import numpy as np
 from bench import report
 from bench.harness import Contender, ContenderError, Race, run_rounds
 from bench.job import Settings
-from bench.models.rows import ROWS, model_path, sizes_to_compile
+from bench.models.rows import ROWS, SERVED, inputs_path, model_path, sizes_to_compile
 from bench.peers import cache_folder, exporters_python, install, libraries_python
 from bench.rows import Row
 
 ROUNDS = 31
+SERVED_ROUNDS = 11  # Its rows are many, and some are long.
+MODELS = list(dict.fromkeys(row.kernel for row in ROWS))
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench-models", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help=", ".join(row.kernel for row in ROWS))
+    add("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     add("--tune", type=float, default=120, metavar="SECONDS", help="for each; 0 for no tuning")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--db", type=Path, metavar="FILE", help="keep schedules here; with --tune 0, time those")
     add("--approximate", action="store_true", help="allow Winograd's larger tiles")
     add("--costs", action="store_true", help="measure compile time and memory in place of speed")
     args = parser.parse_args()
-    if unknown := set(args.models) - {row.kernel for row in ROWS}:
+    if unknown := set(args.models) - set(MODELS):
         parser.error(f"there is no model named {min(unknown)}")
     return args
 
 
 def fetch(rows: list[Row], cache: Path) -> None:
-    missing = [r.kernel for r in rows if not model_path(r, cache).with_suffix(".npz").exists()]
+    missing = dict.fromkeys(row.kernel for row in rows if not inputs_path(row, cache).exists())
     if missing:
         folder = model_path(rows[0], cache).parent
         folder.mkdir(parents=True, exist_ok=True)
@@ -45,10 +47,11 @@ def fetch(rows: list[Row], cache: Path) -> None:
 
 
 def race(row: Row, settings: Settings, contenders: list[Contender]) -> report.Result:
-    inputs = dict(np.load(model_path(row, settings.cache).with_suffix(".npz")))
+    inputs = dict(np.load(inputs_path(row, settings.cache)))
     expected = inputs.pop("expected")
     outcome = Race(0, 0)
-    run_rounds(outcome, (row, settings, inputs, expected), contenders, ROUNDS)
+    rounds = SERVED_ROUNDS if row in SERVED else ROUNDS
+    run_rounds(outcome, (row, settings, inputs, expected), contenders, rounds)
     return report.summarize(row, outcome, 0, "")
 
 
@@ -75,7 +78,7 @@ def print_speeds(rows: list[Row], settings: Settings) -> bool:
 
 def print_costs(row: Row, cache: Path) -> None:
     model = model_path(row, cache)
-    inputs = model.with_suffix(".npz")
+    inputs = inputs_path(row, cache)
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
         library = Path(folder, "libmodel.so")
         fresh = os.environ | {"TILEWRIGHT_CACHE": folder, "TILEWRIGHT_DB": f"{folder}/empty.db"}
@@ -97,11 +100,12 @@ def print_costs(row: Row, cache: Path) -> None:
 
 def main() -> int:
     args = parse_arguments()
-    rows = [r for r in ROWS if r.kernel in args.models or (not args.models and r.group == "models")]
+    rows = [r for r in ROWS if r.kernel in args.models or (not args.models and r.group != "traced")]
     cache = cache_folder()
     fetch(rows, cache)
     if args.costs:
-        for row in rows:
+        # Rows that share one compiled model count as the last of them.
+        for row in {(row.group, row.kernel): row for row in rows}.values():
             print_costs(row, cache)
         return 0
     settings = Settings(args.threads, cache, args.tune, db=args.db, approximate=args.approximate)

@@ -1,6 +1,7 @@
 """Fetches and exports real models: python -m bench.models.zoo FOLDER NAME...
 
-Each becomes NAME.onnx. NAME.npz has real inputs and, as `expected`, ONNX Runtime's output.
+Each becomes NAME.onnx. NAME.npz has real inputs and, as `expected`, ONNX Runtime's output. A
+model that is timed at several sizes has such a file for each.
 """
 
 import shutil
@@ -20,6 +21,7 @@ from onnxruntime import quantization
 from PIL import Image
 
 from bench.job import Array
+from bench.models.rows import SERVED, inputs_name
 
 Inputs = dict[str, Array]
 
@@ -52,8 +54,8 @@ def tokens(name: str) -> Inputs:
     return dict(tokenizer(TEXT * 4, truncation=True, max_length=TOKENS, return_tensors="np"))
 
 
-def minilm(path: Path) -> Inputs:
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+def minilm(path: Path, file: str = "model") -> Inputs:
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), path)
     return tokens("sentence-transformers/all-MiniLM-L6-v2")
 
 
@@ -91,7 +93,7 @@ def distilgpt2(*, dynamo: bool) -> Callable[[Path], Inputs]:
     return make
 
 
-MODELS = {
+MODELS: dict[str, Callable[[Path], Inputs]] = {
     "resnet18": vision("resnet18.a1_in1k", dynamo=True),
     "resnet18_traced": vision("resnet18.a1_in1k", dynamo=False),
     "resnet50": vision("resnet50.a1_in1k", dynamo=True),
@@ -100,6 +102,7 @@ MODELS = {
     "mobilenetv2_traced": vision("mobilenetv2_100", dynamo=False, trained=False),
     "minilm": minilm,
     "minilm_int8": minilm_int8,
+    "minilm_quantized": lambda path: minilm(path, "model_quantized"),
     "distilgpt2": distilgpt2(dynamo=True),
     "distilgpt2_traced": distilgpt2(dynamo=False),
 }
@@ -110,9 +113,14 @@ def main() -> None:
     for name in sys.argv[2:]:
         # The inputs come last, and so mark the model as whole.
         path = folder / f"{name}.onnx"
-        inputs: dict[str, Any] = MODELS[name](path)
-        expected = onnxruntime.InferenceSession(path).run(None, inputs)[0]
-        np.savez(path.with_suffix(".npz"), expected=expected, **inputs)
+        inputs = MODELS[name](path)
+        files: dict[str, dict[str, Any]] = {f"{name}.npz": inputs}
+        for row in (row for row in SERVED if row.kernel == name):
+            shape = tuple(row.sizes.values())
+            files[inputs_name(row)] = {key: np.resize(x, shape) for key, x in inputs.items()}
+        session = onnxruntime.InferenceSession(path)
+        for file, arrays in files.items():
+            np.savez(folder / file, expected=session.run(None, arrays)[0], **arrays)
 
 
 if __name__ == "__main__":
