@@ -1,4 +1,4 @@
-"""The models to time. The group "traced" checks the other exporter, and runs only if it is named."""
+"""The models to time. The group "traced" checks the other exporter, and runs only by name."""
 
 from pathlib import Path
 

@@ -1,0 +1,1 @@
+"""Finds kernels and spellings on which the default schedule is far slower than it could be."""
