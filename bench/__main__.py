@@ -1,4 +1,4 @@
-"""Times Tilewright beside ONNX Runtime, NumPy, PyTorch and TVM."""
+"""Times Tilewright beside ONNX Runtime, NumPy, PyTorch, Numba and TVM."""
 
 import argparse
 import itertools
@@ -18,15 +18,17 @@ from bench import chart, report
 from bench.harness import Contender, ContenderError, run_race
 from bench.job import Settings
 from bench.limits import Limits
-from bench.peers import cache_folder, libraries_python, tvm_python
-from bench.rows import GROUPS, SUITE_GROUPS, Row, load_rows
+from bench.peers import cache_folder, libraries_python, numba_python, tvm_python
+from bench.rows import GROUPS, IRREGULAR_GROUPS, SUITE_GROUPS, Row, load_rows
 
 FORMAT_VERSION = 1
 PEERS = {
     "tvm": ["metaschedule"],
     "low_precision": ["ort", "widened"],
     "updates": ["numpy_updates", "pytorch_updates"],
+    "users": ["numpy_users", "pytorch_users", "numba_users"],
 }
+PYTHONS = {"metaschedule": tvm_python, "numba_users": numba_python}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -88,7 +90,7 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
 
     def contender(name: str) -> Contender:
         if name not in started:
-            install = tvm_python if name == "metaschedule" else libraries_python
+            install = PYTHONS.get(name, libraries_python)
             interpreter = Path(sys.executable) if name in ("ours", "widened") else install(cache)
             started[name] = Contender(interpreter, f"bench.contenders.{name}", settings)
             stack.enter_context(started[name])
@@ -114,8 +116,8 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
         results = []
         for row in members:
             race = run_race(row, settings, contenders)
-            # An update may touch only a part of its tensors, so their bytes set no limit.
-            floor = (0, "") if row.group == "updates" else limits.floor(race.operations, race.bytes)
+            has_limit = group not in IRREGULAR_GROUPS
+            floor = limits.floor(race.operations, race.bytes) if has_limit else (0, "")
             results.append(report.summarize(row, race, *floor))
             report.print_row(results[-1])
             run["rows"].append(asdict(results[-1]))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bench.job import Array, Settings
-from bench.reference import expected_output, random_inputs
+from bench.reference import expected_outputs, random_inputs
 from bench.rows import Row
 
 ROUNDS = 9
@@ -23,8 +23,8 @@ NOT_PEERS = (*OURS, "fixed")  # Beside a range, there is also a kernel for the o
 # A peer this many times slower than another cannot be the fastest, and sits the rounds out.
 HOPELESS = 2.5
 
-# With the inputs by name, and the right output.
-Problem = tuple[Row, Settings, dict[str, Array], Array]
+# With the inputs by name, and the right outputs.
+Problem = tuple[Row, Settings, dict[str, Array], list[Array]]
 
 
 class ContenderError(Exception):
@@ -33,7 +33,7 @@ class ContenderError(Exception):
 
 def environment(settings: Settings) -> dict[str, str]:
     variables = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "TVM_NUM_THREADS"):
         variables[name] = str(settings.threads)
     return variables | {
         # Where a library cannot be handed its output or temporaries, these make it reuse freed
@@ -41,6 +41,7 @@ def environment(settings: Settings) -> dict[str, str]:
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(4 << 30),
         "THP_MEM_ALLOC_ENABLE": "1",
+        "NUMBA_CACHE_DIR": str(settings.cache / "numba"),
         "TORCHINDUCTOR_CACHE_DIR": str(settings.cache / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "TVM_BIND_THREADS": "0",  # The worker places every library's threads in the same way.
@@ -106,9 +107,9 @@ class Race:
 
 def run_race(row: Row, settings: Settings, contenders: list[Contender]) -> Race:
     inputs = random_inputs(row)
-    expected = expected_output(row, inputs)
-    footprint = expected.nbytes + sum(array.nbytes for array in inputs.values())
-    race = Race(row.operations_per_output() * expected.size, footprint)
+    expected = expected_outputs(row, inputs)
+    footprint = sum(array.nbytes for array in (*inputs.values(), *expected))
+    race = Race(row.operations_per_output() * expected[0].size, footprint)
     run_rounds(race, (row, settings, inputs, expected), contenders, ROUNDS)
     return race
 

@@ -30,8 +30,13 @@ class Job:
     row: Row
     settings: Settings
     inputs: dict[str, Array]
-    out: Array
+    outs: list[Array]
     scratch: Path  # An empty folder that lasts for this row.
+
+    @property
+    def out(self) -> Array:
+        (only,) = self.outs
+        return only
 
     @property
     def arrays(self) -> list[Array]:
@@ -53,7 +58,7 @@ class Form:
     entrant: str
     name: str
     call: Callable[[], Any]
-    # Fetches the output as an array, where `call` does not return one.
+    # Fetches the output as an array, where `call` does not return it. Several are a sequence.
     result: Callable[[], Any] | None = None
     winograd: bool = False
 
@@ -76,3 +81,8 @@ def aligned_copy(array: Array) -> Array:
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    """For the name of a kernel's integer or float, such as "f32"."""
+    return np.dtype(f"{dtype[0]}{int(dtype[1:]) // 8}")

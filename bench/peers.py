@@ -10,6 +10,8 @@ FROM_CONDA = ["python=3.12", "pytorch-cpu=2.13", "pip"]
 FROM_PYPI = ["onnx==1.24.0", "onnxruntime==1.32.0", "scipy==1.18.1"]
 # Conda's NumPy shares PyTorch's MKL. The wheel brings OpenBLAS, and so a different rival.
 NUMPY_WHEEL = ["--force-reinstall", "--no-deps", "numpy==2.5.4"]
+# With no dependencies, so that it leaves that NumPy alone.
+NUMBA = ["--no-deps", "numba==0.68.1", "llvmlite==0.50.0"]
 EXPORTERS = [
     *FROM_PYPI[:2],
     "onnxscript==0.7.2",
@@ -28,6 +30,11 @@ def cache_folder() -> Path:
 def libraries_python(cache: Path) -> Path:
     """A Python with ONNX Runtime, NumPy and PyTorch."""
     return with_packages(from_conda(cache / "peers", FROM_CONDA), FROM_PYPI, NUMPY_WHEEL)
+
+
+def numba_python(cache: Path) -> Path:
+    """The same, with Numba."""
+    return with_packages(libraries_python(cache).parents[1], NUMBA, record_name="numba.txt")
 
 
 def exporters_python(cache: Path) -> Path:
@@ -55,8 +62,8 @@ def tvm_python(cache: Path) -> Path:
     return with_packages(prefix, TVM)
 
 
-def with_packages(prefix: Path, *requests: list[str]) -> Path:
-    python, record = prefix / "bin/python", prefix / "installed.txt"
+def with_packages(prefix: Path, *requests: list[str], record_name: str = "installed.txt") -> Path:
+    python, record = prefix / "bin/python", prefix / record_name
     if not record.exists() or record.read_text() != repr(requests):
         for packages in requests:
             install([str(python), "-m", "pip", "install", "--quiet", *packages])

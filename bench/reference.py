@@ -9,15 +9,15 @@ import numpy as np
 
 from bench import updates
 from bench.job import Array
-from bench.rows import Row
-
-# As a share of the largest output. Winograd convolutions err by about 1e-5.
-TOLERANCE = 1e-4
+from bench.rows import TOLERANCE, Row
+from bench.users import problems
 
 
 def random_inputs(row: Row) -> dict[str, Array]:
     if row.group == "updates":
         return updates.inputs_of(row)
+    if row.group == "users":
+        return problems.inputs_of(row)
     rng = np.random.default_rng(0)
 
     def draw(dtype: str, shape: tuple[int, ...]) -> Array:
@@ -30,7 +30,9 @@ def random_inputs(row: Row) -> dict[str, Array]:
     return {name: draw(*kind) for name, kind in row.input_types().items()}
 
 
-def mismatch(actual: Array, expected: Array, least_cosine: float | None = None) -> str | None:
+def mismatch(
+    actual: Array, expected: Array, least_cosine: float | None = None, tolerance: float = TOLERANCE
+) -> str | None:
     if actual.shape != expected.shape:
         return f"its shape is {actual.shape}, not {expected.shape}"
     if least_cosine:
@@ -38,7 +40,7 @@ def mismatch(actual: Array, expected: Array, least_cosine: float | None = None) 
         return None if cosine >= least_cosine else f"its cosine similarity is {cosine:.5f}"
     error = np.max(np.abs(actual.astype(np.float64) - expected)) / np.max(np.abs(expected))
     # Integers are exact. A half-precision output may be rounded the other way.
-    allowed = 0 if actual.dtype.kind == "i" else 2**-10 if expected.dtype == "f2" else TOLERANCE
+    allowed = 0 if actual.dtype.kind == "i" else 2**-10 if expected.dtype == "f2" else tolerance
     return None if error <= allowed else f"it errs by {error:.2g} of the largest output"
 
 
@@ -157,3 +159,10 @@ def expected_output(row: Row, inputs: dict[str, Array]) -> Array:
         case _:
             raise ValueError(f"there is no reference for {row.operator}")
     return np.asarray(y, np.float32, order="C")
+
+
+def expected_outputs(row: Row, inputs: dict[str, Array]) -> list[Array]:
+    """Only the users' kernels may have several."""
+    if row.group == "users":
+        return problems.results_of(row, inputs)
+    return [expected_output(row, inputs)]

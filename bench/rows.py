@@ -9,7 +9,11 @@ from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 SUITE_GROUPS = ("dense", "convolution", "fused", "custom")
-GROUPS = (*SUITE_GROUPS, "low_precision", "fresh", "unseen", "updates", "tvm")
+GROUPS = (*SUITE_GROUPS, "low_precision", "fresh", "unseen", "updates", "users", "tvm")
+# The groups whose inputs are no plain random numbers, and which may read only a part of them.
+IRREGULAR_GROUPS = ("updates", "users")
+# As a share of the largest output. Winograd convolutions err by about 1e-5.
+TOLERANCE = 1e-4
 
 # Operations for each output element: a factor, and the sizes that multiply it. A convolution
 # counts as its direct form does. Kernels that are left out are measured against bandwidth alone.
@@ -48,6 +52,7 @@ class Row:
     like: str = ""
     tvm_trials: int = 0
     against_f32: bool = False  # Its peer is Tilewright itself, in single precision.
+    tolerance: float = TOLERANCE
     # For a quantized model, where one rounding the other way moves all that follows a little.
     least_cosine: float | None = None
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # What it is compiled for.

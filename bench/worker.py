@@ -85,15 +85,18 @@ def fastest(forms: list[Form]) -> tuple[float, Form]:
     return min(timed, key=lambda pair: pair[0])
 
 
-def fault_of(form: Form, job: Job, expected: Array) -> str | None:
-    job.out.fill(np.nan if job.out.dtype.kind == "f" else -1)
+def fault_of(form: Form, job: Job, expected: list[Array]) -> str | None:
+    for out in job.outs:
+        out.fill(np.nan if out.dtype.kind == "f" else -1)
     try:
         returned = form.call()
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-    actual = np.asarray(form.result() if form.result else returned)
-    wrong = mismatch(actual, expected, job.row.least_cosine)
-    return wrong and f"wrong result: {wrong}"
+    given = form.result() if form.result else returned
+    for actual, right in zip(given if len(expected) > 1 else [given], expected, strict=True):
+        if wrong := mismatch(np.asarray(actual), right, job.row.least_cosine, job.row.tolerance):
+            return f"wrong result: {wrong}"
+    return None
 
 
 class Worker:
@@ -106,7 +109,7 @@ class Worker:
         self.best.clear()
         row, settings, inputs, expected = pickle.loads(Path(folder, "problem").read_bytes())
         inputs = {name: aligned_copy(array) for name, array in inputs.items()}
-        job = Job(row, settings, inputs, aligned_copy(expected), Path(folder))
+        job = Job(row, settings, inputs, list(map(aligned_copy, expected)), Path(folder))
         right: dict[str, list[Form]] = {}
         problems = []
         try:

@@ -9,13 +9,9 @@ import numpy as np
 from bench.cliffs.drawer import Drawer, Input, Shape, Sketch, listed, ranges
 from bench.cliffs.families import FAMILIES
 from bench.cliffs.spellings import RESPELLINGS, definitions, joined, renamed, statements
-from bench.job import Array, aligned_copy
+from bench.job import Array, aligned_copy, numpy_type
 
 MOST_SPELLINGS = 4
-
-
-def numpy_type(dtype: str) -> np.dtype[np.generic]:
-    return np.dtype(f"{dtype[0]}{int(dtype[1:]) // 8}")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import tilewright as tw
 from bench.job import Form, Forms, Job
+from bench.rows import IRREGULAR_GROUPS
 
 VERSION = f"Tilewright {tw.__version__}"
 
@@ -13,7 +14,7 @@ def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
         job.row.path,
         sizes={**job.row.sizes, **job.row.ranges},
         constants={name: job.inputs[name] for name in job.row.const},
-        inputs=job.inputs if tune and job.row.group == "updates" else None,
+        inputs=job.inputs if tune and job.row.group in IRREGULAR_GROUPS else None,
         threads=job.settings.threads,
         tune=tune,
         strict=job.settings.strict,
@@ -24,7 +25,7 @@ def compiled(job: Job, entrant: str, tune: float, db: Path) -> Form:
     if job.row.inouts():
         return Form.of(entrant, trials, kernel, job.own_arrays(), job.row)
     inputs = [array for name, array in job.inputs.items() if name not in job.row.const]
-    out = job.out
+    out = job.out if len(job.outs) == 1 else tuple(job.outs)
     return Form(
         entrant,
         trials,

@@ -48,7 +48,7 @@ def fetch(rows: list[Row], cache: Path) -> None:
 
 def race(row: Row, settings: Settings, contenders: list[Contender]) -> report.Result:
     inputs = dict(np.load(inputs_path(row, settings.cache)))
-    expected = inputs.pop("expected")
+    expected = [inputs.pop("expected")]
     outcome = Race(0, 0)
     rounds = SERVED_ROUNDS if row in SERVED else ROUNDS
     run_rounds(outcome, (row, settings, inputs, expected), contenders, rounds)

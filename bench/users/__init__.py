@@ -1,0 +1,1 @@
+"""The kernels of workloads/users/: their inputs, and their results in NumPy."""
