@@ -89,7 +89,8 @@ class Primitives:
 
     def merge(self, *loops: Loop) -> Loop:
         """Run the bodies of `loops` in one loop. They, and the loops around them that they do
-        not share, must have equal extents.
+        not share, must have equal extents. What stands between them and reads the results of
+        an earlier one moves after the last.
         """
 
     def loop_partition(self, loop: Loop, factors: Sequence[int | Sample | None]) -> list[Loop]:
@@ -295,6 +296,14 @@ class Primitives:
         """Round each axis of `block` up to a multiple of its number in `padding`, so that tiles
         have no edge. The block must be in its plain loops, and index tensors by bare axes. It
         then works on padded copies, named `*_pad`; the padding never reaches a result.
+        """
+
+    def online_softmax(self, block: Block, size: int | Sample) -> None:
+        """Cut `block`, a maximum or minimum of floats along one axis, into blocks of `size`
+        terms, and with it each later sum along that axis whose terms depend on it only by a
+        factor, as `exp(x[j] - top) * v[j]` does. A block's sums, named `*_blocks`, then need
+        only that block's own extreme, and are rescaled when they are combined. All must be in
+        their plain loops. It is refused under `strict`.
         """
 
     def winograd(self, block: Block, tile: int | Sample = 2) -> None:

@@ -1,11 +1,13 @@
 #include "analysis/demand.h"
 
+#include <algorithm>
 #include <optional>
 #include <ranges>
 #include <utility>
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -48,6 +50,29 @@ std::optional<Linear> either(Linear a, Linear b, const Block& block) {
   if (axes != b.extract(is_axis)) return std::nullopt;
   const Expr reach = max(a.to_expr(), b.to_expr());
   return node_count(reach) <= kLargestReach ? std::optional(axes + Linear(reach)) : std::nullopt;
+}
+
+/// For each subscript that is a sum of the reader's axes, one of those in terms of the others and
+/// of the writer's axis.
+///
+///   s[b * 64 + j], written as s[t]    =>    j = t - b * 64
+Substitution solved_for_axes(const Block& reader, const Load& read, const Block& writer) {
+  Substitution solved;
+  std::vector<Expr> seen;
+  const std::vector<Expr> axes = indices_of(reader.axes);
+  for (size_t d = 0; d < read.indices.size(); ++d) {
+    if (read.indices[d].dtype() != DType::index) continue;
+    const Linear subscript(read.indices[d]);
+    const auto is_new_axis = [&](const Linear::Term& term) {
+      return contains_equal(axes, term.atom) && !contains_equal(seen, term.atom);
+    };
+    const auto unit = std::ranges::find(subscript.terms, 1, &Linear::Term::factor);
+    if (unit == subscript.terms.end() || !all_of(subscript.terms, is_new_axis)) continue;
+    solved.emplace_back(Var(unit->atom),
+                        writer.axes[d].var - (subscript - Linear(unit->atom)).to_expr());
+    for (const Linear::Term& term : subscript.terms) seen.push_back(term.atom);
+  }
+  return solved;
 }
 
 class Demand {
@@ -112,24 +137,17 @@ class Demand {
     return forms;
   }
 
-  /// The forms whose axes are all subscripts of `read`, in the axes of the stage that it reads.
+  /// The forms that the subscripts of `read` determine, in the axes of the stage that it reads.
   Forms carried_over(const Forms& forms, const Block& reader, const Load& read, const Site* stage) {
     const Block& block = *stage->block;
+    const Substitution axes = solved_for_axes(reader, read, block);
     Forms carried;
     for (const Linear& form : forms) {
-      const Expr whole = form.to_expr();
-      Substitution axes;
-      bool is_complete = true;
-      for (const Axis& axis : reader.axes) {
-        const auto at =
-            std::ranges::find_if(read.indices, [&](const Expr& e) { return axis.var.same_as(e); });
-        if (at != read.indices.end())
-          axes.emplace_back(axis.var, block.axes[at - read.indices.begin()].var);
-        is_complete = is_complete && (at != read.indices.end() || !uses(whole, axis.var));
+      const Linear own(substitute(form.to_expr(), axes));
+      if (!uses_any(own.to_expr(), reader.axes) && is_ragged(own, block) &&
+          can_evaluate(own.to_expr(), stage)) {
+        add_once(carried, own);
       }
-      if (!is_complete) continue;
-      const Expr own = substitute(whole, axes);
-      if (is_ragged(Linear(own), block) && can_evaluate(own, stage)) add_once(carried, Linear(own));
     }
     return carried;
   }

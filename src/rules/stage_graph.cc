@@ -5,7 +5,10 @@
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "analysis/scans.h"
+#include "arith/linear.h"
+#include "ir/build.h"
 #include "rules/axis_loops.h"
 #include "support/lists.h"
 
@@ -43,6 +46,45 @@ bool reads_in_step(const Block& block, const Buffer& buffer) {
   });
 }
 
+int64_t band_of(const Func& func, const Block& block) {
+  const Store& store = store_of(block);
+  std::vector<Bound> bounds;
+  for (const auto* choice = store.value.as<Select>();
+       reduces(block) && choice != nullptr && is_neutral(func, store, choice->if_false);
+       choice = choice->if_true.as<Select>()) {
+    for (const Expr& condition : conjuncts(choice->condition)) {
+      if (auto bound = bound_on(condition, block.axes.back().var))
+        bounds.push_back(*std::move(bound));
+    }
+  }
+  int64_t band = kMaxExtent;
+  for (const Bound& lower : bounds) {
+    for (const Bound& upper : bounds) {
+      const Expr width = (lower.rest + upper.rest + 1).to_expr();
+      if (lower.step == 1 && upper.step == -1 && !uses_any(width, block.axes) && !holds_data(width))
+        band = std::min(band, estimate(func, width));
+    }
+  }
+  return band;
+}
+
+bool outgrows_arguments(const Func& func, const Buffer& tensor, const Target& target) {
+  if (find_param(func, tensor) != nullptr) return false;
+  const auto bytes_of = [&](const Buffer& buffer) {
+    return size_of(buffer->dtype) *
+           volume(mapped(buffer->shape, [&](const Expr& e) { return estimate(func, e); }));
+  };
+  const double bytes = bytes_of(tensor);
+  const auto is_squared = [&](const Size& size) {
+    const auto moves = [&](const Expr& extent) { return uses(extent, size.var); };
+    return std::ranges::count_if(tensor->shape, moves) > 1 &&
+           real(size.hi) * real(size.hi) > real(target.l2_bytes);
+  };
+  return any_of(func.sizes, is_squared) ||
+         (bytes > real(target.l3_bytes) &&
+          all_of(func.params, [&](const Param& p) { return bytes > 4 * bytes_of(p.buffer); }));
+}
+
 }  // namespace
 
 StageGraph::StageGraph(const Script& script) {
@@ -61,6 +103,8 @@ StageGraph::StageGraph(const Script& script) {
     const Temp* temp = find_temp(func, target);
     node.is_pinned =
         node.is_output || node.form != StageForm::regular || (temp != nullptr && temp->stays_whole);
+    node.outgrows_arguments = outgrows_arguments(func, target, script.target());
+    if (!stage->block->axes.empty()) node.band = band_of(func, *stage->block);
     const std::vector<Limit> limits = limits_of(func, *stage->block);
     node.live_points = 1;
     for (size_t axis = 0; axis < node.profile.extents.size(); ++axis)

@@ -30,6 +30,11 @@ struct StageGraph {
     /// It reads tensors, and they all come from constants. Lowering, which decides by whole nests,
     /// may still compute it in each call, as where a size is open.
     bool is_constant = false;
+    /// Its tensor is far larger than any argument, or grows with the square of an open size.
+    bool outgrows_arguments = false;
+    /// The most terms along its last axis that conditions on indices leave, as those of a sliding
+    /// window do; or else `kMaxExtent`.
+    int64_t band = kMaxExtent;
     double live_points = 0;  ///< Those of the profile that its conditions are likely to leave.
     std::vector<size_t> readers;
     std::vector<size_t> producers;

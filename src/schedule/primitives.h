@@ -184,7 +184,8 @@ struct Merge {
   static constexpr std::string_view called = "merge";
   static constexpr std::string_view doc =
       "Run the bodies of `loops` in one loop. They, and the loops around them that they do not "
-      "share, must have equal extents.";
+      "share, must have equal extents. What stands between them and reads the results of an "
+      "earlier one moves after the last.";
   static constexpr bool variadic = true;
   std::vector<LoopRef> loops;
   TW_FIELDS(loops)
@@ -585,6 +586,26 @@ struct PadEinsum {
   BlockRef block;
   std::vector<int64_t> padding;
   TW_FIELDS(block, padding)
+  void apply(Editor& editor) const;
+};
+
+// In primitives/online_softmax.cc.
+
+/// m = max(x[j]); t = sum(exp(x[j] - m))
+/// =>  m_b[b] = max(x[j] in b); t_b[b] = sum(exp(x[j] - m_b[b]) in b)
+///     m = max(m_b[b]); t = sum(t_b[b] * exp(m_b[b] - m))
+struct OnlineSoftmax {
+  static constexpr std::string_view called = "online_softmax";
+  static constexpr std::string_view doc =
+      "Cut `block`, a maximum or minimum of floats along one axis, into blocks of `size` terms, "
+      "and with it each later sum along that axis whose terms depend on it only by a factor, as "
+      "`exp(x[j] - top) * v[j]` does. A block's sums, named `*_blocks`, then need only that "
+      "block's own extreme, and are rescaled when they are combined. All must be in their plain "
+      "loops. It is refused under `strict`.";
+  BlockRef block;
+  int64_t size;
+  TW_FIELDS(block, size)
+  static Arithmetic arithmetic(std::span<const TraceValue> operands);
   void apply(Editor& editor) const;
 };
 

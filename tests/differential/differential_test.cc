@@ -28,7 +28,8 @@ TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
   EXPECT_LT(on_gpus.too_large, on_gpus.programs / 3);
   // A refused step tests nothing, and neither does an element that has no bound.
   for (size_t i = 0; i < primitives().size(); ++i) {
-    if (primitives()[i].name == "winograd") continue;  // A strict schedule always refuses it.
+    // A strict schedule always refuses these.
+    if (primitives()[i].name == "winograd" || primitives()[i].name == "online_softmax") continue;
     EXPECT_GT(tally.accepted[i] + on_gpus.accepted[i], 0) << primitives()[i].name;
   }
   EXPECT_GT(tally.searched, 0);
@@ -52,6 +53,7 @@ TEST(Differential, RandomSchedulesKeepTheRulesOfArithmetic) {
   const Tally on_gpus = run_seeds(kFirstGpuSeed + kHazardSeeds, 30);
   EXPECT_GT(tally.searched, 0);
   EXPECT_GT(tally.accepted[find_primitive("winograd") - primitives().data()], 0);
+  EXPECT_GT(tally.accepted[find_primitive("online_softmax") - primitives().data()], 0);
   EXPECT_LT(tally.too_large, tally.programs / 20);
   EXPECT_LT(on_gpus.too_large, on_gpus.programs / 2);
   EXPECT_LT(tally.undecided, tally.elements / 20);

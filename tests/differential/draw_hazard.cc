@@ -79,6 +79,43 @@ Program convolution(Random& random) {
   return program;
 }
 
+/// A mean of values that a softmax weighs, under a mask that may leave a row no terms.
+Program softmax(Random& random) {
+  const char* mask = random.pick(std::array{"0 <= j", "j < i", "i - 3 < j <= i", "n_[j] > 0"});
+  const char* weight = random.pick(std::array{"e_[i, j]", "e_[i, j] / total_[i]"});
+  Program program{.sizes = {{"M", random.between(1, 20)},
+                            {"N", random.between(1, 30)},
+                            {"D", random.between(1, 9)}},
+                  .data = random.pick(std::array{Data::fractions, Data::holes}),
+                  .arithmetic = Arithmetic::standard};
+  if (random.chance(0.3)) program.open = {"N"};
+  program.tensors = {
+      {"x_", DType::f32, {"M", "N"}},
+      {"v_", DType::f32, {"N", "D"}},
+      {"n_", DType::i32, {"N"}},
+      {"top_",
+       DType::f32,
+       {"M"},
+       Role::intermediate,
+       fmt::format("top_[i < M] = max(x_[i, j] if {} else -inf for j < N);", mask)},
+      {"e_",
+       DType::f32,
+       {"M", "N"},
+       Role::intermediate,
+       "e_[i < M, j < N] = exp(x_[i, j] - top_[i]);"},
+      {"total_",
+       DType::f32,
+       {"M"},
+       Role::output,
+       fmt::format("total_[i < M] = sum(e_[i, j] if {} else 0 for j < N);", mask)},
+      {"y_",
+       DType::f32,
+       {"M", "D"},
+       Role::output,
+       fmt::format("y_[i < M, d < D] = sum({} * v_[j, d] if {} else 0 for j < N);", weight, mask)}};
+  return program;
+}
+
 // Each defines y[A, B] from x[N, B], z[N, B] and n[N], with thousands of terms for some element.
 const Words kLongSums = {
     "y_[a < A, b < B] = sum(x_[k, b] for k < N);",
@@ -116,10 +153,11 @@ Program long_sum(Random& random) {
 
 Program draw_hazard(uint64_t seed) {
   Random random(hash_combine(seed, 2));
-  const size_t kind = random.weighted(std::array{7.0, 1.5, 1.5});
+  const size_t kind = random.weighted(std::array{7.0, 1.5, 1.5, 1.5});
   Program program = kind == 0   ? with_shared_products(seed, random)
                     : kind == 1 ? convolution(random)
-                                : long_sum(random);
+                    : kind == 2 ? long_sum(random)
+                                : softmax(random);
   program.seed = seed;
   return program;
 }

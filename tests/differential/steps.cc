@@ -380,6 +380,10 @@ void draw_steps(Schedule& schedule, Random& random, std::vector<TraceStep>& step
   Moves moves(schedule, random, steps, tally, fatal_try);
   if (may_rewrite)
     Drawer::attempt([&] { moves.apply("winograd", {moves.block(moves.reduction().name), 2}); });
+  if (may_rewrite) {
+    Drawer::attempt(
+        [&] { moves.apply("online_softmax", {moves.block("top_"), random.between(1, 9)}); });
+  }
   if (!schedule.target().gpu) {
     moves.run(random.between(3, 18));
     return;

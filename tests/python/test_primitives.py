@@ -529,6 +529,14 @@ class Swizzle:
         return lambda: s.swizzle(q), "not in the shared memory of a GPU"
 
 
+class OnlineSoftmax:
+    """It rounds differently, so its use has tests of its own."""
+
+    def misuse(s):
+        c = s.block("c")
+        return lambda: s.online_softmax(c, 4), "not the extreme"
+
+
 class Winograd:
     """It rounds differently, so its use has a test of its own."""
 
@@ -557,7 +565,9 @@ def apply_and_replay(s, name, use):
 FOR_GPUS = ["bind", "pipeline", "swizzle"]
 
 
-@pytest.mark.parametrize("name", sorted(set(PRIMITIVES) - {"winograd", *FOR_GPUS}))
+@pytest.mark.parametrize(
+    "name", sorted(set(PRIMITIVES) - {"online_softmax", "winograd", *FOR_GPUS})
+)
 def test_use(name):
     s = tw.Schedule(KERNEL, threads=2)
     apply_and_replay(s, name, cases_of(name).use)

@@ -47,7 +47,7 @@ class MapRule {
     }
     const Loops tasks = across ? tile_squares(*across) : tile_rows();
     if (parallel_) s_.parallel(tasks);
-    decide_streaming();
+    if (!setting_.is_nested() && run_ == 0) decide_streaming(s_, stage_, p_);
   }
 
  private:
@@ -169,16 +169,6 @@ class MapRule {
     return tasks;
   }
 
-  /// A large output would only push other data out of the caches, after being read into them.
-  void decide_streaming() {
-    const double bytes = p_.write.footprint(p_.extents);
-    if (setting_.is_nested() || run_ > 0 || bytes < 4.0 * real(s_.target().l2_bytes)) return;
-    const bool rows_are_aligned =
-        p_.extents[*along_] * size_of(p_.write.buffer->dtype) % s_.target().cache_line == 0;
-    const bool pays = rows_are_aligned && 2 * bytes >= real(s_.target().l3_bytes);
-    if (s_.decide_whether(stage_.label("stream"), pays)) s_.apply<prim::StreamStores>(stage_.block);
-  }
-
   Script& s_;
   const Stage& stage_;
   const Profile& p_;
@@ -197,6 +187,19 @@ class MapRule {
 double map_cycles(const Profile& profile) {
   return profile.points() / profile.lanes *
          (profile.operations / 2 + real(std::ssize(profile.reads)) + 1);
+}
+
+void decide_streaming(Script& script, const Stage& stage, const Profile& whole) {
+  const Target& target = script.target();
+  const double bytes = whole.write.footprint(whole.extents);
+  if (bytes < 4.0 * real(target.l2_bytes)) return;
+  const auto free = filtered(whole.long_axes(axes_between(0, whole.rank)),
+                             [&](size_t axis) { return !contains(whole.selectors, axis); });
+  const bool rows_are_aligned =
+      !free.empty() && whole.extents[free.back()] * whole.write.bytes % target.cache_line == 0;
+  const bool pays = rows_are_aligned && 2 * bytes >= real(target.l3_bytes);
+  if (script.decide_whether(stage.label("stream"), pays))
+    script.apply<prim::StreamStores>(stage.block);
 }
 
 void schedule_map(Script& script, const Stage& stage, const Setting& setting,

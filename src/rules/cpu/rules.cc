@@ -2,7 +2,9 @@
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "rules/cpu/row_group.h"
 #include "rules/cpu/row_rule.h"
+#include "rules/cpu/shared_passes.h"
 #include "rules/inline_rule.h"
 #include "rules/rewrite_rule.h"
 #include "rules/rewrite_tensorize.h"
@@ -22,6 +24,22 @@ class StageFuser {
   }
 
   size_t size() const { return taken_.size(); }
+
+  /// Stages that share a pass come first, since their readers would each take some of them.
+  void schedule_shared_passes() {
+    std::vector<bool> apart = taken_;
+    for (size_t last = 0; last < size(); ++last) {
+      for (const size_t update : updates_ending_at(s_.func(), graph_, last, taken_))
+        apart[update] = true;
+    }
+    for (const SharedPass& pass : find_shared_passes(graph_, s_.target(), std::move(apart))) {
+      const RowGroup& group = pass.group;
+      if (!s_.decide_whether(node(group.root).block->name + ".share", pass.pays)) continue;
+      // Only the rules of legality know for sure whether stages can share loops.
+      if (refusal_of([&] { schedule_rows(s_, graph_, group); })) continue;
+      for (const auto& member : group.members) taken_[member.first] = true;
+    }
+  }
 
   /// Returns why the rules were refused, if they were. The stage then has plain loops, and those
   /// that it would have fused are scheduled on their own.
@@ -61,7 +79,8 @@ class StageFuser {
       schedule_updates(s_, graph_, updates);
       return;
     }
-    const std::optional<size_t> anchor = graph_.anchor_of(root);
+    std::optional<size_t> anchor = graph_.anchor_of(root);
+    if (anchor && anchor != root && taken_[*anchor]) anchor.reset();
     const RowGroup group = choose_group(root, anchor);
     if (!is_trivial(group, anchor)) {
       for (const auto& member : group.members) taken_[member.first] = true;
@@ -157,9 +176,11 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
   attempt([&] { separate_padding(script); });
   attempt([&] { share_terms(script); });
   attempt([&] { rewrite_convolutions(script); });
+  attempt([&] { rewrite_softmaxes(script); });
   if (ambition == Ambition::full) attempt([&] { choose_intrinsics(script); });
   attempt([&] { inline_stages(script); });
   StageFuser fuser(script, panels);
+  fuser.schedule_shared_passes();
   for (size_t root = fuser.size(); root-- > 0;) {
     on_refusal == OnRefusal::fail ? fuser.schedule(root) : note(fuser.schedule_or_fall_back(root));
   }

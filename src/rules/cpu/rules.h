@@ -22,6 +22,12 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
 /// a search races them. Under `strict` it does nothing, and tiles of 4 need `approximate`.
 void rewrite_convolutions(Script& script);
 
+// The rule that changes the arithmetic of a softmax.
+
+/// Lets each softmax or log-sum-exp over long rows be plain or online, so that a search races them.
+/// Under `strict` it does nothing.
+void rewrite_softmaxes(Script& script);
+
 // The rule that maps a sum of products onto a tensor intrinsic.
 
 /// For each sum of products, decides on an intrinsic or none, brings the factors to its types and
@@ -63,6 +69,10 @@ struct Contiguity {
 
 /// The cycles that one thread is expected to take.
 double map_cycles(const Profile& profile);
+
+/// A large output would only push other data out of the caches, after being read into them. `whole`
+/// is the profile of all of the stage.
+void decide_streaming(Script& script, const Stage& stage, const Profile& whole);
 
 /// Vectorizes along the contiguous axis, through square tiles if a read has another, and unless the
 /// stage is nested, shares the outer loops among the threads.

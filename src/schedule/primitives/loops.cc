@@ -153,6 +153,27 @@ Stmt copy_of_body(Editor& editor, const Outline& outline, const Site* site) {
   });
 }
 
+/// The children of `parent` that stand between `nests` and need what an earlier of those writes.
+Sites dependents_between(const Outline& outline, const Site* parent, const Sites& nests) {
+  Sites found;
+  std::vector<Buffer> written;
+  for (const Site* child : outline.children(parent)) {
+    if (child >= nests.back()) break;
+    const Sites stages = outline.stages(child);
+    const bool depends = any_of(stages, [&](const Site* stage) {
+      return contains(written, target_of(*stage->block)) ||
+             any_of(sources_of(*stage->block),
+                    [&](const Buffer& b) { return contains(written, b); });
+    });
+    if (!contains(nests, child)) {
+      if (!depends) continue;
+      found.push_back(child);
+    }
+    for (const Site* stage : stages) add_once(written, target_of(*stage->block));
+  }
+  return found;
+}
+
 [[noreturn]] void refuse_map(const Site* site) {
   refuse(site, "the map cannot be inverted; use only splits, fusions and permutations of the axes");
 }
@@ -295,7 +316,14 @@ LoopRef prim::Merge::apply(Editor& editor) const {
     append(stages, stage_ids(outline, site));
     tops.push_back(nest[0]);
   }
-  editor.replace(tops.back(), in_loops(merged, seq(std::move(bodies))));
+  std::vector<Stmt> nests = {in_loops(merged, seq(std::move(bodies)))};
+  const Sites later = dependents_between(outline, shared, tops);
+  for (const Site* site : later) {
+    nests.push_back(*site->stmt);
+    append(stages, stage_ids(outline, site));
+    editor.replace(site, {});
+  }
+  editor.replace(tops.back(), seq(std::move(nests)));
   tops.pop_back();
   for (const Site* top : tops) editor.replace(top, {});
   editor.check_stages(stages);
