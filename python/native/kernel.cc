@@ -264,7 +264,8 @@ void bind_kernel(nb::module_& module) {
            nb::arg("stream") = nb::none(),
            "Calls the kernel on inputs given by name, and gives the outputs by name.")
       .def("source", source, nb::arg("stage").none(),
-           "The kernel as text at a stage: fused, ir, schedule, scheduled, lowered, llvm, asm, "
+           "The kernel as text at a stage: fused, ir, schedule, scheduled, lowered, price, llvm, "
+           "asm, "
            "opencl "
            "or cuda.")
       .def("export", export_kernel, nb::arg("path").none(),

@@ -7,6 +7,7 @@
 #include "codegen/object.h"
 #include "ir/print.h"
 #include "lower/lower.h"
+#include "rules/price.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -18,6 +19,7 @@ enum class TextStage : uint8_t {
   schedule,
   scheduled,
   lowered,
+  price,
   llvm,
   assembly,
   opencl,
@@ -25,8 +27,8 @@ enum class TextStage : uint8_t {
 };
 
 TextStage parse_stage(std::string_view name) {
-  const std::vector<std::string> names = {"fused", "ir",  "schedule", "scheduled", "lowered",
-                                          "llvm",  "asm", "opencl",   "cuda"};
+  const std::vector<std::string> names = {"fused", "ir",   "schedule", "scheduled", "lowered",
+                                          "price", "llvm", "asm",      "opencl",    "cuda"};
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return static_cast<TextStage>(found - names.begin());
   fail("there is no stage named '{}'; the stages are {}", name, joined(names));
@@ -38,6 +40,12 @@ std::string text_of(TextStage stage, const Schedule& schedule) {
   const Target& target = schedule.target();
   const LoweredKernel module = lower(schedule.func(), target);
   if (stage == TextStage::lowered) return to_string(module);
+  if (stage == TextStage::price) {
+    if (target.gpu) fail("only code for a processor has the stage 'price'");
+    const Price price = price_of(module, target);
+    return fmt::format("instructions {:.0f}\nbytes {:.0f}\ncycles {:.0f}\n", price.instructions,
+                       price.bytes, price.cycles);
+  }
   if (stage == TextStage::llvm) return emit_llvm(module, target);
   if (stage == TextStage::assembly) return emit_assembly(module, target);
   return emit_device_source(module, *target.gpu).text;

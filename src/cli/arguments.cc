@@ -66,8 +66,9 @@ void add_program_commands(CLI::App& app, Arguments& args) {
       .add_option("--time", args.time, "How long to measure; 1s by default")
       ->type_name("TIME");
   add(Command::show, "show", "Print a stage of the compilation")
-      .add_option("--stage", args.stage,
-                  "fused, ir (the default), schedule, scheduled, lowered, llvm, asm, opencl, cuda")
+      .add_option(
+          "--stage", args.stage,
+          "fused, ir (the default), schedule, scheduled, lowered, price, llvm, asm, opencl, cuda")
       ->type_name("NAME");
   add(Command::build, "build", "Export a library with a C header")
       .add_option("-o,--output", args.output,

@@ -213,11 +213,9 @@ program::Instance Parts::instance(const SizeBox& box) const {
 
 Schedule Parts::plain(const Part& part) const {
   program::Instance own = instance(part.box);
-  for (size_t i = 0; i < part.box.lo.size(); ++i) {
-    const Size& size = func_.sizes[i];
-    own.typical[size.var->name] = part.aim.hi[i];
-    if (part.box != parts_.back().box) own.whole_range[size.var->name] = {size.lo, size.hi};
-  }
+  for (size_t i = 0; i < part.box.lo.size(); ++i)
+    own.typical[func_.sizes[i].var->name] = part.aim.hi[i];
+  if (part.box != parts_.back().box) own.whole_range = func_.sizes;
   return {std::move(own), spec_.target, 0, spec_.arithmetic};
 }
 

@@ -3,11 +3,16 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "ir/expr.h"
 
 namespace tw::program {
+
+/// The message of a subscript that is data, but is in range by the way that it was computed.
+inline constexpr std::string_view kTrustedSubscript = "internal error: a subscript is out of range";
+inline bool can_fail(const CheckedIndex& check) { return check.place != kTrustedSubscript; }
 
 /// Unsigned, so that 0 is the identity of `max`, and ragged conditions narrow its loops.
 constexpr DType kFault = DType::u32;

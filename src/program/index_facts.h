@@ -17,6 +17,7 @@ class IndexFacts {
   /// simplifier could not be trusted with it.
   std::optional<Expr> value_of(const Expr& e);
   Expr simplified(Expr e);
+  Interval bounds(const Expr& index) const { return facts_.bounds(index); }
   /// Nothing unless `e` is a constant plus multiples of indices and sizes.
   std::optional<Linear> affine(const Expr& e);
   /// Of an index that starts at 0; nothing for a size, or an index with ragged bounds.

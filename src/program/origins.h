@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -13,6 +14,8 @@ namespace tw::program {
 struct Origin {
   Offset at = 0;
   std::string spelling;  ///< As it was written; a long one is cut short.
+  /// The tensor and the dimension that it was a subscript of, if a rewrite has moved it from there.
+  std::optional<std::pair<std::string, size_t>> subscript_of;
 };
 
 /// One index may stand in many places, so a part is known by what holds it and its place there. A

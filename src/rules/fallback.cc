@@ -5,7 +5,9 @@
 
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "rules/cheapest.h"
 #include "rules/rules.h"
+#include "schedule/primitives.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -22,6 +24,34 @@ constexpr std::array<Level, 4> kLevels = {{
     {Ambition::plain, "gives each stage plain loops of its own"},
     {Ambition::none, "is scalar and serial"},
 }};
+
+/// `plain` after the steps of `trace` up to its last rewrite.
+Schedule with_rewrites_of(Trace trace, Schedule plain) {
+  while (!trace.steps.empty() && !trace.steps.back().is<prim::Rewrite>()) trace.steps.pop_back();
+  if (!trace.steps.empty()) plain.replay(trace);
+  return plain;
+}
+
+/// The cheapest of the rules' first choice, its rivals by priced decisions, and plain loops.
+SpacePoint cheapest_default(const Schedule& plain, SpacePoint first,
+                            const std::optional<Panels>& panels, const Pins& pins) {
+  if (plain.target().gpu) return first;
+  const auto point_at = [&](const Schedule& start, const Pins& own, Ambition ambition) {
+    std::optional<SpacePoint> point;
+    const Space rules = [&](Schedule& s) { apply_rules(s, OnRefusal::fail, panels, ambition); };
+    failure_of([&] { point = run_space(start, rules, own); });
+    return point;
+  };
+  SpacePoint best = cheapest_point(std::move(first), pins, [&](const Pins& own) {
+    return point_at(plain, own, Ambition::full);
+  });
+  // Plain loops pack nothing, so they cannot stand beside variants that do.
+  if (panels && !panels->empty()) return best;
+  const Schedule rewritten = with_rewrites_of(best.schedule.trace(), plain);
+  if (!repeats_much_work(best.schedule, rewritten)) return best;
+  const std::optional<SpacePoint> loops = point_at(rewritten, {}, Ambition::plain);
+  return loops && is_far_cheaper(loops->schedule, best.schedule) ? *loops : best;
+}
 
 }  // namespace
 
@@ -59,6 +89,8 @@ SpacePoint default_point(const Schedule& plain, Fallbacks& fallbacks, Acceptance
       };
       try {
         point = run_space(plain, rules, pins);
+        if (ambition == Ambition::full && refusals.empty())
+          point = cheapest_default(plain, *std::move(point), panels, pins);
         accept(point->schedule);
       } catch (...) {
         if (!first_error) first_error = std::current_exception();

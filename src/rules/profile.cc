@@ -164,6 +164,12 @@ void find_decoding(const Expr& part, std::vector<Expr>& loads, Profile& p) {
 
 }  // namespace
 
+double cost_of_root(const Expr& e) {
+  if (const auto* node = e.as<Unary>()) return cost_of(node->op);
+  const auto* node = e.as<Binary>();
+  return node != nullptr ? cost_of(node->op) : 1;
+}
+
 double volume(std::span<const int64_t> extents) {
   double total = 1;
   for (const int64_t extent : extents) total *= real(extent);

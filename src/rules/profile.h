@@ -86,6 +86,9 @@ int64_t estimate(const Func& func, const Expr& extent);
 /// The same with the least number for each.
 int64_t shortest(const Func& func, const Expr& extent);
 
+/// The vector instructions of the operation at the root of `e`, without those of its operands.
+double cost_of_root(const Expr& e);
+
 /// Over the block's whole domain.
 Profile profile_of(const Func& func, const Block& block, const Target& target);
 

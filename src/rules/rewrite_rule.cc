@@ -12,11 +12,31 @@ bool can_rewrite(Script& script, const std::string& name, int64_t size) {
 }
 
 void rewrite_program(Script& script) {
-  for (const program::Rewrite& rewrite : program::rewrites()) {
-    const std::string name(rewrite.name);
+  const auto prefer = [&](const std::string& name) {
     if (can_rewrite(script, name) && script.decide_whether(name, true, Affects::packing))
       script.apply<prim::Rewrite>(name);
+  };
+  const auto price = [&](const std::string& name) {
+    if (can_rewrite(script, name) &&
+        script.decide_by_price(name, {1, 0}, Affects::packing).value != 0)
+      script.apply<prim::Rewrite>(name);
+  };
+  // A GPU has threads for all the work that the others save, and no price to choose by.
+  const bool is_processor = !script.target().gpu;
+  prefer("gather_scatters");
+  prefer("open_conditions");
+  if (is_processor) {
+    price("reduce_over_windows");
+    price("scan_running_sums");
+    price("use_symmetry");
+    if (can_rewrite(script, "group_rows")) {
+      const Decided block = script.decide("group_rows", 16, {0, 8, 24, 32, 48}, Affects::packing);
+      if (block.value > 0) script.apply<prim::Rewrite>("group_rows", block.operand());
+    }
   }
+  prefer("order_contractions");
+  if (is_processor) price("hoist_invariants");
+  prefer("merge_rows");
 }
 
 }  // namespace tw

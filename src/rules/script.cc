@@ -58,6 +58,17 @@ bool Script::decide_whether(const std::string& label, bool preferred, Affects af
   return decide(label, preferred ? 1 : 0, {0, 1}, affects).value != 0;
 }
 
+Decided Script::decide_by_price(const std::string& label, const std::vector<int64_t>& values,
+                                Affects affects) {
+  std::vector<double> weights(values.size(), 0.5);
+  weights.at(0) = 1;
+  const size_t chosen =
+      schedule_.choose({label, mapped(values, [](int64_t value) { return std::vector{value}; }),
+                        weights, affects == Affects::packing, true});
+  return {values.at(chosen),
+          apply<prim::SampleCategorical>(values, weights, static_cast<int64_t>(chosen), label)};
+}
+
 Loops Script::own_loops(BlockRef block) {
   const Loops all = loops(block);
   return {all.end() - std::ssize(get(block)->axes), all.end()};

@@ -64,6 +64,11 @@ class Script {
                  Affects affects = Affects::loops);
   bool decide_whether(const std::string& label, bool preferred, Affects affects = Affects::loops);
 
+  /// For a choice of structure, whose cost shows only in the whole schedule. The default schedule
+  /// is made once with each value, and keeps the first unless another has a clearly lower price.
+  Decided decide_by_price(const std::string& label, const std::vector<int64_t>& values,
+                          Affects affects = Affects::loops);
+
   /// Decides one property of several candidates, each with its cost, and keeps those that have it.
   /// A value is priced by the cheapest of them, so the next property can be decided the same way.
   template <class Priced, class Property>

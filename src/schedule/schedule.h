@@ -23,6 +23,8 @@ struct Choice {
   std::vector<std::vector<int64_t>> options;  ///< Each is one number, or a list of tile sizes.
   std::vector<double> weights;                ///< One for each option; the largest is the default.
   bool changes_packing = false;  ///< Whether it can change what is computed once, from constants.
+  /// Whether the default is the option under which the whole schedule has the lowest price.
+  bool is_priced = false;
 };
 
 /// Picks one of a choice's options, by position.

@@ -134,7 +134,7 @@ class Oracle {
 
 void require_replays(const Program& program, const Schedule& scheduled) {
   const std::string json = scheduled.trace().to_json();
-  Schedule again(program.instantiate(), scheduled.target(), 0, scheduled.arithmetic());
+  Schedule again(program.instance(), scheduled.target(), 0, scheduled.arithmetic());
   again.replay(Trace::from_json(json));
   if (!equal(again.func(), scheduled.func()))
     internal_error("the trace replays to another function");
@@ -230,7 +230,7 @@ Schedule plain_schedule(const Program& program) {
   test::register_portable_intrinsics();
   Random random(program.seed);
   if (program.seed >= kFirstGpuSeed) {
-    return {program.instantiate(), draw_gpu(random), program.seed, program.arithmetic};
+    return {program.instance(), draw_gpu(random), program.seed, program.arithmetic};
   }
   Target target = host_target(static_cast<int>(random.between(1, 3)));
   // Any processor runs vectors of any width, so the rules for the others are tried here too.
@@ -238,7 +238,7 @@ Schedule plain_schedule(const Program& program) {
     target.vector_bytes = random.chance(0.5) ? 16 : 64;
     target.vector_registers = 32;
   }
-  return {program.instantiate(), target, program.seed, program.arithmetic};
+  return {program.instance(), target, program.seed, program.arithmetic};
 }
 
 void examine(const Program& program, const Func& plain, const Schedule& scheduled, Tally& tally) {

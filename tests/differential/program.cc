@@ -41,14 +41,14 @@ std::string Program::text() const {
                      joined(inputs), joined(outputs), body);
 }
 
-Func Program::instantiate() const {
+program::Instance Program::instance() const {
   SizeValues fixed = sizes;
   for (const std::string& name : open) fixed.erase(name);
   std::set<std::string> constants;
   for (const TensorText& tensor : tensors) {
     if (tensor.role == Role::constant) constants.insert(tensor.name);
   }
-  return KernelSource::parse(text()).instantiate(fixed, constants);
+  return KernelSource::parse(text()).instance(fixed, constants);
 }
 
 std::string Program::settings() const {

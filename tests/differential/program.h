@@ -43,7 +43,8 @@ struct Program {
   bool has_wrong_indices = false;  ///< Whether some calls are meant to fail a check.
 
   std::string text() const;
-  Func instantiate() const;
+  program::Instance instance() const;
+  Func instantiate() const { return to_func(instance()); }
   /// What `text` leaves out.
   std::string settings() const;
 };

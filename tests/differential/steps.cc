@@ -10,6 +10,7 @@
 #include "default_schedule.h"
 #include "differential/drawer.h"
 #include "differential/gpu_steps.h"
+#include "program/rewrites/rewrites.h"
 #include "schedule/intrinsics.h"
 #include "search/search.h"
 #include "support/lists.h"
@@ -378,6 +379,10 @@ void draw_steps(Schedule& schedule, Random& random, std::vector<TraceStep>& step
     return;
   }
   Moves moves(schedule, random, steps, tally, fatal_try);
+  for (const program::Rewrite& rewrite : program::rewrites()) {
+    if (rewritten(*schedule.instance(), rewrite, 0))
+      Drawer::attempt([&] { moves.apply("rewrite", {text(rewrite.name)}); });
+  }
   if (may_rewrite)
     Drawer::attempt([&] { moves.apply("winograd", {moves.block(moves.reduction().name), 2}); });
   if (may_rewrite) {

@@ -537,6 +537,13 @@ class OnlineSoftmax:
         return lambda: s.online_softmax(c, 4), "not the extreme"
 
 
+class Rewrite:
+    """Its uses are in test_rewrites.py."""
+
+    def misuse(s):
+        return lambda: s.rewrite("use_symmetry"), "no definition of this kernel suits"
+
+
 class Winograd:
     """It rounds differently, so its use has a test of its own."""
 
@@ -566,7 +573,7 @@ FOR_GPUS = ["bind", "pipeline", "swizzle"]
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(PRIMITIVES) - {"online_softmax", "winograd", *FOR_GPUS})
+    "name", sorted(set(PRIMITIVES) - {"online_softmax", "rewrite", "winograd", *FOR_GPUS})
 )
 def test_use(name):
     s = tw.Schedule(KERNEL, threads=2)

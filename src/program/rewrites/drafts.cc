@@ -1,6 +1,7 @@
 #include "program/rewrites/drafts.h"
 
 #include <algorithm>
+#include <map>
 
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -66,12 +67,40 @@ double typical_points(const Program& program, const IndexRanges& ranges) {
   return points;
 }
 
+Program without_unused(const Program& program) {
+  const std::map<Buffer, Uses> uses = uses_of(program);
+  Program made = program.without_ops();
+  for (const Op& op : program.ops()) {
+    if (op.as<Define>() == nullptr || uses.at(op.tensor).is_used()) made.add(op);
+  }
+  made.outputs = program.outputs;
+  return made;
+}
+
+Expr trusted(const Expr& subscript) { return cast(DType::index, converted(DType::i64, subscript)); }
+
+std::vector<Expr> factors_of_product(const Expr& e) {
+  const Binary* node = as_binary(e, BinaryOp::mul);
+  if (node == nullptr) return {e};
+  std::vector<Expr> factors = factors_of_product(node->a);
+  append(factors, factors_of_product(node->b));
+  return factors;
+}
+
+Expr product_of_factors(const std::vector<Expr>& factors) {
+  Expr result = factors[0];
+  for (size_t i = 1; i < factors.size(); ++i) result = binary(BinaryOp::mul, result, factors[i]);
+  return result;
+}
+
+bool is_size(const Program& program, const Var& var) {
+  return any_of(program.sizes, [&](const Size& size) { return size.var == var; });
+}
+
 bool is_fixed(const Program& program, const IndexRange& range) {
-  const auto is_size = [&](const Var& var) {
-    return any_of(program.sizes, [&](const Size& size) { return size.var == var; });
-  };
   return (!range.start.defined() || is_const(range.start, 0)) && is_pure(range.end) &&
-         range.end.dtype() == DType::index && all_of(variables_of(range.end), is_size);
+         range.end.dtype() == DType::index &&
+         all_of(variables_of(range.end), [&](const Var& var) { return is_size(program, var); });
 }
 
 bool looks_up(const Expr& e) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "program/dataflow.h"
 
@@ -27,6 +28,18 @@ int64_t typical_extent(const Program& program, const Expr& extent);
 /// The product of that for the ends of ranges that start at 0.
 double typical_points(const Program& program, const IndexRanges& ranges);
 
+/// The same program without the definitions that no output depends on.
+Program without_unused(const Program& program);
+
+/// An integer of data as a subscript that a rewrite knows to be in range. No call fails for it.
+Expr trusted(const Expr& subscript);
+
+/// The factors of a product, however it is bracketed; or `e` alone.
+std::vector<Expr> factors_of_product(const Expr& e);
+/// From left to right. There is at least one.
+Expr product_of_factors(const std::vector<Expr>& factors);
+
+bool is_size(const Program& program, const Var& var);
 /// Whether the range runs from 0 to an expression of the sizes.
 bool is_fixed(const Program& program, const IndexRange& range);
 /// Whether a subscript or a bound in `e` comes from a tensor, so that evaluating it may fail.

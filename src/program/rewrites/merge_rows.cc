@@ -4,7 +4,7 @@
 
 #include "ir/build.h"
 #include "program/merged_axes.h"
-#include "program/rewrites/rewrites.h"
+#include "program/rewrites/normal_forms.h"
 
 namespace tw::program {
 

@@ -1,19 +1,22 @@
 #include "program/rewrites/rewrites.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "ir/rewrite.h"
 #include "program/dataflow.h"
+#include "program/rewrites/drafts.h"
+#include "program/rewrites/normal_forms.h"
 #include "program/verify.h"
+#include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
-/// The program as a rewrite sees it.
-Program bound_program(const Instance& instance) {
+/// The program as a rewrite sees it, at its own sizes or at those of all variants.
+Program bound_program(const Instance& instance, bool for_all_variants) {
   std::vector<Op> ops = instance.program.ops();
   for (Op& op : ops) {
     if (op.as<Input>() != nullptr && instance.constants.contains(op.tensor->name))
@@ -22,15 +25,48 @@ Program bound_program(const Instance& instance) {
   Program program = with_ops(instance.program, std::move(ops));
   for (Size& size : program.sizes) {
     const std::string& name = size.var->name;
-    if (instance.values.contains(name)) {
+    const auto whole = std::ranges::find(instance.whole_range, size.var, &Size::var);
+    if (instance.typical.contains(name)) size.typical = instance.typical.at(name);
+    if (whole != instance.whole_range.end() && for_all_variants) {
+      size = *whole;
+    } else if (instance.values.contains(name)) {
       size.lo = size.hi = instance.values.at(name);
     } else if (instance.ranges.contains(name)) {
       size.lo = instance.ranges.at(name).lo;
       size.hi = instance.ranges.at(name).hi;
     }
-    if (instance.typical.contains(name)) size.typical = instance.typical.at(name);
   }
   return program;
+}
+
+/// Whether `made` has a new tensor that depends on no input, and so may be computed ahead.
+bool adds_table(const Program& old, const std::optional<Program>& made) {
+  if (!made) return false;
+  std::set<Buffer> varying;
+  for (const Op& op : made->ops()) {
+    const auto is_same = [&](const Op& other) { return other.tensor == op.tensor; };
+    const auto varies = [&](const Buffer& operand) { return varying.contains(operand); };
+    if (op.as<Input>() != nullptr || any_of(operands_of(op), varies)) {
+      varying.insert(op.tensor);
+    } else if (!any_of(old.ops(), is_same)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The variants of a range share what is computed ahead, so where that is at stake they all take
+/// the spelling that suits the whole range.
+std::optional<Program> applied(const Instance& instance, const Rewrite& rewrite, int64_t size) {
+  const auto apply = [&](bool for_all) {
+    return rewrite.apply(bound_program(instance, for_all), size);
+  };
+  std::optional<Program> common = apply(true);
+  if (instance.whole_range.empty() || !instance.constants.empty() ||
+      adds_table(instance.program, common))
+    return common;
+  std::optional<Program> own = apply(false);
+  return adds_table(instance.program, own) ? common : own;
 }
 
 /// Keeps each node that has its number already.
@@ -44,29 +80,27 @@ Expr with_ordinals(Expr e, int& count) {
                       [&](Expr child) { return with_ordinals(std::move(child), count); });
 }
 
-/// Drops the unused definitions, and numbers the reductions of the others.
-Program tidied(const Program& program) {
-  const std::map<Buffer, Uses> uses = uses_of(program);
-  Program made = program.without_ops();
-  for (Op op : program.ops()) {
+Program with_numbered_reductions(const Program& program) {
+  std::vector<Op> ops = program.ops();
+  for (Op& op : ops) {
     int count = 0;
-    auto* define = op.as<Define>();
-    auto* update = op.as<Update>();
-    if (define != nullptr) define->value = with_ordinals(std::move(define->value), count);
-    if (update != nullptr) {
-      update->target = with_ordinals(std::move(update->target), count);
-      update->value = with_ordinals(std::move(update->value), count);
-    }
-    if (define == nullptr || uses.at(op.tensor).is_used()) made.add(std::move(op));
+    if (auto* define = op.as<Define>()) define->value = with_ordinals(define->value, count);
   }
-  made.outputs = program.outputs;
-  return made;
+  return with_ops(program, std::move(ops));
 }
 
 }  // namespace
 
 std::span<const Rewrite> rewrites() {
   static const std::vector<Rewrite> all = {
+      {"gather_scatters", Arithmetic::strict, gather_scatters},
+      {"open_conditions", Arithmetic::strict, open_conditions},
+      {"reduce_over_windows", Arithmetic::strict, reduce_over_windows},
+      {"scan_running_sums", Arithmetic::strict, scan_running_sums},
+      {"use_symmetry", Arithmetic::strict, use_symmetry},
+      {"group_rows", Arithmetic::strict, group_rows},
+      {"order_contractions", Arithmetic::standard, order_contractions},
+      {"hoist_invariants", Arithmetic::strict, hoist_invariants},
       {"merge_rows", Arithmetic::strict, merge_rows},
   };
   return all;
@@ -79,10 +113,10 @@ const Rewrite* find_rewrite(std::string_view name) {
 }
 
 std::optional<Instance> rewritten(const Instance& instance, const Rewrite& rewrite, int64_t size) {
-  const std::optional<Program> made = rewrite.apply(bound_program(instance), size);
+  const std::optional<Program> made = applied(instance, rewrite, size);
   if (!made) return std::nullopt;
   Instance result = instance;
-  result.program = after(rewrite.name, tidied(*made));
+  result.program = after(rewrite.name, with_numbered_reductions(without_unused(*made)));
   result.program.sizes = instance.program.sizes;
   return result;
 }

@@ -17,12 +17,6 @@
 
 namespace tw::program {
 
-/// Makes one axis of adjacent ones that are only rows to the kernel's products, so that a tile may
-/// take its rows from several. Unlike the others, it views the parameters under new shapes.
-///
-///   y[b, l, n] = sum(x[b, l, k] * w[k, n] ...)    =>    y[r, n] = sum(x[r, k] * w[k, n] ...)
-std::optional<Program> merge_rows(const Program& program, int64_t size);
-
 struct Rewrite {
   std::string_view name;  ///< Traces store it.
   Arithmetic arithmetic;  ///< The level that it needs.

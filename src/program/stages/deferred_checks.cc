@@ -130,7 +130,7 @@ class Settler {
     if (const auto* choice = e.as<Select>()) return faults_of(*choice, defers);
     Faults faults;
     each_child(e, [&](const Expr& child) { add_all(faults, faults_of(child, defers)); });
-    if (const auto* check = e.as<CheckedIndex>(); check != nullptr && defers) {
+    if (const auto* check = e.as<CheckedIndex>(); check != nullptr && defers && can_fail(*check)) {
       add_all(faults,
               {fault_unless_inside(clamped(check->value), check->extent, number_of(check->place))});
     }

@@ -7,6 +7,7 @@
 
 #include "ir/build.h"
 #include "ir/print.h"
+#include "program/faults.h"
 #include "program/formulas.h"
 #include "support/lists.h"
 
@@ -93,7 +94,8 @@ std::vector<Expr> conditions_of(const std::vector<Span>& spans) {
 }
 
 bool Stages::may_fail(const Expr& e) const {
-  bool found = has_node<CheckedIndex>(e);
+  bool found = false;
+  visit<CheckedIndex>(e, [&](const CheckedIndex& check) { found = found || can_fail(check); });
   visit<Load>(e, [&](const Load& read) { found = found || fallible_.contains(read.buffer); });
   return found;
 }

@@ -136,9 +136,13 @@ Func to_func(const Instance& instance) {
   }
   if (instance.whole_range.empty()) return func;
   SizeValues common = instance.values;
-  for (const auto& [name, range] : instance.whole_range) common.erase(name);
-  const std::set<std::string> varying = stages_with_open_sizes(
-      plain_loops(instance.program, common, instance.whole_range, instance.constants));
+  SizeRanges open;
+  for (const Size& size : instance.whole_range) {
+    common.erase(size.var->name);
+    open[size.var->name] = {size.lo, size.hi};
+  }
+  const std::set<std::string> varying =
+      stages_with_open_sizes(plain_loops(instance.program, common, open, instance.constants));
   for (Temp& temp : func.temps) temp.per_call = varying.contains(temp.buffer->name);
   return func;
 }

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "arith/interval.h"
 #include "program/program.h"
@@ -33,7 +34,7 @@ struct Instance {
   SizeValues typical;               ///< As `Size::typical`.
   /// For one variant of a range: the sizes that any variant leaves open. All share what is computed
   /// ahead, so that cannot depend on one of these.
-  SizeRanges whole_range;
+  std::vector<Size> whole_range;
 };
 
 /// Throws an `Error` that points into the text if a subscript is sure to be out of range.

@@ -4,6 +4,7 @@
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/print.h"
+#include "program/faults.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -153,9 +154,13 @@ Expr Translator::subscript(const Expr& e, const Origin& origin, const Buffer& bu
     return choice(*node, side).expr;
   }
   const Expr& extent = buffer->shape[dimension];
+  if (const auto* known = e.as<Cast>(); known != nullptr && e.dtype() == DType::index)
+    return checked_index(value(known->value).expr, extent, std::string(kTrustedSubscript));
   const auto subject = [&] {
+    const auto [tensor, number] =
+        origin.subscript_of.value_or(std::pair(stages_.written_for(buffer)->name, dimension));
     return fmt::format("the index '{}' is out of range for dimension {} of '{}'", origin.spelling,
-                       dimension, stages_.written_for(buffer)->name);
+                       number, tensor);
   };
   Expr index = value(e).expr;
   if (index.dtype() == DType::index) {

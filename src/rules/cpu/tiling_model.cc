@@ -8,6 +8,7 @@
 #include <ranges>
 #include <span>
 
+#include "rules/cpu/executed_work.h"
 #include "rules/cpu/tasks.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -15,13 +16,8 @@
 namespace tw {
 namespace {
 
-// What one core sustains, in bytes a cycle, from its second-level cache and from beyond it.
-constexpr double kNearBandwidth = 28;
-constexpr double kFarBandwidth = 12;
 // A working set starts to lose lines at the first share of a cache, and keeps none past the last.
 constexpr std::array kUsable = {0.5, 0.8, 1.1};
-// Instructions that start in one cycle.
-constexpr double kIssueWidth = 5;
 // Cycles for each element that is copied, in order and transposed.
 constexpr double kCopyCycles = 0.16;
 constexpr double kTransposeCycles = 0.45;

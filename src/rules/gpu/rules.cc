@@ -5,6 +5,7 @@
 
 #include "analysis/blocks.h"
 #include "rules/inline_rule.h"
+#include "rules/rewrite_rule.h"
 #include "rules/rewrite_tensorize.h"
 #include "support/lists.h"
 
@@ -179,6 +180,7 @@ void apply_gpu_rules(Schedule& schedule, Ambition ambition) {
   ambition = std::min(ambition, Ambition::plain);
   Script script(schedule);
   if (ambition != Ambition::plain) {
+    rewrite_program(script);
     separate_padding(script);
     share_terms(script);
     if (ambition == Ambition::full) narrow_factors(script);

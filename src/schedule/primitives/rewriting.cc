@@ -3,6 +3,7 @@
 #include <string>
 
 #include "ir/rewrite.h"
+#include "program/faults.h"
 #include "program/rewrites/rewrites.h"
 #include "schedule/editor.h"
 #include "schedule/primitives.h"
@@ -14,9 +15,10 @@ namespace {
 
 std::set<std::string> messages_of_checks(const Func& func) {
   std::set<std::string> messages;
-  if (func.body.defined())
-    visit<CheckedIndex>(func.body,
-                        [&](const CheckedIndex& check) { messages.insert(check.place); });
+  if (!func.body.defined()) return messages;
+  visit<CheckedIndex>(func.body, [&](const CheckedIndex& check) {
+    if (program::can_fail(check)) messages.insert(check.place);
+  });
   return messages;
 }
 

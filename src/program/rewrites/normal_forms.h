@@ -1,0 +1,55 @@
+// The rewrites that bring the spellings of one result to the form that schedules best.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "program/program.h"
+
+namespace tw::program {
+
+/// Has each element collect its own terms, where a scatter's subscripts are made of its indices.
+///
+///   y[i + r] += x[i] * w[r] for i < N, r < R
+///   =>  y[o] = sum(x[o - r] * w[r] if 0 <= o - r < N else 0 for r < R)
+std::optional<Program> gather_scatters(const Program& program, int64_t);
+
+/// Writes bounds with `min` and `max`, and conditions with `abs` or `not`, as plain comparisons.
+///
+///   sum(x[j] for max(0, i - 3) <= j < i + 1)    =>    sum(x[j] if i - 3 <= j <= i else 0 for j <
+///   N)
+std::optional<Program> open_conditions(const Program& program, int64_t);
+
+/// Runs a reduction over just the window that its conditions leave.
+///
+///   sum(x[j] if i - 3 <= j <= i else 0 for j < N)
+///   =>  sum(x[i - 3 + w] if 0 <= i - 3 + w else 0 for w < 4)
+std::optional<Program> reduce_over_windows(const Program& program, int64_t);
+
+/// A long sum of floats stays as accurate as it was.
+///
+///   y[i] = sum(x[j] for j < i + 1)    =>    y[i] = x[i] + (y[i - 1] if i > 0 else 0)
+std::optional<Program> scan_running_sums(const Program& program, int64_t);
+
+/// g[i, j] = sum(a[m, i] * a[m, j] for m < M)    =>    g[i, j] = h[i, j] if j <= i else h[j, i]
+std::optional<Program> use_symmetry(const Program& program, int64_t);
+
+/// Makes whole products of rows that pick the same weights, in blocks of that many rows.
+std::optional<Program> group_rows(const Program& program, int64_t block);
+
+/// Takes the factors of a sum in pairs, in the order of the fewest operations, and a window one
+/// axis at a time.
+///
+///   sum(x[t, i] * a[i, r] * b[r, o] for i < I, r < R)    =>    sum(xa[t, r] * b[r, o] for r < R)
+std::optional<Program> order_contractions(const Program& program, int64_t);
+
+/// y[b, k] = sum(x[b, n] * cos(f * k * n) for n < N)    =>    sum(x[b, n] * table[k, n] for n < N)
+std::optional<Program> hoist_invariants(const Program& program, int64_t);
+
+/// Makes one axis of adjacent ones that are only rows to the kernel's products, so that a tile may
+/// take its rows from several. Unlike the others, it views the parameters under new shapes.
+///
+///   y[b, l, n] = sum(x[b, l, k] * w[k, n] ...)    =>    y[r, n] = sum(x[r, k] * w[k, n] ...)
+std::optional<Program> merge_rows(const Program& program, int64_t);
+
+}  // namespace tw::program

@@ -1,0 +1,177 @@
+#include "program/rewrites/scope.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "arith/facts.h"
+#include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "program/rewrites/drafts.h"
+#include "support/lists.h"
+
+namespace tw::program {
+namespace {
+
+/// As many as there can be indices in scope, each of which a round may deal with.
+constexpr int kMostRounds = 16;
+
+Expr with_known_sizes(const Program& program, const Expr& e) {
+  Substitution values;
+  for (const Size& size : program.sizes) {
+    if (size.lo == size.hi) values.emplace_back(size.var, size.lo);
+  }
+  return rewrite<Unary>(substitute(e, values), [](const Ref<Unary>& node) -> Expr {
+    const bool is_distance = node->op == UnaryOp::abs && node->a.dtype() == DType::index;
+    return is_distance ? max(node->a, 0 - node->a) : Expr(node);
+  });
+}
+
+Expr with_changed_parts(Expr e, const Scope& scope,
+                        FunctionRef<std::optional<Expr>(const Scope&, const Expr&)> change) {
+  if (std::optional<Expr> other = change(scope, e)) return *std::move(other);
+  const auto* node = e.as<Reduce>();
+  if (node == nullptr) {
+    return map_children(std::move(e), [&](Expr child) {
+      return with_changed_parts(std::move(child), scope, change);
+    });
+  }
+  Reduce changed = *node;
+  changed.term = with_changed_parts(node->term, scope.with(node->ranges), change);
+  return changed.term.same_as(node->term) ? e : reduce(std::move(changed));
+}
+
+/// Gives a subscript an axis in place of its indices, if the value has them nowhere else.
+void merge_indices(const Scope& scope, const Expr& subscript, const Expr& extent,
+                   Extraction& extraction) {
+  const std::vector<size_t> own = axes_in(extraction.axes, subscript);
+  const auto is_outer = [&](const Var& var) {
+    return axis_of(extraction.axes, var) || is_size(scope.program(), var);
+  };
+  if (own.size() < 2 || !is_pure(subscript) || !all_of(variables_of(subscript), is_outer)) return;
+  const IndexRange merged = {new_var(extraction.axes[own[0]].var->name), {}, extent};
+  const Expr value = rewrite<Load>(extraction.value, [&](const Ref<Load>& read) {
+    Dims indices = read->indices;
+    for (size_t d = 0; d < indices.size(); ++d) {
+      if (equal(indices[d], subscript) && equal(read->buffer->shape[d], extent))
+        indices[d] = merged.var;
+    }
+    return load(read->buffer, std::move(indices));
+  });
+  const IndexRanges replaced = mapped(own, [&](size_t axis) { return extraction.axes[axis]; });
+  if (!axes_in(replaced, value).empty() ||
+      typical_points(scope.program(), {merged}) >= typical_points(scope.program(), replaced))
+    return;
+  Extraction result = {.value = value};
+  for (size_t axis = 0; axis < extraction.axes.size(); ++axis) {
+    if (axis != own[0] && contains(own, axis)) continue;
+    result.axes.push_back(axis == own[0] ? merged : extraction.axes[axis]);
+    result.subscripts.push_back(axis == own[0] ? subscript : extraction.subscripts[axis]);
+  }
+  extraction = std::move(result);
+}
+
+}  // namespace
+
+Scope::Scope(const Program& program, IndexRanges ranges)
+    : program_(program), ranges_(std::move(ranges)) {}
+
+Scope Scope::with(const IndexRanges& inner) const {
+  IndexRanges all = ranges_;
+  append(all, inner);
+  return {program_, std::move(all)};
+}
+
+std::optional<Expr> Scope::value_of(const Expr& e) const {
+  if (!facts_) {
+    const IndexRanges known =
+        mapped(filtered(ranges_, [&](const IndexRange& r) { return is_fixed(program_, r); }),
+               [&](const IndexRange& r) {
+                 return IndexRange{r.var, {}, with_known_sizes(program_, r.end)};
+               });
+    facts_.emplace(program_, Define{known, 0});
+  }
+  return facts_->value_of(with_known_sizes(program_, e));
+}
+
+bool Scope::proves(const Expr& condition) const {
+  const std::optional<Expr> value = value_of(condition);
+  return value && is_const(*value, 1);
+}
+
+Interval Scope::bounds(const Expr& index) const {
+  const std::optional<Expr> value = value_of(index);
+  return value ? facts_->bounds(*value) : Interval();
+}
+
+IndexRanges Scope::used_by(const Expr& e) const {
+  return filtered(ranges_, [&](const IndexRange& range) { return uses(e, range.var); });
+}
+
+bool Scope::is_safe(const Expr& e) const {
+  IndexRanges inner;
+  visit<Reduce>(e, [&](const Reduce& node) { append(inner, node.ranges); });
+  const Scope all = with(inner);
+  bool safe = !looks_up(e);
+  visit<Load>(e, [&](const Load& read) {
+    for (size_t d = 0; safe && d < read.indices.size(); ++d) {
+      const Expr& index = read.indices[d];
+      safe = index.dtype() == DType::index && all.proves(le(0, index)) &&
+             all.proves(lt(index, read.buffer->shape[d]));
+    }
+  });
+  return safe;
+}
+
+std::optional<Program> change_parts(const Program& program, PartRewriter change) {
+  std::optional<Program> result;
+  for (int round = 0; round < kMostRounds; ++round) {
+    auto next = change_ops(result ? *result : program, [&](Program& made, const Op& op) {
+      std::optional<Op> changed;
+      const auto* define = op.as<Define>();
+      if (define == nullptr) return changed;
+      const Expr value = with_changed_parts(
+          define->value, Scope(made, define->axes),
+          [&](const Scope& scope, const Expr& part) { return change(made, op, scope, part); });
+      if (!value.same_as(define->value))
+        changed = {op.tensor, op.label, Define{define->axes, value}};
+      return changed;
+    });
+    if (!next) break;
+    result = without_unused(*next);
+  }
+  return result;
+}
+
+std::optional<Extraction> extraction_of(const Scope& scope, const Expr& part) {
+  const IndexRanges used = scope.used_by(part);
+  if (!all_of(used, [&](const IndexRange& range) { return is_fixed(scope.program(), range); }))
+    return std::nullopt;
+  // It lies in memory as the reads of the highest rank do.
+  std::vector<const Load*> loads = reads_of(part);
+  std::ranges::stable_sort(loads, std::greater(), [](const Load* l) { return l->indices.size(); });
+  std::vector<size_t> order;
+  for (const Load* read : loads) {
+    for (const Expr& subscript : read->indices) {
+      for (const size_t axis : axes_in(used, subscript)) add_once(order, axis);
+    }
+  }
+  for (size_t axis = used.size(); axis-- > 0;) {
+    if (!contains(order, axis)) order.insert(order.begin(), axis);
+  }
+  Extraction extraction = {mapped(order, [&](size_t axis) { return used[axis]; }), part};
+  extraction.subscripts = indices_of(extraction.axes);
+  for (const Load* read : loads) {
+    for (size_t d = 0; d < read->indices.size(); ++d)
+      merge_indices(scope, read->indices[d], read->buffer->shape[d], extraction);
+  }
+  return extraction;
+}
+
+Expr extracted(Program& made, const std::string& name, const Extraction& extraction) {
+  return element(add_definition(made, name, extraction.axes, extraction.value),
+                 extraction.subscripts);
+}
+
+}  // namespace tw::program

@@ -1,0 +1,362 @@
+"""Each rewrite keeps the results and the checks, and saves the work that it is there to save."""
+
+import collections
+import math
+import os
+import random
+import re
+
+import numpy as np
+import pytest
+from samples import ROOT, check_schedule, whole
+
+import tilewright as tw
+
+
+def kernel(inputs, outputs, body):
+    return f"kernel k({inputs}) -> ({outputs}) {{ {body} }}"
+
+
+def over_x(output, body, inputs=""):
+    return kernel("x: f32[N]" + inputs, f"y: f32[{output}]", body)
+
+
+MATRICES = "a: f32[M, K], b: f32[K, N]"
+CHAIN = "x: f32[T, I], a: f32[I, R], b: f32[R, O]"
+EXPERTS = "x: f32[T, D], pick: i32[T, S], w: f32[E, F, D]"
+SIZES = {"M": 19, "N": 67, "K": 50, "T": 31, "I": 29, "R": 3, "O": 23, "D": 35, "S": 2, "E": 3}
+SIZES |= {"F": 33}
+
+CASES = {
+    "gather_scatters": [
+        kernel(MATRICES, "c: f32[M, N]", "c[i, j] += a[i, k] * b[k, j] for k < K, i < M, j < N;"),
+        kernel(
+            MATRICES + ", inout c: f32[M, N]",
+            "",
+            "c[i, j] max= a[i, k] - b[k, j] for i < M, j < N, k < K;",
+        ),
+        over_x("N + R - 1", "y[i + r] += x[i] * w[r] for i < N, r < R;", ", w: f32[R]"),
+        over_x("2 * N + R", "y[2 * i + r] += x[i] * w[r] for i < N, r < R;", ", w: f32[R]"),
+        over_x("10 * N + K", "y[10 * i + r] += x[i] * w[r] for i < N, r < K;", ", w: f32[K]"),
+        over_x("N + R", "y[N - i + r] += x[i] * w[r] for 2 <= i < N, r < R;", ", w: f32[R]"),
+        over_x("N // 4 + 1", "y[i // 4] max= x[i] for i < N;"),
+        over_x("11", "y[i % 11] += x[i] for i < N;"),
+        over_x("3 * N + 2", "y[3 * i + r] = x[i] if r < 1 else 0 for i < N, r < 2;"),
+        kernel("a: f32[K, K]", "y: f32[K]", "y[j] += a[i, j] for i < K, j < i + 1;"),
+    ],
+    "open_conditions": [
+        over_x("N", "y[i] = sum(x[j] for max(0, i - 5) <= j < min(N, i + 3));"),
+        over_x("N", "y[i] = max(x[j] if abs(i - j) <= 4 else -inf for j < N);"),
+        over_x("N", "y[i] = sum(0 if j > i or j < i - 9 else x[j] for j < N);"),
+        over_x("N", "y[i] = sum(0 if j > i or x[j] < 0 else x[j] for j < N);"),
+    ],
+    "reduce_over_windows": [
+        over_x("N", "y[i] = sum(x[j] if i - 5 <= j <= i + 2 else 0 for j < N);"),
+        over_x("N", "y[i] = sum(x[j] if j // 8 == i // 8 else 0 for j < N);"),
+        over_x("N", "y[i] = sum(x[j] if j == N - 2 * i else 0 for j < N);"),
+        over_x("N", "y[i] = sum(x[j] if (i - j) % 13 == 2 else 0 for j < N);"),
+        over_x("N", "y[i] = min(x[j] if i - 7 < 3 * j <= i + 4 else inf for j < N);"),
+    ],
+    "scan_running_sums": [
+        over_x("N", "y[i] = sum(x[j] for j < i + 1);"),
+        over_x("N + 3", "y[i] = 2 * sum(x[j] if j < i - 1 else 0 for j < N);"),
+        over_x("N", "y[i] = max(x[j] for i <= j < N);"),
+        over_x("N", "y[i] = f32(min(x[j] < 4 for 1 <= j < i));"),
+        over_x("N", "y[i] = f32(sum(f64(x[j % N]) for j < 300 * i));"),
+        kernel("b: f32[K, N]", "y: f32[K, N]", "y[i, j] = sum(b[p, q] for p < i, q < j + 1);"),
+    ],
+    "use_symmetry": [
+        kernel("b: f32[K, N]", "g: f32[N, N]", "g[i, j] = sum(b[k, i] * b[k, j] for k < K);"),
+        kernel(
+            "b: f32[N, K], w: f32[K]",
+            "g: f32[N, N]",
+            "g[i, j] = i + sum(w[k] * (b[i, k] - b[j, k]) ** 2 for k < K);",
+        ),
+    ],
+    "group_rows": [
+        kernel(
+            EXPERTS,
+            "y: f32[T, S, F]",
+            "y[t, s, f] = sum(x[t, d] * w[pick[t, s], f, d] for d < D);",
+        ),
+        kernel(
+            EXPERTS + ", scale: f32[E, F]",
+            "y: f32[T, F]",
+            """y[t, f] = sum(w[pick[t, s], f, d] * (x[t, d] + s) * scale[pick[t, s], f]
+                 if pick[t, s] > 0 else 0 for s < S, d < D);""",
+        ),
+    ],
+    "order_contractions": [
+        kernel(
+            CHAIN, "y: f32[T, O]", "y[t, o] = sum(b[r, o] * x[t, i] * a[i, r] for i < I, r < R);"
+        ),
+        kernel(
+            CHAIN + ", m: f32[T]",
+            "y: f32[T, O]",
+            """ab[i < I, o < O] = sum(a[i, r] * b[r, o] for r < R);
+               y[t, o] = sum(x[t, i] * ab[i, o] * m[t] for i < I);""",
+        ),
+        kernel(MATRICES, "y: f32[N]", "y[j] = sum(a[i, k] * b[k, j] for i < M, k < K);"),
+        kernel(
+            "b: f32[K, N], w: f32[9]",
+            "y: f32[K - 8, N - 8]",
+            "y[i, j] = sum(w[r] * w[s] * b[i + r, j + s] for r < 9, s < 9);",
+        ),
+        kernel(
+            "b: f32[K, N]",
+            "y: f32[K, N]",
+            "y[i, j] = max(b[clamp(i + r - 4, 0, K - 1), min(j + s, N - 1)] for r < 9, s < 9);",
+        ),
+    ],
+    "hoist_invariants": [
+        kernel(MATRICES, "c: f32[M, N]", "c[i, j] = sum(a[i, k] * (b[k, j] / 2) for k < K);"),
+        kernel(
+            "b: f32[K, N]",
+            "y: f32[K, N - 8]",
+            "y[i, j] = sum(sqrt(b[i, j + r] ** 2) * r for r < 9);",
+        ),
+    ],
+}
+EACH = [(name, text) for name, texts in CASES.items() for text in texts]
+IDS = [f"{name}-{n}" for name, texts in CASES.items() for n in range(len(texts))]
+
+
+def sizes_of(text, sizes=SIZES):
+    return {name: n for name, n in sizes.items() if re.search(rf"\b{name}\b", text)}
+
+
+def inputs_of(text, sizes):
+    declared = re.findall(r"(\w+): (f32|i32)\[([^]]*)\]", text.partition("->")[0])
+    arrays = {name: whole(*eval(f"[{shape}]", dict(sizes))) for name, _, shape in declared}
+    if "pick" in arrays:
+        arrays["pick"] = abs(arrays["pick"]).astype(np.int32) % sizes["E"]
+    return arrays
+
+
+def results(compiled, inputs):
+    copies = {name: array.copy() for name, array in inputs.items()}
+    returned = compiled(*copies.values())
+    return copies["c"] if "c" in copies else returned
+
+
+@pytest.mark.parametrize(("name", "text"), EACH, ids=IDS)
+def test_a_rewrite_keeps_the_results(name, text):
+    sizes = sizes_of(text)
+    inputs = inputs_of(text, sizes)
+    plain = tw.Schedule(text, sizes=sizes)
+    expected = results(tw.compile(plain), inputs)
+    s = plain.copy()
+    s.rewrite(name)
+    assert str(s) != str(plain)
+    if "inout" in text:
+        np.testing.assert_array_equal(results(tw.compile(s), inputs), expected)
+    else:
+        check_schedule(s, inputs.values(), [expected])
+    np.testing.assert_array_equal(results(tw.compile(text, sizes=sizes), inputs), expected)
+
+
+@pytest.mark.parametrize("text", [text for _, text in EACH], ids=IDS)
+def test_the_default_is_right_over_a_range(text):
+    sizes = sizes_of(text)
+    size = next(name for name in "TNK" if name in sizes)
+    least = 8 if f"{size} - 8" in text else 0
+    ranged = sizes | {size: (least, 2 * sizes[size])}
+    compiled = tw.compile(text, sizes=ranged)
+    plain = tw.compile(tw.Schedule(text, sizes=ranged))
+    for value in (least, least + 1, least + 9, sizes[size], 2 * sizes[size]):
+        inputs = inputs_of(text, sizes | {size: value})
+        np.testing.assert_array_equal(results(compiled, inputs), results(plain, inputs))
+
+
+@pytest.mark.parametrize("name", ["gather_scatters", "open_conditions", "order_contractions"])
+def test_a_gpu_takes_the_rewrites_that_only_save_work(name, opencl):
+    text = CASES[name][0]
+    sizes = sizes_of(text)
+    inputs = inputs_of(text, sizes)
+    compiled = tw.compile(text, sizes=sizes, target=opencl)
+    assert name in compiled.source("schedule")
+    np.testing.assert_array_equal(
+        results(compiled, inputs), results(tw.compile(text, sizes=sizes, target="interp"), inputs)
+    )
+
+
+def cycles_of(text, sizes):
+    price = tw.compile(text, sizes=sizes, target="cpu:x86-64-v3", threads=2).source("price")
+    return float(re.search(r"cycles (\d+)", price)[1])
+
+
+LARGE = {"M": 256, "N": 4096, "K": 256, "T": 256, "I": 768, "R": 16, "O": 768}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "best"),
+    [
+        (
+            CASES["gather_scatters"][0],
+            kernel(MATRICES, "c: f32[M, N]", "c[i, j] = sum(a[i, k] * b[k, j] for k < K);"),
+        ),
+        (
+            CASES["open_conditions"][0],
+            over_x("N", "y[i] = sum(x[i + w - 5] if 5 <= i + w < N + 5 else 0 for w < 8);"),
+        ),
+        (
+            over_x("N", "y[i] = prod(x[j] for j < i + 1);"),
+            over_x("N", "y[i] = x[i] * (y[i - 1] if i > 0 else 1);"),
+        ),
+        (
+            CASES["order_contractions"][0],
+            kernel(
+                CHAIN,
+                "y: f32[T, O]",
+                "y[t, o] = sum(sum(x[t, i] * a[i, r] for i < I) * b[r, o] for r < R);",
+            ),
+        ),
+    ],
+)
+def test_a_spelling_costs_about_what_the_best_one_does(spelling, best):
+    sizes = sizes_of(best, LARGE)
+    assert cycles_of(spelling, sizes) < 1.5 * cycles_of(best, sizes)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_a_running_sum_is_as_accurate_as_any_long_sum(dtype):
+    text = kernel(f"x: {dtype}[N]", f"y: {dtype}[N]", "y[i] = sum(x[j] for j < i + 1);")
+    x = np.full(1_000_000, 0.1, dtype.replace("f", "float"))
+    compiled = tw.compile(text, sizes={"N": len(x)})
+    assert "scan_running_sums" in compiled.source("schedule")
+    y = compiled(x)
+    for last in (999, 500_000, len(x) - 1):
+        right = math.fsum(x[: last + 1].tolist())
+        assert abs(float(y[last]) - right) < 32 * np.finfo(x.dtype).eps * right
+
+
+@pytest.mark.parametrize("wrong", [-1, 3])
+def test_grouped_rows_fail_as_the_plain_ones_do(wrong):
+    text = CASES["group_rows"][0]
+    sizes = sizes_of(text)
+    inputs = inputs_of(text, sizes)
+    inputs["pick"][17, 1] = wrong
+    grouped = tw.compile(text, sizes=sizes)
+    assert "group_rows" in grouped.source("schedule")
+    messages = set()
+    for compiled in (grouped, tw.compile(tw.Schedule(text, sizes=sizes))):
+        with pytest.raises(tw.Error, match=r"'pick\[t, s\]' .* dimension 0 of 'w'") as error:
+            compiled(*inputs.values())
+        messages.add(str(error.value))
+    assert len(messages) == 1
+
+
+def test_a_masked_row_may_pick_anything():
+    text = CASES["group_rows"][1]
+    sizes = sizes_of(text)
+    inputs = inputs_of(text, sizes)
+    compiled = tw.compile(text, sizes=sizes)
+    expected = results(compiled, inputs)
+    inputs["pick"][inputs["pick"] == 0] = -7
+    np.testing.assert_array_equal(results(compiled, inputs), expected)
+
+
+def test_an_empty_sum_leaves_out_an_infinite_factor():
+    text = CASES["order_contractions"][0]
+    sizes = sizes_of(text)
+    compiled = tw.compile(text, sizes=sizes | {"I": (0, 64)})
+    assert "order_contractions" in compiled.source("schedule")
+    inputs = inputs_of(text, sizes | {"I": 0})
+    inputs["b"][...] = np.inf
+    assert not results(compiled, inputs).any()
+
+
+def test_strict_keeps_the_order_of_a_contraction():
+    text = CASES["order_contractions"][0]
+    sizes = sizes_of(text)
+    assert "order_contractions" not in tw.compile(text, sizes=sizes, strict=True).source("schedule")
+    with pytest.raises(tw.ScheduleError, match="without strict"):
+        tw.Schedule(text, sizes=sizes, strict=True).rewrite("order_contractions")
+
+
+def test_a_rewrite_comes_first_and_has_a_known_name():
+    s = tw.Schedule(CASES["scan_running_sums"][0], sizes={"N": 100})
+    with pytest.raises(tw.ScheduleError, match="did you mean 'use_symmetry'") as error:
+        s.rewrite("use_symetry")
+    manual = (ROOT / "docs/scheduling.md").read_text()
+    names = re.search(r"there are ([\w, ]+)", str(error.value))[1].split(", ")
+    assert [name for name in names if f"`{name}`" not in manual] == []
+    s.split(s.loops(s.block("y"))[0], [None, 4])
+    with pytest.raises(tw.ScheduleError, match="call rewrite first"):
+        s.rewrite("scan_running_sums")
+
+
+def test_a_rewrite_that_would_drop_a_check_is_refused():
+    text = kernel("x: f32[N], z: f32[M]", "y: f32[M]", "y[i + r] += x[i] for i < N, r < 3;")
+    with pytest.raises(tw.ScheduleError, match="which subscripts are checked"):
+        tw.Schedule(text).rewrite("gather_scatters")
+
+
+def random_spelling(rng):
+    """A reduction or a scatter of whole numbers, with random bounds, conditions and subscripts."""
+
+    def affine(*names):
+        parts = [f"{rng.choice([1, 1, 1, -1, 2, -2, 3, 9, 12])} * {name}" for name in names]
+        return f"({' + '.join(parts)} + {rng.randint(-6, 6)})"
+
+    def condition(depth=0):
+        n, either = rng.randint(2, 12), rng.choice(["j", "j", "r", "j + r"])
+        return rng.choice(
+            [
+                lambda: (
+                    f"{affine(either)} {rng.choice(['<', '<=', '>', '==', '!='])} {affine('i')}"
+                ),
+                lambda: f"i - {n} <= j <= i + {rng.randint(-3, 3)}",
+                lambda: f"abs({affine('i', 'j')}) < {n}",
+                lambda: f"{affine(either, 'i')} % {n} == {rng.randint(0, 3)}",
+                lambda: f"{affine('j')} // {n} == i // {rng.randint(1, n)}",
+                lambda: f"max(i - {n}, r) <= j",
+                lambda: "x[j] > 0",
+                lambda: f"not ({condition(depth + 1)})",
+                lambda: f"({condition(depth + 1)}) {rng.choice(['and', 'or'])} ({condition(1)})",
+            ][: 9 if depth == 0 else 7]
+        )()
+
+    reducer, neutral = rng.choice([("sum", "0"), ("sum", "0"), ("max", "-inf"), ("min", "inf")])
+    term = rng.choice(["x[j]", "x[j] * w[r]", "x[j] + r"])
+    if rng.random() < 0.35:
+        a, b = rng.choice([1, -1, 2, 3, 9, 12]), rng.choice([0, 1, 1, -1, 2, 45])
+        subscript = f"({a} * j + {b} * r + {max(-a, 0)} * N + {max(-b, 0)} * R)"
+        extent = f"({abs(a)} * N + {abs(b)} * R + 1)"
+        subscript, extent = rng.choice(
+            [
+                (subscript, extent),
+                (f"{subscript} // 5", f"{extent} // 5 + 1"),
+                (f"{subscript} % 10", "10"),
+            ]
+        )
+        sign = rng.choice(["=", "+=" if reducer == "sum" else f"{reducer}="])
+        body = f"y[{subscript}] {sign} {term} for {rng.randint(0, 2)} <= j < N, r < R;"
+        return over_x(extent, body, ", w: f32[R]")
+    start = rng.choice(["", "", f"max(0, {affine('i')}) <= ", "i <= ", "2 <= "])
+    end = rng.choice(["N", "N", f"min(N, {affine('i')})", "i + 1"])
+    term = rng.choice(
+        [term, f"{term} if {condition()} else {neutral}", f"{neutral} if {condition()} else {term}"]
+    )
+    body = f"y[i] = {reducer}({term} for {start}j < {end}, r < R);"
+    return over_x("N", body, ", w: f32[R]")
+
+
+def test_random_spellings_keep_their_results():
+    applied = collections.Counter()
+    for seed in range(int(os.environ.get("TILEWRIGHT_SPELLINGS", "150"))):
+        rng = random.Random(seed)
+        text = random_spelling(rng)
+        sizes = {"N": rng.randint(25, 45), "R": rng.choice([1, 3, 9, 12])}
+        inputs = inputs_of(text, sizes)
+        s = tw.Schedule(text, sizes=sizes | ({"N": (12, 90)} if rng.random() < 0.3 else {}))
+        expected = results(tw.compile(s, target="interp"), inputs)
+        for name in [name for name in CASES if rng.random() < 0.8]:
+            try:
+                s.rewrite(name)
+            except tw.ScheduleError:
+                continue
+            applied[name] += 1
+            actual = results(tw.compile(s, target="interp"), inputs)
+            np.testing.assert_array_equal(actual, expected, f"seed {seed}, {name}: {text}")
+    assert all(applied[name] > 0 for name in list(CASES)[:4]), applied
