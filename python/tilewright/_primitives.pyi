@@ -224,7 +224,8 @@ class Primitives:
 
     def cache_padded(self, block: Block, read_buffer_index: int | Sample | str) -> Block:
         """Where `block` reads a tensor as `x[a] if lo <= a < hi else constant`, make it read a
-        padded copy with no condition. Returns the copying block.
+        padded copy with no condition. The same for a subscript that is clamped, mirrored or
+        wrapped around, as in `x[(i - k) % N]`. Returns the copying block.
         """
 
     def cache_terms(self, block: Block) -> Block:
@@ -290,6 +291,12 @@ class Primitives:
         """Give each iteration of the reduction loop `loop` a partial result of its own, in a new
         tensor with one more dimension at `factor_axis`, so that the loop can be parallel.
         Returns the block of the partial results; the old block then combines them.
+        """
+
+    def expand_reduction(self, block: Block) -> None:
+        """Write out the terms of the reduction `block` in one expression. It must be in its
+        plain loops and have a fixed number of terms, at most 32. It is then elementwise, so
+        it can be inlined.
         """
 
     def pad_einsum(self, block: Block, padding: Sequence[int | Sample]) -> None:

@@ -4,6 +4,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/coverage.h"
+#include "analysis/edges.h"
 #include "analysis/scans.h"
 #include "analysis/threads.h"
 #include "ir/build.h"
@@ -120,10 +121,20 @@ bool provides(const Outline& outline, const Site* loop, const Sites& writers, co
   const std::vector<Coverage> boxes = coverage_of(outline, loop, writers);
   const Substitution axes = bindings_of(*reader->block);
   Facts facts = facts_at_body(outline, reader);
-  return all_of(accesses, [&](const Access& access) {
+  const auto is_covered = [&](const std::vector<Expr>& indices) {
     return any_of(boxes, [&](const Coverage& box) {
-      return covers(box, substitute(access.indices, axes), buffer->shape, facts);
+      return covers(box, substitute(indices, axes), buffer->shape, facts);
     });
+  };
+  std::optional<Edges> edges;
+  return all_of(accesses, [&](const Access& access) {
+    if (is_covered(access.indices)) return true;
+    if (!edges) edges.emplace(outline.func(), *reader->block);
+    std::vector<Iterator> offsets;
+    const auto near =
+        mapped(access.indices, [&](const Expr& e) { return edges->nearby(e, offsets); });
+    for (const auto& [var, extent] : offsets) facts.bind(var, extent);
+    return !offsets.empty() && is_covered(near);
   });
 }
 

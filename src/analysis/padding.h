@@ -24,4 +24,15 @@ struct PaddedRead {
 
 std::vector<PaddedRead> padded_reads(const Func& func, const Block& block);
 
+/// A read whose subscripts are each a function of one affine form, and some of them folded.
+struct FoldedRead {
+  const Load* read;
+  std::vector<Expr> lines;       ///< Those forms.
+  std::vector<Var> places;       ///< One for the value of each.
+  std::vector<Expr> subscripts;  ///< In terms of `places`.
+};
+
+///   x[(i - k) % N]    =>    x[p % N], where p = i - k
+std::vector<FoldedRead> folded_reads(const Func& func, const Block& block);
+
 }  // namespace tw

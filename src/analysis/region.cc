@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "analysis/blocks.h"
+#include "analysis/edges.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "support/integers.h"
@@ -161,15 +162,19 @@ Region region_of(const Outline& outline, const Site* loop, const std::vector<Acc
   IterationSpace space;
   Substitution axes;
   const Site* current = nullptr;
+  std::optional<Edges> edges;
   for (const auto& [stage, indices] : accesses) {
     const bool is_first = current == nullptr;
     if (stage != std::exchange(current, stage)) {
       space = iterations_inside(loop, relaxed, stage, facts);
+      edges.emplace(outline.func(), *stage->block);
       axes = bindings_of(*stage->block);
       for (size_t i = 0; i < axes.size(); ++i) axes[i].second = space.values[i];
     }
     for (size_t d = 0; d < shape.size(); ++d) {
-      const auto range = range_of(substitute(indices[d], axes), space.iterators, facts);
+      std::vector<Iterator> iterators = space.iterators;
+      const Expr index = edges->nearby(indices[d], iterators);
+      const auto range = range_of(substitute(index, axes), iterators, facts);
       if (is_first || !range) {
         ranges[d] = range;
       } else if (ranges[d]) {

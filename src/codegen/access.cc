@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <optional>
 
 namespace tw::cpu {
@@ -80,28 +81,34 @@ bool prefers_narrowing(const Storage& storage, const Access& access, Run run, bo
   return is_store || size_of(storage.start.element) < 4;
 }
 
-/// Loads whole vectors that cover the lanes and picks from them. The last one is moved back, so
-/// that it ends at the last lane's element.
+/// Loads whole vectors that cover the lanes and picks from them. Each overlaps the one before by an
+/// element, so that the last ends at the last lane's. The elements then mostly lie in different
+/// lanes of their vectors, and need only blends and one permutation.
 SsaValue load_strided(const Address& first, const Access& access, int stride) {
   const int lanes = access.lanes;
-  const int span = (lanes - 1) * stride + 1;
+  const int step = lanes - 1;
+  const auto part_of = [&](int lane) { return std::min(lane * stride / step, stride - 1); };
+  const auto place_of = [&](int lane) { return lane * stride - part_of(lane) * step; };
+  const bool blends = stride > 2 && std::gcd(stride, step) == 1;
   SsaValue result;
-  for (int covered = 0; covered < span; covered += lanes) {
-    const int start = std::min(covered, span - lanes);
+  for (int part = 0; part < stride; ++part) {
+    const int start = part * step;
     SsaValue mask = access.mask;
     if (mask.defined()) {
       mask = permute(mask, mask.like(0), lanes, [&](int element) {
         return (start + element) % stride == 0 ? (start + element) / stride : lanes;
       });
     }
-    const SsaValue part = read(first.at(start, !mask.defined()), lanes, mask);
-    result = permute(result.defined() ? result : part, part, lanes, [&](int lane) {
-      const int element = lane * stride;
-      if (element < covered) return lane;
-      return element < start + lanes ? lanes + element - start : -1;
+    const SsaValue whole = read(first.at(start, !mask.defined()), lanes, mask);
+    result = permute(result.defined() ? result : whole, whole, lanes, [&](int position) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        if (position != (blends ? place_of(lane) : lane) || part_of(lane) > part) continue;
+        return part_of(lane) < part ? position : lanes + place_of(lane);
+      }
+      return blends ? position : -1;
     });
   }
-  return result;
+  return blends ? permute(result, result, lanes, place_of) : result;
 }
 
 SsaValue load_uniform(const Address& address, const Access& access) {

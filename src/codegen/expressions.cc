@@ -59,8 +59,12 @@ SsaValue ExprEmitter::emit_node(const Expr& e) {
   if (const auto* node = e.as<CheckedIndex>()) return check(*node, lanes);
   if (const auto* node = e.as<Broadcast>()) return splat(emit(node->value), lanes);
   if (const auto* node = e.as<Context>()) return request(node->kind);
-  if (const auto* node = e.as<ReduceLanes>())
+  if (const auto* node = e.as<ReduceLanes>()) {
+    const auto* flags = node->value.as<Cast>();
+    if (node->reducer == Reducer::max && flags != nullptr && flags->value.dtype() == DType::boolean)
+      return emit_cast(e.dtype(), any_lane(emit(flags->value)));
     return emit_reduce_lanes(node->reducer, emit(node->value));
+  }
   if (const auto* node = e.as<Load>()) {
     const SsaValue value =
         emit_load(scope_.find(node->buffer), access(node->indices, lanes, node->mask));

@@ -66,6 +66,7 @@ Code Slots::compile(const Expr& e) {
     case NodeKind::Binary: code.binary = e.as<Binary>()->op; break;
     case NodeKind::Load: code.slot = slot_of(e.as<Load>()->buffer); break;
     case NodeKind::Cast:
+    case NodeKind::MulAdd:
     case NodeKind::Select:
     case NodeKind::CheckedIndex: break;
     default: internal_error("the interpreter takes no lowered code: {}", to_string(e));

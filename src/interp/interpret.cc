@@ -255,6 +255,10 @@ class Machine {
       case NodeKind::Binary: return apply(code.binary, type, a, evaluate(operands[1]));
       case NodeKind::Unary: return apply(code.unary, type, a);
       case NodeKind::Cast: return convert(code.type, type, a);
+      case NodeKind::MulAdd: {
+        const Scalar product = apply(BinaryOp::mul, type, a, evaluate(operands[1]));
+        return apply(BinaryOp::add, type, product, evaluate(operands[2]));
+      }
       case NodeKind::Select: return evaluate(operands[a.whole != 0 ? 1 : 2]);
       default: return whole(checked(code, a.whole, evaluate(operands[1]).whole));
     }

@@ -142,8 +142,8 @@ struct Binary {
   TW_FIELDS(op, a, b)
 };
 
-/// `a * b + c` of floats, rounded once where the target has the instruction. Only lowering makes
-/// one: no other multiply is ever fused with an add.
+/// `a * b + c` of floats, rounded once where the target has the instruction. Only the term of a sum
+/// becomes one: no other multiply is ever fused with an add.
 struct MulAdd {
   TW_NODE(MulAdd, Expr);
   Expr a;

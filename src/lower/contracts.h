@@ -46,6 +46,7 @@ constexpr Contract slide_windows = {.precedes = kAccumulators};
 constexpr Contract split_long_vectors = {.gives = kShortVectors};
 constexpr Contract separate_steps = {.needs = kScopes, .precedes = kAccumulators};
 constexpr Contract bind_limits = {.precedes = kNoSorts, .gives = kLimits};
+constexpr Contract split_edges = {.needs = kShortVectors | kLimits, .precedes = kAccumulators};
 constexpr Contract lower_sorts = {.gives = kNoSorts};
 constexpr Contract lower_reductions = {.needs = kShortVectors | kNoSorts, .gives = kAccumulators};
 constexpr Contract accumulate_in_registers = {.needs = kScopes | kShortVectors | kNoSorts,
@@ -71,6 +72,7 @@ constexpr Contract place_barriers = {
     .needs = kOneThread | kSimplified, .precedes = kHoisted, .gives = kBarriers};
 constexpr Contract peel_tails = {.needs = kOneThread, .precedes = kHoisted};
 constexpr Contract unroll_register_loops = {.needs = kOneThread, .precedes = kUnrolled};
+constexpr Contract clear_quotients = {.needs = kFlat | kSimplified, .precedes = kHoisted};
 constexpr Contract narrow_loops = {.needs = kFlat | kSimplified, .precedes = kHoisted};
 constexpr Contract hoist_guards = {.needs = kFlat | kSimplified,
                                    .precedes = kVectorized,
@@ -79,6 +81,7 @@ constexpr Contract hoist_guards = {.needs = kFlat | kSimplified,
 constexpr Contract name_task_indices = {.needs = kSimplified, .precedes = kUnrolled};
 constexpr Contract specialize_tiles = {
     .needs = kHoisted | kSimplified, .precedes = kInstructions, .spoils = kHoisted | kSimplified};
+constexpr Contract roll_edges = {.needs = kHoisted | kSimplified, .precedes = kVectorized};
 constexpr Contract lower_intrinsics = {.needs = kHoisted | kSimplified, .gives = kInstructions};
 constexpr Contract insert_prefetches = {
     .needs = kFlat, .precedes = kVectorized, .gives = kPrefetches};
@@ -88,9 +91,11 @@ constexpr Contract use_matrix_instructions = {.needs = kOneThread | kBlockedSums
                                               .gives = kInstructions};
 constexpr Contract vectorize_loops = {.needs = kInstructions | kBlockedSums, .gives = kVectorized};
 constexpr Contract widen_accesses = vectorize_loops;
+constexpr Contract skip_idle_vectors = {.needs = kVectorized, .precedes = kUnrolled};
 constexpr Contract unroll_loops = {.needs = kVectorized, .gives = kUnrolled, .spoils = kSimplified};
 constexpr Contract unroll_small_loops = unroll_loops;
 constexpr Contract apply_swizzles = {.needs = kOneThread | kUnrolled, .spoils = kSimplified};
+constexpr Contract shuffle_loads = {.needs = kUnrolled | kSimplified};
 constexpr Contract interleave_stores = {.needs = kUnrolled | kSimplified};
 constexpr Contract merge_prefetches = {.needs = kPrefetches | kUnrolled | kSimplified};
 constexpr Contract form_teams = {.needs = kUnrolled, .gives = kDispatched};

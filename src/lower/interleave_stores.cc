@@ -4,6 +4,7 @@
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 #include "lower/passes.h"
 #include "lower/vectors.h"
 
@@ -12,7 +13,35 @@ namespace {
 
 constexpr int64_t kMostWays = 8;
 
-/// The one store that does what the first few of `stmts` do, and their number; or 0.
+/// Where the lanes have no factor in common with the number of values, one permutation of each
+/// puts all of its lanes where they go in their vectors, and blends do the rest.
+Stmt blended(const Store& first, const std::vector<Expr>& values) {
+  const int lanes = first.value.lanes();
+  const auto ways = static_cast<int>(values.size());
+  Substitution turned;
+  for (int way = 0; way < ways; ++way) {
+    std::vector<int> picks(lanes);
+    for (int lane = 0; lane < lanes; ++lane) picks[(lane * ways + way) % lanes] = lane;
+    turned.emplace_back(new_var("turned", first.value.type()),
+                        shuffle(values[way], values[way], std::move(picks)));
+  }
+  std::vector<Stmt> stores;
+  for (int start = 0; start < ways * lanes; start += lanes) {
+    Store part = first;
+    part.indices = {ramp(first.indices[0].as<Ramp>()->base + start, 1, lanes)};
+    part.value = turned[0].first;
+    for (int way = 1; way < ways; ++way) {
+      std::vector<int> picks(lanes);
+      for (int lane = 0; lane < lanes; ++lane)
+        picks[lane] = lane + ((start + lane) % ways == way ? lanes : 0);
+      part.value = shuffle(part.value, turned[way].first, std::move(picks));
+    }
+    stores.emplace_back(std::move(part));
+  }
+  return with_lets(turned, seq(std::move(stores)));
+}
+
+/// The whole vectors that do what the first few of `stmts` do, and the number of those; or 0.
 std::pair<Stmt, size_t> interleaved(std::span<const Stmt> stmts) {
   const auto* first = stmts[0].as<Store>();
   const auto* start = first != nullptr ? first->indices[0].as<Ramp>() : nullptr;
@@ -31,6 +60,8 @@ std::pair<Stmt, size_t> interleaved(std::span<const Stmt> stmts) {
     values.push_back(store->value);
   }
   const int lanes = first->value.lanes();
+  if (std::gcd<int64_t>(ways, lanes) == 1 && size_of(first->value.dtype()) >= 4)
+    return {blended(*first, values), ways};
   std::vector<int> picks;
   for (int lane = 0; lane < lanes; ++lane) {
     for (int way = 0; way < ways; ++way) picks.push_back(way * lanes + lane);

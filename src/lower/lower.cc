@@ -16,6 +16,7 @@ contract::Form lower_loops(Func& func, const Target& target, std::vector<std::st
   TW_RUN(slide_windows);
   TW_RUN(split_long_vectors, target);
   TW_RUN(bind_limits, target);
+  TW_RUN(split_edges);
   TW_RUN(lower_sorts, target);
   TW_RUN(lower_reductions);
   TW_RUN(open_blocks);
@@ -24,6 +25,7 @@ contract::Form lower_loops(Func& func, const Target& target, std::vector<std::st
   TW_RUN(apply_layouts);
   TW_RUN(flatten_buffers);
   TW_RUN(simplify_body);
+  TW_RUN(clear_quotients);
   TW_RUN(narrow_loops);
   TW_RUN(hoist_guards);
   TW_RUN(simplify_body);
@@ -32,6 +34,7 @@ contract::Form lower_loops(Func& func, const Target& target, std::vector<std::st
   TW_RUN(simplify_body);
   TW_RUN(hoist_guards);
   TW_RUN(simplify_body);
+  TW_RUN(roll_edges);
   TW_RUN(lower_intrinsics);
   visit<For>(func.body, [&](const For& loop) {
     if (loop.intrinsic != nullptr) add_once(unused, loop.intrinsic->name);
@@ -40,8 +43,10 @@ contract::Form lower_loops(Func& func, const Target& target, std::vector<std::st
   TW_RUN(block_long_sums, target);
   TW_RUN(transpose_tiles);
   TW_RUN(vectorize_loops);
+  TW_RUN(skip_idle_vectors);
   TW_RUN(unroll_loops);
   TW_RUN(simplify_body);
+  TW_RUN(shuffle_loads);
   TW_RUN(interleave_stores);
   TW_RUN(merge_prefetches, target);
   TW_RUN(form_teams, target);

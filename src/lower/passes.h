@@ -29,6 +29,12 @@ Func split_long_vectors(Func func, const Target& target);
 ///   =>  let limit = n[i];  for p: y += x[p] if p < limit else 0
 Func bind_limits(Func func, const Target& target);
 
+/// Where a subscript or a choice differs only at the edges of the axis that lanes take, states the
+/// interior's conditions as bounds, which `specialize_tiles` settles for whole tiles.
+///
+///   x[max(j - 1, 0)]    =>    x[j - 1 if 1 <= j else max(j - 1, 0)]
+Func split_edges(Func func);
+
 /// Replaces the two loops of each sort by code that finds its first places without sorting the
 /// rest.
 Func lower_sorts(Func func, const Target& target);
@@ -65,6 +71,12 @@ Func flatten_buffers(Func func);
 ///   parallel f: a[f // n, f % n]    =>    parallel f: let q = f // n, r = f % n: a[q, r]
 Func name_task_indices(Func func);
 
+/// Makes a bound on a quotient of the lanes one on the lanes themselves, which later passes can
+/// settle for whole tiles.
+///
+///   f // 3 < n    =>    f < 3 * n
+Func clear_quotients(Func func);
+
 /// Puts a store under the conditions on indices outside which it changes nothing, and a tile under
 /// the condition that some of it is inside them.
 ///
@@ -80,6 +92,10 @@ Func hoist_guards(Func func);
 /// Gives tiles that lie wholly inside their conditions code with no test and no mask, and an edge
 /// whose size is known exact code of its own. All edges that open sizes make share one version.
 Func specialize_tiles(Func func);
+
+/// Takes back the unrolling of tiles whose subscripts may cross an edge anywhere. They are few, and
+/// each of their loads is long.
+Func roll_edges(Func func);
 
 /// Replaces each tensorized nest by its instruction, on vectors that are 0 past an edge.
 Func lower_intrinsics(Func func);
@@ -100,8 +116,18 @@ Func transpose_tiles(Func func);
 /// Replaces vectorized loops by vector statements, and reducing stores by plain ones.
 Func vectorize_loops(Func func);
 
+/// Passes over the costly side of a choice in a vector none of whose lanes takes it.
+///
+///   y = f(r) if r < 2 else 0    =>    if any(r < 2): y = f(r) if r < 2 else 0  else: y = 0
+Func skip_idle_vectors(Func func);
+
 /// Replaces unrolled loops by copies of their bodies.
 Func unroll_loops(Func func);
+
+/// Reads lanes that lie near one another, in a known pattern, as whole vectors.
+///
+///   a[(0:8) // 2]    =>    shuffle(a[0:4], [0, 0, 1, 1, 2, 2, 3, 3])
+Func shuffle_loads(Func func);
 
 /// Joins strided vector stores that fill one another's gaps.
 ///

@@ -1,3 +1,4 @@
+#include <array>
 #include <ranges>
 
 #include "analysis/conditions.h"
@@ -19,13 +20,34 @@ bool allocates(const Stmt& s, const Buffer& buffer) {
   return any_node<Allocate>(s, [&](const Allocate& memory) { return memory.buffer == buffer; });
 }
 
+/// A subscript that can be computed for any values of its loops: its data comes from inside the
+/// parameters, and is clamped instead of checked. Empty if it reads anything else.
+Expr safe_ahead(const Expr& index, const Func& func) {
+  if (any_node<Load>(index,
+                     [&](const Load& read) { return find_param(func, read.buffer) == nullptr; }))
+    return {};
+  return rewrite_exprs(index, [](Expr e) {
+    if (const auto* read = e.as<Load>()) {
+      const Expr& at = read->indices[0];
+      return select(conjunction(std::array{le(0, at), lt(at, read->buffer->shape[0])}), e,
+                    number(e.type(), 0));
+    }
+    const auto* check = e.as<CheckedIndex>();
+    if (check == nullptr) return e;
+    const Expr least =
+        binary(BinaryOp::min, cast(DType::u64, check->value), cast(DType::u64, check->extent));
+    return cast(DType::index, least);
+  });
+}
+
 /// Puts a prefetch before each store or vectorized loop in `s`, for each access that it has to the
 /// hint's buffer.
-Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
+Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint, const Func& func) {
   const auto* loop = s.as<For>();
   if (s.as<Store>() == nullptr && (loop == nullptr || loop->kind != LoopKind::vectorized)) {
-    return map_children(std::move(s),
-                        [&](Stmt child) { return with_prefetches(std::move(child), var, hint); });
+    return map_children(std::move(s), [&](Stmt child) {
+      return with_prefetches(std::move(child), var, hint, func);
+    });
   }
   Substitution ahead;
   visit<For>(s, [&](const For& inner) { ahead.emplace_back(inner.var, 0); });
@@ -34,8 +56,9 @@ Stmt with_prefetches(Stmt s, const Var& var, const PrefetchHint& hint) {
   const auto fetch = [&](const auto& access) {
     const auto* steps = access.indices[0].template as<Ramp>();
     const Expr& index = steps != nullptr ? steps->base : access.indices[0];
-    if (access.buffer != hint.buffer || index.lanes() > 1 || holds_data(index)) return;
-    const Expr first = substitute(index, ahead);
+    if (access.buffer != hint.buffer || index.lanes() > 1) return;
+    const Expr first = safe_ahead(substitute(index, ahead), func);
+    if (!first.defined()) return;
     // A wide vector covers several lines.
     const bool is_dense = loop != nullptr && Linear(index).factor_of(loop->var) == 1;
     const int64_t lanes = is_dense ? *as_int(loop->extent) : 1;
@@ -131,18 +154,19 @@ class Follower {
   std::vector<Counter> around_;
 };
 
-Stmt insert_outside_vectors(Stmt s, Facts& facts) {
+Stmt insert_outside_vectors(Stmt s, const Func& func, Facts& facts) {
   const auto* loop = s.as<For>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized) return s;
   const Facts::Scope scope(facts, s);
-  s = map_children(std::move(s),
-                   [&](Stmt child) { return insert_outside_vectors(std::move(child), facts); });
+  s = map_children(std::move(s), [&](Stmt child) {
+    return insert_outside_vectors(std::move(child), func, facts);
+  });
   if (s.as<For>() == nullptr || s.as<For>()->prefetches.empty()) return s;
   For parts = Ref<For>(std::move(s)).take();
   const std::vector<PrefetchHint> hints = std::exchange(parts.prefetches, {});
   for (const PrefetchHint& hint : hints) {
     if (hint.distance != PrefetchHint::kFollowing)
-      parts.body = with_prefetches(std::move(parts.body), parts.var, hint);
+      parts.body = with_prefetches(std::move(parts.body), parts.var, hint, func);
   }
   Stmt result = std::move(parts);
   for (const PrefetchHint& hint : hints) {
@@ -156,7 +180,7 @@ Stmt insert_outside_vectors(Stmt s, Facts& facts) {
 
 Func insert_prefetches(Func func) {
   Facts facts(func);
-  func.body = insert_outside_vectors(std::move(func.body), facts);
+  func.body = insert_outside_vectors(std::move(func.body), func, facts);
   return func;
 }
 

@@ -5,9 +5,9 @@
 
 namespace tw {
 
-/// Spells out the store's reducer. This is the only place where a multiply is fused with an add: a
-/// product that is a term of a sum joins it unrounded. Any other expression is rounded as written,
-/// so it has one value wherever it is computed.
+/// Spells out the store's reducer. Only here, and in `expand_reduction`, is a multiply fused with
+/// an add: a product that is a term of a sum joins it unrounded. Any other expression is rounded as
+/// written, so it has one value wherever it is computed.
 ///
 ///   y += a * b if c else 0    =>    y = mul_add(a, b, y) if c else y
 Store without_reducer(Store store);

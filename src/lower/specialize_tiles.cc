@@ -16,6 +16,9 @@ namespace {
 
 // Each level at most triples the code under it.
 constexpr int kDeepestVersioning = 3;
+// A choice that is the same throughout the loops inside is left to the processor's prediction,
+// unless there are this many, as for the taps of a window.
+constexpr size_t kManyChoices = 6;
 
 /// A condition `origin + inner >= 0`, where `origin` is the same for a whole tile and `inner`,
 /// which has the constant and the tile's own loops, stays in `span`.
@@ -31,7 +34,8 @@ std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
   std::vector<TileCondition> found;
   std::vector<Iterator> tile;
   std::vector<Iterator> others;
-  const auto consider = [&](const Expr& whole) {
+  std::vector<TileCondition> of_rows;
+  const auto consider = [&](const Expr& whole, bool is_choice) {
     for (const Expr& condition : conjuncts(whole)) {
       auto origin = slack_of(condition);
       if (!origin || !uses(condition, loop.var) || uses_any(condition, others) ||
@@ -41,8 +45,9 @@ std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
       inner.constant = std::exchange(origin->constant, 0);
       const bool separable = all_of(
           inner.terms, [](const Linear::Term& t) { return t.atom.kind() == NodeKind::Variable; });
-      if (inner.is_constant() || !separable) continue;
-      found.push_back({condition, *origin, inner, facts.bounds(inner)});
+      if (!separable || (inner.is_constant() && (!is_choice || others.empty()))) continue;
+      (inner.is_constant() ? of_rows : found)
+          .push_back({condition, *origin, inner, facts.bounds(inner)});
     }
   };
   const auto search = [&](const auto& self, const Stmt& s) -> void {
@@ -52,16 +57,17 @@ std::vector<TileCondition> tile_conditions(const For& loop, Facts& facts) {
     if (inner != nullptr) {
       loops.push_back({inner->var, inner->extent});
     } else if (const auto* branch = s.as<If>()) {
-      consider(branch->condition);
+      consider(branch->condition, false);
     } else if (const auto* let = s.as<Let>()) {
       others.push_back({let->var, 0});
     } else if (s.as<Store>() != nullptr) {
-      visit<Select>(s, [&](const Select& choice) { consider(choice.condition); });
+      visit<Select>(s, [&](const Select& choice) { consider(choice.condition, true); });
     }
     each_child(s, [&](const Stmt& child) { self(self, child); });
     if (inner != nullptr || s.as<Let>() != nullptr) loops.pop_back();
   };
   search(search, loop.body);
+  if (of_rows.size() >= kManyChoices) append(found, of_rows);
   return found;
 }
 

@@ -15,6 +15,7 @@ namespace {
 // Shuffles within this many bytes are the cheap ones on every CPU.
 constexpr int kGroupBytes = 16;
 constexpr int64_t kWidestTile = 16;
+constexpr int64_t kShuffledStride = 4;
 
 /// Builds a square transposition from rounds that interleave pairs of rows.
 class Network {
@@ -110,8 +111,10 @@ class Tile {
       // A scan reads what the rows before have just written.
       if (read.buffer == store_->buffer) along = Along::columns;
       if (!uses(read.indices[0], columns_->var)) return;
+      // A few components are parted by fewer shuffles than a whole square takes.
+      const int64_t least = *as_int(rows_->extent) < width_ ? kShuffledStride : 1;
       const bool across =
-          index.factor_of(rows_->var) == 1 && std::abs(index.factor_of(columns_->var)) > 1;
+          index.factor_of(rows_->var) == 1 && std::abs(index.factor_of(columns_->var)) > least;
       along = std::max(along, across ? Along::rows : Along::columns);
     });
     return along;

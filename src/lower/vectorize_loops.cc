@@ -1,3 +1,6 @@
+#include <ranges>
+
+#include "analysis/edges.h"
 #include "analysis/find.h"
 #include "analysis/value_range.h"
 #include "arith/simplify.h"
@@ -21,10 +24,6 @@ struct Mask {
     return lanes.defined() ? binary(BinaryOp::bit_and, lanes, more) : more;
   }
 };
-
-Expr any_lane(const Expr& mask) {
-  return cast(DType::boolean, reduce_lanes(Reducer::max, cast(DType::u8, mask)));
-}
 
 /// Fields that are cut from a narrow integer to become floats are cut after one widening, instead
 /// of each being widened.
@@ -72,8 +71,9 @@ class Vectorizer {
       return binary(node->op, wide(node->a, mask), wide(node->b, mask));
     if (const auto* node = e.as<Cast>())
       return cast(e.dtype(), wide(unpacked_wide(e.dtype(), node->value), mask));
-    if (const auto* node = e.as<Load>())
-      return read(node->buffer, wide(node->indices[0], mask), mask);
+    if (const auto* node = e.as<MulAdd>())
+      return mul_add(wide(node->a, mask), wide(node->b, mask), wide(node->c, mask));
+    if (const auto* node = e.as<Load>()) return read(*node, mask);
     if (const auto* node = e.as<CheckedIndex>()) {
       return checked_index(wide(node->value, mask), node->extent, node->place, mask.lanes);
     }
@@ -121,6 +121,20 @@ class Vectorizer {
     }
     const Expr stride = simplify(substitute(moving.to_expr(), {{var_, 1}}));
     return ramp(uniform(base.to_expr(), mask), uniform(stride, mask), lanes_);
+  }
+
+  /// Where the lanes may or may not be evenly spaced, a test of the first and the last one decides.
+  Expr read(const Load& node, const Mask& mask) {
+    const Expr index = wide(node.indices[0], mask);
+    Expr anywhere = read(node.buffer, index, mask);
+    if (index.as<Ramp>() != nullptr) return anywhere;
+    const auto [line, tests] = straightened(node.indices[0], var_, lanes_);
+    const Expr steps = tests.empty() ? Expr() : as_ramp(simplify(line), mask);
+    if (!steps.defined()) return anywhere;
+    Expr is_even = tests.back();
+    for (const Expr& test : tests | std::views::reverse | std::views::drop(1))
+      is_even = select(test, is_even, bool_imm(false));
+    return select(uniform(is_even, mask), read(node.buffer, steps, mask), anywhere);
   }
 
   /// Lanes that are off may be read all the same where they are inside the buffer: a float that
@@ -198,11 +212,21 @@ Stmt vectorize(Stmt s, Facts& facts) {
     return Vectorizer(loop->var, static_cast<int>(*as_int(loop->extent)), facts)
         .stmt(loop->body, {});
   const Facts::Scope scope(facts, s);
-  if (const If* branch = as_guard(s)) facts.assume(branch->condition);
-  return map_children(std::move(s), [&](Stmt child) { return vectorize(std::move(child), facts); });
+  if (s.as<If>() == nullptr)
+    return map_children(std::move(s),
+                        [&](Stmt child) { return vectorize(std::move(child), facts); });
+  If branch = Ref<If>(std::move(s)).take();
+  if (branch.else_body.defined()) branch.else_body = vectorize(std::move(branch.else_body), facts);
+  facts.assume(branch.condition);
+  if (branch.then_body.defined()) branch.then_body = vectorize(std::move(branch.then_body), facts);
+  return branch;
 }
 
 }  // namespace
+
+Expr any_lane(const Expr& mask) {
+  return cast(DType::boolean, reduce_lanes(Reducer::max, cast(DType::u8, mask)));
+}
 
 Expr vectorize_expr(const Expr& e, const Var& var, int lanes, Facts& facts) {
   return Vectorizer(var, lanes, facts).wide(e, {});

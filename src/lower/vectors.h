@@ -10,6 +10,9 @@ namespace tw {
 /// The vector of `e` for each value of `var` in [0, lanes).
 Expr vectorize_expr(const Expr& e, const Var& var, int lanes, Facts& facts);
 
+/// Whether a vector of conditions holds in some lane.
+Expr any_lane(const Expr& mask);
+
 /// Picks from the lanes of all the `parts`, one after another, which have one type.
 Expr shuffle_all(std::vector<Expr> parts, std::vector<int> picks);
 

@@ -1,9 +1,15 @@
 #include "rules/inline_rule.h"
 
+#include <ranges>
+#include <set>
+
 #include "analysis/blocks.h"
 #include "analysis/padding.h"
 #include "analysis/terms.h"
 #include "ir/build.h"
+#include "ir/equal.h"
+#include "ir/rewrite.h"
+#include "rules/rewrite_tensorize.h"
 #include "rules/stage_graph.h"
 #include "support/lists.h"
 
@@ -12,8 +18,12 @@ namespace {
 
 // Larger expressions gain nothing from more fusion, and take long to compile.
 constexpr int64_t kMostNodes = 400;
+// The same, counting each copy of a part that is computed only once.
+constexpr int64_t kMostCopiedNodes = 1500;
 // Under a larger window, the code for the edges grows too long.
 constexpr double kMostPaddedUses = 10;
+// Under a window of this many terms, a copy costs less than the tiles at the edges would.
+constexpr double kUsesOfUnfolded = 33;
 // A product that uses each weight more often than this is not bound by memory.
 constexpr double kMostDecodedUses = 16;
 // A term of fewer instructions is as cheap to compute again as to store and reload.
@@ -64,7 +74,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   }
 
   const bool is_regular = !has_node<Select>(block.body) && all_of(p.reads, [](const Operand& read) {
-    return !contains(read.strides, Operand::kIrregular);
+    return !read.is_folded && !contains(read.strides, Operand::kIrregular);
   });
   const bool is_contiguous = p.rank == 0 || all_of(p.reads, [&](const Operand& read) {
                                return std::abs(read.strides[p.rank - 1]) <= 1;
@@ -75,7 +85,10 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   if (feeds_contraction) return false;
   // Padding costs nothing in a tile that lies inside, and a mask or two in one that does not.
   const auto padded = padded_reads(s.func(), block);
-  if (!padded.empty() && padded[0].whole.same_as(store_of(block).value) && is_contiguous) {
+  const bool is_padding = padded.empty()
+                              ? store_of(block).value.as<Load>() != nullptr && p.reads[0].is_folded
+                              : padded[0].whole.same_as(store_of(block).value);
+  if (is_padding && is_contiguous) {
     return s.decide_whether(label, uses <= kMostPaddedUses, Affects::packing);
   }
   // In instructions for each element: computing it at each use, or once, storing and reloading it.
@@ -83,6 +96,66 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
       p.operations + real(std::ssize(p.reads)) + (is_regular && is_contiguous ? 0 : 3);
   return s.decide(label, {{1, uses * compute}, {0, compute + 1.5 + uses}}, Affects::packing)
              .value != 0;
+}
+
+/// The sets of short axes that the rule for a stage can unroll together.
+std::vector<std::vector<size_t>> unrollable_axes(const StageGraph::Node& node) {
+  const Profile& p = node.profile;
+  if (node.form != StageForm::regular) return {{}};
+  if (!p.reduces()) return {p.components};
+  std::vector<std::vector<size_t>> sets = {{}};
+  for (size_t axis = 0; axis < p.rank; ++axis) {
+    const auto extent = as_int(node.block->axes[axis].extent);
+    if (extent > 1 && is_component_count(*extent, p.lanes)) sets.push_back({axis});
+  }
+  return sets;
+}
+
+/// How many elements of `buffer` a stage would compute if that were inlined. `block` is the
+/// stage as it is now.
+double inlined_elements(const StageGraph::Node& reader, const Block& block, const Buffer& buffer) {
+  const auto with_unrolled = [&](const std::vector<size_t>& axes) {
+    std::set<Expr, ExprOrder> distinct;
+    for (const Load* read : loads_of(block, buffer)) distinct.insert(load(buffer, read->indices));
+    for (const size_t axis : axes) {
+      for (const Expr& read : std::exchange(distinct, {})) {
+        for (int64_t value = 0; value < reader.profile.extents[axis]; ++value)
+          distinct.insert(substitute(read, {{block.axes[axis].var, value}}));
+      }
+    }
+    return real(std::ssize(distinct)) * reader.live_points / reader.profile.points(axes);
+  };
+  return std::ranges::min(mapped(unrollable_axes(reader), with_unrolled));
+}
+
+int64_t distinct_nodes(const Expr& a, const Expr& b) {
+  std::set<Expr, ExprOrder> nodes;
+  for (const Expr& root : {a, b}) visit_exprs(root, [&](const Expr& e) { nodes.insert(e); });
+  return std::ssize(nodes);
+}
+
+bool inlines_for_free(const Script& s, const StageGraph& graph, const StageGraph::Node& node) {
+  if (node.is_pinned || node.is_constant || reduces(*node.block) || !node.profile.selectors.empty())
+    return false;
+  const Outline outline(s.func());
+  const Buffer& buffer = target_of(*node.block);
+  const Expr& own = store_of(*node.block).value;
+  double elements = 0;
+  for (const Site* site : outline.readers(buffer)) {
+    const Block& reader = *site->block;
+    const Expr& value = store_of(reader).value;
+    const auto is_reader = [&](const StageGraph::Node& other) {
+      return other.block->id == reader.id;
+    };
+    elements += inlined_elements(*std::ranges::find_if(graph.nodes, is_reader), reader, buffer);
+    const int64_t copies = std::ssize(loads_of(reader, buffer));
+    if (elements > 1.1 * node.profile.points() || looks_up(reader, buffer) ||
+        tensorize_mark(reader) || node_count(value) + copies * node_count(own) > kMostCopiedNodes ||
+        distinct_nodes(value, own) > kMostNodes / 2) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -102,6 +175,25 @@ void separate_padding(Script& script) {
       add_once(sources, padded.read->buffer);
     for (const Buffer& source : sources)
       script.apply<prim::CachePadded>(script.block(node.block->name), source->name);
+  }
+}
+
+void separate_folds(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    const Profile& p = node.profile;
+    if (!p.reduces() || node.form != StageForm::regular) continue;
+    std::vector<Buffer> sources;
+    for (const FoldedRead& folded : folded_reads(script.func(), *node.block)) {
+      const Operand& read = *std::ranges::find(p.reads, folded.read->buffer, &Operand::buffer);
+      if (read.is_folded && !graph.knowledge.is_constant(read.buffer) &&
+          p.points() >= kUsesOfUnfolded * read.elements())
+        add_once(sources, read.buffer);
+    }
+    for (const Buffer& source : sources) {
+      if (script.decide_whether(node.block->name + "." + source->name + ".unfold", true))
+        script.apply<prim::CachePadded>(script.block(node.block->name), source->name);
+    }
   }
 }
 
@@ -126,6 +218,13 @@ bool inline_if_legal(Script& script, const std::string& stage) {
     // Only the rules of legality know for sure whether an old value would still be there.
     if (script.func().old_values.empty()) throw;
     return false;
+  }
+}
+
+void inline_shared_stages(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : std::views::reverse(graph.nodes)) {
+    if (inlines_for_free(script, graph, node)) inline_if_legal(script, node.block->name);
   }
 }
 

@@ -3,9 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "analysis/contraction.h"
+#include "analysis/edges.h"
+#include "analysis/find.h"
+#include "analysis/region.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "support/lists.h"
@@ -13,15 +18,26 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kTypicalSize = 256;
+constexpr int64_t kUnknownExtent = 256;
 constexpr int64_t kLongestSelector = 8;
 constexpr int64_t kLongestPeriod = 8;
 
 Expr with_typical_sizes(const Func& func, const Expr& e) {
   return substitute(e, mapped(func.sizes, [](const Size& size) {
-                      const int64_t value = size.typical > 0 ? size.typical : kTypicalSize;
-                      return std::pair(size.var, Expr(std::clamp(value, size.lo, size.hi)));
+                      return std::pair(size.var, Expr(typical_value(size)));
                     }));
+}
+
+double average_step(const Linear& index, const Var& axis);
+
+/// How many new values one step of the axis gives a subscript that is read from tensors.
+double data_step(const Expr& e, const Var& axis) {
+  double step = e.same_as(axis) ? 1 : 0;
+  const bool is_read = e.as<Load>() != nullptr;
+  each_child(e, [&](const Expr& child) {
+    step = std::max(step, is_read ? average_step(Linear(child), axis) : data_step(child, axis));
+  });
+  return std::min(step, 1.0);
 }
 
 double average_step(const Linear& index, const Var& axis) {
@@ -30,7 +46,7 @@ double average_step(const Linear& index, const Var& axis) {
     if (!uses(atom, axis)) continue;
     const Binary* quotient = as_binary(atom, BinaryOp::floor_div);
     const int64_t divisor = quotient != nullptr ? as_int(quotient->b).value_or(1) : 1;
-    step += std::abs(real(factor) / real(divisor));
+    step += has_node<Load>(atom) ? data_step(atom, axis) : std::abs(real(factor) / real(divisor));
   }
   return step;
 }
@@ -49,39 +65,142 @@ std::vector<size_t> stored_order(const Func& func, const Buffer& buffer) {
   return contains(order, logical.size()) ? logical : order;
 }
 
-Operand operand_of(const Func& func, const Block& block, const Buffer& buffer,
-                   const std::vector<Expr>& indices, int lanes) {
-  Operand operand{.buffer = buffer, .bytes = size_of(buffer->dtype)};
-  for (size_t d = 0; d < indices.size(); ++d) {
-    const Expr index = with_typical_sizes(func, indices[d]);
-    const Linear form(index);
-    Operand::Dimension dimension = {estimate(func, buffer->shape[d]), {}, -1};
-    for (const Axis& axis : block.axes) {
+/// Describes the accesses of one stage.
+class OperandMaker {
+ public:
+  OperandMaker(const Func& func, const Block& block, int lanes)
+      : func_(func), block_(block), lanes_(lanes) {}
+
+  Operand operator()(const Buffer& buffer, const std::vector<Expr>& indices) {
+    Operand operand{.buffer = buffer, .bytes = size_of(buffer->dtype)};
+    std::vector<Expr> inside;
+    for (size_t d = 0; d < indices.size(); ++d) {
+      const Expr& index = indices[d];
+      const Expr interior = may_be_folded(index) ? edges().interior_of(index).value : index;
+      operand.is_folded |= !interior.same_as(index);
+      inside.push_back(with_typical_sizes(func_, interior));
+      operand.dimensions.push_back(dimension_of(index, inside.back(), buffer->shape[d]));
+    }
+    const Linear flat = offset_of(operand, inside);
+    for (const Axis& axis : block_.axes) {
+      int64_t stride = stride_of(flat, axis.var);
+      if (stride == Operand::kIrregular) {
+        // Lowering tests each vector for whether it lies between two folds.
+        const Expr line = straightened(flat.to_expr(), axis.var, lanes_).value;
+        stride = stride_of(Linear(line), axis.var);
+        operand.is_folded |= stride != Operand::kIrregular;
+      }
+      operand.strides.push_back(stride);
+    }
+    return operand;
+  }
+
+ private:
+  Edges& edges() { return edges_ ? *edges_ : edges_.emplace(func_, block_); }
+
+  Operand::Dimension dimension_of(const Expr& index, const Expr& interior, const Expr& extent) {
+    Operand::Dimension dimension = {estimate(func_, extent), {}, -1, has_node<Load>(index)};
+    const Linear form(interior);
+    for (const Axis& axis : block_.axes) {
       if (axis.var.same_as(index)) dimension.bare_axis = static_cast<int>(dimension.steps.size());
       dimension.steps.push_back(average_step(form, axis.var));
     }
-    operand.dimensions.push_back(std::move(dimension));
+    if (may_be_folded(index) || dimension.is_gathered)
+      dimension.margin = margin_of(index, dimension);
+    return dimension;
   }
-  Expr offset = 0;
-  int64_t elements = 1;
-  for (const size_t d : stored_order(func, buffer)) {
-    // Strides only guide choices, so those of an absurdly large tensor may be cut short.
-    const int64_t factor = std::min(operand.dimensions[d].extent, kMaxExtent / elements);
-    elements *= factor;
-    offset = offset * factor + with_typical_sizes(func, indices[d]);
+
+  /// Asks the analysis that `compute_at` uses for the range at a tile of one result, anywhere.
+  double margin_of(const Expr& index, const Operand::Dimension& dimension) {
+    std::vector<Iterator> tile;
+    PerAxis extents;
+    Facts facts;
+    for (const Axis& axis : block_.axes) {
+      const int64_t extent = estimate(func_, axis.extent);
+      const bool is_term = axis.kind == AxisKind::reduction;
+      is_term ? tile.push_back({axis.var, extent}) : facts.bind(axis.var, extent);
+      extents.push_back(is_term ? extent : 1);
+    }
+    const Expr near = with_typical_sizes(func_, edges().nearby(index, tile));
+    // A tile of several results may cross a fold that no single one does.
+    const bool follows = !holds_data(near) && !may_be_folded(near);
+    const auto range = follows ? range_of(near, tile, facts) : std::nullopt;
+    if (!range) return real(dimension.extent);
+    return std::max(real(estimate(func_, range->extent)) - dimension.width(extents), 0.0);
   }
-  const Linear flat(simplify(offset));
-  for (const Axis& axis : block.axes) {
-    const bool irregular = any_of(flat.terms, [&](const Linear::Term& term) {
+
+  Linear offset_of(const Operand& operand, const std::vector<Expr>& indices) const {
+    Expr offset = 0;
+    int64_t elements = 1;
+    for (const size_t d : stored_order(func_, operand.buffer)) {
+      // Strides only guide choices, so those of an absurdly large tensor may be cut short.
+      const int64_t factor = std::min(operand.dimensions[d].extent, kMaxExtent / elements);
+      elements *= factor;
+      offset = offset * factor + indices[d];
+    }
+    return Linear(simplify(offset));
+  }
+
+  int64_t stride_of(const Linear& offset, const Var& axis) const {
+    const bool irregular = any_of(offset.terms, [&](const Linear::Term& term) {
       // A quotient by whole vectors, as picks the group of a filter, is the same in all lanes.
       const Binary* quotient = as_binary(term.atom, BinaryOp::floor_div);
-      const bool is_uniform = quotient != nullptr && quotient->a.same_as(axis.var) &&
-                              as_int(quotient->b).value_or(1) % lanes == 0;
-      return !is_uniform && !term.atom.same_as(axis.var) && uses(term.atom, axis.var);
+      const bool is_uniform = quotient != nullptr && quotient->a.same_as(axis) &&
+                              as_int(quotient->b).value_or(1) % lanes_ == 0;
+      return !is_uniform && !term.atom.same_as(axis) && uses(term.atom, axis);
     });
-    operand.strides.push_back(irregular ? Operand::kIrregular : flat.factor_of(axis.var));
+    return irregular ? Operand::kIrregular : offset.factor_of(axis);
   }
-  return operand;
+
+  const Func& func_;
+  const Block& block_;
+  int lanes_;
+  std::optional<Edges> edges_;
+};
+
+/// One copy serves all the reads of its tensor, so its box holds those of all.
+void widen_to_other_reads(const Func& func, const std::vector<Expr>& loads, Profile& p) {
+  for (size_t read = 0; read < loads.size(); ++read) {
+    const Load& own = *loads[read].as<Load>();
+    const size_t first = std::ranges::find(p.reads, own.buffer, &Operand::buffer) - p.reads.begin();
+    for (size_t d = 0; first != read && d < own.indices.size(); ++d) {
+      Operand::Dimension& ours = p.reads[read].dimensions[d];
+      Operand::Dimension& theirs = p.reads[first].dimensions[d];
+      const Linear gap(
+          with_typical_sizes(func, own.indices[d] - loads[first].as<Load>()->indices[d]));
+      const double apart =
+          ours.steps == theirs.steps ? std::abs(real(gap.constant)) : real(ours.extent);
+      ours.margin = theirs.margin = std::max({ours.margin, theirs.margin, apart});
+    }
+  }
+}
+
+/// The lanes of the widest type in `e`. Subscripts and integers that are only compared may take two
+/// registers, since few instructions work on them.
+int lanes_of(const Expr& e, const Target& target, bool is_side = false) {
+  int lanes = e.dtype() == DType::index ? target.vector_bytes : target.lanes(e.dtype());
+  if (is_side && !is_float(e.dtype())) lanes = std::max(lanes, target.lanes(DType::i32));
+  const auto* test = e.as<Binary>();
+  const bool is_address = e.dtype() == DType::index;
+  const bool checks_range = test != nullptr && is_comparison(test->op) &&
+                            (!has_node<Load>(test->a) || !has_node<Load>(test->b));
+  each_child(e, [&](const Expr& child) {
+    lanes = std::min(lanes, lanes_of(child, target, is_side || is_address || checks_range));
+  });
+  return lanes;
+}
+
+std::vector<size_t> components_of(const Block& block, const Profile& p) {
+  std::vector<size_t> axes;
+  size_t before = p.rank;
+  for (; before > 0; --before) {
+    const auto extent = as_int(block.axes[before - 1].extent);
+    if (!extent || !is_component_count(*extent, p.lanes)) break;
+    axes.insert(axes.begin(), before - 1);
+  }
+  const bool suit = before > 0 && p.extents[before - 1] >= p.lanes && p.points(axes) > 1 &&
+                    p.points(axes) <= kMostComponents;
+  return suit ? axes : std::vector<size_t>();
 }
 
 double cost_of(UnaryOp op) {
@@ -123,19 +242,28 @@ bool is_product(const Expr& e) {
   return as_binary(e, BinaryOp::mul) != nullptr || as_binary(e, BinaryOp::pow) != nullptr;
 }
 
-/// Arithmetic on constants and indices is left out: it mostly leaves the inner loop.
-double operations_in(const Expr& e) {
+/// Arithmetic on constants and indices is left out: it mostly leaves the inner loop. So is what has
+/// been `seen` already, and what does not use `axis`, if there is one.
+double operations_in(const Expr& e, const Var& axis, std::set<Expr, ExprOrder>& seen) {
   if (e.dtype() == DType::index || e.as<Load>() != nullptr) return 0;
   if (!has_node<Load>(e) && (!is_float(e.dtype()) || variables_of(e).empty())) return 0;
+  if ((axis.defined() && !uses(e, axis)) || !seen.insert(e).second) return 0;
+  const auto count_in = [&](const Expr& part) { return operations_in(part, axis, seen); };
   if (const auto* choice = e.as<Select>()) {
-    return operations_in(choice->condition) +
-           std::max(operations_in(choice->if_true), operations_in(choice->if_false));
+    const double test = count_in(choice->condition);
+    const double if_true = count_in(choice->if_true);
+    return test + std::max(if_true, count_in(choice->if_false));
   }
-  double count = e.as<Cast>() != nullptr ? 1 : 0;
+  double count = e.as<Cast>() != nullptr || e.as<MulAdd>() != nullptr ? 1 : 0;
   if (const auto* node = e.as<Unary>()) count = cost_of(node->op);
   if (const auto* node = e.as<Binary>()) count = cost_of(node->op);
-  each_child(e, [&](const Expr& child) { count += operations_in(child); });
+  each_child(e, [&](const Expr& child) { count += count_in(child); });
   return count;
+}
+
+double operations_in(const Expr& e, const Var& axis = {}) {
+  std::set<Expr, ExprOrder> seen;
+  return operations_in(e, axis, seen);
 }
 
 /// Gives each read the operations of the largest part of a term that is its own: one with no other
@@ -195,6 +323,13 @@ double Operand::Dimension::width(const PerAxis& tile) const {
 double Operand::footprint(const PerAxis& tile) const {
   double total = bytes;
   for (const Dimension& dimension : dimensions) {
+    if (dimension.is_gathered) {
+      double picked = 1;
+      for (size_t axis = 0; axis < tile.size(); ++axis)
+        picked *= 1 + dimension.steps[axis] * real(tile[axis] - 1);
+      total *= std::min(picked, real(dimension.extent));
+      continue;
+    }
     const double width = dimension.width(tile);
     // Elements that are passed over still come along in the last dimension's cache lines.
     double points = &dimension == &dimensions.back() || dimension.bare_axis >= 0 ? width : 1;
@@ -203,6 +338,13 @@ double Operand::footprint(const PerAxis& tile) const {
     }
     total *= std::min(width, points);
   }
+  return total;
+}
+
+double Operand::region(const PerAxis& tile) const {
+  double total = bytes;
+  for (const Dimension& dimension : dimensions)
+    total *= std::min(dimension.width(tile) + dimension.margin, real(dimension.extent));
   return total;
 }
 
@@ -221,6 +363,7 @@ double Profile::elements() const { return volume(std::span(extents).first(rank))
 void Profile::swap_axes(size_t a, size_t b) {
   std::swap(extents[a], extents[b]);
   std::swap(shortest[a], shortest[b]);
+  std::swap(invariant[a], invariant[b]);
   const auto swap_in = [&](Operand& operand) {
     std::swap(operand.strides[a], operand.strides[b]);
     for (Operand::Dimension& dimension : operand.dimensions) {
@@ -266,7 +409,7 @@ int64_t period_of(const Expr& e, const Var& var) {
 int64_t estimate(const Func& func, const Expr& extent) {
   const auto value =
       as_int(extent) ? as_int(extent) : as_int(simplify(with_typical_sizes(func, extent)));
-  return std::max<int64_t>(value.value_or(kTypicalSize), 1);
+  return std::max<int64_t>(value.value_or(kUnknownExtent), 1);
 }
 
 int64_t shortest(const Func& func, const Expr& extent) {
@@ -280,29 +423,38 @@ int64_t shortest(const Func& func, const Expr& extent) {
 Profile profile_of(const Func& func, const Block& block, const Target& target) {
   const Store& store = store_of(block);
   const int lanes = target.lanes(store.buffer->dtype);
+  OperandMaker operand_of(func, block, lanes);
   Profile profile{
       .extents = mapped(block.axes, [&](const Axis& axis) { return estimate(func, axis.extent); }),
       .shortest = mapped(block.axes, [&](const Axis& axis) { return shortest(func, axis.extent); }),
       .rank = store.indices.size(),
-      .write = operand_of(func, block, store.buffer, store.indices, lanes),
+      .write = operand_of(store.buffer, store.indices),
       .operations = operations_in(store.value),
-      .lanes = lanes};
+      .lanes = std::min(lanes, lanes_of(store.value, target))};
+  profile.components = components_of(block, profile);
+  profile.invariant.resize(block.axes.size());
+  for (size_t axis = 0; axis < profile.rank; ++axis) {
+    if (as_int(block.axes[axis].extent).value_or(kMaxExtent) <= kLongestComponents)
+      profile.invariant[axis] =
+          std::max(profile.operations - operations_in(store.value, block.axes[axis].var), 0.0);
+  }
   // A term under a condition on indices is taken or passed over whole.
   const auto* guarded = store.value.as<Select>();
-  const Expr& term =
-      guarded != nullptr && !has_node<Load>(guarded->condition) ? guarded->if_true : store.value;
+  const Expr& term = guarded == nullptr || has_node<Load>(guarded->condition) ? store.value
+                     : has_node<Load>(guarded->if_true)                       ? guarded->if_true
+                                                                              : guarded->if_false;
   if (reduces(block) && !is_sort(store.reducer) &&
       (store.reducer != Reducer::sum || !is_product(term))) {
     profile.operations += cost_of(operator_of(store.reducer));
   }
   std::vector<Expr> seen;
   visit_exprs(store.value, [&](const Expr& e) {
-    if (e.dtype() != DType::index) profile.lanes = std::min(profile.lanes, target.lanes(e.dtype()));
     const auto* read = e.as<Load>();
     if (read == nullptr || contains_equal(seen, e)) return;
     seen.push_back(e);
-    profile.reads.push_back(operand_of(func, block, read->buffer, read->indices, lanes));
+    profile.reads.push_back(operand_of(read->buffer, read->indices));
   });
+  widen_to_other_reads(func, seen, profile);
   if (reduces(block) && seen.size() > 1 && term.as<Load>() == nullptr)
     each_child(term, [&](const Expr& part) { find_decoding(part, seen, profile); });
   visit<Select>(store.value, [&](const Select& choice) {

@@ -1,6 +1,7 @@
 // A stage as the hardware model sees it: extents, strides and arithmetic, and no names.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -27,6 +28,10 @@ struct Operand {
     int64_t extent;
     std::vector<double> steps;  ///< How far each axis moves the index, on average.
     int bare_axis;              ///< The axis that is the whole index, or -1.
+    bool is_gathered = false;  ///< The index is data, so its steps count indices that lie anywhere.
+    /// How much longer than `width` the range is that a stage must compute to serve a tile. It is
+    /// the extent where the analysis of regions can find no range that moves with the tile.
+    double margin = 0;
 
     /// From the first index that a tile of these extents takes to the last.
     double width(const PerAxis& tile) const;
@@ -38,6 +43,8 @@ struct Operand {
   int bytes = 0;    ///< Of an element.
   /// Those of a reduction's operations that depend on this read alone, and so serve a whole tile.
   double decoding = 0;
+  /// A subscript is clamped, mirrored or the like, and the strides hold only between its folds.
+  bool is_folded = false;
 
   bool uses(size_t axis) const { return strides[axis] != 0; }
   /// Of the whole tensor.
@@ -48,6 +55,11 @@ struct Operand {
   int dimension_of(size_t axis) const;
   /// The bytes that a tile of these extents touches.
   double footprint(const PerAxis& tile) const;
+  /// The bytes of the box around them, which is what a copy or a producer at that tile computes.
+  double region(const PerAxis& tile) const;
+  bool is_gathered() const {
+    return any_of(dimensions, [](const Dimension& d) { return d.is_gathered; });
+  }
 };
 
 struct Profile {
@@ -60,6 +72,10 @@ struct Profile {
   int lanes = 1;          ///< Of a native vector of the stage's type.
   /// The short axes whose value picks one of several formulas. They must be unrolled.
   std::vector<size_t> selectors;
+  /// The last spatial axes, if they are too short for vectors and follow one that is not.
+  std::vector<size_t> components;
+  /// For each short spatial axis, the operations that its values share if it is unrolled.
+  std::vector<double> invariant;
   /// If not 0, the terms go to an intrinsic, which takes that many rows of whole vectors at once.
   int64_t instruction_rows = 0;
 
@@ -77,6 +93,15 @@ struct Profile {
   bool is_contraction() const;
   void swap_axes(size_t a, size_t b);
 };
+
+/// No axis of components is longer, and no point has more of them.
+constexpr int64_t kLongestComponents = 8;
+constexpr double kMostComponents = 16;
+
+/// Whether an axis of that fixed extent would leave many lanes idle, or is that of a small tuple.
+inline bool is_component_count(int64_t extent, int lanes) {
+  return extent <= std::clamp<int64_t>(3 * lanes / 4, 4, kLongestComponents);
+}
 
 /// After how many steps of `var` the small quotients and remainders in `e` repeat.
 int64_t period_of(const Expr& e, const Var& var);

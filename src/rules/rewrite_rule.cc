@@ -26,6 +26,7 @@ void rewrite_program(Script& script) {
   prefer("gather_scatters");
   prefer("open_conditions");
   if (is_processor) {
+    prefer("split_phases");
     price("reduce_over_windows");
     price("scan_running_sums");
     price("use_symmetry");

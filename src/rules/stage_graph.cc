@@ -99,6 +99,7 @@ StageGraph::StageGraph(const Script& script) {
     const Buffer& target = target_of(*stage->block);
     Node node{Ref<Block>(*stage->stmt), profile_of(func, *stage->block, script.target()),
               form_of(func, stage, scans), find_param(func, target) != nullptr};
+    node.edges = std::make_shared<Edges>(func, *node.block);
     // A scan of one step reads nothing of itself, but is still stored as one.
     const Temp* temp = find_temp(func, target);
     node.is_pinned =

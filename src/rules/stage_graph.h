@@ -1,9 +1,11 @@
 // Who reads whom, with each stage's profile.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "analysis/edges.h"
 #include "rules/stage.h"
 
 namespace tw {
@@ -38,6 +40,7 @@ struct StageGraph {
     double live_points = 0;  ///< Those of the profile that its conditions are likely to leave.
     std::vector<size_t> readers;
     std::vector<size_t> producers;
+    std::shared_ptr<Edges> edges;  ///< It keeps its answers.
   };
 
   explicit StageGraph(const Script& script);

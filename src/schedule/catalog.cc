@@ -157,8 +157,8 @@ std::span<const Primitive> primitives() {
              Unannotate, EnterPostproc, ComputeAt, ReverseComputeAt, ComputeInline,
              ReverseComputeInline, CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms,
              SetScope, StorageAlign, TransformLayout, RollingBuffer, PipelineFetch, SwizzleRows,
-             DecomposeReduction, Rfactor, PadEinsum, OnlineSoftmax, Winograd, CastOperands,
-             Tensorize>();
+             DecomposeReduction, Rfactor, ExpandReduction, PadEinsum, OnlineSoftmax, Winograd,
+             CastOperands, Tensorize>();
   return all;
 }
 

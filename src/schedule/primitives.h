@@ -449,7 +449,9 @@ struct CachePadded {
   static constexpr std::string_view called = "cache_padded";
   static constexpr std::string_view doc =
       "Where `block` reads a tensor as `x[a] if lo <= a < hi else constant`, make it read a padded "
-      "copy with no condition. Returns the copying block.";
+      "copy with no condition. The same for a subscript that is clamped, mirrored or wrapped "
+      "around, as "
+      "in `x[(i - k) % N]`. Returns the copying block.";
   BlockRef block;
   BufferIndex read_buffer_index;
   TW_FIELDS(block, read_buffer_index)
@@ -573,6 +575,19 @@ struct Rfactor {
   int64_t factor_axis;
   TW_FIELDS(loop, factor_axis)
   BlockRef apply(Editor& editor) const;
+};
+
+/// for k < 2: c[i] += a[i, k] * b[k]    =>    c[i] = mul_add(a[i, 1], b[1], mul_add(a[i, 0], b[0],
+/// 0))
+struct ExpandReduction {
+  static constexpr std::string_view called = "expand_reduction";
+  static constexpr std::string_view doc =
+      "Write out the terms of the reduction `block` in one expression. It must be in its plain "
+      "loops and have a fixed number of terms, at most 32. It is then elementwise, so it can be "
+      "inlined.";
+  BlockRef block;
+  TW_FIELDS(block)
+  void apply(Editor& editor) const;
 };
 
 /// c[i < 7] += a[i, k]    =>    a_pad[i < 8, k] = a[i, k] or 0; c_pad[i < 8] += a_pad[i, k]; c =

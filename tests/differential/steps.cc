@@ -50,6 +50,7 @@ class Moves : public Drawer {
         Move{&Moves::transform_layout, {1, 1, 1.5}},
         Move{&Moves::decompose_reduction, {0.2, 1, 2}},
         Move{&Moves::rfactor, {1, 2, 0.7}},
+        Move{&Moves::expand_reduction, {1, 0.3, 0.1}},
         Move{&Moves::pad_einsum, {1.5, 0.3, 0.1}},
         Move{&Moves::tensorize, {8, 3, 1}},
         Move{&Moves::parallel, {0.2, 1, 4}},
@@ -234,6 +235,8 @@ class Moves : public Drawer {
   }
 
   void cache_terms() { apply("cache_terms", {block(reduction().name)}); }
+
+  void expand_reduction() { apply("expand_reduction", {block(reduction().name)}); }
 
   void set_scope() { apply("set_scope", {block(temp().name), 0, scope()}); }
 

@@ -413,6 +413,17 @@ class Rfactor:
         return lambda: s.rfactor(i, 0), "reduction loop"
 
 
+class ExpandReduction:
+    def use(s):
+        s.expand_reduction(s.block("c"))
+        assert extents(s, "c") == [11, 10]
+        s.compute_inline(s.block("c"))
+
+    def misuse(s):
+        d = s.block("d")
+        return lambda: s.expand_reduction(d), "not a reduction"
+
+
 class PadEinsum:
     def use(s):
         s.pad_einsum(s.block("c"), [4, 8, 4])

@@ -95,6 +95,7 @@ std::span<const Rewrite> rewrites() {
   static const std::vector<Rewrite> all = {
       {"gather_scatters", Arithmetic::strict, gather_scatters},
       {"open_conditions", Arithmetic::strict, open_conditions},
+      {"split_phases", Arithmetic::strict, split_phases},
       {"reduce_over_windows", Arithmetic::strict, reduce_over_windows},
       {"scan_running_sums", Arithmetic::strict, scan_running_sums},
       {"use_symmetry", Arithmetic::strict, use_symmetry},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/conditions.h"
+#include "analysis/edges.h"
 #include "analysis/region.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -46,7 +47,13 @@ bool Domain::is_empty() const {
 }
 
 bool Domain::confines(const Expr& value, const Expr& lo, const Expr& hi) const {
-  return is_empty() || (facts_.proves(le(lo, value)) && facts_.proves(le(value, hi)));
+  if (is_empty() || (facts_.proves(le(lo, value)) && facts_.proves(le(value, hi)))) return true;
+  if (!may_be_folded(value) || has_node<CheckedIndex>(value)) return false;
+  Facts facts = facts_;
+  return all_pieces(value, facts, [&](const Linear& piece) {
+    return facts.proves_nonnegative(piece - Linear(lo)) &&
+           facts.proves_nonnegative(Linear(hi) - piece);
+  });
 }
 
 bool Domain::is_safe(const Expr& e) {

@@ -16,7 +16,7 @@ constexpr int64_t kIndexLimit = int64_t{1} << 62;
 /// Multiplying out products of sums takes time that is exponential in their number.
 constexpr int64_t kMostTerms = 64;
 /// An operand is copied to keep a result an `index` only if it is this small.
-constexpr int64_t kMostCopiedNodes = 16;
+constexpr int64_t kMostCopiedNodes = 32;
 
 bool is_index(const Operand& a) { return a.expr.dtype() == DType::index; }
 bool is_copyable(const Operand& a) { return is_index(a) && node_count(a.expr) <= kMostCopiedNodes; }

@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
+#include "analysis/find.h"
 #include "ir/rewrite.h"
+#include "rules/cpu/components.h"
 #include "rules/cpu/rules.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -31,13 +34,21 @@ class MapRule {
     const auto longer = p_.long_axes(free_);
     if (!longer.empty()) along_ = longer.back();
     if (stored && contains(free_, stored->axis)) along_ = stored->axis;
+    if (!stored && along_) choose_lanes();
   }
 
   void apply() {
-    for (const size_t axis : p_.selectors) unroll_innermost(loops_[axis]);
+    for (const size_t axis : p_.selectors) {
+      if (form_ != LaneForm::apart || !contains(p_.components, axis))
+        unroll_innermost(loops_[axis]);
+    }
+    for (const size_t axis : p_.components) {
+      if (form_ == LaneForm::apart) unroll_innermost(loops_[axis]);
+    }
     if (!along_) return;
     parallel_ = !setting_.is_nested() && decide_parallel(s_, stage_, map_cycles(p_));
-    const auto across = crossing_axis();
+    const auto across = form_ == LaneForm::across ? crossing_axis() : std::nullopt;
+    if (!across && form_ == LaneForm::across && run_ == 0) separate_phases();
     // The rows of a square are unrolled already.
     if (interleaving_.size > 1 && across != interleaving_.dimension &&
         along_ != interleaving_.dimension && contains(free_, interleaving_.dimension)) {
@@ -45,12 +56,53 @@ class MapRule {
       loops_[interleaving_.dimension] = cut[0];
       unroll_innermost(cut[1]);
     }
-    const Loops tasks = across ? tile_squares(*across) : tile_rows();
+    const Loops tasks = across                      ? tile_squares(*across)
+                        : form_ == LaneForm::joined ? tile_joined_rows()
+                                                    : tile_rows();
     if (parallel_) s_.parallel(tasks);
-    if (!setting_.is_nested() && run_ == 0) decide_streaming(s_, stage_, p_);
+    if (!setting_.is_nested() && run_ == 0) decide_streaming(s_, stage_, stage_.profile);
   }
 
  private:
+  void choose_lanes() {
+    const auto is_free = [&](size_t axis) { return contains(free_, axis); };
+    if (!any_of(p_.long_axes(p_.components), is_free) || !is_free(p_.components.front() - 1) ||
+        !all_of(p_.components, [&](size_t axis) { return is_fixed(loops_[axis]); }) ||
+        (p_.selectors.empty() && contains(joined_axes(), p_.components.front() - 1) &&
+         p_.invariant[*along_] == 0)) {
+      return;
+    }
+    form_ = static_cast<LaneForm>(s_.decide(stage_.label("lanes"), lane_forms(p_)).value);
+    if (form_ == LaneForm::across) return;
+    along_ = p_.components.front() - 1;
+    std::erase_if(free_, [&](size_t axis) { return axis > *along_; });
+  }
+
+  /// Where a choice repeats along the lanes, as in upsampling, each phase gets a vector of its own.
+  /// So it does where a subscript repeats out of step with the vectors.
+  void separate_phases() {
+    const Ref<Block> block = s_.get(stage_.block);
+    const Var& var = block->axes[*along_].var;
+    const int64_t period = period_of(store_of(*block).value, var);
+    const bool chooses = any_node<Select>(
+        block, [&](const Select& choice) { return period_of(choice.condition, var) > 1; });
+    // They lie apart in a tensor that has a dimension for them.
+    const bool lie_apart = any_of(p_.reads, [&](const Operand& read) {
+      return std::ranges::count_if(
+                 read.dimensions,
+                 [&](const Operand::Dimension& d) { return d.steps[*along_] != 0; }) > 1 &&
+             read.strides[*along_] != 1;
+    });
+    if (period == 1 || (!chooses && !lie_apart && p_.lanes % period == 0) ||
+        2 * p_.extents[*along_] < period * p_.lanes) {
+      return;
+    }
+    const Loops cut = s_.split(loops_[*along_], {period});
+    loops_[*along_] = cut[0];
+    p_.extents[*along_] = ceil_div(p_.extents[*along_], period);
+    unroll_innermost(cut[1]);
+  }
+
   void unroll_innermost(LoopRef loop) {
     s_.unroll(loop);
     innermost_.push_back(loop);
@@ -108,13 +160,13 @@ class MapRule {
     std::vector<size_t> axes = {*along_};
     int64_t length = p_.extents[*along_];
     const auto continues = [&](const Operand& operand) {
-      return operand.strides[*along_] != Operand::kIrregular &&
+      return operand.strides[*along_] != Operand::kIrregular && !operand.is_folded &&
              operand.strides[axes[0] - 1] == operand.strides[*along_] * length;
     };
     while (run_ == 0 && !setting_.is_nested() && innermost_.empty() && *along_ + 1 == p_.rank &&
            axes[0] > 0 && is_fixed(loops_[axes[0]]) && is_fixed(loops_[axes[0] - 1]) &&
            length % p_.lanes != 0 && length < 32 * p_.lanes && !has_conditions() &&
-           all_of(p_.reads, continues)) {
+           all_of(p_.reads, continues) && continues(p_.write)) {
       axes.insert(axes.begin(), axes[0] - 1);
       length *= p_.extents[axes[0]];
     }
@@ -157,7 +209,8 @@ class MapRule {
 
     Loops order = loops_except(axes);
     Loops tasks = order;
-    if (cut_row || p_.points() < 4.0 * s_.target().threads * real(length)) tasks.push_back(row[0]);
+    const double rows = p_.points(free_) / real(length);
+    if (cut_row || rows < 4.0 * s_.target().threads) tasks.push_back(row[0]);
     order.insert(order.end(), row.begin(), row.end() - 1);
     if (unroll_all) {
       for (const LoopRef loop : order) s_.unroll(loop);
@@ -169,9 +222,29 @@ class MapRule {
     return tasks;
   }
 
+  /// A tile is the fewest points whose components fill whole vectors, so that each vector has its
+  /// components in the same lanes in all tiles.
+  Loops tile_joined_rows() {
+    const auto count = static_cast<int64_t>(p_.points(p_.components));
+    const int64_t points = p_.lanes / std::gcd<int64_t>(p_.lanes, count) * (count % 2 == 0 ? 2 : 1);
+    const int64_t length = p_.extents[*along_];
+    const bool cut_row = parallel_ && length * count > 2 * kTaskElements;
+    std::vector<Decided> sizes = {ceil_div(kTaskElements, points * count), points};
+    if (!cut_row) sizes.erase(sizes.begin());
+    const Loops row = s_.split(loops_[*along_], sizes);
+    const Loops tile =
+        s_.split(s_.fuse(concatenated({{row.back()}, stage_.loops_of(p_.components)})), {p_.lanes});
+    s_.unroll(tile[0]);
+    s_.vectorize(tile[1]);
+    Loops tasks = loops_except({*along_});
+    if (cut_row || p_.points() < 4.0 * s_.target().threads * real(length * count))
+      tasks.push_back(row[0]);
+    return tasks;
+  }
+
   Script& s_;
   const Stage& stage_;
-  const Profile& p_;
+  Profile p_;
   const Setting& setting_;
   Loops loops_;
   Loops innermost_;  // Unrolled, just outside the lanes.
@@ -179,6 +252,7 @@ class MapRule {
   Interleaving interleaving_;
   std::vector<size_t> free_;  // The axes that are not selectors.
   std::optional<size_t> along_;
+  LaneForm form_ = LaneForm::across;
   bool parallel_ = false;
 };
 

@@ -141,8 +141,8 @@ class Packer {
   /// In each task if that repeats little of its work, so that it is read while it is in cache.
   void place_producer(BlockRef producer, const Operand& operand,
                       std::optional<Contiguity> stored = {}) {
-    const double once = operand.footprint(p_.extents);
-    const double repeated = operand.footprint(r_.model.task_extents(t_)) * r_.model.task_count(t_);
+    const double once = operand.region(p_.extents);
+    const double repeated = operand.region(r_.model.task_extents(t_)) * r_.model.task_count(t_);
     const double team = 8 * kTeamCycles * (t_.parallel != 0 ? s_.target().threads : 0);
     const bool in_task =
         r_.task && !is_constant(operand) &&

@@ -2,7 +2,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/blocks.h"
 #include "analysis/outline.h"
+#include "arith/linear.h"
+#include "ir/rewrite.h"
+#include "rules/cpu/components.h"
 #include "rules/cpu/reduction_steps.h"
 #include "rules/cpu/rules.h"
 #include "rules/rewrite_tensorize.h"
@@ -16,6 +20,8 @@ namespace {
 constexpr double kFewResults = 2;
 // Weights of fewer bytes take too little time to come for a prefetch to pay.
 constexpr double kLeastPrefetched = 96 << 10;
+// About as much as a core can have on its way from memory.
+constexpr int64_t kBytesAhead = 2048;
 
 /// Makes each part of a long reduction with few results a task of its own. Returns the stage of the
 /// partial results, still in one loop for each axis.
@@ -29,8 +35,13 @@ std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
   while (axis < longest && p.extents[axis] < 4 * threads) ++axis;
   const double vectors =
       p.rank > 0 && p.reads.size() == 1 && p.reads[0].strides[p.rank - 1] == 1 ? 4 * p.lanes : 1;
-  if (p.elements() / vectors >= kFewResults * threads || p.extents[axis] < 4 * threads ||
-      !decide_parallel(s, stage, map_cycles(p) / 2)) {
+  // Components share their loads and their work, so all of them belong in each task.
+  const bool is_one_tuple = p.elements() <= kMostComponents &&
+                            all_of(std::span(p.extents).first(p.rank), [&](int64_t extent) {
+                              return is_component_count(extent, p.lanes);
+                            });
+  if ((p.elements() / vectors >= kFewResults * threads && !is_one_tuple) ||
+      p.extents[axis] < 4 * threads || !decide_parallel(s, stage, map_cycles(p) / 2)) {
     return std::nullopt;
   }
   const int64_t parts =
@@ -100,6 +111,7 @@ class ReductionRule {
         s_, {stage_, model_, t_, setting_, group_, task, slice, inside()}, companions_.producers);
     if (companions_.epilogue) attach_epilogue(*companions_.epilogue);
     if (!prefetch_weights(packed)) decide_prefetch(packed.streamed);
+    prefetch_gathered_rows();
     if (t_.parallel != 0 && !tasks_.empty()) s_.parallel(tasks_);
   }
 
@@ -139,6 +151,7 @@ class ReductionRule {
       };
       if (axis == t_.vector_axis) {
         std::vector<Decided> sizes = {choice_[&Tiling::vectors], model_.lanes(t_)};
+        if (model_.interleaves(t_)) sizes = {1, t_.vectors * model_.lanes(t_)};
         if (model_.is_spatial(axis)) sizes.insert(sizes.begin(), choice_[&Tiling::vector_tiles]);
         split(sizes);
         vectors = {cut.end() - 2, cut.end()};
@@ -233,6 +246,41 @@ class ReductionRule {
       s_.apply<prim::PrefetchAhead>(terms_.back(), streamed, distance.operand());
   }
 
+  /// No hardware can tell which row of a table comes next, but the subscripts that are read ahead
+  /// can.
+  void prefetch_gathered_rows() {
+    const Ref<Block> block = s_.get(stage_.block);
+    const Ref<For> loop = s_.get(terms_.back());
+    const auto axis = std::ranges::find_if(
+        block->axes, [&](const Axis& own) { return uses(own.binding, loop->var); });
+    if (axis == block->axes.end() || loop->kind != LoopKind::serial) return;
+    const int64_t step = std::max<int64_t>(Linear(axis->binding).factor_of(loop->var), 1);
+    const int64_t terms =
+        std::max<int64_t>(kBytesAhead / (t_.vectors * s_.target().vector_bytes), 1);
+    for (const Buffer& source : sources_of(*block)) {
+      const auto is_picked = [&](const Load* read) {
+        return any_of(read->indices,
+                      [&](const Expr& e) { return has_node<Load>(e) && uses(e, axis->var); });
+      };
+      // Within a page of rows, the hardware keeps up.
+      const auto jumps = [&](const Operand::Dimension& d) {
+        return d.is_gathered && contains(std::span(d.steps).subspan(p_.rank), 1);
+      };
+      const auto read = std::ranges::find(p_.reads, source, &Operand::buffer);
+      if (read == p_.reads.end() || read->strides[t_.vector_axis] != 1 ||
+          !model_.is_spatial(t_.vector_axis) || !any_of(loads_of(*block, source), is_picked) ||
+          !any_of(read->dimensions, jumps) ||
+          read->region(p_.extents) < 2 * real(s_.target().l2_bytes)) {
+        continue;
+      }
+      const Decided distance =
+          s_.decide(stage_.label(source->name + ".prefetch"),
+                    ceil_div(std::min<int64_t>(terms, 16), step), {0, 1, 2, 4, 8, 16, 32});
+      if (distance.value > 0)
+        s_.apply<prim::PrefetchAhead>(terms_.back(), source->name, distance.operand());
+    }
+  }
+
   Script& s_;
   PerAxis phases_;
   Stage stage_;
@@ -270,6 +318,13 @@ void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage&
     if (row->stage) ReductionRule(script, knowledge, *row->stage, row->setting, fused).apply();
     if (!row->stage && companions.epilogue)
       schedule_map(script, Stage(script, *companions.epilogue), setting);
+    return;
+  }
+  if (Stage joined = stage; join_components(script, joined)) {
+    ReductionRule(script, knowledge, joined, setting, {}).apply();
+    for (const BlockRef producer : companions.producers)
+      schedule_map(script, Stage(script, producer), setting);
+    if (companions.epilogue) schedule_map(script, Stage(script, *companions.epilogue), setting);
     return;
   }
   const bool stays_whole = setting.is_nested() || tensorize_mark(*script.get(stage.block));

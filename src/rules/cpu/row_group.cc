@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "analysis/blocks.h"
+#include "analysis/edges.h"
 #include "rules/cpu/rules.h"
 #include "rules/cpu/tasks.h"
 #include "support/integers.h"
@@ -12,6 +13,23 @@
 
 namespace tw {
 namespace {
+
+// A register tile uses each load about this often.
+constexpr int64_t kLeastUses = 6;
+
+/// Whether a tile leaves an operand of a contraction too few of its uses to fill the registers.
+bool loses_reuse(const Profile& p, const PerAxis& tile) {
+  return any_of(p.reads, [&](const Operand& read) {
+    double all = 1;
+    double kept = 1;
+    for (size_t axis = 0; axis < p.rank; ++axis) {
+      if (read.uses(axis)) continue;
+      all *= real(p.extents[axis]);
+      kept *= real(tile[axis]);
+    }
+    return p.is_reduced(read) && kept < std::min(all, real(kLeastUses));
+  });
+}
 
 /// Puts first the axes that both operands of a contraction have, wherever the result keeps them.
 /// Rows along one of those would share nothing.
@@ -47,11 +65,16 @@ std::optional<Reach> follow(const Reach& reach, const StageGraph::Node& reader,
   }
   for (const Load* read : loads_of(*reader.block, producer)) {
     const Var& var = axes[reach.axis].var;
-    const auto moved =
-        std::ranges::find_if(read->indices, [&](const Expr& e) { return uses(e, var); });
+    // The phases of an axis are taken whole.
+    const auto moved = std::ranges::find_if(read->indices, [&](const Expr& e) {
+      return uses(e, var) && as_binary(e, BinaryOp::floor_mod) == nullptr;
+    });
     if (moved == read->indices.end()) return std::nullopt;
-    Linear rest(*moved);
+    std::vector<Iterator> window;
+    Linear rest(reader.edges->nearby(*moved, window));
+    for (const auto& [offset, extent] : window) others.bind(offset, extent);
     const Linear own = rest.extract([&](const Linear::Term& term) { return uses(term.atom, var); });
+    if (own.is_constant()) return std::nullopt;
     const Binary* quotient = as_binary(own.terms[0].atom, BinaryOp::floor_div);
     const Expr& whole = quotient != nullptr ? quotient->a : own.terms[0].atom;
     const int64_t divisor = quotient != nullptr ? as_int(quotient->b).value_or(0) : 1;
@@ -89,11 +112,12 @@ size_t row_axis(const StageGraph& graph, const RowGroup& group) {
   if (group.is_shared()) return group.axes.back();
   const Profile& p = graph.nodes[group.root].profile;
   // Taken one at a time, an axis would repeat the work of a member that is coarser along it, or
-  // that is a sum under a window.
+  // that computes anything under a window.
   for (const size_t axis : group.axes) {
     const bool repeats = any_of(group.members, [&](const auto& member) {
       const Reach& reach = member.second.at(axis);
-      return reach.scale < 1 || (reach.halo > 0 && graph.nodes[member.first].profile.reduces());
+      return reach.scale < 1 ||
+             (reach.halo > 0 && graph.nodes[member.first].profile.operations > 0);
     });
     if (repeats) return axis;
   }
@@ -209,13 +233,16 @@ bool contractions_fit(const StageGraph& graph, const Target& target, const RowGr
   // contraction's other operand: once for each thread if it stays in cache, else for each tile.
   double saved = 0;
   double undivided = 0;
+  bool keeps_reuse = true;
   for (const auto& [member, reaches] : group.members) {
     const Profile& p = graph.nodes[member].profile;
     if (graph.nodes[member].outgrows_arguments && member != group.root) return true;
     if (member != group.root) saved += p.write.footprint(p.extents);
-    if (p.is_contraction()) undivided = std::max(undivided, undivided_bytes(graph, group, member));
+    if (!p.is_contraction()) continue;
+    undivided = std::max(undivided, undivided_bytes(graph, group, member));
+    keeps_reuse = keeps_reuse && !loses_reuse(p, member_tile(graph, group, member, 8 * kLeastUses));
   }
-  return saved >= undivided * (undivided <= 1.5 * real(target.l2_bytes) ? 1 : 8);
+  return keeps_reuse && saved >= undivided * (undivided <= 1.5 * real(target.l2_bytes) ? 1 : 8);
 }
 
 }  // namespace tw

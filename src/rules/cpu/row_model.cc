@@ -121,7 +121,11 @@ double RowModel::cycles(int64_t rows) const {
       cycles += contraction_cycles(member, p);
       continue;
     }
-    if (own + 1 == p.rank && !p.reduces()) p.extents[own] = round_up(p.extents[own], p.lanes);
+    const bool has_lanes = !p.reduces() || (p.rank > 1 && any_of(p.reads, [&](const Operand& read) {
+                                              return read.strides[own] == 1;
+                                            }));
+    if (own + 1 + p.components.size() == p.rank && has_lanes)
+      p.extents[own] = round_up(p.extents[own], p.lanes);
     // A reduction takes its rows four or eight at a time.
     if (p.reduces() && own < p.rank && p.extents[own] > 4)
       p.extents[own] = round_up(p.extents[own], 8);
@@ -171,6 +175,25 @@ std::vector<Option> RowModel::task_tiles(int64_t rows, bool parallel) const {
   const double work = cycles(rows);
   return mapped(even_sizes(ceil_div(root().extents[cut_], rows)), [&](int64_t tiles) {
     const double all = work + packing * count_tiles(graph_, group_, rows * tiles);
+    return Option{tiles, parallel ? shared(all, rows * tiles) : all};
+  });
+}
+
+std::vector<Option> RowModel::sliding_tiles(int64_t rows, bool parallel) const {
+  // Each task starts with a whole window, and then computes only new rows.
+  double first = 0;
+  double each = 0;
+  for (const auto& [member, reaches] : group_.members) {
+    Profile p = graph_.nodes[member].profile;
+    p.extents = member_tile(graph_, group_, member, rows);
+    const Reach& reach = reaches.at(cut_);
+    const double repeated = std::min(reach.halo / real(p.extents[reach.axis]), 1.0);
+    first += repeated * map_cycles(p) / 2;
+    each += (1 - repeated) * map_cycles(p) / 2;
+  }
+  return mapped(even_sizes(ceil_div(root().extents[cut_], rows)), [&](int64_t tiles) {
+    const double all = each * count_tiles(graph_, group_, rows) +
+                       first * count_tiles(graph_, group_, rows * tiles);
     return Option{tiles, parallel ? shared(all, rows * tiles) : all};
   });
 }

@@ -25,6 +25,8 @@ class RowModel {
   std::vector<Option> heights(bool parallel) const;
   /// For the adjacent tiles that one task takes.
   std::vector<Option> task_tiles(int64_t rows, bool parallel) const;
+  /// The same where each tile keeps the rows of a window that the last one computed.
+  std::vector<Option> sliding_tiles(int64_t rows, bool parallel) const;
   /// For the tasks that take the tiles of one batch in turn, each with partial results of its own.
   std::vector<Option> parts(int64_t rows, bool parallel) const;
 

@@ -19,6 +19,10 @@ namespace {
 
 // A tile of about this many rows reuses the other operands of its contractions well.
 constexpr int64_t kTallTile = 64;
+// Windows slide where tiles would repeat this share of their rows, and a row of this many elements
+// is long beside finding its place in a circular buffer.
+constexpr double kLeastRepeated = 0.1;
+constexpr int64_t kShortestSlidingRow = 256;
 
 /// The first stage of a tile only waits for memory, and a long formula only computes. So the
 /// formula fetches the next tile's rows of what it reads from far away.
@@ -72,7 +76,7 @@ class RowRule {
     }
   }
 
-  void apply() {
+  void apply(bool may_slide) {
     const Stage root(s_, blocks_.at(group_.root));
     const bool has_contraction = any_of(group_.members, [&](const auto& member) {
       return graph_.nodes[member.first].profile.is_contraction();
@@ -80,8 +84,11 @@ class RowRule {
     const std::vector<RowGroup> inner = decide_inner_groups(has_contraction ? kTallTile : 1);
     const RowModel model(graph_, s_.target(), group_, inner);
     const bool parallel = decide_parallel(s_, root, model.cycles(model.granule()));
-    const Decided rows = s_.decide(root.label("tile_rows"), model.heights(parallel));
-    const Division division = decide_division(root, model, rows, parallel);
+    Decided rows = s_.decide(root.label("tile_rows"), model.heights(parallel));
+    const std::vector<size_t> rolling =
+        may_slide && inner.empty() ? decide_rolling(root, rows.value) : std::vector<size_t>();
+    if (!rolling.empty()) rows = s_.decide(root.label("sliding_rows"), 1, {2, 4, 8});
+    const Division division = decide_division(root, model, rows, parallel, !rolling.empty());
 
     std::vector<BlockRef> totals;
     const Nest nest = place(group_, [&](size_t result) {
@@ -107,16 +114,41 @@ class RowRule {
       schedule_stage(s_, graph_.knowledge, stage,
                      is_summed ? Setting{nest.tiles} : Setting{task, division.repeats});
     }
+    for (const size_t member : rolling) s_.apply<prim::RollingBuffer>(blocks_.at(member), 0);
     if (parallel && !nest.tasks.empty()) s_.parallel(nest.tasks);
     for (const BlockRef total : totals) schedule_stage(s_, graph_.knowledge, Stage(s_, total), {});
   }
 
  private:
+  /// The members whose windows slide, so that no tile computes the rows that the last one left.
+  std::vector<size_t> decide_rolling(const Stage& root, int64_t rows) {
+    std::vector<size_t> rolling;
+    double halo = 0;
+    double bytes = 0;
+    for (const auto& [member, reaches] : group_.members) {
+      const Profile& p = graph_.nodes[member].profile;
+      const Reach& reach = reaches.at(cut_);
+      // The tiles of a reduction, and vectors, span several rows.
+      if (group_.is_shared() || p.reduces() || reach.scale < 1) return {};
+      if (reach.halo == 0 || p.rank == 1) continue;
+      if (reach.axis + 1 + p.components.size() >= p.rank) return {};
+      rolling.push_back(member);
+      bytes += p.write.footprint(member_tile(graph_, group_, member, rows));
+      halo = std::max(halo, reach.halo / reach.scale);
+    }
+    const bool has_long_rows = root.profile.write.strides[cut_] >= kShortestSlidingRow;
+    const bool pays = has_long_rows &&
+                      (halo >= kLeastRepeated * real(rows) || bytes > real(s_.target().l2_bytes));
+    return !rolling.empty() && s_.decide_whether(root.label("slide"), pays) ? rolling
+                                                                            : std::vector<size_t>();
+  }
+
   Division decide_division(const Stage& root, const RowModel& model, const Decided& rows,
-                           bool parallel) {
+                           bool parallel, bool slides) {
     if (summed_.empty()) {
       const Decided tiles =
-          s_.decide(root.label("task_tiles"), model.task_tiles(rows.value, parallel));
+          s_.decide(root.label("task_tiles"), slides ? model.sliding_tiles(rows.value, parallel)
+                                                     : model.task_tiles(rows.value, parallel));
       return {{tiles, rows}, tiles.value};
     }
     const Decided parts = s_.decide(root.label("parts"), model.parts(rows.value, parallel));
@@ -240,7 +272,9 @@ class RowRule {
 }  // namespace
 
 void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& group) {
-  RowRule(script, graph, group).apply();
+  // Only the rules of legality know for sure whether windows slide.
+  if (script.refusal_of([&] { RowRule(script, graph, group).apply(true); }))
+    RowRule(script, graph, group).apply(false);
 }
 
 }  // namespace tw

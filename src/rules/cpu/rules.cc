@@ -2,6 +2,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "rules/cpu/components.h"
 #include "rules/cpu/row_group.h"
 #include "rules/cpu/row_rule.h"
 #include "rules/cpu/shared_passes.h"
@@ -174,11 +175,15 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
   };
   attempt([&] { rewrite_program(script); });
   attempt([&] { separate_padding(script); });
+  attempt([&] { separate_folds(script); });
   attempt([&] { share_terms(script); });
   attempt([&] { rewrite_convolutions(script); });
   attempt([&] { rewrite_softmaxes(script); });
   if (ambition == Ambition::full) attempt([&] { choose_intrinsics(script); });
   attempt([&] { inline_stages(script); });
+  attempt([&] { expand_short_reductions(script); });
+  attempt([&] { inline_shared_stages(script); });
+  attempt([&] { store_in_planes(script); });
   StageFuser fuser(script, panels);
   fuser.schedule_shared_passes();
   for (size_t root = fuser.size(); root-- > 0;) {

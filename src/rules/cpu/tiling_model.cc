@@ -9,6 +9,7 @@
 #include <span>
 
 #include "rules/cpu/executed_work.h"
+#include "rules/cpu/rules.h"
 #include "rules/cpu/tasks.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -35,6 +36,7 @@ double vector_load_cost(int64_t stride, int64_t lanes) {
 double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
   double bytes = operand.bytes;
   for (const Operand::Dimension& dimension : std::views::reverse(operand.dimensions)) {
+    if (dimension.is_gathered) break;
     const double width = dimension.width(tile);
     bytes *= width;
     if (width < real(dimension.extent)) break;
@@ -99,9 +101,14 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
   if (lifetimes_[read] == Lifetime::step) return false;
   const auto same_tensor = [&](const Operand& other) { return other.buffer == operand.buffer; };
 
+  // Rows that the terms pick lie no closer together in a copy.
+  if (operand.is_gathered() && operand.strides[t.vector_axis] == 1 &&
+      contains(std::span(operand.strides).subspan(p_.rank), Operand::kIrregular)) {
+    return false;
+  }
   // A copy of vectors that are read just once would only read them the same way.
   const bool could_pay = is_constant(read) || operand.strides[t.vector_axis] != 1 ||
-                         p_.points() * operand.bytes > 1.5 * operand.footprint(p_.extents);
+                         p_.points() * operand.bytes > 1.5 * operand.region(p_.extents);
   return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 && could_pay &&
          p_.is_reduced(operand) && std::ranges::count_if(p_.reads, same_tensor) <= 2;
 }
@@ -127,6 +134,11 @@ Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
 bool TilingModel::needs_transpose(const Tiling& t) const {
   return is_spatial(t.vector_axis) && p_.extents[t.vector_axis] > 1 &&
          p_.write.strides[t.vector_axis] != 1;
+}
+
+bool TilingModel::interleaves(const Tiling& t) const {
+  return p_.combining() >= kLongFormula && p_.instruction_rows == 0 && t.vectors * lanes(t) <= 32 &&
+         !contains(lifetimes_, Lifetime::constant);
 }
 
 bool TilingModel::shares_too_much(const Tiling& t, size_t axis) const {
@@ -203,15 +215,26 @@ double TilingModel::distinct_rows(const Operand& read, int64_t row_axis, int64_t
   return real(rows);
 }
 
+double TilingModel::shared_by_rows(const Tiling& t) const {
+  if (t.row_axis < 0) return 0;
+  double shared = p_.invariant[t.row_axis];
+  for (const Operand& read : p_.reads) shared -= read.uses(t.row_axis) ? 0 : read.decoding;
+  return std::max(std::min(shared, p_.combining() - 1), 0.0);
+}
+
 double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const {
   double loads = 0;
-  double operations = p_.combining() * real(rows * vectors);
+  const double shared = shared_by_rows(t);
+  double operations = ((p_.combining() - shared) * real(rows) + shared) * real(vectors);
   for (size_t i = 0; i < p_.reads.size(); ++i) {
     const Operand& read = p_.reads[i];
     double count =
         t.row_axis >= 0 && read.uses(t.row_axis) ? distinct_rows(read, t.row_axis, rows) : 1;
     operations += read.decoding * count * real(read.uses(t.vector_axis) ? vectors : 1);
-    if (read.uses(t.vector_axis)) {
+    if (read.uses(t.vector_axis) && !p_.is_reduced(read)) {
+      // It is brought together once, before the terms.
+      count *= real(vectors);
+    } else if (read.uses(t.vector_axis)) {
       const bool packed = packing_of(t, i) != Packing::none;
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
       // A window that slides along the lanes straddles cache lines.
@@ -226,6 +249,8 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
     loads += count;
   }
 
+  // The instructions of a long term mostly wait for one another.
+  if (p_.combining() >= kLongFormula && (vectors == 1 || !interleaves(t))) operations *= 1.3;
   const double limit =
       std::max({operations / target_.fma_units, loads / target_.load_units,
                 real(target_.fma_latency), (operations + loads + 1) / kIssueWidth});
@@ -272,8 +297,8 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
            : kTransposeCycles) /
       operand.bytes;
   if (packing_of(t, read) == Packing::slice)
-    return operand.footprint(task_extents(t)) * task_count(t) * rate;
-  const double bytes = operand.footprint(p_.extents);
+    return operand.region(task_extents(t)) * task_count(t) * rate;
+  const double bytes = operand.region(p_.extents);
   if (setting_.is_nested()) return bytes * rate / repeats(read);
   // It is written to a cache that the threads share, after a team of its own.
   return bytes * (rate + 2 / kFarBandwidth) + kTeamCycles * target_.threads;
@@ -321,7 +346,10 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
       for (t.rows = t.row_axis < 0 ? 1 : 2; t.rows <= height; ++t.rows) {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
           const int64_t count = t.rows * t.vectors;
-          if (count == std::max<int64_t>(p_.instruction_rows, 1) ||
+          // Components that share their work gain more than they could lose by spilling.
+          const bool has_all_components =
+              t.rows == height && t.vectors <= 2 && shared_by_rows(t) > 0;
+          if (count == std::max<int64_t>(p_.instruction_rows, 1) || has_all_components ||
               (count <= most(t) && registers(t) <= target_.vector_registers))
             consider(t);
         }
@@ -435,7 +463,8 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
     double waste = 1;
     const bool scattered = sliced >= 0 && real(std::abs(read.strides[sliced])) > 2 * kShortRun;
     if (from_far && scattered && packings[i] != Packing::ahead) {
-      const bool in_runs = t.slice <= kStreams || packings[i] == Packing::slice;
+      const bool in_runs =
+          (t.slice <= kStreams && !read.is_gathered()) || packings[i] == Packing::slice;
       waste += kShortRun / contiguous_bytes(read, in_runs ? task : registers);
     }
     bytes += read_by(i) * fetches(read) * waste;
@@ -451,7 +480,8 @@ double TilingModel::cycles(const Tiling& t) const {
     packing += packing_cycles(t, i);
     // Terms that are far apart share few sets of the first cache, and many pages.
     const Operand& read = p_.reads[i];
-    const int64_t gap = sliced >= 0 ? std::abs(read.strides[sliced]) * read.bytes : 0;
+    const int64_t gap =
+        sliced >= 0 && !read.is_gathered() ? std::abs(read.strides[sliced]) * read.bytes : 0;
     if (packing_of(t, i) == Packing::none && t.slice > kStreams && gap >= 2 * target_.cache_line &&
         gap * t.slice > target_.l1_bytes) {
       work *= gap * t.slice > target_.l2_bytes / 2 ? 1.4 : 1.08;

@@ -75,6 +75,9 @@ class TilingModel {
   /// Whether the accumulators' lanes lie along another axis than the result is contiguous in.
   bool needs_transpose(const Tiling& t) const;
 
+  /// Whether a row's vectors are one wide vector. It is cut into native ones whose instructions
+  /// alternate, which hides the latency of a long term.
+  bool interleaves(const Tiling& t) const;
   /// Whether a tile has too few spare registers for the loads that the steps of a term axis share.
   bool shares_too_much(const Tiling& t, size_t axis) const;
 
@@ -93,6 +96,8 @@ class TilingModel {
   bool suits_packing(const Tiling& t) const;
   double registers(const Tiling& t) const;
   double distinct_rows(const Operand& read, int64_t row_axis, int64_t rows) const;
+  /// The operations of a term, decoding aside, that one row does for all.
+  double shared_by_rows(const Tiling& t) const;
   double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
   double arithmetic_cycles(const Tiling& t, double slices) const;
   /// How many runs of the stage one copy of a read can serve.

@@ -1,6 +1,7 @@
 // Primitives that add a stage which copies a tensor.
 #include <array>
 
+#include "analysis/find.h"
 #include "analysis/padding.h"
 #include "analysis/region.h"
 #include "analysis/terms.h"
@@ -44,6 +45,41 @@ BlockRef cache_write(Editor& editor, const Site* stage, const std::string& suffi
   place_after_producers(editor, copy, loop, true);
   editor.check_stages({copy.id});
   return editor.handle(copy.id);
+}
+
+BlockRef cache_unfolded(Editor& editor, const Site* stage, const Buffer& source) {
+  const auto reads = filtered(folded_reads(editor.func(), *stage->block),
+                              [&](const FoldedRead& r) { return r.read->buffer == source; });
+  if (reads.empty()) {
+    refuse(
+        stage,
+        "no read of '{}' is under bounds on its own subscripts, or has them folded; use cache_read",
+        source->name);
+  }
+  const FoldedRead& folded = reads[0];
+  Facts facts(editor.func());
+  const auto domain =
+      mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
+  Region region;
+  std::vector<Expr> shifted;
+  for (const Expr& line : folded.lines) {
+    region.push_back(range_of(line, domain, facts).value());
+    shifted.push_back(simplify(line - region.back().min));
+  }
+  const Buffer cache =
+      editor.add_temp(source->name + "_padded", source->dtype,
+                      mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
+  redirect_reads(editor, stage, source, [&](const Load& read) {
+    return equal(read.indices, folded.read->indices) ? load(cache, shifted)
+                                                     : load(source, read.indices);
+  });
+  const Block copy = new_stage(cache, [&](const std::vector<Expr>& at) {
+    Substitution places;
+    for (size_t d = 0; d < at.size(); ++d)
+      places.emplace_back(folded.places[d], at[d] + region[d].min);
+    return simplify(load(source, substitute(folded.subscripts, places)));
+  });
+  return place_copy(editor, copy, source, {stage});
 }
 
 Expr picked_read(const Site* stage, const Buffer& source, int64_t access) {
@@ -119,10 +155,7 @@ BlockRef prim::CachePadded::apply(Editor& editor) const {
   const Buffer source = read_buffer(stage, read_buffer_index);
   const auto reads = filtered(padded_reads(editor.func(), *stage->block),
                               [&](const PaddedRead& r) { return r.read->buffer == source; });
-  if (reads.empty()) {
-    refuse(stage, "no read of '{}' is under bounds on its own subscripts; use cache_read",
-           source->name);
-  }
+  if (reads.empty()) return cache_unfolded(editor, stage, source);
   const PaddedRead& padded = reads[0];
   Facts facts(editor.func());
   const auto domain =

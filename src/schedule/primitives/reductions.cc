@@ -1,5 +1,6 @@
 // Primitives that restructure a reduction.
 #include "analysis/conditions.h"
+#include "analysis/terms.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -65,6 +66,24 @@ Block combining_stage(Block block, const Buffer& partial, int64_t position) {
   store.value = load(partial, std::move(indices));
   block.body = std::move(store);
   return block;
+}
+
+/// Two factors whose product is exactly `term`, and are its own wherever it is a product.
+std::pair<Expr, Expr> as_product(const Expr& term) {
+  if (auto factors = factors_of(term)) return *std::move(factors);
+  const auto* choice = term.as<Select>();
+  if (choice == nullptr || !may_be_product(term)) return {term, number(term.type(), 1)};
+  const auto [a, b] = as_product(choice->if_true);
+  const auto [c, d] = as_product(choice->if_false);
+  return {select(choice->condition, a, c), select(choice->condition, b, d)};
+}
+
+/// `total` after one more term, rounded as a loop would round it.
+Expr with_term(Reducer reducer, Expr total, const Expr& term) {
+  if (reducer != Reducer::sum || !may_be_product(term))
+    return binary(operator_of(reducer), std::move(total), term);
+  const auto [a, b] = as_product(term);
+  return mul_add(a, b, std::move(total));
 }
 
 std::vector<Expr> padded_shape(const std::vector<Expr>& indices, const Buffer& buffer,
@@ -182,6 +201,39 @@ BlockRef prim::Rfactor::apply(Editor& editor) const {
   place_after_producers(editor, combining_stage(*stage->block, partial, position), shared, true);
   editor.check_stages({first.id, stage->block->id});
   return editor.handle(first.id);
+}
+
+void prim::ExpandReduction::apply(Editor& editor) const {
+  // Lowering leaves a sum of this many terms alone, however it is scheduled.
+  constexpr int64_t kMostTerms = 32;
+  const Site* stage = editor.stage(block);
+  require_reduction(stage);
+  require_sole_writer(editor.outline(), stage);
+  require_plain_nest(editor.outline(), stage);
+  Block expanded = *stage->block;
+  Store store = store_of(expanded);
+  std::vector<Expr> terms = {store.value};
+  for (const Axis& axis : axes_of(expanded, AxisKind::reduction)) {
+    const int64_t count = as_int(axis.extent).value_or(0);
+    if (count < 1 || count > kMostTerms / std::ssize(terms)) {
+      refuse(stage, "'{}' does not have a fixed number of terms, from 1 to {}; unroll its loops",
+             stage->name(), kMostTerms);
+    }
+    for (const Expr& term : std::exchange(terms, {})) {
+      for (int64_t k = 0; k < count; ++k) terms.push_back(substitute(term, {{axis.var, k}}));
+    }
+  }
+  const Reducer reducer = std::exchange(store.reducer, Reducer::none);
+  // Only a sum of floats feels its identity, which turns -0 into 0.
+  const bool keeps_identity = reducer == Reducer::sum && is_float(store.value.dtype());
+  Expr total = keeps_identity ? identity_of(reducer, store.value.dtype()) : Expr();
+  for (const Expr& term : terms) total = total.defined() ? with_term(reducer, total, term) : term;
+  expanded.axes = axes_of(expanded, AxisKind::spatial);
+  Facts facts = facts_on_axes(editor.func(), expanded);
+  store.value = simplify(std::move(total), facts);
+  expanded.body = std::move(store);
+  editor.replace(reduction_start(stage), expanded);
+  editor.check_stages({expanded.id});
 }
 
 void prim::PadEinsum::apply(Editor& editor) const {
