@@ -1,6 +1,7 @@
 """The cliff finder's draws, its spellings, and how it measures and reports them."""
 
 import random
+import statistics
 
 import pytest
 
@@ -9,6 +10,7 @@ from bench.cliffs import report, spellings
 from bench.cliffs.draws import draw
 from bench.cliffs.families import FAMILIES
 from bench.cliffs.measure import SEARCH, Measurer, Request, difference
+from bench.cliffs.prices import cycles_of
 
 STAGED = """  t[i < 2, j < 3] = sum(a[i, k] * b[k, j, l] for k < 4, l < 5);
   y[k < 2] = max(t[k, j] for j < 3);
@@ -42,6 +44,18 @@ def test_every_spelling_agrees_with_the_interpreter(seed):
     for text in drawn.spellings.values():
         results = tw.compile(text, constants=constants).run(arguments)
         assert difference(results, expected) is None, text
+
+
+def test_no_spelling_is_priced_far_above_the_best():
+    # The price cannot know how many terms a range has whose bounds are data.
+    draws = [draw(seed) for seed, family in enumerate(FAMILIES) if family != "segments"]
+    ratios = {}
+    for drawn in draws:
+        cycles = cycles_of(drawn)
+        for name, price in cycles.items():
+            ratios[drawn.seed, drawn.family, name] = price / min(cycles.values())
+    assert {which: ratio for which, ratio in ratios.items() if ratio > 4} == {}
+    assert statistics.geometric_mean(ratios.values()) < 1.3
 
 
 def test_a_draw_is_measured_in_another_process(tmp_path):
