@@ -43,6 +43,10 @@ class Kernel {
   /// a shape in a model.
   std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs) const;
 
+  /// The memory that a call on `inputs` needs beside its arguments and the constants, on all its
+  /// threads. Nothing is run, but it takes about as long as a compile.
+  int64_t scratch_bytes(std::span<const TensorView> inputs) const;
+
   /// Computes `outputs` and updates the inouts, none of which may overlap another tensor. A new
   /// value of a size that was left open is compiled first; otherwise a call on the CPU allocates
   /// nothing.

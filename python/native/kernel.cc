@@ -79,6 +79,11 @@ class Call {
     run();
   }
 
+  int64_t scratch_bytes() {
+    const WithoutGil released;
+    return kernel_.scratch_bytes(views_.span().first(inputs_.size()));
+  }
+
   void run_into_new_arrays() {
     const auto shapes = kernel_.output_shapes(views_.span().first(inputs_.size()));
     for (size_t i = 0; i < shapes.size(); ++i) {
@@ -208,6 +213,11 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream)
   return outputs;
 }
 
+int64_t scratch_bytes(const Kernel& kernel, const nb::args& inputs) {
+  const UsingPython using_python;
+  return Call(kernel, Items(inputs).span(), Py_None).scratch_bytes();
+}
+
 nb::str source(const Kernel& kernel, nb::handle stage) {
   std::string text = to_text(stage, "the stage");
   {
@@ -263,6 +273,8 @@ void bind_kernel(nb::module_& module) {
       .def("run", call_by_name, nb::arg("inputs").none(), nb::kw_only(),
            nb::arg("stream") = nb::none(),
            "Calls the kernel on inputs given by name, and gives the outputs by name.")
+      .def("scratch_bytes", scratch_bytes,
+           "The memory that a call on these inputs needs beside its arguments and the constants.")
       .def("source", source, nb::arg("stage").none(),
            "The kernel as text at a stage: fused, ir, schedule, scheduled, lowered, price, llvm, "
            "asm, "

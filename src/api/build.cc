@@ -7,6 +7,7 @@
 #include "api/stages.h"
 #include "lower/lower.h"
 #include "plan/interpreted.h"
+#include "plan/scratch.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 #include "support/words.h"
@@ -85,6 +86,12 @@ void Build::run(const LoadedPlan::Call& call) const {
   } else {
     plan().run(call);
   }
+}
+
+int64_t Build::scratch_bytes(std::span<const int64_t> values) const {
+  const CompilerSection section;
+  const auto sizes = mapped(size_places_, [&](int place) { return values[place]; });
+  return tw::scratch_bytes(blueprint_, sizes, [&](size_t kernel) { return schedules(kernel); });
 }
 
 std::vector<ScheduledVariant> Build::schedules(size_t kernel) const {

@@ -46,6 +46,9 @@ class Build {
   /// It must have been prepared.
   void run(const LoadedPlan::Call& call) const;
 
+  /// Of a call whose inputs have bound `values`.
+  int64_t scratch_bytes(std::span<const int64_t> values) const;
+
   /// Those of one of the blueprint's kernels.
   std::vector<ScheduledVariant> schedules(size_t kernel) const;
   /// For a model, the text of each distinct kernel under a comment with its label.

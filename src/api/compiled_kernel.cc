@@ -86,6 +86,13 @@ std::vector<Shape> CompiledKernel::output_shapes(std::span<const TensorView> inp
   return build_for(inputs, values.span())->signature().output_shapes(values.span());
 }
 
+int64_t CompiledKernel::scratch_bytes(std::span<const TensorView> inputs) const {
+  CallValues values(compilation_.signature().sizes().size());
+  compilation_.signature().bind(inputs, values.span());
+  return (is_usual(values.span()) ? usual_ : build_for(inputs, values.span()))
+      ->scratch_bytes(values.span());
+}
+
 void CompiledKernel::dispatch(const KernelCall& call,
                               FunctionRef<void(const Build&, const LoadedPlan::Call&)> use) const {
   const Machine& machine = compilation_.settings().machine;

@@ -19,6 +19,7 @@ class CompiledKernel final : public KernelImpl {
                           std::optional<Tuning> tuning = {});
 
   std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override;
+  int64_t scratch_bytes(std::span<const TensorView> inputs) const override;
   void run(const KernelCall& call) const override;
   std::string source(std::string_view stage) const override;
   std::filesystem::path export_to(const std::filesystem::path& path) const override;

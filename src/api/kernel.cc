@@ -14,6 +14,10 @@ std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs) con
   return impl_->output_shapes(inputs);
 }
 
+int64_t Kernel::scratch_bytes(std::span<const TensorView> inputs) const {
+  return impl_->scratch_bytes(inputs);
+}
+
 void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                  void* stream) const {
   impl_->run({inputs, outputs, stream});

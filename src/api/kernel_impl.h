@@ -35,6 +35,7 @@ class KernelImpl {
 
   const Description& description() const { return description_; }
   virtual std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const = 0;
+  virtual int64_t scratch_bytes(std::span<const TensorView> inputs) const = 0;
   virtual void run(const KernelCall& call) const = 0;
   virtual std::string source(std::string_view stage) const = 0;
   virtual std::filesystem::path export_to(const std::filesystem::path& path) const = 0;

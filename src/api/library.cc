@@ -160,6 +160,11 @@ class ExportedKernel : public KernelImpl {
                                 outputs.count(), call.stream));
   }
 
+  int64_t scratch_bytes(std::span<const TensorView> /*inputs*/) const override {
+    fail("'{}' was loaded from a library, which does not say what memory it needs",
+         description().name);
+  }
+
   std::string source(std::string_view /*stage*/) const override {
     fail("'{}' was loaded from a library, which holds no source", description().name);
   }

@@ -11,7 +11,9 @@
 #include "cli/summary.h"
 #include "export/export.h"
 #include "ir/evaluate.h"
+#include "report/peaks.h"
 #include "report/profile.h"
+#include "report/stage_shares.h"
 #include "runtime/device.h"
 #include "runtime/npy.h"
 #include "support/files.h"
@@ -140,8 +142,20 @@ void bench(Compilation compilation, std::unique_ptr<Build> tuned, Request& reque
   const Timing timing = time_calls(device, call, seconds);
   kernel->dispatch(call.tensors(), [&](const Build& build, const LoadedPlan::Call& checked) {
     const std::vector<KernelShare> shares = profile(build, checked, seconds);
-    summary.timed(timing, shares, sizes);
-    if (!build.blueprint().is_kernel) summary.profiled(shares);
+    const Work work = total_work(shares);
+    const Machine& machine = build.settings().machine;
+    summary.timed(timing, work, sizes);
+    if (!machine.interpreted) {
+      summary.bounded(timing, report::measure_roof(machine, work, seconds),
+                      kernel->scratch_bytes(call.tensors().inputs));
+    }
+    if (!build.blueprint().is_kernel) {
+      summary.profiled(shares);
+      return;
+    }
+    std::map<std::string, Tensor> tensors = request.tensors;
+    for (const Output& output : call.outputs()) tensors[output.name] = output.tensor;
+    summary.staged(timing, stage_shares(build, tensors, sizes, seconds));
   });
 }
 

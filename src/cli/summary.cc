@@ -18,6 +18,13 @@ std::string first_values(const Tensor& tensor) {
   return tensor.size() > kShown ? text + " ..." : text;
 }
 
+std::string format_bytes(int64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (size < 1e3) return counted(bytes, "byte");
+  if (size < 1e6) return fmt::format("{:.1f} KB", size / 1e3);
+  return size < 1e9 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.2f} GB", size / 1e9);
+}
+
 }  // namespace
 
 Summary::Summary(const Compilation& compilation, bool json)
@@ -73,13 +80,7 @@ void Summary::ran(const std::vector<Output>& outputs) {
   }
 }
 
-void Summary::timed(const Timing& timing, const std::vector<KernelShare>& kernels,
-                    const SizeValues& sizes) {
-  Work work;
-  for (const KernelShare& kernel : kernels) {
-    work.operations += kernel.runs * kernel.work.operations;
-    work.bytes += kernel.runs * kernel.work.bytes;
-  }
+void Summary::timed(const Timing& timing, const Work& work, const SizeValues& sizes) {
   const double microseconds = timing.median_seconds * 1e6;
   const double gflops = work.operations / timing.median_seconds / 1e9;
   const double gbytes = work.bytes / timing.median_seconds / 1e9;
@@ -95,6 +96,31 @@ void Summary::timed(const Timing& timing, const std::vector<KernelShare>& kernel
   }
   text_ += fmt::format("{}: {}, {:.2f} GFLOP/s, {:.2f} GB/s\n", title, format_time(microseconds),
                        gflops, gbytes);
+}
+
+void Summary::bounded(const Timing& timing, const report::Roof& roof, int64_t scratch_bytes) {
+  const double share =
+      std::max(roof.arithmetic_seconds, roof.memory_seconds) / timing.median_seconds;
+  const char* bound = roof.arithmetic_seconds > roof.memory_seconds ? "arithmetic" : "memory";
+  json_["roofline_share"] = share;
+  json_["bound_by"] = bound;
+  json_["scratch_bytes"] = scratch_bytes;
+  text_ += fmt::format("  roofline  {:.1f}% of the limit of {}\n  scratch   {}\n", 100 * share,
+                       bound, format_bytes(scratch_bytes));
+}
+
+void Summary::staged(const Timing& timing, std::vector<StageShare> stages) {
+  std::ranges::stable_sort(stages, std::greater(), &StageShare::share);
+  json_["stages"] = Json::array();
+  constexpr std::string_view kRow = "{:>7} {:>10}  {}\n";
+  if (stages.size() > 1) text_ += fmt::format(kRow, "share", "time", "stage");
+  for (const auto& [name, share] : stages) {
+    const double microseconds = share * timing.median_seconds * 1e6;
+    json_["stages"].push_back({{"name", name}, {"share", share}, {"time_us", microseconds}});
+    if (stages.size() > 1)
+      text_ += fmt::format(kRow, fmt::format("{:.1f}%", 100 * share), format_time(microseconds),
+                           printable(name));
+  }
 }
 
 void Summary::profiled(std::vector<KernelShare> kernels) {

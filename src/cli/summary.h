@@ -6,7 +6,9 @@
 
 #include "api/compilation.h"
 #include "cli/console.h"
+#include "report/peaks.h"
 #include "report/profile.h"
+#include "report/stage_shares.h"
 #include "tune/timing.h"
 
 namespace tw::cli {
@@ -24,8 +26,9 @@ class Summary {
   void tuned(const Tuning& tuning, bool stored);
   void ran(const std::vector<Output>& outputs);
   /// `sizes` has those of the call, which may be within ranges.
-  void timed(const Timing& timing, const std::vector<KernelShare>& kernels,
-             const SizeValues& sizes);
+  void timed(const Timing& timing, const Work& work, const SizeValues& sizes);
+  void bounded(const Timing& timing, const report::Roof& roof, int64_t scratch_bytes);
+  void staged(const Timing& timing, std::vector<StageShare> stages);
   void profiled(std::vector<KernelShare> kernels);
   void showed(const std::string& stage, const std::string& text);
   void built(const std::string& library, const std::string& header);

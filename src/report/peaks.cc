@@ -22,6 +22,8 @@ constexpr const char* kTotal = R"(kernel total(x: f32[N]) -> (y: f32) {
 constexpr double kSecondsEach = 0.15;
 /// A longer call is past the cost of starting one, so a larger kernel would show no more.
 constexpr double kLongEnough = 5e-3;
+/// A shorter sum shows only the cost of a call.
+constexpr double kLeastTimedBytes = 16 << 10;
 constexpr int64_t kLeastMemoryBytes = int64_t{256} << 20;
 constexpr int64_t kMostMemoryBytes = int64_t{2} << 30;
 
@@ -36,7 +38,7 @@ Tensor zeros(const Buffer& buffer) {
   return tensor;
 }
 
-Measured measure(const Machine& machine, const char* text, int64_t size,
+Measured measure(const Machine& machine, const char* text, int64_t size, double seconds,
                  const std::set<std::string>& constants = {}) {
   Compilation compilation(Program::parse(text), {.sizes = {{"N", size}}}, {.constants = constants},
                           {machine});
@@ -56,29 +58,48 @@ Measured measure(const Machine& machine, const char* text, int64_t size,
   const CompiledKernel kernel(std::move(compilation));
   const auto call = [&] { kernel.run({{views.data(), views.size() - 1}, {&views.back(), 1}}); };
   call();
-  const Timing timing = time_calls(machine.device, call, kSecondsEach);
+  const Timing timing = time_calls(machine.device, call, seconds);
   return {count_work(plain), timing.best_seconds};
 }
 
-double bandwidth(const Machine& machine, int64_t bytes) {
-  const auto [work, seconds] = measure(machine, kTotal, bytes / size_of(DType::f32));
-  return work.bytes / seconds;
+double bandwidth(const Machine& machine, int64_t bytes, double seconds) {
+  const Measured sum = measure(machine, kTotal, bytes / size_of(DType::f32), seconds);
+  return sum.work.bytes / sum.seconds;
+}
+
+double peak_flops(const Machine& machine, double seconds_each) {
+  double flops = 0;
+  for (int64_t size = 384; size <= 6144; size *= 2) {
+    const auto [work, seconds] = measure(machine, kProduct, size, seconds_each, {"b"});
+    flops = std::max(flops, work.operations / seconds);
+    if (seconds > kLongEnough) break;
+  }
+  return flops;
+}
+
+/// So many bytes that no cache helps.
+int64_t memory_bytes(const Target& target) {
+  return std::clamp(4 * target.l3_bytes, kLeastMemoryBytes, kMostMemoryBytes);
 }
 
 }  // namespace
 
 Peaks measure_peaks(const Machine& machine) {
   const Target& target = machine.target;
-  Peaks peaks;
-  for (int64_t size = 384; size <= 6144; size *= 2) {
-    const auto [work, seconds] = measure(machine, kProduct, size, {"b"});
-    peaks.flops = std::max(peaks.flops, work.operations / seconds);
-    if (seconds > kLongEnough) break;
-  }
-  peaks.memory =
-      bandwidth(machine, std::clamp(4 * target.l3_bytes, kLeastMemoryBytes, kMostMemoryBytes));
-  if (!target.gpu) peaks.cache = bandwidth(machine, target.threads * target.l2_bytes / 2);
+  Peaks peaks = {peak_flops(machine, kSecondsEach),
+                 bandwidth(machine, memory_bytes(target), kSecondsEach)};
+  if (!target.gpu)
+    peaks.cache = bandwidth(machine, target.threads * target.l2_bytes / 2, kSecondsEach);
   return peaks;
+}
+
+Roof measure_roof(const Machine& machine, const Work& work, double seconds) {
+  const double each = std::min(kSecondsEach, seconds / 4);
+  const double bytes =
+      std::clamp(work.bytes, kLeastTimedBytes, static_cast<double>(memory_bytes(machine.target)));
+  // A vector holds half as many wide elements.
+  return {(work.operations + work.wide_operations) / peak_flops(machine, each),
+          work.bytes / bandwidth(machine, static_cast<int64_t>(bytes), each)};
 }
 
 std::string describe(const Peaks& peaks) {

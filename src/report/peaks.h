@@ -4,6 +4,7 @@
 #include <string>
 
 #include "api/machine.h"
+#include "report/work.h"
 
 namespace tw::report {
 
@@ -16,6 +17,15 @@ struct Peaks {
 
 /// It takes about a second. Throws an `Error` if the machine cannot compile or run a kernel.
 Peaks measure_peaks(const Machine& machine);
+
+/// The least time in which the machine could do some work: a roofline.
+struct Roof {
+  double arithmetic_seconds = 0;
+  double memory_seconds = 0;  ///< At the rate at which it reads that many bytes again and again.
+};
+
+/// Each rate is measured for a fraction of `seconds`. It throws as `measure_peaks` does.
+Roof measure_roof(const Machine& machine, const Work& work, double seconds);
 
 std::string describe(const Peaks& peaks);
 

@@ -1,27 +1,12 @@
 #include "report/profile.h"
 
 #include "api/stages.h"
-#include "ir/evaluate.h"
+#include "plan/scratch.h"
 #include "support/lists.h"
 #include "tune/timing.h"
 #include "tune/trial_run.h"
 
 namespace tw {
-namespace {
-
-Work work_of_step(const Blueprint& blueprint, size_t step, std::span<const int64_t> sizes) {
-  const KernelSpec& spec = blueprint.kernels[blueprint.kernel_of_step[step]];
-  auto open = blueprint.plan.steps[step].sizes.begin();
-  SizeValues values;
-  for (const Size& size : spec.source.signature().sizes) {
-    const Interval range = spec.sizes.at(size.var->name);
-    values[size.var->name] =
-        range.is_point() ? range.lo : evaluate_extent(*open++, blueprint.plan.sizes, sizes);
-  }
-  return count_work(spec.source.instantiate(values));
-}
-
-}  // namespace
 
 std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& call, double seconds) {
   const Blueprint& blueprint = build.blueprint();
@@ -37,11 +22,22 @@ std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& cal
     KernelShare& share = shares[kernel];
     if (share.runs++ > 0) continue;
     share.label = on_one_line(blueprint.plan.steps[step].label);
-    share.work = work_of_step(blueprint, step, call.sizes);
+    share.work = count_work(
+        blueprint.kernels[kernel].source.instantiate(sizes_of_step(blueprint, step, call.sizes)));
     if (is_timed)
       share.seconds = median(mapped(rounds, [&](const auto& round) { return round[kernel]; }));
   }
   return shares;
+}
+
+Work total_work(const std::vector<KernelShare>& kernels) {
+  Work work;
+  for (const KernelShare& kernel : kernels) {
+    work.operations += kernel.runs * kernel.work.operations;
+    work.wide_operations += kernel.runs * kernel.work.wide_operations;
+    work.bytes += kernel.runs * kernel.work.bytes;
+  }
+  return work;
 }
 
 }  // namespace tw

@@ -21,4 +21,7 @@ struct KernelShare {
 /// user's own kernel, whose share is the whole.
 std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& call, double seconds);
 
+/// Of one call.
+Work total_work(const std::vector<KernelShare>& kernels);
+
 }  // namespace tw

@@ -37,6 +37,7 @@ Work count_work(const Func& plain) {
           limits.empty() ? extent : std::min(extent, real(typical_terms(profile, limits, axis)));
     }
     work.operations += operations;
+    if (size_of(store.buffer->dtype) == 8) work.wide_operations += operations;
   });
   for (const Param& param : plain.params) {
     double bytes = size_of(param.buffer->dtype);

@@ -184,6 +184,21 @@ def test_bench_counts_the_work(command):
     assert "GFLOP/s" in command("bench", MATMUL, *flags).stdout
 
 
+def test_bench_gives_the_roofline_the_scratch_memory_and_the_stages(command):
+    Path("k.tw").write_text("""kernel k(x: f32[N], w: f32[N]) -> (y: f32[N]) {
+      total = sum(w[i] for i < N);
+      running[i < N] = x[i] + (running[i - 1] if i > 0 else 0);
+      y[i] = running[N - 1 - i] / total;
+    }""")
+    flags = ["--size", "N=100000", "--const", "w", "--time", "10ms", "--json"]
+    result = json.loads(command("bench", "k.tw", *flags).stdout)
+    assert result["roofline_share"] > 0
+    assert result["bound_by"] in ("arithmetic", "memory")
+    assert 400_000 <= result["scratch_bytes"] < 500_000
+    assert {stage["name"] for stage in result["stages"]} == {"running", "y"}
+    assert sum(stage["time_us"] for stage in result["stages"]) == pytest.approx(result["time_us"])
+
+
 def test_show(command):
     Path("double.tw").write_text(DOUBLE)
     assert command("show", "double.tw").stdout.strip() == str(tw.Schedule(DOUBLE)).strip()
