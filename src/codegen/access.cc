@@ -117,7 +117,10 @@ SsaValue load_uniform(const Address& address, const Access& access) {
   return blend(access.mask, value, value.like(0));
 }
 
-void store_streaming(const Address& address, SsaValue value) {
+/// In a tensor that does not start on a cache line, tiles would each write a part of one, which
+/// past the caches is very slow.
+void store_streaming(const Address& start, SsaValue index, SsaValue value) {
+  const Address address = start.at(index, true);
   SsaBuilder& builder = *value.builder;
   const int bytes = value.lanes() * size_of(value.dtype());
   const int alignment = std::min(bytes & -bytes, builder.target().vector_bytes);
@@ -125,9 +128,12 @@ void store_streaming(const Address& address, SsaValue value) {
     write(address, value);
     return;
   }
-  builder.branch((convert(DType::u64, address.pointer) & (alignment - 1)) == 0,
-                 [&] { write_streaming(address, value, alignment); },
-                 [&] { write(address, value); });
+  const SsaValue excess =
+      (convert(DType::u64, address.pointer) & (alignment - 1)) |
+      (convert(DType::u64, start.pointer) & static_cast<double>(builder.target().cache_line - 1));
+  builder.branch(
+      excess == 0, [&] { write_streaming(address, value, alignment); },
+      [&] { write(address, value); });
 }
 
 }  // namespace
@@ -192,7 +198,7 @@ void emit_store(const Storage& storage, const Access& access, SsaValue value, bo
   if (stride == -1) {
     emit_store(storage, backwards(access), reversed(value), streaming);
   } else if (stride == 1 && streaming && !masked) {
-    store_streaming(start.at(access.index, true), value);
+    store_streaming(start, access.index, value);
   } else if (stride == 1) {
     write(start.at(access.index, !masked), value, access.mask);
   } else if (masked) {

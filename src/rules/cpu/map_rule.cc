@@ -16,6 +16,10 @@ namespace {
 constexpr int64_t kTaskElements = 4096;
 // A nested stage of up to this many instructions is unrolled whole, so its tile stays in registers.
 constexpr double kUnrolledInstructions = 96;
+// Of a square that is transposed by shuffles.
+constexpr int64_t kLongestSide = 16;
+// Addresses that are multiples of this apart fall in few of a cache's sets.
+constexpr int64_t kAliasingBytes = 1024;
 
 class MapRule {
  public:
@@ -123,7 +127,9 @@ class MapRule {
   std::optional<size_t> crossing_axis() const {
     for (const Operand& read : p_.reads) {
       const int64_t stride = std::abs(read.strides[*along_]);
-      if (stride <= 4 || stride == Operand::kIrregular || lanes() < 4 || lanes() > 16) continue;
+      if (stride <= 4 || stride == Operand::kIrregular || lanes() < 4 ||
+          (run_ > 0 && lanes() > kLongestSide))
+        continue;
       for (const size_t axis : free_) {
         if (read.strides[axis] == 1 && p_.extents[axis] >= 4) return axis;
       }
@@ -131,8 +137,21 @@ class MapRule {
     return std::nullopt;
   }
 
+  /// Beyond the caches, rows that cannot be streamed in whole lines are best written in long runs,
+  /// which the hardware fetches ahead. The lines that a run reads must then wait in cache for the
+  /// next, and do not if they share few sets.
+  bool suits_long_runs(size_t across) const {
+    const auto shares_sets = [&](const Operand& read) {
+      return read.strides[across] == 1 && read.strides[*along_] != 0 &&
+             read.strides[*along_] * read.bytes % kAliasingBytes == 0;
+    };
+    return p_.lanes >= 8 && p_.extents[*along_] * p_.write.bytes % s_.target().cache_line != 0 &&
+           4 * p_.write.footprint(p_.extents) >= real(s_.target().l3_bytes) &&
+           p_.extents[*along_] >= 32 * kLongestSide && !any_of(p_.reads, shares_sets);
+  }
+
   Loops tile_squares(size_t across) {
-    const int64_t side = std::min(p_.lanes, 16);
+    const int64_t side = std::min<int64_t>(p_.lanes, kLongestSide);
     const auto squares = [&](std::string_view decision, size_t axis, int64_t preferred) -> Decided {
       const int64_t count = ceil_div(p_.extents[axis], side);
       if (setting_.is_nested()) return count;
@@ -140,16 +159,21 @@ class MapRule {
                        filtered(std::vector<int64_t>{1, 2, 4, 8, 16, 32, 64},
                                 [&](int64_t n) { return n < count; }));
     };
-    // Two squares side by side fill the cache lines that they write.
-    const int64_t pair =
-        p_.extents[*along_] > side ? ceil_div(s_.target().cache_line, s_.target().vector_bytes) : 1;
-    const int64_t abreast = run_ > 0 ? run_ / lanes() : pair;
+    // Squares side by side fill the cache lines that they write.
+    const int64_t width = std::min(lanes(), side);
+    const int64_t line = s_.target().cache_line / (s_.target().vector_bytes / p_.lanes);
+    const int64_t abreast =
+        run_ > 0 ? run_ / width
+                 : std::min(ceil_div(line, side), ceil_div(p_.extents[*along_], side));
     const Loops rows = s_.split(loops_[across], {squares("rows", across, 8), side});
-    const Decided groups = run_ > 0 ? Decided(1) : squares("columns", *along_, 4);
-    const Loops columns = s_.split(loops_[*along_], {groups, abreast, lanes()});
+    const bool follows_rows = !setting_.is_nested() && run_ == 0 && suits_long_runs(across) &&
+                              s_.decide_whether(stage_.label("long_runs"), true);
+    const Decided groups =
+        run_ > 0 ? Decided(1) : squares("columns", *along_, follows_rows ? 32 : 4);
+    const Loops columns = s_.split(loops_[*along_], {groups, abreast, width});
     Loops tasks = concatenated({loops_except({across, *along_}), {columns[0], rows[0]}});
-    s_.reorder(concatenated(
-        {tasks, {columns[1], rows[1], columns[2]}, innermost_, {rows[2], columns[3]}}));
+    const Loops tiles = follows_rows ? Loops{rows[1], columns[1]} : Loops{columns[1], rows[1]};
+    s_.reorder(concatenated({tasks, tiles, {columns[2]}, innermost_, {rows[2], columns[3]}}));
     s_.unroll(rows[2]);
     s_.vectorize(columns[3]);
     return tasks;

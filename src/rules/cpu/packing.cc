@@ -75,10 +75,7 @@ class Packer {
   /// How many panels a register tile reads side by side. Weights that come from memory for one use
   /// come faster as several streams, each of which the hardware fetches ahead.
   int64_t decide_streams(const Operand& operand) {
-    const double bytes = operand.footprint(p_.extents);
-    if (!operand.uses(t_.vector_axis) || !is_constant(operand) || p_.is_contraction() ||
-        bytes < 4 * real(s_.target().l2_bytes))
-      return 1;
+    if (!r_.model.is_streamed(t_, operand)) return 1;
     const auto counts = filtered(std::vector<int64_t>{1, 2, 3, 4, 5, 6},
                                  [&](int64_t n) { return t_.vectors % n == 0; });
     const bool is_bound_by_memory = operand.decoding <= 2;

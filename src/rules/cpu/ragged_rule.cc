@@ -8,6 +8,8 @@ namespace {
 
 // A shorter row of gathered terms does not pay for a vector's masks and its final sum.
 constexpr int64_t kShortRow = 48;
+// A shorter chain of additions overlaps with that of the next row.
+constexpr int64_t kShortChain = 16;
 
 /// Whether some axis other than the rows can fill a vector with adjacent elements.
 bool has_vectors(const Profile& p, const std::vector<size_t>& rows) {
@@ -51,7 +53,15 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
       const Decided lanes =
           s.decide(stage.label("lanes"), p.extents.back() < kShortRow ? 1 : p.lanes,
                    {1, p.lanes / 2, p.lanes});
-      if (lanes.value > 1) s.vectorize(s.split(stage.loops.back(), {lanes})[1]);
+      if (lanes.value > 1) {
+        s.vectorize(s.split(stage.loops.back(), {lanes})[1]);
+      } else if (is_float(p.write.buffer->dtype) &&
+                 s.decide_whether(stage.label("two_chains"), p.extents.back() >= kShortChain)) {
+        // The copies of a vectorized loop have accumulators of their own.
+        const Loops terms = s.split(stage.loops.back(), {2, 1});
+        s.unroll(terms[1]);
+        s.vectorize(terms[2]);
+      }
     }
     if (rank > 0 && !setting.is_nested() && decide_parallel(s, stage, 2 * p.points())) {
       s.parallel(stage.spatial_loops());

@@ -22,6 +22,8 @@ constexpr double kFewResults = 2;
 constexpr double kLeastPrefetched = 96 << 10;
 // About as much as a core can have on its way from memory.
 constexpr int64_t kBytesAhead = 2048;
+// The parts of a shorter row end before the hardware has got ahead of them.
+constexpr int64_t kLeastStreamedRow = 64 << 10;
 
 /// Makes each part of a long reduction with few results a task of its own. Returns the stage of the
 /// partial results, still in one loop for each axis.
@@ -133,6 +135,34 @@ class ReductionRule {
     s_.permute(stage_.block, order);
   }
 
+  /// A core gets much more from memory in several streams than in one. A long row of terms is
+  /// therefore read at several places at once, each with accumulators of its own.
+  int64_t decide_streams() {
+    const auto axis = static_cast<size_t>(t_.vector_axis);
+    if (model_.is_spatial(t_.vector_axis) || t_.row_axis >= 0 || group_ || phases_[axis] > 1 ||
+        setting_.is_nested() || !companions_.producers.empty() ||
+        !is_const(s_.get(stage_.loops[axis])->extent, p_.extents[axis])) {
+      return 1;
+    }
+    int64_t operands = 0;
+    for (size_t i = 0; i < p_.reads.size(); ++i) {
+      const Operand& read = p_.reads[i];
+      if (model_.packing_of(t_, i) != Packing::none) return 1;
+      if (read.strides[axis] == 1 && p_.extents[axis] * read.bytes >= kLeastStreamedRow &&
+          read.footprint(p_.extents) >= 8 * real(s_.target().l2_bytes)) {
+        ++operands;
+      }
+    }
+    if (operands == 0 || t_.vectors < 3 || model_.interleaves(t_)) return 1;
+    return s_
+        .decide(stage_.label("term_streams"),
+                operands == 1   ? 4
+                : operands == 2 ? 2
+                                : 1,
+                {1, 2, 4})
+        .value;
+  }
+
   void tile() {
     Loops rows;
     Loops vectors;
@@ -149,7 +179,15 @@ class ReductionRule {
         phases.push_back(cut.back());
         cut.pop_back();
       };
-      if (axis == t_.vector_axis) {
+      const int64_t streams = axis == t_.vector_axis ? decide_streams() : 1;
+      if (streams > 1) {
+        const int64_t each = ceil_div(t_.vectors, streams);
+        const int64_t step = each * model_.lanes(t_);
+        split({ceil_div(p_.extents[axis], streams * step), each, model_.lanes(t_)});
+        rows = {cut[0]};
+        cut.erase(cut.begin());
+        vectors = {cut[1], cut[2]};
+      } else if (axis == t_.vector_axis) {
         std::vector<Decided> sizes = {choice_[&Tiling::vectors], model_.lanes(t_)};
         if (model_.interleaves(t_)) sizes = {1, t_.vectors * model_.lanes(t_)};
         if (model_.is_spatial(axis)) sizes.insert(sizes.begin(), choice_[&Tiling::vector_tiles]);

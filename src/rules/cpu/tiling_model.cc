@@ -304,10 +304,18 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   return bytes * (rate + 2 / kFarBandwidth) + kTeamCycles * target_.threads;
 }
 
+bool TilingModel::is_streamed(const Tiling& t, const Operand& read) const {
+  return read.uses(t.vector_axis) && is_constant(&read - p_.reads.data()) && !p_.is_contraction() &&
+         read.footprint(p_.extents) >= 4 * real(target_.l2_bytes);
+}
+
 std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
   std::vector<std::pair<Tiling, double>> tiles;
   const auto consider = [&](Tiling t) {
     if (!suits_intrinsic(t)) return;
+    // It could not be cut into a few streams of whole cache lines.
+    const auto streams = [&](const Operand& read) { return is_streamed(t, read); };
+    if (t.vectors > 6 && t.vectors % 2 != 0 && any_of(p_.reads, streams)) return;
     t.vector_tiles = t.row_tiles = t.depth = kMaxExtent / 1024;
     double best = std::numeric_limits<double>::infinity();
     for (const Packing packing : {Packing::none, Packing::slice}) {

@@ -72,6 +72,8 @@ class TilingModel {
   /// The same for a read that the rows broadcast.
   bool can_pack_rows(const Tiling& t, size_t read) const;
   Packing packing_of(const Tiling& t, size_t read) const;
+  /// Whether one of the profile's reads is of weights that come from memory for one use.
+  bool is_streamed(const Tiling& t, const Operand& read) const;
   /// Whether the accumulators' lanes lie along another axis than the result is contiguous in.
   bool needs_transpose(const Tiling& t) const;
 
