@@ -36,25 +36,12 @@ orc::SymbolMap offered_symbols(orc::ExecutionSession& session) {
   TW_OFFER(memcpy);
   TW_OFFER(memmove);
   TW_OFFER(memset);
-  // What "codegen/functions.cc" leaves to the library.
+  // What "codegen/math/" and division leave to the library.
   TW_OFFER(sinf);
   TW_OFFER(cosf);
-  TW_OFFER(powf);
-  TW_OFFER(expm1f);
-  TW_OFFER(log1pf);
-  TW_OFFER(erfcf);
-  TW_OFFER(atan2f);
-  TW_OFFER_AS(Unary, expm1);
-  TW_OFFER_AS(Unary, log1p);
-  TW_OFFER_AS(Binary, atan2);
   TW_OFFER(fmodf);
-  TW_OFFER_AS(Unary, exp);
-  TW_OFFER_AS(Unary, log);
   TW_OFFER_AS(Unary, sin);
   TW_OFFER_AS(Unary, cos);
-  TW_OFFER_AS(Unary, tanh);
-  TW_OFFER_AS(Unary, erf);
-  TW_OFFER_AS(Unary, erfc);
   TW_OFFER_AS(Binary, pow);
   TW_OFFER_AS(Binary, fmod);
   // What LLVM calls where x86 has no rounding instruction, before SSE4.1.

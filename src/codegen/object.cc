@@ -26,10 +26,10 @@ namespace tw {
 namespace {
 
 /// Lowering has already vectorized and unrolled. LLVM's full pipeline takes several times as long,
-/// and gives no faster code.
+/// and gives no faster code. `aggressive-instcombine` knows idioms, such as counting bits by masks.
 constexpr const char* kPasses =
     "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,"
-    "loop-mssa(licm),dse,simplifycfg)";
+    "aggressive-instcombine,loop-mssa(licm),dse,simplifycfg)";
 
 void register_backends() {
   LLVMInitializeX86TargetInfo();

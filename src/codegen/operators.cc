@@ -4,12 +4,13 @@
 #include <cmath>
 #include <limits>
 
+#include "codegen/math/functions.h"
 #include "ir/build.h"
 
 namespace tw::cpu {
 namespace {
 
-/// Each squaring doubles the relative error so far, so larger powers are left to the library.
+/// Each squaring doubles the relative error so far, so larger powers go by way of a logarithm.
 constexpr double kMaxMultipliedExponent = 8;
 
 SsaValue power_by_squaring(SsaValue base, uint64_t exponent) {
@@ -17,52 +18,6 @@ SsaValue power_by_squaring(SsaValue base, uint64_t exponent) {
   if (exponent == 1) return base;
   const SsaValue half = power_by_squaring(base, exponent / 2);
   return exponent % 2 == 0 ? half * half : half * half * base;
-}
-
-struct Division {
-  SsaValue quotient;
-  SsaValue remainder;
-};
-
-Division divide_integers(SsaValue a, SsaValue b) {
-  const bool sign = is_signed(a.dtype());
-  if (const auto divisor = uniform_constant(b); divisor && *divisor > 0) {
-    const auto bits = static_cast<uint64_t>(*divisor);
-    if (std::has_single_bit(bits)) return {a >> std::countr_zero(bits), a & (b - 1)};
-    if (!sign) return {a / b, a % b};
-    // For a negative `a`, floor(a / b) is ~(~a / b), and ~a is not negative.
-    const SsaValue flip = a >> (8 * size_of(a.dtype()) - 1);
-    const SsaValue quotient = ((a ^ flip) / b) ^ flip;
-    return {quotient, a - quotient * b};
-  }
-  // The machine traps on 0, and on the lowest value by -1.
-  const SsaValue by_zero = b == 0;
-  const SsaValue divisor = blend(sign ? by_zero | (b == -1) : by_zero, b.like(1), b);
-  SsaValue quotient = a / divisor;
-  SsaValue remainder = a % divisor;
-  if (sign) {
-    const SsaValue rounded_up = (remainder != 0) & ((remainder ^ b) < 0);
-    quotient = blend(b == -1, -a, blend(rounded_up, quotient - 1, quotient));
-    remainder = blend(rounded_up, remainder + b, remainder);
-  }
-  return {blend(by_zero, a.like(0), quotient), remainder};
-}
-
-/// The quotient comes from the exact remainder: floor(a / b) is one too large where the division
-/// rounds up to a whole number, as in 1 // 0.1.
-Division divide_floats(SsaValue a, SsaValue b) {
-  const SsaValue truncated = call_math_library("fmod", {a, b});
-  const SsaValue rounded_up = (truncated != 0) & ((truncated < 0) ^ (b < 0));
-  const SsaValue remainder = blend(rounded_up, truncated + b, truncated);
-  const SsaValue near = (a - truncated) / b - convert(a.dtype(), rounded_up);
-  const SsaValue below = intrinsic("floor", {near});
-  const SsaValue whole = blend(near - below > 0.5, below + 1, below);
-  return {blend(b == 0, a / b, intrinsic("copysign", {whole, a / b})),
-          intrinsic("copysign", {remainder, b})};
-}
-
-Division divide(SsaValue a, SsaValue b) {
-  return is_float(a.dtype()) ? divide_floats(a, b) : divide_integers(a, b);
 }
 
 SsaValue extreme(BinaryOp op, SsaValue a, SsaValue b) {
@@ -91,7 +46,7 @@ SsaValue shift(BinaryOp op, SsaValue a, SsaValue count) {
 }
 
 SsaValue power(SsaValue a, SsaValue b) {
-  if (is_float(a.dtype())) return call_math_library("pow", {a, b});
+  if (is_float(a.dtype())) return math::pow(a, b);
   const auto exponent = uniform_constant(b);
   TW_CHECK(exponent.has_value());
   return power_by_squaring(a, static_cast<uint64_t>(*exponent));
@@ -113,8 +68,19 @@ SsaValue emit_unary(UnaryOp op, SsaValue a) {
     case UnaryOp::floor: return intrinsic("floor", {a});
     case UnaryOp::ceil: return intrinsic("ceil", {a});
     case UnaryOp::round: return intrinsic("roundeven", {a});
-    default: return emit_transcendental(op, a);
+    case UnaryOp::exp: return math::exp(a);
+    case UnaryOp::expm1: return math::expm1(a);
+    case UnaryOp::log: return math::log(a);
+    case UnaryOp::log1p: return math::log1p(a);
+    case UnaryOp::sin: return math::sin(a);
+    case UnaryOp::cos: return math::cos(a);
+    case UnaryOp::tanh: return math::tanh(a);
+    case UnaryOp::erf: return math::erf(a);
+    case UnaryOp::erfc: return math::erfc(a);
+    case UnaryOp::sigmoid: return math::sigmoid(a);
+    case UnaryOp::gelu: return math::gelu(a);
   }
+  internal_error("unknown operator");
 }
 
 SsaValue emit_binary(BinaryOp op, SsaValue a, SsaValue b) {
@@ -123,12 +89,12 @@ SsaValue emit_binary(BinaryOp op, SsaValue a, SsaValue b) {
     case BinaryOp::sub: return a - b;
     case BinaryOp::mul: return a * b;
     case BinaryOp::div: return a / b;
-    case BinaryOp::floor_div: return divide(a, b).quotient;
-    case BinaryOp::floor_mod: return divide(a, b).remainder;
+    case BinaryOp::floor_div: return emit_division(a, b).quotient;
+    case BinaryOp::floor_mod: return emit_division(a, b).remainder;
     case BinaryOp::pow: return power(a, b);
     case BinaryOp::min:
     case BinaryOp::max: return extreme(op, a, b);
-    case BinaryOp::atan2: return call_math_library("atan2", {a, b});
+    case BinaryOp::atan2: return math::atan2(a, b);
     case BinaryOp::bit_and: return a & b;
     case BinaryOp::bit_or: return a | b;
     case BinaryOp::bit_xor: return a ^ b;

@@ -97,6 +97,7 @@ constexpr Contract unroll_small_loops = unroll_loops;
 constexpr Contract apply_swizzles = {.needs = kOneThread | kUnrolled, .spoils = kSimplified};
 constexpr Contract shuffle_loads = {.needs = kUnrolled | kSimplified};
 constexpr Contract interleave_stores = {.needs = kUnrolled | kSimplified};
+constexpr Contract narrow_indices = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
 constexpr Contract merge_prefetches = {.needs = kPrefetches | kUnrolled | kSimplified};
 constexpr Contract form_teams = {.needs = kUnrolled, .gives = kDispatched};
 constexpr Contract split_off_kernels = {.needs = kLaunches | kFlat, .gives = kDispatched};

@@ -48,7 +48,7 @@ class Accumulators {
                    (spreading && (*site)->loop->kind == LoopKind::unrolled));
       if (spreading) partial_.insert(partial_.begin(), *site);
     }
-    acc_ = Buffer(stage->name() + ".acc", store().buffer->dtype, {size(spatial_) * size(partial_)});
+    acc_ = Buffer(stage->name() + ".acc", term().dtype(), {size(spatial_) * size(partial_)});
   }
 
   /// Whether there are any, and no vectorized loop outside them shares their element.
@@ -96,6 +96,20 @@ class Accumulators {
  private:
   const Store& store() const { return store_of(*stage_->block); }
 
+  /// What is accumulated. Integers wrap, so their sum may be narrowed once in place of each term.
+  Expr term() const {
+    const Expr& value = store().value;
+    const auto* node = value.as<Cast>();
+    const bool narrows = node != nullptr && is_integer(value.dtype()) &&
+                         is_integer(node->value.dtype()) && node->value.dtype() != DType::index &&
+                         size_of(node->value.dtype()) > size_of(value.dtype());
+    const auto is_tensorized = [](const Site* site) { return site->loop->intrinsic != nullptr; };
+    return narrows && store().reducer == Reducer::sum &&
+                   !any_of(loops_around(stage_), is_tensorized)
+               ? node->value
+               : value;
+  }
+
   static int64_t size(const Sites& loops) {
     return *as_int(product(mapped(loops, [](const Site* site) { return site->loop->extent; })));
   }
@@ -119,7 +133,7 @@ class Accumulators {
   }
 
   Stmt update(const Expr& index, const OpenEdges& edges) const {
-    Expr value = edges.made_safe(substitute(store().value, bindings_of(*stage_->block)));
+    Expr value = edges.made_safe(substitute(term(), bindings_of(*stage_->block)));
     const Expr identity = identity_of(store().reducer, acc_->dtype);
     // A lane of a reduction that is off must keep its accumulator, so it takes the identity.
     std::vector<Expr> of_lanes;
@@ -154,7 +168,8 @@ class Accumulators {
     for (size_t i = 0; i + 1 < parts.size(); i += 2) {
       parts.push_back(binary(operator_of(store().reducer), parts[i], parts[i + 1]));
     }
-    return lanes == 1 ? parts.back() : reduce_lanes(store().reducer, parts.back());
+    return cast(store().buffer->dtype,
+                lanes == 1 ? parts.back() : reduce_lanes(store().reducer, parts.back()));
   }
 
   Stmt write_back(Reducer reducer) const {

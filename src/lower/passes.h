@@ -134,6 +134,12 @@ Func shuffle_loads(Func func);
 ///   a[0:16:2] = x; a[1:16:2] = y    =>    a[0:16] = shuffle(x, y)
 Func interleave_stores(Func func);
 
+/// Computes in 32-bit lanes the indices that become data or conditions, where their bounds allow.
+/// Few processors multiply, divide or convert 64-bit lanes.
+///
+///   f32(ramp(i, 1, 8) % 7)    =>    f32(i32(ramp(i, 1, 8)) % 7)
+Func narrow_indices(Func func);
+
 /// Drops a prefetch that follows another of the same cache line.
 Func merge_prefetches(Func func, const Target& target);
 

@@ -226,6 +226,15 @@ double cost_of(UnaryOp op) {
   }
 }
 
+/// A small whole power is a few products, and any other goes by way of a logarithm.
+bool is_general_power(const Binary& node) {
+  const auto* lanes = node.b.as<Broadcast>();
+  const auto* exponent = (lanes != nullptr ? lanes->value : node.b).as<FloatImm>();
+  return node.op == BinaryOp::pow && is_float(node.a.dtype()) &&
+         (exponent == nullptr ||
+          (exponent->value != 0.5 && exponent->value != std::floor(exponent->value)));
+}
+
 double cost_of(BinaryOp op) {
   switch (op) {
     case BinaryOp::div: return 7;
@@ -256,7 +265,7 @@ double operations_in(const Expr& e, const Var& axis, std::set<Expr, ExprOrder>& 
   }
   double count = e.as<Cast>() != nullptr || e.as<MulAdd>() != nullptr ? 1 : 0;
   if (const auto* node = e.as<Unary>()) count = cost_of(node->op);
-  if (const auto* node = e.as<Binary>()) count = cost_of(node->op);
+  if (const auto* node = e.as<Binary>()) count = is_general_power(*node) ? 80 : cost_of(node->op);
   each_child(e, [&](const Expr& child) { count += count_in(child); });
   return count;
 }

@@ -226,6 +226,23 @@ TEST(Operators, FloatFloorDivisionIsPythons) {
   for (int64_t i = 0; i < y.size(); ++i) EXPECT_PRED2(same, y.get(i), expected[i]) << i;
 }
 
+TEST(Operators, LongIntegersByLargeConstants) {
+  for (const DType type : {DType::i64, DType::u64}) {
+    for (const BinaryOp op : {BinaryOp::floor_div, BinaryOp::floor_mod}) {
+      for (const int64_t divisor : {int64_t{3}, int64_t{7}, int64_t{1000000007},
+                                    (int64_t{1} << 32) + 1, std::numeric_limits<int64_t>::max()}) {
+        std::vector<Real> xs = edge_values(type);
+        const Real multiple = std::floor(0x1p63L / divisor - 1) * divisor;
+        append(xs, std::vector<Real>{multiple, multiple + divisor - 1, Real(divisor),
+                                     Real(divisor - 1), 0});
+        expect_map(
+            type, xs, [&](const Expr& x) { return binary(op, x, number(x.type(), divisor)); },
+            [&](Real x) { return expected_binary(op, type, x, divisor); });
+      }
+    }
+  }
+}
+
 TEST(Operators, IntegerDivisionByConstants) {
   for (const DType type : {DType::i8, DType::i64, DType::u32}) {
     for (const BinaryOp op : {BinaryOp::floor_div, BinaryOp::floor_mod}) {

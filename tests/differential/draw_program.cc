@@ -248,16 +248,40 @@ class Generator {
         return with_other({"max({0}, {1})", "min({0}, {1})", "relu({0})", "abs({0})", "(-{0})",
                            "({0} ** 2)", "clamp({0}, 1, 3)", "({0} * 2 + 1)"});
       case 3:
+        if (random_.chance(0.05)) {
+          // It flips the sign bit.
+          return fmt::format("bitcast(bitcast({}, {}) ^ {}, {})", value,
+                             name_of(unsigned_like(type)), uint64_t{1} << (8 * size_of(type) - 1),
+                             name_of(type));
+        }
         if (is_float(type)) {
-          return with_other({"({0} / (abs({1}) + 1))", "({0} * 0.5)", "sqrt(abs({0}))", "tanh({0})",
-                             "exp(min({0}, 4))", "log(abs({0}) + 1)", "sigmoid({0})", "gelu({0})",
-                             "erf({0})", "sin({0})", "cos({0})", "rsqrt(abs({0}) + 1)",
-                             "floor({0} / 4)", "ceil({0} / 2)", "round({0} / 2)", "({0} % 3)",
-                             "({0} // 2)", "((abs({0}) + 1) ** 1.5)"});
+          return with_other({"({0} / (abs({1}) + 1))",
+                             "({0} * 0.5)",
+                             "sqrt(abs({0}))",
+                             "tanh({0})",
+                             "exp(min({0}, 4))",
+                             "log(abs({0}) + 1)",
+                             "sigmoid({0})",
+                             "gelu({0})",
+                             "erf({0})",
+                             "sin({0})",
+                             "cos({0})",
+                             "rsqrt(abs({0}) + 1)",
+                             "floor({0} / 4)",
+                             "ceil({0} / 2)",
+                             "round({0} / 2)",
+                             "({0} % 3)",
+                             "({0} // 2)",
+                             "((abs({0}) + 1) ** 1.5)",
+                             "expm1(min({0}, 4))",
+                             "log1p(abs({0}))",
+                             "erfc({0})",
+                             "atan2({0}, {1})",
+                             "({0} * pi)"});
         }
         return with_other({"({0} // {1})", "({0} % {1})", "({0} & {1})", "({0} | {1})",
                            "({0} ^ {1})", "({0} << {1})", "({0} >> {1})", "(~{0})", "({0} // 3)",
-                           "({0} ** 5)"});
+                           "({0} ** 5)", "popcount({0})"});
       default: {
         const std::string test = condition(type, depth - 1);
         return fmt::format("({} if {} else {})", value, test, term(type, depth - 1));

@@ -1,13 +1,13 @@
 """The functions of the kernel language, as a user writes them."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
 import tilewright as tw
 
-TARGETS = ["cpu", "interp"]
 INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 
 
@@ -32,14 +32,12 @@ def run(formula, x, result, target="cpu"):
     return tw.compile(text, target=target)(x)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", INTEGERS)
 def test_popcount(name, target):
     x = random_bits(name, 131)
     np.testing.assert_array_equal(run("popcount(x[i])", x, name, target), set_bits(x))
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_popcount_of_indices_adapts(target):
     x = np.ones(70, np.float32)
     y = run("x[i] * (popcount(i) + popcount(-1 - i) * 100 + popcount(7))", x, "f32", target)
@@ -47,7 +45,6 @@ def test_popcount_of_indices_adapts(target):
     np.testing.assert_array_equal(y, counts + (64 - counts) * 100 + 3)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_a_subscript_does_not_widen_the_bits(target):
     text = """kernel f(x: i8[N], v: f32[N], t: i32[512]) -> (y: i32[N], z: i32[N]) {
       y[i] = t[popcount(x[i])];
@@ -60,7 +57,6 @@ def test_a_subscript_does_not_widen_the_bits(target):
     np.testing.assert_array_equal(z, v.view(np.uint32) >> 23)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("source", "result"),
     [
@@ -76,7 +72,6 @@ def test_bitcast(source, result, target):
     )
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_bitcast_of_narrow_floats_and_literals(target):
     x = np.linspace(-3, 3, 25, dtype=np.float32)
     upper = (x.view(np.uint32) >> 16).astype(np.uint16)
@@ -108,7 +103,6 @@ def test_a_misused_function_is_refused(formula, message):
         run(formula, np.ones(3, np.float32), "f32")
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ["f32", "f64"])
 @pytest.mark.parametrize(
     ("formula", "exact"),
@@ -140,3 +134,54 @@ def test_float_function(formula, exact, name, target):
 )
 def test_a_kernel_may_use_the_names_of_functions_and_pi(text, expected):
     np.testing.assert_array_equal(tw.compile(text)(np.ones(2, np.float32)), expected)
+
+
+@pytest.mark.parametrize("name", ["f32", "f64", "i8", "u16", "i32", "u32"])
+def test_division_of_vectors_is_numpys(name):
+    a = random_bits(name, 4001)
+    if name[0] == "f":
+        rng = np.random.default_rng(1)
+        b = rng.normal(size=a.size).astype(a.dtype)
+        # Near multiples, whose quotients round to the wrong side.
+        a[::2] = b[::2] * rng.integers(-(2**20), 2**20, a[::2].size)
+    else:
+        b = np.roll(a, 1) >> (np.arange(a.size) % (8 * a.itemsize)).astype(a.dtype)
+    text = f"""kernel f(a: {name}[N], b: {name}[N]) -> (q: {name}[N], r: {name}[N]) {{
+      q[i] = a[i] // b[i];
+      r[i] = a[i] % b[i];
+    }}"""
+    q, r = tw.compile(text)(a, b)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(q, a // b)
+        np.testing.assert_array_equal(r, a % b)
+
+
+@pytest.mark.parametrize(
+    ("index", "is_narrow"),
+    [("(i - 50) // 7", True), ("i * i % 1001", True), ("i * 30000000 % 1001", False)],
+)
+def test_indices_that_become_data_take_narrow_lanes_if_they_fit(index, is_narrow):
+    text = f"kernel f(x: f32[N]) -> (y: f32[N]) {{ y[i] = x[i] * ({index}); }}"
+    kernel = tw.compile(text, sizes={"N": 203})
+    expected = eval(index, {"i": np.arange(203)})
+    np.testing.assert_array_equal(kernel(np.ones(203, np.float32)), expected)
+    assert (re.search(r"(div|rem) <\d+ x i64>", kernel.source("llvm")) is None) == is_narrow
+
+
+def test_functions_of_doubles_call_no_library():
+    formula = "exp(x[i]) + log(x[i]) + tanh(x[i]) + erf(x[i]) + gelu(x[i]) + atan2(x[i], 2)"
+    text = f"kernel f(x: f64[64]) -> (y: f64[64]) {{ y[i] = {formula}; }}"
+    code = tw.compile(text, target="cpu:x86-64-v3", threads=1).source("llvm")
+    assert "declare double @" not in code.replace("declare double @llvm", "")
+
+
+@pytest.mark.parametrize("words", [1, 4, 37])
+def test_a_sum_of_narrowed_integers_wraps(words):
+    text = """kernel f(a: u64[M, W], b: u64[N, W]) -> (distance: i32[M, N], low: i32[M]) {
+      distance[i, j] = sum(i32(popcount(a[i, w] ^ b[j, w])) for w < W);
+      low[i] = sum(i32(a[i, w]) for w < W);
+    }"""
+    a, b = np.split(random_bits("u64", 60 * words).reshape(60, words), [13])
+    distance, low = tw.compile(text)(a, b)
+    np.testing.assert_array_equal(distance, set_bits(a[:, None] ^ b).sum(-1))
+    np.testing.assert_array_equal(low, a.sum(-1).astype(np.int32))

@@ -13,13 +13,10 @@ Buffer truncated_quotient(Builder& b, const Buffer& x, const Buffer& y);
 
 // These take a float, and their results have its arithmetic type. Each keeps its relative accuracy
 // near 0, overflows only where its result does, and is right at the infinities.
-Buffer log_one_plus(Builder& b, const Buffer& x);
-Buffer exp_minus_one(Builder& b, const Buffer& x);
 /// log(1 + exp(x))
 Buffer softplus(Builder& b, const Buffer& x);
 Buffer hyperbolic_sine(Builder& b, const Buffer& x);
 Buffer hyperbolic_cosine(Builder& b, const Buffer& x);
-Buffer arc_tangent(Builder& b, const Buffer& x);
 Buffer arc_sine(Builder& b, const Buffer& x);
 Buffer arc_cosine(Builder& b, const Buffer& x);
 Buffer area_sine(Builder& b, const Buffer& x);

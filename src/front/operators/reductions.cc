@@ -46,8 +46,7 @@ Buffer log_softmax(Builder& b, DType type, const Buffer& x, const Axes& axes) {
   const Buffer rest =
       reduce(b, wide, b.map(wide, "0 if {0} == 0 else exp({0})", shifted), {"sum", axes});
   const Buffer peaks = reduce(b, wide, shifted, {"sum", axes, true, "(1.0 if {0} == 0 else 0.0)"});
-  return b.map(type, "{} - {}", shifted,
-               log_one_plus(b, b.map(wide, "{} + ({} - 1)", rest, peaks)));
+  return b.map(type, "{} - {}", shifted, b.map(wide, "log1p({} + ({} - 1))", rest, peaks));
 }
 
 Moments moments(Builder& b, const Buffer& x, const Axes& axes) {

@@ -141,7 +141,7 @@ Buffers elu(Builder& b, const Call& call) {
   const double alpha = call.real("alpha");
   const Buffer argument =
       name == "Celu" ? b.map(arithmetic_type(call.dtype()), "{} / {}", x, alpha) : x;
-  const Buffer curve = exp_minus_one(b, argument);
+  const Buffer curve = b.map(arithmetic_type(argument->dtype), "expm1({})", argument);
   return {b.map(call.dtype(), call.op().detail, x, curve, alpha,
                 name == "Selu" ? call.real("gamma") : 1.0)};
 }
@@ -195,7 +195,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"And", 7, "a:B b:B", "", formula, "{} & {}"},
     {"Asin", 7, "x:F", "", function<arc_sine>},
     {"Asinh", 9, "x:F", "", function<area_sine>},
-    {"Atan", 7, "x:F", "", function<arc_tangent>},
+    {"Atan", 7, "x:F", "", formula, "atan2({}, 1)"},
     {"Atanh", 9, "x:F", "", function<area_tangent>},
     {"BitShift", 11, "a:I b:I", "direction=LEFT|RIGHT", shift},
     {"BitwiseAnd", 18, "a:I b:I", "", formula, "{} & {}"},
@@ -215,7 +215,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"Equal", 7, "a:T b:T", "", predicate, "{} == {}"},
     {"Erf", 9, "x:F", "", formula, "erf({})"},
     {"Exp", 6, "x:F", "", formula, "exp({})"},
-    {"Expm1", 29, "x:F", "", function<exp_minus_one>},
+    {"Expm1", 29, "x:F", "", formula, "expm1({})"},
     {"Floor", 6, "x:F", "", formula, "floor({})"},
     {"GeGLU", 29, "a:F b:F", "approximate=none|tanh", gated},
     {"Gelu", 20, "x:F", "approximate=none|tanh", gelu},
@@ -229,7 +229,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"Less", 7, "a:N b:N", "", predicate, "{} < {}"},
     {"LessOrEqual", 12, "a:N b:N", "", predicate, "{} <= {}"},
     {"Log", 6, "x:F", "", formula, "log({})"},
-    {"Log1p", 29, "x:F", "", function<log_one_plus>},
+    {"Log1p", 29, "x:F", "", formula, "log1p({})"},
     {"Max", 6, "x:N*", "", variadic, "max({}, {})"},
     {"Mean", 6, "x:F*", "", mean_of_inputs, "{} + {}"},
     {"Min", 6, "x:N*", "", variadic, "min({}, {})"},
