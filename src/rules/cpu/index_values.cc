@@ -58,8 +58,14 @@ std::optional<int64_t> IndexValues::of(const Expr& e) const {
 
 int64_t IndexValues::trips(const Expr& extent) const {
   if (const std::optional<int64_t> count = of(extent)) return std::max<int64_t>(*count, 0);
-  const Binary* limited = as_binary(extent, BinaryOp::min);
-  return limited != nullptr ? std::min(trips(limited->a), trips(limited->b)) : kUnknownTrips;
+  const auto* node = extent.as<Binary>();
+  if (node == nullptr) return kUnknownTrips;
+  if (node->op == BinaryOp::min) return std::min(trips(node->a), trips(node->b));
+  if (of(node->a)) return kUnknownTrips;
+  // The guess is of terms, so a loop that takes several at a time runs less often.
+  const int64_t step = of(node->b).value_or(0);
+  if (node->op == BinaryOp::floor_div && step > 0) return ceil_div(trips(node->a), step);
+  return node->op == BinaryOp::add || node->op == BinaryOp::sub ? trips(node->a) : kUnknownTrips;
 }
 
 }  // namespace tw
