@@ -61,6 +61,11 @@ std::vector<Buffer> operands_of(const Op& op) {
   return operands;
 }
 
+Op with_formulas(Op op, FunctionRef<Expr(const Expr&)> change) {
+  each_formula(op, [&](Expr& formula) { formula = change(formula); });
+  return op;
+}
+
 Op with_tensors(Op op, FunctionRef<Buffer(const Buffer&)> replace) {
   op.tensor = replace(op.tensor);
   if (auto* view = op.as<View>()) view->source = replace(view->source);

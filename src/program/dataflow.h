@@ -19,6 +19,8 @@ Buffer source_of(const Op& op);
 Buffer storage_of(const Program& program, Buffer tensor);
 /// The tensors that an op needs, each once and without its own.
 std::vector<Buffer> operands_of(const Op& op);
+/// With what `change` makes of each of those formulas.
+Op with_formulas(Op op, FunctionRef<Expr(const Expr&)> change);
 /// With another tensor, of the same shape, for each that it defines or needs.
 Op with_tensors(Op op, FunctionRef<Buffer(const Buffer&)> replace);
 

@@ -1,14 +1,21 @@
 #include "rules/rewrite_rule.h"
 
 #include "program/rewrites/rewrites.h"
+#include "support/error.h"
 
 namespace tw {
 
 bool can_rewrite(Script& script, const std::string& name, int64_t size) {
   const program::Rewrite& rewrite = *program::find_rewrite(name);
-  return script.instance() != nullptr && rewrite.arithmetic <= script.arithmetic() &&
-         rewritten(*script.instance(), rewrite, size) &&
-         script.would_accept([&] { script.apply<prim::Rewrite>(name, size); });
+  if (script.instance() == nullptr || rewrite.arithmetic > script.arithmetic()) return false;
+  // Most suit no kernel, and a refusal takes far longer than that answer.
+  bool suits = false;
+  try {
+    suits = rewritten(*script.instance(), rewrite, size).has_value();
+  } catch (const Error&) {
+    return false;  // The arithmetic of its indices would overflow.
+  }
+  return suits && script.would_accept([&] { script.apply<prim::Rewrite>(name, size); });
 }
 
 void rewrite_program(Script& script) {
@@ -23,7 +30,12 @@ void rewrite_program(Script& script) {
   };
   // A GPU has threads for all the work that the others save, and no price to choose by.
   const bool is_processor = !script.target().gpu;
+  if (is_processor && can_rewrite(script, "follow_operands")) {
+    const int64_t way = script.decide_by_price("axes", {1, 2, 0}, Affects::packing).value;
+    if (way != 0) script.apply<prim::Rewrite>(way == 1 ? "follow_operands" : "follow_readers");
+  }
   prefer("gather_scatters");
+  prefer("share_reductions");
   prefer("open_conditions");
   if (is_processor) {
     prefer("split_phases");
@@ -36,7 +48,10 @@ void rewrite_program(Script& script) {
     }
   }
   prefer("order_contractions");
-  if (is_processor) price("hoist_invariants");
+  if (is_processor) {
+    price("split_long_windows");
+    price("hoist_invariants");
+  }
   prefer("merge_rows");
 }
 

@@ -64,6 +64,7 @@ CASES = {
         over_x("N", "y[i] = f32(min(x[j] < 4 for 1 <= j < i));"),
         over_x("N", "y[i] = f32(sum(f64(x[j % N]) for j < 300 * i));"),
         kernel("b: f32[K, N]", "y: f32[K, N]", "y[i, j] = sum(b[p, q] for p < i, q < j + 1);"),
+        over_x("N, 2 * N", "y[i, j] = f32(sum(f64(x[(p + q) % N]) for p < 2 * i, q < j));"),
     ],
     "use_symmetry": [
         kernel("b: f32[K, N]", "g: f32[N, N]", "g[i, j] = sum(b[k, i] * b[k, j] for k < K);"),
@@ -108,6 +109,30 @@ CASES = {
             "y[i, j] = max(b[clamp(i + r - 4, 0, K - 1), min(j + s, N - 1)] for r < 9, s < 9);",
         ),
     ],
+    "split_long_windows": [
+        over_x("N", "y[i] = sum(x[i - k] if k <= i else 0 for k < 31);"),
+        over_x("N", "y[i] = max(x[clamp(j, 0, N - 1)] for i - 12 <= j < i + 12);"),
+    ],
+    "share_reductions": [
+        kernel(
+            MATRICES,
+            "c: f32[M, N]",
+            """top[i < M] = max(sum(a[i, k] * b[k, j] for k < K) for j < N);
+               c[p, q] = sum(a[p, r] * b[r, q] for r < K) - top[p];""",
+        ),
+    ],
+    **dict.fromkeys(
+        ["follow_operands", "follow_readers"],
+        (
+            kernel(
+                "b: f32[K, N]",
+                "y: f32[K, N]",
+                """t[j < N, i < K] = b[i, j] + (t[j, i - 1] if i > 0 else 0);
+                   u[j < N, i < K] = t[j, i] - t[0, i];
+                   y[i, j] = u[j, i] + u[N - 1 - j, i];""",
+            ),
+        ),
+    ),
     "hoist_invariants": [
         kernel(MATRICES, "c: f32[M, N]", "c[i, j] = sum(a[i, k] * (b[k, j] / 2) for k < K);"),
         kernel(

@@ -8,6 +8,14 @@
 
 namespace tw::program {
 
+/// Each gives an intermediate the order of axes that its operands have, or that its last reader
+/// takes them in. One that has either order already keeps it.
+std::optional<Program> follow_operands(const Program& program, int64_t);
+std::optional<Program> follow_readers(const Program& program, int64_t);
+
+/// Gives a reduction that is written more than once a tensor of its own.
+std::optional<Program> share_reductions(const Program& program, int64_t);
+
 /// Has each element collect its own terms, where a scatter's subscripts are made of its indices.
 ///
 ///   y[i + r] += x[i] * w[r] for i < N, r < R
@@ -42,6 +50,10 @@ std::optional<Program> group_rows(const Program& program, int64_t block);
 ///
 ///   sum(x[t, i] * a[i, r] * b[r, o] for i < I, r < R)    =>    sum(xa[t, r] * b[r, o] for r < R)
 std::optional<Program> order_contractions(const Program& program, int64_t);
+
+/// y[i] = max(x[i + k] for k < 60)
+/// =>  part[p] = max(x[p + k] for k < 10);  y[i] = max(part[i + 10 * n] for n < 6)
+std::optional<Program> split_long_windows(const Program& program, int64_t);
 
 /// y[b, k] = sum(x[b, n] * cos(f * k * n) for n < N)    =>    sum(x[b, n] * table[k, n] for n < N)
 std::optional<Program> hoist_invariants(const Program& program, int64_t);

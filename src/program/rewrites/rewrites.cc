@@ -93,7 +93,10 @@ Program with_numbered_reductions(const Program& program) {
 
 std::span<const Rewrite> rewrites() {
   static const std::vector<Rewrite> all = {
+      {"follow_operands", Arithmetic::strict, follow_operands},
+      {"follow_readers", Arithmetic::strict, follow_readers},
       {"gather_scatters", Arithmetic::strict, gather_scatters},
+      {"share_reductions", Arithmetic::strict, share_reductions},
       {"open_conditions", Arithmetic::strict, open_conditions},
       {"split_phases", Arithmetic::strict, split_phases},
       {"reduce_over_windows", Arithmetic::strict, reduce_over_windows},
@@ -101,6 +104,7 @@ std::span<const Rewrite> rewrites() {
       {"use_symmetry", Arithmetic::strict, use_symmetry},
       {"group_rows", Arithmetic::strict, group_rows},
       {"order_contractions", Arithmetic::standard, order_contractions},
+      {"split_long_windows", Arithmetic::strict, split_long_windows},
       {"hoist_invariants", Arithmetic::strict, hoist_invariants},
       {"merge_rows", Arithmetic::strict, merge_rows},
   };

@@ -76,7 +76,13 @@ Expr total_up_to(Program& made, const std::string& name, Series series, const Ex
   const DType type = series.term.dtype();
   const bool is_long = series.reducer == Reducer::sum && is_float(type) &&
                        Scope(made, {}).bounds(series.steps().end).hi > kLongestChain;
-  if (is_long && type == DType::f64) return blocked_total(made, name, series, last);
+  if (is_long && type == DType::f64) {
+    // The last block's padding must not reach a reduction that may become a scan in its turn.
+    if (has_node<Reduce>(series.term))
+      series.term = load(add_definition(made, name + ".term", series.axes, series.term),
+                         indices_of(series.axes));
+    return blocked_total(made, name, series, last);
+  }
   if (is_long) series.term = cast(DType::f64, series.term);
   return cast(type, load(scan_of(made, name, series), series.at({last})));
 }
