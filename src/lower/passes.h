@@ -143,6 +143,13 @@ Func narrow_indices(Func func);
 /// Drops a prefetch that follows another of the same cache line.
 Func merge_prefetches(Func func, const Target& target);
 
+/// Takes out of each innermost loop the checked subscripts and the choices by data that it does not
+/// change. LLVM would leave them, since a check is a branch.
+///
+///   for k: acc += w[checked(e[b]), k] if on[b] else 0
+///   =>  if on[b]: let lookup = checked(e[b]): for k: acc += w[lookup, k]
+Func hoist_lookups(Func func);
+
 /// Moves the statements that depend on constants alone to `prepare`. What they hand to the rest
 /// becomes packed parameters.
 LoweredKernel extract_constants(Func func);
