@@ -247,6 +247,8 @@ double cost_of(BinaryOp op) {
   }
 }
 
+double cost_of(const Binary& node) { return is_general_power(node) ? 80 : cost_of(node.op); }
+
 bool is_product(const Expr& e) {
   return as_binary(e, BinaryOp::mul) != nullptr || as_binary(e, BinaryOp::pow) != nullptr;
 }
@@ -265,7 +267,7 @@ double operations_in(const Expr& e, const Var& axis, std::set<Expr, ExprOrder>& 
   }
   double count = e.as<Cast>() != nullptr || e.as<MulAdd>() != nullptr ? 1 : 0;
   if (const auto* node = e.as<Unary>()) count = cost_of(node->op);
-  if (const auto* node = e.as<Binary>()) count = is_general_power(*node) ? 80 : cost_of(node->op);
+  if (const auto* node = e.as<Binary>()) count = cost_of(*node);
   each_child(e, [&](const Expr& child) { count += count_in(child); });
   return count;
 }
@@ -304,7 +306,7 @@ void find_decoding(const Expr& part, std::vector<Expr>& loads, Profile& p) {
 double cost_of_root(const Expr& e) {
   if (const auto* node = e.as<Unary>()) return cost_of(node->op);
   const auto* node = e.as<Binary>();
-  return node != nullptr ? cost_of(node->op) : 1;
+  return node != nullptr ? cost_of(*node) : 1;
 }
 
 double volume(std::span<const int64_t> extents) {
