@@ -1,6 +1,8 @@
 #include <optional>
+#include <vector>
 
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -104,6 +106,25 @@ class Hoister {
     return std::nullopt;
   }
 
+  /// If an edge leaves a vector only its first lane, that lane as a scalar. The simplifier has put
+  /// 0 for the lane in every index, so as a vector it would be a scatter to one place.
+  std::optional<Guarded> first_lane(const For& loop, const Guarded& inner) const {
+    const auto only_falls = [&](const Linear::Term& term) {
+      return term.factor < 0 && contains_equal(around_, term.atom);
+    };
+    const auto leaves_one = [&](const Expr& condition) {
+      const auto bound = bound_on(condition, loop.var);
+      return bound && bound->step < 0 && bound->rest.constant < -bound->step &&
+             all_of(bound->rest.terms, only_falls);
+    };
+    if (loop.kind != LoopKind::vectorized || !any_of(inner.conditions, leaves_one))
+      return std::nullopt;
+    Guarded once{{}, substitute(inner.body, {{loop.var, 0}})};
+    if (as_int(loop.extent).value_or(0) < 1) once.add(lt(0, loop.extent));
+    for (const Expr& condition : inner.conditions) once.add(substitute(condition, {{loop.var, 0}}));
+    return once;
+  }
+
   /// Whether a lower bound moves, as a ragged one does, so that it may cut off much of a long loop.
   bool can_skip_start(const For& loop, const Bound& bound) const {
     return !is_tile_loop(loop) && can_trim(loop, bound.rest) &&
@@ -117,11 +138,14 @@ class Hoister {
     if (loop.kind == LoopKind::vectorized) lanes_ = loop.var;
     const bool keeps_extent = in_intrinsic_ || loop.intrinsic != nullptr;
     const bool was_in_intrinsic = std::exchange(in_intrinsic_, keeps_extent);
+    around_.push_back(loop.var);
     Guarded inner = hoist(std::move(loop.body));
+    around_.pop_back();
     lanes_ = outer_lanes;
     in_intrinsic_ = was_in_intrinsic;
 
     if (auto once = keeps_extent ? std::nullopt : solved(loop, inner)) return *std::move(once);
+    if (auto once = keeps_extent ? std::nullopt : first_lane(loop, inner)) return *std::move(once);
     Guarded outer;
     Expr first = 0;
     for (const Expr& condition : std::exchange(inner.conditions, {})) {
@@ -156,6 +180,7 @@ class Hoister {
     return !lanes_.defined() || !uses(limit.to_expr(), lanes_);
   }
 
+  std::vector<Expr> around_;   // The variables of the loops that we are in.
   Var lanes_;                  // The vectorized loop that we are in, if any.
   bool in_intrinsic_ = false;  // An instruction has its extents, and masks what is past an edge.
 };

@@ -19,6 +19,8 @@ constexpr int kDeepestVersioning = 3;
 // A choice that is the same throughout the loops inside is left to the processor's prediction,
 // unless there are this many, as for the taps of a window.
 constexpr size_t kManyChoices = 6;
+// The tiles that are at no edge do nearly all the work, and a further level adds only two versions.
+constexpr int kDeepestInterior = 5;
 
 /// A condition `origin + inner >= 0`, where `origin` is the same for a whole tile and `inner`,
 /// which has the constant and the tile's own loops, stays in `span`.
@@ -155,7 +157,8 @@ class Specializer {
         depth = std::min(depth, kDeepestVersioning - 1);
       }
     }
-    if (conditions.empty() || depth >= kDeepestVersioning) return run(std::move(body), depth);
+    if (conditions.empty() || depth >= (at_edge_ ? kDeepestVersioning : kDeepestInterior))
+      return run(std::move(body), depth);
     const Linear origin = conditions[0].origin;
     const auto is_alike = [&](const TileCondition& c) {
       return c.origin == origin || c.origin == origin * -1;
@@ -180,11 +183,14 @@ class Specializer {
       return versions(std::move(body), conditions, depth);
 
     const auto rest = [&](Stmt version) {
-      return versions(std::move(version), conditions, depth + 1);
+      const bool was_at_edge = std::exchange(at_edge_, true);
+      Stmt done = versions(std::move(version), conditions, depth + 1);
+      at_edge_ = was_at_edge;
+      return done;
     };
     const auto steady_of = [&](const Stmt& part) {
-      return rest(
-          with_conditions(part, group, [](const TileCondition&) { return bool_imm(true); }));
+      const auto holds = [](const TileCondition&) { return bool_imm(true); };
+      return versions(with_conditions(part, group, holds), conditions, depth + 1);
     };
     const auto edge = only_edge(origin, whole, partly);
     if (!edge && is_open(group[0])) {
@@ -275,6 +281,7 @@ class Specializer {
 
   Facts facts_;
   std::vector<Size> sizes_;
+  bool at_edge_ = false;
   bool in_open_edge_ = false;
 };
 

@@ -152,9 +152,11 @@ def test_the_gradients_of_attention(form, heads, length):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("heads", "length"), [(8, 8192), (1, 8192), (8, (100, 8192))])
-def test_they_never_store_the_scores(form, heads, length):
+@pytest.mark.parametrize(
+    ("heads", "length", "depth"), [(8, 8192, 64), (1, 8192, 3), (8, (100, 8192), 64)]
+)
+def test_they_never_store_the_scores(form, heads, length, depth):
     score, mask, *_ = FORMS[form]
-    sizes = {"H": heads, "L": length, "D": 64}
+    sizes = {"H": heads, "L": length, "D": depth}
     kernel = tw.compile(BACKWARD.format(score=score, mask=mask), sizes=sizes, threads=2)
     assert scratch_bytes(kernel, 2, L=8192) < 100e6

@@ -88,6 +88,12 @@ std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
   });
 }
 
+/// Whether a loop that it shares with other stages also takes it through its terms.
+bool continues_outside(const Script& s, const Stage& stage) {
+  const Outline outline(s.func());
+  return outline.stages(reduction_start(outline.find(s.get(stage.block)->id))).size() > 1;
+}
+
 class ReductionRule {
  public:
   ReductionRule(Script& script, const Knowledge& knowledge, Stage stage, const Setting& setting,
@@ -102,7 +108,8 @@ class ReductionRule {
         model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_),
                knowledge.panels),
         choice_(choose_tiling(script, stage_, setting, model_)),
-        t_(choice_.tiling) {}
+        t_(choice_.tiling),
+        continues_outside_(setting.is_nested() && continues_outside(script, stage_)) {}
 
   void apply() {
     if (model_.needs_transpose(t_)) transpose_result();
@@ -239,6 +246,12 @@ class ReductionRule {
 
   /// As far in as the results are final: at best on the register tile itself.
   void attach_epilogue(BlockRef epilogue) {
+    if (continues_outside_) {
+      const Stage whole(s_, epilogue);
+      schedule_map(s_, whole,
+                   s_.loops(epilogue).size() > whole.loops.size() ? setting_ : Setting());
+      return;
+    }
     Loops places;
     if (!tasks_.empty()) places.push_back(tasks_.back());
     // The results of one phase are not adjacent.
@@ -329,6 +342,7 @@ class ReductionRule {
   TilingModel model_;
   TilingChoice choice_;
   const Tiling& t_;
+  bool continues_outside_;
 
   // The loops, by their part in the tiling.
   Loops tasks_;

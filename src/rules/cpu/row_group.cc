@@ -43,6 +43,19 @@ void put_batches_first(const StageGraph& graph, RowGroup& group, size_t member) 
   });
 }
 
+/// Whether a reduction would read short runs of a large operand, to leave other axes whole that its
+/// own tasks could divide.
+bool cuts_runs(const StageGraph& graph, const Target& target, const RowGroup& group,
+               size_t member) {
+  const Profile& p = graph.nodes[member].profile;
+  const size_t own = group.members.at(member).at(row_axis(graph, group)).axis;
+  return p.reduces() && !p.is_contraction() &&
+         p.elements() >= 4 * target.threads * graph.nodes[group.root].profile.elements() &&
+         any_of(p.reads, [&](const Operand& read) {
+           return read.strides[own] == 1 && read.footprint(p.extents) > real(target.l2_bytes);
+         });
+}
+
 /// A group is not cut short where that could leave the scores of an attention whole in memory.
 size_t most_members(const StageGraph& graph, size_t root, const std::vector<bool>& taken) {
   for (size_t index = 0; index < root; ++index) {
@@ -220,7 +233,8 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
         node.profile.write.footprint(member_tile(graph, grown, index, 1)) <= real(target.l2_bytes);
     const bool enough_tasks = count_tiles(graph, grown, 1) >= target.threads ||
                               map_cycles(node.profile) < 4 * kTeamCycles;
-    if ((keeps_rows || node.profile.reduces()) && tile_fits && enough_tasks) {
+    if ((keeps_rows || node.profile.reduces()) && tile_fits && enough_tasks &&
+        !cuts_runs(graph, target, grown, index)) {
       group = std::move(grown);
       put_batches_first(graph, group, index);
     }

@@ -14,6 +14,9 @@ namespace tw {
 /// groups.
 constexpr size_t kMostGroupMembers = 12;
 
+/// A tile of about this many rows reuses the other operands of its contractions well.
+constexpr int64_t kTallTile = 64;
+
 /// How a tile of one of the last stage's axes reaches an earlier stage.
 struct Reach {
   size_t axis;       ///< The earlier stage's own. In a result, it may be a reduction axis.

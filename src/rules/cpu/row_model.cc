@@ -22,28 +22,18 @@ constexpr int64_t kLeastTallRows = 24;
 constexpr double kRowsFetchedAtOnce = 6;
 // The cycles that the hardware takes to get ahead in a new run of memory.
 constexpr double kNewRunCycles = 60;
-
-/// How long a tile waits for what it reads: for the start of each run, and for all that is too much
-/// to have been fetched while the last tile computed.
-double waiting_cycles(const Profile& tile, size_t axis, const Target& target) {
-  double cycles = 0;
-  for (const Operand& read : tile.reads) {
-    if (!read.uses(axis)) continue;
-    const double bytes = read.footprint(tile.extents);
-    const double runs = read.strides[axis] == 1 ? bytes / read.bytes / real(tile.extents[axis]) : 1;
-    const double ahead =
-        std::max(real(target.l1_bytes) / 2, kRowsFetchedAtOnce * bytes / real(tile.extents[axis]));
-    const double unhidden = std::max(bytes - ahead, 0.0);
-    cycles = std::max(cycles, (runs - 1) * kNewRunCycles + unhidden / 20);
-  }
-  return cycles;
-}
+// In cache, a run costs only the start and the end of its loop.
+constexpr double kCachedRunCycles = 15;
 
 }  // namespace
 
 RowModel::RowModel(const StageGraph& graph, const Target& target, const RowGroup& group,
                    const std::vector<RowGroup>& inner)
     : graph_(graph), target_(target), group_(group), cut_(row_axis(graph, group)) {
+  for (const auto& [member, reaches] : group.members) {
+    if (graph.nodes[member].profile.is_contraction())
+      undivided_ += undivided_bytes(graph, group, member);
+  }
   for (const RowGroup& columns : inner) {
     const size_t axis = columns.axes.back();
     // One step along an axis of blocks is many columns.
@@ -96,7 +86,29 @@ double RowModel::contraction_cycles(size_t member, const Profile& tile) const {
   const double waste =
       own + 2 == tile.rank ? (height + (tile.extents[own] % 6 != 0 ? 1 : 0)) / height : 1;
   return tile.points() * tile.operations / tile.lanes / target_.fma_units * waste +
-         undivided / (undivided > real(target_.l2_bytes) / 2 ? 30 : 80);
+         undivided / (undivided_ > real(target_.l2_bytes) / 2 ? 30 : 80);
+}
+
+double RowModel::waiting_cycles(size_t member, const Profile& tile) const {
+  const size_t axis = group_.members.at(member).at(cut_).axis;
+  double cycles = 0;
+  for (const Operand& read : tile.reads) {
+    const auto writes_it = [&](size_t producer) {
+      return group_.members.contains(producer) &&
+             graph_.nodes[producer].profile.write.buffer == read.buffer;
+    };
+    if (!read.uses(axis)) continue;
+    const double bytes = read.footprint(tile.extents);
+    const double row = bytes / real(tile.extents[axis]);
+    const double runs = read.strides[axis] == 1 ? row / read.bytes : 1;
+    if (any_of(graph_.nodes[member].producers, writes_it)) {
+      cycles = std::max(cycles, (runs - 1) * kCachedRunCycles);
+      continue;
+    }
+    const double ahead = std::max(real(target_.l1_bytes) / 2, kRowsFetchedAtOnce * row);
+    cycles = std::max(cycles, (runs - 1) * kNewRunCycles + std::max(bytes - ahead, 0.0) / 20);
+  }
+  return cycles;
 }
 
 double RowModel::cycles(int64_t rows) const {
@@ -116,7 +128,7 @@ double RowModel::cycles(int64_t rows) const {
     // Its results are loaded and stored again in each tile.
     if (own >= p.rank) cycles += p.write.footprint(p.extents) / (p.is_contraction() ? 8 : 16);
     if (group_.is_shared() && !p.is_contraction())
-      waiting = std::max(waiting, waiting_cycles(p, own, target_));
+      waiting = std::max(waiting, waiting_cycles(member, p));
     if (p.is_contraction()) {
       cycles += contraction_cycles(member, p);
       continue;

@@ -36,6 +36,9 @@ class RowModel {
   double live_bytes(size_t member, PerAxis tile) const;
   /// The same for all that live only in the tile.
   double tile_bytes(int64_t rows) const;
+  /// How long a member waits for what it reads: for the start of each run, and for all from outside
+  /// that is too much to have been fetched while the last tile computed.
+  double waiting_cycles(size_t member, const Profile& tile) const;
   double contraction_cycles(size_t member, const Profile& tile) const;
   /// Of each task, which packs its own copy of what its contractions read whole.
   double packing_cycles() const;
@@ -46,6 +49,7 @@ class RowModel {
   const Target& target_;
   const RowGroup& group_;
   size_t cut_;
+  double undivided_ = 0;  // The bytes that all the contractions read whole, in every tile.
   // For each member of an inner group, the axis that it cuts and the extent that it leaves.
   std::map<size_t, std::pair<size_t, int64_t>> columns_;
 };

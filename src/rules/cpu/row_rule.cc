@@ -17,17 +17,18 @@
 namespace tw {
 namespace {
 
-// A tile of about this many rows reuses the other operands of its contractions well.
-constexpr int64_t kTallTile = 64;
 // Windows slide where tiles would repeat this share of their rows, and a row of this many elements
 // is long beside finding its place in a circular buffer.
 constexpr double kLeastRepeated = 0.1;
 constexpr int64_t kShortestSlidingRow = 256;
+// In a pass along the columns, rows are too short for the hardware to get ahead in.
+constexpr int64_t kShortRowsAhead = 2;
 
 /// The first stage of a tile only waits for memory, and a long formula only computes. So the
-/// formula fetches the next tile's rows of what it reads from far away.
-void prefetch_next_tile(Script& s, const StageGraph& graph, const RowGroup& group,
-                        const Stage& stage, const Decided& rows) {
+/// formula fetches what it reads from far away that many `rows` ahead: in the next tile, if it
+/// takes them whole.
+void prefetch_rows(Script& s, const StageGraph& graph, const RowGroup& group, const Stage& stage,
+                   const Decided& rows) {
   const auto is_stage = [&](const auto& member) {
     return graph.nodes[member.first].block->name == stage.name;
   };
@@ -104,8 +105,8 @@ class RowRule {
 
     for (const auto& [member, block] : std::views::reverse(blocks_)) {
       const Stage stage(s_, block);
-      if (!stage.profile.reduces() && inner.empty())
-        prefetch_next_tile(s_, graph_, group_, stage, rows);
+      if (!stage.profile.reduces())
+        prefetch_rows(s_, graph_, group_, stage, inner.empty() ? rows : kShortRowsAhead);
       const StageGraph::Node& node = graph_.nodes[member];
       if (group_.is_shared() && node.is_output && node.readers.empty() && !node.profile.reduces())
         decide_streaming(s_, stage, node.profile);

@@ -108,10 +108,12 @@ class PassFinder {
 
   struct Candidate {
     SharedPass pass;
+    bool bounds_memory;
     double saved;
 
     bool beats(const Candidate& other) const {
-      return std::pair(pass.pays, saved) > std::pair(other.pass.pays, other.saved);
+      return std::tuple(bounds_memory, pass.pays, saved) >
+             std::tuple(other.bounds_memory, other.pass.pays, other.saved);
     }
   };
 
@@ -284,11 +286,12 @@ class PassFinder {
            });
   }
 
-  int64_t stride_of(const RowGroup& group, const Main& main) const {
-    return std::abs(
-        main.operand->strides[group.members.at(main.member).at(group.axes.back()).axis]);
+  /// The elements of the main tensor from one row to the next.
+  static double stride_of(const RowGroup& group, const Main& main) {
+    const Reach& reach = group.members.at(main.member).at(group.axes.back());
+    return std::abs(real(main.operand->strides[reach.axis])) * std::max(reach.scale, 1.0);
   }
-  int64_t fewest_rows(const RowGroup& group, const Main& main) const {
+  static int64_t fewest_rows(const RowGroup& group, const Main& main) {
     return stride_of(group, main) == 1 ? kShortestRun : 1;
   }
 
@@ -319,6 +322,18 @@ class PassFinder {
            (1 + std::log2(std::min(least_bytes(group, main) / real(target_.l2_bytes), 1e6)) / 4);
   }
 
+  /// Whether a stage loses nothing by taking the axis one value at a time.
+  bool is_batch_of(size_t stage, const Reach& reach) const {
+    const Profile& p = profile(stage);
+    const auto moves = [&](const Operand& read) {
+      return !p.is_reduced(read) || read.uses(reach.axis);
+    };
+    // Or one along which only an operand is shared, as keys are among heads, if others are left.
+    const bool has_rows = reach.axis + 2 < p.rank && p.extents[p.rank - 2] >= kTallTile;
+    return reach.axis < p.rank && reach.scale >= 1 && reach.halo == 0 &&
+           (!p.is_contraction() || has_rows || all_of(p.reads, moves));
+  }
+
   /// `widest` along each of the axes in `groups` that all its members divide along. The first whose
   /// tiles are small and many enough is cut. Of those before it, a batch is taken one at a time,
   /// and one that a member reduces is taken whole.
@@ -336,21 +351,24 @@ class PassFinder {
     RowGroup grown = widest;
     grown.axes.clear();
     std::optional<RowGroup> best;
-    double least = 0;
+    std::pair<double, double> least;
     for (const RowGroup& along : groups) {
       const size_t axis = along.axes[0];
       grown.axes.push_back(axis);
       for (auto& [member, reaches] : grown.members)
         reaches[axis] = along.members.at(member).at(axis);
       const double bytes = least_bytes(grown, main);
-      if (!best || bytes < least) std::tie(best, least) = std::pair(grown, bytes);
+      const double refetched = refetched_bytes(grown);
       const int threads = in_tile_ ? 1 : target_.threads;
-      if (bytes <= real(target_.l2_bytes) / 8 &&
-          count_tiles(graph_, grown, fewest_rows(grown, main)) >= 4 * threads)
+      if (bytes <= real(target_.l2_bytes) / 8 && refetched == 0 &&
+          count_tiles(graph_, grown, fewest_rows(grown, main)) >= 4 * threads) {
         return grown;
+      }
+      // Of those that fit, the one that fetches least; else the smallest.
+      const std::pair cost(std::max(bytes, 2 * real(target_.l2_bytes)), refetched + bytes);
+      if (!best || cost < least) std::tie(best, least) = std::pair(grown, cost);
       const bool is_batch = all_of(grown.members, [&](const auto& member) {
-        const Reach& reach = member.second.at(axis);
-        return reach.axis < profile(member.first).rank && reach.scale >= 1 && reach.halo == 0;
+        return is_batch_of(member.first, member.second.at(axis));
       });
       if (!is_batch) grown.axes.pop_back();
     }
@@ -376,16 +394,40 @@ class PassFinder {
       if (!in_tile_ && widest.results.size() == 1 && widest.axes[0] < last.rank) continue;
       const RowGroup group = with_best_axes(widest, groups);
       const double saved = saved_bytes(widest) * share_kept(group);
-      Candidate own = {{group, pays(group, saved)}, saved};
-      if (saved > 0 && (!best || own.beats(*best))) best = std::move(own);
+      if (saved <= 0) continue;
+      const double net = saved - refetched_bytes(group);
+      const bool bounds = bounds_memory(group);
+      Candidate own = {{group, bounds || pays(group, net)}, bounds, net};
+      if (!best || own.beats(*best)) best = std::move(own);
     }
     return best;
+  }
+
+  /// The other operand of each contraction comes by again for each tile, unless it stays in cache.
+  double refetched_bytes(const RowGroup& group) const {
+    double bytes = 0;
+    for (const auto& [member, reaches] : group.members) {
+      if (in_tile_ || !profile(member).is_contraction()) continue;
+      const double undivided = undivided_bytes(graph_, group, member);
+      const auto rows = std::llround(std::ceil(kTallTile / reaches.at(group.axes.back()).scale));
+      if (undivided > 1.5 * real(target_.l2_bytes))
+        bytes += undivided * count_tiles(graph_, group, rows);
+    }
+    return bytes;
+  }
+
+  /// Whether a tensor that outgrows the arguments then exists only in small tiles.
+  bool bounds_memory(const RowGroup& group) const {
+    const auto is_kept_small = [&](const auto& member) {
+      return node(member.first).outgrows_arguments && !group.is_result(member.first);
+    };
+    return !in_tile_ && any_of(group.members, is_kept_small) &&
+           least_bytes(group, *main_access(group)) <= real(target_.l3_bytes) / 4;
   }
 
   bool pays(const RowGroup& group, double saved) const {
     double cycles = 0;
     for (const auto& [member, reaches] : group.members) {
-      if (!in_tile_ && node(member).outgrows_arguments && !group.is_result(member)) return true;
       // Of a band, a tile touches no more than an inner pass would.
       if (in_tile_ && node(member).band <= kWidestCachedBand) return false;
       const Profile& p = profile(member);

@@ -9,6 +9,7 @@
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "ir/rewrite.h"
 #include "schedule/editor.h"
 #include "schedule/nests.h"
 #include "schedule/primitives.h"
@@ -176,7 +177,11 @@ class CascadeSplitter {
     Expr mark = number(type, 1);
     for (const Expr& condition : std::views::reverse(sum.conditions))
       mark = select(substitute(condition, to_extreme), mark, identity_of(Reducer::max, type));
-    return shared(mark, [&] {
+    // Each sum has its own message for a bound that they have in common.
+    const Expr unnamed = rewrite<CheckedIndex>(mark, [](const Ref<CheckedIndex>& check) {
+      return checked_index(check->value, check->extent, {});
+    });
+    return shared(unnamed, [&] {
       return add_blocks(sum.stage, extreme_.name + "_taken", extreme_.axes, mark, Reducer::max);
     });
   }
