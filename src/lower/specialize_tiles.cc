@@ -139,6 +139,13 @@ class Specializer {
                         (is_innermost(node->body) ||
                          !any_of(conditions, [&](const auto& c) { return is_open(c); }));
     node.edit().body = versions(std::move(node.edit().body), conditions, depth);
+    // A row of two or three tiles may have no whole one. Copies of them still have exact edges.
+    const auto reduces = [](const Store& store) { return store.reducer != Reducer::none; };
+    if (splits && as_int(node->extent).value_or(kMaxExtent) <= 3 &&
+        node->body.as<If>() == nullptr && is_innermost(node->body) &&
+        !any_node<Store>(node->body, reduces)) {
+      node.edit().kind = LoopKind::unrolled;
+    }
     return splits ? split_at_versions(std::move(node)) : Stmt(std::move(node));
   }
 

@@ -186,7 +186,11 @@ void separate_folds(Script& script) {
     std::vector<Buffer> sources;
     for (const FoldedRead& folded : folded_reads(script.func(), *node.block)) {
       const Operand& read = *std::ranges::find(p.reads, folded.read->buffer, &Operand::buffer);
-      if (read.is_folded && !graph.knowledge.is_constant(read.buffer) &&
+      // Elsewhere, a fold moves whole vectors.
+      const auto inner = std::ssize(folded.lines) - std::ssize(p.components) - 1;
+      const auto d = static_cast<size_t>(std::max<int64_t>(inner, 0));
+      if (read.is_folded && !equal(folded.lines[d], folded.read->indices[d]) &&
+          !graph.knowledge.is_constant(read.buffer) &&
           p.points() >= kUsesOfUnfolded * read.elements())
         add_once(sources, read.buffer);
     }

@@ -79,6 +79,20 @@ def test_vectors_beyond_a_cutoff_skip_its_work_and_still_meet_its_zeros():
     assert np.isnan(kernel(r, d)).all()
 
 
+def test_weights_for_each_place_of_a_window_are_computed_along_rows():
+    text = """kernel f(x: f32[H, W]) -> (y: f32[H - 4, W - 4]) {
+      w[i < H - 4, j < W - 4, r < 5, s < 5] = exp(-(x[i + r, j + s] - x[i + 2, j + 2]) ** 2);
+      y[i, j] = sum(w[i, j, r, s] * x[i + r, j + s] for r < 5, s < 5)
+                / sum(w[i, j, r, s] for r < 5, s < 5);
+    }"""
+    x = whole(9, 75)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (5, 5))
+    w = np.exp(-((windows - x[2:-2, 2:-2, None, None]) ** 2))
+    kernel = tw.compile(text, inputs={"x": x})
+    np.testing.assert_allclose(kernel(x), (w * windows).sum((2, 3)) / w.sum((2, 3)), atol=1e-5)
+    assert not re.search(r"vectorized for s_", kernel.source("scheduled"))
+
+
 def test_a_sum_that_is_written_out_rounds_as_its_loop_does():
     text = """kernel f(x: f32[N], w: f32[5]) -> (y: f32[N]) {
       y[i] = sum(w[t] * x[i - t] if t <= i else 0 for t < 5);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <string>
+#include <utility>
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
@@ -63,8 +64,13 @@ class LanePrices {
     // A part of a vector is moved in pieces.
     const double pieces = std::has_single_bit(static_cast<uint64_t>(lanes)) ? 1 : 2.5;
     double cost = p_.operations + pieces * access_cost(p_.write.strides[last], lanes);
-    for (const Operand& read : p_.reads)
-      cost += access_cost(read.strides[last], lanes) * (read.strides[last] == 1 ? pieces : 1);
+    for (const Operand& read : p_.reads) {
+      const int64_t stride = read.strides[last];
+      const bool in_squares =
+          !p_.reduces() && read.strides[along_] == 1 && lanes >= kShuffledStride;
+      cost += stride == 1 ? pieces
+                          : std::min(access_cost(stride, lanes), in_squares ? 3 : 2 * real(lanes));
+    }
     return cost * p_.points() / real(length) * real(ceil_div(length, lanes));
   }
 
@@ -119,30 +125,42 @@ int64_t fixed_terms(const Block& block) {
   return terms;
 }
 
+/// Whether it is a filter along rows that are long beside their ends, and are read as they lie.
+bool filters_long_rows(const Profile& p) {
+  const size_t last = p.rank - 1;
+  // The tiles of a reduction do better on short rows, unless all of them would cross a fold.
+  const bool is_folded = any_of(p.reads, [](const Operand& read) { return read.is_folded; });
+  const int64_t vectors = is_folded ? kLongRow : 4 * kLongRow;
+  return p.extents[last] >= vectors * p.lanes && all_of(p.reads, [&](const Operand& read) {
+           const bool is_window =
+               read.elements() <= 2 * p.elements() && p.elements() <= 2 * read.elements();
+           return !read.uses(last) || (read.strides[last] == 1 && !read.is_gathered() && is_window);
+         });
+}
+
 /// An elementwise stage keeps its weights in registers for a whole row, can be inlined, and has
 /// lanes for components and phases. But it has no tiles, and packs nothing.
 bool expansion_pays(const Target& target, const StageGraph::Node& node, int64_t terms) {
   const Profile& p = node.profile;
   const size_t last = p.rank - 1;
-  if (p.is_contraction()) {
-    const bool stays_in_cache = all_of(p.reads, [&](const Operand& read) {
-      return 2 * read.footprint(p.extents) <= real(target.l2_bytes);
-    });
-    const bool has_few_uses = any_of(p.reads, [&](const Operand& read) {
-      return read.strides[last] == 1 && p.elements() <= kShuffledStride * read.elements();
-    });
-    return (terms <= kShuffledStride && (stays_in_cache || !p.components.empty())) ||
-           (terms <= kFewTerms && has_few_uses && p.extents[last] >= kLongRow * p.lanes);
+  if (!p.components.empty()) {
+    const auto form =
+        static_cast<LaneForm>(std::ranges::min(lane_forms(p), {}, &Option::cost).value);
+    const bool fills_lanes = p.is_contraction() && p.extents[last] > kShuffledStride;
+    return terms <= kShuffledStride || (form != LaneForm::across && !fills_lanes);
   }
-  const bool is_long_window =
-      p.extents[last] >= kLongRow * p.lanes && all_of(p.reads, [&](const Operand& read) {
-        return !read.uses(last) || (read.strides[last] == 1 && read.dimension_of(last) < 0) ||
-               (read.strides[last] == 1 &&
-                2 * read.footprint(p.extents) < p.points() * read.bytes &&
-                p.elements() <= 2 * read.elements());
-      });
-  return terms <= kShuffledStride || !p.components.empty() || is_long_window ||
-         period_of(store_of(*node.block).value, node.block->axes[last].var) > 1;
+  if (!p.is_contraction()) {
+    return terms <= kShuffledStride || filters_long_rows(p) ||
+           period_of(store_of(*node.block).value, node.block->axes[last].var) > 1;
+  }
+  const bool stays_in_cache = all_of(p.reads, [&](const Operand& read) {
+    return 2 * read.footprint(p.extents) <= real(target.l2_bytes);
+  });
+  const bool has_few_uses = any_of(p.reads, [&](const Operand& read) {
+    return read.strides[last] == 1 && p.elements() <= kShuffledStride * read.elements();
+  });
+  return (terms <= kShuffledStride && stays_in_cache) ||
+         (terms <= kFewTerms && has_few_uses && p.extents[last] >= kLongRow * p.lanes);
 }
 
 bool decide_expansion(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
@@ -157,7 +175,8 @@ bool decide_expansion(Script& s, const StageGraph& graph, const StageGraph::Node
   // range have to agree on it.
   const bool reads_constants = any_of(
       p.reads, [&](const Operand& read) { return graph.knowledge.is_constant(read.buffer); });
-  if (terms > (p.is_contraction() && !reads_constants ? kFewTerms : kMostWrittenTerms))
+  if (terms > (p.is_contraction() && p.components.empty() && !reads_constants ? kFewTerms
+                                                                              : kMostWrittenTerms))
     return false;
   return s.decide_whether(block.name + ".expand", expansion_pays(s.target(), node, terms),
                           Affects::packing);
@@ -216,6 +235,35 @@ bool wants_planes(const Profile& p, const Operand& read) {
   }
   return is_strided && count > 1 && is_component_count(count, p.lanes) && uses >= kUsesOfPlanes &&
          as_int(read.buffer->shape.back());
+}
+
+/// Where a stage's last axes are a window that all its readers reduce over, lanes do best along the
+/// axis before that.
+void store_window_in_planes(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
+  const Profile& p = node.profile;
+  const Buffer& buffer = target_of(*node.block);
+  if (p.reduces() || node.is_pinned || node.is_constant || node.readers.empty() ||
+      !p.components.empty() || has_layout(s.func(), buffer)) {
+    return;
+  }
+  const auto is_window = [&](size_t axis) {
+    const auto is_reduced = [&](size_t reader) {
+      const Profile& own = graph.nodes[reader].profile;
+      return !packs_operands(graph.nodes[reader]) && all_of(own.reads, [&](const Operand& read) {
+        return read.buffer != buffer ||
+               std::cmp_greater_equal(read.dimensions[axis].bare_axis, own.rank);
+      });
+    };
+    return as_int(node.block->axes[axis].extent).value_or(kMaxExtent) < 2 * p.lanes &&
+           p.extents[axis] % p.lanes != 0 && all_of(node.readers, is_reduced);
+  };
+  size_t first = p.rank;
+  while (first > 0 && is_window(first - 1)) --first;
+  if (first == 0 || first == p.rank || p.extents[first - 1] < kLongRow * p.lanes) return;
+  const bool pays =
+      all_of(p.reads, [&](const Operand& read) { return std::abs(read.strides[first - 1]) <= 1; });
+  if (s.decide_whether(node.block->name + ".planes", pays))
+    s.permute(s.block(node.block->name), planar_order(p.rank, first));
 }
 
 void copy_to_planes(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
@@ -292,6 +340,7 @@ void store_in_planes(Script& script) {
   for (const StageGraph::Node& node : graph.nodes) {
     if (!packs_operands(node) && !can_join(node.profile)) copy_to_planes(script, graph, node);
     store_own_planes(script, graph, node);
+    store_window_in_planes(script, graph, node);
   }
 }
 

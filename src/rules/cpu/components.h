@@ -27,8 +27,9 @@ bool join_components(Script& script, Stage& stage);
 /// Writes out the reductions of a few terms that do better as elementwise stages.
 void expand_short_reductions(Script& script);
 
-/// Stores an intermediate with a plane for each component where its stage computes them apart, and
-/// makes such a copy of a tensor that is read many times over.
+/// Stores an intermediate with a plane for each component where its stage computes them apart, or
+/// for each place of a small window. Also makes such a copy of a tensor that is read many times
+/// over.
 void store_in_planes(Script& script);
 
 }  // namespace tw

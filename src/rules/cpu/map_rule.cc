@@ -1,8 +1,13 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <set>
 
+#include "analysis/blocks.h"
+#include "analysis/edges.h"
 #include "analysis/find.h"
+#include "arith/simplify.h"
+#include "ir/build.h"
 #include "ir/rewrite.h"
 #include "rules/cpu/components.h"
 #include "rules/cpu/rules.h"
@@ -21,6 +26,10 @@ constexpr int64_t kLongestSide = 16;
 // Addresses that are multiples of this apart fall in few of a cache's sets.
 constexpr int64_t kAliasingBytes = 1024;
 
+// This many rows of a window are computed together, if that saves each this many loads.
+constexpr int64_t kWindowRows = 4;
+constexpr int64_t kLeastSharedLoads = 3;
+
 class MapRule {
  public:
   MapRule(Script& script, const Stage& stage, const Setting& setting,
@@ -38,7 +47,12 @@ class MapRule {
     const auto longer = p_.long_axes(free_);
     if (!longer.empty()) along_ = longer.back();
     if (stored && contains(free_, stored->axis)) along_ = stored->axis;
-    if (!stored && along_) choose_lanes();
+    if (stored || !along_) return;
+    // A tensor in planes is contiguous along an earlier axis.
+    const auto contiguous =
+        std::ranges::find(longer, 1, [&](size_t axis) { return p_.write.strides[axis]; });
+    if (p_.components.empty() && contiguous != longer.end()) along_ = *contiguous;
+    choose_lanes();
   }
 
   void apply() {
@@ -53,6 +67,7 @@ class MapRule {
     parallel_ = !setting_.is_nested() && decide_parallel(s_, stage_, map_cycles(p_));
     const auto across = form_ == LaneForm::across ? crossing_axis() : std::nullopt;
     if (!across && form_ == LaneForm::across && run_ == 0) separate_phases();
+    if (!across && run_ == 0 && innermost_.empty()) share_window_rows();
     // The rows of a square are unrolled already.
     if (interleaving_.size > 1 && across != interleaving_.dimension &&
         along_ != interleaving_.dimension && contains(free_, interleaving_.dimension)) {
@@ -104,6 +119,40 @@ class MapRule {
     const Loops cut = s_.split(loops_[*along_], {period});
     loops_[*along_] = cut[0];
     p_.extents[*along_] = ceil_div(p_.extents[*along_], period);
+    unroll_innermost(cut[1]);
+  }
+
+  /// Under a tall window, several rows are computed together, since they load much the same.
+  void share_window_rows() {
+    const auto before = p_.long_axes(filtered(free_, [&](size_t axis) { return axis < *along_; }));
+    const auto reads = std::ssize(p_.reads);
+    if (before.empty() || reads < kLeastSharedLoads || p_.extents[before.back()] < kWindowRows ||
+        p_.extents[*along_] < 4 * p_.lanes) {
+      return;
+    }
+    const Ref<Block> block = s_.get(stage_.block);
+    const Edges edges(s_.func(), *block);
+    const Var& row = block->axes[before.back()].var;
+    std::set<Expr, ExprOrder> loads;
+    for (const Load* read : loads_of(*block)) {
+      if (!any_uses(read->indices, block->axes[*along_].var)) continue;
+      const Expr inside =
+          load(read->buffer,
+               mapped(read->indices, [&](const Expr& e) { return edges.interior_of(e).value; }));
+      for (int64_t step = 0; step < kWindowRows; ++step)
+        loads.insert(simplify(substitute(inside, {{row, row + step}})));
+    }
+    const auto vectors =
+        std::ranges::count_if(p_.reads, [&](const Operand& read) { return read.uses(*along_); });
+    if (vectors * kWindowRows - std::ssize(loads) < kLeastSharedLoads * kWindowRows) return;
+    // What the rows share has to wait in registers.
+    const bool fits =
+        3 * vectors <= 2 * s_.target().vector_registers && p_.operations < kLongFormula;
+    const Decided rows =
+        s_.decide(stage_.label("rows"), fits ? kWindowRows : 1, {1, 2, 3, kWindowRows});
+    if (rows.value == 1) return;
+    const Loops cut = s_.split(loops_[before.back()], {rows});
+    loops_[before.back()] = cut[0];
     unroll_innermost(cut[1]);
   }
 
@@ -258,6 +307,7 @@ class MapRule {
     const Loops row = s_.split(loops_[*along_], sizes);
     const Loops tile =
         s_.split(s_.fuse(concatenated({{row.back()}, stage_.loops_of(p_.components)})), {p_.lanes});
+    s_.reorder(concatenated({Loops(row.begin(), row.end() - 1), {tile[0]}, innermost_, {tile[1]}}));
     s_.unroll(tile[0]);
     s_.vectorize(tile[1]);
     Loops tasks = loops_except({*along_});

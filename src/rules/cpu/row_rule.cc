@@ -88,7 +88,7 @@ class RowRule {
     Decided rows = s_.decide(root.label("tile_rows"), model.heights(parallel));
     const std::vector<size_t> rolling =
         may_slide && inner.empty() ? decide_rolling(root, rows.value) : std::vector<size_t>();
-    if (!rolling.empty()) rows = s_.decide(root.label("sliding_rows"), 1, {2, 4, 8});
+    if (!rolling.empty()) rows = s_.decide(root.label("sliding_rows"), 4, {1, 2, 8});
     const Division division = decide_division(root, model, rows, parallel, !rolling.empty());
 
     std::vector<BlockRef> totals;

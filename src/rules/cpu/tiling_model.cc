@@ -137,8 +137,11 @@ bool TilingModel::needs_transpose(const Tiling& t) const {
 }
 
 bool TilingModel::interleaves(const Tiling& t) const {
-  return p_.combining() >= kLongFormula && p_.instruction_rows == 0 && t.vectors * lanes(t) <= 32 &&
-         !contains(lifetimes_, Lifetime::constant);
+  if (p_.instruction_rows > 0 || contains(lifetimes_, Lifetime::constant)) return false;
+  const bool is_tested = any_of(p_.reads, [&](const Operand& read) {
+    return read.is_folded && read.is_gathered() && read.strides[t.vector_axis] == 1;
+  });
+  return t.vectors * lanes(t) <= (is_tested ? 64 : p_.combining() >= kLongFormula ? 32 : 0);
 }
 
 bool TilingModel::shares_too_much(const Tiling& t, size_t axis) const {

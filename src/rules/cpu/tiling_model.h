@@ -78,7 +78,8 @@ class TilingModel {
   bool needs_transpose(const Tiling& t) const;
 
   /// Whether a row's vectors are one wide vector. It is cut into native ones whose instructions
-  /// alternate, which hides the latency of a long term.
+  /// alternate, which hides the latency of a long term. It also needs just one test of where it
+  /// starts.
   bool interleaves(const Tiling& t) const;
   /// Whether a tile has too few spare registers for the loads that the steps of a term axis share.
   bool shares_too_much(const Tiling& t, size_t axis) const;
