@@ -234,6 +234,18 @@ class Primitives:
         a softmax does its exponentials. Returns the new block.
         """
 
+    def distribute(self, loop: Loop) -> None:
+        """Give each block inside `loop` new loops of its own, one for each axis, over what it
+        computes in one iteration. The blocks of one step of a scan can then be scheduled
+        apart.
+        """
+
+    def cache_steps(self, block: Block) -> Block:
+        """Make a scan write and read a new tensor in place of that of `block`. The new one may
+        have any layout, and keeps only the steps that are still needed. Returns the block
+        that copies it to the old one, after the scan.
+        """
+
     def set_scope(self, block: Block, buffer_index: int | Sample | str, storage_scope: str) -> None:
         """Keep the intermediate that `block` writes in scratch memory ("global"), or on the
         stack or in registers ("local") if it is small enough. A GPU also has "shared", for

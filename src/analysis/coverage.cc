@@ -35,6 +35,19 @@ std::optional<Coverage::Dimension> as_dimension(const Expr& value, const Iterati
   return result;
 }
 
+/// The same points, with each iterator that lowers a value taken from its other end.
+IterationSpace ascending(IterationSpace space, const Facts& facts) {
+  Substitution mirrored;
+  for (const Iterator& it : space.iterators) {
+    const auto falls = [&](const Expr& value) { return Linear(value).factor_of(it.var) < 0; };
+    if (any_of(space.values, falls)) mirrored.emplace_back(it.var, it.extent - 1 - it.var);
+  }
+  if (mirrored.empty()) return space;
+  space.values = substitute(std::move(space.values), mirrored);
+  space.conditions = substitute(std::move(space.conditions), mirrored);
+  return normalize(std::move(space), facts);
+}
+
 /// Extends `a` by `b` if that continues it along one dimension.
 bool join(Coverage& a, const Coverage& b) {
   const auto same = [](const Expr& x, const Expr& y) { return Linear(x) == Linear(y); };
@@ -65,7 +78,8 @@ bool join(Coverage& a, const Coverage& b) {
 std::optional<Coverage> coverage_of(const Outline& outline, const Site* loop, const Site* stage) {
   if (reduction_start(stage)->holds(loop)) return std::nullopt;
   const Facts facts = facts_inside(outline, loop);
-  const IterationSpace space = normalize(elements_in(spatial_loops(loop, stage), stage), facts);
+  const IterationSpace space =
+      ascending(normalize(elements_in(spatial_loops(loop, stage), stage), facts), facts);
 
   Coverage coverage{.conditions = space.conditions};
   std::vector<Iterator> unused = space.iterators;

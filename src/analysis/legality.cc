@@ -74,7 +74,7 @@ std::optional<Violation> check_read(const Outline& outline, const Site* reader,
     return std::nullopt;
   }
   if (reads_ahead(outline, reader, buffer)) {
-    if (scan_behind(outline, reader, buffer)) return std::nullopt;
+    if (steps_behind(outline, reader, buffer)) return std::nullopt;
     return Violation{
         common_loop({reader, definers[0]}),
         fmt::format("'{}' would read '{}' before it is computed; the steps of a scan must run "
@@ -92,7 +92,8 @@ std::optional<Violation> check_read(const Outline& outline, const Site* reader,
                                         "choose a loop outside this one",
                                         reader->name(), buffer->name)};
   }
-  if (provides(outline, loop, writers, reader, reads_of({reader}, buffer), buffer))
+  if (provides(outline, loop, writers, reader, reads_of({reader}, buffer), buffer) ||
+      (may_read_earlier_steps(outline, reader, buffer) && steps_behind(outline, reader, buffer)))
     return std::nullopt;
   return Violation{loop != nullptr ? loop : reader,
                    fmt::format("'{}' may read elements of '{}' that are not computed {}; choose a "
@@ -100,18 +101,6 @@ std::optional<Violation> check_read(const Outline& outline, const Site* reader,
                                reader->name(), buffer->name,
                                loop != nullptr ? "in the same iteration of this loop" : "before it",
                                writers[0]->name())};
-}
-
-bool is_wholly_written(const Outline& outline, const Buffer& buffer) {
-  Facts facts(outline.func());
-  std::vector<Expr> anywhere;
-  for (const Expr& extent : buffer->shape) {
-    if (is_const(extent, 0)) return true;
-    anywhere.push_back(new_var("i"));
-    facts.bind(Var(anywhere.back()), extent);
-  }
-  return any_of(coverage_of(outline, nullptr, outline.definers(buffer)),
-                [&](const Coverage& box) { return covers(box, anywhere, buffer->shape, facts); });
 }
 
 }  // namespace
@@ -136,6 +125,18 @@ bool provides(const Outline& outline, const Site* loop, const Sites& writers, co
     for (const auto& [var, extent] : offsets) facts.bind(var, extent);
     return !offsets.empty() && is_covered(near);
   });
+}
+
+bool is_wholly_written(const Outline& outline, const Buffer& buffer) {
+  Facts facts(outline.func());
+  std::vector<Expr> anywhere;
+  for (const Expr& extent : buffer->shape) {
+    if (is_const(extent, 0)) return true;
+    anywhere.push_back(new_var("i"));
+    facts.bind(Var(anywhere.back()), extent);
+  }
+  return any_of(coverage_of(outline, nullptr, outline.definers(buffer)),
+                [&](const Coverage& box) { return covers(box, anywhere, buffer->shape, facts); });
 }
 
 std::optional<Violation> check_reads(const Outline& outline, const Site* stage) {

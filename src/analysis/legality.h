@@ -18,9 +18,12 @@ struct Violation {
 bool provides(const Outline& outline, const Site* loop, const Sites& writers, const Site* reader,
               const std::vector<Access>& accesses, const Buffer& buffer);
 
+/// Whether a call is sure to write every element.
+bool is_wholly_written(const Outline& outline, const Buffer& buffer);
+
 /// Each element that the stage reads was finished earlier in the same iteration of the innermost
-/// loop that it shares with the writer. That is what lets a buffer live inside that loop. A scan
-/// may also read what its earlier steps wrote, and stays whole.
+/// loop that it shares with the writer. That is what lets a buffer live inside that loop. Inside
+/// a scan it may also read what earlier steps wrote, of a tensor that outlives them.
 std::optional<Violation> check_reads(const Outline& outline, const Site* stage);
 
 /// The same for all who read the stage's tensor; and if that is an output, all of it is written.

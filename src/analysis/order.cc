@@ -107,8 +107,9 @@ std::optional<Violation> check_stage(const Outline& outline, const Site* stage) 
   if (block.role == BlockRole::update && !reduces(block)) {
     if (auto violation = check_fold(outline, stage)) return violation;
   }
-  if (any_of(sources_of(block),
-             [&](const Buffer& source) { return reads_ahead(outline, stage, source); })) {
+  if (any_of(sources_of(block), [&](const Buffer& source) {
+        return may_read_earlier_steps(outline, stage, source);
+      })) {
     if (auto violation = check_reads(outline, stage)) return violation;
   }
   return check_endless_axes(outline, stage);

@@ -132,11 +132,16 @@ std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func) {
   find_shared_paths(func.body, top, shared);
   std::set<Buffer> read;
   visit<Load>(func.body, [&](const Load& load) { read.insert(load.buffer); });
+  std::set<uint64_t> parallel;
+  visit<For>(func.body, [&](const For& loop) {
+    if (loop.kind == LoopKind::parallel) parallel.insert(loop.var->id);
+  });
   std::map<uint64_t, std::vector<Temp>> result;
   for (const Temp& temp : func.temps) {
     // With no reader, the innermost loop may be inside the reduction that writes it.
-    if (!read.contains(temp.buffer) || temp.stays_whole) continue;
+    if (!read.contains(temp.buffer)) continue;
     Path& path = shared[temp.buffer];
+    while (temp.stays_whole && !path.empty() && !parallel.contains(path.back())) path.pop_back();
     if (temp.rolls && !path.empty()) path.pop_back();
     if (!path.empty()) result[path.back()].push_back(temp);
   }

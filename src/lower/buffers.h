@@ -40,6 +40,8 @@ Varying find_varying(const Func& func);
 
 /// The intermediates that each loop, by the identity of its variable, allocates in its body: those
 /// for which it is the innermost to hold all accesses, or for a rolling buffer the next loop out.
+/// A tensor of a scan can live only in a parallel loop, whose iterations read none of one
+/// another's.
 std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func);
 
 }  // namespace tw

@@ -43,6 +43,7 @@ constexpr Contract check_launches = {.precedes = kAccumulators, .gives = kLaunch
 constexpr Contract keep_unbounded_whole = {.needs = kLaunches, .precedes = kScopes};
 constexpr Contract choose_scopes = {.needs = kLaunches, .gives = kScopes};
 constexpr Contract slide_windows = {.precedes = kAccumulators};
+constexpr Contract roll_scans = {.precedes = kAccumulators};
 constexpr Contract split_long_vectors = {.gives = kShortVectors};
 constexpr Contract separate_steps = {.needs = kScopes, .precedes = kAccumulators};
 constexpr Contract bind_limits = {.precedes = kNoSorts, .gives = kLimits};

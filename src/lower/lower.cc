@@ -14,6 +14,7 @@ contract::Form lower_loops(Func& func, const Target& target, std::vector<std::st
   Pipeline pipeline(func);
   TW_RUN(drop_idle_blocks);
   TW_RUN(slide_windows);
+  TW_RUN(roll_scans);
   TW_RUN(split_long_vectors, target);
   TW_RUN(bind_limits, target);
   TW_RUN(split_edges);

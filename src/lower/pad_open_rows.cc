@@ -12,11 +12,19 @@
 namespace tw {
 namespace {
 
+/// Whether the last dimension is stored as it is, whatever becomes of the others.
+bool keeps_rows(const IndexMap& layout) {
+  const auto moves = [&](const Expr& e) { return uses(e, layout.from.back()); };
+  return layout.to.empty() ||
+         (layout.to.size() == layout.from.size() && layout.to.back().same_as(layout.from.back()) &&
+          std::ranges::count_if(layout.to, moves) == 1);
+}
+
 /// The dimension that lies along memory, if its extent is open and whole vectors can have room.
 std::optional<size_t> open_row(const Temp& temp, int64_t lanes) {
   const std::vector<Expr>& shape = temp.buffer->shape;
   if (temp.rolls || temp.pad_value.defined() || !temp.alignments.empty()) return std::nullopt;
-  if (temp.layout.to.empty()) {
+  if (keeps_rows(temp.layout)) {
     return shape.size() > 1 && !as_int(shape.back()) ? std::optional(shape.size() - 1)
                                                      : std::nullopt;
   }
@@ -92,7 +100,7 @@ Func pad_open_rows(Func func) {
     });
   });
   for (Temp& temp : func.temps) {
-    if (!stores.contains(temp.buffer) || !temp.layout.to.empty()) continue;
+    if (!stores.contains(temp.buffer) || !keeps_rows(temp.layout)) continue;
     temp.alignments.push_back({std::ssize(temp.buffer->shape) - 2, stores[temp.buffer].lanes, 0});
   }
   return func;

@@ -18,6 +18,11 @@ Func drop_idle_blocks(Func func);
 /// Makes the writer of each rolling buffer skip the rows that the last iteration left it.
 Func slide_windows(Func func);
 
+/// Keeps of each intermediate of a scan only the steps that can still be read, in a ring.
+///
+///   for t: h[t] = f(h[t - 2]); y[t] = h[t]    =>    for t: h[t % 2] = f(h[t % 2]); y[t] = h[t % 2]
+Func roll_scans(Func func);
+
 /// Cuts a vectorized loop that is too long, or whose extent is open, into native vectors.
 Func split_long_vectors(Func func, const Target& target);
 

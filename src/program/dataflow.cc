@@ -80,9 +80,29 @@ Op with_tensors(Op op, FunctionRef<Buffer(const Buffer&)> replace) {
   return op;
 }
 
+bool is_joint(const Op& op) { return op.as<Define>() != nullptr && op.as<Define>()->is_joint; }
+
+bool is_scan(const Op& op) {
+  const auto* define = op.as<Define>();
+  return define != nullptr && (define->is_joint || reads(define->value, op.tensor));
+}
+
+std::vector<std::span<const Op>> components_of(const Program& program) {
+  const std::span<const Op> ops = program.ops();
+  std::vector<std::span<const Op>> components;
+  for (size_t first = 0, end = 1; first < ops.size(); first = end++) {
+    for (size_t i = first; i < end && is_joint(ops[i]); ++i) {
+      for (const Buffer& operand : operands_of(ops[i]))
+        end = std::max(end, program.position_of(operand) + 1);
+    }
+    components.push_back(ops.subspan(first, end - first));
+  }
+  return components;
+}
+
 bool is_map(const Op& op) {
   const auto* define = op.as<Define>();
-  return define != nullptr && !has_node<Reduce>(define->value) && !reads(define->value, op.tensor);
+  return define != nullptr && !has_node<Reduce>(define->value) && !is_scan(op);
 }
 
 bool is_ordered(const Op& op) {
@@ -90,7 +110,7 @@ bool is_ordered(const Op& op) {
   if (define == nullptr) return op.as<Update>() != nullptr;
   bool sorts = false;
   visit<Reduce>(define->value, [&](const Reduce& node) { sorts = sorts || is_sort(node.reducer); });
-  return sorts || reads(define->value, op.tensor);
+  return sorts || is_scan(op);
 }
 
 const Reduce* reduction_of(const Op& op) {
@@ -132,12 +152,14 @@ Op copy_of(const Op& op, DType dtype) {
 std::map<Buffer, Uses> uses_of(const Program& program) {
   std::map<Buffer, Uses> uses;
   for (const Output& output : program.outputs) uses[output.tensor].is_pinned = true;
-  for (const Op& op : std::views::reverse(program.ops())) {
-    Uses& own = uses[op.tensor];
-    if (!own.is_used()) continue;
-    std::ranges::reverse(own.readers);
-    for (const Buffer& operand : operands_of(op)) uses[operand].readers.push_back(op.tensor);
-    if (const Buffer source = source_of(op); source.defined()) uses[source].is_pinned = true;
+  const std::vector<std::span<const Op>> components = components_of(program);
+  for (const std::span<const Op> ops : std::views::reverse(components)) {
+    if (!any_of(ops, [&](const Op& op) { return uses[op.tensor].is_used(); })) continue;
+    for (const Op& op : std::views::reverse(ops)) {
+      for (const Buffer& operand : operands_of(op)) uses[operand].readers.push_back(op.tensor);
+      if (const Buffer source = source_of(op); source.defined()) uses[source].is_pinned = true;
+    }
+    for (const Op& op : ops) std::ranges::reverse(uses[op.tensor].readers);
   }
   return uses;
 }
@@ -151,8 +173,8 @@ bool Constancy::operator()(const Buffer& tensor) {
     const auto is_used = [&](const Size& size) {
       return any_of(parts, [&](const Expr& part) { return uses(part, size.var); });
     };
-    known_.push_back(op.as<Input>() == nullptr && all_of(operands_of(op), std::ref(*this)) &&
-                     !any_of(program_.sizes, is_used));
+    known_.push_back(op.as<Input>() == nullptr && !is_joint(op) &&
+                     all_of(operands_of(op), std::ref(*this)) && !any_of(program_.sizes, is_used));
   }
   return known_[position];
 }
@@ -176,8 +198,9 @@ Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) 
     return now.emplace(tensor, tensor).first->second;
   };
   for (const Op& op : program.ops()) {
-    if (uses.at(op.tensor).is_used() || op.as<Input>() != nullptr)
-      now[op.tensor] = make(made, with_tensors(op, replace));
+    if (!uses.at(op.tensor).is_used() && op.as<Input>() == nullptr) continue;
+    Op turned = with_tensors(op, replace);
+    now[op.tensor] = is_joint(op) ? made.add(std::move(turned)) : make(made, std::move(turned));
   }
   for (const auto& [name, tensor, overwrites] : program.outputs)
     made.outputs.push_back(

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "program/formulas.h"
@@ -24,7 +25,14 @@ Op with_formulas(Op op, FunctionRef<Expr(const Expr&)> change);
 /// With another tensor, of the same shape, for each that it defines or needs.
 Op with_tensors(Op op, FunctionRef<Buffer(const Buffer&)> replace);
 
-/// A definition with no reduction, that does not read itself.
+/// Whether it is one of the definitions of a scan of several tensors.
+bool is_joint(const Op& op);
+/// Whether it is such a one, or a definition that reads itself.
+bool is_scan(const Op& op);
+/// The ops in order, each by itself but for those that read one another.
+std::vector<std::span<const Op>> components_of(const Program& program);
+
+/// A definition with no reduction, that is no scan.
 bool is_map(const Op& op);
 /// An op whose elements cannot be computed apart or in another order: an update, a scan or a sort.
 bool is_ordered(const Op& op);
@@ -56,7 +64,8 @@ std::map<Buffer, Uses> uses_of(const Program& program);
 /// The sizes in the shapes and the formulas of the ops that an output depends on.
 std::vector<Size> used_sizes(const Program& program);
 
-/// Whether a tensor depends on no input and no size. Answers are kept as the program grows.
+/// Whether a tensor depends on no input, no size and no joint definition. Answers are kept as the
+/// program grows.
 class Constancy {
  public:
   explicit Constancy(const Program& program) : program_(program) {}
@@ -69,7 +78,7 @@ class Constancy {
 
 /// Makes a program from another, op by op, leaving out those that no output depends on. `make` gets
 /// each with its reads already turned to the new program, and says which tensor stands for its own.
-/// Inputs stay, in their order.
+/// Inputs stay, in their order. So do joint definitions, which `make` does not get.
 Program rebuild(const Program& program, FunctionRef<Buffer(Program& made, Op op)> make);
 /// The same outputs, from these ops in the places of the program's own.
 Program with_ops(const Program& program, std::vector<Op> ops);

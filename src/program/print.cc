@@ -135,7 +135,7 @@ class Printer {
     if (const auto* define = op.as<Define>()) {
       const std::string left = name_of(op.tensor) + bracketed(enter(define->axes));
       const std::string right =
-          is_declared ? expr(define->value, Place::typed) : intermediate(op.tensor, define->value);
+          is_declared ? expr(define->value, Place::typed) : intermediate(op, define->value);
       leave(define->axes);
       return fmt::format("{} = {}", left, right);
     }
@@ -146,11 +146,12 @@ class Printer {
   }
 
   /// An intermediate has the type of its text, which is narrow only if that is a cast.
-  std::string intermediate(const Buffer& tensor, const Expr& value) {
+  std::string intermediate(const Op& op, const Expr& value) {
+    const Buffer& tensor = op.tensor;
     const auto* wide = value.as<Cast>();
     const bool rounds = wide != nullptr && is_narrow_float(wide->value.dtype()) &&
                         value.dtype() == DType::f32 && as_element(value) == nullptr;
-    if ((rounds ? wide->value : value).dtype() != tensor->dtype || reads(value, tensor))
+    if ((rounds ? wide->value : value).dtype() != tensor->dtype || is_scan(op))
       return cast_to(tensor->dtype, value).text;
     return expr(value, tensor->dtype == DType::i64 ? Place::typed : Place::untyped);
   }

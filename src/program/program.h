@@ -45,6 +45,8 @@ struct Constant {
 struct Define {
   IndexRanges axes;  ///< They have no start, and end at the tensor's extents.
   Expr value;
+  /// It is one of several in a row that read one another, and so make one scan.
+  bool is_joint = false;
 };
 
 /// A scatter: `old`, after each point of the ranges has written `value` to `target`, in order.
@@ -97,7 +99,8 @@ class Program {
   /// Where its parts stand in what the user wrote, if it comes from text.
   std::shared_ptr<const Origins> origins;
 
-  /// An op reads only its own tensor and those of earlier ones. Inputs are in the order of a call.
+  /// An op reads only its own tensor, those of earlier ones, and those that it is joint with.
+  /// Inputs are in the order of a call.
   const std::vector<Op>& ops() const { return ops_; }
   /// Returns the op's tensor. References to ops do not outlive this.
   Buffer add(Op op);

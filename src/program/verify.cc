@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <set>
+#include <span>
 
 #include "ir/print.h"
 #include "ir/rewrite.h"
@@ -17,7 +18,13 @@ class Verifier {
  public:
   void run(const Program& program) {
     for (const Size& size : program.sizes) in_scope_.push_back(size.var);
-    for (const Op& op : program.ops()) check(op);
+    for (const std::span<const Op> ops : components_of(program)) {
+      for (const Op& op : ops) {
+        require(ops.size() == 1 || is_joint(op), "a scan is interrupted by another op");
+        if (is_joint(op)) defined_.insert(op.tensor);
+      }
+      for (const Op& op : ops) check(op);
+    }
     for (const Output& output : program.outputs)
       require(defined_.contains(output.tensor), "an output is not defined");
   }

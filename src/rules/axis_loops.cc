@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/blocks.h"
-#include "analysis/scans.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -56,27 +55,6 @@ ScatterAxes::ScatterAxes(Script& script, BlockRef block) : AxisLoops(script, blo
       free.push_back(axis);
     }
   }
-}
-
-ScanAxes::ScanAxes(Script& script, BlockRef block, size_t along)
-    : AxisLoops(script, block), along(along) {
-  const Ref<Block> node = script.get(block);
-  const std::vector<const Load*> reads = loads_of(*node, target_of(*node));
-  for (size_t axis = 0; axis < node->axes.size(); ++axis) {
-    if (axis == along) continue;
-    const bool stays = all_of(
-        reads, [&](const Load* read) { return read->indices[axis].same_as(node->axes[axis].var); });
-    (stays ? free : coupled).push_back(axis);
-  }
-}
-
-std::vector<ScanNest> scan_nests(const Func& func) {
-  const Outline outline(func);
-  return mapped(scans_of(outline), [&](const Scan& scan) {
-    return ScanNest{
-        mapped(outline.stages(scan.steps), [](const Site* stage) { return stage->name(); }),
-        scan.axis, loops_around(scan.steps).size()};
-  });
 }
 
 int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, size_t axis) {

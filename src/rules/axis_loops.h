@@ -1,5 +1,4 @@
-// A stage whose loops need not be in the order of its axes, as those of a scatter or a scan are
-// not.
+// A stage whose loops need not be in the order of its axes, as those of a scatter are not.
 #pragma once
 
 #include <vector>
@@ -29,24 +28,6 @@ struct ScatterAxes : AxisLoops {
   std::vector<size_t> sources;  ///< What the subscripts and the bounds depend on.
   double work = 1;              ///< The points that do anything.
 };
-
-/// The axes of a scan that is one stage.
-struct ScanAxes : AxisLoops {
-  ScanAxes(Script& script, BlockRef block, size_t along);
-
-  size_t along;
-  std::vector<size_t> free;     ///< No read of the scan moves along these.
-  std::vector<size_t> coupled;  ///< The rest.
-};
-
-/// The stages of one scan, which are still in their plain loops.
-struct ScanNest {
-  std::vector<std::string> stages;  ///< The scan's own is last.
-  size_t axis;                      ///< Of that one.
-  size_t outer_loops;               ///< Around the loop of that axis.
-};
-
-std::vector<ScanNest> scan_nests(const Func& func);
 
 /// How many values of a ragged axis are likely to be taken. `limits` are those of its stage.
 int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, size_t axis);

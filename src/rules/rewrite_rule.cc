@@ -53,6 +53,7 @@ void rewrite_program(Script& script) {
     price("hoist_invariants");
   }
   prefer("merge_rows");
+  prefer("wavefronts");
 }
 
 }  // namespace tw

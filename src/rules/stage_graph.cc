@@ -16,10 +16,10 @@ namespace tw {
 
 namespace {
 
-StageForm form_of(const Func& func, const Site* stage, const std::vector<Scan>& scans) {
+StageForm form_of(const Func& func, const Site* stage, const Sites& steps) {
   const Block& block = *stage->block;
   const Store& store = store_of(block);
-  if (any_of(scans, [&](const Scan& scan) { return scan.steps->holds(stage); }))
+  if (any_of(steps, [&](const Site* loop) { return child_holding(nullptr, loop)->holds(stage); }))
     return StageForm::step;
   if (is_sort(store.reducer)) return StageForm::sort;
   if (block.role == BlockRole::init) return StageForm::start;
@@ -93,12 +93,12 @@ StageGraph::StageGraph(const Script& script) {
     if (param.role == ParamRole::constant) knowledge.constants.insert(param.buffer->name);
   }
   const Outline outline(func);
-  const std::vector<Scan> scans = scans_of(outline);
+  const Sites steps = step_loops(outline);
   std::map<Buffer, size_t> writers;
   for (const Site* stage : outline.stages()) {
     const Buffer& target = target_of(*stage->block);
     Node node{Ref<Block>(*stage->stmt), profile_of(func, *stage->block, script.target()),
-              form_of(func, stage, scans), find_param(func, target) != nullptr};
+              form_of(func, stage, steps), find_param(func, target) != nullptr};
     node.edges = std::make_shared<Edges>(func, *node.block);
     // A scan of one step reads nothing of itself, but is still stored as one.
     const Temp* temp = find_temp(func, target);

@@ -15,7 +15,7 @@ enum class StageForm : uint8_t {
   regular,
   start,  ///< The initialiser of a scatter.
   scatter,
-  step,  ///< Part of a scan.
+  step,  ///< Part of a scan, or a stage that has joined its loops.
   sort,
 };
 

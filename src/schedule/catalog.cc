@@ -156,9 +156,9 @@ std::span<const Primitive> primitives() {
              Vectorize, Unroll, PrefetchAhead, PrefetchFollowing, StreamStores, Blockize, Annotate,
              Unannotate, EnterPostproc, ComputeAt, ReverseComputeAt, ComputeInline,
              ReverseComputeInline, CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms,
-             SetScope, StorageAlign, TransformLayout, RollingBuffer, PipelineFetch, SwizzleRows,
-             DecomposeReduction, Rfactor, ExpandReduction, PadEinsum, OnlineSoftmax, Winograd,
-             CastOperands, Tensorize>();
+             Distribute, CacheSteps, SetScope, StorageAlign, TransformLayout, RollingBuffer,
+             PipelineFetch, SwizzleRows, DecomposeReduction, Rfactor, ExpandReduction, PadEinsum,
+             OnlineSoftmax, Winograd, CastOperands, Tensorize>();
   return all;
 }
 

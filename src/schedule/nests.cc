@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "analysis/coverage.h"
+#include "analysis/scans.h"
 #include "analysis/terms.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -89,9 +90,9 @@ std::optional<Sweep> solve(const Expr& index, const Axis& axis, const Coverage::
   return Sweep{min * quotient->b, simplify(ready.step.extent * quotient->b)};
 }
 
-/// Narrows the spatial axes of `stage` to where `read` finds its element ready.
-void narrow_to(const Coverage& ready, const Load& read, const Block& stage, const Facts& facts,
-               std::vector<Sweep>& sweeps, std::vector<Expr>& conditions) {
+/// Narrows the first `count` axes of `stage` to where `read` finds its element ready.
+void narrow_to(const Coverage& ready, const Load& read, const Block& stage, size_t count,
+               const Facts& facts, std::vector<Sweep>& sweeps, std::vector<Expr>& conditions) {
   Substitution steps;
   for (size_t d = 0; d < read.indices.size(); ++d) {
     const Coverage::Dimension& dimension = ready.dimensions[d];
@@ -100,7 +101,7 @@ void narrow_to(const Coverage& ready, const Load& read, const Block& stage, cons
     if (is_const(dimension.min, 0) &&
         facts.proves(le(read.buffer->shape[d], dimension.step.extent)))
       continue;
-    for (size_t i = 0; i < stage.axes.size() && stage.axes[i].kind == AxisKind::spatial; ++i) {
+    for (size_t i = 0; i < count; ++i) {
       const bool narrowed = !sweeps[i].extent.same_as(stage.axes[i].extent);
       const auto sweep = narrowed ? std::nullopt : solve(read.indices[d], stage.axes[i], dimension);
       if (sweep) sweeps[i] = *sweep;
@@ -110,6 +111,32 @@ void narrow_to(const Coverage& ready, const Load& read, const Block& stage, cons
     if (!has_node<Load>(condition) && !uses_any(condition, axes_of(stage, AxisKind::reduction)))
       find_or_add(conditions, condition);
   }
+}
+
+/// A read of a scan's earlier step, as if it were of the latest: it need not be made any sooner.
+Load without_lag(const Outline& outline, const Site* writer, Load read) {
+  for (size_t d = 0; d < read.indices.size(); ++d) {
+    const auto progress = progress_along(outline, writer, d);
+    const int64_t shift = Linear(read.indices[d]).constant;
+    if (progress && (shift > 0) == progress->is_backward) read.indices[d] = read.indices[d] - shift;
+  }
+  return read;
+}
+
+/// Whether a reduction can take its terms as `loop` makes them ready, and miss none. Each must
+/// name an element of a scan, of which the loop makes all.
+bool follows_scan(const Outline& outline, const Block& stage, const Site* loop) {
+  const auto reads = filtered(loads_of(stage), [&](const Load* read) {
+    return any_of(outline.definers(read->buffer), [&](const Site* s) { return loop->holds(s); });
+  });
+  return reduces(stage) && !is_sort(store_of(stage).reducer) && !reads.empty() &&
+         all_of(reads, [&](const Load* read) {
+           const Site* writer = outline.definers(read->buffer)[0];
+           return equal(read->indices, reads[0]->indices) && is_carried(outline, read->buffer) &&
+                  is_wholly_written(outline, read->buffer) &&
+                  outline.writers(read->buffer).size() == 1 && runs_once(outline, writer) &&
+                  is_always_in_bounds(outline.func(), stage, *read);
+         });
 }
 
 void require_intermediate(const Outline& outline, const Site* stage, std::string_view remedy) {
@@ -153,6 +180,16 @@ Block new_stage(const Buffer& target, FunctionRef<Expr(const std::vector<Expr>&)
   return stage;
 }
 
+Stmt nest_covering(Block stage, const Coverage& box) {
+  std::vector<Sweep> sweeps = whole_domain(stage);
+  Substitution steps;
+  for (size_t d = 0; const auto& [min, stride, step] : box.dimensions) {
+    steps.emplace_back(step.var, floor_div(stage.axes[d].var - min, stride));
+    sweeps[d++] = {min, step.extent, stride};
+  }
+  return nest_over(std::move(stage), sweeps, substitute(box.conditions, steps), true);
+}
+
 void place_before_readers(Editor& editor, Block stage, const Site* loop, bool keep_unit_loops) {
   const Outline& outline = editor.outline();
   loop = editor.now(loop);
@@ -188,15 +225,22 @@ void place_after_producers(Editor& editor, Block stage, const Site* loop, bool k
   std::vector<Sweep> sweeps = whole_domain(stage);
   std::vector<Expr> conditions;
   const Site* last = nullptr;
+  const bool takes_terms = loop != nullptr && follows_scan(outline, stage, loop);
+  const size_t count = takes_terms ? stage.axes.size() : store_of(stage).indices.size();
   for (const Load* read : loads_of(stage)) {
     const Sites writers = filtered(outline.definers(read->buffer), [&](const Site* s) {
       return loop == nullptr || loop->holds(s);
     });
     if (writers.empty()) continue;
+    // Two reads that each chose some of the terms would leave others out.
+    const bool has_terms = takes_terms && last != nullptr;
     if (last == nullptr || last < writers.back()) last = writers.back();
-    if (loop == nullptr) continue;
+    if (loop == nullptr || has_terms) continue;
     const std::vector<Coverage> ready = coverage_of(outline, loop, writers);
-    if (ready.size() == 1) narrow_to(ready[0], *read, stage, facts, sweeps, conditions);
+    if (ready.size() != 1) continue;
+    const bool may_lag = !takes_terms && is_carried(outline, read->buffer);
+    narrow_to(ready[0], may_lag ? without_lag(outline, writers[0], *read) : *read, stage, count,
+              facts, sweeps, conditions);
   }
   if (last == nullptr) {
     refuse(loop, "nothing that '{}' reads is computed in this loop; choose a loop of a producer",

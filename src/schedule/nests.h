@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "analysis/coverage.h"
 #include "analysis/iteration.h"
 #include "schedule/editor.h"
 
@@ -17,6 +18,9 @@ Stmt rebind(const Outline& outline, const Site* outer, Stmt body, const Substitu
 
 /// A new stage with no loops yet, which defines `target` as `value(indices)`.
 Block new_stage(const Buffer& target, FunctionRef<Expr(const std::vector<Expr>&)> value);
+
+/// `stage` in new loops, one for each axis, over the elements of `box` and all their terms.
+Stmt nest_covering(Block stage, const Coverage& box);
 
 /// Inserts `stage` into `loop`, before the first reader of its tensor, with new loops over just
 /// what is read in one iteration. With a null loop it goes to the top level and computes all.

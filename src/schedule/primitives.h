@@ -471,6 +471,32 @@ struct CacheTerms {
   BlockRef apply(Editor& editor) const;
 };
 
+// In primitives/scans.cc.
+
+/// for t: for b < 4: (g(t, b); h(t, b))    =>    for t: (for b < 4: g(t, b); for b < 4: h(t, b))
+struct Distribute {
+  static constexpr std::string_view called = "distribute";
+  static constexpr std::string_view doc =
+      "Give each block inside `loop` new loops of its own, one for each axis, over what it "
+      "computes "
+      "in one iteration. The blocks of one step of a scan can then be scheduled apart.";
+  LoopRef loop;
+  TW_FIELDS(loop)
+  void apply(Editor& editor) const;
+};
+
+/// h[t] = f(h[t - 1])    =>    h_steps[t] = f(h_steps[t - 1]); h[t] = h_steps[t]
+struct CacheSteps {
+  static constexpr std::string_view called = "cache_steps";
+  static constexpr std::string_view doc =
+      "Make a scan write and read a new tensor in place of that of `block`. The new one may have "
+      "any layout, and keeps only the steps that are still needed. Returns the block that copies "
+      "it to the old one, after the scan.";
+  BlockRef block;
+  TW_FIELDS(block)
+  BlockRef apply(Editor& editor) const;
+};
+
 // In primitives/storage.cc.
 
 struct SetScope {

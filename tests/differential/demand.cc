@@ -64,8 +64,15 @@ class Evaluator {
       own.is_result = tensor.role >= TensorText::Role::output;
       if (inputs.contains(tensor.name)) own.given = inputs.at(tensor.name);
     }
-    for (const lang::Definition& definition : kernel_.definitions)
-      tensors_.at(definition.tensor.text).definition = &definition;
+    for (const lang::Definition& definition : kernel_.definitions) {
+      // A definition's text may bring tensors of its own.
+      const auto [entry, is_new] = tensors_.try_emplace(definition.tensor.text);
+      entry->second.definition = &definition;
+      if (!is_new) continue;
+      entry->second.shape = mapped(definition.indices, [&](const lang::Range& range) {
+        return program.sizes.at(range.end.value().word);
+      });
+    }
   }
 
   Values results() {
@@ -98,9 +105,9 @@ class Evaluator {
     if (const auto found = tensor.known.find(at); found != tensor.known.end()) return found->second;
     const lang::Definition& definition = *tensor.definition;
     Place place = {&definition, sizes_};
-    const auto [row, column] = std::div(at, tensor.shape[1]);
-    place.names[definition.indices[0].index.text] = static_cast<double>(row);
-    place.names[definition.indices[1].index.text] = static_cast<double>(column);
+    int64_t rest = at;
+    for (size_t d = tensor.shape.size(); d-- > 0; rest /= tensor.shape[d])
+      place.names[definition.indices[d].index.text] = static_cast<double>(rest % tensor.shape[d]);
     return tensor.known[at] = value(definition.value, place);
   }
 
@@ -145,8 +152,10 @@ class Evaluator {
     Elements& tensor = tensors_.at(term.word);
     const int64_t at = position(tensor, term.operands, place);
     const lang::Definition* writer = tensor.definition;
-    const bool is_old = writer == nullptr || place.definition < writer ||
-                        (place.definition == writer && !writer->scatter && !tensor.given.empty());
+    const bool is_old =
+        writer == nullptr ||
+        (!tensor.given.empty() &&
+         (place.definition < writer || (place.definition == writer && !writer->scatter)));
     return exact(is_old ? tensor.given[at] : element(tensor, at));
   }
 
@@ -169,6 +178,14 @@ class Evaluator {
     return static_cast<double>(order[static_cast<size_t>(rank)].second);
   }
 
+  /// `min` or `max` of any number of operands.
+  double folded(const Term& term, const Place& place) {
+    double result = identity_of(term.word);
+    for (const Term& operand : term.operands)
+      result = combined(term.word, result, value(operand, place));
+    return result;
+  }
+
   double value(const Term& term, const Place& place) {
     const auto operand = [&](size_t i) { return value(term.operands[i], place); };
     switch (term.kind) {
@@ -188,7 +205,8 @@ class Evaluator {
       case Kind::call:
         if (term.operands.size() == 1) return operand(0);
         if (term.word == "clamp") return std::min(std::max(operand(0), operand(1)), operand(2));
-        return combined(term.word, operand(0), operand(1));
+        return folded(term, place);
+      case Kind::type: break;
       case Kind::reduction: return reduction(term, place);
     }
     internal_error("unknown kind of term");

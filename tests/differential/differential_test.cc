@@ -30,6 +30,7 @@ TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
   for (size_t i = 0; i < primitives().size(); ++i) {
     // A strict schedule always refuses these.
     if (primitives()[i].name == "winograd" || primitives()[i].name == "online_softmax") continue;
+    if (primitives()[i].name == "cache_steps") continue;  // It needs a scan: see the next test.
     EXPECT_GT(tally.accepted[i] + on_gpus.accepted[i], 0) << primitives()[i].name;
   }
   EXPECT_GT(tally.searched, 0);
@@ -41,6 +42,7 @@ TEST(Differential, RandomSchedulesKeepTheMeaningOfUpdatesScattersAndScans) {
   setenv("TILEWRIGHT_VERIFY", "1", 1);
   const Tally tally = run_seeds(kUpdateSeeds, 100);
   const Tally on_gpus = run_seeds(kFirstGpuSeed + kUpdateSeeds, 40);
+  EXPECT_GT(tally.accepted[find_primitive("cache_steps") - primitives().data()], 0);
   EXPECT_GT(tally.searched, 0);
   EXPECT_LT(tally.too_large, tally.programs / 20);
   EXPECT_LT(on_gpus.too_large, on_gpus.programs / 2);

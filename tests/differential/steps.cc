@@ -42,6 +42,8 @@ class Moves : public Drawer {
         Move{&Moves::roll, {4, 2, 1}},
         Move{&Moves::cache_read, {2, 2, 1}},
         Move{&Moves::cache_write, {2, 2, 1}},
+        Move{&Moves::cache_steps, {0.8, 0.5, 0.2}},
+        Move{&Moves::distribute, {0.5, 0.8, 0.3}},
         Move{&Moves::reindex, {1, 0.7, 0.3}},
         Move{&Moves::cache_padded, {1.5, 0.7, 0.3}},
         Move{&Moves::cache_terms, {0.8, 0.3, 0.1}},
@@ -219,6 +221,14 @@ class Moves : public Drawer {
     const TraceValue copy = apply("cache_write", {block(own.name), 0, scope()});
     if (random_.chance(0.6)) apply("reverse_compute_at", {copy, pick(loops(own.name))});
   }
+
+  void cache_steps() {
+    const Stage own = stage();
+    const TraceValue copy = apply("cache_steps", {block(own.name)});
+    if (random_.chance(0.7)) apply("reverse_compute_at", {copy, pick(loops(own.name))});
+  }
+
+  void distribute() { apply("distribute", {any_loop()}); }
 
   void reindex() {
     const Stage own = stage();

@@ -46,9 +46,9 @@ TEST(Errors, InSignatures) {
        "only in its value, at the element that it writes"},
       {"kernel f(inout x: i32[N]) -> () { x[x[i]] = 1 for i < N; }", "only in its value"},
       {"kernel f(inout x: f32) -> () { x = 1; x = 2; }", "already defined"},
-      {"kernel f(x: f32[N]) -> (y: f32[N, N]) { y[i, j] = (y[i - 1, j] if i > 0 else 1) + (y[i, j "
-       "- 1] if j > 0 else 1); }",
-       "all must go back along the same one"},
+      {"kernel f(x: f32[N]) -> (y: f32[N, N]) { y[i, j] = (y[i - 1, j] if i > 0 else 1) + (y[i + "
+       "1, j] if i + 1 < N else 1); }",
+       "no axis has all the reads of this scan going the same way"},
   });
 }
 

@@ -1,9 +1,12 @@
 #include "front/lang/check.h"
 
+#include <algorithm>
 #include <exception>
 #include <map>
 #include <numbers>
+#include <span>
 
+#include "front/lang/joint_scans.h"
 #include "front/lang/operations.h"
 #include "front/lang/typing.h"
 #include "program/limits.h"
@@ -20,7 +23,8 @@ struct Symbol {
   Role role;
   DType dtype = DType::i64;
   size_t rank = 0;
-  bool is_defined = true;  ///< False for a tensor until its definition has ended.
+  /// False for a tensor until its definition has ended, or its scan of several has begun.
+  bool is_defined = true;
   /// An intermediate of floats that is made of literals, sizes and indices; or a scan while its
   /// type is being found.
   bool adapts = false;
@@ -52,6 +56,15 @@ size_t copies_of_operand(const Term& parent, size_t position) {
 /// A ragged bound is compared with the other, checked, and added to its index.
 constexpr size_t kCopiesOfBound = 4;
 
+/// Whether the term is a `bool`, whatever the types of the tensors that it reads.
+bool is_plainly_boolean(const Term& term) {
+  if (term.kind == Kind::choice)
+    return is_plainly_boolean(term.operands[0]) || is_plainly_boolean(term.operands[2]);
+  return term.kind == Kind::comparison || term.kind == Kind::logical ||
+         (term.kind == Kind::prefix && term.word == "not") ||
+         (term.kind == Kind::call && parse_dtype(term.word) == DType::boolean);
+}
+
 class Checker {
  public:
   Checker(KernelSyntax& kernel, const SourceText& text)
@@ -69,7 +82,11 @@ class Checker {
         for (Term& extent : tensor.shape) check_extent(extent);
       }
     }
-    for (Definition& definition : kernel_.definitions) check_definition(definition);
+    gather_joint_scans(kernel_, text_);
+    for (std::span rest(kernel_.definitions); !rest.empty();) {
+      check_definitions(rest.first(rest[0].scan_size));
+      rest = rest.subspan(rest[0].scan_size);
+    }
     for (const TensorDeclaration& output : kernel_.outputs) {
       if (symbols_.at(output.name.text).is_defined) continue;
       text_.fail(output.name.at, "the output '{}' is never defined", output.name.text);
@@ -182,24 +199,41 @@ class Checker {
     if (!extent.type.adapts_as_integer()) text_.fail(extent.at, "this extent is too large");
   }
 
-  void check_definition(Definition& definition) {
-    Symbol& tensor = target_of(definition);
+  /// Those of a scan of several tensors, or else one.
+  void check_definitions(std::span<Definition> definitions) {
+    std::vector<Definition*> untyped;
+    for (Definition& definition : definitions) {
+      Symbol& tensor = target_of(definition);
+      tensor.is_defined = definitions.size() > 1;
+      const bool is_scan = tensor.is_defined || reads(definition.value, definition.tensor.text);
+      if (tensor.role == Role::intermediate && is_scan) untyped.push_back(&definition);
+    }
+    find_types(untyped);
+    for (Definition& definition : definitions)
+      check_definition(definition, contains(untyped, &definition));
+  }
+
+  Symbol& symbol_of(const Definition& definition) { return symbols_.at(definition.tensor.text); }
+
+  void enter(Definition& definition) {
     defining_ = &definition;
     reductions_ = 0;
     if (definition.scatter) {
       enter_scatter(definition, *definition.scatter);
     } else {
-      enter_indices(definition, tensor.role != Role::intermediate);
+      enter_indices(definition, symbol_of(definition).role != Role::intermediate);
     }
-    const std::string& name = definition.tensor.text;
-    const bool is_scan = tensor.role == Role::intermediate && reads(definition.value, name);
-    if (is_scan) take_type(tensor, checked_scan(definition));
+  }
+
+  void check_definition(Definition& definition, bool is_scan) {
+    enter(definition);
     in_value_ = true;
     check_term(definition.value, false);
     in_value_ = false;
     forget_indices(definition.indices);
+    Symbol& tensor = symbol_of(definition);
     if (tensor.role != Role::intermediate || is_scan) {
-      check_storable(definition.value, tensor.dtype, name, text_);
+      check_storable(definition.value, tensor.dtype, definition.tensor.text, text_);
     } else {
       take_type(tensor, definition.value);
     }
@@ -266,20 +300,44 @@ class Checker {
     }
   }
 
-  /// A scan has the type of its expression, in which the reads of itself take that of what they
-  /// meet.
-  Term checked_scan(const Definition& definition) const {
+  /// Each intermediate of a scan has the type of its expression, in which the reads of those whose
+  /// types are not known yet take that of what they meet. The surest are settled first.
+  void find_types(std::vector<Definition*> untyped) {
+    while (!untyped.empty()) {
+      std::exception_ptr first_error;
+      std::vector<std::pair<Definition*, Term>> found;
+      for (Definition* definition : untyped) {
+        try {
+          found.emplace_back(definition, checked_step(*definition, untyped));
+          if (!found.back().second.type.adapts) break;
+        } catch (const Error&) {
+          if (!first_error) first_error = std::current_exception();
+        }
+      }
+      if (found.empty()) std::rethrow_exception(first_error);
+      const auto& [surest, value] = *std::ranges::max_element(found, {}, [](const auto& entry) {
+        return std::pair(!entry.second.type.adapts, entry.second.type.adapts_as_float());
+      });
+      take_type(symbol_of(*surest), value);
+      std::erase(untyped, surest);
+    }
+  }
+
+  Term checked_step(const Definition& written, const std::vector<Definition*>& untyped) const {
     std::exception_ptr first_error;
     for (const DType guess : {DType::i64, DType::f32, DType::boolean}) {
       Checker trial = *this;
+      for (const Definition* other : untyped) {
+        Symbol& tensor = trial.symbol_of(*other);
+        tensor.dtype = is_plainly_boolean(other->value) ? DType::boolean : guess;
+        tensor.adapts = tensor.dtype != DType::boolean;
+      }
+      Definition definition = written;
+      trial.enter(definition);
       trial.in_value_ = true;
-      Symbol& tensor = trial.symbols_.at(definition.tensor.text);
-      tensor.dtype = guess;
-      tensor.adapts = guess != DType::boolean;
-      Term value = definition.value;
       try {
-        trial.check_term(value, false);
-        return value;
+        trial.check_term(definition.value, false);
+        return definition.value;
       } catch (const Error&) {
         if (!first_error) first_error = std::current_exception();
       }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <set>
+#include <span>
 
 #include "front/lang/check.h"
 #include "front/lang/operations.h"
@@ -56,6 +57,12 @@ bool has_huge_constant(const Term& term) {
          any_of(term.operands, has_huge_constant);
 }
 
+/// Empty if there is none.
+program::Output output_named(const std::vector<program::Output>& outputs, const std::string& name) {
+  const auto found = std::ranges::find(outputs, name, &program::Output::name);
+  return found != outputs.end() ? *found : program::Output();
+}
+
 class Elaborator {
  public:
   /// With no `origins`, nothing is noted.
@@ -73,6 +80,22 @@ class Elaborator {
     note(tensor, declared.name);
     for (int d = 0; const Term& extent : declared.shape) note(tensor, d++, extent);
     return tensor;
+  }
+
+  /// For a scan of several tensors, each of which may be read before it is defined. `outputs` has
+  /// those that are declared already.
+  void declare_scan(std::span<const Definition> definitions,
+                    const std::vector<program::Output>& outputs) {
+    for (const Definition& definition : definitions) {
+      const Name& name = definition.tensor;
+      Buffer& tensor = tensors[name.text] = output_named(outputs, name.text).tensor;
+      if (!tensor.defined()) {
+        tensor = Buffer(name.text, definition.stored,
+                        mapped(definition.indices, [&](const Range& r) { return value(*r.end); }));
+        note(tensor, name);
+      }
+      joint_.insert(tensor);
+    }
   }
 
   /// `self` is the tensor if it has been declared, and `old` its value so far if it has one.
@@ -99,7 +122,7 @@ class Elaborator {
           old, ranges, target, combine,
           combine == Reducer::none ? stored(definition.value) : value_as(type, definition.value)};
     } else {
-      op.how = program::Define{ranges, stored(definition.value)};
+      op.how = program::Define{ranges, stored(definition.value), definition.scan_size > 1};
     }
     tensors[name.text] = self;
     return op;
@@ -135,7 +158,7 @@ class Elaborator {
     Expr result = value_as(arithmetic_type(type), term);
     // A reduction under a cast has a stage of its own, which schedules name, even if it needs none.
     if (term.kind == Kind::call && result.as<Reduce>() != nullptr &&
-        !program::reads(result, defining_))
+        !program::reads(result, defining_) && !joint_.contains(defining_))
       return Ref<Cast>(Cast{result}, result.type());
     return result;
   }
@@ -234,7 +257,7 @@ class Elaborator {
     const Buffer& tensor = tensors.at(term.word);
     const Expr element =
         load(tensor, mapped(term.operands, [&](const Term& index) { return subscript(index); }));
-    if (tensor == defining_) note(element, Origins::kWhole, term);
+    if (tensor == defining_ || joint_.contains(tensor)) note(element, Origins::kWhole, term);
     for (int d = 0; const Term& index : term.operands) note(element, d++, index);
     return cast(type, element);
   }
@@ -282,6 +305,12 @@ class Elaborator {
                             (term.kind == Kind::prefix && term.operands[0].kind == Kind::real);
     const DType floats = is_float(target) ? floats_for(target) : default_float_;
     const Expr operand = value(term, is_literal ? DType::f64 : floats);
+    // Converting each side keeps `i32(1 if c else 0)` out of 64-bit lanes.
+    const auto* choice = is_integer(target) ? operand.as<Select>() : nullptr;
+    if (choice != nullptr && as_int(choice->if_true) && as_int(choice->if_false)) {
+      return select(choice->condition, converted(target, choice->if_true),
+                    converted(target, choice->if_false));
+    }
     return is_float(target) ? as_float(target, operand, term) : converted(target, operand);
   }
 
@@ -341,16 +370,8 @@ class Elaborator {
   DType default_float_;
   std::map<std::string, Expr> integers_;  // Sizes and indices.
   Buffer defining_;
+  std::set<Buffer> joint_;  // The tensors of scans of several.
 };
-
-void collect_names(const Term& term, std::set<std::string>& names) {
-  if (term.kind == Kind::name || term.kind == Kind::read) names.insert(term.word);
-  for (const Term& operand : term.operands) collect_names(operand, names);
-  for (const Range& range : term.ranges) {
-    if (range.start) collect_names(*range.start, names);
-    if (range.end) collect_names(*range.end, names);
-  }
-}
 
 }  // namespace
 
@@ -370,11 +391,16 @@ program::Program elaborate(const KernelSyntax& kernel, std::shared_ptr<Origins> 
   }
   for (const TensorDeclaration& output : kernel.outputs)
     program.outputs.push_back({output.name.text, elaborator.declare(output)});
-  for (const Definition& definition : kernel.definitions) {
-    const auto found =
-        std::ranges::find(program.outputs, definition.tensor.text, &program::Output::name);
-    const program::Output own = found != program.outputs.end() ? *found : program::Output();
-    program.add(elaborator.define(definition, own.tensor, own.overwrites));
+  for (std::span rest(kernel.definitions); !rest.empty(); rest = rest.subspan(rest[0].scan_size)) {
+    const std::span together = rest.first(rest[0].scan_size);
+    if (together.size() > 1) elaborator.declare_scan(together, program.outputs);
+    for (const Definition& definition : together) {
+      const std::string& name = definition.tensor.text;
+      const program::Output own = output_named(program.outputs, name);
+      program.add(elaborator.define(definition,
+                                    together.size() > 1 ? elaborator.tensors.at(name) : own.tensor,
+                                    own.overwrites));
+    }
   }
   program.text = to_text(kernel);
   program.origins = std::move(origins);
@@ -388,14 +414,9 @@ program::Op parse_op(std::string_view text, const program::Program& program,
   const SourceText source(
       fmt::format("kernel op() -> (y: f32) {{ {}{}; }}", old.defined() ? "" : "self = ", text), "");
   KernelSyntax kernel = std::move(parse_kernels(source)[0]);
-  Definition& definition = kernel.definitions[0];
   for (size_t axis = 0; !old.defined() && axis < self->shape.size(); ++axis)
-    definition.indices.push_back({{fmt::format("i{}", axis)}});
-  std::set<std::string> names;
-  collect_names({.kind = Kind::call, .ranges = definition.indices}, names);
-  collect_names(definition.value, names);
-  if (definition.scatter)
-    collect_names({.kind = Kind::call, .operands = definition.scatter->subscripts}, names);
+    kernel.definitions[0].indices.push_back({{fmt::format("i{}", axis)}});
+  const std::set<std::string> names = names_in(kernel.definitions[0]);
 
   const auto declaration = [](const std::string& name, const Buffer& tensor, bool inout = false) {
     return TensorDeclaration{{name}, tensor->dtype, {tensor->shape.size(), {Kind::integer}}, inout};
@@ -414,7 +435,7 @@ program::Op parse_op(std::string_view text, const program::Program& program,
   check(kernel, source);
   Elaborator elaborator(kernel, program.sizes, nullptr);
   elaborator.tensors = std::move(named);
-  program::Op op = elaborator.define(definition, self, old);
+  program::Op op = elaborator.define(kernel.definitions[0], self, old);
   // Like any cast in a model, that of an index to its tensor's type wraps.
   auto* define = op.as<program::Define>();
   if (define != nullptr && define->value.as<Fit>() != nullptr)

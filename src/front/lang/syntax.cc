@@ -82,7 +82,33 @@ std::string real_text(double value) {
   return text.find_first_not_of("0123456789") == std::string::npos ? text + ".0" : text;
 }
 
+void collect_names(const Term& term, std::set<std::string>& names);
+
+void collect_names(const std::vector<Range>& ranges, std::set<std::string>& names) {
+  for (const Range& range : ranges) {
+    if (range.start) collect_names(*range.start, names);
+    if (range.end) collect_names(*range.end, names);
+  }
+}
+
+void collect_names(const Term& term, std::set<std::string>& names) {
+  if (term.kind == Term::Kind::name || term.kind == Term::Kind::read) names.insert(term.word);
+  for (const Term& operand : term.operands) collect_names(operand, names);
+  collect_names(term.ranges, names);
+}
+
 }  // namespace
+
+std::set<std::string> names_in(const Definition& definition) {
+  std::set<std::string> names;
+  collect_names(definition.indices, names);
+  collect_names(definition.value, names);
+  if (definition.scatter) {
+    for (const Term& subscript : definition.scatter->subscripts) collect_names(subscript, names);
+  }
+  names.erase(definition.tensor.text);
+  return names;
+}
 
 std::optional<Precedence> infix_precedence(std::string_view symbol) {
   for (const auto& [spelling, precedence] : kInfix) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -96,6 +97,8 @@ struct Definition {
   Term value;
   DType stored = DType::f32;  ///< The tensor's element type, once checked.
   std::optional<Scatter> scatter;
+  /// Once checked: how many definitions in a row, this among them, read one another.
+  size_t scan_size = 1;
 };
 
 struct KernelSyntax {
@@ -110,6 +113,9 @@ struct KernelSyntax {
 
 /// Of a symbol that stands between two operands.
 std::optional<Precedence> infix_precedence(std::string_view symbol);
+
+/// The sizes, indices and tensors that a definition names, but for the one that it defines.
+std::set<std::string> names_in(const Definition& definition);
 
 /// The term in canonical form, with only the parentheses that it needs.
 std::string to_text(const Term& term);

@@ -57,6 +57,19 @@ Buffer Builder::define(DType type, const Dims& shape, const std::string& formula
       lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape))));
 }
 
+Buffer Builder::declare(DType type, const Dims& shape) {
+  const Buffer tensor = program_.new_tensor(type, checked(type, shape));
+  return tensors_[name_in_formulas(tensor)] = tensor;
+}
+
+void Builder::define_joint(const Buffers& tensors, const std::vector<std::string>& formulas) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    Op op = lang::parse_op(formulas.at(i), program_, tensors_, tensors[i]);
+    op.as<Define>()->is_joint = tensors.size() > 1;
+    add(std::move(op));
+  }
+}
+
 Buffer Builder::input(std::string name, DType type, const Dims& shape) {
   set_label(name);
   return add({{std::move(name), type, program_.new_tensor(type, checked(type, shape))->shape}});

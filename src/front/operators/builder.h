@@ -37,6 +37,10 @@ class Builder : public Extents {
     return map_all(type, pattern, std::initializer_list<Piece>{args...});
   }
   Buffer map_all(DType type, std::string_view pattern, std::span<const Piece> pieces);
+  /// A tensor that formulas may name before `define_joint` defines it.
+  Buffer declare(DType type, const Dims& shape);
+  /// Gives declared tensors their formulas. They read one another, and make one scan.
+  void define_joint(const Buffers& tensors, const std::vector<std::string>& formulas);
   Buffer input(std::string name, DType type, const Dims& shape);
   Buffer constant(const Tensor& elements);
   Buffer reshape(const Buffer& source, const Dims& shape);

@@ -19,6 +19,7 @@ contract::Form lower_blocks(Func& func, const Target& target) {
   TW_RUN(keep_unbounded_whole);
   TW_RUN(choose_scopes, layouts);
   TW_RUN(slide_windows);
+  TW_RUN(roll_scans);
   TW_RUN(split_long_vectors, target);
   TW_RUN(separate_steps);
   TW_RUN(bind_limits, target);

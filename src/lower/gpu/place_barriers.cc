@@ -183,8 +183,8 @@ Func separate_steps(Func func) {
     const auto has_threads = [](const Site& s) {
       return s.loop != nullptr && is_bound_to_threads(s.loop->kind);
     };
-    for (const Scan& scan : scans_of(outline)) {
-      if (any_of(outline.sites(scan.steps), has_threads)) shared.insert(scan.steps->id());
+    for (const Site* steps : step_loops(outline)) {
+      if (any_of(outline.sites(steps), has_threads)) shared.insert(steps->id());
     }
   }
   func.body = rewrite<For>(std::move(func.body), [&](Ref<For> loop) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "program/dataflow.h"
 #include "program/limits.h"
@@ -32,6 +33,10 @@ class OpGrouper {
   }
 
   std::vector<Group> run() && {
+    for (const std::span<const Op> scan : components_of(program_)) {
+      const auto ops = mapped(scan, [&](const Op& op) { return program_.position_of(op.tensor); });
+      if (is_joint(scan[0]) && is_free(ops[0])) add({ops.begin(), ops.end()}, false);
+    }
     for (size_t op = ops_.size(); op-- > 0;) {
       if (is_free(op) && is_contraction(ops_[op])) take_attention(op);
     }

@@ -8,8 +8,8 @@
 
 namespace tw::program {
 
-/// The tensors of ops, in order. Only the last is read from outside, so groups never depend on one
-/// another in a circle, and can run in the order of their last ops.
+/// The tensors of ops, in order. Only the last is read from outside, unless they are joint. So
+/// groups never depend on one another in a circle, and can run in the order of their last ops.
 using Group = std::vector<Buffer>;
 
 /// Puts every definition and update in a group:

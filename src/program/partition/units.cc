@@ -1,6 +1,7 @@
 #include "program/partition/units.h"
 
 #include <algorithm>
+#include <map>
 
 #include "program/dataflow.h"
 #include "program/passes/passes.h"
@@ -27,8 +28,8 @@ std::set<Buffer> find_folded(const Program& program) {
   return folded;
 }
 
-/// The group as a program of its own.
-Program extract(const Program& program, const Group& group) {
+/// The group as a program of its own. Its last output is its last op's.
+Program extract(const Program& program, const Group& group, const std::map<Buffer, Uses>& uses) {
   Program kernel = program.without_ops();
   std::set<Buffer> known(group.begin(), group.end());
   for (const Buffer& member : group) {
@@ -36,35 +37,51 @@ Program extract(const Program& program, const Group& group) {
       if (known.insert(operand).second)
         kernel.add({operand, "", Input{storage_of(program, operand)}});
     }
-    kernel.add(program[member]);
   }
-  kernel.outputs = {{"y", group.back(), source_of(program[group.back()])}};
+  for (const Buffer& member : group) {
+    kernel.add(program[member]);
+    const Uses& own = uses.at(member);
+    const bool leaves = own.is_pinned || !all_of(own.readers, [&](const Buffer& reader) {
+                          return contains(group, reader);
+                        });
+    if (member == group.back()) {
+      kernel.outputs.push_back({"y", member, source_of(program[member])});
+    } else if (leaves) {
+      kernel.outputs.push_back({fmt::format("y{}", kernel.outputs.size()), member});
+    }
+  }
   return kernel;
 }
 
 /// With just the inputs and sizes that it uses. Its inputs are "x0", "x1", ..., its stages "s0",
-/// "s1", ... and its result "y".
+/// "s1", ... and its results have the names of its outputs.
 Program with_canonical_names(const Program& kernel) {
-  const Output& result = kernel.outputs[0];
+  const Buffer& old = kernel.outputs.back().overwrites;
   const std::map<Buffer, Uses> uses = uses_of(kernel);
-  Program named;
-  named.name = kUnitName;
+  std::vector<const Op*> order;
   std::map<Buffer, Buffer> now;
   const auto add = [&](const Op& op, std::string name) {
     now[op.tensor] = Buffer(std::move(name), op.tensor->dtype, op.tensor->shape);
-    named.add(with_tensors(op, [&](const Buffer& tensor) { return now.at(tensor); }));
+    order.push_back(&op);
   };
   for (const Op& op : kernel.ops()) {
-    if (op.as<Input>() != nullptr && uses.at(op.tensor).is_used() && op.tensor != result.overwrites)
-      add(op, fmt::format("x{}", named.ops().size()));
+    if (op.as<Input>() != nullptr && uses.at(op.tensor).is_used() && op.tensor != old)
+      add(op, fmt::format("x{}", order.size()));
   }
-  const bool updates = result.overwrites.defined();
-  if (updates) add(kernel[result.overwrites], "y");
+  if (old.defined()) add(kernel[old], "y");
   for (int stages = 0; const Op& op : kernel.ops()) {
+    const auto output = std::ranges::find(kernel.outputs, op.tensor, &Output::tensor);
     if (op.as<Input>() == nullptr)
-      add(op, op.tensor == result.tensor ? "y" : fmt::format("s{}", stages++));
+      add(op, output != kernel.outputs.end() ? output->name : fmt::format("s{}", stages++));
   }
-  named.outputs = {{"y", now.at(result.tensor), updates ? now.at(result.overwrites) : Buffer()}};
+
+  Program named;
+  named.name = kUnitName;
+  for (const Op* op : order)
+    named.add(with_tensors(*op, [&](const Buffer& tensor) { return now.at(tensor); }));
+  named.outputs = mapped(kernel.outputs, [&](const Output& output) {
+    return Output{output.name, now.at(output.tensor), old.defined() ? now.at(old) : old};
+  });
   named.sizes = used_sizes(kernel);
   named.sizing = kernel.sizing;
   return named;
@@ -84,8 +101,10 @@ std::string label_of(const Program& program, const Group& group) {
 
 std::vector<Unit> partition(const Program& program) {
   const std::set<Buffer> folded = find_folded(program);
+  const std::map<Buffer, Uses> uses = uses_of(program);
   return mapped(group_ops(program, folded), [&](const Group& group) {
-    Program kernel = after("inline_maps", inline_maps(extract(program, group)));
+    const Program extracted = extract(program, group, uses);
+    Program kernel = after("inline_maps", inline_maps(extracted));
     kernel = after("merge_axes", merge_axes(std::move(kernel)));
     kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
     Unit unit = {
@@ -97,12 +116,13 @@ std::vector<Unit> partition(const Program& program) {
         .is_folded = folded.contains(group.back())};
     for (const Op& op : kernel.ops()) {
       const auto* input = op.as<Input>();
-      if (input == nullptr || op.tensor == kernel.outputs[0].overwrites) continue;
+      if (input == nullptr || op.tensor == kernel.outputs.back().overwrites) continue;
       unit.operands.push_back(input->memory);
       if (folded.contains(input->memory) && !unit.is_folded) unit.constants.insert(op.tensor->name);
     }
     unit.glossary = Glossary(program, group, kernel, unit.label);
-    unit.operands.push_back(storage_of(program, group.back()));
+    for (const Output& output : extracted.outputs)
+      unit.operands.push_back(storage_of(program, output.tensor));
     return unit;
   });
 }

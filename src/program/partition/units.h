@@ -13,7 +13,7 @@ struct Unit {
   /// It names nothing of the program but sizes, so equal computations have equal texts.
   std::string text;
   std::string label;
-  /// For each parameter, the tensor whose memory it is. The one that it writes is last.
+  /// For each parameter, the tensor whose memory it is. Those that it writes are last.
   std::vector<Buffer> operands;
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
   std::vector<Size> sizes;          ///< Those of its text, in order.

@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kLongestFault = 32;
 
 /// The tensors of which the outputs are known to use every element. An update, a scan and a sort
-/// count as such, since they are never fused.
+/// count as such, since they are never fused; and so do the operands of a scan of several tensors.
 class WholeUse {
  public:
   explicit WholeUse(const Program& program) : program_(program), facts_(program.facts()) {
@@ -28,6 +28,8 @@ class WholeUse {
       if (is_ordered(op) && uses.at(op.tensor).is_used()) whole_.insert(op.tensor);
       if (!whole_.contains(op.tensor)) continue;
       if (const Buffer source = source_of(op); source.defined()) whole_.insert(source);
+      for (const Buffer& operand : is_joint(op) ? operands_of(op) : std::vector<Buffer>())
+        whole_.insert(operand);
       for (const Expr& formula : formulas_of(op)) note_reads(formula, ranges_of(op));
     }
   }
@@ -103,7 +105,9 @@ class CheckDeferrer {
   };
 
   Buffer make(Program& made, Op op) {
-    const auto is_given = [&](const Buffer& operand) { return given_.contains(operand); };
+    const auto is_given = [&](const Buffer& operand) {
+      return given_.contains(operand) || is_joint(made[operand]);
+    };
     if (op.as<Input>() != nullptr || any_of(operands_of(op), is_given)) given_.insert(op.tensor);
     label_ = op.label;
     defers_ = !is_whole_(op.tensor);

@@ -25,7 +25,8 @@ bool checks_unit_axis(const Load& read, IndexFacts& indices) {
   return false;
 }
 
-/// The definition of `squeezed`. Each tensor that it reads is a view of one that is squeezed.
+/// The definition of `squeezed`. Each tensor that it reads is a view of one that is squeezed,
+/// or is joint and keeps its axes.
 Op squeezed_definition(const Program& made, Op op, const Buffer& squeezed) {
   Define& define = *op.as<Define>();
   tidy(made, define);
@@ -33,7 +34,8 @@ Op squeezed_definition(const Program& made, Op op, const Buffer& squeezed) {
   define.value =
       rewrite_reads(std::move(define.value), [&](const Load& read) -> std::optional<Expr> {
         const bool is_own = read.buffer == op.tensor;
-        if (!is_own && checks_unit_axis(read, indices)) return std::nullopt;
+        if (!is_own && (is_joint(made[read.buffer]) || checks_unit_axis(read, indices)))
+          return std::nullopt;
         return element(is_own ? squeezed : source_of(made[read.buffer]),
                        without_unit_axes(read.indices, read.buffer->shape));
       });

@@ -21,7 +21,7 @@ Program defer_checks(const Program& program);
 /// moves their elements stay narrow. An output is rounded as it leaves, and not for its readers.
 Program widen_intermediates(const Program& program);
 
-/// Takes every axis of extent 1 out of every tensor, so that no later pass meets one.
+/// Takes every axis of extent 1 out of every tensor that is not joint.
 Program drop_unit_axes(const Program& program);
 
 /// Turns views, transposes, slices and broadcasts into the subscripts of their readers, and

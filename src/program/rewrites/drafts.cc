@@ -28,7 +28,7 @@ std::optional<Program> change_ops(const Program& program,
   bool changed = false;
   for (const Op& op : program.ops()) {
     const bool computes = op.as<Define>() != nullptr || op.as<Update>() != nullptr;
-    const std::optional<Op> other = computes ? change(made, op) : std::nullopt;
+    const std::optional<Op> other = computes && !is_joint(op) ? change(made, op) : std::nullopt;
     changed = changed || other.has_value();
     made.add(other.value_or(op));
   }

@@ -10,7 +10,8 @@
 namespace tw::program {
 
 /// Hands each definition and scatter in turn to `change`, which may add ops to `made` and then give
-/// one to take its place, for the same tensor. Nothing if it gave none.
+/// one to take its place, for the same tensor. Nothing if it gave none. No op may come between
+/// joint definitions, so it does not get those.
 std::optional<Program> change_ops(
     const Program& program, FunctionRef<std::optional<Op>(Program& made, const Op& op)> change);
 

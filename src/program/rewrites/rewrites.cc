@@ -9,6 +9,7 @@
 #include "program/dataflow.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
+#include "program/rewrites/wavefronts.h"
 #include "program/verify.h"
 #include "support/lists.h"
 
@@ -107,6 +108,7 @@ std::span<const Rewrite> rewrites() {
       {"split_long_windows", Arithmetic::strict, split_long_windows},
       {"hoist_invariants", Arithmetic::strict, hoist_invariants},
       {"merge_rows", Arithmetic::strict, merge_rows},
+      {"wavefronts", Arithmetic::strict, take_wavefronts},
   };
   return all;
 }

@@ -150,7 +150,7 @@ bool Evaluator::is_known(const Buffer& tensor) {
   while (is_known_.size() <= position) {
     const Op& op = program_.ops()[is_known_.size()];
     is_known_.push_back(
-        op.as<Input>() == nullptr &&
+        op.as<Input>() == nullptr && !is_joint(op) &&
         all_of(operands_of(op), [&](const Buffer& operand) { return is_known(operand); }));
   }
   return is_known_[position];

@@ -29,36 +29,37 @@ class Settler {
       : stages_(stages), sure_(sure), facts_(func) {}
 
   void add(Nest nest) {
-    const Draft& last = nest.stages.back();
     const auto may_fail = [&](const Draft& stage) { return stages_.may_fail(stage.value); };
-    scan_ = nest.is_scan ? last.buffer : Buffer();
+    scanned_ = nest.scanned;
+    within_steps_.clear();
     if (!any_of(nest.stages, may_fail)) {
       stages_.insert(stages_.size(), std::move(nest));
       return;
     }
-    const auto has_faults = [&](const Draft& stage) {
-      stage_ = &stage;
-      return !faults_of(stage.value, true).empty();
-    };
-    const bool scans_faults =
-        nest.is_scan && !sure_.is_wholly_used(last) && any_of(nest.stages, has_faults);
-    if (scans_faults) declare_faults(last, last.axes);
-
     // The faults of a scan may depend on its values, and those of an update on what it overwrites.
     const size_t position = stages_.size();
-    if (scans_faults) stages_.begin_scan(records_.at(last.buffer).buffer);
+    const std::vector<Buffer> carried = declare_carried_faults(nest);
+    if (!carried.empty()) stages_.begin_scan(carried);
+    std::vector<std::pair<const Draft*, std::vector<Part>>> late_checks;
     for (Draft& stage : nest.stages) {
-      stage_ = &stage;
+      enter(stage);
       std::vector<Part> parts;
       Expr value = settled(stage.value, {}, parts);
-      if (sure_.is_wholly_used(stage)) {
+      if (!sure_.is_wholly_used(stage)) {
+        add_faults(parts);
+      } else if (carried.empty()) {
         add_checks(parts);
       } else {
-        add_faults(parts, nest.shared);
+        late_checks.emplace_back(&stage, std::move(parts));
       }
       stage.value = std::move(value);
     }
-    const size_t place = nest.is_scan ? position : stages_.size();
+    if (!carried.empty()) end_carried_faults(nest, carried);
+    for (const auto& [stage, parts] : late_checks) {
+      enter(*stage);
+      add_checks(parts);
+    }
+    const size_t place = scanned_.empty() ? stages_.size() : position;
     stages_.insert(place, std::move(nest));
   }
 
@@ -68,6 +69,37 @@ class Settler {
     Buffer buffer;
     std::vector<size_t> dimensions;
   };
+
+  void enter(const Draft& stage) {
+    stage_ = &stage;
+    stages_.set_definition(stage.definition);
+  }
+
+  /// The faults of the tensors of a scan that may be used in part. They make a scan of their own.
+  std::vector<Buffer> declare_carried_faults(const Nest& nest) {
+    const auto has_faults = [&](const Draft& stage) {
+      enter(stage);
+      return !faults_of(stage.value, true).empty();
+    };
+    std::vector<Buffer> carried;
+    if (scanned_.empty() || !any_of(nest.stages, has_faults)) return carried;
+    for (const Draft& stage : nest.stages) {
+      if (!contains(scanned_, stage.buffer) || sure_.is_wholly_used(stage)) continue;
+      declare_faults(stage, stage.axes);
+      carried.push_back(records_.at(stage.buffer).buffer);
+    }
+    return carried;
+  }
+
+  void end_carried_faults(const Nest& nest, const std::vector<Buffer>& carried) {
+    stages_.end_scan(nest.shared);
+    // Each may come to hold what any other does.
+    std::set<int64_t> numbers;
+    for (const Buffer& buffer : carried) numbers.merge(named_in_[buffer]);
+    for (const Buffer& buffer : carried) named_in_[buffer] = numbers;
+    for (const Buffer& buffer : within_steps_)
+      named_in_[buffer].insert(numbers.begin(), numbers.end());
+  }
 
   // Values.
 
@@ -96,7 +128,8 @@ class Settler {
       const Expr& extent = read.buffer->shape[subscripts.size()];
       const auto* check = index.as<CheckedIndex>();
       // The nearest element of a scan may be one that is not computed yet.
-      if (check != nullptr && read.buffer == scan_ && check->value.dtype() == DType::index) {
+      if (check != nullptr && contains(scanned_, read.buffer) &&
+          check->value.dtype() == DType::index) {
         conditions.push_back(is_inside(check->value, extent));
         subscripts.push_back(check->value);
         continue;
@@ -299,7 +332,7 @@ class Settler {
     }
   }
 
-  void add_faults(const std::vector<Part>& parts, const std::vector<Axis>& shared) {
+  void add_faults(const std::vector<Part>& parts) {
     std::vector<const Axis*> hidden;
     for (const Axis& axis : stage_->axes) {
       if (axis.kind == AxisKind::reduction) hidden.push_back(&axis);
@@ -320,7 +353,7 @@ class Settler {
       }
       faults.push_back(std::move(fault));
     }
-    const bool is_scan = stage_->buffer == scan_ && records_.contains(scan_);
+    const bool is_scan = contains(scanned_, stage_->buffer) && records_.contains(stage_->buffer);
     if (faults.empty() && !is_scan) return;
     const Expr fault = greatest(faults);
     const std::vector<Axis> axes = is_scan ? stage_->axes : axes_in(fault, AxisKind::spatial);
@@ -329,18 +362,16 @@ class Settler {
     std::set<int64_t> numbers;
     collect_numbers(fault, numbers);
     named_in_[buffer] = std::move(numbers);
-    if (is_scan) {
-      stages_.end_scan({buffer->name, BlockRole::compute, buffer, axes, fault}, shared);
-    } else {
-      stages_.define(buffer, axes, fault);
-    }
+    if (!scanned_.empty() && !is_scan) within_steps_.push_back(buffer);
+    stages_.define(buffer, axes, fault);
   }
 
   Stages& stages_;
   const SureChecks& sure_;
   Facts facts_;
   const Draft* stage_ = nullptr;
-  Buffer scan_;  // That the stage belongs to, if any.
+  std::vector<Buffer> scanned_;       // By the scan that the stage belongs to, if any.
+  std::vector<Buffer> within_steps_;  // The faults of its reductions.
   std::map<Buffer, Record> records_;
   std::map<Buffer, std::set<int64_t>> named_in_;  // For each tensor of faults.
   std::vector<std::string> places_;               // Of the checks, which are numbered from 1.

@@ -6,6 +6,7 @@
 //   count[x[i]] += 1 for i < N    =>    for i: for b: count[b] += 1 if b == x[i] else 0
 //
 // So every primitive and rule of legality applies to it, and lowering solves the loop over `b`.
+#include <span>
 #include <utility>
 
 #include "arith/simplify.h"
@@ -133,12 +134,16 @@ class ScatterStages {
 
 }  // namespace
 
-void Translator::define(const Op& op, const Buffer& old) {
-  const Domain::Scope scope(domain_);
+void Translator::begin_definition(const Op& op) {
   defining_ = op.tensor;
   first_hoisted_ = 0;
   hoisted_.clear();
-  stages_.begin_definition();
+  stages_.set_definition(++definitions_);
+}
+
+void Translator::define(const Op& op, const Buffer& old) {
+  const Domain::Scope scope(domain_);
+  begin_definition(op);
   if (const auto* update = op.as<Update>()) {
     define_scatter(*update);
   } else {
@@ -168,22 +173,18 @@ std::vector<Axis> Translator::defined_axes(const Define& define) {
   return axes;
 }
 
+Buffer Translator::defined_buffer(const std::vector<Axis>& axes) {
+  Buffer& own = bindings_.tensors[defining_];
+  if (!own.defined())
+    own = stages_.new_temp(defining_->name, defining_->dtype, axes, origins_.find(defining_).at);
+  return own;
+}
+
 Expr Translator::stored_value(const Expr& e) { return converted(defining_->dtype, value(e).expr); }
 
 void Translator::define_elements(const Define& define, const Buffer& old) {
   const std::vector<Axis> axes = defined_axes(define);
   for (const Axis& axis : axes) domain_.enter(axis);
-  const auto buffer = [&] {
-    Buffer& own = bindings_.tensors[defining_];
-    if (!own.defined())
-      own = stages_.new_temp(defining_->name, defining_->dtype, axes, origins_.find(defining_).at);
-    return own;
-  };
-  if (reads(define.value, defining_)) {
-    define_scan(define, buffer(), axes);
-    return;
-  }
-
   const auto* wide = define.value.dtype() == DType::i64 ? define.value.as<Fit>() : nullptr;
   const Expr& whole = wide != nullptr ? wide->value : define.value;
   const auto* node = whole.as<Reduce>();
@@ -199,51 +200,39 @@ void Translator::define_elements(const Define& define, const Buffer& old) {
     first_hoisted_ = 1;
     Interval range;
     const Reduction built = reduction(whole, range);
-    stages_.define(buffer(), axes, built);
+    stages_.define(defined_buffer(axes), axes, built);
   } else {
     Expr result = stored_value(define.value);
-    stages_.define(buffer(), axes, std::move(result));
+    stages_.define(defined_buffer(axes), axes, std::move(result));
   }
 }
 
-void Translator::define_scan(const Define& define, const Buffer& scan,
-                             const std::vector<Axis>& axes) {
-  scan_axes_ = mapped(axes, [](const Axis& axis) { return ScanAxis{axis.var}; });
-  domain_.set_unfinished(scan);
-  stages_.begin_scan(scan);
-  Draft last{scan->name, BlockRole::compute, scan, axes, stored_value(define.value)};
+void Translator::define_scan(std::span<const Op> ops) {
+  const std::vector<ScanMember> members = mapped(ops, [&](const Op& op) {
+    defining_ = op.tensor;
+    const std::vector<Axis> axes = defined_axes(*op.as<Define>());
+    return ScanMember{defined_buffer(axes), axes};
+  });
+  domain_.set_unfinished(mapped(members, [](const ScanMember& member) { return member.buffer; }));
+  stages_.begin_scan(domain_.unfinished());
+  const int first = definitions_ + 1;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    const Domain::Scope scope(domain_);
+    begin_definition(ops[i]);
+    const auto& [buffer, axes] = members[i];
+    for (size_t d = 0; d < axes.size(); ++d) {
+      indices_[ops[i].as<Define>()->axes[d].var->id] = axes[d].var;
+      domain_.enter(axes[d]);
+    }
+    stages_.define(buffer, axes, stored_value(ops[i].as<Define>()->value));
+  }
   domain_.set_unfinished({});
 
-  // The steps run in the loop of the scan's axis. Only an axis that no read moves along can be
-  // outside that. At some sizes the conditions rule out every read, and then there is no such axis.
-  std::vector<Axis> shared;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const ScanAxis& own = scan_axes_[i];
-    if (own.is_same != own.is_earlier) shared.push_back(axes[i]);
-    if (own.is_earlier) break;
-  }
-  stages_.end_scan(std::move(last), shared);
-}
-
-void Translator::note_own_read(const Origin& origin, const std::vector<Expr>& indices) {
-  bool goes_back = false;
-  for (size_t d = 0; d < indices.size(); ++d) {
-    ScanAxis& axis = scan_axes_[d];
-    const auto* check = indices[d].as<CheckedIndex>();
-    const Expr& index = check != nullptr ? check->value : indices[d];
-    const bool is_earlier =
-        index.dtype() == DType::index && domain_.facts().proves(lt(index, axis.var));
-    goes_back = goes_back || is_earlier;
-    axis.is_earlier = axis.is_earlier && is_earlier;
-    axis.is_same = axis.is_same && indices[d].same_as(axis.var);
-  }
-  if (any_of(scan_axes_, [](const ScanAxis& axis) { return axis.is_earlier; })) return;
-  text_.fail(origin.at, "'{}' reads its own definition in an order that cannot be run: {}",
-             origin.spelling,
-             goes_back ? "it goes back along one axis, and another read along another; all must go "
-                         "back along the same one"
-                       : "no subscript is sure to be smaller than the index that is being defined, "
-                         "so the element may not be computed yet");
+  // At some sizes the conditions rule out every read, and then there are no steps.
+  stages_.end_scan(mapped(order_steps(members, std::exchange(scan_reads_, {}), text_),
+                          [&](const OrderedMember& own) {
+                            return ScanLoops{first + static_cast<int>(own.member), own.loops};
+                          }));
 }
 
 void Translator::define_scatter(const Update& update) {

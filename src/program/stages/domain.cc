@@ -71,7 +71,7 @@ bool Domain::is_safe(const Expr& e) {
   bool safe = true;
   each_child(e, [&](const Expr& child) { safe = safe && is_safe(child); });
   if (const auto* read = e.as<Load>()) {
-    safe = safe && read->buffer != unfinished_;
+    safe = safe && !contains(unfinished_, read->buffer);
     for (size_t i = 0; safe && i < read->indices.size(); ++i) {
       safe = confines(read->indices[i], 0, read->buffer->shape[i] - 1);
     }

@@ -46,10 +46,10 @@ class Domain {
   /// The same with no index or condition in scope.
   Domain outermost() const;
 
-  /// Names the tensor of the scan that is being defined, if any. It is safe to read only where the
-  /// kernel does.
-  void set_unfinished(Buffer scan) { unfinished_ = std::move(scan); }
-  const Buffer& unfinished() const { return unfinished_; }
+  /// Names the tensors of the scan that is being defined, if any. They are safe to read only where
+  /// the kernel does.
+  void set_unfinished(std::vector<Buffer> scanned) { unfinished_ = std::move(scanned); }
+  const std::vector<Buffer>& unfinished() const { return unfinished_; }
 
   void enter(const Axis& axis);
   void assume(const Expr& condition, bool holds = true);
@@ -81,7 +81,7 @@ class Domain {
   Facts facts_;
   std::vector<Axis> axes_;
   std::vector<Expr> conditions_;
-  Buffer unfinished_;
+  std::vector<Buffer> unfinished_;
 };
 
 }  // namespace tw::program

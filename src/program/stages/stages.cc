@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <span>
 #include <utility>
 
 #include "ir/build.h"
@@ -68,15 +69,36 @@ Expr reaches(Expr term, Expr extreme, Reducer reducer) {
                 std::move(is_nan));
 }
 
-Stmt loops_of(const Nest& nest) {
-  const Substitution loops = mapped(nest.shared, [](const Axis& axis) {
-    return std::pair(axis.var, Expr(new_var(axis.var->name)));
-  });
-  Stmt body = seq(mapped(nest.stages, [&](const Draft& stage) { return nest_of(stage, loops); }));
-  for (size_t i = loops.size(); i-- > 0;) {
-    body = For{Var(loops[i].second), nest.shared[i].extent, LoopKind::serial, std::move(body)};
+/// `stages` of the nest, from their shared loops at `depth` in. `outer` has the axes of the others.
+Stmt loops_of(const Nest& nest, std::span<const Draft> stages, size_t depth,
+              const Substitution& outer) {
+  const auto loop_of = [&](const Draft& stage) -> const SharedLoop* {
+    const auto own = std::ranges::find(nest.shared, stage.definition, &ScanLoops::definition);
+    return own != nest.shared.end() && depth < own->loops.size() ? &own->loops[depth] : nullptr;
+  };
+  std::vector<Stmt> parts;
+  while (!stages.empty()) {
+    const SharedLoop* loop = loop_of(stages[0]);
+    if (loop == nullptr) {
+      parts.push_back(nest_of(stages[0], outer));
+      stages = stages.subspan(1);
+      continue;
+    }
+    const Var var = new_var(loop->var->name);
+    const Expr value = loop->is_backward ? loop->extent - 1 - var : Expr(var);
+    Substitution inner = outer;
+    size_t count = 0;
+    for (const Draft& stage : stages) {
+      const SharedLoop* own = loop_of(stage);
+      if (own == nullptr || own->var != loop->var) break;
+      inner.emplace_back(own->axis, value);
+      ++count;
+    }
+    parts.emplace_back(For{var, loop->extent, LoopKind::serial,
+                           loops_of(nest, stages.first(count), depth + 1, inner)});
+    stages = stages.subspan(count);
   }
-  return body;
+  return seq(std::move(parts));
 }
 
 }  // namespace
@@ -144,26 +166,34 @@ void Stages::note(Draft& draft) {
 
 void Stages::add(Draft draft) {
   note(draft);
-  bool is_step = false;
+  bool is_step = contains(cycle_, draft.buffer);
   visit<Load>(draft.value, [&](const Load& read) { is_step |= contains(cycle_, read.buffer); });
   if (!is_step) {
     nests_.push_back({{std::move(draft)}});
     return;
   }
   cycle_.push_back(draft.buffer);
-  steps_.push_back(std::move(draft));
+  scan_.stages.push_back(std::move(draft));
 }
 
-void Stages::begin_scan(const Buffer& scan) {
-  cycle_ = {scan};
-  for (Temp& temp : func_.temps) temp.stays_whole |= temp.buffer == scan;
+void Stages::begin_scan(const std::vector<Buffer>& scanned) {
+  cycle_ = scan_.scanned = scanned;
+  for (Temp& temp : func_.temps) temp.stays_whole |= contains(scanned, temp.buffer);
 }
 
-void Stages::end_scan(Draft last, const std::vector<Axis>& shared) {
+void Stages::end_scan(std::vector<ScanLoops> shared) {
   cycle_.clear();
-  note(last);
-  steps_.push_back(std::move(last));
-  nests_.push_back({std::exchange(steps_, {}), true, shared});
+  // One tensor may have read another before that was known to have a check.
+  if (any_of(scan_.stages, [&](const Draft& stage) { return may_fail(stage.value); })) {
+    for (const Buffer& buffer : scan_.scanned) {
+      if (find_param(func_, buffer) == nullptr) fallible_.insert(buffer);
+    }
+  }
+  std::ranges::stable_sort(scan_.stages, {}, [&](const Draft& stage) {
+    return std::ranges::find(shared, stage.definition, &ScanLoops::definition);
+  });
+  scan_.shared = std::move(shared);
+  nests_.push_back(std::exchange(scan_, {}));
 }
 
 void Stages::define(const Buffer& buffer, std::vector<Axis> axes, Expr value, Reducer reducer) {
@@ -246,6 +276,9 @@ void Stages::insert(size_t position, Nest nest) {
 
 std::vector<Nest> Stages::take_nests() { return std::exchange(nests_, {}); }
 
-Stmt Stages::take_body() { return seq(mapped(take_nests(), loops_of)); }
+Stmt Stages::take_body() {
+  return seq(
+      mapped(take_nests(), [](const Nest& nest) { return loops_of(nest, nest.stages, 0, {}); }));
+}
 
 }  // namespace tw::program

@@ -47,11 +47,26 @@ struct Draft {
   int definition = 0;      ///< The number of the one that it comes from.
 };
 
-/// One stage, or the stages of a scan inside one loop for each of the `shared` axes.
+/// A loop around the stages of one or more definitions of a scan.
+struct SharedLoop {
+  Var var;
+  Expr extent;
+  bool is_backward;
+  Var axis;  ///< The one of this definition that it moves.
+};
+using SharedLoops = std::vector<SharedLoop>;
+
+/// The loops around the stages of one definition of a scan, outermost first.
+struct ScanLoops {
+  int definition;
+  SharedLoops loops;
+};
+
+/// One stage, or the stages of a scan.
 struct Nest {
   std::vector<Draft> stages;
-  bool is_scan = false;
-  std::vector<Axis> shared;
+  std::vector<Buffer> scanned;    ///< The tensors that a scan defines.
+  std::vector<ScanLoops> shared;  ///< In the order that a step takes its definitions.
 };
 
 class Stages {
@@ -72,7 +87,8 @@ class Stages {
   /// anywhere, both are always evaluated, which vectorizes better and is easier to reason about.
   Expr short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) const;
 
-  void begin_definition() { ++definition_; }
+  /// The stages that follow come from the definition of that number.
+  void set_definition(int number) { definition_ = number; }
   void add(Draft draft);
   /// Defines `buffer` over `axes`, the spatial ones first.
   void define(const Buffer& buffer, std::vector<Axis> axes, Expr value,
@@ -84,10 +100,10 @@ class Stages {
   /// That of a sort is at its axis of places.
   Expr hoist(std::string name, const Reduction& reduction, Domain& domain);
 
-  /// From now on, holds back the stages that depend on `scan`.
-  void begin_scan(const Buffer& scan);
-  /// Adds them, and the scan's own stage, inside one loop for each of the `shared` axes.
-  void end_scan(Draft last, const std::vector<Axis>& shared);
+  /// From now on, holds back the stages that write the tensors of a scan, or depend on them.
+  void begin_scan(const std::vector<Buffer>& scanned);
+  /// Adds them as one nest.
+  void end_scan(std::vector<ScanLoops> shared);
 
   size_t size() const { return nests_.size(); }
   void insert(size_t position, Nest nest);
@@ -104,8 +120,8 @@ class Stages {
   bool has_checks_ = false;
   std::set<Buffer> fallible_;  // The intermediates that depend on a check.
   std::vector<Nest> nests_;
-  std::vector<Buffer> cycle_;  // The scan that is being defined, and the tensors of `steps_`.
-  std::vector<Draft> steps_;
+  Nest scan_;                  // That is being defined.
+  std::vector<Buffer> cycle_;  // Its tensors, and those of its stages so far.
 };
 
 }  // namespace tw::program

@@ -1,7 +1,10 @@
 #include "program/stages/to_func.h"
 
+#include <span>
+
 #include "analysis/blocks.h"
 #include "ir/build.h"
+#include "program/dataflow.h"
 #include "program/stages/deferred_checks.h"
 #include "program/stages/translate.h"
 #include "support/lists.h"
@@ -72,8 +75,12 @@ class FuncBuilder {
       bindings_.tensors[output.overwrites] = func_.old_values.back().buffer;
     }
     Translator translator(origins_, bindings_, stages_, func_);
-    for (const Op& op : program_.ops()) {
-      if (!is_parameter(op)) translator.define(op, old_values_[op.tensor]);
+    for (const std::span<const Op> ops : components_of(program_)) {
+      if (is_scan(ops[0])) {
+        translator.define_scan(ops);
+      } else if (!is_parameter(ops[0])) {
+        translator.define(ops[0], old_values_[ops[0].tensor]);
+      }
     }
     settle_checks(stages_, func_);
     func_.body = stages_.take_body();

@@ -1,5 +1,7 @@
 #include "program/stages/translate.h"
 
+#include <algorithm>
+
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -122,16 +124,22 @@ Expr Translator::read(const Expr& e) {
   const Buffer& tensor = e.as<Load>()->buffer;
   if (overwritten_.defined() && tensor == defining_) return overwritten_;
   const Buffer& buffer = bindings_.tensors.at(tensor);
-  const bool is_own = buffer == domain_.unfinished();
-  if (is_own && domain_.is_empty()) return number(e.type(), 0);
+  const std::vector<Buffer>& scanned = domain_.unfinished();
+  if (!contains(scanned, buffer)) return load(buffer, subscripts(e, buffer));
+  if (domain_.is_empty()) return number(e.type(), 0);
   std::vector<Expr> indices = subscripts(e, buffer);
-  if (is_own) note_own_read(origins_.find(e), indices);
   // With one step, a scan has no earlier one to read, and only the check is left.
   for (const Expr& index : indices) {
     const auto* check = index.as<CheckedIndex>();
-    if (is_own && check != nullptr && as_int(check->value).value_or(0) < 0)
+    const auto value = check != nullptr ? as_int(check->value) : std::nullopt;
+    if (value && (*value < 0 || domain_.size_facts().proves(le(check->extent, *value))))
       return cast(e.dtype(), cast(DType::i64, index));
   }
+  const auto member = [&](const Buffer& own) {
+    return static_cast<size_t>(std::ranges::find(scanned, own) - scanned.begin());
+  };
+  scan_reads_.push_back({member(bindings_.tensors.at(defining_)), member(buffer), indices,
+                         domain_.facts(), origins_.find(e)});
   return load(buffer, std::move(indices));
 }
 

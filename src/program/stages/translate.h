@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "program/origins.h"
 #include "program/stages/domain.h"
 #include "program/stages/integer.h"
+#include "program/stages/scan_order.h"
 #include "program/stages/stages.h"
 
 namespace tw::program {
@@ -36,14 +38,16 @@ class Translator {
   Expr parameter_extent(const Expr& e, const Origin& origin);
   /// Adds the stages of an op. `old` is the input that its tensor takes the place of, if any.
   void define(const Op& op, const Buffer& old);
+  /// The same for the definitions of a scan.
+  void define_scan(std::span<const Op> ops);
 
  private:
   // Definitions, in "definitions.cc".
+  void begin_definition(const Op& op);
   std::vector<Axis> defined_axes(const Define& define);
+  Buffer defined_buffer(const std::vector<Axis>& axes);
   Expr stored_value(const Expr& e);
   void define_elements(const Define& define, const Buffer& old);
-  void define_scan(const Define& define, const Buffer& scan, const std::vector<Axis>& axes);
-  void note_own_read(const Origin& origin, const std::vector<Expr>& indices);
   void define_scatter(const Update& update);
 
   // Extents and ranges, in "ranges.cc".
@@ -89,6 +93,7 @@ class Translator {
   bool has_open_sizes_;
   Overflow overflow_ = Overflow::wraps;
   std::map<uint64_t, Expr> indices_;
+  int definitions_ = 0;
   Buffer defining_;        // The program's tensor.
   int first_hoisted_ = 0;  // The ordinal of the reduction whose stage is numbered 0.
 
@@ -100,15 +105,9 @@ class Translator {
   };
   std::vector<Hoisted> hoisted_;
 
-  /// For each axis of a scan, how the reads of itself so far relate to it.
-  struct ScanAxis {
-    Var var;
-    bool is_earlier = true;
-    bool is_same = true;
-  };
-  std::vector<ScanAxis> scan_axes_;
-  std::vector<Var> unbounded_;  // The ragged axes for which no tensor gives a limit.
-  Var overwritten_;             // In a scatter's value, stands for the element that it writes.
+  std::vector<ScanRead> scan_reads_;  // Of the scan that is being defined.
+  std::vector<Var> unbounded_;        // The ragged axes for which no tensor gives a limit.
+  Var overwritten_;  // In a scatter's value, stands for the element that it writes.
 };
 
 }  // namespace tw::program

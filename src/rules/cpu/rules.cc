@@ -18,7 +18,7 @@ namespace {
 class StageFuser {
  public:
   StageFuser(Script& script, const std::optional<Panels>& panels)
-      : s_(script), graph_(script), scans_(scan_nests(script.func())), taken_(graph_.nodes.size()) {
+      : s_(script), graph_(script), taken_(graph_.nodes.size()) {
     graph_.knowledge.panels = panels;
     for (size_t i = 0; i < size(); ++i)
       taken_[i] = has_empty_axis(*node(i).block, AxisKind::spatial);
@@ -26,7 +26,17 @@ class StageFuser {
 
   size_t size() const { return taken_.size(); }
 
-  /// Stages that share a pass come first, since their readers would each take some of them.
+  /// Scans come before all else, since their readers join them.
+  void take_scan(const ScanNest& nest) {
+    const std::vector<std::string> joined = schedule_scan(s_, graph_, nest);
+    for (size_t i = 0; i < size(); ++i) {
+      if (!contains(joined, node(i).block->name)) continue;
+      graph_.nodes[i].form = StageForm::step;
+      graph_.nodes[i].is_pinned = taken_[i] = true;
+    }
+  }
+
+  /// Stages that share a pass come next, since their readers would each take some of them.
   void schedule_shared_passes() {
     std::vector<bool> apart = taken_;
     for (size_t last = 0; last < size(); ++last) {
@@ -100,9 +110,6 @@ class StageFuser {
       schedule_map(s_, Stage(s_, block(index)), {});
     if (form == StageForm::scatter) schedule_scatter(s_, block(index));
     if (form == StageForm::sort) schedule_sort(s_, Stage(s_, block(index)));
-    for (const ScanNest& nest : scans_) {
-      if (nest.stages.back() == stage.name) schedule_scan(s_, graph_.knowledge, nest);
-    }
   }
 
   void schedule_with_companions(size_t anchor, size_t root) {
@@ -148,7 +155,6 @@ class StageFuser {
 
   Script& s_;
   StageGraph graph_;
-  std::vector<ScanNest> scans_;
   std::vector<bool> taken_;
 };
 
@@ -185,6 +191,7 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
   attempt([&] { inline_shared_stages(script); });
   attempt([&] { store_in_planes(script); });
   StageFuser fuser(script, panels);
+  for (const ScanNest& nest : scan_nests(script.func())) attempt([&] { fuser.take_scan(nest); });
   fuser.schedule_shared_passes();
   for (size_t root = fuser.size(); root-- > 0;) {
     on_refusal == OnRefusal::fail ? fuser.schedule(root) : note(fuser.schedule_or_fall_back(root));

@@ -8,6 +8,7 @@
 #include "rules/axis_loops.h"
 #include "rules/cpu/tasks.h"
 #include "rules/rules.h"
+#include "rules/scan_nest.h"
 #include "rules/stage_graph.h"
 
 namespace tw {
@@ -88,8 +89,10 @@ void schedule_scatter(Script& script, BlockRef block);
 
 // The rules for stages whose steps must follow one another: scans and sorts.
 
-/// Threads and lanes take the free axes. Reductions inside a step go to the reduction rule.
-void schedule_scan(Script& script, const Knowledge& knowledge, const ScanNest& nest);
+/// Threads take the free axes, and lanes one of those or else the work inside a step. Returns the
+/// names of the producers and readers that it has computed inside the scan's loops.
+std::vector<std::string> schedule_scan(Script& script, const StageGraph& graph,
+                                       const ScanNest& nest);
 
 /// Threads take the rows.
 void schedule_sort(Script& script, const Stage& stage);

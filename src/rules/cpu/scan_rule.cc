@@ -1,125 +1,281 @@
-
+// A scan takes one of three forms. In "scan_lanes.cc" each lane runs a scan of its own. Here either
+// each step is work enough for vectors, or several scalar chains of steps alternate.
 #include <algorithm>
-#include <bit>
-#include <ranges>
+#include <cmath>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
 #include "analysis/blocks.h"
-#include "rules/axis_loops.h"
+#include "analysis/conditions.h"
 #include "rules/cpu/rules.h"
+#include "rules/cpu/scan_plan.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-// A thread's part of a row should be several cache lines.
-constexpr int64_t kNarrowestColumns = 64;
 // From one step's result to the next's.
 constexpr double kStepLatency = 4;
+// The instructions that it takes a stage to begin and end its loops.
+constexpr double kStageOverhead = 24;
+// Of a scalar instruction beside a vector's: more issue at once, and results stay in registers.
+constexpr double kScalarCost = 0.7;
+// A step of up to this many elements is unrolled.
+constexpr double kMostUnrolledInStep = 16;
+// A step is shared among threads only if it takes this many times as long as gathering them.
+constexpr double kLeastTeamsInStep = 8;
+// Stages that join a scalar scan take this many of its steps at a time, in vectors.
+constexpr int64_t kJoinedSteps = 512;
+// More rows than this gain nothing more from sharing the weights of a step.
+constexpr int64_t kMostRowsInStep = 48;
 
-/// Each step is a row of vectors.
-void scan_rows(Script& s, const ScanAxes& axes, size_t last) {
-  const Stage& stage = axes.stage;
-  const Profile& p = stage.profile;
-  const int threads = s.target().threads;
-  const auto is_outer = [&](size_t axis) { return axis != last; };
-  const std::vector<size_t> outer = filtered(axes.free, is_outer);
-  const bool has_columns = contains(axes.free, last) && p.extents[last] >= 2 * kNarrowestColumns;
-  const bool shares_steps = !has_columns && p.points(outer) < threads;
-  const bool parallel =
-      decide_parallel(s, stage, map_cycles(p) / (shares_steps ? real(p.extents[axes.along]) : 1));
+using Names = std::vector<std::string>;
 
-  Loops tasks = axes.of(outer);
-  LoopRef row = stage.loops[last];
-  if (parallel && has_columns && p.points(outer) < 2 * threads) {
-    const int64_t parts = s.decide(stage.label("parts"), threads, {2 * threads, 4 * threads}).value;
-    const Loops cut = s.split(row, {round_up(ceil_div(p.extents[last], parts), kNarrowestColumns)});
-    tasks.push_back(cut[0]);
-    row = cut[1];
-  }
-  const int64_t lanes =
-      std::min<int64_t>(p.lanes, std::bit_ceil(static_cast<uint64_t>(p.extents[last])));
-  const int64_t most = ceil_div(p.extents[last], lanes);
-  const Loops vectors =
-      s.split(row, {s.decide(stage.label("unroll"), std::min<int64_t>(most, 4), {1, 2, 8}), lanes});
-  Loops inner = axes.of(filtered(axes.coupled, is_outer));
-  inner.push_back(vectors[0]);
-  s.reorder(concatenated({tasks, {stage.loops[axes.along]}, inner, {vectors[1], vectors[2]}}));
-  s.unroll(vectors[1]);
-  s.vectorize(vectors[2]);
-  if (parallel) s.parallel(shares_steps ? Loops{inner[0]} : tasks);
+Loops picked(const Loops& loops, const std::vector<size_t>& axes) {
+  return mapped(axes, [&](size_t axis) { return loops[axis]; });
 }
 
-/// The steps lie side by side in memory. Each waits for the last, so a few rows alternate, and a
-/// few steps pass their results on in registers.
-void scan_along_rows(Script& s, const ScanAxes& axes) {
-  const Stage& stage = axes.stage;
-  const Profile& p = stage.profile;
-  Loops tasks = axes.of(axes.free);
-  const bool parallel =
-      p.points(axes.free) > 1 && decide_parallel(s, stage, p.points() * (p.operations + 1) / 2);
-  Loops unrolled;
-  // With no other row to hide it, the trip through memory after each run of steps shows.
-  const int64_t run = p.points(axes.free) == 1 && p.operations <= 4 ? 64 : 8;
-  const Loops steps =
-      s.split(stage.loops[axes.along],
-              {axes.coupled.empty() ? s.decide(stage.label("steps"), run, {2, 4, 8, 16}) : 1});
-  if (!tasks.empty()) {
-    const int64_t rows = p.extents[axes.free.back()] / (parallel ? s.target().threads : 1);
-    const int64_t wanted = p.operations > 2 * kStepLatency ? 2 : 4;
-    const Loops cut = s.split(
-        tasks.back(),
-        {s.decide(stage.label("rows"), std::clamp<int64_t>(rows, 1, wanted), {1, 2, 4, 8})});
-    tasks.back() = cut[0];
-    unrolled.push_back(cut[1]);
-  }
-  s.reorder(concatenated({tasks, steps, axes.of(axes.coupled), unrolled}));
-  unrolled.push_back(steps[1]);
-  for (const LoopRef loop : unrolled) s.unroll(loop);
-  if (parallel) s.parallel(tasks);
+/// The axes of a stage that have more than one value in each step.
+std::vector<size_t> axes_within_step(const ScanNest& nest, const ScanPart& part) {
+  const auto shared = std::span(part.axes).first(nest.shared);
+  return filtered(part.profile.long_axes(axes_between(0, part.profile.extents.size())),
+                  [&](size_t axis) { return !contains(shared, std::optional(axis)); });
 }
 
-void scan_with_reductions(Script& s, const Knowledge& knowledge, const ScanNest& nest) {
-  const auto blocks = mapped(nest.stages, [&](const std::string& name) { return s.block(name); });
-  if (any_of(blocks, [&](BlockRef block) { return is_sort(store_of(*s.get(block)).reducer); }))
+// Scalar chains.
+
+double chain_cost(const ScanPlan& plan) {
+  double cost = 0;
+  for (const ScanPart& part : plan.own) cost += part.profile.points() * part.instructions();
+  return kScalarCost * cost;
+}
+
+void unroll_small_step(Script& s, const ScanNest& nest, const ScanPart& part) {
+  const BlockRef block = s.block(part.name);
+  const Loops all = s.loops(block);
+  const Loops own(all.begin() + static_cast<ptrdiff_t>(nest.shared), all.end());
+  if (nest.has_inner_steps || is_sort(store_of(*s.get(block)).reducer) ||
+      part.profile.points(axes_within_step(nest, part)) > kMostUnrolledInStep ||
+      !all_of(own, [&](LoopRef loop) { return as_int(s.get(loop)->extent).has_value(); }))
     return;
-  Loops tasks = s.loops(blocks.back());
-  const LoopRef steps = tasks[nest.outer_loops];
-  tasks.resize(nest.outer_loops);
-  double rows = 1;
-  for (const LoopRef loop : tasks) rows *= real(estimate(s.func(), s.get(loop)->extent));
-  double cycles = 0;
-  for (const BlockRef block : blocks)
-    cycles += map_cycles(profile_of(s.func(), *s.get(block), s.target()));
+  for (const LoopRef loop : own) s.unroll(loop);
+}
 
-  // Placed again, each stage has a loop of its own for each axis, as the other rules want.
-  s.reverse_compute_at(blocks.back(), steps);
-  for (const BlockRef block : blocks | std::views::reverse | std::views::drop(1))
-    s.compute_at(block, steps);
-  const bool parallel =
-      rows >= s.target().threads && rows > 1 && decide_parallel(s, Stage(s, blocks.back()), cycles);
-  Setting setting = {.repeats = estimate(s.func(), s.get(steps)->extent)};
-  if (parallel) setting.task = tasks.back();
-  for (const BlockRef block : blocks) schedule_stage(s, knowledge, Stage(s, block), setting);
+/// Each step waits for the last, so a few rows alternate, and a few steps pass their results on in
+/// registers. With `staggers`, the rows are those of an outer axis of steps, and the processor
+/// finds the wavefront by itself.
+Names scan_in_chains(Script& s, const Knowledge& knowledge, const ScanPlan& plan, bool staggers) {
+  const ScanNest& nest = plan.nest;
+  const std::string& name = plan.own.back().name;
+  const std::vector<size_t> free = nest.outer_free();
+  const Loops loops = share_loops(s, nest, {});
+  Loops tasks = picked(loops, free);
+  Loops steps = picked(loops, nest.steps());
+  const bool parallel = nest.points(free) > 1 && plan.decide_parallel(s, chain_cost(plan) / 3);
+  Loops places = steps;
+  if (!nest.has_inner_steps && all_of(plan.own, [&](const ScanPart& part) {
+        return !part.profile.reduces() && axes_within_step(nest, part).empty();
+      })) {
+    double operations = 0;
+    for (const ScanPart& part : plan.own) operations += part.profile.operations;
+    const int64_t wanted = operations > 2 * kStepLatency && !staggers ? 2 : 4;
+    Loops unrolled;
+    if (staggers || !tasks.empty()) {
+      LoopRef& rows = staggers ? steps[steps.size() - 2] : tasks.back();
+      const int64_t most =
+          staggers ? wanted : nest.axes[free.back()].extent / (parallel ? s.target().threads : 1);
+      const Loops cut = s.split(
+          rows, {s.decide(name + ".rows", std::clamp<int64_t>(most, 1, wanted), {1, 2, 4, 8})});
+      rows = cut[0];
+      unrolled.push_back(cut[1]);
+    }
+    // With no other row to hide it, the trip through memory after each run of steps shows.
+    const int64_t run = staggers ? 4 : nest.points(free) == 1 && operations <= 4 ? 64 : 8;
+    const Decided length = s.decide(name + ".steps", run, {2, 4, 8, 16});
+    const Loops cut = plan.has_steady_companions()
+                          ? s.split(steps.back(), {kJoinedSteps / length.value, length})
+                          : s.split(steps.back(), {length});
+    steps.pop_back();
+    places = concatenated({steps, {cut[0]}});
+    unrolled.insert(unrolled.begin(), cut.back());
+    s.reorder(concatenated({tasks, steps, {cut.begin(), cut.end() - 1}, unrolled}));
+    for (const LoopRef loop : unrolled) s.unroll(loop);
+  } else {
+    s.reorder(concatenated({tasks, steps}));
+    for (const ScanPart& part : plan.own) unroll_small_step(s, nest, part);
+  }
+  if (!tasks.empty()) places.insert(places.begin(), tasks.back());
+  Names joined = places.empty() ? Names() : join_at_depths(s, plan, places);
+  for (const std::string& stage : joined)
+    schedule_stage(s, knowledge, Stage(s, s.block(stage)), {places[0]});
   if (parallel) s.parallel(tasks);
+  return joined;
+}
+
+// Steps that are scheduled as any stages are.
+
+/// The free axes that tasks may share out. The last may have several rows in each step.
+std::vector<size_t> divided_by_steps(const ScanNest& nest, const Target& target) {
+  std::vector<size_t> axes = nest.outer_free();
+  for (const size_t inner : nest.inner_free()) {
+    if (nest.points(axes) >= target.threads || nest.axes[inner].is_unit) continue;
+    axes.push_back(inner);
+    break;
+  }
+  return axes;
+}
+
+double step_cost(const ScanPlan& plan) {
+  double cost = 0;
+  for (const ScanPart& part : plan.own) {
+    const Profile& p = part.profile;
+    const std::vector<size_t> axes = axes_within_step(plan.nest, part);
+    double width = 1;
+    for (const size_t axis : axes) {
+      if (!p.reduces() && p.write.strides[axis] != 1) continue;
+      // A tile of accumulators reuses what it loads, and a map has edges.
+      const double use = !p.reduces() ? 0.7 : axis < p.rank ? 1.5 : 1;
+      const int64_t vectors = ceil_div(p.extents[axis], int64_t{p.lanes});
+      width = std::max(width, use * real(p.extents[axis]) / real(vectors));
+    }
+    cost += p.points() * (part.instructions() / width + kStageOverhead / p.points(axes));
+  }
+  return cost;
+}
+
+/// The bytes that the reductions of a step read alike for each value of `axis`.
+double weights_in_step(const ScanPlan& plan, size_t axis) {
+  double bytes = 0;
+  for (const ScanPart& part : plan.own) {
+    PerAxis step = part.profile.extents;
+    for (const std::optional<size_t> own : std::span(part.axes).first(plan.nest.shared)) {
+      if (own) step[*own] = 1;
+    }
+    for (const Operand& read : part.profile.reads) {
+      if (part.profile.is_reduced(read) && part.axes[axis] && !read.uses(*part.axes[axis]))
+        bytes += read.footprint(step);
+    }
+  }
+  return bytes;
+}
+
+/// Threads take the rows or, if there are too few, parts of each step.
+Names scan_in_steps(Script& s, const Knowledge& knowledge, ScanPlan plan) {
+  const ScanNest& nest = plan.nest;
+  const int threads = s.target().threads;
+  const std::string& name = plan.own.back().name;
+  const std::vector<size_t> free = divided_by_steps(nest, s.target());
+  const std::vector<size_t> inner = filtered(free, [&](size_t a) { return a >= nest.shared; });
+  const double rows = nest.points(free);
+  const double weights = free.empty() ? 0 : weights_in_step(plan, free.back());
+  bool parallel = rows >= threads && rows > 1 && plan.decide_parallel(s, step_cost(plan) / 2);
+  // With few rows each, all threads would wait for all the weights to come from a far cache.
+  if (parallel && weights > real(s.target().l2_bytes))
+    parallel = s.decide_whether(name + ".by_rows", rows >= 4 * threads);
+
+  const Loops loops = share_loops(s, nest, inner);
+  Loops tasks = picked(loops, free);
+  Loops steps = picked(loops, nest.steps());
+  Loops tile;
+  if (!free.empty() && (weights > 0 || !inner.empty())) {
+    const int64_t extent = nest.axes[free.back()].extent;
+    int64_t parts = parallel && rows < real(threads * extent) ? threads : 1;
+    if (weights > 0) parts = round_up(ceil_div(extent, kMostRowsInStep), parts);
+    const Loops cut = s.split(tasks.back(), {ceil_div(extent, parts)});
+    tasks.back() = cut[0];
+    tile = {cut[1]};
+  }
+  s.reorder(concatenated({tasks, steps, tile}));
+  s.apply<prim::Distribute>(steps.back());
+
+  // A small table costs less than taking its readers one step at a time.
+  const auto is_large = [&](const ScanPart& part) {
+    return !part.is_output &&
+           part.profile.write.footprint(part.profile.extents) > real(s.target().l2_bytes);
+  };
+  if (!any_of(plan.own, is_large)) plan.readers.clear();
+  if (!tasks.empty()) steps.insert(steps.begin(), tasks.back());
+  Names joined = join_at_depths(s, plan, steps);
+  Setting setting = {.repeats = static_cast<int64_t>(nest.points(nest.steps()))};
+  if (parallel) setting.task = tasks.back();
+  Names stages = mapped(plan.own, [](const ScanPart& part) { return part.name; });
+  append(stages, joined);
+  for (const std::string& own : stages) {
+    const Stage stage(s, s.block(own));
+    // A product's weights stay in each thread's cache. What a map writes has to cross to another's.
+    const bool is_short = (!stage.profile.reduces() || stage.profile.elements() == 1) &&
+                          map_cycles(stage.profile) < kLeastTeamsInStep * kTeamCycles;
+    Setting inside = setting;
+    if (!parallel && is_short) inside.task = steps.back();
+    schedule_stage(s, knowledge, stage, inside);
+  }
+  if (parallel) s.parallel(tasks);
+  return joined;
+}
+
+/// As a decision, a form is one of these, or the number of the free axis that lanes take.
+constexpr int64_t kInChains = -2;
+constexpr int64_t kInSteps = -1;
+
+ScanPlan plan_of(const StageGraph& graph, const Target& target, const ScanNest& nest,
+                 int64_t form) {
+  return {graph, target, nest,
+          form == kInChains  ? nest.outer_free()
+          : form == kInSteps ? divided_by_steps(nest, target)
+                             : divided_by_lanes(nest, form)};
+}
+
+std::vector<Option> forms_of(Script& s, const StageGraph& graph, const ScanNest& nest) {
+  bool sorts = false;
+  bool is_ragged = false;
+  for (const ScanStage& stage : nest.stages) {
+    const Ref<Block> block = s.get(s.block(stage.name));
+    sorts = sorts || is_sort(store_of(*block).reducer);
+    is_ragged = is_ragged || !limits_of(s.func(), *block).empty();
+  }
+  std::vector<Option> forms;
+  const auto offer = [&](int64_t form, const auto& cost) {
+    const ScanPlan plan = plan_of(graph, s.target(), nest, form);
+    forms.push_back({form, cost(plan) + plan.spill_cycles(s.target())});
+  };
+  for (size_t axis = nest.axes.size(); axis-- > 0 && !sorts && !is_ragged;) {
+    if (nest.axes[axis].is_free && nest.axes[axis].extent > 1)
+      offer(static_cast<int64_t>(axis),
+            [&](const auto& plan) { return lane_scan_cost(plan, axis, s.target()); });
+  }
+  if (!sorts && !nest.has_inner_steps) offer(kInSteps, step_cost);
+  offer(kInChains, [&](const ScanPlan& plan) {
+    const double rows = nest.points(nest.outer_free()) * (nest.steps().size() > 1 ? 2 : 1);
+    return chain_cost(plan) * std::sqrt(idleness(rows, s.target()));
+  });
+  return forms;
 }
 
 }  // namespace
 
-void schedule_scan(Script& script, const Knowledge& knowledge, const ScanNest& nest) {
-  if (nest.stages.size() > 1) {
-    scan_with_reductions(script, knowledge, nest);
-    return;
-  }
-  const ScanAxes axes(script, script.block(nest.stages[0]), nest.axis);
-  const PerAxis& extents = axes.stage.profile.extents;
-  size_t last = extents.size() - 1;
-  while (last > nest.axis && extents[last] == 1) --last;
-  if (last == nest.axis) {
-    scan_along_rows(script, axes);
-  } else {
-    scan_rows(script, axes, last);
-  }
+std::vector<std::string> schedule_scan(Script& script, const StageGraph& graph,
+                                       const ScanNest& nest) {
+  const int64_t form =
+      script.decide(nest.stages.back().name + ".form", forms_of(script, graph, nest)).value;
+  const ScanPlan plan = plan_of(graph, script.target(), nest, form);
+  const bool has_few_rows = nest.points(nest.outer_free()) < 4 * script.target().threads;
+  Names joined;
+  // Only the rules of legality know for sure whether loops can be mixed so.
+  const auto refusal = script.refusal_of([&] {
+    if (form == kInChains) {
+      joined =
+          scan_in_chains(script, graph.knowledge, plan, has_few_rows && nest.steps().size() > 1);
+    } else {
+      joined = form == kInSteps ? scan_in_steps(script, graph.knowledge, plan)
+                                : scan_in_lanes(script, graph.knowledge, plan, form);
+    }
+  });
+  if (!refusal) return joined;
+  return scan_in_chains(script, graph.knowledge, plan_of(graph, script.target(), nest, kInChains),
+                        false);
 }
 
 void schedule_sort(Script& script, const Stage& stage) {

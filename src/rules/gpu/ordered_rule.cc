@@ -4,6 +4,7 @@
 #include "rules/axis_loops.h"
 #include "rules/gpu/rules.h"
 #include "rules/gpu/steps.h"
+#include "rules/scan_nest.h"
 #include "rules/stage_graph.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -72,32 +73,37 @@ void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
 }
 
 void launch_scan(Script& s, const ScanNest& nest) {
-  const BlockRef last = s.block(nest.stages.back());
-  if (nest.stages.size() == 1) {
-    const ScanAxes axes(s, last, nest.axis);
-    if (axes.coupled.empty()) {
-      s.reorder(concatenated({axes.of(axes.free), {axes.stage.loops[nest.axis]}}));
-      bind_each(s, axes.stage, axes.of(axes.free), axes.stage.profile.points(axes.free));
-      return;
-    }
+  const auto blocks = mapped(nest.stages, [&](const ScanStage& own) { return s.block(own.name); });
+  const auto is_scalar = [&](BlockRef block) {
+    return store_of(*s.get(block)).indices.size() <= nest.axes.size();
+  };
+  // A thread runs a scan of its own where a step has no other elements to share out.
+  const bool is_apart = nest.has_inner_steps || all_of(blocks, is_scalar);
+  const std::vector<size_t> inner = is_apart ? nest.inner_free() : std::vector<size_t>();
+  const Loops loops = share_loops(s, nest, inner);
+  std::vector<size_t> free = nest.outer_free();
+  append(free, inner);
+  const auto loop = [&](size_t axis) { return loops[axis]; };
+  const Loops outer = mapped(free, loop);
+  s.reorder(concatenated({outer, mapped(nest.steps(), loop)}));
+  if (is_apart) {
+    bind_each(s, Stage(s, blocks.back()), outer, nest.points(free));
+    return;
   }
   // The threads of a block share each step, and wait for one another before the next.
-  const Loops shared = s.loops(last);
-  const auto outside = static_cast<ptrdiff_t>(nest.outer_loops);
-  for (const std::string& name : nest.stages) {
-    const BlockRef block = s.block(name);
+  const LoopRef outermost = s.loops(blocks[0])[0];
+  for (const BlockRef block : blocks) {
     const Ref<Block> node = s.get(block);
-    const Loops loops = s.loops(block);
-    const Loops own = filtered(Loops(loops.begin() + outside + 1, loops.end()), [&](LoopRef loop) {
-      return drives(s.get(loop)->var, *node, AxisKind::spatial);
-    });
+    const Loops all = s.loops(block);
+    const Loops own =
+        filtered(Loops(all.begin() + static_cast<ptrdiff_t>(nest.shared), all.end()),
+                 [&](LoopRef each) { return drives(s.get(each)->var, *node, AxisKind::spatial); });
     if (own.empty() || is_sort(store_of(*node).reducer)) continue;
-    const LoopRef all = s.fuse(own);
-    bind(s, s.split(all, {threads_for(s, real(estimate(s.func(), s.get(all)->extent)))})[1],
+    const LoopRef whole = s.fuse(own);
+    bind(s, s.split(whole, {threads_for(s, real(estimate(s.func(), s.get(whole)->extent)))})[1],
          ThreadAxis::thread_x);
   }
-  bind(s, joined_loop(s, {shared.begin(), shared.begin() + outside}, shared[0]),
-       ThreadAxis::block_x);
+  bind(s, joined_loop(s, outer, outermost), ThreadAxis::block_x);
 }
 
 /// Threads that shared a row would have to agree on its bounds.
