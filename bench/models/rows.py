@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bench.models.recurrent import LAYERS
 from bench.rows import Row
 
 TOKENS = {"batch_size": 1, "sequence_length": 128}
@@ -28,6 +29,7 @@ ROWS = [
     Row("models", "minilm_int8", TOKENS, name="minilm_int8, 128 tokens", least_cosine=0.999),
     Row("models", "distilgpt2", {"length": 128}, name="distilgpt2, 128 tokens"),
     *SERVED,
+    *(layer.row() for layer in LAYERS),
     Row("traced", "resnet18_traced", {}),
     Row("traced", "resnet50_traced", {}),
     Row("traced", "mobilenetv2_traced", {}),

@@ -21,6 +21,7 @@ from onnxruntime import quantization
 from PIL import Image
 
 from bench.job import Array
+from bench.models import recurrent
 from bench.models.rows import SERVED, inputs_name
 
 Inputs = dict[str, Array]
@@ -93,6 +94,22 @@ def distilgpt2(*, dynamo: bool) -> Callable[[Path], Inputs]:
     return make
 
 
+def lstm(layer: recurrent.Layer) -> Callable[[Path], Inputs]:
+    class States(torch.nn.LSTM):  # type: ignore[misc]
+        def forward(self, x: Any) -> Any:
+            return super().forward(x)[0]
+
+    def make(path: Path) -> Inputs:
+        torch.manual_seed(0)
+        model = States(recurrent.FEATURES, layer.hidden, bidirectional=layer.is_two_way).eval()
+        x = torch.randn(recurrent.LENGTH, layer.batch, recurrent.FEATURES)
+        axes = {"x": {0: "length"}}
+        torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=False, dynamic_axes=axes)
+        return {"x": x.numpy()}
+
+    return make
+
+
 MODELS: dict[str, Callable[[Path], Inputs]] = {
     "resnet18": vision("resnet18.a1_in1k", dynamo=True),
     "resnet18_traced": vision("resnet18.a1_in1k", dynamo=False),
@@ -105,6 +122,7 @@ MODELS: dict[str, Callable[[Path], Inputs]] = {
     "minilm_quantized": lambda path: minilm(path, "model_quantized"),
     "distilgpt2": distilgpt2(dynamo=True),
     "distilgpt2_traced": distilgpt2(dynamo=False),
+    **{layer.name: lstm(layer) for layer in recurrent.LAYERS},
 }
 
 

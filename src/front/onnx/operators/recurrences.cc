@@ -59,13 +59,13 @@ std::vector<Activation> activations_of(const Call& call, size_t direction) {
   return {all.data() + direction * names.size(), all.data() + all.size()};
 }
 
-/// One direction of an RNN, a GRU or an LSTM.
+/// One direction of an RNN, a GRU or an LSTM: a scan of its gates and its states.
 ///
-/// A scan is one tensor, [rows, batch, columns]. Its first row is the initial state. Each step of
-/// time then adds a row of gates, which reads the state, and a row of state, which reads both.
+/// Each is [time + 1, batch, columns]. The extra row has the initial state. It is the first row, or
+/// in reverse the last. A sequence that is shorter than the others keeps its state past its end.
 class Direction {
  public:
-  Direction(Builder& b, const Call& call, Buffer x, size_t number, bool is_reversed)
+  Direction(Builder& b, const Call& call, const Buffer& x, size_t number, bool is_reversed)
       : b_(b),
         call_(call),
         wide_(arithmetic_type(call.dtype())),
@@ -76,39 +76,32 @@ class Direction {
         batch_(b.extent(x, 1)),
         hidden_(b.extent(call["r"], 2)),
         columns_(b.extent(call["r"], 1)),
-        recurrent_(own_part("r")) {
-    x = in_own_order(x);
-    projected_ = matrix_product(b, wide_, {x}, {own_part("w")}, false, true);
+        recurrent_(own_part("r")),
+        projected_(matrix_product(b, wide_, {x}, {own_part("w")}, false, true)) {
     if (call.has("bias")) {
       const Buffer bias = own_part("bias");
       late_bias_ = slice(b, bias, 0, columns_, columns_);
       projected_ = b.map(wide_, "{} + {}", projected_, slice(b, bias, 0, 0, columns_));
     }
     const std::string_view name = call.op().name;
-    rows_ = name == "RNN" ? plain() : name == "GRU" ? gated() : long_short_term();
+    states_ = name == "RNN" ? plain() : name == "GRU" ? gated() : long_short_term();
   }
 
   /// [time, batch, hidden]
   Buffer outputs() const {
-    const std::string state = read(rows_, {index(0) * 2 + 2, index(1), index(2)});
-    return in_own_order(
-        b_.define(wide_, {steps_, batch_, hidden_}, guarded(state, within(index(0)), 0)));
+    const std::string state = read_along(states_[0], 0, index(0) + (is_reversed_ ? 0 : 1));
+    return b_.define(wide_, {steps_, batch_, hidden_}, guarded(state, within(index(0)), 0));
   }
   /// [batch, hidden]. An LSTM's cell is its second state.
   Buffer last_state(int which) const {
-    return view(b_, rows_, {batch_, hidden_}, {steps_ * 2, index(0), index(1) + hidden_ * which});
+    return view(b_, states_[which], {batch_, hidden_},
+                {is_reversed_ ? 0 : steps_, index(0), index(1)});
   }
 
  private:
   Buffer own_part(std::string_view name) const {
     const Dims shape = part(b_.shape(call_[name]), 1, rank_of(call_[name]));
     return view(b_, call_[name], shape, Pieces{number_} + indices(shape.size()));
-  }
-
-  Buffer in_own_order(const Buffer& x) const {
-    if (!is_reversed_) return x;
-    return call_.has("lengths") ? reversed_within(b_, x, 0, call_["lengths"], 1)
-                                : reversed(b_, x, 0);
   }
 
   std::vector<std::string> within(const Expr& time) const {
@@ -126,80 +119,105 @@ class Direction {
                              activation.alpha.value_or(0), activation.beta.value_or(0)));
   }
 
-  static Expr time() { return floor_div(index(0) - 1, 2); }
-  static std::string earlier(int rows, const Expr& column) {
-    return read("self", {index(0) - rows, index(1), column});
+  Buffer declare(const Expr& columns) const {
+    return b_.declare(wide_, {steps_ + 1, batch_, columns});
   }
+
+  /// Of the row that is being defined.
+  Expr time() const { return is_reversed_ ? index(0) : index(0) - 1; }
   std::string input(const Expr& column) const {
     return read(projected_, {time(), index(1), column});
   }
+  static std::string now(const Buffer& tensor, const Expr& column = index(2)) {
+    return read(tensor, {index(0), index(1), column});
+  }
+  std::string before(const Buffer& state, const Expr& column = index(2)) const {
+    return read(state, {index(0) + (is_reversed_ ? 1 : -1), index(1), column});
+  }
 
-  /// The recurrent weights of a column times `state`, a formula over the index `k`.
-  std::string recur(const std::string& state, const Expr& column, std::string_view k) const {
+  /// The recurrent weights of a column times `state`, a formula over the index "k0".
+  std::string recur(const std::string& state, const Expr& column) const {
     const std::string sum =
-        text("sum({0} * {1} for {2} < {3})", state, read(recurrent_, {column, k}), k, hidden_);
+        text("sum({} * {} for k0 < {})", state, read(recurrent_, {column, "k0"}), hidden_);
     return late_bias_ ? text("({} + {})", sum, read(*late_bias_, {column})) : sum;
   }
-  std::string recur() const { return recur(earlier(1, new_var("k0")), index(2), "k0"); }
-
-  Buffer scan(const std::string& gates, const std::string& state, int states) const {
-    const auto initial = [&](std::string_view name) {
-      if (!call_.has(name)) return b_.define(wide_, {batch_, hidden_}, "0.0");
-      const Buffer given =
-          call_.flag("layout") ? transpose(b_, call_[name], {1, 0, 2}) : call_[name];
-      return b_.cast(wide_, view(b_, given, {batch_, hidden_}, Pieces{number_} + indices(2)));
-    };
-    Buffer first = initial("initial_h");
-    if (states == 2) first = concatenate(b_, {first, initial("initial_c")}, 1);
-    return b_.define(wide_, {steps_ * 2 + 1, batch_, columns_},
-                     "({0}) if i0 % 2 == 1 else 0 if i2 >= {1} else {2}[i1, i2] if i0 < 2 else {3}",
-                     gates, hidden_ * states, first,
-                     guarded(text("({})", state), within(time()), earlier(2, index(2))));
+  std::string recur(const Buffer& state) const {
+    return recur(before(state, new_var("k0")), index(2));
   }
 
-  Buffer plain() const {
-    return scan(text("{} + {}", input(index(2)), recur()), activate(0, earlier(1, index(2))), 1);
+  /// The formula of a tensor that has `step` in each row but the extra one.
+  std::string stepping(const std::string& step, const std::string& first = "0") const {
+    return text("({}) if {} else {}", step, is_reversed_ ? text("i0 < {}", steps_) : "i0 > 0",
+                first);
   }
 
-  /// The gates are the update, the reset and the candidate's share of the old state.
-  Buffer gated() const {
-    const Expr candidate = index(2) + hidden_ * 2;
-    const std::string gate = activate(0, text("{} + {}", input(index(2)), recur()));
-    std::string third = "0";
-    std::string share;
-    if (call_.flag("linear_before_reset")) {
-      third = recur(earlier(1, new_var("k1")), index(2), "k1");
-      share = text("{} * {}", earlier(1, index(2) + hidden_), earlier(1, candidate));
-    } else {
-      const Expr k = new_var("k1");
-      share = recur(text("{} * {}", earlier(1, k + hidden_), earlier(2, k)), candidate, "k1");
+  /// The same for a state, which starts from the input of that name.
+  std::string carrying(const Buffer& state, const std::string& step, std::string_view name) const {
+    std::string first = "0";
+    if (call_.has(name)) {
+      first = read(b_.computed_in(wide_, call_[name]), call_.flag("layout")
+                                                           ? Pieces{index(1), number_, index(2)}
+                                                           : Pieces{number_, index(1), index(2)});
     }
-    return scan(text("{} if i2 < {} else {}", gate, hidden_ * 2, third),
-                text("(1 - {0}) * {1} + {0} * {2}", earlier(1, index(2)),
-                     activate(1, text("{} + {}", input(candidate), share)), earlier(2, index(2))),
-                1);
+    return stepping(guarded(text("({})", step), within(time()), before(state)), first);
+  }
+
+  Buffers plain() const {
+    const Buffer h = declare(hidden_);
+    const std::string step = activate(0, text("{} + {}", input(index(2)), recur(h)));
+    b_.define_joint({h}, {carrying(h, step, "initial_h")});
+    return {h};
+  }
+
+  /// The columns are those of the update, the reset and the candidate.
+  Buffers gated() const {
+    const Buffer h = declare(hidden_);
+    const Expr candidate = index(2) + hidden_ * 2;
+    const auto state = [&](const std::string& update, const std::string& share) {
+      const std::string fresh = activate(1, text("{} + {}", input(candidate), share));
+      return carrying(h, text("(1 - {0}) * {1} + {0} * {2}", update, fresh, before(h)),
+                      "initial_h");
+    };
+    const bool resets_last = call_.flag("linear_before_reset");
+    const Buffer sums = declare(resets_last ? columns_ : hidden_ * 2);
+    const auto gate = [&](int which) {
+      const Expr column = index(2) + hidden_ * which;
+      return activate(0, text("{} + {}", input(column), now(sums, column)));
+    };
+    if (resets_last) {
+      const std::string share = text("{} * {}", gate(1), now(sums, candidate));
+      b_.define_joint({sums, h}, {stepping(recur(h)), state(gate(0), share)});
+      return {h};
+    }
+    const Buffer reset = declare(hidden_);
+    b_.define_joint({sums, reset, h},
+                    {stepping(recur(h)), stepping(text("{} * {}", gate(1), before(h))),
+                     state(gate(0), recur(now(reset, new_var("k0")), candidate))});
+    return {h};
   }
 
   /// The gates are the input, the output, the forgetting and the cell's.
-  Buffer long_short_term() const {
-    const Expr unit = floor_mod(index(2), hidden_);
-    const std::string old_cell = earlier(2, unit + hidden_);
+  Buffers long_short_term() const {
+    const Buffer sums = declare(columns_);
+    const Buffer c = declare(hidden_);
+    const Buffer h = declare(hidden_);
     const auto gate = [&](int which, const std::string& cell) {
-      std::string sum = earlier(1, unit + hidden_ * which);
-      if (call_.has("peepholes")) {
-        sum +=
-            text(" + {} * {}", read(call_["peepholes"], {number_, unit + hidden_ * which}), cell);
-      }
+      const Expr column = index(2) + hidden_ * which;
+      std::string sum = now(sums, column);
+      if (call_.has("peepholes"))
+        sum += text(" + {} * {}", read(call_["peepholes"], {number_, column}), cell);
       return activate(0, sum);
     };
-    const std::string admitted = gate(0, old_cell);
+    const std::string admitted = gate(0, before(c));
     const std::string kept =
-        call_.flag("input_forget") ? text("(1 - {})", admitted) : gate(2, old_cell);
-    const std::string cell = text("({} * {} + {} * {})", kept, old_cell, admitted,
-                                  activate(1, earlier(1, unit + hidden_ * 3)));
-    return scan(text("{} + {}", input(index(2)), recur()),
-                text("{} * {} if i2 < {} else {}", gate(1, cell), activate(2, cell), hidden_, cell),
-                2);
+        call_.flag("input_forget") ? text("(1 - {})", admitted) : gate(2, before(c));
+    const std::string cell = text("{} * {} + {} * {}", kept, before(c), admitted,
+                                  activate(1, now(sums, index(2) + hidden_ * 3)));
+    b_.define_joint(
+        {sums, c, h},
+        {stepping(text("{} + {}", input(index(2)), recur(h))), carrying(c, cell, "initial_c"),
+         carrying(h, text("{} * {}", gate(1, now(c)), activate(2, now(c))), "initial_h")});
+    return {h, c};
   }
 
   Builder& b_;
@@ -213,9 +231,9 @@ class Direction {
   Expr hidden_;
   Expr columns_;
   Buffer recurrent_;
+  Buffer projected_;
   std::optional<Buffer> late_bias_;
-  Buffer projected_{};
-  Buffer rows_{};
+  Buffers states_;
 };
 
 void check_layer(const Builder& b, const Call& call, const Buffer& x, size_t directions) {
