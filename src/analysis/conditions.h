@@ -18,6 +18,9 @@ namespace tw {
 /// its loop stop at its bound.
 constexpr int64_t kEndlessExtent = INT32_MAX;
 
+/// A schedule can take apart the phases of a condition whose period is at most this.
+constexpr int64_t kLongestPeriod = 8;
+
 inline bool is_endless(const Axis& axis) { return as_int(axis.extent) >= kEndlessExtent; }
 
 /// Whether the value of `e` comes from a tensor, or its evaluation can fail.

@@ -4,7 +4,6 @@
 // *folded*. In the interior, which is most of its stage, it is an affine one.
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <optional>
 #include <vector>
@@ -15,12 +14,6 @@
 #include "support/function_ref.h"
 
 namespace tw {
-
-/// The value of an open size that a schedule should suit best.
-inline int64_t typical_value(const Size& size) {
-  constexpr int64_t kTypicalSize = 256;
-  return std::clamp(size.typical > 0 ? size.typical : kTypicalSize, size.lo, size.hi);
-}
 
 /// Whether it has an operator that may fold it.
 bool may_be_folded(const Expr& index);
@@ -86,8 +79,8 @@ struct Straight {
 
 /// For the values of `var` in [0, count). The folds and the start may be data.
 ///
-///   checked(i64(j) + start[b], N)    =>    j + index(start[b]), if its first and last are in [0,
-///   N)
+///   checked(i64(j) + start[b], N)
+///   =>  j + index(start[b]), if its first and last are in [0, N)
 Straight straightened(const Expr& index, const Var& var, int64_t count);
 
 }  // namespace tw

@@ -321,6 +321,8 @@ struct Fit {
   TW_FIELDS(value)
 };
 
+/// Whether it is a root or takes a polynomial, and so costs many instructions.
+constexpr bool is_math_function(UnaryOp op) { return op >= UnaryOp::sqrt && op <= UnaryOp::gelu; }
 constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::lt; }
 /// Whether it is written as a function, and not between its operands.
 constexpr bool is_function(BinaryOp op) { return op >= BinaryOp::min && op <= BinaryOp::atan2; }

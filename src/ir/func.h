@@ -1,6 +1,7 @@
 // Functions: a kernel before, during and after scheduling.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <vector>
@@ -20,6 +21,14 @@ struct Size {
   int64_t typical = 0;  ///< The value that its schedule should suit best, or 0 if none is known.
   TW_FIELDS(var, lo, hi, typical)
 };
+
+/// What an extent is taken to be where nothing says.
+constexpr int64_t kUsualExtent = 256;
+
+/// The value of an open size that a schedule should suit best.
+inline int64_t typical_value(const Size& size) {
+  return std::clamp(size.typical > 0 ? size.typical : kUsualExtent, size.lo, size.hi);
+}
 
 enum class ParamRole : uint8_t {
   input,

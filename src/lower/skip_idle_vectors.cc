@@ -21,9 +21,8 @@ int own_instructions(const Select& choice) {
   visit_exprs(choice.if_true, [&](const Expr& e) {
     if (e.lanes() == 1 || !is_float(e.dtype()) || !seen.insert(e).second) return;
     const auto* function = e.as<Unary>();
-    const bool is_slow =
-        as_binary(e, BinaryOp::div) != nullptr ||
-        (function != nullptr && function->op >= UnaryOp::sqrt && function->op < UnaryOp::floor);
+    const bool is_slow = as_binary(e, BinaryOp::div) != nullptr ||
+                         (function != nullptr && is_math_function(function->op));
     if (e.as<Load>() == nullptr && e.as<Broadcast>() == nullptr) count += is_slow ? 8 : 1;
   });
   return count;

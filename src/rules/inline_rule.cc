@@ -51,7 +51,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
     const Expr& value = store_of(*outline.find(reader.block->id)->block).value;
     const auto reads = loads_of(*reader.block, buffer);
     if (node_count(value) + std::ssize(reads) * node_count(store_of(block).value) > kMostNodes ||
-        looks_up(*reader.block, buffer)) {
+        gathers_from(*reader.block, buffer)) {
       return false;
     }
     for (const Operand& read : reader.profile.reads) {
@@ -149,7 +149,7 @@ bool inlines_for_free(const Script& s, const StageGraph& graph, const StageGraph
     };
     elements += inlined_elements(*std::ranges::find_if(graph.nodes, is_reader), reader, buffer);
     const int64_t copies = std::ssize(loads_of(reader, buffer));
-    if (elements > 1.1 * node.profile.points() || looks_up(reader, buffer) ||
+    if (elements > 1.1 * node.profile.points() || gathers_from(reader, buffer) ||
         tensorize_mark(reader) || node_count(value) + copies * node_count(own) > kMostCopiedNodes ||
         distinct_nodes(value, own) > kMostNodes / 2) {
       return false;
@@ -160,7 +160,7 @@ bool inlines_for_free(const Script& s, const StageGraph& graph, const StageGraph
 
 }  // namespace
 
-bool looks_up(const Block& reader, const Buffer& buffer) {
+bool gathers_from(const Block& reader, const Buffer& buffer) {
   return any_of(loads_of(reader, buffer), [](const Load* read) {
     return has_node<CheckedIndex>(load(read->buffer, read->indices));
   });

@@ -30,6 +30,6 @@ bool inline_if_legal(Script& script, const std::string& stage);
 
 /// Whether a subscript by which `reader` reads `buffer` is data, so that it cannot be inlined
 /// there.
-bool looks_up(const Block& reader, const Buffer& buffer);
+bool gathers_from(const Block& reader, const Buffer& buffer);
 
 }  // namespace tw

@@ -18,9 +18,7 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kUnknownExtent = 256;
 constexpr int64_t kLongestSelector = 8;
-constexpr int64_t kLongestPeriod = 8;
 
 Expr with_typical_sizes(const Func& func, const Expr& e) {
   return substitute(e, mapped(func.sizes, [](const Size& size) {
@@ -420,7 +418,7 @@ int64_t period_of(const Expr& e, const Var& var) {
 int64_t estimate(const Func& func, const Expr& extent) {
   const auto value =
       as_int(extent) ? as_int(extent) : as_int(simplify(with_typical_sizes(func, extent)));
-  return std::max<int64_t>(value.value_or(kUnknownExtent), 1);
+  return std::max<int64_t>(value.value_or(kUsualExtent), 1);
 }
 
 int64_t shortest(const Func& func, const Expr& extent) {

@@ -47,6 +47,7 @@ void rewrite_program(Script& script) {
       if (block.value > 0) script.apply<prim::Rewrite>("group_rows", block.operand());
     }
   }
+  prefer("rebracket_products");
   prefer("order_contractions");
   if (is_processor) {
     price("split_long_windows");

@@ -611,6 +611,8 @@ struct ExpandReduction {
       "Write out the terms of the reduction `block` in one expression. It must be in its plain "
       "loops and have a fixed number of terms, at most 32. It is then elementwise, so it can be "
       "inlined.";
+  /// Lowering leaves a sum of this many terms alone, however it is scheduled.
+  static constexpr int64_t kMostTerms = 32;
   BlockRef block;
   TW_FIELDS(block)
   void apply(Editor& editor) const;

@@ -21,7 +21,7 @@ using ::testing::ThrowsMessage;
 
 constexpr int64_t kWidth = 8;
 constexpr int64_t kMostRows = 12;
-constexpr const char* kHostileName = "*/ int evil; /* \\\n??/\n\"%s";
+constexpr const char* kHostileName = "*/ int evil; /* \\\n?\?/\n\"%s";
 
 /// Its constant is read only while packing.
 constexpr const char* kScale = R"(kernel scale(x: f32[R, 8], w: f32[8]) -> (y: f32[R, 8]) {

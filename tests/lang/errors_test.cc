@@ -80,7 +80,7 @@ TEST(Errors, NameWhatIsNotSupported) {
       {"y[i] = x[argsort(x[k] for k < N)];", "needs a place"},
       {"y[i] = x[argsort(x[k] for k < i)[0]];", "must be made of sizes"},
       {"y[i] = y[i] + 1;", "in an order that cannot be run"},
-      {"y[i] = y[i + 1] if i + 1 < N else 0;", "no subscript is sure to be smaller"},
+      {"y[i] = y[i + 1] + y[i - 1] if 0 < i < N - 1 else 0;", "in an order that cannot be run"},
   });
 }
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import re
 import time
 from pathlib import Path
 
@@ -56,6 +57,13 @@ DOTS_LLVM = """define <4 x float> @f(<4 x float> %c, <8 x float> %a, <8 x float>
   %r = fadd <4 x float> %c, %s
   ret <4 x float> %r
 }"""
+
+
+def decisions(kernel, label):
+    """The values that its schedule takes for the decisions whose labels end in that word."""
+    pattern = rf'categorical\(\[([^]]*)\].*decision=(\d+), label="[^"]*\b{label}"'
+    found = re.findall(pattern, kernel.source("schedule"))
+    return [int(options.split(",")[int(chosen)]) for options, chosen in found]
 
 
 def register_dots():

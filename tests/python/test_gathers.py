@@ -20,11 +20,6 @@ def bag(body: str) -> str:
     return f"kernel f(table: f32[V, D], ids: i64[B, L]) -> (y: f32[B, D]) {{ {body} }}"
 
 
-def largest_allocation(kernel: tw.Kernel) -> int:
-    found = re.findall(r"allocate \S+ \w+\[(\d+)\]", kernel.source("lowered"))
-    return max(map(int, found), default=0)
-
-
 @pytest.mark.parametrize("body", BAGS)
 def test_rows_that_are_fetched_ahead_may_be_padding_or_past_the_last(body):
     table = whole(9000, 70)
@@ -38,7 +33,8 @@ def test_rows_that_are_fetched_ahead_may_be_padding_or_past_the_last(body):
 def test_a_table_is_read_where_it_lies_in_whole_vectors(body):
     sizes = {"V": 10**6, "D": 64, "B": 2048, "L": 40}
     kernel = tw.compile(bag(body), sizes=sizes, target="cpu:x86-64-v3")
-    assert largest_allocation(kernel) < 10**4
+    table, ids = np.empty((10**6, 64), np.float32), np.empty((2048, 40), np.int64)
+    assert kernel.scratch_bytes(table, ids) < 10**5
     assert set(re.findall(r"vectorized for \S+ < (\d+)", kernel.source("scheduled"))) == {"8"}
     assert "prefetch table[" in kernel.source("lowered")
 
@@ -48,5 +44,7 @@ def test_weights_that_an_index_picks_are_not_all_copied_for_each_task(read):
     text = f"""kernel f(x: f32[B, M, K], w: f32[E, K, N], e: i64[M]) -> (y: f32[B, M, N]) {{
       y[b, i, j] = sum(x[b, i, k] * {read} for k < K);
     }}"""
-    kernel = tw.compile(text, sizes={"B": 8, "M": 64, "K": 256, "N": 256, "E": 1000})
-    assert largest_allocation(kernel) <= 4 * 256 * 256
+    x, w = np.empty((8, 64, 256), np.float32), np.empty((1000, 256, 256), np.float32)
+    assert (
+        tw.compile(text, threads=2).scratch_bytes(x, w, np.empty(64, np.int64)) <= 8 * w[0].nbytes
+    )

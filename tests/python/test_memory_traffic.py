@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from samples import decisions
 
 import tilewright as tw
 
@@ -63,7 +64,7 @@ def test_a_long_reduction_reads_several_streams(formula, expected, threads):
     kernel = tw.compile(text, threads=threads)
     assert kernel(a, b) == expected(a, b)
     described = tw.compile(text, sizes={"N": len(a)}, target=AVX2["target"], threads=threads)
-    assert "term_streams" in described.source("schedule")
+    assert max(decisions(described, "term_streams")) > 1
 
 
 def test_sparse_rows_of_any_parity_in_two_chains():

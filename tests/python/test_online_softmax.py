@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scratch import scratch_bytes
 
 import tilewright as tw
 
@@ -167,4 +166,6 @@ def test_attention_takes_memory_in_proportion_to_its_length(variant, length, str
     text = ATTENTION.format(score=score, mask=mask).replace("M", "L")
     kernel = tw.compile(text, sizes={"H": 1, "L": length, "D": 32}, threads=2, strict=strict)
     longest = length if isinstance(length, int) else length[1]
-    assert scratch_bytes(kernel, 2, L=longest) < 4000 * longest
+    rows = np.empty((1, longest, 32), np.float32)
+    bias = np.empty(longest, np.float32)
+    assert kernel.scratch_bytes(rows, rows, rows, bias, np.int32(0)) < 4000 * longest

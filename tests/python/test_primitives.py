@@ -540,6 +540,26 @@ class Swizzle:
         return lambda: s.swizzle(q), "not in the shared memory of a GPU"
 
 
+class Distribute:
+    def use(s):
+        rows, _ = s.split(loop(s, "c", 0), [None, 4])
+        s.fuse(*s.loops(s.block("c"))[1:3])
+        s.distribute(rows)
+        assert extents(s, "c") == [3, 4, 10, 7]
+
+    def misuse(s):
+        k = loop(s, "c", 2)
+        return lambda: s.distribute(k), "does not finish a box"
+
+
+class CacheSteps:
+    """Its use is in test_scans.py."""
+
+    def misuse(s):
+        c = s.block("c")
+        return lambda: s.cache_steps(c), "not a tensor of a scan"
+
+
 class OnlineSoftmax:
     """It rounds differently, so its use has tests of its own."""
 
@@ -584,7 +604,8 @@ FOR_GPUS = ["bind", "pipeline", "swizzle"]
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(PRIMITIVES) - {"online_softmax", "rewrite", "winograd", *FOR_GPUS})
+    "name",
+    sorted(set(PRIMITIVES) - {"cache_steps", "online_softmax", "rewrite", "winograd", *FOR_GPUS}),
 )
 def test_use(name):
     s = tw.Schedule(KERNEL, threads=2)

@@ -91,12 +91,6 @@ CASES = {
         kernel(
             CHAIN, "y: f32[T, O]", "y[t, o] = sum(b[r, o] * x[t, i] * a[i, r] for i < I, r < R);"
         ),
-        kernel(
-            CHAIN + ", m: f32[T]",
-            "y: f32[T, O]",
-            """ab[i < I, o < O] = sum(a[i, r] * b[r, o] for r < R);
-               y[t, o] = sum(x[t, i] * ab[i, o] * m[t] for i < I);""",
-        ),
         kernel(MATRICES, "y: f32[N]", "y[j] = sum(a[i, k] * b[k, j] for i < M, k < K);"),
         kernel(
             "b: f32[K, N], w: f32[9]",
@@ -107,6 +101,14 @@ CASES = {
             "b: f32[K, N]",
             "y: f32[K, N]",
             "y[i, j] = max(b[clamp(i + r - 4, 0, K - 1), min(j + s, N - 1)] for r < 9, s < 9);",
+        ),
+    ],
+    "rebracket_products": [
+        kernel(
+            CHAIN + ", m: f32[T]",
+            "y: f32[T, O]",
+            """ab[i < I, o < O] = sum(a[i, r] * b[r, o] for r < R);
+               y[t, o] = sum(x[t, i] * ab[i, o] * m[t] for i < I);""",
         ),
     ],
     "split_long_windows": [
@@ -297,6 +299,46 @@ def test_strict_keeps_the_order_of_a_contraction():
     assert "order_contractions" not in tw.compile(text, sizes=sizes, strict=True).source("schedule")
     with pytest.raises(tw.ScheduleError, match="without strict"):
         tw.Schedule(text, sizes=sizes, strict=True).rewrite("order_contractions")
+
+
+def test_written_brackets_keep_what_cancels_or_is_masked_inside_them():
+    text = kernel(
+        CHAIN,
+        "y: f32[T, O]",
+        """h[t < T, r < R] = sum(x[t, i] * a[i, r] for i < I);
+           y[t, o] = sum(h[t, r] * b[r, o] for r < R);""",
+    )
+    x, a, b = whole(32, 64), whole(64, 64, seed=1), 11 * whole(64, 2)
+    x[:, 1], x[:, 2] = -x[:, 0], 0
+    a[:2], a[2] = 1_000_001, 1e37
+    compiled = tw.compile(text, inputs={"x": x, "a": a, "b": b})
+    np.testing.assert_array_equal(compiled(x, a, b), x[:, 3:] @ a[3:] @ b)
+    loose = tw.compile(text, inputs={"x": x, "a": a, "b": b}, approximate=True)
+    assert "rebracket_products" in loose.source("schedule")
+
+
+def test_a_difference_of_unsigned_integers_is_not_symmetric():
+    body = "y[i, j] = sum(f32(abs(a[i, d] - a[j, d])) for d < D);"
+    a = np.random.default_rng(0).integers(0, 256, (128, 128), np.uint8)
+    y = tw.compile(kernel("a: u8[N, D]", "y: f32[N, N]", body))(a)
+    np.testing.assert_array_equal(y, (a[:, None] - a).sum(2))
+
+
+def test_rows_that_a_condition_leaves_out_need_not_exist():
+    body = "y[t, f] = sum(x[t, d] * w[pick[t], f, d] for d < D) if t < M else 0;"
+    text = kernel("x: f32[M, D], pick: i32[T], w: f32[E, F, D]", "y: f32[T, F]", body)
+    x, pick, w = whole(190, 64), np.arange(200, dtype=np.int32) % 4, whole(4, 32, 64)
+    expected = np.pad(np.einsum("td,tfd->tf", x, w[pick[:190]]), ((0, 10), (0, 0)))
+    np.testing.assert_array_equal(tw.compile(text)(x, pick, w), expected)
+
+
+def test_a_scatter_of_no_points_keeps_its_part_of_a_range():
+    text = kernel("x: f32[N], inout y: f32[N + 2]", "", "y[i + r] += x[i] for 1 <= i < N, r < 3;")
+    compiled = tw.compile(text, sizes={"N": (1, 300)})
+    for n in (1, 40):
+        y = np.ones(n + 2, np.float32)
+        compiled(np.arange(n, dtype=np.float32), y)
+        np.testing.assert_array_equal(y, 1 + np.convolve(np.arange(n), [1, 1, 1]))
 
 
 def test_a_rewrite_comes_first_and_has_a_known_name():

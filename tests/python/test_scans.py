@@ -315,3 +315,16 @@ def test_an_output_may_be_copied_from_a_ring_of_steps():
     assert "g_steps: f32[24]" in tw.compile(s).source("lowered")
     reward, keep = whole(3, 50), np.sign(whole(3, 50, seed=1))
     check_schedule(s, [reward, keep], [returns(reward, keep)])
+
+
+@pytest.mark.parametrize("shape", [(3000, 60), (60, 3000), (1, 70), (70, 1), (90, 90)])
+def test_diagonals_take_the_memory_of_the_table_whichever_side_is_longer(shape):
+    text = DTW.replace("y: f32[B]", "y: f32[B, M]").replace(
+        "y[p] = d[p, N - 1, M - 1];", "y[p, j] = d[p, N - 1, j] + d[p, N // 2, j];"
+    )
+    kernel = tw.compile(text, sizes={"B": 1, "N": (1, 5000), "M": (1, 5000)})
+    assert "wavefronts" in kernel.source("schedule")
+    a, b = whole(1, shape[0]), whole(1, shape[1], seed=1)
+    plain = tw.compile(tw.Schedule(text, sizes={"B": 1, "N": shape[0], "M": shape[1]}))
+    np.testing.assert_array_equal(kernel(a, b), plain(a, b))
+    assert kernel.scratch_bytes(a, b) < 10 * a.size * b.size + 10**5

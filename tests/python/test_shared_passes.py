@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scratch import scratch_bytes
+from samples import decisions
 
 import tilewright as tw
 
@@ -70,7 +70,7 @@ def assert_results(got, expected):
 
 
 def is_shared(kernel):
-    return '.share")' in kernel.source("schedule")
+    return any(decisions(kernel, "share"))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -159,4 +159,6 @@ def test_they_never_store_the_scores(form, heads, length, depth):
     score, mask, *_ = FORMS[form]
     sizes = {"H": heads, "L": length, "D": depth}
     kernel = tw.compile(BACKWARD.format(score=score, mask=mask), sizes=sizes, threads=2)
-    assert scratch_bytes(kernel, 2, L=8192) < 100e6
+    rows = np.empty((heads, 8192, depth), np.float32)
+    sums = np.empty((heads, 8192), np.float32)
+    assert kernel.scratch_bytes(rows, rows, rows, rows, sums, sums) < 100e6

@@ -42,6 +42,8 @@ std::optional<Op> as_definition(const Program& program, const Op& op) {
   const Expr term = replaces ? Expr(Ref<Cast>(Cast{update->value}, type)) : update->value;
   const std::optional<Guarded> written =
       as_guarded(elements, {.reducer = reducer, .ranges = update->over, .term = term});
+  const auto is_empty = [&](const IndexRange& range) { return elements.proves(le(range.end, 0)); };
+  if (written && any_of(written->ranges, is_empty)) return std::nullopt;
   const auto terms = written ? terms_of_element(elements, *written, update->target) : written;
   if (!terms || (replaces && !terms->ranges.empty())) return std::nullopt;
 

@@ -38,11 +38,16 @@ Expr reduced_over(Reducer reducer, const IndexRanges& ranges, const Expr& term) 
   return ranges.empty() ? term : reduce({.reducer = reducer, .ranges = ranges, .term = term});
 }
 
-/// A sum of a product, with the sums among its factors multiplied out.
+/// Sums among the factors, and private tensors that are sums, are the user's brackets. Opening them
+/// loses what cancels or is masked inside.
+enum class Brackets : uint8_t { kept, opened };
+
+/// A sum of a product.
 class Network {
  public:
-  Network(Program& made, const std::map<Buffer, Uses>& uses, const Op& op, const Scope& scope)
-      : made_(made), uses_(uses), op_(op), scope_(scope) {}
+  Network(Program& made, const std::map<Buffer, Uses>& uses, const Op& op, const Scope& scope,
+          Brackets brackets)
+      : made_(made), uses_(uses), op_(op), scope_(scope), brackets_(brackets) {}
 
   std::optional<Expr> reordered(const Expr& sum) {
     written_ = -kStoredElement * points_of(scope_, sum);
@@ -98,6 +103,13 @@ class Network {
     return value_at(*source.as<Define>(), read->indices);
   }
 
+  void take_factor(const Expr& e) {
+    // Integers wrap, so no order changes their result.
+    const bool opens = brackets_ == Brackets::opened || !is_float(e.dtype()) ||
+                       as_binary(e, BinaryOp::mul) != nullptr;
+    opens ? take(e) : factors_.push_back(e);
+  }
+
   /// Counts each part as if it were computed once for each value of its own indices.
   void take(const Expr& e) {
     if (const Reduce* sum = as_plain(made_, e); sum != nullptr && sum->reducer == Reducer::sum) {
@@ -105,11 +117,11 @@ class Network {
       append(ranges_, sum->ranges);
       if (as_binary(sum->term, BinaryOp::mul) == nullptr)
         written_ += typical_points(made_, scope_.with(ranges_).used_by(sum->term));
-      take(sum->term);
+      take_factor(sum->term);
     } else if (const Binary* product = as_binary(e, BinaryOp::mul)) {
       written_ += typical_points(made_, scope_.with(ranges_).used_by(e));
-      take(product->a);
-      take(product->b);
+      take_factor(product->a);
+      take_factor(product->b);
     } else if (const std::optional<Expr> inner = private_formula(e);
                inner && as_plain(made_, *inner) != nullptr && factors_.size() < kMostFactors) {
       // It is computed once, however many subscripts name one of its elements.
@@ -212,6 +224,7 @@ class Network {
   const std::map<Buffer, Uses>& uses_;
   const Op& op_;
   const Scope& scope_;
+  Brackets brackets_;
   IndexRanges ranges_;
   std::vector<Expr> factors_;
   double written_ = 0;
@@ -240,20 +253,29 @@ std::optional<Expr> separated(Program& made, const Op& op, const Scope& scope, c
                       extracted(made, op.tensor->name + ".factor", best->first));
 }
 
-}  // namespace
-
-std::optional<Program> order_contractions(const Program& program, int64_t) {
+std::optional<Program> in_best_order(const Program& program, Brackets brackets) {
   const std::map<Buffer, Uses> uses = uses_of(program);
   return change_parts(program,
                       [&](Program& made, const Op& op, const Scope& scope,
                           const Expr& part) -> std::optional<Expr> {
                         const Reduce* node = as_plain(made, part);
                         if (node == nullptr) return std::nullopt;
-                        const auto ordered = node->reducer == Reducer::sum
-                                                 ? Network(made, uses, op, scope).reordered(part)
-                                                 : std::nullopt;
+                        const auto ordered =
+                            node->reducer == Reducer::sum
+                                ? Network(made, uses, op, scope, brackets).reordered(part)
+                                : std::nullopt;
                         return ordered ? ordered : separated(made, op, scope, *node);
                       });
+}
+
+}  // namespace
+
+std::optional<Program> order_contractions(const Program& program, int64_t) {
+  return in_best_order(program, Brackets::kept);
+}
+
+std::optional<Program> rebracket_products(const Program& program, int64_t) {
+  return in_best_order(program, Brackets::opened);
 }
 
 }  // namespace tw::program

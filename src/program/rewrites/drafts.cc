@@ -11,8 +11,6 @@
 namespace tw::program {
 namespace {
 
-constexpr int64_t kUsualSize = 256;
-
 std::string unused_name(const Program& program, const std::string& wanted) {
   std::string name = wanted;
   const auto has_it = [&](const Op& op) { return op.tensor->name == name; };
@@ -54,10 +52,17 @@ Buffer add_definition(Program& program, const std::string& name, const IndexRang
 
 int64_t typical_extent(const Program& program, const Expr& extent) {
   const Substitution values = mapped(program.sizes, [](const Size& size) {
-    const int64_t value = size.typical > 0 ? size.typical : kUsualSize;
-    return std::pair(size.var, Expr(std::clamp(value, size.lo, size.hi)));
+    return std::pair(size.var, Expr(typical_value(size)));
   });
-  return std::max<int64_t>(as_int(simplify(substitute(extent, values))).value_or(kUsualSize), 1);
+  return std::max<int64_t>(as_int(simplify(substitute(extent, values))).value_or(kUsualExtent), 1);
+}
+
+Substitution known_sizes(const Program& program) {
+  Substitution values;
+  for (const Size& size : program.sizes) {
+    if (size.lo == size.hi) values.emplace_back(size.var, size.lo);
+  }
+  return values;
 }
 
 double typical_points(const Program& program, const IndexRanges& ranges) {

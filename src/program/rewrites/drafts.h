@@ -29,6 +29,9 @@ int64_t typical_extent(const Program& program, const Expr& extent);
 /// The product of that for the ends of ranges that start at 0.
 double typical_points(const Program& program, const IndexRanges& ranges);
 
+/// The values of the sizes that are compiled in.
+Substitution known_sizes(const Program& program);
+
 /// The same program without the definitions that no output depends on.
 Program without_unused(const Program& program);
 

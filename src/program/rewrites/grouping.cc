@@ -107,8 +107,9 @@ std::optional<PickedProduct> as_picked(const Scope& scope, const Reduce& sum, co
   const auto has_same_sets = [&](const std::pair<Expr, int>& read) {
     return equal(read.first.as<Load>()->buffer->shape[read.second], p.sets);
   };
+  // Every row is gathered, whatever conditions stand around the sum.
   const bool is_sound = all_of(p.terms, has_values) && inside.is_safe(pick) &&
-                        inside.is_safe(one_set) &&
+                        inside.is_safe(p.data) && inside.is_safe(one_set) &&
                         all_of(picking_reads(p.weights, pick), has_same_sets);
   const double rows = typical_points(program, p.rows);
   const auto sets = static_cast<double>(typical_extent(program, p.sets));

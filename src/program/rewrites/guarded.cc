@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
@@ -17,8 +18,6 @@
 namespace tw::program {
 namespace {
 
-/// A condition of a shorter period stays one, since a schedule can take its phases apart.
-constexpr int64_t kLongestPhase = 8;
 constexpr size_t kMostOpenedForms = 16;
 
 /// Forms that are all at least 0 exactly where `slack` is, with `min` and `max` taken apart.
@@ -141,7 +140,7 @@ std::optional<Window> solution_of(const Linear& zero, const IndexRange& range) {
       return Window{.start = result * divisor - rest->to_expr(), .count = divisor};
     // The normal form of a remainder writes -1 as one less than the divisor.
     const bool falls = own == -1 || own == divisor - 1;
-    if (division->op == BinaryOp::floor_mod && (own == 1 || falls) && divisor > kLongestPhase) {
+    if (division->op == BinaryOp::floor_mod && (own == 1 || falls) && divisor > kLongestPeriod) {
       return Window{.start = floor_mod((result - rest->to_expr()) * (falls ? -1 : 1), divisor),
                     .count = ceil_div(range.end, divisor),
                     .step = divisor,

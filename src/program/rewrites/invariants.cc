@@ -1,5 +1,4 @@
 // A costly part of a formula that is the same for many results, as a tensor of its own.
-#include <array>
 #include <functional>
 #include <vector>
 
@@ -23,9 +22,7 @@ bool is_costly(const Expr& e) {
   if (e.as<Reduce>() != nullptr || e.dtype() == DType::index) return false;
   bool found = false;
   if (const auto* node = e.as<Unary>()) {
-    const std::array cheap = {UnaryOp::neg,   UnaryOp::abs,  UnaryOp::invert, UnaryOp::stored,
-                              UnaryOp::floor, UnaryOp::ceil, UnaryOp::round};
-    found = is_float(e.dtype()) && !contains(cheap, node->op);
+    found = is_math_function(node->op);
   } else if (const auto* pair = e.as<Binary>()) {
     const auto* exponent = pair->b.as<FloatImm>();
     const bool multiplies = exponent != nullptr && exponent->value == 2;

@@ -24,9 +24,12 @@ std::optional<Program> gather_scatters(const Program& program, int64_t);
 
 /// Writes bounds with `min` and `max`, and conditions with `abs` or `not`, as plain comparisons.
 ///
-///   sum(x[j] for max(0, i - 3) <= j < i + 1)    =>    sum(x[j] if i - 3 <= j <= i else 0 for j <
-///   N)
+///   sum(x[j] for max(0, i - 3) <= j < i + 1)
+///   =>  sum(x[j] if i - 3 <= j <= i else 0 for j < N)
 std::optional<Program> open_conditions(const Program& program, int64_t);
+
+/// Gives each phase of an axis a reduction of its own, over just the terms that count in it.
+std::optional<Program> split_phases(const Program& program, int64_t);
 
 /// Runs a reduction over just the window that its conditions leave.
 ///
@@ -50,6 +53,8 @@ std::optional<Program> group_rows(const Program& program, int64_t block);
 ///
 ///   sum(x[t, i] * a[i, r] * b[r, o] for i < I, r < R)    =>    sum(xa[t, r] * b[r, o] for r < R)
 std::optional<Program> order_contractions(const Program& program, int64_t);
+/// The same through the sums among the factors, so that (a b) c may become a (b c).
+std::optional<Program> rebracket_products(const Program& program, int64_t);
 
 /// y[i] = max(x[i + k] for k < 60)
 /// =>  part[p] = max(x[p + k] for k < 10);  y[i] = max(part[i + 10 * n] for n < 6)

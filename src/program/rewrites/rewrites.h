@@ -24,9 +24,6 @@ struct Rewrite {
   std::optional<Program> (*apply)(const Program& program, int64_t size);
 };
 
-/// Gives each phase of an axis a reduction of its own, over just the terms that count in it.
-std::optional<Program> split_phases(const Program& program, int64_t size);
-
 std::span<const Rewrite> rewrites();
 /// Null if there is none.
 const Rewrite* find_rewrite(std::string_view name);

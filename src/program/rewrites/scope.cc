@@ -18,11 +18,7 @@ namespace {
 constexpr int kMostRounds = 16;
 
 Expr with_known_sizes(const Program& program, const Expr& e) {
-  Substitution values;
-  for (const Size& size : program.sizes) {
-    if (size.lo == size.hi) values.emplace_back(size.var, size.lo);
-  }
-  return rewrite<Unary>(substitute(e, values), [](const Ref<Unary>& node) -> Expr {
+  return rewrite<Unary>(substitute(e, known_sizes(program)), [](const Ref<Unary>& node) -> Expr {
     const bool is_distance = node->op == UnaryOp::abs && node->a.dtype() == DType::index;
     return is_distance ? max(node->a, 0 - node->a) : Expr(node);
   });

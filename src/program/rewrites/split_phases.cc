@@ -12,7 +12,7 @@
 #include "program/formulas.h"
 #include "program/index_facts.h"
 #include "program/rewrites/drafts.h"
-#include "program/rewrites/rewrites.h"
+#include "program/rewrites/normal_forms.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -40,11 +40,9 @@ class PhaseSplitter {
         axes_(define.axes),
         reduction_(reduction),
         indices_(program, define),
+        known_sizes_(known_sizes(program)),
         periods_(axes_.size(), 1),
         solved_(axes_.size()) {
-    for (const Size& size : program.sizes) {
-      if (size.lo == size.hi) known_sizes_.emplace_back(size.var, size.lo);
-    }
     take_conditions();
     std::erase_if(conditions_, [&](const Expr& condition) { return solves(condition); });
     for (size_t axis = 0; axis < axes_.size(); ++axis) {

@@ -26,21 +26,21 @@ Expr with_sorted_operands(const Expr& e) {
 
 /// The same for all that differ only in ways that a sum of products may.
 Expr unordered(Expr e) {
-  const auto unsigned_form = [](const Expr& a) {
+  const auto up_to_sign = [](const Expr& a) {
     return as_binary(a, BinaryOp::sub) != nullptr ? with_sorted_operands(a) : a;
   };
   return rewrite_exprs(std::move(e), [&](Expr part) {
     if (const auto* node = part.as<Unary>(); node != nullptr && node->op == UnaryOp::abs)
-      return unary(UnaryOp::abs, unsigned_form(node->a));
+      return is_unsigned(part.dtype()) ? part : unary(UnaryOp::abs, up_to_sign(node->a));
     const auto* node = part.as<Binary>();
     if (node == nullptr) return part;
     if (const auto* power = node->b.as<FloatImm>();
         node->op == BinaryOp::pow && power != nullptr && std::fmod(power->value, 2) == 0)
-      return binary(BinaryOp::pow, unsigned_form(node->a), node->b);
+      return binary(BinaryOp::pow, up_to_sign(node->a), node->b);
     if (node->op == BinaryOp::mul) {
       std::vector<Expr> factors = factors_of_product(part);
       if (factors.size() == 2 && equal(factors[0], factors[1]))
-        factors = mapped(factors, unsigned_form);
+        factors = mapped(factors, up_to_sign);
       std::ranges::sort(factors, ExprOrder());
       return product_of_factors(factors);
     }

@@ -8,10 +8,12 @@
 #include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "arith/linear.h"
+#include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "program/rewrites/drafts.h"
+#include "program/rewrites/scope.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -36,7 +38,7 @@ class Skewer {
     if (!has_suitable_shape()) return std::nullopt;
     for (auto& [tensor, skewed] : skewed_) {
       Dims shape(shape_.begin(), shape_.end() - 2);
-      append(shape, Dims{diagonals(), shape_[u_]});
+      append(shape, Dims{diagonals(), width()});
       skewed = Buffer(tensor->name + ".wave", tensor->dtype, shape);
     }
     Program made = program_.without_ops();
@@ -77,9 +79,16 @@ class Skewer {
   }
   Expr diagonals() const { return max(shape_[u_] + shape_[v_] - 1, 0); }
 
+  // Where a call may make `u` the longer axis, a diagonal is stored from its first element.
+  bool is_shifted() const { return !Scope(program_, {}).proves(le(shape_[u_], shape_[v_])); }
+  Expr width() const { return is_shifted() ? min(shape_[u_], shape_[v_]) : shape_[u_]; }
+  /// The value of `u` that the diagonal `s` stores first.
+  Expr start_of(const Expr& s) const { return is_shifted() ? max(s - shape_[v_] + 1, 0) : 0; }
+
   Expr skewed_read(const Load& read) const {
     Dims at(read.indices.begin(), read.indices.end() - 2);
-    append(at, Dims{read.indices[u_] + read.indices[v_], read.indices[u_]});
+    const Expr s = simplify(read.indices[u_] + read.indices[v_]);
+    append(at, Dims{s, read.indices[u_] - start_of(s)});
     return element(skewed_.at(read.buffer), at);
   }
 
@@ -142,12 +151,15 @@ class Skewer {
     return distance != 0 && (distance < 0) == (direction_ < 0);
   }
 
-  /// `value` over the diagonals `s`, which take the place of the range of `v`.
+  /// `value` over the diagonals `s`, which take the place of the range of `v`, and the places `u`
+  /// in each.
   Expr by_diagonals(const Expr& value, const Var& s, const Var& u, const Var& v,
                     const Expr& otherwise) const {
-    const Expr across = s - u;
-    return select(logical(le(0, across), true, lt(across, shape_[v_])),
-                  substitute(value, {{v, across}}), otherwise);
+    const Expr along = u + start_of(s);
+    const Expr across = s - along;
+    const Expr ends = is_shifted() ? lt(along, shape_[u_]) : lt(across, shape_[v_]);
+    return select(logical(le(0, across), true, ends), substitute(value, {{u, along}, {v, across}}),
+                  otherwise);
   }
 
   bool skew_steps(Op& op) {
@@ -171,7 +183,7 @@ class Skewer {
     define.value =
         by_diagonals(select(conjunction(inside), value, value), s, u, v, number(value.type(), 0));
     define.axes.resize(shape_.size() - 2);
-    append(define.axes, IndexRanges{{s, {}, diagonals()}, {u, {}, shape_[u_]}});
+    append(define.axes, IndexRanges{{s, {}, diagonals()}, {u, {}, width()}});
     op.tensor = skewed_.at(op.tensor);
     return true;
   }
@@ -195,7 +207,7 @@ class Skewer {
           by_diagonals(own.term, s, along.var, across, identity_of(own.reducer, own.term.dtype()));
       std::erase_if(own.ranges,
                     [&](const IndexRange& r) { return r.var == along.var || r.var == across; });
-      append(own.ranges, IndexRanges{{s, {}, diagonals()}, along});
+      append(own.ranges, IndexRanges{{s, {}, diagonals()}, {along.var, {}, width()}});
       lines.push_back(s);
       return reduce(std::move(own));
     });

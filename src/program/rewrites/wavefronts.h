@@ -2,8 +2,8 @@
 // row of vectors, even where the scan has no free axis.
 //
 //   d[i, j] = f(d[i - 1, j], d[i, j - 1]);  y = d[N - 1, M - 1]
-//   =>  w[s, i] = f(w[s - 1, i - 1], w[s - 1, i]) if 0 <= s - i < M else 0;  y = w[N + M - 2, N -
-//   1]
+//   =>  w[s, i] = f(w[s - 1, i - 1], w[s - 1, i]) if 0 <= s - i < M else 0;
+//       y = w[N + M - 2, N - 1]
 #pragma once
 
 #include <cstdint>

@@ -2,29 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-#include <string>
 #include <utility>
 
-#include "analysis/blocks.h"
-#include "analysis/conditions.h"
 #include "rules/rewrite_tensorize.h"
 #include "rules/stage.h"
-#include "rules/stage_graph.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
-
-// Up to this stride, a vector is loaded or stored by whole vectors and shuffles.
-constexpr int64_t kShuffledStride = 4;
-// A row of this many vectors is long beside its two ends.
-constexpr int64_t kLongRow = 4;
-// A contraction of up to this many terms may be written out, and any other reduction of more.
-constexpr int64_t kFewTerms = 9;
-constexpr int64_t kMostWrittenTerms = 32;
-// A copy in planes pays once each element is read this often.
-constexpr double kUsesOfPlanes = 8;
 
 /// The instructions for one vector of an operand whose lanes are `stride` apart.
 double access_cost(int64_t stride, int64_t lanes) {
@@ -40,16 +26,6 @@ bool lies_joined(const Profile& p, const Operand& operand) {
     if (p.extents[axis] > 1 && operand.strides[axis] != stride) return false;
   }
   return true;
-}
-
-/// Whether a reduction treats all components alike, so that it need not tell them apart.
-bool can_join(const Profile& p) {
-  return !p.components.empty() && p.selectors.empty() && lies_joined(p, p.write) &&
-         all_of(p.reads, [&](const Operand& read) {
-           const auto moves = [&](size_t axis) { return read.uses(axis); };
-           return lies_joined(p, read) ||
-                  !any_of(axes_between(p.components.front() - 1, p.rank), moves);
-         });
 }
 
 class LanePrices {
@@ -114,174 +90,6 @@ class LanePrices {
   double count_;
 };
 
-/// The number of terms, or more than can be written out if it is not fixed.
-int64_t fixed_terms(const Block& block) {
-  int64_t terms = 1;
-  for (const Axis& axis : axes_of(block, AxisKind::reduction)) {
-    const int64_t count = as_int(axis.extent).value_or(0);
-    if (count < 1 || count > kMostWrittenTerms / terms) return kMaxExtent;
-    terms *= count;
-  }
-  return terms;
-}
-
-/// Whether it is a filter along rows that are long beside their ends, and are read as they lie.
-bool filters_long_rows(const Profile& p) {
-  const size_t last = p.rank - 1;
-  // The tiles of a reduction do better on short rows, unless all of them would cross a fold.
-  const bool is_folded = any_of(p.reads, [](const Operand& read) { return read.is_folded; });
-  const int64_t vectors = is_folded ? kLongRow : 4 * kLongRow;
-  return p.extents[last] >= vectors * p.lanes && all_of(p.reads, [&](const Operand& read) {
-           const bool is_window =
-               read.elements() <= 2 * p.elements() && p.elements() <= 2 * read.elements();
-           return !read.uses(last) || (read.strides[last] == 1 && !read.is_gathered() && is_window);
-         });
-}
-
-/// An elementwise stage keeps its weights in registers for a whole row, can be inlined, and has
-/// lanes for components and phases. But it has no tiles, and packs nothing.
-bool expansion_pays(const Target& target, const StageGraph::Node& node, int64_t terms) {
-  const Profile& p = node.profile;
-  const size_t last = p.rank - 1;
-  if (!p.components.empty()) {
-    const auto form =
-        static_cast<LaneForm>(std::ranges::min(lane_forms(p), {}, &Option::cost).value);
-    const bool fills_lanes = p.is_contraction() && p.extents[last] > kShuffledStride;
-    return terms <= kShuffledStride || (form != LaneForm::across && !fills_lanes);
-  }
-  if (!p.is_contraction()) {
-    return terms <= kShuffledStride || filters_long_rows(p) ||
-           period_of(store_of(*node.block).value, node.block->axes[last].var) > 1;
-  }
-  const bool stays_in_cache = all_of(p.reads, [&](const Operand& read) {
-    return 2 * read.footprint(p.extents) <= real(target.l2_bytes);
-  });
-  const bool has_few_uses = any_of(p.reads, [&](const Operand& read) {
-    return read.strides[last] == 1 && p.elements() <= kShuffledStride * read.elements();
-  });
-  return (terms <= kShuffledStride && stays_in_cache) ||
-         (terms <= kFewTerms && has_few_uses && p.extents[last] >= kLongRow * p.lanes);
-}
-
-bool decide_expansion(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
-  const Block& block = *node.block;
-  const Profile& p = node.profile;
-  if (!reduces(block) || node.form != StageForm::regular || node.is_constant || p.rank == 0 ||
-      tensorize_mark(block) || !limits_of(s.func(), block).empty()) {
-    return false;
-  }
-  const int64_t terms = fixed_terms(block);
-  // Whether there is a decision on constants must not depend on open sizes, since the variants of a
-  // range have to agree on it.
-  const bool reads_constants = any_of(
-      p.reads, [&](const Operand& read) { return graph.knowledge.is_constant(read.buffer); });
-  if (terms > (p.is_contraction() && p.components.empty() && !reads_constants ? kFewTerms
-                                                                              : kMostWrittenTerms))
-    return false;
-  return s.decide_whether(block.name + ".expand", expansion_pays(s.target(), node, terms),
-                          Affects::packing);
-}
-
-/// The order of dimensions that puts those from `first` on before the one that precedes them.
-std::vector<size_t> planar_order(size_t rank, size_t first) {
-  std::vector<size_t> order = axes_between(0, rank);
-  std::rotate(order.begin() + static_cast<ptrdiff_t>(first) - 1,
-              order.begin() + static_cast<ptrdiff_t>(first), order.end());
-  return order;
-}
-
-bool has_layout(const Func& func, const Buffer& buffer) {
-  const Temp* temp = find_temp(func, buffer);
-  return temp != nullptr && !temp->layout.to.empty();
-}
-
-/// Whether its rule lays out its operands by itself.
-bool packs_operands(const StageGraph::Node& node) {
-  return node.form != StageForm::regular || node.profile.is_contraction() ||
-         tensorize_mark(*node.block);
-}
-
-void store_own_planes(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
-  const Buffer& buffer = target_of(*node.block);
-  const auto keeps_together = [&](size_t reader) {
-    return packs_operands(graph.nodes[reader]) ||
-           any_of(graph.nodes[reader].profile.reads,
-                  [&](const Operand& read) { return read.buffer == buffer && read.is_gathered(); });
-  };
-  if (node.profile.components.empty() || node.profile.reduces() || node.is_pinned ||
-      node.is_constant || has_layout(s.func(), buffer) || any_of(node.readers, keeps_together)) {
-    return;
-  }
-  // The layouts of its operands may have changed.
-  const BlockRef block = s.block(node.block->name);
-  Profile p = profile_of(s.func(), *s.get(block), s.target());
-  const double together = std::ranges::min(lane_forms(p), {}, &Option::cost).cost;
-  p.write.strides[p.components.front() - 1] = 1;
-  const std::vector<Option> options = {{0, together}, {1, LanePrices(p).apart()}};
-  if (s.decide(node.block->name + ".planes", options).value != 0)
-    s.permute(block, planar_order(p.rank, p.components.front()));
-}
-
-/// Whether lanes along a long axis would find the elements of `read` a few apart, many times over.
-bool wants_planes(const Profile& p, const Operand& read) {
-  if (read.dimensions.size() < 2 || read.is_gathered()) return false;
-  const int64_t count = read.dimensions.back().extent;
-  double uses = p.reduces() ? p.points() * read.bytes / read.footprint(p.extents) : 1;
-  bool is_strided = false;
-  for (size_t axis = 0; axis < p.extents.size(); ++axis) {
-    if (!p.reduces() && !read.uses(axis)) uses *= real(p.extents[axis]);
-    const bool may_have_lanes = p.reduces() || axis + 1 + p.components.size() == p.rank;
-    is_strided |= may_have_lanes && read.strides[axis] == count && p.extents[axis] >= p.lanes;
-  }
-  return is_strided && count > 1 && is_component_count(count, p.lanes) && uses >= kUsesOfPlanes &&
-         as_int(read.buffer->shape.back());
-}
-
-/// Where a stage's last axes are a window that all its readers reduce over, lanes do best along the
-/// axis before that.
-void store_window_in_planes(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
-  const Profile& p = node.profile;
-  const Buffer& buffer = target_of(*node.block);
-  if (p.reduces() || node.is_pinned || node.is_constant || node.readers.empty() ||
-      !p.components.empty() || has_layout(s.func(), buffer)) {
-    return;
-  }
-  const auto is_window = [&](size_t axis) {
-    const auto is_reduced = [&](size_t reader) {
-      const Profile& own = graph.nodes[reader].profile;
-      return !packs_operands(graph.nodes[reader]) && all_of(own.reads, [&](const Operand& read) {
-        return read.buffer != buffer ||
-               std::cmp_greater_equal(read.dimensions[axis].bare_axis, own.rank);
-      });
-    };
-    return as_int(node.block->axes[axis].extent).value_or(kMaxExtent) < 2 * p.lanes &&
-           p.extents[axis] % p.lanes != 0 && all_of(node.readers, is_reduced);
-  };
-  size_t first = p.rank;
-  while (first > 0 && is_window(first - 1)) --first;
-  if (first == 0 || first == p.rank || p.extents[first - 1] < kLongRow * p.lanes) return;
-  const bool pays =
-      all_of(p.reads, [&](const Operand& read) { return std::abs(read.strides[first - 1]) <= 1; });
-  if (s.decide_whether(node.block->name + ".planes", pays))
-    s.permute(s.block(node.block->name), planar_order(p.rank, first));
-}
-
-void copy_to_planes(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
-  const std::string& name = node.block->name;
-  for (const Buffer& source : sources_of(*node.block)) {
-    const bool is_wanted = any_of(node.profile.reads, [&](const Operand& read) {
-      return read.buffer == source && wants_planes(node.profile, read);
-    });
-    if (!is_wanted || graph.knowledge.is_constant(source) || has_layout(s.func(), source) ||
-        !s.decide_whether(name + "." + source->name + ".planes", true)) {
-      continue;
-    }
-    const size_t rank = source->shape.size();
-    s.permute(s.apply<prim::CacheRead>(s.block(name), source->name, "global"),
-              planar_order(rank, rank - 1));
-  }
-}
-
 }  // namespace
 
 std::vector<Option> lane_forms(const Profile& p) {
@@ -293,6 +101,17 @@ std::vector<Option> lane_forms(const Profile& p) {
     forms.push_back({static_cast<int64_t>(LaneForm::joined), prices.joined()});
   return forms;
 }
+
+bool can_join(const Profile& p) {
+  return !p.components.empty() && p.selectors.empty() && lies_joined(p, p.write) &&
+         all_of(p.reads, [&](const Operand& read) {
+           const auto moves = [&](size_t axis) { return read.uses(axis); };
+           return lies_joined(p, read) ||
+                  !any_of(axes_between(p.components.front() - 1, p.rank), moves);
+         });
+}
+
+double cost_apart(const Profile& p) { return LanePrices(p).apart(); }
 
 bool join_components(Script& s, Stage& stage) {
   Profile& p = stage.profile;
@@ -325,23 +144,6 @@ bool join_components(Script& s, Stage& stage) {
   p.shortest[along] *= count;
   for (const size_t axis : std::exchange(p.components, {})) p.extents[axis] = p.shortest[axis] = 1;
   return true;
-}
-
-void expand_short_reductions(Script& script) {
-  const StageGraph graph(script);
-  for (const StageGraph::Node& node : graph.nodes) {
-    if (decide_expansion(script, graph, node))
-      script.apply<prim::ExpandReduction>(script.block(node.block->name));
-  }
-}
-
-void store_in_planes(Script& script) {
-  const StageGraph graph(script);
-  for (const StageGraph::Node& node : graph.nodes) {
-    if (!packs_operands(node) && !can_join(node.profile)) copy_to_planes(script, graph, node);
-    store_own_planes(script, graph, node);
-    store_window_in_planes(script, graph, node);
-  }
 }
 
 }  // namespace tw

@@ -1,4 +1,4 @@
-// Short axes: the components of a point, the channels of a pixel, the terms of a small sum.
+// Short axes: the components of a point, the channels of a pixel.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,11 @@
 
 namespace tw {
 
+/// Up to this stride, a vector is loaded or stored by whole vectors and shuffles.
+constexpr int64_t kShuffledStride = 4;
+/// A row of this many vectors is long beside its two ends.
+constexpr int64_t kLongRow = 4;
+
 /// What the lanes of an elementwise stage with components take.
 enum class LaneForm : uint8_t {
   across,  ///< The last axis, which leaves some of them idle.
@@ -20,16 +25,13 @@ enum class LaneForm : uint8_t {
 /// The forms that the stage can take, each with its cycles.
 std::vector<Option> lane_forms(const Profile& profile);
 
+/// The cycles of the form `apart`.
+double cost_apart(const Profile& profile);
+
+/// Whether a reduction treats all components alike, so that it need not tell them apart.
+bool can_join(const Profile& profile);
 /// Makes one axis of a reduction's components and the axis before them, if all its operands have
 /// them so in memory. Its tiles are then no boxes, so nothing can be computed at them.
 bool join_components(Script& script, Stage& stage);
-
-/// Writes out the reductions of a few terms that do better as elementwise stages.
-void expand_short_reductions(Script& script);
-
-/// Stores an intermediate with a plane for each component where its stage computes them apart, or
-/// for each place of a small window. Also makes such a copy of a tensor that is read many times
-/// over.
-void store_in_planes(Script& script);
 
 }  // namespace tw

@@ -2,7 +2,6 @@
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
-#include "rules/cpu/components.h"
 #include "rules/cpu/row_group.h"
 #include "rules/cpu/row_rule.h"
 #include "rules/cpu/shared_passes.h"

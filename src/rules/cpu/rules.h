@@ -23,6 +23,16 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
 /// a search races them. Under `strict` it does nothing, and tiles of 4 need `approximate`.
 void rewrite_convolutions(Script& script);
 
+// The rules for short axes.
+
+/// Writes out the reductions of a few terms that do better as elementwise stages.
+void expand_short_reductions(Script& script);
+
+/// Stores an intermediate with a plane for each component where its stage computes them apart, or
+/// for each place of a small window. Also makes such a copy of a tensor that is read many times
+/// over.
+void store_in_planes(Script& script);
+
 // The rule that changes the arithmetic of a softmax.
 
 /// Lets each softmax or log-sum-exp over long rows be plain or online, so that a search races them.

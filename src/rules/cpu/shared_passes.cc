@@ -13,6 +13,7 @@
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "ir/equal.h"
+#include "rules/cpu/executed_work.h"
 #include "rules/cpu/tasks.h"
 #include "support/lists.h"
 
@@ -23,8 +24,6 @@ namespace {
 constexpr size_t kSharingWindow = 64;
 // The fewest elements of a tile along an axis that is contiguous in memory.
 constexpr int64_t kShortestRun = 64;
-// The bytes a cycle that one core fetches from beyond its own caches.
-constexpr double kSharedBandwidth = 10;
 // Contractions tile better alone, so a pass must save them this share of their time.
 constexpr double kLeastGain = 0.03;
 constexpr int64_t kWidestCachedBand = 1024;
@@ -433,7 +432,7 @@ class PassFinder {
       const Profile& p = profile(member);
       if (p.is_contraction()) cycles += p.points() * p.operations / p.lanes / target_.fma_units;
     }
-    return saved / kSharedBandwidth >= kLeastGain * cycles;
+    return saved / kFarBandwidth >= kLeastGain * cycles;
   }
 
   const StageGraph& graph_;

@@ -300,7 +300,7 @@ bool inline_long_rows(Script& s, const StageGraph& graph, const RowGroup& group)
     if (node.profile.reduces() || !is_internal(graph, group, member) || words <= 2) continue;
     if (words <= capacity && is_read_in_step(graph, group, node.profile.write.buffer)) continue;
     const auto looks_it_up = [&](size_t reader) {
-      return looks_up(*graph.nodes[reader].block, node.profile.write.buffer);
+      return gathers_from(*graph.nodes[reader].block, node.profile.write.buffer);
     };
     if (any_of(node.readers, looks_it_up)) continue;
     s.apply<prim::ComputeInline>(s.block(node.block->name));

@@ -204,8 +204,6 @@ BlockRef prim::Rfactor::apply(Editor& editor) const {
 }
 
 void prim::ExpandReduction::apply(Editor& editor) const {
-  // Lowering leaves a sum of this many terms alone, however it is scheduled.
-  constexpr int64_t kMostTerms = 32;
   const Site* stage = editor.stage(block);
   require_reduction(stage);
   require_sole_writer(editor.outline(), stage);

@@ -1,0 +1,96 @@
+#include <algorithm>
+
+#include "analysis/blocks.h"
+#include "analysis/conditions.h"
+#include "rules/cpu/components.h"
+#include "rules/cpu/rules.h"
+#include "rules/rewrite_tensorize.h"
+#include "rules/stage_graph.h"
+#include "support/lists.h"
+
+namespace tw {
+namespace {
+
+// A contraction of up to this many terms may be written out, and any other reduction of more.
+constexpr int64_t kFewTerms = 9;
+constexpr int64_t kMostWrittenTerms = prim::ExpandReduction::kMostTerms;
+
+/// The number of terms, or more than can be written out if it is not fixed.
+int64_t fixed_terms(const Block& block) {
+  int64_t terms = 1;
+  for (const Axis& axis : axes_of(block, AxisKind::reduction)) {
+    const int64_t count = as_int(axis.extent).value_or(0);
+    if (count < 1 || count > kMostWrittenTerms / terms) return kMaxExtent;
+    terms *= count;
+  }
+  return terms;
+}
+
+/// Whether it is a filter along rows that are long beside their ends, and are read as they lie.
+bool filters_long_rows(const Profile& p) {
+  const size_t last = p.rank - 1;
+  // The tiles of a reduction do better on short rows, unless all of them would cross a fold.
+  const bool is_folded = any_of(p.reads, [](const Operand& read) { return read.is_folded; });
+  const int64_t vectors = is_folded ? kLongRow : 4 * kLongRow;
+  return p.extents[last] >= vectors * p.lanes && all_of(p.reads, [&](const Operand& read) {
+           const bool is_window =
+               read.elements() <= 2 * p.elements() && p.elements() <= 2 * read.elements();
+           return !read.uses(last) || (read.strides[last] == 1 && !read.is_gathered() && is_window);
+         });
+}
+
+/// An elementwise stage keeps its weights in registers for a whole row, can be inlined, and has
+/// lanes for components and phases. But it has no tiles, and packs nothing.
+bool expansion_pays(const Target& target, const StageGraph::Node& node, int64_t terms) {
+  const Profile& p = node.profile;
+  const size_t last = p.rank - 1;
+  if (!p.components.empty()) {
+    const auto form =
+        static_cast<LaneForm>(std::ranges::min(lane_forms(p), {}, &Option::cost).value);
+    const bool fills_lanes = p.is_contraction() && p.extents[last] > kShuffledStride;
+    return terms <= kShuffledStride || (form != LaneForm::across && !fills_lanes);
+  }
+  if (!p.is_contraction()) {
+    return terms <= kShuffledStride || filters_long_rows(p) ||
+           period_of(store_of(*node.block).value, node.block->axes[last].var) > 1;
+  }
+  const bool stays_in_cache = all_of(p.reads, [&](const Operand& read) {
+    return 2 * read.footprint(p.extents) <= real(target.l2_bytes);
+  });
+  const bool has_few_uses = any_of(p.reads, [&](const Operand& read) {
+    return read.strides[last] == 1 && p.elements() <= kShuffledStride * read.elements();
+  });
+  return (terms <= kShuffledStride && stays_in_cache) ||
+         (terms <= kFewTerms && has_few_uses && p.extents[last] >= kLongRow * p.lanes);
+}
+
+bool decide_expansion(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
+  const Block& block = *node.block;
+  const Profile& p = node.profile;
+  if (!reduces(block) || node.form != StageForm::regular || node.is_constant || p.rank == 0 ||
+      tensorize_mark(block) || !limits_of(s.func(), block).empty()) {
+    return false;
+  }
+  const int64_t terms = fixed_terms(block);
+  // Whether there is a decision on constants must not depend on open sizes, since the variants of a
+  // range have to agree on it.
+  const bool reads_constants = any_of(
+      p.reads, [&](const Operand& read) { return graph.knowledge.is_constant(read.buffer); });
+  if (terms > (p.is_contraction() && p.components.empty() && !reads_constants ? kFewTerms
+                                                                              : kMostWrittenTerms))
+    return false;
+  return s.decide_whether(block.name + ".expand", expansion_pays(s.target(), node, terms),
+                          Affects::packing);
+}
+
+}  // namespace
+
+void expand_short_reductions(Script& script) {
+  const StageGraph graph(script);
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (decide_expansion(script, graph, node))
+      script.apply<prim::ExpandReduction>(script.block(node.block->name));
+  }
+}
+
+}  // namespace tw
