@@ -100,6 +100,10 @@ bool is_innermost(const Stmt& body) {
   return !any_node<For>(body, [](const For& loop) { return !is_tile_loop(loop); });
 }
 
+bool has_reduction(const Stmt& body) {
+  return any_node<Store>(body, [](const Store& store) { return store.reducer != Reducer::none; });
+}
+
 /// The last few terms of a reduction need no copies of their tile: a plain loop takes them.
 Stmt roll_terms(Stmt s, const std::vector<TileCondition>& conditions) {
   const auto* loop = s.as<For>();
@@ -140,10 +144,8 @@ class Specializer {
                          !any_of(conditions, [&](const auto& c) { return is_open(c); }));
     node.edit().body = versions(std::move(node.edit().body), conditions, depth);
     // A row of two or three tiles may have no whole one. Copies of them still have exact edges.
-    const auto reduces = [](const Store& store) { return store.reducer != Reducer::none; };
     if (splits && as_int(node->extent).value_or(kMaxExtent) <= 3 &&
-        node->body.as<If>() == nullptr && is_innermost(node->body) &&
-        !any_node<Store>(node->body, reduces)) {
+        node->body.as<If>() == nullptr && is_innermost(node->body) && !has_reduction(node->body)) {
       node.edit().kind = LoopKind::unrolled;
     }
     return splits ? split_at_versions(std::move(node)) : Stmt(std::move(node));
@@ -200,13 +202,23 @@ class Specializer {
       return versions(with_conditions(part, group, holds), conditions, depth + 1);
     };
     const auto edge = only_edge(origin, whole, partly);
+    const auto none_holds = [&](Stmt part) {
+      return with_conditions(std::move(part), group,
+                             [](const TileCondition&) { return bool_imm(false); });
+    };
     if (!edge && is_open(group[0])) {
       const auto both = [&](Stmt part) -> Stmt {
         Stmt steady = steady_of(part);
+        const Expr is_touched = within(origin, partly);
+        // Many tiles of a map may lie beyond the edge, as half of those of a triangle do.
+        const bool may_be_beyond = is_innermost(part) && !has_reduction(part) &&
+                                   !whole.is_bounded() && !facts_.proves(is_touched);
+        Stmt beyond = may_be_beyond ? none_holds(part) : Stmt();
         if (is_innermost(part)) part = roll_terms(std::move(part), group);
         const bool was_in_edge = std::exchange(in_open_edge_, true);
         Stmt partial = rest(std::move(part));
         in_open_edge_ = was_in_edge;
+        if (may_be_beyond) partial = If{is_touched, std::move(partial), std::move(beyond)};
         return If{is_whole, std::move(steady), std::move(partial)};
       };
       return narrowly(std::move(body), group, both,
@@ -219,8 +231,7 @@ class Specializer {
     }));
     const Expr at_edge = within(
         origin, whole.hi == Interval::kHighest ? Interval{.lo = *edge} : Interval{.hi = *edge});
-    Stmt beyond = with_conditions(std::move(body), group,
-                                  [](const TileCondition&) { return bool_imm(false); });
+    Stmt beyond = none_holds(std::move(body));
     return If{is_whole, std::move(steady), If{at_edge, std::move(exact), std::move(beyond)}};
   }
 

@@ -237,12 +237,15 @@ LoopRef prim::Fuse::apply(Editor& editor) const {
       new_var(joined(mapped(nest, [](const Site* s) { return s->name(); }), "_").substr(0, 40));
   Substitution values;
   Expr rest = fused;
+  const auto first_long =
+      std::ranges::find_if(nest, [](const Site* site) { return !is_const(site->loop->extent, 1); });
+  const Site* outermost = first_long != nest.end() ? *first_long : nest[0];
   for (const Site* site : std::views::reverse(nest)) {
     require_unmarked(site);
     // Dividing by an extent of 0 would lose the variable.
     const Expr count = simplify(max(site->loop->extent, 1), facts);
-    values.emplace_back(site->loop->var, site == nest[0] ? rest : floor_mod(rest, count));
-    rest = floor_div(rest, count);
+    values.emplace_back(site->loop->var, site == outermost ? rest : floor_mod(rest, count));
+    rest = site == outermost ? Expr(0) : floor_div(rest, count);
   }
   const Expr extent = product(mapped(nest, [](const Site* s) { return s->loop->extent; }));
   if (facts.bounds(extent).lo > kMaxExtent)
