@@ -231,6 +231,19 @@ class LaneScan {
     const std::optional<size_t> along = part.axes[axis_];
     for (const Operand& read : part.profile.reads) {
       const BlockRef reader = s_.block(part.name);
+      // A copy of one chunk of steps cannot also serve a read of the first step, say.
+      const auto accesses = filtered(
+          profile_of(s_.func(), *s_.get(reader), s_.target()).reads,
+          [&](const Operand& other) { return other.buffer == read.buffer; });
+      const auto streams = [&](const Operand& other) { return is_streamed(part, other); };
+      const auto streamed = std::ranges::find_if(accesses, streams);
+      std::optional<int64_t> access;
+      if (any_of(part.profile.reads,
+                 [&](const Operand& other) { return other.buffer == read.buffer && streams(other); }) &&
+          !all_of(accesses, streams)) {
+        if (!streams(read) || streamed == accesses.end()) continue;
+        access = streamed - accesses.begin();
+      }
       if (is_in_lanes(read.buffer) || !is_strided(read, along) || read.dimension_of(*along) < 0 ||
           !contains(sources_of(*s_.get(reader)), read.buffer))
         continue;
@@ -243,7 +256,7 @@ class LaneScan {
       // It stays a gather if an old value would be gone, say.
       s_.refusal_of([&] {
         const BlockRef copy =
-            s_.apply<prim::CacheRead>(reader, read.buffer->name, "global", others);
+            s_.apply<prim::CacheRead>(reader, read.buffer->name, "global", others, access);
         s_.compute_at(copy, is_streamed(part, read) ? places_.back() : places_[0]);
         const auto dimension = static_cast<size_t>(read.dimension_of(*along));
         s_.permute(copy, ending_with(dimension, read.dimensions.size()), panel_);
