@@ -81,7 +81,7 @@ class Straightener {
   Expr straight(const Expr& e) {
     if (!uses(e, var_) || e.as<Load>() != nullptr) return e;
     if (const auto* choice = e.as<Select>()) return chosen(e, *choice);
-    const Expr inner = map_children(e, [&](const Expr& child) { return straight(child); });
+    Expr inner = map_children(e, [&](const Expr& child) { return straight(child); });
     if (const auto* check = inner.as<CheckedIndex>()) {
       const auto step = step_of(check->value);
       if (!step) return inner;

@@ -147,7 +147,7 @@ std::optional<Progress> progress_along(const Outline& outline, const Site* stage
   const Expr binding = without_unit_loops(own.binding, stage);
   Linear start(binding);
   const bool is_backward = extract_moving(start, steps).factor_of(steps[0].var) < 0;
-  const Progress progress = {loops, is_backward, start.to_expr()};
+  Progress progress = {loops, is_backward, start.to_expr()};
   const Expr count = simplify(progress.steps_to(binding));
   const Expr last = own.extent - 1;
   const Facts facts(outline.func());

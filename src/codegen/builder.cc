@@ -153,6 +153,15 @@ SsaValue blend(SsaValue condition, SsaValue if_true, SsaValue if_false) {
   return same(if_true, ir_of(if_true).CreateSelect(condition.raw, if_true.raw, if_false.raw));
 }
 
+SsaValue blend_unpredictably(SsaValue condition, SsaValue if_true, SsaValue if_false) {
+  const SsaValue result = blend(condition, if_true, if_false);
+  if (auto* choice = llvm::dyn_cast<llvm::SelectInst>(result.raw)) {
+    choice->setMetadata(llvm::LLVMContext::MD_unpredictable,
+                        llvm::MDBuilder(choice->getContext()).createUnpredictable());
+  }
+  return result;
+}
+
 SsaValue is_nan(SsaValue a) {
   return with_dtype(a, DType::boolean, ir_of(a).CreateFCmpUNO(a.raw, a.raw));
 }

@@ -83,6 +83,8 @@ SsaValue operator~(SsaValue a);
 
 /// Evaluates both sides. A scalar condition may choose between vectors.
 SsaValue blend(SsaValue condition, SsaValue if_true, SsaValue if_false);
+/// The same, and it is never made a branch.
+SsaValue blend_unpredictably(SsaValue condition, SsaValue if_true, SsaValue if_false);
 SsaValue is_nan(SsaValue a);
 /// `a * b + c`, rounded once if the target can.
 SsaValue mul_add(SsaValue a, SsaValue b, SsaValue c);

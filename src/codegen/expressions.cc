@@ -128,7 +128,10 @@ SsaValue ExprEmitter::choice(const Select& node) {
         [&] { return emit_in_branch(node.if_false); });
   }
   const SsaValue if_true = emit(node.if_true);
-  return blend(condition, if_true, emit(node.if_false));
+  const SsaValue if_false = emit(node.if_false);
+  return condition.lanes() == 1 && has_node<Load>(node.condition)
+             ? blend_unpredictably(condition, if_true, if_false)
+             : blend(condition, if_true, if_false);
 }
 
 /// What a branch computes does not exist outside it.

@@ -67,7 +67,7 @@ class Reference::Evaluator {
       data_.push_back(tensors[slots_.slot_of(old.param)].data);
   }
 
-  Point at(size_t output, int64_t position) {
+  std::optional<Point> at(size_t output, int64_t position, int64_t last_work) {
     TW_CHECK(output < data_.size() && stages_[output].has_value());
     const interp::ShapedBuffer& shaped = slots_.buffers()[output];
     const DType type = shaped.buffer->dtype;
@@ -76,14 +76,16 @@ class Reference::Evaluator {
     // Where the recursion gets too deep, it unwinds and starts again from the element it needed.
     std::vector<Element> wanted = {{output, position}};
     Estimate result;
+    last_work_ = last_work;
     while (!wanted.empty()) {
       postponed_.clear();
       result = element(wanted.back(), 0);
+      if (work_ > last_work_) return std::nullopt;
       if (postponed_.empty()) wanted.pop_back();
       wanted.insert(wanted.end(), postponed_.begin(), postponed_.end());
     }
-    return {interp::to_double(type, result.value), result.error,
-            is_float(type) ? 0 : result.value.whole};
+    return Point{interp::to_double(type, result.value), result.error,
+                 is_float(type) ? 0 : result.value.whole};
   }
 
   int64_t work() const { return work_; }
@@ -126,7 +128,8 @@ class Reference::Evaluator {
     if (stage->so_far) return *stage->so_far;
     const auto found = stage->known.find(wanted.position);
     if (found != stage->known.end()) return found->second;
-    if (depth > kMostDepth && postponed_.empty()) postponed_.push_back(wanted);
+    if ((depth > kMostDepth || work_ > last_work_) && postponed_.empty())
+      postponed_.push_back(wanted);
     if (!postponed_.empty()) return interp::kUnknown;
 
     // A scan comes back to its own stage, which then needs its indices again.
@@ -266,6 +269,7 @@ class Reference::Evaluator {
   std::vector<interp::Scalar> saved_;
   std::vector<Element> postponed_;
   int64_t work_ = 0;
+  int64_t last_work_ = 0;
 };
 
 Reference::Reference(const Func& plain, std::span<const TensorView> tensors,
@@ -275,7 +279,12 @@ Reference::Reference(const Func& plain, std::span<const TensorView> tensors,
 Reference::~Reference() = default;
 
 Reference::Point Reference::at(size_t output_param, int64_t flat_position) {
-  return evaluator_->at(output_param, flat_position);
+  return *evaluator_->at(output_param, flat_position, INT64_MAX);
+}
+
+std::optional<Reference::Point> Reference::at(size_t output_param, int64_t flat_position,
+                                              int64_t most_work) {
+  return evaluator_->at(output_param, flat_position, work() + most_work);
 }
 
 int64_t Reference::work() const { return evaluator_->work(); }

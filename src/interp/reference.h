@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "ir/func.h"
@@ -33,6 +34,10 @@ class Reference {
   /// The element at a row-major position of an output, given by its position among the parameters.
   /// A failed `CheckedIndex` is an `Error`.
   Point at(size_t output_param, int64_t flat_position);
+
+  /// The same, or nothing if it takes over `most_work` further operations. One point of a sum that
+  /// starts again for each of its terms could take days.
+  std::optional<Point> at(size_t output_param, int64_t flat_position, int64_t most_work);
 
   /// The operations evaluated so far.
   int64_t work() const;

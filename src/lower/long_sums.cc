@@ -17,6 +17,8 @@ using Exprs = std::vector<Expr>;
 
 // To count the terms of narrower rows costs more than to compensate them all.
 constexpr double kNarrowestCounted = 8;
+// A scatter into this many elements can compensate them all after each block of terms.
+constexpr double kFewPlaces = 32;
 
 Expr zero_of(const Buffer& buffer) { return number(buffer->dtype, 0); }
 bool is_equation(const Expr& condition) { return as_binary(condition, BinaryOp::eq) != nullptr; }
@@ -45,6 +47,15 @@ Expr without_index_conditions(const Expr& term, Exprs& taken) {
     (holds_data(condition) ? kept : taken).push_back(condition);
   const Expr inner = without_index_conditions(choice->if_true, taken);
   return kept.empty() ? inner : select(conjunction(kept), inner, choice->if_false);
+}
+
+/// A product stays unrounded, as it is for any sum.
+Expr widened_term(const Expr& term) {
+  if (const auto* choice = term.as<Select>())
+    return select(choice->condition, widened_term(choice->if_true), widened_term(choice->if_false));
+  const Binary* product = as_binary(term, BinaryOp::mul);
+  return product != nullptr ? cast(DType::f64, product->a) * cast(DType::f64, product->b)
+                            : cast(DType::f64, term);
 }
 
 /// Later passes know a loop by its variable, so a copy needs its own.
@@ -165,12 +176,13 @@ bool LongSums::is_long(const Site* stage, const Sites& loops) const {
          (!on_gpu_ || outline_.home(store.buffer) == nullptr);
 }
 
-Buffer LongSums::companion(const Site* stage, const char* suffix) {
+Buffer LongSums::companion(const Site* stage, const char* suffix, std::optional<DType> type) {
   const Buffer& target = target_of(*stage->block);
   const Temp* like = find_temp(outline_.func(), target);
-  temps_.push_back({.buffer = Buffer(target->name + suffix, target->dtype, target->shape),
-                    .layout = like != nullptr ? like->layout : IndexMap(),
-                    .stays_whole = on_gpu_});
+  temps_.push_back(
+      {.buffer = Buffer(target->name + suffix, type.value_or(target->dtype), target->shape),
+       .layout = like != nullptr ? like->layout : IndexMap(),
+       .stays_whole = on_gpu_});
   return temps_.back().buffer;
 }
 
@@ -215,9 +227,43 @@ void LongSums::plan(const Site* stage) {
   compensate_each_term(stage, *store, conditions);
 }
 
+/// y += f(k) if c else 0    =>    if c: wide += f64(f(k));  and in the end, y += f32(wide)
+void LongSums::add_in_f64(const Site* stage, const Store& store, const Exprs& conditions) {
+  const Buffer wide = companion(stage, ".wide", DType::f64);
+  const Site* start = reduction_start(stage);
+  edits_[start->id()].before.push_back(cleared(stage, wide));
+  Store into_wide = store;
+  into_wide.buffer = wide;
+  into_wide.value = widened_term(store.value);
+  edits_[stage->id()].replacement = guarded(conditions, into_wide);
+  edits_[start->id()].after.push_back(
+      over_elements(stage, start, [&](const Exprs& at, const Exprs& inside) {
+        const Expr sum = cast(DType::f64, load(store.buffer, at)) + load(wide, at);
+        return guarded(inside, Store{store.buffer, at, cast(DType::f32, sum)});
+      }));
+}
+
 /// y += f(k) if c else 0    =>    if c: (carry += f(k);  fold(y, carry))
 void LongSums::compensate_each_term(const Site* stage, const Store& store,
                                     const Exprs& conditions) {
+  const ScatterNest nest(stage, conditions);
+  const auto is_shared = [](const Site* site) { return is_concurrent(site->loop->kind); };
+  const double places = chain(stage, nest.addressed);
+  const bool is_dense = places < kMaxExtent && places <= chain(stage, reduction_loops(stage));
+  const bool has_wide_rows = !on_gpu_ && nest.has_whole_rows() &&
+                             chain(stage, nest.columns) >= kNarrowestCounted &&
+                             !any_of(nest.rows, is_shared);
+  // For one term at a time, twice the digits cost less than a compensation.
+  if (!on_gpu_ && store.buffer->dtype == DType::f32 && !nest.addressed.empty() && is_dense &&
+      !has_wide_rows) {
+    add_in_f64(stage, store, conditions);
+    return;
+  }
+  if (!on_gpu_ && !nest.addressed.empty() && nest.columns.empty() && places <= kFewPlaces) {
+    plan(stage, reduction_loops(stage));
+    return;
+  }
+
   const Buffer carry = companion(stage, ".carry");
   Store into_carry = store;
   into_carry.buffer = carry;
@@ -228,14 +274,6 @@ void LongSums::compensate_each_term(const Site* stage, const Store& store,
   std::vector<Stmt>& before = edits_[start->id()].before;
   Stmt& replacement = edits_[stage->id()].replacement;
   replacement = compensated(conditions);
-
-  const ScatterNest nest(stage, conditions);
-  const auto is_shared = [](const Site* site) { return is_concurrent(site->loop->kind); };
-  const double places = chain(stage, nest.addressed);
-  const bool is_dense = places < kMaxExtent && places <= chain(stage, reduction_loops(stage));
-  const bool has_wide_rows = !on_gpu_ && nest.has_whole_rows() &&
-                             chain(stage, nest.columns) >= kNarrowestCounted &&
-                             !any_of(nest.rows, is_shared);
   if (nest.addressed.empty() || outline_.stages(start).size() > 1 || (is_dense && !has_wide_rows)) {
     before.push_back(cleared(stage, carry));
     return;

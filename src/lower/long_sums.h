@@ -5,6 +5,7 @@
 // file does that for sums that accumulate in their tensor, and `block_long_sums` for registers.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "analysis/outline.h"
@@ -36,7 +37,8 @@ class LongSums {
   double chain(const Site* stage, const Sites& loops) const;
   bool is_long(const Site* stage, const Sites& loops) const;
   /// A new intermediate that is stored as the stage's tensor is.
-  Buffer companion(const Site* stage, const char* suffix);
+  Buffer companion(const Site* stage, const char* suffix, std::optional<DType> type = {});
+  void add_in_f64(const Site* stage, const Store& store, const std::vector<Expr>& conditions);
   void compensate_each_term(const Site* stage, const Store& store,
                             const std::vector<Expr>& conditions);
 

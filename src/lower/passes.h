@@ -155,6 +155,13 @@ Func merge_prefetches(Func func, const Target& target);
 ///   =>  if on[b]: let lookup = checked(e[b]): for k: acc += w[lookup, k]
 Func hoist_lookups(Func func);
 
+/// Evaluates both sides of a scalar choice by data, where they are short and can do no harm. A side
+/// that reads memory would be a branch, which data makes hard to predict. In the same way, a vector
+/// that lies inside its buffer is loaded whole, whichever of its lanes data wants.
+///
+///   y = x[i] if keep[i] else 0    =>    let side = x[i]: y = side if keep[i] else 0
+Func speculate_reads(Func func);
+
 /// Moves the statements that depend on constants alone to `prepare`. What they hand to the rest
 /// becomes packed parameters.
 LoweredKernel extract_constants(Func func);

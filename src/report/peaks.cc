@@ -97,8 +97,7 @@ Roof measure_roof(const Machine& machine, const Work& work, double seconds) {
   const double each = std::min(kSecondsEach, seconds / 4);
   const double bytes =
       std::clamp(work.bytes, kLeastTimedBytes, static_cast<double>(memory_bytes(machine.target)));
-  // A vector holds half as many wide elements.
-  return {(work.operations + work.wide_operations) / peak_flops(machine, each),
+  return {work.needed_operations / peak_flops(machine, each),
           work.bytes / bandwidth(machine, static_cast<int64_t>(bytes), each)};
 }
 

@@ -23,7 +23,7 @@ std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& cal
     if (share.runs++ > 0) continue;
     share.label = on_one_line(blueprint.plan.steps[step].label);
     share.work = count_work(
-        blueprint.kernels[kernel].source.instantiate(sizes_of_step(blueprint, step, call.sizes)));
+        blueprint.kernels[kernel].source.instance(sizes_of_step(blueprint, step, call.sizes)));
     if (is_timed)
       share.seconds = median(mapped(rounds, [&](const auto& round) { return round[kernel]; }));
   }
@@ -34,7 +34,7 @@ Work total_work(const std::vector<KernelShare>& kernels) {
   Work work;
   for (const KernelShare& kernel : kernels) {
     work.operations += kernel.runs * kernel.work.operations;
-    work.wide_operations += kernel.runs * kernel.work.wide_operations;
+    work.needed_operations += kernel.runs * kernel.work.needed_operations;
     work.bytes += kernel.runs * kernel.work.bytes;
   }
   return work;

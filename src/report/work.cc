@@ -1,9 +1,11 @@
 #include "report/work.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
+#include "program/rewrites/rewrites.h"
 #include "rules/axis_loops.h"
 #include "support/dtype.h"
 
@@ -37,12 +39,25 @@ Work count_work(const Func& plain) {
           limits.empty() ? extent : std::min(extent, real(typical_terms(profile, limits, axis)));
     }
     work.operations += operations;
-    if (size_of(store.buffer->dtype) == 8) work.wide_operations += operations;
+    work.needed_operations += operations * (size_of(store.buffer->dtype) == 8 ? 2 : 1);
   });
   for (const Param& param : plain.params) {
     double bytes = size_of(param.buffer->dtype);
     for (const Expr& extent : param.buffer->shape) bytes *= value_of(extent);
     work.bytes += bytes;
+  }
+  return work;
+}
+
+Work count_work(program::Instance instance) {
+  Work work = count_work(to_func(instance));
+  for (const program::Rewrite& rewrite : program::rewrites()) {
+    if (rewrite.arithmetic == Arithmetic::approximate) continue;
+    if (auto other = rewritten(instance, rewrite, 0)) {
+      instance = *std::move(other);
+      work.needed_operations =
+          std::min(work.needed_operations, count_work(to_func(instance)).needed_operations);
+    }
   }
   return work;
 }

@@ -59,7 +59,7 @@ SpacePoint cheapest_point(SpacePoint first, const Pins& pins, PointMaker make) {
   for (int rivals = 0; rivals < kMostRivals;) {
     const auto next = std::ranges::find_if(best.decisions, is_open);
     if (next == best.decisions.end()) break;
-    const Decision decision = *next;
+    const Decision decision = *next;  // NOLINT(performance-unnecessary-copy-*): `best` changes.
     settled.insert(decision.choice.label);
     if (!least) least = cycles_of(best.schedule);
     Pins changed = best.pins;

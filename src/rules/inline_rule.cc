@@ -28,12 +28,25 @@ constexpr double kUsesOfUnfolded = 33;
 constexpr double kMostDecodedUses = 16;
 // A term of fewer instructions is as cheap to compute again as to store and reload.
 constexpr double kCostlyTerm = 6;
+// The same where only the stage of its own would have vectors.
+constexpr double kCostlyInScalars = 3;
+constexpr double kManyPoints = 4096;
 
 /// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
 bool expands(const Profile& p) {
   double given = 0;
   for (const Operand& read : p.reads) given += read.footprint(p.extents);
   return 1.5 * given < p.write.footprint(p.extents);
+}
+
+/// Whether a scatter would compute it for many points, one at a time.
+bool has_scalar_reader(const StageGraph& graph, const StageGraph::Node& node) {
+  return node.profile.points() >= kManyPoints && any_of(node.readers, [&](size_t index) {
+           const StageGraph::Node& reader = graph.nodes[index];
+           const Profile& p = reader.profile;
+           return reader.form == StageForm::scatter && p.reduces() && p.rank > 0 &&
+                  !any_of(p.reads, [&](const Operand& read) { return read.uses(p.rank - 1); });
+         });
 }
 
 bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node& node) {
@@ -64,8 +77,10 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
       !all_of(node.readers, [&](size_t r) { return graph.nodes[r].is_constant; })) {
     return false;
   }
-  if (uses <= 1.1) return true;
   const std::string label = block.name + ".inline";
+  if (p.operations >= kCostlyInScalars && has_scalar_reader(graph, node))
+    return s.decide_whether(label, false);
+  if (uses <= 1.1) return true;
   if (node.is_constant && expands(p) && feeds_contraction) {
     // Widening in registers saves more in traffic than it costs, unless it takes many steps and
     // the product is bound by arithmetic.
@@ -88,7 +103,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   const bool is_padding = padded.empty()
                               ? store_of(block).value.as<Load>() != nullptr && p.reads[0].is_folded
                               : padded[0].whole.same_as(store_of(block).value);
-  if (is_padding && is_contiguous) {
+  if (is_padding && is_contiguous && !p.reads[0].is_gathered()) {
     return s.decide_whether(label, uses <= kMostPaddedUses, Affects::packing);
   }
   // In instructions for each element: computing it at each use, or once, storing and reloading it.
@@ -135,7 +150,8 @@ int64_t distinct_nodes(const Expr& a, const Expr& b) {
 }
 
 bool inlines_for_free(const Script& s, const StageGraph& graph, const StageGraph::Node& node) {
-  if (node.is_pinned || node.is_constant || reduces(*node.block) || !node.profile.selectors.empty())
+  if (node.is_pinned || node.is_constant || reduces(*node.block) ||
+      !node.profile.selectors.empty() || has_scalar_reader(graph, node))
     return false;
   const Outline outline(s.func());
   const Buffer& buffer = target_of(*node.block);

@@ -35,6 +35,12 @@ void rewrite_program(Script& script) {
     if (way != 0) script.apply<prim::Rewrite>(way == 1 ? "follow_operands" : "follow_readers");
   }
   prefer("gather_scatters");
+  if (is_processor) {
+    prefer("separate_scatters");
+    prefer("read_picked_terms");
+    prefer("count_ranks");
+    prefer("skip_masked_scores");
+  }
   prefer("share_reductions");
   prefer("open_conditions");
   if (is_processor) {

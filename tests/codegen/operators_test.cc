@@ -233,8 +233,8 @@ TEST(Operators, LongIntegersByLargeConstants) {
                                     (int64_t{1} << 32) + 1, std::numeric_limits<int64_t>::max()}) {
         std::vector<Real> xs = edge_values(type);
         const Real multiple = std::floor(0x1p63L / divisor - 1) * divisor;
-        append(xs, std::vector<Real>{multiple, multiple + divisor - 1, Real(divisor),
-                                     Real(divisor - 1), 0});
+        append(xs, std::vector<Real>{multiple, multiple + divisor - 1, static_cast<Real>(divisor),
+                                     static_cast<Real>(divisor - 1), 0});
         expect_map(
             type, xs, [&](const Expr& x) { return binary(op, x, number(x.type(), divisor)); },
             [&](Real x) { return expected_binary(op, type, x, divisor); });

@@ -53,25 +53,23 @@ const Words kScans = {
     "@[i < A, j < B] = clamp(X[i, j] - sum(w[j, k] * @[i, k] for j + 1 <= k < B), 0, 3);",
     // Along both axes.
     "@[i < A, j < B] = X[i, j] + max(@[i - 1, j] if i > 0 else 0, @[i, j - 1] if j > 0 else 0);",
-    ("@[i < A, j < B] = X[i, 0] + Y[0, j] + (0 if i == 0 or j == 0 else "
-     "min(@[i - 1, j], @[i, j - 1], @[i - 1, j - 1]));"),
-    ("@[i < A, j < B] = X[i, j] + max(@[i + 1, j] if i + 1 < A else 0, @[i, j - 1] if j > 0 else "
-     "0, "
-     "@[i + 1, j + 1] if i + 1 < A and j + 1 < B else 0);"),
+    R"(@[i < A, j < B] = X[i, 0] + Y[0, j] + (0 if i == 0 or j == 0 else min(@[i - 1, j], @[i,
+       j - 1], @[i - 1, j - 1]));)",
+    R"(@[i < A, j < B] = X[i, j] + max(@[i + 1, j] if i + 1 < A else 0, @[i, j - 1] if j > 0
+       else 0, @[i + 1, j + 1] if i + 1 < A and j + 1 < B else 0);)",
     // Of several tensors, or with readers that need only some of its steps.
-    ("@u[i < A, j < B] = X[i, j] + (@[i - 1, j] if i > 0 else 0); "
-     "@[i < A, j < B] = max(@u[i, j], @u[i - 1, j] if i > 0 else Y[i, j]);"),
-    ("@u[i < A] = max(@[i + 1, k] for k < B) if i + 1 < A else 0; "
-     "@[i < A, j < B] = X[i, j] + @u[i];"),
-    ("@u[i < A, j < B] = max(@u[i, j - 1], @[i, j - 1] - 1) if j > 0 else X[i, j]; "
-     "@[i < A, j < B] = Y[i, j] + max(@u[i, j], @[i - 1, j] if i > 0 else 0);"),
-    ("@u[i < A, j < B] = max(@[i - 1, j] if i > 0 else 0, @u[i, j - 1] if j > 0 else X[i, j]); "
-     "@[i < A, j < B] = Y[i, j] + max(@u[i, j], @[i, j + 1] if j + 1 < B else 0);"),
-    ("@u[i < A, j < B] = X[i, j] + (@u[i, j - 1] if j > 0 else 0); "
-     "@[i < A, j < B] = @u[i, j] - (@u[i, j - 2] if j > 1 else 0);"),
-    ("@u[i < A, j < B] = X[i, j] + max(@u[i - 1, j] if i > 0 else 0, @u[i, j - 1] if j > 0 else "
-     "0); "
-     "@v = max(@u[k, l] for k < A, l < B); @[i < A, j < B] = @u[A - 1, j] + @v;"),
+    R"(@u[i < A, j < B] = X[i, j] + (@[i - 1, j] if i > 0 else 0); @[i < A, j < B] = max(@u[i,
+       j], @u[i - 1, j] if i > 0 else Y[i, j]);)",
+    R"(@u[i < A] = max(@[i + 1, k] for k < B) if i + 1 < A else 0; @[i < A, j < B] = X[i, j] +
+       @u[i];)",
+    R"(@u[i < A, j < B] = max(@u[i, j - 1], @[i, j - 1] - 1) if j > 0 else X[i, j]; @[i < A, j
+       < B] = Y[i, j] + max(@u[i, j], @[i - 1, j] if i > 0 else 0);)",
+    R"(@u[i < A, j < B] = max(@[i - 1, j] if i > 0 else 0, @u[i, j - 1] if j > 0 else X[i,
+       j]); @[i < A, j < B] = Y[i, j] + max(@u[i, j], @[i, j + 1] if j + 1 < B else 0);)",
+    R"(@u[i < A, j < B] = X[i, j] + (@u[i, j - 1] if j > 0 else 0); @[i < A, j < B] = @u[i, j]
+       - (@u[i, j - 2] if j > 1 else 0);)",
+    R"(@u[i < A, j < B] = X[i, j] + max(@u[i - 1, j] if i > 0 else 0, @u[i, j - 1] if j > 0
+       else 0); @v = max(@u[k, l] for k < A, l < B); @[i < A, j < B] = @u[A - 1, j] + @v;)",
 };
 const Words kSorts = {
     "@[i < A, j < B] = Y[i, argsort(X[i, k] for k < B)[j]];",
@@ -123,10 +121,10 @@ const Words kCheckedScans = {
     "@[i < A, j < B] = X[i, j] + (@[i - 1, m[i, j]] if i > 0 else 0);",
     "@[i < A, j < B] = X[i, m[i, j]] if j == 0 or @[i, j - 1] > 0 else 1;",
     "@[i < A, j < B] = X[i, j] + (@[i, j + 1] if m[i, j] < 0 else 0);",
-    ("@u[i < A, j < B] = X[i, m[i, j]] + (@[i - 1, j] if i > 0 else 0); "
-     "@[i < A, j < B] = @u[i, j] if Y[i, j] > 0 else 1;"),
-    ("@u[i < A, j < B] = max(@[i - 1, k] for k < j + 1) if i > 0 else X[i, j]; "
-     "@[i < A, j < B] = Y[n[i], j] if @u[i, j] > 2 else @u[i, j];"),
+    R"(@u[i < A, j < B] = X[i, m[i, j]] + (@[i - 1, j] if i > 0 else 0); @[i < A, j < B] =
+       @u[i, j] if Y[i, j] > 0 else 1;)",
+    R"(@u[i < A, j < B] = max(@[i - 1, k] for k < j + 1) if i > 0 else X[i, j]; @[i < A, j <
+       B] = Y[n[i], j] if @u[i, j] > 2 else @u[i, j];)",
 };
 const Words kCheckedUpdates = {
     "@[n[i], j] = X[i, j] if @[n[i], j] > 0 else 1 for i < A, j < B;",

@@ -169,3 +169,28 @@ def test_attention_takes_memory_in_proportion_to_its_length(variant, length, str
     rows = np.empty((1, longest, 32), np.float32)
     bias = np.empty(longest, np.float32)
     assert kernel.scratch_bytes(rows, rows, rows, bias, np.int32(0)) < 4000 * longest
+
+
+MASKED = """kernel f(s: f32[M, L], v: f32[L, D]) -> (y: f32[M, D], total: f32[M]) {{
+  t[i < M, j < L] = s[i, j] if {mask} else -inf;
+  top[i < M] = max(t[i, j] for j < L);
+  e[i < M, j < L] = exp(t[i, j] - top[i]);
+  total[i] = sum(e[i, j] for j < L);
+  y[i, d] = sum(e[i, j] / total[i] * v[j, d] for j < L);
+}}"""
+
+
+@pytest.mark.parametrize("spoilt", [None, np.inf, np.nan])
+@pytest.mark.parametrize("length", [150, (0, 300)])
+@pytest.mark.parametrize("mask", ["j <= i + 80", "i - 20 <= j < i - 3", "abs(i - j) < 9"])
+def test_scores_of_minus_infinity_are_skipped_but_keep_their_nans(mask, length, spoilt):
+    rng = np.random.default_rng(0)
+    s, v = rng.standard_normal((90, 150), np.float32), rng.standard_normal((150, 5), np.float32)
+    s[30, 25], s[40], s[50, 45] = np.nan, -np.inf, np.inf
+    if spoilt:
+        v[60, 2] = v[149, 3] = spoilt
+    text = MASKED.format(mask=mask)
+    kernel = tw.compile(text, sizes={"M": 90, "L": length, "D": 5})
+    assert 'rewrite("skip_masked_scores"' in kernel.source("schedule")
+    for got, right in zip(kernel(s, v), tw.compile(text, target="interp")(s, v), strict=True):
+        assert_allclose(got, right, atol=1e-5)

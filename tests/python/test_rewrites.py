@@ -111,6 +111,27 @@ CASES = {
                y[t, o] = sum(x[t, i] * ab[i, o] * m[t] for i < I);""",
         ),
     ],
+    "read_picked_terms": [
+        kernel(
+            EXPERTS,
+            "y: f32[T, F]",
+            "y[t, f] = sum(x[t, d] * w[e, f, d] if pick[t, 0] == e else 0 for e < E, d < D);",
+        ),
+        kernel(
+            EXPERTS,
+            "y: f32[T, F]",
+            """y[t, f] = max(sum(x[t, d] * w[e, f, d] for d < D) if e == 3 * pick[t, 1] - 1 else -inf
+                 for e < E);""",
+        ),
+    ],
+    "count_ranks": [
+        over_x("N", "y[i] = f32(argsort(x[clamp(i + k - 3, 0, N - 1)] for k < 7)[3]);"),
+        kernel(
+            "b: f32[N, 9]",
+            "y: f32[N, 9]",
+            "y[i, r] = b[i, argsort_descending(b[i, k] for k < 9)[r]];",
+        ),
+    ],
     "split_long_windows": [
         over_x("N", "y[i] = sum(x[i - k] if k <= i else 0 for k < 31);"),
         over_x("N", "y[i] = max(x[clamp(j, 0, N - 1)] for i - 12 <= j < i + 12);"),
@@ -315,6 +336,34 @@ def test_written_brackets_keep_what_cancels_or_is_masked_inside_them():
     np.testing.assert_array_equal(compiled(x, a, b), x[:, 3:] @ a[3:] @ b)
     loose = tw.compile(text, inputs={"x": x, "a": a, "b": b}, approximate=True)
     assert "rebracket_products" in loose.source("schedule")
+
+
+@pytest.mark.parametrize("sort", ["argsort", "argsort_descending"])
+@pytest.mark.parametrize("dtype", ["f32", "f64", "f16", "u8", "i64", "bool"])
+def test_counted_ranks_keep_the_order_of_ties_zeros_and_nans(sort, dtype):
+    text = kernel(f"x: {dtype}[N, 6]", "y: i64[N, 6]", f"y[i, r] = {sort}(x[i, k] for k < 6)[r];")
+    values = [0, 1, 200, 3]
+    if dtype[0] == "f":
+        values += [-0.0, -2, np.inf, -np.inf, np.nan, -np.nan]
+    kind = np.dtype(bool if dtype == "bool" else f"{dtype[0]}{int(dtype[1:]) // 8}")
+    x = np.random.default_rng(0).choice(values, (300, 6)).astype(kind)
+    compiled = tw.compile(text, inputs={"x": x})
+    assert 'rewrite("count_ranks"' in compiled.source("schedule")
+    np.testing.assert_array_equal(compiled(x), tw.compile(text, target="interp")(x))
+
+
+def test_weights_that_a_condition_picks_are_grouped():
+    text = CASES["read_picked_terms"][0]
+    assert 'rewrite("group_rows"' in tw.compile(text, sizes=sizes_of(text)).source("schedule")
+
+
+def test_a_resampler_has_a_phase_for_each_bank_of_taps():
+    body = "y[n] = sum(w[n * 37 % 40 + k * 40] * x[n * 37 // 40 + k] for k < 8);"
+    compiled = tw.compile(over_x("(N - 8) * 40 // 37", body, ", w: f32[320]"), sizes={"N": 2000})
+    assert 'rewrite("split_phases"' in compiled.source("schedule")
+    x, w, n, k = whole(2000), whole(320), np.arange(1992 * 40 // 37)[:, None], np.arange(8)
+    right = (w[n * 37 % 40 + k * 40] * x[n * 37 // 40 + k]).sum(1)
+    np.testing.assert_array_equal(compiled(x, w), right)
 
 
 def test_a_difference_of_unsigned_integers_is_not_symmetric():

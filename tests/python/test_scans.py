@@ -328,3 +328,11 @@ def test_diagonals_take_the_memory_of_the_table_whichever_side_is_longer(shape):
     plain = tw.compile(tw.Schedule(text, sizes={"B": 1, "N": shape[0], "M": shape[1]}))
     np.testing.assert_array_equal(kernel(a, b), plain(a, b))
     assert kernel.scratch_bytes(a, b) < 10 * a.size * b.size + 10**5
+
+
+def test_a_first_step_that_is_written_apart_copies_no_more():
+    text = """kernel f(x: f32[B, T], a: f32[B, T]) -> (h: f32[B, T]) {
+      h[b, t] = tanh(a[b, t]) * x[b, t] if t == 0 else tanh(a[b, t]) * x[b, t] + h[b, t - 1] / 2;
+    }"""
+    x = whole(64, 20_000)
+    assert tw.compile(text, threads=2).scratch_bytes(x, x) < x.nbytes / 20

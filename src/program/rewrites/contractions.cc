@@ -212,7 +212,7 @@ class Network {
   }
 
   Expr operand(size_t set) {
-    const Expr value = formula(set);
+    Expr value = formula(set);
     if (!plans_[set].stored) return value;
     const IndexRanges open = filtered(
         ranges_, [&](const IndexRange& range) { return !axis_of(plans_[set].summed, range.var); });

@@ -46,7 +46,7 @@ Buffer add_scan(Program& program, const std::string& name, DType dtype, const In
 
 Buffer add_definition(Program& program, const std::string& name, const IndexRanges& axes,
                       const Expr& value) {
-  const Expr stored = widened(value);
+  Expr stored = widened(value);
   return add_scan(program, name, stored.dtype(), axes, [&](const Buffer&) { return stored; });
 }
 

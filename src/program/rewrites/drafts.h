@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/rewrite.h"
 #include "program/dataflow.h"
 
 namespace tw::program {

@@ -286,7 +286,7 @@ std::optional<Program> group_rows(const Program& program, int64_t block) {
           return std::nullopt;
         for (const Load* read : reads_of(sum->term)) {
           for (const Expr& pick : read->indices) {
-            if (is_pure(pick) || pick.dtype() != DType::i64 || has_node<Reduce>(pick)) continue;
+            if (is_pure(pick) || has_node<Reduce>(pick)) continue;
             if (const std::optional<PickedProduct> picked = as_picked(scope, *sum, pick))
               return Grouper(made, op.tensor->name, *picked, block > 0 ? block : kUsualBlock)
                   .result();

@@ -32,10 +32,10 @@ std::vector<Linear> opened_forms(const Linear& slack) {
       ++i;
       continue;
     }
-    const Linear::Term term = *found;
-    forms[i].add(term.atom, -term.factor);
-    forms.push_back(forms[i] + Linear(term.atom.as<Binary>()->b) * term.factor);
-    forms[i].add(Linear(term.atom.as<Binary>()->a), term.factor);
+    const auto [atom, factor] = Linear::Term(*found);
+    forms[i].add(atom, -factor);
+    forms.push_back(forms[i] + Linear(atom.as<Binary>()->b) * factor);
+    forms[i].add(Linear(atom.as<Binary>()->a), factor);
   }
   return forms;
 }
@@ -47,7 +47,7 @@ std::optional<Expr> highest_of(const Scope& scope, Linear form) {
     form.add(range.var, -factor);
     if (factor > 0) form.add(Linear(range.end - 1), factor);
   }
-  const Expr whole = form.to_expr();
+  Expr whole = form.to_expr();
   if (scope.used_by(whole).empty()) return whole;
   const Interval range = scope.bounds(whole);
   return range.is_bounded() ? std::optional<Expr>(range.hi) : std::nullopt;

@@ -31,7 +31,7 @@ Expr from_parts(Program& made, const Op& op, const Scope& scope, Reducer reducer
   const size_t along = *axis_of(axes, result.var);
   axes[along].end = result.end + (taps - length);
   const Buffer parts = add_definition(made, op.tensor->name + ".part", axes, over(length, term_at));
-  const Expr whole = over(taps / length, [&](const Expr& part) {
+  Expr whole = over(taps / length, [&](const Expr& part) {
     subscripts[along] = result.var + part * length;
     return load(parts, subscripts);
   });

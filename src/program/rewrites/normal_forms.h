@@ -28,6 +28,18 @@ std::optional<Program> gather_scatters(const Program& program, int64_t);
 ///   =>  sum(x[j] if i - 3 <= j <= i else 0 for j < N)
 std::optional<Program> open_conditions(const Program& program, int64_t);
 
+/// Gives the costly subscripts and values of a scatter by data tensors of their own.
+std::optional<Program> separate_scatters(const Program& program, int64_t);
+
+/// Reads the one term that an equation with data leaves of a range.
+std::optional<Program> read_picked_terms(const Program& program, int64_t);
+
+/// Sorts many short rows by counting, for each key, those that come before it.
+std::optional<Program> count_ranks(const Program& program, int64_t);
+
+/// Gives the reductions of a softmax the condition under which its scores are not minus infinity.
+std::optional<Program> skip_masked_scores(const Program& program, int64_t);
+
 /// Gives each phase of an axis a reduction of its own, over just the terms that count in it.
 std::optional<Program> split_phases(const Program& program, int64_t);
 

@@ -19,7 +19,8 @@
 namespace tw::program {
 namespace {
 
-constexpr int64_t kMostPhases = 16;
+// Finding the phases of a condition takes the square of its period in steps.
+constexpr int64_t kMostSolvedPhases = 16;
 // Vectors take a last axis of this length, and then the phases of the others cost nothing.
 constexpr int64_t kLongLastAxis = 8;
 // With fewer results in a phase, they take another.
@@ -119,7 +120,7 @@ class PhaseSplitter {
       if (node.op == op && uses(node.a, var))
         add_once(divisors, as_int(simplify(substitute(node.b, known_sizes_))).value_or(1));
     });
-    return divisors.size() == 1 && divisors[0] > 1 && divisors[0] <= kMostPhases ? divisors[0] : 1;
+    return divisors.size() == 1 && divisors[0] > 1 ? divisors[0] : 1;
   }
 
   /// The period of an axis that the term takes apart itself, as in `x[i // 2 - r] * w[i % 2, r]`.
@@ -141,6 +142,7 @@ class PhaseSplitter {
     const Var& r = reduction_.ranges[ranges[0]].var;
     const int64_t period = std::max(divisor_in(written, i, BinaryOp::floor_mod),
                                     divisor_in(written, i, BinaryOp::floor_div));
+    if (period > kMostSolvedPhases) return false;
     // An index that stays within one period may be compared as it is.
     const Expr end = simplify(substitute(reduction_.ranges[ranges[0]].end, known_sizes_));
     const Expr start = as_int(end).value_or(kMaxExtent) <= period ? Expr(0) : r * period;

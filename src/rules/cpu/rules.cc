@@ -41,6 +41,8 @@ class StageFuser {
     for (size_t last = 0; last < size(); ++last) {
       for (const size_t update : updates_ending_at(s_.func(), graph_, last, taken_))
         apart[update] = true;
+      if (node(last).form != StageForm::scatter) continue;
+      for (const size_t feeder : feeders_of(last)) apart[feeder] = true;
     }
     for (const SharedPass& pass : find_shared_passes(graph_, s_.target(), std::move(apart))) {
       const RowGroup& group = pass.group;
@@ -107,8 +109,41 @@ class StageFuser {
     const StageForm form = node(index).form;
     if (form == StageForm::start && !is_idle(s_.func(), stage))
       schedule_map(s_, Stage(s_, block(index)), {});
-    if (form == StageForm::scatter) schedule_scatter(s_, block(index));
+    if (form == StageForm::scatter) schedule_with_producers(index);
     if (form == StageForm::sort) schedule_sort(s_, Stage(s_, block(index)));
+  }
+
+  /// The stages whose rows are a scatter's terms, and that only it and they read, from the last.
+  std::vector<size_t> feeders_of(size_t scatter) const {
+    std::vector<size_t> feeders;
+    const Profile& p = node(scatter).profile;
+    const auto is_fed = [&](size_t reader) {
+      return reader == scatter || contains(feeders, reader);
+    };
+    for (size_t index = scatter;
+         index-- > 0 && p.reduces() && feeders.size() < kMostGroupMembers;) {
+      const StageGraph::Node& own = node(index);
+      const auto moves = [&](size_t reader) {
+        const Profile& of = node(reader).profile;
+        const int row = reader == scatter ? static_cast<int>(p.rank) : 0;
+        return all_of(of.reads, [&](const Operand& read) {
+          return read.buffer != own.profile.write.buffer || read.dimensions[0].bare_axis == row;
+        });
+      };
+      if (!taken_[index] && !own.is_pinned && !own.is_constant && own.profile.rank > 0 &&
+          !own.profile.is_contraction() && !own.readers.empty() && all_of(own.readers, is_fed) &&
+          all_of(own.readers, moves))
+        feeders.push_back(index);
+    }
+    return feeders;
+  }
+
+  void schedule_with_producers(size_t scatter) {
+    const auto name_of = [&](size_t index) { return node(index).block->name; };
+    const std::vector<size_t> feeders = feeders_of(scatter);
+    const auto joined =
+        schedule_scatter(s_, graph_.knowledge, block(scatter), mapped(feeders, name_of));
+    for (const size_t index : feeders) taken_[index] = contains(joined, name_of(index));
   }
 
   void schedule_with_companions(size_t anchor, size_t root) {

@@ -95,7 +95,11 @@ void schedule_map(Script& script, const Stage& stage, const Setting& setting,
 /// Keeps each addressed axis inside the loops that its subscript uses, where lowering solves it,
 /// and vectorizes a free last axis. Threads take free axes, or each a part of the target, or each
 /// some of the terms and a private copy of the target. No two ever write one element.
-void schedule_scatter(Script& script, BlockRef block);
+///
+/// `producers` serve it alone, and the last comes first. Returns those that it computes for a chunk
+/// of its terms at a time.
+std::vector<std::string> schedule_scatter(Script& script, const Knowledge& knowledge,
+                                          BlockRef block, std::vector<std::string> producers);
 
 // The rules for stages whose steps must follow one another: scans and sorts.
 

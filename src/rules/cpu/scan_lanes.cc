@@ -232,14 +232,16 @@ class LaneScan {
     for (const Operand& read : part.profile.reads) {
       const BlockRef reader = s_.block(part.name);
       // A copy of one chunk of steps cannot also serve a read of the first step, say.
-      const auto accesses = filtered(
-          profile_of(s_.func(), *s_.get(reader), s_.target()).reads,
-          [&](const Operand& other) { return other.buffer == read.buffer; });
+      const auto accesses =
+          filtered(profile_of(s_.func(), *s_.get(reader), s_.target()).reads,
+                   [&](const Operand& other) { return other.buffer == read.buffer; });
       const auto streams = [&](const Operand& other) { return is_streamed(part, other); };
       const auto streamed = std::ranges::find_if(accesses, streams);
       std::optional<int64_t> access;
       if (any_of(part.profile.reads,
-                 [&](const Operand& other) { return other.buffer == read.buffer && streams(other); }) &&
+                 [&](const Operand& other) {
+                   return other.buffer == read.buffer && streams(other);
+                 }) &&
           !all_of(accesses, streams)) {
         if (!streams(read) || streamed == accesses.end()) continue;
         access = streamed - accesses.begin();

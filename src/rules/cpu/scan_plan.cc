@@ -153,9 +153,9 @@ class ScanPlanner {
 
 }  // namespace
 
-ScanPlan::ScanPlan(const StageGraph& graph, const Target& target, const ScanNest& nest,
+ScanPlan::ScanPlan(const StageGraph& graph, const Target& target, ScanNest nest,
                    const std::vector<size_t>& divided)
-    : nest(nest) {
+    : nest(std::move(nest)) {
   ScanPlanner(graph, target, divided, *this).run();
 }
 

@@ -28,7 +28,7 @@ struct ScanPart : ScanStage {
 struct ScanPlan {
   /// `divided` are the free axes that tasks or lanes will share out. No stage joins that is
   /// pinned, or would have to combine their parts.
-  ScanPlan(const StageGraph& graph, const Target& target, const ScanNest& nest,
+  ScanPlan(const StageGraph& graph, const Target& target, ScanNest nest,
            const std::vector<size_t>& divided);
 
   /// Its own stages, then the others.

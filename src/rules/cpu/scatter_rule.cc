@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "analysis/blocks.h"
 #include "rules/axis_loops.h"
@@ -18,12 +21,19 @@ constexpr double kPassingCycles = 8;
 // A thread's part of a row should be several cache lines.
 constexpr int64_t kNarrowestPart = 64;
 
+// Producers compute what this many points need, so that it stays in the first cache.
+constexpr int64_t kChunkPoints = 2048;
+
+using Names = std::vector<std::string>;
+
 enum Sharing : uint8_t { serial, by_rows, by_columns, by_owners, by_parts };
 
 class ScatterRule {
  public:
-  ScatterRule(Script& script, BlockRef block)
+  ScatterRule(Script& script, const Knowledge& knowledge, BlockRef block, Names producers)
       : s_(script),
+        knowledge_(knowledge),
+        producers_(std::move(producers)),
         axes_(script, block),
         stage_(axes_.stage),
         p_(stage_.profile),
@@ -45,12 +55,13 @@ class ScatterRule {
     }
   }
 
-  void apply() {
+  /// Returns the producers that it has taken in.
+  Names apply() {
     const auto sharing = static_cast<Sharing>(decide_sharing());
-    if (sharing == by_parts) {
-      privatise();
-      return;
-    }
+    if (sharing == by_parts) return privatise();
+    // With threads, each stage does better in a pass of its own than with the terms of one thread.
+    const std::optional<LoopRef> chunks =
+        sharing == by_rows || threads_ == 1 ? cut_into_chunks() : std::nullopt;
     Loops tasks;
     if (sharing != serial) tasks = axes_.of(rows_);
     if (sharing == by_columns)
@@ -66,6 +77,7 @@ class ScatterRule {
     for (const size_t axis : axes_.order) {
       const bool is_placed = (sharing != serial && contains(rows_, axis)) ||
                              contains(axes_.addressed, axis) || (axis == columns_ && lanes_ > 1);
+      if (chunks && axis == axes_.terms[0]) order.push_back(*chunks);
       if (!is_placed) order.push_back(loops_[axis]);
     }
     std::optional<LoopRef> unrolled;
@@ -85,9 +97,31 @@ class ScatterRule {
     s_.reorder(order);
     if (unrolled) s_.unroll(*unrolled);
     if (!tasks.empty()) s_.parallel(tasks);
+    return chunks ? take_producers(*chunks) : Names();
   }
 
  private:
+  std::optional<LoopRef> cut_into_chunks() {
+    // Its long sum then clears scratch memory for the whole target.
+    if (producers_.empty() || axes_.terms.empty() || axes_.work < p_.elements() || lanes_ > 1)
+      return std::nullopt;
+    const size_t axis = axes_.terms[0];
+    const double inner = p_.points(axes_.terms) / real(p_.extents[axis]);
+    const auto size =
+        round_up(std::max<int64_t>(static_cast<int64_t>(kChunkPoints / inner), 1), 32);
+    if (p_.extents[axis] < 4 * size || p_.extents[axis] >= kEndlessExtent) return std::nullopt;
+    return cut(axis, size);
+  }
+
+  Names take_producers(LoopRef chunks) {
+    const Names taken = filtered(producers_, [&](const std::string& name) {
+      return !s_.refusal_of([&] { s_.compute_at(s_.block(name), chunks); });
+    });
+    for (const std::string& name : taken)
+      schedule_stage(s_, knowledge_, Stage(s_, s_.block(name)), {chunks});
+    return taken;
+  }
+
   bool has_long_last_term(const Loops& order) const {
     if (axes_.terms.empty() || s_.get(order.back()) != s_.get(loops_[axes_.terms.back()]))
       return false;
@@ -137,7 +171,8 @@ class ScatterRule {
     return s_.decide(stage_.label("sharing"), std::move(options)).value;
   }
 
-  int64_t parts() const { return int64_t{4} * threads_; }
+  /// Large copies cost more to clear and to merge than several for each thread gain in balance.
+  int64_t parts() const { return int64_t{p_.elements() * 256 > axes_.work ? 1 : 4} * threads_; }
 
   bool can_privatise() const {
     return reduces(*s_.get(stage_.block)) && !axes_.addressed.empty() && !axes_.terms.empty() &&
@@ -145,20 +180,23 @@ class ScatterRule {
            p_.extents[axes_.terms[0]] < kEndlessExtent;
   }
 
-  void privatise() {
+  Names privatise() {
     const size_t axis = axes_.terms[0];
     // However many terms a call brings, the copies stay small beside them.
     const int64_t least = s_.func().sizes.empty() ? 1 : static_cast<int64_t>(8 * p_.elements());
     const LoopRef part = cut(axis, std::max(ceil_div(p_.extents[axis], parts()), least));
     s_.reorder(
         concatenated({{part}, mapped(axes_.order, [&](size_t each) { return loops_[each]; })}));
-    ScatterRule copies(s_, s_.apply<prim::Rfactor>(part, 0));
+    ScatterRule copies(s_, knowledge_, s_.apply<prim::Rfactor>(part, 0), producers_);
     copies.is_part_ = true;
-    copies.apply();
-    schedule_scatter(s_, stage_.block);
+    Names taken = copies.apply();
+    schedule_scatter(s_, knowledge_, stage_.block, {});
+    return taken;
   }
 
   Script& s_;
+  const Knowledge& knowledge_;
+  Names producers_;
   ScatterAxes axes_;
   const Stage& stage_;
   const Profile& p_;
@@ -172,6 +210,9 @@ class ScatterRule {
 
 }  // namespace
 
-void schedule_scatter(Script& script, BlockRef block) { ScatterRule(script, block).apply(); }
+std::vector<std::string> schedule_scatter(Script& script, const Knowledge& knowledge,
+                                          BlockRef block, std::vector<std::string> producers) {
+  return ScatterRule(script, knowledge, block, std::move(producers)).apply();
+}
 
 }  // namespace tw

@@ -119,7 +119,8 @@ class PassFinder {
   /// Of the first few that end before `end`, which moves past the stages at which none does.
   std::optional<Candidate> best_candidate(size_t& end) const {
     std::optional<Candidate> best;
-    for (size_t root = end; root-- > 0 && root + kMostGroupMembers >= end;) {
+    const size_t first = end - std::min(end, kMostGroupMembers);
+    for (size_t root = end; root-- > first;) {
       auto own = taken_[root] ? std::nullopt : candidate_at(root, true);
       if (own && !own->pass.pays) {
         if (auto plainer = candidate_at(root, false)) own = std::move(plainer);
@@ -212,7 +213,7 @@ class PassFinder {
     // Those that the group waits for, so that what they read cannot be in it.
     std::set<size_t> earlier;
     const auto is_earlier = [&](size_t stage) { return earlier.contains(stage); };
-    for (size_t index = root; index-- > 0 && index + kSharingWindow >= root;) {
+    for (size_t index = root; index-- > root - std::min(root, kSharingWindow);) {
       const StageGraph::Node& stage = node(index);
       const bool feeds = any_of(stage.readers, is_member);
       const bool is_inner = feeds && !stage.is_pinned && all_of(stage.readers, is_member);

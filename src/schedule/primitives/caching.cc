@@ -109,10 +109,12 @@ BlockRef prim::CacheRead::apply(Editor& editor) const {
                                        source->shape, scope_named(storage_scope, editor.target()));
   const Expr picked = access ? picked_read(readers[0], source, *access) : Expr();
   for (const Site* reader : readers) {
-    redirect_reads(editor, reader, source, [&](const Load& read) {
-      const bool stays =
-          access && reader == readers[0] && !equal(load(source, read.indices), picked);
-      return load(stays ? source : cache, read.indices);
+    // Simplifying would make two accesses of `x[t] if t == 0 else f(x[t])`.
+    editor.edit_store(reader, [&](Store& store) {
+      store.value = rewrite<Load>(std::move(store.value), [&](const Ref<Load>& read) -> Expr {
+        const bool stays = access && reader == readers[0] && !equal(Expr(read), picked);
+        return read->buffer != source || stays ? Expr(read) : load(cache, read->indices);
+      });
     });
   }
   return place_copy(editor, copy_stage(cache, source), source, readers);

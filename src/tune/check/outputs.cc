@@ -17,6 +17,8 @@ constexpr size_t kFewSamples = 4;
 // In operations of the reference, for one output.
 constexpr int64_t kSamplingWork = 2'000'000;
 constexpr int64_t kMostWork = 20'000'000;
+// For one point, which may have to go through all the arguments, as that of a scatter does.
+constexpr int64_t kWorkForEachElement = 16;
 constexpr int kMostPoisonQueries = 32;
 
 /// What a rewrite may add to the rounding of the definitions, as a share of the largest output.
@@ -107,7 +109,10 @@ Fault OutputChecker::Output::mismatch(int64_t position, const Reference::Point& 
 OutputChecker::OutputChecker(const Func& plain, std::span<const TensorView> tensors, Poll poll)
     : old_values_(old_values_of(plain, tensors)),
       reference_(plain, with_old_values(tensors, old_values_)),
-      poll_(std::move(poll)) {
+      poll_(std::move(poll)),
+      work_for_point_(4 * kMostWork) {
+  for (const Param& param : plain.params)
+    work_for_point_ += kWorkForEachElement * byte_size(DType::u8, fixed_shape(param.buffer));
   for (size_t i = 0; i < plain.params.size(); ++i) {
     const Buffer& buffer = plain.params[i].buffer;
     const Shape shape = fixed_shape(buffer);
@@ -118,9 +123,12 @@ OutputChecker::OutputChecker(const Func& plain, std::span<const TensorView> tens
   }
 }
 
-Reference::Point OutputChecker::ask(const Output& output, int64_t position) {
+std::optional<Reference::Point> OutputChecker::ask(Output& output, int64_t position) {
   poll_();
-  return reference_.at(output.param, position);
+  if (output.is_too_slow) return std::nullopt;
+  const auto point = reference_.at(output.param, position, work_for_point_);
+  output.is_too_slow = !point;
+  return point;
 }
 
 void OutputChecker::sample(Output& output) {
@@ -129,7 +137,7 @@ void OutputChecker::sample(Output& output) {
   for (size_t i = 0; i < kMostSamples; ++i) {
     if (reference_.work() - start > (i < kFewSamples ? kMostWork : kSamplingWork)) break;
     const int64_t position = sample_position(output.shape, i, random);
-    output.points.emplace(position, ask(output, position));
+    if (const auto point = ask(output, position)) output.points.emplace(position, *point);
   }
 
   // The tolerances stand in for the bounds of the elements not sampled. They err on the tight side,
@@ -153,6 +161,7 @@ void OutputChecker::sample(Output& output) {
 double OutputChecker::informative_share() const {
   double least = 1;
   for (const Output& output : outputs_) {
+    if (output.points.empty()) continue;
     const auto count =
         std::count_if(output.points.begin(), output.points.end(),
                       [](const auto& entry) { return is_informative(entry.second); });
@@ -202,7 +211,7 @@ std::optional<Fault> OutputChecker::check(Arithmetic level) {
   return {};
 }
 
-std::optional<Fault> OutputChecker::look_for_poison(const Output& output, Arithmetic level) {
+std::optional<Fault> OutputChecker::look_for_poison(Output& output, Arithmetic level) {
   if (old_values_.contains(output.param)) return {};
   const int width = size_of(output.dtype);
   const auto* bytes = static_cast<const uint8_t*>(output.data);
@@ -210,8 +219,8 @@ std::optional<Fault> OutputChecker::look_for_poison(const Output& output, Arithm
   int queries = 0;
   for (int64_t i = 0; i < output.size && queries < kMostPoisonQueries; ++i) {
     if (!std::all_of(bytes + i * width, bytes + (i + 1) * width, is_poison)) continue;
-    const Reference::Point point = ask(output, i);
-    if (!output.matches(output.data, i, point, level)) return output.mismatch(i, point);
+    const auto point = ask(output, i);
+    if (point && !output.matches(output.data, i, *point, level)) return output.mismatch(i, *point);
     ++queries;
   }
   return {};
@@ -234,11 +243,12 @@ std::optional<Fault> OutputChecker::compare_with_baseline(Output& output, Arithm
   const int64_t start = reference_.work();
   for (int64_t i = 0; i < output.size; ++i) {
     if (agrees(i)) continue;
-    if (reference_.work() - start > kMostWork) {
+    const auto asked = reference_.work() - start > kMostWork ? std::nullopt : ask(output, i);
+    if (!asked) {
       return Fault{Fault::Kind::unverifiable,
                    fmt::format("too many elements of '{}' are in doubt", output.name)};
     }
-    const Reference::Point point = ask(output, i);
+    const Reference::Point& point = *asked;
     if (!output.matches(baseline, i, point, *baseline_)) {
       output.points.emplace(i, point);
       baseline_.reset();

@@ -49,6 +49,7 @@ class OutputChecker {
     double absolute_tolerance = 0;
     double relative_tolerance = 0;
     double largest = 0;  ///< The largest finite magnitude among the points and in the baseline.
+    bool is_too_slow = false;  ///< For the reference. The baseline then stands for it.
     uint8_t poison = 0;
     Tensor baseline;
 
@@ -58,13 +59,15 @@ class OutputChecker {
   };
 
   void sample(Output& output);
-  Reference::Point ask(const Output& output, int64_t position);
-  std::optional<Fault> look_for_poison(const Output& output, Arithmetic level);
+  /// Nothing if that point, or an earlier one of the output, has taken too long.
+  std::optional<Reference::Point> ask(Output& output, int64_t position);
+  std::optional<Fault> look_for_poison(Output& output, Arithmetic level);
   std::optional<Fault> compare_with_baseline(Output& output, Arithmetic level);
 
   std::map<size_t, Tensor> old_values_;  // By the position of the parameter.
   Reference reference_;
   Poll poll_;
+  int64_t work_for_point_;
   std::vector<Output> outputs_;
   std::optional<Arithmetic>
       baseline_;  // The level of the result that the others are compared with.

@@ -1,0 +1,128 @@
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "analysis/conditions.h"
+#include "arith/facts.h"
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "lower/buffers.h"
+#include "lower/passes.h"
+
+namespace tw {
+namespace {
+
+// A longer side costs more than a branch that is mispredicted half of the time.
+constexpr int kMostSpeculated = 8;
+
+int work_of(const Expr& e) {
+  if (e.as<Load>() != nullptr) return 1;
+  const auto* function = e.as<Unary>();
+  const auto* pair = e.as<Binary>();
+  if ((function != nullptr && is_math_function(function->op)) ||
+      (pair != nullptr && pair->op >= BinaryOp::div && pair->op <= BinaryOp::pow))
+    return kMostSpeculated + 1;
+  int work = e.dtype() != DType::index && (function != nullptr || pair != nullptr) ? 1 : 0;
+  each_child(e, [&](const Expr& child) { work += work_of(child); });
+  return work;
+}
+
+/// A test for an infinity nearly always has one answer.
+bool is_hard_to_predict(const Expr& condition) {
+  return holds_data(condition) &&
+         !any_node<FloatImm>(condition, [](const FloatImm& c) { return std::isinf(c.value); });
+}
+
+class Speculator {
+ public:
+  explicit Speculator(const Func& func) : facts_(func) {}
+
+  Stmt run(Stmt s) {
+    const Facts::Scope scope(facts_, s);
+    if (const auto* branch = s.as<If>()) {
+      return If{branch->condition, under(branch->condition, true, branch->then_body),
+                under(branch->condition, false, branch->else_body)};
+    }
+    Substitution lets;
+    s = map_children(
+        std::move(s), [&](Stmt child) { return run(std::move(child)); },
+        [&](Expr child) { return evaluated(std::move(child), lets); });
+    return with_lets(lets, std::move(s));
+  }
+
+ private:
+  Stmt under(const Expr& condition, bool holds, const Stmt& body) {
+    const Facts::Scope scope(facts_);
+    facts_.assume(condition, holds);
+    return body.defined() ? run(body) : body;
+  }
+
+  /// `e` is evaluated whenever its statement is.
+  Expr evaluated(Expr e, Substitution& lets) {
+    if (e.lanes() > 1 || e.as<ReduceLanes>() != nullptr) return unmasked(std::move(e));
+    const auto* choice = e.as<Select>();
+    if (choice == nullptr) {
+      return map_children(std::move(e),
+                          [&](Expr child) { return evaluated(std::move(child), lets); });
+    }
+    const Expr condition = evaluated(choice->condition, lets);
+    if (!is_hard_to_predict(choice->condition) || !is_harmless(choice->if_true) ||
+        !is_harmless(choice->if_false))
+      return select(condition, choice->if_true, choice->if_false);
+    const auto ahead = [&](const Expr& side) -> Expr {
+      if (!holds_data(side)) return side;
+      Expr value = evaluated(side, lets);
+      return lets.emplace_back(new_var("side", side.type()), std::move(value)).first;
+    };
+    const Expr if_true = ahead(choice->if_true);
+    return select(condition, if_true, ahead(choice->if_false));
+  }
+
+  Expr unmasked(Expr e) const {
+    return rewrite<Load>(std::move(e), [&](const Ref<Load>& read) -> Expr {
+      const auto* lanes = read->indices[0].as<Ramp>();
+      if (lanes == nullptr || !read->mask.defined() || !holds_data(read->mask) ||
+          holds_data(read->indices[0]))
+        return read;
+      const Expr& size = read->buffer->shape[0];
+      const Expr last = lanes->base + lanes->stride * (read->mask.lanes() - 1);
+      if (!facts_.proves_in_range(lanes->base, size) || !facts_.proves_in_range(last, size))
+        return read;
+      const Expr whole = load(read->buffer, read->indices);
+      return select(read->mask, whole, number(whole.type(), 0));
+    });
+  }
+
+  bool is_clamped(const CheckedIndex& check) const {
+    const Binary* upper = as_binary(check.value, BinaryOp::min);
+    const Binary* lower = upper != nullptr ? as_binary(upper->a, BinaryOp::max) : nullptr;
+    const auto last = lower != nullptr && is_const(lower->b, 0) ? as_int(upper->b) : std::nullopt;
+    return last && facts_.proves_in_range(*last, check.extent);
+  }
+
+  /// Whether it is short, fails no check and stays inside its buffers.
+  bool is_harmless(const Expr& side) {
+    if (work_of(side) > kMostSpeculated ||
+        any_node<CheckedIndex>(side, [&](const CheckedIndex& check) { return !is_clamped(check); }))
+      return false;
+    bool is_inside = true;
+    each_read(side, [&](const Load& read, const std::vector<Expr>& path) {
+      const Facts::Scope scope(facts_);
+      for (const Expr& condition : path) facts_.assume(condition);
+      is_inside = is_inside && read.indices[0].lanes() == 1 &&
+                  facts_.proves_in_range(read.indices[0], read.buffer->shape[0]);
+    });
+    return is_inside;
+  }
+
+  Facts facts_;
+};
+
+}  // namespace
+
+Func speculate_reads(Func func) {
+  if (func.body.defined()) func.body = Speculator(func).run(std::move(func.body));
+  return func;
+}
+
+}  // namespace tw

@@ -1,0 +1,79 @@
+"""Scatters by data: their operands come in vectors, and their choices take no branch."""
+
+import re
+
+import numpy as np
+import pytest
+from samples import guarded, whole
+
+import tilewright as tw
+
+CODES = "sum(i32(s[i + j]) << 2 * j for j < 5)"
+COUNTS = [
+    f"count[{CODES}] += 1 for i < N - 4;",
+    f"code[i < N - 4] = {CODES}; count[code[i]] += 1 for i < N - 4;",
+]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("length", [100_003, (4, 200_000)])
+@pytest.mark.parametrize("body", COUNTS)
+def test_a_costly_subscript_is_computed_in_vectors_a_chunk_at_a_time(body, length, threads):
+    text = f"kernel f(s: u8[N]) -> (count: i32[1024]) {{ {body} }}"
+    kernel = tw.compile(text, sizes={"N": length}, threads=threads)
+    s = np.random.default_rng(0).integers(0, 4, 100_003, np.uint8)
+    codes = np.lib.stride_tricks.sliding_window_view(s, 5) @ 4 ** np.arange(5)
+    np.testing.assert_array_equal(kernel(guarded(s)), np.bincount(codes, minlength=1024))
+    assert "s[ramp(" in kernel.source("lowered")
+    assert kernel.scratch_bytes(s) < s.size
+    s[77] = 255
+    with pytest.raises(tw.Error, match="dimension 0 of 'count'"):
+        kernel(s)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize("bins", [3, 500])
+def test_a_weighted_count_does_not_drift(bins, dtype):
+    text = f"""kernel f(at: i32[N], w: {dtype}[N], inout y: {dtype}[B]) -> () {{
+      y[at[i]] += w[i] * w[i] for i < N;
+    }}"""
+    at = (np.arange(3_000_000) % bins).astype(np.int32)
+    w = np.full(at.size, 0.1, dtype.replace("f", "float"))
+    y = np.ones(bins, w.dtype)
+    tw.compile(text)(at, w, y)
+    right = 1 + np.longdouble(w[0]) ** 2 * (at.size // bins)
+    assert np.abs(y - right).max() < 40 * np.finfo(w.dtype).eps * right
+
+
+COMPACT = """kernel f(x: f32[M], keep: bool[N]) -> (y: f32[N + 1]) {
+  at[i < N] = sum(i32(keep[j]) for j < i);
+  y[at[i] if keep[i] else N] = x[i] if keep[i] else 0 for i < N;
+}"""
+
+
+def test_a_read_that_data_may_not_want_is_made_ahead_only_inside_its_tensor():
+    x = whole(1000)
+    keep = x > 0
+    kernel = tw.compile(COMPACT, sizes={"M": 1000, "N": 1000})
+    assert re.search(r"let side\S* = x\[", kernel.source("lowered"))
+    np.testing.assert_array_equal(kernel(x, keep)[: keep.sum()], x[keep])
+
+    kernel = tw.compile(COMPACT, sizes={"M": 1000, "N": (1, 5000)})
+    got = kernel(guarded(x), np.pad(keep, (0, 4000)))
+    np.testing.assert_array_equal(got[: keep.sum()], x[keep])
+
+
+def test_bytes_that_data_picks_among_are_loaded_as_whole_vectors():
+    text = "kernel f(a: u8[N], b: u8[N]) -> (y: u8[N]) { y[i] = b[i] if a[i] > 9 else 1; }"
+    assert "mask" not in tw.compile(text, sizes={"N": 4096}).source("lowered")
+    a, b = np.random.default_rng(0).integers(0, 20, (2, 4099), np.uint8)
+    np.testing.assert_array_equal(tw.compile(text)(guarded(a), guarded(b)), np.where(a > 9, b, 1))
+
+
+def test_tuning_ends_where_one_element_would_take_the_checker_days(tmp_path):
+    inputs = {"x": whole(1_000_000)}
+    inputs["keep"] = inputs["x"] > 0
+    kernel = tw.compile(COMPACT, inputs=inputs, tune=0.5, db=tmp_path / "tuning.db")
+    assert kernel.tuning.trials > 0
+    kept = inputs["x"][inputs["keep"]]
+    np.testing.assert_array_equal(kernel(*inputs.values())[: kept.size], kept)
