@@ -79,7 +79,7 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   }
   const std::string label = block.name + ".inline";
   if (p.operations >= kCostlyInScalars && has_scalar_reader(graph, node))
-    return s.decide_whether(label, false);
+    return s.decide_by_price(label, {0, 1}).value != 0;
   if (uses <= 1.1) return true;
   if (node.is_constant && expands(p) && feeds_contraction) {
     // Widening in registers saves more in traffic than it costs, unless it takes many steps and
@@ -109,8 +109,11 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
   // In instructions for each element: computing it at each use, or once, storing and reloading it.
   const double compute =
       p.operations + real(std::ssize(p.reads)) + (is_regular && is_contiguous ? 0 : 3);
-  return s.decide(label, {{1, uses * compute}, {0, compute + 1.5 + uses}}, Affects::packing)
-             .value != 0;
+  const std::vector<Option> options = {{1, uses * compute}, {0, compute + 1.5 + uses}};
+  if (is_contiguous || !is_regular) return s.decide(label, options, Affects::packing).value != 0;
+  // Its readers may undo the transpose, or each repeat it.
+  const int64_t likelier = std::ranges::min(options, {}, &Option::cost).value;
+  return s.decide_by_price(label, {likelier, 1 - likelier}, Affects::packing).value != 0;
 }
 
 /// The sets of short axes that the rule for a stage can unroll together.

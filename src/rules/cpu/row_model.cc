@@ -83,8 +83,8 @@ double RowModel::contraction_cycles(size_t member, const Profile& tile) const {
   const size_t own = group_.members.at(member).at(cut_).axis;
   const double undivided = undivided_bytes(graph_, group_, member);
   const double height = real(tile.extents[own]);
-  const double waste =
-      own + 2 == tile.rank ? (height + (tile.extents[own] % 6 != 0 ? 1 : 0)) / height : 1;
+  const double idle_rows = height < 4 ? 4 - height : tile.extents[own] % 6 != 0 ? 1 : 0;
+  const double waste = own + 2 == tile.rank ? (height + idle_rows) / height : 1;
   return tile.points() * tile.operations / tile.lanes / target_.fma_units * waste +
          undivided / (undivided_ > real(target_.l2_bytes) / 2 ? 30 : 80);
 }

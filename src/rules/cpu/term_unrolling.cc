@@ -54,6 +54,8 @@ double affordable_count(const Profile& p, const Tiling& t, const std::vector<Ter
     if (term.spills) break;
     safe *= real(term.extent);
   }
+  // A ragged row may have far fewer terms than its loop could take.
+  if (p.extents.back() < terms.back().extent) safe = std::min(safe, real(p.extents.back()) / 2);
   return std::min(safe, instructions / (p.combining() + 0.5) / real(t.rows * t.vectors));
 }
 

@@ -239,6 +239,9 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
       count *= real(vectors);
     } else if (read.uses(t.vector_axis)) {
       const bool packed = packing_of(t, i) != Packing::none;
+      // Each lane that is loaded alone is also inserted.
+      if (!packed && std::abs(read.strides[t.vector_axis]) > 4)
+        operations += count * real(vectors * lanes(t));
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
       // A window that slides along the lanes straddles cache lines.
       if (!packed && read.dimension_of(t.vector_axis) < 0) count *= 1.5;
@@ -254,6 +257,10 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
 
   // The instructions of a long term mostly wait for one another.
   if (p_.combining() >= kLongFormula && (vectors == 1 || !interleaves(t))) operations *= 1.3;
+  // A wide vector is computed as the next power of two.
+  if (interleaves(t))
+    operations *=
+        real(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(vectors)))) / real(vectors);
   const double limit =
       std::max({operations / target_.fma_units, loads / target_.load_units,
                 real(target_.fma_latency), (operations + loads + 1) / kIssueWidth});
@@ -358,8 +365,8 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
           const int64_t count = t.rows * t.vectors;
           // Components that share their work gain more than they could lose by spilling.
-          const bool has_all_components =
-              t.rows == height && t.vectors <= 2 && shared_by_rows(t) > 0;
+          const bool has_all_components = t.rows == height && t.vectors <= 2 &&
+                                          shared_by_rows(t) > 0 && count < target_.vector_registers;
           if (count == std::max<int64_t>(p_.instruction_rows, 1) || has_all_components ||
               (count <= most(t) && registers(t) <= target_.vector_registers))
             consider(t);
