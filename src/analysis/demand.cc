@@ -56,7 +56,7 @@ std::optional<Linear> either(Linear a, Linear b, const Block& block) {
 /// of the writer's axis.
 ///
 ///   s[b * 64 + j], written as s[t]    =>    j = t - b * 64
-Substitution solved_for_axes(const Block& reader, const Load& read, const Block& writer) {
+Substitution solved_for_axes(const Block& reader, const Load& read, const Substitution& writer) {
   Substitution solved;
   std::vector<Expr> seen;
   const std::vector<Expr> axes = indices_of(reader.axes);
@@ -69,7 +69,7 @@ Substitution solved_for_axes(const Block& reader, const Load& read, const Block&
     const auto unit = std::ranges::find(subscript.terms, 1, &Linear::Term::factor);
     if (unit == subscript.terms.end() || !all_of(subscript.terms, is_new_axis)) continue;
     solved.emplace_back(Var(unit->atom),
-                        writer.axes[d].var - (subscript - Linear(unit->atom)).to_expr());
+                        writer[d].first - (subscript - Linear(unit->atom)).to_expr());
     for (const Linear::Term& term : subscript.terms) seen.push_back(term.atom);
   }
   return solved;
@@ -140,11 +140,16 @@ class Demand {
   /// The forms that the subscripts of `read` determine, in the axes of the stage that it reads.
   Forms carried_over(const Forms& forms, const Block& reader, const Load& read, const Site* stage) {
     const Block& block = *stage->block;
-    const Substitution axes = solved_for_axes(reader, read, block);
+    // The two stages may have the same variables, as those of `rfactor` do.
+    const Substitution stand_ins = mapped(block.axes, [](const Axis& axis) {
+      return std::pair<Var, Expr>(new_var(axis.var->name), axis.var);
+    });
+    const Substitution axes = solved_for_axes(reader, read, stand_ins);
     Forms carried;
     for (const Linear& form : forms) {
-      const Linear own(substitute(form.to_expr(), axes));
-      if (!uses_any(own.to_expr(), reader.axes) && is_ragged(own, block) &&
+      const Expr solved = Linear(substitute(form.to_expr(), axes)).to_expr();
+      const Linear own(substitute(solved, stand_ins));
+      if (!uses_any(solved, reader.axes) && is_ragged(own, block) &&
           can_evaluate(own.to_expr(), stage)) {
         add_once(carried, own);
       }

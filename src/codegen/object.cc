@@ -53,10 +53,13 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const std::string& triple, con
       backend->createMCSubtargetInfo(triple, "", ""));
   if (!known->isCPUStringValid(target.cpu)) fail("LLVM knows no {} CPU '{}'", triple, target.cpu);
 
+  // The bit-field instructions of SSE4a have no VEX form, and take hundreds of cycles among those
+  // that do.
+  const std::string features = target.features + (triple.starts_with("x86") ? ",-sse4a" : "");
   llvm::TargetOptions options;
   options.LoopAlignment = 32;
   return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, target.cpu, target.features, options, llvm::Reloc::PIC_,
+      backend->createTargetMachine(triple, target.cpu, features, options, llvm::Reloc::PIC_,
                                    llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 

@@ -101,6 +101,7 @@ constexpr Contract interleave_stores = {.needs = kUnrolled | kSimplified};
 constexpr Contract narrow_indices = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
 constexpr Contract merge_prefetches = {.needs = kPrefetches | kUnrolled | kSimplified};
 constexpr Contract hoist_lookups = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
+constexpr Contract merge_choices = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
 constexpr Contract speculate_reads = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
 constexpr Contract form_teams = {.needs = kUnrolled, .gives = kDispatched};
 constexpr Contract split_off_kernels = {.needs = kLaunches | kFlat, .gives = kDispatched};

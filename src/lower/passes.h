@@ -155,6 +155,13 @@ Func merge_prefetches(Func func, const Target& target);
 ///   =>  if on[b]: let lookup = checked(e[b]): for k: acc += w[lookup, k]
 Func hoist_lookups(Func func);
 
+/// Gives the vectors of a tile one branch, where data chooses alike for them all. With a branch for
+/// each, LLVM spills the tile.
+///
+///   a[0:8] += x[0:8] if on else 0;  a[8:16] += x[8:16] if on else 0
+///   =>  if on: (a[0:8] += x[0:8];  a[8:16] += x[8:16])  else: (a[0:8] += 0;  a[8:16] += 0)
+Func merge_choices(Func func);
+
 /// Evaluates both sides of a scalar choice by data, where they are short and can do no harm. A side
 /// that reads memory would be a branch, which data makes hard to predict. In the same way, a vector
 /// that lies inside its buffer is loaded whole, whichever of its lanes data wants.

@@ -48,3 +48,11 @@ def test_weights_that_an_index_picks_are_not_all_copied_for_each_task(read):
     assert (
         tw.compile(text, threads=2).scratch_bytes(x, w, np.empty(64, np.int64)) <= 8 * w[0].nbytes
     )
+
+
+def test_a_tile_has_one_branch_for_a_row_of_padding():
+    sizes = {"V": 10**6, "D": 64, "B": 2048, "L": 40}
+    text = bag("y[b, d] = sum(table[ids[b, l], d] if ids[b, l] >= 0 else 0 for l < L);")
+    lowered = tw.compile(text, sizes=sizes, target="cpu:x86-64-v3").source("lowered")
+    assert re.search(r"^ *if 0 <= ids\[", lowered, re.MULTILINE)
+    assert "else x8(0.0)" not in lowered

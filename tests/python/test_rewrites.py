@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from samples import ROOT, check_schedule, whole
+from samples import ROOT, check_schedule, decisions, whole
 
 import tilewright as tw
 
@@ -364,6 +364,19 @@ def test_a_resampler_has_a_phase_for_each_bank_of_taps():
     x, w, n, k = whole(2000), whole(320), np.arange(1992 * 40 // 37)[:, None], np.arange(8)
     right = (w[n * 37 % 40 + k * 40] * x[n * 37 // 40 + k]).sum(1)
     np.testing.assert_array_equal(compiled(x, w), right)
+
+
+def test_a_deep_gram_matrix_shares_out_its_terms_and_still_takes_one_triangle():
+    text = CASES["use_symmetry"][0]
+    sizes = {"K": 4099, "N": 301}
+    compiled = tw.compile(text, sizes=sizes, threads=2)
+    assert decisions(compiled, "split_terms") == [1]
+    b = whole(4099, 301)
+    np.testing.assert_array_equal(compiled(b), b.T @ b)
+    general = kernel(
+        "a: f32[K, N], b: f32[K, N]", "g: f32[N, N]", "g[i, j] = sum(a[k, i] * b[k, j] for k < K);"
+    )
+    assert cycles_of(text, sizes) < 0.75 * cycles_of(general, sizes)
 
 
 def test_a_difference_of_unsigned_integers_is_not_symmetric():

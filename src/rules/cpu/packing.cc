@@ -21,8 +21,10 @@ class Packer {
     for (size_t read = 0; read < p_.reads.size(); ++read) pack(read);
     for (const Operand& read : p_.reads) interleave(read);
     for (const BlockRef producer : producers_) {
-      place_producer(producer,
-                     *std::ranges::find(p_.reads, target_of(*s_.get(producer)), &Operand::buffer));
+      const Operand& read =
+          *std::ranges::find(p_.reads, target_of(*s_.get(producer)), &Operand::buffer);
+      has_two_roles(read) ? schedule_map(s_, Stage(s_, producer), r_.setting)
+                          : place_producer(producer, read);
     }
     return std::move(result_);
   }
@@ -43,6 +45,22 @@ class Packer {
     return block;
   }
 
+  /// Whether one read of its tensor gives the vectors and the other the rows, as in a Gram matrix.
+  bool has_two_roles(const Operand& operand) const {
+    const auto reads =
+        filtered(p_.reads, [&](const Operand& other) { return other.buffer == operand.buffer; });
+    return reads.size() == 2 && !r_.group && !is_constant(operand) &&
+           reads[0].uses(t_.vector_axis) != reads[1].uses(t_.vector_axis);
+  }
+
+  BlockRef copy_of_access(size_t read) {
+    const Buffer& buffer = p_.reads[read].buffer;
+    const size_t first = std::ranges::find(p_.reads, buffer, &Operand::buffer) - p_.reads.begin();
+    const bool follows = first != read && r_.model.packing_of(t_, first) == Packing::none;
+    return s_.apply<prim::CacheRead>(r_.stage.block, buffer->name, "global",
+                                     std::vector<BlockRef>(), int64_t{follows ? 1 : 0});
+  }
+
   void pack(size_t read) {
     const Operand& operand = p_.reads[read];
     if (!contains(sources_of(*s_.get(r_.stage.block)), operand.buffer) ||
@@ -61,7 +79,7 @@ class Packer {
 
     if (panel) stored.run = panel->width;
     stored.interleaving = interleaving_of(operand);
-    const BlockRef copy = copy_of(operand.buffer);
+    const BlockRef copy = has_two_roles(operand) ? copy_of_access(read) : copy_of(operand.buffer);
     std::optional<LoopRef> place = packing == Packing::slice ? r_.slice : r_.setting.task;
     if (is_constant(operand)) place.reset();
     if (place && (packing == Packing::slice || !is_placed(copy))) s_.compute_at(copy, *place);

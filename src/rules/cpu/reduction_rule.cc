@@ -21,13 +21,13 @@ constexpr double kFewResults = 2;
 // Weights of fewer bytes take too little time to come for a prefetch to pay.
 constexpr double kLeastPrefetched = 96 << 10;
 // About as much as a core can have on its way from memory.
-constexpr int64_t kBytesAhead = 2048;
+constexpr int64_t kBytesAhead = 4096;
 // The parts of a shorter row end before the hardware has got ahead of them.
 constexpr int64_t kLeastStreamedRow = 64 << 10;
 
 /// Makes each part of a long reduction with few results a task of its own. Returns the stage of the
 /// partial results, still in one loop for each axis.
-std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
+std::optional<Stage> factor_into_parts(Script& s, const Knowledge& knowledge, const Stage& stage) {
   const Profile& p = stage.profile;
   const int threads = s.target().threads;
   const size_t longest =
@@ -42,12 +42,21 @@ std::optional<Stage> factor_into_parts(Script& s, const Stage& stage) {
                             all_of(std::span(p.extents).first(p.rank), [&](int64_t extent) {
                               return is_component_count(extent, p.lanes);
                             });
-  if ((p.elements() / vectors >= kFewResults * threads && !is_one_tuple) ||
-      p.extents[axis] < 4 * threads || !decide_parallel(s, stage, map_cycles(p) / 2)) {
+  const bool has_few_results = p.elements() / vectors < kFewResults * threads || is_one_tuple;
+  // Threads that shared out the results would each go through the whole of an operand.
+  const bool is_deep =
+      p.is_contraction() && all_of(p.reads, [&](const Operand& read) {
+        return !knowledge.is_constant(read.buffer) &&
+               read.footprint(p.extents) >= 4 * threads * p.write.footprint(p.extents);
+      });
+  if ((!has_few_results && !is_deep) || p.extents[axis] < 4 * threads ||
+      !decide_parallel(s, stage, map_cycles(p) / 2) ||
+      (!has_few_results && !s.decide_whether(stage.label("split_terms"), true))) {
     return std::nullopt;
   }
-  const int64_t parts =
-      s.decide(stage.label("parts"), 4 * threads, {threads, 2 * threads, 16 * threads}).value;
+  const int64_t parts = s.decide(stage.label("parts"), has_few_results ? 4 * threads : threads,
+                                 {threads, 2 * threads, 4 * threads, 16 * threads})
+                            .value;
   const bool is_last = axis + 1 == p.extents.size();
   const int64_t length = round_up(ceil_div(p.extents[axis], parts), is_last ? 8 * p.lanes : 1);
   return Stage(s, factor_axis(s, stage, axis, length));
@@ -380,7 +389,7 @@ void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage&
     return;
   }
   const bool stays_whole = setting.is_nested() || tensorize_mark(*script.get(stage.block));
-  const auto parts = stays_whole ? std::nullopt : factor_into_parts(script, stage);
+  const auto parts = stays_whole ? std::nullopt : factor_into_parts(script, knowledge, stage);
   if (!parts) {
     ReductionRule(script, knowledge, stage, setting, companions).apply();
     return;
