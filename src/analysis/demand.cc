@@ -53,10 +53,10 @@ std::optional<Linear> either(Linear a, Linear b, const Block& block) {
 }
 
 /// For each subscript that is a sum of the reader's axes, one of those in terms of the others and
-/// of the writer's axis.
+/// of the variable that stands in for the writer's axis.
 ///
 ///   s[b * 64 + j], written as s[t]    =>    j = t - b * 64
-Substitution solved_for_axes(const Block& reader, const Load& read, const Substitution& writer) {
+Substitution solved_for_axes(const Block& reader, const Load& read, const Substitution& stand_ins) {
   Substitution solved;
   std::vector<Expr> seen;
   const std::vector<Expr> axes = indices_of(reader.axes);
@@ -69,7 +69,7 @@ Substitution solved_for_axes(const Block& reader, const Load& read, const Substi
     const auto unit = std::ranges::find(subscript.terms, 1, &Linear::Term::factor);
     if (unit == subscript.terms.end() || !all_of(subscript.terms, is_new_axis)) continue;
     solved.emplace_back(Var(unit->atom),
-                        writer[d].first - (subscript - Linear(unit->atom)).to_expr());
+                        stand_ins[d].first - (subscript - Linear(unit->atom)).to_expr());
     for (const Linear::Term& term : subscript.terms) seen.push_back(term.atom);
   }
   return solved;

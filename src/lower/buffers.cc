@@ -141,7 +141,9 @@ std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func) {
     // With no reader, the innermost loop may be inside the reduction that writes it.
     if (!read.contains(temp.buffer)) continue;
     Path& path = shared[temp.buffer];
-    while (temp.stays_whole && !path.empty() && !parallel.contains(path.back())) path.pop_back();
+    // A task may have its own, but a serial loop may be one of the steps that it has to outlast.
+    const auto is_serial = [&](uint64_t loop) { return !parallel.contains(loop); };
+    if (temp.stays_whole) path.erase(std::ranges::find_if(path, is_serial), path.end());
     if (temp.rolls && !path.empty()) path.pop_back();
     if (!path.empty()) result[path.back()].push_back(temp);
   }

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -19,8 +21,10 @@ int work_of(const Expr& e) {
   if (e.as<Load>() != nullptr) return 1;
   const auto* function = e.as<Unary>();
   const auto* pair = e.as<Binary>();
+  const std::array slow = {BinaryOp::div, BinaryOp::floor_div, BinaryOp::floor_mod, BinaryOp::pow,
+                           BinaryOp::atan2};
   if ((function != nullptr && is_math_function(function->op)) ||
-      (pair != nullptr && pair->op >= BinaryOp::div && pair->op <= BinaryOp::pow))
+      (pair != nullptr && contains(slow, pair->op)))
     return kMostSpeculated + 1;
   int work = e.dtype() != DType::index && (function != nullptr || pair != nullptr) ? 1 : 0;
   each_child(e, [&](const Expr& child) { work += work_of(child); });

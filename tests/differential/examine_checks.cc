@@ -123,8 +123,8 @@ void examine_checks(const Program& program, const Func& plain, const Schedule& s
   examiner.require_right([&](const Views& views) { interpret(plain, views, sizes); });
 
   tally.phase = Phase::interpreting;
-  const Func placed = place_buffers(scheduled.func());
-  examiner.require_right([&](const Views& views) { interpret(placed, views, sizes); });
+  examiner.require_right(
+      [&](const Views& views) { interpret_scheduled(scheduled.func(), views, sizes); });
 
   tally.phase = Phase::compiling;
   const Target& target = scheduled.target();

@@ -77,3 +77,17 @@ def test_tuning_ends_where_one_element_would_take_the_checker_days(tmp_path):
     assert kernel.tuning.trials > 0
     kept = inputs["x"][inputs["keep"]]
     np.testing.assert_array_equal(kernel(*inputs.values())[: kept.size], kept)
+
+
+@pytest.mark.parametrize("value", ["x[i]", "sqrt(x[i] * x[i])"])
+def test_a_long_scatter_may_go_into_halves(value):
+    text = f"kernel f(x: f32[N], at: i32[N]) -> (y: f16[50]) {{ y[at[i]] = {value} for i < N; }}"
+    x, at = np.abs(whole(9000)), np.arange(9000, dtype=np.int32) % 50
+    np.testing.assert_array_equal(tw.compile(text)(x, at), x[-50:])
+
+
+@pytest.mark.parametrize("sign", ["=", "+="])
+def test_a_scatter_of_all_pairs_stores_nothing_for_each(sign):
+    body = f"y[min(i32(sqrt(abs(x[i] - x[j]) + r) * 10), 63)] {sign} 1 for r < 8, i < N, j < N;"
+    kernel = tw.compile(f"kernel f(x: f32[N]) -> (y: i32[64]) {{ {body} }}", threads=3)
+    assert kernel.scratch_bytes(whole(20_000)) < 10**5

@@ -194,3 +194,11 @@ def test_scores_of_minus_infinity_are_skipped_but_keep_their_nans(mask, length, 
     assert 'rewrite("skip_masked_scores"' in kernel.source("schedule")
     for got, right in zip(kernel(s, v), tw.compile(text, target="interp")(s, v), strict=True):
         assert_allclose(got, right, atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [2, np.inf])
+def test_a_masked_weight_may_have_a_factor_of_no_index(scale):
+    body = "y[i] = sum(c * exp(s[i, j] if j <= i + 130 else -inf) for j < L);"
+    text = f"kernel f(s: f32[M, L], c: f32) -> (y: f32[M]) {{ {body} }}"
+    inputs = np.random.default_rng(0).standard_normal((40, 150), np.float32), np.float32(scale)
+    assert_allclose(tw.compile(text)(*inputs), tw.compile(text, target="interp")(*inputs), 1e-5)

@@ -352,6 +352,13 @@ def test_counted_ranks_keep_the_order_of_ties_zeros_and_nans(sort, dtype):
     np.testing.assert_array_equal(compiled(x), tw.compile(text, target="interp")(x))
 
 
+def test_a_picked_sum_of_minus_zero_is_zero():
+    body = "y[i] = 1 / sum(x[i] * w[e] if pick[i] == e else 0 for e < E);"
+    compiled = tw.compile(over_x("N", body, ", w: f32[E], pick: i32[N]"))
+    y = compiled(np.zeros(9, np.float32), -np.ones(3, np.float32), np.ones(9, np.int32))
+    assert (y == np.inf).all()
+
+
 def test_weights_that_a_condition_picks_are_grouped():
     text = CASES["read_picked_terms"][0]
     assert 'rewrite("group_rows"' in tw.compile(text, sizes=sizes_of(text)).source("schedule")

@@ -336,3 +336,19 @@ def test_a_first_step_that_is_written_apart_copies_no_more():
     }"""
     x = whole(64, 20_000)
     assert tw.compile(text, threads=2).scratch_bytes(x, x) < x.nbytes / 20
+
+
+def test_threads_inside_the_steps_find_what_the_last_step_left():
+    text = """kernel f(x: f32[9, 40]) -> (y: f32[9, 40]) {
+      h[t < 9, d < 40] = x[t, d] + (h[t - 1, (d + 1) % 40] if t > 0 else 0);
+      y[t, d] = 2 * h[t, d];
+    }"""
+    s = tw.Schedule(text, threads=3)
+    _, d = s.loops(s.block("h"))
+    s.reverse_compute_at(s.block("y"), d)
+    s.parallel(d)
+    x = whole(9, 40)
+    h = x.copy()
+    for t in range(1, 9):
+        h[t] += np.roll(h[t - 1], -1)
+    check_schedule(s, [x], [2 * h])

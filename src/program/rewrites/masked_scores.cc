@@ -149,14 +149,17 @@ std::optional<Expr> narrowed(Program& made, const Op& op, const Scope& scope, co
     masked = finder.score(node->term);
     if (masked && !is_minus_infinity(masked->value)) return std::nullopt;
   } else if (node->reducer == Reducer::sum) {
+    std::vector<Expr> scales;
     for (const Expr& factor : factors_of_product(node->term)) {
       const std::optional<Masked> own = masked ? std::nullopt : finder.weight(factor);
       if (own) {
         masked = own;
       } else {
-        values.push_back(factor);
+        (uses(factor, range.var) ? values : scales).push_back(factor);
       }
     }
+    if (!masked) return std::nullopt;
+    for (const Expr& scale : scales) masked->value = masked->value * scale;
   }
   if (!masked || values.size() > 1 || !scope.is_safe(part) || !scope.is_safe(masked->value) ||
       !leaves_one_run(scope, *node, masked->taken))

@@ -63,7 +63,9 @@ std::optional<Expr> picked_term(Program& made, const Op& op, const Scope& scope,
                substitute(choice->if_true, {{range.var, trusted(inside)}}), choice->if_false);
     const IndexRanges rest =
         filtered(node->ranges, [&](const IndexRange& other) { return other.var != range.var; });
-    return rest.empty() ? term : reduce({.reducer = node->reducer, .ranges = rest, .term = term});
+    if (!rest.empty()) return reduce({.reducer = node->reducer, .ranges = rest, .term = term});
+    // A sum starts from 0, which turns -0 into 0.
+    return node->reducer == Reducer::sum ? choice->if_false + term : term;
   }
   return std::nullopt;
 }

@@ -18,6 +18,7 @@ namespace {
 constexpr double kLeastScatteredPoints = 4096;
 /// Fewer are as fast one at a time as they are stored and read again.
 constexpr int kLeastOperations = 5;
+constexpr double kMostCopies = 8;
 
 int operations_of(const Expr& e) {
   if (e.dtype() == DType::index || e.as<Load>() != nullptr) return 0;
@@ -29,6 +30,22 @@ int operations_of(const Expr& e) {
   int count = is_slow ? kLeastOperations : function != nullptr || pair != nullptr ? 1 : 0;
   each_child(e, [&](const Expr& child) { count += operations_of(child); });
   return count;
+}
+
+/// Whether it has about as many elements as a tensor that it reads, at most. The schedule may have
+/// to store it whole.
+bool is_no_larger(const Scope& scope, const Extraction& table) {
+  return any_of(reads_of(table.value), [&](const Load* read) {
+    double copies = 1;
+    for (const IndexRange& axis : table.axes) {
+      const auto has_it_alone = [&](const Expr& index) {
+        return uses(index, axis.var) && axes_in(table.axes, index).size() == 1;
+      };
+      if (!any_of(read->indices, has_it_alone))
+        copies *= static_cast<double>(scope.bounds(axis.end).hi);
+    }
+    return copies <= kMostCopies;
+  });
 }
 
 std::optional<Op> with_operands_apart(Program& made, const Op& op) {
@@ -43,14 +60,20 @@ std::optional<Op> with_operands_apart(Program& made, const Op& op) {
     const bool pays = operations_of(e) >= kLeastOperations && uses(e, update->over[0].var) &&
                       scope.is_safe(e) && !reads(e, update->old);
     const auto own = pays ? extraction_of(scope, e) : std::nullopt;
-    changed = changed || own.has_value();
-    return own ? extracted(made, op.tensor->name + word, *own) : e;
+    if (!own || !is_no_larger(scope, *own)) return e;
+    changed = true;
+    return extracted(made, op.tensor->name + word, *own);
   };
   Update result = *update;
-  const Dims at = update->target.as<Load>()->indices;
-  result.target = load(op.tensor, mapped(at, [&](const Expr& e) { return apart(e, ".at"); }));
+  const Dims at = as_element(update->target)->indices;
+  result.target = element(op.tensor, mapped(at, [&](const Expr& e) { return apart(e, ".at"); }));
   // A row that one subscript picks has vectors already.
-  if (!is_pure(at.back())) result.value = apart(update->value, ".term");
+  if (!is_pure(at.back())) {
+    // A product joins its sum unrounded.
+    const Binary* product = as_binary(update->value, BinaryOp::mul);
+    result.value = product != nullptr ? apart(product->a, ".term") * apart(product->b, ".term")
+                                      : apart(update->value, ".term");
+  }
   return changed ? std::optional(Op{op.tensor, op.label, std::move(result)}) : std::nullopt;
 }
 

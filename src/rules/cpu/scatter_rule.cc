@@ -21,7 +21,7 @@ constexpr double kPassingCycles = 8;
 // A thread's part of a row should be several cache lines.
 constexpr int64_t kNarrowestPart = 64;
 
-// Producers compute what this many points need, so that it stays in the first cache.
+// Producers compute what about this many points need at a time.
 constexpr int64_t kChunkPoints = 2048;
 
 using Names = std::vector<std::string>;
@@ -108,7 +108,7 @@ class ScatterRule {
     const size_t axis = axes_.terms[0];
     const double inner = p_.points(axes_.terms) / real(p_.extents[axis]);
     const auto size =
-        round_up(std::max<int64_t>(static_cast<int64_t>(kChunkPoints / inner), 1), 32);
+        round_up(std::max<int64_t>(static_cast<int64_t>(kChunkPoints / inner), 1), p_.lanes);
     if (p_.extents[axis] < 4 * size || p_.extents[axis] >= kEndlessExtent) return std::nullopt;
     return cut(axis, size);
   }
