@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "arith/facts.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"

@@ -133,11 +133,19 @@ ATTENTION = """kernel f(q: f32[H, M, D], k: f32[H, L, D], v: f32[H, L, D], bias:
   y[h, i, d] = sum(p[h, i, j] * v[h, j, d] if {mask} else 0 for j < L);
 }}"""
 VARIANTS = {
-    "soft cap": ("5 * tanh(raw[h, i, j] / 5)", "j <= 200 * i", lambda s, i, j, b: 5 * np.tanh(s / 5)),
-    "alibi": ("raw[h, i, j] - 0.01 * f32(abs(i - j))", "j < live", lambda s, i, j, b: s - 0.01 * abs(i - j)),
+    "soft cap": (
+        "5 * tanh(raw[h, i, j] / 5)",
+        "j <= 200 * i",
+        lambda s, i, j, b: 5 * np.tanh(s / 5),
+    ),
+    "alibi": (
+        "raw[h, i, j] - 0.01 * f32(abs(i - j))",
+        "j < live",
+        lambda s, i, j, b: s - 0.01 * abs(i - j),
+    ),
     "bias": ("raw[h, i, j] + bias[j]", "bias[j] > -1", lambda s, i, j, b: s + b),
     "window": ("raw[h, i, j]", "i - 100 < j <= i", lambda s, i, j, b: s),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -120,8 +120,8 @@ CASES = {
         kernel(
             EXPERTS,
             "y: f32[T, F]",
-            """y[t, f] = max(sum(x[t, d] * w[e, f, d] for d < D) if e == 3 * pick[t, 1] - 1 else -inf
-                 for e < E);""",
+            """y[t, f] = max(sum(x[t, d] * w[e, f, d] for d < D)
+                 if e == 3 * pick[t, 1] - 1 else -inf for e < E);""",
         ),
     ],
     "count_ranks": [
@@ -184,7 +184,7 @@ def inputs_of(text, sizes):
 def results(compiled, inputs):
     copies = {name: array.copy() for name, array in inputs.items()}
     returned = compiled(*copies.values())
-    return copies["c"] if "c" in copies else returned
+    return copies.get("c", returned)
 
 
 @pytest.mark.parametrize(("name", "text"), EACH, ids=IDS)

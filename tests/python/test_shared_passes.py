@@ -34,7 +34,8 @@ CASES = {
     ),
     "elementwise": (
         "a: T[M, N], b: T[M, N]",
-        "t[i < M, j < N] = tanh(x[i, j]); a[i, j] = t[i, j] * g[i, j]; b[i, j] = a[i, j] - t[i, j];",
+        """t[i < M, j < N] = tanh(x[i, j]);
+           a[i, j] = t[i, j] * g[i, j]; b[i, j] = a[i, j] - t[i, j];""",
         lambda x, g: (np.tanh(x) * g, np.tanh(x) * (g - 1)),
     ),
     "gradients of a norm": (

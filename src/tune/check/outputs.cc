@@ -109,8 +109,7 @@ Fault OutputChecker::Output::mismatch(int64_t position, const Reference::Point& 
 OutputChecker::OutputChecker(const Func& plain, std::span<const TensorView> tensors, Poll poll)
     : old_values_(old_values_of(plain, tensors)),
       reference_(plain, with_old_values(tensors, old_values_)),
-      poll_(std::move(poll)),
-      work_for_point_(4 * kMostWork) {
+      poll_(std::move(poll)) {
   for (const Param& param : plain.params)
     work_for_point_ += kWorkForEachElement * byte_size(DType::u8, fixed_shape(param.buffer));
   for (size_t i = 0; i < plain.params.size(); ++i) {
@@ -126,7 +125,7 @@ OutputChecker::OutputChecker(const Func& plain, std::span<const TensorView> tens
 std::optional<Reference::Point> OutputChecker::ask(Output& output, int64_t position) {
   poll_();
   if (output.is_too_slow) return std::nullopt;
-  const auto point = reference_.at(output.param, position, work_for_point_);
+  const auto point = reference_.at(output.param, position, 4 * kMostWork + work_for_point_);
   output.is_too_slow = !point;
   return point;
 }

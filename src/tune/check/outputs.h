@@ -67,7 +67,7 @@ class OutputChecker {
   std::map<size_t, Tensor> old_values_;  // By the position of the parameter.
   Reference reference_;
   Poll poll_;
-  int64_t work_for_point_;
+  int64_t work_for_point_ = 0;
   std::vector<Output> outputs_;
   std::optional<Arithmetic>
       baseline_;  // The level of the result that the others are compared with.
