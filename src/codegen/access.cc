@@ -8,8 +8,6 @@
 namespace tw::cpu {
 namespace {
 
-/// Up to this stride, whole vectors and shuffles beat a load for each lane.
-constexpr int64_t kMaxShuffledStride = 4;
 /// No narrower store can bypass the caches.
 constexpr int kMinStreamingBytes = 16;
 
@@ -161,7 +159,7 @@ SsaValue emit_load(const Storage& storage, const Access& access) {
   }
 
   const auto stride = lanes == 1 ? 1 : uniform_constant(access.stride);
-  if (stride && std::abs(*stride) <= kMaxShuffledStride) {
+  if (stride && std::abs(*stride) <= kShuffledStride) {
     if (*stride < 0) return reversed(emit_load(storage, backwards(access)));
     const Address first = start.at(access.index, !masked);
     if (*stride == 0) return load_uniform(first, access);

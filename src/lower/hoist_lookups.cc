@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
@@ -24,10 +25,9 @@ class Variation {
   }
 
   bool moves(const Expr& e) const {
-    bool found = false;
-    visit<Variable>(e, [&](const Variable& var) { found = found || variables_.contains(var.id); });
-    visit<Load>(e, [&](const Load& read) { found = found || written_.contains(read.buffer); });
-    return found;
+    return any_node<Variable>(e,
+                              [&](const Variable& var) { return variables_.contains(var.id); }) ||
+           any_node<Load>(e, [&](const Load& read) { return written_.contains(read.buffer); });
   }
 
  private:

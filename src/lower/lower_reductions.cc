@@ -103,7 +103,6 @@ class Accumulators {
     const bool narrows = node != nullptr && is_integer(value.dtype()) &&
                          is_integer(node->value.dtype()) && node->value.dtype() != DType::index &&
                          size_of(node->value.dtype()) > size_of(value.dtype());
-    const auto is_tensorized = [](const Site* site) { return site->loop->intrinsic != nullptr; };
     return narrows && store().reducer == Reducer::sum &&
                    !any_of(loops_around(stage_), is_tensorized)
                ? node->value

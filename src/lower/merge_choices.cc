@@ -51,9 +51,7 @@ Stmt with_merged_choices(const Ref<Seq>& node) {
     const auto* store = s.as<Store>();
     const bool is_whole = store != nullptr && !store->mask.defined();
     const Expr own = is_whole ? deciding_condition(store->value) : Expr();
-    const bool joins = own.defined() && !any_node<Load>(own, [&](const Load& read) {
-                         return read.buffer == store->buffer;
-                       });
+    const bool joins = own.defined() && !loads_from(own, store->buffer);
     if (!run.empty() && !(joins && equal(own, condition))) finish_run();
     condition = own;
     (joins ? run : done).push_back(s);

@@ -12,9 +12,6 @@
 namespace tw {
 namespace {
 
-// Past this many vectors, the shuffles cost more than a load for each lane.
-constexpr int64_t kMostShuffledVectors = 4;
-
 /// One lane of a vector of indices, or of conditions on them. Empty for any other.
 Expr lane_of_indices(const Expr& e, int lane) {
   if (const auto* steps = e.as<Ramp>()) return steps->base + steps->stride * lane;
@@ -67,7 +64,7 @@ Expr as_shuffle(Ref<Load> read, Facts& facts) {
   if (index.lanes() == 1 || index.as<Ramp>() != nullptr || index.as<Broadcast>() != nullptr)
     return read;
   const auto pattern = pattern_of(*read, facts);
-  if (!pattern || pattern->span > kMostShuffledVectors * index.lanes()) return read;
+  if (!pattern || pattern->span > kShuffledStride * index.lanes()) return read;
   // The last part is moved back, so that nothing is read outside the lanes' own span.
   const auto width = static_cast<int>(
       std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(pattern->span, index.lanes()))));

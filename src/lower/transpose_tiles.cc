@@ -15,7 +15,6 @@ namespace {
 // Shuffles within this many bytes are the cheap ones on every CPU.
 constexpr int kGroupBytes = 16;
 constexpr int64_t kWidestTile = 16;
-constexpr int64_t kShuffledStride = 4;
 
 /// Builds a square transposition from rounds that interleave pairs of rows.
 class Network {

@@ -41,7 +41,7 @@ double scheduled_work(const Schedule& schedule, bool as_vectors) {
       const double extent = real(estimate(func, site->loop->extent));
       points *= site->loop->kind == LoopKind::vectorized ? std::max(extent / p.lanes, 1.0) : extent;
     }
-    work += points * (p.operations + real(std::ssize(p.reads)) + 1);
+    work += points * p.instructions();
   }
   return work;
 }

@@ -369,6 +369,8 @@ std::vector<size_t> Profile::long_axes(std::vector<size_t> axes) const {
 
 double Profile::elements() const { return volume(std::span(extents).first(rank)); }
 
+double Profile::instructions() const { return operations + real(std::ssize(reads)) + 1; }
+
 void Profile::swap_axes(size_t a, size_t b) {
   std::swap(extents[a], extents[b]);
   std::swap(shortest[a], shortest[b]);

@@ -84,6 +84,8 @@ struct Profile {
   /// Along some of the axes.
   double points(const std::vector<size_t>& axes) const;
   double elements() const;
+  /// For one term or element: its operations, its loads and a store.
+  double instructions() const;
   /// Those of `axes` that have more than one value.
   std::vector<size_t> long_axes(std::vector<size_t> axes) const;
   /// The operations that each accumulator needs for itself.

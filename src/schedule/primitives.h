@@ -450,8 +450,7 @@ struct CachePadded {
   static constexpr std::string_view doc =
       "Where `block` reads a tensor as `x[a] if lo <= a < hi else constant`, make it read a padded "
       "copy with no condition. The same for a subscript that is clamped, mirrored or wrapped "
-      "around, as "
-      "in `x[(i - k) % N]`. Returns the copying block.";
+      "around, as in `x[(i - k) % N]`. Returns the copying block.";
   BlockRef block;
   BufferIndex read_buffer_index;
   TW_FIELDS(block, read_buffer_index)
@@ -478,8 +477,7 @@ struct Distribute {
   static constexpr std::string_view called = "distribute";
   static constexpr std::string_view doc =
       "Give each block inside `loop` new loops of its own, one for each axis, over what it "
-      "computes "
-      "in one iteration. The blocks of one step of a scan can then be scheduled apart.";
+      "computes in one iteration. The blocks of one step of a scan can then be scheduled apart.";
   LoopRef loop;
   TW_FIELDS(loop)
   void apply(Editor& editor) const;
@@ -603,8 +601,8 @@ struct Rfactor {
   BlockRef apply(Editor& editor) const;
 };
 
-/// for k < 2: c[i] += a[i, k] * b[k]    =>    c[i] = mul_add(a[i, 1], b[1], mul_add(a[i, 0], b[0],
-/// 0))
+/// for k < 2: c[i] += a[i, k] * b[k]
+/// =>  c[i] = mul_add(a[i, 1], b[1], mul_add(a[i, 0], b[0], 0))
 struct ExpandReduction {
   static constexpr std::string_view called = "expand_reduction";
   static constexpr std::string_view doc =

@@ -13,6 +13,9 @@ namespace tw {
 
 enum class Architecture : uint8_t { x86_64, aarch64 };
 
+/// Up to this stride, whole vectors and shuffles beat a load or a store for each lane.
+constexpr int64_t kShuffledStride = 4;
+
 /// The defaults describe a plain AVX2 machine. "codegen/host.h" describes the real one.
 struct Target {
   Architecture architecture = Architecture::x86_64;

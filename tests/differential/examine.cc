@@ -12,9 +12,9 @@
 #include "interp/reference.h"
 #include "interp/scalar.h"
 #include "ir/equal.h"
-#include "ir/evaluate.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "plan/interpreted.h"
 #include "plan/loaded_plan.h"
 #include "plan/lone_code.h"
 #include "portable_intrinsics.h"
@@ -193,16 +193,6 @@ double iterations_of(const Func& func, const Program& program) {
 
 }  // namespace
 
-void interpret_scheduled(const Func& func, std::vector<TensorView> tensors,
-                         const std::vector<int64_t>& sizes) {
-  const std::vector<Shape> shapes = mapped(func.params, [&](const Param& param) {
-    return mapped(param.buffer->shape,
-                  [&](const Expr& extent) { return evaluate_extent(extent, func.sizes, sizes); });
-  });
-  for (size_t i = 0; i < tensors.size(); ++i) tensors[i].shape = shapes[i];
-  interpret(place_buffers(func), tensors, sizes);
-}
-
 std::string_view name_of(Phase phase) {
   constexpr std::array kNames = {
       "drawing the kernel",         "interpreting the plain kernel",     "scheduling",
@@ -270,7 +260,7 @@ void examine(const Program& program, const Func& plain, const Schedule& schedule
 
   tally.phase = Phase::interpreting;
   const std::vector<Tensor> interpreted = oracle.arguments(Placement::aligned);
-  interpret_scheduled(scheduled.func(), views_of(interpreted), oracle.sizes());
+  interpret_at(scheduled.func(), addresses_of(interpreted), oracle.sizes());
   oracle.require_right(interpreted);
 
   tally.phase = Phase::compiling;

@@ -5,17 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "differential/program.h"
 #include "schedule/schedule.h"
-#include "tilewright/tensor.h"
 
 namespace tw::differential {
-
-/// Interprets a scheduled function, to which a rewrite may have given parameters of other shapes.
-void interpret_scheduled(const Func& func, std::vector<TensorView> tensors,
-                         const std::vector<int64_t>& sizes);
 
 /// What was being done when a fault showed.
 enum class Phase : uint8_t {

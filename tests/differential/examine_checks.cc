@@ -9,6 +9,7 @@
 #include "ir/evaluate.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "plan/interpreted.h"
 #include "plan/lone_code.h"
 #include "runtime/tensor.h"
 #include "support/function_ref.h"
@@ -116,6 +117,9 @@ class Examiner {
 void examine_checks(const Program& program, const Func& plain, const Schedule& scheduled,
                     Tally& tally) {
   using Views = std::vector<TensorView>;
+  const auto addresses_of = [](const Views& views) {
+    return mapped(views, [](const TensorView& view) { return view.data; });
+  };
   tally.phase = Phase::plain;
   verify(plain);
   const Examiner examiner(program, plain, tally);
@@ -124,7 +128,7 @@ void examine_checks(const Program& program, const Func& plain, const Schedule& s
 
   tally.phase = Phase::interpreting;
   examiner.require_right(
-      [&](const Views& views) { interpret_scheduled(scheduled.func(), views, sizes); });
+      [&](const Views& views) { interpret_at(scheduled.func(), addresses_of(views), sizes); });
 
   tally.phase = Phase::compiling;
   const Target& target = scheduled.target();
@@ -143,8 +147,7 @@ void examine_checks(const Program& program, const Func& plain, const Schedule& s
       simulate(module, *target.gpu, views, sizes);
       return;
     }
-    const auto addresses = mapped(views, [](const TensorView& view) { return view.data; });
-    run_code(code, target.threads, roles_of(module.run.params), addresses, sizes);
+    run_code(code, target.threads, roles_of(module.run.params), addresses_of(views), sizes);
   });
 }
 

@@ -11,11 +11,6 @@
 namespace tw::program {
 namespace {
 
-std::optional<Guarded> guarded_part(const Scope& scope, const Expr& part) {
-  const auto* node = part.as<Reduce>();
-  return node != nullptr ? as_guarded(scope, *node) : std::nullopt;
-}
-
 /// What each element takes of the points of a scatter, if its subscripts are made of its indices.
 std::optional<Guarded> terms_of_element(const Scope& elements, Guarded points, const Expr& target) {
   const Scope inside = elements.with(points.ranges);

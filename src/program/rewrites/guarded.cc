@@ -280,6 +280,11 @@ std::optional<Guarded> as_guarded(const Scope& scope, const Reduce& reduction) {
   return guarded;
 }
 
+std::optional<Guarded> guarded_part(const Scope& scope, const Expr& part) {
+  const auto* node = part.as<Reduce>();
+  return node != nullptr ? as_guarded(scope, *node) : std::nullopt;
+}
+
 Expr reduction_from(const Guarded& guarded) {
   const Expr term = guarded.conditions.empty()
                         ? guarded.term

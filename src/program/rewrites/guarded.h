@@ -21,6 +21,8 @@ struct Guarded {
 
 /// Nothing for a sort or a position, or if a bound is data. `scope` is that around the reduction.
 std::optional<Guarded> as_guarded(const Scope& scope, const Reduce& reduction);
+/// The same for any part of a definition. Nothing unless it is a reduction.
+std::optional<Guarded> guarded_part(const Scope& scope, const Expr& part);
 /// Adds what a condition says, if that is of indices alone, and returns whether it did.
 bool add_condition(const Scope& scope, Guarded& guarded, const Expr& condition, bool holds = true);
 /// With no range left, it is the term or the identity.

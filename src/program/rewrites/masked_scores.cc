@@ -94,11 +94,14 @@ class MaskFinder {
   Var index_;
 };
 
+Reduce only_where(const Expr& taken, Reduce node) {
+  node.term = select(taken, node.term, identity_of(node.reducer, node.term.dtype()));
+  return node;
+}
+
 /// Whether the condition leaves one run of the index, and so can narrow its loop.
 bool leaves_one_run(const Scope& scope, const Reduce& node, const Expr& taken) {
-  Reduce narrowed = node;
-  narrowed.term = select(taken, node.term, identity_of(node.reducer, node.term.dtype()));
-  const std::optional<Guarded> guarded = as_guarded(scope, narrowed);
+  const std::optional<Guarded> guarded = as_guarded(scope, only_where(taken, node));
   const Var& index = node.ranges[0].var;
   return guarded && guarded->term.same_as(node.term) && uses(taken, index) &&
          all_of(guarded->conditions, [&](const Expr& condition) {
@@ -165,10 +168,7 @@ std::optional<Expr> narrowed(Program& made, const Op& op, const Scope& scope, co
       !leaves_one_run(scope, *node, masked->taken))
     return std::nullopt;
 
-  Reduce live = *node;
-  const Expr idle = identity_of(node->reducer, part.dtype());
-  live.term = select(masked->taken, node->term, idle);
-  Expr result = reduce(std::move(live));
+  Expr result = reduce(only_where(masked->taken, *node));
   if (node->reducer == Reducer::max) return result;
   if (!values.empty()) {
     const auto spoilt = spoilt_terms(made, op, scope, range, masked->taken, values[0]);
@@ -180,7 +180,7 @@ std::optional<Expr> narrowed(Program& made, const Op& op, const Scope& scope, co
   };
   const Expr none_is_masked =
       logical(le(range.end, 0), false, logical(is_taken(0), true, is_taken(range.end - 1)));
-  return result + select(none_is_masked, idle, masked->value);
+  return result + select(none_is_masked, identity_of(node->reducer, part.dtype()), masked->value);
 }
 
 }  // namespace

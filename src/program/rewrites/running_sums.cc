@@ -131,9 +131,7 @@ std::optional<Program> scan_running_sums(const Program& program, int64_t) {
   return change_parts(
       program,
       [](Program& made, const Op& op, const Scope& scope, const Expr& part) -> std::optional<Expr> {
-        const auto* node = part.as<Reduce>();
-        const std::optional<Guarded> guarded =
-            node != nullptr ? as_guarded(scope, *node) : std::nullopt;
+        const std::optional<Guarded> guarded = guarded_part(scope, part);
         for (size_t range = 0; guarded && range < guarded->ranges.size(); ++range) {
           for (size_t condition = 0; condition < guarded->conditions.size(); ++condition) {
             if (auto total = by_scan(made, op, scope, *guarded, range, condition)) return total;

@@ -10,8 +10,6 @@
 
 namespace tw {
 
-/// Up to this stride, a vector is loaded or stored by whole vectors and shuffles.
-constexpr int64_t kShuffledStride = 4;
 /// A row of this many vectors is long beside its two ends.
 constexpr int64_t kLongRow = 4;
 

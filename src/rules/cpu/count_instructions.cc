@@ -147,7 +147,8 @@ class InstructionCounter {
     if (type.lanes == 1 || index.as<Broadcast>() != nullptr) return 1;
     const int64_t stride = lanes != nullptr ? std::abs(as_int(lanes->stride).value_or(0)) : 0;
     if (stride == 1) return registers_of(type);
-    return stride > 0 && stride <= 4 ? 2 * real(stride) * registers_of(type) : 2 * real(type.lanes);
+    return stride > 0 && stride <= kShuffledStride ? 2 * real(stride) * registers_of(type)
+                                                   : 2 * real(type.lanes);
   }
 
   bool count_address(const Expr& index, Counted& into) {

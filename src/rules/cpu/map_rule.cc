@@ -176,7 +176,7 @@ class MapRule {
   std::optional<size_t> crossing_axis() const {
     for (const Operand& read : p_.reads) {
       const int64_t stride = std::abs(read.strides[*along_]);
-      if (stride <= 4 || stride == Operand::kIrregular || lanes() < 4 ||
+      if (stride <= kShuffledStride || stride == Operand::kIrregular || lanes() < 4 ||
           (run_ > 0 && lanes() > kLongestSide))
         continue;
       for (const size_t axis : free_) {
@@ -255,11 +255,10 @@ class MapRule {
     for (const size_t axis : axes) length *= p_.extents[axis];
     const int64_t width = axes.size() > 1 ? p_.lanes : lanes();
     const int64_t vectors = ceil_div(length, width);
-    const double instructions = p_.operations + real(std::ssize(p_.reads)) + 1;
     const bool all_fixed = all_of(free_, [&](size_t axis) { return is_fixed(loops_[axis]); });
     const bool unroll_all =
         setting_.is_nested() && run_ == 0 && innermost_.empty() && all_fixed &&
-        p_.points() / real(length) * real(vectors) * instructions <= kUnrolledInstructions;
+        p_.points() / real(length) * real(vectors) * p_.instructions() <= kUnrolledInstructions;
     Decided abreast = run_ > 0 ? run_ / width : 1;
     if (unroll_all) {
       abreast = vectors;

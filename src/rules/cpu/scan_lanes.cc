@@ -315,7 +315,7 @@ double lane_scan_cost(const ScanPlan& plan, size_t axis, const Target& target) {
   const bool is_masked = extent < lanes && !std::has_single_bit(static_cast<uint64_t>(extent));
   double cost = 0;
   for (const ScanPart& part : plan.own) {
-    cost += part.profile.points() * part.instructions() / width;
+    cost += part.profile.points() * part.profile.instructions() / width;
     if (is_masked) cost += kMasking * part.profile.elements() / width;
   }
   cost *= idleness(plan.nest.points(divided_by_lanes(plan.nest, axis)) / width, target);

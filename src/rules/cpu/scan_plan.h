@@ -21,8 +21,6 @@ struct ScanPart : ScanStage {
   size_t depth = 0;
 
   const Buffer& tensor() const { return profile.write.buffer; }
-  /// Vector or scalar instructions for each point.
-  double instructions() const { return profile.operations + real(std::ssize(profile.reads)) + 1; }
 };
 
 struct ScanPlan {

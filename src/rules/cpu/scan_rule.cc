@@ -49,7 +49,7 @@ std::vector<size_t> axes_within_step(const ScanNest& nest, const ScanPart& part)
 
 double chain_cost(const ScanPlan& plan) {
   double cost = 0;
-  for (const ScanPart& part : plan.own) cost += part.profile.points() * part.instructions();
+  for (const ScanPart& part : plan.own) cost += part.profile.points() * part.profile.instructions();
   return kScalarCost * cost;
 }
 
@@ -141,7 +141,7 @@ double step_cost(const ScanPlan& plan) {
       const int64_t vectors = ceil_div(p.extents[axis], int64_t{p.lanes});
       width = std::max(width, use * real(p.extents[axis]) / real(vectors));
     }
-    cost += p.points() * (part.instructions() / width + kStageOverhead / p.points(axes));
+    cost += p.points() * (p.instructions() / width + kStageOverhead / p.points(axes));
   }
   return cost;
 }

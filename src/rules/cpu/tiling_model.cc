@@ -29,7 +29,7 @@ constexpr double kShortRun = 192;
 /// Loads and shuffles for one vector at that stride.
 double vector_load_cost(int64_t stride, int64_t lanes) {
   if (stride == 1 || lanes == 1) return 1;
-  return std::abs(stride) <= 4 ? 2.0 * real(std::abs(stride)) : 2.0 * real(lanes);
+  return std::abs(stride) <= kShuffledStride ? 2.0 * real(std::abs(stride)) : 2.0 * real(lanes);
 }
 
 /// How much of a tile of an operand lies in one piece of memory.
@@ -240,7 +240,7 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
     } else if (read.uses(t.vector_axis)) {
       const bool packed = packing_of(t, i) != Packing::none;
       // Each lane that is loaded alone is also inserted.
-      if (!packed && std::abs(read.strides[t.vector_axis]) > 4)
+      if (!packed && std::abs(read.strides[t.vector_axis]) > kShuffledStride)
         operations += count * real(vectors * lanes(t));
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
       // A window that slides along the lanes straddles cache lines.
@@ -344,7 +344,8 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
     const bool decodes_alone = any_of(p_.reads, [&](const Operand& read) {
       if (!read.uses(t.vector_axis) || (t.row_axis >= 0 && !read.uses(t.row_axis))) return false;
       const bool is_packed = is_constant(&read - p_.reads.data());
-      return read.decoding > 2 || (!is_packed && std::abs(read.strides[t.vector_axis]) > 4);
+      return read.decoding > 2 ||
+             (!is_packed && std::abs(read.strides[t.vector_axis]) > kShuffledStride);
     });
     if (decodes_alone) return target_.fma_units * target_.fma_latency / 2;
     return shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
