@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <ranges>
 
 #include "analysis/edges.h"
@@ -15,9 +16,12 @@
 namespace tw {
 namespace {
 
+constexpr int kMostNestedMasks = 3;
+
 /// The lanes that are on.
 struct Mask {
   Expr lanes;           ///< Empty if all are.
+  Expr of_statement;    ///< The same, before the choices of the formula.
   bool some_on = true;  ///< Whether it is known that not all are off.
 
   Expr with(const Expr& more) const {
@@ -43,6 +47,22 @@ bool tests_floats(const Expr& condition) {
          (node->a.dtype() == DType::boolean && tests_floats(node->a) && tests_floats(node->b));
 }
 
+/// Whether the lanes that a choice sends elsewhere must not evaluate that side of it.
+bool needs_mask(const Select& choice, const Expr& side) {
+  return !tests_floats(choice.condition) || has_node<CheckedIndex>(side);
+}
+
+/// How many choices by data stand one inside another, and mask what they read.
+int depth_of_masks(const Expr& e) {
+  int depth = 0;
+  each_child(e, [&](const Expr& child) { depth = std::max(depth, depth_of_masks(child)); });
+  const auto* choice = e.as<Select>();
+  const bool masks =
+      choice != nullptr && has_node<Load>(choice->condition) &&
+      (needs_mask(*choice, choice->if_true) || needs_mask(*choice, choice->if_false));
+  return depth + (masks ? 1 : 0);
+}
+
 /// Rewrites the body of one vectorized loop. An expression that is the same in all lanes stays
 /// scalar.
 class Vectorizer {
@@ -52,8 +72,21 @@ class Vectorizer {
 
   Expr wide(const Expr& e, const Mask& mask) { return broadcast(expr(e, mask), lanes_); }
 
+  /// The same for a whole formula. A mask holds its condition's loads, with their masks, so nested
+  /// ones would grow exponentially. Their conditions are therefore added to `lets`.
+  Expr formula(const Expr& e, const Mask& mask, Substitution& lets) {
+    lets_ = depth_of_masks(e) > kMostNestedMasks ? &lets : nullptr;
+    Expr vector = wide(e, mask);
+    lets_ = nullptr;
+    return vector;
+  }
+
   Stmt stmt(Stmt s, const Mask& mask) {
-    if (const auto* node = s.as<Store>()) return store(*node, mask);
+    if (const auto* node = s.as<Store>()) {
+      Substitution lets;
+      Stmt vector = store(*node, mask, lets);
+      return with_lets(lets, std::move(vector));
+    }
     if (const auto* node = s.as<If>()) return branch(*node, mask);
     if (const auto* node = s.as<Allocate>()) return stmt_with_lanes(*node, mask);
     const Facts::Scope scope(facts_, s);
@@ -78,13 +111,19 @@ class Vectorizer {
       return checked_index(wide(node->value, mask), node->extent, node->place, mask.lanes);
     }
     const Select& choice = *e.as<Select>();
-    const Expr condition = expr(choice.condition, mask);
+    Expr condition = expr(choice.condition, mask);
+    // What has a name is evaluated first, where no scalar condition could guard it.
+    if (lets_ != nullptr && depth_of_masks(e) > 0) {
+      Expr lanes = broadcast(std::move(condition), lanes_);
+      const Type type = lanes.type();
+      condition = lets_->emplace_back(new_var("chosen", type), std::move(lanes)).first;
+    }
     if (condition.lanes() == 1)
       return select(condition, wide(choice.if_true, mask), wide(choice.if_false, mask));
-    // A mask holds its condition's loads, with their masks, so nested ones grow exponentially.
     const auto side = [&](const Expr& value, const Expr& chosen) {
-      const bool is_safe = tests_floats(choice.condition) && !has_node<CheckedIndex>(value);
-      return wide(value, is_safe ? mask : Mask{mask.with(chosen), false});
+      return wide(value, needs_mask(choice, value)
+                             ? Mask{mask.with(chosen), mask.of_statement, false}
+                             : mask);
     };
     return select(condition, side(choice.if_true, condition),
                   side(choice.if_false, negation(condition)));
@@ -138,26 +177,27 @@ class Vectorizer {
   }
 
   /// Lanes that are off may be read all the same where they are inside the buffer: a float that
-  /// is not used cannot fault.
+  /// is not used cannot fault, nor can an integer that is not chosen.
   Expr read(const Buffer& buffer, const Expr& index, const Mask& mask) const {
     const auto* steps = index.as<Ramp>();
-    const bool harmless = mask.lanes.defined() && is_float(buffer->dtype) && steps != nullptr &&
-                          in_bounds(buffer, steps->base) &&
-                          in_bounds(buffer, steps->base + steps->stride * (lanes_ - 1));
-    return load(buffer, {index}, harmless ? Expr() : mask.lanes);
+    const bool is_inside = mask.lanes.defined() && steps != nullptr &&
+                           in_bounds(buffer, steps->base) &&
+                           in_bounds(buffer, steps->base + steps->stride * (lanes_ - 1));
+    if (!is_inside) return load(buffer, {index}, mask.lanes);
+    return load(buffer, {index}, is_float(buffer->dtype) ? Expr() : mask.of_statement);
   }
 
-  Stmt store(Store node, const Mask& mask) {
+  Stmt store(Store node, const Mask& mask, Substitution& lets) {
     if (!uses(node.indices[0], var_) && node.reducer != Reducer::none) {
-      Expr terms = wide(node.value, mask);
+      Expr terms = formula(node.value, mask, lets);
       const Expr identity = broadcast(identity_of(node.reducer, terms.dtype()), lanes_);
       if (mask.lanes.defined()) terms = select(mask.lanes, terms, identity);
       node.value = reduce_lanes(node.reducer, terms);
       return without_reducer(std::move(node));
     }
     const bool unmasked = node.speculative && uses(node.indices[0], var_);
-    node.indices = {wide(node.indices[0], mask)};
-    node.value = wide(node.value, mask);
+    node.indices = {formula(node.indices[0], mask, lets)};
+    node.value = formula(node.value, mask, lets);
     node.mask = unmasked ? Expr() : mask.lanes;
     return without_reducer(std::move(node));
   }
@@ -177,7 +217,8 @@ class Vectorizer {
 
   Stmt masked(const Expr& condition, const Stmt& body, const Mask& mask) {
     if (!body.defined()) return {};
-    const Mask inner = {mask.with(wide(condition, mask))};
+    const Expr lanes = mask.with(wide(condition, mask));
+    const Mask inner = {lanes, lanes};
     // Under upper bounds alone, the first lane is on if any is.
     const bool first_decides =
         !mask.lanes.defined() && all_of(conjuncts(condition), [&](const Expr& part) {
@@ -203,6 +244,7 @@ class Vectorizer {
   Var var_;
   int lanes_;
   Facts& facts_;
+  Substitution* lets_ = nullptr;  // Where conditions go, if they get names.
 };
 
 Stmt vectorize(Stmt s, Facts& facts) {
