@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <numeric>
 #include <optional>
 
@@ -10,6 +11,8 @@ namespace {
 
 /// No narrower store can bypass the caches.
 constexpr int kMinStreamingBytes = 16;
+/// The elements of 32 bits in the narrowest vector.
+constexpr int kRowPiece = 4;
 
 /// The lanes [first, first + count).
 struct Run {
@@ -41,6 +44,7 @@ SsaValue padded(SsaValue part, Run run, int lanes) {
 }
 
 SsaValue index_of_lane(const Access& access, int lane) {
+  if (!access.each_lane.empty()) return access.each_lane[lane];
   return access.stride.defined() ? access.index + access.stride * lane
                                  : lane_of(access.index, lane);
 }
@@ -109,6 +113,40 @@ SsaValue load_strided(const Address& first, const Access& access, int stride) {
   return blends ? permute(result, result, lanes, place_of) : result;
 }
 
+/// Loads a few neighbours for each lane, and picks from them as a transpose does. That costs no
+/// more than single elements, and the gathers of the neighbours then share most of it.
+SsaValue load_from_rows(const Storage& storage, const Access& access) {
+  const auto [length, place] = access.in_row;
+  const auto count = static_cast<int>(std::min<int64_t>(length, kRowPiece));
+  const auto own = static_cast<int>(place - std::min(place / count * count, length - count));
+  const auto piece = [&](int lane) {
+    const SsaValue first = index_of_lane(access, lane) - own;
+    if (count != 3)
+      return padded(read(storage.start.at(first, true), count), {0, count}, kRowPiece);
+    const SsaValue mask = from_lanes(kRowPiece, [&](int element) {
+      return first.builder->integer(DType::boolean, element < count ? 1 : 0);
+    });
+    return read(storage.start.at(first, true), kRowPiece, mask);
+  };
+  const int lanes = access.lanes;
+  // Shuffles are cheap only within each piece of a wide vector.
+  const auto pieces = [&](const auto& self, int lane, int width) -> SsaValue {
+    if (width == kRowPiece) return piece(lane);
+    const SsaValue low = self(self, lane, width / 2);
+    return permute(low, self(self, lane + width / 2, width / 2), width, std::identity());
+  };
+  const auto pairs = [&](int lane) {
+    const SsaValue even = pieces(pieces, lane, lanes);
+    return permute(even, pieces(pieces, lane + 1, lanes), lanes, [&](int at) {
+      return at % 2 * lanes + at / kRowPiece * kRowPiece + own / 2 * 2 + at % kRowPiece / 2;
+    });
+  };
+  const SsaValue first = pairs(0);
+  return permute(first, pairs(2), lanes, [&](int at) {
+    return at % kRowPiece / 2 * lanes + at / kRowPiece * kRowPiece + own % 2 * 2 + at % 2;
+  });
+}
+
 SsaValue load_uniform(const Address& address, const Access& access) {
   if (!access.mask.defined()) return splat(read(address), access.lanes);
   const SsaValue value = splat(read(address, 1, any_lane(access.mask)), access.lanes);
@@ -166,9 +204,11 @@ SsaValue emit_load(const Storage& storage, const Access& access) {
     if (*stride == 1) return read(first, lanes, access.mask);
     return load_strided(first, access, static_cast<int>(*stride));
   }
-  // Before lane masks, a gather instruction is no faster than separate loads.
-  if (masked || (!access.stride.defined() && builder.target().has_lane_masks)) {
-    return read(start.at(index_of_lanes(access), !masked), lanes, access.mask);
+  // On most processors, a gather instruction is no faster than separate loads.
+  if (masked) return read(start.at(index_of_lanes(access), false), lanes, access.mask);
+  if (access.in_row.length > 1 && size_of(start.element) == 4 && storage.private_elements == 0 &&
+      lanes >= kRowPiece && std::has_single_bit(static_cast<unsigned>(lanes))) {
+    return load_from_rows(storage, access);
   }
   return from_lanes(lanes,
                     [&](int lane) { return read(start.at(index_of_lane(access, lane), true)); });

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "codegen/builder.h"
+#include "codegen/rows.h"
 
 namespace tw::cpu {
 
@@ -20,6 +22,9 @@ struct Access {
   SsaValue index;   ///< Of the first lane if there is a stride, else of every lane.
   SsaValue stride;  ///< Optional: a scalar.
   SsaValue mask;    ///< Optional.
+  /// Optional: the lanes of `index`, as scalars that cost less than taking them from it.
+  std::vector<SsaValue> each_lane;
+  RowPlace in_row;
 };
 
 /// The vector of `base + lane * stride`.

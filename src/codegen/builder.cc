@@ -1,5 +1,6 @@
 #include "codegen/builder.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
@@ -39,6 +40,7 @@ struct SsaBuilder::State {
 namespace {
 
 constexpr int kStackAlignment = 64;
+constexpr int kFewRegisters = 16;
 
 llvm::IRBuilder<>& ir_of(SsaValue a) { return a.builder->state().ir; }
 
@@ -110,6 +112,18 @@ llvm::Instruction* in_region(llvm::Instruction* access, const Address& address) 
   return access;
 }
 
+/// Passes values through registers unchanged, by an empty instruction that LLVM cannot look into.
+llvm::Value* opaque(llvm::IRBuilder<>& ir, llvm::Type* result, const std::string& constraints,
+                    const std::vector<llvm::Value*>& values) {
+  const auto types = mapped(values, [](const llvm::Value* value) { return value->getType(); });
+  auto* type = llvm::FunctionType::get(result, types, false);
+  llvm::CallInst* call = ir.CreateCall(llvm::InlineAsm::get(type, "", constraints, false), values);
+  call->setDoesNotAccessMemory();
+  call->setDoesNotThrow();
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  return call;
+}
+
 /// On AVX, LLVM 19 turns a masked load into a plain one, which can fault, if part of its mask
 /// proves to be all off only after instruction selection has widened it. So it must not learn that.
 llvm::Value* load_mask(SsaValue mask) {
@@ -120,12 +134,7 @@ llvm::Value* load_mask(SsaValue mask) {
       llvm::isa<llvm::Constant>(lanes) || mask.lanes() == 1) {
     return lanes;
   }
-  auto* type = llvm::FunctionType::get(ir.getInt32Ty(), {ir.getInt32Ty()}, false);
-  llvm::CallInst* zero =
-      ir.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), ir.getInt32(0));
-  zero->setDoesNotAccessMemory();
-  zero->setDoesNotThrow();
-  zero->addFnAttr(llvm::Attribute::WillReturn);
+  llvm::Value* zero = opaque(ir, ir.getInt32Ty(), "=r,0", {ir.getInt32(0)});
   return ir.CreateXor(lanes, ir.CreateVectorSplat(mask.lanes(), ir.CreateIsNotNull(zero)));
 }
 
@@ -154,6 +163,20 @@ SsaValue blend(SsaValue condition, SsaValue if_true, SsaValue if_false) {
 }
 
 SsaValue blend_unpredictably(SsaValue condition, SsaValue if_true, SsaValue if_false) {
+  const Target& target = condition.builder->target();
+  const auto* test = llvm::dyn_cast<llvm::FCmpInst>(condition.raw);
+  // Without lane masks, x86 chooses between floats only by a comparison of their own type.
+  if (is_float(if_true.dtype()) && if_true.lanes() == 1 && size_of(if_true.dtype()) >= 4 &&
+      target.architecture != Architecture::aarch64 && !target.has_lane_masks &&
+      (test == nullptr || test->getOperand(0)->getType() != if_true.raw->getType())) {
+    const DType type = if_true.dtype();
+    const DType bits = type == DType::f32 ? DType::i32 : DType::i64;
+    // The fence keeps LLVM from seeing a choice in this again.
+    const SsaValue mask = reinterpret(
+        bits, intrinsic("arithmetic.fence", {reinterpret(type, -convert(bits, condition))}));
+    const SsaValue other = reinterpret(bits, if_false);
+    return reinterpret(type, other ^ ((reinterpret(bits, if_true) ^ other) & mask));
+  }
   const SsaValue result = blend(condition, if_true, if_false);
   if (auto* choice = llvm::dyn_cast<llvm::SelectInst>(result.raw)) {
     choice->setMetadata(llvm::LLVMContext::MD_unpredictable,
@@ -229,6 +252,34 @@ SsaValue permute(SsaValue a, SsaValue b, int lanes, FunctionRef<int(int)> pick) 
 
 SsaValue lanes_from(SsaValue vector, int first, int count) {
   return permute(vector, vector, count, [&](int lane) { return first + lane; });
+}
+
+// Short of registers, LLVM's scheduler takes the parts of a wide vector through a long formula one
+// after another, and each instruction then waits for the last. It cannot move them past an empty
+// instruction that takes them all.
+SsaValue in_step(SsaValue vector) {
+  const Target& target = vector.builder->target();
+  const int width = target.lanes(vector.dtype());
+  const int count = vector.lanes() / width;
+  if (target.vector_registers > kFewRegisters || is_constant(vector) || count < 2 ||
+      count > kFewRegisters / 4 || vector.lanes() % width != 0) {
+    return vector;
+  }
+  auto& ir = ir_of(vector);
+  std::vector<llvm::Value*> parts;
+  std::string results;
+  std::string operands;
+  for (int part = 0; part < count; ++part) {
+    parts.push_back(lanes_from(vector, part * width, width).raw);
+    results += "=x,";
+    operands += (part > 0 ? "," : "") + std::to_string(part);
+  }
+  const std::vector<llvm::Type*> types(count, parts[0]->getType());
+  llvm::Value* tied =
+      opaque(ir, llvm::StructType::get(ir.getContext(), types), results + operands, parts);
+  for (unsigned part = 0; part < parts.size(); ++part)
+    parts[part] = ir.CreateExtractValue(tied, part);
+  return same(vector, llvm::concatenateVectors(ir, parts));
 }
 
 SsaValue any_lane(SsaValue mask) {

@@ -104,6 +104,8 @@ SsaValue from_lanes(int lanes, FunctionRef<SsaValue(int)> make);
 SsaValue permute(SsaValue a, SsaValue b, int lanes, FunctionRef<int(int)> pick);
 /// The lanes [first, first + count).
 SsaValue lanes_from(SsaValue vector, int first, int count);
+/// The same vector. If it takes several registers, all are computed before any is used.
+SsaValue in_step(SsaValue vector);
 SsaValue any_lane(SsaValue mask);
 bool is_constant(SsaValue a);
 /// The lanes of a constant of integers or booleans; empty for any other value.

@@ -42,9 +42,37 @@ Access ExprEmitter::access(const std::vector<Expr>& indices, int lanes, const Ex
   } else {
     result.index = emit(unbroadcast(indices[0]));
     if (result.index.lanes() == 1) result.stride = result.index.like(0);
+    for (int lane = 0; !result.stride.defined() && !mask.defined() && lane < lanes; ++lane)
+      result.each_lane.push_back(emit_lane(indices[0], lane));
   }
   if (mask.defined()) result.mask = splat(emit(mask), lanes);
   return result;
+}
+
+/// To take a lane out of a vector costs more than to load it again, or to add to it. So gathers
+/// that differ by a constant, as the components of a point do, share the rest.
+SsaValue ExprEmitter::emit_lane(const Expr& e, int lane) {
+  if (const auto* node = e.as<Broadcast>()) return emit(node->value);
+  if (const auto* node = e.as<Binary>()) {
+    const bool is_affine =
+        (node->op == BinaryOp::add || node->op == BinaryOp::sub || node->op == BinaryOp::mul) &&
+        (node->a.as<Broadcast>() != nullptr || node->b.as<Broadcast>() != nullptr);
+    if (is_affine) {
+      const SsaValue a = emit_lane(node->a, lane);
+      return emit_binary(node->op, a, emit_lane(node->b, lane));
+    }
+  }
+  if (const auto* node = e.as<CheckedIndex>(); node != nullptr && !node->mask.defined())
+    return convert(DType::index, emit_lane(node->value, lane));
+  if (const auto* node = e.as<Cast>(); node != nullptr && is_integer(node->value.dtype()))
+    return emit_cast(e.dtype(), emit_lane(node->value, lane));
+  const auto* read = e.as<Load>();
+  const auto* steps =
+      read != nullptr && !read->mask.defined() ? read->indices[0].as<Ramp>() : nullptr;
+  if (steps == nullptr) return lane_of(emit(e), lane);
+  const SsaValue base = emit(steps->base);
+  return emit_cast(e.dtype(),
+                   emit_load(scope_.find(read->buffer), {1, base + emit(steps->stride) * lane}));
 }
 
 SsaValue ExprEmitter::emit_node(const Expr& e) {
@@ -66,9 +94,9 @@ SsaValue ExprEmitter::emit_node(const Expr& e) {
     return emit_reduce_lanes(node->reducer, emit(node->value));
   }
   if (const auto* node = e.as<Load>()) {
-    const SsaValue value =
-        emit_load(scope_.find(node->buffer), access(node->indices, lanes, node->mask));
-    return emit_cast(e.dtype(), value);
+    Access elements = access(node->indices, lanes, node->mask);
+    if (!elements.each_lane.empty()) elements.in_row = row_place_of(*node);
+    return emit_cast(e.dtype(), emit_load(scope_.find(node->buffer), elements));
   }
   if (const auto* node = e.as<MulAdd>()) {
     const SsaValue c = emit(node->c);

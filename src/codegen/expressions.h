@@ -21,6 +21,8 @@ class ExprEmitter {
 
  private:
   SsaValue emit_node(const Expr& e);
+  /// One lane of a vector of integers that has been emitted.
+  SsaValue emit_lane(const Expr& e, int lane);
   SsaValue binary(const Binary& node, int lanes);
   SsaValue choice(const Select& node);
   SsaValue check(const CheckedIndex& node, int lanes);

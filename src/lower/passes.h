@@ -134,10 +134,17 @@ Func unroll_loops(Func func);
 ///   a[(0:8) // 2]    =>    shuffle(a[0:4], [0, 0, 1, 1, 2, 2, 3, 3])
 Func shuffle_loads(Func func);
 
-/// Joins strided vector stores that fill one another's gaps.
+/// Joins strided vector stores that fill one another's gaps. Where lanes lie far apart, each gets
+/// short stores of adjacent values.
 ///
 ///   a[0:16:2] = x; a[1:16:2] = y    =>    a[0:16] = shuffle(x, y)
 Func interleave_stores(Func func);
+
+/// Where strided loads take adjacent elements, loads a run of those for each lane, and transposes
+/// the runs.
+///
+///   a[0:18:9], a[1:19:9]    =>    the columns of the rows a[0:2] and a[9:11]
+Func deinterleave_loads(Func func);
 
 /// Computes in 32-bit lanes the indices that become data or conditions, where their bounds allow.
 /// Few processors multiply, divide or convert 64-bit lanes.

@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "lower/passes.h"
 #include "lower/vectors.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -28,18 +29,20 @@ int own_instructions(const Select& choice) {
   return count;
 }
 
+bool compares_floats(const Expr& condition) {
+  return any_node<Binary>(condition, [](const Binary& node) {
+    return is_comparison(node.op) && is_float(node.a.dtype());
+  });
+}
+
 /// The condition of a choice by the values of floats between much work and none, as at a cutoff.
 /// Empty unless `e` evaluates one for sure.
 Expr cutoff_in(const Expr& e) {
   const auto* choice = e.as<Select>();
   if (e.lanes() == 1 || (choice != nullptr && choice->condition.lanes() == 1)) return {};
-  const auto compares_floats = [](const Binary& node) {
-    return is_comparison(node.op) && is_float(node.a.dtype());
-  };
   if (choice != nullptr &&
       (choice->if_false.as<Broadcast>() != nullptr || choice->if_false.as<Load>() != nullptr) &&
-      any_node<Binary>(choice->condition, compares_floats) &&
-      own_instructions(*choice) >= kCostlySide) {
+      compares_floats(choice->condition) && own_instructions(*choice) >= kCostlySide) {
     return choice->condition;
   }
   Expr found;
@@ -68,7 +71,9 @@ Stmt with_skips(Stmt s) {
   Stmt idle = rewrite<Select>(s, [&](const Ref<Select>& choice) {
     return equal(choice->condition, cutoff) ? choice->if_false : Expr(choice);
   });
-  return If{any_lane(cutoff), std::move(s), std::move(idle)};
+  // The other conditions, such as `i != j`, seldom leave out a whole vector.
+  const Expr likely = conjunction(filtered(conjuncts(cutoff), compares_floats));
+  return If{any_lane(likely), std::move(s), std::move(idle)};
 }
 
 }  // namespace

@@ -7,58 +7,35 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
+#include "lower/transposes.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-// Shuffles within this many bytes are the cheap ones on every CPU.
-constexpr int kGroupBytes = 16;
 constexpr int64_t kWidestTile = 16;
 
-/// Builds a square transposition from rounds that interleave pairs of rows.
-class Network {
- public:
-  explicit Network(int width) : width_(width) {}
-
-  std::vector<Expr> transpose(std::vector<Expr> rows, int group) {
-    for (Expr& row : rows) row = named(std::move(row));
-    // First within each group of lanes, and then whole groups at a time.
-    for (int first = 0; first < width_; first += group) interleave(rows, first, 1, group, 1);
-    for (int first = 0; first < group; ++first)
-      interleave(rows, first, group, width_ / group, group);
-    return rows;
-  }
-
-  Stmt around(Stmt body) const { return with_lets(lets_, std::move(body)); }
-
- private:
-  Expr named(Expr value) {
-    Var name = new_var("t" + std::to_string(lets_.size()), value.type());
-    lets_.emplace_back(name, std::move(value));
+/// The transpose of as many `rows` as each has lanes, by way of values that are added to `lets`.
+std::vector<Expr> transpose_vectors(std::vector<Expr> rows, Substitution& lets) {
+  const auto named = [&](Expr value) -> Expr {
+    Var name = new_var("t" + std::to_string(lets.size()), value.type());
+    lets.emplace_back(name, std::move(value));
     return name;
-  }
-
-  /// Transposes the `count` rows from `first`, `step` apart, as squares of `count` units of lanes.
-  void interleave(std::vector<Expr>& rows, int first, int step, int count, int unit) {
-    for (int round = 1; round < count; round *= 2) {
-      const std::vector<Expr> old = rows;
-      for (int i = 0; i < count; ++i) {
-        std::vector<int> picks;
-        for (int lane = 0; lane < width_; ++lane) {
-          const int position = lane / unit % count;
-          const int source = i % 2 * (count / 2) + position / 2;
-          picks.push_back(position % 2 * width_ + lane + (source - position) * unit);
-        }
-        rows[first + i * step] = named(
-            shuffle(old[first + i / 2 * step], old[first + (i / 2 + count / 2) * step], picks));
-      }
-    }
-  }
-
-  int width_;
-  Substitution lets_;
-};
+  };
+  const auto transpose = [&](int first, int step, int count) {
+    std::vector<Expr> square(count);
+    for (int i = 0; i < count; ++i) square[i] = rows[first + i * step];
+    square = transpose_squares(std::move(square), step, named);
+    for (int i = 0; i < count; ++i) rows[first + i * step] = square[i];
+  };
+  for (Expr& row : rows) row = named(std::move(row));
+  // First within each group of lanes, and then whole groups at a time.
+  const int width = rows[0].lanes();
+  const int group = group_lanes(rows[0].type());
+  for (int first = 0; first < width; first += group) transpose(first, 1, group);
+  for (int first = 0; first < group; ++first) transpose(first, group, width / group);
+  return rows;
+}
 
 /// An unrolled loop over rows, around a vectorized loop over columns, around one store.
 class Tile {
@@ -140,17 +117,16 @@ class Tile {
                             For{row, width_, LoopKind::vectorized,
                                 substitute(fill, {{columns_->var, column}, {rows_->var, row}})}});
 
-    Network network(width_);
+    Substitution lets;
     std::vector<Expr> vectors;
     vectors.reserve(width_);
     for (int i = 0; i < width_; ++i) vectors.push_back(load(tile, {ramp(i * width_, 1, width_)}));
-    vectors =
-        network.transpose(std::move(vectors), std::min(width_, kGroupBytes / size_of(e.dtype())));
+    vectors = transpose_vectors(std::move(vectors), lets);
     std::vector<Stmt> stores;
     stores.reserve(width_);
     for (int i = 0; i < width_; ++i)
       stores.emplace_back(Store{tile, {ramp(i * width_, 1, width_)}, vectors[i]});
-    fills_.push_back(network.around(seq(std::move(stores))));
+    fills_.push_back(with_lets(lets, seq(std::move(stores))));
     return load(tile, {rows_->var * width_ + columns_->var});
   }
 

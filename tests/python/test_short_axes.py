@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from samples import whole
+from samples import guarded, whole
 
 import tilewright as tw
 
@@ -137,3 +137,18 @@ def test_upsampling_gathers_nothing(factor, value):
     np.testing.assert_array_equal(
         tw.compile(text, sizes={"S": factor})(x[:-3]), (np.repeat(x, factor) * signs)[: -3 * factor]
     )
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i16"])
+@pytest.mark.parametrize("fields", [4, 6, 9, 16])
+def test_the_fields_of_records_are_moved_together_and_stay_inside_their_tensors(fields, dtype):
+    text = f"""kernel f(p: {dtype}[N, C]) -> (y: {dtype}[N, C]) {{
+      y[i, c] = p[i, C - 1 - c] * max(p[i, k] for k < C) + (p[i, 0] if c == 1 else 0);
+    }}"""
+    p = whole(1024, fields).astype(dtype[0] + str(int(dtype[1:]) // 8))
+    expected = p[:, ::-1] * p.max(1, keepdims=True)
+    expected[:, 1] += p[:, 0]
+    kernel = tw.compile(text)
+    for side in ("start", "end"):
+        y = kernel(guarded(p, side), out=guarded(np.empty_like(p), side))
+        np.testing.assert_array_equal(y, expected)

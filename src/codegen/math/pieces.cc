@@ -19,7 +19,7 @@ constexpr size_t kLeadingTerms = 5;
 SsaValue horner(SsaValue x, std::span<const double> coefficients, size_t step) {
   size_t i = (coefficients.size() - 1) / step * step;
   SsaValue sum = x.like(coefficients[i]);
-  for (; i > 0; i -= step) sum = mul_add(sum, x, coefficients[i - step]);
+  for (; i > 0; i -= step) sum = in_step(mul_add(sum, x, coefficients[i - step]));
   return sum;
 }
 
@@ -53,7 +53,7 @@ SsaValue polynomial(SsaValue x, std::span<const double> coefficients) {
   const SsaValue square = x * x;
   const SsaValue odd = horner(square, coefficients.subspan(kLeadingTerms + 1), 2);
   SsaValue sum = mul_add(odd, x, horner(square, coefficients.subspan(kLeadingTerms), 2));
-  for (size_t i = kLeadingTerms; i-- > 0;) sum = mul_add(sum, x, coefficients[i]);
+  for (size_t i = kLeadingTerms; i-- > 0;) sum = in_step(mul_add(sum, x, coefficients[i]));
   return sum;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <utility>
 
 #include "rules/rewrite_tensorize.h"
@@ -17,6 +18,25 @@ double access_cost(int64_t stride, int64_t lanes) {
   if (stride == 0) return 0.5;
   if (stride == 1) return 1;
   return std::abs(stride) <= kShuffledStride ? real(std::abs(stride)) + 1 : 2 * real(lanes);
+}
+
+// Lowering moves this many adjacent elements of each lane at once, and transposes them. That takes
+// about this many instructions for each vector.
+constexpr double kRun = 4;
+constexpr double kRunCost = 4;
+
+/// How many elements of an operand's last dimension one point takes, with all its components and
+/// terms.
+double adjacent_elements(const Profile& p, const Operand& operand) {
+  const auto is_beside = [&](const Operand& other) { return other.buffer == operand.buffer; };
+  PerAxis point = p.extents;
+  std::fill_n(point.begin(), p.components.front(), 1);
+  double count = 1;
+  for (const Operand::Dimension& dimension : std::views::reverse(operand.dimensions)) {
+    count *= dimension.width(point);
+    if (dimension.width(point) < real(dimension.extent)) break;
+  }
+  return count * real(std::max<int64_t>(std::ranges::count_if(p.reads, is_beside), 1));
 }
 
 /// Whether the components and the axis before them lie in an operand's memory as one axis.
@@ -56,10 +76,10 @@ class LanePrices {
       const double shared = p_.invariant[axis] / (p_.operations + 1);
       cost *= shared + (1 - shared) * real(p_.extents[axis]);
     }
-    cost += count_ * access_cost(p_.write.strides[along_], p_.lanes);
+    cost += fields_cost(p_.write, p_.components);
     for (const Operand& read : p_.reads) {
       const auto own = filtered(p_.components, [&](size_t axis) { return read.uses(axis); });
-      cost += p_.points(own) * access_cost(read.strides[along_], p_.lanes);
+      cost += fields_cost(read, own);
     }
     return cost * steps();
   }
@@ -80,6 +100,14 @@ class LanePrices {
   }
 
  private:
+  /// Of a vector of points for each of an operand's components.
+  double fields_cost(const Operand& operand, const std::vector<size_t>& axes) const {
+    const int64_t stride = operand.strides[along_];
+    const double each = access_cost(stride, p_.lanes);
+    const bool has_runs = stride != Operand::kIrregular && adjacent_elements(p_, operand) >= kRun;
+    return p_.points(axes) * (has_runs ? std::min(each, kRunCost) : each);
+  }
+
   double steps() const {
     const int64_t length = p_.extents[along_];
     return p_.points() / count_ / real(length) * real(ceil_div(length, p_.lanes));

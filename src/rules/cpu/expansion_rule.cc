@@ -39,6 +39,16 @@ bool filters_long_rows(const Profile& p) {
          });
 }
 
+/// Whether each result takes its terms from a short run of memory. Written out, they are loaded
+/// together and transposed.
+bool reads_records(const Knowledge& knowledge, const Profile& p) {
+  const size_t along = p.rank - 1 - p.components.size();
+  return p.extents[along] >= kLongRow * p.lanes && any_of(p.reads, [&](const Operand& read) {
+           return read.strides[along] > 1 && read.strides[along] <= kMostWrittenTerms &&
+                  p.is_reduced(read) && !knowledge.is_constant(read.buffer);
+         });
+}
+
 /// An elementwise stage keeps its weights in registers for a whole row, can be inlined, and has
 /// lanes for components and phases. But it has no tiles, and packs nothing.
 bool expansion_pays(const Target& target, const StageGraph::Node& node, int64_t terms) {
@@ -79,8 +89,14 @@ bool decide_expansion(Script& s, const StageGraph& graph, const StageGraph::Node
   if (terms > (p.is_contraction() && p.components.empty() && !reads_constants ? kFewTerms
                                                                               : kMostWrittenTerms))
     return false;
-  return s.decide_whether(block.name + ".expand", expansion_pays(s.target(), node, terms),
-                          Affects::packing);
+  const std::string label = block.name + ".expand";
+  const bool pays = expansion_pays(s.target(), node, terms);
+  // What short axes cost depends on the stages around, into which a map may be inlined.
+  const bool is_doubtful = !p.components.empty() || reads_records(graph.knowledge, p) ||
+                           (p.is_contraction() && terms <= kShuffledStride);
+  if (!is_doubtful || (pays && terms <= kShuffledStride))
+    return s.decide_whether(label, pays, Affects::packing);
+  return s.decide_by_price(label, {pays ? 1 : 0, pays ? 0 : 1}, Affects::packing).value != 0;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "analysis/edges.h"
 #include "analysis/find.h"
 #include "arith/simplify.h"
@@ -25,6 +26,8 @@ constexpr double kUnrolledInstructions = 96;
 constexpr int64_t kLongestSide = 16;
 // Addresses that are multiples of this apart fall in few of a cache's sets.
 constexpr int64_t kAliasingBytes = 1024;
+// In a row of fewer vectors, the tiles at its ends take a good part of the time.
+constexpr int64_t kEdgedRow = 64;
 
 // This many rows of a window are computed together, if that saves each this many loads.
 constexpr int64_t kWindowRows = 4;
@@ -249,6 +252,17 @@ class MapRule {
   bool is_fixed(LoopRef loop) const { return as_int(s_.get(loop)->extent).has_value(); }
   bool has_conditions() const { return has_node<Select>(s_.get(stage_.block)); }
 
+  /// Whether unrolled tiles would put much of a row under the masks of its ends, for a formula that
+  /// is long enough to need no unrolling.
+  bool is_mostly_edge(int64_t vectors) const {
+    const Ref<Block> block = s_.get(stage_.block);
+    const auto is_edge = [&](const Select& choice) {
+      return !holds_data(choice.condition) && uses(choice.condition, block->axes[*along_].var);
+    };
+    return vectors > 4 && vectors < kEdgedRow && p_.instructions() >= kLongFormula &&
+           p_.operations < kLongFormula && any_node<Select>(block, is_edge);
+  }
+
   Loops tile_rows() {
     const std::vector<size_t> axes = joined_axes();
     int64_t length = 1;
@@ -263,7 +277,8 @@ class MapRule {
     if (unroll_all) {
       abreast = vectors;
     } else if (run_ == 0 && innermost_.empty() && vectors > 1) {
-      abreast = s_.decide(stage_.label("unroll"), std::min<int64_t>(4, vectors),
+      abreast = s_.decide(stage_.label("unroll"),
+                          is_mostly_edge(vectors) ? 1 : std::min<int64_t>(4, vectors),
                           filtered(std::vector<int64_t>{1, 2, 3, 4, 6, 8},
                                    [&](int64_t n) { return n <= vectors; }));
     }

@@ -16,6 +16,8 @@ namespace {
 
 // A register tile uses each load about this often.
 constexpr int64_t kLeastUses = 6;
+// A smaller tile does not pay for its loops, and is read back before its stores have finished.
+constexpr double kLeastTileElements = 128;
 
 /// Whether a tile leaves an operand of a contraction too few of its uses to fill the registers.
 bool loses_reuse(const Profile& p, const PerAxis& tile) {
@@ -142,7 +144,9 @@ size_t row_axis(const StageGraph& graph, const RowGroup& group) {
       const size_t own = member.second.at(axis).axis;
       return own + 1 < stage.rank || stage.reduces() || group.axes.size() < p.rank;
     });
-    if (axis + 1 < p.rank && keeps_rows && p.write.strides[axis] > 1) return axis;
+    const bool is_small = real(p.extents[axis] * p.write.strides[axis]) < kLeastTileElements &&
+                          axis != group.axes.front();
+    if (axis + 1 < p.rank && keeps_rows && p.write.strides[axis] > 1 && !is_small) return axis;
   }
   return group.axes.size() > 1 && group.axes.back() + 1 == p.rank && p.extents[group.axes[0]] > 1
              ? group.axes[0]
@@ -233,7 +237,9 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
         node.profile.write.footprint(member_tile(graph, grown, index, 1)) <= real(target.l2_bytes);
     const bool enough_tasks = count_tiles(graph, grown, 1) >= target.threads ||
                               map_cycles(node.profile) < 4 * kTeamCycles;
-    if ((keeps_rows || node.profile.reduces()) && tile_fits && enough_tasks &&
+    // A small reduction, such as a sum over the weights, is not worth another shape of tile.
+    const bool may_reshape = node.profile.reduces() && 4 * node.profile.points() >= last.points();
+    if ((keeps_rows || may_reshape) && tile_fits && enough_tasks &&
         !cuts_runs(graph, target, grown, index)) {
       group = std::move(grown);
       put_batches_first(graph, group, index);

@@ -107,8 +107,9 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
     return false;
   }
   // A copy of vectors that are read just once would only read them the same way.
+  const double sharing = t.row_axis >= 0 && !operand.uses(t.row_axis) ? real(t.rows) : 1;
   const bool could_pay = is_constant(read) || operand.strides[t.vector_axis] != 1 ||
-                         p_.points() * operand.bytes > 1.5 * operand.region(p_.extents);
+                         p_.points() * operand.bytes > 1.5 * sharing * operand.region(p_.extents);
   return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 && could_pay &&
          p_.is_reduced(operand) && std::ranges::count_if(p_.reads, same_tensor) <= 2;
 }
