@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -10,31 +11,60 @@
 namespace tw {
 namespace {
 
-Interval range_of(const Binary& node) {
-  const Interval a = value_range(node.a);
-  const Interval b = value_range(node.b);
-  switch (node.op) {
+/// The powers of two that a shift multiplies or divides by.
+Interval shift_factors(Interval counts) {
+  if (!is_within(counts, {0, 62})) return {};
+  return {int64_t{1} << counts.lo, int64_t{1} << counts.hi};
+}
+
+Interval range_of(BinaryOp op, Interval a, Interval b) {
+  switch (op) {
     case BinaryOp::floor_div:
-    case BinaryOp::floor_mod: return b.lo > 0 ? arithmetic_range(node.op, a, b) : Interval();
-    case BinaryOp::shr: return hull(a, {std::max<int64_t>(std::min<int64_t>(a.lo, 0), -1), 0});
+    case BinaryOp::floor_mod: return b.lo > 0 ? arithmetic_range(op, a, b) : Interval();
+    case BinaryOp::shl: return a * shift_factors(b);
+    case BinaryOp::shr:
+      if (shift_factors(b).is_bounded()) return floor_div(a, shift_factors(b));
+      return hull(a, Interval::point(0));
+    case BinaryOp::pow:
+      return b == Interval::point(2) ? intersection(a * a, {.lo = 0}) : Interval();
     case BinaryOp::bit_and:
       if (a.lo < 0 && b.lo < 0) return {};
       return {0, std::min(a.lo < 0 ? b.hi : a.hi, b.lo < 0 ? a.hi : b.hi)};
-    default: return arithmetic_range(node.op, a, b);
+    case BinaryOp::bit_or:
+    case BinaryOp::bit_xor:
+      if (a.lo < 0 || b.lo < 0) return {};
+      return {0, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(a.hi | b.hi) + 1) - 1)};
+    default: return arithmetic_range(op, a, b);
   }
 }
 
-/// As if the outermost operation did not wrap.
+Interval range_of(const Unary& node, Interval a) {
+  const Interval negated = Interval::point(0) - a;
+  switch (node.op) {
+    case UnaryOp::neg: return negated;
+    // The lowest value of a type is its own magnitude.
+    case UnaryOp::abs: return a.is_bounded() ? Interval{0, std::max(a.hi, negated.hi)} : Interval();
+    case UnaryOp::popcount: return {0, int64_t{8} * size_of(node.a.dtype())};
+    default: return {};
+  }
+}
+
 Interval unwrapped_range(const Expr& e) {
-  if (const auto value = as_int(e)) return Interval::point(*value);
-  if (const auto* node = e.as<Binary>()) return range_of(*node);
-  if (const auto* node = e.as<Cast>()) return value_range(node->value);
-  if (const auto* node = e.as<Select>())
-    return hull(value_range(node->if_true), value_range(node->if_false));
-  return {};
+  return operation_range(e, [](const Expr& operand) { return value_range(operand); });
 }
 
 }  // namespace
+
+Interval operation_range(const Expr& e, FunctionRef<Interval(const Expr&)> of_operand) {
+  if (const auto value = as_int(e)) return Interval::point(*value);
+  if (const auto* node = e.as<Binary>())
+    return range_of(node->op, of_operand(node->a), of_operand(node->b));
+  if (const auto* node = e.as<Unary>()) return range_of(*node, of_operand(node->a));
+  if (const auto* node = e.as<Cast>()) return of_operand(node->value);
+  if (const auto* node = e.as<Select>())
+    return hull(of_operand(node->if_true), of_operand(node->if_false));
+  return {};
+}
 
 Interval range_of_type(DType type) {
   if (type == DType::boolean) return {0, 1};

@@ -3,11 +3,15 @@
 
 #include "arith/interval.h"
 #include "ir/expr.h"
+#include "support/function_ref.h"
 
 namespace tw {
 
 /// Unbounded for a type of 64 bits, or a float.
 Interval range_of_type(DType type);
+
+/// The values of the outermost operation of an integer, as if it did not wrap.
+Interval operation_range(const Expr& e, FunctionRef<Interval(const Expr&)> of_operand);
 
 /// From the types of its loads, and the operations on them.
 Interval value_range(const Expr& e);

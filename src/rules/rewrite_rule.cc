@@ -38,6 +38,8 @@ void rewrite_program(Script& script) {
   if (is_processor) {
     prefer("separate_scatters");
     prefer("read_picked_terms");
+    price("skip_unread_elements");
+    prefer("write_out_ranks");
     prefer("count_ranks");
     prefer("skip_masked_scores");
   }
@@ -58,6 +60,10 @@ void rewrite_program(Script& script) {
   if (is_processor) {
     price("split_long_windows");
     price("hoist_invariants");
+    if (can_rewrite(script, "put_points_last") &&
+        script.decide_by_price("put_points_last", {0, 1}, Affects::packing).value != 0)
+      script.apply<prim::Rewrite>("put_points_last");
+    price("narrow_integers");
   }
   prefer("merge_rows");
   prefer("wavefronts");

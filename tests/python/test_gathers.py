@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from samples import whole
+from samples import guarded, whole
 
 import tilewright as tw
 
@@ -56,3 +56,47 @@ def test_a_tile_has_one_branch_for_a_row_of_padding():
     lowered = tw.compile(text, sizes=sizes, target="cpu:x86-64-v3").source("lowered")
     assert re.search(r"^ *if 0 <= ids\[", lowered, re.MULTILINE)
     assert "else x8(0.0)" not in lowered
+
+
+@pytest.mark.parametrize("fields", [2, 3, 4, 5, 9])
+def test_gathered_points_are_loaded_whole_and_inside_their_table(fields):
+    text = """kernel f(p: f32[V, C], at: i32[N]) -> (y: f32[N]) {
+      y[i] = sum(p[at[i], c] * (c + 1) for c < C);
+    }"""
+    p, at = whole(50, fields), np.arange(1000, dtype=np.int32) * 7 % 50
+    for side in ("start", "end"):
+        y = tw.compile(text)(guarded(p, side), at)
+        np.testing.assert_array_equal(y, p[at] @ np.arange(1, fields + 1))
+
+
+COUNTED = """kernel f(x: f32[P], start: i32[M], count: i32[M]) -> (y: f32[M]) {
+  y[i] = sum(x[start[i] + q] * (q + 1) for q < count[i]);
+}"""
+
+
+def test_a_row_that_is_given_by_its_start_and_its_count_is_checked_at_its_ends(target):
+    x = whole(100)
+    start, count = np.int32([0, 60, -5, 1000, 99]), np.int32([37, 40, 0, -3, 1])
+    kernel = tw.compile(COUNTED, target=target)
+    expected = [x[:37] @ np.arange(1, 38), x[60:] @ np.arange(1, 41), 0, 0, x[99]]
+    np.testing.assert_array_equal(kernel(guarded(x), start, count), expected)
+    for row, wrong in ((1, 41), (2, 1), (4, 2)):
+        with pytest.raises(tw.Error, match="'x'"):
+            kernel(x, start, np.where(np.arange(5) == row, wrong, count))
+
+
+@pytest.mark.parametrize("guard", ["", " and i > 3"])
+def test_a_long_chain_of_choices_by_data_makes_code_in_proportion(guard):
+    def chain(length):
+        value = "".join(f"x[at[i] + {n}] if k[i + {n}] == 1{guard} else " for n in range(length))
+        return f"""kernel f(x: f32[V], at: i32[N], k: i32[N + 40]) -> (y: f32[N]) {{
+          y[i] = {value}-1;
+        }}"""
+
+    short, long = (tw.compile(chain(n), sizes={"V": 50, "N": 203}) for n in (10, 40))
+    assert len(long.source("lowered")) < 20 * len(short.source("lowered"))
+    k = np.int32(np.arange(243) % 61 == 60)
+    first = (60 - np.arange(203)) % 61
+    is_chosen = (first < 40) & (np.arange(203) > (3 if guard else -1))
+    x, at = whole(50), np.where(is_chosen, 49 - first, 1000).astype(np.int32)
+    np.testing.assert_array_equal(long(guarded(x), at, k), np.where(is_chosen, x[49], -1))

@@ -124,6 +124,35 @@ CASES = {
                  if e == 3 * pick[t, 1] - 1 else -inf for e < E);""",
         ),
     ],
+    "skip_unread_elements": [
+        kernel(
+            EXPERTS,
+            "y: f32[T, F]",
+            """each[e < E, t < T, f < F] = sum(x[t, d] * w[e, f, d] for d < D);
+               y[t, f] = each[pick[t, 0], t, f];""",
+        ),
+        kernel(
+            "b: f32[N, K]",
+            "y: f32[N]",
+            "g[i < N, j < N] = relu(sum(b[i, k] * b[j, k] for k < K)); y[i] = g[i, N - 1 - i];",
+        ),
+    ],
+    "write_out_ranks": [
+        over_x("N", "y[i] = f32(argsort_descending(x[max(i - k, 0)] for k < 5)[1]);"),
+        kernel("b: f32[N, 9]", "y: f32[N]", "y[i] = b[i, argsort(b[i, k] for k < 9)[4]];"),
+        over_x(
+            "N",
+            """at[i < N] = argsort(x[clamp(i + k - 3, 0, N - 1)] for k < 7)[3];
+               y[i] = x[clamp(i + at[i] - 3, 0, N - 1)];""",
+        ),
+    ],
+    "put_points_last": [
+        over_x(
+            "9 * N, 3",
+            """p[i < 9 * N, c < 3] = x[(i + c) % N];
+               y[i, c] = p[i, c] * sum(p[i, k] * p[i, (c + k) % 3] for k < 3);""",
+        ),
+    ],
     "count_ranks": [
         over_x("N", "y[i] = f32(argsort(x[clamp(i + k - 3, 0, N - 1)] for k < 7)[3]);"),
         kernel(
@@ -350,6 +379,32 @@ def test_counted_ranks_keep_the_order_of_ties_zeros_and_nans(sort, dtype):
     compiled = tw.compile(text, inputs={"x": x})
     assert 'rewrite("count_ranks"' in compiled.source("schedule")
     np.testing.assert_array_equal(compiled(x), tw.compile(text, target="interp")(x))
+
+
+@pytest.mark.parametrize("sort", ["argsort", "argsort_descending"])
+@pytest.mark.parametrize("dtype", ["f32", "f64", "f16", "u8", "i64"])
+def test_a_median_keeps_the_order_of_ties_zeros_and_nans(sort, dtype):
+    position = f"{sort}(x[i + k] for k < 7)[3]"
+    outputs = f"at: i64[N - 6], y: {dtype}[N - 6]"
+    text = kernel(f"x: {dtype}[N]", outputs, f"at[i] = {position}; y[i] = x[i + {position}];")
+    values = [0, 1, 200, 3] + [-0.0, -2, np.inf, -np.inf, np.nan] * (dtype[0] == "f")
+    x = np.random.default_rng(0).choice(values, 999).astype(f"{dtype[0]}{int(dtype[1:]) // 8}")
+    compiled = tw.compile(text, inputs={"x": x})
+    assert 'rewrite("write_out_ranks"' in compiled.source("schedule")
+    for actual, right in zip(compiled(x), tw.compile(text, target="interp")(x), strict=True):
+        np.testing.assert_array_equal(actual, right)
+        np.testing.assert_array_equal(np.signbit(actual), np.signbit(right))
+
+
+def test_an_element_that_is_not_computed_is_still_checked():
+    text = CASES["skip_unread_elements"][0]
+    sizes = sizes_of(text)
+    inputs = inputs_of(text, sizes)
+    inputs["pick"][17, 0] = sizes["E"]
+    s = tw.Schedule(text, sizes=sizes)
+    s.rewrite("skip_unread_elements")
+    with pytest.raises(tw.Error, match=r"'pick\[t, 0\]' .* dimension 0 of 'each'"):
+        tw.compile(s)(*inputs.values())
 
 
 def test_a_picked_sum_of_minus_zero_is_zero():

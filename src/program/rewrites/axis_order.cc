@@ -1,4 +1,4 @@
-// The order of an intermediate's axes, from what it reads or from what reads it.
+// The order of an intermediate's axes: from what it reads, from what reads it, or by their lengths.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -9,10 +9,15 @@
 #include "ir/rewrite.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
+#include "program/rewrites/scope.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
+
+// A tensor with this many points, and no more elements for each, may do better in planes.
+constexpr double kLeastPlanePoints = 512;
+constexpr double kMostFields = 40;
 
 /// The dimensions of a tensor from the outermost.
 using Order = std::vector<size_t>;
@@ -94,26 +99,10 @@ std::vector<T> in_order(const std::vector<T>& items, const Order& order) {
   return mapped(order, [&](size_t position) { return items[position]; });
 }
 
-/// Changes only the tensors that are in neither order.
-std::optional<Program> with_ordered_axes(const Program& program, bool as_operands) {
-  Orders forward(program);
-  if (!any_of(program.ops(), [&](const Op& op) { return forward.is_free(op); }))
-    return std::nullopt;
-  Orders backward = forward;
-  forward.follow_operands();
-  backward.follow_readers();
-
+std::optional<Program> with_turned(const Program& program, const std::map<Buffer, Order>& orders) {
   std::map<Buffer, std::pair<Buffer, Order>> turned;
-  for (const Op& op : program.ops()) {
-    const Buffer& tensor = op.tensor;
-    const auto is_as_written = [&](const Orders& orders) {
-      const auto is_long = [&](size_t d) { return typical_extent(program, tensor->shape[d]) > 1; };
-      return std::ranges::is_sorted(filtered(orders.of(tensor), is_long));
-    };
-    if (is_as_written(forward) || is_as_written(backward)) continue;
-    const Order order = (as_operands ? forward : backward).of(tensor);
+  for (const auto& [tensor, order] : orders)
     turned[tensor] = {{tensor->name, tensor->dtype, in_order(tensor->shape, order)}, order};
-  }
   if (turned.empty()) return std::nullopt;
 
   const auto with_turned_reads = [&](const Expr& formula) {
@@ -134,6 +123,56 @@ std::optional<Program> with_ordered_axes(const Program& program, bool as_operand
   return with_ops(program, std::move(ops));
 }
 
+/// Changes only the tensors that are in neither order.
+std::optional<Program> with_ordered_axes(const Program& program, bool as_operands) {
+  Orders forward(program);
+  if (!any_of(program.ops(), [&](const Op& op) { return forward.is_free(op); }))
+    return std::nullopt;
+  Orders backward = forward;
+  forward.follow_operands();
+  backward.follow_readers();
+
+  std::map<Buffer, Order> orders;
+  for (const Op& op : program.ops()) {
+    const Buffer& tensor = op.tensor;
+    const auto is_as_written = [&](const Orders& way) {
+      const auto is_long = [&](size_t d) { return typical_extent(program, tensor->shape[d]) > 1; };
+      return std::ranges::is_sorted(filtered(way.of(tensor), is_long));
+    };
+    if (is_as_written(forward) || is_as_written(backward)) continue;
+    orders[tensor] = (as_operands ? forward : backward).of(tensor);
+  }
+  return with_turned(program, orders);
+}
+
+/// The axis of many points, if a few short ones follow it.
+std::optional<size_t> axis_of_points(const Program& program, const IndexRanges& axes) {
+  double inner = 1;
+  for (size_t axis = axes.size(); axis-- > 0 && inner <= kMostFields;) {
+    const double extent = typical_points(program, {axes[axis]});
+    if (extent >= kLeastPlanePoints) return inner > 1 ? std::optional(axis) : std::nullopt;
+    inner *= extent;
+  }
+  return std::nullopt;
+}
+
+/// Only a tensor has an order, so the reductions inside formulas get their own.
+Program with_reductions_of_points(const Program& program) {
+  const auto separate = [](Program& made, const Op& op, const Scope& scope,
+                           const Expr& part) -> std::optional<Expr> {
+    const auto* node = part.as<Reduce>();
+    if (node == nullptr || part.same_as(op.as<Define>()->value) || part.dtype() == DType::index ||
+        is_sort(node->reducer) || reads(part, op.tensor) ||
+        !axis_of_points(made, scope.used_by(part))) {
+      return std::nullopt;
+    }
+    std::optional<Extraction> own = extraction_of(scope, part);
+    if (!own || !Scope(made, own->axes).is_safe(own->value)) return std::nullopt;
+    return extracted(made, op.tensor->name + ".points", *own);
+  };
+  return change_parts(program, separate).value_or(program);
+}
+
 }  // namespace
 
 std::optional<Program> follow_operands(const Program& program, int64_t) {
@@ -142,6 +181,21 @@ std::optional<Program> follow_operands(const Program& program, int64_t) {
 
 std::optional<Program> follow_readers(const Program& program, int64_t) {
   return with_ordered_axes(program, false);
+}
+
+std::optional<Program> put_points_last(const Program& written, int64_t) {
+  const Program program = with_reductions_of_points(written);
+  const Orders free(program);
+  std::map<Buffer, Order> orders;
+  for (const Op& op : program.ops()) {
+    if (!free.is_free(op) || reads(op.as<Define>()->value, op.tensor)) continue;
+    const std::optional<size_t> points = axis_of_points(program, op.as<Define>()->axes);
+    if (!points) continue;
+    Order& order = orders[op.tensor] = Orders::written(op.tensor);
+    const auto first = order.begin() + static_cast<ptrdiff_t>(*points);
+    std::rotate(first, first + 1, order.end());
+  }
+  return with_turned(program, orders);
 }
 
 }  // namespace tw::program

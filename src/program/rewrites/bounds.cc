@@ -24,6 +24,27 @@ std::optional<Guarded> terms_of_element(const Scope& elements, Guarded points, c
   return points;
 }
 
+/// Where each subscript is an index over all of its dimension, the formula stays as it is, with its
+/// checks and whatever ranges it has.
+std::optional<Define> with_own_indices(const Program& program, const Op& op, const Update& update) {
+  const Scope sizes(program, {});
+  IndexRanges axes;
+  IndexRanges terms = update.over;
+  for (const Expr& subscript : as_element(update.target)->indices) {
+    const auto own = axis_of(terms, subscript);
+    const Expr& extent = op.tensor->shape[axes.size()];
+    if (!own || !is_fixed(program, terms[*own]) || !sizes.proves(eq(terms[*own].end, extent)))
+      return std::nullopt;
+    axes.push_back({terms[*own].var, {}, extent});
+    terms.erase(terms.begin() + static_cast<ptrdiff_t>(*own));
+  }
+  if (terms.empty() || update.combine == Reducer::none) return std::nullopt;
+  const Expr total = reduce({.reducer = update.combine, .ranges = terms, .term = update.value});
+  if (!update.old.defined()) return Define{axes, total};
+  return Define{axes,
+                binary(operator_of(update.combine), element(update.old, indices_of(axes)), total)};
+}
+
 std::optional<Op> as_definition(const Program& program, const Op& op) {
   const auto* update = op.as<Update>();
   if (update == nullptr || update->over.empty() || reads(update->value, op.tensor))
@@ -31,6 +52,8 @@ std::optional<Op> as_definition(const Program& program, const Op& op) {
   const bool replaces = update->combine == Reducer::none;
   const DType type = update->value.dtype();
   if (type == DType::boolean) return std::nullopt;
+  if (const auto define = with_own_indices(program, op, *update))
+    return Op{op.tensor, op.label, *define};
   const Scope elements(program, new_axes(op.tensor->shape));
   const Reducer reducer = replaces ? Reducer::sum : update->combine;
   // A value that is a choice is no condition on a write that replaces.

@@ -252,7 +252,7 @@ class Grouper {
     for (const auto& [read, dimension] : picking_reads(p_.weights, p_.pick)) {
       const Expr own = load(table("shift", set, shifts), {p_.pick});
       Origin origin = origins->find(read, dimension);
-      origin.subscript_of = {read.as<Load>()->buffer->name, dimension};
+      if (!origin.subscript_of) origin.subscript_of = {read.as<Load>()->buffer->name, dimension};
       origins->note(own, 0, std::move(origin));
       shift = shift.defined() ? i64_op(BinaryOp::max, shift, own) : own;
     }

@@ -13,6 +13,10 @@ namespace tw::program {
 std::optional<Program> follow_operands(const Program& program, int64_t);
 std::optional<Program> follow_readers(const Program& program, int64_t);
 
+/// Turns each intermediate of many points with a few elements each, so that the points are its last
+/// axis.
+std::optional<Program> put_points_last(const Program& written, int64_t);
+
 /// Gives a reduction that is written more than once a tensor of its own.
 std::optional<Program> share_reductions(const Program& program, int64_t);
 
@@ -34,8 +38,17 @@ std::optional<Program> separate_scatters(const Program& program, int64_t);
 /// Reads the one term that an equation with data leaves of a range.
 std::optional<Program> read_picked_terms(const Program& program, int64_t);
 
+/// Computes just the elements of a reduction that its one reader takes, if those are few.
+///
+///   t[e, i] = sum(x[i, k] * w[e, k] for k < K);  y[i] = t[pick[i], i]
+///   =>  y[i] = sum(x[i, k] * w[pick[i], k] for k < K)
+std::optional<Program> skip_unread_elements(const Program& program, int64_t);
+
 /// Sorts many short rows by counting, for each key, those that come before it.
 std::optional<Program> count_ranks(const Program& program, int64_t);
+
+/// The same with no loop, where one place is wanted. A read at that position becomes a choice.
+std::optional<Program> write_out_ranks(const Program& program, int64_t);
 
 /// Gives the reductions of a softmax the condition under which its scores are not minus infinity.
 std::optional<Program> skip_masked_scores(const Program& program, int64_t);
@@ -74,6 +87,12 @@ std::optional<Program> split_long_windows(const Program& program, int64_t);
 
 /// y[b, k] = sum(x[b, n] * cos(f * k * n) for n < N)    =>    sum(x[b, n] * table[k, n] for n < N)
 std::optional<Program> hoist_invariants(const Program& program, int64_t);
+
+/// Computes and stores integers in the narrowest types that hold their values, so that a vector has
+/// more of them. A long sum is taken in blocks that such a type holds.
+///
+///   u8(sum(i32(x[i + r]) for r < 9) // 9)    =>    u8(sum(u16(x[i + r]) for r < 9) // 9)
+std::optional<Program> narrow_integers(const Program& program, int64_t);
 
 /// Makes one axis of adjacent ones that are only rows to the kernel's products, so that a tile may
 /// take its rows from several. Unlike the others, it views the parameters under new shapes.

@@ -99,6 +99,8 @@ std::span<const Rewrite> rewrites() {
       {"gather_scatters", Arithmetic::strict, gather_scatters},
       {"separate_scatters", Arithmetic::strict, separate_scatters},
       {"read_picked_terms", Arithmetic::strict, read_picked_terms},
+      {"skip_unread_elements", Arithmetic::strict, skip_unread_elements},
+      {"write_out_ranks", Arithmetic::strict, write_out_ranks, /*proves_checks=*/true},
       {"count_ranks", Arithmetic::strict, count_ranks},
       {"skip_masked_scores", Arithmetic::strict, skip_masked_scores},
       {"share_reductions", Arithmetic::strict, share_reductions},
@@ -112,6 +114,8 @@ std::span<const Rewrite> rewrites() {
       {"rebracket_products", Arithmetic::approximate, rebracket_products},
       {"split_long_windows", Arithmetic::strict, split_long_windows},
       {"hoist_invariants", Arithmetic::strict, hoist_invariants},
+      {"put_points_last", Arithmetic::strict, put_points_last},
+      {"narrow_integers", Arithmetic::strict, narrow_integers},
       {"merge_rows", Arithmetic::strict, merge_rows},
       {"wavefronts", Arithmetic::strict, take_wavefronts},
   };

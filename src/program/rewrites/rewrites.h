@@ -22,6 +22,8 @@ struct Rewrite {
   Arithmetic arithmetic;  ///< The level that it needs.
   /// `size` is a number of its own, such as the length of a block, or 0.
   std::optional<Program> (*apply)(const Program& program, int64_t size);
+  /// It may drop a check that it has shown cannot fail. Any other must keep them all.
+  bool proves_checks = false;
 };
 
 std::span<const Rewrite> rewrites();

@@ -28,6 +28,10 @@ int operations_of(const Expr& e) {
                        (function != nullptr && is_math_function(function->op)) ||
                        (pair != nullptr && pair->op == BinaryOp::div);
   int count = is_slow ? kLeastOperations : function != nullptr || pair != nullptr ? 1 : 0;
+  // The cast saturates, which takes several instructions.
+  if (const auto* cut = e.as<Cast>();
+      cut != nullptr && is_float(cut->value.dtype()) && is_integer(e.dtype()))
+    count = kLeastOperations - 1;
   each_child(e, [&](const Expr& child) { count += operations_of(child); });
   return count;
 }

@@ -3,12 +3,14 @@
 // An axis always has an extent made of sizes. Where a range's bounds depend on indices or tensors,
 // the axis has room for all that they may hold, and a condition picks what they do hold. Lowering
 // turns that condition back into the bounds of a loop.
+#include <tuple>
 #include <utility>
 
 #include "analysis/conditions.h"
 #include "analysis/value_range.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "ir/print.h"
 #include "program/stages/translate.h"
 #include "support/lists.h"
@@ -34,6 +36,21 @@ bool steps_with(const Expr& e, const Var& index) {
     return bare.same_as(index);
   const bool in_first = mentions(node->a, index);
   return in_first != mentions(node->b, index) && steps_with(in_first ? node->a : node->b, index);
+}
+
+/// The data to which a subscript adds the range's index, if it has no indices but those of the
+/// bounds.
+Expr base_of(const Expr& subscript, const IndexRange& range) {
+  const Binary* sum = as_binary(subscript, BinaryOp::add);
+  if (sum == nullptr || has_node<Reduce>(subscript)) return {};
+  const auto is_index = [&](const Expr& e) { return unfitted(e).same_as(range.var); };
+  const auto is_outer = [&](const Var& var) {
+    return uses(range.end, var) || (range.start.defined() && uses(range.start, var));
+  };
+  const Expr& base = is_index(sum->a) ? sum->b : sum->a;
+  const bool suits = (is_index(sum->a) || is_index(sum->b)) && base.dtype() == DType::i64 &&
+                     has_node<Load>(base) && all_of(variables_of(base), is_outer);
+  return suits ? base : Expr();
 }
 
 Expr wide(const Expr& bound) { return converted(DType::i64, bound); }
@@ -85,11 +102,12 @@ bool Translator::is_ragged(const IndexRange& range) const {
 
 Span Translator::enter_range(const IndexRange& range, const std::vector<Expr>& users) {
   std::optional<Span> span;
+  counted_.erase(range.var->id);
   if (is_ragged(range)) {
     const Expr start = range.start.defined() ? value(range.start).expr : 0;
     const Expr end = value(range.end).expr;
     span = span_of_indices(range.var, start, end);
-    if (!span) span = span_of_data(range.var, start, end, users);
+    if (!span) span = span_of_data(range, start, end, users);
   } else {
     span = fixed_span(range);
   }
@@ -142,8 +160,9 @@ std::optional<Span> Translator::span_of_indices(const Var& index, const Expr& st
   return span;
 }
 
-Span Translator::span_of_data(const Var& index, const Expr& start, const Expr& end,
+Span Translator::span_of_data(const IndexRange& range, const Expr& start, const Expr& end,
                               const std::vector<Expr>& users) {
+  const Var& index = range.var;
   std::optional<Room> room;
   for (const Expr& user : users) find_room(user, index, room);
   const Expr extent = room ? room->extent : Expr(longest_range(start, end));
@@ -161,6 +180,17 @@ Span Translator::span_of_data(const Var& index, const Expr& start, const Expr& e
     return select(lt(wide(start), wide(end)), checked_index(std::move(bound), limit, place), 0);
   };
   const Var& var = span.axis.var;
+  // Under a count, as in `x[start[i] + q] for q < count[i]`, the axis is the subscript itself.
+  if (const Expr base = room && !room->starts_at_zero ? base_of(room->subscript, range) : Expr();
+      base.defined()) {
+    const Expr shift = value(base).expr;
+    const Expr first = is_const(start, 0) ? shift : shift + wide(start);
+    span.origin = unary(UnaryOp::neg, shift);
+    span.condition = conjunction(std::array{le(checked(first, extent), var),
+                                            lt(var, checked(shift + wide(end), extent + 1))});
+    counted_[index->id] = {base, var};
+    return span;
+  }
   if (!is_const(start, 0) && !(room && room->starts_at_zero)) {
     span.origin = start;
     span.condition = lt(var, checked(wide(end) - wide(start), extent + 1));
@@ -175,6 +205,18 @@ Span Translator::span_of_data(const Var& index, const Expr& start, const Expr& e
   return span;
 }
 
+Expr Translator::counted_axis(const Expr& subscript) const {
+  const Binary* sum = as_binary(subscript, BinaryOp::add);
+  if (sum == nullptr) return {};
+  for (const auto& [base, index] : {std::tie(sum->a, sum->b), std::tie(sum->b, sum->a)}) {
+    const Expr bare = unfitted(index);
+    const auto* var = bare.as<Variable>();
+    const auto found = var != nullptr ? counted_.find(var->id) : counted_.end();
+    if (found != counted_.end() && equal(found->second.first, base)) return found->second.second;
+  }
+  return {};
+}
+
 void Translator::find_room(const Expr& e, const Var& index, std::optional<Room>& room) {
   const auto* read = e.as<Load>();
   for (size_t d = 0; read != nullptr && d < read->indices.size(); ++d) {
@@ -183,7 +225,7 @@ void Translator::find_room(const Expr& e, const Var& index, std::optional<Room>&
     const Expr& extent = bindings_.tensors.at(read->buffer)->shape[d];
     const Binary* quotient = as_binary(subscript, BinaryOp::floor_div);
     if (steps_with(subscript, index)) {
-      room = {extent, subscript.same_as(index), read->buffer->name};
+      room = {extent, subscript.same_as(index), read->buffer->name, subscript};
     } else if (quotient != nullptr && quotient->a.same_as(index)) {
       // As the position in a paged cache picks its page.
       const auto* size = quotient->b.as<Variable>();

@@ -1,9 +1,14 @@
 #include "program/stages/sure_checks.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <ranges>
 
+#include "analysis/conditions.h"
+#include "arith/linear.h"
+#include "arith/simplify.h"
 #include "ir/build.h"
+#include "ir/rewrite.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -31,6 +36,23 @@ bool places_point(const Expr& e) {
          (has_node<CheckedIndex>(e) || node->op == BinaryOp::eq);
 }
 
+/// Whether a sum of axes, such as `2 * i + r - 1`, takes every value in [0, extent).
+bool sweeps(const Linear& line, const Expr& extent, const Draft& stage, const Facts& facts) {
+  Linear least = line;
+  Linear moving = least.extract([&](const auto& term) { return uses_any(term.atom, stage.axes); });
+  std::ranges::sort(moving.terms, {}, [](const auto& term) { return std::abs(term.factor); });
+  Linear span;
+  for (const auto& [atom, factor] : moving.terms) {
+    const Axis* axis = axis_named(atom, stage);
+    if (axis == nullptr || !facts.proves(lt(std::abs(factor) - 2, span.to_expr()))) return false;
+    const Linear reach = (Linear(axis->extent) + -1) * std::abs(factor);
+    span = span + reach;
+    if (factor < 0) least = least - reach;
+  }
+  return facts.proves(le(least.to_expr(), 0)) &&
+         facts.proves(le(extent - 1, (least + span).to_expr()));
+}
+
 }  // namespace
 
 const Axis* confined_axis(const Expr& condition, const Draft& stage) {
@@ -42,8 +64,10 @@ const Axis* confined_axis(const Expr& condition, const Draft& stage) {
 
 SureChecks::SureChecks(const Func& func, const std::vector<Nest>& nests) : facts_(func) {
   for (const Param& param : func.params) used_.insert(param.buffer);
+  data_ = used_;
   for (const Nest& nest : nests) {
     for (const Draft& stage : nest.stages) {
+      if (contains(nest.scanned, stage.buffer) || is_data(stage.value)) data_.insert(stage.buffer);
       if (stage.reducer == Reducer::none && find_param(func, stage.buffer) == nullptr &&
           may_become_choice(stage.value)) {
         choices_.insert(stage.buffer);
@@ -79,8 +103,21 @@ bool SureChecks::may_skip_condition(const Select& choice) const {
 }
 
 bool SureChecks::may_become_choice(const Expr& e) const {
-  const auto* read = e.as<Load>();
-  return e.as<Select>() != nullptr || (read != nullptr && choices_.contains(read->buffer));
+  if (const auto* read = e.as<Load>()) return choices_.contains(read->buffer);
+  const auto* choice = e.as<Select>();
+  return choice != nullptr &&
+         (!is_data(e.dtype() == DType::boolean ? e : choice->condition) ||
+          may_become_choice(choice->if_true) || may_become_choice(choice->if_false));
+}
+
+bool SureChecks::is_data(const Expr& e) const {
+  if (const auto* read = e.as<Load>()) return data_.contains(read->buffer);
+  bool all = e.dtype() != DType::index && has_node<Load>(e);
+  each_child(e, [&](const Expr& child) {
+    all =
+        all && (child.as<IntImm>() != nullptr || child.as<FloatImm>() != nullptr || is_data(child));
+  });
+  return all;
 }
 
 /// Once inlined, a tensor's checks stand where its read does.
@@ -97,20 +134,39 @@ void SureChecks::note_reads(const Expr& e, const Draft& stage) {
   each_child(e, [&](const Expr& child) { note_reads(child, stage); });
 }
 
+/// An edge may be clamped, mirrored or periodic: such a subscript is a sum of axes inside the
+/// tensor.
+bool SureChecks::takes_all(const Expr& subscript, const Expr& extent, const Draft& stage) {
+  if (holds_data(subscript)) return false;
+  bool found = false;
+  visit_exprs(subscript, [&](const Expr& line) {
+    if (found || line.dtype() != DType::index || !sweeps(Linear(line), extent, stage, facts_))
+      return;
+    const Facts::Scope scope(facts_);
+    facts_.assume(le(0, line));
+    facts_.assume(lt(line, extent));
+    found = line.same_as(subscript) || is_const(simplify(subscript - line, facts_), 0);
+  });
+  return found;
+}
+
 bool SureChecks::reads_all(const Load& read, const Draft& stage) {
   const std::vector<Expr>& shape = read.buffer->shape;
   const Facts::Scope scope(facts_);
   for (const Expr& extent : shape) facts_.assume(lt(0, extent));
-  std::vector<const Axis*> walking;
+  std::vector<Var> walking;
   for (size_t d = 0; d < shape.size(); ++d) {
     if (is_const(shape[d], 1)) continue;
-    const Axis* axis = axis_named(read.indices[d], stage);
-    if (axis == nullptr || contains(walking, axis) || !facts_.proves(le(shape[d], axis->extent)))
-      return false;
-    walking.push_back(axis);
+    const Expr& subscript = read.indices[d];
+    if (uses_any(subscript, walking) || !takes_all(subscript, shape[d], stage)) return false;
+    for (const Axis& axis : stage.axes) {
+      if (uses(subscript, axis.var)) walking.push_back(axis.var);
+    }
   }
   return all_of(stage.axes, [&](const Axis& axis) {
-    return contains(walking, &axis) || facts_.proves(lt(0, axis.extent));
+    const auto is_axis = [&](const Expr& subscript) { return axis.var.same_as(subscript); };
+    return (uses_any(axis.var, walking) && any_of(read.indices, is_axis)) ||
+           facts_.proves(lt(0, axis.extent));
   });
 }
 

@@ -24,12 +24,17 @@ class SureChecks {
   bool may_skip_condition(const Select& choice) const;
 
  private:
+  /// Whether it is a choice that indices may have a say in, or will be one once it is inlined.
   bool may_become_choice(const Expr& e) const;
+  /// Whether it is made of data and constants alone, whatever is inlined into it.
+  bool is_data(const Expr& e) const;
   void note_reads(const Expr& e, const Draft& stage);
+  bool takes_all(const Expr& subscript, const Expr& extent, const Draft& stage);
   bool reads_all(const Load& read, const Draft& stage);
 
   Facts facts_;
-  std::set<Buffer> choices_;  // Inlining one of these gives a choice.
+  std::set<Buffer> choices_;  // Inlining one of these gives such a choice.
+  std::set<Buffer> data_;
   std::set<Buffer> used_;
 };
 

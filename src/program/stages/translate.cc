@@ -170,7 +170,8 @@ Expr Translator::subscript(const Expr& e, const Origin& origin, const Buffer& bu
     return fmt::format("the index '{}' is out of range for dimension {} of '{}'", origin.spelling,
                        number, tensor);
   };
-  Expr index = value(e).expr;
+  Expr index = counted_axis(e);
+  if (!index.defined()) index = value(e).expr;
   if (index.dtype() == DType::index) {
     // A plain index stays even if it can only be 0, so that a stage looks alike at every size.
     if (index.as<Variable>() == nullptr) index = simplify(std::move(index), domain_.facts());

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "program/formulas.h"
@@ -58,14 +59,17 @@ class Translator {
   Span enter_range(const IndexRange& range, const std::vector<Expr>& users);
   Span fixed_span(const IndexRange& range);
   std::optional<Span> span_of_indices(const Var& index, const Expr& start, const Expr& end);
-  Span span_of_data(const Var& index, const Expr& start, const Expr& end,
+  Span span_of_data(const IndexRange& range, const Expr& start, const Expr& end,
                     const std::vector<Expr>& users);
   /// The most values that an index can take, given a dimension that it subscripts.
   struct Room {
     Expr extent;
     bool starts_at_zero;
     std::string tensor;
+    Expr subscript;
   };
+  /// The axis of a range that was written as a count, if it is that subscript; or else empty.
+  Expr counted_axis(const Expr& subscript) const;
   void find_room(const Expr& e, const Var& index, std::optional<Room>& room);
 
   Operand value(const Expr& e);
@@ -93,6 +97,8 @@ class Translator {
   bool has_open_sizes_;
   Overflow overflow_ = Overflow::wraps;
   std::map<uint64_t, Expr> indices_;
+  // For the index of each count: what subscripts add it to, and the axis that is their sum.
+  std::map<uint64_t, std::pair<Expr, Var>> counted_;
   int definitions_ = 0;
   Buffer defining_;        // The program's tensor.
   int first_hoisted_ = 0;  // The ordinal of the reduction whose stage is numbered 0.

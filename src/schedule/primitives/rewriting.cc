@@ -1,4 +1,5 @@
 // The primitive that goes back to the kernel's program.
+#include <algorithm>
 #include <set>
 #include <string>
 
@@ -46,7 +47,8 @@ void prim::Rewrite::apply(Editor& editor) const {
   if (!made) refuse(nullptr, "no definition of this kernel suits '{}'", name);
   const std::set<std::string> checks = messages_of_checks(editor.func());
   editor.restart(*std::move(made));
-  if (messages_of_checks(editor.func()) != checks)
+  const std::set<std::string> kept = messages_of_checks(editor.func());
+  if (found->proves_checks ? !std::ranges::includes(checks, kept) : kept != checks)
     refuse(nullptr, "'{}' would change which subscripts are checked when the kernel runs", name);
 }
 
