@@ -46,6 +46,18 @@ bool only_adds_to(const Stmt& s, const Buffer& acc) {
   return expected > 0 && accesses == expected;
 }
 
+/// Whether data picks the elements of `acc` that `s` adds to. `LongSums` has seen to such a sum.
+bool scatters_into(const Stmt& s, const Buffer& acc) {
+  std::vector<Var> subscripts;
+  visit<Let>(s, [&](const Let& let) {
+    if (holds_data(let.value)) subscripts.push_back(let.var);
+  });
+  return any_node<Store>(s, [&](const Store& store) {
+    return store.buffer == acc &&
+           (holds_data(store.indices[0]) || uses_any(store.indices[0], subscripts));
+  });
+}
+
 /// Rewrites one loop that only adds to a tile of accumulators.
 class LongSum {
  public:
@@ -220,7 +232,7 @@ Stmt block_nests(Stmt s, std::vector<Buffer> tiles, bool on_gpu, Facts& facts) {
     const auto acc =
         std::ranges::find_if(tiles, [&](const Buffer& b) { return only_adds_to(s, b); });
     if (acc != tiles.end()) {
-      s = LongSum(*acc, std::move(s), on_gpu, facts).run();
+      if (on_gpu || !scatters_into(s, *acc)) s = LongSum(*acc, std::move(s), on_gpu, facts).run();
       tiles.erase(acc);
       return block_nests(std::move(s), std::move(tiles), on_gpu, facts);
     }

@@ -8,6 +8,7 @@
 #include "analysis/iteration.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "lower/vectors.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -18,25 +19,12 @@ using Exprs = std::vector<Expr>;
 // To count the terms of narrower rows costs more than to compensate them all.
 constexpr double kNarrowestCounted = 8;
 // A scatter into this many elements can compensate them all after each block of terms.
-constexpr double kFewPlaces = 32;
+constexpr double kFewPlaces = 64;
+// Of a pass over the elements. Code generation cuts a vector that the machine lacks.
+constexpr int kRowLanes = 8;
 
 Expr zero_of(const Buffer& buffer) { return number(buffer->dtype, 0); }
 bool is_equation(const Expr& condition) { return as_binary(condition, BinaryOp::eq) != nullptr; }
-
-/// `body(indices, conditions)` for each element that the stage updates inside `from`.
-Stmt over_elements(const Site* stage, const Site* from,
-                   FunctionRef<Stmt(const Exprs&, const Exprs&)> body) {
-  return rewrite<Block>(initialiser_of(stage, from, new_block_id(), {}),
-                        [&](const Ref<Block>& block) {
-                          return body(spatial_bindings(*block), conditions_of(*block));
-                        });
-}
-
-Stmt cleared(const Site* stage, const Buffer& buffer) {
-  return over_elements(stage, reduction_start(stage), [&](const Exprs& at, const Exprs& inside) {
-    return guarded(inside, Store{buffer, at, zero_of(buffer)});
-  });
-}
 
 /// Takes out of a term the conditions on indices outside which it is 0.
 Expr without_index_conditions(const Expr& term, Exprs& taken) {
@@ -159,6 +147,34 @@ Stmt fold(const Buffer& total, const Buffer& part, const Exprs& indices, const E
       .body = seq(mapped(stores, [&](const Store& store) { return guarded(conditions, store); }))};
 }
 
+Stmt with_vector_rows(Stmt initialiser, const Site* stage) {
+  if (any_of(loops_around(stage), is_vectorized)) return initialiser;
+  return rewrite<For>(std::move(initialiser), [](Ref<For> loop) -> Stmt {
+    const auto* block = loop->body.as<Block>();
+    if (block == nullptr || loop->kind != LoopKind::serial ||
+        as_int(loop->extent).value_or(kMaxExtent) < kRowLanes)
+      return loop;
+    const auto last = std::find_if(block->axes.rbegin(), block->axes.rend(),
+                                   [](const Axis& axis) { return !is_const(axis.extent, 1); });
+    const bool is_row = last != block->axes.rend() && last->binding.same_as(loop->var);
+    return is_row ? in_vectors(std::move(loop).take(), kRowLanes) : Stmt(std::move(loop));
+  });
+}
+
+Stmt LongSums::over_elements(const Site* stage, const Site* from, ElementStep body) const {
+  const Stmt nest = initialiser_of(stage, from, new_block_id(), {});
+  return rewrite<Block>(on_gpu_ ? nest : with_vector_rows(nest, stage),
+                        [&](const Ref<Block>& block) {
+                          return body(spatial_bindings(*block), conditions_of(*block));
+                        });
+}
+
+Stmt LongSums::cleared(const Site* stage, const Buffer& buffer) const {
+  return over_elements(stage, reduction_start(stage), [&](const Exprs& at, const Exprs& inside) {
+    return guarded(inside, Store{buffer, at, zero_of(buffer)});
+  });
+}
+
 double LongSums::chain(const Site* stage, const Sites& loops) const {
   const Facts facts = facts_inside(outline_, stage);
   double count = 1;
@@ -259,7 +275,7 @@ void LongSums::compensate_each_term(const Site* stage, const Store& store,
     add_in_f64(stage, store, conditions);
     return;
   }
-  if (!on_gpu_ && !nest.addressed.empty() && nest.columns.empty() && places <= kFewPlaces) {
+  if (!on_gpu_ && !nest.addressed.empty() && places <= kFewPlaces) {
     plan(stage, reduction_loops(stage));
     return;
   }

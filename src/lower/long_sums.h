@@ -10,6 +10,7 @@
 
 #include "analysis/outline.h"
 #include "lower/surround.h"
+#include "support/function_ref.h"
 
 namespace tw {
 
@@ -20,6 +21,10 @@ constexpr int64_t kShortChain = 128;
 /// Each store is under the conditions. With a vector index, it does so in each lane.
 Stmt fold(const Buffer& total, const Buffer& part, const std::vector<Expr>& indices,
           const std::vector<Expr>& conditions = {});
+
+/// The initialiser of a stage that has no vectors, as a scatter's copy of its target has not, with
+/// vectors along its rows where its innermost loop runs along them.
+Stmt with_vector_rows(Stmt initialiser, const Site* stage);
 
 /// Plans the edits for the stages of one function, and the intermediates that they need.
 class LongSums {
@@ -33,6 +38,12 @@ class LongSums {
   void plan(const Site* stage, const Sites& loops);
 
  private:
+  /// It is given an element's indices, and the conditions under which there is one.
+  using ElementStep = FunctionRef<Stmt(const std::vector<Expr>&, const std::vector<Expr>&)>;
+
+  /// `body` for each element that the stage updates inside `from`.
+  Stmt over_elements(const Site* stage, const Site* from, ElementStep body) const;
+  Stmt cleared(const Site* stage, const Buffer& buffer) const;
   /// The additions to one element in `loops`, at most.
   double chain(const Site* stage, const Sites& loops) const;
   bool is_long(const Site* stage, const Sites& loops) const;

@@ -201,8 +201,8 @@ Func lower_reductions(Func func) {
           owes_init && accumulators.usable() && accumulators.can_initialise(facts);
       if (owes_init && !initialises) {
         const Site* start = reduction_start(stage);
-        edits[start->id()].before.push_back(
-            initialiser_of(stage, start, new_block_id(), stage->name() + "_init"));
+        edits[start->id()].before.push_back(with_vector_rows(
+            initialiser_of(stage, start, new_block_id(), stage->name() + "_init"), stage));
       }
       if (accumulators.usable()) {
         accumulators.plan(edits, initialises, func);

@@ -7,6 +7,7 @@
 #include "analysis/find.h"
 #include "arith/facts.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
@@ -48,6 +49,10 @@ class Speculator {
       return If{branch->condition, under(branch->condition, true, branch->then_body),
                 under(branch->condition, false, branch->else_body)};
     }
+    const auto* store = s.as<Store>();
+    stored_ = store != nullptr ? load(store->buffer, store->indices) : Expr();
+    if (const auto* let = s.as<Let>(); let != nullptr && let->var.type() == DType::index)
+      facts_.bind(let->var, facts_.bounds(let->value));
     Substitution lets;
     s = map_children(
         std::move(s), [&](Stmt child) { return run(std::move(child)); },
@@ -74,13 +79,13 @@ class Speculator {
     if (!is_hard_to_predict(choice->condition) || !is_harmless(choice->if_true) ||
         !is_harmless(choice->if_false))
       return select(condition, choice->if_true, choice->if_false);
-    const auto ahead = [&](const Expr& side) -> Expr {
+    const auto ahead = [&](const Expr& side, const Expr& is_taken) -> Expr {
       if (!holds_data(side)) return side;
-      Expr value = evaluated(side, lets);
+      Expr value = evaluated(checked_only_if(is_taken, side), lets);
       return lets.emplace_back(new_var("side", side.type()), std::move(value)).first;
     };
-    const Expr if_true = ahead(choice->if_true);
-    return select(condition, if_true, ahead(choice->if_false));
+    const Expr if_true = ahead(choice->if_true, condition);
+    return select(condition, if_true, ahead(choice->if_false, negation(condition)));
   }
 
   Expr unmasked(Expr e) const {
@@ -105,22 +110,35 @@ class Speculator {
     return last && facts_.proves_in_range(*last, check.extent);
   }
 
-  /// Whether it is short, fails no check and stays inside its buffers.
+  /// A side that is not taken has 0 for each subscript that could fail its check.
+  Expr checked_only_if(const Expr& is_taken, const Expr& side) const {
+    return rewrite<CheckedIndex>(side, [&](const Ref<CheckedIndex>& check) -> Expr {
+      if (is_clamped(*check)) return check;
+      const Expr value = cast(DType::i64, check->value);
+      const Expr all_bits = unary(UnaryOp::neg, cast(DType::i64, is_taken));
+      return checked_index(binary(BinaryOp::bit_and, value, all_bits), check->extent, check->place);
+    });
+  }
+
+  /// Whether it is short, has an element for each check to find, and stays inside its buffers.
   bool is_harmless(const Expr& side) {
     if (work_of(side) > kMostSpeculated ||
-        any_node<CheckedIndex>(side, [&](const CheckedIndex& check) { return !is_clamped(check); }))
+        any_node<CheckedIndex>(
+            side, [&](const CheckedIndex& check) { return !facts_.proves(lt(0, check.extent)); }))
       return false;
     bool is_inside = true;
     each_read(side, [&](const Load& read, const std::vector<Expr>& path) {
       const Facts::Scope scope(facts_);
       for (const Expr& condition : path) facts_.assume(condition);
       is_inside = is_inside && read.indices[0].lanes() == 1 &&
-                  facts_.proves_in_range(read.indices[0], read.buffer->shape[0]);
+                  (facts_.proves_in_range(read.indices[0], read.buffer->shape[0]) ||
+                   (stored_.defined() && equal(load(read.buffer, read.indices), stored_)));
     });
     return is_inside;
   }
 
   Facts facts_;
+  Expr stored_;  // The element that the statement in hand writes.
 };
 
 }  // namespace

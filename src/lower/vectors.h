@@ -4,11 +4,15 @@
 #include <vector>
 
 #include "arith/facts.h"
+#include "ir/stmt.h"
 
 namespace tw {
 
 /// The vector of `e` for each value of `var` in [0, lanes).
 Expr vectorize_expr(const Expr& e, const Var& var, int lanes, Facts& facts);
+
+/// A loop around blocks as a serial one around a vectorized one.
+Stmt in_vectors(For loop, int lanes);
 
 /// Whether a vector of conditions holds in some lane.
 Expr any_lane(const Expr& mask);

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from samples import guarded, whole
+from samples import decisions, guarded, whole
 
 import tilewright as tw
 
@@ -91,3 +91,46 @@ def test_a_scatter_of_all_pairs_stores_nothing_for_each(sign):
     body = f"y[min(i32(sqrt(abs(x[i] - x[j]) + r) * 10), 63)] {sign} 1 for r < 8, i < N, j < N;"
     kernel = tw.compile(f"kernel f(x: f32[N]) -> (y: i32[64]) {{ {body} }}", threads=3)
     assert kernel.scratch_bytes(whole(20_000)) < 10**5
+
+
+TOTALS = """kernel f(g: u8[N], day: i32[N], v: f32[N]) -> (total: f32[G], top: f32[G], n: i32[G]) {
+  total[g[i]] += v[i] * v[i] if day[i] < 2 else 0 for i < N;
+  top[g[i]] max= v[i] + f32(day[i]) for i < N;
+  n[g[i]] += 1 if day[i] < 2 else 0 for i < N;
+}""".replace("f(", "f[G](")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("length", [50_021, (0, 60_000)])
+@pytest.mark.parametrize("groups", [5, 200])
+def test_totals_by_group_share_one_pass(groups, length, threads):
+    kernel = tw.compile(TOTALS, sizes={"N": length, "G": groups}, threads=threads)
+    assert set(decisions(kernel, "share")) == {1}
+    g = np.random.default_rng(0).integers(0, groups, 50_021, np.uint8)
+    day, v = whole(g.size, dtype=np.int32), whole(g.size, seed=1)
+    total, top, n = kernel(guarded(g), guarded(day), guarded(v))
+    np.testing.assert_array_equal(total, np.bincount(g, v * v * (day < 2)))
+    np.testing.assert_array_equal(top, [(v + day)[g == each].max() for each in range(groups)])
+    np.testing.assert_array_equal(n, np.bincount(g, day < 2))
+    g[-1] = groups
+    with pytest.raises(tw.Error, match=r"'g\[i\]' is out of range"):
+        kernel(g, day, v)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("bins", [3, 100, 5000])
+@pytest.mark.parametrize("columns", [1, 3, 40])
+def test_terms_that_are_taken_several_at_a_time_all_count(columns, bins, is_sorted):
+    text = """kernel f(at: i32[N], v: f32[N, C], inout y: f32[B, C]) -> () {
+      y[at[i], c] += v[i, c] for i < N, c < C;
+    }"""
+    at = np.random.default_rng(0).integers(0, bins, 30_011, np.int32)
+    at, v, y = np.sort(at) if is_sorted else at, whole(at.size, columns), whole(bins, columns)
+    expected = y.copy()
+    np.add.at(expected, at, v)
+    kernel = tw.compile(text)
+    kernel(guarded(at), guarded(v), y)
+    np.testing.assert_array_equal(y, expected)
+    at[12_345] = -1
+    with pytest.raises(tw.Error, match="dimension 0 of 'y'"):
+        kernel(at, v, y)

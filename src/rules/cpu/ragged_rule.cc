@@ -35,10 +35,11 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
   Stage row = stage;
   Profile& p = row.profile;
   std::vector<size_t> rows;
+  bool is_endless = false;
   bool keeps_loops = false;
   for (const Limit& limit : limits) {
-    keeps_loops |= whole.extents[limit.axis] >= kEndlessExtent ||
-                   any_of(limit.sources, [&](size_t axis) { return axis >= rank; });
+    is_endless |= whole.extents[limit.axis] >= kEndlessExtent;
+    keeps_loops |= is_endless || any_of(limit.sources, [&](size_t axis) { return axis >= rank; });
     p.extents[limit.axis] = typical_terms(whole, limits, limit.axis);
     p.shortest[limit.axis] = std::min(p.shortest[limit.axis], p.extents[limit.axis]);
   }
@@ -49,7 +50,10 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
   if (rows.empty() && !keeps_loops) return RaggedRow{std::move(row), setting};
 
   if (keeps_loops || !has_vectors(p, rows)) {
-    if (!keeps_loops) {
+    const size_t last = p.extents.size() - 1;
+    if (!is_endless &&
+        !any_of(limits, [&](const Limit& limit) { return contains(limit.sources, last); }) &&
+        (!keeps_loops || p.extents[last] > 1)) {
       const Decided lanes =
           s.decide(stage.label("lanes"), p.extents.back() < kShortRow ? 1 : p.lanes,
                    {1, p.lanes / 2, p.lanes});

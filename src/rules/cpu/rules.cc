@@ -1,5 +1,8 @@
 #include "rules/cpu/rules.h"
 
+#include <map>
+#include <utility>
+
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "rules/cpu/row_group.h"
@@ -42,7 +45,7 @@ class StageFuser {
       for (const size_t update : updates_ending_at(s_.func(), graph_, last, taken_))
         apart[update] = true;
       if (node(last).form != StageForm::scatter) continue;
-      for (const size_t feeder : feeders_of(last)) apart[feeder] = true;
+      for (const size_t feeder : feeders_of(scatters_ending_at(last))) apart[feeder] = true;
     }
     for (const SharedPass& pass : find_shared_passes(graph_, s_.target(), std::move(apart))) {
       const RowGroup& group = pass.group;
@@ -109,40 +112,57 @@ class StageFuser {
     const StageForm form = node(index).form;
     if (form == StageForm::start && !is_idle(s_.func(), stage))
       schedule_map(s_, Stage(s_, block(index)), {});
-    if (form == StageForm::scatter) schedule_with_producers(index);
+    if (form == StageForm::scatter) schedule_scatter(index);
     if (form == StageForm::sort) schedule_sort(s_, Stage(s_, block(index)));
   }
 
-  /// The stages whose rows are a scatter's terms, and that only it and they read, from the last.
-  std::vector<size_t> feeders_of(size_t scatter) const {
+  std::vector<size_t> scatters_ending_at(size_t last) const {
+    return scatters_over_same_points(graph_, s_.target(), last, taken_);
+  }
+
+  /// The stages whose rows are the terms of the scatters, and that only those and they read, from
+  /// the last.
+  std::vector<size_t> feeders_of(const std::vector<size_t>& scatters) const {
     std::vector<size_t> feeders;
-    const Profile& p = node(scatter).profile;
-    const auto is_fed = [&](size_t reader) {
-      return reader == scatter || contains(feeders, reader);
-    };
-    for (size_t index = scatter;
-         index-- > 0 && p.reduces() && feeders.size() < kMostGroupMembers;) {
+    std::map<size_t, size_t>
+        rows;  // For those and the scatters, the axis that goes with the terms.
+    for (const size_t scatter : scatters) rows[scatter] = node(scatter).profile.rank;
+    for (size_t index = scatters.back(); index-- > 0 && node(scatters.back()).profile.reduces() &&
+                                         feeders.size() < kMostGroupMembers;) {
       const StageGraph::Node& own = node(index);
-      const auto moves = [&](size_t reader) {
-        const Profile& of = node(reader).profile;
-        const int row = reader == scatter ? static_cast<int>(p.rank) : 0;
-        return all_of(of.reads, [&](const Operand& read) {
-          return read.buffer != own.profile.write.buffer || read.dimensions[0].bare_axis == row;
-        });
-      };
-      if (!taken_[index] && !own.is_pinned && !own.is_constant && own.profile.rank > 0 &&
-          !own.profile.is_contraction() && !own.readers.empty() && all_of(own.readers, is_fed) &&
-          all_of(own.readers, moves))
+      if (taken_[index] || own.is_pinned || own.is_constant || own.profile.is_contraction() ||
+          own.readers.empty() ||
+          !all_of(own.readers, [&](size_t reader) { return rows.contains(reader); }))
+        continue;
+      for (size_t d = 0; d < own.profile.rank && !rows.contains(index); ++d) {
+        const auto moves = [&](size_t reader) {
+          return all_of(node(reader).profile.reads, [&](const Operand& read) {
+            return read.buffer != own.profile.write.buffer ||
+                   std::cmp_equal(read.dimensions[d].bare_axis, rows.at(reader));
+          });
+        };
+        if (!all_of(own.readers, moves)) continue;
+        rows[index] = d;
         feeders.push_back(index);
+      }
     }
     return feeders;
   }
 
-  void schedule_with_producers(size_t scatter) {
+  void schedule_scatter(size_t last) {
+    const std::vector<size_t> scatters = scatters_ending_at(last);
+    // Only the rules of legality know for sure whether stages can share loops.
+    if (scatters.size() == 1 || !s_.decide_whether(node(last).block->name + ".share", true) ||
+        refusal_of([&] { schedule_with_producers(scatters); }))
+      schedule_with_producers({last});
+  }
+
+  void schedule_with_producers(const std::vector<size_t>& scatters) {
     const auto name_of = [&](size_t index) { return node(index).block->name; };
-    const std::vector<size_t> feeders = feeders_of(scatter);
-    const auto joined =
-        schedule_scatter(s_, graph_.knowledge, block(scatter), mapped(feeders, name_of));
+    const std::vector<size_t> feeders = feeders_of(scatters);
+    const auto blocks = mapped(scatters, [&](size_t index) { return block(index); });
+    const auto joined = schedule_scatters(s_, graph_.knowledge, blocks, mapped(feeders, name_of));
+    for (const size_t index : scatters) taken_[index] = true;
     for (const size_t index : feeders) taken_[index] = contains(joined, name_of(index));
   }
 

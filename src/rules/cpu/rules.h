@@ -92,14 +92,21 @@ void schedule_map(Script& script, const Stage& stage, const Setting& setting,
 
 // The rule for a stage whose subscripts pick the elements that it changes.
 
+/// The scatter `last`, after those that are not `taken` and would gain from one pass with it: they
+/// go over the same points into small targets, and read some of the same tensors.
+std::vector<size_t> scatters_over_same_points(const StageGraph& graph, const Target& target,
+                                              size_t last, const std::vector<bool>& taken);
+
 /// Keeps each addressed axis inside the loops that its subscript uses, where lowering solves it,
 /// and vectorizes a free last axis. Threads take free axes, or each a part of the target, or each
 /// some of the terms and a private copy of the target. No two ever write one element.
 ///
-/// `producers` serve it alone, and the last comes first. Returns those that it computes for a chunk
-/// of its terms at a time.
-std::vector<std::string> schedule_scatter(Script& script, const Knowledge& knowledge,
-                                          BlockRef block, std::vector<std::string> producers);
+/// Several `blocks` are over the same points, and come to share their loops. `producers` serve them
+/// alone, and the last comes first. Returns those that it computes for a chunk of the terms at a
+/// time.
+std::vector<std::string> schedule_scatters(Script& script, const Knowledge& knowledge,
+                                           const std::vector<BlockRef>& blocks,
+                                           const std::vector<std::string>& producers);
 
 // The rules for stages whose steps must follow one another: scans and sorts.
 

@@ -1,136 +1,98 @@
 #include <algorithm>
-#include <bit>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "analysis/blocks.h"
-#include "rules/axis_loops.h"
 #include "rules/cpu/rules.h"
+#include "rules/cpu/scatter_plan.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-// To read a subscript and check it.
-constexpr double kAddressCycles = 1;
-// For an owner to find, mostly by a wrong guess of the branch, that a term is another's.
-constexpr double kPassingCycles = 8;
-// A thread's part of a row should be several cache lines.
-constexpr int64_t kNarrowestPart = 64;
-
 // Producers compute what about this many points need at a time.
 constexpr int64_t kChunkPoints = 2048;
+// Streams that are nearer than this to one another would often be in one run of equal subscripts.
+constexpr int64_t kShortestStream = 64;
+// The length of a stream where only the call knows that of the axis.
+constexpr int64_t kOpenStream = 2048;
+
+// More would not find registers for their addresses.
+constexpr size_t kMostScatters = 8;
 
 using Names = std::vector<std::string>;
 
-enum Sharing : uint8_t { serial, by_rows, by_columns, by_owners, by_parts };
+/// Makes a stage that takes the terms into copies of the target, which are its first axis.
+BlockRef make_copies(Script& s, ScatterShape& shape, const ScatterPlan& plan) {
+  const Profile& p = shape.profile();
+  Loops& loops = shape.stage.loops;
+  Loops factored;
+  if (plan.parts > 1) {
+    const size_t axis = shape.terms[0];
+    // However many terms a call brings, the copies stay small beside them.
+    const int64_t least = s.func().sizes.empty() ? 1 : plan.least_part;
+    const int64_t length = std::max(ceil_div(p.extents[axis], plan.parts), least);
+    const Loops cut = s.split(loops[axis], {round_up(length, axis == shape.along ? 32 : 1)});
+    factored.push_back(cut[0]);
+    loops[axis] = cut[1];
+  }
+  if (plan.copies() > 1) {
+    const Loops cut = s.split(loops[*shape.along], {plan.ways});
+    loops[*shape.along] = cut[0];
+    factored.push_back(cut[1]);
+  }
+  s.reorder(concatenated({factored, shape.of(shape.order)}));
+  const BlockRef copies = s.apply<prim::Rfactor>(s.fuse(factored), 0);
+  // Threads that wrote to one cache line would take it from one another at each term.
+  const int64_t line = s.target().cache_line / p.write.bytes;
+  if (plan.parts > 1) s.apply<prim::StorageAlign>(copies, 0, 0, line, 0);
+  return copies;
+}
 
-class ScatterRule {
+/// The loops of one scatter, in their new order.
+class ScatterLoops {
  public:
-  ScatterRule(Script& script, const Knowledge& knowledge, BlockRef block, Names producers)
-      : s_(script),
-        knowledge_(knowledge),
-        producers_(std::move(producers)),
-        axes_(script, block),
-        stage_(axes_.stage),
-        p_(stage_.profile),
-        loops_(stage_.loops),
-        threads_(script.target().threads) {
-    if (p_.rank > 0 && contains(axes_.free, p_.rank - 1) && p_.extents[p_.rank - 1] > 1)
-      columns_ = p_.rank - 1;
-    rows_ = filtered(axes_.free, [&](size_t axis) { return axis != columns_; });
-    // The lanes of a vector must agree on the element that a subscript picks.
-    if (columns_ && !contains(axes_.sources, *columns_)) {
-      // A wide subscript is one scalar for all of them.
-      int64_t lanes = s_.target().lanes(p_.write.buffer->dtype);
-      for (const Operand& read : p_.reads) {
-        if (read.uses(*columns_))
-          lanes = std::min<int64_t>(lanes, s_.target().lanes(read.buffer->dtype));
-      }
-      lanes_ =
-          std::min<int64_t>(lanes, std::bit_ceil(static_cast<uint64_t>(p_.extents[*columns_])));
+  ScatterLoops(Script& script, ScatterShape& shape, const ScatterPlan& plan, bool takes_producers)
+      : s_(script), shape_(shape), p_(shape.profile()), loops_(shape.stage.loops), plan_(plan) {
+    std::optional<LoopRef> copies;
+    if (plan.copies() > 1) {
+      const Loops parts = s_.split(loops_[0], {plan.copies()});
+      loops_[0] = parts[0];
+      copies = parts[1];
     }
+    take_tasks();
+    for (const size_t axis : shape.outer) {
+      if (plan.is_shared() && contains(shape.rows, axis)) continue;
+      if (takes_producers && axis == shape.terms[0]) cut_into_chunks();
+      outer_.push_back(loops_[axis]);
+    }
+    if (shape.along) interleave(copies);
+    arrange_inner_axes();
+    s_.reorder(concatenated({outer_, inner_}));
   }
 
-  /// Returns the producers that it has taken in.
-  Names apply() {
-    const auto sharing = static_cast<Sharing>(decide_sharing());
-    if (sharing == by_parts) return privatise();
-    // With threads, each stage does better in a pass of its own than with the terms of one thread.
-    const std::optional<LoopRef> chunks =
-        sharing == by_rows || threads_ == 1 ? cut_into_chunks() : std::nullopt;
-    Loops tasks;
-    if (sharing != serial) tasks = axes_.of(rows_);
-    if (sharing == by_columns)
-      tasks.push_back(
-          cut(*columns_, round_up(ceil_div(p_.extents[*columns_], threads_), kNarrowestPart)));
-    if (sharing == by_owners) {
-      const int64_t owners =
-          s_.decide(stage_.label("owners"), threads_, {2 * threads_, 4 * threads_}).value;
-      tasks.push_back(cut(axes_.addressed[0], ceil_div(p_.extents[axes_.addressed[0]], owners)));
-    }
+  /// The innermost of those that scatters over the same points have alike.
+  LoopRef point() const { return outer_.back(); }
 
-    Loops order = tasks;
-    for (const size_t axis : axes_.order) {
-      const bool is_placed = (sharing != serial && contains(rows_, axis)) ||
-                             contains(axes_.addressed, axis) || (axis == columns_ && lanes_ > 1);
-      if (chunks && axis == axes_.terms[0]) order.push_back(*chunks);
-      if (!is_placed) order.push_back(loops_[axis]);
-    }
-    std::optional<LoopRef> unrolled;
-    if (lanes_ == 1 && has_long_last_term(order)) {
-      const Loops steps = s_.split(order.back(), {s_.decide(stage_.label("unroll"), 4, {1, 2, 8})});
-      order.back() = steps[0];
-      order.push_back(unrolled.emplace(steps[1]));
-    }
-    for (const size_t axis : axes_.addressed) order.push_back(loops_[axis]);
-    if (lanes_ > 1) {
-      const int64_t most = ceil_div(p_.extents[*columns_], lanes_);
-      const Loops vectors = s_.split(loops_[*columns_], {std::min<int64_t>(most, 4), lanes_});
-      append(order, vectors);
-      unrolled = vectors[1];
-      s_.vectorize(vectors[2]);
-    }
-    s_.reorder(order);
-    if (unrolled) s_.unroll(*unrolled);
-    if (!tasks.empty()) s_.parallel(tasks);
-    return chunks ? take_producers(*chunks) : Names();
+  /// Once the outer loops are final. Returns the loop of the chunks, if there is one.
+  std::optional<LoopRef> mark_outer_loops() const {
+    const Loops all = s_.loops(shape_.stage.block);
+    if (tasks_ > 0) s_.parallel({all.begin(), all.begin() + static_cast<ptrdiff_t>(tasks_)});
+    if (has_ways_) s_.unroll(all[outer_.size() - 1]);
+    return chunks_ ? std::optional(all[*chunks_]) : std::nullopt;
+  }
+
+  void mark_inner_loops() const {
+    for (const LoopRef loop : unrolled_) s_.unroll(loop);
+    if (vector_) s_.vectorize(*vector_);
   }
 
  private:
-  std::optional<LoopRef> cut_into_chunks() {
-    // Its long sum then clears scratch memory for the whole target.
-    if (producers_.empty() || axes_.terms.empty() || axes_.work < p_.elements() || lanes_ > 1)
-      return std::nullopt;
-    const size_t axis = axes_.terms[0];
-    const double inner = p_.points(axes_.terms) / real(p_.extents[axis]);
-    const auto size =
-        round_up(std::max<int64_t>(static_cast<int64_t>(kChunkPoints / inner), 1), p_.lanes);
-    if (p_.extents[axis] < 4 * size || p_.extents[axis] >= kEndlessExtent) return std::nullopt;
-    return cut(axis, size);
-  }
-
-  Names take_producers(LoopRef chunks) {
-    const Names taken = filtered(producers_, [&](const std::string& name) {
-      return !s_.refusal_of([&] { s_.compute_at(s_.block(name), chunks); });
-    });
-    for (const std::string& name : taken)
-      schedule_stage(s_, knowledge_, Stage(s_, s_.block(name)), {chunks});
-    return taken;
-  }
-
-  bool has_long_last_term(const Loops& order) const {
-    if (axes_.terms.empty() || s_.get(order.back()) != s_.get(loops_[axes_.terms.back()]))
-      return false;
-    const size_t axis = axes_.terms.back();
-    const auto limits = limits_of(s_.func(), *s_.get(stage_.block));
-    return p_.extents[axis] >= 64 &&
-           !any_of(limits, [&](const Limit& limit) { return limit.axis == axis; });
-  }
-
   /// Leaves the axis a loop of `size`, and gives the loop around that.
   LoopRef cut(size_t axis, int64_t size) {
     const Loops parts = s_.split(loops_[axis], {size});
@@ -138,81 +100,163 @@ class ScatterRule {
     return parts[0];
   }
 
-  double addresses() const {
-    return lanes_ > 1 ? axes_.work / real(p_.extents[*columns_]) : axes_.work;
-  }
-  double cycles() const {
-    return axes_.work / real(lanes_) * (p_.operations / 2 + real(std::ssize(p_.reads)) / 2 + 1) +
-           addresses() * kAddressCycles;
-  }
-
-  int64_t decide_sharing() {
-    if (threads_ == 1 || cycles() < kTeamCycles) return serial;
-    const double rows = p_.points(rows_);
-    std::vector<Option> options = {{serial, cycles()}};
-    if (rows > 1) options.push_back({by_rows, shared_cycles(cycles(), rows, threads_)});
-    if (rows >= 4 * threads_) return s_.decide(stage_.label("sharing"), std::move(options)).value;
-    if (columns_ && p_.extents[*columns_] >= 2 * kNarrowestPart) {
-      const double tasks =
-          real(std::min<int64_t>(threads_, p_.extents[*columns_] / kNarrowestPart));
-      // Parts of rows stream less well than whole ones.
-      options.push_back({by_columns, shared_cycles(1.2 * cycles(), rows * tasks, threads_)});
+  void take_tasks() {
+    if (!plan_.is_shared()) return;
+    outer_ = shape_.of(shape_.rows);
+    if (plan_.sharing == ScatterSharing::by_columns) {
+      const int64_t part = ceil_div(p_.extents[*shape_.columns], s_.target().threads);
+      outer_.push_back(cut(*shape_.columns, round_up(part, kNarrowestColumns)));
     }
-    if (!axes_.addressed.empty() && !axes_.terms.empty() &&
-        p_.extents[axes_.addressed[0]] >= threads_) {
-      options.push_back(
-          {by_owners, shared_cycles(cycles() + addresses() * kPassingCycles * threads_,
-                                    rows * threads_, threads_)});
+    if (plan_.sharing == ScatterSharing::by_owners) {
+      const size_t axis = shape_.addressed[0];
+      outer_.push_back(cut(axis, ceil_div(p_.extents[axis], plan_.owners)));
     }
-    if (can_privatise()) {
-      const double merging = 3 * p_.elements() / p_.lanes * real(parts());
-      options.push_back({by_parts, shared_cycles(cycles(), real(parts()), threads_) + merging});
-    }
-    return s_.decide(stage_.label("sharing"), std::move(options)).value;
+    tasks_ = outer_.size();
   }
 
-  /// Large copies cost more to clear and to merge than several for each thread gain in balance.
-  int64_t parts() const { return int64_t{p_.elements() * 256 > axes_.work ? 1 : 4} * threads_; }
-
-  bool can_privatise() const {
-    return reduces(*s_.get(stage_.block)) && !axes_.addressed.empty() && !axes_.terms.empty() &&
-           !is_part_ && p_.extents[axes_.terms[0]] >= parts() &&
-           p_.extents[axes_.terms[0]] < kEndlessExtent;
+  void cut_into_chunks() {
+    const size_t axis = shape_.terms[0];
+    const double inner = p_.points(shape_.terms) / real(p_.extents[axis]) * real(plan_.copies());
+    const auto size =
+        round_up(std::max<int64_t>(static_cast<int64_t>(kChunkPoints / inner), 1), 16);
+    if (p_.extents[axis] < 4 * size || p_.extents[axis] >= kEndlessExtent) return;
+    chunks_ = outer_.size();
+    outer_.push_back(cut(axis, size));
   }
 
-  Names privatise() {
-    const size_t axis = axes_.terms[0];
-    // However many terms a call brings, the copies stay small beside them.
-    const int64_t least = s_.func().sizes.empty() ? 1 : static_cast<int64_t>(8 * p_.elements());
-    const LoopRef part = cut(axis, std::max(ceil_div(p_.extents[axis], parts()), least));
-    s_.reorder(
-        concatenated({{part}, mapped(axes_.order, [&](size_t each) { return loops_[each]; })}));
-    ScatterRule copies(s_, knowledge_, s_.apply<prim::Rfactor>(part, 0), producers_);
-    copies.is_part_ = true;
-    Names taken = copies.apply();
-    schedule_scatter(s_, knowledge_, stage_.block, {});
-    return taken;
+  /// Cuts the last of the outer loops into steps that each take several terms.
+  void interleave(std::optional<LoopRef> copies) {
+    if (plan_.ways == 1) return;
+    has_ways_ = plan_.steps != ScatterSteps::lanes;
+    if (plan_.steps == ScatterSteps::copies) {
+      outer_.push_back(*copies);
+      return;
+    }
+    const LoopRef loop = outer_.back();
+    outer_.pop_back();
+    const std::optional<int64_t> extent = as_int(s_.get(loop)->extent);
+    int64_t length = extent ? ceil_div(*extent, plan_.ways) : kOpenStream;
+    if (plan_.steps == ScatterSteps::streams && length >= kShortestStream) {
+      // Long streams that start at the same place in a page would share the sets of a cache.
+      if (length >= kOpenStream && length % 256 == 0) length += 16;
+      const Loops cut = s_.split(loop, {plan_.ways, length});
+      append(outer_, Loops{cut[0], cut[2], cut[1]});
+      return;
+    }
+    const Loops cut = s_.split(loop, {plan_.ways});
+    outer_.push_back(cut[0]);
+    if (has_ways_) {
+      outer_.push_back(cut[1]);
+    } else {
+      vector_ = cut[1];
+    }
+  }
+
+  void arrange_inner_axes() {
+    const Loops addressed = shape_.of(shape_.addressed);
+    if (shape_.along) unrolled_ = shape_.of(shape_.inner);
+    // With vectors, the free axes that are left have one value, and count among the columns.
+    const auto is_column = [&](size_t axis) { return shape_.lanes > 1 && axis < p_.rank; };
+    inner_ = concatenated({shape_.of(filtered(shape_.inner, std::not_fn(is_column))), addressed,
+                           shape_.of(filtered(shape_.inner, is_column))});
+    if (vector_) {
+      append(unrolled_, addressed);
+      inner_.push_back(*vector_);
+    } else if (shape_.lanes > 1) {
+      const Loops vectors =
+          s_.split(loops_[*shape_.columns], {std::min<int64_t>(shape_.vectors(), 4), shape_.lanes});
+      append(inner_, vectors);
+      unrolled_.push_back(vectors[1]);
+      vector_ = vectors[2];
+    }
   }
 
   Script& s_;
-  const Knowledge& knowledge_;
-  Names producers_;
-  ScatterAxes axes_;
-  const Stage& stage_;
+  const ScatterShape& shape_;
   const Profile& p_;
-  Loops loops_;
-  int threads_;
-  std::optional<size_t> columns_;  // The last axis, if it is free.
-  std::vector<size_t> rows_;       // The other free axes.
-  int64_t lanes_ = 1;
-  bool is_part_ = false;
+  Loops& loops_;
+  const ScatterPlan& plan_;
+
+  Loops outer_;                   // Down to those of one point.
+  size_t tasks_ = 0;              // How many of them threads share out.
+  std::optional<size_t> chunks_;  // Which of them producers go into.
+  bool has_ways_ = false;         // The last of them is unrolled.
+  Loops inner_;
+  Loops unrolled_;
+  std::optional<LoopRef> vector_;
 };
+
+Names take_producers(Script& s, const Knowledge& knowledge, const Names& producers,
+                     LoopRef chunks) {
+  const Names taken = filtered(producers, [&](const std::string& name) {
+    return !s.refusal_of([&] { s.compute_at(s.block(name), chunks); });
+  });
+  for (const std::string& name : taken)
+    schedule_stage(s, knowledge, Stage(s, s.block(name)), {chunks});
+  return taken;
+}
+
+/// Whether it takes many terms, one at a time, into elements that they pick.
+bool totals_points(const StageGraph::Node& node) {
+  const Profile& p = node.profile;
+  const auto has_axis = [&](const Operand& read) {
+    return any_of(axes_between(0, p.rank),
+                  [&](size_t axis) { return read.uses(axis) && p.extents[axis] > 1; });
+  };
+  return node.form == StageForm::scatter && reduces(*node.block) && !any_of(p.reads, has_axis) &&
+         node.live_points >= std::max(real(kChunkPoints), p.elements());
+}
 
 }  // namespace
 
-std::vector<std::string> schedule_scatter(Script& script, const Knowledge& knowledge,
-                                          BlockRef block, std::vector<std::string> producers) {
-  return ScatterRule(script, knowledge, block, std::move(producers)).apply();
+std::vector<size_t> scatters_over_same_points(const StageGraph& graph, const Target& target,
+                                              size_t last, const std::vector<bool>& taken) {
+  const Profile& end = graph.nodes[last].profile;
+  const auto terms_of = [](const Profile& p) { return std::span(p.extents).subspan(p.rank); };
+  const auto is_shared = [&](const Operand& read) {
+    return any_of(end.reads, [&](const Operand& other) {
+      return other.buffer == read.buffer && end.is_reduced(other);
+    });
+  };
+  std::vector<size_t> scatters = {last};
+  double bytes = end.write.footprint(end.extents);
+  for (size_t index = last; index-- > 0 && scatters.size() < kMostScatters;) {
+    const StageGraph::Node& node = graph.nodes[index];
+    const Profile& p = node.profile;
+    if (taken[index] || !totals_points(node) || !totals_points(graph.nodes[last]) ||
+        !std::ranges::equal(terms_of(p), terms_of(end)) || !any_of(p.reads, is_shared) ||
+        any_of(node.readers, [&](size_t reader) { return reader <= last; }))
+      continue;
+    bytes += p.write.footprint(p.extents);
+    if (2 * bytes > real(target.l2_bytes)) break;
+    scatters.insert(scatters.begin(), index);
+  }
+  return scatters;
+}
+
+Names schedule_scatters(Script& s, const Knowledge& knowledge, const std::vector<BlockRef>& blocks,
+                        const Names& producers) {
+  auto shapes = mapped(blocks, [&](BlockRef block) { return ScatterShape(s, block); });
+  const ScatterPlan plan = plan_scatters(s, shapes);
+  // With threads, each stage does better in a pass of its own than with the terms of one thread.
+  const bool takes_producers =
+      !producers.empty() &&
+      all_of(shapes, [](const ScatterShape& shape) { return shape.suits_chunks(); }) &&
+      (s.target().threads == 1 || plan.sharing == ScatterSharing::by_rows ||
+       plan.sharing == ScatterSharing::by_parts);
+  std::vector<ScatterLoops> nests;
+  for (ScatterShape& shape : shapes) {
+    if (plan.has_copies()) shape = ScatterShape(s, make_copies(s, shape, plan), shape);
+    nests.emplace_back(s, shape, plan, takes_producers);
+  }
+  if (nests.size() > 1) s.apply<prim::Merge>(mapped(nests, std::mem_fn(&ScatterLoops::point)));
+  const std::optional<LoopRef> chunks = nests[0].mark_outer_loops();
+  for (const ScatterLoops& nest : nests) nest.mark_inner_loops();
+  const Names taken = chunks ? take_producers(s, knowledge, producers, *chunks) : Names();
+  // What is left of each adds up its copies.
+  for (const BlockRef block : plan.has_copies() ? blocks : std::vector<BlockRef>())
+    schedule_scatters(s, knowledge, {block}, {});
+  return taken;
 }
 
 }  // namespace tw
