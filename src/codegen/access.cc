@@ -43,6 +43,12 @@ SsaValue padded(SsaValue part, Run run, int lanes) {
   });
 }
 
+/// Offsets of 32 bits leave their vector in pairs, which takes half of the instructions.
+SsaValue offset_of_lane(SsaValue offsets, int lane) {
+  const SsaValue pair = lane_of(reinterpret(DType::u64, offsets), lane / 2);
+  return convert(DType::index, lane % 2 == 0 ? pair & 0xffffffff : pair >> 32);
+}
+
 SsaValue index_of_lane(const Access& access, int lane) {
   if (!access.each_lane.empty()) return access.each_lane[lane];
   return access.stride.defined() ? access.index + access.stride * lane
@@ -147,6 +153,26 @@ SsaValue load_from_rows(const Storage& storage, const Access& access) {
   });
 }
 
+/// Loads narrow elements as parts of one word for each lane, which the gathers of their neighbours
+/// share. The word of a pixel's three bytes takes in the next byte, or at the end the one before.
+SsaValue load_from_words(const Storage& storage, const Access& access) {
+  const auto [length, place] = access.in_row;
+  const int bytes = size_of(storage.start.element);
+  const bool overhangs = length == 3 && bytes == 1 && access.fixed_elements > length;
+  const int count = overhangs || (length >= 4 && bytes == 1) ? 4 : 2;
+  const int64_t own = overhangs ? place : place - std::min(place / count * count, length - count);
+  const DType word = count * bytes == 4 ? DType::u32 : DType::u16;
+  const auto last = static_cast<double>(access.fixed_elements - count);
+  const SsaValue first = convert(DType::i32, access.index - static_cast<double>(own));
+  const SsaValue start = overhangs ? intrinsic("smin", {first, first.like(last)}) : first;
+  SsaValue words = from_lanes(access.lanes, [&](int lane) {
+    return reinterpret(word, read(storage.start.at(offset_of_lane(start, lane), true), count));
+  });
+  if (overhangs) words = blend(first > last, words >> 8, words);
+  const SsaValue bits = words >> static_cast<double>(8 * bytes * own);
+  return reinterpret(storage.start.element, convert(bytes == 1 ? DType::u8 : DType::u16, bits));
+}
+
 SsaValue load_uniform(const Address& address, const Access& access) {
   if (!access.mask.defined()) return splat(read(address), access.lanes);
   const SsaValue value = splat(read(address, 1, any_lane(access.mask)), access.lanes);
@@ -206,9 +232,11 @@ SsaValue emit_load(const Storage& storage, const Access& access) {
   }
   // On most processors, a gather instruction is no faster than separate loads.
   if (masked) return read(start.at(index_of_lanes(access), false), lanes, access.mask);
-  if (access.in_row.length > 1 && size_of(start.element) == 4 && storage.private_elements == 0 &&
-      lanes >= kRowPiece && std::has_single_bit(static_cast<unsigned>(lanes))) {
-    return load_from_rows(storage, access);
+  if (access.in_row.length > 1 && storage.private_elements == 0 && lanes >= kRowPiece &&
+      std::has_single_bit(static_cast<unsigned>(lanes))) {
+    if (size_of(start.element) == 4) return load_from_rows(storage, access);
+    if (size_of(start.element) < 4 && start.element != DType::boolean && access.fixed_elements > 0)
+      return load_from_words(storage, access);
   }
   return from_lanes(lanes,
                     [&](int lane) { return read(start.at(index_of_lane(access, lane), true)); });

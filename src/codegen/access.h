@@ -25,6 +25,7 @@ struct Access {
   /// Optional: the lanes of `index`, as scalars that cost less than taking them from it.
   std::vector<SsaValue> each_lane;
   RowPlace in_row;
+  int64_t fixed_elements = 0;  ///< Of the whole buffer, if they are fixed and fit an `i32`; else 0.
 };
 
 /// The vector of `base + lane * stride`.

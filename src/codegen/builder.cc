@@ -216,7 +216,8 @@ SsaValue convert(DType type, SsaValue a) {
 
 SsaValue reinterpret(DType type, SsaValue a) {
   auto& ir = ir_of(a);
-  return with_dtype(a, type, ir.CreateBitCast(a.raw, llvm_type(ir, Type(type, a.lanes()))));
+  const Type result(type, a.lanes() * size_of(a.dtype()) / size_of(type));
+  return {ir.CreateBitCast(a.raw, llvm_type(ir, result)), result, a.builder};
 }
 
 SsaValue splat(SsaValue scalar, int lanes) {
@@ -524,8 +525,10 @@ void SsaBuilder::return_if(SsaValue condition, SsaValue status) {
   auto& ir = state_->ir;
   llvm::BasicBlock* passed = state_->new_block("passed");
   state_->frame.status->addIncoming(status.raw, ir.GetInsertBlock());
+  // Without the second mark, LLVM branches on each part of the condition, which data may decide.
+  llvm::MDBuilder marks(ir.getContext());
   ir.CreateCondBr(condition.raw, state_->frame.status->getParent(), passed,
-                  llvm::MDBuilder(ir.getContext()).createUnlikelyBranchWeights());
+                  marks.createUnlikelyBranchWeights(), marks.createUnpredictable());
   ir.SetInsertPoint(passed);
 }
 

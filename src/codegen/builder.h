@@ -93,7 +93,7 @@ SsaValue intrinsic(std::string_view name, std::initializer_list<SsaValue> operan
 /// The machine's own conversion. A float must fit the integer that it becomes, and `f16` converts
 /// only to and from `f32`, where `SsaBuilder::converts_f16` allows.
 SsaValue convert(DType type, SsaValue a);
-/// The same bits as another type of that size.
+/// The same bits as another type, in as many lanes as they fill.
 SsaValue reinterpret(DType type, SsaValue a);
 
 SsaValue splat(SsaValue scalar, int lanes);

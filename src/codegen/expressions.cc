@@ -96,6 +96,8 @@ SsaValue ExprEmitter::emit_node(const Expr& e) {
   if (const auto* node = e.as<Load>()) {
     Access elements = access(node->indices, lanes, node->mask);
     if (!elements.each_lane.empty()) elements.in_row = row_place_of(*node);
+    const int64_t count = as_int(node->buffer->shape[0]).value_or(0);
+    if (std::in_range<int32_t>(count)) elements.fixed_elements = count;
     return emit_cast(e.dtype(), emit_load(scope_.find(node->buffer), elements));
   }
   if (const auto* node = e.as<MulAdd>()) {

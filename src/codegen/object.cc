@@ -27,9 +27,10 @@ namespace {
 
 /// Lowering has already vectorized and unrolled. LLVM's full pipeline takes several times as long,
 /// and gives no faster code. `aggressive-instcombine` knows idioms, such as counting bits by masks.
+/// Unrolled statements rely on sharing their loads, and one run of `early-cse` finds only some.
 constexpr const char* kPasses =
     "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,"
-    "aggressive-instcombine,loop-mssa(licm),dse,simplifycfg)";
+    "early-cse<memssa>,aggressive-instcombine,loop-mssa(licm),dse,simplifycfg)";
 
 void register_backends() {
   LLVMInitializeX86TargetInfo();

@@ -58,12 +58,13 @@ def test_a_tile_has_one_branch_for_a_row_of_padding():
     assert "else x8(0.0)" not in lowered
 
 
-@pytest.mark.parametrize("fields", [2, 3, 4, 5, 9])
-def test_gathered_points_are_loaded_whole_and_inside_their_table(fields):
-    text = """kernel f(p: f32[V, C], at: i32[N]) -> (y: f32[N]) {
-      y[i] = sum(p[at[i], c] * (c + 1) for c < C);
-    }"""
-    p, at = whole(50, fields), np.arange(1000, dtype=np.int32) * 7 % 50
+@pytest.mark.parametrize("dtype", ["f32", "f16", "i16", "i8"])
+@pytest.mark.parametrize(("rows", "fields"), [(50, 2), (50, 3), (1, 3), (50, 4), (50, 5), (50, 9)])
+def test_gathered_points_are_loaded_whole_and_inside_their_table(rows, fields, dtype):
+    value = " + ".join(f"f32(p[at[i], {c}]) * {c + 1}" for c in range(fields))
+    text = f"kernel f(p: {dtype}[V, C], at: i32[N]) -> (y: f32[N]) {{ y[i] = {value}; }}"
+    p = whole(rows, fields).astype(dtype[0] + str(int(dtype[1:]) // 8))
+    at = np.arange(1000, dtype=np.int32) * 7 % rows
     for side in ("start", "end"):
         y = tw.compile(text)(guarded(p, side), at)
         np.testing.assert_array_equal(y, p[at] @ np.arange(1, fields + 1))
