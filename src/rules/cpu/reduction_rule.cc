@@ -44,19 +44,31 @@ std::optional<Stage> factor_into_parts(Script& s, const Knowledge& knowledge, co
                             });
   const bool has_few_results = p.elements() / vectors < kFewResults * threads || is_one_tuple;
   // Threads that shared out the results would each go through the whole of an operand.
-  const bool is_deep =
-      p.is_contraction() && all_of(p.reads, [&](const Operand& read) {
-        return !knowledge.is_constant(read.buffer) &&
-               read.footprint(p.extents) >= 4 * threads * p.write.footprint(p.extents);
-      });
+  const auto is_deep_for = [&](int64_t parts) {
+    return p.is_contraction() && all_of(p.reads, [&](const Operand& read) {
+             return !knowledge.is_constant(read.buffer) &&
+                    read.footprint(p.extents) >= 4 * real(parts) * p.write.footprint(p.extents);
+           });
+  };
+  const bool is_deep = is_deep_for(threads);
   if ((!has_few_results && !is_deep) || p.extents[axis] < 4 * threads ||
       !decide_parallel(s, stage, map_cycles(p) / 2) ||
       (!has_few_results && !s.decide_whether(stage.label("split_terms"), true))) {
     return std::nullopt;
   }
-  const int64_t parts = s.decide(stage.label("parts"), has_few_results ? 4 * threads : threads,
-                                 {threads, 2 * threads, 4 * threads, 16 * threads})
-                            .value;
+  int64_t preferred = has_few_results ? 4 * threads : threads;
+  // All tiles of a part read the same terms, which should stay in cache.
+  while (preferred < 16 * threads && is_deep_for(8 * preferred) &&
+         any_of(
+             p.reads,
+             [&](const Operand& read) {
+               return 8 * read.footprint(p.extents) > real(preferred * s.target().l2_bytes);
+             })) {
+    preferred *= 2;
+  }
+  const int64_t parts =
+      s.decide(stage.label("parts"), preferred, {threads, 2 * threads, 4 * threads, 16 * threads})
+          .value;
   const bool is_last = axis + 1 == p.extents.size();
   const int64_t length = round_up(ceil_div(p.extents[axis], parts), is_last ? 8 * p.lanes : 1);
   return Stage(s, factor_axis(s, stage, axis, length));
@@ -82,10 +94,30 @@ Stage with_terms_in_order(Stage stage, const Knowledge& knowledge) {
   return stage;
 }
 
-std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
-                                   const Stage& stage) {
+/// The variables of the loops by which one task repeats a nested stage.
+std::vector<Var> repeating_loops(const Script& s, const Site* stage, const Setting& setting) {
+  if (setting.repeats == 1) return {};
+  std::vector<Var> loops;
+  for (const Site* site : loops_around(stage)) {
+    loops.push_back(site->loop->var);
+    if (setting.task && site->loop->var.same_as(s.get(*setting.task)->var)) loops.clear();
+  }
+  loops.resize(loops.size() - std::min(loops.size(), stage->block->axes.size()));
+  return loops;
+}
+
+std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge, const Stage& stage,
+                                   const Setting& setting) {
   const Outline outline(s.func());
   const Site* reader = outline.find(s.get(stage.block)->id);
+  const std::vector<Var> repeating = repeating_loops(s, reader, setting);
+  const auto moves_with_tiles = [&](const Buffer& source) {
+    return any_of(reader->block->axes, [&](const Axis& axis) {
+      return uses_any(axis.binding, repeating) &&
+             all_of(loads_of(*reader->block, source),
+                    [&](const Load* read) { return any_uses(read->indices, axis.var); });
+    });
+  };
   return mapped(stage.profile.reads, [&](const Operand& read) {
     if (knowledge.is_constant(read.buffer)) return Lifetime::constant;
     const auto is_later = [&](const Site* writer) { return writer > reader; };
@@ -93,7 +125,9 @@ std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge,
     const auto is_beside = [&](const Site* writer) {
       return common_loop({writer, reader}) != nullptr;
     };
-    return any_of(outline.writers(read.buffer), is_beside) ? Lifetime::tile : Lifetime::call;
+    return any_of(outline.writers(read.buffer), is_beside) || moves_with_tiles(read.buffer)
+               ? Lifetime::tile
+               : Lifetime::call;
   });
 }
 
@@ -114,7 +148,7 @@ class ReductionRule {
         p_(stage_.profile),
         setting_(setting),
         companions_(std::move(companions)),
-        model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_),
+        model_(p_, script.target(), setting, lifetimes_of(script, knowledge, stage_, setting),
                knowledge.panels),
         choice_(choose_tiling(script, stage_, setting, model_)),
         t_(choice_.tiling),

@@ -234,6 +234,8 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
     const Operand& read = p_.reads[i];
     double count =
         t.row_axis >= 0 && read.uses(t.row_axis) ? distinct_rows(read, t.row_axis, rows) : 1;
+    // The subscript of each gathered row is checked and scaled.
+    if (read.is_gathered() && read.strides[t.vector_axis] == 1) loads += 2 * count;
     operations += read.decoding * count * real(read.uses(t.vector_axis) ? vectors : 1);
     if (read.uses(t.vector_axis) && !p_.is_reduced(read)) {
       // It is brought together once, before the terms.
@@ -245,7 +247,8 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
         operations += count * real(vectors * lanes(t));
       count *= real(vectors) * vector_load_cost(packed ? 1 : read.strides[t.vector_axis], lanes(t));
       // A window that slides along the lanes straddles cache lines.
-      if (!packed && read.dimension_of(t.vector_axis) < 0) count *= 1.5;
+      if (!packed && read.dimension_of(t.vector_axis) < 0)
+        count *= 1 + real(lanes(t) * read.bytes) / real(target_.cache_line);
     }
     // So many distant rows outnumber the address registers, and the ways of a cache.
     if (t.row_axis >= 0 && std::abs(read.strides[t.row_axis]) > 64 && rows > 8) {
@@ -349,7 +352,8 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
              (!is_packed && std::abs(read.strides[t.vector_axis]) > kShuffledStride);
     });
     if (decodes_alone) return target_.fma_units * target_.fma_latency / 2;
-    return shares_loads ? target_.vector_registers : target_.fma_units * target_.fma_latency;
+    const int64_t covering = target_.fma_units * target_.fma_latency;
+    return p_.is_contraction() ? target_.vector_registers : shares_loads ? 2 * covering : covering;
   };
   for (Tiling t; t.vector_axis < std::ssize(p_.extents); ++t.vector_axis) {
     const bool is_last =

@@ -28,7 +28,7 @@ enum class Packing : uint8_t {
 enum class Lifetime : uint8_t {
   constant,
   call,
-  tile,  ///< It is computed anew each time that a nested stage runs.
+  tile,  ///< Each time that a nested stage runs, it is computed anew or another part is read.
   step,  ///< It is the tensor of the scan that the stage belongs to, and is read where it lies.
 };
 
