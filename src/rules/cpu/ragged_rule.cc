@@ -51,6 +51,14 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
 
   if (keeps_loops || !has_vectors(p, rows)) {
     const size_t last = p.extents.size() - 1;
+    // The components of a point share most of their work.
+    const bool unrolls =
+        !is_endless && p.points(p.components) > 1 && all_of(p.components, [&](size_t axis) {
+          return !contains(rows, axis) && as_int(s.get(stage.loops[axis])->extent);
+        });
+    const Loops components = unrolls ? stage.loops_of(p.components) : Loops();
+    Loops terms(stage.loops.begin() + static_cast<ptrdiff_t>(rank), stage.loops.end());
+    Loops innermost;
     if (!is_endless &&
         !any_of(limits, [&](const Limit& limit) { return contains(limit.sources, last); }) &&
         (!keeps_loops || p.extents[last] > 1)) {
@@ -58,18 +66,25 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
           s.decide(stage.label("lanes"), p.extents.back() < kShortRow ? 1 : p.lanes,
                    {1, p.lanes / 2, p.lanes});
       if (lanes.value > 1) {
-        s.vectorize(s.split(stage.loops.back(), {lanes})[1]);
-      } else if (is_float(p.write.buffer->dtype) &&
+        innermost = s.split(terms.back(), {lanes});
+      } else if (is_float(p.write.buffer->dtype) && !unrolls &&
                  s.decide_whether(stage.label("two_chains"), p.extents.back() >= kShortChain)) {
         // The copies of a vectorized loop have accumulators of their own.
-        const Loops terms = s.split(stage.loops.back(), {2, 1});
-        s.unroll(terms[1]);
-        s.vectorize(terms[2]);
+        innermost = s.split(terms.back(), {2, 1});
+        s.unroll(innermost[1]);
       }
     }
-    if (rank > 0 && !setting.is_nested() && decide_parallel(s, stage, 2 * p.points())) {
-      s.parallel(stage.spatial_loops());
+    if (!innermost.empty()) {
+      terms.back() = innermost[0];
+      innermost.erase(innermost.begin());
+      s.vectorize(innermost.back());
     }
+    if (unrolls) s.reorder(concatenated({terms, components, innermost}));
+    for (const LoopRef loop : components) s.unroll(loop);
+    Loops tasks = stage.spatial_loops();
+    tasks.resize(rank - components.size());
+    if (!tasks.empty() && !setting.is_nested() && decide_parallel(s, stage, 2 * p.points()))
+      s.parallel(tasks);
     return RaggedRow{std::nullopt, setting, true};
   }
 

@@ -108,14 +108,14 @@ class ScatterPlanner {
   }
 
   /// Whether vectors of terms can be loaded whole, and all the elements have room in registers.
-  bool suits_lanes() const {
+  bool suits_lanes(const ScatterShape& shape) const {
+    const Profile& p = shape.profile();
     const auto is_adjacent = [&](const Operand& read) {
-      return read.strides[*first_.along] == 1 || !read.uses(*first_.along);
+      return read.strides[*shape.along] == 1 || !read.uses(*shape.along);
     };
-    return shapes_.size() == 1 && first_.lanes == 1 && p_.points(first_.inner) == 1 &&
-           p_.points(first_.addressed) <= p_.lanes && all_of(p_.reads, is_adjacent) &&
-           all_of(first_.addressed, [&](size_t axis) {
-             return as_int(s_.get(first_.stage.loops[axis])->extent).has_value();
+    return shape.lanes == 1 && p.points(shape.inner) == 1 && p.points(shape.addressed) <= p.lanes &&
+           all_of(p.reads, is_adjacent) && all_of(shape.addressed, [&](size_t axis) {
+             return as_int(s_.get(shape.stage.loops[axis])->extent).has_value();
            });
   }
 
@@ -137,7 +137,8 @@ class ScatterPlanner {
     if (combines() && plan.sharing != ScatterSharing::by_owners) {
       steps.push_back(streams);
       if (is_small && plan.sharing != ScatterSharing::by_columns) steps.push_back(copies);
-      if (suits_lanes()) steps.push_back(lanes);
+      if (all_of(shapes_, [&](const ScatterShape& shape) { return suits_lanes(shape); }))
+        steps.push_back(lanes);
     }
     const auto values = mapped(steps, [](ScatterSteps each) { return static_cast<int64_t>(each); });
     plan.steps = static_cast<ScatterSteps>(

@@ -57,7 +57,7 @@ BlockRef make_copies(Script& s, ScatterShape& shape, const ScatterPlan& plan) {
 /// The loops of one scatter, in their new order.
 class ScatterLoops {
  public:
-  ScatterLoops(Script& script, ScatterShape& shape, const ScatterPlan& plan, bool takes_producers)
+  ScatterLoops(Script& script, ScatterShape& shape, const ScatterPlan& plan, bool has_chunks)
       : s_(script), shape_(shape), p_(shape.profile()), loops_(shape.stage.loops), plan_(plan) {
     std::optional<LoopRef> copies;
     if (plan.copies() > 1) {
@@ -68,7 +68,7 @@ class ScatterLoops {
     take_tasks();
     for (const size_t axis : shape.outer) {
       if (plan.is_shared() && contains(shape.rows, axis)) continue;
-      if (takes_producers && axis == shape.terms[0]) cut_into_chunks();
+      if (has_chunks && axis == shape.terms[0]) cut_into_chunks();
       outer_.push_back(loops_[axis]);
     }
     if (shape.along) interleave(copies);
@@ -76,8 +76,11 @@ class ScatterLoops {
     s_.reorder(concatenated({outer_, inner_}));
   }
 
-  /// The innermost of those that scatters over the same points have alike.
-  LoopRef point() const { return outer_.back(); }
+  /// The innermost of those that scatters over the same points share. Each keeps its vectors of
+  /// totals in registers for a chunk.
+  LoopRef shared() const {
+    return plan_.steps == ScatterSteps::lanes && chunks_ ? outer_[*chunks_] : outer_.back();
+  }
 
   /// Once the outer loops are final. Returns the loop of the chunks, if there is one.
   std::optional<LoopRef> mark_outer_loops() const {
@@ -244,12 +247,13 @@ Names schedule_scatters(Script& s, const Knowledge& knowledge, const std::vector
       all_of(shapes, [](const ScatterShape& shape) { return shape.suits_chunks(); }) &&
       (s.target().threads == 1 || plan.sharing == ScatterSharing::by_rows ||
        plan.sharing == ScatterSharing::by_parts);
+  const bool takes_turns = shapes.size() > 1 && plan.steps == ScatterSteps::lanes;
   std::vector<ScatterLoops> nests;
   for (ScatterShape& shape : shapes) {
     if (plan.has_copies()) shape = ScatterShape(s, make_copies(s, shape, plan), shape);
-    nests.emplace_back(s, shape, plan, takes_producers);
+    nests.emplace_back(s, shape, plan, takes_producers || takes_turns);
   }
-  if (nests.size() > 1) s.apply<prim::Merge>(mapped(nests, std::mem_fn(&ScatterLoops::point)));
+  if (nests.size() > 1) s.apply<prim::Merge>(mapped(nests, std::mem_fn(&ScatterLoops::shared)));
   const std::optional<LoopRef> chunks = nests[0].mark_outer_loops();
   for (const ScatterLoops& nest : nests) nest.mark_inner_loops();
   const Names taken = chunks ? take_producers(s, knowledge, producers, *chunks) : Names();
