@@ -20,10 +20,8 @@ double access_cost(int64_t stride, int64_t lanes) {
   return std::abs(stride) <= kShuffledStride ? real(std::abs(stride)) + 1 : 2 * real(lanes);
 }
 
-// Lowering moves this many adjacent elements of each lane at once, and transposes them. That takes
-// about this many instructions for each vector.
+// Lowering moves this many adjacent elements of each lane at once, and transposes them.
 constexpr double kRun = 4;
-constexpr double kRunCost = 4;
 
 /// How many elements of an operand's last dimension one point takes, with all its components and
 /// terms.
@@ -64,8 +62,10 @@ class LanePrices {
       const int64_t stride = read.strides[last];
       const bool in_squares =
           !p_.reduces() && read.strides[along_] == 1 && lanes >= kShuffledStride;
-      cost += stride == 1 ? pieces
-                          : std::min(access_cost(stride, lanes), in_squares ? 3 : 2 * real(lanes));
+      // What all points read alike is brought together once.
+      cost += stride == 1 || !read.uses(along_)
+                  ? pieces
+                  : std::min(access_cost(stride, lanes), in_squares ? 3 : 2 * real(lanes));
     }
     return cost * p_.points() / real(length) * real(ceil_div(length, lanes));
   }
@@ -105,7 +105,7 @@ class LanePrices {
     const int64_t stride = operand.strides[along_];
     const double each = access_cost(stride, p_.lanes);
     const bool has_runs = stride != Operand::kIrregular && adjacent_elements(p_, operand) >= kRun;
-    return p_.points(axes) * (has_runs ? std::min(each, kRunCost) : each);
+    return p_.points(axes) * (has_runs ? std::min(each, 2 * p_.lanes / kRun) : each);
   }
 
   double steps() const {

@@ -219,16 +219,6 @@ void add_scaled(Issued& total, const Issued& part, double times) {
   total.cycles += times * part.cycles;
 }
 
-double chance_of(const Expr& condition, IndexValues& values) {
-  // A few samples would meet the start of a long period far too often, or never.
-  const Binary* test = as_binary(condition, BinaryOp::lt);
-  const Binary* phase = test != nullptr ? as_binary(test->a, BinaryOp::floor_mod) : nullptr;
-  if (phase != nullptr && is_const(test->b, 1) && as_int(phase->b) > kSampledIterations)
-    return 1 / real(*as_int(phase->b));
-  const std::optional<int64_t> holds = values.of(condition);
-  return holds ? real(*holds) : 0.75;
-}
-
 Issued executed(const Counted& node, IndexValues& values, const Target& target, int64_t points);
 
 Issued executed_body(const Counted& node, IndexValues& values, const Target& target,
@@ -244,7 +234,7 @@ Issued executed(const Counted& node, IndexValues& values, const Target& target, 
   if (const auto* let = node.head.as<Let>()) {
     values.set(let->var, values.of(let->value));
   } else if (const auto* branch = node.head.as<If>()) {
-    const double chance = chance_of(branch->condition, values);
+    const double chance = values.chance_of(branch->condition);
     const double share = node.is_else ? 1 - chance : chance;
     if (share > 0) add_scaled(total, executed_body(node, values, target, points), share);
   } else if (const auto* loop = node.head.as<For>()) {

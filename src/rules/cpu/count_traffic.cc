@@ -18,6 +18,7 @@ namespace {
 constexpr double kLineBytes = 64;
 /// A working set starts to lose lines at this share of a cache.
 constexpr double kUsableShare = 0.8;
+constexpr double kRareBranch = 0.1;
 
 /// Accesses of one buffer that move alike with the loops around them.
 struct Walk {
@@ -124,7 +125,9 @@ class TrafficCounter {
       return;
     }
     if (const auto* branch = s.as<If>()) {
-      const bool fails = branch->else_body.defined() && values_.of(branch->condition) == 0;
+      const double chance = values_.chance_of(branch->condition);
+      // One point of a loop says nothing of how often a condition on it holds.
+      const bool fails = chance < kRareBranch && (chance > 0 || branch->else_body.defined());
       add(fails ? branch->else_body : branch->then_body, into);
       return;
     }

@@ -25,6 +25,8 @@ class IndexValues {
   void set(const Var& var, std::optional<int64_t> value) { values_[var->id] = value; }
   /// Of a vector, the first lane.
   std::optional<int64_t> of(const Expr& e) const;
+  /// How likely a branch is to be taken, with a guess where data says.
+  double chance_of(const Expr& condition) const;
   /// How often a loop of that extent runs, with a guess where data says.
   int64_t trips(const Expr& extent) const;
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "arith/interval.h"
+#include "ir/build.h"
 #include "rules/cpu/executed_work.h"
 #include "rules/profile.h"
 #include "support/integers.h"
@@ -9,6 +10,9 @@ namespace tw {
 namespace {
 
 constexpr int64_t kUnknownTrips = 32;
+constexpr double kUnknownChance = 0.75;
+constexpr int64_t kLongestSampledPeriod = 6;
+constexpr int64_t kLongestSureCount = 8;
 
 std::optional<int64_t> value_of_operator(BinaryOp op, int64_t a, int64_t b) {
   switch (op) {
@@ -54,6 +58,21 @@ std::optional<int64_t> IndexValues::of(const Expr& e) const {
   if (const auto* lanes = e.as<Ramp>()) return of(lanes->base);
   if (const auto* lanes = e.as<Broadcast>()) return of(lanes->value);
   return as_int(e);
+}
+
+double IndexValues::chance_of(const Expr& condition) const {
+  // A few samples would meet the start of a long period far too often, or never.
+  const Binary* test = as_binary(condition, BinaryOp::lt);
+  const Binary* phase = test != nullptr ? as_binary(test->a, BinaryOp::floor_mod) : nullptr;
+  if (phase != nullptr && is_const(test->b, 1) && as_int(phase->b) > kLongestSampledPeriod)
+    return 1 / real(*as_int(phase->b));
+  const std::optional<int64_t> holds = of(condition);
+  if (holds) return real(*holds);
+  // A count that has to reach a limit, as that of the terms that wait for a sort, seldom has.
+  const Binary* limit = as_binary(condition, BinaryOp::le);
+  const int64_t least = limit != nullptr ? as_int(limit->a).value_or(0) : 0;
+  return least > kLongestSureCount ? kUnknownChance * kLongestSureCount / real(least)
+                                   : kUnknownChance;
 }
 
 int64_t IndexValues::trips(const Expr& extent) const {

@@ -149,8 +149,8 @@ class MapRule {
         std::ranges::count_if(p_.reads, [&](const Operand& read) { return read.uses(*along_); });
     if (vectors * kWindowRows - std::ssize(loads) < kLeastSharedLoads * kWindowRows) return;
     // What the rows share has to wait in registers.
-    const bool fits =
-        3 * vectors <= 2 * s_.target().vector_registers && p_.operations < kLongFormula;
+    const int registers = s_.target().vector_registers;
+    const bool fits = 3 * vectors <= 2 * registers && 4 * p_.operations < 3 * registers;
     const Decided rows =
         s_.decide(stage_.label("rows"), fits ? kWindowRows : 1, {1, 2, 3, kWindowRows});
     if (rows.value == 1) return;

@@ -202,7 +202,14 @@ class StageFuser {
     };
     if (is_trivial(full, anchor) || !any_of(full.members, is_contraction)) return full;
     const bool fits = contractions_fit(graph_, s_.target(), full);
-    if (s_.decide_whether(node(root).block->name + ".fuse", fits)) return full;
+    // The price may not part what saves memory.
+    const bool is_doubtful =
+        fits && all_of(full.members, [&](const auto& member) {
+          return node(member.first).profile.elements() <= node(root).profile.elements();
+        });
+    const std::string label = node(root).block->name + ".fuse";
+    if (is_doubtful ? s_.decide_by_price(label, {1, 0}).value != 0 : s_.decide_whether(label, fits))
+      return full;
     if (anchor && node(*anchor).profile.is_contraction()) return {root};
     return grow_row_group(graph_, s_.target(), root, taken_, false);
   }
