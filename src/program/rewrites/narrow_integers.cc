@@ -25,6 +25,7 @@ constexpr int kWidestBytes = 8;
 constexpr int64_t kBlockTerms = 32;
 /// Less work than this is not worth a second schedule.
 constexpr double kLeastNarrowedPoints = 1024;
+constexpr double kLeastNarrowedShare = 1.0 / 256;  // Of the work of the largest op.
 
 /// The narrowest type of at least that many bytes that holds the values.
 DType type_holding(Interval values, int bytes = 1) {
@@ -280,26 +281,33 @@ class Narrower {
   bool has_wide_product_ = false;
 };
 
-/// Whether some op has enough integers of data to work on.
-bool has_integer_work(const Program& program, const Op& op) {
+double work_of(const Program& program, const Op& op) {
   IndexRanges all = ranges_of(op);
-  bool has_integers = false;
-  for (const Expr& formula : formulas_of(op)) {
+  for (const Expr& formula : formulas_of(op))
     visit<Reduce>(formula, [&](const Reduce& node) { append(all, node.ranges); });
+  return typical_points(program, all);
+}
+
+bool has_integers_of_data(const Op& op) {
+  bool found = false;
+  for (const Expr& formula : formulas_of(op)) {
     visit_exprs(formula, [&](const Expr& e) {
-      has_integers = has_integers || (is_integer(e.dtype()) && !is_of_indices(e));
+      found = found || (is_integer(e.dtype()) && !is_of_indices(e));
     });
   }
-  return has_integers && typical_points(program, all) >= kLeastNarrowedPoints;
+  return found;
 }
 
 }  // namespace
 
 std::optional<Program> narrow_integers(const Program& program, int64_t) {
-  if (!any_of(program.ops(), [&](const Op& op) {
-        return op.as<Define>() != nullptr && has_integer_work(program, op);
-      }))
-    return std::nullopt;
+  double least = kLeastNarrowedPoints;
+  for (const Op& op : program.ops())
+    least = std::max(least, kLeastNarrowedShare * work_of(program, op));
+  const auto has_integer_work = [&](const Op& op) {
+    return op.as<Define>() != nullptr && has_integers_of_data(op) && work_of(program, op) >= least;
+  };
+  if (!any_of(program.ops(), has_integer_work)) return std::nullopt;
   const IntegerRanges ranges(program);
   const std::map<Buffer, Uses> uses = uses_of(program);
   std::map<Buffer, Buffer> tensors;
@@ -316,7 +324,7 @@ std::optional<Program> narrow_integers(const Program& program, int64_t) {
   for (Op& op : ops) {
     if (op.as<Define>() == nullptr && op.as<Update>() == nullptr) continue;
     Narrower narrower(ranges, tensors, op);
-    const bool counts = has_integer_work(program, op);
+    const bool counts = has_integer_work(op);
     if (auto* define = op.as<Define>()) {
       if (tensors.contains(op.tensor)) op.tensor = tensors.at(op.tensor);
       define->value = narrower.stage(define->value, arithmetic_type(op.tensor->dtype));
