@@ -100,3 +100,15 @@ def test_a_scan_is_narrow_only_while_its_steps_cannot_add_up_to_too_much(length,
     a[1] = 0
     expected = np.where(a > 0, step, -1).cumsum(1).max(1)
     np.testing.assert_array_equal(tw.compile(text)(a), expected)
+
+
+@pytest.mark.parametrize("length", [1, 63, 100, 130, 1000])
+def test_a_range_that_is_empty_at_some_sizes_says_nothing_of_the_others(length):
+    text = """kernel f(x: u8[M, N], w: u8[64]) -> (y: i32[M], z: i32[M]) {
+      y[i] = sum(i32(x[i, j]) for j < N) + sum(i32(w[k]) for k < 64 - N);
+      z[i] = sum(i32(x[i, k + 224] > 0) for k < N - 224);
+    }"""
+    kernel = tw.compile(text, sizes={"M": 256, "N": (1, 20000)})
+    y, z = kernel(np.full((256, length), 255, np.uint8), np.ones(64, np.uint8))
+    np.testing.assert_array_equal(y, 255 * length + max(64 - length, 0))
+    np.testing.assert_array_equal(z, max(length - 224, 0))

@@ -69,13 +69,7 @@ IntegerRanges::IntegerRanges(const Program& program) : sizes_(program, {}) {
   }
 }
 
-Scope IntegerRanges::scope_of(const Op& op) const {
-  IndexRanges all = ranges_of(op);
-  const auto is_new = [&](const IndexRange& range) { return !axis_of(all, range.var); };
-  for (const Expr& formula : formulas_of(op))
-    visit<Reduce>(formula, [&](const Reduce& node) { append(all, filtered(node.ranges, is_new)); });
-  return sizes_.with(all);
-}
+Scope IntegerRanges::scope_of(const Op& op) const { return sizes_.with(ranges_of(op)); }
 
 Interval IntegerRanges::of(const Buffer& tensor) const {
   const auto known = tensors_.find(tensor);
@@ -98,20 +92,17 @@ Interval IntegerRanges::unwrapped(const Scope& scope, const Expr& e) const {
   if (node->finds_position || is_sort(node->reducer) || node->reducer == Reducer::prod) return {};
   Interval terms = Interval::point(1);
   for (const IndexRange& range : node->ranges) terms = terms * count_of(scope, range);
-  if (node->reducer == Reducer::sum) return terms * of(scope, node->term);
-  return terms.lo > 0 ? of(scope, node->term) : Interval();
+  const Interval each = of(scope.with(node->ranges), node->term);
+  if (node->reducer == Reducer::sum) return terms * each;
+  return terms.lo > 0 ? each : Interval();
 }
 
 Interval IntegerRanges::count_of(const Scope& scope, const IndexRange& range) const {
   const Expr start = range.start.defined() ? range.start : 0;
   Interval count = of(scope, range.end) - of(scope, start);
   count.lo = 0;
-  if (is_of_indices(start) && is_of_indices(range.end)) {
-    // The bounds of a window move together. Only the sizes show that a range is not empty, since
-    // the scope takes it for granted.
-    const Expr length = scope.value_of(range.end - start).value_or(range.end - start);
-    count = {sizes_.bounds(length).lo, scope.bounds(length).hi};
-  }
+  // The bounds of a window move together.
+  if (is_of_indices(start) && is_of_indices(range.end)) count = scope.bounds(range.end - start);
   return {std::max<int64_t>(count.lo, 0), std::max<int64_t>(count.hi, 0)};
 }
 

@@ -16,12 +16,12 @@ class IntegerRanges {
  public:
   explicit IntegerRanges(const Program& program);
 
-  /// All the indices of an op, with those of its reductions.
+  /// The indices of an op, outside its reductions.
   Scope scope_of(const Op& op) const;
 
   /// Unbounded for a float, and for 64 bits of which nothing is known.
   Interval of(const Buffer& tensor) const;
-  /// `e` is a part of the op whose scope that is.
+  /// The scope has the indices around `e` and no others, since it takes each range to have values.
   Interval of(const Scope& scope, const Expr& e) const;
 
  private:

@@ -65,7 +65,7 @@ bool multiplies(const Expr& e) {
 class Narrower {
  public:
   Narrower(const IntegerRanges& ranges, const std::map<Buffer, Buffer>& tensors, const Op& op)
-      : ranges_(ranges), tensors_(tensors), scope_(ranges.scope_of(op)), is_scan_(is_scan(op)) {}
+      : ranges_(ranges), tensors_(tensors), scopes_{ranges.scope_of(op)}, is_scan_(is_scan(op)) {}
 
   /// Whether it has given a stage more lanes.
   bool has_gained() const { return has_gained_; }
@@ -91,7 +91,15 @@ class Narrower {
   }
 
  private:
-  Interval range(const Expr& e) const { return ranges_.of(scope_, e); }
+  Interval range(const Expr& e) const { return ranges_.of(scopes_.back(), e); }
+
+  /// What `work` gives with the indices of the reduction in scope.
+  auto inside(const Reduce& node, const auto& work) {
+    scopes_.push_back(scopes_.back().with(node.ranges));
+    auto result = work();
+    scopes_.pop_back();
+    return result;
+  }
 
   /// Of a cast, or of a `Fit` that cannot fail.
   const Expr* operand_of_cast(const Expr& e) const {
@@ -223,29 +231,30 @@ class Narrower {
     }
     if (node.place.defined()) node.place = apart(node.place);
     const bool picks = node.finds_position || is_sort(node.reducer);
-    const int least = bytes_for(term);
-    DType type = type_holding(range(picks ? term : e), least);
-    if (std::optional<Expr> blocked = in_blocks(node, type, least)) return *blocked;
+    const auto [least, each] =
+        inside(node, [&] { return std::pair(bytes_for(term), range(term)); });
+    DType type = type_holding(picks ? each : range(e), least);
+    if (std::optional<Expr> blocked = in_blocks(node, each, type, least)) return *blocked;
     if (!is_integer(term.dtype()) || size_of(type) >= size_of(term.dtype())) {
       type = term.dtype();
       const Binary* product = as_binary(term, BinaryOp::mul);
       has_wide_product_ |= node.reducer == Reducer::sum && is_integer(type) && product != nullptr &&
                            has_node<Load>(product->a) && has_node<Load>(product->b);
     }
-    node.term = type == DType::index ? apart(term) : stage(term, type);
+    node.term =
+        inside(node, [&] { return type == DType::index ? apart(term) : stage(term, type); });
     has_gained_ = has_gained_ || type != term.dtype();
     return reduce(std::move(node));
   }
 
   /// A sum whose terms are narrower than `total`, from sums of as many as their type holds.
-  std::optional<Expr> in_blocks(const Reduce& sum, DType total, int bytes) {
+  std::optional<Expr> in_blocks(const Reduce& sum, Interval each, DType total, int bytes) {
     const IndexRange& terms = sum.ranges[0];
-    const Program& program = scope_.program();
+    const Program& program = scopes_.back().program();
     if (sum.reducer != Reducer::sum || sum.ranges.size() != 1 || !is_fixed(program, terms) ||
         !is_integer(sum.term.dtype()) || looks_up(sum.term) || is_scan_)
       return std::nullopt;
     if (size_of(total) > size_of(sum.term.dtype())) total = sum.term.dtype();
-    const Interval each = range(sum.term);
     const DType type = type_holding(each * Interval{0, 2 * kBlockTerms}, bytes);
     if (size_of(type) >= size_of(total)) return std::nullopt;
     const auto fits = [&](int64_t count) {
@@ -257,14 +266,17 @@ class Narrower {
       length += kBlockTerms;
     if (count <= length) return std::nullopt;
 
-    const Expr term = stage(sum.term, type_holding(each * Interval{0, length}, size_of(type)));
+    const DType own_type = type_holding(each * Interval{0, length}, size_of(type));
+    const Expr term = inside(sum, [&] { return stage(sum.term, own_type); });
     const auto part = [&](const Expr& first, const Expr& end) {
       const IndexRange own = {new_var(terms.var->name), {}, end};
       return converted(total, reduce({.reducer = Reducer::sum,
                                       .ranges = {own},
                                       .term = at_indices(term, {terms}, {first + own.var})}));
     };
-    const Expr end = scope_.value_of(terms.end).value_or(terms.end);
+    // A negative extent has no terms, but would have a remainder.
+    const Expr written = max(terms.end, 0);
+    const Expr end = scopes_.back().value_of(written).value_or(written);
     const IndexRange blocks = {new_var("block"), {}, floor_div(end, length)};
     const Expr whole = reduce(
         {.reducer = Reducer::sum, .ranges = {blocks}, .term = part(blocks.var * length, length)});
@@ -275,7 +287,7 @@ class Narrower {
 
   const IntegerRanges& ranges_;
   const std::map<Buffer, Buffer>& tensors_;
-  Scope scope_;
+  std::vector<Scope> scopes_;  // That of the op, then one for each reduction that it is inside.
   bool is_scan_;
   bool has_gained_ = false;
   bool has_wide_product_ = false;

@@ -38,6 +38,23 @@ Expr with_changed_parts(Expr e, const Scope& scope,
   return changed.term.same_as(node->term) ? e : reduce(std::move(changed));
 }
 
+bool reads_inside(const Scope& scope, const Expr& e) {
+  bool is_inside = true;
+  const auto* read = e.as<Load>();
+  for (size_t d = 0; read != nullptr && is_inside && d < read->indices.size(); ++d) {
+    const Expr& index = read->indices[d];
+    is_inside = index.dtype() == DType::index && scope.proves(le(0, index)) &&
+                scope.proves(lt(index, read->buffer->shape[d]));
+  }
+  const auto* node = e.as<Reduce>();
+  each_child(e, [&](const Expr& part) {
+    const bool is_term = node != nullptr && part.same_as(node->term);
+    is_inside = is_inside && (is_term ? reads_inside(scope.with(node->ranges), part)
+                                      : reads_inside(scope, part));
+  });
+  return is_inside;
+}
+
 /// Gives a subscript an axis in place of its indices, if the value has them nowhere else.
 void merge_indices(const Scope& scope, const Expr& subscript, const Expr& extent,
                    Extraction& extraction) {
@@ -105,20 +122,7 @@ IndexRanges Scope::used_by(const Expr& e) const {
   return filtered(ranges_, [&](const IndexRange& range) { return uses(e, range.var); });
 }
 
-bool Scope::is_safe(const Expr& e) const {
-  IndexRanges inner;
-  visit<Reduce>(e, [&](const Reduce& node) { append(inner, node.ranges); });
-  const Scope all = with(inner);
-  bool safe = !looks_up(e);
-  visit<Load>(e, [&](const Load& read) {
-    for (size_t d = 0; safe && d < read.indices.size(); ++d) {
-      const Expr& index = read.indices[d];
-      safe = index.dtype() == DType::index && all.proves(le(0, index)) &&
-             all.proves(lt(index, read.buffer->shape[d]));
-    }
-  });
-  return safe;
-}
+bool Scope::is_safe(const Expr& e) const { return !looks_up(e) && reads_inside(*this, e); }
 
 std::optional<Program> change_parts(const Program& program, PartRewriter change) {
   std::optional<Program> result;

@@ -40,7 +40,9 @@ class PhaseSplitter {
       : program_(program),
         axes_(define.axes),
         reduction_(reduction),
-        indices_(program, define),
+        indices_(program,
+                 {define.axes,
+                  reduce({.reducer = Reducer::sum, .ranges = reduction.ranges, .term = 0})}),
         known_sizes_(known_sizes(program)),
         periods_(axes_.size(), 1),
         solved_(axes_.size()) {
