@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -31,9 +30,7 @@ Interval range_of(BinaryOp op, Interval a, Interval b) {
       if (a.lo < 0 && b.lo < 0) return {};
       return {0, std::min(a.lo < 0 ? b.hi : a.hi, b.lo < 0 ? a.hi : b.hi)};
     case BinaryOp::bit_or:
-    case BinaryOp::bit_xor:
-      if (a.lo < 0 || b.lo < 0) return {};
-      return {0, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(a.hi | b.hi) + 1) - 1)};
+    case BinaryOp::bit_xor: return combined_bits(a, b);
     default: return arithmetic_range(op, a, b);
   }
 }

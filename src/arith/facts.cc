@@ -1,7 +1,6 @@
 #include "arith/facts.h"
 
 #include <algorithm>
-#include <bit>
 #include <ranges>
 
 #include "arith/elimination.h"
@@ -20,13 +19,6 @@ constexpr int64_t kLargestUsefulBound = int64_t{1} << 50;
 
 bool is_index_equality(const Binary& node) {
   return (node.op == BinaryOp::eq || node.op == BinaryOp::ne) && node.a.type() == DType::index;
-}
-
-/// It sets no bit above the highest that either operand may have.
-Interval bit_xor(Interval a, Interval b) {
-  if (a.lo < 0 || b.lo < 0) return {};
-  const auto highest = static_cast<uint64_t>(std::max(a.hi, b.hi));
-  return {0, static_cast<int64_t>(std::bit_ceil(highest + 1) - 1)};
 }
 
 }  // namespace
@@ -117,7 +109,7 @@ Interval Facts::bounds_by_kind(const Expr& e) const {
   if (const auto* node = e.as<Binary>()) {
     const Interval a = bounds(node->a);
     const Interval b = bounds(node->b);
-    return node->op == BinaryOp::bit_xor ? bit_xor(a, b) : arithmetic_range(node->op, a, b);
+    return node->op == BinaryOp::bit_xor ? combined_bits(a, b) : arithmetic_range(node->op, a, b);
   }
   if (const auto* node = e.as<ThreadIndex>()) {
     return {0, std::max<int64_t>(bounds(node->extent).hi, 1) - 1};

@@ -1,6 +1,7 @@
 #include "arith/interval.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/integers.h"
 
@@ -64,6 +65,12 @@ Interval floor_mod(Interval a, Interval b) {
   Interval result = hull(narrow(widen(b.lo) + 1, widen(b.hi) - 1), Interval::point(0));
   if (b.lo >= 0 && a.lo >= 0) result.hi = std::max<int64_t>(std::min(result.hi, a.hi), 0);
   return result;
+}
+
+Interval combined_bits(Interval a, Interval b) {
+  if (a.lo < 0 || b.lo < 0) return {};
+  const auto highest = static_cast<uint64_t>(std::max(a.hi, b.hi));
+  return {0, static_cast<int64_t>(std::bit_ceil(highest + 1) - 1)};
 }
 
 Interval hull(Interval a, Interval b) { return {std::min(a.lo, b.lo), std::max(a.hi, b.hi)}; }

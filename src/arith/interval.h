@@ -28,6 +28,8 @@ Interval operator-(Interval a, Interval b);
 Interval operator*(Interval a, Interval b);
 Interval floor_div(Interval a, Interval b);
 Interval floor_mod(Interval a, Interval b);
+/// Of `|` and `^`, which set no bit above the highest that either operand may have.
+Interval combined_bits(Interval a, Interval b);
 Interval hull(Interval a, Interval b);
 Interval intersection(Interval a, Interval b);
 /// The values of an arithmetic operator on integers that do not wrap. Unbounded for any other.

@@ -230,8 +230,8 @@ SsaValue emit_load(const Storage& storage, const Access& access) {
     if (*stride == 1) return read(first, lanes, access.mask);
     return load_strided(first, access, static_cast<int>(*stride));
   }
-  // On most processors, a gather instruction is no faster than separate loads.
   if (masked) return read(start.at(index_of_lanes(access), false), lanes, access.mask);
+  // With no mask, separate loads are as fast as a gather instruction on most processors.
   if (access.in_row.length > 1 && storage.private_elements == 0 && lanes >= kRowPiece &&
       std::has_single_bit(static_cast<unsigned>(lanes))) {
     if (size_of(start.element) == 4) return load_from_rows(storage, access);

@@ -167,14 +167,16 @@ SsaValue blend_unpredictably(SsaValue condition, SsaValue if_true, SsaValue if_f
   const auto* test = llvm::dyn_cast<llvm::FCmpInst>(condition.raw);
   // Without lane masks, x86 chooses between floats only by a comparison of their own type.
   if (is_float(if_true.dtype()) && if_true.lanes() == 1 && size_of(if_true.dtype()) >= 4 &&
-      target.architecture != Architecture::aarch64 && !target.has_lane_masks &&
+      target.architecture == Architecture::x86_64 && !target.has_lane_masks &&
       (test == nullptr || test->getOperand(0)->getType() != if_true.raw->getType())) {
     const DType type = if_true.dtype();
     const DType bits = type == DType::f32 ? DType::i32 : DType::i64;
     // The fence keeps LLVM from seeing a choice in this again.
     const SsaValue mask = reinterpret(
         bits, intrinsic("arithmetic.fence", {reinterpret(type, -convert(bits, condition))}));
-    const SsaValue other = reinterpret(bits, if_false);
+    // The side that is not chosen may be undefined, and its bits must cancel.
+    const SsaValue other =
+        reinterpret(bits, same(if_false, ir_of(if_false).CreateFreeze(if_false.raw)));
     return reinterpret(type, other ^ ((reinterpret(bits, if_true) ^ other) & mask));
   }
   const SsaValue result = blend(condition, if_true, if_false);
@@ -262,8 +264,9 @@ SsaValue in_step(SsaValue vector) {
   const Target& target = vector.builder->target();
   const int width = target.lanes(vector.dtype());
   const int count = vector.lanes() / width;
-  if (target.vector_registers > kFewRegisters || is_constant(vector) || count < 2 ||
-      count > kFewRegisters / 4 || vector.lanes() % width != 0) {
+  if (target.architecture != Architecture::x86_64 || target.vector_registers > kFewRegisters ||
+      is_constant(vector) || count < 2 || count > kFewRegisters / 4 ||
+      vector.lanes() % width != 0) {
     return vector;
   }
   auto& ir = ir_of(vector);

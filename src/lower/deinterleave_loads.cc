@@ -43,7 +43,9 @@ std::optional<Records> records_of(const Load& read) {
 }
 
 bool is_straight(const Stmt& s) {
-  return s.as<Seq>() != nullptr || s.as<Let>() != nullptr || s.as<Store>() != nullptr;
+  // The copies of an unrolled loop give one name to different subscripts.
+  if (const auto* let = s.as<Let>()) return let->var.type() != DType::index;
+  return s.as<Seq>() != nullptr || s.as<Store>() != nullptr;
 }
 
 /// Statements of which all run if one does, with the loops and branches among them left out.
@@ -102,6 +104,8 @@ class StraightCode {
     const int64_t last_run = *known->fields.rbegin() + 1 - run;
     if (last_run < least) return read;
     const int64_t first = std::min(field - (field - least) % run, last_run);
+    if (std::distance(known->fields.lower_bound(first), known->fields.lower_bound(first + run)) < 2)
+      return read;
 
     std::vector<int> in_order(own->lanes);
     std::iota(in_order.begin(), in_order.end(), 0);

@@ -75,10 +75,13 @@ class Speculator {
       return map_children(std::move(e),
                           [&](Expr child) { return evaluated(std::move(child), lets); });
     }
-    const Expr condition = evaluated(choice->condition, lets);
+    Expr condition = evaluated(choice->condition, lets);
     if (!is_hard_to_predict(choice->condition) || !is_harmless(choice->if_true) ||
         !is_harmless(choice->if_false))
       return select(condition, choice->if_true, choice->if_false);
+    // Each check gets a copy of it, and nested choices would multiply those.
+    if (has_node<CheckedIndex>(choice->if_true) || has_node<CheckedIndex>(choice->if_false))
+      condition = lets.emplace_back(new_var("chosen", DType::boolean), condition).first;
     const auto ahead = [&](const Expr& side, const Expr& is_taken) -> Expr {
       if (!holds_data(side)) return side;
       Expr value = evaluated(checked_only_if(is_taken, side), lets);

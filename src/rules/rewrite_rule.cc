@@ -23,9 +23,10 @@ void rewrite_program(Script& script) {
     if (can_rewrite(script, name) && script.decide_whether(name, true, Affects::packing))
       script.apply<prim::Rewrite>(name);
   };
-  const auto price = [&](const std::string& name) {
+  const auto price = [&](const std::string& name, bool is_likely = true) {
     if (can_rewrite(script, name) &&
-        script.decide_by_price(name, {1, 0}, Affects::packing).value != 0)
+        script.decide_by_price(name, {is_likely ? 1 : 0, is_likely ? 0 : 1}, Affects::packing)
+                .value != 0)
       script.apply<prim::Rewrite>(name);
   };
   // A GPU has threads for all the work that the others save, and no price to choose by.
@@ -60,9 +61,7 @@ void rewrite_program(Script& script) {
   if (is_processor) {
     price("split_long_windows");
     price("hoist_invariants");
-    if (can_rewrite(script, "put_points_last") &&
-        script.decide_by_price("put_points_last", {0, 1}, Affects::packing).value != 0)
-      script.apply<prim::Rewrite>("put_points_last");
+    price("put_points_last", /*is_likely=*/false);
     price("narrow_integers");
   }
   prefer("merge_rows");

@@ -5,6 +5,7 @@
 
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
@@ -117,6 +118,17 @@ bool looks_up(const Expr& e) {
       found = found || is_data(range.start) || is_data(range.end);
   });
   return found;
+}
+
+bool only_subscripts(const Expr& e, const IndexRange& range) {
+  const Expr without = rewrite<Load>(e, [&](const Ref<Load>& read) {
+    Dims indices = read->indices;
+    for (size_t d = 0; d < indices.size(); ++d) {
+      if (indices[d].same_as(range.var) && equal(read->buffer->shape[d], range.end)) indices[d] = 0;
+    }
+    return load(read->buffer, std::move(indices));
+  });
+  return !uses(without, range.var);
 }
 
 }  // namespace tw::program

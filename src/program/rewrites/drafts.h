@@ -49,5 +49,7 @@ bool is_size(const Program& program, const Var& var);
 bool is_fixed(const Program& program, const IndexRange& range);
 /// Whether a subscript or a bound in `e` comes from a tensor, so that evaluating it may fail.
 bool looks_up(const Expr& e);
+/// Whether the index stands in `e` only as a whole subscript of a dimension of its own extent.
+bool only_subscripts(const Expr& e, const IndexRange& range);
 
 }  // namespace tw::program

@@ -124,8 +124,8 @@ class StageFuser {
   /// the last.
   std::vector<size_t> feeders_of(const std::vector<size_t>& scatters) const {
     std::vector<size_t> feeders;
-    std::map<size_t, size_t>
-        rows;  // For those and the scatters, the axis that goes with the terms.
+    // For those and the scatters, the axis that goes with the terms.
+    std::map<size_t, size_t> rows;
     for (const size_t scatter : scatters) rows[scatter] = node(scatter).profile.rank;
     for (size_t index = scatters.back(); index-- > 0 && node(scatters.back()).profile.reduces() &&
                                          feeders.size() < kMostGroupMembers;) {
