@@ -174,14 +174,16 @@ std::vector<Limit> limits_of(const Func& func, const Block& block) {
   const Store& store = store_of(block);
   std::vector<Limit> limits;
   std::vector<Expr> earlier;
-  for (const auto* choice = store.value.as<Select>();
-       choice != nullptr && is_neutral(func, store, choice->if_false);
-       choice = choice->if_true.as<Select>()) {
+  for (const auto* choice = store.value.as<Select>(); choice != nullptr;) {
+    const bool acts_if_true = is_neutral(func, store, choice->if_false);
+    if (!acts_if_true && !is_neutral(func, store, choice->if_true)) break;
+    const Expr acts = acts_if_true ? choice->condition : negation(choice->condition);
     const Facts facts = facts_on_axes(func, block);
-    for (const Expr& comparison : index_comparisons(choice->condition, facts)) {
+    for (const Expr& comparison : index_comparisons(acts, facts)) {
       if (auto limit = as_limit(block, comparison, earlier)) limits.push_back(std::move(*limit));
     }
-    earlier.push_back(choice->condition);
+    earlier.push_back(acts);
+    choice = (acts_if_true ? choice->if_true : choice->if_false).as<Select>();
   }
   return limits;
 }

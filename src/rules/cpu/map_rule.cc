@@ -204,8 +204,9 @@ class MapRule {
 
   Loops tile_squares(size_t across) {
     const int64_t side = std::min<int64_t>(p_.lanes, kLongestSide);
-    const auto squares = [&](std::string_view decision, size_t axis, int64_t preferred) -> Decided {
-      const int64_t count = ceil_div(p_.extents[axis], side);
+    const auto squares = [&](std::string_view decision, size_t axis, int64_t tile,
+                             int64_t preferred) -> Decided {
+      const int64_t count = ceil_div(p_.extents[axis], tile);
       if (setting_.is_nested()) return count;
       return s_.decide(stage_.label(decision), std::min(preferred, count),
                        filtered(std::vector<int64_t>{1, 2, 4, 8, 16, 32, 64},
@@ -217,11 +218,11 @@ class MapRule {
     const int64_t abreast =
         run_ > 0 ? run_ / width
                  : std::min(ceil_div(line, side), ceil_div(p_.extents[*along_], side));
-    const Loops rows = s_.split(loops_[across], {squares("rows", across, 8), side});
+    const Loops rows = s_.split(loops_[across], {squares("rows", across, side, 8), side});
     const bool follows_rows = !setting_.is_nested() && run_ == 0 && suits_long_runs(across) &&
                               s_.decide_whether(stage_.label("long_runs"), true);
     const Decided groups =
-        run_ > 0 ? Decided(1) : squares("columns", *along_, follows_rows ? 32 : 4);
+        run_ > 0 ? Decided(1) : squares("columns", *along_, abreast * width, follows_rows ? 32 : 4);
     const Loops columns = s_.split(loops_[*along_], {groups, abreast, width});
     Loops tasks = concatenated({loops_except({across, *along_}), {columns[0], rows[0]}});
     const Loops tiles = follows_rows ? Loops{rows[1], columns[1]} : Loops{columns[1], rows[1]};
