@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "analysis/blocks.h"
@@ -147,8 +148,14 @@ class LongSum {
   }
 
   Stmt tile_of(const Stmt& s, FunctionRef<Stmt(const Expr&)> f) const {
-    if (const auto* store = s.as<Store>())
-      return store->buffer == acc_ ? f(store->indices[0]) : Stmt();
+    if (const auto* store = s.as<Store>()) {
+      if (store->buffer != acc_) return {};
+      // The nest's conditions are left out, and one may have kept a tile that hangs over inside.
+      const Expr& at = store->indices[0];
+      if (at.lanes() > 1 || facts_.proves_in_range(at, acc_->shape[0])) return f(at);
+      return guarded(std::array{le(0, at), lt(at, acc_->shape[0])}, f(at));
+    }
+    const Facts::Scope scope(facts_, s);
     std::vector<Stmt> parts;
     each_child(s, [&](const Stmt& child) { parts.push_back(tile_of(child, f)); });
     Stmt body = seq(std::move(parts));

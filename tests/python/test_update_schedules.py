@@ -164,3 +164,18 @@ def test_tuning_finds_inputs_and_rejects_nothing(name, sizes):
         ROOT / f"workloads/updates/{name}.tw", sizes=sizes, trials=3, threads=2
     ).tuning
     assert tuning.trials > 0 and not tuning.rejected
+
+
+def test_a_long_scatter_whose_tile_hangs_over_its_target():
+    text = """kernel f(x: f32[N, B], n: i32[N], inout y: f32[A, B]) -> () {
+      y[n[k], b] += x[k, b] for b < B, k < N;
+    }"""
+    s = schedule(text, A=2, B=1, N=1025)
+    columns, terms, places = s.loops(s.block("y"))
+    places, columns = s.split(places, [None, 60]), s.split(columns, [None, 6])
+    terms = s.split(terms, [None, 2])
+    s.reorder(columns[0], terms[0], places[0], terms[1], columns[1], places[1])
+    s.fuse(columns[1], places[1])
+    x, n, y = whole(1025, 1), np.arange(1025, dtype=np.int32) % 2, np.zeros((2, 1), np.float32)
+    tw.compile(s)(x, n, y)
+    np.testing.assert_array_equal(y, [x[::2].sum(0), x[1::2].sum(0)])
