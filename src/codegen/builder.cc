@@ -407,10 +407,8 @@ SsaValue SsaBuilder::function(std::string_view name, FunctionOptions options,
   function->setDoesNotThrow();
   function->setAlignment(llvm::Align(64));
   function->addFnAttr("no-builtins");
-  // Without these, LLVM splits 512-bit vectors in two on most processors that have them.
-  const std::string width = std::to_string(8 * target_.vector_bytes);
-  function->addFnAttr("prefer-vector-width", width);
-  function->addFnAttr("min-legal-vector-width", width);
+  // Without it, LLVM prefers halves of 512-bit vectors on most processors that have them.
+  function->addFnAttr("prefer-vector-width", std::to_string(8 * target_.vector_bytes));
 
   const State::Frame outer = std::exchange(
       state_->frame, {.entry = llvm::BasicBlock::Create(ir.getContext(), "entry", function)});
