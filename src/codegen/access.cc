@@ -173,6 +173,21 @@ SsaValue load_from_words(const Storage& storage, const Access& access) {
   return reinterpret(storage.start.element, convert(bytes == 1 ? DType::u8 : DType::u16, bits));
 }
 
+/// No processor gathers elements this narrow, and a branch for each lane is slow to run and slower
+/// to compile. If any lane is on, the tensor has a first element, which those that are off read.
+SsaValue gather_narrow(const Address& start, const Access& access) {
+  SsaBuilder& builder = *access.mask.builder;
+  const SsaValue nothing = builder.number(Type(start.element, access.lanes), 0);
+  const auto gather = [&] {
+    const SsaValue wanted = index_of_lanes(access);
+    const SsaValue index = blend(access.mask, wanted, wanted.like(0));
+    const SsaValue all = from_lanes(
+        access.lanes, [&](int lane) { return read(start.at(lane_of(index, lane), true)); });
+    return blend(access.mask, all, nothing);
+  };
+  return builder.choose(any_lane(access.mask), gather, [&] { return nothing; });
+}
+
 SsaValue load_uniform(const Address& address, const Access& access) {
   if (!access.mask.defined()) return splat(read(address), access.lanes);
   const SsaValue value = splat(read(address, 1, any_lane(access.mask)), access.lanes);
@@ -230,6 +245,7 @@ SsaValue emit_load(const Storage& storage, const Access& access) {
     if (*stride == 1) return read(first, lanes, access.mask);
     return load_strided(first, access, static_cast<int>(*stride));
   }
+  if (masked && size_of(start.element) < 4) return gather_narrow(start, access);
   if (masked) return read(start.at(index_of_lanes(access), false), lanes, access.mask);
   // With no mask, separate loads are as fast as a gather instruction on most processors.
   if (access.in_row.length > 1 && storage.private_elements == 0 && lanes >= kRowPiece &&

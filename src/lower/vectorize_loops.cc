@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/conditions.h"
 #include "analysis/edges.h"
 #include "analysis/find.h"
 #include "analysis/value_range.h"
@@ -162,8 +163,20 @@ class Vectorizer {
     return ramp(uniform(base.to_expr(), mask), uniform(stride, mask), lanes_);
   }
 
+  /// Whether each lane that runs the statement could read it, whatever the formula chooses.
+  bool is_inside_for_statement(const Load& node) const {
+    if (holds_data(node.indices[0])) return false;
+    const Facts::Scope scope(facts_);
+    facts_.bind(var_, lanes_);
+    for (const Expr& condition : conditions_) facts_.assume(condition);
+    return in_bounds(node.buffer, node.indices[0]);
+  }
+
   /// Where the lanes may or may not be evenly spaced, a test of the first and the last one decides.
-  Expr read(const Load& node, const Mask& mask) {
+  Expr read(const Load& node, const Mask& chosen) {
+    // The reads of one element on several sides of a choice are then one read.
+    const bool is_free = !chosen.some_on && is_inside_for_statement(node);
+    const Mask mask = is_free ? Mask{chosen.of_statement, chosen.of_statement} : chosen;
     const Expr index = wide(node.indices[0], mask);
     Expr anywhere = read(node.buffer, index, mask);
     if (index.as<Ramp>() != nullptr) return anywhere;
@@ -228,7 +241,10 @@ class Vectorizer {
     const Expr some_on = first_decides ? substitute(condition, {{var_, 0}}) : any_lane(inner.lanes);
     const Facts::Scope scope(facts_);
     facts_.assume(some_on);
-    return If{some_on, stmt(body, inner), {}};
+    conditions_.push_back(condition);
+    Stmt vector = stmt(body, inner);
+    conditions_.pop_back();
+    return If{some_on, std::move(vector), {}};
   }
 
   /// A buffer of one iteration becomes one of each lane, interleaved.
@@ -244,6 +260,7 @@ class Vectorizer {
   Var var_;
   int lanes_;
   Facts& facts_;
+  std::vector<Expr> conditions_;  // Those that the mask of the statement in hand is made of.
   Substitution* lets_ = nullptr;  // Where conditions go, if they get names.
 };
 
