@@ -352,3 +352,14 @@ def test_threads_inside_the_steps_find_what_the_last_step_left():
     for t in range(1, 9):
         h[t] += np.roll(h[t - 1], -1)
     check_schedule(s, [x], [2 * h])
+
+
+def test_a_reader_takes_a_window_across_the_lanes(target):
+    text = """kernel f(x: f32[T, N]) -> (total: f32[T, N], y: f32[T, N]) {
+      total[t, j] = x[t, j] + (total[t - 1, j] if t > 0 else 0);
+      y[t, j] = max(total[t, k] for max(j - 2, 0) <= k < j + 1);
+    }"""
+    x = whole(36, 20)
+    total = x.cumsum(0)
+    y = np.stack([total[:, max(j - 2, 0) : j + 1].max(1) for j in range(20)], 1)
+    np.testing.assert_array_equal(run(text, target, x, sizes={"T": 36, "N": 20}), [total, y])

@@ -1,11 +1,13 @@
 #include "rules/cpu/scan_plan.h"
 
 #include <algorithm>
+#include <map>
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "analysis/legality.h"
 #include "arith/linear.h"
+#include "ir/equal.h"
 #include "rules/cpu/tasks.h"
 #include "support/lists.h"
 
@@ -114,6 +116,7 @@ class ScanPlanner {
       return;
     std::optional<Axes> axes;
     const ScanPart* largest = nullptr;
+    std::map<size_t, Expr> shifts;
     for (const Load* read : loads_of(*node.block)) {
       const ScanPart* source = plan_.writer_of(read->buffer);
       if (source == nullptr) continue;
@@ -123,6 +126,12 @@ class ScanPlanner {
               const bool is_stored = own && *own < read->indices.size();
               return is_stored ? shifted_axis(read->indices[*own], *node.block) : std::nullopt;
             }));
+      // A window along a divided axis would reach into another lane or task.
+      for (const size_t axis : divided_) {
+        if (!(*axes)[axis]) continue;
+        const Expr& index = read->indices[*source->axes[axis]];
+        if (!equal(shifts.try_emplace(axis, index).first->second, index)) return;
+      }
     }
     if (!axes || !has_divided_axes(*axes, node.profile.rank)) return;
     double ready = largest->profile.elements();
