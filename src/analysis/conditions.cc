@@ -80,8 +80,12 @@ std::optional<Limit> as_limit(const Block& block, const Expr& comparison, std::v
     if (step == 0 || uses(rest, var)) continue;
     users.push_back(rest);
     const Limit::Kind side = step > 0 ? Limit::Kind::lower : Limit::Kind::upper;
+    const bool is_length = any_node<Binary>(comparison, [](const Binary& node) {
+      return node.op == BinaryOp::sub && holds_data(node.a) && holds_data(node.b);
+    });
     return Limit{is_exact ? Limit::Kind::exact : side, axis,
-                 filtered(axes_in(block, users), [&](size_t other) { return other != axis; })};
+                 filtered(axes_in(block, users), [&](size_t other) { return other != axis; }),
+                 step > 0 || is_length};
   }
   return std::nullopt;
 }

@@ -64,6 +64,8 @@ struct Limit {
   Kind kind;
   size_t axis;
   std::vector<size_t> sources;  ///< The axes that it, or a condition before it, depends on.
+  /// Whether data says where the range starts: it is a lower bound, or an end less a start.
+  bool has_start;
 };
 
 /// Those that are exact, as the subscripts of a scatter are, and those that depend on data.

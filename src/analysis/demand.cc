@@ -75,6 +75,25 @@ Substitution solved_for_axes(const Block& reader, const Load& read, const Substi
   return solved;
 }
 
+/// Whether integers from `buffer` are a subscript, a condition or a divisor of the stage.
+bool trusts_values(const Block& reader, const Buffer& buffer) {
+  const auto reads = [&](const Expr& e) {
+    return any_node<Load>(e, [&](const Load& read) { return read.buffer == buffer; });
+  };
+  bool trusts = false;
+  visit_exprs(store_of(reader).value, [&](const Expr& e) {
+    const Binary* division = as_binary(e, BinaryOp::floor_div);
+    if (division == nullptr) division = as_binary(e, BinaryOp::floor_mod);
+    const auto* read = e.as<Load>();
+    const auto* choice = e.as<Select>();
+    trusts = trusts || (e.dtype() == DType::index && reads(e)) ||
+             (division != nullptr && reads(division->b)) ||
+             (read != nullptr && any_of(read->indices, reads)) ||
+             (choice != nullptr && reads(choice->condition));
+  });
+  return trusts;
+}
+
 class Demand {
  public:
   explicit Demand(const Outline& outline) : outline_(outline), func_(outline.func()) {}
@@ -89,12 +108,14 @@ class Demand {
   }
 
  private:
-  /// A tile may still compute with elements that were left out. With floats that does no harm.
+  /// A tile may still compute with elements that were left out, so any value must do no harm.
   bool may_skip(const Site* stage) const {
     const Buffer& buffer = target_of(*stage->block);
     const Temp* temp = find_temp(func_, buffer);
-    return temp != nullptr && is_float(buffer->dtype) && !temp->rolls && !temp->stays_whole &&
-           outline_.writers(buffer).size() == 1;
+    const auto trusts = [&](const Site* reader) { return trusts_values(*reader->block, buffer); };
+    return temp != nullptr && !temp->rolls && !temp->stays_whole &&
+           outline_.writers(buffer).size() == 1 &&
+           (is_float(buffer->dtype) || !any_of(outline_.readers(buffer), trusts));
   }
 
   Forms of(const Site* stage) {

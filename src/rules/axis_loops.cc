@@ -63,7 +63,7 @@ int64_t typical_terms(const Profile& profile, const std::vector<Limit>& limits, 
     if (limit.axis != axis) continue;
     if (limit.kind == Limit::Kind::exact) return 1;
     if (count >= kEndlessExtent) return kTypicalTerms;
-    if (limit.kind != Limit::Kind::lower) continue;
+    if (!limit.has_start) continue;
     // Rows with a start of their own most often share the axis out among them.
     for (const size_t source : limit.sources) count /= profile.extents[source];
     break;

@@ -41,6 +41,9 @@ struct StageGraph {
     std::vector<size_t> readers;
     std::vector<size_t> producers;
     std::shared_ptr<Edges> edges;  ///< It keeps its answers.
+
+    /// Whether its rows are ragged, and each likely to take a small part of its room.
+    bool is_sparse() const { return live_points * 64 < profile.points(); }
   };
 
   explicit StageGraph(const Script& script);

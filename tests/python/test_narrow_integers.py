@@ -112,3 +112,23 @@ def test_a_range_that_is_empty_at_some_sizes_says_nothing_of_the_others(length):
     y, z = kernel(np.full((256, length), 255, np.uint8), np.ones(64, np.uint8))
     np.testing.assert_array_equal(y, 255 * length + max(64 - length, 0))
     np.testing.assert_array_equal(z, max(length - 224, 0))
+
+
+def test_a_dot_product_that_shares_its_pass_with_column_sums():
+    text = """kernel f(x: i16[M, N], y: i16[M, N]) -> (dot: i32[M], column: i32[N]) {
+      dot[i] = sum(i32(x[i, j]) * i32(y[i, j]) for j < N);
+      column[j] = sum((i32(x[i, j]) - i32(y[i, j])) ** 2 for i < M);
+    }"""
+    x, y = np.random.default_rng(0).integers(-99, 99, (2, 3, 140001), np.int16)
+    dot, column = tw.compile(text, sizes={"M": 3, "N": 140001}, threads=2)(x, y)
+    np.testing.assert_array_equal(dot, (x.astype(int) * y).sum(1))
+    np.testing.assert_array_equal(column, ((x.astype(int) - y) ** 2).sum(0))
+
+
+@pytest.mark.parametrize("rows", [1003, (0, 2000)])
+def test_the_median_of_bytes_takes_no_branch_for_each_lane(rows):
+    text = "kernel f(x: u8[N, 7]) -> (y: u8[N]) { y[i] = x[i, argsort(x[i, j] for j < 7)[3]]; }"
+    kernel = tw.compile(text, sizes={"N": rows})
+    x = np.random.default_rng(0).integers(0, 256, (1003, 7), np.uint8)
+    np.testing.assert_array_equal(kernel(guarded(x)), np.sort(x)[:, 3])
+    assert "masked.gather" not in kernel.source("llvm")

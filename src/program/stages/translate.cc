@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -235,7 +236,8 @@ Reduction Translator::reduction(const Expr& e, Interval& range) {
   Reduction result{
       .reducer = node.reducer, .finds_position = node.finds_position, .at = origins_.find(e).at};
   const Domain::Scope scope(domain_);
-  const bool is_asked_for = !domain_.is_empty();
+  // Where data decides that, only a call can tell.
+  const bool is_asked_for = !domain_.is_empty() && !any_of(domain_.conditions(), holds_data);
   Interval count = Interval::point(1);
   for (const IndexRange& own : node.ranges) {
     if (is_sort(node.reducer) && is_ragged(own)) {

@@ -26,8 +26,13 @@ bool has_vectors(const Profile& p, const std::vector<size_t>& rows) {
 
 std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const Setting& setting) {
   const size_t rank = stage.profile.rank;
-  const auto limits = filtered(limits_of(s.func(), *s.get(stage.block)), [&](const Limit& limit) {
-    return limit.axis >= rank && limit.kind != Limit::Kind::exact;
+  const std::vector<Limit> all = limits_of(s.func(), *s.get(stage.block));
+  // A reduction inside a ragged one has that range among its spatial axes.
+  const auto has_start = [&](size_t axis) {
+    return any_of(all, [&](const Limit& limit) { return limit.axis == axis && limit.has_start; });
+  };
+  const auto limits = filtered(all, [&](const Limit& limit) {
+    return limit.kind != Limit::Kind::exact && (limit.axis >= rank || has_start(limit.axis));
   });
   if (limits.empty()) return std::nullopt;
 

@@ -233,7 +233,7 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
     const bool keeps_rows = contains(grown.axes, row_axis(graph, group));
     // Of a ragged row, only the live part is ever touched.
     const bool tile_fits =
-        node.live_points * 64 < node.profile.points() || node.outgrows_arguments ||
+        node.is_sparse() || node.outgrows_arguments ||
         node.profile.write.footprint(member_tile(graph, grown, index, 1)) <= real(target.l2_bytes);
     const bool enough_tasks = count_tiles(graph, grown, 1) >= target.threads ||
                               map_cycles(node.profile) < 4 * kTeamCycles;

@@ -11,6 +11,7 @@
 #include "rules/cpu/rules.h"
 #include "rules/cpu/shared_passes.h"
 #include "rules/cpu/tasks.h"
+#include "rules/rewrite_tensorize.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -166,6 +167,9 @@ class RowRule {
   /// The passes along the columns of a tile of about that many rows.
   std::vector<RowGroup> decide_inner_groups(int64_t rows) {
     std::vector<RowGroup> groups;
+    // A loop that stages share runs through all the room of a ragged row.
+    if (any_of(group_.members, [&](const auto& m) { return graph_.nodes[m.first].is_sparse(); }))
+      return groups;
     const StageGraph tile = graph_of_tile(graph_, group_, rows);
     for (SharedPass& pass : find_passes_in_tile(tile, s_.target(), group_)) {
       if (s_.decide_whether(graph_.nodes[pass.group.root].block->name + ".columns", pass.pays))
@@ -252,7 +256,10 @@ class RowRule {
     const Loops split = s_.split(order[axis], division.sizes);
     order.resize(axis);
     s_.reorder(concatenated({{division.tasks(split)}, order, {division.tiles(split)}}));
+    const BlockRef total = blocks_.at(result);
     blocks_[result] = s_.apply<prim::Rfactor>(division.tasks(split), 0);
+    // The total only adds the partial results up.
+    if (tensorize_mark(*s_.get(total))) s_.apply<prim::Unannotate>(total, kTensorizeMark);
     factored_.push_back(result);
 
     Cutter loops{s_, s_.own_loops(blocks_.at(result))};
