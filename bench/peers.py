@@ -12,6 +12,8 @@ FROM_PYPI = ["onnx==1.24.0", "onnxruntime==1.32.0", "scipy==1.18.1"]
 NUMPY_WHEEL = ["--force-reinstall", "--no-deps", "numpy==2.5.4"]
 # With no dependencies, so that it leaves that NumPy alone.
 NUMBA = ["--no-deps", "numba==0.68.1", "llvmlite==0.50.0"]
+# With no dependencies, since the only other one reports on its use over the network.
+OPENVINO = ["--no-deps", "openvino==2026.5.1"]
 EXPORTERS = [
     *FROM_PYPI[:2],
     "onnxscript==0.7.2",
@@ -35,6 +37,11 @@ def libraries_python(cache: Path) -> Path:
 def numba_python(cache: Path) -> Path:
     """The same, with Numba."""
     return with_packages(libraries_python(cache).parents[1], NUMBA, record_name="numba.txt")
+
+
+def openvino_python(cache: Path) -> Path:
+    """The same, with OpenVINO."""
+    return with_packages(libraries_python(cache).parents[1], OPENVINO, record_name="openvino.txt")
 
 
 def exporters_python(cache: Path) -> Path:

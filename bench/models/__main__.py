@@ -1,4 +1,4 @@
-"""Times whole ONNX models beside ONNX Runtime, after checking that they agree."""
+"""Times whole ONNX models beside ONNX Runtime and OpenVINO, after checking that they agree."""
 
 import argparse
 import itertools
@@ -15,7 +15,7 @@ from bench import report
 from bench.harness import Contender, ContenderError, Race, run_rounds
 from bench.job import Settings
 from bench.models.rows import ROWS, SERVED, inputs_path, model_path, sizes_to_compile
-from bench.peers import cache_folder, exporters_python, install, libraries_python
+from bench.peers import cache_folder, exporters_python, install, libraries_python, openvino_python
 from bench.rows import Row
 
 ROUNDS = 31
@@ -60,16 +60,17 @@ def print_speeds(rows: list[Row], settings: Settings) -> bool:
     problems = []
     with (
         Contender(Path(sys.executable), "bench.models.ours", settings) as ours,
-        Contender(libraries_python(settings.cache), "bench.models.ort", settings) as peer,
+        Contender(libraries_python(settings.cache), "bench.models.ort", settings) as ort,
+        Contender(openvino_python(settings.cache), "bench.models.intel", settings) as intel,
     ):
-        print(
-            f"{ours.version}, {peer.version}, threads: {settings.threads}", report.LEGEND, sep="\n"
-        )
+        contenders = [ours, ort, intel]
+        print(*(each.version for each in contenders), f"threads: {settings.threads}", sep=", ")
+        print(report.LEGEND)
         for group, members in itertools.groupby(rows, lambda row: row.group):
             print(f"\n{group}{report.HEADER[len(group) :].removesuffix('of limit')}", flush=True)
             results = []
             for row in members:
-                results.append(race(row, settings, [ours, peer]))
+                results.append(race(row, settings, contenders))
                 report.print_row(results[-1])
                 problems += results[-1].problems
             print(report.mean_line(results))

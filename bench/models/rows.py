@@ -24,7 +24,13 @@ SERVED = [
 ROWS = [
     Row("models", "resnet18", {}),
     Row("models", "resnet50", {}),
+    Row("models", "resnet50_int8", {}, least_cosine=0.999),
     Row("models", "mobilenetv2", {}),
+    Row("models", "mobilenetv3", {}),
+    Row("models", "efficientnet_b0", {}),
+    Row("models", "convnext_tiny", {}),
+    Row("models", "vit_small", {}),
+    Row("models", "unet", {}),
     Row("models", "minilm", TOKENS, name="minilm, 128 of 1 to 256 tokens", ranges=LENGTHS),
     Row("models", "minilm_int8", TOKENS, name="minilm_int8, 128 tokens", least_cosine=0.999),
     Row("models", "distilgpt2", {"length": 128}, name="distilgpt2, 128 tokens"),

@@ -23,6 +23,7 @@ from PIL import Image
 from bench.job import Array
 from bench.models import recurrent
 from bench.models.rows import SERVED, inputs_name
+from bench.models.unet import UNet
 
 Inputs = dict[str, Array]
 
@@ -36,18 +37,49 @@ TEXT = (
 TOKENS = 128
 
 
-def vision(name: str, *, dynamo: bool, trained: bool = True) -> Callable[[Path], Inputs]:
+def export_on_image(model: Any, path: Path, *, dynamo: bool, trained: bool) -> Inputs:
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    image = prepare(Image.fromarray(skimage.data.chelsea()))[None]
+    if not trained:  # Random weights keep their activations in range once the norms fit them.
+        torch.optim.swa_utils.update_bn([torch.cat([image, image.flip(3)])], model)
+    torch.onnx.export(model.eval(), (image,), path, input_names=["image"], dynamo=dynamo)
+    return {"image": image.numpy()}
+
+
+def vision(name: str, *, dynamo: bool = True, trained: bool = True) -> Callable[[Path], Inputs]:
     def make(path: Path) -> Inputs:
         torch.manual_seed(0)
         model = timm.create_model(name, pretrained=trained)
-        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-        image = prepare(Image.fromarray(skimage.data.chelsea()))[None]
-        if not trained:  # Random weights keep their activations in range once the norms fit them.
-            torch.optim.swa_utils.update_bn([torch.cat([image, image.flip(3)])], model)
-        torch.onnx.export(model.eval(), (image,), path, input_names=["image"], dynamo=dynamo)
-        return {"image": image.numpy()}
+        return export_on_image(model, path, dynamo=dynamo, trained=trained)
 
     return make
+
+
+def unet(path: Path) -> Inputs:
+    torch.manual_seed(0)
+    return export_on_image(UNet(), path, dynamo=True, trained=False)
+
+
+def resnet50_int8(path: Path) -> Inputs:
+    """By ONNX Runtime's static quantizer, with the types that it advises for x86-64."""
+
+    class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> Inputs | None:
+            return next(samples, None)
+
+    source = path.with_suffix(".f32.onnx")
+    inputs = vision("resnet50.a1_in1k", dynamo=False)(source)
+    samples = iter([inputs])
+    quantization.quantize_static(
+        source,
+        path,
+        Calibration(),
+        per_channel=True,
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    source.unlink()
+    return inputs
 
 
 def tokens(name: str) -> Inputs:
@@ -111,12 +143,18 @@ def lstm(layer: recurrent.Layer) -> Callable[[Path], Inputs]:
 
 
 MODELS: dict[str, Callable[[Path], Inputs]] = {
-    "resnet18": vision("resnet18.a1_in1k", dynamo=True),
+    "resnet18": vision("resnet18.a1_in1k"),
     "resnet18_traced": vision("resnet18.a1_in1k", dynamo=False),
-    "resnet50": vision("resnet50.a1_in1k", dynamo=True),
+    "resnet50": vision("resnet50.a1_in1k"),
     "resnet50_traced": vision("resnet50.a1_in1k", dynamo=False),
-    "mobilenetv2": vision("mobilenetv2_100", dynamo=True, trained=False),
+    "mobilenetv2": vision("mobilenetv2_100", trained=False),
     "mobilenetv2_traced": vision("mobilenetv2_100", dynamo=False, trained=False),
+    "resnet50_int8": resnet50_int8,
+    "mobilenetv3": vision("mobilenetv3_large_100", trained=False),
+    "efficientnet_b0": vision("efficientnet_b0", trained=False),
+    "convnext_tiny": vision("convnext_tiny", trained=False),
+    "vit_small": vision("vit_small_patch16_224", trained=False),
+    "unet": unet,
     "minilm": minilm,
     "minilm_int8": minilm_int8,
     "minilm_quantized": lambda path: minilm(path, "model_quantized"),
