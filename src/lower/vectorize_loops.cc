@@ -7,6 +7,7 @@
 #include "analysis/value_range.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
@@ -53,6 +54,15 @@ bool needs_mask(const Select& choice, const Expr& side) {
   return !tests_floats(choice.condition) || has_node<CheckedIndex>(side);
 }
 
+/// Whether `var` is only added to, converted and checked on its way into a subscript.
+bool only_shifts(const Expr& e, const Var& var) {
+  if (!uses(e, var) || e.same_as(var)) return true;
+  bool shifts = e.as<Cast>() != nullptr || e.as<CheckedIndex>() != nullptr ||
+                as_binary(e, BinaryOp::add) != nullptr || as_binary(e, BinaryOp::sub) != nullptr;
+  each_child(e, [&](const Expr& child) { shifts = shifts && only_shifts(child, var); });
+  return shifts;
+}
+
 /// How many choices by data stand one inside another, and mask what they read.
 int depth_of_masks(const Expr& e) {
   int depth = 0;
@@ -68,8 +78,9 @@ int depth_of_masks(const Expr& e) {
 /// scalar.
 class Vectorizer {
  public:
-  Vectorizer(Var var, int lanes, Facts& facts)
-      : var_(std::move(var)), lanes_(lanes), facts_(facts) {}
+  /// `copies` is the unrolled loop whose whole body is the vectorized one, if there is such.
+  Vectorizer(Var var, int lanes, Facts& facts, const For* copies = nullptr)
+      : var_(std::move(var)), lanes_(lanes), facts_(facts), copies_(copies) {}
 
   Expr wide(const Expr& e, const Mask& mask) { return broadcast(expr(e, mask), lanes_); }
 
@@ -172,6 +183,17 @@ class Vectorizer {
     return in_bounds(node.buffer, node.indices[0]);
   }
 
+  /// Where the copies of the loop go on along one row that data has placed, they can share a test.
+  std::vector<Expr> tests_of_all_copies(const Expr& index) const {
+    const auto count = copies_ != nullptr ? as_int(copies_->extent) : std::nullopt;
+    // At a fold, all the copies would be gathered for the sake of one.
+    if (!count || !holds_data(index) || !only_shifts(index, var_)) return {};
+    const Expr row = simplify(substitute(index, {{copies_->var, 0}}));
+    const Expr own = substitute(row, {{var_, copies_->var * lanes_ + var_}});
+    if (!equal(simplify(own), simplify(index))) return {};
+    return straightened(row, var_, *count * lanes_).tests;
+  }
+
   /// Where the lanes may or may not be evenly spaced, a test of the first and the last one decides.
   Expr read(const Load& node, const Mask& chosen) {
     // The reads of one element on several sides of a choice are then one read.
@@ -180,7 +202,11 @@ class Vectorizer {
     const Expr index = wide(node.indices[0], mask);
     Expr anywhere = read(node.buffer, index, mask);
     if (index.as<Ramp>() != nullptr) return anywhere;
-    const auto [line, tests] = straightened(node.indices[0], var_, lanes_);
+    auto [line, tests] = straightened(node.indices[0], var_, lanes_);
+    if (!tests.empty() && !mask.lanes.defined()) {
+      if (std::vector<Expr> all = tests_of_all_copies(node.indices[0]); !all.empty())
+        tests = std::move(all);
+    }
     const Expr steps = tests.empty() ? Expr() : as_ramp(simplify(line), mask);
     if (!steps.defined()) return anywhere;
     Expr is_even = tests.back();
@@ -260,17 +286,23 @@ class Vectorizer {
   Var var_;
   int lanes_;
   Facts& facts_;
+  const For* copies_;
   std::vector<Expr> conditions_;  // Those that the mask of the statement in hand is made of.
   Substitution* lets_ = nullptr;  // Where conditions go, if they get names.
 };
 
-Stmt vectorize(Stmt s, Facts& facts) {
+Stmt vectorize(Stmt s, Facts& facts, const For* copies = nullptr) {
   if (s.as<Store>() != nullptr) return without_reducer(Ref<Store>(std::move(s)).take());
   const auto* loop = s.as<For>();
   if (loop != nullptr && loop->kind == LoopKind::vectorized)
-    return Vectorizer(loop->var, static_cast<int>(*as_int(loop->extent)), facts)
+    return Vectorizer(loop->var, static_cast<int>(*as_int(loop->extent)), facts, copies)
         .stmt(loop->body, {});
   const Facts::Scope scope(facts, s);
+  if (loop != nullptr && loop->kind == LoopKind::unrolled) {
+    For unrolled = *loop;
+    unrolled.body = vectorize(loop->body, facts, loop);
+    return unrolled;
+  }
   if (s.as<If>() == nullptr)
     return map_children(std::move(s),
                         [&](Stmt child) { return vectorize(std::move(child), facts); });

@@ -101,3 +101,19 @@ def test_a_long_chain_of_choices_by_data_makes_code_in_proportion(guard):
     is_chosen = (first < 40) & (np.arange(203) > (3 if guard else -1))
     x, at = whole(50), np.where(is_chosen, 49 - first, 1000).astype(np.int32)
     np.testing.assert_array_equal(long(guarded(x), at, k), np.where(is_chosen, x[49], -1))
+
+
+@pytest.mark.parametrize("length", [5, 300, 1000])
+def test_rows_that_data_shifts_are_checked_to_their_last_element(length):
+    text = """kernel f[T](x: f32[C, S], delay: i32[B, C]) -> (y: f32[B, T]) {
+      y[b, t] = sum(x[c, t + delay[b, c]] for c < C);
+    }"""
+    x = whole(4, length + 9)
+    kernel = tw.compile(text, sizes={"T": length})
+    delay = np.int32([[0, 9, 3, 5], [9, 0, 1, 8]])
+    right = [sum(x[c, d : d + length] for c, d in enumerate(row)) for row in delay]
+    np.testing.assert_array_equal(kernel(x, delay), right)
+    for bad in (-1, 10):
+        delay[1, 2] = bad
+        with pytest.raises(tw.Error, match="out of range"):
+            kernel(x, delay)
