@@ -28,7 +28,8 @@ class Ranking {
  public:
   using OnFault = std::function<void(const BuiltCandidate&, const Fault&)>;
 
-  Ranking(Runner& runner, OnFault on_fault) : runner_(runner), on_fault_(std::move(on_fault)) {}
+  Ranking(CandidateRunner& runner, OnFault on_fault)
+      : runner_(runner), on_fault_(std::move(on_fault)) {}
 
   /// Times it, checks it if that is worth its cost yet, and races it against the leader if it comes
   /// close. The first candidate is the default schedule: it sets the limits for the others.
@@ -61,7 +62,7 @@ class Ranking {
   std::vector<BuiltCandidate*> finalists();
   double turn_seconds(const BuiltCandidate& candidate) const;
 
-  Runner& runner_;
+  CandidateRunner& runner_;
   OnFault on_fault_;
   std::deque<BuiltCandidate> candidates_;
   std::vector<int64_t> keep_loaded_;

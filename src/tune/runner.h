@@ -14,23 +14,40 @@
 
 namespace tw {
 
-class Runner {
+/// What a ranking asks of the machine.
+class CandidateRunner {
+ public:
+  CandidateRunner() = default;
+  CandidateRunner(const CandidateRunner&) = delete;
+  CandidateRunner& operator=(const CandidateRunner&) = delete;
+  virtual ~CandidateRunner() = default;
+
+  /// Runs the code between guard pages on both sets of inputs, and checks all that it wrote.
+  /// `level` is the one that its schedule needs.
+  virtual std::optional<Fault> check(const ObjectCode& code, Arithmetic level,
+                                     double timeout_seconds) = 0;
+  /// It changes when the checks passed so far have become void.
+  virtual int epoch() const = 0;
+  virtual WorkerProcess::Outcome time(int64_t id, const ObjectCode& code, TimingPlan plan,
+                                      double timeout_seconds) = 0;
+  /// From now on it checks at another of its points, and times nothing. The constants stay as they
+  /// are. Throws an `Error` if no inputs suit the kernel there.
+  virtual void move_to(const SizePoint& point, const ObjectCode& any_code) = 0;
+};
+
+class Runner : public CandidateRunner {
  public:
   /// Settles on inputs that the kernel accepts; it tries them on `any_code` for it. Throws
   /// an `Error` if there are none, or if the reference on them is mostly NaN.
   Runner(const Task& task, const TuneOptions& options, const Poll& poll,
          const ObjectCode& any_code);
 
-  /// Runs the code between guard pages on both sets of inputs, and checks all that it wrote.
-  /// `level` is the one that its schedule needs.
-  std::optional<Fault> check(const ObjectCode& code, Arithmetic level, double timeout_seconds);
-  /// It changes when the checks passed so far have become void.
-  int epoch() const;
+  std::optional<Fault> check(const ObjectCode& code, Arithmetic level,
+                             double timeout_seconds) override;
+  int epoch() const override;
   WorkerProcess::Outcome time(int64_t id, const ObjectCode& code, TimingPlan plan,
-                              double timeout_seconds);
-  /// From now on it checks at another of its points, and times nothing. The constants stay as they
-  /// are. Throws an `Error` if no inputs suit the kernel there.
-  void move_to(const SizePoint& point, const ObjectCode& any_code);
+                              double timeout_seconds) override;
+  void move_to(const SizePoint& point, const ObjectCode& any_code) override;
 
   /// The open sizes of each call that it times.
   const std::vector<std::vector<int64_t>>& timed_at() const { return timed_; }

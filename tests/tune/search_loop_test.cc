@@ -4,6 +4,9 @@
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 
+#include <chrono>
+#include <thread>
+
 #include "codegen/host.h"
 #include "default_schedule.h"
 #include "front/lang/source.h"
@@ -55,6 +58,20 @@ TEST(SearchLoop, MeasuresTheDefaultHoweverShortTheBudget) {
   EXPECT_EQ(result.trials, 1);
   EXPECT_GT(result.default_us, 0);
   EXPECT_EQ(result.trace.to_json(), default_schedule(matmul()).trace().to_json());
+}
+
+TEST(SearchLoop, EndsWithinATenthAndASecondOfItsBudget) {
+  constexpr double kBudget = 2;
+  TuneOptions options = {.seconds = kBudget, .worker = {worker_path()}};
+  // A whole batch of these would take many times the budget, and the space has no end.
+  options.search.space = [factor = 0](Schedule& s) mutable {
+    std::this_thread::sleep_for(std::chrono::milliseconds(400));
+    split_rows(s, ++factor + 1);
+  };
+  const double start = now();
+  const Record result = search_task({matmul()}, options);
+  EXPECT_LT(now() - start, 1.1 * kBudget + 1);
+  EXPECT_GT(result.seconds, kBudget / 2);
 }
 
 TEST(SearchLoop, CancellingKeepsTheBestSoFar) {
