@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
@@ -11,6 +12,7 @@
 #include "cluster.h"
 #include "codegen/nvrtc.h"
 #include "gil.h"
+#include "runtime/interruption.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "tilewright/schedule.h"
@@ -22,6 +24,14 @@ using experimental::Schedule;
 
 void warn(const std::string& message) {
   with_gil([&] { nb::module_::import_("tilewright._warnings").attr("warn")(to_str(message)); });
+}
+
+/// Python runs signal handlers on its main thread alone.
+void raise_signals() {
+  if (gettid() != getpid()) return;
+  with_gil([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
 }
 
 /// One run of the compiler. It is made and destroyed with the GIL held.
@@ -118,6 +128,7 @@ Kernel compile_schedule(Schedule schedule, const CompileOptions& options, const 
 }  // namespace
 
 void bind_compile(nb::module_& module) {
+  set_interruption_poll(raise_signals);
   using Name = std::optional<std::string>;
   nb::class_<Program>(module, "Program")
       .def_static(

@@ -8,6 +8,8 @@
 
 #include <algorithm>
 
+#include "api/internals.h"
+#include "api/kernel_impl.h"
 #include "arrays.h"
 #include "gil.h"
 #include "support/error.h"
@@ -85,7 +87,7 @@ class Call {
   }
 
   void run_into_new_arrays() {
-    const auto shapes = kernel_.output_shapes(views_.span().first(inputs_.size()));
+    const auto shapes = output_shapes();
     for (size_t i = 0; i < shapes.size(); ++i) {
       views_[inputs_.size() + i] =
           arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i], venue_);
@@ -96,6 +98,13 @@ class Call {
   const nb::object& output(size_t i) { return arguments_[inputs_.size() + i].array(); }
 
  private:
+  std::vector<Shape> output_shapes() {
+    // Getting the GIL back may take milliseconds, so it is given up only for a compile.
+    std::optional<WithoutGil> released;
+    if (Internals::unwrap(kernel_).description().compiles_for_shapes) released.emplace();
+    return kernel_.output_shapes(views_.span().first(inputs_.size()));
+  }
+
   /// The kernel checks the tensors that were not copied.
   void check_apart(const Argument& written, const TensorInfo& info) {
     for (size_t input = 0; input < inputs_.size(); ++input) {

@@ -33,6 +33,7 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
                                     compilation_.blueprint(compilation_.binding("compiling")));
   }
   description_ = (serves_all_ ? first->signature() : signature).description(std::move(tuning));
+  description_.compiles_for_shapes = !serves_all_ && !compilation_.interface().is_kernel;
   if (first == nullptr) {
     // An error in a kernel's text should not wait for the first call.
     if (compilation_.interface().is_kernel) compilation_.blueprint(compilation_.partial_binding());

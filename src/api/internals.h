@@ -21,6 +21,7 @@ struct Internals {
   static const KernelSource& text_of(const Program& program);
 
   static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
+  static const KernelImpl& unwrap(const Kernel& kernel) { return *kernel.impl_; }
 
   static const Schedule& unwrap(const experimental::Schedule& schedule);
   static const Presets& presets_of(const experimental::Schedule& schedule);

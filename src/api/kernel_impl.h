@@ -26,6 +26,8 @@ class KernelImpl {
     std::vector<TensorInfo> inputs;
     std::vector<TensorInfo> outputs;
     std::optional<Tuning> tuning;
+    /// Whether `output_shapes` may have to compile.
+    bool compiles_for_shapes = false;
   };
 
   KernelImpl() = default;

@@ -7,6 +7,7 @@
 #include "program/dataflow.h"
 #include "program/partition/units.h"
 #include "program/passes/passes.h"
+#include "runtime/interruption.h"
 #include "support/arena.h"
 #include "support/lists.h"
 
@@ -86,6 +87,7 @@ class Planner {
   void run(const Database::Warn& warn) && {
     declare_parameters();
     for (const Unit& kernel : program::partition(program_)) {
+      poll_interruption();
       if (kernel.is_folded) {
         constants_.fold(kernel, rewording(warn, reword_of(kernel)));
       } else if (most_bytes(program_, kernel.operands.back()) > 0) {

@@ -10,15 +10,25 @@
 #include <vector>
 
 #include "runtime/core/core.h"
+#include "runtime/interruption.h"
 #include "runtime/safe_points.h"
 
 namespace tw {
 
+namespace {
+
+/// Unwinds a helper whose results nobody waits for any more.
+struct Abandoned {};
+
+}  // namespace
+
 void in_parallel(size_t count, FunctionRef<void(size_t)> work, const Poll& poll) {
-  static thread_local bool is_helper = false;
-  if (!poll && (count <= 1 || is_helper)) {
+  // Only a helper's can be stopped.
+  static thread_local std::stop_token own_stop;
+  if (!poll && (count <= 1 || own_stop.stop_possible())) {
     for (size_t i = 0; i < count; ++i) {
       if (i > 0) pass_safe_point();
+      if (own_stop.stop_requested()) throw Abandoned();
       work(i);
     }
     return;
@@ -29,7 +39,7 @@ void in_parallel(size_t count, FunctionRef<void(size_t)> work, const Poll& poll)
   size_t done = 0;
   std::vector<std::exception_ptr> thrown(count);
   const auto serve = [&](const std::stop_token& stop) {
-    is_helper = true;
+    own_stop = stop;
     for (size_t i = next++; i < count && !stop.stop_requested(); i = next++) {
       try {
         const CompilerSection section;
@@ -47,12 +57,17 @@ void in_parallel(size_t count, FunctionRef<void(size_t)> work, const Poll& poll)
   };
 
   const SafePoint waiting;
-  // If `poll` throws, each thread finishes the call that it is in.
   std::vector<std::jthread> threads(std::min<size_t>(count, tw_available_threads()));
   for (std::jthread& thread : threads) thread = std::jthread(serve);
-  while (!all_done()) {
-    const CompilerSection section;
-    if (poll) poll();
+  try {
+    while (!all_done()) {
+      const CompilerSection section;
+      poll ? poll() : poll_interruption();
+    }
+  } catch (...) {
+    // All are told before any is waited for.
+    for (std::jthread& thread : threads) thread.request_stop();
+    throw;
   }
   for (const std::exception_ptr& exception : thrown) {
     if (exception) std::rethrow_exception(exception);

@@ -6,6 +6,7 @@
 #include <limits>
 #include <optional>
 
+#include "runtime/interruption.h"
 #include "runtime/safe_points.h"
 #include "support/lists.h"
 #include "tune/fault.h"
@@ -52,6 +53,7 @@ class Queue {
       : blueprint_(blueprint), database_(database), options_(options) {}
 
   TuneResult tune_kernel() && {
+    const Uninterrupted searching;
     drain();
     Reached& kernel = reach(0);
     if (kernel.timed == 0 && kernel.why_not_tunable) throw NotTunable(*kernel.why_not_tunable);
@@ -71,6 +73,7 @@ class Queue {
         return is_cancelled() || now() > *start + race_seconds;
       });
     });
+    const Uninterrupted searching;
     // The last races take about as long as all so far, and twice more.
     reserve_ = 2 * elapsed() + race_seconds;
     note_model();

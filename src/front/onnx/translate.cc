@@ -1,6 +1,7 @@
 #include "front/onnx/translate.h"
 
 #include "front/onnx/call.h"
+#include "runtime/interruption.h"
 #include "support/lists.h"
 
 namespace tw::onnx {
@@ -15,7 +16,10 @@ class Importer {
 
   Buffers run(const Body& body) {
     require_supported(body);
-    for (const Node& node : body.nodes) about(node.label.text(), [&] { run(node); });
+    for (const Node& node : body.nodes) {
+      poll_interruption();
+      about(node.label.text(), [&] { run(node); });
+    }
     return mapped(body.outputs, [&](Slot slot) { return value_of(slot); });
   }
 

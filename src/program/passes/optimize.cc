@@ -1,24 +1,29 @@
 #include "program/passes/passes.h"
 #include "program/verify.h"
+#include "runtime/interruption.h"
 
 namespace tw::program {
 
 Program optimize(Program program, const Target& target, Arithmetic arithmetic) {
-  program = after("import", std::move(program));
-  program = after("defer_checks", defer_checks(program));
-  program = after("widen_intermediates", widen_intermediates(program));
-  program = after("drop_unit_axes", drop_unit_axes(program));
-  program = after("compose_views", compose_views(program));
+  const auto take = [&](std::string_view pass, Program made) {
+    program = after(pass, std::move(made));
+    poll_interruption();
+  };
+  take("import", std::move(program));
+  take("defer_checks", defer_checks(program));
+  take("widen_intermediates", widen_intermediates(program));
+  take("drop_unit_axes", drop_unit_axes(program));
+  take("compose_views", compose_views(program));
   if (arithmetic != Arithmetic::strict) {
-    program = after("fold_quantization", fold_quantization(program));
-    program = after("delay_softmax_division", delay_softmax_division(program));
-    program = after("fold_batch_norms", fold_batch_norms(program));
+    take("fold_quantization", fold_quantization(program));
+    take("delay_softmax_division", delay_softmax_division(program));
+    take("fold_batch_norms", fold_batch_norms(program));
   }
   // Both leave maps that only transpose, for the readers to absorb.
-  program = after("choose_layouts", compose_views(choose_layouts(program, target)));
-  program = after("align_producers", compose_views(align_producers(program)));
-  program = after("bound_weights", bound_weights(program, target));
-  program = after("own_storage", own_storage(program));
+  take("choose_layouts", compose_views(choose_layouts(program, target)));
+  take("align_producers", compose_views(align_producers(program)));
+  take("bound_weights", bound_weights(program, target));
+  take("own_storage", own_storage(program));
   return program;
 }
 
