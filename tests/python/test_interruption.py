@@ -19,7 +19,7 @@ def unlike_layers(rows):
     x = b.input("x", [rows, 16])
     for width in range(16, 16 + LAYERS):
         x = b.dense(x, width, width + 1)
-    return b.model(x).SerializeToString()
+    return b.model(x)
 
 
 @pytest.mark.parametrize("rows", [5, "decided by the call"])
