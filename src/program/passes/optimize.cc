@@ -9,7 +9,7 @@ Program optimize(Program program, const Target& target, Arithmetic arithmetic) {
     program = after(pass, std::move(made));
     poll_interruption();
   };
-  take("import", std::move(program));
+  program = after("import", std::move(program));
   take("defer_checks", defer_checks(program));
   take("widen_intermediates", widen_intermediates(program));
   take("drop_unit_axes", drop_unit_axes(program));

@@ -101,7 +101,7 @@ Expr through_copies(const Program& program, const Expr& e) {
 
 /// The term of a sort as a read of integers. A window's keys are made once for all its rows.
 Expr ordered_key(Program& made, const Op& op, const Scope& inside, const Expr& term) {
-  const Expr own = through_copies(made, term);
+  Expr own = through_copies(made, term);
   const Load* read = as_element(own);
   if (read != nullptr && is_integer(own.dtype())) return own;
   const std::string name = op.tensor->name + ".key";
@@ -151,6 +151,7 @@ std::optional<Expr> written_out(Program& made, const Op& op, const Scope& scope,
   }
   const Expr key = ordered_key(made, op, scope.with({own}), sort->term);
   std::vector<Expr> keys;
+  keys.reserve(count.lo);
   for (int64_t k = 0; k < count.lo; ++k)
     keys.push_back(with_settled_subscripts(scope, at_indices(key, {own}, {k})));
   return chosen_by_rank(*sort, place.lo, keys, values);

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
