@@ -192,6 +192,11 @@ CASES = {
             "y: f32[K, N - 8]",
             "y[i, j] = sum(sqrt(b[i, j + r] ** 2) * r for r < 9);",
         ),
+        kernel(
+            "b: f32[K, N], x: f32[K]",
+            "y: f32[K, N]",
+            "y[i, j] = sum(sqrt((x[i - r] - x[i]) ** 2) * b[i - r, j] if r <= i else 0 for r < 9);",
+        ),
     ],
 }
 EACH = [(name, text) for name, texts in CASES.items() for text in texts]

@@ -2,6 +2,7 @@
 #include <functional>
 #include <vector>
 
+#include "ir/build.h"
 #include "ir/rewrite.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
@@ -54,8 +55,9 @@ bool has_room(const Scope& scope, const Extraction& table) {
          (row.size() < table.axes.size() && most_points(scope, row) <= kMostRowElements);
 }
 
-std::optional<Expr> hoisted_part(Program& made, const Op& op, const Scope& scope,
-                                 const Expr& part) {
+/// With a `guard`, the part is only computed where that holds.
+std::optional<Expr> as_table(Program& made, const Op& op, const Scope& scope, const Expr& part,
+                             const Expr& guard = {}) {
   const IndexRanges& all = scope.ranges();
   const size_t rank = op.tensor->shape.size();
   if (all.size() < 2 || part.as<Load>() != nullptr || is_narrow_float(part.dtype()) ||
@@ -64,13 +66,40 @@ std::optional<Expr> hoisted_part(Program& made, const Op& op, const Scope& scope
   // What only outer loops move leaves the inner ones anyway.
   const std::vector<size_t> moved = axes_in(all, part);
   if (moved.empty() || moved.back() + 1 < rank) return std::nullopt;
-  const std::optional<Extraction> table = extraction_of(scope, part);
+  const std::optional<Extraction> table =
+      extraction_of(scope, guard.defined() ? select(guard, part, number(part.type(), 0)) : part);
   const double points = typical_points(made, all);
   if (!table || points < kLeastPoints || typical_points(made, table->axes) * kLeastReuse > points ||
       reads(part, op.tensor) || !has_room(scope, *table) ||
-      !Scope(made, table->axes).is_safe(table->value))
+      !(guard.defined() ? scope.is_safe(part, guard)
+                        : Scope(made, table->axes).is_safe(table->value)))
     return std::nullopt;
   return extracted(made, op.tensor->name + ".table", *table);
+}
+
+/// Replaces the factors whose reads need the guard to stay inside their tensors.
+Expr with_guarded_tables(Program& made, const Op& op, const Scope& scope, const Expr& product,
+                         const Expr& guard) {
+  if (!is_costly(product) || scope.is_safe(product)) return product;
+  // One with no guard may have fewer axes.
+  for (const Expr& where : {Expr(), guard}) {
+    if (std::optional<Expr> read = as_table(made, op, scope, product, where))
+      return *std::move(read);
+  }
+  if (as_binary(product, BinaryOp::mul) == nullptr) return product;
+  return map_children(product, [&](const Expr& factor) {
+    return with_guarded_tables(made, op, scope, factor, guard);
+  });
+}
+
+std::optional<Expr> hoisted_part(Program& made, const Op& op, const Scope& scope,
+                                 const Expr& part) {
+  if (std::optional<Expr> read = as_table(made, op, scope, part)) return read;
+  const auto* choice = part.as<Select>();
+  if (choice == nullptr || has_node<Load>(choice->condition)) return std::nullopt;
+  const Expr chosen = with_guarded_tables(made, op, scope, choice->if_true, choice->condition);
+  if (chosen.same_as(choice->if_true)) return std::nullopt;
+  return select(choice->condition, chosen, choice->if_false);
 }
 
 }  // namespace

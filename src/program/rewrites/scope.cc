@@ -38,19 +38,27 @@ Expr with_changed_parts(Expr e, const Scope& scope,
   return changed.term.same_as(node->term) ? e : reduce(std::move(changed));
 }
 
-bool reads_inside(const Scope& scope, const Expr& e) {
+bool holds_under(const Scope& scope, const Expr& guard, const Expr& condition) {
+  if (!guard.defined()) return scope.proves(condition);
+  // The simplifier knows the guard inside its branch.
+  const std::optional<Expr> value = scope.value_of(select(guard, condition, bool_imm(true)));
+  const auto* choice = value ? value->as<Select>() : nullptr;
+  return value && is_const(choice != nullptr ? choice->if_true : *value, 1);
+}
+
+bool reads_inside(const Scope& scope, const Expr& e, const Expr& guard) {
   bool is_inside = true;
   const auto* read = e.as<Load>();
   for (size_t d = 0; read != nullptr && is_inside && d < read->indices.size(); ++d) {
     const Expr& index = read->indices[d];
-    is_inside = index.dtype() == DType::index && scope.proves(le(0, index)) &&
-                scope.proves(lt(index, read->buffer->shape[d]));
+    is_inside = index.dtype() == DType::index && holds_under(scope, guard, le(0, index)) &&
+                holds_under(scope, guard, lt(index, read->buffer->shape[d]));
   }
   const auto* node = e.as<Reduce>();
   each_child(e, [&](const Expr& part) {
     const bool is_term = node != nullptr && part.same_as(node->term);
-    is_inside = is_inside && (is_term ? reads_inside(scope.with(node->ranges), part)
-                                      : reads_inside(scope, part));
+    is_inside = is_inside && (is_term ? reads_inside(scope.with(node->ranges), part, guard)
+                                      : reads_inside(scope, part, guard));
   });
   return is_inside;
 }
@@ -122,7 +130,9 @@ IndexRanges Scope::used_by(const Expr& e) const {
   return filtered(ranges_, [&](const IndexRange& range) { return uses(e, range.var); });
 }
 
-bool Scope::is_safe(const Expr& e) const { return !looks_up(e) && reads_inside(*this, e); }
+bool Scope::is_safe(const Expr& e, const Expr& guard) const {
+  return !looks_up(e) && reads_inside(*this, e, guard);
+}
 
 std::optional<Program> change_parts(const Program& program, PartRewriter change) {
   std::optional<Program> result;

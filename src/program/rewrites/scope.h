@@ -25,8 +25,9 @@ class Scope {
   Interval bounds(const Expr& index) const;
   /// Those of the ranges whose indices `e` uses.
   IndexRanges used_by(const Expr& e) const;
-  /// Whether each read in `e` is inside its tensor, whatever conditions are around it.
-  bool is_safe(const Expr& e) const;
+  /// Whether each read in `e` is inside its tensor, whatever conditions are around it. With a
+  /// `guard`, only the points count at which that holds.
+  bool is_safe(const Expr& e, const Expr& guard = {}) const;
 
  private:
   const Program& program_;
