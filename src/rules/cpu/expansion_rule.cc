@@ -49,6 +49,12 @@ bool reads_records(const Knowledge& knowledge, const Profile& p) {
          });
 }
 
+/// Whether data picks the run. It is then one load as a vector, and a gather for each term if not.
+bool gathers_records(const Profile& p) {
+  return any_of(p.reads,
+                [](const Operand& read) { return read.is_gathered() && read.strides.back() == 1; });
+}
+
 /// An elementwise stage keeps its weights in registers for a whole row, can be inlined, and has
 /// lanes for components and phases. But it has no tiles, and packs nothing.
 bool expansion_pays(const Target& target, const StageGraph::Node& node, int64_t terms) {
@@ -93,8 +99,8 @@ bool decide_expansion(Script& s, const StageGraph& graph, const StageGraph::Node
   const bool pays = expansion_pays(s.target(), node, terms);
   // What short axes cost depends on the stages around, into which a map may be inlined.
   const bool is_doubtful = !p.components.empty() || reads_records(graph.knowledge, p) ||
-                           (p.is_contraction() && terms <= kShuffledStride);
-  if (!is_doubtful || (pays && terms <= kShuffledStride))
+                           gathers_records(p) || (p.is_contraction() && terms <= kShuffledStride);
+  if (!is_doubtful || (pays && terms < kShuffledStride))
     return s.decide_whether(label, pays, Affects::packing);
   return s.decide_by_price(label, {pays ? 1 : 0, pays ? 0 : 1}, Affects::packing).value != 0;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <ranges>
 
 #include "rules/cpu/rules.h"
 #include "rules/cpu/tasks.h"
@@ -24,6 +26,35 @@ constexpr double kRowsFetchedAtOnce = 6;
 constexpr double kNewRunCycles = 60;
 // In cache, a run costs only the start and the end of its loop.
 constexpr double kCachedRunCycles = 15;
+
+/// The extents of each member for a tile of `rows`. Under a band, as in attention over a window, a
+/// member's columns are also only those that the tile's rows read.
+std::map<size_t, PerAxis> member_tiles(const StageGraph& graph, const RowGroup& group,
+                                       int64_t rows) {
+  std::map<size_t, PerAxis> tiles;
+  for (const auto& [member, reaches] : std::views::reverse(group.members)) {
+    PerAxis& tile = tiles[member] = member_tile(graph, group, member, rows);
+    if (group.is_result(member)) continue;
+    const StageGraph::Node& node = graph.nodes[member];
+    std::vector<double> needed(node.profile.rank, 1);
+    for (const size_t reader : node.readers) {
+      for (const Operand& read : graph.nodes[reader].profile.reads) {
+        if (read.buffer != node.profile.write.buffer) continue;
+        for (size_t d = 0; d < needed.size(); ++d) {
+          const Operand::Dimension& along = read.dimensions[d];
+          needed[d] =
+              std::max(needed[d], along.is_gathered ? real(along.extent)
+                                                    : along.width(tiles.at(reader)) + along.margin);
+        }
+      }
+    }
+    for (size_t d = 0; d < needed.size(); ++d) {
+      if (tile[d] == node.profile.extents[d])
+        tile[d] = std::min<int64_t>(tile[d], std::llround(needed[d]));
+    }
+  }
+  return tiles;
+}
 
 }  // namespace
 
@@ -117,9 +148,10 @@ double RowModel::cycles(int64_t rows) const {
   double largest = 0;
   double live = 0;
   double waiting = 0;
+  const std::map<size_t, PerAxis> tiles = member_tiles(graph_, group_, rows);
   for (const auto& [member, reaches] : group_.members) {
     Profile p = graph_.nodes[member].profile;
-    p.extents = member_tile(graph_, group_, member, rows);
+    p.extents = tiles.at(member);
     const double bytes = live_bytes(member, p.extents);
     live += bytes;
     largest = std::max(largest, bytes);

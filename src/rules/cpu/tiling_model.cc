@@ -25,6 +25,8 @@ constexpr double kTransposeCycles = 0.45;
 // The hardware follows this many streams, and needs runs of about this many bytes to get ahead.
 constexpr int64_t kStreams = 16;
 constexpr double kShortRun = 192;
+// Instructions that wait for their operands at one time.
+constexpr double kInstructionWindow = 64;
 
 /// Loads and shuffles for one vector at that stride.
 double vector_load_cost(int64_t stride, int64_t lanes) {
@@ -138,7 +140,11 @@ bool TilingModel::needs_transpose(const Tiling& t) const {
 }
 
 bool TilingModel::interleaves(const Tiling& t) const {
-  if (p_.instruction_rows > 0 || contains(lifetimes_, Lifetime::constant)) return false;
+  if (p_.instruction_rows > 0) return false;
+  // The panels of a constant may be narrower than the tile.
+  for (size_t read = 0; read < p_.reads.size(); ++read) {
+    if (is_constant(read) && can_pack(t, read)) return false;
+  }
   const bool is_tested = any_of(p_.reads, [&](const Operand& read) {
     return read.is_folded && read.is_gathered() && read.strides[t.vector_axis] == 1;
   });
@@ -202,6 +208,9 @@ double TilingModel::registers(const Tiling& t) const {
     // Decoding by several steps has constants and parts to hold.
     count += std::clamp(read.decoding - 1, 0.0, 4.0);
   }
+  // With one vector to a row, the loads of the next step are moved up among those of this one.
+  const bool loops = p_.points() > 16 * p_.elements();
+  if (loops && t.vectors == 1 && is_spatial(t.vector_axis) && p_.instruction_rows == 0) count += 2;
   // A long formula needs registers of its own.
   return p_.instruction_rows > 0 ? count : count + std::min(p_.operations / 4, 4.0) - 0.25;
 }
@@ -265,9 +274,12 @@ double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) 
   if (interleaves(t))
     operations *=
         real(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(vectors)))) / real(vectors);
+  // The processor starts on the next tiles while the short chains of this one finish.
+  const double tile = (operations + loads) * p_.points() / p_.elements();
+  const double in_flight = p_.is_contraction() ? std::max(kInstructionWindow / tile, 1.0) : 1;
   const double limit =
       std::max({operations / target_.fma_units, loads / target_.load_units,
-                real(target_.fma_latency), (operations + loads + 1) / kIssueWidth});
+                target_.fma_latency / in_flight, (operations + loads + 1) / kIssueWidth});
   // Nothing overlaps perfectly, and least of all with few accumulators to spare.
   const double slack = operations / target_.fma_units / target_.fma_latency;
   return limit + 0.04 * loads + (slack > 0.9 ? 0.25 / slack / slack : 0);
@@ -287,6 +299,9 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
     if (axis >= 0 && is_open(p_, axis)) return {{{tile, mean_tiles(p_, axis, tile * unit)}}};
     return {{{tile, real(extent / tile)}, {extent % tile, 1}}};
   };
+  // A few terms are unrolled, and leave no loop to enter.
+  const double entry =
+      p_.is_contraction() && p_.points() <= kShuffledStride * p_.elements() ? 2 : 10;
   double cycles = 0;
   for (const auto& [rows, row_count] : cuts(t.row_axis, height, t.rows, 1)) {
     if (rows == 0) continue;
@@ -296,7 +311,7 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
       const double tiles = row_count * count;
       cycles += tiles * others * step_cycles(t, rows, vectors);
       if (spatial)
-        cycles += tiles * outputs * slices * (10 + real(rows * vectors) * (slices > 1 ? 2 : 1));
+        cycles += tiles * outputs * slices * (entry + real(rows * vectors) * (slices > 1 ? 2 : 1));
     }
   }
   return cycles + (needs_transpose(t) ? p_.elements() * kTransposeCycles : 0);
