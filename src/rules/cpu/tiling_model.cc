@@ -46,6 +46,17 @@ double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
   return bytes;
 }
 
+/// For each element of a copy that makes `axis` the innermost.
+double copy_cycles(const Profile& p, const Operand& operand, int64_t axis) {
+  if (operand.strides[axis] == 1) return kCopyCycles;
+  // A transpose takes whole squares of vectors, however few of their lanes hold anything.
+  double cycles = kTransposeCycles * std::max(operand.bytes / 4, 1);
+  for (const int64_t side : {p.extents[axis], operand.dimensions.back().extent}) {
+    if (side > kShuffledStride && side < 2 * p.lanes) cycles *= real(round_up(side, p.lanes)) / real(side);
+  }
+  return cycles;
+}
+
 }  // namespace
 
 TilingModel::TilingModel(const Profile& profile, const Target& target, const Setting& setting,
@@ -321,9 +332,7 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   if (is_constant(read) || packing_of(t, read) == Packing::none) return 0;
   const Operand& operand = p_.reads[read];
   const double rate =
-      (operand.strides[operand.uses(t.vector_axis) ? t.vector_axis : t.row_axis] == 1
-           ? kCopyCycles
-           : kTransposeCycles) /
+      copy_cycles(p_, operand, operand.uses(t.vector_axis) ? t.vector_axis : t.row_axis) /
       operand.bytes;
   if (packing_of(t, read) == Packing::slice)
     return operand.region(task_extents(t)) * task_count(t) * rate;
