@@ -150,7 +150,7 @@ class MapRule {
     if (vectors * kWindowRows - std::ssize(loads) < kLeastSharedLoads * kWindowRows) return;
     // What the rows share has to wait in registers.
     const int registers = s_.target().vector_registers;
-    const bool fits = 3 * vectors <= 2 * registers && 4 * p_.operations < 3 * registers;
+    const bool fits = 3 * vectors <= 2 * registers && p_.operations <= registers;
     const Decided rows =
         s_.decide(stage_.label("rows"), fits ? kWindowRows : 1, {1, 2, 3, kWindowRows});
     if (rows.value == 1) return;

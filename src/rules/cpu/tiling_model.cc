@@ -52,7 +52,8 @@ double copy_cycles(const Profile& p, const Operand& operand, int64_t axis) {
   // A transpose takes whole squares of vectors, however few of their lanes hold anything.
   double cycles = kTransposeCycles * std::max(operand.bytes / 4, 1);
   for (const int64_t side : {p.extents[axis], operand.dimensions.back().extent}) {
-    if (side > kShuffledStride && side < 2 * p.lanes) cycles *= real(round_up(side, p.lanes)) / real(side);
+    if (side > kShuffledStride && side < 2 * p.lanes)
+      cycles *= real(round_up(side, p.lanes)) / real(side);
   }
   return cycles;
 }
