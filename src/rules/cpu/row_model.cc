@@ -27,6 +27,22 @@ constexpr double kNewRunCycles = 60;
 // In cache, a run costs only the start and the end of its loop.
 constexpr double kCachedRunCycles = 15;
 
+/// How much of one dimension of a stage the `tiles` of its readers need.
+int64_t extent_read(const StageGraph& graph, const std::map<size_t, PerAxis>& tiles, size_t stage,
+                    size_t dimension) {
+  const StageGraph::Node& node = graph.nodes[stage];
+  double most = 1;
+  for (const size_t reader : node.readers) {
+    for (const Operand& read : graph.nodes[reader].profile.reads) {
+      if (read.buffer != node.profile.write.buffer) continue;
+      const Operand::Dimension& along = read.dimensions[dimension];
+      most = std::max(most, along.is_gathered ? real(along.extent)
+                                              : along.width(tiles.at(reader)) + along.margin);
+    }
+  }
+  return std::llround(most);
+}
+
 /// The extents of each member for a tile of `rows`. Under a band, as in attention over a window, a
 /// member's columns are also only those that the tile's rows read.
 std::map<size_t, PerAxis> member_tiles(const StageGraph& graph, const RowGroup& group,
@@ -35,22 +51,10 @@ std::map<size_t, PerAxis> member_tiles(const StageGraph& graph, const RowGroup& 
   for (const auto& [member, reaches] : std::views::reverse(group.members)) {
     PerAxis& tile = tiles[member] = member_tile(graph, group, member, rows);
     if (group.is_result(member)) continue;
-    const StageGraph::Node& node = graph.nodes[member];
-    std::vector<double> needed(node.profile.rank, 1);
-    for (const size_t reader : node.readers) {
-      for (const Operand& read : graph.nodes[reader].profile.reads) {
-        if (read.buffer != node.profile.write.buffer) continue;
-        for (size_t d = 0; d < needed.size(); ++d) {
-          const Operand::Dimension& along = read.dimensions[d];
-          needed[d] =
-              std::max(needed[d], along.is_gathered ? real(along.extent)
-                                                    : along.width(tiles.at(reader)) + along.margin);
-        }
-      }
-    }
-    for (size_t d = 0; d < needed.size(); ++d) {
-      if (tile[d] == node.profile.extents[d])
-        tile[d] = std::min<int64_t>(tile[d], std::llround(needed[d]));
+    const Profile& p = graph.nodes[member].profile;
+    for (size_t d = 0; d < p.rank; ++d) {
+      if (tile[d] == p.extents[d])
+        tile[d] = std::min(tile[d], extent_read(graph, tiles, member, d));
     }
   }
   return tiles;

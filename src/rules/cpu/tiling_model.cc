@@ -27,6 +27,10 @@ constexpr int64_t kStreams = 16;
 constexpr double kShortRun = 192;
 // Instructions that wait for their operands at one time.
 constexpr double kInstructionWindow = 64;
+// A contraction of at most the first many terms leaves no loop to enter. Beyond the second, its
+// time is that of the loop.
+constexpr double kUnrolledTerms = 4;
+constexpr double kLoopedTerms = 16;
 
 /// Loads and shuffles for one vector at that stride.
 double vector_load_cost(int64_t stride, int64_t lanes) {
@@ -221,7 +225,7 @@ double TilingModel::registers(const Tiling& t) const {
     count += std::clamp(read.decoding - 1, 0.0, 4.0);
   }
   // With one vector to a row, the loads of the next step are moved up among those of this one.
-  const bool loops = p_.points() > 16 * p_.elements();
+  const bool loops = p_.points() > kLoopedTerms * p_.elements();
   if (loops && t.vectors == 1 && is_spatial(t.vector_axis) && p_.instruction_rows == 0) count += 2;
   // A long formula needs registers of its own.
   return p_.instruction_rows > 0 ? count : count + std::min(p_.operations / 4, 4.0) - 0.25;
@@ -311,9 +315,8 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
     if (axis >= 0 && is_open(p_, axis)) return {{{tile, mean_tiles(p_, axis, tile * unit)}}};
     return {{{tile, real(extent / tile)}, {extent % tile, 1}}};
   };
-  // A few terms are unrolled, and leave no loop to enter.
   const double entry =
-      p_.is_contraction() && p_.points() <= kShuffledStride * p_.elements() ? 2 : 10;
+      p_.is_contraction() && p_.points() <= kUnrolledTerms * p_.elements() ? 2 : 10;
   double cycles = 0;
   for (const auto& [rows, row_count] : cuts(t.row_axis, height, t.rows, 1)) {
     if (rows == 0) continue;
