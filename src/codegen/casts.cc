@@ -67,7 +67,8 @@ SsaValue saturate_to_integer(DType type, SsaValue a) {
   const int value_bits = 8 * size_of(type) - (is_signed(type) ? 1 : 0);
   const double limit = std::ldexp(1, value_bits);
   const SsaValue lowest = a.like(is_signed(type) ? -limit : 0);
-  const SsaValue number = blend(is_nan(a), a.like(0), a);
+  // A NaN fails the comparison, which for an unsigned type gives the 0 that it should.
+  const SsaValue number = is_signed(type) ? blend(is_nan(a), a.like(0), a) : a;
   const SsaValue raised = blend(number > lowest, number, lowest);
   if (size_of(type) < 4) {
     const SsaValue highest = a.like(limit - 1);

@@ -18,6 +18,7 @@
 #include "codegen/gpu/source.h"
 #include "codegen/host.h"
 #include "codegen/nvrtc.h"
+#include "codegen/odd_vectors.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
@@ -95,6 +96,8 @@ class Translation {
     }
     if (verification_enabled()) verify();
     optimize();
+    for (llvm::Function& function : module_) cpu::carry_odd_vectors_in_pieces(function);
+    if (verification_enabled()) verify();
   }
 
   const std::vector<std::string>& checks() const { return checks_; }
