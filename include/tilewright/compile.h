@@ -62,6 +62,8 @@ struct CompileOptions {
 
 /// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise
 /// takes the stored schedule or, if there is none, the default one. Throws an `Error`.
-Kernel compile(const Program& program, const CompileOptions& options = {});
+///
+/// A model that is moved in gives up its weights as they are packed, which halves the peak memory.
+Kernel compile(Program program, const CompileOptions& options = {});
 
 }  // namespace tw

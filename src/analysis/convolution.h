@@ -6,12 +6,14 @@
 
 namespace tw {
 
-/// A block of the form `y[f, i, j] += x[c, i + r, j + s] * w[f, c, r, s]` in `f32`, with 3 x 3 taps
-/// and fixed extents. Subscripts may stand in any order, and `x` may have more spatial axes.
+/// A block of the form `y[f, i, j] += x[c, i + r, j + s] * w[f, c, r, s]` with 3 x 3 taps and fixed
+/// extents. Subscripts may stand in any order, and `x` may have more spatial axes. It is in `f32`, or
+/// in `i32` with factors that are bytes, less their zero points if they have any.
+///
 /// The numbers are positions among the block's axes.
 struct Convolution {
-  const Load* input;
-  const Load* weights;
+  Expr input;
+  Expr weights;
   size_t filter;
   size_t channel;
   size_t row;
@@ -19,6 +21,10 @@ struct Convolution {
   size_t row_tap;
   size_t column_tap;
 };
+
+/// In integers, Winograd's products add up to this multiple of the result. A block is not matched if
+/// that might overflow.
+constexpr int64_t kWinogradMultiple = 4;
 
 std::optional<Convolution> match_convolution(const Block& block);
 

@@ -63,7 +63,10 @@ const LoadedPlan& Build::plan() const {
     routines_ = choice_.compiled.empty() ? compile_kernels(blueprint_, database, choice_.tuned)
                                          : choice_.compiled;
   }
-  plan_ = std::make_unique<LoadedPlan>(link(blueprint_, routines_), device_constants_);
+  Plan linked = link(blueprint_, routines_);
+  // Loading frees each constant that it has packed, unless a failure could be tried again.
+  if (!settings_.machine.defers_code()) blueprint_.plan.constants.clear();
+  plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_);
   blueprint_.plan.constants.clear();
   ready_.store(plan_.get(), std::memory_order_release);
   return *plan_;

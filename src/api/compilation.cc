@@ -246,9 +246,16 @@ program::Program Compilation::instantiate(const Binding& binding,
   throw Error((related_ ? related_->unmet(values) : std::nullopt).value_or(*fault));
 }
 
-Blueprint Compilation::blueprint(const program::Program& program) const {
-  return make_blueprint(program, settings_.machine.target, settings_.arithmetic,
-                        settings_.database.warner());
+Blueprint Compilation::blueprint(program::Program program) const {
+  return blueprint(std::move(program),
+                   interface_.is_kernel
+                       ? program::GraphPins()
+                       : settings_.database.graph_decisions(settings_.machine.target));
+}
+
+Blueprint Compilation::blueprint(program::Program program, const program::GraphPins& pins) const {
+  return make_blueprint(std::move(program), settings_.machine.target, settings_.arithmetic,
+                        settings_.database.warner(), pins);
 }
 
 void Compilation::release() {

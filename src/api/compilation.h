@@ -68,7 +68,9 @@ class Compilation {
   program::Program instantiate(const Binding& binding) const;
   /// The same for a call at `values`. Throws an `Error` that names them if it could not serve them.
   program::Program instantiate(const Binding& binding, std::span<const int64_t> values) const;
-  Blueprint blueprint(const program::Program& program) const;
+  /// A model's has the graph decisions that the database holds.
+  Blueprint blueprint(program::Program program) const;
+  Blueprint blueprint(program::Program program, const program::GraphPins& pins) const;
   Blueprint blueprint(const Binding& binding) const { return blueprint(instantiate(binding)); }
 
   /// Lets go of the source and the constants. It can then check calls, but bind nothing.

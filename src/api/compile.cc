@@ -20,9 +20,10 @@ Kernel tune_and_compile(Compilation compilation, const CompileOptions& options,
 
 }  // namespace
 
-Kernel compile(const Program& program, const CompileOptions& options) {
+Kernel compile(Program program, const CompileOptions& options) {
   const CompilerSection section;
-  Compilation compilation(program, options);
+  // The compilation is then the only one here that holds the weights.
+  Compilation compilation(Program(std::move(program)), options);
   if (wants_tuning(options)) return tune_and_compile(std::move(compilation), options);
   return Internals::wrap(std::make_shared<CompiledKernel>(std::move(compilation)));
 }

@@ -29,8 +29,10 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
                  compilation_.partial_binding().sizes.size() < signature.sizes().size());
   const bool has_usual = serves_all_ || compilation_.is_determined();
   if (first == nullptr && has_usual) {
-    first = std::make_unique<Build>(compilation_,
-                                    compilation_.blueprint(compilation_.binding("compiling")));
+    program::Program program = compilation_.instantiate(compilation_.binding("compiling"));
+    // Each weight can then be freed as soon as it has been folded or packed.
+    if (serves_all_) compilation_.release();
+    first = std::make_unique<Build>(compilation_, compilation_.blueprint(std::move(program)));
   }
   description_ = (serves_all_ ? first->signature() : signature).description(std::move(tuning));
   description_.compiles_for_shapes = !serves_all_ && !compilation_.interface().is_kernel;

@@ -35,33 +35,51 @@ std::string find_prefix(std::string_view bytes, const fs::path& path) {
 
 /// The loader maps what it is given, so a write to the user's file would change running code. It
 /// gets a copy in memory, which /proc/self/maps shows under the file's path.
-Descriptor private_copy(std::string_view bytes, const fs::path& path) {
-  constexpr size_t kLongestLabel = 249;
-  Descriptor copy(
-      memfd_create(fs::absolute(path).string().substr(0, kLongestLabel).c_str(), MFD_CLOEXEC));
-  if (copy.get() < 0 || !copy.write_all(bytes)) {
-    fail("cannot load '{}': {}", path.string(), std::strerror(errno));
+class PrivateCopy {
+ public:
+  explicit PrivateCopy(const fs::path& path) : original_(path) {
+    constexpr size_t kLongestLabel = 249;
+    file_ = Descriptor(
+        memfd_create(fs::absolute(path).string().substr(0, kLongestLabel).c_str(), MFD_CLOEXEC));
+    constexpr uint64_t kBlock = 1 << 20;
+    for (uint64_t offset = 0; offset < original_.size(); offset += kBlock) {
+      std::string block(std::min(kBlock, original_.size() - offset), '\0');
+      original_.read(offset, std::as_writable_bytes(std::span(block)));
+      if (!file_.write_all(block)) fail("cannot load '{}': {}", path.string(), std::strerror(errno));
+    }
+    // No mapping is empty.
+    start_ = mmap(nullptr, original_.size() + 1, PROT_READ, MAP_SHARED, file_.get(), 0);
+    if (start_ == MAP_FAILED) fail("cannot load '{}': {}", path.string(), std::strerror(errno));
   }
-  return copy;
-}
+  PrivateCopy(const PrivateCopy&) = delete;
+  PrivateCopy& operator=(const PrivateCopy&) = delete;
+  ~PrivateCopy() { munmap(start_, original_.size() + 1); }
+
+  int descriptor() const { return file_.get(); }
+  std::string_view bytes() const { return {static_cast<const char*>(start_), original_.size()}; }
+
+ private:
+  InputFile original_;
+  Descriptor file_;
+  void* start_ = nullptr;
+};
 
 /// The loader answers a name that it has seen with what it loaded then, and descriptors' numbers
 /// recur. So the hash of the contents is spelled into the path, in steps that lead nowhere.
-std::string name_for_loader(std::string_view bytes, const Descriptor& copy) {
+std::string name_for_loader(const PrivateCopy& copy) {
   std::string name;
-  for (size_t bits = std::hash<std::string_view>()(bytes); bits != 0; bits >>= 1) {
+  for (size_t bits = std::hash<std::string_view>()(copy.bytes()); bits != 0; bits >>= 1) {
     name += (bits & 1) != 0 ? "/." : "/";
   }
-  return fmt::format("{}/proc/self/fd/{}", name, copy.get());
+  return fmt::format("{}/proc/self/fd/{}", name, copy.descriptor());
 }
 
 struct Library {
   explicit Library(const fs::path& path) {
     const CompilerSection section;
-    const std::string bytes = InputFile(path).read_all();
-    const std::string prefix = find_prefix(bytes, path);
-    const Descriptor copy = private_copy(bytes, path);
-    const std::string name = name_for_loader(bytes, copy);
+    const PrivateCopy copy(path);
+    const std::string prefix = find_prefix(copy.bytes(), path);
+    const std::string name = name_for_loader(copy);
     handle.reset(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL));
     if (handle == nullptr) {
       std::string_view reason = dlerror();

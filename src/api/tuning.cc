@@ -68,9 +68,12 @@ Tuned tune_compilation(const Compilation& compilation, const CompileOptions& opt
     database.warn(message);
   };
 
-  Blueprint blueprint = compilation.blueprint(compilation.binding("tuning"));
-  TuneResult found = tune(blueprint, database, asked);
-  Tuned tuned{std::make_unique<Build>(compilation, std::move(blueprint),
+  const program::Program program = compilation.instantiate(compilation.binding("tuning"));
+  const Replan replan = [&](const program::GraphPins& pins) {
+    return compilation.blueprint(program, pins);
+  };
+  TuneResult found = tune(compilation.blueprint(program), database, asked, replan);
+  Tuned tuned{std::make_unique<Build>(compilation, std::move(found.blueprint),
                                       ScheduleChoice{.tuned = std::move(found.tuned),
                                                      .compiled = std::move(found.routines),
                                                      .is_users = user.has_value()}),

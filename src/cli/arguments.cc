@@ -130,7 +130,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_program_commands(app, args);
   add_database_commands(app, args);
   add_command(app, args, describe_machine, "doctor",
-              "Describe this machine, and measure its peaks");
+              "Describe this machine, and measure its peaks")
+      .add_flag("--fit", args.fit, "Fit the hardware model to this processor, and store that");
 
   try {
     app.parse(argc, argv);

@@ -41,6 +41,7 @@ struct Arguments {
   std::optional<std::string> limit;
   std::optional<std::string> older_than;
   bool other_machines = false;
+  bool fit = false;
   bool dry_run = false;
   bool json = false;
   bool quiet = false;

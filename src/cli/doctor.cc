@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "api/probes.h"
 #include "cli/commands.h"
 #include "cli/stored.h"
 #include "codegen/nvrtc.h"
@@ -98,6 +99,21 @@ std::string describe_database(const Arguments& args) {
                      damaged > 0 ? fmt::format(", and {} damaged", damaged) : "");
 }
 
+std::string describe_rates(const Arguments& args) {
+  Stored stored(args);
+  const Machine machine = find_machine("cpu", 0);
+  const Target& target = machine.target;
+  if (args.fit) {
+    const Rates rates = fit_rates(machine);
+    stored.use([&](DatabaseFile& file) { file.put(identity(target), target.threads, rates); });
+  }
+  const std::optional<Rates> fit = stored.database().rates(target);
+  const auto [near, far, team] = fit.value_or(Rates());
+  return fmt::format(
+      "{}: {:.0f} bytes a cycle from L2, {:.0f} from beyond, {:.0f} cycles for a team",
+      fit ? "fitted" : "built in", near, far, team);
+}
+
 }  // namespace
 
 void describe_machine(const Arguments& args) {
@@ -113,6 +129,7 @@ void describe_machine(const Arguments& args) {
       return "its driver has a device";
     });
   }
+  findings.add("rates", [&] { return describe_rates(args); });
   for (const std::string& name : present_targets()) examine_target(name, findings);
   if (args.json) print_json(findings.json());
 }

@@ -69,10 +69,10 @@ class Call {
 };
 
 void check_runnable(const Request& request) {
-  for (const TensorInfo& input : request.program.inputs()) {
+  for (const TensorInfo& input : request.program->inputs()) {
     if (request.tensors.contains(input.name)) continue;
     fail("input '{0}' of '{1}' is missing: give it with {2} {0}=FILE.npy", input.name,
-         request.program.name(),
+         request.program->name(),
          request.presets.constants.contains(input.name) ? "--const" : "--in");
   }
 }
@@ -109,7 +109,7 @@ SizeValues sizes_to_time(const Compilation& compilation) {
 /// Adds the tensors that the request lacks for a call at `sizes`.
 void make_up_inputs(const Interface& interface, const SizeValues& sizes, Request& request) {
   if (interface.is_kernel) {
-    const Func plain = Internals::text_of(request.program).instantiate(sizes);
+    const Func plain = Internals::text_of(*request.program).instantiate(sizes);
     request.tensors = generate_missing_inputs(plain, request.tensors);
     return;
   }
@@ -188,11 +188,11 @@ void execute_on_program(const Arguments& args) {
   Request request = read_request(args);
   if (command == Command::run) check_runnable(request);
   if (command == Command::show) check_stage(args.stage);
-  if (command == Command::build || !Internals::source_of(request.program)->interface().is_kernel)
+  if (command == Command::build || !Internals::source_of(*request.program)->interface().is_kernel)
     require_constant_values(request);
-  Compilation compilation(request.program, request.options, request.presets);
+  Compilation compilation(*request.program, request.options, request.presets);
   const ProtectedFiles kept = protected_files(request, compilation);
-  if (command == Command::run) check_output_paths(request.program, request.output_paths, kept);
+  if (command == Command::run) check_output_paths(*request.program, request.output_paths, kept);
   if (command == Command::build) {
     check_writable(check_export(args.output, kept).string(), kept);
     check_writable(args.output, kept);
@@ -206,6 +206,7 @@ void execute_on_program(const Arguments& args) {
     summary.tuned(tuned.report, tuned.stored);
   }
   const auto compile = [&] {
+    request.program.reset();  // Its weights can then be freed as they are packed.
     return Internals::wrap(
         std::make_shared<CompiledKernel>(std::move(compilation), std::move(tuned.build)));
   };

@@ -49,7 +49,7 @@ CompileOptions options_of(const Arguments& args) {
 
 std::set<std::string> still_wanted(const Request& request) {
   std::set<std::string> names;
-  for (const TensorInfo& input : request.program.inputs()) {
+  for (const TensorInfo& input : request.program->inputs()) {
     if (!request.tensors.contains(input.name)) names.insert(input.name);
   }
   return names;
@@ -92,7 +92,7 @@ Request read_request(const Arguments& args) {
     (constant ? request.options.constants : request.options.inputs)[name] = tensor.view();
   }
   for (const std::string& archive : outputs.archives) {
-    for (const TensorInfo& output : written_by(request.program))
+    for (const TensorInfo& output : written_by(*request.program))
       request.output_paths.emplace(output.name, archive);
   }
   return request;

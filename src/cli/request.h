@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "api/settings.h"
@@ -11,7 +12,7 @@
 namespace tw::cli {
 
 struct Request {
-  Program program;
+  std::optional<Program> program;  ///< Until it is compiled.
   std::map<std::string, Tensor> tensors;  ///< The inputs and constants that came with a file.
   CompileOptions options;                 ///< Its views are of `tensors`.
   Presets presets;                        ///< It names the constants, with a file or without.

@@ -1,4 +1,3 @@
-// LLVM could write this object too, but would copy a model's constants three times on the way.
 #include <elf.h>
 
 #include <array>
@@ -23,8 +22,8 @@ std::string_view bytes_of(const T* items, size_t count) {
 
 class Writer {
  public:
-  Writer(Architecture architecture, const ObjectData& data)
-      : is_x86_(architecture == Architecture::x86_64), data_(data) {
+  Writer(Architecture architecture, const ObjectData& data, bool is_hollow)
+      : is_x86_(architecture == Architecture::x86_64), is_hollow_(is_hollow), data_(data) {
     Elf64_Sym& own = symbols_[symbol(data.symbol)];
     own.st_info = ELF64_ST_INFO(STB_GLOBAL, STT_OBJECT);
     own.st_shndx = kData;
@@ -38,14 +37,11 @@ class Writer {
   }
 
   std::string write() {
-    // The data comes last, so that the file grows large only once.
     file_.resize(sizeof(Elf64_Ehdr) + sizeof sections_);
-    append(kRelocations, bytes_of(relocations_.data(), relocations_.size()));
+    if (!is_hollow_) append(kRelocations, bytes_of(relocations_.data(), relocations_.size()));
     append(kSymbols, bytes_of(symbols_.data(), symbols_.size()));
     append(kNames, names_);
-    char* data = extend(kData, data_.bytes);
-    for (const auto& [offset, bytes] : data_.pieces) bytes.copy(data + offset, bytes.size());
-    for (const auto& pointer : data_.pointers) std::memset(data + pointer.offset, 0, sizeof(void*));
+    if (!is_hollow_) append_data();
 
     const Elf64_Ehdr header = {
         .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
@@ -63,6 +59,12 @@ class Writer {
   }
 
  private:
+  void append_data() {
+    char* data = extend(kData, data_.bytes);
+    for (const auto& [offset, bytes] : data_.pieces) bytes.copy(data + offset, bytes.size());
+    for (const auto& pointer : data_.pointers) std::memset(data + pointer.offset, 0, sizeof(void*));
+  }
+
   uint32_t name(std::string_view text) {
     const size_t offset = names_.size();
     names_.append(text).push_back('\0');
@@ -77,15 +79,16 @@ class Writer {
 
   void describe_sections() {
     // The loader fills in pointers, and then makes their pages read-only.
-    const bool relocated = !data_.pointers.empty();
-    const std::string section = relocated ? ".data.rel.ro" : is_x86_ ? ".lrodata" : ".rodata";
+    const std::string section(is_hollow_ ? kHollowSection : ".data.rel.ro");
     sections_[kData] = {.sh_name = name(section),
-                        .sh_type = SHT_PROGBITS,
-                        .sh_flags = SHF_ALLOC | (relocated ? SHF_WRITE
-                                                 : is_x86_ ? kLargeOnX86
-                                                           : 0),
+                        .sh_type = static_cast<uint32_t>(is_hollow_ ? SHT_NOBITS : SHT_PROGBITS),
+                        .sh_flags = SHF_ALLOC | (!is_hollow_ ? SHF_WRITE
+                                                 : is_x86_   ? kLargeOnX86
+                                                             : 0),
+                        .sh_size = static_cast<uint64_t>(data_.bytes),
                         .sh_addralign = static_cast<uint64_t>(data_.alignment)};
-    sections_[kRelocations] = {.sh_name = name(".rela" + section),
+    // A linker takes no relocations, not even none, for a section that has no bytes.
+    if (!is_hollow_) sections_[kRelocations] = {.sh_name = name(".rela" + section),
                                .sh_type = SHT_RELA,
                                .sh_flags = SHF_INFO_LINK,
                                .sh_link = kSymbols,
@@ -119,6 +122,7 @@ class Writer {
   }
 
   bool is_x86_;
+  bool is_hollow_;
   const ObjectData& data_;
   std::string names_{'\0'};  ///< Of sections and symbols alike.
   std::vector<Elf64_Sym> symbols_{Elf64_Sym{}};
@@ -131,7 +135,11 @@ class Writer {
 }  // namespace
 
 std::string data_object(Architecture architecture, const ObjectData& data) {
-  return Writer(architecture, data).write();
+  return Writer(architecture, data, false).write();
+}
+
+std::string hollow_object(Architecture architecture, const ObjectData& data) {
+  return Writer(architecture, data, true).write();
 }
 
 }  // namespace tw

@@ -47,19 +47,31 @@ std::string rename_symbols(std::string_view bytes,
 }
 
 std::string write_archive(const std::vector<ArchiveMember>& members) {
-  size_t bytes = 0;
-  const auto parts = mapped(members, [&](const ArchiveMember& member) {
-    bytes += member.bytes.size();
+  const auto parts = mapped(members, [](const ArchiveMember& member) {
     return llvm::NewArchiveMember(llvm::MemoryBufferRef(member.bytes, member.name));
   });
-  constexpr size_t kRoomForIndex = 1 << 20;
   std::string archive;
-  archive.reserve(bytes + kRoomForIndex);
   llvm::raw_string_ostream stream(archive);
   require_success(llvm::writeArchiveToStream(stream, parts, llvm::SymtabWritingMode::NormalSymtab,
                                              object::Archive::K_GNU, /*Deterministic=*/true,
                                              /*Thin=*/false));
   return archive;
+}
+
+Opening write_open_archive(const std::vector<ArchiveMember>& members, int64_t hollow_bytes) {
+  // A member's header ends with its size, in ten digits, and two more characters.
+  constexpr size_t kSizeDigits = 10;
+  const std::string& last = members.back().bytes;
+  Opening opening = open_hollow_section(last).value();
+  const std::string size =
+      fmt::format("{:<{}}", opening.before.size() + hollow_bytes + opening.after.size(), kSizeDigits);
+  if (size.size() > kSizeDigits)
+    fail("a static library cannot hold 10 GB of constants; export to .so or .o");
+  std::string archive = write_archive(members);
+  archive.resize(archive.size() - last.size() - last.size() % 2);
+  archive.replace(archive.size() - 2 - kSizeDigits, kSizeDigits, size);
+  opening.before.insert(0, archive);
+  return opening;
 }
 
 SharedLibraryInfo inspect_library(std::string_view bytes, const std::string& path) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,8 +32,29 @@ struct ObjectData {
   std::vector<Pointer> pointers;
 };
 
-/// An object file that holds `data`. Data with no pointer is never copied when it is loaded.
+/// An object file that holds `data`.
 std::string data_object(Architecture architecture, const ObjectData& data);
+
+// A model's weights are too large to hand to a linker. It gets a *hollow* section in their place,
+// which has their size but no bytes, and they are written into its output.
+
+inline constexpr std::string_view kHollowSection = ".lrodata.constants";
+/// For a linker: gives the hollow section the last segment of a shared library.
+inline constexpr std::string_view kHollowScript =
+    "SECTIONS { .lrodata.constants : { *(.lrodata.constants) } } INSERT AFTER .bss";
+
+/// An object file with a hollow section for `data`, which has no pointers. Its contents will never
+/// be copied when they are loaded.
+std::string hollow_object(Architecture architecture, const ObjectData& data);
+
+/// A file's bytes around the contents of its hollow section.
+struct Opening {
+  std::string before;
+  std::string after;
+};
+
+/// Of an object file or a shared library. Nothing if a linker has dropped the section as unused.
+std::optional<Opening> open_hollow_section(std::string_view file);
 
 /// The object in `bytes`, with `rename` applied to each global symbol, whether it defines that or
 /// uses it.
@@ -46,6 +68,9 @@ struct ArchiveMember {
 
 /// A static library, with an index and no dates.
 std::string write_archive(const std::vector<ArchiveMember>& members);
+
+/// The same, of which the last member has a hollow section of so many bytes.
+Opening write_open_archive(const std::vector<ArchiveMember>& members, int64_t hollow_bytes);
 
 struct SharedLibraryInfo {
   bool is_native = false;  ///< It is for this machine's architecture.

@@ -10,7 +10,7 @@
 namespace tw::cpu {
 namespace {
 
-using Pieces = std::vector<llvm::Value*>;
+using Parts = std::vector<llvm::Value*>;
 
 constexpr unsigned kNarrowestPiece = 4;
 
@@ -22,17 +22,17 @@ unsigned piece_lanes(const llvm::Value& value) {
   return piece != lanes && piece >= kNarrowestPiece ? piece : 0;
 }
 
-Pieces pieces_of(llvm::Value* vector, llvm::Instruction* before) {
+Parts pieces_of(llvm::Value* vector, llvm::Instruction* before) {
   llvm::IRBuilder<> ir(before);
   const unsigned lanes = llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements();
   const unsigned piece = piece_lanes(*vector);
-  Pieces pieces;
+  Parts pieces;
   for (unsigned first = 0; first < lanes; first += piece)
     pieces.push_back(ir.CreateShuffleVector(vector, llvm::createSequentialMask(first, piece, 0)));
   return pieces;
 }
 
-llvm::Value* whole_of(const Pieces& pieces, llvm::BasicBlock* at_start_of) {
+llvm::Value* whole_of(const Parts& pieces, llvm::BasicBlock* at_start_of) {
   llvm::IRBuilder<> ir(at_start_of, at_start_of->getFirstInsertionPt());
   return llvm::concatenateVectors(ir, pieces);
 }
@@ -40,10 +40,10 @@ llvm::Value* whole_of(const Pieces& pieces, llvm::BasicBlock* at_start_of) {
 void split_phi(llvm::PHINode& phi) {
   llvm::IRBuilder<> ir(&phi);
   // Two edges from one block must bring the same values.
-  std::map<llvm::BasicBlock*, Pieces> incoming;
-  Pieces phis;
+  std::map<llvm::BasicBlock*, Parts> incoming;
+  Parts phis;
   for (llvm::BasicBlock* from : phi.blocks()) {
-    Pieces& pieces = incoming[from];
+    Parts& pieces = incoming[from];
     if (pieces.empty()) pieces = pieces_of(phi.getIncomingValueForBlock(from), from->getTerminator());
     for (size_t i = 0; i < pieces.size(); ++i) {
       if (i == phis.size()) phis.push_back(ir.CreatePHI(pieces[i]->getType(), 0));
@@ -55,7 +55,7 @@ void split_phi(llvm::PHINode& phi) {
 }
 
 void split_for_other_blocks(llvm::Instruction& vector) {
-  Pieces pieces;
+  Parts pieces;
   std::map<llvm::BasicBlock*, llvm::Value*> wholes;
   for (llvm::Use& use : llvm::make_early_inc_range(vector.uses())) {
     llvm::BasicBlock* block = llvm::cast<llvm::Instruction>(use.getUser())->getParent();

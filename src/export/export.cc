@@ -1,5 +1,8 @@
 #include "export/export.h"
 
+#include <array>
+#include <optional>
+
 #include "codegen/host.h"
 #include "export/c_header.h"
 #include "export/embedded.h"
@@ -44,9 +47,13 @@ class Contents {
     add_code();
     add_constants(loaded);
     members_.push_back({"tables.o", data_object(architecture_, tables_.data(hidden("tw_tables")))});
+    members_.push_back({"constants.o", hollow_object(architecture_, constants_)});
   }
 
-  std::string archive() && { return write_archive(std::exchange(members_, {})); }
+  /// The last is hollow.
+  const std::vector<ArchiveMember>& members() const { return members_; }
+  /// They point into the plan.
+  const ObjectData& constants() const { return constants_; }
   bool uses_libm() const { return uses_libm_; }
 
  private:
@@ -86,7 +93,7 @@ class Contents {
   /// They are used where the loader maps them. Where the plan could not be packed in host memory,
   /// none has been let go, and the library packs them when it is loaded.
   void add_constants(const LoadedPlan& loaded) {
-    ObjectData data{.symbol = hidden("constants"), .alignment = kPage};
+    ObjectData& data = constants_ = {.symbol = hidden("constants"), .alignment = kPage};
     const auto add = [&](const void*& field, const std::byte* start, size_t bytes) {
       tables_.refer(field, data.symbol, data.bytes);
       data.pieces.push_back({data.bytes, {reinterpret_cast<const char*>(start), bytes}});
@@ -98,7 +105,6 @@ class Contents {
     for (size_t i = 0; const Tensor& constant : loaded.plan().constants) {
       add(described_.constants[i++].data, constant.data(), constant.bytes());
     }
-    members_.push_back({"constants.o", data_object(architecture_, data)});
   }
 
   Architecture architecture_;
@@ -107,25 +113,33 @@ class Contents {
   tw_library& library_;
   PlanTables described_;
   std::vector<ArchiveMember> members_;
+  ObjectData constants_;
   bool uses_libm_ = false;
 };
 
-std::string build(const LoadedPlan& loaded, const std::string& prefix, const fs::path& extension) {
-  const Target& target = loaded.plan().target;
-  const Architecture architecture = (target.gpu ? baseline_target() : target).architecture;
-  Contents contents(loaded, architecture, prefix);
-  const bool uses_libm = contents.uses_libm();
-  std::vector<std::string> files;
-  files.push_back(std::move(contents).archive());
-  if (extension == ".a") return std::move(files[0]);
-  if (extension == ".o") return link_files({"--relocatable", "--whole-archive"}, std::move(files));
+std::string link_contents(const Contents& contents, Architecture architecture, bool is_shared) {
+  std::vector<std::string> files = {write_archive(contents.members())};
+  if (!is_shared) return link_files({"--relocatable", "--whole-archive"}, std::move(files));
 
   const EmbeddedRuntime runtime = embedded_runtime(architecture);
-  if (uses_libm) files.emplace_back(runtime.libm);
+  if (contents.uses_libm()) files.emplace_back(runtime.libm);
   files.emplace_back(runtime.libc);
+  files.emplace_back(kHollowScript);
   return link_files({"--shared", "--gc-sections", "--strip-all", "--eh-frame-hdr", "-Bsymbolic",
                      "-z", "now", "--whole-archive"},
                     std::move(files));
+}
+
+/// The file, which points into both.
+Pieces filled(const Opening& opening, const ObjectData& constants) {
+  static constexpr std::array<char, kCacheLine> kZeros = {};
+  Pieces pieces = {opening.before};
+  for (const auto& [offset, bytes] : constants.pieces) {
+    pieces.push_back(bytes);
+    pieces.emplace_back(kZeros.data(), round_up(std::ssize(bytes), kCacheLine) - bytes.size());
+  }
+  pieces.push_back(opening.after);
+  return pieces;
 }
 
 }  // namespace
@@ -156,10 +170,19 @@ fs::path check_export(const fs::path& path, const ProtectedFiles& kept) {
 fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const ProtectedFiles& kept) {
   fs::path header = check_export(path, kept);
   const std::string prefix = function_prefix(library_name(path));
-  std::vector<std::pair<std::string, std::string>> files;
-  files.emplace_back(header.string(), c_header(plan.plan(), prefix));
-  files.emplace_back(path.string(), build(plan, prefix, path.extension()));
-  write_files(files);
+  const Target& target = plan.plan().target;
+  const Architecture architecture = (target.gpu ? baseline_target() : target).architecture;
+  const Contents contents(plan, architecture, prefix);
+  const bool is_archive = path.extension() == ".a";
+  const std::string linked =
+      is_archive ? "" : link_contents(contents, architecture, path.extension() == ".so");
+  const std::optional<Opening> opening =
+      is_archive ? write_open_archive(contents.members(), contents.constants().bytes)
+                 : open_hollow_section(linked);
+  const std::string declarations = c_header(plan.plan(), prefix);
+  write_files_in_pieces(
+      {{header.string(), {declarations}},
+       {path.string(), opening ? filled(*opening, contents.constants()) : Pieces{linked}}});
   return header;
 }
 

@@ -42,9 +42,10 @@ int runs_of(const Blueprint& blueprint, size_t kernel) {
 }
 
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
-                         std::span<const TunedVariants> tuned) {
-  Routines routines(blueprint.kernels.size());
+                         std::span<const TunedVariants> tuned, Routines routines) {
+  routines.resize(blueprint.kernels.size());
   in_parallel(routines.size(), [&](size_t i) {
+    if (routines[i] != nullptr) return;
     try {
       routines[i] = std::make_shared<const Routine>(compile_routine(
           blueprint.kernels[i], database, tuned.empty() ? TunedVariants() : tuned[i],

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "plan/plan.h"
+#include "program/graph_decisions.h"
 #include "program/program.h"
 #include "program/sizes/sizing.h"
 #include "support/arithmetic.h"
@@ -22,12 +24,18 @@ struct Blueprint {
   std::shared_ptr<const program::Sizing> sizing;  ///< Its named sizes are the plan's.
   /// It is a user's own kernel, in one step, and so its messages are in that user's words already.
   bool is_kernel = false;
+
+  // For a search among a model's graph decisions.
+  std::vector<program::GraphDecision> decisions;
+  program::GraphPins pins;                         ///< Of those that are settled.
+  std::vector<std::set<std::string>> ops_of_step;  ///< By their labels.
 };
 
 /// The plan's parameters are the program's inputs and outputs. Throws an `Error` for a fault in
-/// the program. `warn` is told of what folding its constants had to give up.
-Blueprint make_blueprint(const program::Program& program, const Target& target,
-                         Arithmetic arithmetic, const Database::Warn& warn);
+/// the program. `warn` is told of what folding its constants had to give up. A constant that only
+/// `program` holds is freed once it has been folded into another.
+Blueprint make_blueprint(program::Program program, const Target& target, Arithmetic arithmetic,
+                         const Database::Warn& warn, const program::GraphPins& pins = {});
 
 /// That of the first step that runs the kernel.
 const std::string& label_of(const Blueprint& blueprint, size_t kernel);
@@ -41,9 +49,9 @@ Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Databa
 int runs_of(const Blueprint& blueprint, size_t kernel);
 
 /// A routine for each kernel, compiled on all cores as `compile_routine` would. `tuned` is empty,
-/// or has one for each.
+/// or has one for each. So is `routines`, of which those that are not null are kept.
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
-                         std::span<const TunedVariants> tuned = {});
+                         std::span<const TunedVariants> tuned = {}, Routines routines = {});
 
 Plan link(const Blueprint& blueprint, const Routines& routines);
 

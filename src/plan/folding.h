@@ -16,12 +16,14 @@ KernelSource parse_fused(const program::Unit& kernel);
 
 class FoldedConstants {
  public:
+  FoldedConstants() = default;
   /// It starts with the program's own constants.
   explicit FoldedConstants(const program::Program& program);
 
   /// Runs a kernel whose operands it has, on this machine whatever the model's target is.
   void fold(const program::Unit& kernel, const Database::Warn& warn);
 
+  void release(const Buffer& tensor) { tensors_.erase(tensor); }
   bool has(const Buffer& tensor) const { return tensors_.contains(tensor); }
   const Tensor& operator[](const Buffer& tensor) const { return tensors_.at(tensor); }
 

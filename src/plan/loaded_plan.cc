@@ -1,5 +1,6 @@
 #include "plan/loaded_plan.h"
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include "codegen/linker.h"
 #include "plan/plan_tables.h"
 #include "support/error.h"
+#include "support/function_ref.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 
@@ -35,6 +37,36 @@ PlanInstance load(const tw_plan& plan, const tw_plan_options& options) {
   check(tw_plan_load(&plan, &options, &instance));
   return {instance, tw_plan_unload};
 }
+
+/// Lets go of each constant that only packing reads, as soon as its last packer has finished. The
+/// originals and the packed copies are thus never all in memory at once.
+class PackedOriginals {
+ public:
+  PackedOriginals(const tw_plan& plan, std::vector<Tensor>& constants)
+      : plan_(plan), constants_(constants), packers_(constants.size()) {
+    for (const int32_t step : std::span(plan.packers, plan.packer_count))
+      each_original(plan.steps[step], [&](int64_t constant) { ++packers_[constant]; });
+  }
+
+  static void release(void* originals, const tw_step* packer) {
+    auto& self = *static_cast<PackedOriginals*>(originals);
+    self.each_original(*packer, [&](int64_t constant) {
+      if (--self.packers_[constant] == 0) self.constants_[constant] = {};
+    });
+  }
+
+ private:
+  void each_original(const tw_step& step, FunctionRef<void(int64_t)> use) const {
+    for (const tw_operand& operand : std::span(step.operands, step.operand_count)) {
+      if (operand.kind == TW_CONSTANT && !plan_.constants[operand.place].used_by_run)
+        use(operand.place);
+    }
+  }
+
+  const tw_plan& plan_;
+  std::vector<Tensor>& constants_;
+  std::vector<std::atomic<int>> packers_;  ///< That each constant still waits for.
+};
 
 }  // namespace
 
@@ -67,7 +99,10 @@ struct LoadedPlan::State {
       described.constants[i].data = constant.data();
     }
     if (plan.target.gpu) return;
-    on_host = load(*described.plan, {plan.target.threads});
+    PackedOriginals originals(*described.plan, plan.constants);
+    on_host = load(*described.plan, {.threads = plan.target.threads,
+                                     .packed = PackedOriginals::release,
+                                     .listener = &originals});
     for (size_t i = 0; i < plan.constants.size(); ++i) {
       if (described.constants[i].used_by_run) continue;
       plan.constants[i] = {};

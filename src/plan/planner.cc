@@ -60,8 +60,7 @@ KernelSpec add_only_step(const program::Program& kernel, Arithmetic arithmetic, 
 }
 
 /// Its bytes at the largest sizes.
-int64_t most_bytes(const program::Program& program, const Buffer& tensor) {
-  const Facts facts = program.facts();
+int64_t most_bytes(const Facts& facts, const Buffer& tensor) {
   const Shape shape = mapped(tensor->shape, [&](const Expr& extent) {
     return std::max<int64_t>(facts.bounds(extent).hi, 0);
   });
@@ -75,32 +74,51 @@ Reword reword_of(const Unit& unit) {
 
 class Planner {
  public:
-  Planner(const program::Program& imported, Blueprint& blueprint, Arithmetic arithmetic)
-      : imported_(imported),
-        program_(program::optimize(imported, blueprint.plan.target, arithmetic)),
-        sizing_(*imported.sizing),
-        blueprint_(blueprint),
-        plan_(blueprint.plan),
-        arithmetic_(arithmetic),
-        constants_(program_) {}
+  Planner(Blueprint& blueprint, Arithmetic arithmetic)
+      : blueprint_(blueprint), plan_(blueprint.plan), arithmetic_(arithmetic) {}
 
-  void run(const Database::Warn& warn) && {
-    declare_parameters();
-    for (const Unit& kernel : program::partition(program_)) {
+  void run(program::Program imported, const program::GraphPins& pins,
+           const Database::Warn& warn) && {
+    const std::vector<Unit> units = take_apart(std::exchange(imported, {}), pins);
+    std::map<Buffer, const Unit*> last_users;
+    for (const Unit& kernel : units) {
+      for (const Buffer& operand : kernel.operands) last_users[operand] = &kernel;
+    }
+    for (const Unit& kernel : units) {
       poll_interruption();
       if (kernel.is_folded) {
         constants_.fold(kernel, rewording(warn, reword_of(kernel)));
-      } else if (most_bytes(program_, kernel.operands.back()) > 0) {
+      } else if (most_bytes(facts_, kernel.operands.back()) > 0) {
         add_step(kernel);
+      }
+      for (const Buffer& operand : kernel.operands) {
+        if (last_users[operand] == &kernel) constants_.release(operand);
       }
     }
     place_activations();
   }
 
  private:
+  /// Takes all that it needs of the program, so that it alone then holds the constants.
+  std::vector<Unit> take_apart(const program::Program& imported, const program::GraphPins& pins) {
+    program::GraphDecisions decisions(pins);
+    const program::Program program =
+        program::optimize(imported, plan_.target, arithmetic_, decisions);
+    facts_ = program.facts();
+    constants_ = FoldedConstants(program);
+    declare_parameters(imported, program);
+    std::vector<Unit> units = program::partition(program, decisions);
+    blueprint_.decisions = decisions.made();
+    for (const program::GraphDecision& decision : decisions.made()) {
+      if (pins.contains(decision.label)) blueprint_.pins[decision.label] = decision.value;
+    }
+    return units;
+  }
+
   /// They have the shapes that the model gave them, which its passes do not keep.
-  void declare_parameters() {
-    plan_.requirements = sizing_.requirements;
+  void declare_parameters(const program::Program& imported, const program::Program& optimized) {
+    const program::Sizing& sizing = *imported.sizing;
+    plan_.requirements = sizing.requirements;
     const auto declare = [&](const std::string& name, DType dtype, const program::Dims& shape,
                              const Buffer& storage, ParamRole role) {
       places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
@@ -110,26 +128,23 @@ class Planner {
       return filtered(program.ops(),
                       [](const program::Op& op) { return op.as<program::Input>() != nullptr; });
     };
-    const std::vector<program::Op> before = inputs_of(imported_);
-    const std::vector<program::Op> after = inputs_of(program_);
+    const std::vector<program::Op> before = inputs_of(imported);
+    const std::vector<program::Op> after = inputs_of(optimized);
     for (size_t i = 0; i < before.size(); ++i) {
       const Buffer& input = before[i].tensor;
-      declare(input->name, input->dtype, sizing_.input_shapes.at(input->name), after[i].tensor,
+      declare(input->name, input->dtype, sizing.input_shapes.at(input->name), after[i].tensor,
               ParamRole::input);
     }
-    for (size_t i = 0; i < imported_.outputs.size(); ++i) {
-      const program::Output& output = imported_.outputs[i];
+    for (size_t i = 0; i < imported.outputs.size(); ++i) {
+      const program::Output& output = imported.outputs[i];
       declare(output.name, output.tensor->dtype,
-              mapped(output.tensor->shape, [&](const Expr& e) { return sizing_.in_named(e); }),
-              program::storage_of(program_, program_.outputs[i].tensor), ParamRole::output);
+              mapped(output.tensor->shape, [&](const Expr& e) { return sizing.in_named(e); }),
+              program::storage_of(optimized, optimized.outputs[i].tensor), ParamRole::output);
     }
   }
 
   size_t kernel_number(const Unit& kernel) {
-    std::string key = kernel.text;
-    for (const std::string& name : kernel.constants) key += " " + name;
-    for (const Size& size : kernel.sizes) key += fmt::format(" {}..{}", size.lo, size.hi);
-    const auto [entry, is_new] = numbers_.emplace(std::move(key), blueprint_.kernels.size());
+    const auto [entry, is_new] = numbers_.emplace(identity(kernel), blueprint_.kernels.size());
     if (!is_new) return entry->second;
     KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
     for (const Size& size : kernel.sizes) spec.sizes[size.var->name] = {size.lo, size.hi};
@@ -143,6 +158,7 @@ class Planner {
     for (const Buffer& operand : kernel.operands) step.operands.push_back(place_of(operand));
     step.reword = reword_of(kernel);
     blueprint_.kernel_of_step.push_back(number);
+    blueprint_.ops_of_step.push_back(kernel.ops);
     plan_.steps.push_back(std::move(step));
   }
 
@@ -154,7 +170,7 @@ class Planner {
       place = PlanOperand::constant(std::ssize(plan_.constants));
       plan_.constants.push_back(constants_[tensor]);
     } else if (is_new) {
-      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(program_, tensor));
+      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(facts_, tensor));
       tenancies_.push_back({place.bytes, plan_.steps.size()});
     }
     if (place.kind == PlanOperand::Kind::arena) tenancies_[place.place].last = plan_.steps.size();
@@ -171,12 +187,10 @@ class Planner {
     }
   }
 
-  const program::Program& imported_;
-  const program::Program program_;
-  const program::Sizing& sizing_;
   Blueprint& blueprint_;
   Plan& plan_;
   Arithmetic arithmetic_;
+  Facts facts_;
   FoldedConstants constants_;
   std::map<std::string, size_t> numbers_;
   std::map<Buffer, PlanOperand> places_;
@@ -185,8 +199,8 @@ class Planner {
 
 }  // namespace
 
-Blueprint make_blueprint(const program::Program& program, const Target& target,
-                         Arithmetic arithmetic, const Database::Warn& warn) {
+Blueprint make_blueprint(program::Program program, const Target& target, Arithmetic arithmetic,
+                         const Database::Warn& warn, const program::GraphPins& pins) {
   Blueprint blueprint = {.plan = {program.name, target, program.sizing->named},
                          .sizing = program.sizing,
                          .is_kernel = !program.text.empty()};
@@ -194,7 +208,7 @@ Blueprint make_blueprint(const program::Program& program, const Target& target,
     blueprint.kernels = {add_only_step(program, arithmetic, blueprint.plan)};
     blueprint.kernel_of_step = {0};
   } else {
-    Planner(program, blueprint, arithmetic).run(warn);
+    Planner(blueprint, arithmetic).run(std::move(program), pins, warn);
   }
   return blueprint;
 }

@@ -14,7 +14,7 @@ std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& cal
   std::vector<std::vector<double>> rounds;
   const double deadline = now() + seconds;
   while (is_timed && (rounds.size() < 3 || now() < deadline))
-    rounds.push_back(kernel_seconds(blueprint, build.plan(), call));
+    rounds.push_back(by_kernel(blueprint, step_seconds(build.plan(), call)));
 
   std::vector<KernelShare> shares(blueprint.kernels.size());
   for (size_t step = 0; step < blueprint.plan.steps.size(); ++step) {

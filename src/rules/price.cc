@@ -25,15 +25,15 @@ void add_nests(const Stmt& s, IndexValues& values, const Target& target, Price& 
     return;
   }
   const Issued issued = count_instructions(s, values, target);
-  const double near = count_traffic(s, values, target.l1_bytes) / kNearBandwidth;
+  const double near = count_traffic(s, values, target.l1_bytes) / target.rates.near_bandwidth;
   const double far_bytes = count_traffic(s, values, target.l2_bytes);
-  const double far = far_bytes / kFarBandwidth;
+  const double far = far_bytes / target.rates.far_bandwidth;
   const double work = std::max({issued.cycles, near, far}) + 0.2 * std::min(far, issued.cycles);
   const auto* team = s.as<Team>();
   price.instructions += issued.instructions;
   price.bytes += far_bytes;
   price.cycles += team != nullptr
-                      ? shared_cycles(work, real(values.trips(team->iterations)), target.threads)
+                      ? shared_cycles(work, real(values.trips(team->iterations)), target)
                       : work;
 }
 

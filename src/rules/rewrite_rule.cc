@@ -4,6 +4,21 @@
 #include "support/error.h"
 
 namespace tw {
+namespace {
+
+/// In a product with fewer terms for each element, the additions surely cost more than they save.
+constexpr int64_t kLeastStrassenTerms = 48;
+/// With this many they cost less.
+constexpr int64_t kPayingStrassenTerms = 100;
+
+void offer_strassen(Script& script) {
+  if (!can_rewrite(script, "strassen", kLeastStrassenTerms)) return;
+  const bool pays = can_rewrite(script, "strassen", kPayingStrassenTerms);
+  if (script.decide_whether("strassen", pays, Affects::packing))
+    script.apply<prim::Rewrite>("strassen", pays ? kPayingStrassenTerms : kLeastStrassenTerms);
+}
+
+}  // namespace
 
 bool can_rewrite(Script& script, const std::string& name, int64_t size) {
   const program::Rewrite& rewrite = *program::find_rewrite(name);
@@ -65,6 +80,7 @@ void rewrite_program(Script& script) {
     price("narrow_integers");
   }
   prefer("merge_rows");
+  if (is_processor) offer_strassen(script);
   prefer("wavefronts");
 }
 

@@ -2,18 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-constexpr size_t kMostOptions = 12;
 // The model is good to some tens of percent: an option that it finds 10% dearer is half as likely.
 constexpr double kSharpness = 7;
 constexpr double kLeastWeight = 0.02;
-// What it finds this many times dearer is not worth a trial.
+// What it finds this many times dearer, or ranks after so many, is worth a trial only in case it is
+// wrong about the machine.
 constexpr double kHopeless = 4;
+constexpr size_t kMostOptions = 12;
+constexpr double kUnlikelyWeight = 1e-4;
 
 }  // namespace
 
@@ -26,22 +29,28 @@ Loops concatenated(std::initializer_list<Loops> parts) {
 Decided Script::decide(const std::string& label, std::vector<Option> options, Affects affects) {
   std::ranges::stable_sort(options, {}, &Option::cost);
   const Option best = options.at(0);
-  std::erase_if(options, [&](const Option& option) { return option.cost > kHopeless * best.cost; });
-  options.resize(std::min(options.size(), kMostOptions));
-  std::ranges::sort(options, {}, &Option::value);
-  if (options.size() == 1) return best.value;
-  const auto values = mapped(options, [](const Option& option) { return option.value; });
-  const auto weights = mapped(options, [&](const Option& option) {
-    const double weight = std::pow((best.cost + 1) / (option.cost + 1), kSharpness);
-    return option.value == best.value
-               ? 1.0
-               : std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99);
-  });
-  const size_t chosen =
-      schedule_.choose({label, mapped(values, [](int64_t value) { return std::vector{value}; }),
-                        weights, affects == Affects::packing});
-  return {values.at(chosen),
-          apply<prim::SampleCategorical>(values, weights, static_cast<int64_t>(chosen), label)};
+  std::map<int64_t, double> weights = {{best.value, 1}};
+  for (const auto& [value, cost] : options) {
+    if (!std::isfinite(cost)) break;
+    const double weight = std::pow((best.cost + 1) / (cost + 1), kSharpness);
+    const bool is_likely = weights.size() < kMostOptions && cost <= kHopeless * best.cost;
+    weights.emplace(value, is_likely ? std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99)
+                                     : kUnlikelyWeight);
+  }
+  if (weights.size() == 1) return best.value;
+  const Choice choice = {label, mapped(weights, [](const auto& w) { return std::vector{w.first}; }),
+                         mapped(weights, [](const auto& w) { return w.second; }),
+                         affects == Affects::packing};
+  const int64_t value = choice.options.at(schedule_.choose(choice))[0];
+
+  // The unlikely options would only make the trace long.
+  std::erase_if(weights,
+                [&](const auto& w) { return w.second == kUnlikelyWeight && w.first != value; });
+  if (weights.size() == 1) return value;
+  return {value, apply<prim::SampleCategorical>(
+                     mapped(weights, [](const auto& w) { return w.first; }),
+                     mapped(weights, [](const auto& w) { return w.second; }),
+                     std::distance(weights.begin(), weights.find(value)), label)};
 }
 
 Decided Script::decide(const std::string& label, int64_t preferred,

@@ -55,7 +55,7 @@ class Script {
   Ref<Block> get(BlockRef block) const { return schedule_.get(block); }
   Ref<For> get(LoopRef loop) const { return schedule_.get(loop); }
 
-  /// Samples among the cheapest options, the cheaper the likelier. Of equals, the first is the
+  /// Samples among the options, the cheaper the likelier. Of equals, the first is the
   /// default.
   Decided decide(const std::string& label, std::vector<Option> options,
                  Affects affects = Affects::loops);

@@ -31,6 +31,16 @@ Memory allocate_aligned(int64_t bytes) {
   return {static_cast<std::byte*>(memory), [](std::byte* data) { std::free(data); }};
 }
 
+/// `free` would keep the memory for later, and weights are freed to make room for other kinds.
+Memory allocate_own_pages(int64_t bytes) {
+  constexpr int64_t kWorthAMapping = 128 << 10;
+  if (bytes < kWorthAMapping) return allocate_aligned(bytes);
+  void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  if (bytes >= kHugePage) madvise(mapping, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(mapping), [=](std::byte* data) { munmap(data, bytes); }};
+}
+
 /// Whole pages between two that cannot be touched, with the tensor against one of those.
 Memory allocate_guarded(int64_t bytes, Placement placement) {
   const int64_t page = sysconf(_SC_PAGESIZE);
@@ -42,6 +52,12 @@ Memory allocate_guarded(int64_t bytes, Placement placement) {
   const Memory memory(placement == Placement::after_guard ? first : first + usable - bytes,
                       [=](std::byte*) { munmap(mapping, size); });
   return mprotect(first, usable, PROT_READ | PROT_WRITE) == 0 ? memory : nullptr;
+}
+
+Memory allocate(int64_t bytes, Placement placement) {
+  if (placement == Placement::aligned) return allocate_aligned(bytes);
+  if (placement == Placement::own_pages) return allocate_own_pages(bytes);
+  return allocate_guarded(bytes, placement);
 }
 
 /// Calls `use` on the element at `position`, as the type that holds its bits.
@@ -93,8 +109,7 @@ Tensor::Tensor(DType dtype, Shape shape, Placement placement)
     : dtype_(dtype),
       shape_(std::move(shape)),
       bytes_(byte_size(dtype_, shape_)),
-      memory_(placement == Placement::aligned ? allocate_aligned(bytes_)
-                                              : allocate_guarded(bytes_, placement)) {
+      memory_(allocate(bytes_, placement)) {
   if (!memory_) fail("out of memory: {} needs {} bytes", describe(dtype_, shape_), bytes_);
 }
 

@@ -23,6 +23,7 @@ std::string describe(DType dtype, std::span<const int64_t> shape);
 /// Where a tensor's memory lies.
 enum class Placement : uint8_t {
   aligned,       ///< On a cache line; a large tensor is on huge pages where the system allows.
+  own_pages,     ///< The same, and the system gets the memory back as soon as it is freed.
   before_guard,  ///< The byte after its last cannot be read or written.
   after_guard,   ///< The byte before its first cannot be read or written.
 };

@@ -45,6 +45,16 @@ void nudge_decision(const SpacePoint& parent, Pins& pins, Random& random) {
   }
 }
 
+void leap(const SpacePoint& parent, Pins& pins, Random& random) {
+  if (parent.decisions.empty()) return;
+  // Every option of every decision has the same chance.
+  const auto sizes = mapped(parent.decisions, [](const Decision& decision) {
+    return static_cast<double>(decision.choice.options.size());
+  });
+  const Choice& choice = parent.decisions[random.weighted(sizes)].choice;
+  pins[choice.label] = choice.options[random.below(choice.options.size())];
+}
+
 void release_decision(Pins& pins, Random& random) {
   if (!pins.empty()) pins.erase(std::next(pins.begin(), random.between(0, std::ssize(pins) - 1)));
 }

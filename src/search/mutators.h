@@ -14,6 +14,8 @@ namespace tw {
 void redraw_decision(const SpacePoint& parent, Pins& pins, Random& random);
 /// Moves one decision to an adjacent option: the next tile size, the next loop.
 void nudge_decision(const SpacePoint& parent, Pins& pins, Random& random);
+/// Gives one decision any of its options, whatever their weights.
+void leap(const SpacePoint& parent, Pins& pins, Random& random);
 /// Hands one pinned decision back to the hardware model.
 void release_decision(Pins& pins, Random& random);
 /// Takes about half of what another point pins.

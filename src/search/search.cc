@@ -23,6 +23,8 @@ constexpr double kRefitGrowth = 1.2;
 constexpr size_t kPoolFactor = 3;
 // Parents are drawn from this many of the fastest.
 constexpr size_t kElite = 8;
+// This share of the offspring take no advice from the hardware model.
+constexpr double kUnguidedShare = 0.15;
 // After this many tries in a row that give nothing new, the space counts as used up.
 constexpr int kMostFruitlessTries = 60;
 // A search has converged after this many trials, and half of all, without a gain beyond the noise.
@@ -111,6 +113,10 @@ struct Search::State {
     };
     const SpacePoint& first = parent();
     Pins pins = first.pins;
+    if (random.chance(kUnguidedShare)) {
+      leap(first, pins, random);
+      return build(pins, false);
+    }
     do {
       switch (random.weighted(std::array{5.0, 3.0, 1.0, 1.5, plain.target().gpu ? 2.0 : 0.0})) {
         case 0: redraw_decision(first, pins, random); break;

@@ -81,6 +81,25 @@ std::vector<Trace> Database::nearest(const RecordKey& key, size_t count) const {
   return traces;
 }
 
+std::map<std::string, int64_t> Database::graph_decisions(const Target& target) const {
+  std::map<std::string, int64_t> decisions;
+  attempt("read", [&] {
+    decisions = DatabaseFile(path_).graph_decisions(identity(target), target.threads);
+  });
+  return decisions;
+}
+
+std::optional<Rates> Database::rates(const Target& target) const {
+  std::optional<Rates> rates;
+  attempt("read", [&] { rates = DatabaseFile(path_).rates(identity(target), target.threads); });
+  return rates;
+}
+
+bool Database::store_rates(const Target& target) const {
+  return attempt("write",
+                 [&] { DatabaseFile(path_).put(identity(target), target.threads, target.rates); });
+}
+
 bool Database::store(const RecordKey& key, const Record& record,
                      const std::optional<Trace>& rival) const {
   const Entry entry{key, record};

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 
 #include "store/records.h"
 #include "support/function_ref.h"
+#include "target/target.h"
 
 namespace tw {
 
@@ -41,12 +43,17 @@ class Database {
   /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest
   /// first.
   std::vector<Trace> nearest(const RecordKey& key, size_t count) const;
+  /// By label, those that the searches of any model have settled for the target.
+  std::map<std::string, int64_t> graph_decisions(const Target& target) const;
+  /// Those that were fitted to the target, if any were.
+  std::optional<Rates> rates(const Target& target) const;
 
   /// A record that won a race against the stored one, `rival`, replaces it whatever their times.
   /// Any other replaces only a slower one. Returns false if the file could not be written.
   bool store(const RecordKey& key, const Record& record,
              const std::optional<Trace>& rival = {}) const;
   bool store_profile(const ModelProfile& profile) const;
+  bool store_rates(const Target& target) const;
 
  private:
   /// Runs `work`, and turns its failure into a warning.

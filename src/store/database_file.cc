@@ -50,6 +50,16 @@ constexpr const char* kFirstTables = R"(
       UNIQUE (name, sizes, target, threads)
     ))";
 
+constexpr const char* kMachinesTable = R"(
+    CREATE TABLE machines (
+      target TEXT NOT NULL,
+      threads INTEGER NOT NULL,
+      near_bandwidth REAL NOT NULL,
+      far_bandwidth REAL NOT NULL,
+      team_cycles REAL NOT NULL,
+      UNIQUE (target, threads)
+    ))";
+
 /// Version 2 had no approximate level, and kept such schedules at the standard one. Only this
 /// primitive could need it then, so no other trace has to be parsed to tell its level.
 constexpr const char* kFirstApproximation = "\"winograd\"";
@@ -280,9 +290,40 @@ std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {
                 });
 }
 
+std::map<std::string, int64_t> DatabaseFile::graph_decisions(const std::string& target,
+                                                             int threads) {
+  if (version() == 0) return {};
+  std::map<std::string, int64_t> decisions;
+  for (const SqlRow& row : file_->query(
+           "SELECT key, value FROM profiles, "
+           "json_each(iif(json_valid(profile), profile, '{}'), '$.decisions') "
+           "WHERE target = ? AND threads = ? AND typeof(key) = 'text' AND type = 'integer' "
+           "ORDER BY profiles.rowid",
+           {target, int64_t{threads}})) {
+    decisions[field<std::string>(row, 0)] = field<int64_t>(row, 1);
+  }
+  return decisions;
+}
+
+std::optional<Rates> DatabaseFile::rates(const std::string& target, int threads) {
+  if (version() <= kFirstVersion) return std::nullopt;
+  const std::vector<SqlRow> rows = file_->query(
+      "SELECT near_bandwidth, far_bandwidth, team_cycles FROM machines "
+      "WHERE target = ? AND threads = ?",
+      {target, int64_t{threads}});
+  if (rows.empty()) return std::nullopt;
+  const auto rate = [&](size_t column) {
+    const double value = field<double>(rows[0], column);
+    if (!std::isfinite(value) || value <= 0) fail("a machine has the impossible rate {}", value);
+    return value;
+  };
+  return Rates{rate(0), rate(1), rate(2)};
+}
+
 void DatabaseFile::migrate(int64_t from) {
   if (from == 0) file_->run(kFirstTables);
   file_->run("ALTER TABLE records ADD COLUMN default_hash TEXT NOT NULL DEFAULT ''");
+  file_->run(kMachinesTable);
   file_->run(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId,
                          kFormatVersion));
   for (const Row& row : select("instr(trace, ?) > 0", {kFirstApproximation})) {
@@ -350,6 +391,14 @@ void DatabaseFile::put(const ModelProfile& profile) {
         "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?, ?)",
         {fmt::format("{} {:016x}", profile.name, kernels), sizes_to_json({.sizes = profile.sizes}),
          profile.target, int64_t{profile.threads}, to_line(profile)});
+  });
+}
+
+void DatabaseFile::put(const std::string& target, int threads, const Rates& rates) {
+  write([&] {
+    file_->query(
+        "INSERT OR REPLACE INTO machines VALUES (?, ?, ?, ?, ?)",
+        {target, int64_t{threads}, rates.near_bandwidth, rates.far_bandwidth, rates.team_cycles});
   });
 }
 

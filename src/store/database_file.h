@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 #include "store/sqlite.h"
 #include "support/error.h"
 #include "support/function_ref.h"
+#include "target/target.h"
 
 namespace tw {
 
@@ -54,6 +56,9 @@ class DatabaseFile {
   std::vector<Row> page(std::optional<int64_t> before);
   /// As `from_line` reads them, the latest first, each with its id.
   std::vector<std::pair<int64_t, std::string>> profiles();
+  /// Those of all the profiles for that target. Of two for one label, the later counts.
+  std::map<std::string, int64_t> graph_decisions(const std::string& target, int threads);
+  std::optional<Rates> rates(const std::string& target, int threads);
 
   /// Whether the record outranks what its key has. A checked one outranks an unchecked one, and
   /// otherwise the faster wins. But times from different runs cannot be compared closely, so a
@@ -64,6 +69,7 @@ class DatabaseFile {
   size_t put(std::span<const Entry> entries, const std::optional<Trace>& rival = {});
   /// It replaces the profile of the same model, sizes, target and threads.
   void put(const ModelProfile& profile);
+  void put(const std::string& target, int threads, const Rates& rates);
   /// Removes all or none, by their ids. Later records take their room in the file.
   void remove(std::span<const int64_t> records, std::span<const int64_t> profiles);
 

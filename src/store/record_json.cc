@@ -219,7 +219,8 @@ ModelProfile read_profile(const Field& line) {
           .threads = line["threads"].count(),
           .default_us = line["default_us"].amount(),
           .best_us = line["best_us"].amount(),
-          .kernels = mapped(line["kernels"].items(), read_kernel)};
+          .kernels = mapped(line["kernels"].items(), read_kernel),
+          .decisions = line.has("decisions") ? read_values(line["decisions"]) : Sizes()};
 }
 
 }  // namespace
@@ -265,7 +266,7 @@ std::string to_line(const ModelProfile& profile) {
     json.update({{"label", kernel.label}, {"count", kernel.count}, {"seconds", kernel.seconds}});
     return json;
   };
-  return dump({{"format", kProfileFormat},
+  Json line = {{"format", kProfileFormat},
                {"version", kLineVersion},
                {"name", profile.name},
                {"sizes", profile.sizes},
@@ -273,7 +274,9 @@ std::string to_line(const ModelProfile& profile) {
                {"threads", profile.threads},
                {"default_us", profile.default_us},
                {"best_us", profile.best_us},
-               {"kernels", mapped(profile.kernels, write_kernel)}});
+               {"kernels", mapped(profile.kernels, write_kernel)}};
+  if (!profile.decisions.empty()) line["decisions"] = profile.decisions;
+  return dump(line);
 }
 
 std::variant<Entry, ModelProfile> from_line(std::string_view line) {

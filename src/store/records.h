@@ -101,6 +101,8 @@ struct ModelProfile {
   double default_us = 0;
   double best_us = 0;
   std::vector<Kernel> kernels;
+  /// By label, the graph decisions that its searches have settled.
+  std::map<std::string, int64_t> decisions;
 };
 
 }  // namespace tw

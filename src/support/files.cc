@@ -17,6 +17,7 @@
 
 #include "support/descriptor.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -29,8 +30,9 @@ namespace fs = std::filesystem;
 }
 
 /// Both steps can report a full disk. Sets `errno` if it returns false.
-bool write_and_close(Descriptor file, std::string_view bytes) {
-  return file.write_all(bytes) && close(file.release()) == 0;
+bool write_and_close(Descriptor file, const Pieces& pieces) {
+  return all_of(pieces, [&](std::string_view piece) { return file.write_all(piece); }) &&
+         close(file.release()) == 0;
 }
 
 /// The name that a rename must replace to change what `path` leads to. There is none for a pipe,
@@ -69,11 +71,11 @@ class Replacement {
 
   const fs::path& name() const { return name_; }
 
-  void write(std::string_view bytes) {
+  void write(const Pieces& pieces) {
     Descriptor file(create_temporary());
     struct stat old = {};
     if (stat(name_.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
-    if (!write_and_close(std::move(file), bytes)) cannot("write", path_);
+    if (!write_and_close(std::move(file), pieces)) cannot("write", path_);
   }
 
   void commit() {
@@ -136,9 +138,14 @@ std::string start_of_file(const fs::path& path, size_t count) {
 }
 
 void write_files(const std::vector<std::pair<std::string, std::string>>& path_and_bytes) {
+  write_files_in_pieces(mapped(
+      path_and_bytes, [](const auto& file) { return std::pair(file.first, Pieces{file.second}); }));
+}
+
+void write_files_in_pieces(const std::vector<std::pair<std::string, Pieces>>& path_and_pieces) {
   std::list<Replacement> replacements;
-  std::vector<const std::pair<std::string, std::string>*> streams;
-  for (const auto& file : path_and_bytes) {
+  std::vector<const std::pair<std::string, Pieces>*> streams;
+  for (const auto& file : path_and_pieces) {
     const auto name = name_to_replace(file.first);
     if (!name) {
       streams.push_back(&file);

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,5 +19,10 @@ std::string start_of_file(const std::filesystem::path& path, size_t count);
 /// these are renamed once all are written. A symbolic link is followed, and a replaced file keeps
 /// its permissions. A pipe or a device (/dev/stdout) is written in place, just before the renames.
 void write_files(const std::vector<std::pair<std::string, std::string>>& path_and_bytes);
+
+/// A file's bytes, one piece after another.
+using Pieces = std::vector<std::string_view>;
+/// As `write_files`, for files that are too large to put together in memory.
+void write_files_in_pieces(const std::vector<std::pair<std::string, Pieces>>& path_and_pieces);
 
 }  // namespace tw

@@ -16,6 +16,17 @@ enum class Architecture : uint8_t { x86_64, aarch64 };
 /// Up to this stride, whole vectors and shuffles beat a load or a store for each lane.
 constexpr int64_t kShuffledStride = 4;
 
+/// The hardware model's constants that no system reports. The defaults are those of a Zen 3, and
+/// "api/probes.h" fits them to another processor.
+struct Rates {
+  // The bytes a cycle that one core sustains from its second cache, and from beyond it.
+  double near_bandwidth = 28;
+  double far_bandwidth = 12;
+  /// To start and join the pool's threads, when they are awake.
+  double team_cycles = 2500;
+  TW_FIELDS(near_bandwidth, far_bandwidth, team_cycles)
+};
+
 /// The defaults describe a plain AVX2 machine. "codegen/host.h" describes the real one.
 struct Target {
   Architecture architecture = Architecture::x86_64;
@@ -35,12 +46,13 @@ struct Target {
   int64_t l1_bytes = int64_t{32} << 10;   ///< Of data, for one core.
   int64_t l2_bytes = int64_t{512} << 10;  ///< For one core.
   int64_t l3_bytes = int64_t{16} << 20;   ///< Shared.
+  Rates rates;
 
   /// Set if the kernel runs on a device. Of the other fields, only `vector_bytes` then counts.
   std::optional<Gpu> gpu;
   TW_FIELDS(architecture, cpu, features, threads, vector_bytes, vector_registers, has_fma,
             has_lane_masks, fma_units, fma_latency, load_units, cache_line, l1_bytes, l2_bytes,
-            l3_bytes, gpu)
+            l3_bytes, rates, gpu)
 
   int lanes(DType type) const { return vector_bytes / size_of(type); }
 };

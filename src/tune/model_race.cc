@@ -24,13 +24,14 @@ bool all_same(const Routines& a, const Routines& b) {
 
 }  // namespace
 
-ModelRace::ModelRace(const Blueprint& blueprint, const Database& database, Timer timer)
+ModelRace::ModelRace(const Blueprint& blueprint, const Database& database, Timer timer,
+                     Routines routines)
     : blueprint_(blueprint),
       database_(database),
       timer_(std::move(timer)),
       kept_(blueprint.kernels.size()),
-      routines_(compile_kernels(blueprint, database)),
-      kernel_seconds_(timer_({routines_}, Timed::kernels)[0]),
+      routines_(compile_kernels(blueprint, database, {}, std::move(routines))),
+      kernel_seconds_(time_kernels({routines_})[0]),
       seconds_(std::accumulate(kernel_seconds_.begin(), kernel_seconds_.end(), 0.0)),
       default_seconds_(seconds_) {}
 
@@ -42,7 +43,7 @@ void ModelRace::consider(std::span<const TunedVariants> found, bool in_a_hurry) 
   Routines proposed = compiled;
   Seconds proposed_seconds = kernel_seconds_;
   if (!in_a_hurry && !all_same(compiled, routines_)) {
-    const auto times = timer_({routines_, compiled}, Timed::kernels);
+    const auto times = time_kernels({routines_, compiled});
     kernel_seconds_ = times[0];
     for (size_t kernel = 0; kernel < compiled.size(); ++kernel) {
       const bool wins = times[0][kernel] > kLeastGain * times[1][kernel];
@@ -78,6 +79,11 @@ void ModelRace::consider(std::span<const TunedVariants> found, bool in_a_hurry) 
   }
 }
 
+std::vector<Seconds> ModelRace::time_kernels(const std::vector<Routines>& versions) {
+  return mapped(timer_(versions, Timed::steps),
+                [&](const Seconds& steps) { return by_kernel(blueprint_, steps); });
+}
+
 /// Versions with the same schedules are timed as one, so noise cannot tell them apart.
 Seconds ModelRace::time_calls(const std::vector<Routines>& versions) {
   std::vector<Routines> distinct;
@@ -98,7 +104,7 @@ void ModelRace::return_to(const Routines& defaults) {
   }
   routines_ = defaults;
   seconds_ = default_seconds_;
-  kernel_seconds_ = timer_({routines_}, Timed::kernels)[0];
+  kernel_seconds_ = time_kernels({routines_})[0];
 }
 
 void ModelRace::keep(size_t kernel, const TunedVariants& variants) {

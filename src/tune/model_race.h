@@ -1,5 +1,5 @@
-// Which schedules a model keeps and stores. A kernel that is timed alone has its weights in cache,
-// and in the model it has not, so what a search has found must win there too.
+// Which schedules a model keeps and stores. A search only imitates the model around a kernel, so
+// what it has found must win in the model itself.
 #pragma once
 
 #include <functional>
@@ -12,11 +12,13 @@ namespace tw {
 
 class ModelRace {
  public:
-  /// As `TrialRun::time`.
+  /// As `TrialRun::time`, for the blueprint with each list of routines.
   using Timer = std::function<std::vector<Seconds>(const std::vector<Routines>&, Timed)>;
 
-  /// It begins with the stored or default schedules. `blueprint` and `database` must outlive it.
-  ModelRace(const Blueprint& blueprint, const Database& database, Timer timer);
+  /// It begins with the stored or default schedules, which `routines` may have compiled already.
+  /// `blueprint` and `database` must outlive it.
+  ModelRace(const Blueprint& blueprint, const Database& database, Timer timer,
+            Routines routines = {});
 
   /// Takes what the searches found, for each kernel. A new routine must be faster inside the model,
   /// and the model with all those faster than it is now and than with the defaults. Only then are
@@ -38,6 +40,7 @@ class ModelRace {
   bool is_stored() const { return is_stored_; }
 
  private:
+  std::vector<Seconds> time_kernels(const std::vector<Routines>& versions);
   Seconds time_calls(const std::vector<Routines>& versions);
   void return_to(const Routines& defaults);
   void keep(size_t kernel, const TunedVariants& variants);

@@ -26,6 +26,9 @@ constexpr double kLostMoment = 0.1;
 // Each race of a whole model gets this share of the budget, or these seconds.
 constexpr double kRaceShare = 0.02;
 constexpr double kLongestRace = 4;
+/// A model's graph decisions get up to this share of the budget, and each of their races this.
+constexpr double kGraphShare = 0.3;
+constexpr double kGraphRaceShare = 0.004;
 /// A model's tuner that is killed loses about this many seconds of its work.
 constexpr double kLongestUnstored = 90;
 
@@ -49,8 +52,8 @@ struct Reached {
 
 class Queue {
  public:
-  Queue(const Blueprint& blueprint, const Database& database, const TuneOptions& options)
-      : blueprint_(blueprint), database_(database), options_(options) {}
+  Queue(Blueprint blueprint, const Database& database, const TuneOptions& options)
+      : blueprint_(std::move(blueprint)), database_(database), options_(options) {}
 
   TuneResult tune_kernel() && {
     const Uninterrupted searching;
@@ -59,23 +62,25 @@ class Queue {
     if (kernel.timed == 0 && kernel.why_not_tunable) throw NotTunable(*kernel.why_not_tunable);
     result_.tuned = {kernel.records.found()};
     result_.stored &= !kernel.records.found().empty();
-    result_.seconds = elapsed();
-    return std::move(result_);
+    return finish();
   }
 
-  TuneResult tune_model() && {
+  TuneResult tune_model(const Replan& replan) && {
     const TrialRun trial(blueprint_, options_.tensors, options_.device);
-    const double race_seconds = std::min(options_.seconds.value_or(10) * kRaceShare, kLongestRace);
-    model_.emplace(blueprint_, database_, [&](const std::vector<Routines>& versions, Timed timed) {
-      std::optional<double> start;  // Loading the versions is no part of the race.
-      return trial.time(versions, timed, [&] {
-        start = start.value_or(now());
-        return is_cancelled() || now() > *start + race_seconds;
-      });
-    });
+    sizes_ = trial.sizes();
+    Routines routines = compile_kernels(blueprint_, database_);
+    const double compile_seconds = elapsed();
+    if (replan && !blueprint_.plan.target.gpu) search_graph_first(trial, replan, routines);
+    const double race_seconds = std::min(budget() * kRaceShare, kLongestRace);
+    const auto timer = [&](const std::vector<Routines>& versions, Timed timed) {
+      const auto link_version = [&](const Routines& own) { return link(blueprint_, own); };
+      return race(trial, mapped(versions, link_version), timed, race_seconds);
+    };
+    const double start = elapsed();
+    model_.emplace(blueprint_, database_, timer, std::move(routines));
     const Uninterrupted searching;
-    // The last races take about as long as all so far, and twice more.
-    reserve_ = 2 * elapsed() + race_seconds;
+    // The last races take about as long as this compile and this race, and twice more.
+    reserve_ = 2 * (compile_seconds + elapsed() - start) + race_seconds;
     note_model();
     drain();
     warn_of_untuned_kernels();
@@ -84,14 +89,20 @@ class Queue {
     result_.routines = model_->routines();
     result_.stored = model_->is_stored();
     if (model_->losses() > 0) result_.rejected["no faster in the model"] = model_->losses();
-    if (result_.stored && result_.trials > 0) database_.store_profile(profile(trial.sizes()));
-    result_.seconds = elapsed();
-    return std::move(result_);
+    return finish();
   }
 
  private:
+  TuneResult finish() {
+    result_.seconds = elapsed();
+    result_.blueprint = blueprint_;
+    return std::move(result_);
+  }
+
   // The budget.
 
+  /// What the lengths of races are shares of.
+  double budget() const { return options_.seconds.value_or(10); }
   double elapsed() const { return now() - start_; }
   double seconds_left() const {
     return options_.seconds.value_or(std::numeric_limits<double>::infinity()) - elapsed() -
@@ -186,7 +197,10 @@ class Queue {
     TuneOptions options = options_;
     if (options.seconds) options.seconds = std::max(seconds_left(), 0.0) * share;
     if (options.trials) options.trials = static_cast<int>(std::ceil(trials_left() * share));
-    if (model_) options.tensors.clear();
+    if (model_) {
+      options.tensors.clear();
+      options.model_bytes = model_bytes();
+    }
     options.cancelled = [this] { return is_cancelled(); };
     if (!options.progress) return options;
     options.progress = [this, next](TuneProgress own) {
@@ -248,16 +262,53 @@ class Queue {
 
   // A model.
 
+  std::vector<Seconds> race(const TrialRun& trial, const std::vector<Plan>& versions, Timed timed,
+                            double seconds) {
+    std::optional<double> start;  // Loading the versions is no part of the race.
+    return trial.time(versions, timed, [&] {
+      start = start.value_or(now());
+      return is_cancelled() || now() > *start + seconds;
+    });
+  }
+
+  void search_graph_first(const TrialRun& trial, const Replan& replan, Routines& routines) {
+    const auto time = [&](const std::vector<Plan>& versions, Timed timed) {
+      return race(trial, versions, timed, std::min(budget() * kGraphRaceShare, kLongestRace));
+    };
+    // A round is expected to take as long as the last, and the first as long as the compile.
+    double round_start = 0;
+    const auto left = [&](int trials) {
+      const double round = elapsed() - std::exchange(round_start, elapsed());
+      if (is_cancelled() || (options_.seconds && round_start + round > kGraphShare * budget()))
+        return 0;
+      return static_cast<int>(kGraphShare * (trials_left() - kLeastTrials)) - trials;
+    };
+    FoundGraph found = search_graph({blueprint_, routines}, database_, {replan, time, left});
+    blueprint_ = std::move(found.best.blueprint);
+    routines = std::move(found.best.routines);
+    result_.trials += found.trials;
+    graph_gain_ = found.gain;
+  }
+
+  /// What a call reads between two runs of one step, up to what leaves nothing in the last cache.
+  int64_t model_bytes() const {
+    const Plan& plan = blueprint_.plan;
+    int64_t bytes = plan.arena_bytes;
+    for (const Tensor& constant : plan.constants) bytes += constant.bytes();
+    return std::min(bytes, plan.target.l3_bytes * 3 / 2);
+  }
+
   void race_model() {
     std::vector<TunedVariants> found(blueprint_.kernels.size());
     for (const auto& [kernel, reached] : reached_) found[kernel] = reached.records.found();
     model_->consider(found, /*in_a_hurry=*/is_cancelled());
     for (auto& [kernel, reached] : reached_) reached.records.restart(model_->kept()[kernel]);
     note_model();
+    if (model_->is_stored() && result_.trials > 0) database_.store_profile(profile());
   }
 
   void note_model() {
-    result_.default_us = model_->default_seconds() * 1e6;
+    result_.default_us = model_->default_seconds() * graph_gain_ * 1e6;
     result_.best_us = model_->seconds() * 1e6;
   }
 
@@ -275,13 +326,14 @@ class Queue {
     }
   }
 
-  ModelProfile profile(const std::vector<int64_t>& sizes) const {
+  ModelProfile profile() const {
     const Plan& plan = blueprint_.plan;
     ModelProfile profile = {
         plan.name,      {}, identity(plan.target), plan.target.threads, result_.default_us,
         result_.best_us};
     for (size_t i = 0; i < plan.sizes.size(); ++i)
-      profile.sizes[plan.sizes[i].var->name] = sizes[i];
+      profile.sizes[plan.sizes[i].var->name] = sizes_[i];
+    profile.decisions = blueprint_.pins;
     for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
       profile.kernels.push_back({label_of(blueprint_, kernel), runs_of(blueprint_, kernel),
                                  model_->kernel_seconds()[kernel],
@@ -291,10 +343,12 @@ class Queue {
   }
 
   const double start_ = now();
-  const Blueprint& blueprint_;
+  Blueprint blueprint_;
   const Database& database_;
   const TuneOptions& options_;
   double reserve_ = 0;  ///< The seconds that the searches must leave.
+  std::vector<int64_t> sizes_;  ///< At which a model is timed.
+  double graph_gain_ = 1;
   std::optional<ModelRace> model_;
   std::map<size_t, Reached> reached_;  ///< By kernel.
   std::deque<Queued> queue_;           ///< The one that is being searched is still the first.
@@ -303,9 +357,11 @@ class Queue {
 
 }  // namespace
 
-TuneResult tune(const Blueprint& blueprint, const Database& database, const TuneOptions& options) {
-  Queue queue(blueprint, database, options);
-  return blueprint.is_kernel ? std::move(queue).tune_kernel() : std::move(queue).tune_model();
+TuneResult tune(Blueprint blueprint, const Database& database, const TuneOptions& options,
+                const Replan& replan) {
+  const bool is_kernel = blueprint.is_kernel;
+  Queue queue(std::move(blueprint), database, options);
+  return is_kernel ? std::move(queue).tune_kernel() : std::move(queue).tune_model(replan);
 }
 
 }  // namespace tw

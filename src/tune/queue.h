@@ -6,6 +6,7 @@
 //   ranking         decides what to time and to check, and has the
 //   runner          do that in a worker/ process, with the inputs and checks of check/.
 //
+// A model's `graph_search` comes first, since it settles what the kernels are.
 // `kernel_records` stores what is found; for a model, only what wins its `model_race`.
 #pragma once
 
@@ -14,11 +15,13 @@
 #include <vector>
 
 #include "plan/blueprint.h"
+#include "tune/graph_search.h"
 #include "tune/options.h"
 
 namespace tw {
 
 struct TuneResult {
+  Blueprint blueprint;  ///< With the graph decisions that were kept.
   /// For each kernel, the schedules that were kept. `compile_kernels` takes them.
   std::vector<TunedVariants> tuned;
   Routines routines;  ///< Of a model: those compiled, as they were raced.
@@ -38,7 +41,9 @@ struct TuneResult {
 /// least.
 ///
 /// `options.tensors` are samples of the blueprint's inputs. Only a lone kernel takes a user's
-/// space, and throws `NotTunable`; a model warns of a kernel that cannot be tuned.
-TuneResult tune(const Blueprint& blueprint, const Database& database, const TuneOptions& options);
+/// space, and throws `NotTunable`; a model warns of a kernel that cannot be tuned. Without `replan`, its
+/// graph decisions stay as they are.
+TuneResult tune(Blueprint blueprint, const Database& database, const TuneOptions& options,
+                const Replan& replan = {});
 
 }  // namespace tw

@@ -17,19 +17,22 @@ Tensor trial_input(DType dtype, Shape shape) {
   return tensor;
 }
 
-std::vector<double> kernel_seconds(const Blueprint& blueprint, const LoadedPlan& plan,
-                                   LoadedPlan::Call call) {
-  std::vector<double> steps(blueprint.plan.steps.size());
+Seconds step_seconds(const LoadedPlan& plan, LoadedPlan::Call call) {
+  Seconds steps(plan.plan().steps.size());
   call.step_seconds = steps;
   plan.run(call);
-  std::vector<double> kernels(blueprint.kernels.size());
+  return steps;
+}
+
+Seconds by_kernel(const Blueprint& blueprint, const Seconds& steps) {
+  Seconds kernels(blueprint.kernels.size());
   for (size_t i = 0; i < steps.size(); ++i) kernels[blueprint.kernel_of_step[i]] += steps[i];
   return kernels;
 }
 
 TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, TensorView>& samples,
                    Device device)
-    : blueprint_(blueprint), device_(device) {
+    : device_(device) {
   const Plan& plan = blueprint.plan;
   sizes_ = blueprint.sizing->example(sizes_shown(plan.params, samples), 0.5);
   for (const Param& param : plan.params) {
@@ -48,18 +51,18 @@ TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, Tenso
   }
 }
 
-std::vector<Seconds> TrialRun::time(const std::vector<Routines>& versions, Timed timed,
+std::vector<Seconds> TrialRun::time(const std::vector<Plan>& versions, Timed timed,
                                     FunctionRef<bool()> is_over) const {
   constexpr int kLeastRounds = 3;
   constexpr int kMostRounds = 200;
   std::deque<LoadedPlan> plans;
-  for (const Routines& routines : versions) plans.emplace_back(link(blueprint_, routines));
+  for (const Plan& version : versions) plans.emplace_back(version);
   const LoadedPlan::Call call = {inputs_, outputs_, sizes_, device_};
   const LoadedPlan* warm = nullptr;
   const auto take_turn = [&](size_t i) -> Seconds {
     // The first call after another plan's finds its activations out of cache.
     if (std::exchange(warm, &plans[i]) != &plans[i]) plans[i].run(call);
-    if (timed == Timed::kernels) return kernel_seconds(blueprint_, plans[i], call);
+    if (timed == Timed::steps) return step_seconds(plans[i], call);
     return {time_call({}, [&] { plans[i].run(call); })};
   };
   const auto samples = race<Seconds>(plans.size(), take_turn, [&](int rounds, double) {

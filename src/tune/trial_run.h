@@ -17,14 +17,15 @@ namespace tw {
 /// An input whose values do not matter. Integers are 0, which is an index into any table.
 Tensor trial_input(DType dtype, Shape shape);
 
-/// The seconds that one call spends in each of the blueprint's kernels.
-std::vector<double> kernel_seconds(const Blueprint& blueprint, const LoadedPlan& plan,
-                                   LoadedPlan::Call call);
-
 using Seconds = std::vector<double>;
 
-/// What a race of whole models measures: the time in each kernel, or one figure for the call.
-enum class Timed : uint8_t { kernels, calls };
+/// The seconds that one call spends in each step.
+Seconds step_seconds(const LoadedPlan& plan, LoadedPlan::Call call);
+/// Their sum for each of the blueprint's kernels.
+Seconds by_kernel(const Blueprint& blueprint, const Seconds& steps);
+
+/// What a race of whole models measures: the time in each step, or one figure for the call.
+enum class Timed : uint8_t { steps, calls };
 
 /// A call that is made only to be timed.
 class TrialRun {
@@ -37,11 +38,10 @@ class TrialRun {
   const std::vector<int64_t>& sizes() const { return sizes_; }
   /// Races versions of the model for a few rounds and then until `is_over`. It gives the medians of
   /// each one's figures.
-  std::vector<Seconds> time(const std::vector<Routines>& versions, Timed timed,
+  std::vector<Seconds> time(const std::vector<Plan>& versions, Timed timed,
                             FunctionRef<bool()> is_over) const;
 
  private:
-  const Blueprint& blueprint_;
   Device device_;
   std::vector<int64_t> sizes_;
   std::deque<Tensor> tensors_;

@@ -24,7 +24,7 @@ class ModelRaceTest : public ::testing::Test {
  protected:
   ModelRace start() {
     return {blueprint, database, [this](const std::vector<Routines>& versions, Timed timed) {
-              const double tuned = timed == Timed::kernels ? kernel_time : call_times.front();
+              const double tuned = timed == Timed::steps ? kernel_time : call_times.front();
               if (timed == Timed::calls && call_times.size() > 1)
                 call_times.erase(call_times.begin());
               return mapped(versions, [&](const Routines& version) {

@@ -1,5 +1,8 @@
 #include "front/onnx/files.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <system_error>
 
@@ -51,11 +54,20 @@ std::shared_ptr<std::byte> WeightFiles::bytes(const std::string& location, uint6
   }
   std::shared_ptr<std::byte>& kept = copies_[{&file, offset, count}];
   if (kept == nullptr) {
-    const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)});
+    const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)}, Placement::own_pages);
     file.read(offset, {copy->data(), count});
     kept = {copy, copy->data()};
   }
   return kept;
+}
+
+void WeightFiles::spend(std::string_view part) const {
+  if (!model_) return;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  void* start = const_cast<char*>(part.data());
+  size_t size = part.size();
+  if (std::align(page, page, start, size) != nullptr)
+    madvise(start, size / page * page, MADV_DONTNEED);
 }
 
 std::vector<fs::path> WeightFiles::paths() const {

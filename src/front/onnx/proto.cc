@@ -181,7 +181,10 @@ Tensor read_elements(Bytes message, DType dtype, WeightFiles& files) {
   const std::vector<Bytes> raw = each_field(message, 9);
   const Bytes stored = raw.empty() ? listed : raw.back();
   require_size(stored.size());
-  return Tensor::copy_of({const_cast<char*>(stored.data()), dtype, shape});
+  Tensor elements =
+      Tensor::copy_of({const_cast<char*>(stored.data()), dtype, shape}, Placement::own_pages);
+  for (const Bytes part : raw) files.spend(part);
+  return elements;
 }
 
 DimensionProto read_dimension(Bytes message) {

@@ -5,16 +5,10 @@
 #include <span>
 
 #include "program/dataflow.h"
-#include "program/limits.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
-
-// Larger kernels take long to schedule, and gain nothing more.
-constexpr size_t kMostMembers = 24;
-// The rest of a kernel's parameters are left for further views of these.
-constexpr size_t kMostOperands = kMaxParameters * 3 / 4;
 
 /// It knows each op by its position.
 class OpGrouper {

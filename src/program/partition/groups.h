@@ -4,9 +4,15 @@
 #include <set>
 #include <vector>
 
+#include "program/limits.h"
 #include "program/program.h"
 
 namespace tw::program {
+
+/// Larger kernels take long to schedule, and gain nothing more.
+constexpr size_t kMostMembers = 24;
+/// The rest of a kernel's parameters are left for further views of these.
+constexpr size_t kMostOperands = kMaxParameters * 3 / 4;
 
 /// The tensors of ops, in order. Only the last is read from outside, unless they are joint. So
 /// groups never depend on one another in a circle, and can run in the order of their last ops.

@@ -4,10 +4,12 @@
 #include <map>
 
 #include "program/dataflow.h"
+#include "program/partition/joins.h"
 #include "program/passes/passes.h"
 #include "program/print.h"
 #include "program/sizes/sizing.h"
 #include "program/verify.h"
+#include "runtime/interruption.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -88,43 +90,72 @@ Program with_canonical_names(const Program& kernel) {
 }
 
 /// That of its first contraction or else its last op, and how many other labels it has.
-std::string label_of(const Program& program, const Group& group) {
+std::string label_of(const Program& program, const Group& group, size_t labels) {
   const auto main =
       std::ranges::find_if(group, [&](const Buffer& own) { return is_contraction(program[own]); });
-  std::set<std::string> labels;
-  for (const Buffer& member : group) labels.insert(program[member].label);
   const std::string& label = program[main == group.end() ? group.back() : *main].label;
-  return labels.size() == 1 ? label : fmt::format("{} and {} more", label, labels.size() - 1);
+  return labels == 1 ? label : fmt::format("{} and {} more", label, labels - 1);
+}
+
+Unit unit_of(const Program& program, const Group& group, const std::map<Buffer, Uses>& uses,
+             const std::set<Buffer>& folded) {
+  const Program extracted = extract(program, group, uses);
+  Program kernel = after("inline_maps", inline_maps(extracted));
+  kernel = after("merge_axes", merge_axes(std::move(kernel)));
+  kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
+  Unit unit = {
+      .text = to_text(kernel),
+      .sizes = kernel.sizes,
+      .size_values =
+          mapped(kernel.sizes, [&](const Size& size) { return kernel.sizing->in_named(size.var); }),
+      .is_folded = folded.contains(group.back())};
+  for (const Buffer& member : group) unit.ops.insert(program[member].label);
+  unit.label = label_of(program, group, unit.ops.size());
+  for (const Op& op : kernel.ops()) {
+    const auto* input = op.as<Input>();
+    if (input == nullptr || op.tensor == kernel.outputs.back().overwrites) continue;
+    unit.operands.push_back(input->memory);
+    if (folded.contains(input->memory) && !unit.is_folded) unit.constants.insert(op.tensor->name);
+  }
+  unit.glossary = Glossary(program, group, kernel, unit.label);
+  for (const Output& output : extracted.outputs)
+    unit.operands.push_back(storage_of(program, output.tensor));
+  return unit;
 }
 
 }  // namespace
 
-std::vector<Unit> partition(const Program& program) {
+std::string identity(const Unit& unit) {
+  std::string text = unit.text;
+  for (const std::string& name : unit.constants) text += " " + name;
+  for (const Size& size : unit.sizes) text += fmt::format(" {}..{}", size.lo, size.hi);
+  return text;
+}
+
+std::vector<Unit> partition(const Program& program, GraphDecisions& decisions) {
   const std::set<Buffer> folded = find_folded(program);
   const std::map<Buffer, Uses> uses = uses_of(program);
-  return mapped(group_ops(program, folded), [&](const Group& group) {
-    const Program extracted = extract(program, group, uses);
-    Program kernel = after("inline_maps", inline_maps(extracted));
-    kernel = after("merge_axes", merge_axes(std::move(kernel)));
-    kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
-    Unit unit = {
-        .text = to_text(kernel),
-        .label = label_of(program, group),
-        .sizes = kernel.sizes,
-        .size_values = mapped(kernel.sizes,
-                              [&](const Size& size) { return kernel.sizing->in_named(size.var); }),
-        .is_folded = folded.contains(group.back())};
-    for (const Op& op : kernel.ops()) {
-      const auto* input = op.as<Input>();
-      if (input == nullptr || op.tensor == kernel.outputs.back().overwrites) continue;
-      unit.operands.push_back(input->memory);
-      if (folded.contains(input->memory) && !unit.is_folded) unit.constants.insert(op.tensor->name);
-    }
-    unit.glossary = Glossary(program, group, kernel, unit.label);
-    for (const Output& output : extracted.outputs)
-      unit.operands.push_back(storage_of(program, output.tensor));
-    return unit;
-  });
+  const std::vector<Group> groups = group_ops(program, folded);
+  const auto make_unit = [&](const Group& group) {
+    poll_interruption();
+    return unit_of(program, group, uses, folded);
+  };
+  std::vector<Unit> apart = mapped(groups, make_unit);
+  const auto is_chosen = [&](const Join& join) {
+    const Unit& earlier = apart[join.earlier];
+    const Unit& later = apart[join.later];
+    std::set<std::string> ops = earlier.ops;
+    ops.insert(later.ops.begin(), later.ops.end());
+    return decisions.decide(GraphChoice::join, identity(earlier) + identity(later), {0, 1},
+                            std::move(ops)) != 0;
+  };
+  const std::vector<Join> joins = filtered(possible_joins(program, uses, folded, groups), is_chosen);
+  std::vector<Unit> units;
+  for (size_t i = 0; const Group& group : joined_groups(program, uses, groups, joins)) {
+    if (!group.empty()) units.push_back(group == groups[i] ? std::move(apart[i]) : make_unit(group));
+    ++i;
+  }
+  return units;
 }
 
 }  // namespace tw::program

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "program/graph_decisions.h"
 #include "program/partition/glossary.h"
 
 namespace tw::program {
@@ -13,6 +14,7 @@ struct Unit {
   /// It names nothing of the program but sizes, so equal computations have equal texts.
   std::string text;
   std::string label;
+  std::set<std::string> ops;  ///< The labels of all that it computes.
   /// For each parameter, the tensor whose memory it is. Those that it writes are last.
   std::vector<Buffer> operands;
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
@@ -23,7 +25,10 @@ struct Unit {
   Glossary glossary;
 };
 
+/// The same for units that can be one routine.
+std::string identity(const Unit& unit);
+
 /// In an order that they can run in. The program has been through `optimize`.
-std::vector<Unit> partition(const Program& program);
+std::vector<Unit> partition(const Program& program, GraphDecisions& decisions);
 
 }  // namespace tw::program

@@ -4,6 +4,7 @@
 #include "ir/rewrite.h"
 #include "program/dataflow.h"
 #include "program/passes/passes.h"
+#include "program/passes/regions.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -21,12 +22,21 @@ bool is_uniform(const Expr& e, const Var& index, int64_t lanes) {
 
 class LayoutChooser {
  public:
-  LayoutChooser(const Program& program, const Target& target)
+  LayoutChooser(const Program& program, const Target& target, GraphDecisions& decisions)
       : lanes_(target.gpu ? 8 : target.lanes(DType::f32)), is_constant_(program) {
     for (const Op& op : program.ops()) {
       if (op.as<Define>() == nullptr || is_ordered(op) || is_constant_(op.tensor)) continue;
       const std::optional<size_t> axis = filter_axis(op);
       innermost_[op.tensor] = axis ? axis : inherited_axis(op);
+    }
+    const std::map<Buffer, Uses> uses = uses_of(program);
+    const auto is_turned = [&](const Op& op) { return !std::ranges::is_sorted(order(op.tensor)); };
+    for (const Region& region :
+         regions_of(program, is_turned, [](const Op&, const Load&) { return true; })) {
+      if (decisions.decide(GraphChoice::layout, describe(program, region), {1, 0},
+                           labels_around(program, uses, region)) == 0) {
+        for (const Buffer& tensor : region) innermost_.erase(tensor);
+      }
     }
   }
 
@@ -93,8 +103,8 @@ class LayoutChooser {
 
 }  // namespace
 
-Program choose_layouts(const Program& program, const Target& target) {
-  LayoutChooser chooser(program, target);
+Program choose_layouts(const Program& program, const Target& target, GraphDecisions& decisions) {
+  LayoutChooser chooser(program, target, decisions);
   // An op gives way to a transposed one and a map that transposes it back, which readers absorb.
   return rebuild(program, [&](Program& made, Op op) {
     const std::vector<size_t> order = chooser.order(op.tensor);

@@ -4,7 +4,8 @@
 
 namespace tw::program {
 
-Program optimize(Program program, const Target& target, Arithmetic arithmetic) {
+Program optimize(Program program, const Target& target, Arithmetic arithmetic,
+                 GraphDecisions& decisions) {
   const auto take = [&](std::string_view pass, Program made) {
     program = after(pass, std::move(made));
     poll_interruption();
@@ -20,8 +21,9 @@ Program optimize(Program program, const Target& target, Arithmetic arithmetic) {
     take("fold_batch_norms", fold_batch_norms(program));
   }
   // Both leave maps that only transpose, for the readers to absorb.
-  take("choose_layouts", compose_views(choose_layouts(program, target)));
+  take("choose_layouts", compose_views(choose_layouts(program, target, decisions)));
   take("align_producers", compose_views(align_producers(program)));
+  take("block_channels", block_channels(program, target, decisions));
   take("bound_weights", bound_weights(program, target));
   take("own_storage", own_storage(program));
   return program;

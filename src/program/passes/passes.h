@@ -3,6 +3,7 @@
 // and with their elements in the same places, though not their shapes.
 #pragma once
 
+#include "program/graph_decisions.h"
 #include "program/program.h"
 #include "support/arithmetic.h"
 #include "target/target.h"
@@ -10,7 +11,8 @@
 namespace tw::program {
 
 /// Those of the passes below that `arithmetic` allows.
-Program optimize(Program program, const Target& target, Arithmetic arithmetic);
+Program optimize(Program program, const Target& target, Arithmetic arithmetic,
+                 GraphDecisions& decisions);
 
 /// Makes an index that is out of range fail the call exactly when an output depends on it, however
 /// the ops are fused. One in a tensor of which the outputs may use only a part is clamped, and is
@@ -52,12 +54,19 @@ Program delay_softmax_division(const Program& program);
 Program fold_batch_norms(const Program& program);
 
 /// Stores the result of each convolution with its filters innermost, and what follows from it in
-/// the same way, so that nothing is turned between two convolutions.
-Program choose_layouts(const Program& program, const Target& target);
+/// the same way, so that nothing is turned between two convolutions. For each region of such
+/// tensors, a search may decide to leave them as they were written.
+Program choose_layouts(const Program& program, const Target& target, GraphDecisions& decisions);
 
 /// Where all readers take a tensor through one permutation or splitting of its axes, has it
 /// computed so in the first place. They can then be its epilogue.
 Program align_producers(const Program& program);
+
+/// Decides for the tensors around a depthwise convolution or a pool whether to store their channels
+/// in blocks, each of which is an image of its own.
+///
+///   t[i, j, c]    =>    t[c // 16, i, j, c % 16]
+Program block_channels(const Program& program, const Target& target, GraphDecisions& decisions);
 
 /// Adds the copies that give each output, and each tensor that is updated, memory of its own.
 Program own_storage(const Program& program);

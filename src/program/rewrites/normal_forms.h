@@ -100,4 +100,8 @@ std::optional<Program> narrow_integers(const Program& program, int64_t);
 ///   y[b, l, n] = sum(x[b, l, k] * w[k, n] ...)    =>    y[r, n] = sum(x[r, k] * w[k, n] ...)
 std::optional<Program> merge_rows(const Program& program, int64_t);
 
+/// A matrix product as seven of half the size, if it has at least `size` terms for each element of
+/// its operands and its result.
+std::optional<Program> strassen(const Program& program, int64_t size);
+
 }  // namespace tw::program

@@ -117,6 +117,7 @@ std::span<const Rewrite> rewrites() {
       {"put_points_last", Arithmetic::strict, put_points_last},
       {"narrow_integers", Arithmetic::strict, narrow_integers},
       {"merge_rows", Arithmetic::strict, merge_rows},
+      {"strassen", Arithmetic::approximate, strassen},
       {"wavefronts", Arithmetic::strict, take_wavefronts},
   };
   return all;

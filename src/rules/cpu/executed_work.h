@@ -10,9 +10,6 @@
 
 namespace tw {
 
-// What one core sustains, in bytes a cycle, from its second-level cache and from beyond it.
-constexpr double kNearBandwidth = 28;
-constexpr double kFarBandwidth = 12;
 /// Instructions that start in one cycle.
 constexpr double kIssueWidth = 5;
 

@@ -158,7 +158,7 @@ class Packer {
                       std::optional<Contiguity> stored = {}) {
     const double once = operand.region(p_.extents);
     const double repeated = operand.region(r_.model.task_extents(t_)) * r_.model.task_count(t_);
-    const double team = 8 * kTeamCycles * (t_.parallel != 0 ? s_.target().threads : 0);
+    const double team = 8 * s_.target().rates.team_cycles * (t_.parallel != 0 ? s_.target().threads : 0);
     const bool in_task =
         r_.task && !is_constant(operand) &&
         s_.decide(s_.get(producer)->name + ".in_task", {{1, repeated}, {0, 2.5 * once + team}})

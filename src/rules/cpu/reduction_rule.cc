@@ -18,6 +18,7 @@ namespace {
 
 // A reduction with fewer results than this for each thread is also cut along its terms.
 constexpr double kFewResults = 2;
+constexpr int64_t kVectorsAbreast = 3;
 // Weights of fewer bytes take too little time to come for a prefetch to pay.
 constexpr double kLeastPrefetched = 96 << 10;
 // About as much as a core can have on its way from memory.
@@ -307,6 +308,11 @@ class ReductionRule {
       // vectors.
       if (!model_.is_spatial(t_.vector_axis)) preferred = 0;
       if (model_.needs_transpose(t_)) preferred = std::min(preferred, t_.vectors_outside);
+      // The instructions of a long formula wait for one another, unless it takes several vectors
+      // side by side.
+      if (preferred > 0 && preferred == depths.back() && t_.vectors_outside == 0 &&
+          t_.vectors < kVectorsAbreast && Stage(s_, epilogue).profile.operations >= kLongFormula)
+        --preferred;
       s_.reverse_compute_at(epilogue,
                             places[s_.decide(stage_.label("epilogue"), preferred, depths).value]);
     }

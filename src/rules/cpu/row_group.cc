@@ -236,7 +236,7 @@ RowGroup grow_row_group(const StageGraph& graph, const Target& target, size_t ro
         node.is_sparse() || node.outgrows_arguments ||
         node.profile.write.footprint(member_tile(graph, grown, index, 1)) <= real(target.l2_bytes);
     const bool enough_tasks = count_tiles(graph, grown, 1) >= target.threads ||
-                              map_cycles(node.profile) < 4 * kTeamCycles;
+                              map_cycles(node.profile) < 4 * target.rates.team_cycles;
     // A small reduction, such as a sum over the weights, is not worth another shape of tile.
     const bool may_reshape = node.profile.reduces() && 4 * node.profile.points() >= last.points();
     if ((keeps_rows || may_reshape) && tile_fits && enough_tasks &&

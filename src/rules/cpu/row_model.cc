@@ -191,7 +191,7 @@ double RowModel::shared(double cycles, int64_t rows) const {
   for (const size_t axis : group_.axes) {
     if (axis <= cut_ || group_.is_shared()) task[axis] = axis == cut_ ? rows : 1;
   }
-  return shared_cycles(cycles, root(), task, target_.threads);
+  return shared_cycles(cycles, root(), task, target_);
 }
 
 double RowModel::packing_cycles() const {
@@ -264,7 +264,7 @@ std::vector<Option> RowModel::parts(int64_t rows, bool parallel) const {
     if (count > tiles || (stored > kMostPartialBytes && tasks - batches >= target_.threads)) break;
     const double uneven = real(round_up(tiles, count)) / real(tiles);
     options.push_back({count, shared_cycles(work * uneven + packing_cycles() * tasks + stored / 4,
-                                            tasks, target_.threads)});
+                                            tasks, target_)});
   }
   return options;
 }

@@ -78,7 +78,7 @@ class ScatterPlanner {
 
   ScatterSharing decide_sharing() {
     using enum ScatterSharing;
-    if (threads_ == 1 || cycles_ < kTeamCycles) return serial;
+    if (threads_ == 1 || cycles_ < s_.target().rates.team_cycles) return serial;
     std::vector<Option> options;
     const auto offer = [&](ScatterSharing sharing, double cycles) {
       options.push_back({static_cast<int64_t>(sharing), cycles});
@@ -86,22 +86,22 @@ class ScatterPlanner {
     const double rows = p_.points(first_.rows);
     const bool has_few_rows = rows < 4 * threads_;
     offer(serial, cycles_);
-    if (rows > 1) offer(by_rows, shared_cycles(cycles_, rows, threads_));
+    if (rows > 1) offer(by_rows, shared_cycles(cycles_, rows, s_.target()));
     if (const int64_t pieces = first_.columns ? p_.extents[*first_.columns] / kNarrowestColumns : 0;
         has_few_rows && pieces >= 2 && shapes_.size() == 1) {
       // Parts of rows stream less well than whole ones.
       const double tasks = rows * real(std::min<int64_t>(threads_, pieces));
-      offer(by_columns, shared_cycles(1.2 * cycles_, tasks, threads_));
+      offer(by_columns, shared_cycles(1.2 * cycles_, tasks, s_.target()));
     }
     if (has_few_rows && shapes_.size() == 1 && !first_.addressed.empty() && !first_.terms.empty() &&
         p_.extents[first_.addressed[0]] >= threads_) {
       offer(by_owners, shared_cycles(cycles_ + addresses_ * kPassingCycles * threads_,
-                                     rows * threads_, threads_));
+                                     rows * threads_, s_.target()));
     }
     if (has_few_rows && combines() && p_.extents[first_.terms[0]] >= parts() &&
         p_.extents[first_.terms[0]] < kEndlessExtent) {
       const double merging = 3 * elements_ / p_.lanes * real(parts());
-      offer(by_parts, shared_cycles(cycles_, real(parts()), threads_) + merging);
+      offer(by_parts, shared_cycles(cycles_, real(parts()), s_.target()) + merging);
     }
     return static_cast<ScatterSharing>(
         s_.decide(first_.stage.label("sharing"), std::move(options)).value);

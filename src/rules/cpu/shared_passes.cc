@@ -433,7 +433,7 @@ class PassFinder {
       const Profile& p = profile(member);
       if (p.is_contraction()) cycles += p.points() * p.operations / p.lanes / target_.fma_units;
     }
-    return saved / kFarBandwidth >= kLeastGain * cycles;
+    return saved / target_.rates.far_bandwidth >= kLeastGain * cycles;
   }
 
   const StageGraph& graph_;

@@ -44,19 +44,21 @@ std::vector<int64_t> even_sizes(int64_t count) {
   return sizes;
 }
 
-double shared_cycles(double work, double tasks, int threads) {
+double shared_cycles(double work, double tasks, const Target& target) {
+  const int threads = target.threads;
   if (threads <= 1 || tasks <= 1) return work;
   // With few tasks, a worker that is late or slow holds up the rest.
   constexpr double kStraggle = 0.06;
-  return work / tasks * (std::ceil(tasks / threads) + kStraggle) + kTeamCycles;
+  return work / tasks * (std::ceil(tasks / threads) + kStraggle) + target.rates.team_cycles;
 }
 
 bool decide_parallel(Script& script, const Stage& stage, double cycles) {
-  const int threads = script.target().threads;
+  const Target& target = script.target();
+  const int threads = target.threads;
   cycles *= mean_share(stage.profile);
-  if (threads <= 1 || cycles < kTeamCycles / 2) return false;
-  if (cycles > 40 * kTeamCycles) return true;
-  return script.decide(stage.label("parallel"), {{0, cycles}, {1, cycles / threads + kTeamCycles}})
+  if (threads <= 1 || cycles < target.rates.team_cycles / 2) return false;
+  if (cycles > 40 * target.rates.team_cycles) return true;
+  return script.decide(stage.label("parallel"), {{0, cycles}, {1, cycles / threads + target.rates.team_cycles}})
              .value != 0;
 }
 
@@ -73,7 +75,7 @@ double mean_tiles(const Profile& p, size_t axis, int64_t tile) {
   return total / kShares.size();
 }
 
-double shared_cycles(double work, const Profile& p, const PerAxis& task, int threads) {
+double shared_cycles(double work, const Profile& p, const PerAxis& task, const Target& target) {
   double total = 0;
   for (const double share : kShares) {
     double part = 1;   // Of the typical work.
@@ -88,10 +90,10 @@ double shared_cycles(double work, const Profile& p, const PerAxis& task, int thr
       whole *= length / real(p.extents[axis]);
       tasks *= count;
     }
-    const double even = shared_cycles(work * part, tasks, threads);
+    const double even = shared_cycles(work * part, tasks, target);
     if (p.shortest == p.extents) return even;
     // The others wait for half of a whole task, or for all of it if each thread has just one.
-    const double idle = (whole - part / tasks) * (tasks <= threads ? 1 : 0.5);
+    const double idle = (whole - part / tasks) * (tasks <= target.threads ? 1 : 0.5);
     total += (even + work * idle) / part;
   }
   return total / kShares.size();

@@ -22,11 +22,8 @@ struct Setting {
 /// Sizes that cut `count` into nearly equal parts, largest first.
 std::vector<int64_t> even_sizes(int64_t count);
 
-/// The cycles that it takes to start and join the pool's threads, when they are awake.
-constexpr double kTeamCycles = 2500;
-
 /// The cycles for `work` cycles that are shared out as equal tasks.
-double shared_cycles(double work, double tasks, int threads);
+double shared_cycles(double work, double tasks, const Target& target);
 
 /// Decides whether work of that many cycles goes to the pool.
 bool decide_parallel(Script& script, const Stage& stage, double cycles);
@@ -40,6 +37,6 @@ double mean_tiles(const Profile& p, size_t axis, int64_t tile);
 
 /// As `shared_cycles`, for tasks of these extents. Along an open axis they divide most extents
 /// unevenly, and shorter ones have fewer of them.
-double shared_cycles(double work, const Profile& p, const PerAxis& task, int threads);
+double shared_cycles(double work, const Profile& p, const PerAxis& task, const Target& target);
 
 }  // namespace tw

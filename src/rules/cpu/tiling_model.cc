@@ -343,7 +343,7 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   const double bytes = operand.region(p_.extents);
   if (setting_.is_nested()) return bytes * rate / repeats(read);
   // It is written to a cache that the threads share, after a team of its own.
-  return bytes * (rate + 2 / kFarBandwidth) + kTeamCycles * target_.threads;
+  return bytes * (rate + 2 / target_.rates.far_bandwidth) + target_.rates.team_cycles * target_.threads;
 }
 
 bool TilingModel::is_streamed(const Tiling& t, const Operand& read) const {
@@ -542,13 +542,13 @@ double TilingModel::cycles(const Tiling& t) const {
   double near = 0;
   double far = 0;
   for (const double share : kUsable) {
-    near += traffic(t, share * real(target_.l1_bytes), false) / kNearBandwidth / kUsable.size();
-    far += traffic(t, share * real(target_.l2_bytes), true) / kFarBandwidth / kUsable.size();
+    near += traffic(t, share * real(target_.l1_bytes), false) / target_.rates.near_bandwidth / kUsable.size();
+    far += traffic(t, share * real(target_.l2_bytes), true) / target_.rates.far_bandwidth / kUsable.size();
   }
   // Fetching mostly overlaps with arithmetic, the less so the further the data is.
   work = std::max({work, near, far}) + 0.08 * near + 0.2 * std::min(far, work) + packing +
          30 * task_count(t);
-  return t.parallel != 0 ? shared_cycles(work, p_, task_extents(t), target_.threads) : work;
+  return t.parallel != 0 ? shared_cycles(work, p_, task_extents(t), target_) : work;
 }
 
 }  // namespace tw

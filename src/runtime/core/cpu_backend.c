@@ -76,6 +76,7 @@ static int32_t enter(const tw_instance* instance, const tw_step* step, tw_entry 
 
 typedef struct {
   const tw_instance* instance;
+  const tw_plan_options* options;
   int32_t* returned; /* By each packer. A message could only be left on the worker's thread. */
 } packing;
 
@@ -91,19 +92,20 @@ static int32_t pack_some(tw_context* team, tw_worker* worker, const void* captur
       const tw_step* step = &plan->steps[plan->packers[i]];
       const tw_entry prepare = plan->variants[step->last_variant].prepare;
       job->returned[i] = enter(job->instance, step, prepare, &space, NULL, NULL);
+      if (job->options->packed) job->options->packed(job->options->listener, step);
     }
   }
   tw_context_destroy(space.context);
   return TW_OK;
 }
 
-static int32_t pack(cpu_instance* instance) {
+static int32_t pack(cpu_instance* instance, const tw_plan_options* options) {
   const tw_plan* plan = instance->base.plan;
   if (!tw_grow_arenas(&instance->packed, 1, plan->packed_bytes)) {
     return tw_fail(TW_OUT_OF_MEMORY, "out of memory for the packed constants");
   }
   instance->base.packed = instance->packed.base;
-  const packing job = {&instance->base, calloc(plan->packer_count, sizeof(int32_t))};
+  const packing job = {&instance->base, options, calloc(plan->packer_count, sizeof(int32_t))};
   tw_context team = {instance->threads};
   int32_t status = TW_OK;
   if (!job.returned || tw_parallel(&team, pack_some, &job, plan->packer_count) != TW_OK) {
@@ -122,7 +124,7 @@ static int32_t load(tw_instance* base, const tw_plan_options* options) {
   cpu_instance* instance = (cpu_instance*)base;
   instance->threads = options->threads;
   base->packed = base->plan->packed;
-  return base->packed || base->plan->packer_count == 0 ? TW_OK : pack(instance);
+  return base->packed || base->plan->packer_count == 0 ? TW_OK : pack(instance, options);
 }
 
 static void unload(tw_instance* base) {

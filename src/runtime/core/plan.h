@@ -129,6 +129,9 @@ typedef struct {
   int32_t device;  /* Which GPU. */
   /* Optional: each constant in that GPU's memory, which is then not copied there again. */
   void* const* resident;
+  /* Optional, on the CPU: told of each packer that has finished, on whichever thread ran it. */
+  void (*packed)(void* listener, const tw_step* packer);
+  void* listener;
 } tw_plan_options;
 
 /* A plan that is ready to run, from many threads at once. */

@@ -3,6 +3,8 @@
 // For a tile d of the input and a filter g, a tile of results is At ((G g Gt) * (Bt d B)) A, where
 // * is taken element by element and summed over the channels. The matrices come from interpolating
 // at 0, 1, -1 and infinity for tiles of 2, and at 2 and -2 as well for tiles of 4.
+//
+// In integers, G is doubled so that it has no halves, and the result is divided by 4 at the end.
 #include "analysis/convolution.h"
 #include "ir/build.h"
 #include "schedule/editor.h"
@@ -34,6 +36,7 @@ Exprs transform_input(const Exprs& d) {
 
 Exprs transform_filter(const Exprs& g, int64_t tile) {
   const Expr ends = g[0] + g[2];
+  if (is_integer(ends.dtype())) return {g[0] + g[0], ends + g[1], ends - g[1], g[2] + g[2]};
   if (tile == 2) return {g[0], times(0.5, ends + g[1]), times(0.5, ends - g[1]), g[2]};
   const Expr even = g[0] + times(4, g[2]);
   return {times(0.25, g[0]),
@@ -85,6 +88,8 @@ class Rewriter {
     store.reducer = Reducer::none;
     store.value = at(result, {floor_div(i, tile_), floor_mod(i, tile_), floor_div(j, tile_),
                               floor_mod(j, tile_), var(conv_.filter)});
+    if (is_in_integers())
+      store.value = floor_div(store.value, int_imm(DType::i32, kWinogradMultiple));
     last.body = std::move(store);
     std::vector<Iterator> loops;
     for (Axis& axis : last.axes)
@@ -94,6 +99,14 @@ class Rewriter {
   }
 
  private:
+  bool is_in_integers() const { return is_integer(conv_.input.dtype()); }
+  /// A factor in the type that it is transformed in.
+  Expr narrowed(const Expr& factor) const {
+    return is_in_integers() ? cast(DType::i16, factor) : factor;
+  }
+  Expr widened(const Expr& factor) const {
+    return is_in_integers() ? cast(DType::i32, factor) : factor;
+  }
   const Var& var(size_t axis) const { return block_.axes[axis].var; }
   int64_t extent(size_t axis) const { return *as_int(block_.axes[axis].extent); }
   int64_t tiles(size_t axis) const { return ceil_div(extent(axis), tile_); }
@@ -112,7 +125,7 @@ class Rewriter {
     for (const Axis& a : axes) {
       if (a.kind == AxisKind::spatial) shape.push_back(a.extent);
     }
-    const Buffer buffer = editor_.add_temp(block_.name + suffix, DType::f32, shape, Scope::global);
+    const Buffer buffer = editor_.add_temp(block_.name + suffix, value.dtype(), shape, Scope::global);
     nests_.push_back(plain_nest(buffer->name, axes, buffer, value,
                                 shape.size() < axes.size() ? Reducer::sum : Reducer::none));
     return buffer;
@@ -124,7 +137,7 @@ class Rewriter {
     const Axis s = {var(conv_.column_tap), 3};
     const Axis c = {var(conv_.channel), extent(conv_.channel)};
     const Axis f = block_.axes[conv_.filter];
-    const Expr weight = load(conv_.weights->buffer, conv_.weights->indices);
+    const Expr weight = narrowed(conv_.weights);
     const Exprs column =
         series(3, [&](int64_t r) { return substitute(weight, {{var(conv_.row_tap), r}}); });
     const Buffer half =
@@ -139,13 +152,13 @@ class Rewriter {
     const Axis x = axis("x", tiles(conv_.column) * tile_ + 2);
     const Axis c = {var(conv_.channel), extent(conv_.channel)};
     const Expr element =
-        substitute(load(conv_.input->buffer, conv_.input->indices), {{var(conv_.row), y.var},
+        substitute(narrowed(conv_.input), {{var(conv_.row), y.var},
                                                                      {var(conv_.column), x.var},
                                                                      {var(conv_.row_tap), 0},
                                                                      {var(conv_.column_tap), 0}});
     const Exprs inside = {lt(y.var, extent(conv_.row) + 2), lt(x.var, extent(conv_.column) + 2)};
     const Buffer image =
-        stage("_x", true, {y, x, c}, select(conjunction(inside), element, number(DType::f32, 0)));
+        stage("_x", true, {y, x, c}, select(conjunction(inside), element, number(element.dtype(), 0)));
 
     // Neighbouring tiles share columns, which the first half of the transform does once.
     const Axis ti = axis("ti", tiles(conv_.row));
@@ -168,8 +181,8 @@ class Rewriter {
     const Axis& c = block_.axes[conv_.channel];
     const Axis& f = block_.axes[conv_.filter];
     return stage("_m", true, {ti, a, tj, b, f, c},
-                 at(input, {ti.var, a.var, tj.var, b.var, c.var}) *
-                     load(weights, {a.var, b.var, c.var, f.var}));
+                 widened(at(input, {ti.var, a.var, tj.var, b.var, c.var})) *
+                     widened(load(weights, {a.var, b.var, c.var, f.var})));
   }
 
   Buffer results(const Buffer& sums) {
@@ -212,10 +225,12 @@ void prim::Winograd::apply(Editor& editor) const {
   const auto conv = match_convolution(*stage->block);
   if (!conv) {
     refuse(stage,
-           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 with 3 x 3 taps "
+           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 or of bytes, with 3 x 3 taps "
            "and fixed extents; keep padding in a stage of its own",
            stage->name());
   }
+  if (tile != 2 && is_integer(conv->input.dtype()))
+    refuse(stage, "in integers the tile must be 2, not {}", tile);
   require_plain_nest(editor.outline(), stage);
   editor.replace(child_holding(nullptr, stage),
                  Rewriter(editor, *stage->block, *conv, tile).stages());

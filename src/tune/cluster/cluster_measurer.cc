@@ -31,7 +31,7 @@ EncodedTask encode_task(const Task& task, const TuneOptions& options) {
                                std::string(bytes, bytes + byte_size(tensor.dtype, tensor.shape))};
   };
   return {task.key, task.plain.target(), mapped(options.tensors, pack_sample),
-          options.device.index};
+          options.device.index, options.model_bytes};
 }
 
 }  // namespace

@@ -1,0 +1,28 @@
+// Measuring a machine, with kernels that the compiler makes for it. Each function throws an `Error`
+// if the machine cannot compile or run one.
+#pragma once
+
+#include <cstdint>
+
+#include "api/machine.h"
+
+namespace tw {
+
+// Both are for one second, at best. `seconds` is how long each kernel is timed.
+
+/// Operations in `f32`, without matrix instructions.
+double peak_flops(const Machine& machine, double seconds);
+/// Bytes, where a call reads that many again and again.
+double bandwidth(const Machine& machine, int64_t bytes, double seconds);
+
+/// So many bytes that no cache helps.
+int64_t memory_bytes(const Target& target);
+
+/// Of the processor that this runs on. It takes about a second.
+Rates fit_rates(const Machine& machine);
+
+/// The built-in figure, moved towards the measured one in whole steps. Timings vary, and a default
+/// schedule should not change with them.
+double fitted(double built_in, double measured);
+
+}  // namespace tw
