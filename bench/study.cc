@@ -1,46 +1,63 @@
-// One search with a chosen strategy, which no public option selects. "study.py" runs it.
+// One search with a part left out, which no public option does. "study.py" runs it.
 //
-//   tilewright-study FILE STRATEGY SECONDS SEED [SIZE=VALUE | CONSTANT]...
+//   tilewright-study FILE VARIANT SECONDS SEED DATABASE [SIZE=VALUE | CONSTANT]...
 //
-// It prints the best trace on one line, and then each trial's predicted and measured microseconds.
+// It stores what it finds, and prints the number of trials. For a kernel, the best trace follows.
 #include <fmt/core.h>
 
 #include <exception>
+#include <span>
 
-#include "codegen/host.h"
-#include "front/lang/source.h"
-#include "support/files.h"
+#include "api/compilation.h"
 #include "support/worker_path.h"
-#include "tune/search_loop.h"
+#include "tune/queue.h"
 
 namespace {
 
+/// A processor with the same instructions, and little else in common.
+void make_wrong(tw::Target& target) {
+  target.l1_bytes *= 8;
+  target.l2_bytes *= 16;
+  target.l3_bytes /= 8;
+  target.fma_units = 1;
+  target.fma_latency /= 2;
+  target.load_units = 4;
+  target.rates = {.near_bandwidth = 4 * target.rates.near_bandwidth,
+                  .far_bandwidth = 4 * target.rates.far_bandwidth,
+                  .team_cycles = 16 * target.rates.team_cycles};
+}
+
 void study(const std::vector<std::string>& words) {
-  const std::map<std::string, tw::Strategy> strategies = {{"full", tw::Strategy::full},
-                                                          {"no_model", tw::Strategy::no_model},
-                                                          {"random", tw::Strategy::random}};
-  tw::TuneOptions options;
-  options.search.strategy = strategies.at(words.at(1));
-  options.seconds = std::stod(words.at(2));
-  options.search.seed = std::stoul(words.at(3));
-  options.worker = {tw::find_worker().string()};
-  tw::KernelSpec spec{.source = tw::KernelSource::parse(tw::read_file(words[0])),
-                      .target = tw::host_target()};
-  for (const std::string& word : std::span(words).subspan(4)) {
+  const std::string& variant = words.at(1);
+  tw::CompileOptions given = {.db = words.at(4)};
+  tw::Presets presets;
+  for (const std::string& word : std::span(words).subspan(5)) {
     const size_t equals = word.find('=');
     if (equals == std::string::npos) {
-      spec.constants.insert(word);
+      presets.constants.insert(word);
     } else {
-      spec.sizes[word.substr(0, equals)] = tw::Interval::point(std::stol(word.substr(equals + 1)));
+      given.sizes[word.substr(0, equals)] = std::stol(word.substr(equals + 1));
     }
   }
-  std::string trials;
-  options.on_trial = [&](const tw::TrialTimes& trial) {
-    trials += fmt::format("{} {}\n", trial.predicted_us.value_or(0), trial.measured_us.value_or(0));
+  tw::Settings settings = tw::resolve_settings(given);
+  if (variant == "wrong_hardware") make_wrong(settings.machine.target);
+  const tw::Compilation compilation(tw::Program::load(words[0]), given, presets, settings);
+
+  tw::TuneOptions options;
+  options.seconds = std::stod(words.at(2));
+  if (options.seconds == 0) options.trials = 1;
+  options.search.seed = std::stoul(words.at(3));
+  options.search.evolves = variant != "no_evolution";
+  options.imitates_model = variant != "hot_timing";
+  options.worker = {tw::find_worker().string()};
+  const tw::program::Program program = compilation.instantiate(compilation.binding("a study"));
+  const tw::Replan replan = [&](const tw::program::GraphPins& pins) {
+    return compilation.blueprint(program, pins);
   };
-  std::string trace = tw::search_task({tw::plain_schedule(spec)}, options).trace.to_json();
-  std::erase(trace, '\n');
-  fmt::print("{}\n{}", trace, trials);
+  const tw::TuneResult found = tw::tune(compilation.blueprint(program), settings.database, options,
+                                        variant == "no_graph" ? nullptr : replan);
+  fmt::print("{}\n", found.trials);
+  if (found.blueprint.is_kernel) fmt::print("{}\n", found.tuned.at(0).at(0).record.trace.to_json());
 }
 
 }  // namespace

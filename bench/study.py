@@ -1,4 +1,7 @@
-"""What the search is worth: beside random sampling, and beside itself with no learned model."""
+"""What the search is worth: each of its parts on models, and all of it under a wrong hardware model.
+
+Every search is a process of its own. What they found is then timed side by side in this one.
+"""
 
 import argparse
 import statistics
@@ -6,111 +9,121 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import tilewright as tw
-from bench.harness import ROUNDS
 from bench.job import aligned_copy
+from bench.models.__main__ import fetch
+from bench.models.rows import ROWS, inputs_path, model_path
+from bench.peers import cache_folder
 from bench.reference import random_inputs
 from bench.report import median_ratio
 from bench.rows import Row, load_rows
 from bench.worker import time_round
 
-STRATEGIES = ("full", "no_model", "random")
+ROUNDS = 15
+VARIANTS = ("full", "no_graph", "hot_timing", "no_evolution")
+WIDTH = 16
+
+Call = Callable[[], Any]
 
 
-@dataclass(frozen=True)
-class Search:
-    trace: str
-    # Each trial's predicted and measured time, or 0 where there is none.
-    trials: list[tuple[float, ...]]
-
-
-def search(row: Row, strategy: str, seconds: float, seed: int) -> Search:
+def search(path: Path, row: Row, variant: str, seconds: float, seed: int, db: Path) -> list[str]:
+    """The number of trials, and for a kernel the best trace."""
     sizes = [f"{name}={value}" for name, value in row.sizes.items()]
-    words = [
-        "tilewright-study",
-        str(row.path),
-        strategy,
-        str(seconds),
-        str(seed),
-        *sizes,
-        *row.const,
-    ]
-    trace, *lines = subprocess.check_output(words, text=True).splitlines()
-    return Search(trace, [tuple(map(float, line.split())) for line in lines])
+    words = ["tilewright-study", path, variant, seconds, seed, db, *sizes, *row.const]
+    return subprocess.check_output(list(map(str, words)), text=True).split("\n", 1)
 
 
-def rank_correlation(found: Search) -> float | None:
-    """Spearman's, over the trials that the model judged before it had seen them."""
-    times = np.array([pair for pair in found.trials if all(pair)])
-    if len(times) < 10:
-        return None
-    below = (times[:, None] > times).sum(1)
-    ranks = below + (times[:, None] == times).sum(1) / 2
-    return float(np.corrcoef(ranks.T)[0, 1])
-
-
-def call_of(row: Row, inputs: dict[str, Any], trace: str | None) -> Callable[[], Any]:
-    constants = {name: inputs[name] for name in row.const}
-    if trace is None:
-        with tempfile.TemporaryDirectory() as folder:
-            empty = f"{folder}/empty.db"
-            kernel = tw.compile(row.path, sizes=row.sizes, constants=constants, db=empty)
-    else:
-        schedule = tw.Schedule(row.path, sizes=row.sizes, constants=row.const)
-        schedule.replay(trace)
-        kernel = tw.compile(schedule, constants=constants)
-    arrays = [array for name, array in inputs.items() if name not in row.const]
+def bound(kernel: tw.Kernel, inputs: dict[str, Any]) -> Call:
+    arrays = [aligned_copy(inputs[name]) for name in kernel.inputs]
     return partial(kernel, *arrays, out=aligned_copy(np.asarray(kernel(*arrays))))
 
 
-def study(row: Row, seconds: float, seeds: int) -> str:
-    searches = {
-        (strategy, seed): search(row, strategy, seconds, seed)
-        for seed in range(seeds)
-        for strategy in STRATEGIES
-    }
-    inputs = {name: aligned_copy(array) for name, array in random_inputs(row).items()}
-    default = call_of(row, inputs, None)
-    calls = {key: call_of(row, inputs, found.trace) for key, found in searches.items()}
-    rounds = [[time_round(call) for call in (default, *calls.values())] for _ in range(ROUNDS)]
-    baseline, *columns = map(list, zip(*rounds, strict=True))
-    gains = {key: median_ratio(baseline, times) for key, times in zip(calls, columns, strict=True)}
+def speeds(baseline: Call, calls: list[Call]) -> list[float]:
+    rounds = [[time_round(call) for call in (baseline, *calls)] for _ in range(ROUNDS)]
+    first, *others = map(list, zip(*rounds, strict=True))
+    return [median_ratio(first, times) for times in others]
 
-    cells = []
-    for strategy in STRATEGIES:
-        gain = statistics.geometric_mean(gains[strategy, seed] for seed in range(seeds))
-        trials = statistics.mean(len(searches[strategy, seed].trials) for seed in range(seeds))
-        cells.append(f"{gain:.2f}x ({trials:.0f})")
-    judged = [rank_correlation(searches["full", seed]) for seed in range(seeds)]
-    known = [value for value in judged if value is not None]
-    cells.append(f"{statistics.mean(known):.2f}" if known else "-")
-    return f"{row.label:<56}" + "".join(f"{cell:>14}" for cell in cells)
+
+def study_parts(row: Row, seconds: float, seed: int, folder: Path) -> list[float]:
+    fetch([row], cache_folder())
+    path = model_path(row, cache_folder())
+    inputs = dict(np.load(inputs_path(row, cache_folder())))
+    for variant in VARIANTS:
+        search(path, row, variant, seconds, seed, folder / variant)
+    default, *tuned = (
+        bound(tw.compile(path, sizes=row.sizes, db=folder / name), inputs)
+        for name in ("default", *VARIANTS)
+    )
+    return speeds(default, tuned)
+
+
+def study_wrong_hardware(row: Row, seconds: float, seed: int, folder: Path) -> list[float]:
+    inputs = random_inputs(row)
+    constants = {name: inputs[name] for name in row.const}
+
+    def after(budget: float) -> Call:
+        _, trace = search(row.path, row, "wrong_hardware", budget, seed, folder / str(budget))
+        schedule = tw.Schedule(row.path, sizes=row.sizes, constants=row.const)
+        schedule.replay(trace)
+        return bound(tw.compile(schedule, constants=constants), inputs)
+
+    right = tw.compile(row.path, sizes=row.sizes, constants=constants, db=folder / "default")
+    return speeds(bound(right, inputs), [after(0), after(seconds)])
+
+
+def print_line(label: str, cells: list[str]) -> None:
+    print(f"{label:<56}" + "".join(f"{cell:>{WIDTH}}" for cell in cells), flush=True)
+
+
+def print_table(
+    rows: list[Row], titles: list[str], study: Callable[[Row, Path], list[float]]
+) -> list[list[float]]:
+    print_line("speed against the default", titles)
+    table = []
+    for row in rows:
+        with tempfile.TemporaryDirectory(prefix="tilewright-study-") as folder:
+            table.append(study(row, Path(folder)))
+        print_line(row.label, [f"{speed:.3f}x" for speed in table[-1]])
+    means = map(statistics.geometric_mean, zip(*table, strict=True))
+    print_line("geometric mean", [f"{mean:.3f}x" for mean in means])
+    return table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev study", description=__doc__)
-    parser.add_argument("row", nargs="+", help="the start of a label of ./dev bench --list")
-    parser.add_argument("--seconds", type=float, default=20, help="for each search")
-    parser.add_argument("--seeds", type=int, default=3, help="searches by each strategy")
+    add = parser.add_argument
+    add("row", nargs="+", help="a model of bench-models, or the start of a label of bench --list")
+    add("--seconds", type=float, default=20, help="for each search")
+    add("--seed", type=int, default=0)
     args = parser.parse_args()
-    if args.seconds <= 0 or args.seeds < 1:
-        parser.error("--seconds and --seeds must be positive")
-    rows = []
+    if args.seconds <= 0:
+        parser.error("--seconds must be positive")
+    models, kernels = [], []
     for text in args.row:
-        matching = [row for row in load_rows() if row.label.startswith(text)]
-        if not matching:
-            sys.exit(f"study: no row's label starts with {text!r}")
-        rows.append(matching[0])
-    print("Speed against the default schedule, and in brackets the trials of a search.")
-    print(" " * 56 + "".join(f"{title:>14}" for title in (*STRATEGIES, "correlation")))
-    for row in rows:
-        print(study(row, args.seconds, args.seeds), flush=True)
+        if matching := [row for row in ROWS if row.group == "models" and row.kernel == text]:
+            models.append(matching[0])
+        elif matching := [row for row in load_rows() if row.label.startswith(text)]:
+            kernels.append(matching[0])
+        else:
+            sys.exit(f"study: there is no model {text!r}, and no row's label starts so")
+    seconds, seed = args.seconds, args.seed
+    if models:
+        print_table(models, list(VARIANTS), lambda row, at: study_parts(row, seconds, seed, at))
+    if kernels:
+        titles = ["wrong default", "after a search"]
+        table = print_table(
+            kernels, titles, lambda row, at: study_wrong_hardware(row, seconds, seed, at)
+        )
+        # A kernel that ends faster than the right default makes up for no other.
+        lost, left = (sum(max(1 / each[i] - 1, 0) for each in table) for i in range(2))
+        if lost > 0:
+            print(f"Of the time that was lost, the searches got back {1 - left / lost:.0%}.")
 
 
 if __name__ == "__main__":

@@ -17,12 +17,6 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 add_library(tw::protozero INTERFACE IMPORTED)
 target_include_directories(tw::protozero INTERFACE ${PROTOZERO_INCLUDE_DIR})
 
-find_path(XGBOOST_INCLUDE_DIR xgboost/c_api.h REQUIRED)
-find_library(XGBOOST_LIBRARY xgboost REQUIRED)
-add_library(tw::xgboost INTERFACE IMPORTED)
-target_include_directories(tw::xgboost INTERFACE ${XGBOOST_INCLUDE_DIR})
-target_link_libraries(tw::xgboost INTERFACE ${XGBOOST_LIBRARY})
-
 # Its own package file wants its tools installed too.
 find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)

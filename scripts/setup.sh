@@ -46,8 +46,8 @@ need_requirements() {
 
 # The arguments are further Debian packages, so that one command installs them all.
 need_toolchain() {
-  need_packages g++ git cmake ninja-build ccache mold llvm-19-dev liblld-19-dev libxgboost-dev \
-    libfmt-dev libcli11-dev libprotozero-dev nlohmann-json3-dev libsqlite3-dev libgtest-dev \
+  need_packages g++ git cmake ninja-build ccache mold llvm-19-dev liblld-19-dev libfmt-dev \
+    libcli11-dev libprotozero-dev nlohmann-json3-dev libsqlite3-dev libgtest-dev \
     libgmock-dev libzip-dev python3-dev python3-venv "$@"
   need_requirements requirements.txt
 }

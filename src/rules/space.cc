@@ -36,7 +36,6 @@ SpacePoint run_space(const Schedule& plain, const Space& space, const Pins& pins
     const size_t chosen =
         pinned_option(choice, pins, chance != nullptr ? chance->weighted(choice.weights) : first);
     if (chosen != first) point.pins[choice.label] = choice.options[chosen];
-    point.prior += std::log(choice.weights[chosen] / choice.weights[first]);
     point.decisions.push_back({choice, chosen});
     return chosen;
   });

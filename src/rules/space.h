@@ -27,7 +27,6 @@ struct SpacePoint {
   Schedule schedule;
   std::vector<Decision> decisions;
   Pins pins;         ///< Just those that differ from the first choice.
-  double prior = 0;  ///< The logarithm of its weight, relative to the space's default.
 };
 
 /// The position of the option that is pinned or nearest to that, or else `otherwise`. In place of

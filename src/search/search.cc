@@ -8,19 +8,14 @@
 #include "rules/fallback.h"
 #include "rules/rewrite_tensorize.h"
 #include "rules/rules.h"
-#include "search/cost_model.h"
-#include "search/features.h"
 #include "search/mutators.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-// The learned model is fitted once it has this many times, and again as they grow by a fifth.
-constexpr size_t kFirstFit = 16;
-constexpr double kRefitGrowth = 1.2;
-// It picks each candidate from this many points.
-constexpr size_t kPoolFactor = 3;
+// A user's space is mostly sampled until it has had this many trials.
+constexpr size_t kFirstSamples = 32;
 // Parents are drawn from this many of the fastest.
 constexpr size_t kElite = 8;
 // This share of the offspring take no advice from the hardware model.
@@ -30,13 +25,9 @@ constexpr int kMostFruitlessTries = 60;
 // A search has converged after this many trials, and half of all, without a gain beyond the noise.
 constexpr size_t kPatience = 250;
 constexpr double kRealGain = 0.985;
-// What a failed candidate is taken to cost, in times the slowest that ran.
-constexpr double kFailurePenalty = 2;
 
 struct Trial {
   SpacePoint point;
-  std::vector<float> features;
-  bool reported = false;
   std::optional<double> seconds;
 };
 
@@ -53,9 +44,6 @@ struct Search::State {
   std::set<Pins> tried_pins;
   std::set<uint64_t> tried_functions;
   std::map<std::string, int> rejected;
-  FeatureTable features;
-  std::optional<CostModel> model;
-  size_t fitted = 0;
   bool descending = false;
   std::optional<size_t> centre;  // Of the descent.
   double record = std::numeric_limits<double>::infinity();
@@ -95,8 +83,7 @@ struct Search::State {
         ++rejected["packs the constants in another way"];
         return std::nullopt;
       }
-      std::vector<float> row = features.row(point);
-      return Trial{std::move(point), std::move(row)};
+      return Trial{std::move(point)};
     } catch (const ScheduleError& error) {
       const std::string_view message = error.what();
       ++rejected[std::string(message.substr(0, message.find(':')))];
@@ -131,51 +118,15 @@ struct Search::State {
 
   std::optional<Trial> explore(const std::vector<size_t>& ranked) {
     // The rules' weights make their default a good parent; a user's space has no such centre.
-    const double fresh = has_own_space && trials.size() < 2 * kFirstFit ? 0.8 : 0.12;
-    if (options.strategy == Strategy::random || ranked.empty() || random.chance(fresh))
+    const double fresh = has_own_space && trials.size() < kFirstSamples ? 0.8 : 0.12;
+    if (!options.evolves || ranked.empty() || random.chance(fresh))
       return build({}, true);
     return offspring(ranked);
   }
 
-  void refit() {
-    const std::vector<size_t> ranked = ranking();
-    if (options.strategy != Strategy::full || ranked.size() < kFirstFit ||
-        static_cast<double>(ranked.size()) < kRefitGrowth * static_cast<double>(fitted)) {
-      return;
-    }
-    FeatureRows rows;
-    std::vector<double> seconds;
-    for (const Trial& trial : trials) {
-      if (!trial.reported) continue;
-      rows.push_back(trial.features);
-      seconds.push_back(std::max(
-          trial.seconds.value_or(kFailurePenalty * *trials[ranked.back()].seconds), 1e-12));
-    }
-    model.emplace(rows, seconds);
-    fitted = ranked.size();
-  }
-
-  /// Keeps the `count` that the learned model likes best. The others may be proposed later.
-  void select(std::vector<Trial>& pool, size_t count) {
-    if (pool.size() <= count) return;
-    const auto times =
-        model->predict(mapped(pool, [](const Trial& trial) { return trial.features; }));
-    std::vector<size_t> order(pool.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](size_t i) { return times[i]; });
-    // One in a batch goes unjudged, so that the model also sees what it would not choose.
-    if (count >= 4) std::swap(order[count - 1], order[count + random.below(order.size() - count)]);
-    for (const size_t i : std::span(order).subspan(count)) {
-      tried_pins.erase(pool[i].point.pins);
-      tried_functions.erase(structural_hash(pool[i].point.schedule.func()));
-    }
-    order.resize(count);
-    pool = mapped(order, [&](size_t i) { return pool[i]; });
-  }
-
   void aim_descent(const std::vector<size_t>& ranked) {
     if (!descending || ranked.empty() || centre == ranked[0] ||
-        options.strategy == Strategy::random)
+        !options.evolves)
       return;
     centre = ranked[0];
     const std::vector<Pins> around = neighbours(trials[*centre].point);
@@ -194,7 +145,6 @@ Search::~Search() = default;
 
 std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>& stop) {
   State& state = *state_;
-  state.refit();
   const std::vector<size_t> ranked = state.ranking();
   state.aim_descent(ranked);
   std::vector<Trial> batch;
@@ -203,33 +153,21 @@ std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>
     if (auto trial = state.build(state.queue.front(), false)) batch.push_back(std::move(*trial));
     state.queue.pop_front();
   }
-  const size_t wanted = count - batch.size();
-  std::vector<Trial> pool;
-  for (int fruitless = 0; pool.size() < wanted * (state.model ? kPoolFactor : 1) &&
-                          fruitless < kMostFruitlessTries && !stop();) {
+  for (int fruitless = 0; batch.size() < count && fruitless < kMostFruitlessTries && !stop();) {
     auto trial = state.explore(ranked);
     fruitless = trial ? 0 : fruitless + 1;
-    if (trial) pool.push_back(std::move(*trial));
+    if (trial) batch.push_back(std::move(*trial));
   }
-  state.select(pool, wanted);
-  append(batch, pool);
-
-  const auto rows = mapped(batch, [](const Trial& trial) { return trial.features; });
-  const std::vector<double> predicted =
-      state.model ? state.model->predict(rows) : std::vector<double>();
   std::vector<Candidate> candidates;
   for (Trial& trial : batch) {
-    const auto seconds = state.model ? std::optional(predicted[candidates.size()]) : std::nullopt;
-    candidates.push_back({state.trials.size(), trial.point.schedule, seconds});
+    candidates.push_back({state.trials.size(), trial.point.schedule});
     state.trials.push_back(std::move(trial));
   }
   return candidates;
 }
 
 void Search::report(size_t id, std::optional<double> seconds) {
-  Trial& trial = state_->trials.at(id);
-  trial.reported = true;
-  trial.seconds = seconds;
+  state_->trials.at(id).seconds = seconds;
   if (!seconds || *seconds >= kRealGain * state_->record) return;
   state_->record = *seconds;
   state_->record_trial = std::max(state_->record_trial, id);

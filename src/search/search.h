@@ -1,4 +1,4 @@
-// Proposes schedules, and learns from their times. It does no I/O and reads no clock.
+// Proposes schedules, and breeds from the fastest. It does no I/O and reads no clock.
 #pragma once
 
 #include <cstdint>
@@ -16,15 +16,9 @@
 
 namespace tw {
 
-enum class Strategy : uint8_t {
-  full,      ///< Evolution guided by the hardware model and the learned one, then a local descent.
-  no_model,  ///< The same without the learned model.
-  random,    ///< Independent samples of the space.
-};
-
 struct SearchOptions {
   uint64_t seed = 0;
-  Strategy strategy = Strategy::full;
+  bool evolves = true;  ///< If not, its candidates are independent samples of the space.
   Space space;  ///< Empty for the built-in rules. It is only called on the thread that proposes.
   /// Good traces of this kernel at other sizes, nearest first. Their decisions are tried early.
   std::vector<Trace> warm_start;
@@ -36,7 +30,6 @@ struct SearchOptions {
 struct Candidate {
   size_t id;
   Schedule schedule;
-  std::optional<double> predicted_seconds;  ///< By the learned model, once there is one.
 };
 
 /// With one seed, the same calls and the same reported times give the same proposals.

@@ -22,23 +22,18 @@ struct TuneProgress {
   double best_us = 0;
 };
 
-/// One measured candidate.
-struct TrialTimes {
-  std::optional<double> measured_us;   ///< Nothing if it was rejected.
-  std::optional<double> predicted_us;  ///< By the learned model, before it saw this candidate.
-};
-
 /// The callbacks are only called on the thread that tunes.
 struct TuneOptions {
   std::optional<double> seconds;  ///< A wall-clock budget. Give this, `trials` or both.
   std::optional<int> trials;      ///< A cap on measured candidates, the default one included.
-  SearchOptions search;           ///< The seed, the strategy, a user's space and its first try.
+  SearchOptions search;           ///< The seed, a user's space and its first try.
 
   /// A program that calls `worker_main`, followed by its arguments.
   std::vector<std::string> worker;
   Device device;  ///< Where candidates run, if the target is a GPU.
   /// Real values of inputs and constants in host memory, by name. The others are generated.
   std::map<std::string, TensorView> tensors;
+  bool imitates_model = true;  ///< If not, a model's kernels are timed as lone ones are.
   /// For a kernel of a model, the bytes that a call reads between two runs of it. Candidates are
   /// then timed in the `Surroundings` that they will have.
   int64_t model_bytes = 0;
@@ -46,7 +41,6 @@ struct TuneOptions {
   std::shared_ptr<Cluster> cluster;
 
   std::function<void(const TuneProgress&)> progress;
-  std::function<void(const TrialTimes&)> on_trial;
   /// Polled at least every 100 ms. Once it says so, tuning ends with the best so far. If it
   /// throws, the worker is stopped and the exception passes through.
   std::function<bool()> cancelled;

@@ -199,7 +199,7 @@ class Queue {
     if (options.trials) options.trials = static_cast<int>(std::ceil(trials_left() * share));
     if (model_) {
       options.tensors.clear();
-      options.model_bytes = model_bytes();
+      if (options.imitates_model) options.model_bytes = model_bytes();
     }
     options.cancelled = [this] { return is_cancelled(); };
     if (!options.progress) return options;

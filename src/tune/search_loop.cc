@@ -48,7 +48,6 @@ struct Interrupted {};
 struct Submitted {
   Trace trace;
   std::optional<size_t> search_id;
-  std::optional<double> predicted_seconds;
 };
 
 std::optional<double> in_us(std::optional<double> seconds) {
@@ -164,9 +163,8 @@ class SearchLoop {
     }
   }
 
-  Submission submission(const Schedule& schedule, std::optional<size_t> search_id,
-                        std::optional<double> predicted_seconds = {}) {
-    submitted_.push_back({schedule.trace(), search_id, predicted_seconds});
+  Submission submission(const Schedule& schedule, std::optional<size_t> search_id) {
+    submitted_.push_back({schedule.trace(), search_id});
     return {std::ssize(submitted_) - 1, schedule};
   }
 
@@ -256,7 +254,7 @@ class SearchLoop {
     if (batch.empty()) return false;
     proposing_seconds_ = (elapsed() - start) / static_cast<double>(batch.size());
     const auto submit = [&](const Candidate& candidate) {
-      return submission(candidate.schedule, candidate.id, candidate.predicted_seconds);
+      return submission(candidate.schedule, candidate.id);
     };
     measurer_->submit(mapped(batch, submit), until - elapsed());
     return true;
@@ -286,11 +284,7 @@ class SearchLoop {
     const Submitted& submitted = submitted_.at(measurement.id);
     if (submitted.search_id) search_.report(*submitted.search_id, measurement.seconds);
     idle_ = measurement.is_trial ? 0 : idle_ + 1;
-    if (measurement.is_trial && result_.trials != options_.trials) {
-      ++result_.trials;
-      if (options_.on_trial)
-        options_.on_trial({in_us(measurement.seconds), in_us(submitted.predicted_seconds)});
-    }
+    if (measurement.is_trial && result_.trials != options_.trials) ++result_.trials;
     if (measurement.id == leader_ && !measurement.seconds) {
       leader_.reset();
       result_.trace = submitted_[kDefaultId].trace;

@@ -374,7 +374,7 @@ class Moves : public Drawer {
 /// The default schedule, or a later proposal of a search.
 Schedule searched(const Schedule& plain, Random& random) {
   if (only_default_schedules || random.chance(0.4)) return default_schedule(plain);
-  Search search(plain, {.seed = random.bits(), .strategy = Strategy::random});
+  Search search(plain, {.seed = random.bits(), .evolves = false});
   const std::vector<Candidate> candidates = search.propose(2, [] { return false; });
   TW_CHECK(!candidates.empty());
   return candidates.back().schedule;

@@ -7,7 +7,6 @@
 #include "lower/lower.h"
 #include "rules/fallback.h"
 #include "rules/rules.h"
-#include "search/features.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -112,9 +111,8 @@ TEST(GpuRules, TensorCoresAreUsedWhereTheRowsMayBeNone) {
   EXPECT_TRUE(has_node<MatrixMultiply>(launches({func, kHopper}).at(0).body));
 }
 
-TEST(GpuRules, InstancesReplayFromJsonAndHaveFiniteFeatures) {
+TEST(GpuRules, InstancesReplayFromJson) {
   Random random(0);
-  FeatureTable features;
   for (const char* name : {"matmul", "matmul_f16"}) {
     const Schedule plain = test::workload(name, {{"M", 300}, {"N", 512}, {"K", 200}}, {}, kHopper);
     for (int i = 0; i < 3; ++i) {
@@ -122,7 +120,6 @@ TEST(GpuRules, InstancesReplayFromJsonAndHaveFiniteFeatures) {
       Schedule replayed = plain;
       replayed.replay(Trace::from_json(point.schedule.trace().to_json()));
       EXPECT_TRUE(equal(replayed.func(), point.schedule.func()));
-      EXPECT_FALSE(any_of(features.row(point), [](float x) { return std::isinf(x) || x < 0; }));
     }
   }
 }

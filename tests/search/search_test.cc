@@ -9,6 +9,7 @@
 #include "ir/equal.h"
 #include "rules/rules.h"
 #include "rules/space.h"
+#include "search/mutators.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -33,8 +34,6 @@ double pretend_seconds(const Candidate& candidate) {
 
 struct Outcome {
   std::vector<std::string> traces;
-  std::vector<double> predicted;
-  std::vector<double> measured;
   double best = 1e9;
 };
 
@@ -48,9 +47,6 @@ Outcome run_search(const SearchOptions& options, int rounds) {
       search.report(candidate.id, seconds);
       outcome.traces.push_back(candidate.schedule.trace().to_json());
       outcome.best = std::min(outcome.best, seconds);
-      if (!candidate.predicted_seconds) continue;
-      outcome.predicted.push_back(*candidate.predicted_seconds);
-      outcome.measured.push_back(seconds);
     }
   }
   return outcome;
@@ -72,19 +68,32 @@ TEST(Search, ASeedRepeatsItsProposals) {
   EXPECT_NE(run_search({.seed = 5}, 2).traces, run_search({.seed = 6}, 2).traces);
 }
 
-TEST(Search, FindsWhatTheHardwareModelDoesNotExpectAndLearnsTheOrder) {
-  const Outcome outcome = run_search({.seed = 1}, 14);
-  EXPECT_LT(outcome.best, 1.5);
-  int agreements = 0;
-  int disagreements = 0;
-  for (size_t i = 0; i < outcome.predicted.size(); ++i) {
-    for (size_t j = 0; j < i; ++j) {
-      const double sign = (outcome.predicted[i] - outcome.predicted[j]) *
-                          (outcome.measured[i] - outcome.measured[j]);
-      if (sign != 0) ++(sign > 0 ? agreements : disagreements);
+TEST(Search, FindsWhatTheHardwareModelDoesNotExpect) {
+  EXPECT_LT(run_search({.seed = 1}, 14).best, 1.5);
+}
+
+TEST(Search, TriesOptionsThatTheDefaultTraceLeavesOut) {
+  const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::fail); };
+  const SpacePoint centre = run_space(matmul(), rules, {});
+  std::set<Pins> leaps;
+  Random random(0);
+  for (int i = 0; i < 2000; ++i) {
+    Pins pins;
+    leap(centre, pins, random);
+    leaps.insert(pins);
+  }
+  int unlikely = 0;
+  for (const auto& [choice, chosen] : centre.decisions) {
+    for (size_t i = 0; i < choice.options.size(); ++i) {
+      const Pins pins = {{choice.label, choice.options[i]}};
+      EXPECT_TRUE(leaps.contains(pins)) << choice.label;
+      if (choice.weights[i] > 0.01) continue;
+      ++unlikely;
+      const Pins taken = pins_of(run_space(matmul(), rules, pins).schedule.trace());
+      EXPECT_EQ(taken.at(choice.label), choice.options[i]) << choice.label;
     }
   }
-  EXPECT_GT(agreements, 2 * disagreements);
+  EXPECT_GT(unlikely, 0);
 }
 
 TEST(Search, TriesAWarmStartSecond) {
@@ -109,7 +118,7 @@ TEST(Search, ASmallSpaceIsUsedUpAndRefusalsAreCounted) {
 }
 
 TEST(Search, ConvergesWhenNothingImproves) {
-  Search search(matmul(), {.strategy = Strategy::no_model});
+  Search search(matmul(), {});
   int trials = 0;
   while (!search.converged() && trials < 1000) {
     for (const Candidate& candidate : search.propose(32, never)) {

@@ -37,15 +37,12 @@ void split_rows(Schedule& s, const TraceValue& factor) {
 
 TEST(SearchLoop, ReturnsAScheduleNoSlowerThanTheDefault) {
   TuneOptions options = with_trials(12);
-  int measured = 0;
-  options.on_trial = [&](const TrialTimes&) { ++measured; };
   int reports = 0;
   options.progress = [&](const TuneProgress& progress) { reports += progress.best_us > 0 ? 1 : 0; };
   options.warn = [](const std::string& message) { ADD_FAILURE() << message; };
   const Record result = search_task({matmul()}, options);
   EXPECT_GT(result.trials, 1);
   EXPECT_LE(result.trials, 12);
-  EXPECT_EQ(measured, result.trials);
   EXPECT_GE(reports, result.trials);
   EXPECT_GT(result.best_us, 0);
   EXPECT_LE(result.best_us, result.default_us);
@@ -123,11 +120,9 @@ TEST(SearchLoop, RacesTheStoredSchedule) {
   split_rows(stored, 4);
   TuneOptions options = with_trials(2);
   Task task{.plain = matmul(), .stored = stored.trace()};
-  std::vector<TrialTimes> trials;
-  options.on_trial = [&](const TrialTimes& trial) { trials.push_back(trial); };
-  search_task(task, options);
-  ASSERT_EQ(trials.size(), 2);
-  EXPECT_TRUE(trials[1].measured_us.has_value());
+  const Record result = search_task(task, options);
+  EXPECT_EQ(result.trials, 2);
+  EXPECT_TRUE(result.history.rejected.empty());
 
   task.stored->steps[0].operands[0] = std::string("gone");
   std::string warning;

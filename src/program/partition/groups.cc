@@ -91,6 +91,15 @@ class OpGrouper {
            });
   }
 
+  /// Whether its one reader had better compute it from the bytes of `last`, so that only those are
+  /// stored.
+  bool is_left_to_reader(size_t op, size_t last) const {
+    const DType bytes = ops_[last].tensor->dtype;
+    return is_integer(bytes) && size_of(bytes) == 1 && size_of(ops_[op].tensor->dtype) > 1 &&
+           !links_[op].is_pinned && links_[op].readers.size() == 1 &&
+           !is_ordered(ops_[links_[op].readers[0]]);
+  }
+
   /// The op and the longest run of maps that take its results one by one and lead to one tensor.
   Positions with_epilogue(size_t anchor) {
     const Dims& shape = ops_[anchor].tensor->shape;
@@ -110,7 +119,8 @@ class OpGrouper {
       }
       run.insert(op);
       next.insert(links_[op].readers.begin(), links_[op].readers.end());
-      if (all_of(run, [&](size_t member) { return member == op || stays_inside(member, run); }))
+      if (all_of(run, [&](size_t member) { return member == op || stays_inside(member, run); }) &&
+          !is_left_to_reader(op, *best.rbegin()))
         best = run;
     }
     return best;

@@ -38,16 +38,6 @@ std::optional<size_t> first_reader(const std::map<Buffer, Uses>& uses, const Pos
   return first;
 }
 
-/// The operands of its contractions that change from call to call.
-std::vector<Buffer> multiplied_by(const Program& program, const std::set<Buffer>& folded,
-                                  const Group& group) {
-  std::vector<Buffer> operands;
-  for (const Buffer& member : group) {
-    if (is_contraction(program[member])) append(operands, operands_of(program[member]));
-  }
-  return filtered(operands, [&](const Buffer& operand) { return !folded.contains(operand); });
-}
-
 bool fits_one_kernel(const Program& program, const Group& group) {
   size_t operands = 0;
   for (const Buffer& member : group) operands += operands_of(program[member]).size();
@@ -71,18 +61,12 @@ std::vector<Join> possible_joins(const Program& program, const std::map<Buffer, 
       continue;
     }
     const std::optional<size_t> reader = first_reader(uses, positions, group);
-    const std::vector<Buffer> own = multiplied_by(program, folded, group);
-    const auto is_shared = [&](const Buffer& operand) { return contains(own, operand); };
     size_t passed = 0;
-    for (size_t later = earlier + 1; reader && later <= *reader && passed <= kFarthest; ++later) {
-      if (folded.contains(groups[later].back())) continue;
+    for (size_t later = earlier + 1; later <= reader && passed <= kFarthest; ++later) {
       // An update may overwrite what the earlier group reads.
       if (any_of(groups[later], keeps_order)) break;
-      if (later == reader || any_of(multiplied_by(program, folded, groups[later]), is_shared)) {
-        joins.push_back({earlier, later});
-        break;
-      }
-      ++passed;
+      if (later == reader) joins.push_back({earlier, later});
+      if (!folded.contains(groups[later].back())) ++passed;
     }
   }
   std::ranges::stable_sort(joins, {}, &Join::later);

@@ -10,8 +10,7 @@
 
 namespace tw::program {
 
-/// Two groups, by their positions. The later is the first to read the earlier's result, as the next
-/// layer is; or both multiply the same operand, as the projections of an attention do.
+/// Two groups, by their positions. The later is the first to read the earlier's result.
 struct Join {
   size_t earlier;
   size_t later;

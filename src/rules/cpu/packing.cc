@@ -8,6 +8,9 @@
 namespace tw {
 namespace {
 
+// A producer of this many operations is bound by them, and not by memory.
+constexpr double kCostlyProducer = 6;
+
 class Packer {
  public:
   Packer(Script& script, const TiledReduction& reduction, std::vector<BlockRef> producers)
@@ -158,10 +161,13 @@ class Packer {
                       std::optional<Contiguity> stored = {}) {
     const double once = operand.region(p_.extents);
     const double repeated = operand.region(r_.model.task_extents(t_)) * r_.model.task_count(t_);
-    const double team = 8 * s_.target().rates.team_cycles * (t_.parallel != 0 ? s_.target().threads : 0);
+    const Target& target = s_.target();
+    // In bytes that could be copied in that time. A long formula takes longer for each.
+    const double team = 8 * target.rates.team_cycles * (t_.parallel != 0 ? target.threads : 0);
+    const double each = Stage(s_, producer).profile.operations >= kCostlyProducer ? 4 : 1;
     const bool in_task =
         r_.task && !is_constant(operand) &&
-        s_.decide(s_.get(producer)->name + ".in_task", {{1, repeated}, {0, 2.5 * once + team}})
+        s_.decide(s_.get(producer)->name + ".in_task", {{1, each * repeated}, {0, (each + 1.5) * once + team}})
                 .value != 0;
     if (in_task) s_.compute_at(producer, *r_.task);
     schedule_map(s_, Stage(s_, producer), in_task ? r_.inside : Setting(), stored);

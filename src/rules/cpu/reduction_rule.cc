@@ -19,8 +19,6 @@ namespace {
 // A reduction with fewer results than this for each thread is also cut along its terms.
 constexpr double kFewResults = 2;
 constexpr int64_t kVectorsAbreast = 3;
-// Weights of fewer bytes take too little time to come for a prefetch to pay.
-constexpr double kLeastPrefetched = 96 << 10;
 // About as much as a core can have on its way from memory.
 constexpr int64_t kBytesAhead = 4096;
 // The parts of a shorter row end before the hardware has got ahead of them.
@@ -320,11 +318,11 @@ class ReductionRule {
   }
 
   /// In a model, weights come from memory, and the first tile that uses a panel would wait for all
-  /// of it. A search, which finds them in cache, could not tell, so it is not asked.
+  /// of it. The search of a lone kernel, which finds them in cache, could not tell, so none is asked.
   bool prefetch_weights(const Packed& packed) {
     for (const auto& [read, name] : packed.weights) {
       const Operand& weights = p_.reads[read];
-      if (!p_.is_contraction() || weights.footprint(p_.extents) < kLeastPrefetched) continue;
+      if (!model_.is_prefetched(read)) continue;
       for (const LoopRef loop : tiles_) {
         const auto axis = std::ranges::find(tile_axes_, loop, &TileLoop::loop);
         if (axis == tile_axes_.end() || weights.uses(axis->axis) ||

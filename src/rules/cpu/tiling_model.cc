@@ -25,6 +25,10 @@ constexpr double kTransposeCycles = 0.45;
 // The hardware follows this many streams, and needs runs of about this many bytes to get ahead.
 constexpr int64_t kStreams = 16;
 constexpr double kShortRun = 192;
+// Weights of fewer bytes take too little time to come for a prefetch to pay.
+constexpr double kLeastPrefetched = 96 << 10;
+// Bytes that a tile has to wait for come at this share of the rate from beyond the second cache.
+constexpr double kAwaitedShare = 0.5;
 // Instructions that wait for their operands at one time.
 constexpr double kInstructionWindow = 64;
 // A contraction of at most the first many terms leaves no loop to enter. Beyond the second, its
@@ -351,6 +355,23 @@ bool TilingModel::is_streamed(const Tiling& t, const Operand& read) const {
          read.footprint(p_.extents) >= 4 * real(target_.l2_bytes);
 }
 
+bool TilingModel::is_prefetched(size_t read) const {
+  return is_constant(read) && p_.is_contraction() &&
+         p_.reads[read].footprint(p_.extents) >= kLeastPrefetched;
+}
+
+// What follows a panel's last slice is the next panel's first. A task that has several panels has
+// used that already, and so has to wait for the first slices of the task after it.
+double TilingModel::waiting_cycles(const Tiling& t, size_t read) const {
+  const int64_t sliced = sliced_axis(t);
+  const Operand& weights = p_.reads[read];
+  if (!is_prefetched(read) || !weights.uses(t.vector_axis) || sliced < 0 ||
+      t.slice >= p_.extents[sliced] || task_extents(t)[t.vector_axis] <= t.vectors * lanes(t))
+    return 0;
+  return weights.footprint(p_.extents) * real(t.slice) / real(p_.extents[sliced]) /
+         (kAwaitedShare * target_.rates.far_bandwidth);
+}
+
 std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
   std::vector<std::pair<Tiling, double>> tiles;
   const auto consider = [&](Tiling t) {
@@ -399,7 +420,7 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
           const int64_t count = t.rows * t.vectors;
           // Components that share their work gain more than they could lose by spilling.
-          const bool has_all_components = t.rows == height && t.vectors <= 2 &&
+          const bool has_all_components = p_.instruction_rows == 0 && t.rows == height && t.vectors <= 2 &&
                                           shared_by_rows(t) > 0 && count < target_.vector_registers;
           if (count == std::max<int64_t>(p_.instruction_rows, 1) || has_all_components ||
               (count <= most(t) && registers(t) <= target_.vector_registers))
@@ -485,6 +506,12 @@ double TilingModel::traffic(const Tiling& t, double capacity, bool from_far) con
     for (size_t i = 0; i < p_.reads.size(); ++i) bytes += read_by(i);
     return bytes;
   };
+  // The second cache also has to hold the weights that are on their way.
+  for (size_t i = 0; from_far && i < p_.reads.size(); ++i) {
+    PerAxis stretch = tile;
+    if (t.vectors_outside == 0) stretch[t.vector_axis] = task[t.vector_axis];
+    if (is_prefetched(i)) capacity -= p_.reads[i].footprint(stretch);
+  }
   const bool keeps_any = working_set() <= capacity;
   size_t level = 0;
   for (; keeps_any && level < loops.size(); ++level) {
@@ -529,7 +556,7 @@ double TilingModel::cycles(const Tiling& t) const {
   double work = arithmetic_cycles(t, sliced >= 0 ? real(ceil_div(p_.extents[sliced], t.slice)) : 1);
   double packing = 0;
   for (size_t i = 0; i < p_.reads.size(); ++i) {
-    packing += packing_cycles(t, i);
+    packing += packing_cycles(t, i) + waiting_cycles(t, i);
     // Terms that are far apart share few sets of the first cache, and many pages.
     const Operand& read = p_.reads[i];
     const int64_t gap =

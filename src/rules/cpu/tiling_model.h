@@ -74,6 +74,8 @@ class TilingModel {
   Packing packing_of(const Tiling& t, size_t read) const;
   /// Whether one of the profile's reads is of weights that come from memory for one use.
   bool is_streamed(const Tiling& t, const Operand& read) const;
+  /// Whether a read is of weights of which each panel is fetched while the one before is used.
+  bool is_prefetched(size_t read) const;
   /// Whether the accumulators' lanes lie along another axis than the result is contiguous in.
   bool needs_transpose(const Tiling& t) const;
 
@@ -108,6 +110,7 @@ class TilingModel {
     return lifetimes_[read] == Lifetime::tile ? 1 : real(setting_.repeats);
   }
   double packing_cycles(const Tiling& t, size_t read) const;
+  double waiting_cycles(const Tiling& t, size_t read) const;
   double traffic(const Tiling& t, double capacity, bool from_far) const;
 
   const Profile& p_;
