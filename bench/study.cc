@@ -5,6 +5,7 @@
 // It stores what it finds, and prints the number of trials. For a kernel, the best trace follows.
 #include <fmt/core.h>
 
+#include <cmath>
 #include <exception>
 #include <span>
 
@@ -14,17 +15,15 @@
 
 namespace {
 
-/// A processor with the same instructions, and little else in common.
-void make_wrong(tw::Target& target) {
-  target.l1_bytes *= 8;
-  target.l2_bytes *= 16;
-  target.l3_bytes /= 8;
+/// A processor with the same instructions, whose caches and rates are `factor` times this one's.
+void make_wrong(tw::Target& target, double factor) {
+  for (int64_t* bytes : {&target.l1_bytes, &target.l2_bytes, &target.l3_bytes})
+    *bytes = std::llround(static_cast<double>(*bytes) * factor);
+  auto& [near_bandwidth, far_bandwidth, team_cycles] = target.rates;
+  for (double* rate : {&near_bandwidth, &far_bandwidth, &team_cycles}) *rate *= factor;
   target.fma_units = 1;
   target.fma_latency /= 2;
-  target.load_units = 4;
-  target.rates = {.near_bandwidth = 4 * target.rates.near_bandwidth,
-                  .far_bandwidth = 4 * target.rates.far_bandwidth,
-                  .team_cycles = 16 * target.rates.team_cycles};
+  target.load_units *= 2;
 }
 
 void study(const std::vector<std::string>& words) {
@@ -40,7 +39,8 @@ void study(const std::vector<std::string>& words) {
     }
   }
   tw::Settings settings = tw::resolve_settings(given);
-  if (variant == "wrong_hardware") make_wrong(settings.machine.target);
+  if (variant == "larger") make_wrong(settings.machine.target, 16);
+  if (variant == "smaller") make_wrong(settings.machine.target, 1.0 / 16);
   const tw::Compilation compilation(tw::Program::load(words[0]), given, presets, settings);
 
   tw::TuneOptions options;

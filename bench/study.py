@@ -27,7 +27,8 @@ from bench.worker import time_round
 
 ROUNDS = 15
 VARIANTS = ("full", "no_graph", "hot_timing", "no_evolution")
-WIDTH = 16
+WRONG_MACHINES = ("larger", "smaller")
+WIDTH = 18
 
 Call = Callable[[], Any]
 
@@ -67,14 +68,15 @@ def study_wrong_hardware(row: Row, seconds: float, seed: int, folder: Path) -> l
     inputs = random_inputs(row)
     constants = {name: inputs[name] for name in row.const}
 
-    def after(budget: float) -> Call:
-        _, trace = search(row.path, row, "wrong_hardware", budget, seed, folder / str(budget))
+    def after(machine: str, budget: float) -> Call:
+        _, trace = search(row.path, row, machine, budget, seed, folder / f"{machine}{budget}")
         schedule = tw.Schedule(row.path, sizes=row.sizes, constants=row.const)
         schedule.replay(trace)
         return bound(tw.compile(schedule, constants=constants), inputs)
 
     right = tw.compile(row.path, sizes=row.sizes, constants=constants, db=folder / "default")
-    return speeds(bound(right, inputs), [after(0), after(seconds)])
+    wrong = [after(machine, budget) for machine in WRONG_MACHINES for budget in (0, seconds)]
+    return speeds(bound(right, inputs), wrong)
 
 
 def print_line(label: str, cells: list[str]) -> None:
@@ -116,12 +118,13 @@ def main() -> None:
     if models:
         print_table(models, list(VARIANTS), lambda row, at: study_parts(row, seconds, seed, at))
     if kernels:
-        titles = ["wrong default", "after a search"]
+        titles = [f"{machine}{state}" for machine in WRONG_MACHINES for state in ("", ", tuned")]
         table = print_table(
             kernels, titles, lambda row, at: study_wrong_hardware(row, seconds, seed, at)
         )
         # A kernel that ends faster than the right default makes up for no other.
-        lost, left = (sum(max(1 / each[i] - 1, 0) for each in table) for i in range(2))
+        losses = np.maximum(1 / np.array(table) - 1, 0)
+        lost, left = losses[:, 0::2].sum(), losses[:, 1::2].sum()
         if lost > 0:
             print(f"Of the time that was lost, the searches got back {1 - left / lost:.0%}.")
 

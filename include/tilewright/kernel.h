@@ -60,9 +60,9 @@ class Kernel {
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
            void* stream = nullptr) const;
 
-  /// The kernel as text at a stage: "fused", "ir", "schedule", "scheduled", "lowered", "price",
-  /// "llvm", "asm", "opencl" or "cuda". Where calls give the sizes, it is the text for the latest
-  /// call. For a model it is the text of each distinct kernel.
+  /// The kernel as text at a stage: "graph", "fused", "ir", "schedule", "scheduled", "lowered",
+  /// "price", "llvm", "asm", "opencl" or "cuda". Where calls give the sizes, it is the text for the
+  /// latest call. For a model it is the text of each distinct kernel.
   std::string source(std::string_view stage) const;
 
   /// Writes a library that needs only the C library: shared if `path` ends in ".so", static for

@@ -108,14 +108,15 @@ class CompilerRun {
 };
 
 /// It uses the program up, so that its weights are freed as they are packed.
-Kernel compile_program(Program& program, const CompileOptions& options,
-                       const nb::dict& constants, const nb::dict& inputs, nb::handle space) {
+Kernel compile_program(Program& program, const CompileOptions& options, const nb::dict& constants,
+                       const nb::dict& inputs, nb::handle space) {
   CompilerRun compiler(program, options, constants, inputs);
   const auto user_space = [&](Schedule& schedule) {
     with_gil([&] { compiler.call_space(space, schedule); });
   };
   return compiler.run([&, built_in = space.is_none()](const CompileOptions& all) {
-    return built_in ? compile(std::move(program), all) : experimental::compile(program, user_space, all);
+    return built_in ? compile(std::move(program), all)
+                    : experimental::compile(program, user_space, all);
   });
 }
 

@@ -285,7 +285,8 @@ void bind_kernel(nb::module_& module) {
       .def("scratch_bytes", scratch_bytes,
            "The memory that a call on these inputs needs beside its arguments and the constants.")
       .def("source", source, nb::arg("stage").none(),
-           "The kernel as text at a stage: fused, ir, schedule, scheduled, lowered, price, llvm, "
+           "The kernel as text at a stage: graph, fused, ir, schedule, scheduled, lowered, price, "
+           "llvm, "
            "asm, "
            "opencl "
            "or cuda.")

@@ -331,7 +331,8 @@ class Primitives:
         or 4 times fewer multiplications. Tiles of 2 keep the four rules of the default
         arithmetic. Tiles of 4 are approximate: the error is about 1e-5 of the largest result
         in a tile, and a NaN or an infinity spreads within it. Both are refused under
-        `strict`.
+        `strict`. A convolution of bytes takes tiles of 2, in 16-bit integers, and its result
+        is exact.
         """
 
     def cast_operands(self, block: Block, types: Sequence[str]) -> None:

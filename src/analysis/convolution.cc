@@ -86,8 +86,7 @@ std::optional<Convolution> match_operands(const Block& block, const Expr& input,
 std::optional<Convolution> match_convolution(const Block& block) {
   const Store& store = store_of(block);
   const Binary* both = as_binary(store.value, BinaryOp::mul);
-  if (store.reducer != Reducer::sum || both == nullptr ||
-      has_node<CheckedIndex>(store.value) ||
+  if (store.reducer != Reducer::sum || both == nullptr || has_node<CheckedIndex>(store.value) ||
       !all_of(block.axes, [](const Axis& axis) { return as_int(axis.extent).value_or(0) > 0; })) {
     return std::nullopt;
   }

@@ -7,8 +7,8 @@
 namespace tw {
 
 /// A block of the form `y[f, i, j] += x[c, i + r, j + s] * w[f, c, r, s]` with 3 x 3 taps and fixed
-/// extents. Subscripts may stand in any order, and `x` may have more spatial axes. It is in `f32`, or
-/// in `i32` with factors that are bytes, less their zero points if they have any.
+/// extents. Subscripts may stand in any order, and `x` may have more spatial axes. It is in `f32`,
+/// or in `i32` with factors that are bytes, less their zero points if they have any.
 ///
 /// The numbers are positions among the block's axes.
 struct Convolution {
@@ -22,8 +22,8 @@ struct Convolution {
   size_t column_tap;
 };
 
-/// In integers, Winograd's products add up to this multiple of the result. A block is not matched if
-/// that might overflow.
+/// In integers, Winograd's products add up to this multiple of the result. A block is not matched
+/// if that might overflow.
 constexpr int64_t kWinogradMultiple = 4;
 
 std::optional<Convolution> match_convolution(const Block& block);

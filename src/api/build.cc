@@ -110,6 +110,7 @@ std::vector<ScheduledVariant> Build::schedules(size_t kernel) const {
 }
 
 std::string Build::source(std::string_view stage) const {
+  if (auto decisions = graph_text(stage, blueprint_)) return *std::move(decisions);
   const std::string_view comment = comment_in(stage, settings_.machine.target);
   std::vector<std::string> parts;
   for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {

@@ -247,10 +247,9 @@ program::Program Compilation::instantiate(const Binding& binding,
 }
 
 Blueprint Compilation::blueprint(program::Program program) const {
-  return blueprint(std::move(program),
-                   interface_.is_kernel
-                       ? program::GraphPins()
-                       : settings_.database.graph_decisions(settings_.machine.target));
+  return blueprint(std::move(program), interface_.is_kernel ? program::GraphPins()
+                                                            : settings_.database.graph_decisions(
+                                                                  settings_.machine.target));
 }
 
 Blueprint Compilation::blueprint(program::Program program, const program::GraphPins& pins) const {

@@ -45,7 +45,8 @@ class PrivateCopy {
     for (uint64_t offset = 0; offset < original_.size(); offset += kBlock) {
       std::string block(std::min(kBlock, original_.size() - offset), '\0');
       original_.read(offset, std::as_writable_bytes(std::span(block)));
-      if (!file_.write_all(block)) fail("cannot load '{}': {}", path.string(), std::strerror(errno));
+      if (!file_.write_all(block))
+        fail("cannot load '{}': {}", path.string(), std::strerror(errno));
     }
     // No mapping is empty.
     start_ = mmap(nullptr, original_.size() + 1, PROT_READ, MAP_SHARED, file_.get(), 0);

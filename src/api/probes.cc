@@ -128,10 +128,12 @@ Rates fit_rates(const Machine& machine) {
   const double cycle = cycle_seconds();
   const double near = bandwidth(one_core, target.l2_bytes / 2, kFitSeconds) * cycle;
   // What misses the second cache comes from the third about as often as from memory.
-  const double far = std::sqrt(bandwidth(machine, 4 * target.l2_bytes * target.threads, kFitSeconds) *
-                               bandwidth(machine, memory_bytes(target), kFitSeconds)) *
-                     cycle / target.threads;
-  const double team = target.threads > 1 ? team_seconds(target.threads) / cycle : built_in.team_cycles;
+  const double far =
+      std::sqrt(bandwidth(machine, 4 * target.l2_bytes * target.threads, kFitSeconds) *
+                bandwidth(machine, memory_bytes(target), kFitSeconds)) *
+      cycle / target.threads;
+  const double team =
+      target.threads > 1 ? team_seconds(target.threads) / cycle : built_in.team_cycles;
   return {fitted(built_in.near_bandwidth, near), fitted(built_in.far_bandwidth, far),
           fitted(built_in.team_cycles, team)};
 }

@@ -9,11 +9,13 @@
 #include "lower/lower.h"
 #include "rules/price.h"
 #include "support/lists.h"
+#include "support/words.h"
 
 namespace tw {
 namespace {
 
 enum class TextStage : uint8_t {
+  graph,
   fused,
   ir,
   schedule,
@@ -27,8 +29,9 @@ enum class TextStage : uint8_t {
 };
 
 TextStage parse_stage(std::string_view name) {
-  const std::vector<std::string> names = {"fused", "ir",   "schedule", "scheduled", "lowered",
-                                          "price", "llvm", "asm",      "opencl",    "cuda"};
+  const std::vector<std::string> names = {"graph",     "fused",   "ir",    "schedule",
+                                          "scheduled", "lowered", "price", "llvm",
+                                          "asm",       "opencl",  "cuda"};
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return static_cast<TextStage>(found - names.begin());
   fail("there is no stage named '{}'; the stages are {}", name, joined(names));
@@ -82,6 +85,21 @@ std::string_view comment_in(std::string_view name, const Target& target) {
   if (stage == TextStage::opencl || stage == TextStage::cuda) return "//";
   const bool is_x86 = !target.gpu && target.architecture == Architecture::x86_64;
   return stage == TextStage::assembly && !is_x86 ? "//" : "#";
+}
+
+std::optional<std::string> graph_text(std::string_view stage, const Blueprint& blueprint) {
+  if (parse_stage(stage) != TextStage::graph) return std::nullopt;
+  if (blueprint.is_kernel) fail("only a model has the stage 'graph'");
+  std::string text;
+  for (const program::GraphDecision& decision : blueprint.decisions) {
+    const auto options = mapped(decision.options, [](int64_t n) { return std::to_string(n); });
+    const auto steps = mapped(steps_with(blueprint, decision.ops), [&](size_t step) {
+      return on_one_line(blueprint.plan.steps[step].label);
+    });
+    text += fmt::format("{} = {} of [{}]: {}\n", decision.label, decision.value, joined(options),
+                        abridged(steps, 2));
+  }
+  return text;
 }
 
 std::string stage_text(std::string_view name, const KernelSpec& spec, const Database& database,

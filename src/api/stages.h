@@ -1,9 +1,11 @@
 // A kernel as text, at each stage of its compilation.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "plan/blueprint.h"
 #include "plan/routine.h"
 
 namespace tw {
@@ -17,6 +19,9 @@ bool is_scheduled(std::string_view stage);
 std::string on_one_line(std::string label);
 /// What begins a comment in the text of that stage.
 std::string_view comment_in(std::string_view name, const Target& target);
+
+/// The text of a stage that is of a whole model, and else nothing.
+std::optional<std::string> graph_text(std::string_view stage, const Blueprint& blueprint);
 
 using Schedules = FunctionRef<std::vector<ScheduledVariant>()>;
 

@@ -66,9 +66,9 @@ void add_program_commands(CLI::App& app, Arguments& args) {
       .add_option("--time", args.time, "How long to measure; 1s by default")
       ->type_name("TIME");
   add(Command::show, "show", "Print a stage of the compilation")
-      .add_option(
-          "--stage", args.stage,
-          "fused, ir (the default), schedule, scheduled, lowered, price, llvm, asm, opencl, cuda")
+      .add_option("--stage", args.stage,
+                  "graph, fused, ir (the default), schedule, scheduled, lowered, price, llvm, asm, "
+                  "opencl, cuda")
       ->type_name("NAME");
   add(Command::build, "build", "Export a library with a C header")
       .add_option("-o,--output", args.output,
@@ -129,8 +129,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   add_program_commands(app, args);
   add_database_commands(app, args);
-  add_command(app, args, describe_machine, "doctor",
-              "Describe this machine, and measure its peaks")
+  add_command(app, args, describe_machine, "doctor", "Describe this machine, and measure its peaks")
       .add_flag("--fit", args.fit, "Fit the hardware model to this processor, and store that");
 
   try {

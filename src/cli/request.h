@@ -12,7 +12,7 @@
 namespace tw::cli {
 
 struct Request {
-  std::optional<Program> program;  ///< Until it is compiled.
+  std::optional<Program> program;         ///< Until it is compiled.
   std::map<std::string, Tensor> tensors;  ///< The inputs and constants that came with a file.
   CompileOptions options;                 ///< Its views are of `tensors`.
   Presets presets;                        ///< It names the constants, with a file or without.

@@ -88,13 +88,14 @@ class Writer {
                         .sh_size = static_cast<uint64_t>(data_.bytes),
                         .sh_addralign = static_cast<uint64_t>(data_.alignment)};
     // A linker takes no relocations, not even none, for a section that has no bytes.
-    if (!is_hollow_) sections_[kRelocations] = {.sh_name = name(".rela" + section),
-                               .sh_type = SHT_RELA,
-                               .sh_flags = SHF_INFO_LINK,
-                               .sh_link = kSymbols,
-                               .sh_info = kData,
-                               .sh_addralign = alignof(Elf64_Rela),
-                               .sh_entsize = sizeof(Elf64_Rela)};
+    if (!is_hollow_)
+      sections_[kRelocations] = {.sh_name = name(".rela" + section),
+                                 .sh_type = SHT_RELA,
+                                 .sh_flags = SHF_INFO_LINK,
+                                 .sh_link = kSymbols,
+                                 .sh_info = kData,
+                                 .sh_addralign = alignof(Elf64_Rela),
+                                 .sh_entsize = sizeof(Elf64_Rela)};
     sections_[kSymbols] = {.sh_name = name(".symtab"),
                            .sh_type = SHT_SYMTAB,
                            .sh_link = kNames,

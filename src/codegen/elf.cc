@@ -63,8 +63,8 @@ Opening write_open_archive(const std::vector<ArchiveMember>& members, int64_t ho
   constexpr size_t kSizeDigits = 10;
   const std::string& last = members.back().bytes;
   Opening opening = open_hollow_section(last).value();
-  const std::string size =
-      fmt::format("{:<{}}", opening.before.size() + hollow_bytes + opening.after.size(), kSizeDigits);
+  const std::string size = fmt::format(
+      "{:<{}}", opening.before.size() + hollow_bytes + opening.after.size(), kSizeDigits);
   if (size.size() > kSizeDigits)
     fail("a static library cannot hold 10 GB of constants; export to .so or .o");
   std::string archive = write_archive(members);

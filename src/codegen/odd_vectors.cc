@@ -44,7 +44,8 @@ void split_phi(llvm::PHINode& phi) {
   Parts phis;
   for (llvm::BasicBlock* from : phi.blocks()) {
     Parts& pieces = incoming[from];
-    if (pieces.empty()) pieces = pieces_of(phi.getIncomingValueForBlock(from), from->getTerminator());
+    if (pieces.empty())
+      pieces = pieces_of(phi.getIncomingValueForBlock(from), from->getTerminator());
     for (size_t i = 0; i < pieces.size(); ++i) {
       if (i == phis.size()) phis.push_back(ir.CreatePHI(pieces[i]->getType(), 0));
       llvm::cast<llvm::PHINode>(phis[i])->addIncoming(pieces[i], from);

@@ -41,6 +41,15 @@ int runs_of(const Blueprint& blueprint, size_t kernel) {
   return static_cast<int>(std::ranges::count(blueprint.kernel_of_step, kernel));
 }
 
+std::vector<size_t> steps_with(const Blueprint& blueprint, const std::set<std::string>& ops) {
+  std::vector<size_t> steps;
+  for (size_t step = 0; step < blueprint.ops_of_step.size(); ++step) {
+    const auto is_named = [&](const std::string& op) { return ops.contains(op); };
+    if (any_of(blueprint.ops_of_step[step], is_named)) steps.push_back(step);
+  }
+  return steps;
+}
+
 Routines compile_kernels(const Blueprint& blueprint, const Database& database,
                          std::span<const TunedVariants> tuned, Routines routines) {
   routines.resize(blueprint.kernels.size());

@@ -47,6 +47,8 @@ Database::Warn rewording(Database::Warn warn, Reword reword);
 Database::Warn warner_of(const Blueprint& blueprint, size_t kernel, const Database& database);
 /// How many steps run it.
 int runs_of(const Blueprint& blueprint, size_t kernel);
+/// The steps that compute any of the ops with those labels.
+std::vector<size_t> steps_with(const Blueprint& blueprint, const std::set<std::string>& ops);
 
 /// A routine for each kernel, compiled on all cores as `compile_routine` would. `tuned` is empty,
 /// or has one for each. So is `routines`, of which those that are not null are kept.

@@ -49,7 +49,8 @@ void FoldedConstants::fold(const program::Unit& kernel, const Database::Warn& wa
   const KernelSource source = parse_fused(kernel);
   try {
     const Buffer& result = kernel.operands.back();
-    if (!has(result)) tensors_[result] = Tensor(result->dtype, fixed_shape(result), Placement::own_pages);
+    if (!has(result))
+      tensors_[result] = Tensor(result->dtype, fixed_shape(result), Placement::own_pages);
     const auto addresses = mapped(kernel.operands, [&](const Buffer& operand) -> void* {
       return tensors_.at(operand).data();
     });

@@ -32,9 +32,8 @@ void add_nests(const Stmt& s, IndexValues& values, const Target& target, Price& 
   const auto* team = s.as<Team>();
   price.instructions += issued.instructions;
   price.bytes += far_bytes;
-  price.cycles += team != nullptr
-                      ? shared_cycles(work, real(values.trips(team->iterations)), target)
-                      : work;
+  price.cycles +=
+      team != nullptr ? shared_cycles(work, real(values.trips(team->iterations)), target) : work;
 }
 
 }  // namespace

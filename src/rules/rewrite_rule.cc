@@ -7,9 +7,9 @@ namespace tw {
 namespace {
 
 /// In a product with fewer terms for each element, the additions surely cost more than they save.
-constexpr int64_t kLeastStrassenTerms = 48;
+constexpr int64_t kLeastStrassenTerms = 100;
 /// With this many they cost less.
-constexpr int64_t kPayingStrassenTerms = 100;
+constexpr int64_t kPayingStrassenTerms = 250;
 
 void offer_strassen(Script& script) {
   if (!can_rewrite(script, "strassen", kLeastStrassenTerms)) return;

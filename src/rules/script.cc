@@ -34,8 +34,9 @@ Decided Script::decide(const std::string& label, std::vector<Option> options, Af
     if (!std::isfinite(cost)) break;
     const double weight = std::pow((best.cost + 1) / (cost + 1), kSharpness);
     const bool is_likely = weights.size() < kMostOptions && cost <= kHopeless * best.cost;
-    weights.emplace(value, is_likely ? std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99)
-                                     : kUnlikelyWeight);
+    weights.emplace(value, is_likely
+                               ? std::clamp(std::round(weight * 100) / 100, kLeastWeight, 0.99)
+                               : kUnlikelyWeight);
   }
   if (weights.size() == 1) return best.value;
   const Choice choice = {label, mapped(weights, [](const auto& w) { return std::vector{w.first}; }),

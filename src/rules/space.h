@@ -26,7 +26,7 @@ struct Decision {
 struct SpacePoint {
   Schedule schedule;
   std::vector<Decision> decisions;
-  Pins pins;         ///< Just those that differ from the first choice.
+  Pins pins;  ///< Just those that differ from the first choice.
 };
 
 /// The position of the option that is pinned or nearest to that, or else `otherwise`. In place of

@@ -659,7 +659,8 @@ struct Winograd {
       "transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25 or 4 "
       "times fewer multiplications. Tiles of 2 keep the four rules of the default arithmetic. "
       "Tiles of 4 are approximate: the error is about 1e-5 of the largest result in a tile, and a "
-      "NaN or an infinity spreads within it. Both are refused under `strict`. A convolution of bytes "
+      "NaN or an infinity spreads within it. Both are refused under `strict`. A convolution of "
+      "bytes "
       "takes tiles of 2, in 16-bit integers, and its result is exact.";
   static constexpr size_t optional_count = 1;
   BlockRef block;

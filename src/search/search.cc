@@ -119,15 +119,12 @@ struct Search::State {
   std::optional<Trial> explore(const std::vector<size_t>& ranked) {
     // The rules' weights make their default a good parent; a user's space has no such centre.
     const double fresh = has_own_space && trials.size() < kFirstSamples ? 0.8 : 0.12;
-    if (!options.evolves || ranked.empty() || random.chance(fresh))
-      return build({}, true);
+    if (!options.evolves || ranked.empty() || random.chance(fresh)) return build({}, true);
     return offspring(ranked);
   }
 
   void aim_descent(const std::vector<size_t>& ranked) {
-    if (!descending || ranked.empty() || centre == ranked[0] ||
-        !options.evolves)
-      return;
+    if (!descending || ranked.empty() || centre == ranked[0] || !options.evolves) return;
     centre = ranked[0];
     const std::vector<Pins> around = neighbours(trials[*centre].point);
     queue.assign(around.begin(), around.end());

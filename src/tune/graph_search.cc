@@ -17,16 +17,6 @@ constexpr double kLeastChangeGain = 1.025;
 /// A decision whose steps have less of the model's time is not worth a kernel's compile.
 constexpr double kLeastDecidedShare = 0.005;
 
-/// The steps that compute any of those ops.
-std::vector<size_t> steps_with(const Blueprint& blueprint, const std::set<std::string>& ops) {
-  std::vector<size_t> steps;
-  for (size_t step = 0; step < blueprint.ops_of_step.size(); ++step) {
-    const auto is_named = [&](const std::string& op) { return ops.contains(op); };
-    if (any_of(blueprint.ops_of_step[step], is_named)) steps.push_back(step);
-  }
-  return steps;
-}
-
 double seconds_of(const std::vector<size_t>& steps, const Seconds& step_seconds) {
   double sum = 0;
   for (const size_t step : steps) sum += step_seconds[step];
@@ -43,7 +33,10 @@ struct Change {
 class GraphSearcher {
  public:
   GraphSearcher(CompiledModel start, const Database& database, const GraphSearch& search)
-      : database_(database), search_(search), start_(std::move(start)), pins_(start_.blueprint.pins) {
+      : database_(database),
+        search_(search),
+        start_(std::move(start)),
+        pins_(start_.blueprint.pins) {
     remember(start_);
   }
 

@@ -346,7 +346,7 @@ class Queue {
   Blueprint blueprint_;
   const Database& database_;
   const TuneOptions& options_;
-  double reserve_ = 0;  ///< The seconds that the searches must leave.
+  double reserve_ = 0;          ///< The seconds that the searches must leave.
   std::vector<int64_t> sizes_;  ///< At which a model is timed.
   double graph_gain_ = 1;
   std::optional<ModelRace> model_;

@@ -41,8 +41,8 @@ struct TuneResult {
 /// least.
 ///
 /// `options.tensors` are samples of the blueprint's inputs. Only a lone kernel takes a user's
-/// space, and throws `NotTunable`; a model warns of a kernel that cannot be tuned. Without `replan`, its
-/// graph decisions stay as they are.
+/// space, and throws `NotTunable`; a model warns of a kernel that cannot be tuned. Without
+/// `replan`, its graph decisions stay as they are.
 TuneResult tune(Blueprint blueprint, const Database& database, const TuneOptions& options,
                 const Replan& replan = {});
 

@@ -76,3 +76,50 @@ def test_transposed_is_tiled_by_phases(stride, taps, pad):
     assert_close(kernel(x), np.maximum(expected, 0))
     assert f", {stride}])" in kernel.source("schedule")
     assert "s.reverse_compute_at(" in kernel.source("schedule")
+
+
+BYTES = """kernel bytes(x: {0}[C, H, W], zero: {0}, w: {1}[F, C, 3, 3], zeros: {1}[F])
+    -> (y: i32[F, H - 2, W - 2]) {{
+  y[f, i, j] = sum((i32(x[c, i + r, j + s]) - i32(zero)) * (i32(w[f, c, r, s]) - i32(zeros[f]))
+                   for c < C, r < 3, s < 3);
+}}"""
+
+
+@pytest.mark.parametrize(("pixels", "weights"), [("u8", "i8"), ("i8", "u8")])
+@pytest.mark.parametrize(("channels", "is_extreme"), [(37, False), (917, True)])
+def test_winograd_is_exact_in_bytes(pixels, weights, channels, is_extreme):
+    rng = np.random.default_rng(0)
+
+    def tensor_and_zero(name, shape, zero_shape):
+        kind = np.iinfo({"u8": np.uint8, "i8": np.int8}[name])
+        if is_extreme:
+            return np.full(shape, kind.max, kind.dtype), np.full(zero_shape, kind.min, kind.dtype)
+        return (rng.integers(kind.min, kind.max + 1, s, kind.dtype) for s in (shape, zero_shape))
+
+    x, zero = tensor_and_zero(pixels, (channels, 9, 12), ())
+    w, zeros = tensor_and_zero(weights, (19, channels, 3, 3), 19)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(int) - zero, (3, 3), (1, 2))
+    expected = np.einsum("cijrs,fcrs->fij", windows, w.astype(int) - zeros[:, None, None, None])
+    text, sizes = BYTES.format(pixels, weights), {"C": channels, "H": 9, "W": 12, "F": 19}
+    constants = {"w": w, "zeros": zeros}
+    s = tw.Schedule(text, sizes=sizes, constants=list(constants))
+    s.winograd(s.block("y"))
+    for program in (s, text):
+        compiled = tw.compile(program, sizes=sizes, constants=constants)
+        np.testing.assert_array_equal(compiled(x, np.asarray(zero)), expected)
+
+
+def test_winograd_in_bytes_is_refused_where_it_could_be_wrong():
+    sizes = {"H": 9, "W": 12, "F": 19}
+    for types, channels, tile in [("u8", 918, 2), ("i16", 4, 2), ("u8", 4, 4)]:
+        s = tw.Schedule(BYTES.format(types, "i8"), sizes=sizes | {"C": channels})
+        with pytest.raises(tw.Error, match="winograd refused"):
+            s.winograd(s.block("y"), tile)
+
+
+@pytest.mark.parametrize(("cpu", "pays"), [("haswell", True), ("cascadelake", False)])
+def test_bytes_get_winograd_only_where_words_multiply_as_fast(cpu, pays):
+    constants = {"w": np.ones((64, 64, 3, 3), np.int8), "zeros": np.zeros(64, np.int8)}
+    options = {"sizes": {"H": 30, "W": 30}, "constants": constants, "target": f"cpu:{cpu}"}
+    schedule = tw.compile(BYTES.format("u8", "i8"), **options).source("schedule")
+    assert ("s.winograd(" in schedule) == pays

@@ -103,6 +103,14 @@ CASES = {
             "y[i, j] = max(b[clamp(i + r - 4, 0, K - 1), min(j + s, N - 1)] for r < 9, s < 9);",
         ),
     ],
+    "strassen": [
+        kernel(MATRICES, "c: f32[M, N]", "c[i, j] = sum(a[i, k] * b[k, j] for k < K);"),
+        kernel(
+            "x: f32[S, T, I], w: f32[S, O, I], bias: f32[O]",
+            "y: f32[T, S, O]",
+            "y[t, s, o] = relu(bias[o] + sum(w[s, o, i] * (x[s, t, i] + 1) for i < I));",
+        ),
+    ],
     "rebracket_products": [
         kernel(
             CHAIN + ", m: f32[T]",
@@ -556,3 +564,18 @@ def test_random_spellings_keep_their_results():
             actual = results(tw.compile(s, target="interp"), inputs)
             np.testing.assert_array_equal(actual, expected, f"seed {seed}, {name}: {text}")
     assert all(applied[name] > 0 for name in list(CASES)[:4]), applied
+
+
+@pytest.mark.parametrize("rows", [301, (1, 600)])
+def test_a_large_product_takes_strassens_form_only_under_approximate(rows):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape, np.float32) for shape in [(301, 769), (769, 803)])
+    text = CASES["strassen"][0]
+    options = {"sizes": {"M": rows}, "constants": {"b": b}}
+    assert "strassen" not in tw.compile(text, **options).source("schedule")
+    loose = tw.compile(text, approximate=True, **options)
+    assert 's.rewrite("strassen"' in loose.source("schedule")
+    expected = a.astype(np.float64) @ b
+    for count in (301,) if rows == 301 else (1, 2, 64, 301):
+        limit = 1e-5 * np.abs(expected).max()
+        np.testing.assert_allclose(loose(a[:count]), expected[:count], rtol=0, atol=limit)

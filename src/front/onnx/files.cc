@@ -54,7 +54,8 @@ std::shared_ptr<std::byte> WeightFiles::bytes(const std::string& location, uint6
   }
   std::shared_ptr<std::byte>& kept = copies_[{&file, offset, count}];
   if (kept == nullptr) {
-    const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)}, Placement::own_pages);
+    const auto copy = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(count)},
+                                               Placement::own_pages);
     file.read(offset, {copy->data(), count});
     kept = {copy, copy->data()};
   }

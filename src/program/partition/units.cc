@@ -149,10 +149,12 @@ std::vector<Unit> partition(const Program& program, GraphDecisions& decisions) {
     return decisions.decide(GraphChoice::join, identity(earlier) + identity(later), {0, 1},
                             std::move(ops)) != 0;
   };
-  const std::vector<Join> joins = filtered(possible_joins(program, uses, folded, groups), is_chosen);
+  const std::vector<Join> joins =
+      filtered(possible_joins(program, uses, folded, groups), is_chosen);
   std::vector<Unit> units;
   for (size_t i = 0; const Group& group : joined_groups(program, uses, groups, joins)) {
-    if (!group.empty()) units.push_back(group == groups[i] ? std::move(apart[i]) : make_unit(group));
+    if (!group.empty())
+      units.push_back(group == groups[i] ? std::move(apart[i]) : make_unit(group));
     ++i;
   }
   return units;

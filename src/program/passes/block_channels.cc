@@ -67,8 +67,8 @@ class BlockChooser {
         continue;
       }
       const int64_t block =
-          decisions.decide(GraphChoice::blocks, describe(program_, region), options_for(region, members),
-                           labels_around(program_, uses_, region));
+          decisions.decide(GraphChoice::blocks, describe(program_, region),
+                           options_for(region, members), labels_around(program_, uses_, region));
       if (block == 0) continue;
       for (const Buffer& tensor : region) blocks[tensor] = block;
     }
@@ -93,8 +93,8 @@ class BlockChooser {
       return !windows_of(program_[tensor]).empty() && !has_window(tensor, members);
     };
     return any_of(region, is_depthwise) && !any_of(region, [&](const Buffer& tensor) {
-      return is_dense(tensor) || any_of(uses_.at(tensor).readers, is_dense);
-    });
+             return is_dense(tensor) || any_of(uses_.at(tensor).readers, is_dense);
+           });
   }
 
   /// Whether every reader could take it a block at a time.
@@ -113,9 +113,9 @@ class BlockChooser {
   /// A block is as wide as a register tile. 0 stands for none.
   std::vector<int64_t> options_for(const Region& region, const std::set<Buffer>& members) const {
     const int64_t channels = *as_int(region[0]->shape.back());
-    std::vector<int64_t> blocks =
-        filtered(std::vector{3 * lanes_, 2 * lanes_},
-                 [&](int64_t block) { return channels > block && channels % block == 0; });
+    std::vector<int64_t> blocks = filtered(std::vector{3 * lanes_, 2 * lanes_}, [&](int64_t block) {
+      return channels > block && channels % block == 0;
+    });
     blocks.insert(is_likely_to_pay(region, members) ? blocks.end() : blocks.begin(), 0);
     return blocks;
   }

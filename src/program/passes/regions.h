@@ -14,7 +14,8 @@ namespace tw::program {
 /// In the order of their ops.
 using Region = std::vector<Buffer>;
 
-/// Each tensor that `belongs` is in one region, with the operands that belong and that it `follows`.
+/// Each tensor that `belongs` is in one region, with the operands that belong and that it
+/// `follows`.
 std::vector<Region> regions_of(const Program& program, FunctionRef<bool(const Op&)> belongs,
                                FunctionRef<bool(const Op&, const Load&)> follows);
 

@@ -63,10 +63,16 @@ std::optional<MatrixProduct> as_matrix_product(const Scope& scope, const Expr& p
 
 /// The additions that it takes grow with the elements, and what it saves with the terms.
 double terms_for_each_element(const Program& program, const MatrixProduct& product) {
-  double inverse = 0;
-  for (const IndexRange& range : {product.rows, product.columns, product.terms})
-    inverse += 1 / typical_points(program, {range});
-  return 1 / inverse;
+  // The sums of a constant are made ahead, and only take longer to fetch.
+  const auto share_of = [&](const Expr& factor) {
+    const auto is_constant = [&](const Load* read) {
+      return program[read->buffer].as<Constant>() != nullptr;
+    };
+    return all_of(reads_of(factor), is_constant) ? 0.25 : 1.0;
+  };
+  const auto length = [&](const IndexRange& range) { return typical_points(program, {range}); };
+  return 1 / (share_of(product.left) / length(product.columns) +
+              share_of(product.right) / length(product.rows) + 1 / length(product.terms));
 }
 
 class SevenProducts {

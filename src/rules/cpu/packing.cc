@@ -165,10 +165,10 @@ class Packer {
     // In bytes that could be copied in that time. A long formula takes longer for each.
     const double team = 8 * target.rates.team_cycles * (t_.parallel != 0 ? target.threads : 0);
     const double each = Stage(s_, producer).profile.operations >= kCostlyProducer ? 4 : 1;
-    const bool in_task =
-        r_.task && !is_constant(operand) &&
-        s_.decide(s_.get(producer)->name + ".in_task", {{1, each * repeated}, {0, (each + 1.5) * once + team}})
-                .value != 0;
+    const bool in_task = r_.task && !is_constant(operand) &&
+                         s_.decide(s_.get(producer)->name + ".in_task",
+                                   {{1, each * repeated}, {0, (each + 1.5) * once + team}})
+                                 .value != 0;
     if (in_task) s_.compute_at(producer, *r_.task);
     schedule_map(s_, Stage(s_, producer), in_task ? r_.inside : Setting(), stored);
   }

@@ -33,7 +33,8 @@ void schedule_plainly(Script& script, BlockRef block) {
     });
   }
   const auto is_exact = [](const Limit& limit) { return limit.kind == Limit::Kind::exact; };
-  if (script.target().threads <= 1 || map_cycles(profile) < script.target().rates.team_cycles || any_of(limits, is_exact))
+  if (script.target().threads <= 1 || map_cycles(profile) < script.target().rates.team_cycles ||
+      any_of(limits, is_exact))
     return;
   for (; !tasks.empty(); tasks.pop_back()) {
     if (!script.refusal_of([&] { script.apply<prim::Parallel>(script.fuse(tasks)); })) return;

@@ -206,8 +206,9 @@ Names scan_in_steps(Script& s, const Knowledge& knowledge, ScanPlan plan) {
   for (const std::string& own : stages) {
     const Stage stage(s, s.block(own));
     // A product's weights stay in each thread's cache. What a map writes has to cross to another's.
-    const bool is_short = (!stage.profile.reduces() || stage.profile.elements() == 1) &&
-                          map_cycles(stage.profile) < kLeastTeamsInStep * s.target().rates.team_cycles;
+    const bool is_short =
+        (!stage.profile.reduces() || stage.profile.elements() == 1) &&
+        map_cycles(stage.profile) < kLeastTeamsInStep * s.target().rates.team_cycles;
     Setting inside = setting;
     if (!parallel && is_short) inside.task = steps.back();
     schedule_stage(s, knowledge, stage, inside);

@@ -58,7 +58,9 @@ bool decide_parallel(Script& script, const Stage& stage, double cycles) {
   cycles *= mean_share(stage.profile);
   if (threads <= 1 || cycles < target.rates.team_cycles / 2) return false;
   if (cycles > 40 * target.rates.team_cycles) return true;
-  return script.decide(stage.label("parallel"), {{0, cycles}, {1, cycles / threads + target.rates.team_cycles}})
+  return script
+             .decide(stage.label("parallel"),
+                     {{0, cycles}, {1, cycles / threads + target.rates.team_cycles}})
              .value != 0;
 }
 

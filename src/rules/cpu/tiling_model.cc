@@ -29,6 +29,8 @@ constexpr double kShortRun = 192;
 constexpr double kLeastPrefetched = 96 << 10;
 // Bytes that a tile has to wait for come at this share of the rate from beyond the second cache.
 constexpr double kAwaitedShare = 0.5;
+// With this many threads, their prefetches take all that memory can give.
+constexpr double kThreadsThatFillMemory = 32;
 // Instructions that wait for their operands at one time.
 constexpr double kInstructionWindow = 64;
 // A contraction of at most the first many terms leaves no loop to enter. Beyond the second, its
@@ -77,9 +79,13 @@ TilingModel::TilingModel(const Profile& profile, const Target& target, const Set
       panels_(panels),
       undivided_(p_.rank),
       is_small_window_(p_.points() <= 25 * p_.elements() && !p_.is_contraction()) {
-  for (size_t axis = 0; axis < p_.rank; ++axis) {
-    for (const Operand& read : p_.reads)
-      undivided_[axis] += read.uses(axis) ? 0 : read.footprint(p_.extents);
+  // Weights are fetched ahead, while an input has to come from the core that wrote it. So a few
+  // threads had rather each fetch all the weights, and keep to their own rows.
+  const double prefetched_share = std::min(target.threads / kThreadsThatFillMemory, 1.0);
+  for (size_t i = 0; i < p_.reads.size(); ++i) {
+    const Operand& read = p_.reads[i];
+    const double bytes = read.footprint(p_.extents) * (is_prefetched(i) ? prefetched_share : 1);
+    for (size_t axis = 0; axis < p_.rank; ++axis) undivided_[axis] += read.uses(axis) ? 0 : bytes;
   }
 }
 
@@ -347,7 +353,8 @@ double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   const double bytes = operand.region(p_.extents);
   if (setting_.is_nested()) return bytes * rate / repeats(read);
   // It is written to a cache that the threads share, after a team of its own.
-  return bytes * (rate + 2 / target_.rates.far_bandwidth) + target_.rates.team_cycles * target_.threads;
+  return bytes * (rate + 2 / target_.rates.far_bandwidth) +
+         target_.rates.team_cycles * target_.threads;
 }
 
 bool TilingModel::is_streamed(const Tiling& t, const Operand& read) const {
@@ -420,8 +427,9 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
         for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
           const int64_t count = t.rows * t.vectors;
           // Components that share their work gain more than they could lose by spilling.
-          const bool has_all_components = p_.instruction_rows == 0 && t.rows == height && t.vectors <= 2 &&
-                                          shared_by_rows(t) > 0 && count < target_.vector_registers;
+          const bool has_all_components = p_.instruction_rows == 0 && t.rows == height &&
+                                          t.vectors <= 2 && shared_by_rows(t) > 0 &&
+                                          count < target_.vector_registers;
           if (count == std::max<int64_t>(p_.instruction_rows, 1) || has_all_components ||
               (count <= most(t) && registers(t) <= target_.vector_registers))
             consider(t);
@@ -569,8 +577,10 @@ double TilingModel::cycles(const Tiling& t) const {
   double near = 0;
   double far = 0;
   for (const double share : kUsable) {
-    near += traffic(t, share * real(target_.l1_bytes), false) / target_.rates.near_bandwidth / kUsable.size();
-    far += traffic(t, share * real(target_.l2_bytes), true) / target_.rates.far_bandwidth / kUsable.size();
+    near += traffic(t, share * real(target_.l1_bytes), false) / target_.rates.near_bandwidth /
+            kUsable.size();
+    far += traffic(t, share * real(target_.l2_bytes), true) / target_.rates.far_bandwidth /
+           kUsable.size();
   }
   // Fetching mostly overlaps with arithmetic, the less so the further the data is.
   work = std::max({work, near, far}) + 0.08 * near + 0.2 * std::min(far, work) + packing +

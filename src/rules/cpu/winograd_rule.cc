@@ -32,7 +32,8 @@ double products_in_a_cycle(DType type, const Target& target) {
 double cycles_with(const Profile& p, const Convolution& conv, const Target& target, int64_t tile) {
   const auto extent = [&](size_t axis) { return real(p.extents[axis]); };
   const bool has_bytes = is_integer(conv.input.dtype());
-  if (tile == 0) return p.points() / products_in_a_cycle(has_bytes ? DType::u8 : DType::f32, target);
+  if (tile == 0)
+    return p.points() / products_in_a_cycle(has_bytes ? DType::u8 : DType::f32, target);
   const DType transformed = has_bytes ? DType::i16 : DType::f32;
   const double rate = products_in_a_cycle(transformed, target);
   const double filters = extent(conv.filter);
@@ -62,7 +63,8 @@ void rewrite_convolutions(Script& script) {
     if (!conv || node.is_constant || node.form != StageForm::regular ||
         any_node<Load>(conv->weights, varies))
       continue;
-    const bool may_round = script.arithmetic() == Arithmetic::approximate && is_float(conv->input.dtype());
+    const bool may_round =
+        script.arithmetic() == Arithmetic::approximate && is_float(conv->input.dtype());
     std::vector<Option> forms;
     for (const int64_t tile : {0, 2, 4}) {
       if (tile < 4 || may_round)

@@ -125,7 +125,8 @@ class Rewriter {
     for (const Axis& a : axes) {
       if (a.kind == AxisKind::spatial) shape.push_back(a.extent);
     }
-    const Buffer buffer = editor_.add_temp(block_.name + suffix, value.dtype(), shape, Scope::global);
+    const Buffer buffer =
+        editor_.add_temp(block_.name + suffix, value.dtype(), shape, Scope::global);
     nests_.push_back(plain_nest(buffer->name, axes, buffer, value,
                                 shape.size() < axes.size() ? Reducer::sum : Reducer::none));
     return buffer;
@@ -151,14 +152,13 @@ class Rewriter {
     const Axis y = axis("y", tiles(conv_.row) * tile_ + 2);
     const Axis x = axis("x", tiles(conv_.column) * tile_ + 2);
     const Axis c = {var(conv_.channel), extent(conv_.channel)};
-    const Expr element =
-        substitute(narrowed(conv_.input), {{var(conv_.row), y.var},
-                                                                     {var(conv_.column), x.var},
-                                                                     {var(conv_.row_tap), 0},
-                                                                     {var(conv_.column_tap), 0}});
+    const Expr element = substitute(narrowed(conv_.input), {{var(conv_.row), y.var},
+                                                            {var(conv_.column), x.var},
+                                                            {var(conv_.row_tap), 0},
+                                                            {var(conv_.column_tap), 0}});
     const Exprs inside = {lt(y.var, extent(conv_.row) + 2), lt(x.var, extent(conv_.column) + 2)};
-    const Buffer image =
-        stage("_x", true, {y, x, c}, select(conjunction(inside), element, number(element.dtype(), 0)));
+    const Buffer image = stage("_x", true, {y, x, c},
+                               select(conjunction(inside), element, number(element.dtype(), 0)));
 
     // Neighbouring tiles share columns, which the first half of the transform does once.
     const Axis ti = axis("ti", tiles(conv_.row));
@@ -225,7 +225,8 @@ void prim::Winograd::apply(Editor& editor) const {
   const auto conv = match_convolution(*stage->block);
   if (!conv) {
     refuse(stage,
-           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 or of bytes, with 3 x 3 taps "
+           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 or of bytes, with 3 x 3 "
+           "taps "
            "and fixed extents; keep padding in a stage of its own",
            stage->name());
   }
