@@ -10,6 +10,8 @@
 namespace tw {
 namespace {
 
+bool has_fixed_extent(const Axis& axis) { return as_int(axis.extent).value_or(0) > 0; }
+
 /// The one read in a factor that moves with the terms, if no other part of it does. In an integer,
 /// there may be a zero point beside it.
 const Load* moving_read(const Block& block, const Expr& factor) {
@@ -77,6 +79,9 @@ std::optional<Convolution> match_operands(const Block& block, const Expr& input,
   }
   if (filters.size() != 1 || channels.size() != 1 || windows.size() != 2) return std::nullopt;
   const auto [rows, columns] = std::minmax(windows[0], windows[1]);
+  for (const size_t axis : {filters[0], rows.first, columns.first}) {
+    if (!has_fixed_extent(block.axes[axis])) return std::nullopt;
+  }
   return Convolution{input,      weights,       filters[0],  channels[0],
                      rows.first, columns.first, rows.second, columns.second};
 }
@@ -87,7 +92,8 @@ std::optional<Convolution> match_convolution(const Block& block) {
   const Store& store = store_of(block);
   const Binary* both = as_binary(store.value, BinaryOp::mul);
   if (store.reducer != Reducer::sum || both == nullptr || has_node<CheckedIndex>(store.value) ||
-      !all_of(block.axes, [](const Axis& axis) { return as_int(axis.extent).value_or(0) > 0; })) {
+      has_empty_axis(block, AxisKind::spatial) ||
+      !all_of(axes_of(block, AxisKind::reduction), has_fixed_extent)) {
     return std::nullopt;
   }
   const DType type = store.value.dtype();

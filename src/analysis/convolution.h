@@ -6,9 +6,9 @@
 
 namespace tw {
 
-/// A block of the form `y[f, i, j] += x[c, i + r, j + s] * w[f, c, r, s]` with 3 x 3 taps and fixed
-/// extents. Subscripts may stand in any order, and `x` may have more spatial axes. It is in `f32`,
-/// or in `i32` with factors that are bytes, less their zero points if they have any.
+/// A block of the form `y[f, i, j] += x[c, i + r, j + s] * w[f, c, r, s]` with 3 x 3 taps.
+/// Subscripts may stand in any order. `x` may have more spatial axes, which alone may have open
+/// extents. It is in `f32`, or in `i32` with factors that are bytes, less any zero points.
 ///
 /// The numbers are positions among the block's axes.
 struct Convolution {

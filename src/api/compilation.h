@@ -30,6 +30,7 @@ class Compilation {
 
   const Interface& interface() const { return interface_; }
   const Settings& settings() const { return settings_; }
+  void set_rates(const Rates& rates) { settings_.machine.target.rates = rates; }
   const Signature& signature() const { return signature_; }
   /// What no output may replace: the source's files and the database.
   ProtectedFiles protected_files() const;

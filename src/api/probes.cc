@@ -8,6 +8,7 @@
 #include <new>
 
 #include "api/compiled_kernel.h"
+#include "codegen/host.h"
 #include "runtime/core/core.h"
 #include "runtime/device.h"
 #include "tune/check/inputs.h"
@@ -28,6 +29,7 @@ constexpr double kLongEnough = 5e-3;
 constexpr int64_t kLeastMemoryBytes = int64_t{256} << 20;
 constexpr int64_t kMostMemoryBytes = int64_t{2} << 30;
 
+constexpr double kLeastFittingBudget = 20;
 constexpr double kFitSeconds = 0.2;
 constexpr double kFitStep = 1.4;
 
@@ -136,6 +138,18 @@ Rates fit_rates(const Machine& machine) {
       target.threads > 1 ? team_seconds(target.threads) / cycle : built_in.team_cycles;
   return {fitted(built_in.near_bandwidth, near), fitted(built_in.far_bandwidth, far),
           fitted(built_in.team_cycles, team)};
+}
+
+Rates rates_for_search(const Machine& machine, const Database& database, double seconds) {
+  Target target = machine.target;
+  const Target host = host_target();
+  if (seconds < kLeastFittingBudget || identity(target) != identity(host) ||
+      target.threads > host.threads || database.without_warnings().rates(target)) {
+    return target.rates;
+  }
+  target.rates = fit_rates(machine);
+  // Rates that are not stored would give this search other defaults than later compiles have.
+  return database.store_rates(target) ? target.rates : machine.target.rates;
 }
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "api/machine.h"
+#include "store/database.h"
 
 namespace tw {
 
@@ -20,6 +21,10 @@ int64_t memory_bytes(const Target& target);
 
 /// Of the processor that this runs on. It takes about a second.
 Rates fit_rates(const Machine& machine);
+
+/// The rates that a search of that many seconds is to use. If it can spare the time, and the
+/// database has none for this processor, they are fitted and stored.
+Rates rates_for_search(const Machine& machine, const Database& database, double seconds);
 
 /// The built-in figure, moved towards the measured one in whole steps. Timings vary, and a default
 /// schedule should not change with them.

@@ -1,14 +1,9 @@
 #include "api/settings.h"
 
-#include "api/probes.h"
-#include "codegen/host.h"
 #include "support/error.h"
 
 namespace tw {
 namespace {
-
-/// A search with this budget can spare the time to fit the hardware model.
-constexpr double kLeastFittingBudget = 20;
 
 Machine machine_of(const CompileOptions& options, const Presets& presets) {
   const int threads = options.threads == 0 ? presets.threads : options.threads;
@@ -24,17 +19,7 @@ Settings resolve_settings(const CompileOptions& options, const Presets& presets)
                        arithmetic_of(options.strict, options.approximate, presets.arithmetic),
                        {options.db, options.warn ? options.warn : print_warning}};
   Target& target = settings.machine.target;
-  if (target.gpu) return settings;
-  if (const std::optional<Rates> stored = settings.database.rates(target)) {
-    target.rates = *stored;
-  } else if (options.tune >= kLeastFittingBudget && !settings.machine.interpreted &&
-             identity(target) == identity(host_target()) &&
-             target.threads <= host_target().threads) {
-    // Rates that are not stored would give this search another default than later compiles have.
-    Target fit = target;
-    fit.rates = fit_rates(settings.machine);
-    if (settings.database.store_rates(fit)) target = fit;
-  }
+  if (!target.gpu) target.rates = settings.database.rates(target).value_or(Rates());
   return settings;
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 #include <utility>
 
+#include "api/probes.h"
 #include "api/progress_line.h"
 #include "ir/intrinsic.h"
 #include "runtime/device.h"
@@ -37,7 +38,7 @@ bool wants_tuning(const CompileOptions& options) {
   return *options.trials > 0;
 }
 
-Tuned tune_compilation(const Compilation& compilation, const CompileOptions& options,
+Tuned tune_compilation(Compilation& compilation, const CompileOptions& options,
                        const std::optional<UserSpace>& user) {
   const Machine& machine = compilation.settings().machine;
   const Database& database = compilation.settings().database;
@@ -69,6 +70,7 @@ Tuned tune_compilation(const Compilation& compilation, const CompileOptions& opt
   };
 
   const program::Program program = compilation.instantiate(compilation.binding("tuning"));
+  compilation.set_rates(rates_for_search(machine, database, options.tune));
   const Replan replan = [&](const program::GraphPins& pins) {
     return compilation.blueprint(program, pins);
   };

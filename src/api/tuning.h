@@ -26,7 +26,7 @@ struct Tuned {
 
 /// Searches the built-in rules, or else `user`'s space, and stores the best. Throws an `Error` if
 /// nothing can be measured for the target.
-Tuned tune_compilation(const Compilation& compilation, const CompileOptions& options,
+Tuned tune_compilation(Compilation& compilation, const CompileOptions& options,
                        const std::optional<UserSpace>& user = {});
 
 }  // namespace tw

@@ -129,8 +129,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   add_program_commands(app, args);
   add_database_commands(app, args);
-  add_command(app, args, describe_machine, "doctor", "Describe this machine, and measure its peaks")
-      .add_flag("--fit", args.fit, "Fit the hardware model to this processor, and store that");
+  CLI::App& doctor = add_command(app, args, describe_machine, "doctor",
+                                 "Describe this machine, and measure its peaks");
+  doctor.add_flag("--fit", args.fit, "Fit the hardware model to this processor, and store that");
+  add_optional(doctor, "--threads", args.threads, "N", "The number that the rates are for");
 
   try {
     app.parse(argc, argv);

@@ -130,12 +130,14 @@ void prune_records(const Arguments& args) {
       });
   if (!by_flags) append(records, damaged);
 
-  // A profile has no date, and is out of date once one of its records has gone.
+  // A profile has no date, and is out of date once one of its records has gone. But without its
+  // graph decisions, the model would no longer have the kernels of the others.
   std::vector<int64_t> profiles = by_flags ? std::vector<int64_t>() : stored.damaged_profiles();
   for (const auto& [id, profile] : stored.profiles()) {
     const RecordKey machine = {.target = profile.target, .threads = profile.threads};
+    const auto is_lost = [&](const auto& kernel) { return lost.contains(kernel.key); };
     if ((by_flags && is_selected(machine, cutoff)) ||
-        any_of(profile.kernels, [&](const auto& kernel) { return lost.contains(kernel.key); })) {
+        (profile.decisions.empty() && any_of(profile.kernels, is_lost))) {
       profiles.push_back(id);
     }
   }

@@ -2,6 +2,7 @@
 
 #include "api/probes.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/stored.h"
 #include "codegen/nvrtc.h"
 #include "report/peaks.h"
@@ -99,9 +100,9 @@ std::string describe_database(const Arguments& args) {
                      damaged > 0 ? fmt::format(", and {} damaged", damaged) : "");
 }
 
-std::string describe_rates(const Arguments& args) {
+std::string describe_rates(const Arguments& args, int threads) {
   Stored stored(args);
-  const Machine machine = find_machine("cpu", 0);
+  const Machine machine = find_machine("cpu", threads);
   const Target& target = machine.target;
   if (args.fit) {
     const Rates rates = fit_rates(machine);
@@ -117,6 +118,8 @@ std::string describe_rates(const Arguments& args) {
 }  // namespace
 
 void describe_machine(const Arguments& args) {
+  const int64_t threads =
+      args.threads ? parse_integer("--threads", *args.threads, 1, kMaxThreads) : 0;
   Findings findings(args.json);
   findings.add("tilewright", [] { return TW_VERSION; });
   findings.add("worker", [] { return find_worker().string(); });
@@ -129,7 +132,7 @@ void describe_machine(const Arguments& args) {
       return "its driver has a device";
     });
   }
-  findings.add("rates", [&] { return describe_rates(args); });
+  findings.add("rates", [&] { return describe_rates(args, static_cast<int>(threads)); });
   for (const std::string& name : present_targets()) examine_target(name, findings);
   if (args.json) print_json(findings.json());
 }

@@ -64,8 +64,7 @@ std::string Stored::name_of(const RecordKey& key) const {
 const Machine* Stored::machine_of(const std::string& target, int threads) {
   const auto [entry, is_new] = machines_.try_emplace({target, threads});
   std::optional<Machine>& machine = entry->second;
-  if (is_new && (machine = machine_with_identity(target, threads)))
-    machine->target.rates = database_.rates(machine->target).value_or(Rates());
+  if (is_new) machine = machine_with_identity(target, threads);
   return machine ? &*machine : nullptr;
 }
 

@@ -43,11 +43,13 @@ std::optional<Opening> open_hollow_section(std::string_view file) {
   const int64_t page = segments.empty() ? static_cast<int64_t>(hollow->sh_addralign) : kLargestPage;
   hollow->sh_type = SHT_PROGBITS;
   hollow->sh_offset = round_up(std::ssize(file), page) + hollow->sh_addr % page;
-  for (Elf64_Phdr& segment : segments) {
-    if (segment.p_type != PT_LOAD || segment.p_vaddr != hollow->sh_addr) continue;
-    TW_CHECK(segment.p_memsz == hollow->sh_size);
-    segment.p_offset = hollow->sh_offset;
-    segment.p_filesz = hollow->sh_size;
+  if (!segments.empty() && hollow->sh_size > 0) {
+    const auto own = std::ranges::find_if(segments, [&](const Elf64_Phdr& segment) {
+      return segment.p_type == PT_LOAD && segment.p_vaddr == hollow->sh_addr;
+    });
+    TW_CHECK(own != segments.end() && own->p_memsz == hollow->sh_size);
+    own->p_offset = hollow->sh_offset;
+    own->p_filesz = hollow->sh_size;
   }
   const auto end = static_cast<int64_t>(hollow->sh_offset + hollow->sh_size);
   header.e_shoff = round_up(end, alignof(Elf64_Shdr));

@@ -1,5 +1,6 @@
 // From a program to a plan: partitioning, constant folding, and places in the arena.
 #include <map>
+#include <span>
 
 #include "ir/build.h"
 #include "plan/blueprint.h"
@@ -7,6 +8,7 @@
 #include "program/dataflow.h"
 #include "program/partition/units.h"
 #include "program/passes/passes.h"
+#include "program/passes/regions.h"
 #include "runtime/interruption.h"
 #include "support/arena.h"
 #include "support/lists.h"
@@ -84,11 +86,12 @@ class Planner {
     for (const Unit& kernel : units) {
       for (const Buffer& operand : kernel.operands) last_users[operand] = &kernel;
     }
+    const auto has_elements = [&](const Buffer& tensor) { return most_bytes(facts_, tensor) > 0; };
     for (const Unit& kernel : units) {
       poll_interruption();
       if (kernel.is_folded) {
         constants_.fold(kernel, rewording(warn, reword_of(kernel)));
-      } else if (most_bytes(facts_, kernel.operands.back()) > 0) {
+      } else if (any_of(std::span(kernel.operands).last(kernel.results), has_elements)) {
         add_step(kernel);
       }
       for (const Buffer& operand : kernel.operands) {
@@ -99,9 +102,16 @@ class Planner {
   }
 
  private:
+  /// Models share graph decisions only if they differ in nothing but their weights and names. Else
+  /// the search of one would change the kernels of another, which had been tuned as they were.
+  std::string identity_of(const program::Program& model) const {
+    const auto tensors = mapped(model.ops(), [](const program::Op& op) { return op.tensor; });
+    return fmt::format("{} {}", static_cast<int>(arithmetic_), program::describe(model, tensors));
+  }
+
   /// Takes all that it needs of the program, so that it alone then holds the constants.
   std::vector<Unit> take_apart(const program::Program& imported, const program::GraphPins& pins) {
-    program::GraphDecisions decisions(pins);
+    program::GraphDecisions decisions(pins, identity_of(imported));
     const program::Program program =
         program::optimize(imported, plan_.target, arithmetic_, decisions);
     facts_ = program.facts();
@@ -109,9 +119,7 @@ class Planner {
     declare_parameters(imported, program);
     std::vector<Unit> units = program::partition(program, decisions);
     blueprint_.decisions = decisions.made();
-    for (const program::GraphDecision& decision : decisions.made()) {
-      if (pins.contains(decision.label)) blueprint_.pins[decision.label] = decision.value;
-    }
+    blueprint_.pins = pins;
     return units;
   }
 

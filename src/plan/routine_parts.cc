@@ -211,12 +211,14 @@ program::Instance Parts::instance(const SizeBox& box) const {
   return spec_.source.instance(fixed, spec_.constants, open);
 }
 
-Schedule Parts::plain(const Part& part) const {
+Schedule Parts::plain(const Part& part, const std::optional<Rates>& rates) const {
   program::Instance own = instance(part.box);
   for (size_t i = 0; i < part.box.lo.size(); ++i)
     own.typical[func_.sizes[i].var->name] = part.aim.hi[i];
   if (part.box != parts_.back().box) own.whole_range = func_.sizes;
-  return {std::move(own), spec_.target, 0, spec_.arithmetic};
+  Target target = spec_.target;
+  target.rates = rates.value_or(target.rates);
+  return {std::move(own), target, 0, spec_.arithmetic};
 }
 
 RecordKey Parts::key(const SizeBox& box) const {

@@ -29,7 +29,7 @@ class Parts {
   const Func& func() const { return func_; }
 
   /// The plain loop nests for a part. A size that has one value there is compiled in.
-  Schedule plain(const Part& part) const;
+  Schedule plain(const Part& part, const std::optional<Rates>& rates = {}) const;
   /// The same as a function, for any sizes. Throws an `Error` if the kernel has no meaning there.
   Func instantiate(const SizeBox& box) const { return to_func(instance(box)); }
   RecordKey key(const SizeBox& box) const;

@@ -59,7 +59,9 @@ std::vector<std::optional<Record>> find_records(const Parts& parts, const Databa
 
 std::string default_hash(const Parts& parts, const Part& part) {
   // Whoever compiles this default warns of its fallbacks.
-  const Schedule schedule = default_schedule(parts.plain(part), {});
+  // It is that of the built-in rates, so that a record outlasts a fit, and counts on other
+  // machines.
+  const Schedule schedule = default_schedule(parts.plain(part, Rates()), {});
   return fmt::format("{:016x}", hash_text(schedule.trace().to_json()));
 }
 

@@ -18,7 +18,7 @@ enum class GraphChoice : uint8_t { blocks, join, layout };
 
 struct GraphDecision {
   GraphChoice kind;
-  /// Equal places have the same, in one model or in many, and so are decided as one.
+  /// Equal places in a model have the same, and so are decided as one.
   std::string label;
   std::vector<int64_t> options;  ///< The default is first.
   int64_t value;
@@ -27,7 +27,8 @@ struct GraphDecision {
 
 class GraphDecisions {
  public:
-  explicit GraphDecisions(GraphPins pins = {}) : pins_(std::move(pins)) {}
+  /// `model` is any text that tells the model from others.
+  GraphDecisions(GraphPins pins, std::string_view model);
 
   /// `place` is any text that tells this place from those that are not equal to it.
   int64_t decide(GraphChoice kind, std::string_view place, std::vector<int64_t> options,
@@ -37,6 +38,7 @@ class GraphDecisions {
 
  private:
   GraphPins pins_;
+  uint64_t model_;
   std::vector<GraphDecision> made_;
   std::map<std::string, size_t> positions_;
 };

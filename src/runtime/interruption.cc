@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <utility>
 
 namespace tw {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 constexpr std::chrono::milliseconds kPollInterval(40);
 
 std::atomic<void (*)()> host_poll = nullptr;
-thread_local int uninterrupted_scopes = 0;
+thread_local const std::function<void()>* own_poll = nullptr;
 thread_local std::chrono::steady_clock::time_point next_poll;
 
 }  // namespace
@@ -20,12 +21,15 @@ void set_interruption_poll(void (*poll)()) { host_poll = poll; }
 void poll_interruption() {
   const auto poll = host_poll.load();
   const auto time = std::chrono::steady_clock::now();
-  if (poll == nullptr || uninterrupted_scopes > 0 || time < next_poll) return;
+  if (time < next_poll) return;
   next_poll = time + kPollInterval;
-  poll();
+  if (own_poll == nullptr && poll != nullptr) poll();
+  if (own_poll != nullptr && *own_poll) (*own_poll)();
 }
 
-Uninterrupted::Uninterrupted() { ++uninterrupted_scopes; }
-Uninterrupted::~Uninterrupted() { --uninterrupted_scopes; }
+OwnInterruption::OwnInterruption(std::function<void()> own)
+    : own_(std::move(own)), outer_(std::exchange(own_poll, &own_)) {}
+
+OwnInterruption::~OwnInterruption() { own_poll = outer_; }
 
 }  // namespace tw

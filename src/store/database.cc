@@ -36,6 +36,12 @@ Database Database::none() {
   return database;
 }
 
+Database Database::without_warnings() const {
+  Database quiet = *this;
+  quiet.warn_ = nullptr;
+  return quiet;
+}
+
 void Database::warn(const std::string& message) const {
   if (warn_) warn_(message);
 }

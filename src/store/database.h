@@ -27,6 +27,8 @@ class Database {
 
   /// One that finds nothing and stores nothing, and has no file.
   static Database none();
+  /// The same file.
+  Database without_warnings() const;
 
   /// Empty if none was given and the user has no home folder.
   const std::filesystem::path& path() const { return path_; }

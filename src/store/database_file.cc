@@ -50,8 +50,9 @@ constexpr const char* kFirstTables = R"(
       UNIQUE (name, sizes, target, threads)
     ))";
 
+/// It is made when a machine is first fitted.
 constexpr const char* kMachinesTable = R"(
-    CREATE TABLE machines (
+    CREATE TABLE IF NOT EXISTS machines (
       target TEXT NOT NULL,
       threads INTEGER NOT NULL,
       near_bandwidth REAL NOT NULL,
@@ -306,7 +307,9 @@ std::map<std::string, int64_t> DatabaseFile::graph_decisions(const std::string& 
 }
 
 std::optional<Rates> DatabaseFile::rates(const std::string& target, int threads) {
-  if (version() <= kFirstVersion) return std::nullopt;
+  if (version() == 0 ||
+      file_->query("SELECT 1 FROM sqlite_master WHERE name = ?", {"machines"}).empty())
+    return std::nullopt;
   const std::vector<SqlRow> rows = file_->query(
       "SELECT near_bandwidth, far_bandwidth, team_cycles FROM machines "
       "WHERE target = ? AND threads = ?",
@@ -323,7 +326,6 @@ std::optional<Rates> DatabaseFile::rates(const std::string& target, int threads)
 void DatabaseFile::migrate(int64_t from) {
   if (from == 0) file_->run(kFirstTables);
   file_->run("ALTER TABLE records ADD COLUMN default_hash TEXT NOT NULL DEFAULT ''");
-  file_->run(kMachinesTable);
   file_->run(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId,
                          kFormatVersion));
   for (const Row& row : select("instr(trace, ?) > 0", {kFirstApproximation})) {
@@ -396,6 +398,7 @@ void DatabaseFile::put(const ModelProfile& profile) {
 
 void DatabaseFile::put(const std::string& target, int threads, const Rates& rates) {
   write([&] {
+    file_->run(kMachinesTable);
     file_->query(
         "INSERT OR REPLACE INTO machines VALUES (?, ?, ?, ?, ?)",
         {target, int64_t{threads}, rates.near_bandwidth, rates.far_bandwidth, rates.team_cycles});

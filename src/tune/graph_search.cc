@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "runtime/interruption.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -23,6 +24,9 @@ double seconds_of(const std::vector<size_t>& steps, const Seconds& step_seconds)
   return sum;
 }
 
+/// Unwinds a round.
+struct Stopped {};
+
 struct Change {
   program::GraphDecision decision;
   int64_t value;
@@ -33,33 +37,50 @@ struct Change {
 class GraphSearcher {
  public:
   GraphSearcher(CompiledModel start, const Database& database, const GraphSearch& search)
-      : database_(database),
-        search_(search),
-        start_(std::move(start)),
-        pins_(start_.blueprint.pins) {
+      : database_(database.without_warnings()), search_(search), start_(std::move(start)) {
     remember(start_);
   }
 
   FoundGraph run() && {
     CompiledModel best = start_;
-    for (int left = 0; (left = search_.trials_left(trials_)) > 0;) {
-      if (step_seconds_.empty()) step_seconds_ = search_.time({best.plan()}, Timed::steps)[0];
-      const std::vector<Change> changes = next_changes(best.blueprint, left);
-      if (changes.empty()) break;
-      try_changes(best, changes);
-    }
+    explore(best);
+    double gain = 1;
     if (has_changed_) {
       const auto times = search_.time({start_.plan(), best.plan()}, Timed::calls);
-      if (times[1][0] >= times[0][0]) best = start_;
+      if (times[1][0] < times[0][0]) {
+        gain = times[0][0] / times[1][0];
+      } else {
+        best = start_;
+      }
     }
     for (const program::GraphDecision& decision : best.blueprint.decisions) {
       if (!untried(decision) || decision.value != decision.options[0])
         best.blueprint.pins[decision.label] = decision.value;
     }
-    return {best, trials_, gain_of(best.blueprint)};
+    return {best, trials_, gain};
   }
 
  private:
+  void explore(CompiledModel& best) try {
+    const auto poll = [&] {
+      if (search_.should_stop()) throw Stopped();
+    };
+    const OwnInterruption searching(poll);
+    while (trials_ < search_.trials && !best.blueprint.decisions.empty()) {
+      poll();
+      if (step_seconds_.empty()) step_seconds_ = search_.time({best.plan()}, Timed::steps)[0];
+      const std::vector<Change> changes = next_changes(best.blueprint, search_.trials - trials_);
+      if (changes.empty()) return;
+      try {
+        try_changes(best, changes);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a rival that fails has lost.
+      }
+      for (const Change& change : changes) tried_[change.decision.label].insert(change.value);
+      trials_ += static_cast<int>(changes.size());
+    }
+  } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the best so far stands.
+  }
+
   void remember(const CompiledModel& model) {
     for (size_t kernel = 0; kernel < model.routines.size(); ++kernel)
       known_[record_key(model.blueprint.kernels[kernel])] = model.routines[kernel];
@@ -73,19 +94,6 @@ class GraphSearcher {
         compile_kernels(model.blueprint, database_, {}, mapped(model.blueprint.kernels, known));
     remember(model);
     return model;
-  }
-
-  double gain_of(const Blueprint& blueprint) const {
-    const auto is_default = [](const program::GraphDecision& decision) {
-      return decision.value == decision.options[0];
-    };
-    if (all_of(blueprint.decisions, is_default)) return 1;
-    const auto untuned = [](const Blueprint& own) {
-      return link(own, compile_kernels(own, Database::none()));
-    };
-    const auto times =
-        search_.time({untuned(search_.replan({})), untuned(blueprint)}, Timed::calls);
-    return times[0][0] / times[1][0];
   }
 
   std::optional<int64_t> untried(const program::GraphDecision& decision) {
@@ -123,11 +131,8 @@ class GraphSearcher {
   }
 
   void try_changes(CompiledModel& best, const std::vector<Change>& changes) {
-    GraphPins all = pins_;
-    for (const Change& change : changes) {
-      tried_[change.decision.label].insert(all[change.decision.label] = change.value);
-      ++trials_;
-    }
+    GraphPins all = best.blueprint.pins;
+    for (const Change& change : changes) all[change.decision.label] = change.value;
     const CompiledModel rival = compiled(all);
     const auto times = search_.time({best.plan(), rival.plan()}, Timed::steps);
     step_seconds_ = times[0];
@@ -136,17 +141,17 @@ class GraphSearcher {
       return seconds_of(change.steps, times[0]) > kLeastChangeGain * seconds_of(after, times[1]);
     });
     if (wins.empty()) return;
-    for (const Change& change : wins) pins_[change.decision.label] = change.value;
-    best = wins.size() == changes.size() ? rival : compiled(pins_);
+    GraphPins won = best.blueprint.pins;
+    for (const Change& change : wins) won[change.decision.label] = change.value;
+    best = won == all ? rival : compiled(won);
     step_seconds_.clear();
     has_changed_ = true;
   }
 
-  const Database& database_;
+  const Database database_;  ///< Most rivals are dropped, and the user need not hear of those.
   const GraphSearch& search_;
   std::map<RecordKey, std::shared_ptr<const Routine>> known_;
   const CompiledModel start_;
-  GraphPins pins_;
   std::map<std::string, std::set<int64_t>> tried_;  ///< By label.
   Seconds step_seconds_;                            ///< Of the best plan, if it has been timed.
   int trials_ = 0;

@@ -18,8 +18,9 @@ struct GraphSearch {
   Replan replan;
   /// As `TrialRun::time`.
   std::function<std::vector<Seconds>(const std::vector<Plan>&, Timed)> time;
-  /// How many more changes may be tried. It is asked before each round.
-  std::function<int(int trials)> trials_left;
+  int trials;  ///< The most changes to try.
+  /// Once it says so, the round that is under way is given up.
+  std::function<bool()> should_stop;
 };
 
 struct CompiledModel {
@@ -32,8 +33,7 @@ struct CompiledModel {
 struct FoundGraph {
   CompiledModel best;  ///< Its pins have every decision that has been settled.
   int trials = 0;
-  /// Its speed over that with the default decisions, both under the default schedules.
-  double gain = 1;
+  double gain = 1;  ///< Its speed over that of the model that the search began with.
 };
 
 /// Tries the decisions that `start` has no pin for. It keeps the changes only if, together, they

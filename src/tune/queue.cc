@@ -56,7 +56,7 @@ class Queue {
       : blueprint_(std::move(blueprint)), database_(database), options_(options) {}
 
   TuneResult tune_kernel() && {
-    const Uninterrupted searching;
+    const OwnInterruption searching;
     drain();
     Reached& kernel = reach(0);
     if (kernel.timed == 0 && kernel.why_not_tunable) throw NotTunable(*kernel.why_not_tunable);
@@ -70,6 +70,7 @@ class Queue {
     sizes_ = trial.sizes();
     Routines routines = compile_kernels(blueprint_, database_);
     const double compile_seconds = elapsed();
+    const OwnInterruption searching;
     if (replan && !blueprint_.plan.target.gpu) search_graph_first(trial, replan, routines);
     const double race_seconds = std::min(budget() * kRaceShare, kLongestRace);
     const auto timer = [&](const std::vector<Routines>& versions, Timed timed) {
@@ -78,7 +79,6 @@ class Queue {
     };
     const double start = elapsed();
     model_.emplace(blueprint_, database_, timer, std::move(routines));
-    const Uninterrupted searching;
     // The last races take about as long as this compile and this race, and twice more.
     reserve_ = 2 * (compile_seconds + elapsed() - start) + race_seconds;
     note_model();
@@ -275,15 +275,12 @@ class Queue {
     const auto time = [&](const std::vector<Plan>& versions, Timed timed) {
       return race(trial, versions, timed, std::min(budget() * kGraphRaceShare, kLongestRace));
     };
-    // A round is expected to take as long as the last, and the first as long as the compile.
-    double round_start = 0;
-    const auto left = [&](int trials) {
-      const double round = elapsed() - std::exchange(round_start, elapsed());
-      if (is_cancelled() || (options_.seconds && round_start + round > kGraphShare * budget()))
-        return 0;
-      return static_cast<int>(kGraphShare * (trials_left() - kLeastTrials)) - trials;
+    const auto should_stop = [&] {
+      return is_cancelled() || (options_.seconds && elapsed() > kGraphShare * budget());
     };
-    FoundGraph found = search_graph({blueprint_, routines}, database_, {replan, time, left});
+    const auto trials = static_cast<int>(kGraphShare * (trials_left() - kLeastTrials));
+    FoundGraph found =
+        search_graph({blueprint_, routines}, database_, {replan, time, trials, should_stop});
     blueprint_ = std::move(found.best.blueprint);
     routines = std::move(found.best.routines);
     result_.trials += found.trials;
@@ -333,7 +330,10 @@ class Queue {
         result_.best_us};
     for (size_t i = 0; i < plan.sizes.size(); ++i)
       profile.sizes[plan.sizes[i].var->name] = sizes_[i];
-    profile.decisions = blueprint_.pins;
+    for (const program::GraphDecision& decision : blueprint_.decisions) {
+      if (blueprint_.pins.contains(decision.label))
+        profile.decisions[decision.label] = decision.value;
+    }
     for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
       profile.kernels.push_back({label_of(blueprint_, kernel), runs_of(blueprint_, kernel),
                                  model_->kernel_seconds()[kernel],

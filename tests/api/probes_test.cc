@@ -22,20 +22,19 @@ TEST(Probes, ALongSearchFitsOnceAndEveryCompileThenHasThoseRates) {
   const ScratchFolder folder;
   CompileOptions options = {.db = folder / "tuning.db"};
   const Database database(options.db, print_warning);
-  options.tune = 5;
-  resolve_settings(options);
-  EXPECT_FALSE(database.rates(host_target()));
-  options.tune = 60;
-  resolve_settings(options);
-  EXPECT_TRUE(database.rates(host_target()));
+  const Machine machine = find_machine("cpu", 0);
+  rates_for_search(machine, database, 5);
+  rates_for_search(find_machine("cpu:x86-64", 0), database, 60);
+  EXPECT_FALSE(std::filesystem::exists(options.db));
+  const Rates fit = rates_for_search(machine, database, 60);
+  EXPECT_EQ(database.rates(host_target()).value().far_bandwidth, fit.far_bandwidth);
 
   Target odd = host_target();
   odd.rates.team_cycles = 12345;
   ASSERT_TRUE(database.store_rates(odd));
-  for (const double budget : {0, 60}) {
-    options.tune = budget;
-    EXPECT_EQ(resolve_settings(options).machine.target.rates.team_cycles, 12345);
-  }
+  const Machine later = resolve_settings(options).machine;
+  EXPECT_EQ(later.target.rates.team_cycles, 12345);
+  EXPECT_EQ(rates_for_search(later, database, 60).team_cycles, 12345);
   options = {.target = "cpu:haswell", .db = options.db};
   EXPECT_EQ(resolve_settings(options).machine.target.rates.team_cycles, Rates().team_cycles);
 }

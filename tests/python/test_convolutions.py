@@ -123,3 +123,16 @@ def test_bytes_get_winograd_only_where_words_multiply_as_fast(cpu, pays):
     options = {"sizes": {"H": 30, "W": 30}, "constants": constants, "target": f"cpu:{cpu}"}
     schedule = tw.compile(BYTES.format("u8", "i8"), **options).source("schedule")
     assert ("s.winograd(" in schedule) == pays
+
+
+def test_a_range_of_batches_gets_winograd():
+    rng = np.random.default_rng(0)
+    shapes = [(5, 32, 14, 15), (40, 32, 3, 3), 40]
+    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    options = {"sizes": {"N": (1, 8), "H": 14, "W": 15, "PAD": 1}}
+    options["constants"] = {"w": w, "bias": bias}
+    kernel = tw.compile(ROOT / "workloads/conv2d.tw", **options)
+    assert "s.winograd(" in kernel.source("schedule")
+    direct = tw.compile(ROOT / "workloads/conv2d.tw", strict=True, **options)
+    for batch in (1, 2, 5):
+        assert_close(kernel(x[:batch]), direct(x[:batch]))

@@ -40,7 +40,10 @@ def pin(command, database):
     """Stores decisions as a profile from another machine would."""
     target = json.loads(command("doctor", "--json").stdout)["targets"]["cpu"]
 
-    def store(decisions):
+    decisions = {}
+
+    def store(more):
+        decisions.update(more)
         line = {"format": "tilewright-profile", "version": 1, "name": "any", "sizes": {}}
         line |= {"target": target["identity"], "threads": target["threads"], "kernels": []}
         line |= {"default_us": 1, "best_us": 1, "decisions": decisions}
@@ -85,6 +88,27 @@ def test_joined_layers_are_one_kernel(pin):
     assert tw.compile(model).source("fused").count("kernel fused") == 1
 
 
+def test_a_join_with_an_empty_result_still_computes_the_other(pin):
+    b = Builder()
+    product = b.dense(b.input("x", [8, 16]), 16, 16)
+    model = b.model(b("Neg", b("Slice", product, [0], [0])), b.dense(product, 16, 16))
+    pin(dict.fromkeys(decisions_of(tw.compile(model)), 1))
+    inputs = {"x": b.random(8, 16)}
+    assert_agrees(tw.compile(model).run(inputs), model, inputs)
+
+
+def test_other_models_and_other_levels_have_decisions_of_their_own():
+    def layers(count, **options):
+        b = Builder(count)
+        x = b.input("x", [8, 16])
+        for _ in range(count):
+            x = b("Relu", b.dense(x, 16, 16))
+        return set(decisions_of(tw.compile(b.model(x), **options)))
+
+    assert len(layers(3)) == 1
+    assert not layers(3) & (layers(4) | layers(3, strict=True))
+
+
 def test_a_value_that_is_no_option_is_passed_over(pin):
     before = decisions_of(tw.compile(inverted_residuals()))
     pin(dict.fromkeys(before, 7))
@@ -114,6 +138,8 @@ def test_a_search_stores_its_decisions_and_they_travel(command, database):
     for again in (tw.compile("net.onnx"), tw.compile("net.onnx", db=elsewhere)):
         assert again.source("graph") == tuned.source("graph")
         assert again.source("schedule") == tuned.source("schedule")
+    command("db", "prune", "--kernel", "net")
+    assert "decisions" not in command("db", "export").stdout
 
 
 def test_bytes_pass_between_quantized_layers():

@@ -566,7 +566,7 @@ def test_random_spellings_keep_their_results():
     assert all(applied[name] > 0 for name in list(CASES)[:4]), applied
 
 
-@pytest.mark.parametrize("rows", [301, (1, 600)])
+@pytest.mark.parametrize("rows", [301, (200, 600)])
 def test_a_large_product_takes_strassens_form_only_under_approximate(rows):
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal(shape, np.float32) for shape in [(301, 769), (769, 803)])
@@ -575,7 +575,9 @@ def test_a_large_product_takes_strassens_form_only_under_approximate(rows):
     assert "strassen" not in tw.compile(text, **options).source("schedule")
     loose = tw.compile(text, approximate=True, **options)
     assert 's.rewrite("strassen"' in loose.source("schedule")
+    from_one_row = tw.compile(text, approximate=True, **options | {"sizes": {"M": (1, 600)}})
+    assert "strassen" not in from_one_row.source("schedule")
     expected = a.astype(np.float64) @ b
-    for count in (301,) if rows == 301 else (1, 2, 64, 301):
+    for count in (301,) if rows == 301 else (200, 201, 301):
         limit = 1e-5 * np.abs(expected).max()
         np.testing.assert_allclose(loose(a[:count]), expected[:count], rtol=0, atol=limit)

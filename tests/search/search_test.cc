@@ -74,7 +74,8 @@ TEST(Search, FindsWhatTheHardwareModelDoesNotExpect) {
 
 TEST(Search, TriesOptionsThatTheDefaultTraceLeavesOut) {
   const Space rules = [](Schedule& s) { apply_rules(s, OnRefusal::fail); };
-  const SpacePoint centre = run_space(matmul(), rules, {});
+  const Schedule tall = matmul(8192);
+  const SpacePoint centre = run_space(tall, rules, {});
   std::set<Pins> leaps;
   Random random(0);
   for (int i = 0; i < 2000; ++i) {
@@ -89,7 +90,7 @@ TEST(Search, TriesOptionsThatTheDefaultTraceLeavesOut) {
       EXPECT_TRUE(leaps.contains(pins)) << choice.label;
       if (choice.weights[i] > 0.01) continue;
       ++unlikely;
-      const Pins taken = pins_of(run_space(matmul(), rules, pins).schedule.trace());
+      const Pins taken = pins_of(run_space(tall, rules, pins).schedule.trace());
       EXPECT_EQ(taken.at(choice.label), choice.options[i]) << choice.label;
     }
   }

@@ -55,17 +55,20 @@ class GraphSearchTest : public ::testing::Test {
     };
     const auto replan = [&](const GraphPins& pins) {
       plans.push_back(pins);
+      if (pins.contains(unplannable)) fail("too large");
       return layers(pins);
     };
     const Blueprint start = layers(stored);
     found = search_graph({start, compile_kernels(start, Database::none())}, Database::none(),
-                         {replan, time, [&](int done) { return trials - done; }});
+                         {replan, time, trials, [&] { return plans.size() >= most_plans; }});
     return mapped(found.best.blueprint.plan.steps, [](const PlanStep& step) { return step.label; });
   }
 
   /// By a step's layers. Any other takes far longer.
   std::map<std::string, double> seconds = {{"a", 12}, {"b", 10}, {"c", 10}, {"d", 11}};
   double unseen_seconds = 0;  ///< What any join costs outside the steps.
+  std::string unplannable;
+  size_t most_plans = 100;
   std::vector<GraphPins> plans;
   FoundGraph found;
 };
@@ -105,6 +108,19 @@ TEST_F(GraphSearchTest, WhatIsSettledIsNotTriedAgain) {
 TEST_F(GraphSearchTest, AShortBudgetTakesTheSlowestAndLeavesTheRestOpen) {
   search({}, 1);
   EXPECT_EQ(found.best.blueprint.pins, (GraphPins{{"ab", 0}}));
+}
+
+TEST_F(GraphSearchTest, ASearchThatIsStoppedKeepsItsWins) {
+  seconds.insert({{"ab", 20}, {"cd", 10}, {"abcd", 1}});
+  most_plans = 1;
+  EXPECT_THAT(search(), ElementsAre("ab", "cd"));
+  EXPECT_FALSE(found.best.blueprint.pins.contains("bc"));
+}
+
+TEST_F(GraphSearchTest, ARivalThatFailsHasLost) {
+  seconds["ab"] = 11;
+  unplannable = "bc";
+  EXPECT_THAT(search(), ElementsAre("ab", "c", "d"));
 }
 
 }  // namespace

@@ -14,8 +14,8 @@ constexpr size_t kMostMembers = 24;
 /// The rest of a kernel's parameters are left for further views of these.
 constexpr size_t kMostOperands = kMaxParameters * 3 / 4;
 
-/// The tensors of ops, in order. Only the last is read from outside, unless they are joint. So
-/// groups never depend on one another in a circle, and can run in the order of their last ops.
+/// The tensors of ops, in order. No group reads from a later one, so they can run in the order of
+/// their last ops. Only the last is read from outside, unless they are joint or have been joined.
 using Group = std::vector<Buffer>;
 
 /// Puts every definition and update in a group:

@@ -105,6 +105,7 @@ Unit unit_of(const Program& program, const Group& group, const std::map<Buffer, 
   kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
   Unit unit = {
       .text = to_text(kernel),
+      .results = extracted.outputs.size(),
       .sizes = kernel.sizes,
       .size_values =
           mapped(kernel.sizes, [&](const Size& size) { return kernel.sizing->in_named(size.var); }),

@@ -17,6 +17,7 @@ struct Unit {
   std::set<std::string> ops;  ///< The labels of all that it computes.
   /// For each parameter, the tensor whose memory it is. Those that it writes are last.
   std::vector<Buffer> operands;
+  size_t results = 0;               ///< How many it writes.
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
   std::vector<Size> sizes;          ///< Those of its text, in order.
   Dims size_values;                 ///< Of each, over the sizes that the user names.

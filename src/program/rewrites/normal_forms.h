@@ -101,7 +101,7 @@ std::optional<Program> narrow_integers(const Program& program, int64_t);
 std::optional<Program> merge_rows(const Program& program, int64_t);
 
 /// A matrix product as seven of half the size, if it has at least `size` terms for each element of
-/// its operands and its result. Those of a constant count a quarter.
+/// its operands and its result, at the least sizes. Those of a constant count a quarter.
 std::optional<Program> strassen(const Program& program, int64_t size);
 
 }  // namespace tw::program

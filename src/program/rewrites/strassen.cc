@@ -2,6 +2,7 @@
 //
 // The halves of the rows are the even and the odd ones, so a tile of rows needs no others. Those of
 // the terms and the columns are the first and the second, so that vectors stay whole.
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -63,14 +64,20 @@ std::optional<MatrixProduct> as_matrix_product(const Scope& scope, const Expr& p
 
 /// The additions that it takes grow with the elements, and what it saves with the terms.
 double terms_for_each_element(const Program& program, const MatrixProduct& product) {
-  // The sums of a constant are made ahead, and only take longer to fetch.
+  // The sums of a constant are made ahead, and only take longer to fetch: far longer, if it is
+  // given in a narrower type.
   const auto share_of = [&](const Expr& factor) {
-    const auto is_constant = [&](const Load* read) {
-      return program[read->buffer].as<Constant>() != nullptr;
+    const auto is_wide_constant = [&](const Load* read) {
+      return program[read->buffer].as<Constant>() != nullptr &&
+             read->buffer->dtype == factor.dtype();
     };
-    return all_of(reads_of(factor), is_constant) ? 0.25 : 1.0;
+    return all_of(reads_of(factor), is_wide_constant) ? 0.25 : 1.0;
   };
-  const auto length = [&](const IndexRange& range) { return typical_points(program, {range}); };
+  // All the sizes of a range share those sums, so the least must gain too.
+  const Facts facts = program.facts();
+  const auto length = [&](const IndexRange& range) {
+    return static_cast<double>(std::max<int64_t>(facts.bounds(range.end).lo, 1));
+  };
   return 1 / (share_of(product.left) / length(product.columns) +
               share_of(product.right) / length(product.rows) + 1 / length(product.terms));
 }

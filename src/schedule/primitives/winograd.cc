@@ -226,8 +226,7 @@ void prim::Winograd::apply(Editor& editor) const {
   if (!conv) {
     refuse(stage,
            "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 or of bytes, with 3 x 3 "
-           "taps "
-           "and fixed extents; keep padding in a stage of its own",
+           "taps and fixed extents; keep padding in a stage of its own",
            stage->name());
   }
   if (tile != 2 && is_integer(conv->input.dtype()))
