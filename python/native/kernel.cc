@@ -286,8 +286,7 @@ void bind_kernel(nb::module_& module) {
            "The memory that a call on these inputs needs beside its arguments and the constants.")
       .def("source", source, nb::arg("stage").none(),
            "The kernel as text at a stage: graph, fused, ir, schedule, scheduled, lowered, price, "
-           "llvm, asm, opencl "
-           "or cuda.")
+           "llvm, asm, opencl or cuda.")
       .def("export", export_kernel, nb::arg("path").none(),
            "Writes a library that needs only the C library, and its header beside it.\n\n"
            "It is shared for 'libname.so', static for 'libname.a', and an object for 'name.o'.")

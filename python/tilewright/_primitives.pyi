@@ -332,7 +332,7 @@ class Primitives:
         arithmetic. Tiles of 4 are approximate: the error is about 1e-5 of the largest result
         in a tile, and a NaN or an infinity spreads within it. Both are refused under
         `strict`. A convolution of bytes takes tiles of 2, in 16-bit integers, and its result
-        is exact.
+        is exact; its sum must not be able to pass 2^29.
         """
 
     def cast_operands(self, block: Block, types: Sequence[str]) -> None:

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "runtime/interruption.h"
+
 namespace tw::cli {
 namespace {
 
@@ -22,6 +24,10 @@ void install_interrupt_handler() {
   action.sa_handler = on_interrupt;
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
+  // A compile has nothing to finish, even one that a search begins with.
+  set_interruption_poll([] {
+    if (noted) _exit(kInterruptedStatus);
+  });
 }
 
 DeferInterrupt::DeferInterrupt() { deferred = true; }

@@ -660,7 +660,8 @@ struct Winograd {
       "times fewer multiplications. Tiles of 2 keep the four rules of the default arithmetic. "
       "Tiles of 4 are approximate: the error is about 1e-5 of the largest result in a tile, and a "
       "NaN or an infinity spreads within it. Both are refused under `strict`. A convolution of "
-      "bytes takes tiles of 2, in 16-bit integers, and its result is exact.";
+      "bytes takes tiles of 2, in 16-bit integers, and its result is exact; its sum must "
+      "not be able to pass 2^29.";
   static constexpr size_t optional_count = 1;
   BlockRef block;
   int64_t tile = 2;

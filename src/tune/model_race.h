@@ -24,7 +24,8 @@ class ModelRace {
   /// and the model with all those faster than it is now and than with the defaults. Only then are
   /// they stored. If the defaults win, they also take the place of what was stored before.
   ///
-  /// In a hurry, it only races the whole model, and what was stored before stays.
+  /// In a hurry, it only races the whole model with what was found, and what was stored before
+  /// stays.
   void consider(std::span<const TunedVariants> found, bool in_a_hurry);
 
   /// For each kernel. A later compile takes the same, as far as the database can be written.
@@ -42,7 +43,8 @@ class ModelRace {
  private:
   std::vector<Seconds> time_kernels(const std::vector<Routines>& versions);
   Seconds time_calls(const std::vector<Routines>& versions);
-  void return_to(const Routines& defaults);
+  void race_with_defaults(const Routines& proposed, const Seconds& proposed_seconds);
+  void return_to_defaults();
   void keep(size_t kernel, const TunedVariants& variants);
 
   const Blueprint& blueprint_;
@@ -50,6 +52,7 @@ class ModelRace {
   Timer timer_;
   std::vector<TunedVariants> kept_;
   Routines routines_;  ///< Compiled from those.
+  Routines defaults_;  ///< Null where it has not been compiled yet.
   Seconds kernel_seconds_;
   double seconds_;
   double default_seconds_;

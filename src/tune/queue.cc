@@ -26,6 +26,9 @@ constexpr double kLostMoment = 0.1;
 // Each race of a whole model gets this share of the budget, or these seconds.
 constexpr double kRaceShare = 0.02;
 constexpr double kLongestRace = 4;
+constexpr int kLeastRaceRounds = 3;
+/// Compiling what the searches have found takes no more than this share of their time.
+constexpr double kRecompileShare = 0.1;
 /// A model's graph decisions get up to this share of the budget, and each of their races this.
 constexpr double kGraphShare = 0.3;
 constexpr double kGraphRaceShare = 0.004;
@@ -79,8 +82,9 @@ class Queue {
     };
     const double start = elapsed();
     model_.emplace(blueprint_, database_, timer, std::move(routines));
-    // The last races take about as long as this compile and this race, and twice more.
-    reserve_ = 2 * (compile_seconds + elapsed() - start) + race_seconds;
+    // The last races take about twice as long as this one, and once more.
+    reserve_ = 2 * (elapsed() - start) + race_seconds +
+               std::min(compile_seconds, kRecompileShare * budget());
     note_model();
     drain();
     warn_of_untuned_kernels();
@@ -265,9 +269,9 @@ class Queue {
   std::vector<Seconds> race(const TrialRun& trial, const std::vector<Plan>& versions, Timed timed,
                             double seconds) {
     std::optional<double> start;  // Loading the versions is no part of the race.
-    return trial.time(versions, timed, [&] {
+    return trial.time(versions, timed, [&](int rounds) {
       start = start.value_or(now());
-      return is_cancelled() || now() > *start + seconds;
+      return is_cancelled() || (rounds >= kLeastRaceRounds && now() > *start + seconds);
     });
   }
 
@@ -318,8 +322,9 @@ class Queue {
                                 reworded(blueprint_, kernel, *reached.why_not_tunable)));
     }
     if (result_.trials == 0 && options_.seconds && !is_cancelled()) {
-      options_.warn(fmt::format("compiling and timing '{}' left none of the budget for a search",
-                                blueprint_.plan.name));
+      options_.warn(fmt::format(
+          "compiling and timing '{}' left too little of the budget for a search; give a larger one",
+          blueprint_.plan.name));
     }
   }
 

@@ -52,8 +52,7 @@ TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, Tenso
 }
 
 std::vector<Seconds> TrialRun::time(const std::vector<Plan>& versions, Timed timed,
-                                    FunctionRef<bool()> is_over) const {
-  constexpr int kLeastRounds = 3;
+                                    FunctionRef<bool(int)> is_over) const {
   constexpr int kMostRounds = 200;
   std::deque<LoadedPlan> plans;
   for (const Plan& version : versions) plans.emplace_back(version);
@@ -66,7 +65,7 @@ std::vector<Seconds> TrialRun::time(const std::vector<Plan>& versions, Timed tim
     return {time_call({}, [&] { plans[i].run(call); })};
   };
   const auto samples = race<Seconds>(plans.size(), take_turn, [&](int rounds, double) {
-    return (!is_over() || rounds < kLeastRounds) && rounds < kMostRounds;
+    return (!is_over(rounds) || rounds == 0) && rounds < kMostRounds;
   });
   return mapped(samples, [](const std::vector<Seconds>& rounds) {
     Seconds medians(rounds[0].size());

@@ -36,10 +36,10 @@ class TrialRun {
            Device device);
 
   const std::vector<int64_t>& sizes() const { return sizes_; }
-  /// Races versions of the model for a few rounds and then until `is_over`. It gives the medians of
-  /// each one's figures.
+  /// Races versions of the model until `is_over`, which is told the rounds so far. It gives the
+  /// medians of each one's figures.
   std::vector<Seconds> time(const std::vector<Plan>& versions, Timed timed,
-                            FunctionRef<bool()> is_over) const;
+                            FunctionRef<bool(int)> is_over) const;
 
  private:
   Device device_;

@@ -99,10 +99,11 @@ TEST_F(ModelRaceTest, WhatWasStoredGivesWayOnlyAfterTwoLosses) {
   EXPECT_FALSE(a_compile_gets_the_default());
   EXPECT_EQ(chosen.seconds(), 9);
 
+  // With nothing new, a hurry needs no race.
   call_times = {12};
   chosen.consider(nothing, true);
   EXPECT_FALSE(a_compile_gets_the_default());
-  EXPECT_EQ(std::tuple(chosen.default_seconds(), chosen.seconds()), std::tuple(10, 12));
+  EXPECT_EQ(std::tuple(chosen.default_seconds(), chosen.seconds()), std::tuple(10, 9));
 
   chosen.consider(nothing, false);
   EXPECT_TRUE(keeps_the_default(chosen));

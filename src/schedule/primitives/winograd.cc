@@ -225,8 +225,9 @@ void prim::Winograd::apply(Editor& editor) const {
   const auto conv = match_convolution(*stage->block);
   if (!conv) {
     refuse(stage,
-           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] in f32 or of bytes, with 3 x 3 "
-           "taps and fixed extents; keep padding in a stage of its own",
+           "'{}' is not a sum of x[c, i + r, j + s] * w[f, c, r, s] with 3 x 3 taps and fixed "
+           "extents, in f32 or of bytes whose sum cannot pass 2^29; keep padding in a stage of "
+           "its own",
            stage->name());
   }
   if (tile != 2 && is_integer(conv->input.dtype()))
