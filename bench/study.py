@@ -1,4 +1,4 @@
-"""What the search is worth: each of its parts on models, and all of it under a wrong hardware model.
+"""What the search is worth: each part on models, and all of it under a wrong hardware model.
 
 Every search is a process of its own. What they found is then timed side by side in this one.
 """

@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tune", type=float, default=120, metavar="SECONDS", help="for each; 0 for no tuning")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--db", type=Path, metavar="FILE", help="keep schedules here; with --tune 0, time those")
-    add("--approximate", action="store_true", help="allow Winograd's larger tiles")
+    add("--approximate", action="store_true", help="compile at that level of arithmetic")
     add("--costs", action="store_true", help="measure compile time and memory in place of speed")
     args = parser.parse_args()
     if unknown := set(args.models) - set(MODELS):

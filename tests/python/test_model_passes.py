@@ -39,7 +39,7 @@ def test_channels_stay_innermost_between_convolutions():
     kernels = checked(vision_model(), image(), target="interp")
     results = [re.search(r"\(y: f32\[(.*?)\]", text)[1] for text, _ in kernels]
     assert results[:4] + results[6:7] == ["15, 15, 16", *["8, 8, 16"] * 3, "64, 16"]
-    # Around the depthwise convolution they may be in blocks, which are as wide as suits the machine.
+    # Around the depthwise convolution they may be in blocks, as wide as suits the machine.
     assert re.fullmatch(r"(\d+, )?64, (\d+); (\d+, )?8, 8, \2", "; ".join(results[4:6]))
 
 

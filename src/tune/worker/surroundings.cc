@@ -24,7 +24,7 @@ void sweep(tw_context* team, std::byte* data, int64_t bytes) {
   tw_parallel(team, task, data, bytes / kTouchedLine);
 }
 
-void read_byte(volatile uint8_t* byte) { [[maybe_unused]] const uint8_t value = *byte; }
+void read_byte(const volatile uint8_t* byte) { [[maybe_unused]] const uint8_t value = *byte; }
 
 void rewrite_byte(volatile uint8_t* byte) {
   const uint8_t value = *byte;
