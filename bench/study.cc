@@ -2,7 +2,7 @@
 //
 //   tilewright-study FILE VARIANT SECONDS SEED DATABASE [SIZE=VALUE | CONSTANT]...
 //
-// It stores what it finds, and prints the number of trials. For a kernel, the best trace follows.
+// It stores what it finds. For a kernel, it prints the best trace.
 #include <fmt/core.h>
 
 #include <cmath>
@@ -56,7 +56,6 @@ void study(const std::vector<std::string>& words) {
   };
   const tw::TuneResult found = tw::tune(compilation.blueprint(program), settings.database, options,
                                         variant == "no_graph" ? nullptr : replan);
-  fmt::print("{}\n", found.trials);
   if (found.blueprint.is_kernel) fmt::print("{}\n", found.tuned.at(0).at(0).record.trace.to_json());
 }
 

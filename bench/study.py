@@ -4,6 +4,7 @@ Every search is a process of its own. What they found is then timed side by side
 """
 
 import argparse
+import itertools
 import statistics
 import subprocess
 import sys
@@ -31,13 +32,14 @@ WRONG_MACHINES = ("larger", "smaller")
 WIDTH = 18
 
 Call = Callable[[], Any]
+Study = Callable[[Row, float, int, Path], list[float]]
 
 
-def search(path: Path, row: Row, variant: str, seconds: float, seed: int, db: Path) -> list[str]:
-    """The number of trials, and for a kernel the best trace."""
+def search(path: Path, row: Row, variant: str, seconds: float, seed: int, db: Path) -> str:
+    """For a kernel, the best trace."""
     sizes = [f"{name}={value}" for name, value in row.sizes.items()]
     words = ["tilewright-study", path, variant, seconds, seed, db, *sizes, *row.const]
-    return subprocess.check_output(list(map(str, words)), text=True).split("\n", 1)
+    return subprocess.check_output(list(map(str, words)), text=True)
 
 
 def bound(kernel: tw.Kernel, inputs: dict[str, Any]) -> Call:
@@ -69,7 +71,7 @@ def study_wrong_hardware(row: Row, seconds: float, seed: int, folder: Path) -> l
     constants = {name: inputs[name] for name in row.const}
 
     def after(machine: str, budget: float) -> Call:
-        _, trace = search(row.path, row, machine, budget, seed, folder / f"{machine}{budget}")
+        trace = search(row.path, row, machine, budget, seed, folder / f"{machine}{budget}")
         schedule = tw.Schedule(row.path, sizes=row.sizes, constants=row.const)
         schedule.replay(trace)
         return bound(tw.compile(schedule, constants=constants), inputs)
@@ -84,14 +86,14 @@ def print_line(label: str, cells: list[str]) -> None:
 
 
 def print_table(
-    rows: list[Row], titles: list[str], study: Callable[[Row, Path], list[float]]
+    rows: list[Row], titles: list[str], study: Study, seconds: float, seeds: int
 ) -> list[list[float]]:
     print_line("speed against the default", titles)
     table = []
-    for row in rows:
+    for row, seed in itertools.product(rows, range(seeds)):
         with tempfile.TemporaryDirectory(prefix="tilewright-study-") as folder:
-            table.append(study(row, Path(folder)))
-        print_line(row.label, [f"{speed:.3f}x" for speed in table[-1]])
+            table.append(study(row, seconds, seed, Path(folder)))
+        print_line(f"{row.label}, seed {seed}", [f"{speed:.3f}x" for speed in table[-1]])
     means = map(statistics.geometric_mean, zip(*table, strict=True))
     print_line("geometric mean", [f"{mean:.3f}x" for mean in means])
     return table
@@ -102,10 +104,10 @@ def main() -> None:
     add = parser.add_argument
     add("row", nargs="+", help="a model of bench-models, or the start of a label of bench --list")
     add("--seconds", type=float, default=20, help="for each search")
-    add("--seed", type=int, default=0)
+    add("--seeds", type=int, default=2, help="how many times each search is made")
     args = parser.parse_args()
-    if args.seconds <= 0:
-        parser.error("--seconds must be positive")
+    if args.seconds <= 0 or args.seeds <= 0:
+        parser.error("--seconds and --seeds must be positive")
     models, kernels = [], []
     for text in args.row:
         if matching := [row for row in ROWS if row.group == "models" and row.kernel == text]:
@@ -114,14 +116,11 @@ def main() -> None:
             kernels.append(matching[0])
         else:
             sys.exit(f"study: there is no model {text!r}, and no row's label starts so")
-    seconds, seed = args.seconds, args.seed
     if models:
-        print_table(models, list(VARIANTS), lambda row, at: study_parts(row, seconds, seed, at))
+        print_table(models, list(VARIANTS), study_parts, args.seconds, args.seeds)
     if kernels:
         titles = [f"{machine}{state}" for machine in WRONG_MACHINES for state in ("", ", tuned")]
-        table = print_table(
-            kernels, titles, lambda row, at: study_wrong_hardware(row, seconds, seed, at)
-        )
+        table = print_table(kernels, titles, study_wrong_hardware, args.seconds, args.seeds)
         # A kernel that ends faster than the right default makes up for no other.
         losses = np.maximum(1 / np.array(table) - 1, 0)
         lost, left = losses[:, 0::2].sum(), losses[:, 1::2].sum()

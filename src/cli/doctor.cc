@@ -3,6 +3,7 @@
 #include "api/probes.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/request.h"
 #include "cli/stored.h"
 #include "codegen/nvrtc.h"
 #include "report/peaks.h"
@@ -118,8 +119,7 @@ std::string describe_rates(const Arguments& args, int threads) {
 }  // namespace
 
 void describe_machine(const Arguments& args) {
-  const int64_t threads =
-      args.threads ? parse_integer("--threads", *args.threads, 1, kMaxThreads) : 0;
+  const int threads = threads_of(args);
   Findings findings(args.json);
   findings.add("tilewright", [] { return TW_VERSION; });
   findings.add("worker", [] { return find_worker().string(); });
@@ -132,7 +132,7 @@ void describe_machine(const Arguments& args) {
       return "its driver has a device";
     });
   }
-  findings.add("rates", [&] { return describe_rates(args, static_cast<int>(threads)); });
+  findings.add("rates", [&] { return describe_rates(args, threads); });
   for (const std::string& name : present_targets()) examine_target(name, findings);
   if (args.json) print_json(findings.json());
 }

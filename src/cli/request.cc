@@ -26,9 +26,7 @@ CompileOptions options_of(const Arguments& args) {
       options.sizes[name] = number(value);
     }
   }
-  if (args.threads) {
-    options.threads = static_cast<int>(parse_integer("--threads", *args.threads, 1, kMaxThreads));
-  }
+  options.threads = threads_of(args);
   if (args.trials) {
     options.trials = static_cast<int>(parse_integer("--trials", *args.trials, 1, kMaxInt));
   }
@@ -56,6 +54,10 @@ std::set<std::string> still_wanted(const Request& request) {
 }
 
 }  // namespace
+
+int threads_of(const Arguments& args) {
+  return args.threads ? static_cast<int>(parse_integer("--threads", *args.threads, 1, kMaxThreads)) : 0;
+}
 
 Request read_request(const Arguments& args) {
   CompileOptions options = options_of(args);

@@ -22,6 +22,9 @@ struct Request {
   double bench_seconds = 0;
 };
 
+/// 0 if they are not given.
+int threads_of(const Arguments& args);
+
 /// Every `UsageError` comes before any file is opened.
 Request read_request(const Arguments& args);
 

@@ -15,11 +15,6 @@ constexpr uint64_t kLargeOnX86 = 0x10000000;
 
 enum Section : uint16_t { kNone, kData, kRelocations, kSymbols, kNames, kStackNote, kSections };
 
-template <class T>
-std::string_view bytes_of(const T* items, size_t count) {
-  return {reinterpret_cast<const char*>(items), count * sizeof(T)};
-}
-
 class Writer {
  public:
   Writer(Architecture architecture, const ObjectData& data, bool is_hollow)
@@ -38,8 +33,8 @@ class Writer {
 
   std::string write() {
     file_.resize(sizeof(Elf64_Ehdr) + sizeof sections_);
-    if (!is_hollow_) append(kRelocations, bytes_of(relocations_.data(), relocations_.size()));
-    append(kSymbols, bytes_of(symbols_.data(), symbols_.size()));
+    if (!is_hollow_) append(kRelocations, bytes_of(relocations_));
+    append(kSymbols, bytes_of(symbols_));
     append(kNames, names_);
     if (!is_hollow_) append_data();
 

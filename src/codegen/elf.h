@@ -12,6 +12,11 @@
 
 namespace tw {
 
+/// A table as a file holds it.
+std::string_view bytes_of(const auto& table) {
+  return {reinterpret_cast<const char*>(table.data()), table.size() * sizeof table[0]};
+}
+
 /// Data that a program only reads.
 struct ObjectData {
   struct Piece {

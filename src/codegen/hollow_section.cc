@@ -21,11 +21,6 @@ std::vector<Entry> table_at(std::string_view file, size_t offset, size_t count) 
   return table;
 }
 
-template <class Entry>
-std::string_view bytes_of_table(const std::vector<Entry>& table) {
-  return {reinterpret_cast<const char*>(table.data()), table.size() * sizeof(Entry)};
-}
-
 }  // namespace
 
 std::optional<Opening> open_hollow_section(std::string_view file) {
@@ -55,10 +50,10 @@ std::optional<Opening> open_hollow_section(std::string_view file) {
   header.e_shoff = round_up(end, alignof(Elf64_Shdr));
 
   Opening opening = {std::string(file), std::string(header.e_shoff - end, '\0')};
-  opening.before.replace(0, sizeof header, bytes_of_table(headers));
-  opening.before.replace(header.e_phoff, bytes_of_table(segments).size(), bytes_of_table(segments));
+  opening.before.replace(0, sizeof header, bytes_of(headers));
+  opening.before.replace(header.e_phoff, bytes_of(segments).size(), bytes_of(segments));
   opening.before.resize(hollow->sh_offset);
-  opening.after += bytes_of_table(sections);
+  opening.after += bytes_of(sections);
   return opening;
 }
 

@@ -92,6 +92,12 @@ Expr select(Expr condition, Expr if_true, Expr if_false) {
   return make(type, Select{std::move(condition), std::move(if_true), std::move(if_false)});
 }
 
+Expr one_of(const Expr& index, const std::vector<Expr>& formulas) {
+  Expr value = formulas.back();
+  for (size_t i = formulas.size() - 1; i-- > 0;) value = select(eq(index, i), formulas[i], value);
+  return value;
+}
+
 Expr load(Buffer buffer, std::vector<Expr> indices, Expr mask) {
   TW_CHECK(indices.size() == buffer->shape.size());
   const Type type(buffer->dtype, indices.empty() ? 1 : indices.back().lanes());

@@ -25,6 +25,8 @@ Expr mul_add(Expr a, Expr b, Expr c);
 /// Returns `value` itself if it has that type.
 Expr cast(DType type, Expr value);
 Expr select(Expr condition, Expr if_true, Expr if_false);
+/// `formulas[index]`. Once the index is unrolled, only one remains.
+Expr one_of(const Expr& index, const std::vector<Expr>& formulas);
 Expr load(Buffer buffer, std::vector<Expr> indices, Expr mask = {});
 Expr checked_index(Expr value, Expr extent, std::string place, Expr mask = {});
 Expr ramp(Expr base, Expr stride, int lanes);

@@ -150,3 +150,15 @@ def test_doctor(command, database, monkeypatch):
     cpu = found["targets"]["cpu"]
     assert cpu["gflops"] > 0
     assert cpu["memory_gbytes_per_second"] > 0
+
+
+def test_doctor_fits_the_rates_for_one_number_of_threads(command, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CUDA_DRIVER", "absent")
+
+    def rates(*flags):
+        return json.loads(command("doctor", "--json", *flags).stdout)["rates"]["detail"]
+
+    fitted = rates("--fit", "--threads", "1")
+    assert fitted.startswith("fitted: ")
+    assert rates("--threads", "1") == fitted
+    assert rates("--threads", "3").startswith("built in: ")

@@ -36,11 +36,10 @@ def test_strict_keeps_a_norm_out_of_the_weights():
 
 
 def test_channels_stay_innermost_between_convolutions():
-    kernels = checked(vision_model(), image(), target="interp")
+    kernels = kernels_of(tw.compile(vision_model(), target="cpu:x86-64-v3"))
     results = [re.search(r"\(y: f32\[(.*?)\]", text)[1] for text, _ in kernels]
-    assert results[:4] + results[6:7] == ["15, 15, 16", *["8, 8, 16"] * 3, "64, 16"]
-    # Around the depthwise convolution they may be in blocks, as wide as suits the machine.
-    assert re.fullmatch(r"(\d+, )?64, (\d+); (\d+, )?8, 8, \2", "; ".join(results[4:6]))
+    in_blocks = ["3, 64, 16", "3, 8, 8, 16"]  # Around the depthwise convolution.
+    assert results[:7] == ["15, 15, 16", *["8, 8, 16"] * 3, *in_blocks, "64, 16"]
 
 
 @pytest.mark.parametrize("batch", [1, 3])

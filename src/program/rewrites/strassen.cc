@@ -20,13 +20,6 @@ constexpr int64_t kProducts = 7;
 Expr plus(const Expr& a, const Expr& b) { return binary(BinaryOp::add, a, b); }
 Expr minus(const Expr& a, const Expr& b) { return binary(BinaryOp::sub, a, b); }
 
-/// `formulas[index]`. Once the index is unrolled, only one remains.
-Expr one_of(const Var& index, const std::vector<Expr>& formulas) {
-  Expr value = formulas.back();
-  for (size_t i = formulas.size() - 1; i-- > 0;) value = select(eq(index, i), formulas[i], value);
-  return value;
-}
-
 /// `sum(left * right for terms)`, of which only `left` has the rows and only `right` the columns.
 struct MatrixProduct {
   Expr left;

@@ -53,13 +53,6 @@ Exprs transform_output(const Exprs& m) {
           (m[1] + m[2]) + times(4, m[3] + m[4]), (m[1] - m[2]) + times(8, m[3] - m[4]) + m[5]};
 }
 
-/// `formulas[index]`. Once the index is unrolled, only one remains.
-Expr pick(const Expr& index, const Exprs& formulas) {
-  Expr value = formulas.back();
-  for (size_t i = formulas.size() - 1; i-- > 0;) value = select(eq(index, i), formulas[i], value);
-  return value;
-}
-
 Exprs series(int64_t count, FunctionRef<Expr(int64_t)> term) {
   Exprs terms;
   for (int64_t i = 0; i < count; ++i) terms.push_back(term(i));
@@ -142,10 +135,10 @@ class Rewriter {
     const Exprs column =
         series(3, [&](int64_t r) { return substitute(weight, {{var(conv_.row_tap), r}}); });
     const Buffer half =
-        stage("_g", false, {a, s, c, f}, pick(a.var, transform_filter(column, tile_)));
+        stage("_g", false, {a, s, c, f}, one_of(a.var, transform_filter(column, tile_)));
     const Exprs row =
         series(3, [&](int64_t tap) { return load(half, {a.var, tap, c.var, f.var}); });
-    return stage("_u", false, {a, b, c, f}, pick(b.var, transform_filter(row, tile_)));
+    return stage("_u", false, {a, b, c, f}, one_of(b.var, transform_filter(row, tile_)));
   }
 
   Buffer transformed_input() {
@@ -167,10 +160,10 @@ class Rewriter {
     const Axis b = axis("b", span_);
     const Exprs column =
         series(span_, [&](int64_t r) { return at(image, {ti.var * tile_ + r, x.var, c.var}); });
-    const Buffer half = stage("_d", true, {ti, a, x, c}, pick(a.var, transform_input(column)));
+    const Buffer half = stage("_d", true, {ti, a, x, c}, one_of(a.var, transform_input(column)));
     const Exprs row = series(
         span_, [&](int64_t s) { return at(half, {ti.var, a.var, tj.var * tile_ + s, c.var}); });
-    return stage("_v", true, {ti, a, tj, b, c}, pick(b.var, transform_input(row)));
+    return stage("_v", true, {ti, a, tj, b, c}, one_of(b.var, transform_input(row)));
   }
 
   Buffer products(const Buffer& input, const Buffer& weights) {
@@ -194,10 +187,10 @@ class Rewriter {
     const Axis& f = block_.axes[conv_.filter];
     const Exprs row =
         series(span_, [&](int64_t b) { return at(sums, {ti.var, a.var, tj.var, b, f.var}); });
-    const Buffer half = stage("_e", true, {ti, a, tj, q, f}, pick(q.var, transform_output(row)));
+    const Buffer half = stage("_e", true, {ti, a, tj, q, f}, one_of(q.var, transform_output(row)));
     const Exprs column =
         series(span_, [&](int64_t r) { return at(half, {ti.var, r, tj.var, q.var, f.var}); });
-    return stage("_y", true, {ti, p, tj, q, f}, pick(p.var, transform_output(column)));
+    return stage("_y", true, {ti, p, tj, q, f}, one_of(p.var, transform_output(column)));
   }
 
   Editor& editor_;

@@ -5,12 +5,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "plan/loaded_plan.h"
-#include "runtime/core/core.h"
+#include "runtime/team.h"
 #include "tune/worker/shared_tensors.h"
 
 namespace tw {
@@ -34,7 +33,7 @@ class Surroundings {
   std::vector<TensorView> tensors_;
   std::vector<Tensor> copies_;  ///< For each slot. That of an output is empty.
   Tensor others_;
-  std::unique_ptr<tw_context, void (*)(tw_context*)> team_;
+  Team team_;
 };
 
 }  // namespace tw
