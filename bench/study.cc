@@ -48,7 +48,6 @@ void study(const std::vector<std::string>& words) {
   if (options.seconds == 0) options.trials = 1;
   options.search.seed = std::stoul(words.at(3));
   options.search.evolves = variant != "no_evolution";
-  options.imitates_model = variant != "hot_timing";
   options.worker = {tw::find_worker().string()};
   const tw::program::Program program = compilation.instantiate(compilation.binding("a study"));
   const tw::Replan replan = [&](const tw::program::GraphPins& pins) {

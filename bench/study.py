@@ -27,7 +27,7 @@ from bench.rows import Row, load_rows
 from bench.worker import time_round
 
 ROUNDS = 15
-VARIANTS = ("full", "no_graph", "hot_timing", "no_evolution")
+VARIANTS = ("full", "no_graph", "no_evolution")
 WRONG_MACHINES = ("larger", "smaller")
 WIDTH = 18
 

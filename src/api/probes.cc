@@ -9,7 +9,7 @@
 
 #include "api/compiled_kernel.h"
 #include "codegen/host.h"
-#include "runtime/team.h"
+#include "runtime/core/core.h"
 #include "runtime/device.h"
 #include "tune/check/inputs.h"
 #include "tune/timing.h"
@@ -79,14 +79,19 @@ double cycle_seconds() {
 
 /// Of a team in which each thread waits until all have come, as it would for their work.
 double team_seconds(int threads) {
-  const Team team(threads);
+  const std::unique_ptr<tw_context, void (*)(tw_context*)> team(tw_context_create(threads),
+                                                                tw_context_destroy);
+  if (team == nullptr) throw std::bad_alloc();
   constexpr double kWork = 2e-6;
-  const auto wait = [](int64_t first, int64_t end) {
-    const double until = now() + kWork * static_cast<double>(end - first);
-    while (now() < until) {
+  const tw_task wait = [](tw_context*, tw_worker* worker, const void*) -> int32_t {
+    for (std::array<int64_t, 2> range; tw_claim(worker, range.data()) != 0;) {
+      const double end = now() + kWork * static_cast<double>(range[1] - range[0]);
+      while (now() < end) {
+      }
     }
+    return TW_OK;
   };
-  const auto run = [&] { team.run(threads, wait); };
+  const auto run = [&] { tw_parallel(team.get(), wait, nullptr, threads); };
   return time_calls({}, run, kFitSeconds).median_seconds - kWork;
 }
 

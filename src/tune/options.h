@@ -33,10 +33,6 @@ struct TuneOptions {
   Device device;  ///< Where candidates run, if the target is a GPU.
   /// Real values of inputs and constants in host memory, by name. The others are generated.
   std::map<std::string, TensorView> tensors;
-  bool imitates_model = true;  ///< If not, a model's kernels are timed as lone ones are.
-  /// For a kernel of a model, the bytes that a call reads between two runs of it. Candidates are
-  /// then timed in the `Surroundings` that they will have.
-  int64_t model_bytes = 0;
   /// If set, candidates are built and measured there. A search begins once it has a server.
   std::shared_ptr<Cluster> cluster;
 

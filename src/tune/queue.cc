@@ -201,10 +201,7 @@ class Queue {
     TuneOptions options = options_;
     if (options.seconds) options.seconds = std::max(seconds_left(), 0.0) * share;
     if (options.trials) options.trials = static_cast<int>(std::ceil(trials_left() * share));
-    if (model_) {
-      options.tensors.clear();
-      if (options.imitates_model) options.model_bytes = model_bytes();
-    }
+    if (model_) options.tensors.clear();
     options.cancelled = [this] { return is_cancelled(); };
     if (!options.progress) return options;
     options.progress = [this, next](TuneProgress own) {
@@ -289,14 +286,6 @@ class Queue {
     routines = std::move(found.best.routines);
     result_.trials += found.trials;
     graph_gain_ = found.gain;
-  }
-
-  /// What a call reads between two runs of one step, up to what leaves nothing in the last cache.
-  int64_t model_bytes() const {
-    const Plan& plan = blueprint_.plan;
-    int64_t bytes = plan.arena_bytes;
-    for (const Tensor& constant : plan.constants) bytes += constant.bytes();
-    return std::min(bytes, plan.target.l3_bytes * 3 / 2);
   }
 
   void race_model() {

@@ -60,8 +60,7 @@ Runner::Runner(const Task& task, const TuneOptions& options, const Poll& poll,
       sizes_(has_points_ ? task.points[0].sizes : std::vector<int64_t>()),
       timed_({sizes_}),
       tensors_(slots_of(plain_, task.points)),
-      worker_(options.worker, tensors_, task.plain.target().threads, options.device, poll,
-              options.model_bytes) {
+      worker_(options.worker, tensors_, task.plain.target().threads, options.device, poll) {
   worker_.start();
   settle(any_code);
   // Values that serve as indices suit only the sizes that they were chosen for.

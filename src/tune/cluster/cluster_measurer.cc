@@ -30,8 +30,8 @@ EncodedTask encode_task(const Task& task, const TuneOptions& options) {
     return EncodedTask::Sample{name, tensor.dtype, Shape(tensor.shape.begin(), tensor.shape.end()),
                                std::string(bytes, bytes + byte_size(tensor.dtype, tensor.shape))};
   };
-  return {task.key, task.plain.target(), mapped(options.tensors, pack_sample), options.device.index,
-          options.model_bytes};
+  return {task.key, task.plain.target(), mapped(options.tensors, pack_sample),
+          options.device.index};
 }
 
 }  // namespace

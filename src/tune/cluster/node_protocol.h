@@ -13,7 +13,7 @@
 namespace tw {
 
 /// A tuner and its servers are installed apart, so they may come from different releases.
-constexpr int32_t kNodeProtocolVersion = 3;
+constexpr int32_t kNodeProtocolVersion = 2;
 
 /// All that a server needs to make the task again.
 struct EncodedTask {
@@ -29,8 +29,7 @@ struct EncodedTask {
   Target target;
   std::vector<Sample> tensors;
   int32_t device_index = 0;
-  int64_t model_bytes = 0;
-  TW_FIELDS(key, target, tensors, device_index, model_bytes)
+  TW_FIELDS(key, target, tensors, device_index)
 };
 
 /// A `Submission` on its way.

@@ -84,9 +84,7 @@ std::map<std::string, TensorView> unpack_samples(const EncodedTask& task,
 class NodeServer::Session {
  public:
   Session(const EncodedTask& task, const std::vector<std::string>& worker)
-      : options_{.worker = worker,
-                 .tensors = unpack_samples(task, tensors_),
-                 .model_bytes = task.model_bytes},
+      : options_{.worker = worker, .tensors = unpack_samples(task, tensors_)},
         task_(make_task(task.key, task.target, options_.tensors)),
         measurer_(
             task_, options_,

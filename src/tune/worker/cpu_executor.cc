@@ -1,5 +1,4 @@
 #include <map>
-#include <optional>
 
 #include "codegen/host.h"
 #include "plan/loaded_plan.h"
@@ -8,7 +7,6 @@
 #include "support/lists.h"
 #include "tune/worker/changes.h"
 #include "tune/worker/executor.h"
-#include "tune/worker/surroundings.h"
 
 namespace tw {
 namespace {
@@ -19,8 +17,7 @@ constexpr int64_t kInputMisalignment = 16;
 
 class CpuExecutor : public Executor {
  public:
-  CpuExecutor(const SharedTensors& shared, int threads, int64_t model_bytes)
-      : shared_(shared), threads_(threads), model_bytes_(model_bytes) {}
+  CpuExecutor(const SharedTensors& shared, int threads) : shared_(shared), threads_(threads) {}
 
   void run_guarded(const WorkerRequest& request) override {
     run_code(request.code, threads_, roles_of(shared_.slots()),
@@ -32,36 +29,26 @@ class CpuExecutor : public Executor {
     std::erase_if(loaded_, [&](const auto& entry) {
       return entry.first != request.id && !contains(request.plan.keep, entry.first);
     });
-    const auto [entry, fresh] = loaded_.try_emplace(request.id, plan_for(request));
+    const auto [entry, fresh] = loaded_.try_emplace(
+        request.id, plan_of_code(request.code, host_target(threads_), roles_of(shared_.slots()),
+                                 timed_views_, request.sizes.at(0).size()));
     changes_.undo();  // A call that failed has left its changes.
+    const Restore restore = [&](bool is_first) {
+      is_first ? changes_.find_and_undo() : changes_.undo();
+    };
     return time_request(request, entry->second, {.inputs = timed_views_}, !fresh,
-                        lone_call(entry->second));
+                        changes_.has_tensors() ? restore : nullptr);
   }
 
  private:
-  Plan plan_for(const WorkerRequest& request) const {
-    const Plan plan = plan_of_code(request.code, host_target(threads_), roles_of(shared_.slots()),
-                                   timed_views_, request.sizes.at(0).size());
-    return surroundings_ ? surroundings_->with_earlier_layer(plan) : plan;
-  }
-
-  LoneCall lone_call(const LoadedPlan& plan) {
-    if (surroundings_)
-      return [&](const LoadedPlan::Call& call, bool) { return surroundings_->time(plan, call); };
-    if (!changes_.has_tensors()) return nullptr;
-    return restoring(
-        plan, [this](bool is_first) { is_first ? changes_.find_and_undo() : changes_.undo(); });
-  }
-
   /// Shared pages between guards are not what a kernel meets in use.
   void copy_tensors() {
     std::vector<Tensor> copies;
     std::vector<void*> addresses;
     for (const TensorSlot& slot : shared_.slots()) {
-      // Tilewright itself allocates outputs, constants, and what passes between a model's kernels.
-      const bool is_users =
-          is_given(slot.role) && slot.role != ParamRole::constant && model_bytes_ == 0;
-      const int64_t offset = is_users ? kInputMisalignment : 0;
+      // Tilewright itself allocates outputs and constants.
+      const int64_t offset =
+          is_given(slot.role) && slot.role != ParamRole::constant ? kInputMisalignment : 0;
       std::byte* data = copies.emplace_back(DType::u8, Shape{slot.bytes + offset}).data() + offset;
       std::memcpy(data, shared_.addresses(DataSet::ordinary)[addresses.size()], slot.bytes);
       if (slot.role == ParamRole::inout) {
@@ -73,25 +60,20 @@ class CpuExecutor : public Executor {
     }
     timed_tensors_ = std::move(copies);
     timed_views_ = views_at(addresses);
-    if (model_bytes_ > 0 && !changes_.has_tensors())
-      surroundings_.emplace(shared_.slots(), timed_views_, model_bytes_, threads_);
   }
 
   const SharedTensors& shared_;
   int threads_;
-  int64_t model_bytes_;
   std::vector<Tensor> timed_tensors_;
   std::vector<TensorView> timed_views_;
   Changes changes_;
-  std::optional<Surroundings> surroundings_;
   std::map<int64_t, LoadedPlan> loaded_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cpu_executor(const SharedTensors& shared, int threads,
-                                            int64_t model_bytes) {
-  return std::make_unique<CpuExecutor>(shared, threads, model_bytes);
+std::unique_ptr<Executor> make_cpu_executor(const SharedTensors& shared, int threads) {
+  return std::make_unique<CpuExecutor>(shared, threads);
 }
 
 }  // namespace tw

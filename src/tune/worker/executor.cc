@@ -9,7 +9,7 @@
 namespace tw {
 
 double time_request(const WorkerRequest& request, const LoadedPlan& plan, LoadedPlan::Call call,
-                    bool is_warm, const LoneCall& lone_call) {
+                    bool is_warm, const Restore& restore) {
   // A shorter first run says little: it pays for page faults and for waking the threads.
   constexpr double kTellingFirstRun = 2e-3;
   // A run this long has warmed the caches for itself.
@@ -26,27 +26,21 @@ double time_request(const WorkerRequest& request, const LoadedPlan& plan, Loaded
   };
   const auto run = [&] { plan.run(call); };
   const auto once = [&](bool is_first) {
-    return lone_call ? lone_call(call, is_first) : time_call(call.device, run);
+    const double seconds = time_call(call.device, run);
+    if (restore) restore(is_first);
+    return seconds;
   };
   const double first = mean_over_sizes([&] { return once(true); });
   if (first > std::max(request.plan.hopeless, kTellingFirstRun)) return first;
   if (first > kSelfWarmingRun && is_warm) return first;
   const double effort = request.plan.seconds * share;
   return mean_over_sizes([&] {
-    if (!lone_call) return time_calls(call.device, run, effort, 1).median_seconds;
+    if (!restore) return time_calls(call.device, run, effort, 1).median_seconds;
     std::vector<double> samples;
     for (const double deadline = now() + effort; samples.empty() || now() < deadline;)
       samples.push_back(once(false));
     return median(samples);
   });
-}
-
-LoneCall restoring(const LoadedPlan& plan, std::function<void(bool)> restore) {
-  return [&plan, restore = std::move(restore)](const LoadedPlan::Call& call, bool is_first) {
-    const double seconds = time_call(call.device, [&] { plan.run(call); });
-    restore(is_first);
-    return seconds;
-  };
 }
 
 }  // namespace tw

@@ -28,21 +28,17 @@ class Executor {
   virtual double time(const WorkerRequest& request) = 0;
 };
 
-/// Makes a call, does whatever must come between two, and gives the seconds of the call alone. It
-/// is told whether this is the first at its sizes.
-using LoneCall = std::function<double(const LoadedPlan::Call&, bool)>;
+/// Puts back what a call has done to the `inout` tensors. It is told whether that was the first
+/// call at its sizes.
+using Restore = std::function<void(bool)>;
 
-/// Times `plan` as the request asks. `is_warm` if it has run before; `lone_call` is empty if calls
-/// can follow one another at once.
+/// Times `plan` as the request asks. `is_warm` if it has run before; `restore` is empty if a call
+/// changes no input.
 double time_request(const WorkerRequest& request, const LoadedPlan& plan, LoadedPlan::Call call,
-                    bool is_warm, const LoneCall& lone_call);
-
-/// For a plan that changes its `inout` tensors. `restore` puts them back, and is told the same.
-LoneCall restoring(const LoadedPlan& plan, std::function<void(bool)> restore);
+                    bool is_warm, const Restore& restore);
 
 // `shared` must outlive the executor.
-std::unique_ptr<Executor> make_cpu_executor(const SharedTensors& shared, int threads,
-                                            int64_t model_bytes);
+std::unique_ptr<Executor> make_cpu_executor(const SharedTensors& shared, int threads);
 std::unique_ptr<Executor> make_gpu_executor(const SharedTensors& shared, Device device);
 
 }  // namespace tw

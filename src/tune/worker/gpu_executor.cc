@@ -45,7 +45,7 @@ class GpuExecutor : public Executor {
     watching_the_device([&] {
       const auto whole = mapped(shared_.slots(), [](const TensorSlot& slot) { return slot.bytes; });
       const bool updates = contains(roles_of(shared_.slots()), ParamRole::inout);
-      const auto restore = [&](bool) { upload(DataSet::ordinary, whole); };
+      const Restore restore = [&](bool) { upload(DataSet::ordinary, whole); };
       if (updates || resident_ != std::pair(DataSet::ordinary, whole))
         upload(DataSet::ordinary, whole);
       Loaded& loaded = load(request);
@@ -58,7 +58,7 @@ class GpuExecutor : public Executor {
         check_gpu(tw_gpu_wait(queue_));
       }
       seconds = time_request(request, loaded.plan, {.inputs = views_, .device = device_},
-                             /*is_warm=*/true, updates ? restoring(loaded.plan, restore) : nullptr);
+                             /*is_warm=*/true, updates ? restore : nullptr);
     });
     return seconds;
   }

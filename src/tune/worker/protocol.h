@@ -16,7 +16,7 @@
 namespace tw {
 
 /// The worker is a program of its own, so it may come from another release.
-constexpr int32_t kProtocolVersion = 4;
+constexpr int32_t kProtocolVersion = 3;
 
 /// Where the worker finds its socket and the shared tensors.
 constexpr int kWorkerSocket = 3;
@@ -29,8 +29,7 @@ struct Handshake {
   Device::Kind device_kind = Device::Kind::host;
   int32_t device_index = 0;
   std::vector<TensorSlot> slots;
-  int64_t model_bytes = 0;  ///< As in `TuneOptions`.
-  TW_FIELDS(version, threads, device_kind, device_index, slots, model_bytes)
+  TW_FIELDS(version, threads, device_kind, device_index, slots)
 };
 
 struct TimingPlan {

@@ -15,9 +15,8 @@ namespace {
 
 std::unique_ptr<Executor> make_executor(const SharedTensors& shared, const Handshake& handshake) {
   const Device device = {handshake.device_kind, handshake.device_index};
-  return device.kind == Device::Kind::host
-             ? make_cpu_executor(shared, handshake.threads, handshake.model_bytes)
-             : make_gpu_executor(shared, device);
+  return device.kind == Device::Kind::host ? make_cpu_executor(shared, handshake.threads)
+                                           : make_gpu_executor(shared, device);
 }
 
 WorkerReply serve(Executor& executor, const WorkerRequest& request) {

@@ -37,13 +37,12 @@ Fault fault_of_death(int wait_status) {
 }  // namespace
 
 WorkerProcess::WorkerProcess(std::vector<std::string> command, const SharedTensors& tensors,
-                             int threads, Device device, Poll poll, int64_t model_bytes)
+                             int threads, Device device, Poll poll)
     : command_(std::move(command)),
       tensors_(tensors),
       threads_(threads),
       device_(device),
-      poll_(std::move(poll)),
-      model_bytes_(model_bytes) {
+      poll_(std::move(poll)) {
   TW_CHECK(!command_.empty());
 }
 
@@ -60,8 +59,7 @@ void WorkerProcess::start() {
   const Handshake handshake{.threads = threads_,
                             .device_kind = device_.kind,
                             .device_index = device_.index,
-                            .slots = tensors_.slots(),
-                            .model_bytes = model_bytes_};
+                            .slots = tensors_.slots()};
   if (const auto fault = exchange(encode(handshake), kStartSeconds).fault) {
     stop();
     fail("the tuning worker '{}' did not start: {}", command_[0], fault->detail);

@@ -22,7 +22,7 @@ class WorkerProcess {
   };
 
   WorkerProcess(std::vector<std::string> command, const SharedTensors& tensors, int threads,
-                Device device, Poll poll, int64_t model_bytes = 0);
+                Device device, Poll poll);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -43,7 +43,6 @@ class WorkerProcess {
   int threads_;
   Device device_;
   Poll poll_;
-  int64_t model_bytes_;
   pid_t pid_ = 0;
   Descriptor socket_;
 };
