@@ -8,8 +8,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tilewright/kernel.h"
+#include "tilewright/slice.h"
 
 namespace tw {
 
@@ -58,6 +60,14 @@ struct CompileOptions {
 
   /// Allows rewrites that are right only within a tolerance, such as Winograd's larger tiles.
   bool approximate = false;
+
+  /// If it is not empty, a model computes only these outputs, and of each only the part that the
+  /// slices of its first axes name.
+  std::map<std::string, std::vector<Slice>> outputs;
+  /// From an input of a model to the output that feeds it in the next call. Both leave the call's
+  /// arguments, for a `State`. An axis that grows has the top of its size's range as its capacity.
+  std::map<std::string, std::string> state;
+  bool finds_state = false;  ///< Also pairs the names that exporters give to such tensors.
 };
 
 /// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise

@@ -13,11 +13,10 @@
 
 #include "tilewright/error.h"
 #include "tilewright/program.h"
+#include "tilewright/state.h"
 #include "tilewright/tensor.h"
 
 namespace tw {
-
-class KernelImpl;
 
 /// What a search found.
 struct Tuning {
@@ -60,6 +59,15 @@ class Kernel {
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
            void* stream = nullptr) const;
 
+  /// For a model that was compiled with `state`, each of whose calls takes one. Any number of them
+  /// share its weights, and threads may run different ones at once.
+  State new_state() const;
+  std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs,
+                                                  const State& state) const;
+  int64_t scratch_bytes(std::span<const TensorView> inputs, const State& state) const;
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+           State& state) const;
+
   /// The kernel as text at a stage: "graph", "fused", "ir", "schedule", "scheduled", "lowered",
   /// "price", "llvm", "asm", "opencl" or "cuda". Where calls give the sizes, it is the text for the
   /// latest call. For a model it is the text of each distinct kernel.
@@ -77,6 +85,9 @@ class Kernel {
  private:
   friend struct Internals;
   explicit Kernel(std::shared_ptr<const KernelImpl> impl) : impl_(std::move(impl)) {}
+  /// Throws an `Error` for that of another kernel.
+  tilewright_state* handle_of(const State& state) const;
+
   std::shared_ptr<const KernelImpl> impl_;
 };
 

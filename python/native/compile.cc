@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -150,6 +151,11 @@ void bind_compile(nb::module_& module) {
           nb::arg(), nb::arg().none());
 
   nb::class_<SizeRange>(module, "SizeRange").def(nb::init<int64_t, int64_t>());
+  using Position = std::optional<int64_t>;
+  nb::class_<Slice>(module, "Slice")
+      .def(nb::init<Position, Position, int64_t>(), nb::arg().none(), nb::arg().none(), nb::arg())
+      .def_static("index", [](int64_t at) { return Slice{.start = at, .kind = Slice::Kind::index}; })
+      .def_static("ellipsis", [] { return Slice{.kind = Slice::Kind::ellipsis}; });
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<>())
       .def_rw("sizes", &CompileOptions::sizes)
@@ -161,6 +167,9 @@ void bind_compile(nb::module_& module) {
       .def_rw("seed", &CompileOptions::seed, nb::arg().none())
       .def_rw("strict", &CompileOptions::strict)
       .def_rw("approximate", &CompileOptions::approximate)
+      .def_rw("outputs", &CompileOptions::outputs)
+      .def_rw("state", &CompileOptions::state)
+      .def_rw("finds_state", &CompileOptions::finds_state)
       .def_rw("show_progress", &CompileOptions::show_progress)
       .def("set_cluster",
            [](CompileOptions& self, nb::object cluster) {

@@ -1,4 +1,4 @@
-// `tw.Kernel` and `tw.Tuning`.
+// `tw.Kernel`, `tw.State` and `tw.Tuning`.
 #include "tilewright/kernel.h"
 
 #include <nanobind/stl/map.h>
@@ -45,11 +45,25 @@ nb::tuple names_of(std::span<const TensorInfo> tensors) {
   return nb::tuple(names);
 }
 
+struct Keywords {
+  PyObject* out = Py_None;
+  PyObject* stream = Py_None;
+  PyObject* state = Py_None;
+};
+
+State* state_of(nb::handle given) {
+  if (given.is_none()) return nullptr;
+  if (!nb::isinstance<State>(given) || !nb::inst_ready(given))
+    fail("state must come from new_state(), but is {}", class_of(given));
+  return nb::inst_ptr<State>(given);
+}
+
 /// The tensors of one call: its inputs, then its outputs.
 class Call {
  public:
-  Call(const Kernel& kernel, Objects inputs, nb::handle stream)
+  Call(const Kernel& kernel, Objects inputs, const Keywords& keywords)
       : kernel_(kernel),
+        state_(state_of(keywords.state)),
         inputs_(kernel.inputs()),
         outputs_(kernel.outputs()),
         arguments_(inputs_.size() + outputs_.size()),
@@ -58,7 +72,10 @@ class Call {
       fail("'{}' takes {} input{} ({}), but the call has {}", kernel.name(), inputs_.size(),
            inputs_.size() == 1 ? "" : "s", names_text(inputs_), inputs.size());
     }
-    if (!stream.is_none()) venue_ = {.stream = stream_of(stream), .chosen = true};
+    if (keywords.stream != Py_None) {
+      if (state_ != nullptr) fail("a call with a state takes no stream");
+      venue_ = {.stream = stream_of(keywords.stream), .chosen = true};
+    }
     for (size_t i = 0; i < inputs.size(); ++i) {
       views_[i] = inputs_[i].inout ? arguments_[i].write(inputs[i], inputs_[i], venue_)
                                    : arguments_[i].read(inputs[i], inputs_[i], venue_);
@@ -83,7 +100,7 @@ class Call {
 
   int64_t scratch_bytes() {
     const WithoutGil released;
-    return kernel_.scratch_bytes(views_.span().first(inputs_.size()));
+    return state_ != nullptr ? kernel_.scratch_bytes(given(), *state_) : kernel_.scratch_bytes(given());
   }
 
   void run_into_new_arrays() {
@@ -98,11 +115,13 @@ class Call {
   const nb::object& output(size_t i) { return arguments_[inputs_.size() + i].array(); }
 
  private:
+  std::span<const TensorView> given() { return views_.span().first(inputs_.size()); }
+
   std::vector<Shape> output_shapes() {
     // Getting the GIL back may take milliseconds, so it is given up only for a compile.
     std::optional<WithoutGil> released;
     if (Internals::unwrap(kernel_).description().compiles_for_shapes) released.emplace();
-    return kernel_.output_shapes(views_.span().first(inputs_.size()));
+    return state_ != nullptr ? kernel_.output_shapes(given(), *state_) : kernel_.output_shapes(given());
   }
 
   /// The kernel checks the tensors that were not copied.
@@ -117,8 +136,13 @@ class Call {
   void run() {
     for (const Argument& argument : arguments_.span()) argument.announce_write();
     const WithoutGil released;
+    const std::span<const TensorView> written = views_.span().subspan(inputs_.size());
+    if (state_ != nullptr) {
+      kernel_.run(given(), written, *state_);
+      return;
+    }
     void* stream = venue_.stream.value_or(nullptr);
-    kernel_.run(views_.span().first(inputs_.size()), views_.span().subspan(inputs_.size()), stream);
+    kernel_.run(given(), written, stream);
     if (venue_.must_wait && venue_.device)
       check_gpu(tw_gpu_wait({open_gpu(*venue_.device), stream}));
   }
@@ -126,16 +150,12 @@ class Call {
   static constexpr size_t kUsualCount = 8;
 
   const Kernel& kernel_;
+  State* state_;
   std::span<const TensorInfo> inputs_;
   std::span<const TensorInfo> outputs_;
   SmallBuffer<Argument, kUsualCount> arguments_;
   SmallBuffer<TensorView, kUsualCount> views_;
   Venue venue_;
-};
-
-struct Keywords {
-  PyObject* out = Py_None;
-  PyObject* stream = Py_None;
 };
 
 Keywords read_keywords(PyObject* given) {
@@ -150,9 +170,11 @@ Keywords read_keywords(PyObject* given) {
       keywords.out = value;
     } else if (is("stream")) {
       keywords.stream = value;
+    } else if (is("state")) {
+      keywords.state = value;
     } else {
       fail(
-          "a kernel takes no keyword but 'out' and 'stream', so not '{}'; to pass inputs by name, "
+          "a kernel takes no keyword but 'out', 'state' and 'stream', so not '{}'; to pass inputs by name, "
           "use run()",
           to_text(name, "a keyword"));
     }
@@ -161,7 +183,7 @@ Keywords read_keywords(PyObject* given) {
 }
 
 nb::object call_by_position(const Kernel& kernel, Objects inputs, Keywords keywords) {
-  Call call(kernel, inputs, keywords.stream);
+  Call call(kernel, inputs, keywords);
   PyObject* out = keywords.out;
   const size_t count = kernel.outputs().size();
   if (out == Py_None) {
@@ -193,7 +215,7 @@ PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexce
   }
 }
 
-nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream) {
+nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle state, nb::handle stream) {
   const UsingPython using_python;
   if (!nb::hasattr(given, "keys")) {
     fail("run() takes a mapping from names to arrays, not {}", class_of(given));
@@ -213,7 +235,7 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream)
     if (!inputs[i].is_valid())
       fail("input '{}' of '{}' is missing", expected[i].name, kernel.name());
   }
-  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }), stream);
+  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }), {.stream = stream.ptr(), .state = state.ptr()});
   call.run_into_new_arrays();
   nb::dict outputs;
   for (size_t i = 0; i < kernel.outputs().size(); ++i) {
@@ -222,9 +244,9 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle stream)
   return outputs;
 }
 
-int64_t scratch_bytes(const Kernel& kernel, const nb::args& inputs) {
+int64_t scratch_bytes(const Kernel& kernel, const nb::args& inputs, nb::handle state) {
   const UsingPython using_python;
-  return Call(kernel, Items(inputs).span(), Py_None).scratch_bytes();
+  return Call(kernel, Items(inputs).span(), {.state = state.ptr()}).scratch_bytes();
 }
 
 nb::str source(const Kernel& kernel, nb::handle stage) {
@@ -250,6 +272,39 @@ Kernel load_kernel(nb::handle path, int threads, int device) {
   return load(file, {threads, device});
 }
 
+/// Each may have to wait for a call on another thread.
+void bind_state(nb::module_& module) {
+  const auto copy = [](const State& state) {
+    const WithoutGil released;
+    return state.copy();
+  };
+  nb::class_<State>(module, "State", nb::is_final(),
+                    "The tensors that a model's calls hand on to one another.\n\n"
+                    "A call or a method that fails leaves it as it was.")
+      .def_prop_ro("length", &State::length, "The extent of the axes that grow; 0 if none does.")
+      .def(
+          "rewind",
+          [](State& state, nb::handle length) {
+            const auto kept = nb::cast<int64_t>(
+                nb::module_::import_("tilewright._options").attr("position")("the length", length));
+            const WithoutGil released;
+            state.rewind(kept);
+          },
+          nb::arg("length").none(), "Forgets all but the first `length` positions.")
+      .def(
+          "reset",
+          [](State& state) {
+            const WithoutGil released;
+            state.reset();
+          },
+          "Makes it as a new one, and gives back its memory.")
+      .def("copy", copy, "A state that goes on apart from this one.")
+      .def("__copy__", copy)
+      .def("__deepcopy__", [copy](const State& state, nb::handle) { return copy(state); })
+      .def("__repr__",
+           [](const State& state) { return fmt::format("<State of length {}>", state.length()); });
+}
+
 void bind_tuning(nb::module_& module) {
   nb::class_<Tuning>(module, "Tuning", "What a search found.")
       .def_ro("trials", &Tuning::trials, "The candidates that were measured.")
@@ -271,18 +326,21 @@ void bind_tuning(nb::module_& module) {
 }  // namespace
 
 void bind_kernel(nb::module_& module) {
+  bind_state(module);
   bind_tuning(module);
   module.def("load", load_kernel);
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
   nb::class_<Kernel>(
       module, "Kernel", nb::type_slots(slots.data()), nb::is_weak_referenceable(), nb::is_final(),
-      "A compiled kernel. `kernel(*inputs, out=None, stream=None)` gives its output, "
+      "A compiled kernel. `kernel(*inputs, out=None, state=None, stream=None)` gives its output, "
       "or a tuple of them.\n\nA call releases the GIL, and is safe from many threads.")
       .def("run", call_by_name, nb::arg("inputs").none(), nb::kw_only(),
-           nb::arg("stream") = nb::none(),
+           nb::arg("state") = nb::none(), nb::arg("stream") = nb::none(),
            "Calls the kernel on inputs given by name, and gives the outputs by name.")
-      .def("scratch_bytes", scratch_bytes,
+      .def("new_state", &Kernel::new_state,
+           "An empty state, for the calls of a model that was compiled with `state`.")
+      .def("scratch_bytes", scratch_bytes, nb::arg("inputs"), nb::arg("state") = nb::none(),
            "The memory that a call on these inputs needs beside its arguments and the constants.")
       .def("source", source, nb::arg("stage").none(),
            "The kernel as text at a stage: graph, fused, ir, schedule, scheduled, lowered, price, "

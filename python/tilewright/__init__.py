@@ -7,7 +7,7 @@ from . import _native, _nvrtc, experimental
 from ._compile import compile, load
 from ._einsum import einsum
 from ._handles import Block, Loop, Sample
-from ._native import DeviceTensor, Error, Kernel, ScheduleError, Tuning
+from ._native import DeviceTensor, Error, Kernel, ScheduleError, State, Tuning
 from ._schedule import Schedule, Trace
 
 __version__: str = _native.version
@@ -23,6 +23,7 @@ __all__ = [
     "Sample",
     "Schedule",
     "ScheduleError",
+    "State",
     "Trace",
     "Tuning",
     "compile",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from . import _native, _options
@@ -21,6 +21,8 @@ def compile(
     kernel: str | None = None,
     sizes: Mapping[str, int | tuple[int, int]] | None = None,
     constants: Mapping[str, object] | None = None,
+    outputs: Mapping[str, object] | Iterable[str] | None = None,
+    state: Mapping[str, str] | str | None = None,
     target: str | None = None,
     threads: int | None = None,
     tune: float = 0,
@@ -44,6 +46,10 @@ def compile(
         sizes: A value to compile in, or a range `(lo, hi)`, both included, that one piece of code
             serves. A size that is left open is read from each call, which compiles for a new value.
         constants: Inputs that are fixed now. They are copied, and leave the call's arguments.
+        outputs: The only outputs of a model to compute: their names, or a mapping from each to the
+            part that is wanted, such as `numpy.s_[:, -1:]`.
+        state: From an input of a model to the output that feeds it in the next call, or "auto" for
+            the names that exporters use. Both leave the call's arguments, for a `State`.
         target: "cpu[:NAME]", "opencl[:N]", "cuda[:sm_90]", or "interp" for the checking
             interpreter. By default a schedule's own target, else "cpu".
         threads: By default a schedule's own number, else all that the process may use.
@@ -64,6 +70,8 @@ def compile(
     """
     options = _native.Options()
     options.sizes, options.ranges = _options.sizes(sizes)
+    options.outputs = _options.outputs(outputs)
+    options.state, options.finds_state = _options.state(state)
     options.target = "" if target is None else _options.text("target", target)
     options.threads = _options.threads(threads)
     options.tune = _options.seconds("tune", tune)

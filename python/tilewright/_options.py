@@ -29,6 +29,10 @@ def integer(what: str, value: object, lo: int = -(2**31), hi: int = 2**31 - 1) -
     return number
 
 
+def position(what: str, value: object) -> int:
+    return integer(what, value, -(2**63), 2**63 - 1)
+
+
 def seed(value: object) -> int:
     return integer("seed", value, 0, 2**64 - 1)
 
@@ -92,13 +96,50 @@ def sizes(value: object) -> tuple[dict[str, int], dict[str, _native.SizeRange]]:
     for name, size in by_name("sizes", value).items():
         what = f"size {name}"
         if not isinstance(size, tuple | list | range):
-            values[name] = integer(what, size, -(2**63), 2**63 - 1)
+            values[name] = position(what, size)
         elif isinstance(size, range) or len(size) != 2:
             raise Error(f"the range of {what} must be a pair (lo, hi), both included, not {size}")
         else:
-            ends = (integer(f"an end of {what}", end, -(2**63), 2**63 - 1) for end in size)
+            ends = (position(f"an end of {what}", end) for end in size)
             ranges[name] = _native.SizeRange(*ends)
     return values, ranges
+
+
+def state(value: object) -> tuple[dict[str, str], bool]:
+    """The pairs that are named, and whether to find the usual ones."""
+    if isinstance(value, str):
+        if value != "auto":
+            raise Error(f'state must be "auto" or a mapping from inputs to outputs, not {value!r}')
+        return {}, True
+    pairs = by_name("state", value)
+    return {name: text(f"the output for state {name}", pairs[name]) for name in pairs}, False
+
+
+def axis_slice(what: str, value: object) -> _native.Slice:
+    if value is Ellipsis:
+        return _native.Slice.ellipsis()
+    if not isinstance(value, slice):
+        if not isinstance(value, SupportsIndex):
+            wrong_type(what, "made of slices, integers and an ellipsis", value)
+        return _native.Slice.index(position(what, value))
+    start, stop, step = (
+        None if end is None else position(what, end)
+        for end in (value.start, value.stop, value.step)
+    )
+    return _native.Slice(start, stop, 1 if step is None else step)
+
+
+def outputs(value: object) -> dict[str, list[_native.Slice]]:
+    parts = by_name("outputs", value) if isinstance(value, Mapping) else None
+    if parts is None:
+        parts = dict.fromkeys(names("outputs", value))
+    if value is not None and not parts:
+        raise Error("outputs must name at least one output")
+    slices = {}
+    for name, part in parts.items():
+        items = () if part is None else part if isinstance(part, tuple) else (part,)
+        slices[name] = [axis_slice(f"the part of output {name}", item) for item in items]
+    return slices
 
 
 def model(proto: Any, kernel: str | None) -> _native.Program:

@@ -18,7 +18,7 @@ Build::Build(const Compilation& compilation, Blueprint blueprint, ScheduleChoice
     : settings_(compilation.settings()),
       device_constants_(compilation.device_constants()),
       choice_(std::move(choice)),
-      signature_(compilation.signature()),
+      signature_(compilation.has_state() ? Signature::of(blueprint.plan) : compilation.signature()),
       blueprint_(std::move(blueprint)) {
   const Plan& plan = blueprint_.plan;
   signature_.set_outputs(plan.params);
@@ -80,7 +80,7 @@ void Build::check(const KernelCall& call, std::span<const int64_t> values,
   std::vector<TensorView> fewer;
   const bool takes_all = input_places_.size() == call.inputs.size();
   if (!takes_all) fewer = mapped(input_places_, [&](size_t place) { return call.inputs[place]; });
-  use({takes_all ? call.inputs : fewer, call.outputs, sizes.span(), device, call.stream});
+  use({takes_all ? call.inputs : fewer, call.outputs, sizes.span(), device, call.stream, {}, call.state});
 }
 
 void Build::run(const LoadedPlan::Call& call) const {

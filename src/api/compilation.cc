@@ -53,7 +53,8 @@ Compilation::Compilation(const Program& program, const CompileOptions& options,
 Compilation::Compilation(const Program& program, const CompileOptions& options,
                          const Presets& presets, Settings settings)
     : source_(Internals::source_of(program)),
-      interface_(source_->interface()),
+      ports_(source_->interface(), options),
+      interface_(ports_.apply(source_->interface())),
       settings_(std::move(settings)),
       constant_names_(names_of_constants(options, presets)),
       signature_(interface_, constant_names_, size_sources(options, presets, options.inputs)) {
@@ -67,6 +68,18 @@ Compilation::Compilation(const Program& program, const CompileOptions& options,
   if (!interface_.is_kernel && !signature_.ranges().empty()) relate_to_ranges(options, presets);
   if (interface_.is_kernel && !is_settled())
     device_constants_ = std::make_shared<DeviceConstants>();
+  if (has_state()) check_state();
+}
+
+void Compilation::check_state() const {
+  if (settings_.machine.interpreted || settings_.machine.target.gpu)
+    fail("a model can keep a state only on a processor, with the target 'cpu'");
+  for (const Port& input : interface_.inputs) {
+    if (!is_telling(input)) continue;
+    fail("a state needs input '{}' of '{}' as a constant, since {}", input.name, interface_.name,
+         input.shape ? "its value decides a shape" : "its rank is not stated");
+  }
+  binding("a state");
 }
 
 void Compilation::relate_to_ranges(const CompileOptions& options, const Presets& presets) {
@@ -126,8 +139,8 @@ bool Compilation::is_telling(const Port& input) const {
 }
 
 bool Compilation::is_settled() const {
-  return signature_.fixed().size() + signature_.ranges().size() == signature_.sizes().size() &&
-         !has_telling_inputs_;
+  const size_t given = signature_.fixed().size() + signature_.ranges().size();
+  return has_state() || (given == signature_.sizes().size() && !has_telling_inputs_);
 }
 
 SizeValues Compilation::known_sizes() const {
@@ -223,7 +236,7 @@ std::vector<int64_t> Compilation::key_of(const Binding& binding) const {
 }
 
 program::Program Compilation::instantiate(const Binding& binding) const {
-  return source_->instantiate(binding);
+  return ports_.apply(source_->instantiate(binding));
 }
 
 program::Program Compilation::instantiate(const Binding& binding,

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "api/ports.h"
 #include "api/settings.h"
 #include "api/signature.h"
 #include "front/source.h"
@@ -44,6 +45,7 @@ class Compilation {
   /// Null unless its builds have the same constants, and so can share their copies on a GPU.
   const std::shared_ptr<DeviceConstants>& device_constants() const { return device_constants_; }
 
+  bool has_state() const { return ports_.has_state(); }
   /// Whether one binding serves every call.
   bool is_settled() const;
   /// Whether there are ranges, and the source's shapes determine all that the options leave open.
@@ -80,9 +82,11 @@ class Compilation {
  private:
   bool is_telling(const Port& input) const;
   Binding binding_of_sizes(const SizeValues& sizes) const;
+  void check_state() const;
   void relate_to_ranges(const CompileOptions& options, const Presets& presets);
 
   std::shared_ptr<const Source> source_;
+  Ports ports_;
   Interface interface_;
   Settings settings_;
   std::set<std::string> constant_names_;

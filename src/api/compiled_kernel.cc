@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "export/export.h"
+#include "runtime/core/state.h"
 #include "support/small_buffer.h"
 
 namespace tw {
@@ -21,6 +22,8 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
                                std::optional<Tuning> tuning)
     : compilation_(std::move(compilation)),
       recent_(compilation_.interface().is_kernel ? kMostKernelBuilds : kMostModelBuilds) {
+  state_functions_ = {tw_state_length, tw_state_rewind,  tw_state_copy,
+                      tw_state_reset,  tw_state_destroy, tw_error};
   compilation_.require_constants();
   const Signature& signature = compilation_.signature();
   // A schedule by hand is code for every value of the sizes that it leaves open.
@@ -79,20 +82,26 @@ SharedBuild CompiledKernel::build_for(std::span<const TensorView> inputs,
                                            : recent_.get(kept.span(), make);
 }
 
-std::vector<Shape> CompiledKernel::output_shapes(std::span<const TensorView> inputs) const {
-  const Signature& signature = compilation_.signature();
-  CallValues values(signature.sizes().size());
-  signature.bind(inputs, values.span());
-  // A kernel states them, so nothing has to be compiled.
-  if (compilation_.interface().is_kernel) return signature.output_shapes(values.span());
-  if (is_usual(values.span())) return usual_->signature().output_shapes(values.span());
-  return build_for(inputs, values.span())->signature().output_shapes(values.span());
+tilewright_state* CompiledKernel::new_state() const {
+  if (!compilation_.has_state())
+    fail("'{}' keeps no state; compile it with the option 'state'", description_.name);
+  compilation_.settings().machine.require_present();
+  return usual_->plan().new_state().release();
 }
 
-int64_t CompiledKernel::scratch_bytes(std::span<const TensorView> inputs) const {
-  CallValues values(compilation_.signature().sizes().size());
-  compilation_.signature().bind(inputs, values.span());
-  return (is_usual(values.span()) ? usual_ : build_for(inputs, values.span()))
+std::vector<Shape> CompiledKernel::output_shapes(const KernelCall& call) const {
+  CallValues values(signature().sizes().size());
+  signature().bind(call, values.span());
+  // A kernel states them, so nothing has to be compiled.
+  if (compilation_.interface().is_kernel) return signature().output_shapes(values.span());
+  if (is_usual(values.span())) return usual_->signature().output_shapes(values.span());
+  return build_for(call.inputs, values.span())->signature().output_shapes(values.span());
+}
+
+int64_t CompiledKernel::scratch_bytes(const KernelCall& call) const {
+  CallValues values(signature().sizes().size());
+  signature().bind(call, values.span());
+  return (is_usual(values.span()) ? usual_ : build_for(call.inputs, values.span()))
       ->scratch_bytes(values.span());
 }
 
@@ -103,8 +112,8 @@ void CompiledKernel::dispatch(const KernelCall& call,
   if (call.stream != nullptr && machine.device.kind != Device::Kind::cuda) {
     fail("only a kernel for CUDA takes a stream");
   }
-  CallValues values(compilation_.signature().sizes().size());
-  compilation_.signature().bind(call.inputs, values.span());
+  CallValues values(signature().sizes().size());
+  signature().bind(call, values.span());
   const SharedBuild other =
       is_usual(values.span()) ? nullptr : build_for(call.inputs, values.span());
   const Build& build = other != nullptr ? *other : *usual_;

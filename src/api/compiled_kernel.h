@@ -18,8 +18,9 @@ class CompiledKernel final : public KernelImpl {
   explicit CompiledKernel(Compilation compilation, std::unique_ptr<Build> first = nullptr,
                           std::optional<Tuning> tuning = {});
 
-  std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override;
-  int64_t scratch_bytes(std::span<const TensorView> inputs) const override;
+  tilewright_state* new_state() const override;
+  std::vector<Shape> output_shapes(const KernelCall& call) const override;
+  int64_t scratch_bytes(const KernelCall& call) const override;
   void run(const KernelCall& call) const override;
   std::string source(std::string_view stage) const override;
   std::filesystem::path export_to(const std::filesystem::path& path) const override;
@@ -29,6 +30,10 @@ class CompiledKernel final : public KernelImpl {
                 FunctionRef<void(const Build&, const LoadedPlan::Call&)> use) const;
 
  private:
+  /// What a call is bound by.
+  const Signature& signature() const {
+    return serves_all_ ? usual_->signature() : compilation_.signature();
+  }
   /// Whether a call at `values` is one for `usual_`.
   bool is_usual(std::span<const int64_t> values) const;
   /// For any other call.

@@ -2,6 +2,7 @@
 
 #include "api/kernel_impl.h"
 #include "runtime/safe_points.h"
+#include "support/error.h"
 
 namespace tw {
 
@@ -11,16 +12,39 @@ std::span<const TensorInfo> Kernel::outputs() const { return impl_->description(
 const std::optional<Tuning>& Kernel::tuning() const { return impl_->description().tuning; }
 
 std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs) const {
-  return impl_->output_shapes(inputs);
+  return impl_->output_shapes({inputs});
 }
 
 int64_t Kernel::scratch_bytes(std::span<const TensorView> inputs) const {
-  return impl_->scratch_bytes(inputs);
+  return impl_->scratch_bytes({inputs});
 }
 
 void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                  void* stream) const {
   impl_->run({inputs, outputs, stream});
+}
+
+State Kernel::new_state() const { return {impl_, impl_->new_state()}; }
+
+tilewright_state* Kernel::handle_of(const State& state) const {
+  tilewright_state* handle = state.handle();
+  if (state.kernel_ == impl_) return handle;
+  fail("the state belongs to another model, '{}'; make one with new_state() of this one",
+       state.kernel_->description().name);
+}
+
+std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs,
+                                         const State& state) const {
+  return impl_->output_shapes({.inputs = inputs, .state = handle_of(state)});
+}
+
+int64_t Kernel::scratch_bytes(std::span<const TensorView> inputs, const State& state) const {
+  return impl_->scratch_bytes({.inputs = inputs, .state = handle_of(state)});
+}
+
+void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+                 State& state) const {
+  impl_->run({inputs, outputs, nullptr, handle_of(state)});
 }
 
 std::string Kernel::source(std::string_view stage) const {

@@ -16,6 +16,17 @@ struct KernelCall {
   std::span<const TensorView> inputs;
   std::span<const TensorView> outputs;
   void* stream = nullptr;
+  tilewright_state* state = nullptr;  ///< One of the kernel's own.
+};
+
+/// Those of "runtime/core/state.h", in the copy of the runtime that made a state.
+struct StateFunctions {
+  int64_t (*length)(const tilewright_state*) = nullptr;
+  int32_t (*rewind)(tilewright_state*, int64_t) = nullptr;
+  int32_t (*copy)(tilewright_state*, tilewright_state**) = nullptr;
+  void (*reset)(tilewright_state*) = nullptr;
+  void (*destroy)(tilewright_state*) = nullptr;
+  const char* (*error)() = nullptr;
 };
 
 /// Each method does what `Kernel`'s of that name promises, checks included.
@@ -36,14 +47,19 @@ class KernelImpl {
   virtual ~KernelImpl() = default;
 
   const Description& description() const { return description_; }
-  virtual std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const = 0;
-  virtual int64_t scratch_bytes(std::span<const TensorView> inputs) const = 0;
+  const StateFunctions& state_functions() const { return state_functions_; }
+  /// The caller owns it.
+  virtual tilewright_state* new_state() const = 0;
+  // These two do not look at the call's outputs.
+  virtual std::vector<Shape> output_shapes(const KernelCall& call) const = 0;
+  virtual int64_t scratch_bytes(const KernelCall& call) const = 0;
   virtual void run(const KernelCall& call) const = 0;
   virtual std::string source(std::string_view stage) const = 0;
   virtual std::filesystem::path export_to(const std::filesystem::path& path) const = 0;
 
  protected:
   Description description_;
+  StateFunctions state_functions_;
 };
 
 }  // namespace tw

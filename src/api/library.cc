@@ -87,9 +87,12 @@ struct Library {
       if (reason.starts_with(name + ": ")) reason.remove_prefix(name.size() + 2);
       fail("cannot load '{}': {}", path.string(), reason);
     }
-    const auto bind = [&]<class Function>(Function*& function, const char* suffix) {
+    const auto find = [&]<class Function>(Function*& function, const char* suffix) {
       function = reinterpret_cast<Function*>(dlsym(handle.get(), (prefix + suffix).c_str()));
-      if (function == nullptr) fail("'{}' lacks {}{}", path.string(), prefix, suffix);
+      return function != nullptr;
+    };
+    const auto bind = [&](auto*& function, const char* suffix) {
+      if (!find(function, suffix)) fail("'{}' lacks {}{}", path.string(), prefix, suffix);
     };
     bind(api_version, "api_version");
     if (api_version() != TILEWRIGHT_API_VERSION) {
@@ -102,6 +105,16 @@ struct Library {
     bind(run, "run");
     bind(destroy, "destroy");
     bind(last_error, "last_error");
+    // The first libraries of this version have no states.
+    if (!find(state_create, "state_create")) return;
+    bind(output_shape_with_state, "output_shape_with_state");
+    bind(run_with_state, "run_with_state");
+    bind(states.length, "state_length");
+    bind(states.rewind, "state_rewind");
+    bind(states.copy, "state_copy");
+    bind(states.reset, "state_reset");
+    bind(states.destroy, "state_destroy");
+    states.error = last_error;
   }
 
   void check(tilewright_status status) const {
@@ -116,6 +129,10 @@ struct Library {
   decltype(&tw_export_run) run = nullptr;
   decltype(&tw_export_destroy) destroy = nullptr;
   decltype(&tw_export_last_error) last_error = nullptr;
+  decltype(&tw_export_state_create) state_create = nullptr;
+  decltype(&tw_export_output_shape_with_state) output_shape_with_state = nullptr;
+  decltype(&tw_export_run_with_state) run_with_state = nullptr;
+  StateFunctions states;
 };
 
 TensorInfo described(const tilewright_tensor_info& info) {
@@ -160,14 +177,26 @@ class ExportedKernel : public KernelImpl {
     tilewright_kernel* kernel = nullptr;
     library_.check(library_.create(options.threads, options.device, &kernel));
     kernel_ = {kernel, library_.destroy};
+    state_functions_ = library_.states;
   }
 
-  std::vector<Shape> output_shapes(std::span<const TensorView> inputs) const override {
-    Tensors given(inputs);
+  tilewright_state* new_state() const override {
+    if (library_.state_create == nullptr) fail("'{}' keeps no state", description().name);
+    tilewright_state* state = nullptr;
+    library_.check(library_.state_create(&state));
+    return state;
+  }
+
+  std::vector<Shape> output_shapes(const KernelCall& call) const override {
+    Tensors given(call.inputs);
     int32_t position = 0;
     return mapped(description().outputs, [&](const TensorInfo& output) {
       Shape shape(output.rank);
-      library_.check(library_.output_shape(given.data(), given.count(), position++, shape.data()));
+      library_.check(call.state == nullptr
+                         ? library_.output_shape(given.data(), given.count(), position, shape.data())
+                         : library_.output_shape_with_state(call.state, given.data(), given.count(),
+                                                            position, shape.data()));
+      ++position;
       return shape;
     });
   }
@@ -175,11 +204,15 @@ class ExportedKernel : public KernelImpl {
   void run(const KernelCall& call) const override {
     Tensors inputs(call.inputs);
     Tensors outputs(call.outputs);
-    library_.check(library_.run(kernel_.get(), inputs.data(), inputs.count(), outputs.data(),
-                                outputs.count(), call.stream));
+    library_.check(call.state == nullptr
+                       ? library_.run(kernel_.get(), inputs.data(), inputs.count(), outputs.data(),
+                                      outputs.count(), call.stream)
+                       : library_.run_with_state(kernel_.get(), call.state, inputs.data(),
+                                                 inputs.count(), outputs.data(), outputs.count(),
+                                                 call.stream));
   }
 
-  int64_t scratch_bytes(std::span<const TensorView> /*inputs*/) const override {
+  int64_t scratch_bytes(const KernelCall& /*call*/) const override {
     fail("'{}' was loaded from a library, which does not say what memory it needs",
          description().name);
   }

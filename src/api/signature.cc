@@ -53,6 +53,7 @@ Signature::Signature(const Interface& interface, const std::set<std::string>& co
   for (const auto& [input, tensor] : sources.tensors) check_input_name(interface, input);
   expand_placeholders(interface, sources);
   take(sources);
+  if (!interface.length.empty()) origins_[length_ = find_size(interface.length)] = "in the state";
 
   std::vector<Operand> known_now;  // The constants, and the inputs that have a sample.
   for (const Port& input : interface.inputs) {
@@ -99,6 +100,18 @@ Signature::Signature(const Interface& interface, const std::set<std::string>& co
   if (!interface.is_kernel) return;
   for (const Port& output : interface.outputs)
     fold(outputs_.emplace_back(describe_port(output, "output")));
+}
+
+Signature Signature::of(const Plan& plan) {
+  Interface interface = {.name = plan.name, .sizes = plan.sizes};
+  if (plan.length.defined()) interface.length = plan.length->name;
+  for (const auto& [buffer, role] : plan.params) {
+    if (role != ParamRole::output)
+      interface.inputs.push_back({buffer->name, buffer->dtype, buffer->shape, role});
+  }
+  Signature signature(interface, {}, {});
+  signature.has_state_ = !plan.state.empty();
+  return signature;
 }
 
 void Signature::set_outputs(const std::vector<Param>& params) {

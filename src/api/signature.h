@@ -14,6 +14,7 @@
 #include "arith/size_conditions.h"
 #include "front/lang/source.h"
 #include "front/source.h"
+#include "plan/plan.h"
 #include "tilewright/compile.h"
 
 namespace tw {
@@ -45,6 +46,9 @@ class Signature {
   Signature(const Interface& interface, const std::set<std::string>& constants,
             SizeSources sources);
 
+  /// That of the calls of a plan, as an exported library would check them.
+  static Signature of(const Plan& plan);
+
   /// Makes the outputs those among `params`. Here and in `require`, a variable stands for the size
   /// of its name.
   void set_outputs(const std::vector<Param>& params);
@@ -68,8 +72,9 @@ class Signature {
   /// Forgets the values of the sizes that have a range.
   void forget_ranged(std::span<int64_t> values) const;
 
-  /// Checks a call's inputs, and fills `values` from their shapes. It allocates nothing.
-  void bind(std::span<const TensorView> inputs, std::span<int64_t> values) const;
+  /// Checks a call's inputs, and fills `values` from their shapes and its state. It allocates
+  /// nothing.
+  void bind(const KernelCall& call, std::span<int64_t> values) const;
   /// The message for a requirement that the values do not meet, if there is one.
   std::optional<std::string> unmet(std::span<const int64_t> values) const;
   /// This and `check_call` throw that message as an `Error`.
@@ -126,6 +131,8 @@ class Signature {
   std::vector<int64_t> fixed_;
   std::vector<int64_t> sampled_;
   std::vector<bool> ranged_;
+  bool has_state_ = false;
+  int length_ = -1;  ///< The size that the state gives.
   std::vector<std::string> origins_;  ///< Of each size's value: "as given".
   std::vector<Requirement> requirements_;
   std::vector<Operand> inputs_;  ///< Without the constants.

@@ -4,6 +4,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "runtime/core/overlap.h"
+#include "runtime/core/state.h"
 #include "runtime/device.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
@@ -104,10 +105,14 @@ void Signature::check_shape(const Operand& operand, const TensorView& tensor,
   }
 }
 
-void Signature::bind(std::span<const TensorView> inputs, std::span<int64_t> values) const {
+void Signature::bind(const KernelCall& call, std::span<int64_t> values) const {
+  const std::span<const TensorView> inputs = call.inputs;
+  if (has_state_ && call.state == nullptr)
+    fail("'{}' keeps a state, so a call needs one from new_state()", name_);
   if (inputs.size() != inputs_.size())
     refuse_count(name_, "takes", "input", input_infos_, inputs.size());
   std::copy(fixed_.begin(), fixed_.end(), values.begin());
+  if (length_ >= 0) values[length_] = tw_state_length(call.state);
   for (size_t i = 0; i < inputs.size(); ++i) {
     check_type(inputs_[i], inputs[i]);
     read_sizes(inputs_[i], inputs[i], values);

@@ -39,6 +39,12 @@ CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command
   add_list(app, "--size", args.sizes, "NAME=N|LO..HI", "A size, or a range of them");
   add_list(app, "--const", args.constants, "NAME[=FILE]|FILE.npz",
            "An input that is fixed and packed, or many");
+  add_list(app, "--outputs", args.output_parts, "NAME[=SLICES]",
+           "Compute only this output of a model, or a part such as logits=:,-1:");
+  if (command != Command::run && command != Command::bench) {
+    add_list(app, "--state", args.state, "auto|INPUT=OUTPUT",
+             "Keep an input of a model from call to call, fed by an output");
+  }
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
   app.add_option("--target", args.options.target,
                  "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")

@@ -30,6 +30,8 @@ struct Arguments {
   std::vector<std::string> constants;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  std::vector<std::string> output_parts;
+  std::vector<std::string> state;
   std::optional<std::string> kernel;
   std::optional<std::string> threads;
   std::optional<std::string> trials;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <limits>
+#include <ranges>
 #include <charconv>
 #include <cmath>
 
@@ -50,6 +52,30 @@ std::map<std::string, std::string> parse_pairs(std::string_view flag,
     }
   }
   return pairs;
+}
+
+std::vector<Slice> parse_slices(std::string_view flag, const std::string& text) {
+  constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+  std::vector<Slice> slices;
+  for (const auto item : std::views::split(text, ',')) {
+    std::string own(item.begin(), item.end());
+    std::erase(own, ' ');
+    if (own == "...") {
+      slices.push_back({.kind = Slice::Kind::ellipsis});
+      continue;
+    }
+    std::vector<std::optional<int64_t>> numbers;
+    for (const auto part : std::views::split(own, ':')) {
+      numbers.emplace_back();
+      if (!part.empty()) numbers.back() = parse_integer(flag, {part.begin(), part.end()}, -kMost, kMost);
+    }
+    if (numbers.empty() || numbers.size() > 3)
+      throw UsageError(fmt::format("{} takes slices such as :,-1: and not '{}'", flag, text));
+    const auto kind = numbers.size() == 1 ? Slice::Kind::index : Slice::Kind::range;
+    numbers.resize(3);
+    slices.push_back({numbers[0], numbers[1], numbers[2].value_or(1), kind});
+  }
+  return slices;
 }
 
 }  // namespace tw::cli

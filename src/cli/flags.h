@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tilewright/slice.h"
+
 namespace tw::cli {
 
 /// Seconds, from "20", "20s", "500ms", "2m", "1h" or "30d".
@@ -17,5 +19,8 @@ int64_t parse_integer(std::string_view flag, const std::string& text, int64_t lo
 std::map<std::string, std::string> parse_pairs(std::string_view flag,
                                                const std::vector<std::string>& items,
                                                bool value_optional = false);
+
+/// From NumPy's subscripts, such as ":,-1:" or "...,0". Empty text gives none.
+std::vector<Slice> parse_slices(std::string_view flag, const std::string& text);
 
 }  // namespace tw::cli

@@ -147,7 +147,7 @@ void bench(Compilation compilation, std::unique_ptr<Build> tuned, Request& reque
     summary.timed(timing, work, sizes);
     if (!machine.interpreted) {
       summary.bounded(timing, report::measure_roof(machine, work, seconds),
-                      kernel->scratch_bytes(call.tensors().inputs));
+                      kernel->scratch_bytes(call.tensors()));
     }
     if (!build.blueprint().is_kernel) {
       summary.profiled(shares);

@@ -26,6 +26,11 @@ CompileOptions options_of(const Arguments& args) {
       options.sizes[name] = number(value);
     }
   }
+  for (const auto& [name, slices] : parse_pairs("--outputs", args.output_parts, true))
+    options.outputs[name] = parse_slices("--outputs", slices);
+  std::vector<std::string> pairs = args.state;
+  options.finds_state = std::erase(pairs, "auto") > 0;
+  options.state = parse_pairs("--state", pairs);
   options.threads = threads_of(args);
   if (args.trials) {
     options.trials = static_cast<int>(parse_integer("--trials", *args.trials, 1, kMaxInt));
@@ -93,9 +98,16 @@ Request read_request(const Arguments& args) {
     const bool constant = request.presets.constants.contains(name);
     (constant ? request.options.constants : request.options.inputs)[name] = tensor.view();
   }
+  const auto is_computed = [&parts = request.options.outputs](const std::string& name) {
+    return parts.empty() || parts.contains(name);
+  };
+  for (const auto& [name, path] : outputs.by_name) {
+    if (!is_computed(name)) fail("--out names '{}', which --outputs leaves out", name);
+  }
   for (const std::string& archive : outputs.archives) {
-    for (const TensorInfo& output : written_by(*request.program))
-      request.output_paths.emplace(output.name, archive);
+    for (const TensorInfo& output : written_by(*request.program)) {
+      if (is_computed(output.name)) request.output_paths.emplace(output.name, archive);
+    }
   }
   return request;
 }

@@ -13,14 +13,14 @@ namespace {
   fail("the LLVM text of the intrinsic '{}' {}", intrinsic.name, reason);
 }
 
-/// A tensor as one vector. A narrow float is held as its bits.
-llvm::Type* vector_of(const Buffer& tensor, llvm::LLVMContext& context) {
+/// One of so many equal parts of a tensor, as a vector. A narrow float is held as its bits.
+llvm::Type* vector_of(const Buffer& tensor, llvm::LLVMContext& context, int64_t parts = 1) {
   llvm::Type* element = llvm::Type::getIntNTy(context, 8 * size_of(tensor->dtype));
   if (tensor->dtype == DType::f32) element = llvm::Type::getFloatTy(context);
   if (tensor->dtype == DType::f64) element = llvm::Type::getDoubleTy(context);
   int64_t lanes = 1;
   for (const Expr& extent : tensor->shape) lanes *= *as_int(extent);
-  return llvm::FixedVectorType::get(element, lanes);
+  return llvm::FixedVectorType::get(element, lanes / parts);
 }
 
 llvm::Function& body_of(llvm::Module& module) {
@@ -30,7 +30,8 @@ llvm::Function& body_of(llvm::Module& module) {
 void check_types(const Intrinsic& intrinsic, const llvm::Function& function) {
   llvm::LLVMContext& context = function.getContext();
   std::vector<llvm::Type*> types = {vector_of(store_of(*intrinsic.stage).buffer, context)};
-  for (const Buffer& operand : intrinsic.operands) types.push_back(vector_of(operand, context));
+  for (const Buffer& operand : intrinsic.operands)
+    types.insert(types.end(), intrinsic.steps, vector_of(operand, context, intrinsic.steps));
   const auto* wanted = llvm::FunctionType::get(types[0], types, false);
   if (function.getFunctionType() == wanted) return;
   std::string text;

@@ -47,6 +47,7 @@ std::string summary(const Plan& plan) {
     text += comment_line(fmt::format("  {:7} {}: {}[{}]", kind, buffer->name,
                                      name_of(buffer->dtype), joined(extents)));
   }
+  for (const PlanState& held : plan.state) text += comment_line("  state   " + held.name);
   return text + " */\n";
 }
 

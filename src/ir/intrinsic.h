@@ -39,6 +39,9 @@ struct Intrinsic {
   std::vector<Fragment> fragments;  ///< With `ptx`: of the result, and then of each operand.
   /// If not 0, it is right only where the last operand has no greater magnitude than this.
   int64_t limit = 0;
+  /// If it is over 1, each operand has the first reduction axis, of this extent, as its first. The
+  /// function then takes one vector of each operand for each of these steps, operand by operand.
+  int64_t steps = 1;
 
   /// The positions of the axes in the order of their loops: the reduction's, then the spatial ones.
   std::vector<size_t> loop_order() const;

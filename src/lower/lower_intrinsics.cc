@@ -36,7 +36,7 @@ class Nest {
     const Expr place = ramp(at_origin(store_->indices[0]), 1, count(spatial));
     std::vector<Expr> arguments = {load(store_->buffer, {place})};
     for (size_t i = 0; i < match.operands.size(); ++i)
-      arguments.push_back(operand(match.operands[i], intrinsic_.axes_of(i)));
+      append(arguments, vectors_of(match.operands[i], intrinsic_.axes_of(i)));
     return guarded(some_on_, Store{store_->buffer, {place}, instruction(intrinsic_, arguments)});
   }
 
@@ -98,6 +98,7 @@ class Nest {
 
   /// Terms past an edge are dropped by making all of their operands 0.
   bool can_drop_terms() const {
+    if (intrinsic_.steps > 1 && !limits_[intrinsic_.rank()].empty()) return false;
     for (size_t axis = intrinsic_.rank(); axis < loops_.size(); ++axis) {
       for (size_t i = 0; !limits_[axis].empty() && i < intrinsic_.operands.size(); ++i) {
         if (!ignores_zeros(intrinsic_) || !contains(intrinsic_.axes_of(i), axis)) return false;
@@ -110,11 +111,10 @@ class Nest {
   bool is_harmless(const Expr& e) const {
     const Facts::Scope scope(facts_);
     for (size_t axis = 0; axis < loops_.size(); ++axis) facts_.bind(loops_[axis], extent(axis));
-    const Expr* inner = &e;
-    while (const auto* conversion = inner->as<Cast>()) inner = &conversion->value;
-    const auto* read = inner->as<Load>();
-    return read != nullptr && !holds_data(read->indices[0]) &&
-           facts_.proves_in_range(read->indices[0], read->buffer->shape[0]);
+    return !has_node<CheckedIndex>(e) && !any_node<Load>(e, [&](const Load& read) {
+      return holds_data(read.indices[0]) ||
+             !facts_.proves_in_range(read.indices[0], read.buffer->shape[0]);
+    });
   }
 
   /// `e` over `axes`, row-major, with their loops in terms of one lane.
@@ -158,6 +158,15 @@ class Nest {
     if (!harmless) return vector_over(select(on, value, number(e.type(), 0)), along);
     return select(vector_over(on, along), vector_over(value, along),
                   number({e.dtype(), count(along)}, 0));
+  }
+
+  /// The arguments that the instruction takes for one operand.
+  std::vector<Expr> vectors_of(const Expr& e, const Axes& axes) const {
+    if (intrinsic_.steps == 1) return {operand(e, axes)};
+    std::vector<Expr> steps(intrinsic_.steps);
+    for (int64_t step = 0; step < intrinsic_.steps; ++step)
+      steps[step] = operand(substitute(e, {{loops_[axes[0]], step}}), {axes.begin() + 1, axes.end()});
+    return steps;
   }
 
   /// Loads as long runs as memory allows, and shuffles them into the operand's order.

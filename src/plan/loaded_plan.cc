@@ -8,6 +8,7 @@
 #include "codegen/host.h"
 #include "codegen/linker.h"
 #include "plan/plan_tables.h"
+#include "runtime/core/state.h"
 #include "support/error.h"
 #include "support/function_ref.h"
 #include "support/lists.h"
@@ -173,8 +174,15 @@ void LoadedPlan::run(const Call& call) const {
         plan.target.gpu ? as_argument(tensor, plan.params[i].role) : tw_gpu_tensor{tensor.data};
   }
   const tw_plan_call native = {tensors.span().data(), values.span().data(), call.stream,
-                               call.step_seconds.empty() ? nullptr : call.step_seconds.data()};
-  check(tw_plan_run(&state_->instance_on(call.device), &native));
+                               call.step_seconds.empty() ? nullptr : call.step_seconds.data(),
+                               call.state};
+  check((call.is_trial ? tw_plan_run : tw_state_run)(&state_->instance_on(call.device), &native));
+}
+
+StateHandle LoadedPlan::new_state() const {
+  tilewright_state* state = nullptr;
+  check(tw_state_create(state_->described.plan, &state));
+  return {state, tw_state_destroy};
 }
 
 std::optional<std::span<const std::byte>> LoadedPlan::packed() const {

@@ -11,7 +11,11 @@
 #include "runtime/device.h"
 #include "runtime/safe_points.h"
 
+struct tilewright_state;
+
 namespace tw {
+
+using StateHandle = std::unique_ptr<tilewright_state, void (*)(tilewright_state*)>;
 
 /// Lets plans that have the same constants keep one copy of each on a GPU. Safe from many threads.
 class DeviceConstants {
@@ -51,12 +55,18 @@ class LoadedPlan {
     void* stream = nullptr;
     /// If it is not empty, it gets the seconds that each step took.
     std::span<double> step_seconds = {};
+    tilewright_state* state = nullptr;  ///< One of this plan's, if it keeps any.
+    /// The call is only timed. Its sizes need not follow from the state, which it spoils.
+    bool is_trial = false;
   };
 
   /// The caller has checked the tensors against the sizes, as a `Signature` does. On the CPU, calls
   /// after the first allocate nothing. Throws an `Error` if a size is outside its range, a limit or
   /// a check fails, memory runs out or the device fails.
   void run(const Call& call) const;
+
+  /// An empty one, which must not outlive this. Throws an `Error` if the plan keeps none.
+  StateHandle new_state() const;
 
   /// The packed constants of all steps as one block, or nothing if they are not in host memory.
   std::optional<std::span<const std::byte>> packed() const;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,15 +19,18 @@ namespace tw {
 
 /// Where one tensor of a step is. Only its address counts, so a step may view it under any shape.
 struct PlanOperand {
-  enum class Kind : uint8_t { parameter, constant, arena };
+  enum class Kind : uint8_t { parameter, constant, arena, state };
 
   Kind kind = Kind::parameter;
-  int64_t place = 0;  ///< Which parameter or constant of the plan, or the offset in its arena.
+  /// Which parameter or constant of the plan, or the offset in its arena. In the state, twice the
+  /// number of a tensor, and one more for where its next value goes.
+  int64_t place = 0;
   int64_t bytes = 0;  ///< In the arena: the most that the tensor takes, at any sizes.
 
   static PlanOperand parameter(int64_t index) { return {Kind::parameter, index}; }
   static PlanOperand constant(int64_t index) { return {Kind::constant, index}; }
   static PlanOperand arena(int64_t offset, int64_t bytes) { return {Kind::arena, offset, bytes}; }
+  static PlanOperand state(int64_t index, bool is_next) { return {Kind::state, 2 * index + is_next}; }
 };
 
 /// What every offset in an arena is a multiple of. OpenCL makes a part of a buffer at no other.
@@ -44,6 +48,20 @@ struct PlanStep {
   std::vector<Expr> sizes;  ///< For each of the routine's, an extent over the plan's.
   /// Optional: the whole message for a failed check, in place of the label and the routine's words.
   Reword reword;
+  /// If set, it undoes a write to the state. It runs only once a step has failed, and so many had
+  /// not.
+  std::optional<int32_t> undo_after;
+};
+
+/// One tensor of a state. Its extents are those that it has after a call.
+struct PlanState {
+  std::string name;
+  DType dtype = DType::f32;
+  std::vector<Expr> shape;
+  std::optional<size_t> growing_axis;
+  int64_t room = 0;  ///< If it grows in place, the extent of that axis in memory.
+  int64_t most_bytes = 0;
+  bool is_in_place = false;
 };
 
 /// Fails a call unless `value`, an extent over the plan's sizes, is from `lo` to `hi`.
@@ -61,7 +79,7 @@ std::vector<PlanLimit> limits_of_extents(const Buffer& buffer);
 struct Plan {
   std::string name;
   Target target;  ///< That of every routine. Its `threads` run them.
-  /// Each has equal ends, or stands alone as an extent of an input.
+  /// Each has equal ends, or stands alone as an extent of an input, or is `length`.
   std::vector<Size> sizes;
   /// What a call passes: the inputs and inouts, and then the outputs. No constant is among them.
   std::vector<Param> params;
@@ -74,6 +92,8 @@ struct Plan {
   /// Scratch memory that each call has to itself. It starts with any contents.
   int64_t arena_bytes = 0;
   std::vector<PlanStep> steps;
+  std::vector<PlanState> state;  ///< What a call leaves for the next.
+  Var length;                    ///< The size of the state's growing axes, if it has any.
 };
 
 }  // namespace tw

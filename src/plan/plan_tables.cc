@@ -12,6 +12,8 @@
 namespace tw {
 namespace {
 
+constexpr int64_t kMostState = int64_t{1} << 47;
+
 tw_operator operator_of(BinaryOp op) {
   switch (op) {
     case BinaryOp::add: return TW_ADD;
@@ -88,6 +90,7 @@ class Tabulator {
     }
     add_parameters();
     add_requirements();
+    add_state();
     add_variants();
     const auto steps = list(out_.steps, out_.step_count, plan_.steps.size());
     for (int32_t i = 0; i < std::ssize(steps); ++i) add_step(i, steps[i]);
@@ -147,6 +150,25 @@ class Tabulator {
     }
   }
 
+  void add_state() {
+    tw_state_layout& layout = out_.state;
+    layout.length = plan_.length.defined() ? values_.of(plan_.length) : -1;
+    const auto tensors = list(layout.tensors, layout.tensor_count, plan_.state.size());
+    for (size_t i = 0; tw_state_tensor& to : tensors) {
+      const PlanState& held = plan_.state[i++];
+      tables_.text(to.name, held.name);
+      copy(to.extents, to.rank, values_.of(held.shape));
+      to.growing_axis = held.growing_axis ? static_cast<int32_t>(*held.growing_axis) : -1;
+      to.room = held.room;
+      to.element_bytes = size_of(held.dtype);
+      const int64_t bytes = round_up(held.most_bytes + TW_SPARE_BYTES, TW_ARENA_ALIGNMENT);
+      to.offsets[0] = layout.bytes;
+      to.offsets[1] = layout.bytes + (held.is_in_place ? 0 : bytes);
+      if (__builtin_add_overflow(to.offsets[1], bytes, &layout.bytes) || layout.bytes > kMostState)
+        fail("the state of '{}' is too large for any machine; give smaller ranges", plan_.name);
+    }
+  }
+
   void add_variants() {
     std::vector<const Routine::Variant*> all;
     std::vector<size_t> first_checks;
@@ -191,6 +213,7 @@ class Tabulator {
     TW_CHECK(step.sizes.size() == routine.sizes.size());
     tables_.text(to.label, step.label);
     tables_.texts(to.checks, checks_of(step));
+    to.undo_after = step.undo_after.value_or(-1);
     to.first_variant = first_variants_.at(&routine);
     to.last_variant = to.first_variant + static_cast<int32_t>(routine.variants.size()) - 1;
     copy(to.sizes, to.size_count, values_.of(step.sizes));
@@ -230,6 +253,9 @@ class Tabulator {
       TW_CHECK(place < std::ssize(plan_.constants) && !is_written(param.role));
       to.kind = TW_CONSTANT;
       result_.constants[place].used_by_run |= param.used_by_run;
+    } else if (kind == PlanOperand::Kind::state) {
+      TW_CHECK(place < 2 * std::ssize(plan_.state));
+      to.kind = TW_IN_STATE;
     } else {
       TW_CHECK(place % arena_alignment(plan_.target) == 0 && place + bytes <= plan_.arena_bytes);
       to.kind = TW_IN_ARENA;

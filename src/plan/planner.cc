@@ -9,6 +9,7 @@
 #include "program/partition/units.h"
 #include "program/passes/passes.h"
 #include "program/passes/regions.h"
+#include "program/state.h"
 #include "runtime/interruption.h"
 #include "support/arena.h"
 #include "support/lists.h"
@@ -67,6 +68,10 @@ int64_t most_bytes(const Facts& facts, const Buffer& tensor) {
     return std::max<int64_t>(facts.bounds(extent).hi, 0);
   });
   return byte_size(tensor->dtype, shape);
+}
+
+program::Dims in_named(const program::Sizing& sizing, const program::Dims& shape) {
+  return mapped(shape, [&](const Expr& extent) { return sizing.in_named(extent); });
 }
 
 Reword reword_of(const Unit& unit) {
@@ -132,6 +137,12 @@ class Planner {
       places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
       plan_.params.push_back({Buffer(name, dtype, shape), role});
     };
+    const program::HeldState state = imported.state ? *imported.state : program::HeldState();
+    const auto find_held = [&](const std::string& name, auto port) -> std::optional<int64_t> {
+      const auto found = std::ranges::find(state.tensors, name, port);
+      if (found == state.tensors.end()) return std::nullopt;
+      return found - state.tensors.begin();
+    };
     const auto inputs_of = [](const program::Program& program) {
       return filtered(program.ops(),
                       [](const program::Op& op) { return op.as<program::Input>() != nullptr; });
@@ -140,15 +151,34 @@ class Planner {
     const std::vector<program::Op> after = inputs_of(optimized);
     for (size_t i = 0; i < before.size(); ++i) {
       const Buffer& input = before[i].tensor;
+      if (const auto held = find_held(input->name, &program::HeldTensor::input)) {
+        places_[after[i].tensor] = PlanOperand::state(*held, false);
+        declare_state(sizing, state.tensors[*held], input);
+        continue;
+      }
       declare(input->name, input->dtype, sizing.input_shapes.at(input->name), after[i].tensor,
               ParamRole::input);
     }
     for (size_t i = 0; i < imported.outputs.size(); ++i) {
       const program::Output& output = imported.outputs[i];
-      declare(output.name, output.tensor->dtype,
-              mapped(output.tensor->shape, [&](const Expr& e) { return sizing.in_named(e); }),
-              program::storage_of(optimized, optimized.outputs[i].tensor), ParamRole::output);
+      const Buffer storage = program::storage_of(optimized, optimized.outputs[i].tensor);
+      if (const auto held = find_held(output.name, &program::HeldTensor::output)) {
+        const bool is_apart = places_.emplace(storage, PlanOperand::state(*held, true)).second;
+        TW_CHECK(is_apart != state.tensors[*held].is_in_place);
+        continue;
+      }
+      declare(output.name, output.tensor->dtype, in_named(sizing, output.tensor->shape), storage,
+              ParamRole::output);
     }
+    plan_.length = state.length;
+  }
+
+  void declare_state(const program::Sizing& sizing, const program::HeldTensor& held,
+                     const Buffer& input) {
+    const int64_t bytes = std::max(most_bytes(facts_, input),
+                                   most_bytes(facts_, Buffer("", input->dtype, held.shape)));
+    plan_.state.push_back({held.input, input->dtype, in_named(sizing, held.shape),
+                           held.growing_axis, held.room, bytes, held.is_in_place});
   }
 
   size_t kernel_number(const Unit& kernel) {
@@ -165,9 +195,23 @@ class Planner {
     PlanStep step = {.label = kernel.label, .sizes = kernel.size_values};
     for (const Buffer& operand : kernel.operands) step.operands.push_back(place_of(operand));
     step.reword = reword_of(kernel);
+    if (kernel.is_undo) step.undo_after = steps_until_ready(step);
+    for (const PlanOperand& result : std::span(step.operands).last(kernel.results)) {
+      if (result.kind == PlanOperand::Kind::arena) written_at_[result.place] = plan_.steps.size();
+    }
     blueprint_.kernel_of_step.push_back(number);
     blueprint_.ops_of_step.push_back(kernel.ops);
     plan_.steps.push_back(std::move(step));
+  }
+
+  /// Those that have run once all of its operands in the arena are written.
+  int32_t steps_until_ready(const PlanStep& step) {
+    size_t count = 0;
+    for (const PlanOperand& operand : step.operands) {
+      if (operand.kind == PlanOperand::Kind::arena)
+        count = std::max(count, written_at_[operand.place] + 1);
+    }
+    return static_cast<int32_t>(count);
   }
 
   /// In the arena, it has the number of a tenancy until all are known.
@@ -203,6 +247,7 @@ class Planner {
   std::map<std::string, size_t> numbers_;
   std::map<Buffer, PlanOperand> places_;
   std::vector<Tenancy> tenancies_;
+  std::map<int64_t, size_t> written_at_;  // The latest step that writes each tenancy.
 };
 
 }  // namespace

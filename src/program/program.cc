@@ -15,6 +15,7 @@ Program Program::without_ops() const {
   empty.sizes = sizes;
   empty.defaults = defaults;
   empty.sizing = sizing;
+  empty.state = state;
   empty.origins = origins;
   return empty;
 }

@@ -26,6 +26,7 @@
 namespace tw::program {
 
 class Origins;
+struct HeldState;
 struct Sizing;
 
 /// Extents or subscripts.
@@ -47,6 +48,8 @@ struct Define {
   Expr value;
   /// It is one of several in a row that read one another, and so make one scan.
   bool is_joint = false;
+  /// It is a product with quantized weights, whose model allows rounding its other factor to bytes.
+  bool may_quantize = false;
 };
 
 /// A scatter: `old`, after each point of the ranges has written `value` to `target`, in order.
@@ -56,6 +59,8 @@ struct Update {
   Expr target;      ///< A read of the op's own tensor. `value` may hold it too.
   Reducer combine;  ///< With `none`, the value replaces the element.
   Expr value;
+  /// It changes a tensor of a model's state in place. An `undo` runs only if the call has failed.
+  enum class OnState : uint8_t { no, write, undo } on_state = OnState::no;
 };
 
 /// The elements of `source`, in row-major order, under another shape.
@@ -94,6 +99,8 @@ class Program {
   std::vector<Output> outputs;
   /// For a model: how the sizes follow from those that the user names.
   std::shared_ptr<const Sizing> sizing;
+  /// For a model that keeps some of its inputs from call to call.
+  std::shared_ptr<const HeldState> state;
   /// If it is one kernel just as it was written: that text in canonical form, which is its key.
   std::string text;
   /// Where its parts stand in what the user wrote, if it comes from text.

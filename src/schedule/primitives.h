@@ -670,6 +670,25 @@ struct Winograd {
   void apply(Editor& editor) const;
 };
 
+// In primitives/bit_fields.cc.
+
+/// c[j] += a[k] * i32(w[k, j // 2] >> j % 2 * 4 & 15)
+/// =>  w_fields[j, i] = (those of k = 2 i and 2 i + 1);  c[j] += a[k] * i32(w_fields[j, k // 2] >> ...)
+struct CacheFields {
+  static constexpr std::string_view called = "cache_fields";
+  static constexpr std::string_view doc =
+      "Make a sum of products, in its plain loops, read the integers of 1, 2 or 4 bits that it "
+      "takes from the tensor named `buffer` from a new one, `*_fields`, and return its block. Each "
+      "byte of that holds terms that lie `run` apart along the last reduction axis, so that one "
+      "shift and one mask give `run` terms in a row.";
+  static constexpr size_t optional_count = 1;
+  BlockRef block;
+  std::string buffer;
+  int64_t run = 1;
+  TW_FIELDS(block, buffer, run)
+  BlockRef apply(Editor& editor) const;
+};
+
 // In primitives/tensorization.cc.
 
 /// c[i, j] += (i32(a[i, k]) - z) * i32(b[k, j])

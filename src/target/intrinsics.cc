@@ -48,20 +48,55 @@ IntrinsicText multiply_add_words(std::string_view name, int lanes, const std::st
 
 /// Two products of an unsigned byte with a signed one of this magnitude still fit 16 bits.
 constexpr int64_t kUnsaturatedBytes = 64;
+/// And so do two of any signed byte with an unsigned one up to this, or sixteen with one up to that.
+constexpr int64_t kUnsaturatedUnsigned = 127;
+constexpr int64_t kLargestNibble = 15;
 
-/// `vpmaddubsw` adds pairs of products in 16 bits, and a product with ones widens and adds those.
-IntrinsicText multiply_add_bytes() {
-  const Dots dots = {DType::u8, DType::i8, 8, 4};
-  return {
-      .description = dots.description("avx2_vpmaddubsw"),
-      .llvm = dots.llvm(
-          "%pairs = call <16 x i16> @llvm.x86.avx2.pmadd.ub.sw({a} %a, {a} %b)\n"
-          "%ones = shufflevector <1 x i16> <i16 1>, <1 x i16> poison, <16 x i32> zeroinitializer\n"
-          "%p = call {c} @llvm.x86.avx2.pmadd.wd(<16 x i16> %pairs, <16 x i16> %ones)\n"
-          "%r = add {c} %c, %p"),
-      .features = {"avx2"},
-      .cost = 2,
-      .limit = kUnsaturatedBytes};
+/// `vpmaddubsw` adds pairs of products in 16 bits.
+std::string pairs_of(const std::string& unsigned_bytes, const std::string& signed_bytes) {
+  return fmt::format("call <16 x i16> @llvm.x86.avx2.pmadd.ub.sw(<32 x i8> {}, <32 x i8> {})\n",
+                     unsigned_bytes, signed_bytes);
+}
+
+/// A product with ones widens those sums, and adds pairs of them.
+std::string added_to_sums(const std::string& pairs) {
+  return "%ones = shufflevector <1 x i16> <i16 1>, <1 x i16> poison, <16 x i32> zeroinitializer\n"
+         "%p = call <8 x i32> @llvm.x86.avx2.pmadd.wd(<16 x i16> " +
+         pairs + ", <16 x i16> %ones)\n%r = add <8 x i32> %c, %p";
+}
+
+/// `limited` is the type of the operand whose magnitude has to be small.
+IntrinsicText multiply_add_bytes(std::string_view name, DType limited) {
+  const bool limits_signed = limited == DType::i8;
+  const Dots dots = {limits_signed ? DType::u8 : DType::i8, limited, 8, 4};
+  const std::string pairs = limits_signed ? pairs_of("%a", "%b") : pairs_of("%b", "%a");
+  return {.description = dots.description(name),
+          .llvm = dots.llvm("%pairs = " + pairs + added_to_sums("%pairs")),
+          .features = {"avx2"},
+          .cost = 2,
+          .limit = limits_signed ? kUnsaturatedBytes : kUnsaturatedUnsigned};
+}
+
+/// Eight of them, whose results are widened just once.
+IntrinsicText multiply_add_nibbles() {
+  constexpr int kSteps = 8;
+  std::string text = "define <8 x i32> @f(<8 x i32> %c";
+  for (const char operand : {'a', 'b'}) {
+    for (int step = 0; step < kSteps; ++step) text += fmt::format(", <32 x i8> %{}{}", operand, step);
+  }
+  text += ") {\n%s0 = " + pairs_of("%b0", "%a0");
+  for (int step = 1; step < kSteps; ++step) {
+    text += fmt::format("%p{0} = {1}%s{0} = add <16 x i16> %s{2}, %p{0}\n", step,
+                        pairs_of(fmt::format("%b{}", step), fmt::format("%a{}", step)), step - 1);
+  }
+  return {.description =
+              "kernel avx2_vpmaddubsw_u4(a: i8[8, 8, 4], b: u8[8, 8, 4]) -> (c: i32[8]) {\n"
+              "  c[i] = sum(i32(a[t, i, k]) * i32(b[t, i, k]) for t < 8, k < 4);\n}\n",
+          .llvm = text + added_to_sums(fmt::format("%s{}", kSteps - 1)) + "\nret <8 x i32> %r}",
+          .features = {"avx2"},
+          .cost = 9,
+          .limit = kLargestNibble,
+          .steps = kSteps};
 }
 
 /// LLVM takes the operands of these as vectors of 32 bits.
@@ -144,7 +179,7 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       multiply_add_words("sse2_pmaddwd", 4, "sse2.pmadd.wd", "sse2"),
       multiply_add_words("avx2_vpmaddwd", 8, "avx2.pmadd.wd", "avx2"),
       multiply_add_words("avx512_vpmaddwd", 16, "avx512.pmaddw.d.512", "avx512bw"),
-      multiply_add_bytes(),
+      multiply_add_bytes("avx2_vpmaddubsw", i8),
       vnni("avxvnni", "vpdpbusd", {u8, i8, 8, 4}, "avxvnni"),
       vnni("avxvnni", "vpdpwssd", {i16, i16, 8, 2}, "avxvnni"),
       vnni("avx512", "vpdpbusd", {u8, i8, 16, 4}, "avx512vnni"),
@@ -156,6 +191,8 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       neon_matrices("smmla", i8, i8),
       neon_matrices("ummla", u8, u8),
       neon_matrices("usmmla", u8, i8),
+      multiply_add_bytes("avx2_vpmaddubsw_u7", u8),
+      multiply_add_nibbles(),
       warp_matrices("mma_f16", f16, f16),
       warp_matrices("mma_bf16", bf16, bf16),
       warp_matrices("mma_i8", i8, i8),

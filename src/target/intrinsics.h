@@ -22,6 +22,7 @@ struct IntrinsicText {
   std::string ptx;
   std::vector<Fragment> fragments;
   int64_t limit = 0;
+  int64_t steps = 1;
 };
 
 std::span<const IntrinsicText> builtin_intrinsics();

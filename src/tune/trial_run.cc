@@ -56,9 +56,12 @@ std::vector<Seconds> TrialRun::time(const std::vector<Plan>& versions, Timed tim
   constexpr int kMostRounds = 200;
   std::deque<LoadedPlan> plans;
   for (const Plan& version : versions) plans.emplace_back(version);
-  const LoadedPlan::Call call = {inputs_, outputs_, sizes_, device_};
+  const auto states = mapped(plans, [](const LoadedPlan& plan) {
+    return plan.plan().state.empty() ? StateHandle(nullptr, nullptr) : plan.new_state();
+  });
   const LoadedPlan* warm = nullptr;
   const auto take_turn = [&](size_t i) -> Seconds {
+    const LoadedPlan::Call call = {inputs_, outputs_, sizes_, device_, nullptr, {}, states[i].get(), true};
     // The first call after another plan's finds its activations out of cache.
     if (std::exchange(warm, &plans[i]) != &plans[i]) plans[i].run(call);
     if (timed == Timed::steps) return step_seconds(plans[i], call);

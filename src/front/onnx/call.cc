@@ -64,6 +64,7 @@ Call::Call(Builder& b, const Node& node, Inputs inputs,
     if (const auto wanted = unmet_by(type, parameter.type[0])) {
       fail("the input '{}' is {}, but must be {}", parameter.name, name_of(type), *wanted);
     }
+    if (parameter.type[0] == 'V') continue;
     const auto [name, shared] =
         first_of_letter.try_emplace(parameter.type[0], parameter.name, type).first->second;
     if (shared != type) {
@@ -93,11 +94,25 @@ std::optional<std::string_view> Call::fallback(std::string_view name) const {
 
 bool Call::has(std::string_view name) const { return attribute(name) != nullptr || optional(name); }
 
-std::optional<Buffer> Call::optional(std::string_view name) const {
+size_t Call::position_of(std::string_view input) const {
   const std::vector<Parameter>& parameters = node_.signature->inputs;
-  const size_t position =
-      std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
-  return position < std::min(parameters.size(), inputs_.size()) ? inputs_[position] : std::nullopt;
+  const auto found = std::ranges::find(parameters, input, &Parameter::name);
+  return found == parameters.end() ? inputs_.size() : found - parameters.begin();
+}
+
+std::optional<Buffer> Call::optional(std::string_view name) const {
+  const size_t position = position_of(name);
+  return position < inputs_.size() ? inputs_[position] : std::nullopt;
+}
+
+int Call::packed_bits(std::string_view name) const {
+  return node_.packed_bits.at(position_of(name));
+}
+
+Call Call::with(std::string_view name, std::optional<Buffer> value) const {
+  Call changed = *this;
+  changed.inputs_.at(position_of(name)) = std::move(value);
+  return changed;
 }
 
 Buffer Call::operator[](std::string_view name) const {

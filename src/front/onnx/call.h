@@ -41,6 +41,10 @@ class Call {
   Buffer of_rank(std::string_view name, size_t least, size_t most) const;
   Buffer of_rank(std::string_view name, size_t rank) const { return of_rank(name, rank, rank); }
   Buffer of_shape(std::string_view name, const Dims& shape) const;
+  /// The bits of each integer, if the input was stored with several in a byte; else 0.
+  int packed_bits(std::string_view name) const;
+  /// For a converter that is built on another: the same call with another value for an input.
+  Call with(std::string_view name, std::optional<Buffer> value) const;
   /// All that are given.
   Buffers inputs() const;
   /// The type of the first input.
@@ -70,6 +74,7 @@ class Call {
   Buffers branch(std::string_view name) const;
 
  private:
+  size_t position_of(std::string_view input) const;
   const AttributeProto* attribute(std::string_view name) const;
   std::optional<std::string_view> fallback(std::string_view name) const;
   template <class T>

@@ -51,7 +51,7 @@ class Scope {
 };
 
 const Operator* operator_of(const NodeProto& proto) {
-  return proto.domain.empty() ? find_operator(proto.op_type) : nullptr;
+  return find_operator(proto.domain.empty() ? proto.op_type : proto.domain + "." + proto.op_type);
 }
 
 std::optional<std::string> refusal_of_type(int64_t code) {
@@ -159,6 +159,7 @@ class Resolver {
   void add_initializers(const GraphProto& graph, Scope& scope, Body& body) {
     for (const TensorProto& tensor : graph.initializers) {
       scope.define(tensor.name, new_slot(&tensor));
+      if (tensor.packing) continue;  // Its readers decide.
       if (const std::optional<std::string> refusal = refusal_of_type(tensor.type)) {
         body.refusals.push_back({{"", "'" + tensor.name + "'"}, *refusal, "tensor"});
       }
@@ -183,6 +184,8 @@ class Resolver {
     return mapped(graph.outputs, [&](const ValueProto& output) {
       const Slot slot = scope.find(output.name).value_or(kAbsent);
       if (slot == kAbsent) fail("nothing defines the output '{}'{}", output.name, frame.place);
+      if (const TensorProto* packed = packed_at(slot))
+        body.refusals.push_back({{"", "'" + packed->name + "'"}, *refusal_of_type(packed->type), "output"});
       return slot;
     });
   }
@@ -248,9 +251,10 @@ class Resolver {
     const Operator* op = operator_of(proto);
     if (op == nullptr) return {kMissing};
     const Opsets& opsets = frame.opsets.contains("") ? frame.opsets : model_.opsets;
-    if (!opsets.contains(""))
+    if (proto.domain.empty() && !opsets.contains(""))
       fail("{}: the model does not say which opset it uses", node.label.text());
-    const int64_t opset = opsets.at("");
+    // The other domains have one version.
+    const int64_t opset = proto.domain.empty() ? opsets.at("") : 1;
     if (opset > kNewestOpset) {
       fail("the model uses opset {}, but the newest that is supported is {}", opset, kNewestOpset);
     }
@@ -262,7 +266,20 @@ class Resolver {
     std::erase_if(node.attributes, [&](const auto& given) {
       return is_blank(node.signature->attribute(given.first), *given.second);
     });
-    return refusals_of(node);
+    std::vector<std::string> refusals = refusals_of(node);
+    for (const Slot slot : node.inputs) {
+      const Parameter* parameter = node.signature->input(node.packed_bits.size());
+      const TensorProto* packed = packed_at(slot);
+      node.packed_bits.push_back(packed != nullptr ? packed->packing->bits : 0);
+      if (packed != nullptr && parameter != nullptr && !parameter->may_be_packed)
+        add_once(refusals, *refusal_of_type(packed->type));
+    }
+    return refusals;
+  }
+
+  const TensorProto* packed_at(Slot slot) const {
+    const TensorProto* tensor = slot == kAbsent ? nullptr : program_.initializers[slot];
+    return tensor != nullptr && tensor->packing ? tensor : nullptr;
   }
 
   void add_branches(Node& node, const Frame& frame, const Scope& outer) {

@@ -32,6 +32,7 @@ struct Node {
   NodeLabel label;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  std::vector<int> packed_bits;  ///< Of each input, if several integers share a byte; else 0.
   std::map<std::string_view, const AttributeProto*> attributes;
   /// Of the attributes that are graphs.
   std::vector<Body> branches;

@@ -25,10 +25,12 @@ using Converter = std::vector<Buffer> (*)(ops::Builder&, const Call&);
 ///
 ///   inputs      x:F       Inputs with one letter have one type. F, G, H: a float. N, M: a number.
 ///                         I, J, K: an integer. Q, R, S: an integer of 8 bits. B: bool. T, U: any.
+///                         V: any, each its own.
 ///               x:F?      It is optional.
 ///               x:F*      It is one or more.
 ///               #x:I      Its value decides a shape.
 ///               ~x:T      Only its shape and type are used.
+///               %x:I      It may be an initializer of 2 or 4 bits, which it sees as bytes.
 ///   attributes  axis      It has no default, or one that depends on the inputs.
 ///               axis=-1
 ///               mode=a|b  It is one of these words, by default the first.
@@ -37,8 +39,8 @@ using Converter = std::vector<Buffer> (*)(ops::Builder&, const Call&);
 ///   outputs     y mask    Any may be left out.
 ///               parts*
 struct Operator {
-  std::string_view name;
-  /// The first opset. Where that is under 7, it is that of the version in force at 7.
+  std::string_view name;  ///< After its domain and a dot, unless that is ONNX's own.
+  /// The first opset of that domain. Where that is under 7, it is that of the version in force at 7.
   int since;
   std::string_view inputs;
   std::string_view attributes;
@@ -60,6 +62,7 @@ struct Parameter {
   /// After the equals sign.
   std::vector<std::string_view> choices;
   Use use = Use::data;
+  bool may_be_packed = false;
   bool is_optional = false;
   bool is_repeated = false;
   int64_t first_opset = 0;
@@ -84,7 +87,7 @@ struct Schema {
   std::vector<Parameter> outputs;
 };
 
-/// Of ONNX's own domain; null if it is not supported.
+/// Null if it is not supported.
 const Operator* find_operator(std::string_view name);
 /// The page docs/operators.md.
 std::string describe_operators();
@@ -104,5 +107,10 @@ Operators attention_operators();
 Operators recurrence_operators();
 Operators signal_operators();
 Operators quantized_operators();
+// Those of ONNX Runtime, in operators/ort/.
+Operators ort_attention_operators();
+Operators ort_layer_operators();
+Operators ort_block_operators();
+Operators ort_quantized_operators();
 
 }  // namespace tw::onnx

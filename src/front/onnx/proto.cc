@@ -9,6 +9,7 @@
 #include "front/onnx/files.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
+#include "support/integers.h"
 #include "support/lists.h"
 #include "support/source_text.h"
 
@@ -25,6 +26,7 @@ using Wire = protozero::pbf_wire_type;
 struct ElementType {
   std::string_view name;
   std::optional<DType> dtype;
+  int packed_bits = 0;  ///< Of an integer of less than a byte.
 };
 
 constexpr auto kTypes = std::to_array<ElementType>({
@@ -49,13 +51,15 @@ constexpr auto kTypes = std::to_array<ElementType>({
     {"float8e4m3fnuz"},
     {"float8e5m2"},
     {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"uint4", std::nullopt, 4},
+    {"int4", std::nullopt, 4},
     {"float4e2m1"},
     {"float8e8m0"},
-    {"uint2"},
-    {"int2"},
+    {"uint2", std::nullopt, 2},
+    {"int2", std::nullopt, 2},
 });
+
+bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(kTypes); }
 
 /// Of graphs within attributes.
 constexpr int kMostNesting = 32;
@@ -155,8 +159,7 @@ std::optional<uint64_t> external_number(const std::map<std::string, std::string>
 }
 
 /// Of the message of a tensor.
-Tensor read_elements(Bytes message, DType dtype, WeightFiles& files) {
-  const Shape shape = integer_fields(message, {1});
+Tensor read_elements(Bytes message, DType dtype, const Shape& shape, WeightFiles& files) {
   const auto needed = static_cast<uint64_t>(byte_size(dtype, shape));
   const auto require_size = [&](uint64_t size) {
     if (size != needed)
@@ -240,10 +243,15 @@ class Reader {
  private:
   TensorProto tensor(Bytes message) {
     TensorProto result = {read_name(last_field(message, 8)), integer_field(message, 2).value_or(0)};
-    if (const std::optional<DType> dtype = dtype_of(result.type)) {
-      result.elements = about("the tensor '" + result.name + "'",
-                              [&] { return read_elements(message, *dtype, files_); });
-    }
+    const ElementType type = is_listed(result.type) ? kTypes[result.type] : ElementType();
+    if (!type.dtype && type.packed_bits == 0) return result;
+    result.elements = about("the tensor '" + result.name + "'", [&] {
+      const Shape shape = integer_fields(message, {1});
+      if (type.dtype) return read_elements(message, *type.dtype, shape, files_);
+      result.packing = {shape, type.packed_bits, type.name[0] != 'u'};
+      const int64_t bytes = ceil_div(byte_size(DType::u8, shape), 8 / type.packed_bits);
+      return read_elements(message, DType::u8, {bytes}, files_);
+    });
     return result;
   }
 
@@ -308,8 +316,6 @@ class Reader {
   WeightFiles& files_;
   int nesting_ = 0;
 };
-
-bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(kTypes); }
 
 }  // namespace
 

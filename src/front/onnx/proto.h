@@ -23,6 +23,13 @@ struct TensorProto {
   std::string name;
   int64_t type = 0;
   Tensor elements;  ///< None if the type is not supported.
+  /// If several integers share a byte, `elements` is a list of those bytes.
+  struct Packing {
+    Shape shape;
+    int bits;
+    bool is_signed;
+  };
+  std::optional<Packing> packing;
 };
 
 struct GraphProto;

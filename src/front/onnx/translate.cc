@@ -1,6 +1,7 @@
 #include "front/onnx/translate.h"
 
 #include "front/onnx/call.h"
+#include "front/operators/quantization.h"
 #include "runtime/interruption.h"
 #include "support/lists.h"
 
@@ -31,6 +32,10 @@ class Importer {
       TW_CHECK(tensor != nullptr);
       b_.set_label(tensor->name);
       values_[slot] = b_.constant(tensor->elements);
+      if (const auto& packing = tensor->packing) {
+        values_[slot] = unpacked(b_, *values_[slot], {packing->shape.begin(), packing->shape.end()},
+                                 packing->bits, packing->is_signed);
+      }
     }
     return *values_[slot];
   }

@@ -57,6 +57,12 @@ Buffer Builder::define(DType type, const Dims& shape, const std::string& formula
       lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape))));
 }
 
+Buffer Builder::define_quantizable(DType type, const Dims& shape, const std::string& formula) {
+  Op op = lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape)));
+  op.as<Define>()->may_quantize = true;
+  return add(std::move(op));
+}
+
 Buffer Builder::declare(DType type, const Dims& shape) {
   const Buffer tensor = program_.new_tensor(type, checked(type, shape));
   return tensors_[name_in_formulas(tensor)] = tensor;

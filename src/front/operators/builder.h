@@ -41,6 +41,8 @@ class Builder : public Extents {
   Buffer declare(DType type, const Dims& shape);
   /// Gives declared tensors their formulas. They read one another, and make one scan.
   void define_joint(const Buffers& tensors, const std::vector<std::string>& formulas);
+  /// A sum of products with quantized weights, whose other factor may be rounded to bytes.
+  Buffer define_quantizable(DType type, const Dims& shape, const std::string& formula);
   Buffer input(std::string name, DType type, const Dims& shape);
   Buffer constant(const Tensor& elements);
   Buffer reshape(const Buffer& source, const Dims& shape);

@@ -33,6 +33,12 @@ Buffer truncated_quotient(Builder& b, const Buffer& x, const Buffer& y) {
                x, y);
 }
 
+Buffer gelu_by_tanh(Builder& b, DType type, const Buffer& x) {
+  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+  const double factor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return b.map(type, "{0} * sigmoid({1} * ({0} + 0.044715 * {0} ** 3))", x, factor);
+}
+
 Buffer softplus(Builder& b, const Buffer& x) {
   return of(b, "relu({0}) + log1p(exp(-abs({0})))", x);
 }

@@ -11,6 +11,9 @@ Buffer rounded_to(Builder& b, DType type, const Buffer& x);
 /// `x / y`. Integers round toward 0, as in C.
 Buffer truncated_quotient(Builder& b, const Buffer& x, const Buffer& y);
 
+/// The approximation of GELU through `tanh`, as `type`.
+Buffer gelu_by_tanh(Builder& b, DType type, const Buffer& x);
+
 // These take a float, and their results have its arithmetic type. Each keeps its relative accuracy
 // near 0, overflows only where its result does, and is right at the infinities.
 /// log(1 + exp(x))

@@ -110,6 +110,8 @@ Unit unit_of(const Program& program, const Group& group, const std::map<Buffer, 
       .size_values =
           mapped(kernel.sizes, [&](const Size& size) { return kernel.sizing->in_named(size.var); }),
       .is_folded = folded.contains(group.back())};
+  const auto* update = program[group.back()].as<Update>();
+  unit.is_undo = update != nullptr && update->on_state == Update::OnState::undo;
   for (const Buffer& member : group) unit.ops.insert(program[member].label);
   unit.label = label_of(program, group, unit.ops.size());
   for (const Op& op : kernel.ops()) {

@@ -23,6 +23,7 @@ struct Unit {
   Dims size_values;                 ///< Of each, over the sizes that the user names.
   /// It runs once, before any call, and what it writes is a constant from then on.
   bool is_folded = false;
+  bool is_undo = false;  ///< It runs only after a failure, to put a state back.
   Glossary glossary;
 };
 

@@ -88,9 +88,10 @@ class LayoutChooser {
       if (!innermost || read->indices.size() <= largest) continue;
       const Expr& subscript = read->indices[*innermost];
       const std::vector<size_t> axes = axes_in(define.axes, subscript);
-      if (axes.size() != 1 || (is_contraction(op) && is_reduced(subscript, *reduction_of(op))))
+      if (axes.empty() || (is_contraction(op) && is_reduced(subscript, *reduction_of(op))))
         continue;
-      best = axes[0];
+      // One that is cut into blocks stays as it lies.
+      best = axes.size() == 1 ? std::optional(axes[0]) : std::nullopt;
       largest = read->indices.size();
     }
     return best;

@@ -22,21 +22,35 @@ constexpr int64_t kLongestFault = 32;
 class WholeUse {
  public:
   explicit WholeUse(const Program& program) : program_(program), facts_(program.facts()) {
-    for (const Output& output : program.outputs) whole_.insert(output.tensor);
+    for (const Output& output : program.outputs) note_whole(output.tensor);
     const std::map<Buffer, Uses> uses = uses_of(program);
     for (const Op& op : std::views::reverse(program.ops())) {
-      if (is_ordered(op) && uses.at(op.tensor).is_used()) whole_.insert(op.tensor);
-      if (!whole_.contains(op.tensor)) continue;
-      if (const Buffer source = source_of(op); source.defined()) whole_.insert(source);
+      if (is_ordered(op) && uses.at(op.tensor).is_used()) note_whole(op.tensor);
+      if (!used_.contains(op.tensor)) continue;
+      if (const Buffer source = source_of(op); source.defined() && (*this)(op.tensor))
+        note_whole(source);
       for (const Buffer& operand : is_joint(op) ? operands_of(op) : std::vector<Buffer>())
-        whole_.insert(operand);
-      for (const Expr& formula : formulas_of(op)) note_reads(formula, ranges_of(op));
+        note_whole(operand);
+      IndexRanges ranges;
+      for (size_t axis = 0; const IndexRange& range : ranges_of(op)) {
+        if (op.as<Define>() == nullptr || used_.at(op.tensor)[axis++]) ranges.push_back(range);
+      }
+      for (const Expr& formula : formulas_of(op)) note_reads(formula, ranges);
     }
   }
 
-  bool operator()(const Buffer& tensor) const { return whole_.contains(tensor); }
+  bool operator()(const Buffer& tensor) const {
+    return used_.contains(tensor) && !contains(used_.at(tensor), false);
+  }
 
  private:
+  /// Says that all elements along the marked axes are used, at some one place of the others. So a
+  /// slice of a product's columns still uses all of its rows' operand.
+  using Slab = std::vector<bool>;
+
+  void note_whole(const Buffer& tensor) { used_[tensor] = Slab(tensor->shape.size(), true); }
+
+  /// The indices of `ranges` take all their values, and any others at least one.
   void note_reads(const Expr& e, IndexRanges ranges) {
     if (const auto* choice = e.as<Select>()) {
       note_reads(choice->condition, std::move(ranges));
@@ -44,33 +58,48 @@ class WholeUse {
       append(ranges, reduction->ranges);
       note_reads(reduction->term, std::move(ranges));
     } else {
-      const auto* read = e.as<Load>();
-      if (read != nullptr && !whole_.contains(read->buffer) && reads_all(*read, ranges))
-        whole_.insert(read->buffer);
+      if (const auto* read = e.as<Load>(); read != nullptr && !(*this)(read->buffer))
+        note_read(*read, ranges);
       each_child(e, [&](const Expr& child) { note_reads(child, ranges); });
     }
   }
 
-  bool reads_all(const Load& read, IndexRanges ranges) {
+  void note_read(const Load& read, const IndexRanges& ranges) {
+    const std::optional<Slab> slab = slab_of(read, ranges);
+    if (!slab) return;
+    Slab& known = used_.try_emplace(read.buffer, *slab).first->second;
+    if (std::ranges::count(*slab, true) > std::ranges::count(known, true)) known = *slab;
+  }
+
+  std::optional<Slab> slab_of(const Load& read, IndexRanges ranges) {
     const Dims& shape = read.buffer->shape;
     const Facts::Scope scope(facts_);
     const auto reaches = [&](const IndexRange& range, const Expr& least) {
       const std::optional<Expr> extent = fixed_extent(program_, range);
       return extent && facts_.proves(le(least, *extent));
     };
+    Slab slab(shape.size(), true);
+    IndexRanges covering;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (is_const(shape[axis], 1)) continue;
-      if (!as_int(shape[axis])) facts_.assume(lt(0, shape[axis]));
       const std::optional<size_t> own = axis_of(ranges, read.indices[axis]);
-      if (!own || !reaches(ranges[*own], shape[axis])) return false;
+      slab[axis] = own && reaches(ranges[*own], shape[axis]);
+      if (!slab[axis]) continue;
+      if (!as_int(shape[axis])) facts_.assume(lt(0, shape[axis]));
+      covering.push_back(ranges[*own]);
       ranges.erase(ranges.begin() + static_cast<ptrdiff_t>(*own));
     }
-    return all_of(ranges, [&](const IndexRange& range) { return reaches(range, 1); });
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!slab[axis] && !axes_in(covering, read.indices[axis]).empty()) return std::nullopt;
+    }
+    if (!all_of(ranges, [&](const IndexRange& range) { return reaches(range, 1); }))
+      return std::nullopt;
+    return slab;
   }
 
   const Program& program_;
   Facts facts_;
-  std::set<Buffer> whole_;
+  std::map<Buffer, Slab> used_;
 };
 
 class CheckDeferrer {

@@ -40,7 +40,9 @@ Op squeezed_definition(const Program& made, Op op, const Buffer& squeezed) {
                        without_unit_axes(read.indices, read.buffer->shape));
       });
   std::erase_if(define.axes, [](const IndexRange& axis) { return is_const(axis.end, 1); });
-  return defining(squeezed, op.label, [&](const Dims& own) { return value_at(define, own); });
+  Op result = defining(squeezed, op.label, [&](const Dims& own) { return value_at(define, own); });
+  result.as<Define>()->may_quantize = define.may_quantize;
+  return result;
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ Program optimize(Program program, const Target& target, Arithmetic arithmetic,
     take("delay_softmax_division", delay_softmax_division(program));
     take("fold_batch_norms", fold_batch_norms(program));
   }
+  take("keep_weights_narrow", keep_weights_narrow(program, arithmetic));
+  take("narrow_to_readers", narrow_to_readers(program));
   // Both leave maps that only transpose, for the readers to absorb.
   take("choose_layouts", compose_views(choose_layouts(program, target, decisions)));
   take("align_producers", compose_views(align_producers(program)));

@@ -29,12 +29,14 @@ Program own_storage(const Program& program) {
   Constancy is_constant(program);
   Program result = rebuild(program, [&](Program& made, Op op) {
     auto* update = op.as<Update>();
-    if (update != nullptr && !may_overwrite(program, op, uses, is_constant))
+    if (update != nullptr && update->on_state == Update::OnState::no &&
+        !may_overwrite(program, op, uses, is_constant))
       update->old = made.add(copy_of(made[update->old], update->old->dtype));
     return made.add(std::move(op));
   });
   std::set<Buffer> claimed;
   for (Output& output : result.outputs) {
+    if (output.overwrites.defined()) continue;
     const Buffer storage = storage_of(result, output.tensor);
     const bool is_own = result[storage].as<Define>() != nullptr && !is_constant(output.tensor) &&
                         claimed.insert(storage).second;

@@ -35,6 +35,17 @@ Program compose_views(const Program& program);
 /// A product of two dequantized tensors becomes a product of integers, which is scaled after.
 Program fold_quantization(const Program& program);
 
+/// Has products and gathers decode quantized weights as they read them, where folding would store
+/// them wide. A sum over blocks with a scale each gets an index for the blocks. Where the model or
+/// `arithmetic` allows it, the other factor is rounded to bytes, with a scale for each block too.
+///
+///   sum(x[i, k] * (f32(q[k, j]) * s[k // 32, j]) for k < K)
+///   =>  sum(f32(sum(i32(b[i, g, k]) * i32(q[32 * g + k, j]) for k < 32)) * (t[i, g] * s[g, j]) ...)
+Program keep_weights_narrow(const Program& program, Arithmetic arithmetic);
+
+/// Computes only the part of a tensor that its readers take, if that is one window of an axis.
+Program narrow_to_readers(const Program& program);
+
 /// Where a product's signed bytes are constants of so small a magnitude that the target has a
 /// faster instruction for them, says so with a clamp. A kernel knows no constant's value, only its
 /// text.

@@ -6,6 +6,7 @@
 #include "analysis/find.h"
 #include "analysis/products.h"
 #include "ir/build.h"
+#include "rules/cpu/block_product.h"
 #include "rules/cpu/reduction_steps.h"
 #include "rules/cpu/rules.h"
 #include "rules/rewrite_tensorize.h"
@@ -35,12 +36,13 @@ struct InstructionShape {
 std::optional<InstructionShape> shape_of(const Intrinsic& intrinsic) {
   const size_t rank = intrinsic.rank();
   const Store& store = store_of(*intrinsic.stage);
-  if (rank > 2 || intrinsic.stage->axes.size() != rank + 1 || intrinsic.operands.size() != 2 ||
+  const size_t last = rank + (intrinsic.steps > 1 ? 1 : 0);
+  if (rank > 2 || intrinsic.stage->axes.size() != last + 1 || intrinsic.operands.size() != 2 ||
       store.reducer != Reducer::sum || as_binary(store.value, BinaryOp::mul) == nullptr) {
     return std::nullopt;
   }
   return InstructionShape{rank == 2 ? intrinsic.extent(0) : 1, intrinsic.extent(rank - 1),
-                          intrinsic.extent(rank)};
+                          intrinsic.steps * intrinsic.extent(last)};
 }
 
 double padding_factor(int64_t extent, int64_t tile) {
@@ -73,12 +75,13 @@ struct Method {
 class IntrinsicRule {
  public:
   IntrinsicRule(Script& script, const Knowledge& knowledge, const Block& block,
-                std::vector<Factor> factors)
+                std::vector<Factor> factors, bool is_in_blocks)
       : s_(script),
         knowledge_(knowledge),
         block_(block),
         factors_(std::move(factors)),
-        p_(profile_when_stored()) {}
+        p_(profile_when_stored()),
+        is_in_blocks_(is_in_blocks) {}
 
   void apply() {
     if (p_.rank == 0 || is_copied_many_times(0) || is_copied_many_times(1)) return;
@@ -98,8 +101,10 @@ class IntrinsicRule {
     const BlockRef block = s_.block(block_.name);
     s_.apply<prim::CastOperands>(
         block, mapped(method.types, [](DType type) { return std::string(name_of(type)); }));
-    if (method.intrinsic != nullptr)
-      s_.apply<prim::Annotate>(block, kTensorizeMark, method.intrinsic->name);
+    if (method.intrinsic == nullptr) return;
+    s_.apply<prim::Annotate>(block, kTensorizeMark, method.intrinsic->name);
+    if (is_in_blocks_)
+      decode_in_registers(s_, block_.name, shape_of(*method.intrinsic)->depth / method.intrinsic->steps);
   }
 
  private:
@@ -124,6 +129,7 @@ class IntrinsicRule {
     const auto count = [&](const std::vector<Expr>& shape) {
       return volume(mapped(shape, [&](const Expr& extent) { return estimate(s_.func(), extent); }));
     };
+    if (is_in_blocks_ && varying_elements(factors_[factor]) == 0) return false;
     return count(factors_[factor].shape) > kMostExpansion * count(factors_[factor].source->shape);
   }
 
@@ -165,6 +171,8 @@ class IntrinsicRule {
         target_of(*intrinsic.stage)->dtype != target_of(block_)->dtype) {
       return std::nullopt;
     }
+    if (is_in_blocks_ ? shape->rows > 1 : intrinsic.steps > 1) return std::nullopt;
+    if (intrinsic.steps > 1 && p_.extents.back() % shape->depth != 0) return std::nullopt;
     const auto axis = grouped_axis(p_, shape->depth);
     const double share = share_used(*shape);
     if (!axis || share == 0) return std::nullopt;
@@ -217,6 +225,8 @@ class IntrinsicRule {
       if (conversion->element.as<Load>() == nullptr && p_.points() > 1.5 * own) elements += own;
       if (conversion->offset.defined())
         elements += varying_elements(factors_[1 - i]) + p_.elements();
+      // The weights' sums would have to be fetched for each block.
+      if (conversion->offset.defined() && is_in_blocks_ && own > 0) elements += p_.elements();
     }
     return elements * kConvertCycles;
   }
@@ -226,6 +236,7 @@ class IntrinsicRule {
   const Block& block_;
   std::vector<Factor> factors_;
   Profile p_;
+  bool is_in_blocks_;  ///< Its results are those of the blocks of a longer product.
 };
 
 /// As if the operand were stored with each group's elements together.
@@ -247,11 +258,12 @@ void count_in_groups(Operand& read, size_t axis, int64_t size) {
 
 void choose_intrinsics(Script& script) {
   const StageGraph graph(script);
-  for (const StageGraph::Node& node : graph.nodes) {
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const StageGraph::Node& node = graph.nodes[index];
     std::vector<Factor> factors = factors_of(script.func(), *node.block);
     if (!factors.empty() && !node.is_constant && node.form == StageForm::regular &&
         !has_empty_axis(*node.block, AxisKind::spatial))
-      IntrinsicRule(script, graph.knowledge, *node.block, std::move(factors)).apply();
+      IntrinsicRule(script, graph.knowledge, *node.block, std::move(factors), sum_of_blocks(graph, index).has_value()).apply();
   }
 }
 
@@ -262,8 +274,9 @@ std::optional<TermGroup> group_terms(Script& script, Stage& stage) {
   const InstructionShape shape = *shape_of(intrinsic);
   Profile& p = stage.profile;
   const auto axis = grouped_axis(p, shape.depth);
-  if (!axis) {
-    // What was inlined since, such as the unpacking of 4-bit weights, reads across the groups.
+  if (!axis || intrinsic.steps > 1) {
+    // What was inlined since, such as the unpacking of 4-bit weights, reads across the groups. Or
+    // the sum of its blocks has been written out.
     script.apply<prim::Unannotate>(stage.block, kTensorizeMark);
     return std::nullopt;
   }

@@ -5,6 +5,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
+#include "rules/cpu/block_product.h"
 #include "rules/cpu/row_group.h"
 #include "rules/cpu/row_rule.h"
 #include "rules/cpu/shared_passes.h"
@@ -36,6 +37,12 @@ class StageFuser {
       graph_.nodes[i].form = StageForm::step;
       graph_.nodes[i].is_pinned = taken_[i] = true;
     }
+  }
+
+  /// So do products in blocks, whose two stages no other rule would bring together.
+  void take_block_product(size_t dot) {
+    if (taken_[dot] || !is_block_product(graph_, dot) || taken_[node(dot).readers[0]]) return;
+    for (const size_t stage : schedule_block_product(s_, graph_, dot)) taken_[stage] = true;
   }
 
   /// Stages that share a pass come next, since their readers would each take some of them.
@@ -253,6 +260,7 @@ std::vector<std::string> apply_cpu_rules(Schedule& schedule, OnRefusal on_refusa
   attempt([&] { store_in_planes(script); });
   StageFuser fuser(script, panels);
   for (const ScanNest& nest : scan_nests(script.func())) attempt([&] { fuser.take_scan(nest); });
+  for (size_t dot = 0; dot < fuser.size(); ++dot) attempt([&] { fuser.take_block_product(dot); });
   fuser.schedule_shared_passes();
   for (size_t root = fuser.size(); root-- > 0;) {
     on_refusal == OnRefusal::fail ? fuser.schedule(root) : note(fuser.schedule_or_fall_back(root));

@@ -6,6 +6,7 @@
 #include "backend.h"
 #include "context.h"
 #include "processor.h"
+#include "state.h"
 
 enum { kMostIdle = 256 };
 
@@ -54,11 +55,12 @@ static void give_workspace(cpu_instance* instance, workspace* space) {
   free_workspace(space);
 }
 
-/* For `prepare` there are no tensors and no arena. */
+/* For `prepare` there is no call and no arena. */
 static void* address_of(const tw_instance* instance, const tw_operand* operand,
-                        const tw_gpu_tensor* tensors, char* arena) {
+                        const tw_plan_call* call, char* arena) {
   switch (operand->kind) {
-    case TW_PARAMETER: return tensors ? tensors[operand->place].data : NULL;
+    case TW_PARAMETER: return call ? call->tensors[operand->place].data : NULL;
+    case TW_IN_STATE: return call ? tw_state_address(call->state, operand->place) : NULL;
     case TW_CONSTANT: return (void*)instance->plan->constants[operand->place].data;
     case TW_IN_ARENA: return arena ? arena + operand->place : NULL;
     default: return (char*)instance->packed + operand->place;
@@ -66,10 +68,10 @@ static void* address_of(const tw_instance* instance, const tw_operand* operand,
 }
 
 static int32_t enter(const tw_instance* instance, const tw_step* step, tw_entry entry,
-                     const workspace* space, const tw_gpu_tensor* tensors, const int64_t* sizes) {
+                     const workspace* space, const tw_plan_call* call, const int64_t* sizes) {
   void* addresses[step->operand_count + 1];
   for (int32_t i = 0; i < step->operand_count; ++i) {
-    addresses[i] = address_of(instance, &step->operands[i], tensors, space->arena.base);
+    addresses[i] = address_of(instance, &step->operands[i], call, space->arena.base);
   }
   return entry(space->context, addresses, sizes);
 }
@@ -139,7 +141,16 @@ static int32_t run_step(const tw_instance* instance, const tw_step* step, const 
   const tw_plan* plan = instance->plan;
   const tw_variant* variant = &plan->variants[tw_dispatch(plan, step, call->values, sizes)];
   return tw_step_status(step, variant,
-                        enter(instance, step, variant->run, space, call->tensors, sizes));
+                        enter(instance, step, variant->run, space, call, sizes));
+}
+
+/* Puts the state back after the step `failed`. These steps have no checks and no scratch memory. */
+static void undo(const tw_instance* instance, const tw_plan_call* call, const workspace* space,
+                 int32_t failed) {
+  for (int32_t i = 0; i < instance->plan->step_count; ++i) {
+    const tw_step* step = &instance->plan->steps[i];
+    if (step->undo_after >= 0 && step->undo_after <= failed) run_step(instance, step, call, space);
+  }
 }
 
 static int32_t run(tw_instance* base, const tw_plan_call* call) {
@@ -148,9 +159,11 @@ static int32_t run(tw_instance* base, const tw_plan_call* call) {
   if (!space) return tw_fail(TW_OUT_OF_MEMORY, "out of memory for the intermediate tensors");
   int32_t status = TW_OK;
   for (int32_t i = 0; i < base->plan->step_count && status == TW_OK; ++i) {
+    if (base->plan->steps[i].undo_after >= 0) continue;
     const int64_t start = call->step_seconds ? tw_nanoseconds() : 0;
     status = run_step(base, &base->plan->steps[i], call, space);
     if (call->step_seconds) call->step_seconds[i] = (double)(tw_nanoseconds() - start) * 1e-9;
+    if (status != TW_OK) undo(base, call, space, i);
   }
   give_workspace(instance, space);
   return status;

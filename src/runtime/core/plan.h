@@ -62,11 +62,13 @@ typedef struct {
   int32_t function_count;
 } tw_variant;
 
-typedef enum { TW_PARAMETER, TW_CONSTANT, TW_IN_ARENA, TW_IN_PACKED } tw_operand_kind;
+typedef enum { TW_PARAMETER, TW_CONSTANT, TW_IN_ARENA, TW_IN_PACKED, TW_IN_STATE } tw_operand_kind;
 
 typedef struct {
   tw_operand_kind kind;
-  int64_t place; /* Which parameter or constant, or else an offset. */
+  /* Which parameter or constant, or else an offset. In the state, twice the number of a tensor,
+   * and one more for its next value. */
+  int64_t place;
   int64_t bytes; /* From an offset. */
 } tw_operand;
 
@@ -80,7 +82,29 @@ typedef struct {
   int32_t operand_count;
   const int32_t* sizes;
   int32_t size_count;
+  /* Unless it is negative, the step undoes a write to the state. It runs only after another has
+   * failed, if at least so many had not. */
+  int32_t undo_after;
 } tw_step;
+
+/* A tensor that one call leaves for the next. */
+typedef struct {
+  const char* name;
+  const int32_t* extents; /* The values that are its shape after a call. */
+  int32_t rank;
+  int32_t growing_axis; /* Or -1. */
+  int64_t room;         /* If it grows in place, the extent of that axis in memory; else 0. */
+  int64_t element_bytes;
+  /* Calls read one and write the other, in turns. They are equal if it is changed in place. */
+  int64_t offsets[2];
+} tw_state_tensor;
+
+typedef struct {
+  const tw_state_tensor* tensors;
+  int32_t tensor_count;
+  int32_t length; /* The size that the growing axes have before a call, or -1. */
+  int64_t bytes;
+} tw_state_layout;
 
 typedef struct {
   const void* data;
@@ -118,6 +142,7 @@ typedef struct {
   const void* packed; /* The block, or null if it is to be made when the plan is loaded. */
   int64_t packed_bytes;
   int64_t arena_bytes;
+  tw_state_layout state;
 } tw_plan;
 
 /* Given the sizes at the start of `values`, works out the rest and checks the limits and the
@@ -149,9 +174,11 @@ typedef struct {
   const int64_t* values;
   void* stream;
   double* step_seconds; /* Optional. */
+  struct tilewright_state* state; /* If the plan keeps any. */
 } tw_plan_call;
 
-/* The tensors must fit the values. On the CPU it allocates only while it has too little. */
+/* The tensors must fit the values. On the CPU it allocates only while it has too little. It
+ * uses the memory of a state, and leaves the rest to `tw_state_run`. */
 int32_t tw_plan_run(tw_instance* instance, const tw_plan_call* call);
 
 #ifdef __cplusplus

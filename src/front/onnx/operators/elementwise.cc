@@ -152,9 +152,7 @@ Buffers mish(Builder& b, const Call& call) {
 
 Buffer gelu_of(Builder& b, const Call& call, DType type, const Buffer& x) {
   if (call.word("approximate") == "none") return b.map(type, "gelu({})", x);
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-  const double factor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return b.map(type, "{0} * sigmoid({1} * ({0} + 0.044715 * {0} ** 3))", x, factor);
+  return gelu_by_tanh(b, type, x);
 }
 
 Buffers gelu(Builder& b, const Call& call) { return {gelu_of(b, call, call.dtype(), call["x"])}; }
@@ -202,7 +200,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"BitwiseNot", 18, "x:I", "", formula, "~{}"},
     {"BitwiseOr", 18, "a:I b:I", "", formula, "{} | {}"},
     {"BitwiseXor", 18, "a:I b:I", "", formula, "{} ^ {}"},
-    {"Cast", 6, "x:T", "to:type saturate=1@19.. round_mode=up|down|nearest@24..", cast},
+    {"Cast", 6, "%x:T", "to:type saturate=1@19.. round_mode=up|down|nearest@24..", cast},
     {"CastLike", 15, "x:T ~like:U", "saturate=1@19.. round_mode=up|down|nearest@24..", cast_like},
     {"Ceil", 6, "x:F", "", formula, "ceil({})"},
     {"Celu", 12, "x:F", "alpha=1", elu, "relu({0}) + min({2} * {1}, 0)"},

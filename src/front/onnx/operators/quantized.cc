@@ -1,65 +1,27 @@
 // Linear quantization, products of quantized tensors, and the packing of short codes.
 #include <bit>
 
+#include "front/onnx/operators/scales.h"
 #include "front/onnx/operators/windows.h"
 #include "front/operators/functions.h"
 #include "front/operators/products.h"
-#include "front/operators/reductions.h"
+#include "front/operators/quantization.h"
 #include "support/integer_bits.h"
 #include "support/lists.h"
 
 namespace tw::onnx {
 namespace {
 
-/// A scale or zero point: one for all, or one for each element along `axis`.
-Aligned along(Builder& b, const Buffer& parameter, FunctionRef<size_t()> axis) {
-  if (is_const(b.count(parameter), 1)) return {b.reshape(parameter, {})};
-  b.require_rank(parameter, 1, 1, "a scale or zero point");
-  return {parameter, axis()};
-}
-
-Aligned along(Builder& b, const Buffer& parameter, size_t axis) {
-  return along(b, parameter, [&] { return axis; });
-}
-
-Aligned single(Builder& b, const Buffer& parameter) {
-  return along(b, parameter,
-               []() -> size_t { fail("a scale or zero point must be a single value"); });
-}
-
-/// Nothing if it is left out, or is a constant that is all 0.
-std::optional<Buffer> zero_point(Builder& b, const Call& call, std::string_view name) {
-  std::optional<Buffer> given = call.optional(name);
-  if (!given) return given;
-  const auto* constant = b.program()[*given].as<Constant>();
-  if (constant == nullptr) return given;
-  const std::span bytes(constant->elements.data(), constant->elements.bytes());
-  return all_of(bytes, [](std::byte each) { return each == std::byte{}; }) ? std::nullopt : given;
-}
-
 /// The scale or zero point of each element of the input "x".
 Aligned for_elements(Builder& b, const Call& call, const Buffer& parameter) {
   const Dims shape = b.shape(call["x"]);
   const int64_t block = call.has("block_size") ? call.integer("block_size") : 0;
   if (block < 0) fail("'block_size' is {}", block);
-  if (call.opset() < 13) return single(b, parameter);
+  const bool is_ort = call.op().name.starts_with("com.");
+  if (!is_ort && call.opset() < 13) return single(b, parameter);
   const auto axis = [&] { return call.axis("axis", shape.size()); };
   if (block == 0) return along(b, parameter, axis);
-  b.require_shape(parameter, with(shape, axis(), ceil_div(shape[axis()], block)),
-                  "a scale or zero point");
-  return {view(b, parameter, shape,
-               with(indices(shape.size()), axis(), floor_div(index(axis()), block)))};
-}
-
-/// Rounds and offsets `quotient`, a pattern over `operands`. The cast saturates.
-Buffer round_to_integers(Builder& b, DType type, DType floats, std::string_view quotient,
-                         Pieces operands, const std::optional<Aligned>& zero) {
-  std::string sum = text("round({})", quotient);
-  if (zero) {
-    sum += fmt::format(" + {}({{{}}})", name_of(floats), operands.size());
-    operands.emplace_back(*zero);
-  }
-  return b.map_all(type, text("{}({})", type, sum), operands);
+  return {repeated_in_blocks(b, parameter, shape, axis(), block)};
 }
 
 Buffers quantize(Builder& b, const Call& call) {
@@ -86,44 +48,12 @@ Buffers dequantize(Builder& b, const Call& call) {
   if (size_of(call.dtype()) == 8 || call.dtype() == DType::u32) fail("the input does not fit i32");
   const DType wide = arithmetic_type(type);
   const Aligned scale = for_elements(b, call, b.computed_in(wide, call["scale"]));
-  const std::optional<Buffer> zero = zero_point(b, call, "zero_point");
-  if (!zero) return {b.map(type, "{}(i32({})) * {}", wide, call["x"], scale)};
-  return {b.map(type, "{}(i32({}) - i32({})) * {}", wide, call["x"], for_elements(b, call, *zero),
-                scale)};
+  std::optional<Piece> zero;
+  if (const auto given = zero_point(b, call, "zero_point")) zero = for_elements(b, call, *given);
+  return {dequantized(b, type, call["x"], scale, zero)};
 }
 
-Buffers dynamic_quantize(Builder& b, const Call& call) {
-  const Buffer x = b.cast(DType::f32, call["x"]);
-  const Axes all = axes_between(0, rank_of(x));
-  const Buffer least = reduce(b, DType::f32, x, {"min", all, false});
-  const Buffer most = reduce(b, DType::f32, x, {"max", all, false});
-  const Buffer range = b.map(DType::f32, "relu({}) - min({}, 0)", most, least);
-  const Buffer scale = b.map(DType::f32, "1 if {0} == 0 else {0} / 255", range);
-  const Buffer zero = b.map(DType::u8, "u8(round(-min({}, 0) / {}))", least, scale);
-  return {round_to_integers(b, DType::u8, DType::f32, "{0} / {1}", {x, scale}, Aligned{zero}),
-          scale, zero};
-}
-
-/// A scale or zero point of a matrix: one for all, or one for each row or for each column.
-Aligned for_matrix(Builder& b, const Buffer& parameter, bool is_for_rows) {
-  if (is_const(b.count(parameter), 1)) return single(b, parameter);
-  if (rank_of(parameter) == 1 && is_for_rows)
-    return {b.reshape(parameter, {b.extent(parameter, 0), 1})};
-  const size_t rank = rank_of(parameter);
-  if (rank > 1 && !is_const(b.extent(parameter, rank - (is_for_rows ? 1 : 2)), 1)) {
-    fail("a scale or zero point of shape {} varies along the sum", b.describe(b.shape(parameter)));
-  }
-  return {parameter};
-}
-
-Buffer integer_matrix_product(Builder& b, const Call& call) {
-  Factor left = {call["a"]};
-  Factor right = {call["b"]};
-  if (const auto zero = zero_point(b, call, "a_zero_point")) left.zero = for_matrix(b, *zero, true);
-  if (const auto zero = zero_point(b, call, "b_zero_point"))
-    right.zero = for_matrix(b, *zero, false);
-  return matrix_product(b, DType::i32, left, right);
-}
+Buffers dynamic_quantize(Builder& b, const Call& call) { return quantized_over_range(b, call["x"]); }
 
 Buffer integer_convolution(Builder& b, const Call& call) {
   Factor x = {call["x"]};
@@ -241,7 +171,7 @@ Buffers unpack(Builder& b, const Call& call) {
 constexpr Operator kQuantizedOperators[] = {
     {"ConvInteger", 10, "x:Q w:R x_zero_point:Q? w_zero_point:R?", kConvolutionAttributes,
      conv_integer},
-    {"DequantizeLinear", 10, "x:I scale:F zero_point:I?",
+    {"DequantizeLinear", 10, "%x:I scale:F %zero_point:I?",
      "axis=1@13.. block_size=0@21.. output_dtype:type@23..", dequantize},
     {"DynamicQuantizeLinear", 11, "x:F", "", dynamic_quantize, "", "y scale zero_point"},
     {"MatMulInteger", 10, "a:Q b:R a_zero_point:Q? b_zero_point:R?", "", matmul_integer},
@@ -255,6 +185,8 @@ constexpr Operator kQuantizedOperators[] = {
     {"QuantizeLinear", 10, "x:N scale:M zero_point:I?",
      "axis=1@13.. saturate=1@19.. block_size=0@21.. output_dtype:type@21.. precision:type@23..",
      quantize},
+    {"com.microsoft.DequantizeLinear", 1, "%x:I scale:F %zero_point:I?", "axis=1", dequantize},
+    {"com.microsoft.QuantizeLinear", 1, "x:N scale:M zero_point:I?", "axis=1", quantize},
     {"Unpack", 29, "x:I #count:J", "axis=-1 bits group_size radix", unpack},
 };
 

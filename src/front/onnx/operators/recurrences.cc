@@ -275,7 +275,7 @@ Buffers recurrent_layer(Builder& b, const Call& call) {
   };
   const Buffer y = stacked(1, [](const Direction& direction) { return direction.outputs(); });
   Buffers results = {is_batch_first ? transpose(b, y, {2, 0, 1, 3}) : y};
-  for (int which = 0; which < (call.op().name == "LSTM" ? 2 : 1); ++which) {
+  for (int which = 0; which < (call.op().name.ends_with("LSTM") ? 2 : 1); ++which) {
     results.push_back(stacked(is_batch_first ? 1 : 0, [&](const Direction& direction) {
       return direction.last_state(which);
     }));

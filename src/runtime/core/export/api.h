@@ -65,7 +65,7 @@ typedef struct {
   int32_t is_inout;     /* An input that a call changes in place. */
 } tilewright_tensor_info;
 
-/* A size may be from `lo` to `hi`, both included. A call's inputs give its value. */
+/* A size may be from `lo` to `hi`, both included. A call's inputs or state give its value. */
 typedef struct {
   const char* name;
   int64_t lo;

@@ -92,14 +92,20 @@ static int32_t check_shape(const argument* tensor, const int64_t* values) {
   return TW_OK;
 }
 
-int32_t tw_bind_inputs(const tw_library* library, const DLTensor* inputs, int32_t count,
+int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const DLTensor* inputs, int32_t count,
                        int64_t* values) {
   const tilewright_signature* signature = &library->signature;
   TW_TRY(check_count(library, "input", signature->input_count, inputs, count));
+  TW_TRY(tw_state_check(library->plan, state));
   bool known[signature->size_count + 1];
   for (int32_t size = 0; size < signature->size_count; ++size) {
     values[size] = signature->sizes[size].lo;
     known[size] = signature->sizes[size].lo == signature->sizes[size].hi;
+  }
+  const int32_t length = library->plan->state.length;
+  if (length >= 0) {
+    values[length] = tw_state_length(state);
+    known[length] = true;
   }
   for (int32_t i = 0; i < signature->input_count; ++i) {
     const argument input = argument_at(library, i, inputs, inputs);

@@ -1,10 +1,11 @@
 /* The checks of a call's tensors. Each function tells `tw_error` why it failed. */
 #pragma once
 
+#include "../state.h"
 #include "library.h"
 
-/* Checks the inputs' types and shapes, and fills in all the plan's `values` from them. */
-int32_t tw_bind_inputs(const tw_library* library, const DLTensor* inputs, int32_t count,
+/* Checks the state and the inputs' types and shapes, and fills in all the plan's `values` from them. */
+int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const DLTensor* inputs, int32_t count,
                        int64_t* values);
 
 /* Checks the outputs and all the memory, and fills in one of `tensors` for each parameter. An input

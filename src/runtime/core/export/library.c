@@ -5,6 +5,7 @@
 
 #include "../instruction_sets.h"
 #include "../notes.h"
+#include "../state.h"
 #include "arguments.h"
 
 #pragma GCC visibility push(default)
@@ -90,6 +91,12 @@ static int32_t value_count(void) {
 
 tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_count,
                                          int32_t output, int64_t* shape) {
+  return tw_export_output_shape_with_state(NULL, inputs, input_count, output, shape);
+}
+
+tilewright_status tw_export_output_shape_with_state(const tw_state* state, const DLTensor* inputs,
+                                                    int32_t input_count, int32_t output,
+                                                    int64_t* shape) {
   tw_clear_error();
   const tilewright_signature* signature = &tw_tables.signature;
   if (output < 0 || output >= signature->output_count) {
@@ -100,7 +107,7 @@ tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_c
     return tw_fail(TW_BAD_ARGUMENT, "the place for the shape is a null pointer");
   }
   int64_t values[value_count() + 1];
-  TW_TRY(tw_bind_inputs(&tw_tables, inputs, input_count, values));
+  TW_TRY(tw_bind_inputs(&tw_tables, state, inputs, input_count, values));
   const int32_t* extents = tw_tables.plan->extents[signature->input_count + output];
   for (int32_t axis = 0; axis < rank; ++axis) shape[axis] = values[extents[axis]];
   return TILEWRIGHT_OK;
@@ -109,6 +116,13 @@ tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_c
 tilewright_status tw_export_run(tilewright_kernel* kernel, const DLTensor* inputs,
                                 int32_t input_count, const DLTensor* outputs, int32_t output_count,
                                 void* stream) {
+  return tw_export_run_with_state(kernel, NULL, inputs, input_count, outputs, output_count, stream);
+}
+
+tilewright_status tw_export_run_with_state(tilewright_kernel* kernel, tw_state* state,
+                                           const DLTensor* inputs, int32_t input_count,
+                                           const DLTensor* outputs, int32_t output_count,
+                                           void* stream) {
   tw_clear_error();
   if (!kernel || kernel->library != &tw_tables) {
     return tw_fail(TW_BAD_ARGUMENT, "the kernel was not created by the library of '%s'",
@@ -118,7 +132,7 @@ tilewright_status tw_export_run(tilewright_kernel* kernel, const DLTensor* input
     return tw_fail(TW_BAD_ARGUMENT, "only a kernel for CUDA takes a stream");
   }
   int64_t values[value_count() + 1];
-  TW_TRY(tw_bind_inputs(&tw_tables, inputs, input_count, values));
+  TW_TRY(tw_bind_inputs(&tw_tables, state, inputs, input_count, values));
 
   const int32_t count = tw_tables.plan->parameter_count;
   tw_gpu_tensor tensors[count + 1];
@@ -127,11 +141,48 @@ tilewright_status tw_export_run(tilewright_kernel* kernel, const DLTensor* input
   int32_t status = tw_bind_memory(&tw_tables, kernel->device, inputs, outputs, output_count, values,
                                   tensors, copies);
   if (status == TW_OK) {
-    status = tw_plan_run(kernel->instance, &(tw_plan_call){tensors, values, stream});
+    status = tw_state_run(kernel->instance, &(tw_plan_call){tensors, values, stream, NULL, state});
   }
   for (int32_t i = 0; i < count; ++i) free(copies[i]);
   return status;
 }
+
+static int32_t check_state(const tw_state* state) {
+  tw_clear_error();
+  if (!state) return tw_fail(TW_BAD_ARGUMENT, "the state is a null pointer");
+  return tw_state_check(tw_tables.plan, state);
+}
+
+static int32_t clear_place(tw_state** made) {
+  tw_clear_error();
+  if (!made) return tw_fail(TW_BAD_ARGUMENT, "the place for the state is a null pointer");
+  *made = NULL;
+  return TW_OK;
+}
+
+tilewright_status tw_export_state_create(tw_state** made) {
+  TW_TRY(clear_place(made));
+  return tw_state_create(tw_tables.plan, made);
+}
+
+tilewright_status tw_export_state_copy(tw_state* state, tw_state** made) {
+  TW_TRY(clear_place(made));
+  TW_TRY(check_state(state));
+  return tw_state_copy(state, made);
+}
+
+int64_t tw_export_state_length(const tw_state* state) { return state ? tw_state_length(state) : 0; }
+
+tilewright_status tw_export_state_rewind(tw_state* state, int64_t length) {
+  TW_TRY(check_state(state));
+  return tw_state_rewind(state, length);
+}
+
+void tw_export_state_reset(tw_state* state) {
+  if (state) tw_state_reset(state);
+}
+
+void tw_export_state_destroy(tw_state* state) { tw_state_destroy(state); }
 
 void tw_export_destroy(tilewright_kernel* kernel) {
   if (!kernel) return;

@@ -1,0 +1,113 @@
+#include "api/ports.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "support/lists.h"
+#include "support/words.h"
+
+namespace tw {
+namespace {
+
+constexpr size_t kMostNamesShown = 12;
+
+/// How exporters name an input of a state and its output. The star is any text.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kUsualNames = {{
+    {"past_key_values*", "present*"},
+    {"past*", "present*"},
+    {"*_in", "*_out"},
+    {"*.in", "*.out"},
+    {"in_*", "out_*"},
+    {"*", "*_out"},
+    {"*", "new_*"},
+    {"*", "next_*"},
+    {"*", "updated_*"},
+    {"*", "present_*"},
+    {"*", "*_new"},
+    {"*", "*_next"},
+    {"*0", "*n"},
+    {"*0", "*_n"},
+    {"*", "*N"},
+    {"*", "*n"},
+}};
+
+std::vector<std::string> names_of(const std::vector<Port>& ports) {
+  return mapped(ports, [](const Port& port) { return port.name; });
+}
+
+std::optional<std::string> renamed(std::string_view name, std::string_view from, std::string to) {
+  const std::string_view before = from.substr(0, from.find('*'));
+  const std::string_view after = from.substr(from.find('*') + 1);
+  if (name.size() < before.size() + after.size() || !name.starts_with(before) ||
+      !name.ends_with(after)) {
+    return std::nullopt;
+  }
+  return to.replace(to.find('*'), 1,
+                    name.substr(before.size(), name.size() - before.size() - after.size()));
+}
+
+program::StatePairs usual_pairs(const Interface& interface) {
+  const std::vector<std::string> outputs = names_of(interface.outputs);
+  std::set<std::string> unpaired(outputs.begin(), outputs.end());
+  program::StatePairs pairs;
+  for (const auto& [from, to] : kUsualNames) {
+    for (const Port& input : interface.inputs) {
+      const std::optional<std::string> output = renamed(input.name, from, std::string(to));
+      if (output && !pairs.contains(input.name) && unpaired.erase(*output) > 0)
+        pairs[input.name] = *output;
+    }
+  }
+  if (!pairs.empty()) return pairs;
+  const auto tried = mapped(kUsualNames, [](const auto& names) {
+    return fmt::format("{} with {}", names.first, names.second);
+  });
+  fail("found no state in '{}', whose inputs are {} and outputs {}; tried {}; name the pairs",
+       interface.name, abridged(names_of(interface.inputs), kMostNamesShown),
+       abridged(outputs, kMostNamesShown), joined(tried));
+}
+
+void require_port(const Interface& interface, const std::vector<Port>& ports,
+                  std::string_view role, const std::string& name) {
+  const std::vector<std::string> names = names_of(ports);
+  if (contains(names, name)) return;
+  fail("'{}' has no {} named '{}'; it has {}", interface.name, role, name,
+       abridged(names, kMostNamesShown));
+}
+
+}  // namespace
+
+Ports::Ports(const Interface& interface, const CompileOptions& options)
+    : pairs_(options.state), parts_(options.outputs) {
+  if (interface.is_kernel && (options.finds_state || has_state() || !parts_.empty())) {
+    fail("the options 'state' and 'outputs' are for models, but '{}' is a kernel", interface.name);
+  }
+  if (options.finds_state) pairs_.merge(usual_pairs(interface));
+  for (const auto& [name, slices] : parts_)
+    require_port(interface, interface.outputs, "output", name);
+  std::set<std::string> paired;
+  for (const auto& [input, output] : pairs_) {
+    require_port(interface, interface.inputs, "input", input);
+    require_port(interface, interface.outputs, "output", output);
+    if (options.constants.contains(input)) fail("'{}' is both a constant and a state", input);
+    if (!paired.insert(output).second) fail("the output '{}' feeds two inputs", output);
+    if (options.outputs.contains(output))
+      fail("the output '{}' is kept in the state, so a call cannot give it", output);
+    if (!options.outputs.empty()) parts_[output] = {};
+  }
+}
+
+Interface Ports::apply(Interface interface) const {
+  std::erase_if(interface.outputs, [&](const Port& output) {
+    return (!parts_.empty() && !parts_.contains(output.name)) ||
+           any_of(pairs_, [&](const auto& pair) { return pair.second == output.name; });
+  });
+  return interface;
+}
+
+program::Program Ports::apply(program::Program program) const {
+  if (!parts_.empty()) program = program::with_output_parts(std::move(program), parts_);
+  return has_state() ? program::hold_state(program, pairs_) : std::move(program);
+}
+
+}  // namespace tw
