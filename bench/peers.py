@@ -21,6 +21,9 @@ EXPORTERS = [
     "timm==1.0.32",
     "transformers==5.27.1",
 ]
+CONVERTERS = ["--no-deps", "onnxruntime-genai==0.18.0", "gguf==0.19.0"]
+# From source, so that it is compiled for this machine.
+LLAMA = ["--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.38"]
 # With apache-tvm-ffi 0.1.16, this TVM crashes as it starts to tune.
 TVM = ["apache-tvm[popen-pool]==0.27.0.post1", "apache-tvm-ffi==0.1.14.post0", "xgboost-cpu"]
 
@@ -47,6 +50,16 @@ def openvino_python(cache: Path) -> Path:
 def exporters_python(cache: Path) -> Path:
     """A Python that can fetch models and export them."""
     return with_packages(from_conda(cache / "exporters", [*FROM_CONDA, "torchvision"]), EXPORTERS)
+
+
+def converters_python(cache: Path) -> Path:
+    """The same, which can also write language models for ONNX Runtime and llama.cpp."""
+    return with_packages(exporters_python(cache).parents[1], CONVERTERS, record_name="genai.txt")
+
+
+def llama_python(cache: Path) -> Path:
+    """A Python with llama.cpp."""
+    return with_packages(libraries_python(cache).parents[1], LLAMA, record_name="llama.txt")
 
 
 def from_conda(prefix: Path, packages: list[str]) -> Path:

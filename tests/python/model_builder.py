@@ -33,14 +33,17 @@ class Builder:
         names = [x if isinstance(x, str) else self.constant(x) for x in operands]
         node = f"n{len(self.nodes)}"
         outputs = [f"{node}_{i}" for i in range(results)]
-        self.nodes.append(helper.make_node(operator, names, outputs, node, **attributes))
+        domain, _, kind = operator.rpartition(".")
+        self.nodes.append(helper.make_node(kind, names, outputs, node, domain=domain, **attributes))
         return outputs[0] if results == 1 else outputs
 
     def model(self, *outputs, dtype=np.float32, opset=21):
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         declared = [helper.make_tensor_value_info(name, element, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+        domains = sorted({node.domain for node in self.nodes} | {""})
+        opsets = [helper.make_opsetid(domain, 1 if domain else opset) for domain in domains]
+        return helper.make_model(graph, opset_imports=opsets)
 
     def conv(self, x, channels, filters, size, stride=1, group=1):
         fan_in = channels // group * size * size
