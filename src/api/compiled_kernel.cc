@@ -1,20 +1,42 @@
 #include "api/compiled_kernel.h"
 
 #include <algorithm>
+#include <functional>
+#include <ranges>
 #include <utility>
 
 #include "export/export.h"
 #include "runtime/core/state.h"
+#include "support/lists.h"
 #include "support/small_buffer.h"
 
 namespace tw {
 namespace {
 
 constexpr size_t kMostKernelBuilds = 64;
-/// Each has a packed copy of the weights.
+/// Each has a packed copy of the weights. There are several only where no range serves the calls.
 constexpr size_t kMostModelBuilds = 8;
+/// A range reaches this many times as far as the calls have so far.
+constexpr int64_t kHeadroom = 8;
+constexpr int64_t kLeastReach = 64;
 
 using CallValues = SmallBuffer<int64_t, kUsualSizes>;
+
+/// All the values that the first `sizes` numbers have had in keys that are otherwise like `key`.
+KeyRanges seen_with(std::span<const int64_t> key, size_t sizes,
+                    const std::vector<KeyRanges>& earlier) {
+  KeyRanges seen = mapped(key, Interval::point);
+  for (const KeyRanges& other : earlier) {
+    const auto is_alike = [&](size_t i) {
+      const bool may_vary = i < sizes && std::min(key[i], other[i].lo) != Signature::kOpen;
+      return may_vary || other[i].lo == key[i];
+    };
+    if (other.size() != key.size() || !std::ranges::all_of(std::views::iota(size_t{0}, key.size()), is_alike))
+      continue;
+    for (size_t i = 0; i < sizes; ++i) seen[i] = hull(seen[i], other[i]);
+  }
+  return seen;
+}
 
 }  // namespace
 
@@ -52,7 +74,7 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
     return;
   }
   usual_key_ = compilation_.key_of(compilation_.binding("compiling"));
-  recent_.get(usual_key_, [&] { return std::move(build); });
+  recent_.get(usual_key_, {}, [&](const auto&) { return RecentBuilds::Made{build}; });
 }
 
 bool CompiledKernel::is_usual(std::span<const int64_t> values) const {
@@ -61,7 +83,7 @@ bool CompiledKernel::is_usual(std::span<const int64_t> values) const {
     return own == Signature::kOpen || own == value;
   };
   return usual_ != nullptr && std::ranges::equal(usual_key_, values, fits) &&
-         !usual_->signature().unmet(values);
+         usual_->signature().meets(values);
 }
 
 SharedBuild CompiledKernel::prepared(const program::Program& program) const {
@@ -76,10 +98,41 @@ SharedBuild CompiledKernel::build_for(std::span<const TensorView> inputs,
   std::ranges::copy(values, kept.span().begin());
   compilation_.keep_compiled_in(kept.span());
   const auto binding = [&] { return compilation_.binding(kept.span(), inputs); };
-  const auto make = [&] { return prepared(compilation_.instantiate(binding(), values)); };
+  const auto get = [&](std::span<const int64_t> key) {
+    return recent_.get(key, values, [&](const std::vector<KeyRanges>& earlier) {
+      if (auto wide = for_ranges(binding(), values, key, earlier)) return *wide;
+      return RecentBuilds::Made{prepared(compilation_.instantiate(binding(), values))};
+    });
+  };
   // Where the sizes are the whole key, finding a build allocates nothing.
-  return compilation_.has_telling_inputs() ? recent_.get(compilation_.key_of(binding()), make)
-                                           : recent_.get(kept.span(), make);
+  return compilation_.has_telling_inputs() ? get(compilation_.key_of(binding())) : get(kept.span());
+}
+
+std::optional<RecentBuilds::Made> CompiledKernel::for_ranges(
+    Binding binding, std::span<const int64_t> values, std::span<const int64_t> key,
+    const std::vector<KeyRanges>& earlier) const {
+  const std::vector<Size>& sizes = signature().sizes();
+  const KeyRanges seen = seen_with(key, sizes.size(), earlier);
+  if (compilation_.interface().is_kernel || all_of(seen, std::mem_fn(&Interval::is_point)))
+    return std::nullopt;
+  // A model may take another form at a size of 1.
+  for (const int64_t least : {1, 2}) {
+    KeyRanges keys = seen;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (seen[i].is_point()) continue;
+      const auto was_reached = [&](const KeyRanges& other) {
+        return !other[i].is_point() && other[i].hi == seen[i].hi;
+      };
+      keys[i].lo = std::min(seen[i].lo, least);
+      if (!any_of(earlier, was_reached))
+        keys[i].hi = std::clamp(seen[i].hi * kHeadroom, kLeastReach, sizes[i].hi);
+      binding.sizes[sizes[i].var->name] = keys[i];
+    }
+    SharedBuild build;
+    if (!failure_of([&] { build = prepared(compilation_.instantiate(binding, values)); }))
+      return RecentBuilds::Made{build, keys};
+  }
+  return std::nullopt;
 }
 
 tilewright_state* CompiledKernel::new_state() const {
@@ -139,8 +192,9 @@ std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& pat
       fail("exporting needs input '{}' of '{}' as a constant, since its value decides a shape",
            name, description_.name);
     }
-    build = recent_.get(compilation_.key_of(binding),
-                        [&] { return prepared(compilation_.instantiate(binding)); });
+    build = recent_.get(compilation_.key_of(binding), {}, [&](const auto&) {
+      return RecentBuilds::Made{prepared(compilation_.instantiate(binding))};
+    });
   }
   return export_plan(build->plan(), path, compilation_.protected_files());
 }

@@ -38,6 +38,11 @@ class CompiledKernel final : public KernelImpl {
   bool is_usual(std::span<const int64_t> values) const;
   /// For any other call.
   SharedBuild build_for(std::span<const TensorView> inputs, std::span<const int64_t> values) const;
+  /// Once a model's calls differ in a size, one build takes a range of it, so that the weights are
+  /// packed once. Nothing if they do not differ, or if no such build could serve this call.
+  std::optional<RecentBuilds::Made> for_ranges(Binding binding, std::span<const int64_t> values,
+                                               std::span<const int64_t> key,
+                                               const std::vector<KeyRanges>& earlier) const;
   SharedBuild prepared(const program::Program& program) const;
 
   Compilation compilation_;

@@ -75,6 +75,8 @@ class Signature {
   /// Checks a call's inputs, and fills `values` from their shapes and its state. It allocates
   /// nothing.
   void bind(const KernelCall& call, std::span<int64_t> values) const;
+  /// Whether the values meet every requirement. It allocates nothing.
+  bool meets(std::span<const int64_t> values) const;
   /// The message for a requirement that the values do not meet, if there is one.
   std::optional<std::string> unmet(std::span<const int64_t> values) const;
   /// This and `check_call` throw that message as an `Error`.

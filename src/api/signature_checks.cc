@@ -124,6 +124,12 @@ void Signature::require_met(std::span<const int64_t> values) const {
   if (const std::optional<std::string> message = unmet(values)) fail("{}", *message);
 }
 
+bool Signature::meets(std::span<const int64_t> values) const {
+  return all_of(requirements_, [&](const Requirement& requirement) {
+    return evaluate_extent(requirement.margin, sizes_, values) >= 0;
+  });
+}
+
 std::optional<std::string> Signature::unmet(std::span<const int64_t> values) const {
   for (const auto& [text, margin] : requirements_) {
     if (evaluate_extent(margin, sizes_, values) >= 0) continue;

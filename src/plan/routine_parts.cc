@@ -9,6 +9,7 @@
 #include "analysis/contraction.h"
 #include "analysis/find.h"
 #include "arith/facts.h"
+#include "arith/linear.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
@@ -22,6 +23,7 @@ constexpr std::array<size_t, 3> kMostCuts = {5, 3, 2};
 constexpr size_t kMostPartsForOneRow = 4;
 /// The least ratio from one cut to the next.
 constexpr double kStep = 4;
+constexpr int64_t kOffsetStep = 16;
 /// Below this, tiles and threads have too little to work on for a cut to pay.
 constexpr int64_t kLeastCut = 4;
 // Past these, a larger size wants the same schedule, and would only be slower to tune.
@@ -94,6 +96,17 @@ std::vector<int64_t> cuts_of(int64_t lo, int64_t reach, size_t most) {
   if (has_one) cuts.push_back(1);
   std::ranges::reverse(cuts);
   return cuts;
+}
+
+/// Whether the size only lengthens axes that other sizes give, as that of a cache does.
+bool is_offset(const Func& func, const Var& size) {
+  return !any_node<Block>(func.body, [&](const Block& block) {
+    return any_of(extents_of(block.axes), [&](const Expr& extent) {
+      Linear rest(extent);
+      rest.add(size, -rest.factor_of(size));
+      return uses(extent, size) && (rest.is_constant() || uses(rest.to_expr(), size));
+    });
+  });
 }
 
 /// The positions of the sizes in the extents of `axes`, if those all come to one element with the
@@ -173,10 +186,15 @@ Parts::Parts(const KernelSpec& spec) : spec_(spec), fixed_(spec.source.defaults(
 void Parts::divide() {
   const SizeBox range = box_of(func_);
   const Point reach = reach_of(func_);
+  std::vector<size_t> offsets;
+  for (size_t i = 0; i < reach.size(); ++i) {
+    if (reach.size() > 1 && is_offset(func_, func_.sizes[i].var)) offsets.push_back(i);
+  }
   parts_ = {{}};
   for (size_t i = 0; i < reach.size(); ++i) {
-    const size_t most =
-        i < kMostCuts.size() ? kMostCuts[std::min(reach.size(), kMostCuts.size()) - 1] : 1;
+    const size_t most = i < kMostCuts.size() && !contains(offsets, i)
+                            ? kMostCuts[std::min(reach.size(), kMostCuts.size()) - 1]
+                            : 1;
     std::vector<Part> finer;
     for (const Part& coarse : parts_) {
       int64_t from = range.lo[i];
@@ -194,6 +212,15 @@ void Parts::divide() {
     const std::vector<Part> single = parts_for_one_row(func_, parts_);
     parts_.insert(parts_.begin(), single.begin(), single.end());
   }
+  // An offset matters only where the other sizes leave little work.
+  Part least = parts_.front();
+  for (const size_t i : offsets) {
+    const int64_t cut = reach[i] / kOffsetStep;
+    if (cut < std::max(2 * range.lo[i], kLeastCut)) continue;
+    least.box.hi[i] = least.aim.hi[i] = cut;
+    parts_.front().aim.lo[i] = cut + 1;
+  }
+  if (least.box != parts_.front().box) parts_.insert(parts_.begin(), least);
   for (size_t i = 0; i < reach.size(); ++i) func_.sizes[i].typical = reach[i];
 }
 

@@ -57,6 +57,7 @@ void rewrite_program(Script& script) {
     price("skip_unread_elements");
     prefer("write_out_ranks");
     prefer("count_ranks");
+    prefer("stack_groups");
     prefer("skip_masked_scores");
   }
   prefer("share_reductions");

@@ -6,56 +6,49 @@
 #include "front/operators/reductions.h"
 
 namespace tw::ops {
-namespace {
 
-Expr heads_in_group(const Builder& b, const Attention& attention) {
-  return b.divided(b.extent(attention.q, 2), b.extent(attention.k, 1), "the number of heads");
-}
-
-}  // namespace
-
-// The scores are [batch, groups, queries, heads in a group, keys], so that all that read one head of
-// the keys are rows of one product.
-ScoreIndex score_index(const Builder& b, const Attention& attention) {
-  return {index(0), index(1) * heads_in_group(b, attention) + index(3), index(2), index(4)};
-}
+ScoreIndex score_index() { return {index(0), index(1), index(2), index(3)}; }
 
 Buffer attend(Builder& b, const Attention& attention) {
-  const auto& [q, k, v, keys, stated, softcap, biases, visible, sinks] = attention;
+  const auto& [q, k, v, keys, stated, softcap, biases, visible, ends, sinks] = attention;
   const DType wide = arithmetic_type(q->dtype);
   const Dims own = b.shape(q);
-  const Dims rows = {own[0], b.extent(k, 1), own[1], heads_in_group(b, attention)};
-  b.require_shape(k, {rows[0], rows[1], b.extent(k, 2), own[3]}, "the tensor of keys");
+  const Dims rows = {own[0], own[2], own[1]};
+  b.require_shape(k, {own[0], b.extent(k, 1), b.extent(k, 2), own[3]}, "the tensor of keys");
   b.require_shape(v, with(b.shape(k), 3, b.extent(v, 3)), "the tensor of values");
-  const ScoreIndex at = score_index(b, attention);
+  const ScoreIndex at = score_index();
+  const Expr group = floor_div(at.head, b.divided(own[2], b.extent(k, 1), "the number of heads"));
 
   const double scale = stated != 0 ? stated : 1 / std::sqrt(b.fixed(own[3], "the size of a head"));
   // A scale that shrinks goes first, so that a score which fits does not overflow on the way.
   const bool shrinks = std::abs(scale) <= 1;
-  const Buffer queries =
-      b.define(wide, rows + Dims{own[3]}, shrinks ? "{} * {}" : "{}",
-               read(q, {at.batch, at.query, at.head, index(4)}), scale);
+  const Buffer queries = b.define(wide, rows + Dims{own[3]}, shrinks ? "{} * {}" : "{}",
+                                  read(q, {at.batch, at.query, at.head, index(3)}), scale);
   const Dims shape = rows + Dims{keys};
-  const Buffer products = b.define(
-      wide, shape, "sum({}[i0, i1, i2, i3, k0] * {}[i0, i1, i4, k0] for k0 < {})", queries, k, own[3]);
-  std::string score = read(products, indices(5));
+  const Buffer products =
+      b.define(wide, shape, "sum({}[i0, i1, i2, k0] * {}[i0, {}, i3, k0] for k0 < {})", queries, k,
+               group, own[3]);
+  std::string score = read(products, indices(4));
   if (!shrinks) score = text("{} * {}", score, scale);
   if (softcap > 0) score = text("tanh({0} / {1}) * {1}", score, softcap);
   for (const std::string& bias : biases) score += " + " + bias;
   const Buffer scores = b.define(wide, shape, guarded("(" + score + ")", visible, "-inf"));
 
-  Buffer peak = reduce(b, wide, scores, {"max", {4}, false});
+  Buffer peak = reduce(b, wide, scores, {"max", {3}, false});
   const std::string sink = sinks ? text("{}({})", wide, read(*sinks, {at.head})) : "";
-  if (sinks) peak = b.define(wide, rows, "max({}, {})", read(peak, indices(4)), sink);
+  if (sinks) peak = b.define(wide, rows, "max({}, {})", read(peak, indices(3)), sink);
   const Buffer weights = b.map(wide, "exp({} - {})", scores, Aligned{peak, 0});
-  Buffer total = reduce(b, wide, weights, {"sum", {4}, false});
+  Buffer total = reduce(b, wide, weights, {"sum", {3}, false});
   if (sinks)
-    total = b.define(wide, rows, "{} + exp({} - {})", read(total, indices(4)), sink, read(peak, indices(4)));
-  const Dims result = rows + Dims{b.extent(v, 3)};
-  const Buffer sums = b.define(
-      wide, result, "sum({}[i0, i1, i2, i3, k0] * {}[i0, i1, k0, i4] for k0 < {})", weights, v, keys);
+    total = b.define(wide, rows, "{} + exp({} - {})", read(total, indices(3)), sink, read(peak, indices(3)));
+  const Expr size = b.extent(v, 3);
+  std::vector<std::string> exists;
+  if (ends) exists = {text("k0 < {}", read(*ends, {at.batch}))};
+  const std::string term = text("{}[i0, i1, i2, k0] * {}[i0, {}, k0, i3]", weights, v, group);
+  const Buffer sums = b.define(wide, rows + Dims{size}, "sum({} for k0 < {})",
+                               guarded(term, exists, "0.0"), keys);
   const Buffer y = b.map(wide, "{} / {}", sums, Aligned{total, 0});
-  return b.reshape(transpose(b, y, {0, 2, 1, 3, 4}), {own[0], own[1], own[2] * result[4]});
+  return b.reshape(transpose(b, y, {0, 2, 1, 3}), {own[0], own[1], own[2] * size});
 }
 
 Buffer rotated(Builder& b, const Buffer& x, const Buffer& cosines, const Buffer& sines,

@@ -22,12 +22,14 @@ struct Attention {
   double softcap = 0;  ///< 0 for none.
   /// Formulas that are added to the score, in order.
   std::vector<std::string> biases;
-  /// The conditions under which the query sees the key. Other keys and their values are not read.
+  /// The conditions under which the query sees the key.
   std::vector<std::string> visible;
+  /// [batch]: no query of a sequence sees a key from there on, and no value there is read.
+  std::optional<Buffer> ends;
   std::optional<Buffer> sinks;  ///< [heads]: a further score, which has no value.
 };
 
-ScoreIndex score_index(const Builder& b, const Attention& attention);
+ScoreIndex score_index();
 
 /// Gives [batch, queries, heads * size], in the arithmetic type of the queries.
 Buffer attend(Builder& b, const Attention& attention);

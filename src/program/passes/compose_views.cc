@@ -46,7 +46,7 @@ bool is_free_to_inline(const Program& program, const Op& op) {
   return all_of(read->indices, [&](const Expr& e) { return indices.affine(e).has_value(); });
 }
 
-/// The subscripts in `from` of the element that has `at` in `to`, if they are affine.
+/// The subscripts in `from` of the element that has `at` in `to`, if they are indices.
 std::optional<Dims> regrouped(std::span<const Expr> at, std::span<const Expr> to,
                               std::span<const Expr> from, IndexFacts& indices) {
   if (to.size() == 1 && from.size() == 1) return Dims{at[0]};
@@ -60,13 +60,17 @@ std::optional<Dims> regrouped(std::span<const Expr> at, std::span<const Expr> to
   for (size_t axis = 0; axis < from.size(); ++axis) {
     const Expr outer = floor_div(position, product(from.subspan(axis + 1)));
     subscripts.push_back(indices.simplified(axis == 0 ? outer : floor_mod(outer, from[axis])));
-    if (!indices.affine(subscripts.back())) return std::nullopt;
   }
   return subscripts;
 }
 
+struct Regrouped {
+  Expr element;
+  bool is_affine = true;
+};
+
 /// The same for a whole view, which is taken apart wherever both shapes have a boundary.
-std::optional<Expr> in_source(const Program& program, const Load& read, const Buffer& source,
+std::optional<Regrouped> in_source(const Program& program, const Load& read, const Buffer& source,
                               IndexFacts& indices) {
   std::span<const Expr> at = read.indices;
   std::span<const Expr> to = read.buffer->shape;
@@ -83,16 +87,32 @@ std::optional<Expr> in_source(const Program& program, const Load& read, const Bu
     return std::pair(to.size(), from.size());
   };
   Dims subscripts;
+  bool is_affine = true;
   while (!to.empty() && !from.empty()) {
     const auto [t, f] = first_boundary();
     const auto group = regrouped(at.first(t), to.first(t), from.first(f), indices);
     if (!group) return std::nullopt;
     append(subscripts, *group);
+    const auto is_plain = [&](const Expr& e) { return indices.affine(e).has_value(); };
+    is_affine = is_affine && ((t == 1 && f == 1) || all_of(*group, is_plain));
     at = at.subspan(t);
     to = to.subspan(t);
     from = from.subspan(f);
   }
-  return to.empty() && from.empty() ? std::optional(element(source, subscripts)) : std::nullopt;
+  if (!to.empty() || !from.empty()) return std::nullopt;
+  return Regrouped{element(source, subscripts), is_affine};
+}
+
+/// Whether it only takes whole rows several times each, as `x[h // 4, i, j]` does.
+bool repeats_rows(const Expr& e, IndexFacts& indices) {
+  const Load* read = as_element(e);
+  const auto repeats = [&](const Expr& at) {
+    const Binary* quotient = as_binary(at, BinaryOp::floor_div);
+    return quotient != nullptr && indices.extent_of(quotient->a) && as_int(quotient->b);
+  };
+  const auto is_affine = [&](const Expr& at) { return indices.affine(at).has_value(); };
+  return read != nullptr && read->indices.size() > 1 && is_affine(read->indices.back()) &&
+         all_of(read->indices, [&](const Expr& at) { return is_affine(at) || repeats(at); });
 }
 
 class Composer {
@@ -141,7 +161,14 @@ class Composer {
 
   std::optional<Expr> one_back(const Program& made, const Load& read, IndexFacts& indices) {
     const Op& op = made[read.buffer];
-    if (const auto* view = op.as<View>()) return in_source(made, read, view->source, indices);
+    if (const auto* view = op.as<View>()) {
+      const std::optional<Regrouped> source = in_source(made, read, view->source, indices);
+      if (!source) return std::nullopt;
+      if (source->is_affine) return source->element;
+      // The source may be a broadcast, which drops the remainder.
+      const std::optional<Expr> small = composed(made, *as_element(source->element), indices);
+      return small && repeats_rows(*small, indices) ? small : std::nullopt;
+    }
     if (!inlined_.contains(read.buffer)) return literal_of(op);
     // An index that is data must be checked against the extent of the tensor that it was for.
     Dims subscripts;

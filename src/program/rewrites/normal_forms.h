@@ -50,6 +50,9 @@ std::optional<Program> count_ranks(const Program& program, int64_t);
 /// The same with no loop, where one place is wanted. A read at that position becomes a choice.
 std::optional<Program> write_out_ranks(const Program& program, int64_t);
 
+/// Makes the products of a group that shares an operand the rows of one, if each has few rows.
+std::optional<Program> stack_groups(const Program& program, int64_t);
+
 /// Gives the reductions of a softmax the condition under which its scores are not minus infinity.
 std::optional<Program> skip_masked_scores(const Program& program, int64_t);
 

@@ -102,6 +102,7 @@ std::span<const Rewrite> rewrites() {
       {"skip_unread_elements", Arithmetic::strict, skip_unread_elements},
       {"write_out_ranks", Arithmetic::strict, write_out_ranks, /*proves_checks=*/true},
       {"count_ranks", Arithmetic::strict, count_ranks},
+      {"stack_groups", Arithmetic::strict, stack_groups},
       {"skip_masked_scores", Arithmetic::strict, skip_masked_scores},
       {"share_reductions", Arithmetic::strict, share_reductions},
       {"open_conditions", Arithmetic::strict, open_conditions},

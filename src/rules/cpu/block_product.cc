@@ -21,7 +21,8 @@ constexpr int64_t kTaskColumns = 32;
 constexpr int64_t kMostUnrolledSteps = 16;
 /// What one core gets from memory in a cycle, and how much of that it can have on its way.
 constexpr double kMemoryBytesPerCycle = 4;
-constexpr int64_t kWeightBytesAhead = 2048;
+constexpr int64_t kWeightBytesAhead = 3072;
+constexpr double kLongStreamBytes = 32768;
 
 bool is_weights(const StageGraph& graph, const Profile& p, const Operand& read) {
   return graph.knowledge.is_constant(read.buffer) && p.is_reduced(read);
@@ -158,16 +159,16 @@ class BlockProductRule {
     return s_.apply<prim::CacheRead>(block, source->name, "global");
   }
 
-  /// An instruction of many steps keeps its weights in registers while the rows take them in turn.
-  /// Others need a tile of accumulators.
+  /// Each result takes two registers: one for its block, and one for its sum. A single row is bound
+  /// by memory, which serves long streams best, and two better than one.
   void decide_tile() {
-    const int64_t most = intrinsic_.steps > 1 ? 4 : s_.target().vector_registers / 4;
+    const int64_t most = s_.target().vector_registers / 4;
     const auto heights = filtered(std::vector<int64_t>{1, 2, 3, 4, 5, 6, 8},
                                   [&](int64_t rows) { return rows <= height_; });
     rows_ = s_.decide(sums_.label("rows"), std::min(height_, most), heights);
     const int64_t width = ceil_div(sums_.profile.extents[roles_.columns], lanes_);
-    const int64_t preferred = rows_.value == 1 ? 4 : intrinsic_.steps > 1 ? 1 : 2;
-    vectors_ = s_.decide(sums_.label("vectors"), std::min(preferred, width), {1, 2, 3, 4});
+    const bool has_streams = height_ == 1 && bytes_read(true) >= kLongStreamBytes * real(width);
+    vectors_ = s_.decide(sums_.label("vectors"), has_streams && width > 1 ? 2 : 1, {1, 2, 3, 4});
   }
 
   void tile_sums() {
@@ -206,9 +207,15 @@ class BlockProductRule {
     const Loops own = s_.own_loops(dots_);
     const size_t across = roles_.in_dot(roles_.columns);
     const Loops columns = s_.split(own[across], {lanes_});
+    Loops outer;
     Loops registers;
     for (size_t axis = 0; axis + 1 < own.size(); ++axis) {
-      if (axis != across) registers.push_back(own[axis]);
+      if (axis == across) continue;
+      // A tile that holds all the rows has a loop of their open number.
+      const bool is_open = !as_int(s_.get(own[axis])->extent);
+      const Loops cut = is_open ? s_.split(own[axis], {rows_}) : Loops{own[axis]};
+      if (is_open) outer.push_back(cut[0]);
+      registers.push_back(cut.back());
     }
     registers.push_back(columns[0]);
     const int64_t steps = std::min(ceil_div(dot_profile().extents.back(), depth()),
@@ -217,7 +224,7 @@ class BlockProductRule {
     if (intrinsic_.steps == 1) sizes.erase(sizes.begin() + 1);
     const Loops terms = s_.split(own.back(), sizes);
     s_.reorder(concatenated(
-        {{terms[0], terms[1]}, registers, {terms.begin() + 2, terms.end()}, {columns[1]}}));
+        {outer, {terms[0], terms[1]}, registers, {terms.begin() + 2, terms.end()}, {columns[1]}}));
     for (const LoopRef loop : concatenated({{terms[1]}, registers})) s_.unroll(loop);
   }
 

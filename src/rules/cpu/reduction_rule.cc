@@ -9,6 +9,7 @@
 #include "rules/cpu/components.h"
 #include "rules/cpu/reduction_steps.h"
 #include "rules/cpu/rules.h"
+#include "rules/cpu/thin_product.h"
 #include "rules/rewrite_tensorize.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -408,6 +409,18 @@ class ReductionRule {
 
 void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
                         const Setting& setting, const Companions& companions) {
+  const auto thin = as_thin_product(knowledge, script.func(), *script.get(stage.block), stage.profile);
+  if (thin && script.decide_whether(stage.label("thin"), true)) {
+    for (const BlockRef producer : companions.producers)
+      schedule_map(script, Stage(script, producer), setting);
+    if (schedule_thin_product(script, stage, *thin, setting)) {
+      ReductionRule(script, knowledge, Stage(script, stage.block), setting, {companions.epilogue})
+          .apply();
+    } else if (companions.epilogue) {
+      schedule_map(script, Stage(script, *companions.epilogue), setting);
+    }
+    return;
+  }
   if (const auto row = take_ragged_rows(script, stage, setting)) {
     // A producer would be computed again for each row.
     Companions fused = {row->stage ? companions.epilogue : std::nullopt};

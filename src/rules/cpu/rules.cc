@@ -9,6 +9,7 @@
 #include "rules/cpu/row_group.h"
 #include "rules/cpu/row_rule.h"
 #include "rules/cpu/shared_passes.h"
+#include "rules/cpu/thin_product.h"
 #include "rules/inline_rule.h"
 #include "rules/rewrite_rule.h"
 #include "rules/rewrite_tensorize.h"
@@ -202,13 +203,22 @@ class StageFuser {
     });
   }
 
+  /// Whether it has thin products in so few batches that threads had better share each of them.
+  bool idles_threads(const RowGroup& group) const {
+    return any_of(group.members, [&](const auto& member) {
+      const StageGraph::Node& own = node(member.first);
+      const auto thin = as_thin_product(graph_.knowledge, s_.func(), *own.block, own.profile);
+      return thin && shares_unevenly(own.profile, *thin, s_.target());
+    });
+  }
+
   RowGroup choose_group(size_t root, std::optional<size_t> anchor) {
     RowGroup full = grow_row_group(graph_, s_.target(), root, taken_, true);
     const auto is_contraction = [&](const auto& member) {
       return node(member.first).profile.is_contraction();
     };
     if (is_trivial(full, anchor) || !any_of(full.members, is_contraction)) return full;
-    const bool fits = contractions_fit(graph_, s_.target(), full);
+    const bool fits = contractions_fit(graph_, s_.target(), full) && !idles_threads(full);
     // The price may not part what saves memory.
     const bool is_doubtful =
         fits && all_of(full.members, [&](const auto& member) {

@@ -226,6 +226,7 @@ bool TilingModel::suits_packing(const Tiling& t) const {
 
 double TilingModel::registers(const Tiling& t) const {
   double count = real(t.rows * t.vectors) + (p_.combining() > 1 ? 1 : 0);
+  bool decodes_for_rows = false;
   for (const Operand& read : p_.reads) {
     const bool kept = read.uses(t.vector_axis) && t.rows > 1 && !read.uses(t.row_axis);
     // A load that is used once can be the operand of its instruction.
@@ -233,7 +234,10 @@ double TilingModel::registers(const Tiling& t) const {
                   : (read.uses(t.vector_axis) ? 0.5 : 1);
     // Decoding by several steps has constants and parts to hold.
     count += std::clamp(read.decoding - 1, 0.0, 4.0);
+    decodes_for_rows = decodes_for_rows || (kept && read.decoding > 4);
   }
+  // Those parts are done with before the rows need any register.
+  if (decodes_for_rows && p_.instruction_rows == 0 && p_.combining() < kLongFormula) return count;
   // With one vector to a row, the loads of the next step are moved up among those of this one.
   const bool loops = p_.points() > kLoopedTerms * p_.elements();
   if (loops && t.vectors == 1 && is_spatial(t.vector_axis) && p_.instruction_rows == 0) count += 2;

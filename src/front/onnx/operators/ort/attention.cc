@@ -68,7 +68,7 @@ void add_attention_bias(Builder& b, const Call& call, Attention& attention) {
   const Dims own = b.shape(attention.q);
   const Dims shape = {own[0], own[2], own[1], attention.keys};
   b.require_stretches({bias}, shape);
-  const auto [batch, head, query, key] = score_index(b, attention);
+  const auto [batch, head, query, key] = score_index();
   attention.biases.push_back(b.stretched({bias}, shape, {batch, head, query, key}));
 }
 
@@ -91,8 +91,9 @@ class GroupQueryAttention {
                            .v = present("past_value", parts_[2]),
                            .keys = total_,
                            .scale = real_or_zero(call_, "scale"),
-                           .softcap = real_or_zero(call_, "softcap")};
-    const ScoreIndex at = score_index(b_, attention);
+                           .softcap = real_or_zero(call_, "softcap"),
+                           .ends = b_.map(DType::i64, "{} + {}", start_, fresh_)};
+    const ScoreIndex at = score_index();
     const std::string place = text("{} + {}", read(start_, {at.batch}), at.query);
     // The first follows from the second, but is known before the call.
     attention.visible = {text("{} <= {}", at.key, b_.simplified(total_ - fresh_) + at.query),
@@ -184,7 +185,7 @@ Buffers group_query_attention(Builder& b, const Call& call) {
 /// The condition under which the input "mask" lets a query see a key.
 std::string unmasked(Builder& b, const Call& call, const Attention& attention) {
   const Buffer mask = call.of_rank("mask", 1, 3);
-  const auto [batch, head, query, key] = score_index(b, attention);
+  const auto [batch, head, query, key] = score_index();
   const Dims scores = {b.extent(attention.q, 0), b.extent(attention.q, 1), attention.keys};
   if (rank_of(mask) == 3) return text("{} > 0", read(call.of_shape("mask", scores), {batch, query, key}));
   if (rank_of(mask) == 2) {
@@ -209,7 +210,7 @@ Buffer attend_under_mask(Builder& b, const Call& call, const Buffer& q, const Bu
   }
   add_attention_bias(b, call, attention);
   if (call.flag("unidirectional")) {
-    const ScoreIndex at = score_index(b, attention);
+    const ScoreIndex at = score_index();
     // A lone query sees every key.
     const Expr others = b.choose(b.indicator(le(b.extent(q, 1), 1)), attention.keys, past);
     attention.visible = {text("{} <= {}", at.key, others + at.query)};
