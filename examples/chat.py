@@ -36,7 +36,18 @@ def convert(folder: Path, precision: str = "int4") -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         made = Path(scratch, "made")
-        options = ["-m", MODEL, "-p", precision, "-e", "cpu", "-o", str(made), "-c", f"{scratch}/hub"]
+        options = [
+            "-m",
+            MODEL,
+            "-p",
+            precision,
+            "-e",
+            "cpu",
+            "-o",
+            str(made),
+            "-c",
+            f"{scratch}/hub",
+        ]
         command = [sys.executable, "-c", BUILDER, *options, "--extra_options", "hf_token=false"]
         builder = subprocess.run(command, capture_output=True, text=True, check=False)
         if builder.returncode != 0:

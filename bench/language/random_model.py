@@ -97,7 +97,9 @@ class Writer:
     def lengths_and_angles(self) -> list[str]:
         one = self.constant(np.array([1]))
         last = self.node("Sub", self.node("ReduceSum", "attention_mask", one, keepdims=0), one)
-        total = self.node("Gather", self.node("Shape", "attention_mask"), self.constant(np.array(1)))
+        total = self.node(
+            "Gather", self.node("Shape", "attention_mask"), self.constant(np.array(1))
+        )
         pairs = self.shape.head // 2
         angles = np.outer(np.arange(POSITIONS), ROPE_BASE ** (-np.arange(pairs) / pairs))
         return [

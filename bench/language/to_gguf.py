@@ -57,7 +57,9 @@ def write_gguf(model: Any, path: Path) -> int:
     writer.add_head_count(heads)
     writer.add_head_count_kv(groups)
     writer.add_layer_norm_rms_eps(attribute(norms[0], "epsilon"))
-    writer.add_rope_freq_base(float(np.arctan2(sines[1, -1], cosines[1, -1])) ** (size / (2 - size)))
+    writer.add_rope_freq_base(
+        float(np.arctan2(sines[1, -1], cosines[1, -1])) ** (size / (2 - size))
+    )
     quantized = gguf.GGMLQuantizationType[f"Q{attribute(head, 'bits')}_0"]
 
     def add(name: str, blocks: Array) -> None:
@@ -79,7 +81,10 @@ def write_gguf(model: Any, path: Path) -> int:
             continue
         for part, rows in zip("qkv", np.split(blocks, cuts), strict=True):
             is_paired = part != "v" and not biases
-            add(f"blk.{layer}.attn_{part}", with_neighbours_paired(rows, size) if is_paired else rows)
+            add(
+                f"blk.{layer}.attn_{part}",
+                with_neighbours_paired(rows, size) if is_paired else rows,
+            )
     for layer, node in enumerate(biases):
         for part, bias in zip("qkv", np.split(stored(node)[0], cuts), strict=True):
             writer.add_tensor(f"blk.{layer}.attn_{part}.bias", bias)

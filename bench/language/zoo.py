@@ -52,7 +52,9 @@ def write(model: str, cache: Path) -> None:
         # Any English text will do, and every Python has this one.
         ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(topics["objects"]).ids
         tokens = np.array([ids[:LONGEST_PROMPT]])
-        np.savez(folder / "text.npz", tokens=tokens, logits=logits_of(session, size, tokens, tokens.size))
+        np.savez(
+            folder / "text.npz", tokens=tokens, logits=logits_of(session, size, tokens, tokens.size)
+        )
     for row in ROWS:
         if row.kernel == model:
             logits = logits_of(session, size, tokens_of(row), row.sizes["new"])

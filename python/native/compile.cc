@@ -154,7 +154,8 @@ void bind_compile(nb::module_& module) {
   using Position = std::optional<int64_t>;
   nb::class_<Slice>(module, "Slice")
       .def(nb::init<Position, Position, int64_t>(), nb::arg().none(), nb::arg().none(), nb::arg())
-      .def_static("index", [](int64_t at) { return Slice{.start = at, .kind = Slice::Kind::index}; })
+      .def_static("index",
+                  [](int64_t at) { return Slice{.start = at, .kind = Slice::Kind::index}; })
       .def_static("ellipsis", [] { return Slice{.kind = Slice::Kind::ellipsis}; });
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<>())

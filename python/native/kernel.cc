@@ -100,7 +100,8 @@ class Call {
 
   int64_t scratch_bytes() {
     const WithoutGil released;
-    return state_ != nullptr ? kernel_.scratch_bytes(given(), *state_) : kernel_.scratch_bytes(given());
+    return state_ != nullptr ? kernel_.scratch_bytes(given(), *state_)
+                             : kernel_.scratch_bytes(given());
   }
 
   void run_into_new_arrays() {
@@ -121,7 +122,8 @@ class Call {
     // Getting the GIL back may take milliseconds, so it is given up only for a compile.
     std::optional<WithoutGil> released;
     if (Internals::unwrap(kernel_).description().compiles_for_shapes) released.emplace();
-    return state_ != nullptr ? kernel_.output_shapes(given(), *state_) : kernel_.output_shapes(given());
+    return state_ != nullptr ? kernel_.output_shapes(given(), *state_)
+                             : kernel_.output_shapes(given());
   }
 
   /// The kernel checks the tensors that were not copied.
@@ -174,7 +176,8 @@ Keywords read_keywords(PyObject* given) {
       keywords.state = value;
     } else {
       fail(
-          "a kernel takes no keyword but 'out', 'state' and 'stream', so not '{}'; to pass inputs by name, "
+          "a kernel takes no keyword but 'out', 'state' and 'stream', so not '{}'; to pass inputs "
+          "by name, "
           "use run()",
           to_text(name, "a keyword"));
     }
@@ -235,7 +238,8 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle state, 
     if (!inputs[i].is_valid())
       fail("input '{}' of '{}' is missing", expected[i].name, kernel.name());
   }
-  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }), {.stream = stream.ptr(), .state = state.ptr()});
+  Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }),
+            {.stream = stream.ptr(), .state = state.ptr()});
   call.run_into_new_arrays();
   nb::dict outputs;
   for (size_t i = 0; i < kernel.outputs().size(); ++i) {

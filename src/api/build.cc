@@ -80,7 +80,13 @@ void Build::check(const KernelCall& call, std::span<const int64_t> values,
   std::vector<TensorView> fewer;
   const bool takes_all = input_places_.size() == call.inputs.size();
   if (!takes_all) fewer = mapped(input_places_, [&](size_t place) { return call.inputs[place]; });
-  use({takes_all ? call.inputs : fewer, call.outputs, sizes.span(), device, call.stream, {}, call.state});
+  use({takes_all ? call.inputs : fewer,
+       call.outputs,
+       sizes.span(),
+       device,
+       call.stream,
+       {},
+       call.state});
 }
 
 void Build::run(const LoadedPlan::Call& call) const {

@@ -31,7 +31,8 @@ KeyRanges seen_with(std::span<const int64_t> key, size_t sizes,
       const bool may_vary = i < sizes && std::min(key[i], other[i].lo) != Signature::kOpen;
       return may_vary || other[i].lo == key[i];
     };
-    if (other.size() != key.size() || !std::ranges::all_of(std::views::iota(size_t{0}, key.size()), is_alike))
+    if (other.size() != key.size() ||
+        !std::ranges::all_of(std::views::iota(size_t{0}, key.size()), is_alike))
       continue;
     for (size_t i = 0; i < sizes; ++i) seen[i] = hull(seen[i], other[i]);
   }

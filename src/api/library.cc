@@ -192,10 +192,11 @@ class ExportedKernel : public KernelImpl {
     int32_t position = 0;
     return mapped(description().outputs, [&](const TensorInfo& output) {
       Shape shape(output.rank);
-      library_.check(call.state == nullptr
-                         ? library_.output_shape(given.data(), given.count(), position, shape.data())
-                         : library_.output_shape_with_state(call.state, given.data(), given.count(),
-                                                            position, shape.data()));
+      library_.check(
+          call.state == nullptr
+              ? library_.output_shape(given.data(), given.count(), position, shape.data())
+              : library_.output_shape_with_state(call.state, given.data(), given.count(), position,
+                                                 shape.data()));
       ++position;
       return shape;
     });

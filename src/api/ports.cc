@@ -67,8 +67,8 @@ program::StatePairs usual_pairs(const Interface& interface) {
        abridged(outputs, kMostNamesShown), joined(tried));
 }
 
-void require_port(const Interface& interface, const std::vector<Port>& ports,
-                  std::string_view role, const std::string& name) {
+void require_port(const Interface& interface, const std::vector<Port>& ports, std::string_view role,
+                  const std::string& name) {
   const std::vector<std::string> names = names_of(ports);
   if (contains(names, name)) return;
   fail("'{}' has no {} named '{}'; it has {}", interface.name, role, name,

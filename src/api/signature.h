@@ -134,7 +134,7 @@ class Signature {
   std::vector<int64_t> sampled_;
   std::vector<bool> ranged_;
   bool has_state_ = false;
-  int length_ = -1;  ///< The size that the state gives.
+  int length_ = -1;                   ///< The size that the state gives.
   std::vector<std::string> origins_;  ///< Of each size's value: "as given".
   std::vector<Requirement> requirements_;
   std::vector<Operand> inputs_;  ///< Without the constants.

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <limits>
-#include <ranges>
 #include <charconv>
 #include <cmath>
+#include <limits>
+#include <ranges>
 
 #include "cli/arguments.h"
 
@@ -67,7 +67,8 @@ std::vector<Slice> parse_slices(std::string_view flag, const std::string& text) 
     std::vector<std::optional<int64_t>> numbers;
     for (const auto part : std::views::split(own, ':')) {
       numbers.emplace_back();
-      if (!part.empty()) numbers.back() = parse_integer(flag, {part.begin(), part.end()}, -kMost, kMost);
+      if (!part.empty())
+        numbers.back() = parse_integer(flag, {part.begin(), part.end()}, -kMost, kMost);
     }
     if (numbers.empty() || numbers.size() > 3)
       throw UsageError(fmt::format("{} takes slices such as :,-1: and not '{}'", flag, text));

@@ -61,7 +61,8 @@ std::set<std::string> still_wanted(const Request& request) {
 }  // namespace
 
 int threads_of(const Arguments& args) {
-  return args.threads ? static_cast<int>(parse_integer("--threads", *args.threads, 1, kMaxThreads)) : 0;
+  return args.threads ? static_cast<int>(parse_integer("--threads", *args.threads, 1, kMaxThreads))
+                      : 0;
 }
 
 Request read_request(const Arguments& args) {

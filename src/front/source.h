@@ -42,7 +42,7 @@ struct Interface {
   std::map<std::string, std::string> placeholders;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::string length;  ///< The size that a state gives to each call, if there is one.
+  std::string length;    ///< The size that a state gives to each call, if there is one.
   ProtectedFiles files;  ///< Those that it was read from. It does not depend on them any more.
 };
 

@@ -165,7 +165,8 @@ class Nest {
     if (intrinsic_.steps == 1) return {operand(e, axes)};
     std::vector<Expr> steps(intrinsic_.steps);
     for (int64_t step = 0; step < intrinsic_.steps; ++step)
-      steps[step] = operand(substitute(e, {{loops_[axes[0]], step}}), {axes.begin() + 1, axes.end()});
+      steps[step] =
+          operand(substitute(e, {{loops_[axes[0]], step}}), {axes.begin() + 1, axes.end()});
     return steps;
   }
 

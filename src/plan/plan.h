@@ -30,7 +30,9 @@ struct PlanOperand {
   static PlanOperand parameter(int64_t index) { return {Kind::parameter, index}; }
   static PlanOperand constant(int64_t index) { return {Kind::constant, index}; }
   static PlanOperand arena(int64_t offset, int64_t bytes) { return {Kind::arena, offset, bytes}; }
-  static PlanOperand state(int64_t index, bool is_next) { return {Kind::state, 2 * index + is_next}; }
+  static PlanOperand state(int64_t index, bool is_next) {
+    return {Kind::state, 2 * index + is_next};
+  }
 };
 
 /// What every offset in an arena is a multiple of. OpenCL makes a part of a buffer at no other.

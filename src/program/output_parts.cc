@@ -46,13 +46,15 @@ Buffer add_part(Program& program, const Output& output, const std::vector<Slice>
       continue;
     }
     if (slice.step < 1 || slice.step > kMaxExtent)
-      fail("the step of a part of the output '{}' must be positive, not {}", output.name, slice.step);
+      fail("the step of a part of the output '{}' must be positive, not {}", output.name,
+           slice.step);
     const auto cut = [&](int64_t position) {
       return program.simplified(min(max(from_either_end(position, extent), 0), extent));
     };
     const Expr start = slice.start ? cut(*slice.start) : 0;
     const Expr length = max((slice.stop ? cut(*slice.stop) : extent) - start, 0);
-    part.axes.push_back({new_var(fmt::format("i{}", part.axes.size())), {},
+    part.axes.push_back({new_var(fmt::format("i{}", part.axes.size())),
+                         {},
                          program.simplified(ceil_div(length, slice.step))});
     subscripts.push_back(start + part.axes.back().var * slice.step);
   }

@@ -250,8 +250,8 @@ class InPlace {
       inside[axis] = binary(BinaryOp::min, binary(BinaryOp::max, widened(at[axis]), zero), last);
       // The room after the end is as far out of range as what is past it.
       if (held_.room > 0 && axis == held_.growing_axis) {
-        at[axis] = select(lt(widened(at[axis]), widened(extent)), widened(at[axis]),
-                          widened(held_.room));
+        at[axis] =
+            select(lt(widened(at[axis]), widened(extent)), widened(at[axis]), widened(held_.room));
       }
     }
     const Dims extents = mapped(write.over, [](const IndexRange& range) { return range.end; });
@@ -260,10 +260,13 @@ class InPlace {
           return at_indices(element(latest_, inside), write.over, own);
         }));
     const IndexRanges points = new_axes(extents);
-    undos_.emplace_back(
-        op.label,
-        Update{{}, points, at_indices(element(latest_, inside), write.over, indices_of(points)),
-               Reducer::none, element(saved, indices_of(points)), Update::OnState::undo});
+    undos_.emplace_back(op.label,
+                        Update{{},
+                               points,
+                               at_indices(element(latest_, inside), write.over, indices_of(points)),
+                               Reducer::none,
+                               element(saved, indices_of(points)),
+                               Update::OnState::undo});
     write.target = element(latest_, at);
     write.on_state = Update::OnState::write;
     add(made, op.label, std::move(write));

@@ -32,13 +32,6 @@ constexpr double kCostlyTerm = 6;
 constexpr double kCostlyInScalars = 3;
 constexpr double kManyPoints = 4096;
 
-/// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
-bool expands(const Profile& p) {
-  double given = 0;
-  for (const Operand& read : p.reads) given += read.footprint(p.extents);
-  return 1.5 * given < p.write.footprint(p.extents);
-}
-
 /// Whether a scatter would compute it for many points, one at a time.
 bool has_scalar_reader(const StageGraph& graph, const StageGraph::Node& node) {
   return node.profile.points() >= kManyPoints && any_of(node.readers, [&](size_t index) {
@@ -178,6 +171,12 @@ bool inlines_for_free(const Script& s, const StageGraph& graph, const StageGraph
 }
 
 }  // namespace
+
+bool expands(const Profile& p) {
+  double given = 0;
+  for (const Operand& read : p.reads) given += read.footprint(p.extents);
+  return 1.5 * given < p.write.footprint(p.extents);
+}
 
 bool gathers_from(const Block& reader, const Buffer& buffer) {
   return any_of(loads_of(reader, buffer), [](const Load* read) {

@@ -5,6 +5,9 @@
 
 namespace tw {
 
+/// Whether a constant is smaller as it is given than as it is computed, as quantized weights are.
+bool expands(const Profile& p);
+
 /// Gives padding that is written inside a contraction a stage of its own, so that both ways to
 /// spell a convolution meet the same rules.
 void separate_padding(Script& script);

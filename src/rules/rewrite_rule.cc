@@ -77,6 +77,7 @@ void rewrite_program(Script& script) {
   if (is_processor) {
     price("split_long_windows");
     price("hoist_invariants");
+    prefer("separate_decoding");
     price("put_points_last", /*is_likely=*/false);
     price("narrow_integers");
   }

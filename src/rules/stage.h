@@ -40,6 +40,7 @@ struct Companions {
 struct Knowledge {
   std::set<std::string> constants;  ///< Constant inputs, and all that is computed from them alone.
   std::optional<Panels> panels;     ///< If set, constants are packed just so, or not at all.
+  std::string decoded;  ///< Weights that are not to be stored whole, and so count as no constant.
 
   bool is_constant(const Buffer& buffer) const { return constants.contains(buffer->name); }
 };

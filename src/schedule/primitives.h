@@ -673,7 +673,8 @@ struct Winograd {
 // In primitives/bit_fields.cc.
 
 /// c[j] += a[k] * i32(w[k, j // 2] >> j % 2 * 4 & 15)
-/// =>  w_fields[j, i] = (those of k = 2 i and 2 i + 1);  c[j] += a[k] * i32(w_fields[j, k // 2] >> ...)
+/// =>  w_fields[j, i] = (those of k = 2 i and 2 i + 1);  c[j] += a[k] * i32(w_fields[j, k // 2] >>
+/// ...)
 struct CacheFields {
   static constexpr std::string_view called = "cache_fields";
   static constexpr std::string_view doc =

@@ -48,7 +48,8 @@ IntrinsicText multiply_add_words(std::string_view name, int lanes, const std::st
 
 /// Two products of an unsigned byte with a signed one of this magnitude still fit 16 bits.
 constexpr int64_t kUnsaturatedBytes = 64;
-/// And so do two of any signed byte with an unsigned one up to this, or sixteen with one up to that.
+/// And so do two of any signed byte with an unsigned one up to this, or sixteen with one up to
+/// that.
 constexpr int64_t kUnsaturatedUnsigned = 127;
 constexpr int64_t kLargestNibble = 15;
 
@@ -82,7 +83,8 @@ IntrinsicText multiply_add_nibbles() {
   constexpr int kSteps = 8;
   std::string text = "define <8 x i32> @f(<8 x i32> %c";
   for (const char operand : {'a', 'b'}) {
-    for (int step = 0; step < kSteps; ++step) text += fmt::format(", <32 x i8> %{}{}", operand, step);
+    for (int step = 0; step < kSteps; ++step)
+      text += fmt::format(", <32 x i8> %{}{}", operand, step);
   }
   text += ") {\n%s0 = " + pairs_of("%b0", "%a0");
   for (int step = 1; step < kSteps; ++step) {

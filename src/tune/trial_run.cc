@@ -61,7 +61,8 @@ std::vector<Seconds> TrialRun::time(const std::vector<Plan>& versions, Timed tim
   });
   const LoadedPlan* warm = nullptr;
   const auto take_turn = [&](size_t i) -> Seconds {
-    const LoadedPlan::Call call = {inputs_, outputs_, sizes_, device_, nullptr, {}, states[i].get(), true};
+    const LoadedPlan::Call call = {inputs_, outputs_, sizes_,          device_,
+                                   nullptr, {},       states[i].get(), true};
     // The first call after another plan's finds its activations out of cache.
     if (std::exchange(warm, &plans[i]) != &plans[i]) plans[i].run(call);
     if (timed == Timed::steps) return step_seconds(plans[i], call);

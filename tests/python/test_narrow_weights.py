@@ -73,7 +73,9 @@ def test_a_row_that_is_not_finite_spoils_no_other(b):
 
 @pytest.mark.parametrize("level", [0, 4])
 def test_one_narrow_copy_serves_every_number_of_rows(b, level, tmp_path):
-    model = b.untyped_model(matmul_of_bits(b, b.input("x", ["rows", 1024]), 1024, 1024, level=level))
+    model = b.untyped_model(
+        matmul_of_bits(b, b.input("x", ["rows", 1024]), 1024, 1024, level=level)
+    )
     compiled = tw.compile(model, sizes={"rows": (1, 300)})
     for rows in (1, 6, 70):
         x = b.random(rows, 1024)
@@ -162,4 +164,6 @@ def test_unsigned_bytes_of_7_bits_cannot_saturate():
     }"""
     options = {"sizes": {"M": 12}, "constants": {"w": np.full((256, 32), -128, np.int8)}}
     assert "avx2_vpmaddubsw_u7" in tw.compile(text, target=AVX2, **options).source("schedule")
-    assert (tw.compile(text, **options)(np.full((12, 256), 255, np.uint8)) == -128 * 127 * 256).all()
+    assert (
+        tw.compile(text, **options)(np.full((12, 256), 255, np.uint8)) == -128 * 127 * 256
+    ).all()

@@ -71,7 +71,9 @@ def group_query(b, lengths, new, room, more=(), packed=False, **attributes):
     caches = [b.given(past) if room else "" for past in pasts]
     counts = b.given(np.array(lengths, I32) - 1), np.array(total, I32)
     operands = *projections, *caches, *counts, *more
-    return b(MS + "GroupQueryAttention", *operands, results=3, num_heads=4, kv_num_heads=2, **attributes)
+    return b(
+        MS + "GroupQueryAttention", *operands, results=3, num_heads=4, kv_num_heads=2, **attributes
+    )
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,10 @@ def test_multi_head_attention(b, mask):
     given = "" if MASKS[mask] is None else b.given(MASKS[mask])
     operands = q, k, v, b.random(72), given, b.floats_in(1, 3, 4, 7), *pasts
     # A score keeps few digits beside the -10000 of a row that is masked whole.
-    b.check(b(MS + "MultiHeadAttention", *operands, results=3, num_heads=3), 1e-3 if mask == "keys" else 2e-5)
+    b.check(
+        b(MS + "MultiHeadAttention", *operands, results=3, num_heads=3),
+        1e-3 if mask == "keys" else 2e-5,
+    )
 
 
 def test_multi_head_attention_that_is_causal_or_has_keys_by_heads(b):
@@ -132,7 +137,9 @@ def test_multi_head_attention_that_is_causal_or_has_keys_by_heads(b):
 def test_attention(b):
     x, weights, bias = b.floats_in(2, 4, 10), b.random(10, 36, scale=0.3), b.random(36)
     past, mask = b.floats_in(2, 2, 3, 3, 4), b.given(np.array([6, 7, 1, 0], I32))
-    cached = b(MS + "Attention", x, weights, bias, mask, past, results=2, num_heads=3, unidirectional=1)
+    cached = b(
+        MS + "Attention", x, weights, bias, mask, past, results=2, num_heads=3, unidirectional=1
+    )
     uneven = b(MS + "Attention", x, weights, bias, num_heads=3, qkv_hidden_sizes=[9, 9, 18])
     b.check([*cached, uneven])
 
@@ -184,7 +191,9 @@ def test_quantized_lstm(b):
     each = np.full((2, 32), 0.003, "f4"), np.full((2, 32), 128, U8)
     scales = *each, np.array([0.002, 0.004], "f4"), np.array([120, 130], U8)
     operands = b.floats_in(5, 3, 6), *weights, b.random(2, 64), "", "", "", "", *scales
-    layer = b(MS + "DynamicQuantizeLSTM", *operands, results=3, hidden_size=8, direction="bidirectional")
+    layer = b(
+        MS + "DynamicQuantizeLSTM", *operands, results=3, hidden_size=8, direction="bidirectional"
+    )
     b.check(layer, tolerance=0.01)  # ONNX Runtime also rounds the activations to bytes.
 
 

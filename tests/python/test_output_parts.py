@@ -16,7 +16,15 @@ SIZES = {"rows": (1, 9)}
 
 @pytest.mark.parametrize(
     "part",
-    [np.s_[:, -1:], np.s_[0, -1], np.s_[..., 1::2], np.s_[:, 2:-1], np.s_[1], np.s_[:, -99:3, 4], ...],
+    [
+        np.s_[:, -1:],
+        np.s_[0, -1],
+        np.s_[..., 1::2],
+        np.s_[:, 2:-1],
+        np.s_[1],
+        np.s_[:, -99:3, 4],
+        ...,
+    ],
     ids=str,
 )
 def test_a_part_is_that_of_the_whole(part):

@@ -90,7 +90,10 @@ def test_what_is_refused_changes_nothing(decoder):
         ("a length of 17, since it has 16", lambda: state.rewind(17)),
         ("a length of -1", lambda: state.rewind(-1)),
         ("must be an integer", lambda: state.rewind(1.5)),
-        ("axis 0 of the state .* is 2, but the call needs 1", lambda: feed(decoder, state, one[:1])),
+        (
+            "axis 0 of the state .* is 2, but the call needs 1",
+            lambda: feed(decoder, state, one[:1]),
+        ),
         ("out of range", lambda: feed(decoder, state, one + 50)),
         ("total_sequence_length == ", lambda: decoder(one, mask[:, 1:], state=state)),
         # The first row is written over a valid position before the second fails.
@@ -119,7 +122,9 @@ def test_threads_run_their_own_states(decoder):
 
     with ThreadPoolExecutor(4) as pool:
         lasts = list(pool.map(generate, range(8)))
-    assert_close(np.concatenate(lasts), np.tile(all_at_once(TOKENS[:, :20])[:, -1:], (4, 1, 1)), 1e-5)
+    assert_close(
+        np.concatenate(lasts), np.tile(all_at_once(TOKENS[:, :20])[:, -1:], (4, 1, 1)), 1e-5
+    )
 
 
 def test_without_a_state_the_file_takes_its_past():
@@ -136,7 +141,17 @@ def test_the_c_example_generates(command, tmp_path):
     onnx.save(PROTO, "tiny.onnx")
     sizes = ["batch_size=1", "sequence_length=1..4", "past_sequence_length=0..9"]
     flags = [word for size in sizes for word in ("--size", size)]
-    command("build", "tiny.onnx", *flags, "--state", "auto", "--outputs", "logits=0,-1", "-o", "libdecoder.so")
+    command(
+        "build",
+        "tiny.onnx",
+        *flags,
+        "--state",
+        "auto",
+        "--outputs",
+        "logits=0,-1",
+        "-o",
+        "libdecoder.so",
+    )
     link = ["-I.", "-L.", f"-Wl,-rpath,{tmp_path}", "-ldecoder"]
     source = ROOT / "examples/generate.c"
     subprocess.run(["cc", "-Wall", "-Werror", source, "-o", "generate", *link], check=True)

@@ -185,7 +185,8 @@ class Resolver {
       const Slot slot = scope.find(output.name).value_or(kAbsent);
       if (slot == kAbsent) fail("nothing defines the output '{}'{}", output.name, frame.place);
       if (const TensorProto* packed = packed_at(slot))
-        body.refusals.push_back({{"", "'" + packed->name + "'"}, *refusal_of_type(packed->type), "output"});
+        body.refusals.push_back(
+            {{"", "'" + packed->name + "'"}, *refusal_of_type(packed->type), "output"});
       return slot;
     });
   }

@@ -59,7 +59,8 @@ const std::map<std::string_view, const Operator*>& all_operators() {
          {elementwise_operators(), source_operators(), shape_operators(), indexing_operators(),
           reduction_operators(), normalization_operators(), product_operators(), pool_operators(),
           sampling_operators(), attention_operators(), recurrence_operators(), signal_operators(),
-          quantized_operators(), ort_attention_operators(), ort_layer_operators(), ort_block_operators(), ort_quantized_operators()}) {
+          quantized_operators(), ort_attention_operators(), ort_layer_operators(),
+          ort_block_operators(), ort_quantized_operators()}) {
       for (const Operator& op : family) {
         const bool is_new = by_name.emplace(op.name, &op).second;
         TW_CHECK(is_new);

@@ -40,7 +40,8 @@ using Converter = std::vector<Buffer> (*)(ops::Builder&, const Call&);
 ///               parts*
 struct Operator {
   std::string_view name;  ///< After its domain and a dot, unless that is ONNX's own.
-  /// The first opset of that domain. Where that is under 7, it is that of the version in force at 7.
+  /// The first opset of that domain. Where that is under 7, it is that of the version in force
+  /// at 7.
   int since;
   std::string_view inputs;
   std::string_view attributes;

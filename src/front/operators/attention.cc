@@ -40,13 +40,14 @@ Buffer attend(Builder& b, const Attention& attention) {
   const Buffer weights = b.map(wide, "exp({} - {})", scores, Aligned{peak, 0});
   Buffer total = reduce(b, wide, weights, {"sum", {3}, false});
   if (sinks)
-    total = b.define(wide, rows, "{} + exp({} - {})", read(total, indices(3)), sink, read(peak, indices(3)));
+    total = b.define(wide, rows, "{} + exp({} - {})", read(total, indices(3)), sink,
+                     read(peak, indices(3)));
   const Expr size = b.extent(v, 3);
   std::vector<std::string> exists;
   if (ends) exists = {text("k0 < {}", read(*ends, {at.batch}))};
   const std::string term = text("{}[i0, i1, i2, k0] * {}[i0, {}, k0, i3]", weights, v, group);
-  const Buffer sums = b.define(wide, rows + Dims{size}, "sum({} for k0 < {})",
-                               guarded(term, exists, "0.0"), keys);
+  const Buffer sums =
+      b.define(wide, rows + Dims{size}, "sum({} for k0 < {})", guarded(term, exists, "0.0"), keys);
   const Buffer y = b.map(wide, "{} / {}", sums, Aligned{total, 0});
   return b.reshape(transpose(b, y, {0, 2, 1, 3}), {own[0], own[1], own[2] * size});
 }
@@ -62,10 +63,10 @@ Buffer rotated(Builder& b, const Buffer& x, const Buffer& cosines, const Buffer&
     return read(x, indices(3) + Pieces{are_neighbours ? pair * 2 + which : which * pairs + pair});
   };
   const Pieces angle = {index(0), index(1), pair};
-  const Buffer turned = b.define(
-      x->dtype, part(shape, 0, 3) + (are_neighbours ? Dims{pairs, 2} : Dims{2, pairs}),
-      "{} * {} + {} * (-{} if {} == 0 else {})", read(cosines, angle), element(member),
-      read(sines, angle), element(1), member, element(0));
+  const Buffer turned =
+      b.define(x->dtype, part(shape, 0, 3) + (are_neighbours ? Dims{pairs, 2} : Dims{2, pairs}),
+               "{} * {} + {} * (-{} if {} == 0 else {})", read(cosines, angle), element(member),
+               read(sines, angle), element(1), member, element(0));
   return concatenate(b,
                      {b.reshape(turned, with(shape, 3, pairs * 2)),
                       slice(b, x, 3, pairs * 2, shape[3] - pairs * 2)},

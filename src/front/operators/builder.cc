@@ -58,7 +58,8 @@ Buffer Builder::define(DType type, const Dims& shape, const std::string& formula
 }
 
 Buffer Builder::define_quantizable(DType type, const Dims& shape, const std::string& formula) {
-  Op op = lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape)));
+  Op op =
+      lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape)));
   op.as<Define>()->may_quantize = true;
   return add(std::move(op));
 }

@@ -14,11 +14,10 @@ Buffer unpacked(Builder& b, const Buffer& bytes, const Dims& shape, int64_t bits
   for (size_t axis = outer; axis < shape.size(); ++axis)
     position = position * shape[axis] + index(axis);
   const Expr row = ceil_div(product(part(shape, outer, shape.size())), count);
-  const std::string code =
-      text("({} >> {} & {})",
-           read(b.reshape(bytes, part(shape, 0, outer) + Dims{row}),
-                indices(outer) + Pieces{floor_div(position, count)}),
-           floor_mod(position, count) * bits, (1 << bits) - 1);
+  const std::string code = text("({} >> {} & {})",
+                                read(b.reshape(bytes, part(shape, 0, outer) + Dims{row}),
+                                     indices(outer) + Pieces{floor_div(position, count)}),
+                                floor_mod(position, count) * bits, (1 << bits) - 1);
   return is_signed ? b.define(DType::i8, shape, "i8(i32({0} ^ {1}) - {1})", code, 1 << (bits - 1))
                    : b.define(DType::u8, shape, code);
 }

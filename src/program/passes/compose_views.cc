@@ -71,7 +71,7 @@ struct Regrouped {
 
 /// The same for a whole view, which is taken apart wherever both shapes have a boundary.
 std::optional<Regrouped> in_source(const Program& program, const Load& read, const Buffer& source,
-                              IndexFacts& indices) {
+                                   IndexFacts& indices) {
   std::span<const Expr> at = read.indices;
   std::span<const Expr> to = read.buffer->shape;
   std::span<const Expr> from = source->shape;

@@ -93,7 +93,9 @@ class NarrowProduct {
                                    binary(BinaryOp::div, peak, number(DType::f32, 127)));
     const Expr rounded = unary(UnaryOp::round, binary(BinaryOp::div, activation_, step));
     const Expr bytes = materialized(made_, label_, all, cast(DType::i8, rounded));
-    const Expr dot = reduce({Reducer::sum, false, {term},
+    const Expr dot = reduce({Reducer::sum,
+                             false,
+                             {term},
                              binary(BinaryOp::mul, cast(DType::i32, bytes), weight->integer)});
     const Expr scale = binary(BinaryOp::mul, step, weight->scale);
     return reduce(

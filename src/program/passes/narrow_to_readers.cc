@@ -44,8 +44,8 @@ std::optional<Window> common_window(const Program& program, const std::vector<Op
       const std::optional<size_t> bare = axis_of(define.axes, read->indices[axis]);
       if (bare && equal(define.axes[*bare].end, extent)) return std::nullopt;
       const std::optional<Window> own = window_of(program, define, read->indices[axis]);
-      if (!own || (common && (!equal(own->first, common->first) ||
-                              !equal(own->count, common->count)))) {
+      if (!own ||
+          (common && (!equal(own->first, common->first) || !equal(own->count, common->count)))) {
         return std::nullopt;
       }
       common = own;

@@ -40,7 +40,8 @@ Program fold_quantization(const Program& program);
 /// `arithmetic` allows it, the other factor is rounded to bytes, with a scale for each block too.
 ///
 ///   sum(x[i, k] * (f32(q[k, j]) * s[k // 32, j]) for k < K)
-///   =>  sum(f32(sum(i32(b[i, g, k]) * i32(q[32 * g + k, j]) for k < 32)) * (t[i, g] * s[g, j]) ...)
+///   =>  sum(f32(sum(i32(b[i, g, k]) * i32(q[32 * g + k, j]) for k < 32)) * (t[i, g] * s[g, j])
+///   ...)
 Program keep_weights_narrow(const Program& program, Arithmetic arithmetic);
 
 /// Computes only the part of a tensor that its readers take, if that is one window of an axis.

@@ -91,6 +91,10 @@ std::optional<Program> split_long_windows(const Program& program, int64_t);
 /// y[b, k] = sum(x[b, n] * cos(f * k * n) for n < N)    =>    sum(x[b, n] * table[k, n] for n < N)
 std::optional<Program> hoist_invariants(const Program& program, int64_t);
 
+/// sum(x[i, k] * (f32(q[k, j]) * s[k // 32, j]) for k < K)    =>    sum(x[i, k] * w[j, k] for k <
+/// K)
+std::optional<Program> separate_decoding(const Program& program, int64_t);
+
 /// Computes and stores integers in the narrowest types that hold their values, so that a vector has
 /// more of them. A long sum is taken in blocks that such a type holds.
 ///

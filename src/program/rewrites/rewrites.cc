@@ -115,6 +115,7 @@ std::span<const Rewrite> rewrites() {
       {"rebracket_products", Arithmetic::approximate, rebracket_products},
       {"split_long_windows", Arithmetic::strict, split_long_windows},
       {"hoist_invariants", Arithmetic::strict, hoist_invariants},
+      {"separate_decoding", Arithmetic::strict, separate_decoding},
       {"put_points_last", Arithmetic::strict, put_points_last},
       {"narrow_integers", Arithmetic::strict, narrow_integers},
       {"merge_rows", Arithmetic::strict, merge_rows},

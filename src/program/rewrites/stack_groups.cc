@@ -189,7 +189,8 @@ class Stacker {
         const Expr value = element(read.buffer, read.indices);
         const auto is_row = [&](const Expr& at) { return at.same_as(row.var); };
         if (!uses(value, row.var) || any_of(read.indices, is_row)) return std::nullopt;
-        const IndexRanges axes = mapped(axes_in(all, value), [&](size_t axis) { return all[axis]; });
+        const IndexRanges axes =
+            mapped(axes_in(all, value), [&](size_t axis) { return all[axis]; });
         return element(add_definition(made, name, axes, value), indices_of(axes));
       };
       if (!looks_up(sum->term) && !has_node<Select>(sum->term) && !has_node<Reduce>(sum->term))

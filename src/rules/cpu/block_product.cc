@@ -5,6 +5,7 @@
 #include <set>
 
 #include "analysis/blocks.h"
+#include "rules/cpu/coded_weights.h"
 #include "rules/cpu/rules.h"
 #include "rules/rewrite_tensorize.h"
 #include "schedule/intrinsics.h"
@@ -108,7 +109,8 @@ class BlockProductRule {
   double bytes_read(bool constant) const {
     double bytes = 0;
     for (const Operand& read : dot_profile().reads) {
-      if (graph_.knowledge.is_constant(read.buffer) == constant) bytes += read.elements() * read.bytes;
+      if (graph_.knowledge.is_constant(read.buffer) == constant)
+        bytes += read.elements() * read.bytes;
     }
     return bytes;
   }
@@ -119,8 +121,6 @@ class BlockProductRule {
                     bytes_read(true) / kMemoryBytesPerCycle);
   }
 
-  /// Each constant goes into panels of one vector of columns, whatever the tile is. So all sizes
-  /// can share them.
   std::vector<Packed> pack(size_t reader, BlockRef block, size_t columns, int64_t run) {
     const Profile& p = graph_.nodes[reader].profile;
     std::vector<Packed> packed;
@@ -129,17 +129,8 @@ class BlockProductRule {
           loads_of(*s_.get(block), read.buffer).size() != 1) {
         continue;
       }
-      const auto across = static_cast<size_t>(read.dimension_of(columns));
-      std::vector<size_t> order = filtered(axes_between(0, read.dimensions.size()),
-                                           [&](size_t d) { return d != across; });
-      const auto has_terms = [&](size_t d) { return read.dimensions[d].steps.back() != 0; };
-      std::ranges::stable_sort(order, {}, has_terms);
-      Contiguity stored = {across, lanes_};
-      if (run > 1 && !order.empty()) stored.interleaving = {order.back(), run};
-      order.push_back(across);
       const BlockRef copy = copy_of(reader, block, read.buffer);
-      s_.permute(copy, order, lanes_, 0, stored.interleaving);
-      schedule_map(s_, Stage(s_, copy), {}, stored);
+      lay_out_panels(s_, copy, read, columns, lanes_, run);
       const Profile& whole = sums_.profile;
       const double blocks = whole.points() / whole.elements() * real(whole.extents[roles_.columns]);
       packed.push_back(
@@ -246,7 +237,8 @@ class BlockProductRule {
       s_.apply<prim::PrefetchFollowing>(tiles_.back(), packed.name);
       return;
     }
-    const auto ahead = static_cast<int64_t>(kWeightBytesAhead / packed.block_bytes) / vectors_.value;
+    const auto ahead =
+        static_cast<int64_t>(kWeightBytesAhead / packed.block_bytes) / vectors_.value;
     const Decided distance = s_.decide(sums_.label(packed.name + ".prefetch"),
                                        std::max<int64_t>(ahead, 1), {0, 2, 4, 8, 16, 32, 64});
     if (distance.value > 0)

@@ -104,7 +104,8 @@ class IntrinsicRule {
     if (method.intrinsic == nullptr) return;
     s_.apply<prim::Annotate>(block, kTensorizeMark, method.intrinsic->name);
     if (is_in_blocks_)
-      decode_in_registers(s_, block_.name, shape_of(*method.intrinsic)->depth / method.intrinsic->steps);
+      decode_in_registers(s_, block_.name,
+                          shape_of(*method.intrinsic)->depth / method.intrinsic->steps);
   }
 
  private:
@@ -263,7 +264,9 @@ void choose_intrinsics(Script& script) {
     std::vector<Factor> factors = factors_of(script.func(), *node.block);
     if (!factors.empty() && !node.is_constant && node.form == StageForm::regular &&
         !has_empty_axis(*node.block, AxisKind::spatial))
-      IntrinsicRule(script, graph.knowledge, *node.block, std::move(factors), sum_of_blocks(graph, index).has_value()).apply();
+      IntrinsicRule(script, graph.knowledge, *node.block, std::move(factors),
+                    sum_of_blocks(graph, index).has_value())
+          .apply();
   }
 }
 

@@ -120,6 +120,7 @@ std::vector<Lifetime> lifetimes_of(const Script& s, const Knowledge& knowledge, 
   };
   return mapped(stage.profile.reads, [&](const Operand& read) {
     if (knowledge.is_constant(read.buffer)) return Lifetime::constant;
+    if (read.buffer->name == knowledge.decoded) return Lifetime::slice;
     const auto is_later = [&](const Site* writer) { return writer > reader; };
     if (any_of(outline.writers(read.buffer), is_later)) return Lifetime::step;
     const auto is_beside = [&](const Site* writer) {
@@ -409,7 +410,8 @@ class ReductionRule {
 
 void schedule_reduction(Script& script, const Knowledge& knowledge, const Stage& stage,
                         const Setting& setting, const Companions& companions) {
-  const auto thin = as_thin_product(knowledge, script.func(), *script.get(stage.block), stage.profile);
+  const auto thin =
+      as_thin_product(knowledge, script.func(), *script.get(stage.block), stage.profile);
   if (thin && script.decide_whether(stage.label("thin"), true)) {
     for (const BlockRef producer : companions.producers)
       schedule_map(script, Stage(script, producer), setting);

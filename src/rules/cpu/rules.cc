@@ -6,6 +6,7 @@
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "rules/cpu/block_product.h"
+#include "rules/cpu/coded_weights.h"
 #include "rules/cpu/row_group.h"
 #include "rules/cpu/row_rule.h"
 #include "rules/cpu/shared_passes.h"
@@ -184,7 +185,11 @@ class StageFuser {
       taken_[producer] = true;
       companions.producers.push_back(block(producer));
     }
-    schedule_reduction(s_, graph_.knowledge, Stage(s_, block(anchor)), {}, companions);
+    const std::optional<size_t> decoder = decoder_of(graph_, anchor);
+    const bool decodes = decoder && s_.decide_whether(node(*decoder).block->name + ".by_slice",
+                                                      true, Affects::packing);
+    const Knowledge knowledge = decodes ? pack_codes(s_, graph_, *decoder) : graph_.knowledge;
+    schedule_reduction(s_, knowledge, Stage(s_, block(anchor)), {}, companions);
   }
 
   const StageGraph::Node& node(size_t index) const { return graph_.nodes[index]; }

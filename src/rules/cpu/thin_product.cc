@@ -35,8 +35,9 @@ class ThinRule {
         height_(p_.extents[product.rows]),
         rows_(s_.decide(stage.label("rows"), ceil_div(height_, ceil_div(height_, kMostTileRows)),
                         even_sizes(height_))),
-        is_parallel_(!setting.is_nested() &&
-                     decide_parallel(s_, stage, operand_.footprint(p_.extents) / kStreamedBytesPerCycle)) {}
+        is_parallel_(
+            !setting.is_nested() &&
+            decide_parallel(s_, stage, operand_.footprint(p_.extents) / kStreamedBytesPerCycle)) {}
 
   /// Each row of the argument gives results of its own, whose lanes are added up.
   void take_dots() {
@@ -134,7 +135,9 @@ std::optional<ThinProduct> as_thin_product(const Knowledge& knowledge, const Fun
     if (knowledge.is_constant(buffer) || find_param(func, buffer) == nullptr) continue;
     const std::optional<ThinProduct> product = with_argument(profile, read);
     if (!product) continue;
-    const auto is_weights = [&](const Operand& other) { return knowledge.is_constant(other.buffer); };
+    const auto is_weights = [&](const Operand& other) {
+      return knowledge.is_constant(other.buffer);
+    };
     const auto parts_rows = [&](const Select& choice) {
       return uses(choice.condition, block.axes[product->rows].var);
     };
@@ -145,8 +148,10 @@ std::optional<ThinProduct> as_thin_product(const Knowledge& knowledge, const Fun
 }
 
 bool shares_unevenly(const Profile& profile, const ThinProduct& product, const Target& target) {
-  const double batches = profile.points() / profile.points({product.rows, product.across, product.down});
-  const double cycles = profile.reads[product.read].footprint(profile.extents) / kStreamedBytesPerCycle;
+  const double batches =
+      profile.points() / profile.points({product.rows, product.across, product.down});
+  const double cycles =
+      profile.reads[product.read].footprint(profile.extents) / kStreamedBytesPerCycle;
   const double idle = std::ceil(batches / target.threads) / batches - 1.0 / target.threads;
   return idle * cycles > 4 * target.rates.team_cycles;
 }

@@ -156,6 +156,7 @@ Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
   const bool as_vectors = can_pack(t, read);
   if (!as_vectors && !can_pack_rows(t, read)) return Packing::none;
   if (is_constant(read)) return !panels_ || panel_of(read) ? Packing::ahead : Packing::none;
+  if (lifetimes_[read] == Lifetime::slice) return Packing::slice;
   if (as_vectors) return static_cast<Packing>(t.packing);
   return t.pack_rows != 0 ? Packing::slice : Packing::none;
 }
@@ -203,6 +204,7 @@ bool TilingModel::suits_packing(const Tiling& t) const {
   for (size_t read = 0; read < p_.reads.size(); ++read) {
     const auto panel = panel_of(read);
     const bool as_vectors = can_pack(t, read);
+    if (lifetimes_[read] == Lifetime::slice && !as_vectors) return false;
     if (!panel) {
       // Packed for this tile, a constant would be of no use at sizes that leave its lanes empty.
       const bool may_be_short = is_open(p_, t.vector_axis) && p_.shortest[t.vector_axis] < p_.lanes;

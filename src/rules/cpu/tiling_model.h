@@ -28,8 +28,9 @@ enum class Packing : uint8_t {
 enum class Lifetime : uint8_t {
   constant,
   call,
-  tile,  ///< Each time that a nested stage runs, it is computed anew or another part is read.
-  step,  ///< It is the tensor of the scan that the stage belongs to, and is read where it lies.
+  tile,   ///< Each time that a nested stage runs, it is computed anew or another part is read.
+  step,   ///< It is the tensor of the scan that the stage belongs to, and is read where it lies.
+  slice,  ///< It is decoded from narrow weights, and is always packed by slice.
 };
 
 /// The numbers are `int64_t` so that a rule can decide any of them in the same way.

@@ -140,8 +140,7 @@ static int32_t run_step(const tw_instance* instance, const tw_step* step, const 
   int64_t sizes[step->size_count + 1];
   const tw_plan* plan = instance->plan;
   const tw_variant* variant = &plan->variants[tw_dispatch(plan, step, call->values, sizes)];
-  return tw_step_status(step, variant,
-                        enter(instance, step, variant->run, space, call, sizes));
+  return tw_step_status(step, variant, enter(instance, step, variant->run, space, call, sizes));
 }
 
 /* Puts the state back after the step `failed`. These steps have no checks and no scratch memory. */

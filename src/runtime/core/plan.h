@@ -173,7 +173,7 @@ typedef struct {
   const tw_gpu_tensor* tensors; /* One for each parameter. On the CPU only `data` counts. */
   const int64_t* values;
   void* stream;
-  double* step_seconds; /* Optional. */
+  double* step_seconds;           /* Optional. */
   struct tilewright_state* state; /* If the plan keeps any. */
 } tw_plan_call;
 

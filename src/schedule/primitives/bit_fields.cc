@@ -37,7 +37,8 @@ Field narrowest_field(const Block& block, const Buffer& source) {
     }
     const Interval range = value_range(part);
     if (all == 0 || !is_within(range, {0, 15})) return;
-    const auto bits = static_cast<int64_t>(std::bit_ceil(std::bit_width(static_cast<uint64_t>(range.hi))));
+    const auto bits =
+        static_cast<int64_t>(std::bit_ceil(std::bit_width(static_cast<uint64_t>(range.hi))));
     if (bits < best.bits || (bits == best.bits && node_count(part) > node_count(best.value)))
       best = {part, bits};
   });
@@ -62,7 +63,8 @@ BlockRef prim::CacheFields::apply(Editor& editor) const {
   const std::optional<int64_t> terms = axes.empty() ? std::nullopt : as_int(axes.back().extent);
   if (!terms || axes.back().kind != AxisKind::reduction || run < 1 || run > *terms ||
       *terms % (count * run) != 0) {
-    refuse(stage, "the last reduction axis must have a fixed multiple of {} runs of {} terms", count, run);
+    refuse(stage, "the last reduction axis must have a fixed multiple of {} runs of {} terms",
+           count, run);
   }
 
   std::vector<Expr> shape = extents_of(axes);
@@ -82,7 +84,8 @@ BlockRef prim::CacheFields::apply(Editor& editor) const {
 
   std::vector<Expr> at = indices_of(axes);
   const Expr term = at.back();
-  at.back() = run == 1 ? floor_div(term, count) : floor_div(term, count * run) * run + floor_mod(term, run);
+  at.back() =
+      run == 1 ? floor_div(term, count) : floor_div(term, count * run) * run + floor_mod(term, run);
   const Expr shift = cast(DType::u8, floor_mod(floor_div(term, run), count) * field.bits);
   const Expr taken = binary(BinaryOp::bit_and, binary(BinaryOp::shr, load(bytes, at), shift),
                             number(DType::u8, (1 << field.bits) - 1));

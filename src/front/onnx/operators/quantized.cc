@@ -53,7 +53,9 @@ Buffers dequantize(Builder& b, const Call& call) {
   return {dequantized(b, type, call["x"], scale, zero)};
 }
 
-Buffers dynamic_quantize(Builder& b, const Call& call) { return quantized_over_range(b, call["x"]); }
+Buffers dynamic_quantize(Builder& b, const Call& call) {
+  return quantized_over_range(b, call["x"]);
+}
 
 Buffer integer_convolution(Builder& b, const Call& call) {
   Factor x = {call["x"]};

@@ -92,8 +92,8 @@ static int32_t check_shape(const argument* tensor, const int64_t* values) {
   return TW_OK;
 }
 
-int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const DLTensor* inputs, int32_t count,
-                       int64_t* values) {
+int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const DLTensor* inputs,
+                       int32_t count, int64_t* values) {
   const tilewright_signature* signature = &library->signature;
   TW_TRY(check_count(library, "input", signature->input_count, inputs, count));
   TW_TRY(tw_state_check(library->plan, state));

@@ -4,9 +4,10 @@
 #include "../state.h"
 #include "library.h"
 
-/* Checks the state and the inputs' types and shapes, and fills in all the plan's `values` from them. */
-int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const DLTensor* inputs, int32_t count,
-                       int64_t* values);
+/* Checks the state and the inputs' types and shapes, and fills in all the plan's `values` from
+ * them. */
+int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const DLTensor* inputs,
+                       int32_t count, int64_t* values);
 
 /* Checks the outputs and all the memory, and fills in one of `tensors` for each parameter. An input
  * that is not dense is copied to `copies[i]`, which starts as null and is the caller's to free. */

@@ -31,8 +31,8 @@ Projections side_by_side(Builder& b, const Buffer& all, const Dims& widths, cons
   return parts;
 }
 
-/// The cosines and the sines of `shape`, which is [batch, time, pairs]. `position` is a formula over
-/// the first two indices.
+/// The cosines and the sines of `shape`, which is [batch, time, pairs]. `position` is a formula
+/// over the first two indices.
 Buffers angles_at(Builder& b, const Call& call, const Dims& shape, const Piece& position) {
   return mapped(std::array{"cos_cache", "sin_cache"}, [&](std::string_view name) {
     const Buffer table = call.of_rank(name, 2);
@@ -114,7 +114,8 @@ class GroupQueryAttention {
 
  private:
   Projections project() const {
-    for (const std::string_view name : {"qk_output", "sliding_window_cache", "kv_cache_bit_width"}) {
+    for (const std::string_view name :
+         {"qk_output", "sliding_window_cache", "kv_cache_bit_width"}) {
       if (call_.flag(name)) fail("'{}' is not supported", name);
     }
     if (call_.word("k_quant_type") != "NONE" || call_.word("v_quant_type") != "NONE")
@@ -136,12 +137,14 @@ class GroupQueryAttention {
       const Buffer given = call_.of_rank("position_ids", 2);
       b_.require(eq(b_.extent(given, 0), batch_), "'position_ids' must have {} rows", batch_);
       // The first prompt takes just the first of them.
-      position = text("(i64({0}[0, 0]) + i1 if {1} == {2} else i64({0}[i0, i1]))", given, total_, fresh_);
+      position =
+          text("(i64({0}[0, 0]) + i1 if {1} == {2} else i64({0}[i0, i1]))", given, total_, fresh_);
     }
     const Expr pairs = b_.extent(call_.of_rank("cos_cache", 2), 1);
     const Buffers angles = angles_at(b_, call_, {batch_, fresh_, pairs}, position);
     for (const size_t i : {0, 1})
-      parts_.at(i) = rotated(b_, parts_.at(i), angles[0], angles[1], call_.flag("rotary_interleaved"));
+      parts_.at(i) =
+          rotated(b_, parts_.at(i), angles[0], angles[1], call_.flag("rotary_interleaved"));
   }
 
   /// A past that is as long as the total already has room for what is new.
@@ -158,7 +161,8 @@ class GroupQueryAttention {
     }
     if (!b_.proves(le(total_, shape[2]))) {
       if (!as_int(total_))
-        b_.require(eq(total_, shape[2] + fresh_), "the total length must be {} + {}", shape[2], fresh_);
+        b_.require(eq(total_, shape[2] + fresh_), "the total length must be {} + {}", shape[2],
+                   fresh_);
       cache = pad(b_, cache, {{0, b_.simplified(total_ - shape[2])}, {}}, 0);
     }
     b_.require(le(fresh_, total_), "the total length {} is less than {}", total_, fresh_);
@@ -187,7 +191,8 @@ std::string unmasked(Builder& b, const Call& call, const Attention& attention) {
   const Buffer mask = call.of_rank("mask", 1, 3);
   const auto [batch, head, query, key] = score_index();
   const Dims scores = {b.extent(attention.q, 0), b.extent(attention.q, 1), attention.keys};
-  if (rank_of(mask) == 3) return text("{} > 0", read(call.of_shape("mask", scores), {batch, query, key}));
+  if (rank_of(mask) == 3)
+    return text("{} > 0", read(call.of_shape("mask", scores), {batch, query, key}));
   if (rank_of(mask) == 2) {
     b.require_stretches({mask}, {scores[0], scores[2]});
     return text("{} > 0", b.stretched({mask}, {scores[0], scores[2]}, {batch, key}));
@@ -277,7 +282,8 @@ Buffers attend_to_projections(Builder& b, const Call& call, DType type, Buffer a
     const Dims own = b.shape(call.of_rank("past", 5));
     past = own[3];
     for (size_t i = 0; i < 2; ++i) {
-      const Buffer old = view(b, call.of_shape("past", with(own, 0, 2)), part(own, 1, 5), Pieces{i} + indices(4));
+      const Buffer old =
+          view(b, call.of_shape("past", with(own, 0, 2)), part(own, 1, 5), Pieces{i} + indices(4));
       caches[i] = concatenate(b, {old, caches[i]}, 2);
     }
   }
@@ -288,9 +294,10 @@ Buffers attend_to_projections(Builder& b, const Call& call, DType type, Buffer a
 }
 
 Buffers projected_attention(Builder& b, const Call& call) {
-  return attend_to_projections(b, call, call.dtype(),
-                               matrix_product(b, arithmetic_type(call.dtype()), {call.of_rank("x", 3)},
-                                              {call.of_rank("weights", 2)}));
+  return attend_to_projections(
+      b, call, call.dtype(),
+      matrix_product(b, arithmetic_type(call.dtype()), {call.of_rank("x", 3)},
+                     {call.of_rank("weights", 2)}));
 }
 
 Buffers quantized_attention(Builder& b, const Call& call) {

@@ -60,10 +60,9 @@ Buffers matmul_of_bits(Builder& b, const Call& call) {
   }
   const Buffer weights = dequantized(b, wide, padded_codes(b, call["b"], shape, bits, "'b'"),
                                      for_weights(call["scales"]), zero);
-  const std::string sum = text(
-      "sum({} * {} for k0 < {})",
-      read_along(pad(b, x, {{0, shape[1] - terms}}, 0), last, "k0"),
-      read(weights, {index(last), "k0"}), shape[1]);
+  const std::string sum = text("sum({} * {} for k0 < {})",
+                               read_along(pad(b, x, {{0, shape[1] - terms}}, 0), last, "k0"),
+                               read(weights, {index(last), "k0"}), shape[1]);
   const Dims result = with(b.shape(x), last, shape[0]);
   constexpr int64_t kLevelOfBytes = 4;
   const Buffer y = call.integer("accuracy_level") == kLevelOfBytes

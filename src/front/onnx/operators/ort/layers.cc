@@ -47,7 +47,8 @@ Buffers simplified_norm(Builder& b, const Call& call) {
 Buffers skip_norm(Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 1, kMaxRank);
   b.require_stretches({call["skip"]}, b.shape(x));
-  const Buffer sum = plus_bias(b, call, b.map(arithmetic_type(x->dtype), "{} + {}", x, call["skip"]));
+  const Buffer sum =
+      plus_bias(b, call, b.map(arithmetic_type(x->dtype), "{} + {}", x, call["skip"]));
   return normalized(b, call, sum, {rank_of(x) - 1}, call.op().detail == "centered") +
          Buffers{b.cast(x->dtype, sum)};
 }
@@ -75,10 +76,10 @@ Buffers embedding_norm(Builder& b, const Call& call) {
       row("positions", call.has("position_ids") ? Piece(chosen("position_ids")) : index(1));
   if (call.has("segments")) formula += " + " + row("segments", chosen("segment_ids"));
   const Buffer sum = b.define(arithmetic_type(words->dtype), shape, formula);
-  const Buffer lengths =
-      call.has("mask") ? reduce(b, DType::i32, call.of_shape("mask", b.shape(ids)),
-                                {"sum", {1}, false, "i32({0} == 1)"})
-                       : b.define(DType::i32, {shape[0]}, "0");
+  const Buffer lengths = call.has("mask")
+                             ? reduce(b, DType::i32, call.of_shape("mask", b.shape(ids)),
+                                      {"sum", {1}, false, "i32({0} == 1)"})
+                             : b.define(DType::i32, {shape[0]}, "0");
   return {normalized(b, call, sum, {2}, true)[0], lengths, b.cast(words->dtype, sum)};
 }
 

@@ -9,7 +9,8 @@
 namespace tw::onnx {
 namespace {
 
-Buffer real_of(Builder& b, const Buffer& x, const Buffer& scale, const std::optional<Buffer>& zero) {
+Buffer real_of(Builder& b, const Buffer& x, const Buffer& scale,
+               const std::optional<Buffer>& zero) {
   return dequantized(b, DType::f32, x, single(b, scale),
                      zero ? std::optional<Piece>(single(b, *zero)) : std::nullopt);
 }
@@ -63,8 +64,8 @@ Buffers pool_on_bytes(Builder& b, const Call& call) {
   Buffer x = real_input(b, call, "x");
   if (is_last) x = transpose(b, x, Axes{0, rank - 1} + axes_between(1, rank - 1));
   const Buffer y = find_operator(call.op().detail)->convert(b, call.with("x", x))[0];
-  return quantized_output(
-      b, call, is_last ? transpose(b, y, Axes{0} + axes_between(2, rank) + Axes{1}) : y);
+  return quantized_output(b, call,
+                          is_last ? transpose(b, y, Axes{0} + axes_between(2, rank) + Axes{1}) : y);
 }
 
 Buffers concatenate_bytes(Builder& b, const Call& call) {
