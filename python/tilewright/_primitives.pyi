@@ -335,6 +335,13 @@ class Primitives:
         is exact; its sum must not be able to pass 2^29.
         """
 
+    def cache_fields(self, block: Block, buffer: str, run: int | Sample = 1) -> Block:
+        """Make a sum of products, in its plain loops, read the integers of 1, 2 or 4 bits that
+        it takes from the tensor named `buffer` from a new one, `*_fields`, and return its
+        block. Each byte of that holds terms that lie `run` apart along the last reduction
+        axis, so that one shift and one mask give `run` terms in a row.
+        """
+
     def cast_operands(self, block: Block, types: Sequence[str]) -> None:
         """Make a sum of products, in its plain loops, read its two factors from tensors of the
         two `types`, which are named `*_u8` and so on. No value may be lost. An integer factor

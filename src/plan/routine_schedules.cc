@@ -100,6 +100,11 @@ std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
   } catch (const Error&) {
     return std::nullopt;
   }
+  const auto has_results = [](const Param& param) {
+    const auto is_empty = [](const Expr& extent) { return as_int(extent) == 0; };
+    return is_written(param.role) && !any_of(param.buffer->shape, is_empty);
+  };
+  if (!any_of(plain->func().params, has_results)) return std::nullopt;
   auto stored = replay_record(parts, part, *plain, record, [](const Schedule&) {}, warn);
   // A record that was found under another packing stays, for when that one is in use again.
   if (stored && packed_form(stored->func()) == packing.form) return stored;

@@ -81,6 +81,13 @@ class ProductGenerator {
     return " - " + widened(input("z" + name, held, random_.chance(0.5) ? own : Words(), 0.5));
   }
 
+  /// Nothing, or what takes a few bits of an element.
+  std::string field_of(DType type) {
+    if (is_float(type) || random_.chance(0.6)) return "";
+    return random_.pick(
+        Words{" & 15", " >> k % 2 * 4 & 15", " >> 3 & 3", " >> k % 8 & 1", " & 127"});
+  }
+
   std::string factor(const std::string& name, const Words& indices, bool slides,
                      const std::string& own) {
     DType type = random_.pick(std::array{DType::u8, DType::i8});
@@ -88,7 +95,7 @@ class ProductGenerator {
     if (wide_ == DType::f32) type = random_.chance(0.8) ? DType::bf16 : DType::f16;
     const std::string read = input(name, type, indices, own == "j" ? 0.6 : 0.1);
     const std::string zero = zero_point(name, type, slides ? Words() : Words{own});
-    if (!slides) return "(" + widened(read) + zero + ")";
+    if (!slides) return "(" + widened(read + field_of(type)) + zero + ")";
 
     const std::string padded = "p" + name;
     const Words ranges = mapped(indices, [](const std::string& index) {

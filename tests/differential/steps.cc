@@ -47,6 +47,7 @@ class Moves : public Drawer {
         Move{&Moves::reindex, {1, 0.7, 0.3}},
         Move{&Moves::cache_padded, {1.5, 0.7, 0.3}},
         Move{&Moves::cache_terms, {0.8, 0.3, 0.1}},
+        Move{&Moves::cache_fields, {1.5, 0.2, 0.1}},
         Move{&Moves::set_scope, {0.3, 0.5, 1}},
         Move{&Moves::storage_align, {0.2, 0.5, 1}},
         Move{&Moves::transform_layout, {1, 1, 1.5}},
@@ -245,6 +246,12 @@ class Moves : public Drawer {
   }
 
   void cache_terms() { apply("cache_terms", {block(reduction().name)}); }
+
+  void cache_fields() {
+    const TraceValue own = block(reduction().name);
+    const Buffer source = pick(sources_of(*schedule_.get(std::get<BlockRef>(own))));
+    apply("cache_fields", {own, text(source->name), random_.pick(std::array<int64_t, 3>{1, 2, 4})});
+  }
 
   void expand_reduction() { apply("expand_reduction", {block(reduction().name)}); }
 

@@ -77,7 +77,7 @@ def test_one_narrow_copy_serves_every_number_of_rows(b, level, tmp_path):
         matmul_of_bits(b, b.input("x", ["rows", 1024]), 1024, 1024, level=level)
     )
     compiled = tw.compile(model, sizes={"rows": (1, 300)})
-    for rows in (1, 6, 70):
+    for rows in (1, 3, 6, 70):
         x = b.random(rows, 1024)
         assert_close(compiled(x), ort_outputs(model, {"x": x})[0], 0.02 if level else 1e-5)
     compiled.export(tmp_path / "libdense.so")
@@ -93,7 +93,7 @@ def test_onnx_integers_with_block_scales(b, dtype, terms, columns):
         for rows in (terms, blocks)
     )
     weights = b("DequantizeLinear", codes, b.random(blocks, columns), zeros, axis=0, block_size=32)
-    rows = b("Gather", weights, b.given(np.array([3, -1])))
+    rows = b("Gather", weights, b.given(np.array([3, -1])), axis=1)
     model = b.model(b("MatMul", b.floats_in(3, terms), weights), rows, opset=25)
     compiled, rounded = tw.compile(model), tw.compile(model, approximate=True)
     assert_agrees(compiled.run(b.values), model, b.values, 1e-5)
@@ -167,3 +167,15 @@ def test_unsigned_bytes_of_7_bits_cannot_saturate():
     assert (
         tw.compile(text, **options)(np.full((12, 256), 255, np.uint8)) == -128 * 127 * 256
     ).all()
+
+
+@pytest.mark.parametrize(("bits", "level"), [(4, 0), (8, 0), (4, 4), (8, 4)])
+def test_every_part_of_a_range_has_its_own_code_for_a_long_layer(b, bits, level):
+    """A part that could not share the packed weights would warn."""
+    y = matmul_of_bits(b, b.input("x", ["rows", 576]), 576, 8200, bits=bits, level=level)
+    model = b.untyped_model(y)
+    compiled = tw.compile(model, sizes={"rows": (1, 512)})
+    for rows in (1, 3, 37, 130):
+        x = b.random(rows, 576)
+        assert_close(compiled(x), ort_outputs(model, {"x": x})[0], 0.02 if level else 1e-5)
+    assert ('s.rewrite("separate_decoding"' in compiled.source("schedule")) == (level == 0)

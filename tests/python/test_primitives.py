@@ -339,6 +339,19 @@ class CacheTerms:
         return lambda: s.cache_terms(d), "not a reduction"
 
 
+class CacheFields:
+    text = """kernel f(x: i8[8], w: u8[5, 4]) -> (y: i32[5]) {
+      y[j] = sum(i32(x[k]) * i32(w[j, k // 2] >> k % 2 * 4 & 15) for k < 8);
+    }"""
+
+    def use(s):
+        assert extents(s, s.cache_fields(s.block("y"), "w", 2).name) == [5, 4]
+
+    def misuse(s):
+        y = s.block("y")
+        return lambda: s.cache_fields(y, "x"), "no integer from 0 to 15"
+
+
 class SetScope:
     def use(s):
         s.set_scope(s.block("q"), 0, "local")

@@ -26,7 +26,11 @@ constexpr int64_t kWeightBytesAhead = 3072;
 constexpr double kLongStreamBytes = 32768;
 
 bool is_weights(const StageGraph& graph, const Profile& p, const Operand& read) {
-  return graph.knowledge.is_constant(read.buffer) && p.is_reduced(read);
+  // Its strides do not show terms that share a word.
+  const auto has_terms = [&](const Operand::Dimension& d) {
+    return any_of(std::span(d.steps).subspan(p.rank), [](double step) { return step != 0; });
+  };
+  return graph.knowledge.is_constant(read.buffer) && any_of(read.dimensions, has_terms);
 }
 
 /// The axes of the sum, by their parts in the product.

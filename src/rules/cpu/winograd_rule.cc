@@ -19,7 +19,7 @@ double products_in_a_cycle(DType type, const Target& target) {
     const auto holds = [&](const Buffer& operand) {
       return is_integer(operand->dtype) && size_of(operand->dtype) >= size_of(type);
     };
-    if (!all_of(intrinsic->operands, holds)) continue;
+    if (!all_of(intrinsic->operands, holds) || intrinsic->steps > 1) continue;
     double products = 1;
     for (size_t axis = 0; axis < intrinsic->stage->axes.size(); ++axis)
       products *= real(intrinsic->extent(axis));
