@@ -13,7 +13,8 @@ class KernelImpl;
 /// The tensors that a model's calls hand on to one another, such as a cache of keys and values. It
 /// comes from `Kernel::new_state`, and keeps that kernel alive.
 ///
-/// A method or a call that throws an `Error` leaves it as it was. Threads that use one take turns.
+/// A method or a call that throws an `Error` leaves it as it was. So does a call that is
+/// refused because another thread has changed its length meanwhile.
 class State {
  public:
   State(State&&) noexcept = default;

@@ -1,6 +1,7 @@
 #include "api/compiled_kernel.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <ranges>
 #include <utility>
@@ -16,9 +17,10 @@ namespace {
 constexpr size_t kMostKernelBuilds = 64;
 /// Each has a packed copy of the weights. There are several only where no range serves the calls.
 constexpr size_t kMostModelBuilds = 8;
-/// A range reaches this many times as far as the calls have so far.
-constexpr int64_t kHeadroom = 8;
-constexpr int64_t kLeastReach = 64;
+/// A range reaches this many times as far as the calls have so far: the most for which the
+/// activations at the ends of all ranges fit that arena.
+constexpr std::array<int64_t, 2> kHeadrooms = {8, 2};
+constexpr int64_t kLargestWidenedArena = int64_t{512} << 20;
 
 using CallValues = SmallBuffer<int64_t, kUsualSizes>;
 
@@ -87,8 +89,8 @@ bool CompiledKernel::is_usual(std::span<const int64_t> values) const {
          usual_->signature().meets(values);
 }
 
-SharedBuild CompiledKernel::prepared(const program::Program& program) const {
-  auto build = std::make_shared<Build>(compilation_, compilation_.blueprint(program));
+SharedBuild CompiledKernel::prepared(Blueprint blueprint) const {
+  auto build = std::make_shared<Build>(compilation_, std::move(blueprint));
   build->prepare();
   return build;
 }
@@ -102,7 +104,8 @@ SharedBuild CompiledKernel::build_for(std::span<const TensorView> inputs,
   const auto get = [&](std::span<const int64_t> key) {
     return recent_.get(key, values, [&](const std::vector<KeyRanges>& earlier) {
       if (auto wide = for_ranges(binding(), values, key, earlier)) return *wide;
-      return RecentBuilds::Made{prepared(compilation_.instantiate(binding(), values))};
+      return RecentBuilds::Made{
+          prepared(compilation_.blueprint(compilation_.instantiate(binding(), values)))};
     });
   };
   // Where the sizes are the whole key, finding a build allocates nothing.
@@ -116,22 +119,29 @@ std::optional<RecentBuilds::Made> CompiledKernel::for_ranges(
   const KeyRanges seen = seen_with(key, sizes.size(), earlier);
   if (compilation_.interface().is_kernel || all_of(seen, std::mem_fn(&Interval::is_point)))
     return std::nullopt;
-  // A model may take another form at a size of 1.
-  for (const int64_t least : {1, 2}) {
-    KeyRanges keys = seen;
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      if (seen[i].is_point()) continue;
-      const auto was_reached = [&](const KeyRanges& other) {
-        return !other[i].is_point() && other[i].hi == seen[i].hi;
-      };
-      keys[i].lo = std::min(seen[i].lo, least);
-      if (!any_of(earlier, was_reached))
-        keys[i].hi = std::clamp(seen[i].hi * kHeadroom, kLeastReach, sizes[i].hi);
-      binding.sizes[sizes[i].var->name] = keys[i];
+  for (const int64_t headroom : kHeadrooms) {
+    // A model may take another form at a size of 1.
+    for (const int64_t least : {1, 2}) {
+      KeyRanges keys = seen;
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        if (seen[i].is_point()) continue;
+        // A range that holds the call already does not grow.
+        const int64_t reach = std::max(key[i], headroom) * headroom;
+        const auto holds = [&](const KeyRanges& other) {
+          return !other[i].is_point() && other[i].hi >= key[i];
+        };
+        keys[i].lo = std::min(seen[i].lo, least);
+        if (!any_of(earlier, holds)) keys[i].hi = std::clamp(reach, seen[i].hi, sizes[i].hi);
+        binding.sizes[sizes[i].var->name] = keys[i];
+      }
+      std::optional<Blueprint> blueprint;
+      if (failure_of([&] {
+            blueprint = compilation_.blueprint(compilation_.instantiate(binding, values));
+          }))
+        continue;
+      if (blueprint->plan.arena_bytes > kLargestWidenedArena) break;
+      return RecentBuilds::Made{prepared(*std::move(blueprint)), keys};
     }
-    SharedBuild build;
-    if (!failure_of([&] { build = prepared(compilation_.instantiate(binding, values)); }))
-      return RecentBuilds::Made{build, keys};
   }
   return std::nullopt;
 }
@@ -194,7 +204,7 @@ std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& pat
            name, description_.name);
     }
     build = recent_.get(compilation_.key_of(binding), {}, [&](const auto&) {
-      return RecentBuilds::Made{prepared(compilation_.instantiate(binding))};
+      return RecentBuilds::Made{prepared(compilation_.blueprint(binding))};
     });
   }
   return export_plan(build->plan(), path, compilation_.protected_files());

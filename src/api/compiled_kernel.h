@@ -43,7 +43,7 @@ class CompiledKernel final : public KernelImpl {
   std::optional<RecentBuilds::Made> for_ranges(Binding binding, std::span<const int64_t> values,
                                                std::span<const int64_t> key,
                                                const std::vector<KeyRanges>& earlier) const;
-  SharedBuild prepared(const program::Program& program) const;
+  SharedBuild prepared(Blueprint blueprint) const;
 
   Compilation compilation_;
   /// The build that serves every call, or else all that meet what the ranges determine.

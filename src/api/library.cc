@@ -10,6 +10,7 @@
 #include "codegen/elf.h"
 #include "export/library_tables.h"
 #include "runtime/core/export/entries.h"
+#include "runtime/core/export/state_entries.h"
 #include "runtime/safe_points.h"
 #include "support/descriptor.h"
 #include "support/input_file.h"

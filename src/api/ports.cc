@@ -47,16 +47,24 @@ std::optional<std::string> renamed(std::string_view name, std::string_view from,
                     name.substr(before.size(), name.size() - before.size() - after.size()));
 }
 
-program::StatePairs usual_pairs(const Interface& interface) {
+program::StatePairs with_usual_pairs(const Interface& interface, program::StatePairs pairs) {
   const std::vector<std::string> outputs = names_of(interface.outputs);
   std::set<std::string> unpaired(outputs.begin(), outputs.end());
-  program::StatePairs pairs;
+  for (const auto& [input, output] : pairs) unpaired.erase(output);
   for (const auto& [from, to] : kUsualNames) {
     for (const Port& input : interface.inputs) {
+      // The keys of an encoder come from another model.
+      if (input.name.find(".encoder.") != std::string::npos) continue;
       const std::optional<std::string> output = renamed(input.name, from, std::string(to));
       if (output && !pairs.contains(input.name) && unpaired.erase(*output) > 0)
         pairs[input.name] = *output;
     }
+  }
+  if (unpaired.empty()) {
+    const auto named = mapped(
+        pairs, [](const auto& pair) { return fmt::format("{} with {}", pair.first, pair.second); });
+    fail("by their names, all outputs of '{}' would be state ({}); name the pairs", interface.name,
+         abridged(named, kMostNamesShown));
   }
   if (!pairs.empty()) return pairs;
   const auto tried = mapped(kUsualNames, [](const auto& names) {
@@ -82,7 +90,7 @@ Ports::Ports(const Interface& interface, const CompileOptions& options)
   if (interface.is_kernel && (options.finds_state || has_state() || !parts_.empty())) {
     fail("the options 'state' and 'outputs' are for models, but '{}' is a kernel", interface.name);
   }
-  if (options.finds_state) pairs_.merge(usual_pairs(interface));
+  if (options.finds_state) pairs_ = with_usual_pairs(interface, pairs_);
   for (const auto& [name, slices] : parts_)
     require_port(interface, interface.outputs, "output", name);
   std::set<std::string> paired;

@@ -4,8 +4,10 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <ctime>
 #include <memory>
 #include <new>
+#include <thread>
 
 #include "api/compiled_kernel.h"
 #include "codegen/host.h"
@@ -140,6 +142,29 @@ Rates fit_rates(const Machine& machine) {
           fitted(built_in.team_cycles, team)};
 }
 
+namespace {
+
+/// Whether its threads get nearly all the time that they ask for.
+bool has_cores_to_itself(const Machine& machine) {
+  constexpr double kProbeSeconds = 0.1;
+  constexpr double kLeastShare = 0.85;
+  const int threads = machine.target.threads;
+  const std::clock_t before = std::clock();
+  const double end = now() + kProbeSeconds;
+  const auto spin = [end] {
+    while (now() < end) continue;
+  };
+  {
+    std::vector<std::jthread> others;
+    for (int i = 1; i < threads; ++i) others.emplace_back(spin);
+    spin();
+  }
+  const double used = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+  return used >= kLeastShare * kProbeSeconds * threads;
+}
+
+}  // namespace
+
 Rates rates_for_search(const Machine& machine, const Database& database, double seconds) {
   Target target = machine.target;
   const Target host = host_target();
@@ -147,7 +172,9 @@ Rates rates_for_search(const Machine& machine, const Database& database, double 
       target.threads > host.threads || database.without_warnings().rates(target)) {
     return target.rates;
   }
+  if (!has_cores_to_itself(machine)) return target.rates;
   target.rates = fit_rates(machine);
+  if (!has_cores_to_itself(machine)) return machine.target.rates;
   // Rates that are not stored would give this search other defaults than later compiles have.
   return database.store_rates(target) ? target.rates : machine.target.rates;
 }

@@ -41,7 +41,7 @@ SharedBuild RecentBuilds::find(std::span<const int64_t> key, std::span<const int
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return std::ranges::equal(entry.keys, key, holds) &&
            (all_of(entry.keys, std::mem_fn(&Interval::is_point)) ||
-            entry.build->signature().meets(sizes));
+            (!sizes.empty() && entry.build->signature().meets(sizes)));
   });
   if (found == entries_.end()) return nullptr;
   found->used = ++uses_;

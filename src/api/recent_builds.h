@@ -30,8 +30,9 @@ class RecentBuilds {
 
   explicit RecentBuilds(size_t capacity) : capacity_(capacity) {}
 
-  /// A build for several keys must also meet the call's `sizes`. A new one takes the place of all
-  /// whose keys it covers. Calls whose build is ready do not wait while others are made.
+  /// A build for several keys must also meet the call's `sizes`, and needs them. A new one takes
+  /// the place of all whose keys it covers. Calls whose build is ready do not wait while others are
+  /// made.
   SharedBuild get(std::span<const int64_t> key, std::span<const int64_t> sizes, Maker make);
   SharedBuild latest();
 

@@ -70,8 +70,10 @@ class Inspector {
       } else if (entry != nullptr) {
         take(place, *entry);
       } else {
-        stored_.use([&](DatabaseFile& file) { file.put(std::get<ModelProfile>(read)); });
-        ++tally_.profiles;
+        stored_.use([&](DatabaseFile& file) {
+          const bool is_kept = file.put(std::get<ModelProfile>(read), /*unless_slower=*/true);
+          ++(is_kept ? tally_.profiles : tally_.outranked);
+        });
       }
     });
     flush();

@@ -67,6 +67,7 @@ std::string function_prefix(std::string_view name) {
 
 std::string c_header(const Plan& plan, std::string_view prefix) {
   std::string entries(entries_header());
+  if (!plan.state.empty()) entries += fmt::format("\n{}", state_entries_header());
   for (size_t at = 0; (at = entries.find(kUnnamedPrefix, at)) != std::string::npos;) {
     entries.replace(at, kUnnamedPrefix.size(), prefix);
     at += prefix.size();

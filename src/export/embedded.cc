@@ -7,6 +7,7 @@
   extern "C" __attribute__((visibility("hidden"))) const char tw_##name[], tw_##name##_end[];
 TW_EMBEDDED(api_h)
 TW_EMBEDDED(entries_h)
+TW_EMBEDDED(state_entries_h)
 TW_EMBEDDED(x86_64_runtime)
 TW_EMBEDDED(x86_64_libc)
 TW_EMBEDDED(x86_64_libm)
@@ -37,5 +38,6 @@ EmbeddedRuntime embedded_runtime(Architecture architecture) {
 
 std::string_view api_header() { return TW_BYTES(api_h); }
 std::string_view entries_header() { return TW_BYTES(entries_h); }
+std::string_view state_entries_header() { return TW_BYTES(state_entries_h); }
 
 }  // namespace tw

@@ -11,6 +11,8 @@ namespace {
 
 /// A better default, or the drift of a machine, may be worth this much.
 constexpr double kClearWin = 1.1;
+/// Any code takes fewer iterations in a few microseconds.
+constexpr double kLeastNoticedPoints = 1 << 18;
 
 std::string describe(const SizeBox& box, const Func& general) {
   std::vector<std::string> sizes;
@@ -100,16 +102,11 @@ std::optional<Schedule> schedule_part(const Parts& parts, const Part& part,
   } catch (const Error&) {
     return std::nullopt;
   }
-  const auto has_results = [](const Param& param) {
-    const auto is_empty = [](const Expr& extent) { return as_int(extent) == 0; };
-    return is_written(param.role) && !any_of(param.buffer->shape, is_empty);
-  };
-  if (!any_of(plain->func().params, has_results)) return std::nullopt;
   auto stored = replay_record(parts, part, *plain, record, [](const Schedule&) {}, warn);
   // A record that was found under another packing stays, for when that one is in use again.
   if (stored && packed_form(stored->func()) == packing.form) return stored;
   std::optional<Schedule> schedule = default_schedule(*plain, packing, fallbacks);
-  if (!schedule) {
+  if (!schedule && iterations_at(parts.func(), part.aim.hi) >= kLeastNoticedPoints) {
     fallbacks.push_back(lost_variant(
         parts.func(), part.box, "no schedule for those sizes packs the constants in that way"));
   }

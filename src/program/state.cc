@@ -66,6 +66,13 @@ bool only_appends(const Program& program, const Op& op, const Buffer& old, size_
   return equal(head.value, kept.value) && !reads(tail_of(program, op, axis, length).value, old);
 }
 
+bool is_copy_of(const Op& op, const Buffer& old) {
+  const Load* read = is_map(op) ? as_element(op.as<Define>()->value) : nullptr;
+  return op.tensor == old || (op.as<View>() != nullptr && source_of(op) == old) ||
+         (read != nullptr && read->buffer == old && reads_in_place(*op.as<Define>(), *read) &&
+          same_shape(op.tensor->shape, old->shape));
+}
+
 /// Whether a scatter can be made in place, and be undone for less than a copy would cost.
 bool is_reversible(const Program& program, const Op& op) {
   const Update& update = *op.as<Update>();
@@ -120,7 +127,7 @@ class HiddenSizes {
       const int64_t capacity = sizing_.named[position_of(state_.length)].hi;
       sizing_.requirements.insert(
           sizing_.requirements.begin(),
-          {fmt::format("the state has room for a length of {}", capacity),
+          {fmt::format("the state has room for a length of {}, with what a call adds", capacity),
            capacity - sizing_.in_named(first_->shape[*first_->growing_axis])});
     }
     return std::move(sizing_);
@@ -182,10 +189,20 @@ class HiddenSizes {
   const HeldTensor* first_ = nullptr;  // That grows.
 };
 
+class InPlace;
+
+/// What puts back the elements that a scatter replaced.
+struct Undo {
+  InPlace* tensor;
+  std::string label;
+  Update update;
+};
+
 /// One tensor of the state, as the ops that change it in place are added to a new program.
 class InPlace {
  public:
-  InPlace(Change change, const HeldTensor& held) : change_(std::move(change)), held_(held) {}
+  InPlace(Change change, const HeldTensor& held, std::vector<Undo>& undos)
+      : change_(std::move(change)), held_(held), undos_(undos) {}
 
   std::vector<Buffer> tensors() const {
     std::vector<Buffer> all = change_.scatters;
@@ -212,12 +229,8 @@ class InPlace {
                              [&](const Dims& at) { return element(latest_, at); }));
   }
 
-  Output finish(Program& made) {
-    for (const auto& [label, undo] : std::views::reverse(undos_)) add(made, label, undo);
-    return {held_.output, latest_, input_};
-  }
+  Output output() const { return {held_.output, latest_, input_}; }
 
- private:
   /// `update` may name the latest tensor, or any earlier one, as its target.
   void add(Program& made, const std::string& label, Update update) {
     const Buffer next = made.new_tensor(latest_->dtype, latest_->shape);
@@ -227,6 +240,7 @@ class InPlace {
     latest_ = made.add({next, label, std::move(update)});
   }
 
+ private:
   void append_tail(Program& made, const Op& op) {
     const size_t axis = *held_.growing_axis;
     const Expr& length = change_.old->shape[axis];
@@ -260,13 +274,13 @@ class InPlace {
           return at_indices(element(latest_, inside), write.over, own);
         }));
     const IndexRanges points = new_axes(extents);
-    undos_.emplace_back(op.label,
-                        Update{{},
-                               points,
-                               at_indices(element(latest_, inside), write.over, indices_of(points)),
-                               Reducer::none,
-                               element(saved, indices_of(points)),
-                               Update::OnState::undo});
+    undos_.push_back({this, op.label,
+                      Update{{},
+                             points,
+                             at_indices(element(latest_, inside), write.over, indices_of(points)),
+                             Reducer::none,
+                             element(saved, indices_of(points)),
+                             Update::OnState::undo}});
     write.target = element(latest_, at);
     write.on_state = Update::OnState::write;
     add(made, op.label, std::move(write));
@@ -276,7 +290,7 @@ class InPlace {
   const HeldTensor& held_;
   Buffer input_;
   Buffer latest_;
-  std::vector<std::pair<std::string, Update>> undos_;
+  std::vector<Undo>& undos_;
 };
 
 }  // namespace
@@ -287,11 +301,18 @@ Program hold_state(const Program& program, const StatePairs& pairs) {
   state->tensors.reserve(pairs.size());
   std::map<std::string, InPlace> in_place;  // By the output's name.
   std::map<Buffer, InPlace*> owners;
+  std::vector<Undo> undos;
   for (const Op& op : program.ops()) {
     const Buffer& old = op.tensor;
     if (op.as<Input>() == nullptr || !pairs.contains(old->name)) continue;
     HeldTensor& held = state->tensors.emplace_back(HeldTensor{old->name, pairs.at(old->name)});
     const Buffer& next = std::ranges::find(program.outputs, held.output, &Output::name)->tensor;
+    if (is_copy_of(program[next], old)) {
+      fail(
+          "the output '{}' is the input '{}' unchanged, so as a state it would stay empty or zero; "
+          "name the other pairs",
+          held.output, held.input);
+    }
     held.shape = next->shape;
     held.growing_axis = growing_axis(program, held, old, next);
     const auto is_next = [&](const Output& output) { return output.tensor == next; };
@@ -299,7 +320,7 @@ Program hold_state(const Program& program, const StatePairs& pairs) {
     if (!change || std::ranges::count_if(program.outputs, is_next) > 1) continue;
     held.is_in_place = true;
     if (held.growing_axis) held.room = program.facts().bounds(next->shape[*held.growing_axis]).hi;
-    InPlace& own = in_place.try_emplace(held.output, *change, held).first->second;
+    InPlace& own = in_place.try_emplace(held.output, *change, held, undos).first->second;
     for (const Buffer& tensor : own.tensors()) owners[tensor] = &own;
   }
   const auto sizing = std::make_shared<const Sizing>(HiddenSizes(program, *state).settle());
@@ -308,8 +329,11 @@ Program hold_state(const Program& program, const StatePairs& pairs) {
     return owner != owners.end() ? owner->second->make(made, std::move(op))
                                  : made.add(std::move(op));
   });
+  // The last comes first, since its subscripts may be from another tensor of the state.
+  for (const Undo& undo : std::views::reverse(undos))
+    undo.tensor->add(result, undo.label, undo.update);
   for (Output& output : result.outputs) {
-    if (in_place.contains(output.name)) output = in_place.at(output.name).finish(result);
+    if (in_place.contains(output.name)) output = in_place.at(output.name).output();
   }
   result.sizing = sizing;
   result.state = state;

@@ -299,7 +299,9 @@ std::map<std::string, int64_t> DatabaseFile::graph_decisions(const std::string& 
            "SELECT key, value FROM profiles, "
            "json_each(iif(json_valid(profile), profile, '{}'), '$.decisions') "
            "WHERE target = ? AND threads = ? AND typeof(key) = 'text' AND type = 'integer' "
-           "ORDER BY profiles.rowid",
+           // Of searches that disagree, the one that found the fastest model counts.
+           "ORDER BY iif(json_valid(profile), json_extract(profile, '$.best_us'), 0) DESC, "
+           "profiles.rowid",
            {target, int64_t{threads}})) {
     decisions[field<std::string>(row, 0)] = field<int64_t>(row, 1);
   }
@@ -383,17 +385,31 @@ size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Tra
   return count;
 }
 
-void DatabaseFile::put(const ModelProfile& profile) {
+bool DatabaseFile::put(const ModelProfile& profile, bool unless_slower) {
   // Many models have one name, so their kernels tell them apart.
   uint64_t kernels = 0;
-  for (const ModelProfile::Kernel& kernel : profile.kernels)
-    kernels += hash_text(kernel.key.kernel);
+  for (const ModelProfile::Kernel& kernel : profile.kernels) {
+    kernels += hash_text(fmt::format("{} {} {}", kernel.key.kernel, sizes_to_json(kernel.key),
+                                     strictness(kernel.key.arithmetic)));
+  }
+  const std::string name = fmt::format("{} {:016x}", profile.name, kernels);
+  const std::string sizes = sizes_to_json({.sizes = profile.sizes});
+  const int64_t threads = profile.threads;
+  bool is_kept = true;
   write([&] {
-    file_->query(
-        "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?, ?)",
-        {fmt::format("{} {:016x}", profile.name, kernels), sizes_to_json({.sizes = profile.sizes}),
-         profile.target, int64_t{profile.threads}, to_line(profile)});
+    is_kept = !unless_slower ||
+              file_
+                  ->query(
+                      "SELECT 1 FROM profiles WHERE name = ? AND sizes = ? AND target = ? AND "
+                      "threads = ? AND iif(json_valid(profile), json_extract(profile, "
+                      "'$.best_us'), NULL) < ?",
+                      {name, sizes, profile.target, threads, profile.best_us})
+                  .empty();
+    if (!is_kept) return;
+    file_->query("INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?, ?)",
+                 {name, sizes, profile.target, threads, to_line(profile)});
   });
+  return is_kept;
 }
 
 void DatabaseFile::put(const std::string& target, int threads, const Rates& rates) {

@@ -67,8 +67,8 @@ class DatabaseFile {
                   const std::optional<Trace>& rival = {});
   /// Writes those that it would keep, all or none, and returns their number.
   size_t put(std::span<const Entry> entries, const std::optional<Trace>& rival = {});
-  /// It replaces the profile of the same model, sizes, target and threads.
-  void put(const ModelProfile& profile);
+  /// It replaces the profile of the same model, sizes, target and threads. Returns whether it did.
+  bool put(const ModelProfile& profile, bool unless_slower = false);
   void put(const std::string& target, int threads, const Rates& rates);
   /// Removes all or none, by their ids. Later records take their room in the file.
   void remove(std::span<const int64_t> records, std::span<const int64_t> profiles);

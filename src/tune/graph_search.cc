@@ -49,6 +49,8 @@ class GraphSearcher {
       const auto times = search_.time({start_.plan(), best.plan()}, Timed::calls);
       if (times[1][0] < times[0][0]) {
         gain = times[0][0] / times[1][0];
+      } else if (search_.is_cancelled()) {
+        return {start_, trials_};  // So short a race settles nothing.
       } else {
         best = start_;
       }
@@ -66,14 +68,21 @@ class GraphSearcher {
       if (search_.should_stop()) throw Stopped();
     };
     const OwnInterruption searching(poll);
+    int most_at_once = search_.trials;
     while (trials_ < search_.trials && !best.blueprint.decisions.empty()) {
       poll();
       if (step_seconds_.empty()) step_seconds_ = search_.time({best.plan()}, Timed::steps)[0];
-      const std::vector<Change> changes = next_changes(best.blueprint, search_.trials - trials_);
+      const std::vector<Change> changes =
+          next_changes(best.blueprint, std::min(most_at_once, search_.trials - trials_));
       if (changes.empty()) return;
       try {
         try_changes(best, changes);
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a rival that fails has lost.
+      } catch (const Error&) {
+        // A change has lost only if it fails alone.
+        if (changes.size() > 1) {
+          most_at_once = static_cast<int>(changes.size()) / 2;
+          continue;
+        }
       }
       for (const Change& change : changes) tried_[change.decision.label].insert(change.value);
       trials_ += static_cast<int>(changes.size());
@@ -135,6 +144,7 @@ class GraphSearcher {
     for (const Change& change : changes) all[change.decision.label] = change.value;
     const CompiledModel rival = compiled(all);
     const auto times = search_.time({best.plan(), rival.plan()}, Timed::steps);
+    if (search_.is_cancelled()) throw Stopped();
     step_seconds_ = times[0];
     const auto wins = filtered(changes, [&](const Change& change) {
       const std::vector<size_t> after = steps_with(rival.blueprint, change.decision.ops);

@@ -21,6 +21,8 @@ struct GraphSearch {
   int trials;  ///< The most changes to try.
   /// Once it says so, the round that is under way is given up.
   std::function<bool()> should_stop;
+  /// If so, the latest race may have been cut short.
+  std::function<bool()> is_cancelled = [] { return false; };
 };
 
 struct CompiledModel {

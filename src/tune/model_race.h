@@ -1,5 +1,5 @@
-// Which schedules a model keeps and stores. A search only imitates the model around a kernel, so
-// what it has found must win in the model itself.
+// Which schedules a model keeps and stores. A kernel that is timed alone has its weights in
+// cache, so what a search has found must win in the model itself.
 #pragma once
 
 #include <functional>

@@ -91,7 +91,6 @@ class Queue {
     race_model();
     result_.tuned = model_->kept();
     result_.routines = model_->routines();
-    result_.stored = model_->is_stored();
     if (model_->losses() > 0) result_.rejected["no faster in the model"] = model_->losses();
     return finish();
   }
@@ -281,7 +280,8 @@ class Queue {
     };
     const auto trials = static_cast<int>(kGraphShare * (trials_left() - kLeastTrials));
     FoundGraph found =
-        search_graph({blueprint_, routines}, database_, {replan, time, trials, should_stop});
+        search_graph({blueprint_, routines}, database_,
+                     {replan, time, trials, should_stop, [&] { return is_cancelled(); }});
     blueprint_ = std::move(found.best.blueprint);
     routines = std::move(found.best.routines);
     result_.trials += found.trials;
@@ -294,7 +294,9 @@ class Queue {
     model_->consider(found, /*in_a_hurry=*/is_cancelled());
     for (auto& [kernel, reached] : reached_) reached.records.restart(model_->kept()[kernel]);
     note_model();
-    if (model_->is_stored() && result_.trials > 0) database_.store_profile(profile());
+    // The profile holds the graph decisions, without which no record would be found.
+    result_.stored =
+        result_.trials > 0 && database_.store_profile(profile()) && model_->is_stored();
   }
 
   void note_model() {

@@ -92,7 +92,7 @@ def test_wheel(venv, tmp_path):
     pip(tmp_path, "install", wheel)
 
     outside = [path for path in use_package(venv) if not path.startswith(str(tmp_path))]
-    assert not [p for p in outside if re.search("LLVM|xgboost|dmlc|gomp|fmt|sqlite|zstd|zip", p)]
+    assert not [p for p in outside if re.search("LLVM|gomp|fmt|sqlite|zstd|zip", p)]
     for library in venv.glob("lib/*/site-packages/tilewright/**/*.so*"):
         assert not [
             s for s in exported_symbols(library) if re.match(r"\w+ \w (llvm::|lld::|LLVM)", s)

@@ -140,6 +140,15 @@ def test_exported_lines_of_version_1_are_read(command):
     assert (counts["checked"] + counts["unchecked"], counts["profiles"]) == (4, 1)
 
 
+def test_a_profile_gives_way_only_to_a_faster_one_of_its_arithmetic(command):
+    profile = json.loads((ROOT / "tests/data/records_v1.jsonl").read_text().splitlines()[-1])
+    strict = [kernel | {"strict": True} for kernel in profile["kernels"]]
+    for change in ({"best_us": 5}, {"best_us": 3}, {"best_us": 9}, {"kernels": strict}):
+        command("db", "import", save(profile | change))
+    lines = [json.loads(line) for line in command("db", "export").stdout.splitlines()]
+    assert sorted(line["best_us"] for line in lines) == [profile["best_us"], 3]
+
+
 def test_doctor(command, database, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CUDA_DRIVER", "absent")  # The mock is slow to measure.
     database.write_bytes(b"junk" * 999)

@@ -7,14 +7,14 @@ from ort_reference import Fed, assert_close
 import tilewright as tw
 
 ATTENTION = """
-kernel attend(q: f32[H, S, D], key: f32[H // {0}, T, D], value: f32[H // {0}, T, D], n: i32)
-    -> (y: f32[S, H, D]) {{
-  s[h < H, i < S, t < T] = sum(q[h, i, d] * key[h // {0}, t, d] for d < D) if t < n else -inf;
+kernel attend(q: f32[H, S, D], key: f32[G, T, D], value: f32[G, T, D], n: i32)
+    -> (y: f32[S, H, D]) {
+  s[h < H, i < S, t < T] = sum(q[h, i, d] * key[h // (H // G), t, d] for d < D) if t < n else -inf;
   top[h < H, i < S] = max(s[h, i, t] for t < T);
   e[h < H, i < S, t < T] = exp(s[h, i, t] - top[h, i]);
   total[h < H, i < S] = sum(e[h, i, t] for t < T);
-  y[i, h, d] = sum(e[h, i, t] * value[h // {0}, t, d] if t < n else 0 for t < T) / total[h, i];
-}}"""
+  y[i, h, d] = sum(e[h, i, t] * value[h // (H // G), t, d] if t < n else 0 for t < T) / total[h, i];
+}"""
 RNG = np.random.default_rng(0)
 
 
@@ -27,8 +27,8 @@ def normal(*shape):
     ("groups", "members", "queries", "size"), [(3, 3, 1, 64), (1, 7, 2, 128), (2, 8, 1, 40)]
 )
 def test_groups_are_stacked_at_every_length(groups, members, queries, size, threads):
-    sizes = {"H": groups * members, "S": queries, "D": size, "T": (1, 2000)}
-    kernel = tw.compile(ATTENTION.format(members), sizes=sizes, threads=threads)
+    sizes = {"H": groups * members, "G": groups, "S": queries, "D": size, "T": (1, 2000)}
+    kernel = tw.compile(ATTENTION, sizes=sizes, threads=threads)
     assert 's.rewrite("stack_groups"' in kernel.source("schedule")
     for length, used in ((1, 1), (130, 129), (777, 300), (2000, 2000)):
         q = normal(groups * members, queries, size) / 4
@@ -67,3 +67,12 @@ def test_heads_that_an_exporter_repeats_are_not_copied():
     assert compiled.source("fused").count("kernel fused") == 1
     cache, weights = b.values.values()
     assert_close(compiled(cache, weights), weights @ cache.repeat(3, 0), 1e-5)
+
+
+def test_a_product_inside_another_reduction():
+    kernel = tw.compile("""kernel f(q: f32[8, 3, 16], key: f32[2, 3, 9, 16]) -> (y: f32[8, 9]) {
+      y[h, j] = sum(relu(sum(q[h, g, k] * key[h // 4, g, j, k] for k < 16)) for g < 3);
+    }""")
+    q, key = normal(8, 3, 16), normal(2, 3, 9, 16)
+    scores = np.einsum("hgk,hgjk->hgj", q, key.repeat(4, 0))
+    assert_close(kernel(q, key), np.maximum(scores, 0).sum(1), 1e-5)

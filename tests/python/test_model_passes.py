@@ -38,7 +38,7 @@ def test_strict_keeps_a_norm_out_of_the_weights():
 def test_channels_stay_innermost_between_convolutions():
     kernels = kernels_of(tw.compile(vision_model(), target="cpu:x86-64-v3"))
     results = [re.search(r"\(y: f32\[(.*?)\]", text)[1] for text, _ in kernels]
-    in_blocks = ["3, 64, 16", "3, 8, 8, 16"]  # Around the depthwise convolution.
+    in_blocks = ["2, 64, 24", "2, 8, 8, 24"]  # Around the depthwise convolution.
     assert results[:7] == ["15, 15, 16", *["8, 8, 16"] * 3, *in_blocks, "64, 16"]
 
 

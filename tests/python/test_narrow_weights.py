@@ -93,13 +93,15 @@ def test_onnx_integers_with_block_scales(b, dtype, terms, columns):
         for rows in (terms, blocks)
     )
     weights = b("DequantizeLinear", codes, b.random(blocks, columns), zeros, axis=0, block_size=32)
-    rows = b("Gather", weights, b.given(np.array([3, -1])), axis=1)
+    table = b("DequantizeLinear", codes.T.copy(), b.random(columns, blocks), axis=1, block_size=32)
+    rows = b("Gather", table, b.given(np.array([3, -1])))
     model = b.model(b("MatMul", b.floats_in(3, terms), weights), rows, opset=25)
     compiled, rounded = tw.compile(model), tw.compile(model, approximate=True)
     assert_agrees(compiled.run(b.values), model, b.values, 1e-5)
     assert_agrees(rounded.run(b.values), model, b.values, 0.02)
     if terms % 32 == 0:
-        assert f"f32[{terms}, {columns}]" not in compiled.source("fused")
+        for wide in (f"f32[{terms}, {columns}]", f"f32[{columns}, {terms}]"):
+            assert wide not in compiled.source("fused")
         assert "i8(round(" in rounded.source("fused")
 
 
@@ -179,3 +181,12 @@ def test_every_part_of_a_range_has_its_own_code_for_a_long_layer(b, bits, level)
         x = b.random(rows, 576)
         assert_close(compiled(x), ort_outputs(model, {"x": x})[0], 0.02 if level else 1e-5)
     assert ('s.rewrite("separate_decoding"' in compiled.source("schedule")) == (level == 0)
+
+
+@pytest.mark.parametrize("before", ["Transpose", "Softmax"])
+def test_what_comes_before_a_product_leaves_it_in_integers(b, before):
+    y = matmul_of_bits(b, b(before, b.floats_in(64, 64)), 64, 256, level=4)
+    model = b.untyped_model(y)
+    compiled = tw.compile(model)
+    assert "i8(round(" in compiled.source("fused")
+    assert_close(compiled(*b.values.values()), ort_outputs(model, b.values)[0], 0.02)

@@ -44,3 +44,14 @@ def test_a_model_that_changes_its_form_at_one():
     model = compiled("(float[a, 2] x) => (float[] y) { y = Squeeze(x) }")
     for rows in (3, 1, 4, 9, 1, 3):
         assert model(ones(rows, 2)).shape == ones(rows, 2).squeeze().shape
+
+
+def test_ranges_of_many_sizes_take_bounded_memory():
+    model = compiled("""(float[b, c, h, w] x) => (float[b, c, h, w] y) {
+        p = Softmax<axis = 1>(x)
+        q = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(p)
+        y = Softmax<axis = 2>(q)
+    }""")
+    for shape in ((1, 8, 200, 200), (2, 16, 256, 256), (1, 8, 200, 200)):
+        np.testing.assert_allclose(model(ones(*shape)), 1 / shape[2], rtol=1e-5)
+        assert model.scratch_bytes(ones(*shape)) < 600 << 20

@@ -340,16 +340,11 @@ class CacheTerms:
 
 
 class CacheFields:
-    text = """kernel f(x: i8[8], w: u8[5, 4]) -> (y: i32[5]) {
-      y[j] = sum(i32(x[k]) * i32(w[j, k // 2] >> k % 2 * 4 & 15) for k < 8);
-    }"""
-
-    def use(s):
-        assert extents(s, s.cache_fields(s.block("y"), "w", 2).name) == [5, 4]
+    """It needs integers, so its use has a test of its own."""
 
     def misuse(s):
-        y = s.block("y")
-        return lambda: s.cache_fields(y, "x"), "no integer from 0 to 15"
+        c = s.block("c")
+        return lambda: s.cache_fields(c, "w"), "no integer from 0 to 15"
 
 
 class SetScope:
@@ -613,12 +608,13 @@ def apply_and_replay(s, name, use):
     assert str(by_json) == str(by_python) == str(s)
 
 
+WITH_OWN_TESTS = ["cache_fields", "cache_steps", "online_softmax", "rewrite", "winograd"]
 FOR_GPUS = ["bind", "pipeline", "swizzle"]
 
 
 @pytest.mark.parametrize(
     "name",
-    sorted(set(PRIMITIVES) - {"cache_steps", "online_softmax", "rewrite", "winograd", *FOR_GPUS}),
+    sorted(set(PRIMITIVES) - {*WITH_OWN_TESTS, *FOR_GPUS}),
 )
 def test_use(name):
     s = tw.Schedule(KERNEL, threads=2)
@@ -632,6 +628,18 @@ def test_use_on_a_gpu(name, gpu):
     apply_and_replay(s, name, cases_of(name).use_on_gpu)
     for target in ("interp", gpu):
         np.testing.assert_array_equal(tw.compile(s, target=target)(X, W), EXPECTED)
+
+
+@pytest.mark.parametrize("run", [1, 2, 4])
+def test_cache_fields(run):
+    s = tw.Schedule("""kernel f(x: i8[8], w: u16[5, 2]) -> (y: i32[5]) {
+      y[j] = sum(i32(x[k]) * i32(w[j, k // 4] >> k % 4 * 4 & 15) for k < 8);
+    }""")
+    apply_and_replay(s, "cache_fields", lambda s: s.cache_fields(s.block("y"), "w", run))
+    assert extents(s, "w_fields") == [5, 4]
+    x, w = np.arange(-3, 5, dtype=np.int8), np.arange(10, dtype=np.uint16).reshape(5, 2) * 7001
+    fields = (w[..., None] >> np.arange(0, 16, 4) & 15).reshape(5, 8)
+    check_schedule(s, [x, w], [(fields @ x).astype(np.int32)])
 
 
 def test_cache_read_can_serve_one_access_of_several():

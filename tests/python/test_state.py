@@ -1,6 +1,7 @@
 """A state gives what feeding the outputs back by hand would, and survives what fails."""
 
 import copy
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -62,8 +63,12 @@ def test_steps_give_what_one_call_does(decoder):
 
 
 def test_no_cache_is_copied(compiled):
-    results = [line.partition("->")[2] for line in compiled.source("fused").splitlines()]
-    assert not any("S1 + S2" in result for result in results)
+    def writes_a_cache(model):
+        whole = rf"\(y: f32\[[^]]*S\d \+ S\d, {TINY.head}\]"
+        return re.search(whole, model.source("fused")) is not None
+
+    assert writes_a_cache(tw.compile(PROTO, sizes=SIZES, target="interp"))
+    assert not writes_a_cache(compiled)
 
 
 def test_rewind_copy_and_reset(decoder):
@@ -83,7 +88,8 @@ def test_what_is_refused_changes_nothing(decoder):
     state = decoder.new_state()
     feed(decoder, state, TOKENS[:, :8])
     feed(decoder, state, TOKENS[:, 8:16])
-    stranger = tw.compile(parse("(float[1] h) => (float[1] h_out) {h_out = Neg(h)}"), state="auto")
+    other = parse("(float[1] h) => (y, h_out) {h_out = Neg(h)  y = Abs(h)}")
+    stranger = tw.compile(other, state="auto")
     one, mask = TOKENS[:, 16:17], np.ones((2, 17), np.int64)
     for message, call in [
         ("room for a length of 20", lambda: feed(decoder, state, TOKENS[:, 16:21])),
@@ -202,6 +208,45 @@ def test_every_kind_of_state_follows_the_model(kind):
     if not rewinds:
         with pytest.raises(tw.Error, match="do not just append to 'past'"):
             state.rewind(0)
+
+
+@pytest.mark.parametrize("outputs", ["y, q, g", "y, g, q"])
+def test_a_failed_call_restores_a_tensor_whose_index_is_a_state_too(outputs):
+    proto = parse(f"""(float[2, 1, 1] x, int64[1] at, int64 pick, int64[2] p, float[2, 6, 1] h)
+        => ({outputs}) <int64[1] first = {{0}}> {{
+        q = ScatterElements(p, first, at)  g = TensorScatter<axis = 1>(h, x, q)
+        row = Gather(g, pick)  y = Add(g, row)
+    }}""")
+    model, x = tw.compile(proto, state={"p": "q", "h": "g"}), np.ones((2, 1, 1), "f4")
+    state = model.new_state()
+    model(x, np.array([1]), 0, state=state)
+    untouched = state.copy()
+    with pytest.raises(tw.Error, match="out of range"):
+        model(50 * x, np.array([4]), 9, state=state)
+    results = [model(3 * x, np.array([2]), 0, state=own) for own in (state, untouched)]
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("length", "change"),
+    [("old", "Concat<axis = 1>(past, k)"), (4, "TensorScatter<axis = 1>(past, k, at)")],
+)
+def test_a_cache_in_half_precision(length, change):
+    proto = parse(f"""(float16[1, 1, 2] x, int64[1] at, float16[1, {length}, 2] past)
+        => (y, present) {{ k = Mul(x, x)  present = {change}  y = Neg(present) }}""")
+    model = tw.compile(proto, sizes={"old": (0, 9)} if length == "old" else {}, state="auto")
+    state, rows = model.new_state(), np.random.default_rng(0).random((1, 4, 2)).astype("f2")
+    for at in range(4):
+        y = model(rows[:, at : at + 1], np.array([at]), state=state)
+    np.testing.assert_array_equal(y, -rows * rows, strict=True)
+
+
+def test_names_alone_make_no_state_of_what_cannot_be_one():
+    with pytest.raises(tw.Error, match="all outputs of 'net' would be state"):
+        tw.compile(parse("(float[2] a_in) => (a_out) {a_out = Neg(a_in)}"), state="auto")
+    passing = parse("(float[2] past) => (y, present) {present = Identity(past)  y = Neg(past)}")
+    with pytest.raises(tw.Error, match="'present' is the input 'past' unchanged"):
+        tw.compile(passing, state="auto")
 
 
 def test_a_streaming_lstm_starts_from_zeros():

@@ -119,8 +119,10 @@ TEST_F(GraphSearchTest, ASearchThatIsStoppedKeepsItsWins) {
 
 TEST_F(GraphSearchTest, ARivalThatFailsHasLost) {
   seconds["ab"] = 11;
-  unplannable = "bc";
-  EXPECT_THAT(search(), ElementsAre("ab", "c", "d"));
+  for (const char* failing : {"bc", "cd"}) {
+    unplannable = failing;
+    EXPECT_THAT(search(), ElementsAre("ab", "c", "d")) << failing;
+  }
 }
 
 }  // namespace

@@ -53,14 +53,14 @@ Buffer Builder::add(Op op) {
 }
 
 Buffer Builder::define(DType type, const Dims& shape, const std::string& formula) {
-  return add(
-      lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape))));
+  return define_product(type, shape, formula, /*may_quantize=*/false);
 }
 
-Buffer Builder::define_quantizable(DType type, const Dims& shape, const std::string& formula) {
+Buffer Builder::define_product(DType type, const Dims& shape, const std::string& formula,
+                               bool may_quantize) {
   Op op =
       lang::parse_op(formula, program_, tensors_, program_.new_tensor(type, checked(type, shape)));
-  op.as<Define>()->may_quantize = true;
+  op.as<Define>()->may_quantize = may_quantize;
   return add(std::move(op));
 }
 

@@ -41,8 +41,10 @@ class Builder : public Extents {
   Buffer declare(DType type, const Dims& shape);
   /// Gives declared tensors their formulas. They read one another, and make one scan.
   void define_joint(const Buffers& tensors, const std::vector<std::string>& formulas);
-  /// A sum of products with quantized weights, whose other factor may be rounded to bytes.
-  Buffer define_quantizable(DType type, const Dims& shape, const std::string& formula);
+  /// A sum of products with quantized weights. With `may_quantize`, the other factor may be rounded
+  /// to bytes.
+  Buffer define_product(DType type, const Dims& shape, const std::string& formula,
+                        bool may_quantize);
   Buffer input(std::string name, DType type, const Dims& shape);
   Buffer constant(const Tensor& elements);
   Buffer reshape(const Buffer& source, const Dims& shape);

@@ -83,7 +83,8 @@ Program delay_softmax_division(const Program& program) {
   Constancy is_constant(program);
   return rebuild(program, [&](Program& made, Op op) {
     const Binary* product = summed_product(op);
-    if (product == nullptr || !is_contraction(op) || !has_terms(made, *reduction_of(op)))
+    if (product == nullptr || !is_contraction(op) || !has_terms(made, *reduction_of(op)) ||
+        op.as<Define>()->may_quantize)
       return made.add(std::move(op));
     for (const bool is_first : {true, false}) {
       const Expr& factor = is_first ? product->a : product->b;

@@ -170,14 +170,14 @@ class WeightKeeper {
     for (const auto& [a, b] : {std::pair(factors->a, factors->b), {factors->b, factors->a}}) {
       const Load* rows = as_element(a);
       const Load* weights = as_element(b);
-      if (rows == nullptr || rows->indices.empty() || !uses(rows->indices.back(), term.var) ||
-          is_constant_(rows->buffer)) {
-        continue;
-      }
+      if (rows == nullptr || !uses(a, term.var) || is_constant_(rows->buffer)) continue;
       const std::optional<Decoding> decoding = decoding_of(made, weights);
       if (!decoding || !all_of(weights->indices, is_pure)) continue;
-      return in_blocks({made, op, a, value_at(decoding->formula, weights->indices)},
-                       op.as<Define>()->may_quantize, decoding->has_bytes);
+      // A 1 x 1 convolution is left to the choice of layouts.
+      const bool is_granted = op.as<Define>()->may_quantize;
+      if (decoding->has_bytes && !is_granted && !uses(rows->indices.back(), term.var)) continue;
+      return in_blocks({made, op, a, value_at(decoding->formula, weights->indices)}, is_granted,
+                       decoding->has_bytes);
     }
     return std::nullopt;
   }

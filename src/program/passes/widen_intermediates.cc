@@ -23,7 +23,8 @@ Buffer add_widened(Program& made, Op op) {
   if (!is_narrow_float(old->dtype)) return made.add(std::move(op));
   const auto* define = op.as<Define>();
   auto* update = op.as<Update>();
-  if (update != nullptr &&
+  // A state keeps its type.
+  if (update != nullptr && update->on_state == Update::OnState::no &&
       (update->combine != Reducer::none || !is_stored_exactly(update->value, old->dtype))) {
     update->old = with_type(made, update->old, DType::f32);
   }

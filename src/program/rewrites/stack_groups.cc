@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 
+#include "arith/simplify.h"
 #include "ir/build.h"
 #include "program/index_facts.h"
 #include "program/rewrites/drafts.h"
@@ -27,16 +28,20 @@ struct Grouping {
   std::optional<size_t> rows;
 };
 
+std::optional<int64_t> known(const Program& program, const Expr& e) {
+  return as_int(simplify(substitute(e, known_sizes(program))));
+}
+
 /// The size of the groups, if `e` uses the index, and only to divide it by that.
-std::optional<int64_t> group_size(const Expr& e, const IndexRange& axis) {
+std::optional<int64_t> group_size(const Program& program, const Expr& e, const IndexRange& axis) {
   std::optional<int64_t> size;
   const Expr rest = rewrite_exprs(e, [&](const Expr& part) {
     const Binary* quotient = as_binary(part, BinaryOp::floor_div);
     if (quotient == nullptr || !axis.var.same_as(quotient->a)) return part;
-    if (!size) size = as_int(quotient->b);
-    return size && size == as_int(quotient->b) ? quotient->b : part;
+    if (!size) size = known(program, quotient->b);
+    return size && size == known(program, quotient->b) ? quotient->b : part;
   });
-  const std::optional<int64_t> extent = as_int(axis.end);
+  const std::optional<int64_t> extent = known(program, axis.end);
   const bool divides = size && *size > 1 && extent && *extent % *size == 0;
   return divides && !uses(rest, axis.var) ? size : std::nullopt;
 }
@@ -46,7 +51,8 @@ class Stacker {
   std::optional<Op> change(Program& made, const Op& op) {
     const auto* given = op.as<Define>();
     if (given == nullptr || is_ordered(op)) return std::nullopt;
-    const Define define = {given->axes, without_repeats(given->value)};
+    const Define define = {given->axes,
+                           substitute(without_repeats(given->value), known_sizes(made))};
     std::optional<Grouping> grouping = of_product(made, define);
     const bool is_product = grouping.has_value();
     if (!grouping) grouping = of_operand(define);
@@ -74,10 +80,10 @@ class Stacker {
   /// For a map that is the same for all members of a group.
   std::optional<Op> once_for_each_group(Program& made, const Op& op, const Define& define) {
     for (size_t axis = 0; axis + 1 < define.axes.size(); ++axis) {
-      const std::optional<int64_t> size = group_size(define.value, define.axes[axis]);
+      const std::optional<int64_t> size = group_size(made, define.value, define.axes[axis]);
       if (!size) continue;
       Define own = define;
-      own.axes[axis].end = *as_int(own.axes[axis].end) / *size;
+      own.axes[axis].end = *known(made, own.axes[axis].end) / *size;
       Dims at = indices_of(define.axes);
       own.value = at_indices(define.value, {define.axes[axis]}, {at[axis] * *size});
       tidy(made, own);
@@ -102,8 +108,8 @@ class Stacker {
         const auto is_plain = [&](const Expr& at) { return variables_of(at).size() <= 1; };
         if (axes.back() + 1 != define.axes.size() || !all_of(shared->indices, is_plain)) continue;
         for (const size_t axis : std::span(axes).first(axes.size() - 1)) {
-          const std::optional<int64_t> size = group_size(read, define.axes[axis]);
-          if (size && !group_size(sum.term, define.axes[axis]))
+          const std::optional<int64_t> size = group_size(made, read, define.axes[axis]);
+          if (size && !group_size(made, sum.term, define.axes[axis]))
             found = {axis, *size, last_axis_without(axes)};
         }
       }
@@ -165,7 +171,7 @@ class Stacker {
   Define stacked(Program& made, const Define& define, const Grouping& grouping,
                  const std::string& product) const {
     const auto& [members, size, rows] = grouping;
-    const IndexRange group = {new_var("g"), {}, *as_int(define.axes[members].end) / size};
+    const IndexRange group = {new_var("g"), {}, *known(made, define.axes[members].end) / size};
     const IndexRange row = {
         new_var("r"), {}, made.simplified((rows ? define.axes[*rows].end : Expr(1)) * size)};
     Dims at = indices_of(define.axes);
@@ -188,7 +194,12 @@ class Stacker {
       const auto by_rows = [&](const Load& read) -> std::optional<Expr> {
         const Expr value = element(read.buffer, read.indices);
         const auto is_row = [&](const Expr& at) { return at.same_as(row.var); };
-        if (!uses(value, row.var) || any_of(read.indices, is_row)) return std::nullopt;
+        const auto is_bound = [&](const Var& var) {
+          return is_size(made, var) || axis_of(all, var);
+        };
+        if (!uses(value, row.var) || any_of(read.indices, is_row) ||
+            !all_of(variables_of(value), is_bound))
+          return std::nullopt;
         const IndexRanges axes =
             mapped(axes_in(all, value), [&](size_t axis) { return all[axis]; });
         return element(add_definition(made, name, axes, value), indices_of(axes));

@@ -1,8 +1,6 @@
 #include "rules/cpu/block_product.h"
 
 #include <algorithm>
-#include <functional>
-#include <set>
 
 #include "analysis/blocks.h"
 #include "rules/cpu/coded_weights.h"
@@ -286,30 +284,6 @@ std::optional<size_t> sum_of_blocks(const StageGraph& graph, size_t dot) {
     if (reader.profile.reduces()) return at;
   }
   return std::nullopt;
-}
-
-void decode_in_registers(Script& script, const std::string& dot, int64_t run) {
-  const StageGraph graph(script);
-  const auto is_dot = [&](const StageGraph::Node& node) { return node.block->name == dot; };
-  std::vector<size_t> open = std::ranges::find_if(graph.nodes, is_dot)->producers;
-  std::set<size_t> seen;
-  while (!open.empty()) {
-    const StageGraph::Node& node = graph.nodes[open.back()];
-    const bool is_new = seen.insert(open.back()).second;
-    open.pop_back();
-    // A table is looked up once, as the weights are packed.
-    if (!is_new || !node.is_constant || node.is_pinned || node.profile.reduces() ||
-        any_of(node.profile.reads, std::mem_fn(&Operand::is_gathered))) {
-      continue;
-    }
-    script.apply<prim::ComputeInline>(script.block(node.block->name));
-    append(open, node.producers);
-  }
-  const BlockRef block = script.block(dot);
-  for (const Buffer& source : sources_of(*script.get(block))) {
-    if (graph.knowledge.is_constant(source))
-      script.refusal_of([&] { script.apply<prim::CacheFields>(block, source->name, run); });
-  }
 }
 
 bool is_block_product(const StageGraph& graph, size_t dot) {

@@ -15,9 +15,6 @@ namespace tw {
 /// constant weights along one axis of fixed length. Maps may stand between them.
 std::optional<size_t> sum_of_blocks(const StageGraph& graph, size_t dot);
 
-/// Has the stage decode its weights in registers, from bytes that hold runs of that many terms.
-void decode_in_registers(Script& script, const std::string& dot, int64_t run);
-
 /// Whether `dot` is marked with an intrinsic, and its sum can take it one register tile at a time.
 bool is_block_product(const StageGraph& graph, size_t dot);
 

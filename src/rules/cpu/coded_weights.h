@@ -15,6 +15,9 @@ namespace tw {
 void lay_out_panels(Script& script, BlockRef copy, const Operand& read, size_t columns,
                     int64_t lanes, int64_t run = 1);
 
+/// Has the stage decode its weights in registers, from bytes that hold runs of that many terms.
+void decode_in_registers(Script& script, const std::string& dot, int64_t run);
+
 /// The map that decodes the weights of a product of floats, if it has one.
 std::optional<size_t> decoder_of(const StageGraph& graph, size_t product);
 

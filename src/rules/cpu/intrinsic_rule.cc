@@ -7,6 +7,7 @@
 #include "analysis/products.h"
 #include "ir/build.h"
 #include "rules/cpu/block_product.h"
+#include "rules/cpu/coded_weights.h"
 #include "rules/cpu/reduction_steps.h"
 #include "rules/cpu/rules.h"
 #include "rules/rewrite_tensorize.h"

@@ -320,7 +320,7 @@ class ReductionRule {
   }
 
   /// In a model, weights come from memory, and the first tile that uses a panel would wait for all
-  /// of it. The search of a lone kernel, which finds them in cache, could not tell, so none is
+  /// of it. A search, which finds them in cache, could not tell, so none is
   /// asked.
   bool prefetch_weights(const Packed& packed) {
     for (const auto& [read, name] : packed.weights) {

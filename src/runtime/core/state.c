@@ -2,22 +2,39 @@
 #include "state.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 struct tilewright_state {
   const tw_plan* plan;
-  pthread_mutex_t mutex;
+  _Atomic pid_t holder; /* The process one of whose threads is using it, or 0. */
   /* It has room for the largest sizes, and takes pages only as they are written. */
   char* memory;
   _Atomic int64_t length;
   int turn;         /* Which of each tensor's offsets holds its value. */
   bool is_used;     /* If not, the next call may give it any shapes. */
+  bool is_torn;     /* The process forked in the middle of a change. */
   int64_t values[]; /* Those of the latest call. */
 };
+
+/* A mutex would stay held in the child of a fork. */
+static void lock(tw_state* state) {
+  enum { kPauseMicroseconds = 50 };
+  const pid_t self = getpid();
+  for (;;) {
+    pid_t holder = state->holder;
+    if (holder != self && atomic_compare_exchange_strong(&state->holder, &holder, self)) {
+      state->is_torn |= holder != 0;
+      return;
+    }
+    usleep(kPauseMicroseconds);
+  }
+}
+
+static void unlock(tw_state* state) { state->holder = 0; }
 
 static size_t bytes_of_values(const tw_plan* plan) {
   return (size_t)(plan->size_count + plan->formula_count) * sizeof(int64_t);
@@ -38,7 +55,6 @@ int32_t tw_state_create(const tw_plan* plan, tw_state** state) {
                    plan->state.bytes);
   }
   made->plan = plan;
-  pthread_mutex_init(&made->mutex, NULL);
   *state = made;
   return TW_OK;
 }
@@ -46,7 +62,6 @@ int32_t tw_state_create(const tw_plan* plan, tw_state** state) {
 void tw_state_destroy(tw_state* state) {
   if (!state) return;
   munmap(state->memory, (size_t)state->plan->state.bytes);
-  pthread_mutex_destroy(&state->mutex);
   free(state);
 }
 
@@ -76,14 +91,15 @@ static void copy_tensor(const tw_state* from, int64_t number, tw_state* to) {
 int32_t tw_state_copy(tw_state* state, tw_state** copy) {
   TW_TRY(tw_state_create(state->plan, copy));
   tw_state* made = *copy;
-  pthread_mutex_lock(&state->mutex);
+  lock(state);
   made->length = state->length;
   made->is_used = state->is_used;
+  made->is_torn = state->is_torn;
   memcpy(made->values, state->values, bytes_of_values(state->plan));
   for (int32_t i = 0; state->is_used && i < state->plan->state.tensor_count; ++i) {
     copy_tensor(state, i, made);
   }
-  pthread_mutex_unlock(&state->mutex);
+  unlock(state);
   return TW_OK;
 }
 
@@ -97,11 +113,11 @@ int32_t tw_state_rewind(tw_state* state, int64_t length) {
                    "copy of it instead",
                    layout->tensors[i].name);
   }
-  pthread_mutex_lock(&state->mutex);
+  lock(state);
   const int64_t held = state->length;
   const bool fits = length >= 0 && length <= held;
   if (fits) state->length = length;
-  pthread_mutex_unlock(&state->mutex);
+  unlock(state);
   if (fits) return TW_OK;
   return tw_fail(TW_BAD_ARGUMENT,
                  "the state cannot be rewound to a length of %" PRId64 ", since it has %" PRId64,
@@ -109,13 +125,13 @@ int32_t tw_state_rewind(tw_state* state, int64_t length) {
 }
 
 void tw_state_reset(tw_state* state) {
-  pthread_mutex_lock(&state->mutex);
+  lock(state);
   const size_t bytes = (size_t)state->plan->state.bytes;
   /* Pages that are locked in memory cannot be given back. */
   if (madvise(state->memory, bytes, MADV_DONTNEED) != 0) memset(state->memory, 0, bytes);
   state->length = 0;
-  state->is_used = false;
-  pthread_mutex_unlock(&state->mutex);
+  state->is_used = state->is_torn = false;
+  unlock(state);
 }
 
 int32_t tw_state_check(const tw_plan* plan, const tw_state* state) {
@@ -127,6 +143,9 @@ int32_t tw_state_check(const tw_plan* plan, const tw_state* state) {
 
 static int32_t check_shapes(const tw_state* state, const int64_t* values) {
   const tw_state_layout* layout = &state->plan->state;
+  if (state->is_torn) {
+    return tw_fail(TW_BAD_ARGUMENT, "the process forked while a thread used the state; reset it");
+  }
   if (layout->length >= 0 && values[layout->length] != state->length) {
     return tw_fail(TW_BAD_ARGUMENT, "another thread changed the state during this call");
   }
@@ -160,10 +179,10 @@ int32_t tw_state_run(tw_instance* instance, const tw_plan_call* call) {
   tw_clear_error();
   TW_TRY(tw_state_check(instance->plan, state));
   if (!state) return tw_plan_run(instance, call);
-  pthread_mutex_lock(&state->mutex);
+  lock(state);
   int32_t status = check_shapes(state, call->values);
   if (status == TW_OK) status = tw_plan_run(instance, call);
   if (status == TW_OK) move_on(state, call->values);
-  pthread_mutex_unlock(&state->mutex);
+  unlock(state);
   return status;
 }

@@ -18,8 +18,8 @@ struct Field {
   int64_t bits = 8;
 };
 
-/// Of the parts of `term` that hold all its reads of `source`, the largest with the fewest bits. A
-/// conversion around it is left to the reader.
+/// Of the parts of the term that hold all its reads of `source`, the largest with the fewest bits.
+/// A conversion around it is left to the reader.
 Field narrowest_field(const Block& block, const Buffer& source) {
   const auto count_reads = [&](const Expr& e) {
     size_t count = 0;

@@ -13,7 +13,7 @@
 namespace tw {
 
 /// A tuner and its servers are installed apart, so they may come from different releases.
-constexpr int32_t kNodeProtocolVersion = 2;
+constexpr int32_t kNodeProtocolVersion = 4;
 
 /// All that a server needs to make the task again.
 struct EncodedTask {

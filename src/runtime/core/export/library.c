@@ -10,6 +10,7 @@
 
 #pragma GCC visibility push(default)
 #include "entries.h"
+#include "state_entries.h"
 #pragma GCC visibility pop
 
 _Static_assert(TILEWRIGHT_OUT_OF_MEMORY - TW_OUT_OF_MEMORY == 0 &&

@@ -320,7 +320,8 @@ constexpr Operator kAttentionOperators[] = {
      "local_window_size=-1 num_heads qk_norm_epsilon qk_output=0 rotary_interleaved=0 scale "
      "sliding_window_cache=0 smooth_softmax=-1 softcap v_quant_type=NONE",
      group_query_attention, "", "y present_key present_value",
-     "No quantized or windowed cache, and no output of the scores."},
+     "No quantized or windowed cache, and no output of the scores. Results at padded positions "
+     "are not ONNX Runtime's."},
     {"com.microsoft.MultiHeadAttention", 1,
      "q:F k:F? v:F? bias:F? mask:I? attention_bias:F? past_key:F? past_value:F?",
      "mask_filter_value=-10000 num_heads scale unidirectional=0", multi_head_attention, "",

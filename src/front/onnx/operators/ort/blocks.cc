@@ -65,9 +65,8 @@ Buffers matmul_of_bits(Builder& b, const Call& call) {
                                read(weights, {index(last), "k0"}), shape[1]);
   const Dims result = with(b.shape(x), last, shape[0]);
   constexpr int64_t kLevelOfBytes = 4;
-  const Buffer y = call.integer("accuracy_level") == kLevelOfBytes
-                       ? b.define_quantizable(wide, result, sum)
-                       : b.define(wide, result, sum);
+  const Buffer y =
+      b.define_product(wide, result, sum, call.integer("accuracy_level") == kLevelOfBytes);
   if (!call.has("bias")) return {b.cast(call.dtype(), y)};
   return {b.map(call.dtype(), "{} + {}", y, call.of_shape("bias", {shape[0]}))};
 }
