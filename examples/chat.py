@@ -1,6 +1,6 @@
 """A chat with SmolLM2-135M-Instruct. Its first run fetches the model, and converts it to 4 bits.
 
-    pip install onnxruntime-genai onnx-ir tokenizers torch transformers
+    pip install onnxruntime-genai onnx-ir "tokenizers<1" torch transformers
     python examples/chat.py
 
 Each line of the input is one turn.
