@@ -8,7 +8,12 @@ from pathlib import Path
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 # The public headers that hold plain types. The others are the face of `api`.
-BASIC_HEADERS = {"tilewright/dtype.h", "tilewright/error.h", "tilewright/tensor.h"}
+BASIC_HEADERS = {
+    "tilewright/dtype.h",
+    "tilewright/error.h",
+    "tilewright/slice.h",
+    "tilewright/tensor.h",
+}
 
 
 def read_layers(cmake: str) -> dict[str, set[str]]:

@@ -54,7 +54,11 @@ set_tests_properties(api.example PROPERTIES PASS_REGULAR_EXPRESSION "tuned: 128 
 file(READ data/export_v1/matmul.h header)
 string(REPLACE matmul encoder header "${header}")
 file(CONFIGURE OUTPUT exports/encoder.h CONTENT "${header}" @ONLY)
-add_library(c_examples OBJECT ../examples/call_matmul.c ../examples/embed.c)
+file(READ ../src/runtime/core/export/state_entries.h states)
+string(REPLACE encoder decoder header "${header}")
+string(REPLACE tw_export_ tw_decoder_ states "${states}")
+file(CONFIGURE OUTPUT exports/decoder.h CONTENT "${header}${states}" @ONLY)
+add_library(c_examples OBJECT ../examples/call_matmul.c ../examples/embed.c ../examples/generate.c)
 target_include_directories(c_examples SYSTEM PRIVATE data/export_v1 ${CMAKE_CURRENT_BINARY_DIR}/exports)
 
 if(TILEWRIGHT_DRIVER_TESTS)

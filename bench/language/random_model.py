@@ -1,4 +1,4 @@
-"""A decoder like Qwen2 with seeded random weights, in the form that ONNX Runtime's builder writes."""
+"""A decoder like Qwen2 with seeded random weights, as ONNX Runtime's builder would write it."""
 
 from dataclasses import dataclass
 from typing import Any

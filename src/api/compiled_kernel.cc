@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "export/export.h"
+#include "rules/fallback.h"
 #include "runtime/core/state.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"

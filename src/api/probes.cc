@@ -142,9 +142,6 @@ Rates fit_rates(const Machine& machine) {
           fitted(built_in.team_cycles, team)};
 }
 
-namespace {
-
-/// Whether its threads get nearly all the time that they ask for.
 bool has_cores_to_itself(const Machine& machine) {
   constexpr double kProbeSeconds = 0.1;
   constexpr double kLeastShare = 0.85;
@@ -163,18 +160,17 @@ bool has_cores_to_itself(const Machine& machine) {
   return used >= kLeastShare * kProbeSeconds * threads;
 }
 
-}  // namespace
-
-Rates rates_for_search(const Machine& machine, const Database& database, double seconds) {
+Rates rates_for_search(const Machine& machine, const Database& database, double seconds,
+                       bool (*is_quiet)(const Machine&)) {
   Target target = machine.target;
   const Target host = host_target();
   if (seconds < kLeastFittingBudget || identity(target) != identity(host) ||
       target.threads > host.threads || database.without_warnings().rates(target)) {
     return target.rates;
   }
-  if (!has_cores_to_itself(machine)) return target.rates;
+  if (!is_quiet(machine)) return target.rates;
   target.rates = fit_rates(machine);
-  if (!has_cores_to_itself(machine)) return machine.target.rates;
+  if (!is_quiet(machine)) return machine.target.rates;
   // Rates that are not stored would give this search other defaults than later compiles have.
   return database.store_rates(target) ? target.rates : machine.target.rates;
 }

@@ -22,9 +22,13 @@ int64_t memory_bytes(const Target& target);
 /// Of the processor that this runs on. It takes about a second.
 Rates fit_rates(const Machine& machine);
 
+/// Whether its threads get nearly all the time that they ask for.
+bool has_cores_to_itself(const Machine& machine);
+
 /// The rates that a search of that many seconds is to use. If it can spare the time, and the
-/// database has none for this processor, they are fitted and stored.
-Rates rates_for_search(const Machine& machine, const Database& database, double seconds);
+/// database has none for this processor, they are fitted, and stored if the machine was quiet.
+Rates rates_for_search(const Machine& machine, const Database& database, double seconds,
+                       bool (*is_quiet)(const Machine&) = has_cores_to_itself);
 
 /// The built-in figure, moved towards the measured one in whole steps. Timings vary, and a default
 /// schedule should not change with them.

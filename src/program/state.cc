@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "ir/rewrite.h"
@@ -212,9 +213,9 @@ class InPlace {
   }
 
   /// For the op of one of those. What it gives has the shape that the model sees.
-  Buffer make(Program& made, Op op) {
-    const Buffer seen = op.tensor;
-    const std::string label = op.label;
+  Buffer make(Program& made, const Op& op) {
+    const Buffer& seen = op.tensor;
+    const std::string& label = op.label;
     if (seen == change_.old) {
       Dims shape = seen->shape;
       if (held_.room > 0) shape[*held_.growing_axis] = held_.room;
@@ -326,8 +327,7 @@ Program hold_state(const Program& program, const StatePairs& pairs) {
   const auto sizing = std::make_shared<const Sizing>(HiddenSizes(program, *state).settle());
   Program result = rebuild(program, [&](Program& made, Op op) {
     const auto owner = owners.find(op.tensor);
-    return owner != owners.end() ? owner->second->make(made, std::move(op))
-                                 : made.add(std::move(op));
+    return owner != owners.end() ? owner->second->make(made, op) : made.add(std::move(op));
   });
   // The last comes first, since its subscripts may be from another tensor of the state.
   for (const Undo& undo : std::views::reverse(undos))

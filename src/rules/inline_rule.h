@@ -1,6 +1,7 @@
 // The rules that decide which values get a stage of their own.
 #pragma once
 
+#include "rules/profile.h"
 #include "rules/script.h"
 
 namespace tw {

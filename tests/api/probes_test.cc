@@ -23,10 +23,12 @@ TEST(Probes, ALongSearchFitsOnceAndEveryCompileThenHasThoseRates) {
   CompileOptions options = {.db = folder / "tuning.db"};
   const Database database(options.db, print_warning);
   const Machine machine = find_machine("cpu", 0);
-  rates_for_search(machine, database, 5);
-  rates_for_search(find_machine("cpu:x86-64", 0), database, 60);
+  const auto quiet = [](const Machine&) { return true; };
+  rates_for_search(machine, database, 5, quiet);
+  rates_for_search(find_machine("cpu:x86-64", 0), database, 60, quiet);
+  rates_for_search(machine, database, 60, [](const Machine&) { return false; });
   EXPECT_FALSE(std::filesystem::exists(options.db));
-  const Rates fit = rates_for_search(machine, database, 60);
+  const Rates fit = rates_for_search(machine, database, 60, quiet);
   EXPECT_EQ(database.rates(host_target()).value().far_bandwidth, fit.far_bandwidth);
 
   Target odd = host_target();

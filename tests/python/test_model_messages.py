@@ -46,7 +46,6 @@ def test_what_a_refused_loop_holds_is_listed_too():
     [
         ("if_on_data_branch_returns_initializer", ["If: ", "depends on the data of 'x'"]),
         ("loop_fixed_count_reads_outer_weight", ["Loop: the operator is not supported"]),
-        ("sklearn_scaler_and_linear_regressor", ["ml.Scaler: ", "ml.LinearRegressor: "]),
     ],
 )
 def test_a_model_that_is_refused(name, parts):

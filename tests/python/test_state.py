@@ -251,7 +251,8 @@ def test_names_alone_make_no_state_of_what_cannot_be_one():
 
 def test_a_streaming_lstm_starts_from_zeros():
     proto = parse("""(float[n, 1, 1] x, float[1, 1, 1] h0, float[1, 1, 1] c0) => (y, hn, cn)
-        <float[1, 4, 1] w = {1, -2, 3, 1}> { y, hn, cn = LSTM<hidden_size = 1>(x, w, w, , , h0, c0) }""")
+        <float[1, 4, 1] w = {1, -2, 3, 1}>
+        { y, hn, cn = LSTM<hidden_size = 1>(x, w, w, , , h0, c0) }""")
     model, x = tw.compile(proto, sizes={"n": (1, 4)}, state="auto"), np.ones((4, 1, 1), "f4")
     state, zeros = model.new_state(), np.zeros((1, 1, 1), "f4")
     whole = ReferenceEvaluator(proto).run(None, {"x": x, "h0": zeros, "c0": zeros})[0]

@@ -122,7 +122,7 @@ class Resolver {
     const GraphProto& graph = model_.graph;
     if (graph.outputs.empty()) fail("the model has no outputs");
     Scope scope;
-    add_initializers(graph, scope, program_.main);
+    add_initializers(graph, scope);
     for (const ValueProto& input : graph.inputs) {
       const std::optional<Slot> known = scope.find(input.name);
       if (known && program_.initializers[*known] != nullptr) {
@@ -156,14 +156,9 @@ class Resolver {
     }
   }
 
-  void add_initializers(const GraphProto& graph, Scope& scope, Body& body) {
-    for (const TensorProto& tensor : graph.initializers) {
+  void add_initializers(const GraphProto& graph, Scope& scope) {
+    for (const TensorProto& tensor : graph.initializers)
       scope.define(tensor.name, new_slot(&tensor));
-      if (tensor.packing) continue;  // Its readers decide.
-      if (const std::optional<std::string> refusal = refusal_of_type(tensor.type)) {
-        body.refusals.push_back({{"", "'" + tensor.name + "'"}, *refusal, "tensor"});
-      }
-    }
   }
 
   void expand_by(size_t nodes) {
@@ -179,7 +174,17 @@ class Resolver {
     if (++depth_ > kMostDepth)
       fail("functions and branches are nested more than {} deep", kMostDepth);
     expand_by(frame.function != nullptr ? graph.nodes.size() + 1 : 0);
-    for (const NodeProto* proto : ordered_nodes(graph)) add_node(*proto, frame, scope, body);
+    const std::vector<const NodeProto*> nodes = ordered_nodes(graph);
+    const std::set<std::string_view> needed = needed_names(graph, nodes);
+    for (const TensorProto& tensor : graph.initializers) {
+      // The readers of a packed one decide.
+      if (tensor.packing || !needed.contains(tensor.name)) continue;
+      if (const std::optional<std::string> refusal = refusal_of_type(tensor.type))
+        body.refusals.push_back({{"", "'" + tensor.name + "'"}, *refusal, "tensor"});
+    }
+    for (const NodeProto* proto : nodes) {
+      if (is_needed(*proto, needed)) add_node(*proto, frame, scope, body);
+    }
     --depth_;
     return mapped(graph.outputs, [&](const ValueProto& output) {
       const Slot slot = scope.find(output.name).value_or(kAbsent);
@@ -293,7 +298,7 @@ class Resolver {
         branch.refusals.push_back({node.label, "a branch that a call supplies is not supported"});
       } else {
         Scope scope(&outer);
-        add_initializers(*value->graph, scope, branch);
+        add_initializers(*value->graph, scope);
         branch.outputs = add_nodes(*value->graph, frame, scope, branch);
       }
       node.branches.push_back(std::move(branch));

@@ -59,8 +59,9 @@ const std::map<std::string_view, const Operator*>& all_operators() {
          {elementwise_operators(), source_operators(), shape_operators(), indexing_operators(),
           reduction_operators(), normalization_operators(), product_operators(), pool_operators(),
           sampling_operators(), attention_operators(), recurrence_operators(), signal_operators(),
-          quantized_operators(), ort_attention_operators(), ort_layer_operators(),
-          ort_block_operators(), ort_quantized_operators()}) {
+          quantized_operators(), region_operators(), classical_operators(),
+          ort_attention_operators(), ort_layer_operators(), ort_block_operators(),
+          ort_quantized_operators()}) {
       for (const Operator& op : family) {
         const bool is_new = by_name.emplace(op.name, &op).second;
         TW_CHECK(is_new);
@@ -94,8 +95,8 @@ constexpr std::string_view kIntroduction = R"(# ONNX operators
 
 The importer takes these {} operators, and expands a model's own functions into them. Those of
 ONNX's own domain follow their versions in the model's opset, from 7 to {}. Those whose names begin with
-`com.microsoft` are ONNX Runtime's, and follow its kernels for the CPU. A model that uses any other
-operator, input or attribute is refused with one message that lists them all.
+`com.microsoft` are ONNX Runtime's, and follow its kernels for the CPU. Those of `ai.onnx.ml` serve scikit-learn's
+linear models. A model whose outputs need any other operator, input or attribute is refused with one message that lists them all.
 
 - The element types are those of the [kernel language](language.md#types). Strings, complex numbers,
   floats under 16 bits, sequences and optional values are refused.

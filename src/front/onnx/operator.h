@@ -108,6 +108,8 @@ Operators attention_operators();
 Operators recurrence_operators();
 Operators signal_operators();
 Operators quantized_operators();
+Operators region_operators();
+Operators classical_operators();
 // Those of ONNX Runtime, in operators/ort/.
 Operators ort_attention_operators();
 Operators ort_layer_operators();

@@ -1,6 +1,7 @@
 #include "front/onnx/order.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -55,6 +56,22 @@ NodeLabel label_of(const NodeProto& node, const std::string& place) {
   // Every node that a call expands to repeats the call's label.
   return {fmt::format("{:.100}{:.100}", domain, node.op_type),
           fmt::format("'{:.200}'{}", name, place)};
+}
+
+bool is_needed(const NodeProto& node, const std::set<std::string_view>& needed) {
+  return any_of(node.outputs,
+                [&](const std::string& name) { return !name.empty() && needed.contains(name); });
+}
+
+std::set<std::string_view> needed_names(const GraphProto& graph,
+                                        const std::vector<const NodeProto*>& ordered) {
+  std::set<std::string_view> needed;
+  for (const ValueProto& output : graph.outputs) needed.insert(output.name);
+  for (const NodeProto* node : std::views::reverse(ordered)) {
+    if (!is_needed(*node, needed)) continue;
+    for (const std::string_view name : names_read(*node)) needed.insert(name);
+  }
+  return needed;
 }
 
 std::vector<const NodeProto*> ordered_nodes(const GraphProto& graph) {

@@ -1,6 +1,7 @@
 // The order in which a graph's nodes can run.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,11 @@ namespace tw::onnx {
 /// The file's order, if that has each node after those that it reads. Throws an `Error` that names
 /// the nodes of a cycle.
 std::vector<const NodeProto*> ordered_nodes(const GraphProto& graph);
+
+/// The tensors that the outputs depend on, given the `ordered` nodes. They point into the graph.
+std::set<std::string_view> needed_names(const GraphProto& graph,
+                                        const std::vector<const NodeProto*>& ordered);
+bool is_needed(const NodeProto& node, const std::set<std::string_view>& needed);
 
 struct NodeLabel {
   std::string op;     ///< "Conv"

@@ -145,8 +145,8 @@ class Stacker {
 
   /// The group and then the row take the place of the member.
   template <class T>
-  static std::vector<T> regrouped(const std::vector<T>& own, const Grouping& grouping, T group,
-                                  T row) {
+  static std::vector<T> regrouped(const std::vector<T>& own, const Grouping& grouping,
+                                  const T& group, const T& row) {
     std::vector<T> made;
     for (size_t axis = 0; axis < own.size(); ++axis) {
       if (axis == grouping.members) append(made, std::vector{group, row});

@@ -198,7 +198,7 @@ std::string unmasked(Builder& b, const Call& call, const Attention& attention) {
     return text("{} > 0", b.stretched({mask}, {scores[0], scores[2]}, {batch, key}));
   }
   // It has where each sequence ends, and perhaps then where each starts.
-  const std::string before_end = text("{} < i64({})", key, read(mask, {batch}));
+  std::string before_end = text("{} < i64({})", key, read(mask, {batch}));
   if (b.same(b.extent(mask, 0), scores[0] * 2))
     return text("i64({}) <= {}", read(mask, {batch + scores[0]}), before_end);
   if (!b.same(b.extent(mask, 0), scores[0] * 3 + 2)) call.of_shape("mask", {scores[0]});

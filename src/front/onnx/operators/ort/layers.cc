@@ -97,7 +97,7 @@ Buffers quick_gelu(Builder& b, const Call& call) {
 
 Buffers fused_matmul(Builder& b, const Call& call) {
   const auto operand = [&](std::string_view name, std::string_view moves_first_axis) {
-    const Buffer x = call[name];
+    Buffer x = call[name];
     const size_t rank = rank_of(x);
     if (!call.flag(moves_first_axis) || rank < 3) return x;
     return transpose(b, x, axes_between(1, rank - 1) + Axes{0, rank - 1});
