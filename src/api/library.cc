@@ -106,7 +106,7 @@ struct Library {
     bind(run, "run");
     bind(destroy, "destroy");
     bind(last_error, "last_error");
-    // The first libraries of this version have no states.
+    // Only the library of a model with a state has these.
     if (!find(state_create, "state_create")) return;
     bind(output_shape_with_state, "output_shape_with_state");
     bind(run_with_state, "run_with_state");

@@ -38,7 +38,12 @@ std::string rename_symbols(std::string_view bytes,
   for (const object::ELFSymbolRef& symbol : elf.symbols()) {
     if (symbol.getBinding() == llvm::ELF::STB_LOCAL) continue;
     const llvm::StringRef name = take(symbol.getName());
-    config.SymbolsToRename[name] = names.emplace_back(rename(name.str()));
+    if (!names.emplace_back(rename(name.str())).empty()) {
+      config.SymbolsToRename[name] = names.back();
+      continue;
+    }
+    require_success(config.SymbolsToLocalize.addMatcher(llvm::objcopy::NameOrPattern::create(
+        name, llvm::objcopy::MatchStyle::Literal, [](llvm::Error error) { return error; })));
   }
   std::string renamed;
   llvm::raw_string_ostream stream(renamed);

@@ -62,7 +62,7 @@ struct Opening {
 std::optional<Opening> open_hollow_section(std::string_view file);
 
 /// The object in `bytes`, with `rename` applied to each global symbol, whether it defines that or
-/// uses it.
+/// uses it. One that it defines becomes local if its new name is empty.
 std::string rename_symbols(std::string_view bytes,
                            FunctionRef<std::string(const std::string&)> rename);
 

@@ -43,7 +43,7 @@ class Contents {
         library_(tabulate_library(loaded.plan(), tables_)),
         described_(tabulate(loaded.plan(), tables_)) {
     tables_.point(library_.plan, static_cast<const tw_plan*>(described_.plan));
-    add_runtime(loaded.plan().target);
+    add_runtime(loaded.plan());
     add_code();
     add_constants(loaded);
     members_.push_back({"tables.o", data_object(architecture_, tables_.data(hidden("tw_tables")))});
@@ -62,15 +62,20 @@ class Contents {
     return fmt::format("{}.{}", prefix_, symbol);
   }
 
-  void add_runtime(const Target& target) {
+  void add_runtime(const Plan& plan) {
+    // The library shows just what its header declares.
+    const std::string declared = c_header(plan, kUnnamedPrefix);
     const auto rename = [&](const std::string& symbol) {
-      if (symbol.starts_with(kUnnamedPrefix)) return prefix_ + symbol.substr(kUnnamedPrefix.size());
+      if (symbol.starts_with(kUnnamedPrefix)) {
+        const bool is_declared = declared.find(" " + symbol + "(") != std::string::npos;
+        return is_declared ? prefix_ + symbol.substr(kUnnamedPrefix.size()) : "";
+      }
       return symbol.starts_with("tw_") ? hidden(symbol) : symbol;
     };
     members_.push_back(
         {"runtime.o", rename_symbols(embedded_runtime(architecture_).object, rename)});
     tables_.refer(described_.plan->backend,
-                  hidden(target.gpu ? "tw_gpu_backend" : "tw_cpu_backend"));
+                  hidden(plan.target.gpu ? "tw_gpu_backend" : "tw_cpu_backend"));
   }
 
   void add_code() {
