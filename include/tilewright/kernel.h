@@ -30,6 +30,13 @@ struct Tuning {
   std::vector<std::string> intrinsics;  ///< The tensor instructions that the best schedule uses.
 };
 
+struct RunOptions {
+  void* stream = nullptr;
+  State* state = nullptr;
+  /// Calls with one seed draw the same random numbers. Without one, each draws afresh.
+  std::optional<std::uint64_t> seed = {};
+};
+
 /// Copies share the code. Every method is safe to call from many threads at once.
 class Kernel {
  public:
@@ -39,11 +46,11 @@ class Kernel {
   std::span<const TensorInfo> outputs() const;
 
   /// The shape of each output of a call on `inputs`, whose data is not looked at unless it decides
-  /// a shape in a model.
+  /// a shape in a model. If a shape is computed from data, this runs the model.
   std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs) const;
 
   /// The memory that a call on `inputs` needs beside its arguments and the constants, on all its
-  /// threads. Nothing is run, but it takes about as long as a compile.
+  /// threads. Nothing is run, but it takes about as long as a compile. Sizes from data count as 0.
   int64_t scratch_bytes(std::span<const TensorView> inputs) const;
 
   /// Computes `outputs` and updates the inouts, none of which may overlap another tensor. A new
@@ -58,6 +65,10 @@ class Kernel {
   /// when this returns, unless an output is on the host or an index has to be checked.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
            void* stream = nullptr) const;
+  /// The same for outputs whose shapes may depend on data. `allocate` is called once for each, in
+  /// any order, and what it throws is passed on.
+  void run(std::span<const TensorView> inputs, const OutputAllocator& allocate,
+           const RunOptions& options = {}) const;
 
   /// For a model that was compiled with `state`, each of whose calls takes one. Any number of them
   /// share its weights, and threads may run different ones at once.

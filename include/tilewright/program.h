@@ -20,6 +20,8 @@ struct TensorInfo {
   DType dtype = DType::f32;
   int rank = 0;        ///< -1 where a model does not state it.
   bool inout = false;  ///< An input that a call changes in place.
+  /// If it is not empty, each `u8` is the code of a model's small type, such as "float8_e4m3fn".
+  std::string encoding = {};
 };
 
 /// One kernel or model. Copies are cheap.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "tilewright/dtype.h"
@@ -24,5 +25,10 @@ struct TensorView {
   std::span<const std::int64_t> shape;
   Device device = {};
 };
+
+/// Gives the memory for the output with that number, which will have that shape. The view's own
+/// shape must stay valid until the call returns.
+using OutputAllocator =
+    std::function<TensorView(std::size_t output, std::span<const std::int64_t> shape)>;
 
 }  // namespace tw

@@ -24,18 +24,34 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
-std::optional<DType> dtype_of(PyArrayObject* array) {
+std::optional<DType> dtype_of(PyArrayObject* array, const TensorInfo& info) {
   const PyArray_Descr* type = PyArray_DESCR(array);
   if (type->type_num >= NPY_USERDEF) {
     const nb::str name = nb::type_name(reinterpret_cast<PyObject*>(type->typeobj));
     if (std::string_view(name.c_str()).ends_with("bfloat16")) return DType::bf16;
+    if (name.c_str() == "ml_dtypes." + info.encoding) return DType::u8;
     return std::nullopt;
   }
   return find_dtype(type->kind, static_cast<int>(PyArray_ITEMSIZE(array)));
 }
 
-/// A new reference.
+// Both give a new reference.
+
+PyArray_Descr* extension_dtype(const TensorInfo& info, const std::string& name) {
+  const nb::object library = nb::steal(PyImport_ImportModule("ml_dtypes"));
+  if (!library.is_valid()) {
+    PyErr_Clear();
+    fail("output '{}' is {}, which NumPy lacks: install ml_dtypes, or pass a {} tensor as out",
+         info.name, info.encoding.empty() ? name_of(info.dtype) : name, name_of(info.dtype));
+  }
+  PyArray_Descr* type = nullptr;
+  const nb::object scalar = library.attr(name.c_str());
+  if (PyArray_DescrConverter(scalar.ptr(), &type) == 0) throw nb::python_error();
+  return type;
+}
+
 PyArray_Descr* numpy_dtype(const TensorInfo& info) {
+  if (!info.encoding.empty()) return extension_dtype(info, info.encoding);
   switch (info.dtype) {
     case DType::boolean: return PyArray_DescrFromType(NPY_BOOL);
     case DType::i8: return PyArray_DescrFromType(NPY_INT8);
@@ -52,21 +68,13 @@ PyArray_Descr* numpy_dtype(const TensorInfo& info) {
     default: break;
   }
   TW_CHECK(info.dtype == DType::bf16);
-  const nb::object library = nb::steal(PyImport_ImportModule("ml_dtypes"));
-  if (!library.is_valid()) {
-    PyErr_Clear();
-    fail("output '{}' is bf16, which NumPy lacks: install ml_dtypes, or pass a bf16 tensor as out",
-         info.name);
-  }
-  PyArray_Descr* type = nullptr;
-  const nb::object scalar = library.attr("bfloat16");
-  if (PyArray_DescrConverter(scalar.ptr(), &type) == 0) throw nb::python_error();
-  return type;
+  return extension_dtype(info, "bfloat16");
 }
 
 DType checked_array_dtype(nb::handle array, const TensorInfo& info) {
-  if (const auto dtype = dtype_of(as_array(array))) return *dtype;
-  fail("'{}' must have dtype {}, but has {}", info.name, name_of(info.dtype),
+  if (const auto dtype = dtype_of(as_array(array), info)) return *dtype;
+  fail("'{}' must have dtype {}, but has {}", info.name,
+       info.encoding.empty() ? name_of(info.dtype) : info.encoding,
        nb::str("{}").format(array.attr("dtype")).c_str());
 }
 

@@ -49,13 +49,19 @@ struct Keywords {
   PyObject* out = Py_None;
   PyObject* stream = Py_None;
   PyObject* state = Py_None;
+  PyObject* seed = Py_None;
 };
 
-State* state_of(nb::handle given) {
+std::optional<uint64_t> seed_of(nb::handle given) {
+  if (given.is_none()) return std::nullopt;
+  return nb::cast<uint64_t>(nb::module_::import_("tilewright._options").attr("seed")(given));
+}
+
+tilewright_state* state_of(const Kernel& kernel, nb::handle given) {
   if (given.is_none()) return nullptr;
   if (!nb::isinstance<State>(given) || !nb::inst_ready(given))
     fail("state must come from new_state(), but is {}", class_of(given));
-  return nb::inst_ptr<State>(given);
+  return Internals::handle_of(kernel, *nb::inst_ptr<State>(given));
 }
 
 /// The tensors of one call: its inputs, then its outputs.
@@ -63,7 +69,8 @@ class Call {
  public:
   Call(const Kernel& kernel, Objects inputs, const Keywords& keywords)
       : kernel_(kernel),
-        state_(state_of(keywords.state)),
+        state_(state_of(kernel, keywords.state)),
+        seed_(seed_of(keywords.seed)),
         inputs_(kernel.inputs()),
         outputs_(kernel.outputs()),
         arguments_(inputs_.size() + outputs_.size()),
@@ -100,17 +107,23 @@ class Call {
 
   int64_t scratch_bytes() {
     const WithoutGil released;
-    return state_ != nullptr ? kernel_.scratch_bytes(given(), *state_)
-                             : kernel_.scratch_bytes(given());
+    return Internals::unwrap(kernel_).scratch_bytes({.inputs = given(), .state = state_});
   }
 
   void run_into_new_arrays() {
     const auto shapes = output_shapes();
-    for (size_t i = 0; i < shapes.size(); ++i) {
+    const auto allocate = [&](size_t i, std::span<const int64_t> shape) {
+      return arguments_[inputs_.size() + i].allocate(shape, outputs_[i], venue_);
+    };
+    for (size_t i = 0; i < shapes.size(); ++i)
       views_[inputs_.size() + i] =
-          arguments_[inputs_.size() + i].allocate(shapes[i], outputs_[i], venue_);
-    }
-    run();
+          contains(shapes[i], kFoundExtent) ? kToCome : allocate(i, shapes[i]);
+    const OutputAllocator later = [&allocate](size_t i, std::span<const int64_t> shape) {
+      TensorView view;
+      with_gil([&] { view = allocate(i, shape); });
+      return view;
+    };
+    run(&later);
   }
 
   const nb::object& output(size_t i) { return arguments_[inputs_.size() + i].array(); }
@@ -122,8 +135,7 @@ class Call {
     // Getting the GIL back may take milliseconds, so it is given up only for a compile.
     std::optional<WithoutGil> released;
     if (Internals::unwrap(kernel_).description().compiles_for_shapes) released.emplace();
-    return state_ != nullptr ? kernel_.output_shapes(given(), *state_)
-                             : kernel_.output_shapes(given());
+    return Internals::unwrap(kernel_).output_shapes({.inputs = given(), .state = state_});
   }
 
   /// The kernel checks the tensors that were not copied.
@@ -135,16 +147,12 @@ class Call {
     }
   }
 
-  void run() {
+  void run(const OutputAllocator* allocate = nullptr) {
     for (const Argument& argument : arguments_.span()) argument.announce_write();
     const WithoutGil released;
     const std::span<const TensorView> written = views_.span().subspan(inputs_.size());
-    if (state_ != nullptr) {
-      kernel_.run(given(), written, *state_);
-      return;
-    }
-    void* stream = venue_.stream.value_or(nullptr);
-    kernel_.run(given(), written, stream);
+    void* stream = state_ != nullptr ? nullptr : venue_.stream.value_or(nullptr);
+    Internals::unwrap(kernel_).run({given(), written, stream, state_, seed_, allocate});
     if (venue_.must_wait && venue_.device)
       check_gpu(tw_gpu_wait({open_gpu(*venue_.device), stream}));
   }
@@ -152,7 +160,8 @@ class Call {
   static constexpr size_t kUsualCount = 8;
 
   const Kernel& kernel_;
-  State* state_;
+  tilewright_state* state_;
+  std::optional<uint64_t> seed_;
   std::span<const TensorInfo> inputs_;
   std::span<const TensorInfo> outputs_;
   SmallBuffer<Argument, kUsualCount> arguments_;
@@ -174,11 +183,12 @@ Keywords read_keywords(PyObject* given) {
       keywords.stream = value;
     } else if (is("state")) {
       keywords.state = value;
+    } else if (is("seed")) {
+      keywords.seed = value;
     } else {
       fail(
-          "a kernel takes no keyword but 'out', 'state' and 'stream', so not '{}'; to pass inputs "
-          "by name, "
-          "use run()",
+          "a kernel takes no keyword but 'out', 'seed', 'state' and 'stream', so not '{}'; to pass "
+          "inputs by name, use run()",
           to_text(name, "a keyword"));
     }
   }
@@ -218,7 +228,8 @@ PyObject* call_slot(PyObject* self, PyObject* inputs, PyObject* keywords) noexce
   }
 }
 
-nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle state, nb::handle stream) {
+nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle state, nb::handle stream,
+                      nb::handle seed) {
   const UsingPython using_python;
   if (!nb::hasattr(given, "keys")) {
     fail("run() takes a mapping from names to arrays, not {}", class_of(given));
@@ -239,7 +250,7 @@ nb::dict call_by_name(const Kernel& kernel, nb::handle given, nb::handle state, 
       fail("input '{}' of '{}' is missing", expected[i].name, kernel.name());
   }
   Call call(kernel, mapped(inputs, [](const nb::object& input) { return input.ptr(); }),
-            {.stream = stream.ptr(), .state = state.ptr()});
+            {.stream = stream.ptr(), .state = state.ptr(), .seed = seed.ptr()});
   call.run_into_new_arrays();
   nb::dict outputs;
   for (size_t i = 0; i < kernel.outputs().size(); ++i) {
@@ -337,10 +348,12 @@ void bind_kernel(nb::module_& module) {
       {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
   nb::class_<Kernel>(
       module, "Kernel", nb::type_slots(slots.data()), nb::is_weak_referenceable(), nb::is_final(),
-      "A compiled kernel. `kernel(*inputs, out=None, state=None, stream=None)` gives its output, "
+      "A compiled kernel. `kernel(*inputs, out=None, state=None, stream=None, seed=None)` gives "
+      "its output, "
       "or a tuple of them.\n\nA call releases the GIL, and is safe from many threads.")
       .def("run", call_by_name, nb::arg("inputs").none(), nb::kw_only(),
            nb::arg("state") = nb::none(), nb::arg("stream") = nb::none(),
+           nb::arg("seed") = nb::none(),
            "Calls the kernel on inputs given by name, and gives the outputs by name.")
       .def("new_state", &Kernel::new_state,
            "An empty state, for the calls of a model that was compiled with `state`.")

@@ -49,9 +49,15 @@ class Kernel:
         out: object = None,
         state: State | None = None,
         stream: int | None = None,
+        seed: int | None = None,
     ) -> Any: ...
     def run(
-        self, inputs: Mapping[str, object], *, state: State | None = None, stream: int | None = None
+        self,
+        inputs: Mapping[str, object],
+        *,
+        state: State | None = None,
+        stream: int | None = None,
+        seed: int | None = None,
     ) -> dict[str, Any]: ...
     def new_state(self) -> State: ...
     def scratch_bytes(self, *inputs: object, state: State | None = None) -> int: ...

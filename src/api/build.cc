@@ -21,7 +21,7 @@ Build::Build(const Compilation& compilation, Blueprint blueprint, ScheduleChoice
       signature_(compilation.has_state() ? Signature::of(blueprint.plan) : compilation.signature()),
       blueprint_(std::move(blueprint)) {
   const Plan& plan = blueprint_.plan;
-  signature_.set_outputs(plan.params);
+  signature_.set_outputs(plan);
   signature_.require(plan.requirements);
   size_places_ =
       mapped(plan.sizes, [&](const Size& size) { return signature_.find_size(size.var->name); });
@@ -73,23 +73,24 @@ const LoadedPlan& Build::plan() const {
 }
 
 void Build::check(const KernelCall& call, std::span<const int64_t> values,
-                  FunctionRef<void(const LoadedPlan::Call&)> use) const {
+                  FunctionRef<void(const PlanCall&)> use) const {
   const Device device = signature_.check_call(call, values, settings_.machine.device);
   SmallBuffer<int64_t, kUsualSizes> sizes(size_places_.size());
   for (size_t i = 0; i < size_places_.size(); ++i) sizes[i] = values[size_places_[i]];
   std::vector<TensorView> fewer;
   const bool takes_all = input_places_.size() == call.inputs.size();
   if (!takes_all) fewer = mapped(input_places_, [&](size_t place) { return call.inputs[place]; });
-  use({takes_all ? call.inputs : fewer,
-       call.outputs,
-       sizes.span(),
-       device,
-       call.stream,
-       {},
-       call.state});
+  use({.inputs = takes_all ? call.inputs : fewer,
+       .outputs = call.outputs,
+       .sizes = sizes.span(),
+       .device = device,
+       .stream = call.stream,
+       .state = call.state,
+       .seed = call.seed,
+       .allocate = call.allocate});
 }
 
-void Build::run(const LoadedPlan::Call& call) const {
+void Build::run(const PlanCall& call) const {
   if (settings_.machine.interpreted) {
     interpret_plan(blueprint_, interpreted_, call);
   } else {
@@ -99,7 +100,8 @@ void Build::run(const LoadedPlan::Call& call) const {
 
 int64_t Build::scratch_bytes(std::span<const int64_t> values) const {
   const CompilerSection section;
-  const auto sizes = mapped(size_places_, [&](int place) { return values[place]; });
+  auto sizes = mapped(size_places_, [&](int place) { return values[place]; });
+  for (const Size& found : blueprint_.plan.found) sizes.push_back(found.lo);
   return tw::scratch_bytes(blueprint_, sizes, [&](size_t kernel) { return schedules(kernel); });
 }
 

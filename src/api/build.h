@@ -42,9 +42,9 @@ class Build {
   /// Checks the rest of a call whose inputs have bound `values`, and hands it to `use` in the form
   /// that the plan takes.
   void check(const KernelCall& call, std::span<const int64_t> values,
-             FunctionRef<void(const LoadedPlan::Call&)> use) const;
+             FunctionRef<void(const PlanCall&)> use) const;
   /// It must have been prepared.
-  void run(const LoadedPlan::Call& call) const;
+  void run(const PlanCall& call) const;
 
   /// Of a call whose inputs have bound `values`.
   int64_t scratch_bytes(std::span<const int64_t> values) const;

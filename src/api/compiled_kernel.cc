@@ -1,7 +1,6 @@
 #include "api/compiled_kernel.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <ranges>
 #include <utility>
@@ -18,10 +17,8 @@ namespace {
 constexpr size_t kMostKernelBuilds = 64;
 /// Each has a packed copy of the weights. There are several only where no range serves the calls.
 constexpr size_t kMostModelBuilds = 8;
-/// A range reaches this many times as far as the calls have so far: the most for which the
-/// activations at the ends of all ranges fit that arena.
-constexpr std::array<int64_t, 2> kHeadrooms = {8, 2};
-constexpr int64_t kLargestWidenedArena = int64_t{512} << 20;
+/// A range reaches this many times as far as the calls have so far.
+constexpr int64_t kHeadroom = 8;
 
 using CallValues = SmallBuffer<int64_t, kUsualSizes>;
 
@@ -64,6 +61,12 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
     first = std::make_unique<Build>(compilation_, compilation_.blueprint(std::move(program)));
   }
   description_ = (serves_all_ ? first->signature() : signature).description(std::move(tuning));
+  // A plan knows only the codes of a small type.
+  for (auto [infos, ports] : {std::tie(description_.inputs, compilation_.interface().inputs),
+                              std::tie(description_.outputs, compilation_.interface().outputs)}) {
+    for (TensorInfo& info : infos)
+      info.encoding = std::ranges::find(ports, info.name, &Port::name)->encoding;
+  }
   description_.compiles_for_shapes = !serves_all_ && !compilation_.interface().is_kernel;
   if (first == nullptr) {
     // An error in a kernel's text should not wait for the first call.
@@ -120,29 +123,25 @@ std::optional<RecentBuilds::Made> CompiledKernel::for_ranges(
   const KeyRanges seen = seen_with(key, sizes.size(), earlier);
   if (compilation_.interface().is_kernel || all_of(seen, std::mem_fn(&Interval::is_point)))
     return std::nullopt;
-  for (const int64_t headroom : kHeadrooms) {
-    // A model may take another form at a size of 1.
-    for (const int64_t least : {1, 2}) {
-      KeyRanges keys = seen;
-      for (size_t i = 0; i < sizes.size(); ++i) {
-        if (seen[i].is_point()) continue;
-        // A range that holds the call already does not grow.
-        const int64_t reach = std::max(key[i], headroom) * headroom;
-        const auto holds = [&](const KeyRanges& other) {
-          return !other[i].is_point() && other[i].hi >= key[i];
-        };
-        keys[i].lo = std::min(seen[i].lo, least);
-        if (!any_of(earlier, holds)) keys[i].hi = std::clamp(reach, seen[i].hi, sizes[i].hi);
-        binding.sizes[sizes[i].var->name] = keys[i];
-      }
-      std::optional<Blueprint> blueprint;
-      if (failure_of([&] {
-            blueprint = compilation_.blueprint(compilation_.instantiate(binding, values));
-          }))
-        continue;
-      if (blueprint->plan.arena_bytes > kLargestWidenedArena) break;
-      return RecentBuilds::Made{prepared(*std::move(blueprint)), keys};
+  // A model may take another form at a size of 1.
+  for (const int64_t least : {1, 2}) {
+    KeyRanges keys = seen;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (seen[i].is_point()) continue;
+      // A range that holds the call already does not grow.
+      const int64_t reach = std::max(key[i], kHeadroom) * kHeadroom;
+      const auto holds = [&](const KeyRanges& other) {
+        return !other[i].is_point() && other[i].hi >= key[i];
+      };
+      keys[i].lo = std::min(seen[i].lo, least);
+      if (!any_of(earlier, holds)) keys[i].hi = std::clamp(reach, seen[i].hi, sizes[i].hi);
+      binding.sizes[sizes[i].var->name] = keys[i];
     }
+    std::optional<Blueprint> blueprint;
+    if (failure_of(
+            [&] { blueprint = compilation_.blueprint(compilation_.instantiate(binding, values)); }))
+      continue;
+    return RecentBuilds::Made{prepared(*std::move(blueprint)), keys};
   }
   return std::nullopt;
 }
@@ -171,7 +170,7 @@ int64_t CompiledKernel::scratch_bytes(const KernelCall& call) const {
 }
 
 void CompiledKernel::dispatch(const KernelCall& call,
-                              FunctionRef<void(const Build&, const LoadedPlan::Call&)> use) const {
+                              FunctionRef<void(const Build&, const PlanCall&)> use) const {
   const Machine& machine = compilation_.settings().machine;
   machine.require_present();
   if (call.stream != nullptr && machine.device.kind != Device::Kind::cuda) {
@@ -182,11 +181,11 @@ void CompiledKernel::dispatch(const KernelCall& call,
   const SharedBuild other =
       is_usual(values.span()) ? nullptr : build_for(call.inputs, values.span());
   const Build& build = other != nullptr ? *other : *usual_;
-  build.check(call, values.span(), [&](const LoadedPlan::Call& checked) { use(build, checked); });
+  build.check(call, values.span(), [&](const PlanCall& checked) { use(build, checked); });
 }
 
 void CompiledKernel::run(const KernelCall& call) const {
-  dispatch(call, [](const Build& build, const LoadedPlan::Call& checked) { build.run(checked); });
+  dispatch(call, [](const Build& build, const PlanCall& checked) { build.run(checked); });
 }
 
 std::string CompiledKernel::source(std::string_view stage) const {

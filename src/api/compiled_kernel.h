@@ -26,8 +26,7 @@ class CompiledKernel final : public KernelImpl {
   std::filesystem::path export_to(const std::filesystem::path& path) const override;
 
   /// Does all of `run` but the running, which it leaves to `use`.
-  void dispatch(const KernelCall& call,
-                FunctionRef<void(const Build&, const LoadedPlan::Call&)> use) const;
+  void dispatch(const KernelCall& call, FunctionRef<void(const Build&, const PlanCall&)> use) const;
 
  private:
   /// What a call is bound by.

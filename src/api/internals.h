@@ -23,6 +23,10 @@ struct Internals {
   static Kernel wrap(std::shared_ptr<const KernelImpl> impl) { return Kernel(std::move(impl)); }
   static const KernelImpl& unwrap(const Kernel& kernel) { return *kernel.impl_; }
 
+  /// Throws an `Error` for that of another kernel.
+  static tilewright_state* handle_of(const Kernel& kernel, const State& state) {
+    return kernel.handle_of(state);
+  }
   static const Schedule& unwrap(const experimental::Schedule& schedule);
   static const Presets& presets_of(const experimental::Schedule& schedule);
   /// Runs a user's `space` on `schedule`, which is one of `program` under `presets`.

@@ -3,8 +3,25 @@
 #include "api/kernel_impl.h"
 #include "runtime/safe_points.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw {
+namespace {
+
+bool has_found_extent(const Shape& shape) { return contains(shape, kFoundExtent); }
+
+std::vector<Shape> shapes_by_running(const Kernel& kernel, std::span<const TensorView> inputs,
+                                     State* state) {
+  std::vector<Tensor> outputs(kernel.outputs().size());
+  const auto allocate = [&](size_t output, std::span<const int64_t> shape) {
+    return (outputs[output] = Tensor(kernel.outputs()[output].dtype, {shape.begin(), shape.end()}))
+        .view();
+  };
+  kernel.run(inputs, allocate, {.state = state});
+  return mapped(outputs, [](const Tensor& output) { return output.shape(); });
+}
+
+}  // namespace
 
 const std::string& Kernel::name() const { return impl_->description().name; }
 std::span<const TensorInfo> Kernel::inputs() const { return impl_->description().inputs; }
@@ -12,7 +29,8 @@ std::span<const TensorInfo> Kernel::outputs() const { return impl_->description(
 const std::optional<Tuning>& Kernel::tuning() const { return impl_->description().tuning; }
 
 std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs) const {
-  return impl_->output_shapes({inputs});
+  const std::vector<Shape> shapes = impl_->output_shapes({inputs});
+  return any_of(shapes, has_found_extent) ? shapes_by_running(*this, inputs, nullptr) : shapes;
 }
 
 int64_t Kernel::scratch_bytes(std::span<const TensorView> inputs) const {
@@ -22,6 +40,20 @@ int64_t Kernel::scratch_bytes(std::span<const TensorView> inputs) const {
 void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                  void* stream) const {
   impl_->run({inputs, outputs, stream});
+}
+
+void Kernel::run(std::span<const TensorView> inputs, const OutputAllocator& allocate,
+                 const RunOptions& options) const {
+  KernelCall call = {inputs,         {},
+                     options.stream, options.state != nullptr ? handle_of(*options.state) : nullptr,
+                     options.seed,   &allocate};
+  const std::vector<Shape> shapes = impl_->output_shapes(call);
+  std::vector<TensorView> outputs(shapes.size(), kToCome);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (!has_found_extent(shapes[i])) outputs[i] = allocate(i, shapes[i]);
+  }
+  call.outputs = outputs;
+  impl_->run(call);
 }
 
 State Kernel::new_state() const { return {impl_, impl_->new_state()}; }
@@ -35,7 +67,10 @@ tilewright_state* Kernel::handle_of(const State& state) const {
 
 std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs,
                                          const State& state) const {
-  return impl_->output_shapes({.inputs = inputs, .state = handle_of(state)});
+  std::vector<Shape> shapes = impl_->output_shapes({.inputs = inputs, .state = handle_of(state)});
+  if (!any_of(shapes, has_found_extent)) return shapes;
+  State spare = state.copy();
+  return shapes_by_running(*this, inputs, &spare);
 }
 
 int64_t Kernel::scratch_bytes(std::span<const TensorView> inputs, const State& state) const {

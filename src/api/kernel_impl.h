@@ -11,12 +11,22 @@
 
 namespace tw {
 
+/// In a shape, an extent that only running a call can tell.
+constexpr int64_t kFoundExtent = -1;
+/// It has no elements.
+inline constexpr int64_t kNoElements[] = {0};
+inline constexpr TensorView kToCome = {nullptr, DType::u8, kNoElements};
+
 /// The tensors of one call, as its user gave them.
 struct KernelCall {
   std::span<const TensorView> inputs;
   std::span<const TensorView> outputs;
   void* stream = nullptr;
   tilewright_state* state = nullptr;  ///< One of the kernel's own.
+  std::optional<uint64_t> seed = {};
+  /// If it is set, it serves the outputs whose shapes depend on data. Each of those is `kToCome` in
+  /// `outputs`.
+  const OutputAllocator* allocate = nullptr;
 };
 
 /// Those of "runtime/core/state.h", in the copy of the runtime that made a state.
@@ -50,7 +60,7 @@ class KernelImpl {
   const StateFunctions& state_functions() const { return state_functions_; }
   /// The caller owns it.
   virtual tilewright_state* new_state() const = 0;
-  // These two do not look at the call's outputs.
+  // These two do not look at the call's outputs. A shape may have a `kFoundExtent`.
   virtual std::vector<Shape> output_shapes(const KernelCall& call) const = 0;
   virtual int64_t scratch_bytes(const KernelCall& call) const = 0;
   virtual void run(const KernelCall& call) const = 0;

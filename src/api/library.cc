@@ -11,8 +11,10 @@
 #include "export/library_tables.h"
 #include "runtime/core/export/entries.h"
 #include "runtime/core/export/state_entries.h"
+#include "runtime/interruption.h"
 #include "runtime/safe_points.h"
 #include "support/descriptor.h"
+#include "support/function_ref.h"
 #include "support/input_file.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
@@ -106,10 +108,10 @@ struct Library {
     bind(run, "run");
     bind(destroy, "destroy");
     bind(last_error, "last_error");
+    find(call, "call");  // One without it has no shape from data, no loop and no random number.
     // Only the library of a model with a state has these.
     if (!find(state_create, "state_create")) return;
     bind(output_shape_with_state, "output_shape_with_state");
-    bind(run_with_state, "run_with_state");
     bind(states.length, "state_length");
     bind(states.rewind, "state_rewind");
     bind(states.copy, "state_copy");
@@ -128,11 +130,11 @@ struct Library {
   decltype(&tw_export_create) create = nullptr;
   decltype(&tw_export_output_shape) output_shape = nullptr;
   decltype(&tw_export_run) run = nullptr;
+  decltype(&tw_export_call) call = nullptr;
   decltype(&tw_export_destroy) destroy = nullptr;
   decltype(&tw_export_last_error) last_error = nullptr;
   decltype(&tw_export_state_create) state_create = nullptr;
   decltype(&tw_export_output_shape_with_state) output_shape_with_state = nullptr;
-  decltype(&tw_export_run_with_state) run_with_state = nullptr;
   StateFunctions states;
 };
 
@@ -166,6 +168,35 @@ class Tensors {
 
  private:
   SmallBuffer<DLTensor> tensors_;
+};
+
+/// What they throw must not unwind through the library.
+struct Callbacks {
+  static int32_t guarded(void* user, FunctionRef<void(const KernelCall&)> work) noexcept {
+    auto& self = *static_cast<Callbacks*>(user);
+    try {
+      work(self.call);
+      return 0;
+    } catch (...) {
+      self.caught = std::current_exception();
+      return 1;
+    }
+  }
+
+  static int32_t place(void* user, int32_t output, DLTensor* tensor) {
+    return guarded(user, [&](const KernelCall& call) {
+      const TensorView view =
+          (*call.allocate)(output, {tensor->shape, static_cast<size_t>(tensor->ndim)});
+      *tensor = *Tensors({&view, 1}).data();
+    });
+  }
+
+  static int32_t should_stop(void* user) {
+    return guarded(user, [](const KernelCall&) { poll_interruption(); });
+  }
+
+  const KernelCall& call;
+  std::exception_ptr caught = nullptr;
 };
 
 class ExportedKernel : public KernelImpl {
@@ -206,12 +237,22 @@ class ExportedKernel : public KernelImpl {
   void run(const KernelCall& call) const override {
     Tensors inputs(call.inputs);
     Tensors outputs(call.outputs);
-    library_.check(call.state == nullptr
-                       ? library_.run(kernel_.get(), inputs.data(), inputs.count(), outputs.data(),
-                                      outputs.count(), call.stream)
-                       : library_.run_with_state(kernel_.get(), call.state, inputs.data(),
-                                                 inputs.count(), outputs.data(), outputs.count(),
-                                                 call.stream));
+    if (library_.call == nullptr) {
+      library_.check(library_.run(kernel_.get(), inputs.data(), inputs.count(), outputs.data(),
+                                  outputs.count(), call.stream));
+      return;
+    }
+    Callbacks callbacks = {call};
+    const tilewright_call_options options = {call.stream,
+                                             call.state,
+                                             call.seed ? &*call.seed : nullptr,
+                                             call.allocate != nullptr ? Callbacks::place : nullptr,
+                                             Callbacks::should_stop,
+                                             &callbacks};
+    const tilewright_status status = library_.call(kernel_.get(), inputs.data(), inputs.count(),
+                                                   outputs.data(), outputs.count(), &options);
+    if (callbacks.caught) std::rethrow_exception(callbacks.caught);
+    library_.check(status);
   }
 
   int64_t scratch_bytes(const KernelCall& /*call*/) const override {

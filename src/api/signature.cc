@@ -38,7 +38,7 @@ void expand_placeholders(const Interface& interface, SizeSources& sources) {
 
 TensorInfo info_of(const Port& port) {
   return {port.name, port.dtype, port.shape ? static_cast<int>(port.shape->size()) : -1,
-          port.role == ParamRole::inout};
+          port.role == ParamRole::inout, port.encoding};
 }
 
 Signature::Signature(const Interface& interface, const std::set<std::string>& constants,
@@ -114,14 +114,21 @@ Signature Signature::of(const Plan& plan) {
   return signature;
 }
 
-void Signature::set_outputs(const std::vector<Param>& params) {
+void Signature::set_outputs(const Plan& plan) {
   outputs_.clear();
   output_infos_.clear();
-  for (const auto& [buffer, role] : params) {
+  for (const auto& [buffer, role] : plan.params) {
     if (role != ParamRole::output) continue;
-    const auto shape = mapped(buffer->shape, [&](const Expr& e) { return in_own_sizes(e); });
+    const auto shape = mapped(
+        buffer->shape, [&](const Expr& e) { return is_found(plan, e) ? 0 : in_own_sizes(e); });
     const Port output = {buffer->name, buffer->dtype, shape, role};
-    fold(outputs_.emplace_back(describe_port(output, "output")));
+    Operand& operand = outputs_.emplace_back(describe_port(output, "output"));
+    fold(operand);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!is_found(plan, buffer->shape[axis])) continue;
+      operand.shape[axis].known = kFoundExtent;
+      operand.is_found = true;
+    }
     output_infos_.push_back(info_of(output));
   }
 }

@@ -49,9 +49,9 @@ class Signature {
   /// That of the calls of a plan, as an exported library would check them.
   static Signature of(const Plan& plan);
 
-  /// Makes the outputs those among `params`. Here and in `require`, a variable stands for the size
+  /// Makes the outputs those of the plan. Here and in `require`, a variable stands for the size
   /// of its name.
-  void set_outputs(const std::vector<Param>& params);
+  void set_outputs(const Plan& plan);
   /// Adds to what `unmet` looks at.
   void require(const std::vector<Requirement>& requirements);
 
@@ -99,6 +99,7 @@ class Signature {
     std::vector<Dimension> shape;
     bool has_rank;  ///< If not, it takes any shape.
     bool is_written;
+    bool is_found = false;  ///< Its shape depends on data, so the plan checks it.
   };
 
   Operand describe_port(const Port& port, const char* role) const;

@@ -153,8 +153,9 @@ Device Signature::check_call(const KernelCall& call, std::span<const int64_t> va
   if (call.outputs.size() != outputs_.size())
     refuse_count(name_, "gives", "output", output_infos_, call.outputs.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (outputs_[i].is_found && call.allocate != nullptr) continue;
     check_type(outputs_[i], call.outputs[i]);
-    check_shape(outputs_[i], call.outputs[i], values);
+    if (!outputs_[i].is_found) check_shape(outputs_[i], call.outputs[i], values);
   }
   check_memory(call);
   return device_of_call(call, usual);

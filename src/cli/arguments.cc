@@ -51,7 +51,8 @@ CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command
       ->type_name("NAME");
   add_optional(app, "--threads", args.threads, "N", "By default, all that the process may use");
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
-  add_optional(app, "--seed", args.seed, "N", "Makes the search's proposals repeatable");
+  add_optional(app, "--seed", args.seed, "N",
+               "Makes a search and a model's random numbers repeatable");
   app.add_flag("--strict", args.options.strict,
                "No rewrites of the arithmetic beyond reassociation");
   app.add_flag("--approximate", args.options.approximate,

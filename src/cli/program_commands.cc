@@ -27,7 +27,8 @@ namespace {
 /// A compiled kernel and the tensors of one call.
 class Call {
  public:
-  Call(Kernel kernel, const Request& request) : kernel_(std::move(kernel)) {
+  Call(Kernel kernel, const Request& request)
+      : kernel_(std::move(kernel)), seed_(request.options.seed) {
     const auto path_of = [&](const TensorInfo& info) {
       const auto path = request.output_paths.find(info.name);
       return path != request.output_paths.end() ? path->second : "";
@@ -37,17 +38,33 @@ class Call {
       input_views_.push_back(tensor.view());
       if (input.inout) outputs_.push_back({input.name, tensor, path_of(input)});
     }
-    const std::vector<Shape> shapes = kernel_.output_shapes(input_views_);
+    const std::vector<Shape> shapes = Internals::unwrap(kernel_).output_shapes({input_views_});
     const size_t inouts = outputs_.size();
     for (size_t i = 0; const TensorInfo& output : kernel_.outputs()) {
-      outputs_.push_back({output.name, Tensor(output.dtype, shapes[i++]), path_of(output)});
+      const Shape& shape = shapes[i++];
+      outputs_.push_back({output.name,
+                          Tensor(output.dtype, contains(shape, kFoundExtent) ? Shape{0} : shape),
+                          path_of(output)});
     }
-    output_views_ = mapped(std::span(outputs_).subspan(inouts),
-                           [](const Output& output) { return output.tensor.view(); });
+    for (size_t i = 0; i < shapes.size(); ++i)
+      output_views_.push_back(
+          contains(shapes[i], kFoundExtent) ? kToCome : outputs_[inouts + i].tensor.view());
+    allocate_ = [this, inouts](size_t output, std::span<const int64_t> shape) {
+      Tensor& tensor = outputs_[inouts + output].tensor;
+      if (!std::ranges::equal(tensor.shape(), shape))
+        tensor = Tensor(tensor.dtype(), {shape.begin(), shape.end()});
+      return tensor.view();
+    };
   }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() = default;
 
-  void operator()() const { kernel_.run(input_views_, output_views_); }
-  KernelCall tensors() const { return {input_views_, output_views_}; }
+  void operator()() const { Internals::unwrap(kernel_).run(tensors()); }
+  KernelCall tensors() const {
+    return {
+        .inputs = input_views_, .outputs = output_views_, .seed = seed_, .allocate = &allocate_};
+  }
   /// The inouts, and then the outputs.
   const std::vector<Output>& outputs() const { return outputs_; }
 
@@ -62,6 +79,8 @@ class Call {
 
  private:
   Kernel kernel_;
+  std::optional<uint64_t> seed_;
+  OutputAllocator allocate_;
   std::vector<Output> outputs_;
   std::vector<TensorView> input_views_;
   std::vector<TensorView> output_views_;
@@ -140,7 +159,7 @@ void bench(Compilation compilation, std::unique_ptr<Build> tuned, Request& reque
   const double seconds = request.bench_seconds;
   if (!is_host(device)) call.move_to(device);
   const Timing timing = time_calls(device, call, seconds);
-  kernel->dispatch(call.tensors(), [&](const Build& build, const LoadedPlan::Call& checked) {
+  kernel->dispatch(call.tensors(), [&](const Build& build, const PlanCall& checked) {
     const std::vector<KernelShare> shares = profile(build, checked, seconds);
     const Work work = total_work(shares);
     const Machine& machine = build.settings().machine;

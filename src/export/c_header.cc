@@ -42,7 +42,8 @@ std::string summary(const Plan& plan) {
   for (const Requirement& requirement : plan.requirements)
     text += comment_line("  where   " + requirement.text);
   for (const auto& [buffer, role] : plan.params) {
-    const auto extents = mapped(buffer->shape, [](const Expr& e) { return spelled(e); });
+    const auto extents = mapped(
+        buffer->shape, [&](const Expr& e) { return is_found(plan, e) ? "from data" : spelled(e); });
     const char* kind = role == ParamRole::output ? "output" : is_written(role) ? "inout" : "input";
     text += comment_line(fmt::format("  {:7} {}: {}[{}]", kind, buffer->name,
                                      name_of(buffer->dtype), joined(extents)));

@@ -11,12 +11,13 @@ namespace {
 /// Older headers of DLPack lack it.
 constexpr uint8_t kBoolCode = 6;
 
-/// -1 if it depends on the sizes of a call.
-int64_t fixed_extent(const Expr& extent, const std::vector<Size>& sizes) {
+/// -1 if it depends on the sizes or the data of a call.
+int64_t fixed_extent(const Expr& extent, const Plan& plan) {
+  const std::vector<Size>& sizes = plan.sizes;
   const auto varies = [&](const Size& size) {
     return size.lo != size.hi && uses(extent, size.var);
   };
-  if (any_of(sizes, varies)) return -1;
+  if (any_of(sizes, varies) || is_found(plan, extent)) return -1;
   return evaluate_extent(extent, sizes, mapped(sizes, [](const Size& size) { return size.lo; }));
 }
 
@@ -32,7 +33,7 @@ void add_tensors(const Plan& plan, bool outputs, Tables& tables,
     info.dtype = dlpack_type(buffer->dtype);
     info.ndim = static_cast<int32_t>(buffer->shape.size());
     tables.copy(info.shape,
-                mapped(buffer->shape, [&](const Expr& e) { return fixed_extent(e, plan.sizes); }));
+                mapped(buffer->shape, [&](const Expr& e) { return fixed_extent(e, plan); }));
     info.is_inout = role == ParamRole::inout;
   }
 }

@@ -24,8 +24,9 @@ struct Port {
   /// Nothing where the rank is not stated. A binding then needs the input's shape.
   std::optional<std::vector<Expr>> shape;
   ParamRole role = ParamRole::input;
-  /// Its value decides a shape, an axis or a branch, so a binding needs it as a constant.
+  /// Its value decides the form of the program, so a binding needs it as a constant.
   bool decides_shapes = false;
+  std::string encoding;  ///< As `TensorInfo` has it.
 };
 
 /// What is known of a source before any size has a value.

@@ -3,6 +3,8 @@
 #include "interp/interpret.h"
 #include "ir/evaluate.h"
 #include "lower/lower.h"
+#include "plan/plan_tables.h"
+#include "runtime/core/walk.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -20,6 +22,16 @@ void interpret_placed(const Func& func, std::span<void* const> addresses,
   interpret(func, tensors, sizes);
 }
 
+struct InterpretingWalker : tw_walker {
+  NativeCall& call;
+  FunctionRef<void(int32_t)> run;
+};
+
+int32_t interpret_step(tw_walker* base, int32_t step) {
+  const auto& walker = *static_cast<InterpretingWalker*>(base);
+  return walker.call.guarded([&] { walker.run(step); });
+}
+
 }  // namespace
 
 void interpret_at(const Func& func, std::span<void* const> addresses,
@@ -28,31 +40,34 @@ void interpret_at(const Func& func, std::span<void* const> addresses,
 }
 
 void interpret_plan(const Blueprint& blueprint, std::span<const Func> kernels,
-                    const LoadedPlan::Call& call) {
+                    const PlanCall& call) {
   const Plan& plan = blueprint.plan;
-  const auto value_of = [&](const Expr& e) { return evaluate_extent(e, plan.sizes, call.sizes); };
-  for (const auto& [what, extent, lo, hi] : plan.limits) {
-    const int64_t value = value_of(extent);
-    if (value >= lo && value <= hi) continue;
-    fail("{} is {} in this call, but must be from {} to {}", what, value, lo, hi);
-  }
+  Tables tables;
+  const tw_plan& described = *tabulate(plan, tables).plan;
+  NativeCall native(plan, described, call);
   const Tensor arena(DType::u8, {plan.arena_bytes});
+  std::vector<tw_slot> slots(plan.slot_count);
   const auto address_of = [&](const PlanOperand& operand) -> void* {
     if (operand.kind == PlanOperand::Kind::constant) return plan.constants[operand.place].data();
     if (operand.kind == PlanOperand::Kind::arena) return arena.data() + operand.place;
-    const int64_t output = operand.place - std::ssize(call.inputs);
-    return output < 0 ? call.inputs[operand.place].data : call.outputs[output].data;
+    if (operand.kind == PlanOperand::Kind::slot) return slots[operand.place].memory.base;
+    return native.get().tensors[operand.place].data;
   };
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
+  const auto run_step = [&](int32_t i) {
     const PlanStep& step = plan.steps[i];
+    const std::span sizes(described.steps[i].sizes, described.steps[i].size_count);
     try {
       interpret_placed(kernels[blueprint.kernel_of_step[i]], mapped(step.operands, address_of),
-                       mapped(step.sizes, value_of));
+                       mapped(sizes, [&](int32_t value) { return native.get().values[value]; }));
     } catch (const Error& error) {
       if (!step.reword) throw;
       throw Error(step.reword(error.what()));
     }
-  }
+  };
+  InterpretingWalker walker = {tw_host_walker(interpret_step, slots.data()), native, run_step};
+  const int32_t status = tw_walk(&described, &native.get(), &walker);
+  tw_release_slots(&described, &walker, /*keeps_fitting=*/false);
+  native.finish(status);
 }
 
 }  // namespace tw

@@ -15,6 +15,6 @@ void interpret_at(const Func& func, std::span<void* const> addresses,
 /// Does what `LoadedPlan::run` would. `kernels` has a function for each of the blueprint's, as
 /// `place_buffers` gives it.
 void interpret_plan(const Blueprint& blueprint, std::span<const Func> kernels,
-                    const LoadedPlan::Call& call);
+                    const PlanCall& call);
 
 }  // namespace tw

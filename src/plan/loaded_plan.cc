@@ -12,7 +12,6 @@
 #include "support/error.h"
 #include "support/function_ref.h"
 #include "support/lists.h"
-#include "support/small_buffer.h"
 
 namespace tw {
 namespace {
@@ -23,14 +22,6 @@ constexpr int kCacheLine = 64;
 
 void check(int32_t status) {
   if (status != TW_OK) fail("{}", tw_error());
-}
-
-tw_gpu_tensor as_argument(const TensorView& tensor, ParamRole role) {
-  return {.data = tensor.data,
-          .bytes = byte_size(tensor.dtype, tensor.shape),
-          .on_host = is_host(tensor.device),
-          .written = is_written(role),
-          .updated = role == ParamRole::inout};
 }
 
 PlanInstance load(const tw_plan& plan, const tw_plan_options& options) {
@@ -155,28 +146,10 @@ LoadedPlan::~LoadedPlan() = default;
 
 const Plan& LoadedPlan::plan() const { return state_->plan; }
 
-void LoadedPlan::run(const Call& call) const {
-  const Plan& plan = state_->plan;
-  const tw_plan& described = *state_->described.plan;
-  const size_t inputs = call.inputs.size();
-  TW_CHECK(inputs + call.outputs.size() == plan.params.size());
-  TW_CHECK(call.sizes.size() == plan.sizes.size());
-  TW_CHECK(call.step_seconds.empty() || call.step_seconds.size() == plan.steps.size());
-
-  SmallBuffer<int64_t, 256> values(described.size_count + described.formula_count);
-  std::ranges::copy(call.sizes, values.span().begin());
-  check(tw_plan_evaluate(&described, values.span().data()));
-
-  SmallBuffer<tw_gpu_tensor, 128> tensors(plan.params.size());
-  for (size_t i = 0; i < plan.params.size(); ++i) {
-    const TensorView& tensor = i < inputs ? call.inputs[i] : call.outputs[i - inputs];
-    tensors[i] =
-        plan.target.gpu ? as_argument(tensor, plan.params[i].role) : tw_gpu_tensor{tensor.data};
-  }
-  const tw_plan_call native = {tensors.span().data(), values.span().data(), call.stream,
-                               call.step_seconds.empty() ? nullptr : call.step_seconds.data(),
-                               call.state};
-  check((call.is_trial ? tw_plan_run : tw_state_run)(&state_->instance_on(call.device), &native));
+void LoadedPlan::run(const PlanCall& call) const {
+  NativeCall native(state_->plan, *state_->described.plan, call);
+  native.finish((call.is_trial ? tw_plan_run : tw_state_run)(&state_->instance_on(call.device),
+                                                             &native.get()));
 }
 
 StateHandle LoadedPlan::new_state() const {

@@ -7,11 +7,9 @@
 #include <optional>
 #include <span>
 
-#include "plan/plan.h"
+#include "plan/plan_call.h"
 #include "runtime/device.h"
 #include "runtime/safe_points.h"
-
-struct tilewright_state;
 
 namespace tw {
 
@@ -47,23 +45,10 @@ class LoadedPlan {
   /// The plan as it was given, but that a constant which was let go is an empty `Tensor`.
   const Plan& plan() const;
 
-  struct Call {
-    std::span<const TensorView> inputs;
-    std::span<const TensorView> outputs;
-    std::span<const int64_t> sizes;  ///< One for each of the plan's.
-    Device device = {};              ///< Where a plan for a GPU runs.
-    void* stream = nullptr;
-    /// If it is not empty, it gets the seconds that each step took.
-    std::span<double> step_seconds = {};
-    tilewright_state* state = nullptr;  ///< One of this plan's, if it keeps any.
-    /// The call is only timed. Its sizes need not follow from the state, which it spoils.
-    bool is_trial = false;
-  };
-
   /// The caller has checked the tensors against the sizes, as a `Signature` does. On the CPU, calls
-  /// after the first allocate nothing. Throws an `Error` if a size is outside its range, a limit or
-  /// a check fails, memory runs out or the device fails.
-  void run(const Call& call) const;
+  /// allocate only if they need more memory than those before. Throws an `Error` if a size is
+  /// outside its range, a limit or a check fails, memory runs out or the device fails.
+  void run(const PlanCall& call) const;
 
   /// An empty one, which must not outlive this. Throws an `Error` if the plan keeps none.
   StateHandle new_state() const;

@@ -1,7 +1,9 @@
 #include "plan/plan.h"
 
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw {
 
@@ -15,6 +17,14 @@ std::vector<PlanLimit> limits_of_extents(const Buffer& buffer) {
          extent});
   }
   return limits;
+}
+
+bool is_found(const Plan& plan, const Expr& extent) {
+  return any_of(plan.found, [&](const Size& size) { return uses(extent, size.var); });
+}
+
+bool has_found_shape(const Plan& plan, const Buffer& param) {
+  return any_of(param->shape, [&](const Expr& extent) { return is_found(plan, extent); });
 }
 
 }  // namespace tw

@@ -12,6 +12,7 @@
 #include "arith/size_conditions.h"
 #include "ir/func.h"
 #include "plan/routine.h"
+#include "runtime/core/plan.h"
 #include "runtime/tensor.h"
 #include "target/target.h"
 
@@ -19,13 +20,15 @@ namespace tw {
 
 /// Where one tensor of a step is. Only its address counts, so a step may view it under any shape.
 struct PlanOperand {
-  enum class Kind : uint8_t { parameter, constant, arena, state };
+  enum class Kind : uint8_t { parameter, constant, arena, state, slot };
 
   Kind kind = Kind::parameter;
-  /// Which parameter or constant of the plan, or the offset in its arena. In the state, twice the
-  /// number of a tensor, and one more for where its next value goes.
+  /// Which parameter, constant or slot of the plan, or the offset in its arena. In the state, twice
+  /// the number of a tensor, and one more for where its next value goes.
   int64_t place = 0;
   int64_t bytes = 0;  ///< In the arena: the most that the tensor takes, at any sizes.
+
+  bool is_scratch() const { return kind == Kind::arena || kind == Kind::slot; }
 
   static PlanOperand parameter(int64_t index) { return {Kind::parameter, index}; }
   static PlanOperand constant(int64_t index) { return {Kind::constant, index}; }
@@ -47,12 +50,26 @@ struct PlanStep {
   /// One for each of the routine's parameters. Those that it takes as constants must be constants,
   /// and one that it takes as an input may be.
   std::vector<PlanOperand> operands;
-  std::vector<Expr> sizes;  ///< For each of the routine's, an extent over the plan's.
+  std::vector<Expr>
+      sizes;  ///< For each of the routine's, an extent over the plan's, or found ones.
   /// Optional: the whole message for a failed check, in place of the label and the routine's words.
   Reword reword;
   /// If set, it undoes a write to the state. It runs only once a step has failed, and so many had
   /// not.
   std::optional<int32_t> undo_after;
+};
+
+/// As a `tw_action`, whose kinds say what its fields are for.
+struct PlanAction {
+  tw_action_kind kind;
+  size_t step = 0;
+  std::optional<int64_t> slot;
+  int64_t other = 0;
+  size_t target_step = 0;
+  Expr value;  ///< For a requirement, its margin.
+  std::string what;
+  std::vector<Var> sizes;
+  std::vector<Expr> sources;
 };
 
 /// One tensor of a state. Its extents are those that it has after a call.
@@ -94,8 +111,15 @@ struct Plan {
   /// Scratch memory that each call has to itself. It starts with any contents.
   int64_t arena_bytes = 0;
   std::vector<PlanStep> steps;
+  std::vector<PlanAction> actions;
+  int32_t slot_count = 0;
   std::vector<PlanState> state;  ///< What a call leaves for the next.
   Var length;                    ///< The size of the state's growing axes, if it has any.
+  std::vector<Size> found;  ///< The sizes that actions set. The shapes of outputs may use them.
 };
+
+/// Whether only running a call can tell the extent.
+bool is_found(const Plan& plan, const Expr& extent);
+bool has_found_shape(const Plan& plan, const Buffer& param);
 
 }  // namespace tw

@@ -1,5 +1,6 @@
 #include "plan/plan_tables.h"
 
+#include <functional>
 #include <map>
 #include <tuple>
 
@@ -30,16 +31,22 @@ tw_operator operator_of(BinaryOp op) {
 /// Numbers extents as a call's values. Equal ones are worked out once.
 class Values {
  public:
-  explicit Values(const std::vector<Size>& sizes) : sizes_(sizes) {}
+  explicit Values(const Plan& plan) : first_formula_(static_cast<int32_t>(plan.sizes.size())) {
+    for (const Size& size : plan.sizes) sizes_.emplace(size.var->id, sizes_.size());
+    for (const Size& size : plan.found) {
+      sizes_.emplace(size.var->id, sizes_.size());
+      formulas_.push_back({TW_FOUND, true, size.lo});
+    }
+  }
 
   int32_t of(const Expr& extent) {
-    if (const auto number = as_int(extent)) return add({TW_NUMBER, *number});
-    for (int32_t i = 0; i < std::ssize(sizes_); ++i) {
-      if (sizes_[i].var.same_as(extent)) return i;
-    }
+    if (const auto number = as_int(extent)) return add({TW_NUMBER, false, *number});
+    if (const auto* size = extent.as<Variable>()) return sizes_.at(size->id);
     const auto* node = extent.as<Binary>();
     if (node == nullptr) internal_error("'{}' is no extent of the plan", to_string(extent));
-    return add({operator_of(node->op), of(node->a), of(node->b)});
+    const int32_t a = of(node->a);
+    const int32_t b = of(node->b);
+    return add({operator_of(node->op), is_found(a) || is_found(b), a, b});
   }
 
   std::vector<int32_t> of(const std::vector<Expr>& extents) {
@@ -48,15 +55,34 @@ class Values {
 
   const std::vector<tw_formula>& formulas() const { return formulas_; }
 
+  /// The positions of the formulas that depend on any of the values, in order.
+  std::vector<int32_t> depending_on(const std::vector<int32_t>& values) const {
+    std::vector<bool> changes(first_formula_ + formulas_.size());
+    for (const int32_t value : values) changes[value] = true;
+    std::vector<int32_t> positions;
+    for (int32_t i = 0; i < std::ssize(formulas_); ++i) {
+      const auto& [op, has_found, a, b] = formulas_[i];
+      if (!has_found || op == TW_FOUND || !(changes[a] || changes[b])) continue;
+      changes[first_formula_ + i] = true;
+      positions.push_back(i);
+    }
+    return positions;
+  }
+
  private:
+  bool is_found(int32_t value) const {
+    return value >= first_formula_ && formulas_[value - first_formula_].is_found;
+  }
+
   int32_t add(const tw_formula& formula) {
     const auto [entry, is_new] =
-        known_.try_emplace({formula.op, formula.a, formula.b}, sizes_.size() + formulas_.size());
+        known_.try_emplace({formula.op, formula.a, formula.b}, first_formula_ + formulas_.size());
     if (is_new) formulas_.push_back(formula);
     return entry->second;
   }
 
-  const std::vector<Size>& sizes_;
+  int32_t first_formula_;
+  std::map<uint64_t, int32_t> sizes_;
   std::vector<tw_formula> formulas_;
   std::map<std::tuple<tw_operator, int64_t, int64_t>, int32_t> known_;
 };
@@ -77,7 +103,7 @@ std::vector<std::string> checks_of(const PlanStep& step) {
 class Tabulator {
  public:
   Tabulator(const Plan& plan, Tables& tables)
-      : plan_(plan), tables_(tables), values_(plan.sizes), out_(tables.make<tw_plan>()) {}
+      : plan_(plan), tables_(tables), values_(plan), out_(tables.make<tw_plan>()) {}
 
   PlanTables run() && {
     result_.plan = &out_;
@@ -94,12 +120,13 @@ class Tabulator {
     add_variants();
     const auto steps = list(out_.steps, out_.step_count, plan_.steps.size());
     for (int32_t i = 0; i < std::ssize(steps); ++i) add_step(i, steps[i]);
+    add_actions();
     copy(out_.packers, out_.packer_count, packers_);
     // Its padding is left as zeros, so that equal plans give equal files.
     const std::vector<tw_formula>& formulas = values_.formulas();
     for (size_t i = 0; tw_formula& to : list(out_.formulas, out_.formula_count, formulas.size())) {
-      const auto& [op, a, b] = formulas[i++];
-      std::tie(to.op, to.a, to.b) = std::tie(op, a, b);
+      const auto& [op, has_found, a, b] = formulas[i++];
+      std::tie(to.op, to.is_found, to.a, to.b) = std::tie(op, has_found, a, b);
     }
     return std::move(result_);
   }
@@ -124,10 +151,14 @@ class Tabulator {
     for (size_t i = 0; i < extents.size(); ++i) {
       const Buffer& buffer = plan_.params[i].buffer;
       tables_.copy(extents[i], values_.of(buffer->shape));
-      append(limits, limits_of_extents(buffer));
+      if (!has_found_shape(plan_, buffer)) append(limits, limits_of_extents(buffer));
     }
     append(limits, plan_.limits);
-    for (size_t i = 0; tw_limit& to : list(out_.limits, out_.limit_count, limits.size())) {
+    add_limits(limits, list(out_.limits, out_.limit_count, limits.size()));
+  }
+
+  void add_limits(const std::vector<PlanLimit>& limits, std::span<tw_limit> all) {
+    for (size_t i = 0; tw_limit& to : all) {
       const PlanLimit& limit = limits[i++];
       tables_.text(to.what, limit.what);
       to.value = values_.of(limit.value);
@@ -139,14 +170,48 @@ class Tabulator {
   void add_requirements() {
     const std::vector<Requirement>& all = plan_.requirements;
     for (size_t i = 0;
-         tw_requirement& to : list(out_.requirements, out_.requirement_count, all.size())) {
-      const auto& [text, margin] = all[i++];
-      const std::vector<Var> sizes = variables_of(margin);
-      tables_.text(to.what, text);
-      to.margin = values_.of(margin);
-      copy(to.sizes, to.size_count,
-           mapped(sizes, [&](const Var& size) { return values_.of(size); }));
-      tables_.texts(to.names, mapped(sizes, [](const Var& size) { return spelled(size); }));
+         tw_requirement& to : list(out_.requirements, out_.requirement_count, all.size()))
+      add_requirement(all[i++], to);
+  }
+
+  void add_requirement(const Requirement& requirement, tw_requirement& to) {
+    const std::vector<Var> sizes = variables_of(requirement.margin);
+    tables_.text(to.what, requirement.text);
+    to.margin = values_.of(requirement.margin);
+    copy(to.sizes, to.size_count, mapped(sizes, [&](const Var& size) { return values_.of(size); }));
+    tables_.texts(to.names, mapped(sizes, [](const Var& size) { return spelled(size); }));
+  }
+
+  /// No value is added after them.
+  void add_actions() {
+    out_.slot_count = plan_.slot_count;
+    const auto actions = list(out_.actions, out_.action_count, plan_.actions.size());
+    for (size_t i = 0; tw_action& to : actions) {
+      const PlanAction& action = plan_.actions[i++];
+      to.kind = action.kind;
+      to.step = static_cast<int32_t>(action.step);
+      to.slot = static_cast<int32_t>(action.slot.value_or(0));
+      to.other = static_cast<int32_t>(action.other);
+      to.target_step = static_cast<int32_t>(action.target_step);
+      if (action.value.defined()) to.value = values_.of(action.value);
+      if (action.kind == TW_REQUIRE) {
+        add_requirement({action.what, action.value}, tables_.array(to.requirement, 1)[0]);
+        continue;
+      }
+      tables_.text(to.what, action.what);
+      if (action.sizes.empty()) continue;
+      const std::vector<PlanLimit> limits = mapped(action.sizes, [&](const Var& var) {
+        const Size& size = *std::ranges::find(plan_.found, var, &Size::var);
+        return PlanLimit{var->name, var, size.lo, size.hi};
+      });
+      add_limits(limits, list(to.sizes, to.size_count, limits.size()));
+      tables_.copy(to.sources, values_.of(action.sources));
+    }
+    for (tw_action& to : actions) {
+      if (to.size_count == 0) continue;
+      copy(to.stale, to.stale_count,
+           values_.depending_on(
+               mapped(std::span(to.sizes, to.size_count), std::mem_fn(&tw_limit::value))));
     }
   }
 
@@ -161,7 +226,8 @@ class Tabulator {
       to.growing_axis = held.growing_axis ? static_cast<int32_t>(*held.growing_axis) : -1;
       to.room = held.room;
       to.element_bytes = size_of(held.dtype);
-      const int64_t bytes = round_up(held.most_bytes + TW_SPARE_BYTES, TW_ARENA_ALIGNMENT);
+      const int64_t bytes =
+          round_up(std::min(held.most_bytes, kMostState) + TW_SPARE_BYTES, TW_ARENA_ALIGNMENT);
       to.offsets[0] = layout.bytes;
       to.offsets[1] = layout.bytes + (held.is_in_place ? 0 : bytes);
       if (__builtin_add_overflow(to.offsets[1], bytes, &layout.bytes) || layout.bytes > kMostState)
@@ -173,6 +239,7 @@ class Tabulator {
     std::vector<const Routine::Variant*> all;
     std::vector<size_t> first_checks;
     for (const PlanStep& step : plan_.steps) {
+      if (step.routine == nullptr) continue;
       if (!first_variants_.try_emplace(step.routine.get(), all.size()).second) continue;
       for (size_t checks = 0; const Routine::Variant& variant : step.routine->variants) {
         all.push_back(&variant);
@@ -208,15 +275,16 @@ class Tabulator {
 
   void add_step(int32_t position, tw_step& to) {
     const PlanStep& step = plan_.steps[position];
+    to.undo_after = step.undo_after.value_or(-1);
+    copy(to.sizes, to.size_count, values_.of(step.sizes));
+    if (step.routine == nullptr) return;
     const Routine& routine = *step.routine;
     TW_CHECK(step.operands.size() == routine.params.size());
     TW_CHECK(step.sizes.size() == routine.sizes.size());
     tables_.text(to.label, step.label);
     tables_.texts(to.checks, checks_of(step));
-    to.undo_after = step.undo_after.value_or(-1);
     to.first_variant = first_variants_.at(&routine);
     to.last_variant = to.first_variant + static_cast<int32_t>(routine.variants.size()) - 1;
-    copy(to.sizes, to.size_count, values_.of(step.sizes));
 
     const std::vector<int64_t>& packed_bytes = routine.general().code.packed_bytes;
     const size_t own = step.operands.size();
@@ -256,6 +324,9 @@ class Tabulator {
     } else if (kind == PlanOperand::Kind::state) {
       TW_CHECK(place < 2 * std::ssize(plan_.state));
       to.kind = TW_IN_STATE;
+    } else if (kind == PlanOperand::Kind::slot) {
+      TW_CHECK(place < plan_.slot_count);
+      to.kind = TW_IN_SLOT;
     } else {
       TW_CHECK(place % arena_alignment(plan_.target) == 0 && place + bytes <= plan_.arena_bytes);
       to.kind = TW_IN_ARENA;

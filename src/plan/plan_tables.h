@@ -19,7 +19,7 @@ struct PlanTables {
   std::span<tw_constant> constants;
 };
 
-/// The result depends on no constant's value or address.
+/// The result depends on no constant's value or address. A step with no routine has just its sizes.
 PlanTables tabulate(const Plan& plan, Tables& tables);
 
 }  // namespace tw

@@ -1,17 +1,17 @@
-// From a program to a plan: partitioning, constant folding, and places in the arena.
+// From a program to a plan: partitioning, constant folding, and the places of what a call is given.
 #include <map>
 #include <span>
 
 #include "ir/build.h"
 #include "plan/blueprint.h"
 #include "plan/folding.h"
+#include "plan/sequencer.h"
 #include "program/dataflow.h"
 #include "program/partition/units.h"
 #include "program/passes/passes.h"
 #include "program/passes/regions.h"
 #include "program/state.h"
 #include "runtime/interruption.h"
-#include "support/arena.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -62,14 +62,6 @@ KernelSpec add_only_step(const program::Program& kernel, Arithmetic arithmetic, 
   return spec;
 }
 
-/// Its bytes at the largest sizes.
-int64_t most_bytes(const Facts& facts, const Buffer& tensor) {
-  const Shape shape = mapped(tensor->shape, [&](const Expr& extent) {
-    return std::max<int64_t>(facts.bounds(extent).hi, 0);
-  });
-  return byte_size(tensor->dtype, shape);
-}
-
 program::Dims in_named(const program::Sizing& sizing, const program::Dims& shape) {
   return mapped(shape, [&](const Expr& extent) { return sizing.in_named(extent); });
 }
@@ -91,19 +83,20 @@ class Planner {
     for (const Unit& kernel : units) {
       for (const Buffer& operand : kernel.operands) last_users[operand] = &kernel;
     }
-    const auto has_elements = [&](const Buffer& tensor) { return most_bytes(facts_, tensor) > 0; };
+    for (const auto& [name, tensor] : work_.ports) keep_constant(tensor);
     for (const Unit& kernel : units) {
       poll_interruption();
       if (kernel.is_folded) {
         constants_.fold(kernel, rewording(warn, reword_of(kernel)));
-      } else if (any_of(std::span(kernel.operands).last(kernel.results), has_elements)) {
-        add_step(kernel);
+      } else {
+        work_.units.push_back(&kernel);
+        for (const Buffer& operand : kernel.operands) keep_constant(operand);
       }
       for (const Buffer& operand : kernel.operands) {
         if (last_users[operand] == &kernel) constants_.release(operand);
       }
     }
-    place_activations();
+    sequence(work_, plan_, [&](const Unit& kernel) { return step_of(kernel); });
   }
 
  private:
@@ -119,7 +112,7 @@ class Planner {
     program::GraphDecisions decisions(pins, identity_of(imported));
     const program::Program program =
         program::optimize(imported, plan_.target, arithmetic_, decisions);
-    facts_ = program.facts();
+    work_.facts = program.facts();
     constants_ = FoldedConstants(program);
     declare_parameters(imported, program);
     std::vector<Unit> units = program::partition(program, decisions);
@@ -132,10 +125,19 @@ class Planner {
   void declare_parameters(const program::Program& imported, const program::Program& optimized) {
     const program::Sizing& sizing = *imported.sizing;
     plan_.requirements = sizing.requirements;
+    plan_.found = sizing.found;
+    flow_ = imported.flow;
+    work_.flow = flow_.get();
+    work_.sizing = blueprint_.sizing.get();
     const auto declare = [&](const std::string& name, DType dtype, const program::Dims& shape,
                              const Buffer& storage, ParamRole role) {
-      places_[storage] = PlanOperand::parameter(std::ssize(plan_.params));
+      const int64_t position = std::ssize(plan_.params);
       plan_.params.push_back({Buffer(name, dtype, shape), role});
+      if (has_found_shape(plan_, plan_.params.back().buffer)) {
+        work_.found_outputs.emplace_back(storage, position);
+      } else {
+        work_.places[storage] = PlanOperand::parameter(position);
+      }
     };
     const program::HeldState state = imported.state ? *imported.state : program::HeldState();
     const auto find_held = [&](const std::string& name, auto port) -> std::optional<int64_t> {
@@ -151,8 +153,12 @@ class Planner {
     const std::vector<program::Op> after = inputs_of(optimized);
     for (size_t i = 0; i < before.size(); ++i) {
       const Buffer& input = before[i].tensor;
+      if (flow_ != nullptr && flow_->inputs.contains(input->name)) {
+        work_.ports[input->name] = after[i].tensor;
+        continue;
+      }
       if (const auto held = find_held(input->name, &program::HeldTensor::input)) {
-        places_[after[i].tensor] = PlanOperand::state(*held, false);
+        work_.places[after[i].tensor] = PlanOperand::state(*held, false);
         declare_state(sizing, state.tensors[*held], input);
         continue;
       }
@@ -162,21 +168,29 @@ class Planner {
     for (size_t i = 0; i < imported.outputs.size(); ++i) {
       const program::Output& output = imported.outputs[i];
       const Buffer storage = program::storage_of(optimized, optimized.outputs[i].tensor);
+      if (output.role != program::Output::Role::result) {
+        work_.ports[output.name] = storage;
+        continue;
+      }
+      work_.results.push_back(storage);
       if (const auto held = find_held(output.name, &program::HeldTensor::output)) {
-        const bool is_apart = places_.emplace(storage, PlanOperand::state(*held, true)).second;
+        const bool is_apart = work_.places.emplace(storage, PlanOperand::state(*held, true)).second;
         TW_CHECK(is_apart != state.tensors[*held].is_in_place);
         continue;
       }
       declare(output.name, output.tensor->dtype, in_named(sizing, output.tensor->shape), storage,
               ParamRole::output);
     }
+    for (const program::Output& check :
+         std::span(optimized.outputs).subspan(imported.outputs.size()))
+      work_.checks.push_back(program::storage_of(optimized, check.tensor));
     plan_.length = state.length;
   }
 
   void declare_state(const program::Sizing& sizing, const program::HeldTensor& held,
                      const Buffer& input) {
-    const int64_t bytes = std::max(most_bytes(facts_, input),
-                                   most_bytes(facts_, Buffer("", input->dtype, held.shape)));
+    const int64_t bytes = std::max(most_bytes(work_.facts, input),
+                                   most_bytes(work_.facts, Buffer("", input->dtype, held.shape)));
     plan_.state.push_back({held.input, input->dtype, in_named(sizing, held.shape),
                            held.growing_axis, held.room, bytes, held.is_in_place});
   }
@@ -190,64 +204,26 @@ class Planner {
     return entry->second;
   }
 
-  void add_step(const Unit& kernel) {
-    const size_t number = kernel_number(kernel);
-    PlanStep step = {.label = kernel.label, .sizes = kernel.size_values};
-    for (const Buffer& operand : kernel.operands) step.operands.push_back(place_of(operand));
-    step.reword = reword_of(kernel);
-    if (kernel.is_undo) step.undo_after = steps_until_ready(step);
-    for (const PlanOperand& result : std::span(step.operands).last(kernel.results)) {
-      if (result.kind == PlanOperand::Kind::arena) written_at_[result.place] = plan_.steps.size();
-    }
-    blueprint_.kernel_of_step.push_back(number);
+  PlanStep step_of(const Unit& kernel) {
+    blueprint_.kernel_of_step.push_back(kernel_number(kernel));
     blueprint_.ops_of_step.push_back(kernel.ops);
-    plan_.steps.push_back(std::move(step));
+    return {.label = kernel.label, .sizes = kernel.size_values, .reword = reword_of(kernel)};
   }
 
-  /// Those that have run once all of its operands in the arena are written.
-  int32_t steps_until_ready(const PlanStep& step) {
-    size_t count = 0;
-    for (const PlanOperand& operand : step.operands) {
-      if (operand.kind == PlanOperand::Kind::arena)
-        count = std::max(count, written_at_[operand.place] + 1);
-    }
-    return static_cast<int32_t>(count);
-  }
-
-  /// In the arena, it has the number of a tenancy until all are known.
-  PlanOperand place_of(const Buffer& tensor) {
-    const auto [entry, is_new] = places_.emplace(tensor, PlanOperand());
-    PlanOperand& place = entry->second;
-    if (is_new && constants_.has(tensor)) {
-      place = PlanOperand::constant(std::ssize(plan_.constants));
-      plan_.constants.push_back(constants_[tensor]);
-    } else if (is_new) {
-      place = PlanOperand::arena(std::ssize(tenancies_), most_bytes(facts_, tensor));
-      tenancies_.push_back({place.bytes, plan_.steps.size()});
-    }
-    if (place.kind == PlanOperand::Kind::arena) tenancies_[place.place].last = plan_.steps.size();
-    return place;
-  }
-
-  void place_activations() {
-    const Arena arena = plan_arena(tenancies_, arena_alignment(plan_.target));
-    plan_.arena_bytes = arena.bytes;
-    for (PlanStep& step : plan_.steps) {
-      for (PlanOperand& operand : step.operands) {
-        if (operand.kind == PlanOperand::Kind::arena) operand.place = arena.offsets[operand.place];
-      }
-    }
+  /// Makes the tensor one of the plan's constants, if it is a constant.
+  void keep_constant(const Buffer& tensor) {
+    if (!constants_.has(tensor) || work_.places.contains(tensor)) return;
+    work_.places[tensor] = PlanOperand::constant(std::ssize(plan_.constants));
+    plan_.constants.push_back(constants_[tensor]);
   }
 
   Blueprint& blueprint_;
   Plan& plan_;
   Arithmetic arithmetic_;
-  Facts facts_;
+  std::shared_ptr<const program::Flow> flow_;
+  PlanWork work_;
   FoldedConstants constants_;
   std::map<std::string, size_t> numbers_;
-  std::map<Buffer, PlanOperand> places_;
-  std::vector<Tenancy> tenancies_;
-  std::map<int64_t, size_t> written_at_;  // The latest step that writes each tenancy.
 };
 
 }  // namespace

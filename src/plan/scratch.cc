@@ -3,12 +3,32 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 
 #include "ir/evaluate.h"
 #include "lower/lower.h"
 #include "support/lists.h"
 
 namespace tw {
+namespace {
+
+int64_t value_at(const Plan& plan, const Expr& extent, std::span<const int64_t> sizes) {
+  std::vector<Size> all = plan.sizes;
+  append(all, plan.found);
+  return evaluate_extent(extent, all, sizes);
+}
+
+int64_t slot_bytes(const Plan& plan, std::span<const int64_t> sizes) {
+  std::vector<int64_t> slots(plan.slot_count);
+  for (const PlanAction& action : plan.actions) {
+    if (action.kind != TW_RESERVE && action.kind != TW_EXTEND) continue;
+    int64_t& bytes = slots.at(action.slot.value_or(0));
+    bytes = std::max(bytes, value_at(plan, action.value, sizes));
+  }
+  return std::accumulate(slots.begin(), slots.end(), int64_t{0});
+}
+
+}  // namespace
 
 SizeValues sizes_of_step(const Blueprint& blueprint, size_t step, std::span<const int64_t> sizes) {
   const KernelSpec& spec = blueprint.kernels[blueprint.kernel_of_step[step]];
@@ -17,7 +37,8 @@ SizeValues sizes_of_step(const Blueprint& blueprint, size_t step, std::span<cons
   for (const Size& size : spec.source.signature().sizes) {
     const Interval range = spec.sizes.at(size.var->name);
     values[size.var->name] =
-        range.is_point() ? range.lo : evaluate_extent(*open++, blueprint.plan.sizes, sizes);
+        range.is_point() ? range.lo
+                         : std::clamp(value_at(blueprint.plan, *open++, sizes), range.lo, range.hi);
   }
   return values;
 }
@@ -57,7 +78,8 @@ int64_t scratch_bytes(const Blueprint& blueprint, std::span<const int64_t> sizes
           std::max(worker_arena, evaluate_extent(func.worker_arena_bytes, func.sizes, open));
     }
   }
-  return blueprint.plan.arena_bytes + call_arena + blueprint.plan.target.threads * worker_arena;
+  return blueprint.plan.arena_bytes + slot_bytes(blueprint.plan, sizes) + call_arena +
+         blueprint.plan.target.threads * worker_arena;
 }
 
 }  // namespace tw

@@ -25,6 +25,14 @@ void each_formula(O& op, const F& f) {
   f(update->value);
 }
 
+std::vector<Size> sizes_in(const Program& program, const std::vector<Expr>& parts) {
+  if (program.sizes.empty()) return {};
+  std::set<uint64_t> used;
+  for (const Expr& part : parts)
+    visit<Variable>(part, [&](const Variable& v) { used.insert(v.id); });
+  return filtered(program.sizes, [&](const Size& size) { return used.contains(size.var->id); });
+}
+
 }  // namespace
 
 std::vector<Expr> formulas_of(const Op& op) {
@@ -170,11 +178,8 @@ bool Constancy::operator()(const Buffer& tensor) {
     const Op& op = program_.ops()[known_.size()];
     std::vector<Expr> parts = formulas_of(op);
     append(parts, op.tensor->shape);
-    const auto is_used = [&](const Size& size) {
-      return any_of(parts, [&](const Expr& part) { return uses(part, size.var); });
-    };
     known_.push_back(op.as<Input>() == nullptr && !is_joint(op) &&
-                     all_of(operands_of(op), std::ref(*this)) && !any_of(program_.sizes, is_used));
+                     all_of(operands_of(op), std::ref(*this)) && sizes_in(program_, parts).empty());
   }
   return known_[position];
 }
@@ -187,7 +192,7 @@ std::vector<Size> used_sizes(const Program& program) {
     append(parts, op.tensor->shape);
     append(parts, formulas_of(op));
   }
-  return filtered(program.sizes, [&](const Size& size) { return any_uses(parts, size.var); });
+  return sizes_in(program, parts);
 }
 
 Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) {
@@ -202,9 +207,9 @@ Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) 
     Op turned = with_tensors(op, replace);
     now[op.tensor] = is_joint(op) ? made.add(std::move(turned)) : make(made, std::move(turned));
   }
-  for (const auto& [name, tensor, overwrites] : program.outputs)
+  for (const auto& [name, tensor, overwrites, role] : program.outputs)
     made.outputs.push_back(
-        {name, now.at(tensor), overwrites.defined() ? now.at(overwrites) : overwrites});
+        {name, now.at(tensor), overwrites.defined() ? now.at(overwrites) : overwrites, role});
   return made;
 }
 
@@ -218,6 +223,27 @@ Program with_ops(const Program& program, std::vector<Op> ops) {
     if (output.overwrites.defined()) output.overwrites = now(output.overwrites);
   }
   return made;
+}
+
+Program with_sizes(const Program& program, const Substitution& values) {
+  const auto change = [&](const Expr& e) { return substitute(e, values); };
+  std::map<Buffer, Buffer> now;
+  for (const Op& op : program.ops()) {
+    Dims shape = mapped(op.tensor->shape, [&](const Expr& extent) {
+      const Expr changed = change(extent);
+      return changed.same_as(extent) ? extent : program.simplified(changed);
+    });
+    now[op.tensor] = Buffer(op.tensor->name, op.tensor->dtype, std::move(shape));
+  }
+  return with_ops(program, mapped(program.ops(), [&](const Op& old) {
+                    Op op = with_formulas(
+                        with_tensors(old, [&](const Buffer& t) { return now.at(t); }), change);
+                    if (auto* define = op.as<Define>()) {
+                      for (size_t axis = 0; axis < define->axes.size(); ++axis)
+                        define->axes[axis].end = op.tensor->shape[axis];
+                    }
+                    return op;
+                  }));
 }
 
 }  // namespace tw::program

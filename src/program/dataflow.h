@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "ir/rewrite.h"
 #include "program/formulas.h"
 
 namespace tw::program {
@@ -82,5 +83,7 @@ class Constancy {
 Program rebuild(const Program& program, FunctionRef<Buffer(Program& made, Op op)> make);
 /// The same outputs, from these ops in the places of the program's own.
 Program with_ops(const Program& program, std::vector<Op> ops);
+/// With other extents in the places of some sizes, in all its shapes and formulas.
+Program with_sizes(const Program& program, const Substitution& values);
 
 }  // namespace tw::program

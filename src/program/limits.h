@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace tw {
 
@@ -17,6 +18,8 @@ constexpr size_t kMaxRank = 12;
 constexpr size_t kMaxIndices = 16;
 constexpr size_t kMaxParameters = 256;
 constexpr size_t kMaxSizes = 64;
+/// A model's size that comes from data, if nothing else bounds it.
+constexpr int64_t kMostFound = (int64_t{1} << 31) - 1;
 constexpr size_t kMaxDefinitions = 4096;
 
 }  // namespace tw

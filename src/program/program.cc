@@ -16,6 +16,7 @@ Program Program::without_ops() const {
   empty.defaults = defaults;
   empty.sizing = sizing;
   empty.state = state;
+  empty.flow = flow;
   empty.origins = origins;
   return empty;
 }

@@ -26,6 +26,7 @@
 namespace tw::program {
 
 class Origins;
+struct Flow;
 struct HeldState;
 struct Sizing;
 
@@ -59,7 +60,7 @@ struct Update {
   Expr target;      ///< A read of the op's own tensor. `value` may hold it too.
   Reducer combine;  ///< With `none`, the value replaces the element.
   Expr value;
-  /// It changes a tensor of a model's state in place. An `undo` runs only if the call has failed.
+  /// It changes a model's state, or a loop's stack, in place. An `undo` runs only after a failure.
   enum class OnState : uint8_t { no, write, undo } on_state = OnState::no;
 };
 
@@ -86,9 +87,18 @@ struct Op {
 
 /// Any tensor may be one, also an input or a constant, and under several names.
 struct Output {
+  /// All but the first are ports of a model's `Flow`.
+  enum class Role : uint8_t {
+    result,
+    size,    ///< It becomes a size.
+    shared,  ///< It is read where it lies.
+    moved,   ///< It gives up its memory, so nothing else may read that.
+  };
+
   std::string name;
   Buffer tensor;
   Buffer overwrites;  ///< The input that it takes the place of, if that is an `inout`.
+  Role role = Role::result;
 };
 
 class Program {
@@ -101,6 +111,8 @@ class Program {
   std::shared_ptr<const Sizing> sizing;
   /// For a model that keeps some of its inputs from call to call.
   std::shared_ptr<const HeldState> state;
+  /// For a model that has sizes from data, branches, loops or random numbers.
+  std::shared_ptr<const Flow> flow;
   /// If it is one kernel just as it was written: that text in canonical form, which is its key.
   std::string text;
   /// Where its parts stand in what the user wrote, if it comes from text.
@@ -111,6 +123,7 @@ class Program {
   const std::vector<Op>& ops() const { return ops_; }
   /// Returns the op's tensor. References to ops do not outlive this.
   Buffer add(Op op);
+  bool has(const Buffer& tensor) const { return positions_.contains(tensor->id); }
   size_t position_of(const Buffer& tensor) const { return positions_.at(tensor->id); }
   /// The op that defines it.
   const Op& operator[](const Buffer& tensor) const { return ops_[position_of(tensor)]; }

@@ -315,6 +315,10 @@ Program hold_state(const Program& program, const StatePairs& pairs) {
           held.output, held.input);
     }
     held.shape = next->shape;
+    for (const Expr& extent : held.shape) {
+      if (!program.sizing->is_found(program.sizing->in_named(extent))) continue;
+      fail("the output '{}' cannot be a state, since its shape depends on data", held.output);
+    }
     held.growing_axis = growing_axis(program, held, old, next);
     const auto is_next = [&](const Output& output) { return output.tensor == next; };
     const auto change = change_in_place(program, uses, old, next, held.growing_axis);

@@ -8,13 +8,19 @@
 
 namespace tw {
 
-std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& call, double seconds) {
+std::vector<KernelShare> profile(const Build& build, const PlanCall& call, double seconds) {
   const Blueprint& blueprint = build.blueprint();
   const bool is_timed = !build.settings().machine.interpreted && !blueprint.is_kernel;
   std::vector<std::vector<double>> rounds;
   const double deadline = now() + seconds;
   while (is_timed && (rounds.size() < 3 || now() < deadline))
     rounds.push_back(by_kernel(blueprint, step_seconds(build.plan(), call)));
+
+  std::vector<int64_t> sizes(call.sizes.begin(), call.sizes.end());
+  sizes.resize(sizes.size() + blueprint.plan.found.size());
+  PlanCall finding = call;
+  finding.found = std::span(sizes).subspan(call.sizes.size());
+  if (!finding.found.empty()) build.run(finding);
 
   std::vector<KernelShare> shares(blueprint.kernels.size());
   for (size_t step = 0; step < blueprint.plan.steps.size(); ++step) {
@@ -23,7 +29,7 @@ std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& cal
     if (share.runs++ > 0) continue;
     share.label = on_one_line(blueprint.plan.steps[step].label);
     share.work = count_work(
-        blueprint.kernels[kernel].source.instance(sizes_of_step(blueprint, step, call.sizes)));
+        blueprint.kernels[kernel].source.instance(sizes_of_step(blueprint, step, sizes)));
     if (is_timed)
       share.seconds = median(mapped(rounds, [&](const auto& round) { return round[kernel]; }));
   }

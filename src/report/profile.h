@@ -19,7 +19,7 @@ struct KernelShare {
 
 /// It times a model's kernels for about `seconds`. It times nothing under the interpreter, nor a
 /// user's own kernel, whose share is the whole.
-std::vector<KernelShare> profile(const Build& build, const LoadedPlan::Call& call, double seconds);
+std::vector<KernelShare> profile(const Build& build, const PlanCall& call, double seconds);
 
 /// Of one call.
 Work total_work(const std::vector<KernelShare>& kernels);

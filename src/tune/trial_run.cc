@@ -17,7 +17,7 @@ Tensor trial_input(DType dtype, Shape shape) {
   return tensor;
 }
 
-Seconds step_seconds(const LoadedPlan& plan, LoadedPlan::Call call) {
+Seconds step_seconds(const LoadedPlan& plan, PlanCall call) {
   Seconds steps(plan.plan().steps.size());
   call.step_seconds = steps;
   plan.run(call);
@@ -38,7 +38,7 @@ TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, Tenso
   for (const Param& param : plan.params) {
     const Buffer& buffer = param.buffer;
     const Shape shape = mapped(buffer->shape, [&](const Expr& extent) {
-      return evaluate_extent(extent, plan.sizes, sizes_);
+      return is_found(plan, extent) ? 0 : evaluate_extent(extent, plan.sizes, sizes_);
     });
     const auto sample = samples.find(buffer->name);
     if (param.role == ParamRole::output) {
@@ -60,9 +60,20 @@ std::vector<Seconds> TrialRun::time(const std::vector<Plan>& versions, Timed tim
     return plan.plan().state.empty() ? StateHandle(nullptr, nullptr) : plan.new_state();
   });
   const LoadedPlan* warm = nullptr;
+  Tensor latest;
+  const OutputAllocator allocate = [&](size_t output, std::span<const int64_t> shape) {
+    return (latest = Tensor(outputs_[output].dtype, {shape.begin(), shape.end()})).view();
+  };
   const auto take_turn = [&](size_t i) -> Seconds {
-    const LoadedPlan::Call call = {inputs_, outputs_, sizes_,          device_,
-                                   nullptr, {},       states[i].get(), true};
+    // With one seed, all versions find the same sizes.
+    const PlanCall call = {.inputs = inputs_,
+                           .outputs = outputs_,
+                           .sizes = sizes_,
+                           .device = device_,
+                           .state = states[i].get(),
+                           .is_trial = true,
+                           .seed = 0,
+                           .allocate = &allocate};
     // The first call after another plan's finds its activations out of cache.
     if (std::exchange(warm, &plans[i]) != &plans[i]) plans[i].run(call);
     if (timed == Timed::steps) return step_seconds(plans[i], call);

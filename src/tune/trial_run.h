@@ -20,7 +20,7 @@ Tensor trial_input(DType dtype, Shape shape);
 using Seconds = std::vector<double>;
 
 /// The seconds that one call spends in each step.
-Seconds step_seconds(const LoadedPlan& plan, LoadedPlan::Call call);
+Seconds step_seconds(const LoadedPlan& plan, PlanCall call);
 /// Their sum for each of the blueprint's kernels.
 Seconds by_kernel(const Blueprint& blueprint, const Seconds& steps);
 

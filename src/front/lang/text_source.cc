@@ -51,7 +51,7 @@ class TextSource final : public Source {
       }
     }
     const std::vector<Expr> each = mapped(sizes, [](const Size& size) -> Expr { return size.var; });
-    return {undetermined, {sizes, each, sizes, each}};
+    return {undetermined, {sizes, each, {}, sizes, each}};
   }
 
  private:

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "front/onnx/graph.h"
+#include "front/onnx/small_types.h"
+#include "front/operators/quantization.h"
 #include "support/lists.h"
 
 namespace tw::onnx {
@@ -46,21 +48,32 @@ std::string title_of(std::string_view input) {
 
 }  // namespace
 
-Call::Call(Builder& b, const Node& node, Inputs inputs,
-           FunctionRef<Buffers(const Body&)> run_branch)
-    : b_(b), node_(node), inputs_(std::move(inputs)), run_branch_(run_branch) {
-  // Some exporters leave an optional input out by giving an empty list.
-  for (size_t i = 1; i < inputs_.size(); ++i) {
-    if (inputs_[i] && node.signature->input(i)->is_optional &&
-        b.same(b.shape(*inputs_[i]), Dims{0}) && !is_const(b.count(inputs_[0].value()), 0)) {
-      inputs_[i].reset();
-    }
-  }
+Value constant_of(Builder& b, const TensorProto& tensor) {
+  const Buffer stored = b.constant(tensor.elements);
+  const SmallType* small = small_type(tensor.type);
+  if (small == nullptr) return stored;
+  const Buffer codes = unpacked(b, stored, {tensor.small_shape.begin(), tensor.small_shape.end()},
+                                small->bits, small->wide == DType::i8);
+  return {is_float(small->wide) ? decoded(b, *small, codes) : codes, small};
+}
+
+Call::Call(Builder& b, const Node& node, Values inputs, RunBody run_body)
+    : b_(b), node_(node), inputs_(std::move(inputs)), run_body_(run_body) {
   std::map<char, std::pair<std::string_view, DType>> first_of_letter;
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!inputs_[i]) continue;
+    if (node_.inputs[i] == kAbsent) continue;
     const Parameter& parameter = *node_.signature->input(i);
-    const DType type = (*inputs_[i])->dtype;
+    if (parameter.type == "X") continue;
+    if (inputs_[i].kind != Value::Kind::tensor)
+      fail("the input '{}' must be a tensor", parameter.name);
+    // Some exporters leave an optional input out by giving an empty list.
+    if (i > 0 && parameter.is_optional && inputs_[0].kind == Value::Kind::tensor &&
+        b.same(b.shape(inputs_[i].tensors[0]), Dims{0}) &&
+        !is_const(b.count(inputs_[0].tensors[0]), 0)) {
+      inputs_[i] = {};
+      continue;
+    }
+    const DType type = inputs_[i].tensors[0]->dtype;
     if (const auto wanted = unmet_by(type, parameter.type[0])) {
       fail("the input '{}' is {}, but must be {}", parameter.name, name_of(type), *wanted);
     }
@@ -102,16 +115,19 @@ size_t Call::position_of(std::string_view input) const {
 
 std::optional<Buffer> Call::optional(std::string_view name) const {
   const size_t position = position_of(name);
-  return position < inputs_.size() ? inputs_[position] : std::nullopt;
+  if (position >= inputs_.size() || inputs_[position].kind != Value::Kind::tensor)
+    return std::nullopt;
+  return inputs_[position].tensors[0];
 }
 
-int Call::packed_bits(std::string_view name) const {
-  return node_.packed_bits.at(position_of(name));
+const SmallType* Call::small(std::string_view name) const {
+  if (attribute(name) != nullptr) return small_type(integer(name));
+  return optional(name) ? inputs_[position_of(name)].small : nullptr;
 }
 
 Call Call::with(std::string_view name, std::optional<Buffer> value) const {
   Call changed = *this;
-  changed.inputs_.at(position_of(name)) = std::move(value);
+  changed.inputs_.at(position_of(name)) = value ? Value(*std::move(value)) : Value();
   return changed;
 }
 
@@ -132,21 +148,39 @@ Buffer Call::of_shape(std::string_view name, const Dims& shape) const {
 
 Buffers Call::inputs() const {
   Buffers given;
-  for (const std::optional<Buffer>& input : inputs_) {
-    if (input) given.push_back(*input);
-  }
+  for (const Value& input : inputs_) append(given, input.tensors);
   return given;
 }
 
-DType Call::dtype() const { return inputs_.at(0).value()->dtype; }
+DType Call::dtype() const { return inputs_.at(0).tensors.at(0)->dtype; }
 
 Dims Call::extents(std::string_view name) const {
+  const Pieces stated = amounts(name);
+  return mapped(axes_between(0, stated.size()), [&](size_t i) {
+    if (stated[i].index.defined()) return stated[i].index;
+    return b_.size_from(stated[i].text,
+                        stated.size() == 1 ? std::string(name) : text("{}[{}]", name, i));
+  });
+}
+
+Pieces Call::amounts(std::string_view name) const {
   const auto limited = [](int64_t value) {
-    return Expr(std::clamp(value, -kBeyondExtents, kBeyondExtents));
+    return Piece(std::clamp(value, -kBeyondExtents, kBeyondExtents));
+  };
+  const auto known = [&](const Element& element) {
+    return element.is_number() ? limited(element.number.whole) : Piece(element.symbol);
   };
   if (const std::optional<Buffer> input = optional(name)) {
-    return mapped(b_.elements(b_.cast(DType::i64, *input)), [&](const Element& element) {
-      return element.is_number() ? limited(element.number.whole) : element.symbol;
+    const Buffer list = b_.cast(DType::i64, *input);
+    if (node_.signature->input(position_of(name))->use == Parameter::Use::decides)
+      return mapped(b_.elements(list), known);
+    const std::vector<std::optional<Element>> elements = b_.known_elements(list);
+    return mapped(axes_between(0, elements.size()), [&](size_t i) -> Piece {
+      if (elements[i]) return known(*elements[i]);
+      const std::string element =
+          read(rank_of(list) < 2 ? list : b_.reshape(list, {elements.size()}),
+               Pieces(std::min<size_t>(rank_of(list), 1), i));
+      return text("clamp({}, {}, {})", element, -kBeyondExtents, kBeyondExtents);
     });
   }
   if (const auto digits = fallback(name)) return {parsed<int64_t>(*digits)};
@@ -222,14 +256,15 @@ std::string_view Call::word(std::string_view name) const {
 
 DType Call::type(std::string_view name, std::optional<DType> fallback) const {
   const std::optional<DType> given = has(name) ? dtype_of(integer(name)) : std::nullopt;
+  if (!given && small(name) != nullptr) fail("'{}' cannot be {}", name, small(name)->name);
   if (!given && !fallback) fail("'{}' is missing", name);
   return given ? *given : *fallback;
 }
 
-Buffer Call::constant(std::string_view name) const {
+Value Call::constant(std::string_view name) const {
   const AttributeProto& given = *node_.attributes.at(name);
   switch (given.kind) {
-    case Kind::tensor: return b_.constant(given.tensor.elements);
+    case Kind::tensor: return constant_of(b_, given.tensor);
     case Kind::real:
     case Kind::reals:
       return b_.constant(tensor_of(DType::f32, given.reals, given.kind == Kind::real));
@@ -240,10 +275,10 @@ Buffer Call::constant(std::string_view name) const {
   }
 }
 
-Buffers Call::branch(std::string_view name) const {
+const Body& Call::body(std::string_view name) const {
   const auto found = std::ranges::find(node_.branches, name, &Body::attribute);
   if (found == node_.branches.end()) fail("'{}' is missing", name);
-  return run_branch_(*found);
+  return *found;
 }
 
 }  // namespace tw::onnx

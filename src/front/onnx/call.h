@@ -17,16 +17,20 @@ using namespace ops;
 struct AttributeProto;
 struct Body;
 struct Node;
+struct TensorProto;
+
+/// An initializer, or the value of an attribute.
+Value constant_of(Builder& b, const TensorProto& tensor);
 
 /// Inputs and attributes go by their names in the signature. Many attributes became inputs in a
 /// later opset, so the methods that give numbers take either. All throw an `Error` for a value that
 /// is missing and has no default, or is of the wrong kind.
 class Call {
  public:
-  using Inputs = std::vector<std::optional<Buffer>>;
+  using RunBody = FunctionRef<Values(const Body&, const Values&)>;
 
   /// Checks the inputs' types.
-  Call(Builder& b, const Node& node, Inputs inputs, FunctionRef<Buffers(const Body&)> run_branch);
+  Call(Builder& b, const Node& node, Values inputs, RunBody run_body);
 
   const Operator& op() const;
   int64_t opset() const;
@@ -41,18 +45,23 @@ class Call {
   Buffer of_rank(std::string_view name, size_t least, size_t most) const;
   Buffer of_rank(std::string_view name, size_t rank) const { return of_rank(name, rank, rank); }
   Buffer of_shape(std::string_view name, const Dims& shape) const;
-  /// The bits of each integer, if the input was stored with several in a byte; else 0.
-  int packed_bits(std::string_view name) const;
+  /// Null unless the input stands for a small type, or the attribute names one.
+  const SmallType* small(std::string_view name) const;
   /// For a converter that is built on another: the same call with another value for an input.
   Call with(std::string_view name, std::optional<Buffer> value) const;
   /// All that are given.
   Buffers inputs() const;
+  /// One for each input, of any kind.
+  const Values& values() const { return inputs_; }
   /// The type of the first input.
   DType dtype() const;
 
   // Lists are empty if they are not given.
-  /// Those beyond any extent are cut down to 2^41, in either direction.
+  /// Those beyond any extent are cut down to 2^41, in either direction. One that comes from data
+  /// becomes a found size, and so must not be negative.
   Dims extents(std::string_view name) const;
+  /// The same, but one that comes from data is a formula for that `i64`, and has no `index`.
+  Pieces amounts(std::string_view name) const;
   std::vector<int64_t> integers(std::string_view name) const;
   std::vector<double> reals(std::string_view name) const;
   std::vector<std::string> words(std::string_view name) const;
@@ -69,9 +78,13 @@ class Call {
   size_t axis(std::string_view name, size_t rank) const;
   DType type(std::string_view name, std::optional<DType> fallback) const;
   /// An attribute that is a tensor or a list of numbers, as a constant.
-  Buffer constant(std::string_view name) const;
-  /// Translates an attribute that is a graph.
-  Buffers branch(std::string_view name) const;
+  Value constant(std::string_view name) const;
+  /// An attribute that is a graph.
+  const Body& body(std::string_view name) const;
+  /// Translates it.
+  Values run(std::string_view name, const Values& inputs) const {
+    return run_body_(body(name), inputs);
+  }
 
  private:
   size_t position_of(std::string_view input) const;
@@ -82,8 +95,8 @@ class Call {
 
   Builder& b_;
   const Node& node_;
-  Inputs inputs_;
-  FunctionRef<Buffers(const Body&)> run_branch_;
+  Values inputs_;
+  RunBody run_body_;
 };
 
 }  // namespace tw::onnx

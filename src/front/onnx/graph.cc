@@ -1,10 +1,12 @@
 #include "front/onnx/graph.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 #include <unordered_map>
 
 #include "front/onnx/order.h"
+#include "front/onnx/small_types.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "support/words.h"
@@ -55,7 +57,7 @@ const Operator* operator_of(const NodeProto& proto) {
 }
 
 std::optional<std::string> refusal_of_type(int64_t code) {
-  if (dtype_of(code)) return std::nullopt;
+  if (dtype_of(code) || small_type(code) != nullptr) return std::nullopt;
   return fmt::format("the element type {} is not supported", type_name(code));
 }
 
@@ -177,8 +179,7 @@ class Resolver {
     const std::vector<const NodeProto*> nodes = ordered_nodes(graph);
     const std::set<std::string_view> needed = needed_names(graph, nodes);
     for (const TensorProto& tensor : graph.initializers) {
-      // The readers of a packed one decide.
-      if (tensor.packing || !needed.contains(tensor.name)) continue;
+      if (!needed.contains(tensor.name)) continue;
       if (const std::optional<std::string> refusal = refusal_of_type(tensor.type))
         body.refusals.push_back({{"", "'" + tensor.name + "'"}, *refusal, "tensor"});
     }
@@ -189,9 +190,6 @@ class Resolver {
     return mapped(graph.outputs, [&](const ValueProto& output) {
       const Slot slot = scope.find(output.name).value_or(kAbsent);
       if (slot == kAbsent) fail("nothing defines the output '{}'{}", output.name, frame.place);
-      if (const TensorProto* packed = packed_at(slot))
-        body.refusals.push_back(
-            {{"", "'" + packed->name + "'"}, *refusal_of_type(packed->type), "output"});
       return slot;
     });
   }
@@ -272,33 +270,24 @@ class Resolver {
     std::erase_if(node.attributes, [&](const auto& given) {
       return is_blank(node.signature->attribute(given.first), *given.second);
     });
-    std::vector<std::string> refusals = refusals_of(node);
-    for (const Slot slot : node.inputs) {
-      const Parameter* parameter = node.signature->input(node.packed_bits.size());
-      const TensorProto* packed = packed_at(slot);
-      node.packed_bits.push_back(packed != nullptr ? packed->packing->bits : 0);
-      if (packed != nullptr && parameter != nullptr && !parameter->may_be_packed)
-        add_once(refusals, *refusal_of_type(packed->type));
-    }
-    return refusals;
-  }
-
-  const TensorProto* packed_at(Slot slot) const {
-    const TensorProto* tensor = slot == kAbsent ? nullptr : program_.initializers[slot];
-    return tensor != nullptr && tensor->packing ? tensor : nullptr;
+    return refusals_of(node);
   }
 
   void add_branches(Node& node, const Frame& frame, const Scope& outer) {
     for (const auto& [name, value] : node.attributes) {
       if (node.signature->attribute(name)->type != "graph") continue;
-      if (!value->graph->inputs.empty())
-        fail("{}: its '{}' cannot have inputs", node.label.text(), name);
       Body branch = {.attribute = name};
       if (any_of(frame.attributes, [&](const auto& given) { return given.second == value; })) {
         branch.refusals.push_back({node.label, "a branch that a call supplies is not supported"});
       } else {
         Scope scope(&outer);
         add_initializers(*value->graph, scope);
+        for (const ValueProto& input : value->graph->inputs) {
+          // Old exporters list initializers among the inputs.
+          if (!contains(mapped(value->graph->initializers, std::mem_fn(&TensorProto::name)),
+                        input.name))
+            scope.define(input.name, branch.inputs.emplace_back(new_slot()));
+        }
         branch.outputs = add_nodes(*value->graph, frame, scope, branch);
       }
       node.branches.push_back(std::move(branch));
@@ -343,7 +332,7 @@ void add_refusals(const Body& body, std::vector<Refusal>& all) {
   }
 }
 
-void mark_deciding(const Body& body, std::vector<const Node*>& reasons) {
+void mark_deciding(const Body& body, bool counts_extents, std::vector<const Node*>& reasons) {
   const auto mark = [&](Slot slot, const Node* reason) {
     if (slot != kAbsent && reasons[slot] == nullptr) reasons[slot] = reason;
   };
@@ -354,15 +343,17 @@ void mark_deciding(const Body& body, std::vector<const Node*>& reasons) {
       if (node.outputs[i] == kAbsent || reasons[node.outputs[i]] == nullptr) continue;
       reason = reasons[node.outputs[i]];
       for (const Body& branch : node.branches) {
-        if (i < branch.outputs.size()) mark(branch.outputs[i], reason);
+        if (branch.inputs.empty() && i < branch.outputs.size()) mark(branch.outputs[i], reason);
       }
     }
-    for (const Body& branch : node.branches) mark_deciding(branch, reasons);
+    for (const Body& branch : node.branches) mark_deciding(branch, counts_extents, reasons);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] == kAbsent) continue;
       const Parameter::Use use = node.signature->input(i)->use;
       if (use == Parameter::Use::shape_only) continue;
-      mark(node.inputs[i], use == Parameter::Use::decides ? &node : reason);
+      const bool decides =
+          use == Parameter::Use::decides || (counts_extents && use == Parameter::Use::may_decide);
+      mark(node.inputs[i], decides ? &node : reason);
     }
   }
 }
@@ -388,9 +379,9 @@ void require_supported(const Body& body) {
   fail("the model cannot be imported:\n  {}", joined(lines, "\n  "));
 }
 
-std::vector<const Node*> find_deciding(const Graph& program) {
+std::vector<const Node*> find_deciding(const Graph& program, bool counts_extents) {
   std::vector<const Node*> reasons(program.initializers.size());
-  mark_deciding(program.main, reasons);
+  mark_deciding(program.main, counts_extents, reasons);
   return reasons;
 }
 

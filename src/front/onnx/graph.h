@@ -32,7 +32,6 @@ struct Node {
   NodeLabel label;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
-  std::vector<int> packed_bits;  ///< Of each input, if several integers share a byte; else 0.
   std::map<std::string_view, const AttributeProto*> attributes;
   /// Of the attributes that are graphs.
   std::vector<Body> branches;
@@ -40,6 +39,7 @@ struct Node {
 
 struct Body {
   std::string_view attribute;  ///< A branch's name.
+  std::vector<Slot> inputs;    ///< Of the body of a loop.
   std::vector<Node> nodes;
   std::vector<Slot> outputs;
   std::vector<Refusal> refusals;  ///< Apart from those in branches.
@@ -62,7 +62,8 @@ Graph resolve(const ModelProto& model);
 /// has any. A branch that is never taken may hold anything.
 void require_supported(const Body& body);
 
-/// For each slot, a node whose shapes depend on its value, or null.
-std::vector<const Node*> find_deciding(const Graph& program);
+/// For each slot, a node that needs to know its value, or null. With `counts_extents` that is also
+/// one whose extents or branch depend on it.
+std::vector<const Node*> find_deciding(const Graph& program, bool counts_extents);
 
 }  // namespace tw::onnx

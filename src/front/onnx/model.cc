@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "front/onnx/files.h"
+#include "front/onnx/small_types.h"
 #include "front/onnx/translate.h"
 #include "front/operators/builder.h"
 #include "ir/build.h"
@@ -38,6 +39,10 @@ const std::string& size_in(const Expr& axis) { return axis.as<Variable>()->name;
 /// "x.0".
 Port port_of(const ValueProto& value, ParamRole role, Interface& interface) {
   Port port = {value.name, dtype_of(value.type).value_or(DType::f32), std::nullopt, role};
+  if (const SmallType* small = small_type(value.type)) {
+    port.dtype = DType::u8;
+    port.encoding = small->name;
+  }
   if (!value.shape) return port;
   const auto size_named = [&](const std::string& name) -> Expr {
     std::vector<Size>& sizes = interface.sizes;
@@ -123,6 +128,8 @@ class Model final : public Source {
  private:
   class Translation;
 
+  std::vector<const Node*> deciding_nodes(const std::vector<Slot>& inputs) const;
+
   ModelProto proto_;
   Graph resolved_;
   Interface interface_;
@@ -140,18 +147,22 @@ Model::Model(std::string_view bytes, WeightFiles files, const std::filesystem::p
   for (const ValueProto& output : proto_.graph.outputs)
     interface_.outputs.push_back(port_of(output, ParamRole::output));
 
-  const std::vector<const Node*> reasons = find_deciding(resolved_);
+  std::vector<Slot> slots;
   for (size_t i = 0; i < resolved_.inputs.size(); ++i) {
-    const Slot slot = resolved_.inputs[i];
-    if (resolved_.initializers[slot] != nullptr) continue;
-    Port& input = interface_.inputs.emplace_back(
-        port_of(proto_.graph.inputs[i], ParamRole::input, interface_));
-    check_shape(input);
+    if (resolved_.initializers[resolved_.inputs[i]] != nullptr) continue;
+    slots.push_back(resolved_.inputs[i]);
+    check_shape(interface_.inputs.emplace_back(
+        port_of(proto_.graph.inputs[i], ParamRole::input, interface_)));
+  }
+  const std::vector<const Node*> reasons = deciding_nodes(slots);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    Port& input = interface_.inputs[i];
+    const Slot slot = slots[i];
     input.decides_shapes = reasons[slot] != nullptr;
     if (input.decides_shapes && !is_small(input)) {
       resolved_.main.refusals.push_back(
           {reasons[slot]->label,
-           fmt::format("a shape or a branch that depends on the data of '{}' is not supported",
+           fmt::format("axes, steps or scales that depend on the data of '{}' are not supported",
                        input.name)});
     }
   }
@@ -176,12 +187,21 @@ class Model::Translation {
   program::Program translate() && {
     repeat_until([&] { return space_.is_steady(); });
     for (const std::string& size : space_.undetermined()) fail("the size '{}' has no value", size);
-    if (program_.sizes.size() > kMaxSizes) {
-      fail("{} independent sizes are ranges; the limit is {}", program_.sizes.size(), kMaxSizes);
-    }
+    const size_t ranges = space_.count_given();
+    if (ranges > kMaxSizes)
+      fail("{} independent sizes are ranges; the limit is {}", ranges, kMaxSizes);
     program_.name = model_.interface_.name;
     program_.sizing = std::make_shared<const program::Sizing>(sizing());
     return std::move(program_);
+  }
+
+  bool succeeds() && {
+    try {
+      repeat_until([&] { return space_.is_steady(); });
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
   }
 
   Inference infer() && {
@@ -255,7 +275,8 @@ class Model::Translation {
     space_.begin(program_);
     try {
       ops::Builder b(program_, space_);
-      add_outputs(translate_program(model_.resolved_, b, add_inputs(b)));
+      add_outputs(b, translate_program(model_.resolved_, b, add_inputs(b)));
+      b.flow().finish();
       return true;
     } catch (const Error&) {
       if (space_.is_steady() || space_.is_empty()) throw;
@@ -263,10 +284,10 @@ class Model::Translation {
     }
   }
 
-  std::map<Slot, Buffer> add_inputs(ops::Builder& b) {
+  std::map<Slot, Value> add_inputs(ops::Builder& b) {
     const GraphProto& proto = model_.proto_.graph;
     const auto value_of = [&](const std::string& size) { return space_.value_of(size); };
-    std::map<Slot, Buffer> given;
+    std::map<Slot, Value> given;
     for (size_t i = 0; i < proto.inputs.size(); ++i) {
       const Slot slot = model_.resolved_.inputs[i];
       const Port port = port_of(proto.inputs[i], ParamRole::input);
@@ -279,19 +300,31 @@ class Model::Translation {
         } else if (model_.resolved_.initializers[slot] == nullptr) {
           given[slot] = b.input(port.name, port.dtype, shape_of(port, value_of));
         }
+        const SmallType* small = small_type(proto.inputs[i].type);
+        if (small != nullptr && given.contains(slot))
+          given[slot] = {decoded(b, *small, given[slot].tensors[0]), small};
       });
     }
     return given;
   }
 
-  void add_outputs(const std::vector<Buffer>& results) {
+  void add_outputs(ops::Builder& b, const Values& results) {
     for (size_t i = 0; i < results.size(); ++i) {
       const Port& output = model_.interface_.outputs[i];
-      if (model_.proto_.graph.outputs[i].type != 0 && results[i]->dtype != output.dtype) {
-        fail("the output '{}' is declared as {}, but is {}", output.name, name_of(output.dtype),
-             name_of(results[i]->dtype));
+      if (results[i].kind != Value::Kind::tensor)
+        fail("the output '{}' is a sequence or an empty optional value, but must be a tensor",
+             output.name);
+      const int64_t declared = model_.proto_.graph.outputs[i].type;
+      const SmallType* small = results[i].small;
+      Buffer result = results[i].tensors[0];
+      if (declared != 0 &&
+          (small != small_type(declared) || (small == nullptr && result->dtype != output.dtype))) {
+        fail("the output '{}' is declared as {}, but is {}", output.name,
+             output.encoding.empty() ? name_of(output.dtype) : output.encoding,
+             small != nullptr ? small->name : name_of(result->dtype));
       }
-      program_.outputs.push_back({output.name, results[i]});
+      if (declared != 0 && small != nullptr) result = encoded(b, *small, result);
+      program_.outputs.push_back({output.name, result});
     }
   }
 
@@ -300,6 +333,23 @@ class Model::Translation {
   program::SizeSpace space_;
   program::Program program_;
 };
+
+/// Small inputs that give extents are read as data, unless the model has a form only once their
+/// values are known, as where they choose between two ranks.
+std::vector<const Node*> Model::deciding_nodes(const std::vector<Slot>& inputs) const {
+  std::vector<const Node*> needed = find_deciding(resolved_, /*counts_extents=*/false);
+  std::vector<const Node*> all = find_deciding(resolved_, /*counts_extents=*/true);
+  bool has_choice = false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (all[inputs[i]] == needed[inputs[i]]) continue;
+    if (!is_small(interface_.inputs[i])) return needed;
+    has_choice = true;
+  }
+  if (!has_choice) return needed;
+  const bool needs_any = any_of(inputs, [&](Slot slot) { return needed[slot] != nullptr; });
+  const Binding none;
+  return !needs_any && Translation(*this, none).succeeds() ? needed : all;
+}
 
 program::Program Model::instantiate(const Binding& binding) const {
   return Translation(*this, binding).translate();

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/expr.h"
+#include "front/onnx/value.h"
 
 namespace tw::ops {
 class Builder;
@@ -19,18 +19,28 @@ constexpr int64_t kNewestOpset = 29;
 
 class Call;
 /// Gives the outputs in order, at least as far as the last that the call wants.
-using Converter = std::vector<Buffer> (*)(ops::Builder&, const Call&);
+struct Converter {
+  using ToTensors = std::vector<Buffer>(ops::Builder&, const Call&);
+  using ToValues = Values(ops::Builder&, const Call&);
+
+  constexpr Converter(ToTensors* convert) : to_tensors(convert) {}
+  constexpr Converter(ToValues* convert) : to_values(convert) {}
+
+  // One of them is null.
+  ToTensors* to_tensors = nullptr;
+  ToValues* to_values = nullptr;
+};
 
 /// A signature is a list of words. One that ends in `@13..` or `@..12` exists only in those opsets.
 ///
 ///   inputs      x:F       Inputs with one letter have one type. F, G, H: a float. N, M: a number.
 ///                         I, J, K: an integer. Q, R, S: an integer of 8 bits. B: bool. T, U: any.
-///                         V: any, each its own.
+///                         V: any, each its own. X: the same, or a sequence or an optional value.
 ///               x:F?      It is optional.
 ///               x:F*      It is one or more.
-///               #x:I      Its value decides a shape.
+///               #x:I      Its value decides the form of the result, and must be known.
+///               $x:I      Its value decides an extent or a branch, and may come from data.
 ///               ~x:T      Only its shape and type are used.
-///               %x:I      It may be an initializer of 2 or 4 bits, which it sees as bytes.
 ///   attributes  axis      It has no default, or one that depends on the inputs.
 ///               axis=-1
 ///               mode=a|b  It is one of these words, by default the first.
@@ -40,8 +50,8 @@ using Converter = std::vector<Buffer> (*)(ops::Builder&, const Call&);
 ///               parts*
 struct Operator {
   std::string_view name;  ///< After its domain and a dot, unless that is ONNX's own.
-  /// The first opset of that domain. Where that is under 7, it is that of the version in force
-  /// at 7.
+  /// The first opset of that domain. Where that is under 6, it is that of the version in force
+  /// at 6.
   int since;
   std::string_view inputs;
   std::string_view attributes;
@@ -55,7 +65,7 @@ struct Operator {
 
 /// One word of a signature.
 struct Parameter {
-  enum class Use : uint8_t { data, decides, shape_only };
+  enum class Use : uint8_t { data, decides, may_decide, shape_only };
 
   std::string_view name;
   /// After the colon.
@@ -63,7 +73,6 @@ struct Parameter {
   /// After the equals sign.
   std::vector<std::string_view> choices;
   Use use = Use::data;
-  bool may_be_packed = false;
   bool is_optional = false;
   bool is_repeated = false;
   int64_t first_opset = 0;
@@ -110,6 +119,10 @@ Operators signal_operators();
 Operators quantized_operators();
 Operators region_operators();
 Operators classical_operators();
+Operators selection_operators();
+Operators control_operators();
+Operators sequence_operators();
+Operators random_operators();
 // Those of ONNX Runtime, in operators/ort/.
 Operators ort_attention_operators();
 Operators ort_layer_operators();

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "front/onnx/files.h"
+#include "front/onnx/small_types.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
 #include "support/integers.h"
@@ -26,7 +27,6 @@ using Wire = protozero::pbf_wire_type;
 struct ElementType {
   std::string_view name;
   std::optional<DType> dtype;
-  int packed_bits = 0;  ///< Of an integer of less than a byte.
 };
 
 constexpr auto kTypes = std::to_array<ElementType>({
@@ -51,12 +51,12 @@ constexpr auto kTypes = std::to_array<ElementType>({
     {"float8e4m3fnuz"},
     {"float8e5m2"},
     {"float8e5m2fnuz"},
-    {"uint4", std::nullopt, 4},
-    {"int4", std::nullopt, 4},
+    {"uint4"},
+    {"int4"},
     {"float4e2m1"},
     {"float8e8m0"},
-    {"uint2", std::nullopt, 2},
-    {"int2", std::nullopt, 2},
+    {"uint2"},
+    {"int2"},
 });
 
 bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(kTypes); }
@@ -243,13 +243,14 @@ class Reader {
  private:
   TensorProto tensor(Bytes message) {
     TensorProto result = {read_name(last_field(message, 8)), integer_field(message, 2).value_or(0)};
-    const ElementType type = is_listed(result.type) ? kTypes[result.type] : ElementType();
-    if (!type.dtype && type.packed_bits == 0) return result;
+    const std::optional<DType> dtype = dtype_of(result.type);
+    const SmallType* small = small_type(result.type);
+    if (!dtype && small == nullptr) return result;
     result.elements = about("the tensor '" + result.name + "'", [&] {
       const Shape shape = integer_fields(message, {1});
-      if (type.dtype) return read_elements(message, *type.dtype, shape, files_);
-      result.packing = {shape, type.packed_bits, type.name[0] != 'u'};
-      const int64_t bytes = ceil_div(byte_size(DType::u8, shape), 8 / type.packed_bits);
+      if (dtype) return read_elements(message, *dtype, shape, files_);
+      result.small_shape = shape;
+      const int64_t bytes = ceil_div(byte_size(DType::u8, shape), 8 / small->bits);
       return read_elements(message, DType::u8, {bytes}, files_);
     });
     return result;

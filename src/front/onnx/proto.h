@@ -23,13 +23,8 @@ struct TensorProto {
   std::string name;
   int64_t type = 0;
   Tensor elements;  ///< None if the type is not supported.
-  /// If several integers share a byte, `elements` is a list of those bytes.
-  struct Packing {
-    Shape shape;
-    int bits;
-    bool is_signed;
-  };
-  std::optional<Packing> packing;
+  /// Of a small type. `elements` is then a list of the bytes in which its codes lie end to end.
+  Shape small_shape;
 };
 
 struct GraphProto;

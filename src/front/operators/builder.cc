@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "front/lang/elaborate.h"
-#include "program/limits.h"
+#include "program/dataflow.h"
 #include "program/sizes/relations.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -21,7 +21,7 @@ Dims Builder::shape(const Buffer& value) const {
 
 Expr Builder::extent(const Buffer& value, size_t axis) const {
   const Expr& stated = value->shape.at(axis);
-  return space_.is_steady() ? stated : simplified(stated);
+  return space_.replacements().empty() && space_.is_steady() ? stated : simplified(stated);
 }
 
 Expr Builder::count(const Buffer& value, size_t first, size_t end) const {
@@ -47,9 +47,14 @@ Dims Builder::checked(DType type, const Dims& shape) const {
   return simple;
 }
 
+Op Builder::with_shares(Op op) {
+  if (!space_.is_in_inner_block()) return op;
+  return with_tensors(std::move(op), [&](const Buffer& tensor) { return flow_.shared(tensor); });
+}
+
 Buffer Builder::add(Op op) {
   op.label = space_.label();
-  return tensors_[name_in_formulas(op.tensor)] = program_.add(op);
+  return tensors_[name_in_formulas(op.tensor)] = program_.add(with_shares(op));
 }
 
 Buffer Builder::define(DType type, const Dims& shape, const std::string& formula) {
@@ -70,8 +75,11 @@ Buffer Builder::declare(DType type, const Dims& shape) {
 }
 
 void Builder::define_joint(const Buffers& tensors, const std::vector<std::string>& formulas) {
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    Op op = lang::parse_op(formulas.at(i), program_, tensors_, tensors[i]);
+  // No input may come between them.
+  std::vector<Op> ops = mapped(axes_between(0, tensors.size()), [&](size_t i) {
+    return with_shares(lang::parse_op(formulas.at(i), program_, tensors_, tensors[i]));
+  });
+  for (Op& op : ops) {
     op.as<Define>()->is_joint = tensors.size() > 1;
     add(std::move(op));
   }
@@ -80,6 +88,16 @@ void Builder::define_joint(const Buffers& tensors, const std::vector<std::string
 Buffer Builder::input(std::string name, DType type, const Dims& shape) {
   set_label(name);
   return add({{std::move(name), type, program_.new_tensor(type, checked(type, shape))->shape}});
+}
+
+Buffer Builder::from_flow(DType type, const Dims& shape) {
+  const Dims simple = mapped(shape, [&](const Expr& extent) { return simplified(extent); });
+  return add({{flow_.new_input(), type, program_.new_tensor(type, simple)->shape}});
+}
+
+Buffer Builder::seed() {
+  if (!seed_.defined()) seed_ = add({{flow_.new_seed(), DType::u64, {}}});
+  return seed_;
 }
 
 Buffer Builder::constant(const Tensor& elements) {
@@ -114,12 +132,14 @@ Buffer Builder::reshape(const Buffer& source, const Dims& shape) {
 }
 
 Buffer Builder::update(const Buffer& source, const Pieces& target, std::string_view assignment,
-                       const Piece& value, Ranges ranges) {
+                       const Piece& value, Ranges ranges, Update::OnState on_state) {
   if (ranges.empty()) ranges.add(1);
   const std::string scatter =
       text("{} {} {} {}", read("self", target), assignment, value, ranges.clause());
-  return add(lang::parse_op(scatter, program_, tensors_,
-                            program_.new_tensor(source->dtype, source->shape), source));
+  Op op = lang::parse_op(scatter, program_, tensors_,
+                         program_.new_tensor(source->dtype, source->shape), source);
+  op.as<Update>()->on_state = on_state;
+  return add(std::move(op));
 }
 
 Buffer Builder::cast(DType type, const Buffer& value) {
@@ -182,23 +202,41 @@ std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
               }));
 }
 
-std::vector<Element> Builder::elements(const Buffer& value) {
+void Builder::require_short(const Buffer& value) const {
   constexpr int64_t kMostElements = 1 << 16;
   if (fixed(count(value), "the length of a list") > kMostElements) {
     fail("a tensor of shape {} is too large to decide a shape", describe(shape(value)));
   }
+}
+
+std::vector<Element> Builder::elements(const Buffer& value) {
+  require_short(value);
   return evaluator_.elements(value);
+}
+
+std::vector<std::optional<Element>> Builder::known_elements(const Buffer& value) {
+  require_short(value);
+  return evaluator_.known_elements(value);
+}
+
+Expr Builder::size_from(const std::string& formula, const std::string& what, const Expr& most) {
+  return simplified(flow_.remembered(formula, [&]() -> Expr {
+    const Buffer value = define(DType::i64, {}, formula);
+    if (const std::optional<Element> known = evaluator_.element_if_known(value)) {
+      require(le(0, known->as_index()), "{} is {}", what, known->as_index());
+      return known->as_index();
+    }
+    const int64_t limit = std::clamp<int64_t>(bounds(most).hi, 1, kMostFound);
+    const SizeSpace::Found found = space_.find(what, {0, limit}, /*is_solvable=*/true);
+    flow_.add({SizeRead{found.named, flow_.new_output(value, Output::Role::size)}});
+    return found.size;
+  }));
 }
 
 std::optional<Element> Builder::known_scalar(const Buffer& value) {
   if (!is_const(count(value), 1) || !evaluator_.is_known(value)) return std::nullopt;
-  try {
-    Element only = evaluator_.elements(value).at(0);
-    if (only.is_number() || is_integer(only.dtype)) return only;
-  } catch (const Error&) {
-    return std::nullopt;  // The compiled formula does what the evaluator cannot.
-  }
-  return std::nullopt;
+  std::optional<Element> only = evaluator_.element_if_known(value);
+  return only && (only->is_number() || is_integer(only->dtype)) ? only : std::nullopt;
 }
 
 std::string Builder::scalar(const Buffer& value) {
@@ -223,6 +261,9 @@ void Builder::require_shape(const Buffer& value, const Dims& shape, std::string_
 }
 
 Expr Builder::divided(const Expr& a, const Expr& b, std::string_view what) const {
+  // An empty result keeps the extents that it would have had.
+  const std::optional<Expr> if_any = space_.is_found(b) ? quotient(a, b) : std::nullopt;
+  if (if_any) return *if_any;
   require(lt(0, b), "{} cannot be divided by {}", what, b);
   if (std::optional<Expr> whole = quotient(a, b)) return *std::move(whole);
   // The sizes that both have would hide what the others must be.

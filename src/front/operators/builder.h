@@ -1,8 +1,10 @@
 // Adds the formulas of operators to a program, and answers their questions about shapes.
 #pragma once
 
+#include "front/operators/flow_builder.h"
 #include "front/operators/text.h"
 #include "ir/build.h"
+#include "program/limits.h"
 #include "program/sizes/evaluate.h"
 
 namespace tw::ops {
@@ -14,9 +16,15 @@ class Builder : public Extents {
  public:
   /// The space has begun the program.
   Builder(Program& program, SizeSpace& space)
-      : Extents(space), program_(program), space_(space), evaluator_(program, *this) {}
+      : Extents(space),
+        program_(program),
+        space_(space),
+        evaluator_(program, *this),
+        flow_(program, space, evaluator_) {}
 
   const Program& program() const { return program_; }
+  SizeSpace& space() { return space_; }
+  FlowBuilder& flow() { return flow_; }
   void set_label(std::string label) { space_.set_label(std::move(label)); }
   Dims shape(const Buffer& value) const;
   Expr extent(const Buffer& value, size_t axis) const;
@@ -46,11 +54,17 @@ class Builder : public Extents {
   Buffer define_product(DType type, const Dims& shape, const std::string& formula,
                         bool may_quantize);
   Buffer input(std::string name, DType type, const Dims& shape);
+  /// An input that the flow gives.
+  Buffer from_flow(DType type, const Dims& shape);
+  /// The call's `u64` seed.
+  Buffer seed();
+  /// How often it was asked with this key before.
+  int64_t occurrence(const std::string& key) { return occurrences_[key]++; }
   Buffer constant(const Tensor& elements);
   Buffer reshape(const Buffer& source, const Dims& shape);
   /// `source` after the scatter `source[target] assignment value for ranges`.
   Buffer update(const Buffer& source, const Pieces& target, std::string_view assignment,
-                const Piece& value, Ranges ranges);
+                const Piece& value, Ranges ranges, Update::OnState on_state = Update::OnState::no);
   /// A tensor of `f16` or `bf16` is only so in name until it is an output: this does not round it.
   Buffer cast(DType type, const Buffer& value);
   /// A value whose elements are computed in `type`: `value` itself, if they already are.
@@ -64,6 +78,12 @@ class Builder : public Extents {
 
   /// The elements of a short tensor that depends on no input.
   std::vector<Element> elements(const Buffer& value);
+  /// The same for any short tensor, with nothing for an element that only a call can work out.
+  std::vector<std::optional<Element>> known_elements(const Buffer& value);
+  /// An `i64` formula with no indices, as an extent. Unless it is known now, each call computes it,
+  /// and fails if it is not from 0 to `most`. `what` describes it: "the count".
+  Expr size_from(const std::string& formula, const std::string& what,
+                 const Expr& most = kMostFound);
   /// The element of a tensor that has just one, if it is known now.
   std::optional<Element> known_scalar(const Buffer& value);
   /// That element in a formula: as a literal, if it is known.
@@ -84,6 +104,8 @@ class Builder : public Extents {
 
  private:
   Buffer add(Op op);
+  Op with_shares(Op op);
+  void require_short(const Buffer& value) const;
   Dims checked(DType type, const Dims& shape) const;
   bool imposes(const Expr& condition) const;
   bool is_single(const Expr& extent) const;
@@ -94,6 +116,9 @@ class Builder : public Extents {
   Program& program_;
   SizeSpace& space_;
   Evaluator evaluator_;
+  FlowBuilder flow_;
+  Buffer seed_;
+  std::map<std::string, int64_t> occurrences_;
   std::map<std::string, Buffer> tensors_;  // By their names in formulas.
 };
 

@@ -18,6 +18,29 @@ std::string choose_part(Builder& b, std::span<const Buffer> parts, std::span<con
               choose_part(b, parts.subspan(half), starts.subspan(half), axis));
 }
 
+/// Writes the parts one by one, so that no kernel has the sizes of all.
+Buffer concatenate_in_turn(Builder& b, const Buffers& parts, size_t axis) {
+  int64_t most = 0;
+  for (const Buffer& each : parts)
+    most = std::min(most + std::min(b.bounds(b.extent(each, axis)).hi, kMaxExtent), kMaxExtent);
+  Dims starts = {0};
+  starts.reserve(parts.size() + 1);
+  for (const Buffer& each : parts) {
+    const Expr end = starts.back() + b.extent(each, axis);
+    starts.push_back(b.flow().remembered(text("{} <= {}", end, most),
+                                         [&] { return b.space().abbreviate(end, {0, most}); }));
+  }
+  const DType type = parts[0]->dtype;
+  Buffer whole = b.define(type, with(b.shape(parts[0]), axis, starts.back()), zero(type));
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Ranges ranges;
+    const Pieces here = ranges.add_all(b.shape(parts[i]));
+    whole = b.update(whole, with(here, axis, starts[i] + here[axis].index), "=",
+                     read(parts[i], here), ranges);
+  }
+  return whole;
+}
+
 Buffer concatenate_nonempty(Builder& b, std::span<const Buffer> parts, size_t axis) {
   // A kernel takes a limited number of tensors.
   constexpr size_t kMostParts = 64;
@@ -86,6 +109,12 @@ Buffer concatenate(Builder& b, const Buffers& parts, size_t axis) {
   }
   const Buffers kept =
       filtered(parts, [&](const Buffer& each) { return !is_const(b.extent(each, axis), 0); });
+  constexpr int kMostFoundSizes = 3;
+  const auto is_found = [&](const Buffer& each) {
+    return b.space().is_found(b.extent(each, axis));
+  };
+  if (std::ranges::count_if(kept, is_found) > kMostFoundSizes)
+    return concatenate_in_turn(b, kept, axis);
   return kept.empty() ? parts[0] : concatenate_nonempty(b, kept, axis);
 }
 

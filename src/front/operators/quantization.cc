@@ -33,9 +33,10 @@ Buffer repeated_in_blocks(Builder& b, const Buffer& parameter, const Dims& shape
 Buffer dequantized(Builder& b, DType type, const Buffer& x, const Aligned& scale,
                    const std::optional<Piece>& zero) {
   const DType wide = arithmetic_type(type);
-  if (!zero) return b.map(type, "{}(i32({})) * {}", wide, x, scale);
+  if (!zero)
+    return b.map(type, is_float(x->dtype) ? "{}({}) * {}" : "{}(i32({})) * {}", wide, x, scale);
   if (zero->tensor && is_float(zero->tensor->value->dtype))
-    return b.map(type, "({}({}) - {}) * {}", wide, x, *zero, scale);
+    return b.map(type, "({0}({1}) - {0}({2})) * {3}", wide, x, *zero, scale);
   return b.map(type, "{}(i32({}) - i32({})) * {}", wide, x, *zero, scale);
 }
 

@@ -12,9 +12,11 @@ namespace {
 
 /// Nothing for a tensor that the user did not name.
 std::optional<std::string> title_of(const Op& op) {
-  if (op.as<Input>() != nullptr) return fmt::format("the input '{}'", op.label);
-  if (op.as<Constant>() == nullptr || op.label.empty()) return std::nullopt;
-  return op.label.ends_with('\'') ? op.label : fmt::format("'{}'", op.label);
+  const bool is_input = op.as<Input>() != nullptr;
+  if ((!is_input && op.as<Constant>() == nullptr) || op.label.empty()) return std::nullopt;
+  // Such is the label of a node.
+  if (op.label.ends_with('\'')) return op.label;
+  return fmt::format("{}'{}'", is_input ? "the input " : "", op.label);
 }
 
 /// " from the input 'ids'", if a short chain of ops leads there and nowhere else.

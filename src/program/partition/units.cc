@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/build.h"
 #include "program/dataflow.h"
 #include "program/partition/joins.h"
 #include "program/passes/passes.h"
@@ -89,6 +90,22 @@ Program with_canonical_names(const Program& kernel) {
   return named;
 }
 
+/// A model may find hundreds of sizes, and do the same with each. They become "D0", "D1", ...
+Program with_canonical_sizes(Program kernel) {
+  auto sizing = std::make_shared<Sizing>(*kernel.sizing);
+  Substitution renamed;
+  for (Size& size : kernel.sizes) {
+    const Expr origin = sizing->in_named(size.var);
+    if (!sizing->is_found(origin)) continue;
+    const Var var = new_var(fmt::format("D{}", renamed.size()));
+    renamed.emplace_back(std::exchange(size.var, var), var);
+    sizing->free.push_back(size);
+    sizing->origins.push_back(origin);
+  }
+  kernel.sizing = std::move(sizing);
+  return renamed.empty() ? kernel : with_sizes(kernel, renamed);
+}
+
 /// That of its first contraction or else its last op, and how many other labels it has.
 std::string label_of(const Program& program, const Group& group, size_t labels) {
   const auto main =
@@ -103,6 +120,7 @@ Unit unit_of(const Program& program, const Group& group, const std::map<Buffer, 
   Program kernel = after("inline_maps", inline_maps(extracted));
   kernel = after("merge_axes", merge_axes(std::move(kernel)));
   kernel = after("split_input_axes", with_canonical_names(split_input_axes(kernel)));
+  if (program.flow != nullptr) kernel = with_canonical_sizes(std::move(kernel));
   Unit unit = {
       .text = to_text(kernel),
       .results = extracted.outputs.size(),

@@ -20,7 +20,7 @@ struct Unit {
   size_t results = 0;               ///< How many it writes.
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
   std::vector<Size> sizes;          ///< Those of its text, in order.
-  Dims size_values;                 ///< Of each, over the sizes that the user names.
+  Dims size_values;                 ///< Of each, over the named sizes and the found ones.
   /// It runs once, before any call, and what it writes is a constant from then on.
   bool is_folded = false;
   bool is_undo = false;  ///< It runs only after a failure, to put a state back.

@@ -109,20 +109,14 @@ class CheckDeferrer {
   Program run() && {
     Program result =
         rebuild(program_, [&](Program& made, Op op) { return make(made, std::move(op)); });
-    if (worst_.empty()) return result;
-    const Expr worst =
-        cast(DType::i64, materialized(result, checks_.back().label, {}, greatest(worst_)));
-    // Each check is made by a read just past the end of an axis like its own.
-    for (int64_t count = 1; const auto& [label, extent] : checks_) {
-      const auto add = [&, label = label](const Dims& shape, const Expr& value) {
-        return result.add(defining(result.new_tensor(DType::u8, shape), label,
-                                   [&](const Dims&) { return value; }));
-      };
-      const Expr zero = number(DType::u8, 0);
-      const Expr own = number(DType::i64, count++);
-      const Expr past = binary(BinaryOp::add, binary(BinaryOp::sub, worst, own), widened(extent));
-      const Expr check = select(eq(worst, own), element(add({extent}, zero), {past}), zero);
-      result.outputs.push_back({"", add({}, check)});
+    // Under a flow they do not all run, or not at one time.
+    if (program_.flow != nullptr) {
+      for (const Worst& worst : worst_) add_checks(result, worst);
+    } else if (!worst_.empty()) {
+      Worst all = {greatest(mapped(worst_, [](const Worst& own) { return own.fault; }))};
+      for (const Worst& own : worst_) all.checks.insert(own.checks.begin(), own.checks.end());
+      all.fault = materialized(result, checks_.back().label, {}, all.fault);
+      add_checks(result, all);
     }
     return result;
   }
@@ -132,6 +126,27 @@ class CheckDeferrer {
     std::string label;
     Expr extent;
   };
+  struct Worst {
+    Expr fault;
+    std::set<int64_t> checks;  ///< Those that it may name.
+  };
+
+  /// Each is made by a read just past the end of an axis like its own.
+  void add_checks(Program& result, const Worst& failed) const {
+    const Expr worst = cast(DType::i64, failed.fault);
+    for (const int64_t check_number : failed.checks) {
+      const auto& [label, extent] = checks_[check_number - 1];
+      const auto add = [&, label = label](const Dims& shape, const Expr& value) {
+        return result.add(defining(result.new_tensor(DType::u8, shape), label,
+                                   [&](const Dims&) { return value; }));
+      };
+      const Expr zero = number(DType::u8, 0);
+      const Expr own = number(DType::i64, check_number);
+      const Expr past = binary(BinaryOp::add, binary(BinaryOp::sub, worst, own), widened(extent));
+      const Expr check = select(eq(worst, own), element(add({extent}, zero), {past}), zero);
+      result.outputs.push_back({"", add({}, check)});
+    }
+  }
 
   Buffer make(Program& made, Op op) {
     const auto is_given = [&](const Buffer& operand) {
@@ -141,6 +156,12 @@ class CheckDeferrer {
     label_ = op.label;
     defers_ = !is_whole_(op.tensor);
     const IndexRanges ranges = ranges_of(op);
+    std::set<int64_t> checks;
+    for (const Buffer& operand : operands_of(op)) {
+      if (const auto found = checks_of_.find(operand); found != checks_of_.end())
+        checks.insert(found->second.begin(), found->second.end());
+    }
+    int64_t numbered = std::ssize(checks_);
     Faults faults;
     if (const auto* view = op.as<View>(); view != nullptr && faults_.contains(view->source)) {
       faults = {viewed(ranges, view->source)};
@@ -154,9 +175,11 @@ class CheckDeferrer {
     if (faults.empty()) return tensor;
     const Expr fault = greatest(faults);
     const std::string& label = checks_.back().label;
+    while (numbered < std::ssize(checks_)) checks.insert(++numbered);
     if (!defers_) {
-      worst_.push_back(materialized(made, label, {}, over(ranges, fault)));
+      worst_.push_back({materialized(made, label, {}, over(ranges, fault)), std::move(checks)});
     } else {
+      checks_of_[tensor] = std::move(checks);
       const bool is_short = !has_node<Reduce>(fault) && node_count(fault) <= kLongestFault;
       faults_[tensor] = {ranges, is_short ? fault : materialized(made, label, ranges, fault)};
     }
@@ -266,8 +289,9 @@ class CheckDeferrer {
   bool defers_ = false;     // Whether its checks are left to the outputs that use it.
   std::set<Buffer> given_;  // Those that depend on an input.
   std::map<Buffer, Define> faults_;
-  std::vector<Check> checks_;  // They are numbered from 1.
-  Faults worst_;               // Scalars: one for each tensor that is used whole.
+  std::vector<Check> checks_;                      // They are numbered from 1.
+  std::map<Buffer, std::set<int64_t>> checks_of_;  // Those that each of the faults may name.
+  std::vector<Worst> worst_;  // Scalars: one for each tensor that is used whole.
 };
 
 }  // namespace

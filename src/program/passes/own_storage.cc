@@ -22,6 +22,14 @@ bool may_overwrite(const Program& program, const Op& update, const std::map<Buff
   return false;
 }
 
+/// Whether nothing reads the memory of `tensor` but the views and updates that lead to it.
+bool is_unread(const Program& program, Buffer tensor, const std::map<Buffer, Uses>& uses) {
+  for (size_t readers = 0; tensor.defined(); readers = 1, tensor = source_of(program[tensor])) {
+    if (uses.at(tensor).readers.size() != readers) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Program own_storage(const Program& program) {
@@ -34,11 +42,18 @@ Program own_storage(const Program& program) {
       update->old = made.add(copy_of(made[update->old], update->old->dtype));
     return made.add(std::move(op));
   });
+  std::set<Buffer> shared;
+  for (const Output& output : result.outputs) {
+    if (output.role == Output::Role::shared) shared.insert(storage_of(result, output.tensor));
+  }
+  const std::map<Buffer, Uses> now = uses_of(result);
   std::set<Buffer> claimed;
   for (Output& output : result.outputs) {
-    if (output.overwrites.defined()) continue;
+    if (output.overwrites.defined() || output.role == Output::Role::shared) continue;
     const Buffer storage = storage_of(result, output.tensor);
+    const bool may_move = !shared.contains(storage) && is_unread(result, output.tensor, now);
     const bool is_own = result[storage].as<Define>() != nullptr && !is_constant(output.tensor) &&
+                        (output.role != Output::Role::moved || may_move) &&
                         claimed.insert(storage).second;
     if (!is_own) output.tensor = result.add(copy_of(result[output.tensor], output.tensor->dtype));
   }

@@ -158,7 +158,11 @@ bool Evaluator::is_known(const Buffer& tensor) {
 
 Element Evaluator::compute(const Buffer& tensor, const Dims& position) {
   const Op& op = program_[tensor];
+  if (const auto original = originals_.find(tensor); original != originals_.end())
+    return read(original->second, position);
   if (op.as<Input>() != nullptr) fail("a shape depends on the data of the input '{}'", op.label);
+  if (!is_known(tensor) && (is_joint(op) || is_contraction(op)))
+    fail("a shape depends on what {} computes", op.label);
   if (const auto* define = op.as<Define>()) return Formula(*this).defined_at(*define, position);
   if (const auto* update = op.as<Update>())
     return Formula(*this).updated_at(*update, position, read(update->old, position));
@@ -214,13 +218,38 @@ Element Evaluator::fixed_element(const Buffer& tensor, std::vector<int64_t> posi
 
 std::vector<Element> Evaluator::elements(const Buffer& tensor) {
   steps_ = 0;
+  return mapped(positions_in(tensor), [&](const auto& at) { return fixed_element(tensor, at); });
+}
+
+std::vector<std::optional<Element>> Evaluator::known_elements(const Buffer& tensor) {
+  return mapped(positions_in(tensor), [&](const auto& at) -> std::optional<Element> {
+    try {
+      steps_ = 0;
+      return fixed_element(tensor, at);
+    } catch (const Error&) {
+      // With sizes that a user can fix, saying so leads to better code.
+      if (is_known(tensor) && !extents_.has_found_sizes()) throw;
+      return std::nullopt;
+    }
+  });
+}
+
+std::optional<Element> Evaluator::element_if_known(const Buffer& scalar) {
+  try {
+    return elements(scalar).at(0);
+  } catch (const Error&) {
+    return std::nullopt;  // The compiled formula does what the evaluator cannot.
+  }
+}
+
+std::vector<std::vector<int64_t>> Evaluator::positions_in(const Buffer& tensor) {
   const std::vector<int64_t> shape = mapped(tensor->shape, [&](const Expr& extent) {
     return extents_.fixed(extent, "the length of a list");
   });
-  std::vector<Element> all;
+  std::vector<std::vector<int64_t>> all;
   std::vector<int64_t> position(shape.size());
   for (bool more = !contains(shape, 0); more;) {
-    all.push_back(fixed_element(tensor, position));
+    all.push_back(position);
     more = false;
     for (size_t axis = shape.size(); !more && axis-- > 0;) {
       position[axis] = (position[axis] + 1) % shape[axis];

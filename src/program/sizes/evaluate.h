@@ -22,11 +22,19 @@ class Evaluator {
   /// All of a tensor with a fixed shape, in row-major order. Throws an `Error` if an element needs
   /// an input, is out of range, takes too long, or cannot be written in terms of the sizes.
   std::vector<Element> elements(const Buffer& tensor);
+  /// The same, with nothing for an element that only a call can work out.
+  std::vector<std::optional<Element>> known_elements(const Buffer& tensor);
+  /// That of a scalar, unless anything keeps it from being worked out.
+  std::optional<Element> element_if_known(const Buffer& scalar);
+
+  /// Has an input that stands for `original` evaluated as that.
+  void see_through(const Buffer& input, const Buffer& original) { originals_[input] = original; }
 
  private:
   class Formula;
   using Place = std::pair<Buffer, std::vector<int64_t>>;
 
+  std::vector<std::vector<int64_t>> positions_in(const Buffer& tensor);
   Element fixed_element(const Buffer& tensor, std::vector<int64_t> position);
   Element read(const Buffer& tensor, const Dims& position);
   Element compute(const Buffer& tensor, const Dims& position);
@@ -36,6 +44,7 @@ class Evaluator {
   ElementArithmetic arithmetic_;
   std::vector<bool> is_known_;
   std::map<Place, Element> computed_;
+  std::map<Buffer, Buffer> originals_;
   int depth_ = 0;
   int64_t steps_ = 0;
 };

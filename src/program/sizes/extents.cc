@@ -129,6 +129,7 @@ int64_t Extents::fixed(const Expr& e, std::string_view what) const {
 
 void Extents::fail_over_range(std::string_view problem, const Expr& cause) const {
   const std::vector<std::string> sizes = space_.describe_sizes(cause);
+  if (space_.is_found(cause)) fail("{}, which depends on data", problem);
   if (sizes.empty()) fail("{}", problem);
   fail("{}; fix the size {}, or narrow its range", problem, joined(sizes, " or "));
 }

@@ -19,6 +19,7 @@ class Extents {
   /// The same comparison, of simplified extents.
   Expr with_simple_sides(const Expr& comparison) const;
   Interval bounds(const Expr& e) const { return space_.facts().bounds(space_.resolved(e)); }
+  bool has_found_sizes() const { return space_.has_found(); }
 
   /// Nothing if the ranges leave a comparison open.
   std::optional<bool> truth_of(const Expr& condition) const;

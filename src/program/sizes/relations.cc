@@ -36,6 +36,8 @@ class Solver {
     const Expr comparison = extents_.with_simple_sides(stated);
     // The ends that stand in for a missing range rule nothing out.
     if (known == true || (known == false && !lacks_range(comparison))) return *known;
+    if (space_.is_in_inner_block() || space_.is_found(comparison))
+      return impose_in_block(comparison);
     const auto* node = comparison.as<Binary>();
     std::optional<bool> solved;
     if (node->op == BinaryOp::eq) {
@@ -49,6 +51,39 @@ class Solver {
   }
 
  private:
+  /// Only the latest of its sizes can be solved for, since tensors of the others' shapes may be
+  /// computed before that is known.
+  bool impose_in_block(const Expr& comparison) {
+    const std::vector<Var> sizes = variables_of(comparison);
+    if (sizes.empty()) return false;
+    const Var latest = std::ranges::max(sizes, {}, [](const Var& var) { return var->id; });
+    const auto* node = comparison.as<Binary>();
+    const bool is_equation = node->op == BinaryOp::eq;
+    const Linear form(extents_.simplified(is_equation ? node->a - node->b : margin_of(comparison)));
+    const std::optional<Line> line = space_.may_solve_for(latest) && node->op != BinaryOp::ne
+                                         ? as_line_in(form, latest)
+                                         : std::nullopt;
+    const std::optional<Linear> value =
+        line && is_equation ? exact_quotient(line->rest * -1, line->slope) : std::nullopt;
+    if (value) {
+      const Expr simple = extents_.simplified(value->to_expr());
+      space_.check_in_block("", eq(latest, simple));
+      space_.replace_found(latest, simple);
+      return true;
+    }
+    space_.check_in_block("", comparison);
+    if (!line || is_equation || !line->slope.is_constant()) return true;
+    // slope * latest + rest >= 0
+    const Interval rest = extents_.bounds(line->rest.to_expr());
+    const int64_t slope = line->slope.constant;
+    Interval range = extents_.bounds(latest);
+    if (!rest.is_bounded() || slope == 0) return true;
+    if (slope > 0) range.lo = std::max(range.lo, ceil_div(-rest.hi, slope));
+    if (slope < 0) range.hi = std::min(range.hi, floor_div(rest.hi, -slope));
+    if (range.lo <= range.hi) space_.narrow_found(latest, range);
+    return true;
+  }
+
   // The methods that solve give nothing if their way does not apply.
 
   bool lacks_range(const Expr& e) const {

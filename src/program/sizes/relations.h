@@ -12,7 +12,8 @@ namespace tw::program {
 ///   2 * (height // 2) == height       =>  `height` is twice a new size
 ///   min(length, 512) == length        =>  the range of `length` ends at 512
 ///
-/// What has no such solution is only checked, and the kernels then check their indices.
+/// What has no such solution is only checked, and the kernels then check their indices. Within a
+/// branch or a loop, or with a size from data, the check is made as the call runs.
 bool impose(const Expr& comparison, const Extents& extents, SizeSpace& space);
 
 }  // namespace tw::program

@@ -32,6 +32,8 @@ void SizeSpace::declare(const std::string& name, std::optional<Interval> range) 
 
 void SizeSpace::begin(Program& program) {
   program_ = &program;
+  std::erase_if(free_, [](const Free& free) { return free.block >= 0; });
+  found_.clear();
   Substitution renamed;
   for (Free& free : free_) {
     const Var var = new_size(free.size.lo, free.size.hi);
@@ -42,8 +44,15 @@ void SizeSpace::begin(Program& program) {
   replaced_.clear();
   checked_.clear();
   checks_.clear();
+  blocks_.clear();
+  enter_block();
   refresh();
-  begun_at_ = revision_;
+  is_steady_ = true;
+}
+
+void SizeSpace::unsettle() {
+  is_steady_ = false;
+  refresh();
 }
 
 void SizeSpace::refresh() {
@@ -61,8 +70,12 @@ std::set<std::string> SizeSpace::undetermined() const {
 }
 
 Sizing SizeSpace::sizing() const {
-  Sizing sizing = {named_, values_, mapped(free_, [](const Free& free) { return free.size; }),
-                   mapped(free_, origin_of), requirements_};
+  Sizing sizing = {named_,
+                   values_,
+                   found_,
+                   mapped(free_, [](const Free& free) { return free.size; }),
+                   mapped(free_, origin_of),
+                   requirements_};
   append(sizing.requirements, checks_);
   for (size_t i = 0; i < named_.size(); ++i) {
     Size& size = sizing.named[i];
@@ -105,10 +118,13 @@ std::string SizeSpace::describe(const Expr& e) const {
 }
 
 std::vector<std::string> SizeSpace::describe_sizes(const Expr& e) const {
-  return mapped(variables_of(in_named(resolved(e))), [&](const Var& var) {
-    const Size& size = named_[places_.at(var->name)];
-    return fmt::format("'{}' (now {}..{})", var->name, size.lo, size.hi);
-  });
+  std::vector<std::string> sizes;
+  for (const Var& var : variables_of(in_named(resolved(e)))) {
+    const auto size = std::ranges::find(named_, var, &Size::var);
+    if (size != named_.end())
+      sizes.push_back(fmt::format("'{}' (now {}..{})", var->name, size->lo, size->hi));
+  }
+  return sizes;
 }
 
 Requirement SizeSpace::requirement(const Expr& comparison_of_named) const {
@@ -135,7 +151,7 @@ void SizeSpace::replace(const Var& var, const Expr& value) {
   for (auto& entry : replaced_) entry.second = substitute(std::move(entry.second), one);
   assumptions_ = substitute(std::move(assumptions_), one);
   replaced_.push_back(one[0]);
-  refresh();
+  unsettle();
 }
 
 void SizeSpace::equate(Var var, const Expr& value) {
@@ -181,7 +197,7 @@ void SizeSpace::assume(const Expr& comparison) {
   if (any_of(assumptions_, is_same)) return;
   requirements_.push_back(requirement(in_named(comparison)));
   assumptions_.push_back(comparison);
-  refresh();
+  unsettle();
 }
 
 void SizeSpace::check(const Expr& comparison) {
@@ -196,6 +212,76 @@ bool SizeSpace::is_checked(const Expr& comparison) const {
            (asked != nullptr && asked->op == BinaryOp::eq && equal(known, eq(asked->b, asked->a)));
   };
   return any_of(checked_, is_asked);
+}
+
+Var SizeSpace::add_found(const Expr& subject, Interval range, bool is_solvable) {
+  const Var var =
+      add({{{}, range.lo, range.hi}, true, subject, 1, 0, blocks_.back().number, is_solvable});
+  refresh();
+  return var;
+}
+
+SizeSpace::Found SizeSpace::find(const std::string& what, Interval range, bool is_solvable) {
+  TW_CHECK(range.lo < range.hi);
+  const Var named = new_var(fmt::format("{} of {}", what, label_));
+  found_.push_back({named, range.lo, range.hi});
+  return {named, add_found(named, range, is_solvable)};
+}
+
+Expr SizeSpace::abbreviate(const Expr& value, Interval range) {
+  if (range.is_point()) return range.lo;
+  return add_found(in_named(resolved(value)), range, /*is_solvable=*/false);
+}
+
+bool SizeSpace::is_found(const Expr& e) const {
+  return has_found() &&
+         any_of(variables_of(resolved(e)), [&](const Var& var) { return free(var).block >= 0; });
+}
+
+bool SizeSpace::is_in_scope(const Expr& e) const {
+  return all_of(variables_of(resolved(e)), [&](const Var& var) {
+    const int block = free(var).block;
+    return block < 0 || std::ranges::find(blocks_, block, &Block::number) != blocks_.end();
+  });
+}
+
+void SizeSpace::enter_block() { blocks_.push_back({blocks_entered_++, checked_.size()}); }
+
+std::vector<Requirement> SizeSpace::leave_block() {
+  Block left = std::move(blocks_.back());
+  blocks_.pop_back();
+  checked_.resize(left.checked_before);
+  return std::move(left.checks);
+}
+
+bool SizeSpace::may_solve_for(const Var& var) const {
+  return free(var).is_solvable && free(var).block == blocks_.back().number;
+}
+
+void SizeSpace::check_in_block(std::string text, const Expr& comparison) {
+  if (text.empty()) text = requirement(in_named(comparison)).text;
+  blocks_.back().checks.push_back({std::move(text), margin_of(comparison)});
+  checked_.push_back(comparison);
+}
+
+void SizeSpace::narrow_found(const Var& var, Interval range) {
+  if (range.is_point()) return replace_found(var, range.lo);
+  const auto is_it = [&](const Free& free) { return free.size.var == var; };
+  *std::ranges::find(program_->sizes, var, &Size::var) =
+      std::ranges::find_if(free_, is_it)->size = {var, range.lo, range.hi};
+  refresh();
+}
+
+// It stays among the free ones, since the flow and the checks still speak of it.
+void SizeSpace::replace_found(const Var& var, const Expr& value) {
+  for (auto& entry : replaced_) entry.second = substitute(std::move(entry.second), {{var, value}});
+  replaced_.emplace_back(var, value);
+  refresh();
+}
+
+void SizeSpace::let_vary(const std::string& key) {
+  varying_.insert(key);
+  unsettle();
 }
 
 }  // namespace tw::program

@@ -11,8 +11,17 @@ namespace tw::program {
 
 Expr Sizing::in_named(const Expr& e) const {
   Substitution substitution;
-  for (size_t i = 0; i < free.size(); ++i) substitution.emplace_back(free[i].var, origins[i]);
+  for (const Var& var : variables_of(e)) {
+    const auto size = std::ranges::find(free, var, &Size::var);
+    if (size != free.end()) substitution.emplace_back(var, origins[size - free.begin()]);
+  }
   return substitute(e, substitution);
+}
+
+bool Sizing::is_found(const Expr& e) const {
+  return !found.empty() && any_of(variables_of(e), [&](const Var& var) {
+    return std::ranges::find(found, var, &Size::var) != found.end();
+  });
 }
 
 std::vector<int64_t> Sizing::example(const std::map<std::string, int64_t>& given,

@@ -1,7 +1,9 @@
 #define _GNU_SOURCE
 #include "context.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum {
@@ -10,6 +12,8 @@ enum {
   /* Small pages fall on a physically indexed cache unevenly, so panels that are sized to fit in
    * the second level would evict one another. Huge pages pay from about that size. */
   kWorthHugePages = 128 << 10,
+  /* The system grants more than it has, and then kills whoever uses it. */
+  kWorthAsking = 256 << 20,
 };
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
@@ -34,17 +38,37 @@ void tw_release_arenas(const tw_arenas* arenas) {
   if (arenas->base) munmap(arenas->base, arenas->mapped);
 }
 
-bool tw_grow_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes) {
-  if (bytes <= arenas->capacity) return true;
-  if (bytes > INT64_MAX / 2 / slots) return false;
+bool tw_memory_holds(int64_t bytes) {
+  if (bytes < kWorthAsking) return true;
+  FILE* file = fopen("/proc/meminfo", "re");
+  if (!file) return true;
+  int64_t kilobytes = 0;
+  for (char line[256]; fgets(line, sizeof line, file);) {
+    if (!strstr(line, "MemAvailable:") && !strstr(line, "SwapFree:")) continue;
+    kilobytes += strtoll(strchr(line, ':') + 1, NULL, 10);
+  }
+  fclose(file);
+  return bytes / 1024 <= kilobytes;
+}
+
+bool tw_map_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes, int64_t old) {
+  if (bytes > INT64_MAX / 4 / slots || !tw_memory_holds(bytes * slots)) return false;
+  if (bytes < 2 * old && tw_memory_holds(2 * old * slots)) bytes = 2 * old;
   /* Whole pages, because prefetchers run on to the end of one, into what another core writes. */
   const size_t stride = round_up((size_t)bytes + TW_SPARE_BYTES, kPage);
   const bool huge = stride >= kWorthHugePages;
   const size_t mapped = round_up(stride * slots, huge ? kHugePage : kPage);
   char* base = huge ? map_huge(mapped) : map_zeroed(mapped);
-  if (!base) return false;
+  if (base) *arenas = (tw_arenas){base, mapped, stride, (int64_t)stride - TW_SPARE_BYTES};
+  return base != NULL;
+}
+
+bool tw_grow_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes) {
+  if (bytes <= arenas->capacity) return true;
+  tw_arenas grown;
+  if (!tw_map_arenas(&grown, slots, bytes, arenas->capacity)) return false;
   tw_release_arenas(arenas);
-  *arenas = (tw_arenas){base, mapped, stride, (int64_t)stride - TW_SPARE_BYTES};
+  *arenas = grown;
   return true;
 }
 

@@ -6,6 +6,10 @@
 
 #include "core.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* Equal slots of scratch memory in one mapping. */
 typedef struct {
   char* base;
@@ -14,6 +18,12 @@ typedef struct {
   int64_t capacity; /* What each slot offers. */
 } tw_arenas;
 
+/* Whether the machine has so much memory to spare. It is asked only about large amounts. */
+bool tw_memory_holds(int64_t bytes);
+
+/* Gives empty arenas `slots` slots of at least `bytes`. Those that replace slots of `old` bytes get
+ * room to grow further, which takes no memory until it is used. */
+bool tw_map_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes, int64_t old);
 /* Makes each slot offer at least `bytes`. It leaves the arenas as they were if it fails. */
 bool tw_grow_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes);
 void tw_release_arenas(const tw_arenas* arenas);
@@ -24,3 +34,7 @@ struct tw_context {
   tw_arenas call;
   tw_arenas workers; /* A slot for each thread. */
 };
+
+#ifdef __cplusplus
+}
+#endif

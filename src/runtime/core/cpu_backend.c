@@ -7,13 +7,18 @@
 #include "context.h"
 #include "processor.h"
 #include "state.h"
+#include "walk.h"
 
 enum { kMostIdle = 256 };
+/* The scratch memory of attention grows with a state's length. So much is mapped from the start,
+ * and takes pages only as it is used. */
+enum { kRoomForState = 16 << 20 };
 
 /* What one call needs to itself. */
 typedef struct {
   tw_context* context;
   tw_arenas arena;
+  tw_slot slots[];
 } workspace;
 
 typedef struct {
@@ -24,8 +29,10 @@ typedef struct {
   _Atomic(workspace*) idle[kMostIdle];
 } cpu_instance;
 
-static void free_workspace(workspace* space) {
+static void free_workspace(const tw_plan* plan, workspace* space) {
   if (!space) return;
+  tw_walker walker = tw_host_walker(NULL, space->slots);
+  tw_release_slots(plan, &walker, false);
   tw_context_destroy(space->context);
   tw_release_arenas(&space->arena);
   free(space);
@@ -38,12 +45,16 @@ static workspace* take_workspace(cpu_instance* instance) {
     workspace* space = atomic_exchange_explicit(&instance->idle[i], NULL, memory_order_acquire);
     if (space) return space;
   }
-  workspace* space = calloc(1, sizeof *space);
+  const tw_plan* plan = instance->base.plan;
+  workspace* space = calloc(1, sizeof *space + plan->slot_count * sizeof(tw_slot));
   if (!space) return NULL;
   space->context = tw_context_create(instance->threads);
-  const int64_t bytes = instance->base.plan->arena_bytes;
-  if (space->context && tw_grow_arenas(&space->arena, 1, bytes)) return space;
-  free_workspace(space);
+  const int64_t room = plan->state.length >= 0 ? kRoomForState : 0;
+  if (space->context && tw_reserve(space->context, room, room) == TW_OK &&
+      tw_grow_arenas(&space->arena, 1, plan->arena_bytes)) {
+    return space;
+  }
+  free_workspace(plan, space);
   return NULL;
 }
 
@@ -52,17 +63,18 @@ static void give_workspace(cpu_instance* instance, workspace* space) {
     workspace* none = NULL;
     if (atomic_compare_exchange_strong(&instance->idle[i], &none, space)) return;
   }
-  free_workspace(space);
+  free_workspace(instance->base.plan, space);
 }
 
-/* For `prepare` there is no call and no arena. */
+/* For `prepare` there is no call. */
 static void* address_of(const tw_instance* instance, const tw_operand* operand,
-                        const tw_plan_call* call, char* arena) {
+                        const tw_plan_call* call, const workspace* space) {
   switch (operand->kind) {
     case TW_PARAMETER: return call ? call->tensors[operand->place].data : NULL;
     case TW_IN_STATE: return call ? tw_state_address(call->state, operand->place) : NULL;
     case TW_CONSTANT: return (void*)instance->plan->constants[operand->place].data;
-    case TW_IN_ARENA: return arena ? arena + operand->place : NULL;
+    case TW_IN_ARENA: return call && space->arena.base ? space->arena.base + operand->place : NULL;
+    case TW_IN_SLOT: return call ? space->slots[operand->place].memory.base : NULL;
     default: return (char*)instance->packed + operand->place;
   }
 }
@@ -71,7 +83,7 @@ static int32_t enter(const tw_instance* instance, const tw_step* step, tw_entry 
                      const workspace* space, const tw_plan_call* call, const int64_t* sizes) {
   void* addresses[step->operand_count + 1];
   for (int32_t i = 0; i < step->operand_count; ++i) {
-    addresses[i] = address_of(instance, &step->operands[i], call, space->arena.base);
+    addresses[i] = address_of(instance, &step->operands[i], call, space);
   }
   return entry(space->context, addresses, sizes);
 }
@@ -131,7 +143,7 @@ static int32_t load(tw_instance* base, const tw_plan_options* options) {
 
 static void unload(tw_instance* base) {
   cpu_instance* instance = (cpu_instance*)base;
-  for (int i = 0; i < kMostIdle; ++i) free_workspace(atomic_load(&instance->idle[i]));
+  for (int i = 0; i < kMostIdle; ++i) free_workspace(base->plan, atomic_load(&instance->idle[i]));
   tw_release_arenas(&instance->packed);
 }
 
@@ -152,18 +164,31 @@ static void undo(const tw_instance* instance, const tw_plan_call* call, const wo
   }
 }
 
+typedef struct {
+  tw_walker walker;
+  const tw_instance* instance;
+  const tw_plan_call* call;
+  const workspace* space;
+} cpu_walker;
+
+static int32_t time_step(tw_walker* base, int32_t step) {
+  const cpu_walker* walker = (cpu_walker*)base;
+  const tw_plan_call* call = walker->call;
+  const int64_t start = call->step_seconds ? tw_nanoseconds() : 0;
+  const int32_t status =
+      run_step(walker->instance, &walker->instance->plan->steps[step], call, walker->space);
+  if (call->step_seconds) call->step_seconds[step] += (double)(tw_nanoseconds() - start) * 1e-9;
+  return status;
+}
+
 static int32_t run(tw_instance* base, const tw_plan_call* call) {
   cpu_instance* instance = (cpu_instance*)base;
   workspace* space = take_workspace(instance);
   if (!space) return tw_fail(TW_OUT_OF_MEMORY, "out of memory for the intermediate tensors");
-  int32_t status = TW_OK;
-  for (int32_t i = 0; i < base->plan->step_count && status == TW_OK; ++i) {
-    if (base->plan->steps[i].undo_after >= 0) continue;
-    const int64_t start = call->step_seconds ? tw_nanoseconds() : 0;
-    status = run_step(base, &base->plan->steps[i], call, space);
-    if (call->step_seconds) call->step_seconds[i] = (double)(tw_nanoseconds() - start) * 1e-9;
-    if (status != TW_OK) undo(base, call, space, i);
-  }
+  cpu_walker own = {tw_host_walker(time_step, space->slots), base, call, space};
+  const int32_t status = tw_walk(base->plan, call, &own.walker);
+  if (status != TW_OK) undo(base, call, space, own.walker.step);
+  tw_release_slots(base->plan, &own.walker, status == TW_OK);
   give_workspace(instance, space);
   return status;
 }

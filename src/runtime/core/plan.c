@@ -6,7 +6,7 @@
 
 #include "backend.h"
 
-static int32_t check_limits(const tw_limit* limits, int32_t count, const int64_t* values) {
+int32_t tw_check_limits(const tw_limit* limits, int32_t count, const int64_t* values) {
   for (const tw_limit* limit = limits; limit < limits + count; ++limit) {
     const int64_t value = values[limit->value];
     if (value >= limit->lo && value <= limit->hi) continue;
@@ -17,7 +17,8 @@ static int32_t check_limits(const tw_limit* limits, int32_t count, const int64_t
   return TW_OK;
 }
 
-static int32_t check_requirement(const tw_requirement* requirement, const int64_t* values) {
+int32_t tw_check_requirement(const tw_requirement* requirement, const int64_t* values,
+                             int32_t status) {
   if (values[requirement->margin] >= 0) return TW_OK;
   char sizes[1024] = "";
   for (int32_t i = 0; i < requirement->size_count; ++i) {
@@ -25,11 +26,10 @@ static int32_t check_requirement(const tw_requirement* requirement, const int64_
     snprintf(sizes + used, sizeof sizes - used, "%s%s = %" PRId64, i > 0 ? ", " : "",
              requirement->names[i], values[requirement->sizes[i]]);
   }
-  return tw_fail(TW_BAD_ARGUMENT, "%s, but the call has %s", requirement->what, sizes);
+  return tw_fail(status, "%s%s%s", requirement->what, sizes[0] ? ", but the call has " : "", sizes);
 }
 
-/* As in kernel text. Returns whether the result fits. */
-static bool combine(tw_operator op, int64_t a, int64_t b, int64_t* result) {
+bool tw_combine(tw_operator op, int64_t a, int64_t b, int64_t* result) {
   if (op == TW_ADD) return !__builtin_add_overflow(a, b, result);
   if (op == TW_SUBTRACT) return !__builtin_sub_overflow(a, b, result);
   if (op == TW_MULTIPLY) return !__builtin_mul_overflow(a, b, result);
@@ -49,19 +49,20 @@ static bool combine(tw_operator op, int64_t a, int64_t b, int64_t* result) {
 int32_t tw_plan_evaluate(const tw_plan* plan, int64_t* values) {
   tw_clear_error();
   const int32_t sizes = plan->size_count;
-  TW_TRY(check_limits(plan->limits, sizes, values));
+  TW_TRY(tw_check_limits(plan->limits, sizes, values));
   for (int32_t i = 0; i < plan->formula_count; ++i) {
     const tw_formula* formula = &plan->formulas[i];
-    if (formula->op == TW_NUMBER) {
+    if (formula->op == TW_NUMBER || formula->op == TW_FOUND) {
       values[sizes + i] = formula->a;
-    } else if (!combine(formula->op, values[formula->a], values[formula->b], &values[sizes + i])) {
+    } else if (!tw_combine(formula->op, values[formula->a], values[formula->b],
+                           &values[sizes + i])) {
       return tw_fail(TW_BAD_ARGUMENT, "a tensor is too large to address at the sizes of this call");
     }
   }
   for (int32_t i = 0; i < plan->requirement_count; ++i) {
-    TW_TRY(check_requirement(&plan->requirements[i], values));
+    TW_TRY(tw_check_requirement(&plan->requirements[i], values, TW_BAD_ARGUMENT));
   }
-  return check_limits(plan->limits + sizes, plan->limit_count - sizes, values);
+  return tw_check_limits(plan->limits + sizes, plan->limit_count - sizes, values);
 }
 
 static bool serves(const tw_variant* variant, const int64_t* sizes, int32_t count) {

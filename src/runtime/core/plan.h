@@ -1,5 +1,5 @@
-/* Runs a plan: calls of compiled routines, in order. The compiler writes its tables, and the same
- * code runs them in the compiler's process and in an exported library.
+/* Runs a plan: calls of compiled routines, and actions between them. The compiler writes its
+ * tables, and the same code runs them in the compiler's process and in an exported library.
  *
  * Every function that gives a status tells `tw_error` why it failed. */
 #pragma once
@@ -11,13 +11,15 @@ extern "C" {
 #endif
 
 /* Statuses beside those of "core.h" and "gpu/gpu.h". */
-enum { TW_BAD_ARGUMENT = -3, TW_CHECK_FAILED = -4 };
+enum { TW_BAD_ARGUMENT = -3, TW_CHECK_FAILED = -4, TW_STOPPED = -6 };
 
 /* A call's values are its sizes, followed by one for each formula. All else names one by its place
  * in that list. */
 
 typedef enum {
-  TW_NUMBER, /* It is `a`. The others combine the earlier values `a` and `b`. */
+  TW_NUMBER, /* It is `a`. */
+  TW_FOUND,  /* A size that an action sets. Until then it is `a`. */
+  /* The others combine the earlier values `a` and `b`. */
   TW_ADD,
   TW_SUBTRACT,
   TW_MULTIPLY,
@@ -29,6 +31,7 @@ typedef enum {
 
 typedef struct {
   tw_operator op;
+  bool is_found; /* It is such a size, or depends on one. */
   int64_t a;
   int64_t b;
 } tw_formula;
@@ -62,12 +65,19 @@ typedef struct {
   int32_t function_count;
 } tw_variant;
 
-typedef enum { TW_PARAMETER, TW_CONSTANT, TW_IN_ARENA, TW_IN_PACKED, TW_IN_STATE } tw_operand_kind;
+typedef enum {
+  TW_PARAMETER,
+  TW_CONSTANT,
+  TW_IN_ARENA,
+  TW_IN_PACKED,
+  TW_IN_STATE,
+  TW_IN_SLOT, /* Memory for one tensor at a time, which grows as calls need. */
+} tw_operand_kind;
 
 typedef struct {
   tw_operand_kind kind;
-  /* Which parameter or constant, or else an offset. In the state, twice the number of a tensor,
-   * and one more for its next value. */
+  /* Which parameter, constant or slot, or else an offset. In the state, twice the number of a
+   * tensor, and one more for its next value. */
   int64_t place;
   int64_t bytes; /* From an offset. */
 } tw_operand;
@@ -86,6 +96,35 @@ typedef struct {
    * failed, if at least so many had not. */
   int32_t undo_after;
 } tw_step;
+
+typedef enum {
+  TW_RESERVE, /* Gives `slot` as many bytes as `value`. */
+  TW_EXTEND,  /* The same, keeping what it holds. */
+  TW_SWAP,    /* Exchanges `slot` with the slot `other`. */
+  TW_READ,    /* Sets its one size to the integer in `slot`. */
+  TW_ASSIGN,  /* Sets its sizes to the values `sources`, all at once. */
+  TW_REQUIRE, /* Fails the call unless `requirement` is met. */
+  TW_JUMP,    /* Unless `value` is positive, goes on at the action `other` and at `target_step`. */
+  TW_SEED,    /* Writes the call's seed to `slot`. */
+  TW_DELIVER, /* Copies as many bytes as `value` from `slot` to the parameter `other`. */
+} tw_action_kind;
+
+/* What a call does between two steps. */
+typedef struct {
+  tw_action_kind kind;
+  int32_t step; /* The one that it comes before. */
+  int32_t slot;
+  int32_t other;
+  int32_t value;
+  int32_t target_step;
+  const char* what;
+  const tw_limit* sizes;
+  const int32_t* sources;
+  int32_t size_count;
+  const int32_t* stale; /* The formulas that depend on its sizes, in order. */
+  int32_t stale_count;
+  const tw_requirement* requirement;
+} tw_action;
 
 /* A tensor that one call leaves for the next. */
 typedef struct {
@@ -134,6 +173,9 @@ typedef struct {
   int32_t variant_count;
   const tw_step* steps;
   int32_t step_count;
+  const tw_action* actions; /* In order. */
+  int32_t action_count;
+  int32_t slot_count;
   const int32_t* packers; /* The steps whose `prepare` fills a part of the packed block. */
   int32_t packer_count;
 
@@ -148,6 +190,11 @@ typedef struct {
 /* Given the sizes at the start of `values`, works out the rest and checks the limits and the
  * requirements. */
 int32_t tw_plan_evaluate(const tw_plan* plan, int64_t* values);
+
+/* Whether only running a call can tell the value. */
+static inline bool tw_is_found(const tw_plan* plan, int32_t value) {
+  return value >= plan->size_count && plan->formulas[value - plan->size_count].is_found;
+}
 
 typedef struct {
   int32_t threads; /* On the CPU. */
@@ -171,10 +218,16 @@ void tw_plan_unload(tw_instance* instance);
 
 typedef struct {
   const tw_gpu_tensor* tensors; /* One for each parameter. On the CPU only `data` counts. */
-  const int64_t* values;
+  int64_t* values;              /* The call changes those that it finds. */
   void* stream;
-  double* step_seconds;           /* Optional. */
+  double* step_seconds;           /* Optional. Each step's time is added. */
   struct tilewright_state* state; /* If the plan keeps any. */
+  const uint64_t* seed;           /* Without one, the call draws its own. */
+  /* An output with an extent that is found has no memory in `tensors`. This gives it some, as the
+   * call ends, and tells `tw_error` if it cannot. */
+  int32_t (*place)(void* listener, int32_t parameter, const int64_t* values, tw_gpu_tensor* tensor);
+  bool (*should_stop)(void* listener); /* Optional. It is asked after each trip of a loop. */
+  void* listener;
 } tw_plan_call;
 
 /* The tensors must fit the values. On the CPU it allocates only while it has too little. It

@@ -8,7 +8,7 @@
 
 namespace tw {
 
-double time_request(const WorkerRequest& request, const LoadedPlan& plan, LoadedPlan::Call call,
+double time_request(const WorkerRequest& request, const LoadedPlan& plan, PlanCall call,
                     bool is_warm, const Restore& restore) {
   // A shorter first run says little: it pays for page faults and for waking the threads.
   constexpr double kTellingFirstRun = 2e-3;

@@ -34,7 +34,7 @@ using Restore = std::function<void(bool)>;
 
 /// Times `plan` as the request asks. `is_warm` if it has run before; `restore` is empty if a call
 /// changes no input.
-double time_request(const WorkerRequest& request, const LoadedPlan& plan, LoadedPlan::Call call,
+double time_request(const WorkerRequest& request, const LoadedPlan& plan, PlanCall call,
                     bool is_warm, const Restore& restore);
 
 // `shared` must outlive the executor.

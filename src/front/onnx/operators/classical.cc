@@ -14,7 +14,7 @@ constexpr DType kFloat = DType::f32;
 /// The attribute, which has one number for all features or one for each.
 Buffer for_features(Builder& b, const Call& call, std::string_view name) {
   if (!call.has(name)) fail("'{}' is missing", name);
-  const Buffer numbers = call.constant(name);
+  const Buffer numbers = call.constant(name).tensors[0];
   b.require_stretches({numbers}, b.shape(call["x"]));
   return numbers;
 }
@@ -72,7 +72,7 @@ Buffers one_hot_encoder(Builder& b, const Call& call) {
   if (!call.flag("zeros")) fail("failing on an unknown category is not supported");
   if (!call.has("cats_int64s")) fail("'cats_int64s' is missing");
   const Buffer x = b.reshape(call["x"], b.shape(call["x"]) + Dims{1});
-  return {b.map(kFloat, "f32(i64({}) == {})", x, call.constant("cats_int64s"))};
+  return {b.map(kFloat, "f32(i64({}) == {})", x, call.constant("cats_int64s").tensors[0])};
 }
 
 Buffers feature_vectorizer(Builder& b, const Call& call) {
@@ -90,8 +90,8 @@ Buffers feature_vectorizer(Builder& b, const Call& call) {
 Buffer linear_scores(Builder& b, const Call& call) {
   const Buffer x = as_samples(b, call["x"]);
   if (!call.has("coefficients")) fail("'coefficients' is missing");
-  const Buffer all = call.constant("coefficients");
-  const Expr targets = call.has("intercepts") ? b.count(call.constant("intercepts"))
+  const Buffer all = call.constant("coefficients").tensors[0];
+  const Expr targets = call.has("intercepts") ? b.count(call.constant("intercepts").tensors[0])
                        : call.op().detail == "regressor"
                            ? call.extent("targets")
                            : b.divided(b.count(all), b.extent(x, 1), "the number of coefficients");
@@ -100,8 +100,9 @@ Buffer linear_scores(Builder& b, const Call& call) {
             features);
   const Buffer weights = transpose(b, b.reshape(all, {targets, features}), {1, 0});
   const Buffer scores = matrix_product(b, kFloat, {x}, {weights});
-  return call.has("intercepts") ? b.map(kFloat, "{} + {}", scores, call.constant("intercepts"))
-                                : scores;
+  return call.has("intercepts")
+             ? b.map(kFloat, "{} + {}", scores, call.constant("intercepts").tensors[0])
+             : scores;
 }
 
 Buffer transformed(Builder& b, const Call& call, const Buffer& scores) {
@@ -119,7 +120,7 @@ Buffers linear_regressor(Builder& b, const Call& call) {
 Buffers linear_classifier(Builder& b, const Call& call) {
   const Buffer scores = linear_scores(b, call);
   if (!call.has("classlabels_ints")) fail("'classlabels_ints' is missing");
-  const Buffer labels = call.constant("classlabels_ints");
+  const Buffer labels = call.constant("classlabels_ints").tensors[0];
   b.require(eq(b.count(labels), b.extent(scores, 1)), "it must have a score for each class");
   const Buffer best = reduce(b, DType::i64, scores, {"argmax", {1}, false});
   return {view(b, labels, b.shape(best), {read(best, {index(0)})}), transformed(b, call, scores)};

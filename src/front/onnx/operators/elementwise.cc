@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "front/onnx/call.h"
+#include "front/onnx/small_types.h"
 #include "front/operators/functions.h"
 
 namespace tw::onnx {
@@ -12,13 +13,27 @@ Buffer apply_detail(Builder& b, const Call& call, DType type) {
   const Buffers inputs = call.inputs();
   Pieces pieces(inputs.begin(), inputs.end());
   for (const Parameter& attribute : parse_parameters(call.op().attributes)) {
-    pieces.emplace_back(call.real(attribute.name));
+    if (attribute.last_opset == kNewestOpset) pieces.emplace_back(call.real(attribute.name));
   }
   return b.map_all(type, call.op().detail, pieces);
 }
 
 Buffers formula(Builder& b, const Call& call) { return {apply_detail(b, call, call.dtype())}; }
 Buffers predicate(Builder& b, const Call& call) { return {apply_detail(b, call, DType::boolean)}; }
+
+/// Before opset 7, the second input may say where its axes lie among the first's.
+template <Converter::ToTensors* Convert>
+Buffers aligned(Builder& b, const Call& call) {
+  if (call.opset() >= 7) return Convert(b, call);
+  const std::string_view second = parse_parameters(call.op().inputs)[1].name;
+  const Buffers inputs = call.inputs();
+  const bool is_per_channel = call.op().name == "PRelu" && rank_of(inputs[0]) > 1;
+  if (!is_per_channel && !(call.flag("broadcast") && call.has("axis"))) return Convert(b, call);
+  const size_t end =
+      (is_per_channel ? 1 : call.axis("axis", rank_of(inputs[0]))) + rank_of(inputs[1]);
+  const Dims after(std::max(rank_of(inputs[0]), end) - end, 1);
+  return Convert(b, call.with(second, b.reshape(inputs[1], b.shape(inputs[1]) + after)));
+}
 
 template <Buffer (*Function)(Builder&, const Buffer&)>
 Buffers function(Builder& b, const Call& call) {
@@ -177,54 +192,76 @@ Buffers where(Builder& b, const Call& call) {
   return {b.map(call["x"]->dtype, "{} if {} else {}", call["x"], call["condition"], call["y"])};
 }
 
-// `saturate` and `round_mode` bear only on floats of 8 bits.
-Buffers cast(Builder& b, const Call& call) {
-  return {rounded_to(b, call.type("to", {}), call["x"])};
+/// The operator's detail is what gives the type.
+Values cast(Builder& b, const Call& call) {
+  const std::string_view target = call.op().detail;
+  if (const SmallType* small = call.small(target))
+    return {{cast_to_small(b, *small, call["x"], call.flag("saturate")), small}};
+  return {rounded_to(b, target == "to" ? call.type("to", {}) : call[target]->dtype, call["x"])};
 }
-Buffers cast_like(Builder& b, const Call& call) {
-  return {rounded_to(b, call["like"]->dtype, call["x"])};
+
+Values bit_cast(Builder& b, const Call& call) {
+  const SmallType* from = call.small("x");
+  const SmallType* to = call.small("to");
+  const DType type = to != nullptr ? DType::u8 : call.type("to", {});
+  const auto bits = [](const SmallType* small, DType own) {
+    return small != nullptr ? small->bits : 8 * size_of(own);
+  };
+  if (bits(from, call.dtype()) != bits(to, type)) fail("the two types must have one width");
+  Buffer x = from != nullptr ? encoded(b, *from, call["x"]) : call["x"];
+  if (x->dtype == DType::boolean || type == DType::boolean) {
+    x = b.cast(type, x);
+  } else {
+    x = b.map(type, is_narrow_float(x->dtype) ? "bitcast({2}({0}), {1})" : "bitcast({0}, {1})", x,
+              type, x->dtype);
+  }
+  return {{to != nullptr ? decoded(b, *to, x) : x, to}};
 }
+
+constexpr std::string_view kOldBroadcast = "axis@..6 broadcast=0@..6";
 
 constexpr Operator kElementwiseOperators[] = {
     {"Abs", 6, "x:N", "", formula, "abs({})"},
     {"Acos", 7, "x:F", "", function<arc_cosine>},
     {"Acosh", 9, "x:F", "", function<area_cosine>},
-    {"Add", 7, "a:N b:N", "", formula, "{} + {}"},
-    {"And", 7, "a:B b:B", "", formula, "{} & {}"},
+    {"Add", 6, "a:N b:N", kOldBroadcast, aligned<formula>, "{} + {}"},
+    {"And", 1, "a:B b:B", kOldBroadcast, aligned<formula>, "{} & {}"},
     {"Asin", 7, "x:F", "", function<arc_sine>},
     {"Asinh", 9, "x:F", "", function<area_sine>},
     {"Atan", 7, "x:F", "", formula, "atan2({}, 1)"},
     {"Atanh", 9, "x:F", "", function<area_tangent>},
+    {"BitCast", 26, "x:T", "to:type", bit_cast},
     {"BitShift", 11, "a:I b:I", "direction=LEFT|RIGHT", shift},
     {"BitwiseAnd", 18, "a:I b:I", "", formula, "{} & {}"},
     {"BitwiseNot", 18, "x:I", "", formula, "~{}"},
     {"BitwiseOr", 18, "a:I b:I", "", formula, "{} | {}"},
     {"BitwiseXor", 18, "a:I b:I", "", formula, "{} ^ {}"},
-    {"Cast", 6, "%x:T", "to:type saturate=1@19.. round_mode=up|down|nearest@24..", cast},
-    {"CastLike", 15, "x:T ~like:U", "saturate=1@19.. round_mode=up|down|nearest@24..", cast_like},
+    {"Cast", 6, "x:T", "to:type saturate=1@19.. round_mode=up|down|nearest@24..", cast, "to"},
+    {"CastLike", 15, "x:T ~like:U", "saturate=1@19.. round_mode=up|down|nearest@24..", cast,
+     "like"},
     {"Ceil", 6, "x:F", "", formula, "ceil({})"},
     {"Celu", 12, "x:F", "alpha=1", elu, "relu({0}) + min({2} * {1}, 0)"},
     {"Clip", 6, "x:N min:N?@11.. max:N?@11..", "min=-3.4028235e38@..10 max=3.4028235e38@..10",
      clip},
     {"Cos", 7, "x:F", "", formula, "cos({})"},
     {"Cosh", 9, "x:F", "", function<hyperbolic_cosine>},
-    {"Div", 7, "a:N b:N", "", divide},
+    {"Div", 6, "a:N b:N", kOldBroadcast, aligned<divide>},
     {"Elu", 6, "x:F", "alpha=1", elu, "{2} * {1} if {0} < 0 else {0}"},
-    {"Equal", 7, "a:T b:T", "", predicate, "{} == {}"},
+    {"Equal", 1, "a:T b:T", kOldBroadcast, aligned<predicate>, "{} == {}"},
     {"Erf", 9, "x:F", "", formula, "erf({})"},
     {"Exp", 6, "x:F", "", formula, "exp({})"},
     {"Expm1", 29, "x:F", "", formula, "expm1({})"},
     {"Floor", 6, "x:F", "", formula, "floor({})"},
     {"GeGLU", 29, "a:F b:F", "approximate=none|tanh", gated},
     {"Gelu", 20, "x:F", "approximate=none|tanh", gelu},
-    {"Greater", 7, "a:N b:N", "", predicate, "{} > {}"},
+    {"Greater", 1, "a:N b:N", kOldBroadcast, aligned<predicate>, "{} > {}"},
     {"GreaterOrEqual", 12, "a:N b:N", "", predicate, "{} >= {}"},
     {"HardSigmoid", 6, "x:F", "alpha=0.2 beta=0.5", formula, "clamp({1} * {0} + {2}, 0, 1)"},
     {"HardSwish", 14, "x:F", "", formula, "{0} * clamp({0} * (1.0 / 6) + 0.5, 0, 1)"},
     {"IsInf", 10, "x:F", "detect_negative=1 detect_positive=1", is_infinite},
     {"IsNaN", 9, "x:F", "", predicate, "{0} != {0}"},
     {"LeakyRelu", 6, "x:F", "alpha=0.01", formula, "{1} * {0} if {0} < 0 else {0}"},
-    {"Less", 7, "a:N b:N", "", predicate, "{} < {}"},
+    {"Less", 1, "a:N b:N", kOldBroadcast, aligned<predicate>, "{} < {}"},
     {"LessOrEqual", 12, "a:N b:N", "", predicate, "{} <= {}"},
     {"Log", 6, "x:F", "", formula, "log({})"},
     {"Log1p", 29, "x:F", "", formula, "log1p({})"},
@@ -233,12 +270,12 @@ constexpr Operator kElementwiseOperators[] = {
     {"Min", 6, "x:N*", "", variadic, "min({}, {})"},
     {"Mish", 18, "x:F", "", mish},
     {"Mod", 10, "a:N b:N", "fmod=0", modulo},
-    {"Mul", 7, "a:N b:N", "", formula, "{} * {}"},
+    {"Mul", 6, "a:N b:N", kOldBroadcast, aligned<formula>, "{} * {}"},
     {"Neg", 6, "x:N", "", formula, "-{}"},
     {"Not", 1, "x:B", "", formula, "not {}"},
-    {"Or", 7, "a:B b:B", "", formula, "{} | {}"},
-    {"PRelu", 7, "x:N slope:N", "", prelu, "{1} * {0} if {0} < 0 else {0}"},
-    {"Pow", 7, "x:N y:M", "", power},
+    {"Or", 1, "a:B b:B", kOldBroadcast, aligned<formula>, "{} | {}"},
+    {"PRelu", 6, "x:N slope:N", "", aligned<prelu>, "{1} * {0} if {0} < 0 else {0}"},
+    {"Pow", 1, "x:N y:M", kOldBroadcast, aligned<power>},
     {"Reciprocal", 6, "x:F", "", formula, "1 / {}"},
     {"Relu", 6, "x:N", "", formula, "relu({})"},
     {"Round", 11, "x:F", "", formula, "round({})"},
@@ -252,7 +289,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"Softplus", 1, "x:F", "", function<softplus>},
     {"Softsign", 1, "x:F", "", formula, "{0} / (1 + abs({0}))"},
     {"Sqrt", 6, "x:F", "", formula, "sqrt({})"},
-    {"Sub", 7, "a:N b:N", "", formula, "{} - {}"},
+    {"Sub", 6, "a:N b:N", kOldBroadcast, aligned<formula>, "{} - {}"},
     {"Sum", 6, "x:F*", "", variadic, "{} + {}"},
     {"SwiGLU", 28, "a:F b:F", "alpha=1", gated},
     {"Swish", 24, "x:F", "alpha=1", formula, "{0} * sigmoid({1} * {0})"},
@@ -260,7 +297,7 @@ constexpr Operator kElementwiseOperators[] = {
     {"Tanh", 6, "x:F", "", formula, "tanh({})"},
     {"ThresholdedRelu", 10, "x:F", "alpha=1", formula, "{0} if {0} > {1} else 0"},
     {"Where", 9, "condition:B x:T y:T", "", where},
-    {"Xor", 7, "a:B b:B", "", formula, "{} ^ {}"},
+    {"Xor", 1, "a:B b:B", kOldBroadcast, aligned<formula>, "{} ^ {}"},
 };
 
 }  // namespace

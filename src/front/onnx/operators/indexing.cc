@@ -194,7 +194,7 @@ constexpr Operator kIndexingOperators[] = {
      scatter_nd},
     {"TensorScatter", 24, "cache:T updates:T write_indices:I?", "axis=-2 mode=linear|circular",
      tensor_scatter},
-    {"TopK", 1, "x:N #k:I@10..", "axis=-1 k@..9 largest=1@11.. sorted=1@11..", top_k, "",
+    {"TopK", 1, "x:N $k:I@10..", "axis=-1 k@..9 largest=1@11.. sorted=1@11..", top_k, "",
      "values indices", "The result is always sorted."},
     {"Trilu", 14, "x:T k:I?", "upper=1", triangle},
 };

@@ -190,8 +190,8 @@ Buffers local_response_norm(Builder& b, const Call& call) {
 constexpr std::string_view kSoftmaxAxis = "axis=1@..12 axis=-1@13..";
 
 constexpr Operator kNormalizationOperators[] = {
-    {"BatchNormalization", 7, "x:F scale:G bias:G mean:H variance:H",
-     "epsilon=1e-5 momentum=0.9 spatial=1@..8 training_mode=0@14..", batch_norm, "",
+    {"BatchNormalization", 6, "x:F scale:G bias:G mean:H variance:H",
+     "epsilon=1e-5 is_test=0@..6 momentum=0.9 spatial=1@..8 training_mode=0@14..", batch_norm, "",
      "y running_mean@14.. running_variance@14..", "Training only from opset 14."},
     {"GroupNormalization", 18, "x:F scale:F bias:F", "epsilon=1e-5 num_groups stash_type:type@21..",
      group_norm},

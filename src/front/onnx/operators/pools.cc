@@ -165,8 +165,8 @@ Buffers columns_to_image(Builder& b, const Call& call) {
 }
 
 constexpr Operator kPoolOperators[] = {
-    {"AveragePool", 7, "x:F",
-     "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. count_include_pad=0 "
+    {"AveragePool", 1, "x:F",
+     "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode=0@10.. count_include_pad=0@7.. "
      "dilations@19.. kernel_shape pads strides",
      average_pool, "", "y",
      "With `count_include_pad`, a dilated window may not hang over the padding."},

@@ -125,7 +125,7 @@ constexpr Operator kProductOperators[] = {
      "output_shape pads strides",
      conv_transpose},
     {"Einsum", 12, "x:N*", "equation", einsum},
-    {"Gemm", 7, "a:N b:N c:N?", "alpha=1 beta=1 transA=0 transB=0", gemm},
+    {"Gemm", 6, "a:N b:N c:N?", "alpha=1 beta=1 broadcast=0@..6 transA=0 transB=0", gemm},
     {"GroupedMatMul", 29, "x:F weights:F groups:I bias:F?", "transB=0", grouped_matmul},
     {"MatMul", 1, "a:N b:N", "", matmul},
 };

@@ -3,6 +3,7 @@
 
 #include "front/onnx/operators/scales.h"
 #include "front/onnx/operators/windows.h"
+#include "front/onnx/small_types.h"
 #include "front/operators/functions.h"
 #include "front/operators/products.h"
 #include "front/operators/quantization.h"
@@ -24,11 +25,14 @@ Aligned for_elements(Builder& b, const Call& call, const Buffer& parameter) {
   return {repeated_in_blocks(b, parameter, shape, axis(), block)};
 }
 
-Buffers quantize(Builder& b, const Call& call) {
+Values quantize(Builder& b, const Call& call) {
+  const bool is_stated = call.has("output_dtype") && call.integer("output_dtype") != 0;
+  const SmallType* small = call.small(is_stated ? "output_dtype" : "zero_point");
   const DType own = call.has("zero_point") ? call["zero_point"]->dtype : DType::u8;
-  const DType type = call.type("output_dtype", own);
-  if (!is_integer(type) || (call.has("zero_point") && type != own)) {
-    fail("'output_dtype' must be an integer type, and the zero point's");
+  const DType type = small != nullptr ? small->wide : call.type("output_dtype", own);
+  if ((small == nullptr && !is_integer(type)) ||
+      (call.has("zero_point") && (type != own || small != call.small("zero_point")))) {
+    fail("'output_dtype' must be an integer type or a small one, and the zero point's");
   }
   const DType scale_type = arithmetic_type(call["scale"]->dtype);
   const DType precision = call.type("precision", is_float(scale_type) ? scale_type : DType::f32);
@@ -39,13 +43,23 @@ Buffers quantize(Builder& b, const Call& call) {
                            for_elements(b, call, rounded_to(b, precision, call["scale"]))};
   const std::string quotient =
       is_narrow_float(precision) ? text("{}({})", precision, "{0} / {1}") : "{0} / {1}";
-  return {round_to_integers(b, type, arithmetic_type(precision), quotient, operands, zero)};
+  const DType wide = arithmetic_type(precision);
+  if (is_float(type)) {
+    Buffer exact = b.map_all(wide, quotient, operands);
+    if (zero) exact = b.map(wide, "{0} if {1} == 0 else {0} + {2}({1})", exact, *zero, wide);
+    return {{cast_to_small(b, *small, exact, call.flag("saturate")), small}};
+  }
+  const Buffer codes = round_to_integers(b, type, wide, quotient, operands, zero);
+  if (small == nullptr) return {codes};
+  return {{b.map(type, "clamp({}, {}, {})", codes, least_of(*small), greatest_of(*small)), small}};
 }
 
 Buffers dequantize(Builder& b, const Call& call) {
   const DType type = call.type("output_dtype", call["scale"]->dtype);
   if (!is_float(type)) fail("'output_dtype' must be a float type");
   if (size_of(call.dtype()) == 8 || call.dtype() == DType::u32) fail("the input does not fit i32");
+  if (is_float(call.dtype()) && call.small("x") == nullptr)
+    fail("the input is {}, but must be an integer or of a small type", name_of(call.dtype()));
   const DType wide = arithmetic_type(type);
   const Aligned scale = for_elements(b, call, b.computed_in(wide, call["scale"]));
   std::optional<Piece> zero;
@@ -173,7 +187,7 @@ Buffers unpack(Builder& b, const Call& call) {
 constexpr Operator kQuantizedOperators[] = {
     {"ConvInteger", 10, "x:Q w:R x_zero_point:Q? w_zero_point:R?", kConvolutionAttributes,
      conv_integer},
-    {"DequantizeLinear", 10, "%x:I scale:F %zero_point:I?",
+    {"DequantizeLinear", 10, "x:N scale:F zero_point:N?",
      "axis=1@13.. block_size=0@21.. output_dtype:type@23..", dequantize},
     {"DynamicQuantizeLinear", 11, "x:F", "", dynamic_quantize, "", "y scale zero_point"},
     {"MatMulInteger", 10, "a:Q b:R a_zero_point:Q? b_zero_point:R?", "", matmul_integer},
@@ -184,10 +198,10 @@ constexpr Operator kQuantizedOperators[] = {
     {"QLinearMatMul", 10,
      "a:Q a_scale:F a_zero_point:Q b:R b_scale:F b_zero_point:R y_scale:F y_zero_point:S", "",
      quantized_matmul},
-    {"QuantizeLinear", 10, "x:N scale:M zero_point:I?",
+    {"QuantizeLinear", 10, "x:N scale:M zero_point:V?",
      "axis=1@13.. saturate=1@19.. block_size=0@21.. output_dtype:type@21.. precision:type@23..",
      quantize},
-    {"com.microsoft.DequantizeLinear", 1, "%x:I scale:F %zero_point:I?", "axis=1", dequantize},
+    {"com.microsoft.DequantizeLinear", 1, "x:I scale:F zero_point:I?", "axis=1", dequantize},
     {"com.microsoft.QuantizeLinear", 1, "x:N scale:M zero_point:I?", "axis=1", quantize},
     {"Unpack", 29, "x:I #count:J", "axis=-1 bits group_size radix", unpack},
 };

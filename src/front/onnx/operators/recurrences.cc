@@ -362,21 +362,21 @@ Buffers linear_attention(Builder& b, const Call& call) {
 constexpr std::string_view kLayerInputs = "x:F w:F r:F bias:F? lengths:I? initial_h:F?";
 
 constexpr Operator kRecurrenceOperators[] = {
-    {"GRU", 7, kLayerInputs,
+    {"GRU", 3, kLayerInputs,
      "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
-     "hidden_size layout=0@14.. linear_before_reset=0",
+     "hidden_size layout=0@14.. linear_before_reset=0 output_sequence=0@..6",
      recurrent_layer, "zrh", "y y_h"},
-    {"LSTM", 7, "x:F w:F r:F bias:F? lengths:I? initial_h:F? initial_c:F? peepholes:F?",
+    {"LSTM", 1, "x:F w:F r:F bias:F? lengths:I? initial_h:F? initial_c:F? peepholes:F?",
      "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
-     "hidden_size input_forget=0 layout=0@14..",
+     "hidden_size input_forget=0 layout=0@14.. output_sequence=0@..6",
      recurrent_layer, "iofc", "y y_h y_c"},
     {"LinearAttention", 27, "q:F k:F v:F past_state:G? decay:F? beta:F?",
      "chunk_size=64 kv_num_heads q_num_heads scale=0 update_rule=gated_delta|linear|gated|delta "
      "v_num_heads=0@29..",
      linear_attention, "", "y present_state states@29..", "It keeps the state of every token."},
-    {"RNN", 7, kLayerInputs,
+    {"RNN", 1, kLayerInputs,
      "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional "
-     "hidden_size layout=0@14..",
+     "hidden_size layout=0@14.. output_sequence=0@..6",
      recurrent_layer, "i", "y y_h"},
 };
 

@@ -249,12 +249,12 @@ constexpr std::string_view kScaleNote =
     "A scale is the simple fraction that it was rounded from, so 0.7 of 640 is 448.";
 
 constexpr Operator kSamplingOperators[] = {
-    {"AffineGrid", 20, "theta:F #size:I", "align_corners=0", affine_grid},
+    {"AffineGrid", 20, "theta:F $size:I", "align_corners=0", affine_grid},
     {"GridSample", 16, "x:F grid:G",
      "align_corners=0 mode=bilinear|nearest|bicubic@..19 mode=linear|nearest|cubic@20.. "
      "padding_mode=zeros|border|reflection",
      grid_sample},
-    {"Resize", 10, "x:T #roi:F?@11.. #scales:G? #sizes:I?@11..",
+    {"Resize", 10, "x:T #roi:F?@11.. #scales:G? $sizes:I?@11..",
      "mode=nearest|linear@..10 mode=nearest|linear|cubic@11.. "
      "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
      "align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize@11.. "

@@ -1,5 +1,6 @@
 // Operators that rearrange a tensor in a way that does not depend on data.
 #include "front/onnx/call.h"
+#include "front/onnx/operators/computed.h"
 #include "front/operators/movement.h"
 #include "support/lists.h"
 
@@ -13,16 +14,19 @@ Axes axes_or_first(const Call& call, size_t rank, size_t count) {
   return axes_between(0, count);
 }
 
-void require_length(const Dims& list, size_t length, std::string_view name) {
+template <class T>
+void require_length(const std::vector<T>& list, size_t length, std::string_view name) {
   if (list.size() != length)
     fail("'{}' holds {} values, but must hold {}", name, list.size(), length);
 }
 
 Buffers reshape(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  Dims shape = call.extents("shape");
+  const Pieces stated = call.amounts("shape");
+  Dims shape = reshaped_extents(b, x, stated, call.flag("allowzero"));
   std::optional<size_t> inferred;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!stated[axis].index.defined()) continue;
     const bool has_own = axis < rank_of(x);
     if (has_own && b.same(shape[axis], b.extent(x, axis))) continue;
     const std::optional<bool> copies =
@@ -97,7 +101,10 @@ Buffers transpose(Builder& b, const Call& call) {
 
 Buffers expand(Builder& b, const Call& call) {
   const Buffer x = call["x"];
-  const Dims shape = b.broadcast(b.shape(x), call.extents("shape"));
+  const Pieces stated = call.amounts("shape");
+  const std::optional<Dims> known = if_known(stated);
+  if (!known) return {expanded_by_data(b, x, stated)};
+  const Dims shape = b.broadcast(b.shape(x), *known);
   if (b.same(shape, b.shape(x))) return {x};
   return {b.define(x->dtype, shape, b.stretched({x}, shape, indices(shape.size())))};
 }
@@ -146,11 +153,22 @@ Buffers split(Builder& b, const Call& call) {
                 [&](size_t i) { return ops::slice(b, x, axis, starts[i], lengths[i]); });
 }
 
+Stretch sliced(const Builder& b, const Expr& extent, const Expr& start, const Expr& end,
+               int64_t step) {
+  const auto within = [&](const Expr& stated, const Expr& least) {
+    const Expr position = b.choose(b.indicator(lt(stated, 0)), stated + extent, stated);
+    return b.simplified(min(max(position, least), step > 0 ? extent : extent - 1));
+  };
+  const Expr first = within(start, 0);
+  const Expr span = step > 0 ? within(end, 0) - first : first - within(end, -1);
+  return {first, b.simplified(max(ceil_div(span, std::abs(step)), 0))};
+}
+
 Buffers slice(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   if (!call.has("starts")) fail("'starts' is missing");
-  const Dims starts = call.extents("starts");
-  const Dims ends = call.extents("ends");
+  const Pieces starts = call.amounts("starts");
+  const Pieces ends = call.amounts("ends");
   Dims steps = call.extents("steps");
   if (steps.empty()) steps.assign(starts.size(), 1);
   const Axes axes = axes_or_first(call, rank_of(x), starts.size());
@@ -161,20 +179,16 @@ Buffers slice(Builder& b, const Call& call) {
   Pieces subscripts = indices(shape.size());
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr extent = shape[axes[i]];
-    const auto within = [&](const Expr& stated, const Expr& least, const Expr& most) {
-      const Expr position = b.choose(b.indicator(lt(stated, 0)), stated + extent, stated);
-      return b.simplified(min(max(position, least), most));
-    };
     const int64_t step = b.fixed(steps[i], "a step");
     if (step == 0) fail("a step is 0");
-    const Expr start = within(starts[i], 0, step > 0 ? extent : extent - 1);
-    const Expr span =
-        step > 0 ? within(ends[i], 0, extent) - start : start - within(ends[i], -1, extent - 1);
-    shape[axes[i]] = b.simplified(max(ceil_div(span, std::abs(step)), 0));
+    const auto [start, count] = if_known({starts[i], ends[i]})
+                                    ? sliced(b, extent, starts[i].index, ends[i].index, step)
+                                    : sliced_by_data(b, extent, starts[i], ends[i], step);
+    shape[axes[i]] = count;
     const Expr place = index(axes[i]);
-    subscripts[axes[i]] = b.proves(le(shape[axes[i]], 1)) && step != 1 ? start
-                          : step > 0                                   ? place * step + start
-                                                                       : start - place * -step;
+    subscripts[axes[i]] = b.proves(le(count, 1)) && step != 1 ? start
+                          : step > 0                          ? place * step + start
+                                                              : start - place * -step;
   }
   return {view(b, x, shape, subscripts)};
 }
@@ -197,21 +211,19 @@ Buffers pad(Builder& b, const Call& call) {
   Buffer x = call["x"];
   const size_t rank = rank_of(x);
   const Axes axes = axes_or_first(call, rank, rank);
-  const Dims amounts = call.extents("pads");
-  if (call.has("pads") && amounts.empty()) return {x};
-  require_length(amounts, 2 * axes.size(), "pads");
+  const Pieces stated = call.amounts("pads");
+  if (call.has("pads") && stated.empty()) return {x};
+  require_length(stated, 2 * axes.size(), "pads");
+  const std::string_view mode = call.word("mode");
+  const std::string filler = call.has("value") ? text("{}({})", x->dtype, call.real("value"))
+                             : call.has("constant_value") ? b.scalar(call["constant_value"])
+                                                          : zero(x->dtype);
+  const std::optional<Dims> amounts = if_known(stated);
+  if (!amounts) return {padded_by_data(b, x, axes, stated, mode, filler)};
   std::vector<Padding> paddings(rank);
   for (size_t i = 0; i < axes.size(); ++i)
-    paddings[axes[i]] = {amounts[i], amounts[axes.size() + i]};
-
-  const std::string_view mode = call.word("mode");
-  if (mode == "constant") {
-    if (call.has("value")) {
-      return {ops::pad(b, x, paddings, text("{}({})", x->dtype, call.real("value")))};
-    }
-    const std::optional<Buffer> filler = call.optional("constant_value");
-    return {ops::pad(b, x, paddings, filler ? b.scalar(*filler) : zero(x->dtype))};
-  }
+    paddings[axes[i]] = {(*amounts)[i], (*amounts)[axes.size() + i]};
+  if (mode == "constant") return {ops::pad(b, x, paddings, filler)};
   const auto cuts = mapped(paddings, [](const Padding& padding) {
     return Padding{min(padding.before, 0), min(padding.after, 0)};
   });
@@ -275,21 +287,21 @@ Buffers space_to_depth(Builder& b, const Call& call) {
 }
 
 constexpr Operator kShapeOperators[] = {
-    {"CenterCropPad", 18, "x:T #shape:I", "axes", center_crop_pad},
+    {"CenterCropPad", 18, "x:T $shape:I", "axes", center_crop_pad},
     {"Concat", 4, "x:T*", "axis", concat},
     {"DepthToSpace", 1, "x:T", "blocksize mode=DCR|CRD@11..", depth_to_space},
-    {"Expand", 8, "x:T #shape:I", "", expand},
+    {"Expand", 8, "x:T $shape:I", "", expand},
     {"Flatten", 1, "x:T", "axis=1", flatten},
-    {"Pad", 2, "x:T #pads:I@11.. constant_value:T?@11.. #axes:J?@18..",
+    {"Pad", 2, "x:T $pads:I@11.. constant_value:T?@11.. #axes:J?@18..",
      "mode=constant|reflect|edge@..18 mode=constant|reflect|edge|wrap@19.. pads@..10 value=0@..10",
      pad},
-    {"Reshape", 5, "x:T #shape:I", "allowzero=0@14..", reshape},
-    {"Slice", 1, "x:T #starts:I@10.. #ends:J@10.. #axes:K?@10.. #steps:N?@10..",
+    {"Reshape", 5, "x:T $shape:I", "allowzero=0@14..", reshape},
+    {"Slice", 1, "x:T $starts:I@10.. $ends:J@10.. #axes:K?@10.. #steps:N?@10..",
      "starts@..9 ends@..9 axes@..9", slice},
     {"SpaceToDepth", 1, "x:T", "blocksize mode=DCR|CRD@28..", space_to_depth},
-    {"Split", 2, "x:T #split:I?@13..", "axis=0 split@..12 num_outputs@18..", split, "", "parts*"},
+    {"Split", 2, "x:T $split:I?@13..", "axis=0 split@..12 num_outputs@18..", split, "", "parts*"},
     {"Squeeze", 1, "x:T #axes:I?@13..", "axes@..12", squeeze},
-    {"Tile", 6, "x:T #repeats:I", "", tile},
+    {"Tile", 6, "x:T $repeats:I", "", tile},
     {"Transpose", 1, "x:T", "perm", transpose},
     {"Unsqueeze", 1, "x:T #axes:I@13..", "axes@..12", unsqueeze},
 };

@@ -75,7 +75,9 @@ Buffers fourier(Builder& b, const Call& call) {
 }
 
 Buffers short_time_fourier(Builder& b, const Call& call) {
-  const Buffer x = call.of_rank("x", 3);
+  // PyTorch leaves out the axis of the real and the imaginary part.
+  Buffer x = call.of_rank("x", 2, 3);
+  if (rank_of(x) == 2) x = b.reshape(x, b.shape(x) + Dims{1});
   const Dims own = b.shape(x);
   const std::optional<Buffer> taper = call.optional("window");
   const Expr length = call.has("frame_length") ? call.extent("frame_length")
@@ -98,12 +100,12 @@ constexpr std::string_view kTransformNote =
     "A product with a table in `f64`, so it suits short transforms.";
 
 constexpr Operator kSignalOperators[] = {
-    {"BlackmanWindow", 17, "#size:I", kWindowAttributes, blackman},
+    {"BlackmanWindow", 17, "$size:I", kWindowAttributes, blackman},
     {"DFT", 17, "x:F #length:I? #axis:J?@20..", "axis=1@..19 inverse=0 onesided=0", fourier, "",
      "y", kTransformNote},
-    {"HammingWindow", 17, "#size:I",
+    {"HammingWindow", 17, "$size:I",
      "output_datatype:type periodic=1 alpha=0.54@29.. beta=0.46@29..", hamming},
-    {"HannWindow", 17, "#size:I", kWindowAttributes, hann},
+    {"HannWindow", 17, "$size:I", kWindowAttributes, hann},
     {"STFT", 17, "x:F #frame_step:I window:F? #frame_length:I?", "onesided=1", short_time_fourier,
      "", "y", kTransformNote},
 };

@@ -7,8 +7,8 @@
 namespace tw::onnx {
 namespace {
 
-Buffers constant(Builder&, const Call& call) {
-  Buffers given;
+Values constant(Builder&, const Call& call) {
+  Values given;
   for (const Parameter& attribute : parse_parameters(call.op().attributes)) {
     if (call.has(attribute.name)) given.push_back(call.constant(attribute.name));
   }
@@ -19,7 +19,7 @@ Buffers constant(Builder&, const Call& call) {
 Buffers constant_of_shape(Builder& b, const Call& call) {
   const Dims shape = call.extents("shape");
   if (!call.has("value")) return {b.define(DType::f32, shape, "0.0")};
-  const Buffer value = call.constant("value");
+  const Buffer value = call.constant("value").tensors[0];
   return {b.define(value->dtype, shape, b.scalar(value))};
 }
 
@@ -46,7 +46,6 @@ Buffers size(Builder& b, const Call& call) {
 /// The one element of `value`, if it is a whole number of a size that indices can have.
 std::optional<Expr> as_whole(Builder& b, const Buffer& value) {
   constexpr int64_t kLimit = int64_t{1} << 60;
-  b.require(eq(b.count(value), 1), "a bound of shape {} is not a single value", b.shape(value));
   const Element element = b.elements(value)[0];
   if (!element.is_number()) {
     return element.denominator == 1 ? std::optional(element.symbol) : std::nullopt;
@@ -56,8 +55,27 @@ std::optional<Expr> as_whole(Builder& b, const Buffer& value) {
   return is_float(element.dtype) ? static_cast<int64_t>(number) : element.number.whole;
 }
 
+Buffer range_by_data(Builder& b, const Call& call) {
+  const DType type = is_float(call.dtype()) ? arithmetic_type(call.dtype()) : DType::i64;
+  const auto bound = [&](std::string_view name) {
+    return text("{}({})", type, b.scalar(call[name]));
+  };
+  const std::string start = bound("start");
+  const std::string delta = bound("delta");
+  const std::string_view steps =
+      is_float(type) ? "i64(ceil(({1} - {0}) / {2}))" : "-(({0} - {1}) // {2})";
+  const Expr count = b.size_from(
+      text("max({}, 0) if {} != 0 else -1", text(steps, start, bound("limit"), delta), delta),
+      "the length");
+  return b.cast(call.dtype(), b.define(type, {count}, "{} + {}(i0) * {}", start, type, delta));
+}
+
 Buffers range(Builder& b, const Call& call) {
   const DType type = call.dtype();
+  for (const Buffer& bound : call.inputs())
+    b.require(eq(b.count(bound), 1), "a bound of shape {} is not a single value", b.shape(bound));
+  const auto is_known = [&](const Buffer& bound) { return b.known_elements(bound)[0].has_value(); };
+  if (!all_of(call.inputs(), is_known)) return {range_by_data(b, call)};
   const std::optional<Expr> start = as_whole(b, call["start"]);
   const std::optional<Expr> limit = as_whole(b, call["limit"]);
   const std::optional<Expr> delta = as_whole(b, call["delta"]);
@@ -97,35 +115,28 @@ Buffers one_hot(Builder& b, const Call& call) {
                    "{0}[1] if {1} else {0}[0]", values, is_hot)};
 }
 
-Buffers identity(Builder&, const Call& call) { return {call["x"]}; }
+Values identity(Builder&, const Call& call) { return call.values(); }
 
 Buffers dropout(Builder& b, const Call& call) {
   if (call.flag("training_mode") && (!call.has("ratio") || call.real("ratio") != 0)) {
-    fail("training, which draws random numbers, is not supported");
+    fail("training is not supported");
   }
   if (!call.wants(1)) return {call["x"]};
   const DType mask = call.opset() < 10 ? call.dtype() : DType::boolean;
   return {call["x"], b.define(mask, b.shape(call["x"]), "{}(1)", mask)};
 }
 
-Buffers branch(Builder& b, const Call& call) {
-  const Expr condition = call.extent("condition");
-  if (!as_int(condition)) b.fail_over_range("its condition differs within the ranges", condition);
-  return call.branch(is_const(condition, 0) ? "else_branch" : "then_branch");
-}
-
 constexpr Operator kSourceOperators[] = {
     {"Constant", 1, "", "value value_float@12.. value_floats@12.. value_int@12.. value_ints@12..",
      constant},
-    {"ConstantOfShape", 9, "#shape:I", "value", constant_of_shape},
-    {"Dropout", 7, "x:F #ratio:G?@12.. #training_mode:B?@12..", "ratio=0.5@..11 seed@12..", dropout,
-     "", "y mask", "Not in training, unless the ratio is 0."},
+    {"ConstantOfShape", 9, "$shape:I", "value", constant_of_shape},
+    {"Dropout", 6, "x:F #ratio:G?@12.. #training_mode:B?@12..",
+     "is_test=0@..6 ratio=0.5@..11 seed@12..", dropout, "", "y mask",
+     "Not in training, unless the ratio is 0."},
     {"EyeLike", 9, "~x:T", "dtype:type k=0", eye_like},
-    {"Identity", 1, "x:T", "", identity},
-    {"If", 1, "#condition:B", "then_branch:graph else_branch:graph", branch, "", "y*",
-     "Only the branch that is taken has to be supported."},
-    {"OneHot", 9, "indices:N #depth:M values:T", "axis=-1", one_hot},
-    {"Range", 11, "#start:N #limit:N #delta:N", "stash_type:type@27..", range},
+    {"Identity", 1, "x:X", "", identity},
+    {"OneHot", 9, "indices:N $depth:M values:T", "axis=-1", one_hot},
+    {"Range", 11, "$start:N $limit:N $delta:N", "stash_type:type@27..", range},
     {"Shape", 1, "~x:T", "start=0@15.. end@15..", shape},
     {"Size", 1, "~x:T", "", size},
 };

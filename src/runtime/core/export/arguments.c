@@ -208,6 +208,23 @@ static int32_t check_overlaps(const tw_library* library, const DLTensor* inputs,
   return refuse(&later, "overlaps %s '%s' in memory", earlier.role, earlier.info->name);
 }
 
+int32_t tw_bind_found(const tw_library* library, int32_t device, int32_t output,
+                      const DLTensor* given, const int64_t* values, tw_gpu_tensor* tensor) {
+  const tilewright_signature* signature = &library->signature;
+  const argument found = {signature, "output", &signature->outputs[output],
+                          library->plan->extents[signature->input_count + output], given};
+  TW_TRY(check_type(&found));
+  TW_TRY(check_shape(&found, values));
+  return locate(&found, device, tensor, NULL);
+}
+
+static bool is_found(const tw_plan* plan, const argument* tensor) {
+  for (int32_t axis = 0; axis < tensor->info->ndim; ++axis) {
+    if (tw_is_found(plan, tensor->extents[axis])) return true;
+  }
+  return false;
+}
+
 int32_t tw_bind_memory(const tw_library* library, int32_t device, const DLTensor* inputs,
                        const DLTensor* outputs, int32_t output_count, const int64_t* values,
                        tw_gpu_tensor* tensors, void** copies) {
@@ -215,6 +232,10 @@ int32_t tw_bind_memory(const tw_library* library, int32_t device, const DLTensor
   for (int32_t i = 0; i < library->plan->parameter_count; ++i) {
     const argument tensor = argument_at(library, i, inputs, outputs);
     const bool is_output = i >= library->signature.input_count;
+    if (is_found(library->plan, &tensor)) {
+      tensors[i] = (tw_gpu_tensor){.on_host = true};
+      continue;
+    }
     if (is_output) {
       TW_TRY(check_type(&tensor));
       TW_TRY(check_shape(&tensor, values));

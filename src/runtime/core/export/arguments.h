@@ -14,3 +14,7 @@ int32_t tw_bind_inputs(const tw_library* library, const tw_state* state, const D
 int32_t tw_bind_memory(const tw_library* library, int32_t device, const DLTensor* inputs,
                        const DLTensor* outputs, int32_t output_count, const int64_t* values,
                        tw_gpu_tensor* tensors, void** copies);
+
+/* Checks an output whose shape the call has found. `tw_bind_memory` passes over those. */
+int32_t tw_bind_found(const tw_library* library, int32_t device, int32_t output,
+                      const DLTensor* given, const int64_t* values, tw_gpu_tensor* tensor);

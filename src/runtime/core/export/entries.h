@@ -17,7 +17,7 @@ const tilewright_signature* tw_export_signature(void);
 tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_kernel** kernel);
 
 /* Fills `shape` with the extents of output number `output` for these inputs, whose data is not
- * looked at. */
+ * looked at. An extent that depends on data is -1. */
 tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_count,
                                          int32_t output, int64_t* shape);
 
@@ -30,6 +30,13 @@ tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_c
 tilewright_status tw_export_run(tilewright_kernel* kernel, const DLTensor* inputs,
                                 int32_t input_count, const DLTensor* outputs, int32_t output_count,
                                 void* stream);
+
+/* The same with `options`, which may be null. If they have a `place`, each output whose shape
+ * depends on data gets its memory there, and its entry in `outputs` is not looked at. If not, that
+ * entry must have the shape that the call finds. */
+tilewright_status tw_export_call(tilewright_kernel* kernel, const DLTensor* inputs,
+                                 int32_t input_count, const DLTensor* outputs, int32_t output_count,
+                                 const tilewright_call_options* options);
 
 /* No call may be using `kernel`. It may be null. */
 void tw_export_destroy(tilewright_kernel* kernel);

@@ -16,7 +16,8 @@
 _Static_assert(TILEWRIGHT_OUT_OF_MEMORY - TW_OUT_OF_MEMORY == 0 &&
                    TILEWRIGHT_DEVICE_FAILED - TW_DEVICE_FAILED == 0 &&
                    TILEWRIGHT_BAD_ARGUMENT - TW_BAD_ARGUMENT == 0 &&
-                   TILEWRIGHT_CHECK_FAILED - TW_CHECK_FAILED == 0,
+                   TILEWRIGHT_CHECK_FAILED - TW_CHECK_FAILED == 0 &&
+                   TILEWRIGHT_STOPPED - TW_STOPPED == 0,
                "the runtime's statuses are passed on as they are");
 
 enum { kMaxThreads = 1024 };
@@ -110,7 +111,9 @@ tilewright_status tw_export_output_shape_with_state(const tw_state* state, const
   int64_t values[value_count() + 1];
   TW_TRY(tw_bind_inputs(&tw_tables, state, inputs, input_count, values));
   const int32_t* extents = tw_tables.plan->extents[signature->input_count + output];
-  for (int32_t axis = 0; axis < rank; ++axis) shape[axis] = values[extents[axis]];
+  for (int32_t axis = 0; axis < rank; ++axis) {
+    shape[axis] = tw_is_found(tw_tables.plan, extents[axis]) ? -1 : values[extents[axis]];
+  }
   return TILEWRIGHT_OK;
 }
 
@@ -124,6 +127,45 @@ tilewright_status tw_export_run_with_state(tilewright_kernel* kernel, tw_state* 
                                            const DLTensor* inputs, int32_t input_count,
                                            const DLTensor* outputs, int32_t output_count,
                                            void* stream) {
+  const tilewright_call_options options = {stream, state};
+  return tw_export_call(kernel, inputs, input_count, outputs, output_count, &options);
+}
+
+typedef struct {
+  tilewright_call_options options;
+  const DLTensor* outputs;
+  int32_t device;
+} caller;
+
+static int32_t place_output(void* listener, int32_t parameter, const int64_t* values,
+                            tw_gpu_tensor* tensor) {
+  const caller* own = listener;
+  const int32_t output = parameter - tw_tables.signature.input_count;
+  const tilewright_tensor_info* info = &tw_tables.signature.outputs[output];
+  int64_t shape[info->ndim + 1];
+  for (int32_t axis = 0; axis < info->ndim; ++axis) {
+    shape[axis] = values[tw_tables.plan->extents[parameter][axis]];
+  }
+  DLTensor given = {NULL, {kDLCPU, 0}, info->ndim, info->dtype, shape};
+  if (!own->options.place) {
+    given = own->outputs[output];
+  } else if (own->options.place(own->options.user, output, &given) != 0) {
+    return tw_fail(TW_STOPPED, "the caller had no place for the output '%s'", info->name);
+  }
+  return tw_bind_found(&tw_tables, own->device, output, &given, values, tensor);
+}
+
+static bool should_stop(void* listener) {
+  const tilewright_call_options* options = &((const caller*)listener)->options;
+  return options->should_stop && options->should_stop(options->user) != 0;
+}
+
+tilewright_status tw_export_call(tilewright_kernel* kernel, const DLTensor* inputs,
+                                 int32_t input_count, const DLTensor* outputs, int32_t output_count,
+                                 const tilewright_call_options* options) {
+  caller own = {options ? *options : (tilewright_call_options){NULL}, outputs};
+  void* stream = own.options.stream;
+  tw_state* state = own.options.state;
   tw_clear_error();
   if (!kernel || kernel->library != &tw_tables) {
     return tw_fail(TW_BAD_ARGUMENT, "the kernel was not created by the library of '%s'",
@@ -142,7 +184,10 @@ tilewright_status tw_export_run_with_state(tilewright_kernel* kernel, tw_state* 
   int32_t status = tw_bind_memory(&tw_tables, kernel->device, inputs, outputs, output_count, values,
                                   tensors, copies);
   if (status == TW_OK) {
-    status = tw_state_run(kernel->instance, &(tw_plan_call){tensors, values, stream, NULL, state});
+    own.device = kernel->device;
+    const tw_plan_call call = {tensors,          values,       stream,      NULL, state,
+                               own.options.seed, place_output, should_stop, &own};
+    status = tw_state_run(kernel->instance, &call);
   }
   for (int32_t i = 0; i < count; ++i) free(copies[i]);
   return status;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "../backend.h"
-#include "../context.h"
+#include "../walk.h"
 #include "driver.h"
 
 typedef struct {
@@ -79,10 +79,12 @@ typedef struct {
 
 /* One step of a call. For `prepare` there are no tensors, values or arena. */
 typedef struct {
+  tw_walker walker;
   const gpu_instance* instance;
   tw_call* call;
   const tw_gpu_slice* tensors;
   const int64_t* values;
+  double* seconds;
   void* arena;
   const tw_step* step;
 } step_job;
@@ -96,6 +98,8 @@ static tw_gpu_slice slice_of(const step_job* job, const tw_operand* operand) {
     case TW_PARAMETER: return job->tensors ? job->tensors[operand->place] : (tw_gpu_slice){NULL};
     case TW_CONSTANT: return (tw_gpu_slice){job->instance->constants[operand->place]};
     case TW_IN_ARENA: return part_of(job->arena, operand);
+    case TW_IN_SLOT:
+      return (tw_gpu_slice){job->values ? job->walker.slots[operand->place].memory.base : NULL};
     default: return part_of((void*)job->instance->base.packed, operand);
   }
 }
@@ -121,7 +125,8 @@ static int32_t pack(const gpu_instance* instance) {
   TW_TRY(tw_gpu_enter(call.queue));
   int32_t status = TW_OK;
   for (int32_t i = 0; i < plan->packer_count && status == TW_OK; ++i) {
-    status = run_step(&(step_job){instance, &call, .step = &plan->steps[plan->packers[i]]});
+    status =
+        run_step(&(step_job){.instance = instance, &call, .step = &plan->steps[plan->packers[i]]});
   }
   /* Calls may come on any stream. */
   const int32_t waited = instance->gpu->driver->wait(call.queue);
@@ -215,15 +220,52 @@ static int32_t copy_out(tw_call* call, const tw_gpu_tensor* tensor, const void* 
                                        tensor->data, copy, (size_t)tensor->bytes);
 }
 
-static int32_t run_steps(step_job job, double* seconds) {
-  const tw_plan* plan = job.instance->base.plan;
-  const tw_call* call = job.call;
+static tw_queue queue_of(const tw_walker* walker) { return ((const step_job*)walker)->call->queue; }
+
+static int32_t time_step(tw_walker* walker, int32_t step) {
+  step_job* job = (step_job*)walker;
+  job->step = &job->instance->base.plan->steps[step];
+  if (!job->seconds) return run_step(job);
+  double seconds = 0;
+  TW_TRY(tw_gpu_time(queue_of(walker), run_step, job, &seconds));
+  job->seconds[step] += seconds;
+  return TW_OK;
+}
+
+static int32_t allocate_slot(tw_walker* walker, int64_t bytes, int64_t old, tw_arenas* memory) {
+  if (bytes == INT64_MAX) return TW_OUT_OF_MEMORY;
+  void* taken = NULL;
+  if (bytes < old + old / 2) bytes = old + old / 2;
+  TW_TRY(tw_gpu_take(queue_of(walker), bytes, &taken));
+  *memory = (tw_arenas){.base = taken, .capacity = bytes};
+  return TW_OK;
+}
+
+static void release_slot(tw_walker* walker, const tw_arenas* memory) {
+  queue_of(walker).gpu->driver->release(queue_of(walker), memory->base);
+}
+
+static int32_t copy_slot(tw_walker* walker, tw_direction direction, void* to, const void* from,
+                         int64_t bytes) {
+  const tw_queue queue = queue_of(walker);
+  TW_TRY(queue.gpu->driver->copy(queue, direction, to, from, (size_t)bytes));
+  return direction == TW_WITHIN_DEVICE ? TW_OK : queue.gpu->driver->wait(queue);
+}
+
+static int32_t run_steps(const gpu_instance* instance, tw_call* call, const tw_gpu_slice* tensors,
+                         const tw_plan_call* asked) {
+  const tw_plan* plan = instance->base.plan;
+  tw_slot slots[plan->slot_count + 1];
+  memset(slots, 0, sizeof slots);
+  step_job job = {{time_step, allocate_slot, release_slot, copy_slot, slots},
+                  instance,
+                  call,
+                  tensors,
+                  asked->values,
+                  asked->step_seconds};
   if (plan->arena_bytes > 0) TW_TRY(tw_gpu_take(call->queue, plan->arena_bytes, &job.arena));
-  int32_t status = TW_OK;
-  for (int32_t i = 0; i < plan->step_count && status == TW_OK; ++i) {
-    job.step = &plan->steps[i];
-    status = seconds ? tw_gpu_time(call->queue, run_step, &job, &seconds[i]) : run_step(&job);
-  }
+  const int32_t status = tw_walk(plan, asked, &job.walker);
+  tw_release_slots(plan, &job.walker, false);
   if (job.arena) call->queue.gpu->driver->release(call->queue, job.arena);
   return status;
 }
@@ -238,14 +280,14 @@ static int32_t add_work(const gpu_instance* instance, tw_call* call, const tw_pl
     if (needs_copy(instance->gpu, &tensors[i])) TW_TRY(copy_in(call, &tensors[i], &copies[i]));
     slices[i] = (tw_gpu_slice){copies[i] ? copies[i] : tensors[i].data};
   }
-  TW_TRY(run_steps((step_job){instance, call, slices, asked->values}, asked->step_seconds));
+  TW_TRY(run_steps(instance, call, slices, asked));
   for (int32_t i = 0; i < count; ++i) {
     if (copies[i]) TW_TRY(copy_out(call, &tensors[i], copies[i]));
   }
   return TW_OK;
 }
 
-/* It waits for the device only where it must, to copy an array from or to the host. */
+/* It waits for the device only where it must: to copy from or to the host, or to learn a size. */
 static int32_t run(tw_instance* base, const tw_plan_call* asked) {
   const gpu_instance* instance = (gpu_instance*)base;
   const tw_driver* driver = instance->gpu->driver;

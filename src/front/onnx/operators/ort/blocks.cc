@@ -81,7 +81,7 @@ Buffers gather_blocks(Builder& b, const Call& call) {
   std::optional<Buffer> zeros = call.optional("zero_points");
   std::optional<Piece> zero;
   Dims shape = b.shape(codes);
-  if (call.packed_bits("data") == 0) {
+  if (call.small("data") == nullptr) {
     if (codes->dtype != DType::u8) fail("'data' must be int4, uint4 or u8");
     const int64_t bits = bits_of(call);
     shape.back() = shape.back() * (8 / bits);
@@ -102,7 +102,7 @@ Buffers gather_blocks(Builder& b, const Call& call) {
 }
 
 constexpr Operator kBlockOperators[] = {
-    {"com.microsoft.GatherBlockQuantized", 1, "%data:Q indices:I scales:F %zero_points:Q?",
+    {"com.microsoft.GatherBlockQuantized", 1, "data:Q indices:I scales:F zero_points:Q?",
      "bits=4 block_size=128 gather_axis=0 quantize_axis=1", gather_blocks},
     {"com.microsoft.MatMulNBits", 1, "a:F b:Q scales:F zero_points:T? g_idx:I? bias:F?",
      "K N accuracy_level=0 bits=4 block_size weight_prepacked=0", matmul_of_bits, "", "y",

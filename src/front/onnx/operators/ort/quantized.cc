@@ -63,7 +63,7 @@ Buffers pool_on_bytes(Builder& b, const Call& call) {
   const bool is_last = call.flag("channels_last");
   Buffer x = real_input(b, call, "x");
   if (is_last) x = transpose(b, x, Axes{0, rank - 1} + axes_between(1, rank - 1));
-  const Buffer y = find_operator(call.op().detail)->convert(b, call.with("x", x))[0];
+  const Buffer y = find_operator(call.op().detail)->convert.to_tensors(b, call.with("x", x))[0];
   return quantized_output(b, call,
                           is_last ? transpose(b, y, Axes{0} + axes_between(2, rank) + Axes{1}) : y);
 }
@@ -123,7 +123,8 @@ Buffers lstm_on_bytes(Builder& b, const Call& call) {
     return dequantized(b, call.dtype(), bytes, {call.of_rank(name + "_scale", 1, 2), 0},
                        Aligned{call.of_rank(name + "_zero_point", 1, 2), 0});
   };
-  return find_operator("LSTM")->convert(b, call.with("w", weights("w")).with("r", weights("r")));
+  return find_operator("LSTM")->convert.to_tensors(
+      b, call.with("w", weights("w")).with("r", weights("r")));
 }
 
 constexpr std::string_view kUnaryInputs = "x:Q x_scale:F x_zero_point:Q? y_scale:F y_zero_point:Q?";
