@@ -22,6 +22,21 @@ using program::Unit;
 /// As `byte_size` has it.
 constexpr int64_t kMostTensorBytes = (int64_t{1} << 60) - 1;
 
+/// A variant takes as long to compile as a kernel, and a kernel has five or more. So if a model has
+/// many kernels with open sizes, only those few that sum the most `terms` are divided.
+void ration_variants(std::vector<KernelSpec>& kernels, const std::vector<double>& terms) {
+  constexpr ptrdiff_t kMany = 64;
+  constexpr size_t kFew = 4;
+  const auto is_open = [](const KernelSpec& kernel) { return !kernel.sizes.empty(); };
+  std::vector<size_t> open;
+  for (size_t kernel = 0; kernel < kernels.size(); ++kernel) {
+    if (is_open(kernels[kernel]) && kernels[kernel].is_divided) open.push_back(kernel);
+  }
+  if (open.size() <= kFew || std::ranges::count_if(kernels, is_open) <= kMany) return;
+  std::ranges::stable_sort(open, std::greater(), [&](size_t kernel) { return terms[kernel]; });
+  for (const size_t kernel : std::span(open).subspan(kFew)) kernels[kernel].is_divided = false;
+}
+
 /// What the intermediates of `plain` ask of the sizes that it leaves open.
 std::vector<PlanLimit> limits_of_intermediates(const Func& plain) {
   std::vector<PlanLimit> limits;
@@ -97,6 +112,7 @@ class Planner {
       }
     }
     sequence(work_, plan_, [&](const Unit& kernel) { return step_of(kernel); });
+    ration_variants(blueprint_.kernels, terms_);
   }
 
  private:
@@ -200,12 +216,17 @@ class Planner {
     if (!is_new) return entry->second;
     KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
     for (const Size& size : kernel.sizes) spec.sizes[size.var->name] = {size.lo, size.hi};
+    // Most such kernels only pick or count, and nothing tells which of their sizes are usual.
+    const auto is_found = [&](const Expr& size) { return blueprint_.sizing->is_found(size); };
+    spec.is_divided = kernel.terms > 0 || !any_of(kernel.size_values, is_found);
     blueprint_.kernels.push_back(std::move(spec));
     return entry->second;
   }
 
   PlanStep step_of(const Unit& kernel) {
     blueprint_.kernel_of_step.push_back(kernel_number(kernel));
+    terms_.resize(blueprint_.kernels.size());
+    terms_[blueprint_.kernel_of_step.back()] += kernel.terms;
     blueprint_.ops_of_step.push_back(kernel.ops);
     return {.label = kernel.label, .sizes = kernel.size_values, .reword = reword_of(kernel)};
   }
@@ -224,6 +245,7 @@ class Planner {
   PlanWork work_;
   FoldedConstants constants_;
   std::map<std::string, size_t> numbers_;
+  std::vector<double> terms_;  // Of all the steps of each kernel.
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ struct KernelSpec {
   std::set<std::string> constants;  ///< The inputs that are the same in every call.
   Target target;
   Arithmetic arithmetic = Arithmetic::standard;
+  bool is_divided = true;  ///< If not, one variant serves the whole range.
 };
 
 /// The least and the greatest value of each open size, in the order of `Routine::sizes`.

@@ -186,6 +186,11 @@ Parts::Parts(const KernelSpec& spec) : spec_(spec), fixed_(spec.source.defaults(
 void Parts::divide() {
   const SizeBox range = box_of(func_);
   const Point reach = reach_of(func_);
+  for (size_t i = 0; i < reach.size(); ++i) func_.sizes[i].typical = reach[i];
+  if (!spec_.is_divided) {
+    parts_ = {{range, {range.lo, reach}}};
+    return;
+  }
   std::vector<size_t> offsets;
   for (size_t i = 0; i < reach.size(); ++i) {
     if (reach.size() > 1 && is_offset(func_, func_.sizes[i].var)) offsets.push_back(i);
@@ -221,7 +226,6 @@ void Parts::divide() {
     parts_.front().aim.lo[i] = cut + 1;
   }
   if (least.box != parts_.front().box) parts_.insert(parts_.begin(), least);
-  for (size_t i = 0; i < reach.size(); ++i) func_.sizes[i].typical = reach[i];
 }
 
 program::Instance Parts::instance(const SizeBox& box) const {

@@ -61,14 +61,6 @@ Dims FlowBuilder::trips() const {
                   [](const Expr& trip) { return trip.defined(); });
 }
 
-Expr FlowBuilder::remembered(const std::string& key, FunctionRef<Expr()> make) {
-  for (const Open& open : open_) {
-    if (const auto found = open.sizes.find(key); found != open.sizes.end()) return found->second;
-  }
-  const Expr size = make();
-  return open_.back().sizes[key] = size;
-}
-
 void FlowBuilder::finish() {
   flow_.main = std::move(open_.back().block);
   flow_.main.checks = space_.leave_block();

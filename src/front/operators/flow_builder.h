@@ -2,8 +2,8 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "program/flow.h"
@@ -32,8 +32,18 @@ class FlowBuilder {
   /// Those of the loops that are open.
   program::Dims trips() const;
 
-  /// The size that `make` has given for `key` in a block that is still open, or else gives now.
-  Expr remembered(const std::string& key, FunctionRef<Expr()> make);
+  /// What `make` has given for `key` in a block that is still open, or else gives now.
+  template <class Make>
+  auto remembered(const std::string& key, const Make& make) {
+    using Made = decltype(make());
+    for (const Open& open : open_) {
+      if (const auto found = open.made.find(key); found != open.made.end())
+        return std::get<Made>(found->second);
+    }
+    const Made made = make();
+    open_.back().made.emplace(key, made);
+    return made;
+  }
 
   /// Gives the program its flow, if it needs one.
   void finish();
@@ -44,7 +54,7 @@ class FlowBuilder {
     size_t first_op = 0;
     Expr trip;
     std::map<Buffer, Buffer> shares;
-    std::map<std::string, Expr> sizes;
+    std::map<std::string, std::variant<Expr, Buffer>> made;
   };
 
   std::string new_name();

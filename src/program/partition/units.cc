@@ -106,6 +106,25 @@ Program with_canonical_sizes(Program kernel) {
   return renamed.empty() ? kernel : with_sizes(kernel, renamed);
 }
 
+double count_terms(const Program& kernel) {
+  constexpr int64_t kUsualSize = 256;
+  Facts facts;
+  for (const Size& size : kernel.sizes)
+    facts.bind(size.var, Interval::point(std::clamp(kUsualSize, size.lo, size.hi)));
+  double total = 0;
+  for (const Op& op : filtered(kernel.ops(), is_contraction)) {
+    IndexRanges ranges = ranges_of(op);
+    append(ranges, reduction_of(op)->ranges);
+    double terms = 1;
+    for (const IndexRange& range : ranges) {
+      const Interval end = facts.bounds(range.end);
+      terms *= static_cast<double>(end.is_bounded() ? end.hi : kUsualSize);
+    }
+    total += terms;
+  }
+  return total;
+}
+
 /// That of its first contraction or else its last op, and how many other labels it has.
 std::string label_of(const Program& program, const Group& group, size_t labels) {
   const auto main =
@@ -127,6 +146,7 @@ Unit unit_of(const Program& program, const Group& group, const std::map<Buffer, 
       .sizes = kernel.sizes,
       .size_values =
           mapped(kernel.sizes, [&](const Size& size) { return kernel.sizing->in_named(size.var); }),
+      .terms = count_terms(kernel),
       .is_folded = folded.contains(group.back())};
   const auto* update = program[group.back()].as<Update>();
   unit.is_undo = update != nullptr && update->on_state == Update::OnState::undo;

@@ -19,13 +19,15 @@ constexpr int64_t kLongestFault = 32;
 
 /// The tensors of which the outputs are known to use every element. An update, a scan and a sort
 /// count as such, since they are never fused; and so do the operands of a scan of several tensors.
+/// So does a product in a model with a flow, whose ports would hide what is used after them anyway.
 class WholeUse {
  public:
   explicit WholeUse(const Program& program) : program_(program), facts_(program.facts()) {
     for (const Output& output : program.outputs) note_whole(output.tensor);
     const std::map<Buffer, Uses> uses = uses_of(program);
     for (const Op& op : std::views::reverse(program.ops())) {
-      if (is_ordered(op) && uses.at(op.tensor).is_used()) note_whole(op.tensor);
+      const bool ends_tracking = is_ordered(op) || (program.flow != nullptr && is_contraction(op));
+      if (ends_tracking && uses.at(op.tensor).is_used()) note_whole(op.tensor);
       if (!used_.contains(op.tensor)) continue;
       if (const Buffer source = source_of(op); source.defined() && (*this)(op.tensor))
         note_whole(source);

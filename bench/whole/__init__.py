@@ -1,0 +1,1 @@
+"""Models that are run whole: speech, detectors, and encoders with their decoders."""
