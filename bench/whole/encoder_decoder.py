@@ -45,7 +45,9 @@ class Decoder(Part):
         cache = EncoderDecoderCache(cache_of(own), cache_of(context))
         # With its keys and values at hand, only the shape of the encoder's result is used.
         states = torch.zeros(1, context[0].shape[2], self.model.config.d_model)
-        outputs = self.model(encoder_outputs=(states,), decoder_input_ids=tokens, past_key_values=cache)
+        outputs = self.model(
+            encoder_outputs=(states,), decoder_input_ids=tokens, past_key_values=cache
+        )
         return [outputs.logits, *tensors_of(cache.self_attention_cache)]
 
 

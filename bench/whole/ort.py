@@ -23,7 +23,9 @@ def opened(path: Path, threads: int) -> Model:
     session = onnxruntime.InferenceSession(path, options)
     inputs = [port.name for port in session.get_inputs()]
     outputs = [port.name for port in session.get_outputs()]
-    return lambda given: dict(zip(outputs, session.run(None, {name: given[name] for name in inputs}), strict=True))
+    return lambda given: dict(
+        zip(outputs, session.run(None, {name: given[name] for name in inputs}), strict=True)
+    )
 
 
 class OnnxRuntime:
@@ -35,11 +37,15 @@ class OnnxRuntime:
 
     def decoder(self, path: Path, context: Arrays) -> Step:
         model = self.model(path)
-        known = context | {name.replace("encoder", "decoder"): x[:, :, :0] for name, x in context.items()}
+        known = context | {
+            name.replace("encoder", "decoder"): x[:, :, :0] for name, x in context.items()
+        }
 
         def step(tokens: list[int]) -> Array:
             outputs = model(known | {"input_ids": np.array([tokens])})
-            known.update({name.replace("present", "past_key_values"): x for name, x in outputs.items()})
+            known.update(
+                {name.replace("present", "past_key_values"): x for name, x in outputs.items()}
+            )
             return np.asarray(outputs["logits"][0, -1])
 
         return step

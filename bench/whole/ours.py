@@ -45,9 +45,18 @@ def with_compile_times(name: str, compile_model: Callable[[], tw.Kernel]) -> Cal
 
 
 @functools.lru_cache(maxsize=3)
-def compiled(path: Path, threads: int, state: str | None = None, **sizes: int | tuple[int, int]) -> Any:
-    options: dict[str, Any] = {"threads": threads, "db": path.with_name("empty.db"), "sizes": sizes, "state": state}
-    return with_compile_times(f"{path.parent.name}/{path.name}", lambda: tw.compile(path, **options))
+def compiled(
+    path: Path, threads: int, state: str | None = None, **sizes: int | tuple[int, int]
+) -> Any:
+    options: dict[str, Any] = {
+        "threads": threads,
+        "db": path.with_name("empty.db"),
+        "sizes": sizes,
+        "state": state,
+    }
+    return with_compile_times(
+        f"{path.parent.name}/{path.name}", lambda: tw.compile(path, **options)
+    )
 
 
 class Tilewright:
@@ -59,9 +68,13 @@ class Tilewright:
 
     def decoder(self, path: Path, context: Arrays) -> Step:
         source = next(iter(context.values())).shape[2]
-        model = compiled(path, self.threads, "auto", new=(1, 4), past=(0, 4 + MOST_TOKENS), source=source)
+        model = compiled(
+            path, self.threads, "auto", new=(1, 4), past=(0, 4 + MOST_TOKENS), source=source
+        )
         state = model.new_state()
-        return lambda tokens: model(context | {"input_ids": np.array([tokens])}, state)["logits"][0, -1]
+        return lambda tokens: model(context | {"input_ids": np.array([tokens])}, state)["logits"][
+            0, -1
+        ]
 
 
 def forms(job: Job) -> Forms:

@@ -27,8 +27,8 @@ ROWS = [
     *(speech("piper", "one_call", i, tolerance=WAVE_TOLERANCE) for i in range(3)),
     *(speech("kokoro", "around_phase", i, least_cosine=0.999) for i in range(2)),
     speech("kokoro_int8", "around_phase", 1, least_cosine=0.95),
-    Row("detectors", "ssdlite", {}, name="ssdlite", like="one_call"),
-    Row("detectors", "mask_rcnn", {}, name="mask_rcnn", like="detect_masks", tolerance=1e-3),
+    Row("detectors", "ssdlite", {}, name="ssdlite", like="detect", tolerance=1e-3),
+    Row("detectors", "mask_rcnn", {}, name="mask_rcnn", like="detect", tolerance=1e-3),
     Row("whisper", "whisper", {}, name="whisper-tiny, a transcription", like="transcribe"),
     *(
         Row(

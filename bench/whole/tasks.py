@@ -29,26 +29,37 @@ class Runtime(Protocol):
         """Begins a text."""
 
 
-def one_call(runtime: Runtime, folder: Path, inputs: Arrays, ranges: dict[str, tuple[int, int]]) -> Task:
+def one_call(
+    runtime: Runtime, folder: Path, inputs: Arrays, ranges: dict[str, tuple[int, int]]
+) -> Task:
     model = runtime.model(folder / "model.onnx", ranges)
     return lambda: list(model(inputs).values()), None
 
 
-def detect_masks(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Task:
-    """A box's edge may round to the next pixel, so the masks are compared by their means."""
+def detect(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Task:
+    """Close scores may swap places, so what is found is checked by class and place.
+
+    A box's edge may round to the next pixel, so masks are compared by their means.
+    """
     model = runtime.model(folder / "model.onnx")
 
     def results() -> Results:
-        boxes, labels, scores, masks = model(inputs).values()
-        return [boxes, labels, scores, masks.mean((1, 2, 3))]
+        found = [x.mean((1, 2, 3)) if x.ndim == 4 else x for x in model(inputs).values()]
+        labels = next(x for x in found if x.dtype == np.int64)
+        order = np.lexsort((found[0].sum(1), labels))
+        return [x[order] for x in found]
 
     return lambda: list(model(inputs).values()), results
 
 
 def around_phase(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Task:
-    """The angle of a number near 0 may be anything, so the check gives all runtimes one phase."""
+    """The angle of a number near 0 may be anything, and a duration near a half may round either way.
+
+    So the check gives all runtimes one phase and one set of durations. It compares the waveform,
+    and the durations before they are rounded.
+    """
     model = runtime.model(folder / "model.onnx")
-    own = {name: array for name, array in inputs.items() if name != "phase"}
+    own = {name: array for name, array in inputs.items() if name not in ("phase", "durations")}
     return (
         lambda: list(model(own).values()),
         lambda: list(runtime.model(folder / "given_phase.onnx")(inputs).values()),
@@ -66,7 +77,9 @@ def transcribe(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Tas
     encoder = runtime.model(folder / "encoder.onnx")
 
     def run() -> Results:
-        return greedy(runtime.decoder(folder / "decoder.onnx", encoder(inputs)), WHISPER_PROMPT, WHISPER_END)
+        return greedy(
+            runtime.decoder(folder / "decoder.onnx", encoder(inputs)), WHISPER_PROMPT, WHISPER_END
+        )
 
     return run, None
 
@@ -82,7 +95,9 @@ def translate(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Task
     return lambda: greedy(runtime.decoder(folder / "decoder.onnx", context), [0], T5_END), None
 
 
-TASKS = {task.__name__: task for task in (one_call, detect_masks, around_phase, transcribe, encode, translate)}
+TASKS = {
+    task.__name__: task for task in (one_call, detect, around_phase, transcribe, encode, translate)
+}
 
 
 def forms_on(runtime: Runtime, entrant: str, job: Job) -> Forms:

@@ -43,7 +43,11 @@ def piper(folder: Path) -> Inputs:
         text = "^_" + "".join(f"{each}_" for each in SENTENCES[row.sizes["sentence"]]) + "$"
         ids = np.array([[codes[each][0] for each in text]])
         # The first and the last scale are those of the noise.
-        return {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}  # type: ignore[dict-item,arg-type]
+        return {
+            "input": ids,
+            "input_lengths": np.array([ids.size]),
+            "scales": np.float32([0, 1, 0]),
+        }  # type: ignore[dict-item,arg-type]
 
     return inputs
 
@@ -54,16 +58,25 @@ def kokoro(folder: Path, file: str = "model") -> Inputs:
     phase = next(node for node in model.graph.node if node.op_type == "Atan").output[0]
     while chosen := [n for n in model.graph.node if n.op_type == "Where" and phase in n.input]:
         phase = chosen[0].output[0]
-    port = onnx.helper.make_tensor_value_info(phase, onnx.TensorProto.FLOAT, [1, 11, "frames"])
-    model.graph.output.append(port)
-    onnx.save(model, folder / "with_phase.onnx")
-    with_phase = RUNTIME.model(folder / "with_phase.onnx")
-    (folder / "with_phase.onnx").unlink()
-    model.graph.output.pop()
-    port.name = "phase"
-    model.graph.input.append(port)
+    if file != "model":  # Rounding to bytes moves the pitch, and with it the magnitudes too.
+        phase = next(node for node in model.graph.node if phase in node.input).output[0]
+    rounding = next(node for node in model.graph.node if node.op_type == "Round")
+    unstable = {"phase": phase, "durations": rounding.output[0]}
+    shapes = {"phase": [1, "bins", "frames"], "durations": [1, "sequence_length"]}
+
+    def port(name: str, shape: Any = None) -> Any:
+        return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+    model.graph.output.extend(map(port, unstable.values()))
+    onnx.save(model, folder / "shown.onnx")
+    shown = RUNTIME.model(folder / "shown.onnx")
+    (folder / "shown.onnx").unlink()
+    del model.graph.output[1:]
+    model.graph.output.append(port(rounding.input[0]))
+    model.graph.input.extend(port(name, shape) for name, shape in shapes.items())
+    renamed = {old: new for new, old in unstable.items()}
     for node in model.graph.node:
-        node.input[:] = ["phase" if name == phase else name for name in node.input]
+        node.input[:] = [renamed.get(name, name) for name in node.input]
     onnx.save(model, folder / "given_phase.onnx")
 
     def inputs(row: Row) -> Arrays:
@@ -71,7 +84,8 @@ def kokoro(folder: Path, file: str = "model") -> Inputs:
         ids = [0, *(43 + ord(each) % 100 for each in SENTENCES[row.sizes["sentence"]]), 0]
         style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
         own = {"input_ids": np.array([ids]), "style": style, "speed": np.ones(1, np.float32)}
-        return own | {"phase": with_phase(own)[phase]}
+        results = shown(own)
+        return own | {name: results[tensor] for name, tensor in unstable.items()}
 
     return inputs
 
@@ -83,7 +97,13 @@ def photograph(height: int = 300, width: int = 451) -> Array:
 
 def export_detector(model: Any, folder: Path) -> Inputs:
     image = photograph()
-    torch.onnx.export(model.eval(), ([torch.from_numpy(image)],), folder / "model.onnx", input_names=["image"], dynamo=False)
+    torch.onnx.export(
+        model.eval(),
+        ([torch.from_numpy(image)],),
+        folder / "model.onnx",
+        input_names=["image"],
+        dynamo=False,
+    )
     return lambda _: {"image": image}
 
 
@@ -110,7 +130,9 @@ def ssdlite(folder: Path) -> Inputs:
 
 def mask_rcnn(folder: Path) -> Inputs:
     torch.manual_seed(0)
-    model = torchvision.models.detection.maskrcnn_resnet50_fpn(weights_backbone=None, min_size=400, max_size=640)
+    model = torchvision.models.detection.maskrcnn_resnet50_fpn(
+        weights_backbone=None, min_size=400, max_size=640
+    )
     for name, weight in model.named_parameters():
         if name.endswith("bn3.weight"):  # Else the rounding errors of each block grow in the next.
             weight.data.fill_(0.1)
@@ -130,7 +152,11 @@ def whisper(folder: Path) -> Inputs:
     heard = np.interp(times, np.arange(samples.size), samples)
     features = extractor(heard, sampling_rate=extractor.sampling_rate, return_tensors="np")
     inputs = {"input_features": features["input_features"]}
-    export_pair(transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny"), inputs, folder)
+    export_pair(
+        transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny"),
+        inputs,
+        folder,
+    )
     return lambda _: inputs
 
 
@@ -154,7 +180,13 @@ def t5(folder: Path) -> Inputs:
         "wheel, and for two centuries it did, grinding wheat for the farms along the valley."
     )
     inputs = {"input_ids": tokenizer(text, return_tensors="np")["input_ids"]}
-    export_pair(transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small"), inputs, folder)
+    export_pair(
+        transformers.T5ForConditionalGeneration.from_pretrained(
+            "google-t5/t5-small", attn_implementation="eager"
+        ),
+        inputs,
+        folder,
+    )
     return lambda _: inputs
 
 

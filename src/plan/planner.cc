@@ -216,9 +216,9 @@ class Planner {
     if (!is_new) return entry->second;
     KernelSpec spec = {parse_fused(kernel), {}, kernel.constants, plan_.target, arithmetic_};
     for (const Size& size : kernel.sizes) spec.sizes[size.var->name] = {size.lo, size.hi};
-    // Most such kernels only pick or count, and nothing tells which of their sizes are usual.
+    // Nothing tells which values of such a size are usual.
     const auto is_found = [&](const Expr& size) { return blueprint_.sizing->is_found(size); };
-    spec.is_divided = kernel.terms > 0 || !any_of(kernel.size_values, is_found);
+    spec.is_divided = !any_of(kernel.size_values, is_found);
     blueprint_.kernels.push_back(std::move(spec));
     return entry->second;
   }

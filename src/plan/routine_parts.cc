@@ -42,7 +42,13 @@ Cost cost_at(const Func& func, const Point& point) {
   // An extent that depends on the data has no bound here, and counts for nothing.
   const auto length = [&](const Expr& extent) {
     const Interval range = facts.bounds(extent);
-    return range.is_bounded() ? static_cast<double>(std::max<int64_t>(range.hi, 0)) : 1;
+    const auto is_size = [&](const Var& var) {
+      return std::ranges::find(func.sizes, var, &Size::var) != func.sizes.end();
+    };
+    const bool has_overflowed = !has_node<Load>(extent) && all_of(variables_of(extent), is_size);
+    return range.is_bounded() || has_overflowed
+               ? static_cast<double>(std::max<int64_t>(range.hi, 0))
+               : 1;
   };
   Cost cost;
   visit<Block>(func.body, [&](const Block& block) {

@@ -265,6 +265,12 @@ class Queue {
   std::vector<Seconds> race(const TrialRun& trial, const std::vector<Plan>& versions, Timed timed,
                             double seconds) {
     std::optional<double> start;  // Loading the versions is no part of the race.
+    // Made-up inputs may keep a model's loop from ending.
+    const OwnInterruption within_calls([&, began = now()] {
+      if (is_cancelled() && now() > began + kLongestRace + seconds)
+        fail("the search was stopped within a loop of '{}'; give it sample inputs",
+             blueprint_.plan.name);
+    });
     return trial.time(versions, timed, [&](int rounds) {
       start = start.value_or(now());
       return is_cancelled() || (rounds >= kLeastRaceRounds && now() > *start + seconds);

@@ -169,6 +169,13 @@ CASES = {
             for most, limits in ((2**63 - 1, [0.3, 0]), (3, [0.1, -1]), (0, [0.5, 0]), (9, [0, 9]))
         ],
     ),
+    "suppression of many boxes": Case(
+        """(float[1, 700, 4] boxes, float[1, 2, 700] scores, int64 most, float overlap)
+            => (int64[] kept) {
+            kept = NonMaxSuppression(boxes, scores, most, overlap)
+        }""",
+        [[boxes(1, 700), floats(1, 2, 700), scalar(most), scalar(0.6, np.float32)] for most in (700, 150)],
+    ),
     "branches of different shapes": Case(
         """(float[5, 7] x) => (float[] y, float[] z) <float zero = {0}> {
             total = ReduceSum<keepdims = 0>(x)

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import onnx
+import random_flows
 from enclosures import LARGEST, enclose
 from model_builder import Builder
 
@@ -292,11 +293,13 @@ def main():
     parser.add_argument("--count", type=int, default=200, help="how many graphs")
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--show", action="store_true", help="print each graph and its kernels")
+    parser.add_argument("--flows", action="store_true", help="with shapes from data, and loops")
     options = parser.parse_args()
+    check = random_flows.faults_of if options.flows else faults_of
     failed = 0
     for seed in range(options.seed, options.seed + options.count):
         try:
-            faults = faults_of(seed, options.target, options.show)
+            faults = check(seed, options.target, options.show)
         except tw.Error as error:
             faults = [str(error)]
         for fault in faults:

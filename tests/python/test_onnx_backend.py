@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tilewright as tw
 
-LEAST_PASSED = 1200
+LEAST_PASSED = 2050
 
 
 def as_array(value):
@@ -41,6 +41,10 @@ DISPUTED = {
 }
 
 
+# Their stored outputs are one draw of NumPy's generator.
+RANDOM = "test_bernoulli"
+
+
 def outcome(case):
     oracles = [oracle for name, oracle in DISPUTED.items() if re.match("test_" + name, case.name)]
     try:
@@ -48,6 +52,10 @@ def outcome(case):
         for given, stored in case.data_sets:
             inputs = list(map(as_array, given))
             actual = prepared.run(inputs)
+            if case.name.startswith(RANDOM):
+                assert (actual[0].dtype, actual[0].shape) == (stored[0].dtype, stored[0].shape)
+                assert set(actual[0].flat) <= {0, 1}
+                return "random", ""
             expected = oracles[0](case, inputs) if oracles else list(map(as_array, stored))
             Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
     except tw.Error as error:
@@ -83,6 +91,6 @@ def test_devices_and_models_are_told_apart():
     assert tw.onnx_backend.supports_device("CPU")
     assert not tw.onnx_backend.supports_device("TPU")
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in "xy")
-    for operator, is_supported in (("Relu", True), ("Unique", False)):
+    for operator, is_supported in (("Relu", True), ("Det", False)):
         graph = helper.make_graph([helper.make_node(operator, ["x"], ["y"])], "g", [x], [y])
         assert tw.onnx_backend.is_compatible(helper.make_model(graph)) == is_supported

@@ -229,6 +229,7 @@ Expr Builder::size_from(const std::string& formula, const std::string& what, con
     const int64_t limit = std::clamp<int64_t>(bounds(most).hi, 1, kMostFound);
     const SizeSpace::Found found = space_.find(what, {0, limit}, /*is_solvable=*/true);
     flow_.add({SizeRead{found.named, flow_.new_output(value, Output::Role::size)}});
+    if (bounds(most).hi < limit) require(le(found.size, 0), "{} is not 0", what);
     return found.size;
   }));
 }

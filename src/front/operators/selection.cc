@@ -39,7 +39,8 @@ constexpr int kFields = 5;
 /// The table of the candidates that `order` names.
 Buffer box_table(Builder& b, const Buffer& boxes, const Buffer& order, bool has_centers) {
   const auto number = [&](size_t which) {
-    return b.define(DType::f32, b.shape(order), "f32({}[i0, {}[i0, i1, i2], {}])", boxes, order, which);
+    return b.define(DType::f32, b.shape(order), "f32({}[i0, {}[i0, i1, i2], {}])", boxes, order,
+                    which);
   };
   Buffers fields;
   for (size_t axis = 0; axis < 2; ++axis) {
@@ -48,21 +49,26 @@ Buffer box_table(Builder& b, const Buffer& boxes, const Buffer& order, bool has_
     fields.push_back(b.map(DType::f32, has_centers ? "{} - {} / 2" : "min({}, {})", first, second));
     fields.push_back(b.map(DType::f32, has_centers ? "{} + {} / 2" : "max({}, {})", first, second));
   }
-  fields.push_back(b.map(DType::f32, "({1} - {0}) * ({3} - {2})", fields[0], fields[1], fields[2], fields[3]));
+  fields.push_back(
+      b.map(DType::f32, "({1} - {0}) * ({3} - {2})", fields[0], fields[1], fields[2], fields[3]));
   const Dims own = b.shape(order);
-  return concatenate(b, mapped(fields, [&](const Buffer& field) {
-    return b.reshape(field, {own[0], own[1], 1, own[2]});
-  }), 2);
+  return concatenate(
+      b,
+      mapped(fields,
+             [&](const Buffer& field) { return b.reshape(field, {own[0], own[1], 1, own[2]}); }),
+      2);
 }
 
 /// Whether box `first_at` of one table overlaps box `second_at` of another by more than `most`.
 std::string overlaps(const Buffer& first, std::string_view first_at, const Buffer& second,
                      std::string_view second_at, const std::string& most) {
   const auto pair = [&](std::string_view pattern, int field) {
-    return text(pattern, read(first, {"i0", "i1", field, first_at}), read(second, {"i0", "i1", field, second_at}));
+    return text(pattern, read(first, {"i0", "i1", field, first_at}),
+                read(second, {"i0", "i1", field, second_at}));
   };
-  const std::string shared = text("relu({} - {}) * relu({} - {})", pair("min({}, {})", 1), pair("max({}, {})", 0),
-                                  pair("min({}, {})", 3), pair("max({}, {})", 2));
+  const std::string shared =
+      text("relu({} - {}) * relu({} - {})", pair("min({}, {})", 1), pair("max({}, {})", 0),
+           pair("min({}, {})", 3), pair("max({}, {})", 2));
   return text("({0} / ({1} - {0}) > {2})", shared, pair("{} + {}", kFields - 1), most);
 }
 
@@ -72,14 +78,20 @@ class Suppressor {
  public:
   /// `counts` says how many of each class's candidates are real.
   Suppressor(Builder& b, Buffer candidates, Buffer counts, const Suppression& how)
-      : b_(b), candidates_(std::move(candidates)), counts_(std::move(counts)), how_(how),
+      : b_(b),
+        candidates_(std::move(candidates)),
+        counts_(std::move(counts)),
+        how_(how),
         classes_(part(b.shape(candidates_), 0, 2)) {}
 
   /// [batch, class, place], which may end before or after the candidates do.
   Buffer kept_places() {
-    const Buffers none = {b_.define(DType::f32, classes_ + Dims{kFields, 0}, "0"), b_.define(DType::i32, classes_, "0")};
+    const Buffers none = {b_.define(DType::f32, classes_ + Dims{kFields, 0}, "0"),
+                          b_.define(DType::i32, classes_, "0")};
     const LoopEnd end = repeat(b_, {ceil_div(b_.extent(candidates_, 3), kBlock), 1, none},
-                               [&](const Expr& trip, const Buffers& so_far) { return take_block(trip * kBlock, so_far[0], so_far[1]); });
+                               [&](const Expr& trip, const Buffers& so_far) {
+                                 return take_block(trip * kBlock, so_far[0], so_far[1]);
+                               });
     return transpose(b_, end.rows[0], {1, 2, 0, 3});
   }
 
@@ -88,11 +100,14 @@ class Suppressor {
   Trip take_block(const Expr& start, const Buffer& kept, const Buffer& taken) {
     const Dims shape = classes_ + Dims{kBlock};
     const Expr all = b_.extent(candidates_, 3);
-    const Buffer block = b_.define(DType::f32, classes_ + Dims{kFields, kBlock},
-                                   "{0}[i0, i1, i2, {1} + i3] if {1} + i3 < {2} else 0", candidates_, start, all);
+    const Buffer block =
+        b_.define(DType::f32, classes_ + Dims{kFields, kBlock},
+                  "{0}[i0, i1, i2, {1} + i3] if {1} + i3 < {2} else 0", candidates_, start, all);
     const Expr width = b_.extent(kept, 3);
-    const Buffer hits = b_.define(DType::i32, shape, "max(i32({}) for k0 < {})", overlaps(kept, "k0", block, "i2", how_.most_overlap), width);
-    const Buffer rivals = b_.define(DType::i32, shape + Dims{kBlock}, "i32({})", overlaps(block, "i3", block, "i2", how_.most_overlap));
+    const Buffer hits = b_.define(DType::i32, shape, "max(i32({}) for k0 < {})",
+                                  overlaps(kept, "k0", block, "i2", how_.most_overlap), width);
+    const Buffer rivals = b_.define(DType::i32, shape + Dims{kBlock}, "i32({})",
+                                    overlaps(block, "i3", block, "i2", how_.most_overlap));
     // Each element counts the boxes that are kept up to it, and is negated unless it is kept too.
     const std::string before = text("(abs(self[i0, i1, i2 - 1]) if i2 > 0 else {}[i0, i1])", taken);
     const Buffer counted = b_.define(
@@ -102,14 +117,18 @@ class Suppressor {
         before, start, counts_, how_.most_boxes, hits, rivals);
     const Buffer now = b_.define(DType::i32, classes_, "abs({}[i0, i1, {}])", counted, kBlock - 1);
     const std::string over = text("for k0 < {}, k1 < {}", classes_[0], classes_[1]);
-    const Expr wider = b_.size_from(text("max(max(i64({}[k0, k1]) {}), 0)", now, over), "the boxes kept", all);
+    const Expr wider =
+        b_.size_from(text("max(max(i64({}[k0, k1]) {}), 0)", now, over), "the boxes kept", all);
     // A box that is not kept goes to a spare place.
-    const Buffer padded = b_.define(DType::f32, classes_ + Dims{kFields, wider + 1}, "{}[i0, i1, i2, i3] if i3 < {} else 0", kept, width);
+    const Buffer padded = b_.define(DType::f32, classes_ + Dims{kFields, wider + 1},
+                                    "{}[i0, i1, i2, i3] if i3 < {} else 0", kept, width);
     Ranges ranges;
     const Pieces here = ranges.add_all(b_.shape(block));
-    const std::string place = text("min(i64({0}) - 1, {1}) if {0} > 0 else {1}", read(counted, {here[0], here[1], here[3]}), wider);
+    const std::string place = text("min(i64({0}) - 1, {1}) if {0} > 0 else {1}",
+                                   read(counted, {here[0], here[1], here[3]}), wider);
     const Buffer grown = b_.update(padded, with(here, 3, place), "=", read(block, here), ranges);
-    const std::string has_more = text("i64(max((i64({}[k0, k1]) < {}) & ({} < {}[k0, k1]) {}))", now, how_.most_boxes, start + kBlock, counts_, over);
+    const std::string has_more = text("i64(max((i64({}[k0, k1]) < {}) & ({} < {}[k0, k1]) {}))",
+                                      now, how_.most_boxes, start + kBlock, counts_, over);
     return {b_.size_from(has_more, "the condition", 1),
             {slice(b_, grown, 3, 0, wider), now},
             {b_.reshape(b_.map(DType::boolean, "{} > 0", counted), Dims{1} + shape)}};
@@ -196,7 +215,8 @@ Buffer unsuppressed(Builder& b, const Buffer& boxes, const Buffer& scores, const
   }
   const Buffer order =
       b.define(DType::i64, shape, "argsort_descending({}[i0, i1, k0] for k0 < {})[i2]", keys, all);
-  const Buffer kept = Suppressor(b, box_table(b, boxes, order, how.has_centers), counts, how).kept_places();
+  const Buffer kept =
+      Suppressor(b, box_table(b, boxes, order, how.has_centers), counts, how).kept_places();
   shape[2] = b.count(kept, 2, 4);
   const Buffer places = true_positions(b, kept);
   const Pieces at = mapped(axes_between(0, 3), [&](size_t axis) {

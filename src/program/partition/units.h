@@ -21,7 +21,7 @@ struct Unit {
   std::set<std::string> constants;  ///< The parameters that are the same in every call.
   std::vector<Size> sizes;          ///< Those of its text, in order.
   Dims size_values;                 ///< Of each, over the named sizes and the found ones.
-  double terms = 0;  ///< That its products sum, with each size near 256.
+  double terms = 0;                 ///< That its products sum, with each size near 256.
   /// It runs once, before any call, and what it writes is a constant from then on.
   bool is_folded = false;
   bool is_undo = false;  ///< It runs only after a failure, to put a state back.

@@ -42,16 +42,14 @@ Program own_storage(const Program& program) {
       update->old = made.add(copy_of(made[update->old], update->old->dtype));
     return made.add(std::move(op));
   });
-  std::set<Buffer> shared;
-  for (const Output& output : result.outputs) {
-    if (output.role == Output::Role::shared) shared.insert(storage_of(result, output.tensor));
-  }
+  std::map<Buffer, int> outputs_in;
+  for (const Output& output : result.outputs) ++outputs_in[storage_of(result, output.tensor)];
   const std::map<Buffer, Uses> now = uses_of(result);
   std::set<Buffer> claimed;
   for (Output& output : result.outputs) {
     if (output.overwrites.defined() || output.role == Output::Role::shared) continue;
     const Buffer storage = storage_of(result, output.tensor);
-    const bool may_move = !shared.contains(storage) && is_unread(result, output.tensor, now);
+    const bool may_move = outputs_in[storage] == 1 && is_unread(result, output.tensor, now);
     const bool is_own = result[storage].as<Define>() != nullptr && !is_constant(output.tensor) &&
                         (output.role != Output::Role::moved || may_move) &&
                         claimed.insert(storage).second;

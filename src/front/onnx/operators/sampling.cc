@@ -254,6 +254,9 @@ constexpr Operator kSamplingOperators[] = {
      "align_corners=0 mode=bilinear|nearest|bicubic@..19 mode=linear|nearest|cubic@20.. "
      "padding_mode=zeros|border|reflection",
      grid_sample},
+    {"com.microsoft.GridSample", 1, "x:F grid:G",
+     "align_corners=0 mode=bilinear|nearest|bicubic padding_mode=zeros|border|reflection",
+     grid_sample},
     {"Resize", 10, "x:T #roi:F?@11.. #scales:G? $sizes:I?@11..",
      "mode=nearest|linear@..10 mode=nearest|linear|cubic@11.. "
      "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"

@@ -147,7 +147,12 @@ Buffers split(Builder& b, const Call& call) {
   require_length(lengths, count, "split");
   Dims starts = {0};
   starts.reserve(count + 1);
-  for (const Expr& length : lengths) starts.push_back(b.simplified(starts.back() + length));
+  for (const Expr& length : lengths) {
+    // Such a bound keeps an empty axis from being read.
+    if (b.space().is_found(length))
+      b.require(le(length, extent), "a part is longer than {}", extent);
+    starts.push_back(b.simplified(starts.back() + length));
+  }
   b.require(eq(starts.back(), extent), "the parts {} do not add up to {}", lengths, extent);
   return mapped(axes_between(0, count),
                 [&](size_t i) { return ops::slice(b, x, axis, starts[i], lengths[i]); });
