@@ -32,6 +32,7 @@ endfunction()
 
 tw_embed(api_h ${core}/export/api.h)
 tw_embed(entries_h ${core}/export/entries.h)
+tw_embed(call_entries_h ${core}/export/call_entries.h)
 tw_embed(state_entries_h ${core}/export/state_entries.h)
 
 foreach(architecture x86_64 aarch64)

@@ -1,5 +1,7 @@
 #include "api/build.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <mutex>
 #include <utility>
@@ -68,6 +70,8 @@ const LoadedPlan& Build::plan() const {
   if (!settings_.machine.defers_code()) blueprint_.plan.constants.clear();
   plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_);
   blueprint_.plan.constants.clear();
+  // The C library would keep what compiling has freed, some tens of megabytes for a model.
+  if (!blueprint_.is_kernel) malloc_trim(0);
   ready_.store(plan_.get(), std::memory_order_release);
   return *plan_;
 }

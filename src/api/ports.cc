@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "program/flow.h"
 #include "support/lists.h"
 #include "support/words.h"
 
@@ -115,6 +116,7 @@ Interface Ports::apply(Interface interface) const {
 
 program::Program Ports::apply(program::Program program) const {
   if (!parts_.empty()) program = program::with_output_parts(std::move(program), parts_);
+  program = program::without_unused_flow(std::move(program));
   return has_state() ? program::hold_state(program, pairs_) : std::move(program);
 }
 

@@ -66,8 +66,11 @@ std::string function_prefix(std::string_view name) {
   return prefix + '_';
 }
 
+bool takes_call_options(const Plan& plan) { return !plan.actions.empty() || !plan.state.empty(); }
+
 std::string c_header(const Plan& plan, std::string_view prefix) {
   std::string entries(entries_header());
+  if (takes_call_options(plan)) entries += fmt::format("\n{}", call_entries_header());
   if (!plan.state.empty()) entries += fmt::format("\n{}", state_entries_header());
   for (size_t at = 0; (at = entries.find(kUnnamedPrefix, at)) != std::string::npos;) {
     entries.replace(at, kUnnamedPrefix.size(), prefix);

@@ -20,4 +20,7 @@ std::string c_header(const Plan& plan, std::string_view prefix);
 /// Whether `c_header`, in this release or an earlier one, wrote the file that begins with `start`.
 bool is_c_header(std::string_view start);
 
+/// Whether its library has the function `call`.
+bool takes_call_options(const Plan& plan);
+
 }  // namespace tw

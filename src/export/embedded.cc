@@ -7,6 +7,7 @@
   extern "C" __attribute__((visibility("hidden"))) const char tw_##name[], tw_##name##_end[];
 TW_EMBEDDED(api_h)
 TW_EMBEDDED(entries_h)
+TW_EMBEDDED(call_entries_h)
 TW_EMBEDDED(state_entries_h)
 TW_EMBEDDED(x86_64_runtime)
 TW_EMBEDDED(x86_64_libc)
@@ -38,6 +39,7 @@ EmbeddedRuntime embedded_runtime(Architecture architecture) {
 
 std::string_view api_header() { return TW_BYTES(api_h); }
 std::string_view entries_header() { return TW_BYTES(entries_h); }
+std::string_view call_entries_header() { return TW_BYTES(call_entries_h); }
 std::string_view state_entries_header() { return TW_BYTES(state_entries_h); }
 
 }  // namespace tw

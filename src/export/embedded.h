@@ -18,9 +18,10 @@ struct EmbeddedRuntime {
 /// Throws an `Error` if Tilewright was built without a C compiler for that architecture.
 EmbeddedRuntime embedded_runtime(Architecture architecture);
 
-/// The text of "api.h", "entries.h" and "state_entries.h" in runtime/core/export.
+/// The text of the headers of those names in runtime/core/export.
 std::string_view api_header();
 std::string_view entries_header();
+std::string_view call_entries_header();
 std::string_view state_entries_header();
 
 }  // namespace tw

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "arith/size_conditions.h"
+#include "program/program.h"
 
 namespace tw::program {
 
@@ -74,5 +75,8 @@ struct Flow {
   std::set<std::string> inputs;  ///< All that are ports.
   std::string seed;              ///< If it is not empty, the input that has the call's `u64` seed.
 };
+
+/// Without the statements that no result needs, and their ports.
+Program without_unused_flow(Program program);
 
 }  // namespace tw::program

@@ -51,8 +51,8 @@ TEST_F(KernelTest, DescribesItsTensors) {
   const Kernel kernel = compile_differences({.constants = {{"scale", scale}}});
   EXPECT_EQ(kernel.name(), "diff");
   ASSERT_EQ(kernel.inputs().size(), 1);
-  EXPECT_THAT(kernel.inputs()[0], testing::FieldsAre("x", DType::f32, 1, false));
-  EXPECT_THAT(kernel.outputs()[0], testing::FieldsAre("y", DType::f32, 1, false));
+  EXPECT_THAT(kernel.inputs()[0], testing::FieldsAre("x", DType::f32, 1, false, ""));
+  EXPECT_THAT(kernel.outputs()[0], testing::FieldsAre("y", DType::f32, 1, false, ""));
   EXPECT_THAT(kernel.output_shapes(std::array{x.view()}), ElementsAre(ElementsAre(3)));
   EXPECT_FALSE(kernel.tuning());
 }

@@ -209,3 +209,10 @@ def test_a_c_program_places_an_output(tmp_path):
     (tmp_path / "main.c").write_text(C_CALLER)
     subprocess.run(["cc", "-Wall", "-Werror", "main.c", "./libnet.so"], cwd=tmp_path, check=True)
     assert subprocess.check_output(["./a.out"], cwd=tmp_path, text=True) == "0:3 -1 0 2 0:9 1"
+
+
+def test_a_loop_that_no_output_needs_is_not_run():
+    model = onnx.ModelProto.FromString(ENDLESS.SerializeToString())
+    model.graph.node.append(onnx.helper.make_node("Neg", ["x"], ["z"]))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("z"))
+    assert tw.compile(model, outputs=["z"])(2.0) == -2

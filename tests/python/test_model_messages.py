@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from model_builder import Builder
 from onnx import helper
-from samples import ROOT
 
 import tilewright as tw
 
@@ -24,33 +23,30 @@ def test_a_missing_operator_is_named_once_with_its_count():
     b = Builder()
     x = b.input("x", [4])
     for _ in range(50):
-        x = b("NonZero", b("Relu", x, slope=2))
-    assert message_of(lambda: tw.compile(b.model(b("Unique", x)))).splitlines()[1:] == [
+        x = b("Det", b("Relu", x, slope=2))
+    assert message_of(lambda: tw.compile(b.model(b("StringSplit", x)))).splitlines()[1:] == [
         "  Relu: the attribute 'slope' is not supported in opset 21 (50 nodes, such as 'n0')",
-        "  NonZero: the operator is not supported (50 nodes, such as 'n1')",
-        "  Unique: the operator is not supported (1 node: 'n100')",
+        "  Det: the operator is not supported (50 nodes, such as 'n1')",
+        "  StringSplit: the operator is not supported (1 node: 'n100')",
     ]
 
 
 def test_what_a_refused_loop_holds_is_listed_too():
     b = Builder()
-    body = helper.make_graph([helper.make_node("NonZero", ["x"], ["inner"])], "body", [], [])
-    model = b.model(b("Loop", b.input("x", [4]), body=body))
-    assert "NonZero: the operator is not supported (1 node: 'inner')" in message_of(
+    body = helper.make_graph([helper.make_node("Det", ["x"], ["inner"])], "body", [], [])
+    model = b.model(b("SequenceMap", b.input("x", [4]), body=body))
+    assert "Det: the operator is not supported (1 node: 'inner')" in message_of(
         lambda: tw.compile(model)
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "parts"),
-    [
-        ("if_on_data_branch_returns_initializer", ["If: ", "depends on the data of 'x'"]),
-        ("loop_fixed_count_reads_outer_weight", ["Loop: the operator is not supported"]),
-    ],
-)
-def test_a_model_that_is_refused(name, parts):
-    message = message_of(lambda: tw.compile(ROOT / f"tests/data/onnx/refused/{name}.onnx"))
-    assert [message.count(part) for part in parts] == [1] * len(parts)
+def test_axes_from_data_are_refused():
+    b = Builder()
+    x = b.input("x", [100, 2])
+    axes = b("ArgMax", b("ReduceMax", x, [0], keepdims=0))
+    assert "ReduceSum: axes, steps or scales that depend on the data of 'x'" in message_of(
+        lambda: tw.compile(b.model(b("ReduceSum", x, axes)))
+    )
 
 
 def embeddings():

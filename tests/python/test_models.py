@@ -60,17 +60,27 @@ def test_open_sizes_compile_on_demand():
         compiled.export("libnet.so")
 
 
-def test_an_input_that_decides_a_shape_specialises_the_call(tmp_path):
+def test_an_input_may_give_a_shape(tmp_path):
     x = Builder().random(2, 6)
     compiled = tw.compile(reshaping_model())
     for shape in ([3, 4], [-1, 1], [3, 4]):
         np.testing.assert_array_equal(compiled(x, np.array(shape)), -x.reshape(shape), strict=True)
     with pytest.raises(tw.Error, match="Reshape"):
         compiled(x, np.array([5, 5]))
-    with pytest.raises(tw.Error, match=r"exporting needs input 'shape'.*decides a shape"):
-        compiled.export(tmp_path / "libnet.so")
+    compiled.export(tmp_path / "libnet.so")
+    assert tw.load(tmp_path / "libnet.so")(x, np.array([12, -1])).shape == (12, 1)
     fixed = tw.compile(reshaping_model(), constants={"shape": np.array([4, 3])})
     assert fixed(x).shape == (4, 3)
+
+
+def test_an_input_that_gives_axes_specialises_the_call(tmp_path):
+    b = Builder()
+    total = b("ReduceSum", b.input("x", [2, 6]), b.input("axes", [1], np.int64), keepdims=0)
+    compiled, x = tw.compile(b.model(total)), np.ones((2, 6), np.float32)
+    for axis in 0, 1, 0:
+        np.testing.assert_array_equal(compiled(x, np.array([axis])), x.sum(axis), strict=True)
+    with pytest.raises(tw.Error, match=r"exporting needs input 'axes'.*decides a shape"):
+        compiled.export(tmp_path / "libnet.so")
 
 
 @pytest.mark.parametrize("target", ["cpu", "interp"])

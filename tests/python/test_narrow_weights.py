@@ -105,10 +105,10 @@ def test_onnx_integers_with_block_scales(b, dtype, terms, columns):
         assert "i8(round(" in rounded.source("fused")
 
 
-def test_integers_of_4_bits_are_refused_where_they_would_be_taken_for_bytes(b):
-    y = b("QuantizeLinear", b.floats_in(4), 0.1, np.array(0, ml_dtypes.int4))
-    with pytest.raises(tw.Error, match="QuantizeLinear: the element type int4 is not supported"):
-        tw.compile(b.untyped_model(y))
+def test_quantizing_to_4_bits_saturates_at_4_bits(b):
+    x = np.float32([-9, 0.26, 0.7, 9])
+    y = b("QuantizeLinear", b.given(x), 0.1, np.array(0, ml_dtypes.int4))
+    assert tw.compile(b.untyped_model(y))(x).tolist() == [-8, 3, 7, 7]
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])

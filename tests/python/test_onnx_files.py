@@ -87,8 +87,8 @@ def test_absurd_dimensions(extents):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     b = Builder()
-    x = b("NonZero", b("Relu", b("Unique", b.input("x", [4])), slope=2))
+    x = b("Det", b("Relu", b("StringSplit", b.input("x", [4])), slope=2))
     with pytest.raises(tw.Error) as refusal:
         tw.compile(b.model(x))
-    for part in ("Unique", "n0", "slope", "n1", "NonZero", "n2"):
+    for part in ("StringSplit", "n0", "slope", "n1", "Det", "n2"):
         assert part in str(refusal.value)

@@ -88,26 +88,3 @@ typedef struct {
 #endif
 
 #endif
-
-/* It has a guard of its own, since the header of an older library may have been included first. */
-#ifndef TILEWRIGHT_CALL_OPTIONS_
-#define TILEWRIGHT_CALL_OPTIONS_
-
-/* The status of a call that its `should_stop` or its `place` ended. */
-#define TILEWRIGHT_STOPPED ((tilewright_status)(-6))
-
-/* Any of them may be null. */
-typedef struct {
-  void* stream;
-  struct tilewright_state* state;
-  const uint64_t* seed; /* Calls with one seed draw the same random numbers. */
-  /* Gives memory to an output whose shape depends on data, as the call ends. `tensor` has its type
-   * and its shape, which lasts until this returns. Set its `data`, and its `device` unless that is
-   * the host. Return 0, or else the call fails. */
-  int32_t (*place)(void* user, int32_t output, DLTensor* tensor);
-  /* It is asked after each trip of a model's loop. Unless it returns 0, the call fails. */
-  int32_t (*should_stop)(void* user);
-  void* user;
-} tilewright_call_options;
-
-#endif

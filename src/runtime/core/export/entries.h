@@ -31,13 +31,6 @@ tilewright_status tw_export_run(tilewright_kernel* kernel, const DLTensor* input
                                 int32_t input_count, const DLTensor* outputs, int32_t output_count,
                                 void* stream);
 
-/* The same with `options`, which may be null. If they have a `place`, each output whose shape
- * depends on data gets its memory there, and its entry in `outputs` is not looked at. If not, that
- * entry must have the shape that the call finds. */
-tilewright_status tw_export_call(tilewright_kernel* kernel, const DLTensor* inputs,
-                                 int32_t input_count, const DLTensor* outputs, int32_t output_count,
-                                 const tilewright_call_options* options);
-
 /* No call may be using `kernel`. It may be null. */
 void tw_export_destroy(tilewright_kernel* kernel);
 

@@ -9,6 +9,7 @@
 #include "arguments.h"
 
 #pragma GCC visibility push(default)
+#include "call_entries.h"
 #include "entries.h"
 #include "state_entries.h"
 #pragma GCC visibility pop
