@@ -68,7 +68,7 @@ class Kernel {
   /// The same for outputs whose shapes may depend on data. `allocate` is called once for each, in
   /// any order, and what it throws is passed on.
   void run(std::span<const TensorView> inputs, const OutputAllocator& allocate,
-           const RunOptions& options = {}) const;
+           const RunOptions& options) const;
 
   /// For a model that was compiled with `state`, each of whose calls takes one. Any number of them
   /// share its weights, and threads may run different ones at once.

@@ -32,7 +32,6 @@ struct PlanOperand {
 
   static PlanOperand parameter(int64_t index) { return {Kind::parameter, index}; }
   static PlanOperand constant(int64_t index) { return {Kind::constant, index}; }
-  static PlanOperand arena(int64_t offset, int64_t bytes) { return {Kind::arena, offset, bytes}; }
   static PlanOperand state(int64_t index, bool is_next) {
     return {Kind::state, 2 * index + is_next};
   }

@@ -256,6 +256,7 @@ class Sequencer {
       std::visit([&](const auto& own) { add(own); }, statement);
       make_ready_checks();
     }
+    TW_CHECK(known_.waiting.empty());
   }
 
   void add(const program::SizeRead& read) {

@@ -55,7 +55,8 @@ class PlanTest : public ::testing::TestWithParam<const char*> {
     const Var length = new_var("t");
     const int64_t bytes = kMostRows * kWidth * 4;
     const int64_t slot = round_up(bytes, arena_alignment(machine.target));
-    const std::array arena = {PlanOperand::arena(0, bytes), PlanOperand::arena(slot, bytes)};
+    const std::array arena = {PlanOperand{PlanOperand::Kind::arena, 0, bytes},
+                              PlanOperand{PlanOperand::Kind::arena, slot, bytes}};
     const auto constant = PlanOperand::constant;
     const std::vector<Expr> rows = {batch * length};
     return {.name = kHostileName,

@@ -174,7 +174,10 @@ CASES = {
             => (int64[] kept) {
             kept = NonMaxSuppression(boxes, scores, most, overlap)
         }""",
-        [[boxes(1, 700), floats(1, 2, 700), scalar(most), scalar(0.6, np.float32)] for most in (700, 150)],
+        [
+            [boxes(1, 700), floats(1, 2, 700), scalar(most), scalar(0.6, np.float32)]
+            for most in (700, 150)
+        ],
     ),
     "branches of different shapes": Case(
         """(float[5, 7] x) => (float[] y, float[] z) <float zero = {0}> {
@@ -281,6 +284,115 @@ CASES = {
             count = SequenceLength(equal)
         }""",
         [[floats(5, 3), scalar(n)] for n in (1, 2, 5)],
+    ),
+    "a list that only some trips add to": Case(
+        """(float[5, 3] x, float least) => (float[] y, int64[] count)
+            <bool yes = {1}, int64 five = {5}, int64 two = {2}> {
+            empty = SequenceEmpty()
+            kept = Loop(five, yes, empty) <
+                body = b (int64 i, bool go, seq(float[]) s) => (bool more, seq(float[]) s2) {
+                    more = Identity(go)
+                    row = Gather(x, i)
+                    most = ReduceMax<keepdims = 0>(row)
+                    keeps = Greater(most, least)
+                    s2 = If(keeps) <
+                        then_branch = c () => (seq(float[]) twice) {
+                            twice = Loop(two, yes, s) <
+                                body = d (int64 j, bool on, seq(float[]) t) => (bool again, seq(float[]) t2) {
+                                    again = Identity(on)
+                                    t2 = SequenceInsert(t, row)
+                                }>
+                        },
+                        else_branch = e () => (seq(float[]) same) { same = Identity(s) }>
+                }>
+            y = ConcatFromSequence<axis = 0, new_axis = 1>(kept)
+            count = SequenceLength(kept)
+        }""",
+        [
+            [np.float32([[1] * 3, [3] * 3, [0] * 3, [2, 5, 1], [0] * 3]), scalar(v, np.float32)]
+            for v in (-1, 2, 4)
+        ],
+    ),
+    "a list of states that a loop replaces": Case(
+        """(float[2] x, float[3, 1] z, int64 n) => (float[] y)
+            <bool yes = {1}, int64 zero = {0}, int64 one = {1}> {
+            first = SequenceConstruct(x, z)
+            last = Loop(n, yes, first) <
+                body = b (int64 i, bool go, seq(float[]) s) => (bool more, seq(float[]) s2) {
+                    more = Identity(go)
+                    old = SequenceAt(s, zero)
+                    new = Cos(old)
+                    rest = SequenceErase(s, zero)
+                    s2 = SequenceInsert(rest, new, zero)
+                }>
+            p = SequenceAt(last, zero)
+            q = SequenceAt(last, one)
+            y = Add(p, q)
+        }""",
+        [[floats(2), floats(3, 1), scalar(n)] for n in (0, 1, 3)],
+    ),
+    "a list of found items that no trip may add to": Case(
+        """(float[6] x, int64 n) => (int64[] y) <bool yes = {1}> {
+            found = NonZero(x)
+            first = SequenceConstruct(found)
+            last = Loop(n, yes, first) <
+                body = b (int64 i, bool go, seq(int64[]) s) => (bool more, seq(int64[]) s2) {
+                    more = Identity(go)
+                    negated = Neg(x)
+                    own = NonZero(negated)
+                    s2 = SequenceInsert(s, own)
+                }>
+            y = ConcatFromSequence<axis = 0>(last)
+        }""",
+        [[np.float32([1, 0, 2, 0, 0, 3]), scalar(n)] for n in (0, 2)],
+    ),
+    "a loop of no trips over an empty tensor": Case(
+        """(float[0, 2] x, float[2] h) => (float[] y) <bool yes = {1}, int64 none = {0}> {
+            y = Loop(none, yes, h) <body = b (int64 i, bool go, float[] a) => (bool more, float[] c) {
+                more = Identity(go)
+                row = Gather(x, i)
+                c = Add(a, row)
+            }>
+        }""",
+        [[floats(0, 2), floats(2)]],
+    ),
+    "PyTorch's unbind": Case(
+        """(float[4, 3] x, int64 i) => (float[] y) <int64 one = {1}> {
+            rows = SplitToSequence<keepdims = 0>(x, one)
+            y = SequenceAt(rows, i)
+        }""",
+        [[floats(4, 3), scalar(2)]],
+    ),
+    "found extents of 1 stretch": Case(
+        """(float[4, 3] x, int64[1] end, int64[2] shape) => (float[] y, float[] z, float[] wide, float[] product)
+            <bool yes = {1}, int64[1] zero = {0}, int64[2] whole = {4, 3}> {
+            head = Slice(x, zero, end)
+            y = Add(head, x)
+            ones = ConstantOfShape<value = float[1] {1}>(shape)
+            z = Where(yes, ones, x)
+            wide = Expand(head, whole)
+            product = Einsum<equation = "ij,ij->i">(head, x)
+        }""",
+        [
+            [floats(4, 3), ints(end), ints(*shape)]
+            for end, shape in [(1, (1, 3)), (4, (4, 1)), (4, (4, 3))]
+        ],
+    ),
+    "the first of a selection that may be empty": Case(
+        """(float[5] x) => (float[] y) <float zero = {0}, int64[1] start = {0}, int64[1] end = {1}> {
+            mask = Greater(x, zero)
+            kept = Compress(x, mask)
+            first = Slice(kept, start, end)
+            y = Sub(kept, first)
+        }""",
+        [[abs(floats(5))], [-abs(floats(5))]],
+    ),
+    "a range of floats that ends near a step": Case(
+        """(float limit) => (float[] y, float[] z) <float zero = {0}, float step = {0.1}, float end = {0.3}> {
+            y = Range(zero, limit, step)
+            z = Range(zero, end, step)
+        }""",
+        [[scalar(limit, np.float32)] for limit in (0.3, 0.5, 0.7)],
     ),
     "a list and an optional value": Case(
         """(float[5, 3] x) => (float[] y, bool[] has) <int64[2] parts = {2, 3}, int64 zero = {0}> {

@@ -38,13 +38,16 @@ def test_an_export(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["a masked assignment", "branches of different shapes", "a loop that its condition ends"]
+    "name",
+    ["a masked assignment", "branches of different shapes", "a loop that its condition ends"],
 )
 def test_on_a_gpu(name, opencl):
     check(tw.compile(CASES[name].model(), target=opencl), CASES[name])
 
 
-COUNTING = parsed("(int64 n) => (int64[] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, n, one) }")
+COUNTING = parsed(
+    "(int64 n) => (int64[] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, n, one) }"
+)
 ENDLESS = parsed("""(float x) => (float y) <bool yes = {1}> {
     y = Loop(, yes, x) <body = b (int64 i, bool go, float a) => (bool more, float b) {
         more = Identity(go)
@@ -119,6 +122,40 @@ def test_a_branch_that_cannot_be_compiled_fails_only_its_calls():
         compiled(x, True)
 
 
+def test_a_branch_with_no_form_over_a_range_is_not_left_to_fail():
+    model = parsed("""(float[n, 3] x, bool c) => (float[] y) {
+        y = If(c) <
+            then_branch = a () => (float[] p) { s = Squeeze(x)  p = ReduceSum<keepdims = 0>(s) },
+            else_branch = b () => (float[] q) { q = ReduceMax<keepdims = 0>(x) }>
+    }""")
+    compiled = tw.compile(model)
+    assert [compiled(np.ones((n, 3), np.float32), True) for n in (1, 3, 1, 5)] == [3, 9, 3, 15]
+    with pytest.raises(tw.Error, match="fix the size 'n'"):
+        tw.compile(model, sizes={"n": (1, 8)})(floats(2, 3), True)
+
+
+def test_a_size_of_1_expands_to_a_shape_from_data():
+    model = parsed("(float[n, 1] x, int64[2] shape) => (float[] y) { y = Expand(x, shape) }")
+    compiled = tw.compile(model, sizes={"n": (1, 8)})
+    for x in floats(1, 1), floats(4, 1):
+        np.testing.assert_array_equal(
+            compiled(x, ints(4, 2)), np.broadcast_to(x, (4, 2)), strict=True
+        )
+    with pytest.raises(tw.Error, match="Expand 'y' needs n to be 1 or"):
+        compiled(floats(3, 1), ints(4, 2))
+
+
+@pytest.mark.parametrize(
+    "node, amounts",
+    [("Reshape(x, a)", (-1, -1)), ('Pad<mode = "edge">(x, a)', (-1, 2))],
+    ids=["Reshape", "Pad"],
+)
+def test_amounts_from_data_that_make_no_sense_are_an_error(node, amounts):
+    compiled = tw.compile(parsed(f"(float[1] x, int64[2] a) => (float[] y) {{ y = {node} }}"))
+    with pytest.raises(tw.Error, match="axis 0 of .* is -1 in this call"):
+        compiled(floats(1), ints(*amounts))
+
+
 def test_an_input_that_chooses_a_rank_is_compiled_for():
     model = parsed("""(float[2, 3] x, bool c) => (float[] y) {
         y = If(c) <
@@ -174,7 +211,11 @@ def test_the_command_writes_and_times_a_found_shape(tmp_path):
     onnx.save(COUNTING, tmp_path / "net.onnx")
     np.save(tmp_path / "n.npy", np.int64(5))
     for words in ["run", "--out", "y=y.npy"], ["bench"]:
-        subprocess.run(["tilewright", words[0], "net.onnx", "--in", "n=n.npy", *words[1:]], cwd=tmp_path, check=True)
+        subprocess.run(
+            ["tilewright", words[0], "net.onnx", "--in", "n=n.npy", *words[1:]],
+            cwd=tmp_path,
+            check=True,
+        )
     assert np.load(tmp_path / "y.npy").tolist() == [0, 1, 2, 3, 4]
 
 

@@ -35,7 +35,10 @@ def test_only_the_seed_decides(tmp_path, opencl):
     model, x = tw.compile(NOISE, sizes={"n": (1, 1000)}), ZEROS[:30]
     model.export(tmp_path / "libnoise.so")
     first = model.run({"x": x}, seed=2**64 - 1)["uniform"]
-    others = [tw.compile(NOISE, **options) for options in ({"threads": 1}, {"target": "interp"}, {"target": opencl})]
+    others = [
+        tw.compile(NOISE, **options)
+        for options in ({"threads": 1}, {"target": "interp"}, {"target": opencl})
+    ]
     for other in model, tw.load(tmp_path / "libnoise.so"), *others:
         np.testing.assert_array_equal(other(x, seed=2**64 - 1)[2], first)
     draws = [first, model(x, seed=0)[2], model(x)[2], model(x)[2]]

@@ -13,7 +13,10 @@ FLOATS = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", 
 
 def cast(source, target, **attributes):
     codes = [helper.np_dtype_to_tensor_dtype(np.dtype(own)) for own in (source, target)]
-    x, y = (helper.make_tensor_value_info(name, code, ["n"]) for name, code in zip("xy", codes, strict=True))
+    x, y = (
+        helper.make_tensor_value_info(name, code, ["n"])
+        for name, code in zip("xy", codes, strict=True)
+    )
     node = helper.make_node("Cast", ["x"], ["y"], to=codes[1], **attributes)
     return helper.make_model(helper.make_graph([node], "net", [x], [y]))
 
@@ -41,11 +44,15 @@ def test_a_cast_rounds_to_the_nearest_even(name):
     exact = exact[np.isfinite(exact)]
     ties = (exact[1:] + exact[:-1]) / 2
     x = np.concatenate([exact, ties, *(np.nextafter(ties, side) for side in (-np.inf, np.inf))])
-    x = np.concatenate([x, np.float32([1e-40, -1e-40, 1e30, -np.inf]), exact[-1] * np.float32([1.01, 1.3])])
+    x = np.concatenate(
+        [x, np.float32([1e-40, -1e-40, 1e30, -np.inf]), exact[-1] * np.float32([1.01, 1.3])]
+    )
     for saturate, inside in (0, x), (1, np.clip(x, exact[0], exact[-1])):
         y = tw.compile(cast(np.float32, small.dtype, saturate=saturate))(x)
         assert y.dtype == small.dtype
-        np.testing.assert_array_equal(y.astype(np.float32), inside.astype(small.dtype).astype(np.float32))
+        np.testing.assert_array_equal(
+            y.astype(np.float32), inside.astype(small.dtype).astype(np.float32)
+        )
 
 
 def test_an_array_of_another_small_type_is_refused():

@@ -157,11 +157,32 @@ bool Builder::is_single(const Expr& extent) const {
   return as_int(extent) ? is_const(extent, 1) : bounds(extent).lo <= 1 && same(extent, 1);
 }
 
+Expr Builder::is_one_or(const Expr& extent, const Expr& target) const {
+  return eq((simplified(extent) - 1) * (simplified(extent) - simplified(target)), 0);
+}
+
+// Two found extents are held to be equal, since most are, and tensors of one shape fuse.
+bool Builder::stretches_by_data(const Expr& extent, const Expr& target) const {
+  if (!space_.is_found(extent) || bounds(extent).lo > 1 || same(extent, target)) return false;
+  if (bounds(target).hi <= 1 || (space_.is_found(target) && bounds(extent).hi > 1)) return false;
+  check_stretches(extent, target);
+  return true;
+}
+
+void Builder::check_stretches(const Expr& extent, const Expr& target) const {
+  if (space_.is_checked(is_one_or(extent, target))) return;
+  space_.check_in_block(
+      fmt::format("{} needs {} to be 1 or {}", space_.label(), describe(extent), describe(target)),
+      is_one_or(extent, target));
+}
+
 std::optional<Expr> Builder::common_extent(const Expr& a, const Expr& b) const {
   if (is_single(a)) return b;
   if (is_single(b) || same(a, b)) return a;
   // One that is at most 1, as the last row of a tensor that may be empty is, is there to stretch.
   const bool are_alike = (bounds(a).hi <= 1) == (bounds(b).hi <= 1);
+  if (stretches_by_data(a, b)) return b;
+  if (stretches_by_data(b, a)) return a;
   if (are_alike && imposes(eq(a, b))) {
     return simplified(node_count(simplified(b)) < node_count(simplified(a)) ? b : a);
   }
@@ -187,7 +208,8 @@ void Builder::require_stretches(const Aligned& tensor, const Dims& shape) const 
   bool fits = own.empty() || tensor.first.value_or(0) + own.size() <= shape.size();
   for (size_t axis = 0; fits && axis < own.size(); ++axis) {
     const Expr& target = shape[tensor.first.value_or(shape.size() - own.size()) + axis];
-    fits = is_single(own[axis]) || imposes(eq(own[axis], target)) || imposes(eq(own[axis], 1));
+    fits = is_single(own[axis]) || stretches_by_data(own[axis], target) ||
+           imposes(eq(own[axis], target)) || imposes(eq(own[axis], 1));
   }
   if (!fits) fail("the shape {} does not broadcast to {}", describe(own), describe(shape));
 }
@@ -197,8 +219,14 @@ std::string Builder::stretched(const Aligned& tensor, const Dims& shape,
   const Dims& own = tensor.value->shape;
   const size_t first = tensor.first.value_or(shape.size() - own.size());
   return read(tensor.value, mapped(axes_between(0, own.size()), [&](size_t axis) {
-                const bool repeats = is_single(own[axis]) && !is_const(shape.at(first + axis), 1);
-                return repeats ? Piece(0) : subscripts.at(first + axis);
+                const Expr& target = shape.at(first + axis);
+                const Piece& subscript = subscripts.at(first + axis);
+                if (is_single(own[axis]) && !is_const(target, 1)) return Piece(0);
+                if (!has_found_sizes() || !space_.is_checked(is_one_or(own[axis], target)))
+                  return subscript;
+                return subscript.index.defined()
+                           ? Piece(min(subscript.index, simplified(own[axis]) - 1))
+                           : Piece(text("min({}, {})", subscript, simplified(own[axis]) - 1));
               }));
 }
 

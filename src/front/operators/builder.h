@@ -70,18 +70,21 @@ class Builder : public Extents {
   /// A value whose elements are computed in `type`: `value` itself, if they already are.
   Buffer computed_in(DType type, const Buffer& value);
 
-  /// The shape that both stretch to, by NumPy's rule. Two extents that could be equal must be.
+  /// The shape that both stretch to, by NumPy's rule. Two extents that could be equal must be,
+  /// unless just one is found.
   Dims broadcast(const Dims& a, const Dims& b) const;
   /// The element of `tensor` that lies at `subscripts` once it is stretched to `shape`.
   std::string stretched(const Aligned& tensor, const Dims& shape, const Pieces& subscripts) const;
   void require_stretches(const Aligned& tensor, const Dims& shape) const;
+  /// Has each call check that `extent` is 1 or `target`, and `stretched` serve both.
+  void check_stretches(const Expr& extent, const Expr& target) const;
 
   /// The elements of a short tensor that depends on no input.
   std::vector<Element> elements(const Buffer& value);
   /// The same for any short tensor, with nothing for an element that only a call can work out.
   std::vector<std::optional<Element>> known_elements(const Buffer& value);
   /// An `i64` formula with no indices, as an extent. Unless it is known now, each call computes it,
-  /// and fails if it is not from 0 to `most`. `what` describes it: "the count".
+  /// and fails if it is negative or over the bound of `most`. `what` describes it: "the count".
   Expr size_from(const std::string& formula, const std::string& what,
                  const Expr& most = kMostFound);
   /// The element of a tensor that has just one, if it is known now.
@@ -109,6 +112,9 @@ class Builder : public Extents {
   Dims checked(DType type, const Dims& shape) const;
   bool imposes(const Expr& condition) const;
   bool is_single(const Expr& extent) const;
+  Expr is_one_or(const Expr& extent, const Expr& target) const;
+  /// Whether calls decide if `extent` is stretched. If so, they now check it.
+  bool stretches_by_data(const Expr& extent, const Expr& target) const;
   /// Nothing if they do not broadcast.
   std::optional<Expr> common_extent(const Expr& a, const Expr& b) const;
   [[noreturn]] void unmet(std::string_view pattern, std::span<const Piece> pieces) const;

@@ -20,8 +20,11 @@ Side side_of(Builder& b, FunctionRef<Buffers()> make) {
   Side side;
   try {
     side.block = b.flow().block([&] {
-      side.results = mapped(make(), [&](const Buffer& own) { return b.flow().shared(own); });
+      side.results = mapped(
+          make(), [&](const Buffer& own) { return own.defined() ? b.flow().shared(own) : own; });
     });
+  } catch (const program::NoSingleForm&) {
+    throw;
   } catch (const Error& error) {
     if (!b.space().is_steady()) throw;
     side.fault = error.what();
@@ -35,6 +38,14 @@ void require_alike(const Builder& b, const Buffer& one, const Buffer& other, siz
   fail("its value number {} may be {}{} or {}{}, but must have one type and one rank", position + 1,
        name_of(one->dtype), b.describe(b.shape(one)), name_of(other->dtype),
        b.describe(b.shape(other)));
+}
+
+/// A tensor of no rows, which is otherwise like one that a block has made.
+Buffer empty_like(Builder& b, const Buffer& tensor) {
+  const Dims shape = mapped(b.shape(tensor), [&](const Expr& extent) {
+    return b.space().is_in_scope(extent) ? extent : 0;
+  });
+  return b.define(tensor->dtype, with(shape, 0, 0), zero(tensor->dtype));
 }
 
 class LoopMaker {
@@ -59,7 +70,8 @@ class LoopMaker {
           trip = body(trip_, handed);
           b_.set_label(loop_.label);
           for (size_t i = 0; i < handed.size(); ++i) hand_on(i, handed[i], trip.carried.at(i));
-          for (const Buffer& rows : trip.rows) append_rows(rows);
+          for (size_t i = 0; i < trip.rows.size(); ++i)
+            append_rows(trip.rows[i], trip.shapes_before[i]);
         },
         trip_);
     next_.sizes.emplace_back(done_.named, done_.size + 1);
@@ -143,7 +155,7 @@ class LoopMaker {
     return all_of(variables_of(extent), [&](const Var& size) { return size->id < done_.size->id; });
   }
 
-  void append_rows(const Buffer& rows) {
+  void append_rows(const Buffer& rows, const Dims& shape_before) {
     const Dims own = b_.shape(rows);
     Result result = {.shape = own, .is_per_trip = is_invariant(own[0])};
     Expr offset = trip_ * own[0];
@@ -154,10 +166,12 @@ class LoopMaker {
     }
     for (size_t axis = 1; axis < own.size(); ++axis) {
       if (is_invariant(own[axis])) continue;
-      const Carried before = carry("the extent before", {0, kMostFound}, 0);
+      const Carried before = carry(text("axis {} in the trip before", axis), {0, kMostFound},
+                                   axis < shape_before.size() ? shape_before[axis] : 0);
       next_.sizes.emplace_back(before.named, own[axis]);
-      b_.space().check_in_block(loop_.label + " needs one shape for what its trips put together",
-                                eq(min(done_.size, 1) * (before.size - own[axis]), 0));
+      b_.space().check_in_block(
+          loop_.label + " joins what its trips give, so those may differ only along axis 0",
+          eq(min(done_.size, 1) * (before.size - own[axis]), 0));
       result.shape[axis] = before.size;
     }
     result.input = b_.from_flow(rows->dtype, with(own, 0, offset + own[0]));
@@ -188,8 +202,8 @@ Buffers branch_on(Builder& b, const Expr& condition, FunctionRef<Buffers()> if_t
   std::array<Side, 2> sides = {side_of(b, if_true), side_of(b, if_false)};
   b.set_label(label);
   if (sides[0].fault && sides[1].fault) fail("{}", *sides[0].fault);
-  const Buffers& one = sides[sides[0].fault ? 1 : 0].results;
-  const Buffers& other = sides[sides[1].fault ? 0 : 1].results;
+  Buffers& one = sides[sides[0].fault ? 1 : 0].results;
+  Buffers& other = sides[sides[1].fault ? 0 : 1].results;
   if (one.size() != other.size())
     fail("its branches give {} and {} values", one.size(), other.size());
   const auto each_side = [&](FunctionRef<void(Handover&, const Buffers&)> use) {
@@ -198,6 +212,9 @@ Buffers branch_on(Builder& b, const Expr& condition, FunctionRef<Buffers()> if_t
     }
   };
   Buffers results = mapped(axes_between(0, one.size()), [&](size_t i) {
+    if (!one[i].defined() && !other[i].defined()) return Buffer();
+    if (!one[i].defined()) one[i] = empty_like(b, other[i]);
+    if (!other[i].defined()) other[i] = empty_like(b, one[i]);
     require_alike(b, one[i], other[i], i);
     Dims shape = b.shape(one[i]);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -213,7 +230,7 @@ Buffers branch_on(Builder& b, const Expr& condition, FunctionRef<Buffers()> if_t
       });
       shape[axis] = found.size;
     }
-    const Buffer result = b.from_flow(one[i]->dtype, shape);
+    Buffer result = b.from_flow(one[i]->dtype, shape);
     each_side([&](Handover& ending, const Buffers& own) {
       ending.tensors.push_back({b.flow().new_output(own[i], Role::moved), result->name});
     });

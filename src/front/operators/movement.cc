@@ -78,6 +78,10 @@ Buffer transpose(Builder& b, const Buffer& x, const Axes& order) {
   return view(b, x, mapped(order, [&](size_t axis) { return b.extent(x, axis); }), subscripts);
 }
 
+Buffer first_axis_to(Builder& b, const Buffer& x, size_t axis) {
+  return transpose(b, x, axes_between(1, axis + 1) + Axes{0} + axes_between(axis + 1, rank_of(x)));
+}
+
 Buffer slice(Builder& b, const Buffer& x, size_t axis, const Expr& start, const Expr& count) {
   return view_along(b, x, axis, count, index(axis) + b.simplified(start));
 }

@@ -12,6 +12,8 @@ Buffer view_along(Builder& b, const Buffer& x, size_t axis, const Expr& count,
                   const Piece& subscript);
 /// Axis `i` of the result is axis `order[i]` of `x`.
 Buffer transpose(Builder& b, const Buffer& x, const Axes& order);
+/// With its first axis moved to `axis`.
+Buffer first_axis_to(Builder& b, const Buffer& x, size_t axis);
 /// `count` elements along `axis`, from `start`.
 Buffer slice(Builder& b, const Buffer& x, size_t axis, const Expr& start, const Expr& count);
 Buffer reversed(Builder& b, const Buffer& x, size_t axis);

@@ -129,9 +129,13 @@ int64_t Extents::fixed(const Expr& e, std::string_view what) const {
 
 void Extents::fail_over_range(std::string_view problem, const Expr& cause) const {
   const std::vector<std::string> sizes = space_.describe_sizes(cause);
-  if (space_.is_found(cause)) fail("{}, which depends on data", problem);
-  if (sizes.empty()) fail("{}", problem);
-  fail("{}; fix the size {}, or narrow its range", problem, joined(sizes, " or "));
+  std::string message(problem);
+  if (space_.is_found(cause)) {
+    message += ", which depends on data";
+  } else if (!sizes.empty()) {
+    message += fmt::format("; fix the size {}, or narrow its range", joined(sizes, " or "));
+  }
+  throw NoSingleForm(message);
 }
 
 std::string Extents::describe(const Dims& shape) const {

@@ -11,6 +11,12 @@
 
 namespace tw::program {
 
+/// The model may be valid, but has no one form for all the values of its sizes.
+class NoSingleForm : public Error {
+ public:
+  using Error::Error;
+};
+
 class Extents {
  public:
   explicit Extents(const SizeSpace& space) : space_(space) {}
@@ -34,7 +40,7 @@ class Extents {
   /// `a` where `indicator` is 1, and `b` where it is 0.
   Expr choose(const Expr& indicator, const Expr& a, const Expr& b) const;
 
-  // These throw an `Error` that says which sizes to fix, if the ranges leave the answer open.
+  // These throw a `NoSingleForm` that says which sizes to fix, if the ranges leave the answer open.
   bool decide(const Expr& condition) const;
   int64_t fixed(const Expr& e, std::string_view what) const;
   /// `problem`, and then the advice to fix the sizes that `cause` depends on.

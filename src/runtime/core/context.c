@@ -1,7 +1,6 @@
 #define _GNU_SOURCE
 #include "context.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,8 +11,6 @@ enum {
   /* Small pages fall on a physically indexed cache unevenly, so panels that are sized to fit in
    * the second level would evict one another. Huge pages pay from about that size. */
   kWorthHugePages = 128 << 10,
-  /* The system grants more than it has, and then kills whoever uses it. */
-  kWorthAsking = 256 << 20,
 };
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
@@ -36,19 +33,6 @@ static char* map_huge(size_t bytes) {
 
 void tw_release_arenas(const tw_arenas* arenas) {
   if (arenas->base) munmap(arenas->base, arenas->mapped);
-}
-
-bool tw_memory_holds(int64_t bytes) {
-  if (bytes < kWorthAsking) return true;
-  FILE* file = fopen("/proc/meminfo", "re");
-  if (!file) return true;
-  int64_t kilobytes = 0;
-  for (char line[256]; fgets(line, sizeof line, file);) {
-    if (!strstr(line, "MemAvailable:") && !strstr(line, "SwapFree:")) continue;
-    kilobytes += strtoll(strchr(line, ':') + 1, NULL, 10);
-  }
-  fclose(file);
-  return bytes / 1024 <= kilobytes;
 }
 
 bool tw_map_arenas(tw_arenas* arenas, int32_t slots, int64_t bytes, int64_t old) {

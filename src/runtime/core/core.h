@@ -31,6 +31,8 @@ int32_t tw_available_threads(void);
 /* The tightest CPU quota on this process's control group or any above it, in processors, rounded
  * up; INT32_MAX if there is none. /proc and the mounts are sought under `root`: "" but in tests. */
 int32_t tw_cpu_quota(const char* root);
+/* The bytes that the machine has free, capped likewise by the limit on memory. */
+int64_t tw_free_memory(const char* root);
 /* Registers the pool's handler of forks. That happens once, at the latest when it is needed. */
 void tw_pool_watch_forks(void);
 

@@ -30,13 +30,12 @@ Dims reshaped_extents(Builder& b, const Buffer& x, const Pieces& stated, bool al
     if (allows_zero || axis >= rank_of(x)) return text("i64({})", stated[axis]);
     return text("i64({1} if {0} == 0 else {0})", stated[axis], b.extent(x, axis));
   });
-  const std::string others =
-      joined(mapped(copied, [](const std::string& own) { return text("abs({})", own); }), " * ");
+  // With two that are -1 it is negative.
+  const std::string others = text("(-1 * {})", joined(copied, " * "));
   return mapped(axes_between(0, stated.size()), [&](size_t axis) {
     if (stated[axis].index.defined()) return stated[axis].index;
-    return b.size_from(
-        text("{1} // {2} if {0} == -1 else {0}", copied[axis], count, text("({})", others)),
-        title_of_axis(axis), b.proves(lt(0, count)) ? count : kMostFound);
+    return b.size_from(text("{1} // {2} if {0} == -1 else {0}", copied[axis], count, others),
+                       title_of_axis(axis), b.proves(lt(0, count)) ? count : kMostFound);
   });
 }
 
@@ -45,23 +44,20 @@ Buffer expanded_by_data(Builder& b, const Buffer& x, const Pieces& stated) {
   const Dims own = Dims(rank - rank_of(x), 1) + b.shape(x);
   const Pieces wanted = Pieces(rank - stated.size(), 1) + stated;
   Dims shape;
-  Pieces subscripts;
   for (size_t axis = 0; axis < rank; ++axis) {
     const Expr& from = own[axis];
     const Expr to = wanted[axis].index.defined()
                         ? b.broadcast({from}, {wanted[axis].index})[0]
                         : b.size_from(text("{1} if {0} == 1 else {0}", wanted[axis], from),
                                       title_of_axis(axis));
-    const bool may_stretch = b.truth_of(eq(from, 1)) != false;
-    b.require(may_stretch ? eq((from - 1) * (from - to), 0) : eq(from, to),
-              "the shape {} does not broadcast", b.shape(x));
+    if (b.truth_of(eq(from, 1)) == false) {
+      b.require(eq(from, to), "the shape {} does not broadcast", b.shape(x));
+    } else if (!is_const(from, 1) && !b.same(from, to)) {
+      b.check_stretches(from, to);
+    }
     shape.push_back(to);
-    if (axis + rank_of(x) >= rank)
-      subscripts.emplace_back(is_const(from, 1) ? 0
-                              : may_stretch     ? min(index(axis), from - 1)
-                                                : index(axis));
   }
-  return view(b, x, shape, subscripts);
+  return b.define(x->dtype, shape, b.stretched({x}, shape, indices(rank)));
 }
 
 Stretch sliced_by_data(Builder& b, const Expr& extent, const Piece& start, const Piece& end,
@@ -90,14 +86,17 @@ Buffer padded_by_data(Builder& b, const Buffer& x, const Axes& axes, const Piece
     if (if_known({before, after}) && is_const(before.index, 0) && is_const(after.index, 0))
       continue;
     const Expr extent = shape[axis];
-    shape[axis] = b.size_from(text("{} + {} + {}", before, extent, after), title_of_axis(axis));
+    const std::string total = text("{} + {} + {}", before, extent, after);
     if (mode == "constant") {
+      shape[axis] = b.size_from(total, title_of_axis(axis));
       subscripts[axis] = text("{} - {}", index(axis), before);
       inside.push_back(text("0 <= {} < {}", subscripts[axis], extent));
       continue;
     }
-    // What is cut off is not mirrored.
+    // What is cut off is not mirrored, so something must be left.
     const std::string left = text("({} + min({}, 0) + min({}, 0))", extent, before, after);
+    shape[axis] =
+        b.size_from(text("{0} if {1} > 0 or {0} <= 0 else -1", total, left), title_of_axis(axis));
     subscripts[axis] =
         text("{} - min({}, 0)",
              mirrored_at(mode, text("({} - max({}, 0))", index(axis), before), left), before);

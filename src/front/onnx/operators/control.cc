@@ -1,7 +1,7 @@
 // Branches and loops.
 #include "front/operators/control.h"
 
-#include "front/onnx/graph.h"
+#include "front/onnx/growth.h"
 #include "front/onnx/operators/sequences.h"
 #include "front/operators/movement.h"
 
@@ -25,6 +25,63 @@ bool is_like(const Value& one, const Value& other) {
          one.has_scalars == other.has_scalars && one.small == other.small;
 }
 
+/// The key under which the space remembers that a sequence is not of one length.
+std::string length_key(Builder& b, size_t position) {
+  return text("{} length {}", b.space().label(), position);
+}
+
+[[noreturn]] void let_length_vary(Builder& b, const std::string& key) {
+  b.space().let_vary(key);
+  fail("the length of a sequence varies");
+}
+
+/// What the branches of an `If` give. Sequences that differ in length pass as rows.
+class BranchValues {
+ public:
+  BranchValues(Builder& b, size_t count)
+      : b_(b), keys_(mapped(axes_between(0, count), [&](size_t i) { return length_key(b, i); })) {}
+
+  Buffers add(Values values) {
+    Buffers tensors;
+    for (size_t i = 0; i < values.size(); ++i) {
+      Value& own = values[i];
+      if (own.is_sequence() && b_.space().varies(keys_[i])) {
+        own = own.tensors.empty() ? Value(Value::Kind::rows, Buffers(2)) : as_rows(b_, own);
+      } else if (own.is_sequence() && !sides_.empty() && sides_[0][i].is_sequence() &&
+                 !is_like(own, sides_[0][i])) {
+        let_length_vary(b_, keys_[i]);
+      }
+      append(tensors, own.tensors);
+    }
+    sides_.push_back(std::move(values));
+    return tensors;
+  }
+
+  Values joined(const Buffers& tensors) const {
+    auto next = tensors.begin();
+    return mapped(axes_between(0, keys_.size()), [&](size_t i) {
+      Value value = sides_[is_blank(sides_.front()[i]) ? sides_.size() - 1 : 0][i];
+      const Value other = is_blank(sides_.back()[i]) ? value : sides_.back()[i];
+      if (!is_like(value, other)) fail("its branches must give the same kinds of value");
+      for (Buffer& tensor : value.tensors) tensor = *next++;
+      if (!value.length.defined() || !other.length.defined() ||
+          !b_.space().is_in_scope(value.length) || !b_.same(value.length, other.length))
+        value.length = {};
+      return is_blank(value) ? Value(Value::Kind::list, {}) : value;
+    });
+  }
+
+ private:
+  /// Whether it is an empty sequence, whose items have no type yet.
+  static bool is_blank(const Value& value) {
+    return value.kind == Value::Kind::rows && !value.tensors[0].defined();
+  }
+
+  Builder& b_;
+  std::vector<std::string> keys_;
+  std::vector<Values> sides_;
+};
+
 Values conditional(Builder& b, const Call& call) {
   const Expr condition = truth_in(b, call["condition"]);
   if (as_int(condition))
@@ -32,59 +89,19 @@ Values conditional(Builder& b, const Call& call) {
   // A branch that a call may take must be supported.
   for (const std::string_view name : {"then_branch", "else_branch"})
     require_supported(call.body(name));
-  std::vector<Values> sides;
-  const auto take = [&](std::string_view name) {
-    Buffers tensors;
-    for (const Value& value : sides.emplace_back(call.run(name, {})))
-      append(tensors, value.tensors);
-    return tensors;
-  };
-  Buffers tensors;
+  const size_t count = call.body("then_branch").outputs.size();
+  if (const size_t other = call.body("else_branch").outputs.size(); other != count)
+    fail("its branches give {} and {} values", count, other);
+  BranchValues values(b, count);
+  const auto take = [&](std::string_view name) { return values.add(call.run(name, {})); };
   try {
-    tensors = branch_on(
-        b, condition, [&] { return take("then_branch"); }, [&] { return take("else_branch"); });
+    return values.joined(branch_on(
+        b, condition, [&] { return take("then_branch"); }, [&] { return take("else_branch"); }));
   } catch (const Error& error) {
     if (b.space().is_found(condition)) throw;
     b.fail_over_range(text("its condition differs within the ranges, and {}", error.what()),
                       condition);
   }
-  if (!std::ranges::equal(sides.front(), sides.back(), is_like))
-    fail("its branches must give the same kinds of value, and sequences of one length");
-  auto next = tensors.begin();
-  for (Value& value : sides[0]) {
-    for (Buffer& tensor : value.tensors) tensor = *next++;
-    value.length = value.has_scalars ? 1 : Expr();
-  }
-  return sides[0];
-}
-
-size_t uses_in(const Body& body, Slot slot) {
-  size_t count = std::ranges::count(body.outputs, slot);
-  for (const Node& node : body.nodes) {
-    count += std::ranges::count(node.inputs, slot);
-    for (const Body& inner : node.branches) count += uses_in(inner, slot);
-  }
-  return count;
-}
-
-bool appends(const Node& node) {
-  const std::string_view name = node.signature->op.name;
-  if (name == "SequenceInsert") return node.inputs.size() < 3 || node.inputs[2] == kAbsent;
-  const auto axis = node.attributes.find("axis");
-  return name == "Concat" && axis != node.attributes.end() &&
-         axis->second->integers == std::vector<int64_t>{0};
-}
-
-/// Whether the body does nothing with an input but add to its end, and give that as the output.
-bool only_grows(const Body& body, Slot input, Slot output) {
-  bool has_grown = false;
-  for (const Node& node : body.nodes) {
-    if (node.inputs.empty() || node.inputs[0] != input || uses_in(body, input) != 1) continue;
-    if (!appends(node) && node.signature->op.name != "Identity") return false;
-    has_grown = has_grown || appends(node);
-    input = node.outputs[0];
-  }
-  return has_grown && input == output && uses_in(body, output) == 1;
 }
 
 /// A trip's value, as one row.
@@ -97,13 +114,14 @@ Buffer as_row(Builder& b, const Value& value) {
 /// from an empty one, and what they give is joined.
 class LoopValue {
  public:
-  LoopValue(Value first, bool grows) : first_(std::move(first)), grows_(grows) {
+  LoopValue(Value first, bool grows, std::string key)
+      : first_(std::move(first)), grows_(grows), key_(std::move(key)) {
     if (first_.kind == Value::Kind::none) fail("a loop cannot carry an empty optional value");
   }
 
   void start(Builder& b, Buffers& carried) {
     if (grows_) return;
-    if (first_.is_sequence()) first_ = as_rows(b, first_);
+    if (b.space().varies(key_)) first_ = as_rows(b, first_);
     place_ = carried.size();
     append(carried, first_.tensors);
   }
@@ -119,8 +137,14 @@ class LoopValue {
   void hand_on(Builder& b, const Value& next, Trip& trip) {
     if (next.is_sequence() != first_.is_sequence() || next.kind == Value::Kind::none)
       fail("a value that it carries changes its kind");
-    next_ = next.is_sequence() ? as_rows(b, next) : next;
-    if (grows_) place_ = trip.rows.size();
+    const bool stays_list = first_.kind == Value::Kind::list && !grows_;
+    if (stays_list && !is_like(first_, next)) let_length_vary(b, key_);
+    const bool adds_nothing = grows_ && next.tensors.empty();
+    next_ = next.is_sequence() && !stays_list && !adds_nothing ? as_rows(b, next) : next;
+    if (grows_ && !adds_nothing) {
+      place_ = trip.rows.size();
+      if (!first_.tensors.empty()) trip.shapes_before[place_] = b.shape(first_.tensors[0]);
+    }
     append(grows_ ? trip.rows : trip.carried, next_.tensors);
   }
 
@@ -143,6 +167,7 @@ class LoopValue {
   Value first_;
   Value next_;
   bool grows_;
+  std::string key_;
   size_t place_ = 0;  // Among what is carried, or among the rows.
 };
 
@@ -165,16 +190,20 @@ Expr most_trips_of(Builder& b, const Call& call) {
 }
 
 Values loop(Builder& b, const Call& call) {
-  constexpr size_t kOwnInputs = 2;
   const Body& body = call.body("body");
-  const size_t count = std::max(call.values().size(), kOwnInputs) - kOwnInputs;
-  require_ports(body, count + kOwnInputs, count + 1);
+  const size_t count = std::max(call.values().size(), kLoopInputs) - kLoopInputs;
+  require_ports(body, count + kLoopInputs, count + 1);
   LoopStart start = {most_trips_of(b, call),
                      call.has("condition") ? truth_in(b, call["condition"]) : 1};
+  // The body may be invalid for the shapes of such a call, as where it reads an empty tensor.
+  const bool has_no_trips = is_const(start.goes_on, 0) ||
+                            (start.most_trips.defined() && b.proves(le(start.most_trips, 0)));
+  if (has_no_trips && count > 0 && body.outputs.size() == count + 1)
+    return {call.values().begin() + kLoopInputs, call.values().end()};
   std::vector<LoopValue> values;
   for (size_t i = 0; i < count; ++i) {
-    const bool grows = only_grows(body, body.inputs[i + kOwnInputs], body.outputs[i + 1]);
-    values.emplace_back(call.values()[i + kOwnInputs], grows).start(b, start.carried);
+    values.emplace_back(call.values()[i + kLoopInputs], only_grows(body, i), length_key(b, i))
+        .start(b, start.carried);
   }
   const std::string label = b.space().label();
   const LoopEnd end = repeat(b, start, [&](const Expr& number, const Buffers& carried) {

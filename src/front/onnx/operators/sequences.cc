@@ -90,7 +90,10 @@ Values split_to_sequence(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const size_t axis = call.axis("axis", rank_of(x));
   const Expr extent = b.extent(x, axis);
-  if (!call.has("split")) {
+  // PyTorch writes `unbind` with a split of 1, for which ONNX Runtime heeds `keepdims`.
+  const bool is_by_ones =
+      call.has("split") && rank_of(call["split"]) == 0 && is_const(call.extents("split")[0], 1);
+  if (!call.has("split") || (is_by_ones && !(call.flag("keepdims") && as_int(extent)))) {
     const Axes order = Axes{axis} + axes_between(0, axis) + axes_between(axis + 1, rank_of(x));
     const Buffer stack = transpose(b, x, order);
     if (!call.flag("keepdims")) return {unstacked(b, stack)};
@@ -207,10 +210,6 @@ Value chained(Builder& b, const Value& first, const Value& second) {
   if (both.length.defined() && !(more.length.defined() && b.same(both.length, more.length)))
     both.length = {};
   return both;
-}
-
-Buffer first_axis_to(Builder& b, const Buffer& x, size_t axis) {
-  return transpose(b, x, axes_between(1, axis + 1) + Axes{0} + axes_between(axis + 1, rank_of(x)));
 }
 
 Operators sequence_operators() { return kSequenceOperators; }

@@ -13,7 +13,5 @@ Buffer stack_of(Builder& b, const Value& sequence);
 Value unstacked(Builder& b, const Buffer& stack);
 /// The items of both, in order.
 Value chained(Builder& b, const Value& first, const Value& second);
-/// With its first axis moved to `axis`.
-Buffer first_axis_to(Builder& b, const Buffer& x, size_t axis);
 
 }  // namespace tw::onnx

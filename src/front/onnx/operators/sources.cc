@@ -63,7 +63,7 @@ Buffer range_by_data(Builder& b, const Call& call) {
   const std::string start = bound("start");
   const std::string delta = bound("delta");
   const std::string_view steps =
-      is_float(type) ? "i64(ceil(({1} - {0}) / {2}))" : "-(({0} - {1}) // {2})";
+      is_float(type) ? "i64(ceil(f64({1} - {0}) / f64({2})))" : "-(({0} - {1}) // {2})";
   const Expr count = b.size_from(
       text("max({}, 0) if {} != 0 else -1", text(steps, start, bound("limit"), delta), delta),
       "the length");
@@ -89,7 +89,7 @@ Buffers range(Builder& b, const Call& call) {
   const DType wide = arithmetic_type(type);
   const double first = call.real("start");
   const double step = call.real("delta");
-  const double count = std::ceil(round_to(wide, round_to(wide, call.real("limit") - first) / step));
+  const double count = std::ceil(round_to(wide, call.real("limit") - first) / step);
   if (!(count <= kMaxExtent)) fail("it would have {} elements", count);
   return {
       b.define(type, {static_cast<int64_t>(std::max(count, 0.0))}, "{} + i0 * {}", first, step)};

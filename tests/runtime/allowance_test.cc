@@ -22,6 +22,20 @@ TEST_F(CpuQuota, IsAbsentWithoutControlGroups) {
   EXPECT_EQ(quota(), INT32_MAX);
 }
 
+TEST(FreeMemory, IsWhatTheMachineHasAndTheContainerAllows) {
+  const ScratchFolder root;
+  const auto bytes = [&] { return tw_free_memory(root.path().c_str()); };
+  root.put("proc/meminfo", "MemFree: 1 kB\nSwapFree: 2 kB\n");
+  EXPECT_EQ(bytes(), INT64_MAX);
+  root.put("proc/meminfo", "MemAvailable: 8 kB\nSwapFree: 2 kB\n");
+  EXPECT_EQ(bytes(), 10 * 1024);
+  root.put("proc/self/mountinfo", "30 23 0:26 / /cg rw shared:4 - cgroup2 cgroup2 rw\n");
+  root.put("proc/self/cgroup", "0::/pod/box\n");
+  root.put("cg/pod/box/memory.max", "max\n");
+  root.put("cg/pod/memory.max", "4096\n");
+  EXPECT_EQ(bytes(), 4096);
+}
+
 TEST_F(CpuQuota, IsTheTightestOfNestedVersion2Groups) {
   root.put("proc/self/mountinfo", "30 23 0:26 / /cg rw shared:4 - cgroup2 cgroup2 rw\n");
   root.put("proc/self/cgroup", "0::/pod/box/job\n");
