@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)
 file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS tilewright/*.py tilewright/*.pyi tilewright/py.typed)
+file(GLOB modules CONFIGURE_DEPENDS tilewright/*.py tilewright/*.pyi tilewright/py.typed
+     tilewright/torch)
 foreach(module IN LISTS modules)
   cmake_path(GET module FILENAME name)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)

@@ -51,6 +51,12 @@ built_python() {
     "$venv/bin/python" "$@"
 }
 
+torch_python() {
+  need_torch
+  PYTHONPATH=$release/python${PYTHONPATH:+:$PYTHONPATH} PATH=$release/bin:$PATH \
+    "${torch_env:?}/bin/python" "$@"
+}
+
 # Turns the IR verifier on, and keeps the tests away from the user's database and compile cache.
 enter_test_environment() {
   scratch=$(mktemp -d)
@@ -62,11 +68,12 @@ enter_test_environment() {
 ctest_flags=(-j "$jobs" --timeout 600 --no-tests=error --output-on-failure --progress)
 
 run_tests() {
-  need_test_tools chromium fonts-dejavu-core patchelf procps python3-torch
+  need_test_tools chromium fonts-dejavu-core patchelf procps
   build_release all
   enter_test_environment
   ctest --test-dir "$release" "${ctest_flags[@]}"
-  built_python -m pytest -q tests
+  built_python -m pytest -q tests --ignore tests/pytorch
+  torch_python -m pytest -q tests/pytorch
 }
 
 test_packages() {

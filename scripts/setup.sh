@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Part of ./dev: installs Debian packages, and Python packages into .venv.
+# Part of ./dev: installs Debian packages, Python packages into .venv, and PyTorch into .torch.
 
 venv=${root:?}/.venv
+torch_env=$root/.torch
 
 die() {
   printf 'dev: ' >&2
@@ -58,4 +59,18 @@ need_test_tools() {
   [[ $(uname -m) != x86_64 ]] || emulation=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
   need_toolchain ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd oclgrind "${emulation[@]}" "$@"
   need_requirements requirements-test.txt
+}
+
+# A current PyTorch for the processor alone, which PyPI lacks. Its Python is of .venv's version, so
+# that it can load the built package.
+need_torch() {
+  local wanted=$root/scripts/requirements-torch.txt installed=$torch_env/requirements.txt version
+  cmp -s "$wanted" "$installed" && return
+  command -v micromamba >/dev/null || die "PyTorch is installed with micromamba; put it on the PATH"
+  echo "dev: installing PyTorch into .torch" >&2
+  version=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
+  micromamba create --quiet --yes --prefix "$torch_env" --channel conda-forge "python=$version" \
+    pip pytorch-cpu=2.13 torchvision >&2
+  "$torch_env/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted" >&2
+  cp "$wanted" "$installed"
 }

@@ -1,0 +1,1 @@
+"""Tilewright for PyTorch. Importing this imports PyTorch."""
