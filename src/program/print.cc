@@ -139,7 +139,10 @@ class Printer {
       leave(define->axes);
       return fmt::format("{} = {}", left, right);
     }
-    if (const auto* update = op.as<Update>()) return scatter(op.tensor, *update);
+    if (const auto* update = op.as<Update>()) {
+      const bool is_local = !is_declared && !update->old.defined();
+      return (is_local ? declaration(op.tensor) + ";\n  " : "") + scatter(op.tensor, *update);
+    }
     const auto* view = op.as<View>();
     return fmt::format("{} = {}", declaration(op.tensor),
                        view != nullptr ? "view " + name_of(view->source) : "constant");

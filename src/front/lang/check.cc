@@ -18,7 +18,7 @@ namespace {
 using Kind = Term::Kind;
 
 struct Symbol {
-  enum class Role : uint8_t { size, index, input, inout, output, intermediate };
+  enum class Role : uint8_t { size, index, input, inout, output, local, intermediate };
 
   Role role;
   DType dtype = DType::i64;
@@ -40,6 +40,7 @@ std::string_view described(Role role) {
     case Role::input: return "an input";
     case Role::inout: return "an inout tensor";
     case Role::output: return "an output";
+    case Role::local:
     case Role::intermediate: return "an intermediate tensor";
   }
   internal_error("unknown role");
@@ -77,7 +78,8 @@ class Checker {
     for (const TensorDeclaration& input : kernel_.inputs) {
       for (const Term& extent : input.shape) declare_sizes_in(extent);
     }
-    for (auto* tensors : {&kernel_.inputs, &kernel_.outputs}) {
+    declare_tensors(kernel_.locals, Role::local);
+    for (auto* tensors : {&kernel_.inputs, &kernel_.outputs, &kernel_.locals}) {
       for (TensorDeclaration& tensor : *tensors) {
         for (Term& extent : tensor.shape) check_extent(extent);
       }
@@ -90,6 +92,10 @@ class Checker {
     for (const TensorDeclaration& output : kernel_.outputs) {
       if (symbols_.at(output.name.text).is_defined) continue;
       text_.fail(output.name.at, "the output '{}' is never defined", output.name.text);
+    }
+    for (const TensorDeclaration& local : kernel_.locals) {
+      if (symbols_.at(local.name.text).is_defined) continue;
+      text_.fail(local.name.at, "'{}' is declared, but no scatter defines it", local.name.text);
     }
     for (const TensorDeclaration& input : kernel_.inputs) {
       if (symbols_.at(input.name.text).is_defined) continue;
@@ -258,8 +264,14 @@ class Checker {
                  found->second.role == Role::input ? ", or declare it 'inout'" : "");
     }
     if (!is_known && definition.scatter) {
-      text_.fail(name.at, "a scatter goes into an output or an 'inout' tensor, and '{}' is neither",
+      text_.fail(name.at,
+                 "a scatter goes into an output or an 'inout' tensor, or into an intermediate that "
+                 "is declared first, as in '{}: f32[N];'",
                  name.text);
+    }
+    if (const TensorDeclaration* local = find_declaration(kernel_.locals, name.text);
+        local != nullptr && local->name.at > name.at) {
+      text_.fail(local->name.at, "'{}' is declared after its definition", name.text);
     }
     Symbol& tensor =
         is_known ? found->second : declare(name, {Role::intermediate, DType::f32, rank, false});
@@ -499,7 +511,7 @@ DType default_float(const KernelSyntax& kernel) {
   const auto is_f64 = [](const TensorDeclaration& tensor) { return tensor.dtype == DType::f64; };
   const bool names_f64 =
       any_of(kernel.inputs, is_f64) || any_of(kernel.outputs, is_f64) ||
-      any_of(kernel.definitions, [](const Definition& definition) {
+      any_of(kernel.locals, is_f64) || any_of(kernel.definitions, [](const Definition& definition) {
         return casts_to_f64(definition.value) || casts_to_f64(definition.indices) ||
                (definition.scatter && casts_to_f64(definition.scatter->subscripts));
       });

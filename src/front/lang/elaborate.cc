@@ -396,7 +396,9 @@ program::Program elaborate(const KernelSyntax& kernel, std::shared_ptr<Origins> 
     if (together.size() > 1) elaborator.declare_scan(together, program.outputs);
     for (const Definition& definition : together) {
       const std::string& name = definition.tensor.text;
-      const program::Output own = output_named(program.outputs, name);
+      program::Output own = output_named(program.outputs, name);
+      if (const TensorDeclaration* local = find_declaration(kernel.locals, name))
+        own.tensor = elaborator.declare(*local);
       program.add(elaborator.define(definition,
                                     together.size() > 1 ? elaborator.tensors.at(name) : own.tensor,
                                     own.overwrites));

@@ -104,10 +104,16 @@ class Parser {
     list(")", kMaxParameters, "outputs", [&] { kernel.outputs.push_back(tensor()); });
     expect("{", "before the definitions");
     while (!accept("}")) {
-      if (kernel.definitions.size() == kMaxDefinitions) {
+      const bool declares = peek(1).spelling == ":";
+      if ((declares ? kernel.locals.size() : kernel.definitions.size()) == kMaxDefinitions) {
         text_.fail(peek().at, "too many definitions; the limit is {}", kMaxDefinitions);
       }
-      kernel.definitions.push_back(definition(kernel));
+      if (declares) {
+        kernel.locals.push_back(tensor());
+        expect(";", "to end the declaration, which has no value");
+      } else {
+        kernel.definitions.push_back(definition(kernel));
+      }
     }
     return kernel;
   }
@@ -155,7 +161,8 @@ class Parser {
     definition.value = expression();
     const bool has_ranges = accept("for");
     if (has_ranges) definition.indices = trailing_ranges();
-    if (has_ranges || is_lone_update(kernel, definition.tensor, left)) {
+    if (has_ranges || find_declaration(kernel.locals, definition.tensor.text) != nullptr ||
+        is_lone_update(kernel, definition.tensor, left)) {
       definition.scatter = std::move(left);
     } else if (left.assignment.text != "=") {
       text_.fail(left.assignment.at,

@@ -59,11 +59,13 @@ std::string listed(const std::vector<Range>& ranges) {
 
 std::string bracketed(const std::string& list) { return list.empty() ? "" : "[" + list + "]"; }
 
+std::string declaration_text(const TensorDeclaration& tensor) {
+  return fmt::format("{}{}: {}{}", tensor.inout ? "inout " : "", tensor.name.text,
+                     name_of(tensor.dtype), bracketed(listed(tensor.shape)));
+}
+
 std::string listed(const std::vector<TensorDeclaration>& tensors) {
-  return joined(mapped(tensors, [](const TensorDeclaration& tensor) {
-    return fmt::format("{}{}: {}{}", tensor.inout ? "inout " : "", tensor.name.text,
-                       name_of(tensor.dtype), bracketed(listed(tensor.shape)));
-  }));
+  return joined(mapped(tensors, declaration_text));
 }
 
 std::string definition_text(const Definition& definition) {
@@ -108,6 +110,14 @@ std::set<std::string> names_in(const Definition& definition) {
   }
   names.erase(definition.tensor.text);
   return names;
+}
+
+const TensorDeclaration* find_declaration(const std::vector<TensorDeclaration>& tensors,
+                                          std::string_view name) {
+  for (const TensorDeclaration& tensor : tensors) {
+    if (tensor.name.text == name) return &tensor;
+  }
+  return nullptr;
 }
 
 std::optional<Precedence> infix_precedence(std::string_view symbol) {
@@ -166,6 +176,8 @@ std::string to_text(const KernelSyntax& kernel) {
       fmt::format("{}kernel {}{}({}) -> ({}) {{\n", kCanonicalHeader, kernel.name.text,
                   bracketed(joined(sizes)), listed(kernel.inputs), listed(kernel.outputs));
   for (const Definition& definition : kernel.definitions) {
+    if (const auto* local = find_declaration(kernel.locals, definition.tensor.text))
+      text += "  " + declaration_text(*local) + ";\n";
     text += "  " + definition_text(definition) + ";\n";
   }
   return text + "}\n";

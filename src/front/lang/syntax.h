@@ -106,10 +106,15 @@ struct KernelSyntax {
   std::vector<SizeDeclaration> declared_sizes;
   std::vector<TensorDeclaration> inputs;
   std::vector<TensorDeclaration> outputs;
+  std::vector<TensorDeclaration> locals;  ///< The intermediates that scatters define.
   std::vector<Definition> definitions;
   /// Once checked: the declared sizes, then those of the inputs' shapes as they first appear.
   std::vector<std::string> sizes;
 };
+
+/// Null if none has that name.
+const TensorDeclaration* find_declaration(const std::vector<TensorDeclaration>& tensors,
+                                          std::string_view name);
 
 /// Of a symbol that stands between two operands.
 std::optional<Precedence> infix_precedence(std::string_view symbol);

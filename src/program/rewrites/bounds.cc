@@ -1,5 +1,6 @@
 // The rewrites that treat bounds, conditions and the subscripts of a scatter alike.
 #include <algorithm>
+#include <set>
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -111,7 +112,20 @@ std::optional<Program> reduce_over_windows(const Program& program, int64_t) {
 }
 
 std::optional<Program> gather_scatters(const Program& program, int64_t) {
-  return change_ops(program, [](Program& made, const Op& op) { return as_definition(made, op); });
+  std::set<Buffer> fallible;
+  for (const Op& op : program.ops()) {
+    const auto may_fail = [&](const Buffer& operand) {
+      return fallible.contains(operand) && program[operand].as<Define>() != nullptr;
+    };
+    if (any_of(formulas_of(op), looks_up) || any_of(operands_of(op), may_fail))
+      fallible.insert(op.tensor);
+  }
+  for (const Output& output : program.outputs) fallible.erase(output.tensor);
+  return change_ops(program, [&](Program& made, const Op& op) {
+    // All the points of a scatter are checked, but only those elements of a definition that are
+    // read.
+    return fallible.contains(op.tensor) ? std::nullopt : as_definition(made, op);
+  });
 }
 
 }  // namespace tw::program

@@ -77,7 +77,8 @@ Program without_unused(const Program& program) {
   const std::map<Buffer, Uses> uses = uses_of(program);
   Program made = program.without_ops();
   for (const Op& op : program.ops()) {
-    if (op.as<Define>() == nullptr || uses.at(op.tensor).is_used()) made.add(op);
+    if ((op.as<Define>() == nullptr && op.as<Update>() == nullptr) || uses.at(op.tensor).is_used())
+      made.add(op);
   }
   made.outputs = program.outputs;
   return made;

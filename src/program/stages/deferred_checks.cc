@@ -45,7 +45,7 @@ class Settler {
       enter(stage);
       std::vector<Part> parts;
       Expr value = settled(stage.value, {}, parts);
-      if (!sure_.is_wholly_used(stage)) {
+      if (!sure_.is_wholly_used(stage) && !stage.takes_points) {
         add_faults(parts);
       } else if (carried.empty()) {
         add_checks(parts);

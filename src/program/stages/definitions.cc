@@ -65,7 +65,7 @@ Placement place(const std::vector<Span>& spans, const std::vector<Expr>& subscri
 /// The stages that put the terms of a scatter into its target.
 class ScatterStages {
  public:
-  /// `old` is empty for an output.
+  /// `old` is empty for an output or an intermediate.
   ScatterStages(Stages& stages, Placement placement, Buffer target, const Buffer& old,
                 Reducer combiner)
       : stages_(stages), p_(std::move(placement)), target_(std::move(target)), combiner_(combiner) {
@@ -122,7 +122,7 @@ class ScatterStages {
     std::vector<Axis> axes = p_.elements;
     append(axes, p_.terms);
     stages_.add({buffer->name, role, buffer, std::move(axes), substitute(value, p_.values), reducer,
-                 p_.order});
+                 p_.order, 0, /*takes_points=*/true});
   }
 
   Stages& stages_;
@@ -236,6 +236,12 @@ void Translator::define_scan(std::span<const Op> ops) {
 }
 
 void Translator::define_scatter(const Update& update) {
+  if (!bindings_.tensors.contains(defining_)) {
+    int dimension = 0;
+    defined_buffer(mapped(defining_->shape, [&](const Expr& extent) {
+      return Axis{{}, clamped(parameter_extent(extent, origins_.find(defining_, dimension++)))};
+    }));
+  }
   const Buffer target = bindings_.tensors.at(defining_);
   const Expr& written =
       is_narrow_float(target->dtype) ? update.target.as<Cast>()->value : update.target;

@@ -161,7 +161,8 @@ void Stages::note(Draft& draft) {
   draft.definition = definition_;
   if (!may_fail(draft.value)) return;
   has_checks_ = true;
-  if (find_param(func_, draft.buffer) == nullptr) fallible_.insert(draft.buffer);
+  if (find_param(func_, draft.buffer) == nullptr && !draft.takes_points)
+    fallible_.insert(draft.buffer);
 }
 
 void Stages::add(Draft draft) {

@@ -45,6 +45,8 @@ struct Draft {
   Reducer reducer = Reducer::none;
   std::vector<Var> order;  ///< The axes as their loops nest. If empty, as they stand.
   int definition = 0;      ///< The number of the one that it comes from.
+  /// It takes the points of a scatter, each of which is evaluated however little of it is read.
+  bool takes_points = false;
 };
 
 /// A loop around the stages of one or more definitions of a scan.
