@@ -6,6 +6,7 @@ import types as _types
 from . import _native, _nvrtc, experimental
 from ._compile import compile, load
 from ._einsum import einsum
+from ._grad import grad
 from ._handles import Block, Loop, Sample
 from ._native import DeviceTensor, Error, Kernel, ScheduleError, State, Tuning
 from ._schedule import Schedule, Trace
@@ -29,6 +30,7 @@ __all__ = [
     "compile",
     "einsum",
     "experimental",
+    "grad",
     "load",
 ]
 

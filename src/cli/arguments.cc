@@ -84,6 +84,14 @@ void add_program_commands(CLI::App& app, Arguments& args) {
       ->required();
 }
 
+void add_gradient_command(CLI::App& parent, Arguments& args) {
+  CLI::App& app = add_command(parent, args, print_gradient, "grad", "Print a kernel's gradient");
+  app.add_option("FILE", args.file, "A kernel's text")->type_name("")->required();
+  add_list(app, "--wrt", args.wrt, "NAME", "An input to take the gradient by");
+  app.get_option("--wrt")->required()->delimiter(',');
+  add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
+}
+
 CLI::App& by_kernel(CLI::App& app, Arguments& args) {
   add_optional(app, "--kernel", args.kernel, "NAME", "Only the kernel or model of this name");
   return app;
@@ -135,6 +143,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.set_version_flag("--version", "tilewright " TW_VERSION);
   app.require_subcommand(0, 1);
   add_program_commands(app, args);
+  add_gradient_command(app, args);
   add_database_commands(app, args);
   CLI::App& doctor = add_command(app, args, describe_machine, "doctor",
                                  "Describe this machine, and measure its peaks");
@@ -151,7 +160,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   }
   if (app.get_subcommands().empty()) {
     const std::string fault = argc > 1 ? "'" + std::string(argv[1]) + "' is no command; " : "";
-    throw UsageError(fault + "give a command: run, tune, bench, show, build, db, report or doctor");
+    throw UsageError(fault +
+                     "give a command: run, tune, bench, show, build, grad, db, report or doctor");
   }
   return args;
 }

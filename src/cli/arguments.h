@@ -32,6 +32,7 @@ struct Arguments {
   std::vector<std::string> outputs;
   std::vector<std::string> output_parts;
   std::vector<std::string> state;
+  std::vector<std::string> wrt;
   std::optional<std::string> kernel;
   std::optional<std::string> threads;
   std::optional<std::string> trials;

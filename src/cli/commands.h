@@ -12,6 +12,9 @@ int command_main(int argc, const char* const* argv, std::shared_ptr<Cluster> clu
 /// The commands that take a kernel or a model.
 void execute_on_program(const Arguments& args);
 
+/// `tilewright grad`.
+void print_gradient(const Arguments& args);
+
 // In "db_listing.cc".
 void list_records(const Arguments& args);
 void export_records(const Arguments& args);

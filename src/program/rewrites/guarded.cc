@@ -53,31 +53,6 @@ std::optional<Expr> highest_of(const Scope& scope, Linear form) {
   return range.is_bounded() ? std::optional<Expr>(range.hi) : std::nullopt;
 }
 
-/// Something of the sizes that `e` never passes.
-std::optional<Expr> ceiling_of(const Scope& scope, const Expr& e) {
-  const std::optional<Expr> value = scope.value_of(e);
-  if (!value || value->dtype() != DType::index) return std::nullopt;
-  std::optional<Expr> least;
-  for (const Linear& form : opened_forms(Linear(*value))) {
-    if (const auto highest = highest_of(scope, form))
-      least = least ? min(*least, *highest) : *highest;
-  }
-  return least ? scope.value_of(*least) : std::nullopt;
-}
-
-/// The parts of a condition that are settled where it is `holds`, in the order of their evaluation.
-void split_condition(const Expr& condition, bool holds, std::vector<std::pair<Expr, bool>>& parts) {
-  const std::optional<Logical> pair = as_logical(condition);
-  if (pair && pair->runs_if == holds) {
-    split_condition(pair->a, holds, parts);
-    split_condition(pair->b, holds, parts);
-  } else if (const auto* inverse = condition.as<Unary>()) {
-    split_condition(inverse->a, !holds, parts);
-  } else {
-    parts.emplace_back(condition, holds);
-  }
-}
-
 void take_conditions(const Scope& scope, Guarded& guarded) {
   const Expr identity = identity_of(guarded.reducer, guarded.term.dtype());
   while (const auto* choice = guarded.term.as<Select>()) {
@@ -230,6 +205,29 @@ bool enter_window(const Scope& scope, Guarded& guarded, const Window& window) {
 }
 
 }  // namespace
+
+std::optional<Expr> ceiling_of(const Scope& scope, const Expr& e) {
+  const std::optional<Expr> value = scope.value_of(e);
+  if (!value || value->dtype() != DType::index) return std::nullopt;
+  std::optional<Expr> least;
+  for (const Linear& form : opened_forms(Linear(*value))) {
+    if (const auto highest = highest_of(scope, form))
+      least = least ? min(*least, *highest) : *highest;
+  }
+  return least ? scope.value_of(*least) : std::nullopt;
+}
+
+void split_condition(const Expr& condition, bool holds, std::vector<std::pair<Expr, bool>>& parts) {
+  const std::optional<Logical> pair = as_logical(condition);
+  if (pair && pair->runs_if == holds) {
+    split_condition(pair->a, holds, parts);
+    split_condition(pair->b, holds, parts);
+  } else if (const auto* inverse = condition.as<Unary>()) {
+    split_condition(inverse->a, !holds, parts);
+  } else {
+    parts.emplace_back(condition, holds);
+  }
+}
 
 bool add_condition(const Scope& scope, Guarded& guarded, const Expr& condition, bool holds) {
   const auto* test = condition.as<Binary>();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ir/rewrite.h"
@@ -23,6 +24,10 @@ struct Guarded {
 std::optional<Guarded> as_guarded(const Scope& scope, const Reduce& reduction);
 /// The same for any part of a definition. Nothing unless it is a reduction.
 std::optional<Guarded> guarded_part(const Scope& scope, const Expr& part);
+/// Something of the sizes that `e` never passes.
+std::optional<Expr> ceiling_of(const Scope& scope, const Expr& e);
+/// The parts of a condition that are settled where it is `holds`, in the order of their evaluation.
+void split_condition(const Expr& condition, bool holds, std::vector<std::pair<Expr, bool>>& parts);
 /// Adds what a condition says, if that is of indices alone, and returns whether it did.
 bool add_condition(const Scope& scope, Guarded& guarded, const Expr& condition, bool holds = true);
 /// With no range left, it is the term or the identity.

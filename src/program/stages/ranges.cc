@@ -53,6 +53,15 @@ Expr base_of(const Expr& subscript, const IndexRange& range) {
   return suits ? base : Expr();
 }
 
+/// The `N` of `k < min(end, N)`, or of `max(start, 0) <= k < min(end, N)`.
+Expr stated_room(const IndexRange& range) {
+  const Binary* floor = as_binary(range.start, BinaryOp::max);
+  const Binary* ceiling = as_binary(range.end, BinaryOp::min);
+  if (ceiling == nullptr || (range.start.defined() && (floor == nullptr || !is_const(floor->b, 0))))
+    return {};
+  return ceiling->b.as<Fit>() != nullptr ? unfitted(ceiling->b) : Expr();
+}
+
 Expr wide(const Expr& bound) { return converted(DType::i64, bound); }
 
 /// The most that `end - start` can be, from their types.
@@ -92,11 +101,12 @@ Expr Translator::clamped(Expr count) {
   return domain_.size_facts().proves(le(0, count)) ? count : max(std::move(count), 0);
 }
 
+bool Translator::varies(const Expr& bound) const {
+  return has_node<Load>(bound) || has_node<Reduce>(bound) ||
+         any_of(variables_of(bound), [&](const Var& var) { return indices_.contains(var->id); });
+}
+
 bool Translator::is_ragged(const IndexRange& range) const {
-  const auto varies = [&](const Expr& bound) {
-    return has_node<Load>(bound) || has_node<Reduce>(bound) ||
-           any_of(variables_of(bound), [&](const Var& var) { return indices_.contains(var->id); });
-  };
   return varies(range.start) || varies(range.end);
 }
 
@@ -165,6 +175,8 @@ Span Translator::span_of_data(const IndexRange& range, const Expr& start, const 
   const Var& index = range.var;
   std::optional<Room> room;
   for (const Expr& user : users) find_room(user, index, room);
+  if (const Expr most = room ? Expr() : stated_room(range); most.defined() && !varies(most))
+    room = {clamped(size_expression(most, origins_.find(index, Origins::kEnd))), true};
   const Expr extent = room ? room->extent : Expr(longest_range(start, end));
   Span span{{new_var(index->name), extent, AxisKind::reduction}};
   if (!room && as_int(extent) >= kEndlessExtent) unbounded_.push_back(span.axis.var);

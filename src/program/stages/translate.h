@@ -54,6 +54,8 @@ class Translator {
   // Extents and ranges, in "ranges.cc".
   Expr size_expression(const Expr& e, const Origin& origin);
   Expr clamped(Expr count);
+  /// Whether a bound is more than an expression of the sizes.
+  bool varies(const Expr& bound) const;
   bool is_ragged(const IndexRange& range) const;
   /// Brings the range's index into scope. `users` are evaluated for each of its values.
   Span enter_range(const IndexRange& range, const std::vector<Expr>& users);
