@@ -16,6 +16,7 @@ void bind_kernel(nb::module_& module);
 void bind_schedule(nb::module_& module);
 void bind_compile(nb::module_& module);
 void bind_cluster(nb::module_& module);
+void bind_gradient(nb::module_& module);
 
 /// Sets Python's error from the C++ exception that is being handled.
 void raise_current_exception() noexcept;

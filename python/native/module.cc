@@ -1,6 +1,5 @@
 // The extension module `tilewright._native`. The package around it checks the types of options,
 // and gives the schedule its methods.
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -10,7 +9,6 @@
 #include "front/operators/einsum.h"
 #include "gil.h"
 #include "numpy_api.h"
-#include "tilewright/gradient.h"
 
 NB_MODULE(_native, module) {
   if (_import_array() < 0) throw nanobind::python_error();
@@ -25,8 +23,8 @@ NB_MODULE(_native, module) {
   tw::python::bind_schedule(module);
   tw::python::bind_compile(module);
   tw::python::bind_cluster(module);
+  tw::python::bind_gradient(module);
   module.def("describe_operators", [] { return tw::python::to_str(tw::describe_operators()); });
-  module.def("grad", tw::grad);
   module.def("plan_einsum", [](nanobind::handle equation,
                                const std::vector<std::vector<int64_t>>& shapes) {
     const auto plan = tw::ops::plan_einsum(tw::python::to_text(equation, "an equation"), shapes);

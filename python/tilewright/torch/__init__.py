@@ -1,1 +1,5 @@
 """Tilewright for PyTorch. Importing this imports PyTorch."""
+
+from ._operator import operator
+
+__all__ = ["operator"]

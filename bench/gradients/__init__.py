@@ -1,0 +1,1 @@
+"""Custom kernels and their gradients, against autograd."""
