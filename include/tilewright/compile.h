@@ -68,6 +68,10 @@ struct CompileOptions {
   /// arguments, for a `State`. An axis that grows has the top of its size's range as its capacity.
   std::map<std::string, std::string> state;
   bool finds_state = false;  ///< Also pairs the names that exporters give to such tensors.
+
+  /// Of a generic kernel. What these, the constants and the samples leave open, each call decides.
+  std::map<std::string, DType> types;
+  std::optional<int> leading_axes;
 };
 
 /// With a budget or a number of trials, searches for a schedule and stores the best. Otherwise

@@ -37,6 +37,13 @@ struct RunOptions {
   std::optional<std::uint64_t> seed = {};
 };
 
+/// Someone else's tensor whose elements need not be dense, such as a transpose or a slice.
+struct StridedView {
+  TensorView view;  ///< Its data is the element whose subscripts are all 0.
+  /// For each axis, in elements; or empty if it is dense. Only a tensor on the host may have them.
+  std::span<const std::int64_t> strides;
+};
+
 /// Copies share the code. Every method is safe to call from many threads at once.
 class Kernel {
  public:
@@ -44,6 +51,10 @@ class Kernel {
   /// What a call takes, in order. Constants are not among them.
   std::span<const TensorInfo> inputs() const;
   std::span<const TensorInfo> outputs() const;
+
+  /// The kernel that a call on `inputs` runs, whose tensors have their types and ranks. Unless this
+  /// one is generic, it is this one.
+  Kernel instance(std::span<const TensorView> inputs) const;
 
   /// The shape of each output of a call on `inputs`, whose data is not looked at unless it decides
   /// a shape in a model. If a shape is computed from data, this runs the model.
@@ -69,6 +80,11 @@ class Kernel {
   /// any order, and what it throws is passed on.
   void run(std::span<const TensorView> inputs, const OutputAllocator& allocate,
            const RunOptions& options) const;
+
+  /// The same for tensors with strides, whose elements may lie between one another's. A kernel on a
+  /// processor is compiled for their layout, and uses them in place; the rest work on copies.
+  void run_strided(std::span<const StridedView> inputs, std::span<const StridedView> outputs,
+                   const RunOptions& options = {}) const;
 
   /// For a model that was compiled with `state`, each of whose calls takes one. Any number of them
   /// share its weights, and threads may run different ones at once.

@@ -9,6 +9,7 @@
 #include "runtime/tensor.h"
 #include "support/error.h"
 #include "support/integers.h"
+#include "support/lists.h"
 
 namespace tw::python {
 namespace {
@@ -73,8 +74,7 @@ PyArray_Descr* numpy_dtype(const TensorInfo& info) {
 
 DType checked_array_dtype(nb::handle array, const TensorInfo& info) {
   if (const auto dtype = dtype_of(as_array(array), info)) return *dtype;
-  fail("'{}' must have dtype {}, but has {}", info.name,
-       info.encoding.empty() ? name_of(info.dtype) : info.encoding,
+  fail("'{}' must have dtype {}, but has {}", info.name, dtype_text(info),
        nb::str("{}").format(array.attr("dtype")).c_str());
 }
 
@@ -99,17 +99,16 @@ bool is_lazily_negated(nb::handle object) {
   return nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(nb::bool_(true));
 }
 
-[[noreturn]] void fail_to_write(const TensorInfo& info) {
-  fail("{} '{}' must be dense (C-contiguous), aligned and in this machine's byte order",
-       written_as(info), info.name);
-}
-
 [[noreturn]] void fail_to_allocate(const TensorInfo& info, std::span<const int64_t> shape) {
   PyErr_Clear();
   fail("there is no memory for '{}', which is {}", info.name, describe(info.dtype, shape));
 }
 
 }  // namespace
+
+bool takes_type_of_others(nb::handle object, const TensorInfo& info) {
+  return !info.generic.empty() && !info.inout && is_number(object);
+}
 
 TensorView Argument::view(DType dtype) {
   const auto rank = static_cast<size_t>(PyArray_NDIM(as_array(array_)));
@@ -120,6 +119,10 @@ TensorView Argument::view(DType dtype) {
     array_ = checked(PyArray_View(as_array(array_), nullptr, &PyArray_Type));
     shape = PyArray_DIMS(as_array(array_));
   }
+  if (!PyArray_IS_C_CONTIGUOUS(as_array(array_))) {
+    const std::span bytes(PyArray_STRIDES(as_array(array_)), rank);
+    strides_ = mapped(bytes, [&](int64_t stride) { return stride / size_of(dtype); });
+  }
   return {PyArray_DATA(as_array(array_)), dtype, {shape, rank}};
 }
 
@@ -129,32 +132,33 @@ TensorView Argument::view(DeviceArray array) {
   return {array.data, array.dtype, device_shape_, array.device};
 }
 
-TensorView Argument::read(nb::handle object, const TensorInfo& info, Venue& venue) {
+TensorView Argument::read(nb::handle object, const TensorInfo& info, Venue& venue,
+                          bool keeps_strides) {
   if (!PyArray_CheckExact(object.ptr()) && is_number(object)) {
     store_number(object, info, storage_.data());
     return {storage_.data(), info.dtype, {}};
   }
-  if (is_numpy(object)) return read_dense(view_array(object, info, false), info);
+  if (is_numpy(object)) return read_host(view_array(object, info, false), info, keeps_strides);
   if (is_torch_tensor(object)) torch_rule("check_storage")(object, to_str(info.name));
   // What the tensor's own library makes now, it frees in its own stream.
   const auto copy_by = [&](const char* method) {
     venue.must_wait |= venue.chosen;
     return object.attr(method)();
   };
-  if (is_lazily_negated(object)) return read(copy_by("resolve_neg"), info, venue);
+  if (is_lazily_negated(object)) return read(copy_by("resolve_neg"), info, venue, keeps_strides);
   std::optional<DeviceArray> array = import_device_array(object, info, false, venue);
-  if (!array) return read_dense(view_array(object, info, false), info);
+  if (!array) return read_host(view_array(object, info, false), info, keeps_strides);
   if (!array->strides.empty() && nb::hasattr(object, "contiguous")) {
     array = import_device_array(copy_by("contiguous"), info, false, venue).value_or(*array);
   }
   if (array->strides.empty()) return view(std::move(*array));
-  return read_dense({fetch(*array), array->dtype}, info);
+  return read_host({fetch(*array), array->dtype}, info, false);
 }
 
-TensorView Argument::read_dense(TypedArray typed, const TensorInfo& info) {
+TensorView Argument::read_host(TypedArray typed, const TensorInfo& info, bool keeps_strides) {
   auto& [array, dtype] = typed;
   PyArrayObject* given = as_array(array);
-  if (PyArray_ISCARRAY_RO(given)) {
+  if (keeps_strides ? PyArray_ISBEHAVED_RO(given) : PyArray_ISCARRAY_RO(given)) {
     array_ = std::move(array);
   } else {
     PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(given), NPY_NATIVE);
@@ -179,15 +183,16 @@ TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& ven
       written_tensor_ = nb::borrow(object);
     }
     if (auto array = import_device_array(object, info, true, venue)) {
-      if (!array->strides.empty()) fail_to_write(info);
+      if (!array->strides.empty())
+        fail("{} '{}' must be dense (C-contiguous) on a device", written_as(info), info.name);
       return view(std::move(*array));
     }
   }
   auto [array, dtype] = view_array(object, info, true);
   if (!PyArray_ISWRITEABLE(as_array(array)))
     fail("{} '{}' is read-only", written_as(info), info.name);
-  const bool in_place = PyArray_ISCARRAY(as_array(array));
-  if (!in_place) fail_to_write(info);
+  if (!PyArray_ISBEHAVED(as_array(array)))
+    fail("{} '{}' must be aligned and in this machine's byte order", written_as(info), info.name);
   array_ = std::move(array);
   return view(dtype);
 }

@@ -1,6 +1,7 @@
 // Programs, and compiling them while Python's other threads and its signals go on.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <deque>
 #include <exception>
 
+#include "api/generics.h"
 #include "arrays.h"
 #include "cluster.h"
 #include "codegen/nvrtc.h"
@@ -41,8 +43,14 @@ class CompilerRun {
   CompilerRun(const Program& program, CompileOptions options, const nb::dict& constants,
               const nb::dict& inputs)
       : options_(std::move(options)) {
-    options_.constants = read_tensors(program, constants);
-    options_.inputs = read_tensors(program, inputs);
+    read_tensors(program, constants, options_.constants);
+    read_tensors(program, inputs, options_.inputs);
+    if (program.is_generic()) {
+      // The tensors decide the types that numbers are then read as.
+      const Program typed = specialized(program, options_);
+      read_tensors(typed, constants, options_.constants, true);
+      read_tensors(typed, inputs, options_.inputs, true);
+    }
     options_.warn = warn;
     options_.interrupted = [this] { return interrupted(); };
   }
@@ -77,18 +85,23 @@ class CompilerRun {
   }
 
  private:
-  std::map<std::string, TensorView> read_tensors(const Program& program, const nb::dict& given) {
-    std::map<std::string, TensorView> views;
+  void read_tensors(const Program& program, const nb::dict& given,
+                    std::map<std::string, TensorView>& views, bool is_last_chance = false) {
     const auto inputs = program.inputs();
     for (const auto [key, object] : given) {
       const std::string name = to_text(key, "an input's name");
       const auto info = std::ranges::find(inputs, name, &TensorInfo::name);
+      if (views.contains(name)) continue;
+      if (info != inputs.end() && takes_type_of_others(object, *info)) {
+        if (!is_last_chance) continue;
+        fail("'{}' is a number, which does not decide type {}: give it in types", name,
+             info->generic);
+      }
       Venue venue;  // The compiler waits for a device before it reads from it.
       // The compiler refuses a name that the kernel lacks.
       views[name] =
           info == inputs.end() ? TensorView() : held_.emplace_back().read(object, *info, venue);
     }
-    return views;
   }
 
   bool interrupted() {
@@ -128,6 +141,30 @@ Kernel compile_schedule(Schedule schedule, const CompileOptions& options, const 
       .run([&](const CompileOptions& all) { return experimental::compile(schedule, all); });
 }
 
+using TypeNames = std::map<std::string, std::string>;
+
+/// The package has checked the name.
+DType dtype_named(const std::string& name) {
+  const std::optional<DType> type = parse_dtype(name);
+  TW_CHECK(type.has_value());
+  return type.value_or(DType::f32);
+}
+
+std::map<std::string, DType> types_of(const TypeNames& names) {
+  std::map<std::string, DType> types;
+  for (const auto& [name, type] : names) types[name] = dtype_named(type);
+  return types;
+}
+
+/// `inputs` has the type and the shape of each.
+nb::str plain_text(const Program& program, const TypeNames& types, std::optional<int> leading_axes,
+                   const std::map<std::string, std::pair<std::string, Shape>>& inputs) {
+  std::map<std::string, TensorView> views;
+  for (const auto& [name, input] : inputs)
+    views[name] = {nullptr, dtype_named(input.first), input.second};
+  return to_str(program.specialize({types_of(types), leading_axes}, views).text());
+}
+
 }  // namespace
 
 void bind_compile(nb::module_& module) {
@@ -148,7 +185,13 @@ void bind_compile(nb::module_& module) {
           [](nb::handle path, const Name& kernel) {
             return Program::load(to_text(path, "a path"), kernel);
           },
-          nb::arg(), nb::arg().none());
+          nb::arg(), nb::arg().none())
+      .def_prop_ro("is_generic", &Program::is_generic)
+      .def_prop_ro("inputs",
+                   [](const Program& self) {
+                     return mapped(self.inputs(), [](const TensorInfo& info) { return info.name; });
+                   })
+      .def("plain_text", plain_text, nb::arg(), nb::arg().none(), nb::arg());
 
   nb::class_<SizeRange>(module, "SizeRange").def(nb::init<int64_t, int64_t>());
   using Position = std::optional<int64_t>;
@@ -171,6 +214,9 @@ void bind_compile(nb::module_& module) {
       .def_rw("outputs", &CompileOptions::outputs)
       .def_rw("state", &CompileOptions::state)
       .def_rw("finds_state", &CompileOptions::finds_state)
+      .def_rw("leading_axes", &CompileOptions::leading_axes, nb::arg().none())
+      .def("set_types",
+           [](CompileOptions& self, const TypeNames& types) { self.types = types_of(types); })
       .def_rw("show_progress", &CompileOptions::show_progress)
       .def("set_cluster",
            [](CompileOptions& self, nb::object cluster) {

@@ -64,9 +64,14 @@ std::optional<DType> find_dtype(char kind, int bytes) {
   }
 }
 
+std::string_view dtype_text(const TensorInfo& info) {
+  if (!info.generic.empty()) return info.generic;
+  return info.encoding.empty() ? name_of(info.dtype) : info.encoding;
+}
+
 DType checked_dtype(nb::dlpack::dtype type, const TensorInfo& info) {
   if (const auto dtype = dtype_of(type)) return *dtype;
-  fail("'{}' must have dtype {}, but has one that kernels lack", info.name, name_of(info.dtype));
+  fail("'{}' must have dtype {}, but has one that kernels lack", info.name, dtype_text(info));
 }
 
 nb::dlpack::dtype dlpack_dtype(DType type) {

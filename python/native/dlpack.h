@@ -14,6 +14,9 @@ namespace tw::python {
 /// What messages call a tensor that a call writes.
 inline const char* written_as(const TensorInfo& info) { return info.inout ? "inout" : "out"; }
 
+/// What they call its type.
+std::string_view dtype_text(const TensorInfo& info);
+
 struct TypedArray {
   nb::object array;  ///< A NumPy array, whose own dtype need only have the right size.
   DType dtype;

@@ -10,6 +10,7 @@
 
 #include "api/internals.h"
 #include "api/kernel_impl.h"
+#include "api/strided_call.h"
 #include "arrays.h"
 #include "gil.h"
 #include "support/error.h"
@@ -68,7 +69,7 @@ tilewright_state* state_of(const Kernel& kernel, nb::handle given) {
 class Call {
  public:
   Call(const Kernel& kernel, Objects inputs, const Keywords& keywords)
-      : kernel_(kernel),
+      : kernel_(&kernel),
         state_(state_of(kernel, keywords.state)),
         seed_(seed_of(keywords.seed)),
         inputs_(kernel.inputs()),
@@ -83,10 +84,15 @@ class Call {
       if (state_ != nullptr) fail("a call with a state takes no stream");
       venue_ = {.stream = stream_of(keywords.stream), .chosen = true};
     }
+    const KernelImpl::Description& description = Internals::unwrap(kernel).description();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      views_[i] = inputs_[i].inout ? arguments_[i].write(inputs[i], inputs_[i], venue_)
-                                   : arguments_[i].read(inputs[i], inputs_[i], venue_);
+      const TensorInfo& info = inputs_[i];
+      if (takes_type_of_others(inputs[i], info)) continue;
+      views_[i] = info.inout
+                      ? arguments_[i].write(inputs[i], info, venue_)
+                      : arguments_[i].read(inputs[i], info, venue_, description.takes_strides);
     }
+    if (description.is_generic) take_instance(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs_[i].inout) check_apart(arguments_[i], inputs_[i]);
     }
@@ -94,7 +100,7 @@ class Call {
 
   void run_into(Objects outputs) {
     if (outputs.size() != outputs_.size()) {
-      fail("'{}' gives {} output{} ({}), but out has {}", kernel_.name(), outputs_.size(),
+      fail("'{}' gives {} output{} ({}), but out has {}", kernel_->name(), outputs_.size(),
            outputs_.size() == 1 ? "" : "s", names_text(outputs_), outputs.size());
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -107,7 +113,7 @@ class Call {
 
   int64_t scratch_bytes() {
     const WithoutGil released;
-    return Internals::unwrap(kernel_).scratch_bytes({.inputs = given(), .state = state_});
+    return Internals::unwrap(*kernel_).scratch_bytes({.inputs = given(), .state = state_});
   }
 
   void run_into_new_arrays() {
@@ -131,11 +137,32 @@ class Call {
  private:
   std::span<const TensorView> given() { return views_.span().first(inputs_.size()); }
 
+  void take_instance(Objects inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!takes_type_of_others(inputs[i], inputs_[i])) continue;
+      TensorInfo info = inputs_[i];
+      for (size_t other = inputs.size(); other-- > 0;) {
+        if (inputs_[other].generic == info.generic &&
+            !takes_type_of_others(inputs[other], inputs_[other]))
+          info.dtype = views_[other].dtype;
+      }
+      views_[i] = arguments_[i].read(inputs[i], info, venue_);
+    }
+    const KernelImpl& generic = Internals::unwrap(*kernel_);
+    // Getting the GIL back may take milliseconds, so it is given up only for a compile.
+    kernel_ = generic.instance_for(given(), false);
+    if (kernel_ == nullptr) {
+      const WithoutGil released;
+      kernel_ = generic.instance_for(given(), true);
+    }
+    outputs_ = kernel_->outputs();
+  }
+
   std::vector<Shape> output_shapes() {
     // Getting the GIL back may take milliseconds, so it is given up only for a compile.
     std::optional<WithoutGil> released;
-    if (Internals::unwrap(kernel_).description().compiles_for_shapes) released.emplace();
-    return Internals::unwrap(kernel_).output_shapes({.inputs = given(), .state = state_});
+    if (Internals::unwrap(*kernel_).description().compiles_for_shapes) released.emplace();
+    return Internals::unwrap(*kernel_).output_shapes({.inputs = given(), .state = state_});
   }
 
   /// The kernel checks the tensors that were not copied.
@@ -143,7 +170,7 @@ class Call {
     for (size_t input = 0; input < inputs_.size(); ++input) {
       if (!arguments_[input].copied_from(written)) continue;
       fail("{} '{}' of '{}' overlaps input '{}' in memory", info.inout ? "inout" : "output",
-           info.name, kernel_.name(), inputs_[input].name);
+           info.name, kernel_->name(), inputs_[input].name);
     }
   }
 
@@ -152,14 +179,20 @@ class Call {
     const WithoutGil released;
     const std::span<const TensorView> written = views_.span().subspan(inputs_.size());
     void* stream = state_ != nullptr ? nullptr : venue_.stream.value_or(nullptr);
-    Internals::unwrap(kernel_).run({given(), written, stream, state_, seed_, allocate});
+    const KernelCall call = {given(), written, stream, state_, seed_, allocate};
+    const auto strides_of = [](const Argument& argument) { return Strides(argument.strides()); };
+    if (all_of(arguments_.span(), [](const Argument& own) { return own.strides().empty(); })) {
+      Internals::unwrap(*kernel_).run(call);
+    } else {
+      run_with_strides(Internals::unwrap(*kernel_), call, mapped(arguments_.span(), strides_of));
+    }
     if (venue_.must_wait && venue_.device)
       check_gpu(tw_gpu_wait({open_gpu(*venue_.device), stream}));
   }
 
   static constexpr size_t kUsualCount = 8;
 
-  const Kernel& kernel_;
+  const Kernel* kernel_;  // That of a generic kernel's instance.
   tilewright_state* state_;
   std::optional<uint64_t> seed_;
   std::span<const TensorInfo> inputs_;

@@ -4,7 +4,7 @@ import importlib as _importlib
 import types as _types
 
 from . import _native, _nvrtc, experimental
-from ._compile import compile, load
+from ._compile import compile, load, specialize
 from ._einsum import einsum
 from ._grad import grad
 from ._handles import Block, Loop, Sample
@@ -32,6 +32,7 @@ __all__ = [
     "experimental",
     "grad",
     "load",
+    "specialize",
 ]
 
 

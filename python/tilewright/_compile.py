@@ -1,4 +1,4 @@
-"""`tw.compile` and `tw.load`."""
+"""`tw.compile`, `tw.specialize` and `tw.load`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ def compile(
     *,
     kernel: str | None = None,
     sizes: Mapping[str, int | tuple[int, int]] | None = None,
+    types: Mapping[str, object] | None = None,
+    leading_axes: int | None = None,
     constants: Mapping[str, object] | None = None,
     outputs: Mapping[str, object] | Iterable[str] | None = None,
     state: Mapping[str, str] | str | None = None,
@@ -45,6 +47,8 @@ def compile(
         kernel: Which kernel, where the text has several.
         sizes: A value to compile in, or a range `(lo, hi)`, both included, that one piece of code
             serves. A size that is left open is read from each call, which compiles for a new value.
+        types: Of a generic kernel: from a type's name to "f32" or another, or to a library's dtype.
+        leading_axes: How many axes `...` stands for. Their sizes are named B0, B1 and so on.
         constants: Inputs that are fixed now. They are copied, and leave the call's arguments.
         outputs: The only outputs of a model to compute: their names, or a mapping from each to the
             part that is wanted, such as `numpy.s_[:, -1:]`.
@@ -70,6 +74,8 @@ def compile(
     """
     options = _native.Options()
     options.sizes, options.ranges = _options.sizes(sizes)
+    options.set_types(_options.types(types))
+    options.leading_axes = _options.leading_axes(leading_axes)
     options.outputs = _options.outputs(outputs)
     options.state, options.finds_state = _options.state(state)
     options.target = "" if target is None else _options.text("target", target)
@@ -112,6 +118,41 @@ def _compile(
     return _native.compile_program(
         parsed, options, *tensors, lambda state: space(Schedule._around(state))
     )
+
+
+def specialize(
+    program: str | os.PathLike[str],
+    *,
+    kernel: str | None = None,
+    types: Mapping[str, object] | None = None,
+    leading_axes: int | None = None,
+    inputs: Mapping[str, object] | None = None,
+) -> str:
+    """A kernel's plain text, in which no `def`, `where`, open type or `...` is left.
+
+    Args:
+        program: Kernel text, or the path of a kernel's file.
+        kernel: Which kernel, where the text has several.
+        types: As for `compile`.
+        leading_axes: As for `compile`.
+        inputs: Tensors that decide the rest. Only their `dtype` and `ndim` are looked at.
+
+    Raises:
+        Error: If the kernel is wrong, or something that has no default is left open.
+    """
+    parsed = _options.program(program, kernel)
+    forms = {}
+    for name, tensor in _options.by_name("inputs", inputs).items():
+        if name not in parsed.inputs:
+            raise Error(
+                f"the kernel has no input named '{name}'; it has {', '.join(parsed.inputs)}"
+            )
+        if hasattr(tensor, "dtype") and hasattr(tensor, "ndim"):
+            dtype = _options.element_type(f"the dtype of '{name}'", tensor.dtype)
+            forms[name] = dtype, [1] * tensor.ndim
+        elif not isinstance(tensor, int | float):
+            _options.wrong_type(f"input '{name}'", "a tensor or a number", tensor)
+    return parsed.plain_text(_options.types(types), _options.leading_axes(leading_axes), forms)
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Kernel:

@@ -5,15 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from . import _options
 from ._compile import compile
 from ._native import Error, Kernel, plan_einsum
 
-_TYPES = {"bool": "bool", "bfloat16": "bf16"} | {
-    f"{name}{bits}": f"{name[0]}{bits}"
-    for name in ("float", "int", "uint")
-    for bits in (8, 16, 32, 64)
-    if (name, bits) != ("float", 8)
-}
 # What a sum of each narrow type is taken in. The result is then narrowed again, as NumPy's is.
 _WIDENED = {"bool": "i32", "i8": "i32", "i16": "i32", "u8": "u32", "u16": "u32"}
 
@@ -56,10 +51,10 @@ def einsum(subscripts: str, *operands: Any, out: Any = None, **options: Any) -> 
 
 
 def _type_of(tensor: Any) -> str:
-    name = str(getattr(tensor.dtype, "name", tensor.dtype)).rpartition(".")[2]
-    if name not in _TYPES and name not in _TYPES.values():
+    name = _options.dtype_name(tensor.dtype)
+    if name not in _options.TYPES.values():
         raise Error(f"einsum cannot take a tensor of {name}")
-    return _TYPES.get(name, name)
+    return name
 
 
 @functools.lru_cache(maxsize=256)

@@ -12,6 +12,13 @@ from typing import Any, NoReturn, SupportsIndex
 from . import _native
 from ._native import Error
 
+TYPES = {"bool": "bool", "bfloat16": "bf16"} | {
+    f"{name}{bits}": f"{name[0]}{bits}"
+    for name in ("float", "int", "uint")
+    for bits in (8, 16, 32, 64)
+    if (name, bits) != ("float", 8)
+}
+
 
 def wrong_type(what: str, expected: str, value: object) -> NoReturn:
     raise Error(f"{what} must be {expected}, not {type(value).__name__}")
@@ -103,6 +110,29 @@ def sizes(value: object) -> tuple[dict[str, int], dict[str, _native.SizeRange]]:
             ends = (position(f"an end of {what}", end) for end in size)
             ranges[name] = _native.SizeRange(*ends)
     return values, ranges
+
+
+def dtype_name(dtype: object) -> str:
+    """The kernel language's name for a dtype of any library; or its own, if the language lacks it."""
+    name = str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).rpartition(".")[2]
+    return TYPES.get(name, name)
+
+
+def element_type(what: str, value: object) -> str:
+    name = dtype_name(value)
+    if name not in TYPES.values():
+        raise Error(f"{what} must be an element type such as 'f32', not {name!r}")
+    return name
+
+
+def types(value: object) -> dict[str, str]:
+    return {
+        name: element_type(f"type {name}", own) for name, own in by_name("types", value).items()
+    }
+
+
+def leading_axes(value: object) -> int | None:
+    return None if value is None else integer("leading_axes", value, 0)
 
 
 def state(value: object) -> tuple[dict[str, str], bool]:

@@ -23,7 +23,8 @@ Build::Build(const Compilation& compilation, Blueprint blueprint, ScheduleChoice
       signature_(compilation.has_state() ? Signature::of(blueprint.plan) : compilation.signature()),
       blueprint_(std::move(blueprint)) {
   const Plan& plan = blueprint_.plan;
-  signature_.set_outputs(plan);
+  // A kernel states its outputs, and its plan may take their transposes.
+  if (!compilation.interface().is_kernel) signature_.set_outputs(plan);
   signature_.require(plan.requirements);
   size_places_ =
       mapped(plan.sizes, [&](const Size& size) { return signature_.find_size(size.var->name); });

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "api/internals.h"
+#include "front/lang/text_source.h"
+#include "front/lang/written_kernel.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "runtime/device.h"
@@ -53,6 +55,7 @@ Compilation::Compilation(const Program& program, const CompileOptions& options,
 Compilation::Compilation(const Program& program, const CompileOptions& options,
                          const Presets& presets, Settings settings)
     : source_(Internals::source_of(program)),
+      written_(Internals::written_of(program)),
       ports_(source_->interface(), options),
       interface_(ports_.apply(source_->interface())),
       settings_(std::move(settings)),
@@ -270,7 +273,14 @@ Blueprint Compilation::blueprint(program::Program program, const program::GraphP
                         settings_.database.warner(), pins);
 }
 
+Compilation Compilation::reordered(const lang::AxisOrders& orders) const {
+  Compilation other = *this;
+  if (!orders.empty()) other.source_ = text_source(WrittenKernel(*written_).source(orders));
+  return other;
+}
+
 void Compilation::release() {
+  written_.reset();
   source_.reset();
   constants_.clear();
   device_constants_.reset();

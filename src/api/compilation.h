@@ -13,11 +13,14 @@
 #include "api/ports.h"
 #include "api/settings.h"
 #include "api/signature.h"
+#include "front/lang/axis_orders.h"
 #include "front/source.h"
 #include "plan/blueprint.h"
 #include "plan/loaded_plan.h"
 
 namespace tw {
+
+class WrittenKernel;
 
 /// It says what the options or a call bind the source to, and owns all that is needed to compile
 /// for new sizes later. Its constant methods are safe from many threads.
@@ -76,6 +79,9 @@ class Compilation {
   Blueprint blueprint(program::Program program, const program::GraphPins& pins) const;
   Blueprint blueprint(const Binding& binding) const { return blueprint(instantiate(binding)); }
 
+  /// For a kernel: the one whose plans take those transposes of the arguments. Its signature stays.
+  Compilation reordered(const lang::AxisOrders& orders) const;
+
   /// Lets go of the source and the constants. It can then check calls, but bind nothing.
   void release();
 
@@ -86,6 +92,7 @@ class Compilation {
   void relate_to_ranges(const CompileOptions& options, const Presets& presets);
 
   std::shared_ptr<const Source> source_;
+  std::shared_ptr<const WrittenKernel> written_;  ///< Null for a model.
   Ports ports_;
   Interface interface_;
   Settings settings_;

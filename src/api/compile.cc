@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "api/compiled_kernel.h"
+#include "api/generic_kernel.h"
+#include "api/generics.h"
 #include "api/internals.h"
 #include "api/tuning.h"
 #include "runtime/safe_points.h"
@@ -22,6 +24,10 @@ Kernel tune_and_compile(Compilation compilation, const CompileOptions& options,
 
 Kernel compile(Program program, const CompileOptions& options) {
   const CompilerSection section;
+  program = specialized(program, options);
+  if (program.is_generic() && !wants_tuning(options))
+    return Internals::wrap(std::make_shared<GenericKernel>(std::move(program), options));
+  program = Internals::settled(program, "tuning");
   // The compilation is then the only one here that holds the weights.
   Compilation compilation(Program(std::move(program)), options);
   if (wants_tuning(options)) return tune_and_compile(std::move(compilation), options);
@@ -32,7 +38,7 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
   const CompilerSection section;
   const Presets& presets = Internals::presets_of(schedule);
   tw::Schedule steps = Internals::unwrap(schedule);
-  Compilation compilation(schedule.program(), options, presets);
+  Compilation compilation(specialized(schedule.program(), options), options, presets);
   if (wants_tuning(options)) {
     const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
     return tune_and_compile(std::move(compilation), options, UserSpace{redraw, steps.trace()});
@@ -54,10 +60,11 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
       std::make_shared<CompiledKernel>(std::move(compilation), std::move(build)));
 }
 
-Kernel experimental::compile(const Program& program, const Space& space,
+Kernel experimental::compile(const Program& given, const Space& space,
                              const CompileOptions& options) {
   const CompilerSection section;
   if (!wants_tuning(options)) fail("a search space needs a tuning budget or a number of trials");
+  const Program program = Internals::settled(specialized(given, options), "tuning");
   Internals::text_of(program);  // It refuses a model.
   Compilation compilation(program, options);
   Presets presets{.sizes = compilation.known_sizes(),

@@ -20,6 +20,17 @@ constexpr size_t kMostModelBuilds = 8;
 /// A range reaches this many times as far as the calls have so far.
 constexpr int64_t kHeadroom = 8;
 
+/// The build for a new layout needs the constants as they were given. Beside larger ones, a copy of
+/// an argument costs less than keeping them would.
+constexpr int64_t kMostKeptBytes = 16 << 20;
+
+bool can_take_strides(const Compilation& compilation, bool frees_constants) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : compilation.constants()) bytes += tensor.bytes();
+  return compilation.interface().is_kernel && runs_strided(compilation.settings().machine) &&
+         (!frees_constants || bytes <= kMostKeptBytes);
+}
+
 using CallValues = SmallBuffer<int64_t, kUsualSizes>;
 
 /// All the values that the first `sizes` numbers have had in keys that are otherwise like `key`.
@@ -53,6 +64,9 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
   serves_all_ = compilation_.is_settled() ||
                 (first != nullptr && first->choice().by_hand &&
                  compilation_.partial_binding().sizes.size() < signature.sizes().size());
+  if (can_take_strides(compilation_, serves_all_) &&
+      (first == nullptr || !first->choice().is_users))
+    strided_ = std::make_unique<StridedBuilds>(compilation_, kMostKernelBuilds);
   const bool has_usual = serves_all_ || compilation_.is_determined();
   if (first == nullptr && has_usual) {
     program::Program program = compilation_.instantiate(compilation_.binding("compiling"));
@@ -68,6 +82,7 @@ CompiledKernel::CompiledKernel(Compilation compilation, std::unique_ptr<Build> f
       info.encoding = std::ranges::find(ports, info.name, &Port::name)->encoding;
   }
   description_.compiles_for_shapes = !serves_all_ && !compilation_.interface().is_kernel;
+  description_.takes_strides = strided_ != nullptr;
   if (first == nullptr) {
     // An error in a kernel's text should not wait for the first call.
     if (compilation_.interface().is_kernel) compilation_.blueprint(compilation_.partial_binding());
@@ -169,15 +184,33 @@ int64_t CompiledKernel::scratch_bytes(const KernelCall& call) const {
       ->scratch_bytes(values.span());
 }
 
-void CompiledKernel::dispatch(const KernelCall& call,
-                              FunctionRef<void(const Build&, const PlanCall&)> use) const {
+void CompiledKernel::bind(const KernelCall& call, std::span<int64_t> values) const {
   const Machine& machine = compilation_.settings().machine;
   machine.require_present();
   if (call.stream != nullptr && machine.device.kind != Device::Kind::cuda) {
     fail("only a kernel for CUDA takes a stream");
   }
+  signature().bind(call, values);
+}
+
+bool CompiledKernel::run_in_place(const KernelCall& call, std::span<const Layout> layouts) const {
+  if (strided_ == nullptr) return false;
   CallValues values(signature().sizes().size());
-  signature().bind(call, values.span());
+  bind(call, values.span());
+  // The outputs' layouts mean nothing unless their ranks are right.
+  signature().check_call(call, values.span(), {});
+  const SharedBuild build = strided_->get(call.inputs, values.span(), layouts);
+  if (build == nullptr) return false;
+  if (!was_strided_) was_strided_ = true;
+  build->check(call, values.span(), [&](const PlanCall& checked) { build->run(checked); });
+  return true;
+}
+
+void CompiledKernel::dispatch(const KernelCall& call,
+                              FunctionRef<void(const Build&, const PlanCall&)> use) const {
+  CallValues values(signature().sizes().size());
+  bind(call, values.span());
+  if (was_strided_) was_strided_ = false;
   const SharedBuild other =
       is_usual(values.span()) ? nullptr : build_for(call.inputs, values.span());
   const Build& build = other != nullptr ? *other : *usual_;
@@ -189,7 +222,9 @@ void CompiledKernel::run(const KernelCall& call) const {
 }
 
 std::string CompiledKernel::source(std::string_view stage) const {
-  const SharedBuild build = serves_all_ ? usual_ : recent_.latest();
+  const SharedBuild build = was_strided_  ? strided_->latest()
+                            : serves_all_ ? usual_
+                                          : recent_.latest();
   return build != nullptr ? build->source(stage) : source_before_a_call(compilation_, stage);
 }
 

@@ -1,6 +1,7 @@
 // The `Kernel` of a source: it finds or makes the build for each call.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "api/build.h"
 #include "api/kernel_impl.h"
 #include "api/recent_builds.h"
+#include "api/strided_builds.h"
 
 namespace tw {
 
@@ -22,6 +24,7 @@ class CompiledKernel final : public KernelImpl {
   std::vector<Shape> output_shapes(const KernelCall& call) const override;
   int64_t scratch_bytes(const KernelCall& call) const override;
   void run(const KernelCall& call) const override;
+  bool run_in_place(const KernelCall& call, std::span<const Layout> layouts) const override;
   std::string source(std::string_view stage) const override;
   std::filesystem::path export_to(const std::filesystem::path& path) const override;
 
@@ -43,6 +46,8 @@ class CompiledKernel final : public KernelImpl {
                                                std::span<const int64_t> key,
                                                const std::vector<KeyRanges>& earlier) const;
   SharedBuild prepared(Blueprint blueprint) const;
+  /// Checks where a call is to run and its inputs, and fills `values`.
+  void bind(const KernelCall& call, std::span<int64_t> values) const;
 
   Compilation compilation_;
   /// The build that serves every call, or else all that meet what the ranges determine.
@@ -50,6 +55,8 @@ class CompiledKernel final : public KernelImpl {
   bool serves_all_ = false;
   std::vector<int64_t> usual_key_;
   mutable RecentBuilds recent_;
+  std::unique_ptr<StridedBuilds> strided_;         ///< Null if strided arguments are copied.
+  mutable std::atomic<bool> was_strided_ = false;  ///< The latest call.
 };
 
 }  // namespace tw

@@ -12,11 +12,18 @@ namespace tw {
 class KernelSource;
 class Schedule;
 class Source;
+class WrittenKernel;
 struct Presets;
 struct TraceValue;
 
 struct Internals {
+  /// Throws an `Error` for a generic kernel, as does `text_of`.
   static const std::shared_ptr<const Source>& source_of(const Program& program);
+  /// Null for a model.
+  static const std::shared_ptr<const WrittenKernel>& written_of(const Program& program);
+  /// With the defaults for the types that are open. Throws an `Error` that says that `purpose`
+  /// needs whatever is then left.
+  static Program settled(const Program& program, std::string_view purpose);
   /// What a schedule by hand starts from. Throws an `Error` for a model.
   static const KernelSource& text_of(const Program& program);
 

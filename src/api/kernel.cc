@@ -1,6 +1,7 @@
 #include "tilewright/kernel.h"
 
 #include "api/kernel_impl.h"
+#include "api/strided_call.h"
 #include "runtime/safe_points.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -28,6 +29,11 @@ std::span<const TensorInfo> Kernel::inputs() const { return impl_->description()
 std::span<const TensorInfo> Kernel::outputs() const { return impl_->description().outputs; }
 const std::optional<Tuning>& Kernel::tuning() const { return impl_->description().tuning; }
 
+Kernel Kernel::instance(std::span<const TensorView> inputs) const {
+  const Kernel* own = impl_->instance_for(inputs, true);
+  return own != nullptr ? *own : *this;
+}
+
 std::vector<Shape> Kernel::output_shapes(std::span<const TensorView> inputs) const {
   const std::vector<Shape> shapes = impl_->output_shapes({inputs});
   return any_of(shapes, has_found_extent) ? shapes_by_running(*this, inputs, nullptr) : shapes;
@@ -54,6 +60,22 @@ void Kernel::run(std::span<const TensorView> inputs, const OutputAllocator& allo
   }
   call.outputs = outputs;
   impl_->run(call);
+}
+
+void Kernel::run_strided(std::span<const StridedView> inputs, std::span<const StridedView> outputs,
+                         const RunOptions& options) const {
+  std::vector<TensorView> views;
+  std::vector<Strides> strides;
+  for (const std::span<const StridedView> tensors : {inputs, outputs}) {
+    for (const StridedView& tensor : tensors) {
+      views.push_back(tensor.view);
+      strides.push_back(tensor.strides);
+    }
+  }
+  const KernelCall call = {
+      std::span(views).first(inputs.size()), std::span(views).last(outputs.size()), options.stream,
+      options.state != nullptr ? handle_of(*options.state) : nullptr, options.seed};
+  run_with_strides(*instance(call.inputs).impl_, call, strides);
 }
 
 State Kernel::new_state() const { return {impl_, impl_->new_state()}; }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/layout.h"
 #include "runtime/tensor.h"
 #include "tilewright/kernel.h"
 
@@ -27,6 +28,9 @@ struct KernelCall {
   /// If it is set, it serves the outputs whose shapes depend on data. Each of those is `kToCome` in
   /// `outputs`.
   const OutputAllocator* allocate = nullptr;
+  /// Its tensors have strides, under which they are known not to overlap. Their data are their
+  /// lowest addresses.
+  bool is_strided = false;
 };
 
 /// Those of "runtime/core/state.h", in the copy of the runtime that made a state.
@@ -49,6 +53,9 @@ class KernelImpl {
     std::optional<Tuning> tuning;
     /// Whether `output_shapes` may have to compile.
     bool compiles_for_shapes = false;
+    bool is_generic = false;
+    /// Whether `run_in_place` may succeed. The shapes of the outputs then depend on no data.
+    bool takes_strides = false;
   };
 
   KernelImpl() = default;
@@ -58,6 +65,16 @@ class KernelImpl {
 
   const Description& description() const { return description_; }
   const StateFunctions& state_functions() const { return state_functions_; }
+  /// Null unless it is generic, and has the instance or may compile it. That lives as long as this.
+  virtual const Kernel* instance_for(std::span<const TensorView> /*inputs*/,
+                                     bool /*may_compile*/) const {
+    return nullptr;
+  }
+  /// Runs a strided call, with a layout for each input and output, unless it would rather have
+  /// copies.
+  virtual bool run_in_place(const KernelCall& /*call*/, std::span<const Layout> /*layouts*/) const {
+    return false;
+  }
   /// The caller owns it.
   virtual tilewright_state* new_state() const = 0;
   // These two do not look at the call's outputs. A shape may have a `kFoundExtent`.

@@ -36,4 +36,9 @@ std::vector<std::string> present_targets();
 /// The machine whose target has that `identity`, if it is here or can be described from here.
 std::optional<Machine> machine_with_identity(const std::string& wanted, int threads);
 
+/// Whether its code can be compiled for the strides of the arguments.
+inline bool runs_strided(const Machine& machine) {
+  return !machine.interpreted && !machine.target.gpu;
+}
+
 }  // namespace tw

@@ -21,6 +21,10 @@ namespace tw {
 
 TensorInfo info_of(const Port& port);
 
+/// Throws the `Error` for a call with `given` tensors: "'f' takes 2 inputs (a, b), but ...".
+[[noreturn]] void refuse_count(const std::string& kernel, const char* verb, const char* noun,
+                               std::span<const TensorInfo> expected, size_t given);
+
 /// A call with no more sizes than this allocates nothing for their values.
 constexpr size_t kUsualSizes = 256;
 

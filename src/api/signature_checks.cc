@@ -11,16 +11,13 @@
 #include "support/words.h"
 
 namespace tw {
-namespace {
 
-[[noreturn]] void refuse_count(const std::string& kernel, const char* verb, const char* noun,
-                               std::span<const TensorInfo> expected, size_t given) {
+void refuse_count(const std::string& kernel, const char* verb, const char* noun,
+                  std::span<const TensorInfo> expected, size_t given) {
   const auto names = mapped(expected, [](const TensorInfo& info) { return info.name; });
   fail("'{}' {} {}{}, but the call has {}", kernel, verb, counted(names.size(), noun),
        names.empty() ? "" : " (" + joined(names) + ")", given);
 }
-
-}  // namespace
 
 uintptr_t Signature::end_of(const Operand& operand, const TensorView& tensor) {
   const std::string& title = operand.title;
@@ -179,7 +176,7 @@ void Signature::check_memory(const KernelCall& call) const {
   });
   int32_t earlier = 0;
   int32_t later = 0;
-  if (!tw_find_overlap(regions.span().data(), count, &earlier, &later)) return;
+  if (call.is_strided || !tw_find_overlap(regions.span().data(), count, &earlier, &later)) return;
   fail("{} of '{}' overlaps {} in memory", operand(later).title, name_, operand(earlier).title);
 }
 

@@ -62,6 +62,7 @@ std::vector<ScheduledVariant> for_other_gpu(const std::string& name, KernelSpec 
     fail("a schedule for the CPU has no stage '{0}'; make one with the target '{0}'", name);
   }
   spec.target = find_machine(name, 0).target;
+  spec.strided.clear();
   if (!by_hand) return schedule_routine(spec, database);
   Schedule again = plain_schedule(spec);
   again.replay(schedules().back().schedule.trace());

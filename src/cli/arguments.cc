@@ -37,6 +37,9 @@ CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command
   add_list(app, "--in", args.inputs, "NAME=FILE|FILE.npz",
            "An input, or many; their shapes give sizes");
   add_list(app, "--size", args.sizes, "NAME=N|LO..HI", "A size, or a range of them");
+  add_list(app, "--type", args.types, "NAME=TYPE", "A type of a generic kernel, such as T=f32");
+  add_optional(app, "--leading-axes", args.leading_axes, "N",
+               "How many axes '...' stands for; their sizes are B0, B1 and so on");
   add_list(app, "--const", args.constants, "NAME[=FILE]|FILE.npz",
            "An input that is fixed and packed, or many");
   add_list(app, "--outputs", args.output_parts, "NAME[=SLICES]",

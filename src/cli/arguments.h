@@ -33,6 +33,8 @@ struct Arguments {
   std::vector<std::string> output_parts;
   std::vector<std::string> state;
   std::vector<std::string> wrt;
+  std::vector<std::string> types;
+  std::optional<std::string> leading_axes;
   std::optional<std::string> kernel;
   std::optional<std::string> threads;
   std::optional<std::string> trials;

@@ -1,5 +1,6 @@
 // The commands that take a kernel or a model: run, tune, bench, show and build.
 #include "api/compiled_kernel.h"
+#include "api/generics.h"
 #include "api/internals.h"
 #include "api/stages.h"
 #include "api/tuning.h"
@@ -207,6 +208,8 @@ void execute_on_program(const Arguments& args) {
   Request request = read_request(args);
   if (command == Command::run) check_runnable(request);
   if (command == Command::show) check_stage(args.stage);
+  request.program =
+      Internals::settled(specialized(*request.program, request.options), "the command");
   if (command == Command::build || !Internals::source_of(*request.program)->interface().is_kernel)
     require_constant_values(request);
   Compilation compilation(*request.program, request.options, request.presets);

@@ -7,6 +7,7 @@
 #include "cli/interrupt.h"
 #include "cli/outputs.h"
 #include "cli/tensor_files.h"
+#include "program/limits.h"
 
 namespace tw::cli {
 namespace {
@@ -28,6 +29,15 @@ CompileOptions options_of(const Arguments& args) {
   }
   for (const auto& [name, slices] : parse_pairs("--outputs", args.output_parts, true))
     options.outputs[name] = parse_slices("--outputs", slices);
+  for (const auto& [name, type] : parse_pairs("--type", args.types)) {
+    const std::optional<DType> dtype = parse_dtype(type);
+    if (!dtype)
+      throw UsageError(fmt::format("--type {} takes a type such as f32, not '{}'", name, type));
+    options.types[name] = *dtype;
+  }
+  if (args.leading_axes)
+    options.leading_axes =
+        static_cast<int>(parse_integer("--leading-axes", *args.leading_axes, 0, kMaxRank));
   std::vector<std::string> pairs = args.state;
   options.finds_state = std::erase(pairs, "auto") > 0;
   options.state = parse_pairs("--state", pairs);

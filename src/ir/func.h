@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -94,6 +95,18 @@ struct OldValue {
   TW_FIELDS(buffer, param)
 };
 
+/// Where the elements of a parameter lie, if it is not dense. A call gives the lowest of their
+/// addresses, and nothing between them is written.
+struct StridedParam {
+  /// The stride of an axis that follows on from the later ones: the magnitude of the next stride
+  /// that is not 0, times that axis's extent; or 1 if there is none. It serves any sizes.
+  static constexpr int64_t kAdjacent = std::numeric_limits<int64_t>::min();
+
+  std::string name;
+  std::vector<int64_t> strides;  ///< For each axis, in elements.
+  TW_FIELDS(name, strides)
+};
+
 struct Func {
   std::string name;
   std::vector<Size> sizes;
@@ -104,7 +117,9 @@ struct Func {
   Expr call_arena_bytes = 0;    ///< Set by lowering, as an expression of the sizes.
   Expr worker_arena_bytes = 0;  ///< The same.
   std::vector<OldValue> old_values;
-  TW_FIELDS(name, sizes, params, temps, body, call_arena_bytes, worker_arena_bytes, old_values)
+  std::vector<StridedParam> strided;  ///< Until the buffers are flat, and only for a processor.
+  TW_FIELDS(name, sizes, params, temps, body, call_arena_bytes, worker_arena_bytes, old_values,
+            strided)
 };
 
 /// A flat buffer of constant size in the shared memory of a block.
@@ -147,5 +162,7 @@ struct LoweredKernel {
 /// The parameter or intermediate of that buffer, or null. An old value counts as its parameter.
 const Param* find_param(const Func& func, const Buffer& buffer);
 const Temp* find_temp(const Func& func, const Buffer& buffer);
+/// The stride of each axis, if the buffer is a parameter that is not dense; else none.
+std::vector<Expr> own_strides(const Func& func, const Buffer& buffer);
 
 }  // namespace tw

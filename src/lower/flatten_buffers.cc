@@ -26,8 +26,12 @@ class Flattener {
   Func run(Func func) {
     func.body = allocate_in_loops(std::move(func.body));
     std::erase_if(func.temps, [&](const Temp& temp) { return flats_.contains(temp.buffer); });
-    for (Param& param : func.params)
-      param.buffer = flatten({param.buffer}, whole_region(param.buffer->shape));
+    for (auto& [buffer, role] : func.params) {
+      const std::vector<Expr> strides = own_strides(func, buffer);
+      buffer = strides.empty() ? flatten({buffer}, whole_region(buffer->shape))
+                               : flatten_strided(buffer, strides);
+    }
+    func.strided.clear();
     std::vector<Stmt> stmts;
     for (Temp& temp : func.temps) {
       const Buffer flat = flatten(temp, whole_region(temp.buffer->shape));
@@ -113,6 +117,21 @@ class Flattener {
     flat.origin = mapped(region, [](const Range& range) { return range.min; });
     flat.buffer = Buffer(temp.buffer->name, temp.buffer->dtype, {simplify(size)});
     return (flats_[temp.buffer] = std::move(flat)).buffer;
+  }
+
+  /// The result reaches from the lowest element to the highest, so no read goes past either.
+  Buffer flatten_strided(const Buffer& param, const std::vector<Expr>& strides) {
+    Flat flat;
+    Expr size = 1;
+    for (size_t d = 0; d < strides.size(); ++d) {
+      const Expr& stride = flat.strides.emplace_back(simplify(strides[d]));
+      const Expr last = param->shape[d] - 1;
+      const bool is_reversed = as_int(stride).value_or(0) < 0;
+      flat.origin.push_back(is_reversed ? last : 0);
+      size = is_reversed ? size - last * stride : size + last * stride;
+    }
+    flat.buffer = Buffer(param->name, param->dtype, {simplify(size)});
+    return (flats_[param] = std::move(flat)).buffer;
   }
 
   /// 0 if there are no rows, or their length is open.

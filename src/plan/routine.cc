@@ -59,6 +59,7 @@ std::vector<std::string> cache_key(const KernelSpec& spec) {
     key.push_back(fmt::format("{} {} {}", name, range.lo, range.hi));
   }
   append(key, spec.constants);
+  for (const StridedParam& param : spec.strided) key.push_back(encode(param));
   if (!spec.is_divided) key.emplace_back("one variant");
   for (const Intrinsic* intrinsic : intrinsics_for(spec.target)) {
     key.push_back(fmt::format("{} {} {} {} {}", intrinsic->name, intrinsic->cost,

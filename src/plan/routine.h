@@ -23,7 +23,8 @@ struct KernelSpec {
   std::set<std::string> constants;  ///< The inputs that are the same in every call.
   Target target;
   Arithmetic arithmetic = Arithmetic::standard;
-  bool is_divided = true;  ///< If not, one variant serves the whole range.
+  bool is_divided = true;             ///< If not, one variant serves the whole range.
+  std::vector<StridedParam> strided;  ///< No record is for a kernel that has any.
 };
 
 /// The least and the greatest value of each open size, in the order of `Routine::sizes`.

@@ -245,7 +245,9 @@ program::Instance Parts::instance(const SizeBox& box) const {
       open[name] = {box.lo[i], box.hi[i]};
     }
   }
-  return spec_.source.instance(fixed, spec_.constants, open);
+  program::Instance own = spec_.source.instance(fixed, spec_.constants, open);
+  own.strided = spec_.strided;
+  return own;
 }
 
 Schedule Parts::plain(const Part& part, const std::optional<Rates>& rates) const {

@@ -22,6 +22,8 @@ class Parts {
   /// Throws an `Error` if `spec` does not fit its kernel. It must outlive this.
   explicit Parts(const KernelSpec& spec);
 
+  const KernelSpec& spec() const { return spec_; }
+
   /// In the order of dispatch: the last is for the whole range.
   const std::vector<Part>& all() const { return parts_; }
   size_t general() const { return parts_.size() - 1; }

@@ -49,6 +49,7 @@ std::vector<std::optional<Record>> find_records(const Parts& parts, const Databa
   return mapped(parts.all(), [&](const Part& part) -> std::optional<Record> {
     const auto found = std::ranges::find(tuned, part.box, &TunedVariant::box);
     if (found != tuned.end()) return found->record;
+    if (!parts.spec().strided.empty()) return std::nullopt;
     RecordKey key = parts.key(part.box);
     std::optional<Record> record = database.find(key);
     if (record || key.arithmetic != Arithmetic::approximate) return record;

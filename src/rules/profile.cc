@@ -129,6 +129,11 @@ class OperandMaker {
 
   Linear offset_of(const Operand& operand, const std::vector<Expr>& indices) const {
     Expr offset = 0;
+    if (const std::vector<Expr> strides = own_strides(func_, operand.buffer); !strides.empty()) {
+      for (size_t d = 0; d < strides.size(); ++d)
+        offset = offset + indices[d] * with_typical_sizes(func_, strides[d]);
+      return Linear(simplify(offset));
+    }
     int64_t elements = 1;
     for (const size_t d : stored_order(func_, operand.buffer)) {
       // Strides only guide choices, so those of an absurdly large tensor may be cut short.

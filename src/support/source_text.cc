@@ -11,6 +11,10 @@ namespace {
 
 /// How many characters of a long line are shown on each side of the caret.
 constexpr size_t kContext = 100;
+/// Each call has this many places of its own, which is more than any text has.
+constexpr Offset kPlacesOfCall = 2 * kMaxTextBytes;
+/// Beside the outermost.
+constexpr int kMostCallsShown = 3;
 
 bool is_continuation(char c) { return (static_cast<uint8_t>(c) & 0xc0) == 0x80; }
 
@@ -68,8 +72,28 @@ SourceText::SourceText(std::string content, std::string file)
   }
 }
 
+Offset SourceText::add_call(Offset at, std::string name) {
+  calls_.push_back({at, std::move(name)});
+  return calls_.size() * kPlacesOfCall;
+}
+
+void SourceText::add_circumstance(const std::string& circumstance) {
+  circumstances_ += (circumstances_.empty() ? "" : ", ") + circumstance;
+}
+
 std::string SourceText::report(Offset at, std::string_view message) const {
   if (file_.empty()) return std::string(message);
+  std::string text = pointing_at(at % kPlacesOfCall, message);
+  for (int depth = 0; at >= kPlacesOfCall; ++depth) {
+    const Call& call = calls_.at(at / kPlacesOfCall - 1);
+    at = call.at;
+    if (depth >= kMostCallsShown && at >= kPlacesOfCall) continue;
+    text += "\n" + pointing_at(at % kPlacesOfCall, fmt::format("in this call of '{}'", call.name));
+  }
+  return circumstances_.empty() ? text : fmt::format("{}\n  with {}", text, circumstances_);
+}
+
+std::string SourceText::pointing_at(Offset at, std::string_view message) const {
   const auto next_line = std::ranges::upper_bound(line_starts_, at);
   const Offset start = *std::prev(next_line);
   std::string_view before = content().substr(start, at - start);

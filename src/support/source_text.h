@@ -13,7 +13,8 @@ namespace tw {
 constexpr size_t kMaxTextBytes = size_t{1} << 20;
 constexpr size_t kMaxNameLength = 128;
 
-/// A place in the text, as the number of bytes before it.
+/// A place in the text, as the number of bytes before it, plus what `add_call` gave if it is within
+/// a call.
 using Offset = size_t;
 
 class SourceText {
@@ -24,8 +25,15 @@ class SourceText {
   std::string_view content() const { return content_; }
   const std::string& file() const { return file_; }
 
-  /// "file:line:column: message", then the line with a caret under the place. Text that is of no
-  /// file was made by the compiler, and gets the message alone.
+  /// Notes that the helper `name` is called at `at`. A place in the helper's text, plus the result,
+  /// is that place within this call.
+  Offset add_call(Offset at, std::string name);
+  /// Notes something that holds beside the text, such as "T = f32".
+  void add_circumstance(const std::string& circumstance);
+
+  /// "file:line:column: message", then the line with a caret under the place, and the same for the
+  /// calls that it is within. Text that is of no file was made by the compiler, and gets the
+  /// message alone.
   std::string report(Offset at, std::string_view message) const;
 
   template <class... Args>
@@ -35,9 +43,18 @@ class SourceText {
   }
 
  private:
+  struct Call {
+    Offset at;
+    std::string name;
+  };
+
+  std::string pointing_at(Offset at, std::string_view message) const;
+
   std::string content_;
   std::string file_;
   std::vector<Offset> line_starts_;
+  std::vector<Call> calls_;
+  std::string circumstances_;
 };
 
 /// The bytes of the UTF-8 character that `text` starts with; 0 if it is not a valid one.

@@ -47,6 +47,42 @@ class KernelTest : public testing::Test {
   TensorView scale{&two};
 };
 
+TEST_F(KernelTest, FindsTheInstanceOfAGenericKernel) {
+  const Program program = Program::parse(
+      "kernel twice[T: number](x: T[...]) -> (y: T[...]) { y[...] = 2 * x[...]; }");
+  EXPECT_EQ(program.inputs()[0].generic, "T");
+  EXPECT_EQ(program.inputs()[0].rank, -1);
+  EXPECT_THAT(program.specialize({{{"T", DType::u8}}, 1}).text(), HasSubstr("x: u8[B0]"));
+
+  const Kernel kernel = compile(program, {.db = folder / "tuning.db"});
+  std::array<int16_t, 2> numbers = {21, 0};
+  const std::array input = {TensorView{numbers.data(), DType::i16}};
+  EXPECT_EQ(kernel.instance(input).outputs()[0].dtype, DType::i16);
+  kernel.run(input, std::array{TensorView{&numbers[1], DType::i16}});
+  EXPECT_EQ(numbers[1], 42);
+  Vector doubled({0, 0, 0, 0});
+  kernel.run(std::array{x.view()}, std::array{doubled.view()});
+  EXPECT_THAT(doubled.values, ElementsAre(2, 8, 18, 32));
+}
+
+TEST_F(KernelTest, TakesStrides) {
+  const Kernel kernel = compile_differences();
+  std::array<float, 7> memory = {16, 0, 9, 0, 4, 0, 1};
+  const std::array<int64_t, 2> strides = {-2, 2};
+  const StridedView input = {{&memory[6], DType::f32, {&x.extent, 1}}, {strides.data(), 1}};
+  const auto run = [&](float* first, std::span<const int64_t> own) {
+    kernel.run_strided(std::array{input, StridedView{scale}},
+                       std::array{StridedView{{first, DType::f32, {&y.extent, 1}}, own}});
+  };
+  run(&memory[1], {&strides[1], 1});
+  EXPECT_THAT(memory, ElementsAre(16, 6, 9, 10, 4, 14, 1));
+  EXPECT_THAT([&] { run(&memory[2], {&strides[1], 1}); },
+              ThrowsMessage<Error>(HasSubstr("overlaps input 'x'")));
+  EXPECT_THAT([&] { run(&memory[1], strides); },
+              ThrowsMessage<Error>(HasSubstr("has rank 1, but 2 strides")));
+  EXPECT_THAT([&] { run(nullptr, {&strides[1], 1}); }, ThrowsMessage<Error>(HasSubstr("null pointer")));
+}
+
 TEST_F(KernelTest, DescribesItsTensors) {
   const Kernel kernel = compile_differences({.constants = {{"scale", scale}}});
   EXPECT_EQ(kernel.name(), "diff");

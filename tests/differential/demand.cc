@@ -55,7 +55,7 @@ bool holds(const std::string& relation, double a, double b) {
 class Evaluator {
  public:
   Evaluator(const Program& program, const Values& inputs) : text_(program.text(), "fuzz") {
-    kernel_ = lang::parse_kernels(text_).at(0);
+    kernel_ = lang::parse_file(text_).kernels.at(0);
     lang::check(kernel_, text_);
     for (const auto& [name, size] : program.sizes) sizes_[name] = static_cast<double>(size);
     for (const TensorText& tensor : program.tensors) {

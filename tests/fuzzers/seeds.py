@@ -14,6 +14,9 @@ HERE = Path(__file__).parent
 def kernel():
     for path in sorted((HERE.parents[1] / "workloads").rglob("*.tw")):
         yield path.read_bytes()
+    manual = (HERE.parents[1] / "docs/language.md").read_text()
+    for example in re.findall(r"```tw\n(.*?)```", manual, re.DOTALL):
+        yield example.encode()
 
 
 def npy():

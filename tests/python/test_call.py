@@ -80,7 +80,7 @@ def test_any_layout_is_read_rightly(copy, x, wrap):
 @pytest.mark.parametrize("x", [whole(5, 9).astype(">f4"), misaligned(whole(5, 9))])
 def test_other_byte_orders_and_alignments_are_copied(copy, x):
     assert_array_equal(copy(x), whole(5, 9))
-    with pytest.raises(tw.Error, match="out 'y' must be dense"):
+    with pytest.raises(tw.Error, match="out 'y' must be aligned"):
         copy(whole(5, 9), out=x)
 
 
@@ -201,8 +201,6 @@ A, B = whole(2, 3), whole(3, 4)
         ([A], {"b": B}, "no keyword but 'out'"),
         ([A, B], {"out": whole(2, 5)}, "output 'c' .* must be N = 4 from axis 1 of input 'b'"),
         ([A, B], {"out": np.zeros((2, 4))}, "output 'c' .* dtype f32, but has f64"),
-        ([A, B], {"out": whole(4, 2).T}, "out 'c' must be dense"),
-        ([A, B], {"out": Foreign(whole(4, 2).T)}, "out 'c' must be dense"),
         ([A, B], {"out": read_only(whole(2, 4))}, "read-only"),
         ([A, B], {"out": Foreign(read_only(whole(2, 4)))}, "read-only"),
         ([A, B], {"out": 1.0}, "not float"),

@@ -40,12 +40,15 @@ def test_kernel_examples_compile(page):
         kernels = re.split(r"^kernel ", re.sub(r"#.*", "", text), flags=re.MULTILINE)[1:]
         assert kernels
         for kernel in kernels:
-            signature = kernel[: kernel.index("{")]
-            sizes = dict.fromkeys(re.findall(r"\b[A-Z]\w*", signature), 8)
-            for name in re.findall(r"(\w+) *=", signature):
-                sizes.pop(name, None)
             name = re.match(r"\w+", kernel)[0]
-            assert "tw_run" in tw.compile(text, kernel=name, sizes=sizes).source("llvm")
+            types = dict.fromkeys(re.findall(r"(\w+): (?:float|number)", kernel), "f32")
+            leading_axes = 2 if "..." in kernel else None
+            plain = tw.specialize(text, kernel=name, types=types, leading_axes=leading_axes)
+            signature = plain[plain.index("\nkernel ") : plain.index("{")]
+            sizes = dict.fromkeys(re.findall(r"\b[A-Z]\w*", signature), 8)
+            for size in re.findall(r"(\w+) *=", signature):
+                sizes.pop(size, None)
+            assert "tw_run" in tw.compile(plain, sizes=sizes).source("llvm")
 
 
 def test_the_cpp_example_is_the_file_that_is_built():

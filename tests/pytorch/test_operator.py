@@ -25,6 +25,10 @@ POOL = """kernel pool[W = 2](x: f64[N]) -> (y: f64[N // W], at: i64[N // W], tot
 LOOKUP = """kernel lookup(table: f64[V, D], in: i32[N]) -> (self: f64[N, D]) {
   self[i, d] = table[in[i], d];
 }"""
+GATE = """def softplus(v) = max(v, 0) + log1p(exp(-abs(v)));
+kernel gate[T: float](x: T[..., N], w: T[N]) -> (y: T[..., N]) {
+  y[..., j] = z * softplus(z) where z = x[..., j] * w[j];
+}"""
 STEP = "kernel step(inout w: f64[N], g: f64[N]) -> () { w[i] = w[i] - g[i]; }"
 
 
@@ -35,6 +39,7 @@ def randn(*shape):
 CASES = {
     "dense": (DENSE, lambda: (randn(3, 4), randn(4, 5), randn())),
     "transposed": (DENSE, lambda: (randn(4, 3).detach().T, randn(4, 5), randn().detach())),
+    "generic": (GATE, lambda: (randn(2, 3, 4), randn(4))),
     "pool": (POOL, lambda: (randn(7),)),
     "lookup": (LOOKUP, lambda: (randn(4, 3), torch.tensor([1, 1, 3], dtype=torch.int32))),
 }
@@ -118,3 +123,15 @@ def test_the_example(capsys):
 def test_the_package_alone_does_not_import_pytorch():
     code = "import sys, tilewright; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [(torch.float32, (5,)), (torch.float64, (2, 5)), (torch.bfloat16, (3, 2, 5))]
+)
+def test_one_operator_serves_each_type_and_rank(dtype, shape):
+    x, w = (randn(*own).detach().to(dtype).requires_grad_() for own in (shape, (5,)))
+    z = x.double() * w.double()
+    expected = z * torch.nn.functional.softplus(z)
+    y = operator(GATE)(x, w)
+    assert_close(y, expected.to(dtype))
+    assert_close(torch.autograd.grad(y.sum(), (x, w)), torch.autograd.grad(expected.sum(), (x, w)))

@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from .. import _native, _options
-from .._compile import compile
+from .._compile import compile, specialize
 from .._grad import grad
 from .._native import Error
 
-_OPTIONS = ("sizes", "target", "threads", "tune", "trials", "seed", "strict", "approximate", "db")
+_GENERICS = ("types", "leading_axes")
+_OPTIONS = (*_GENERICS, "sizes", "target", "threads", "tune", "trials", "seed", "strict", "approximate", "db")
 _DTYPES = {"bool": torch.bool, "bf16": torch.bfloat16} | {
     f"{kind[0]}{bits}": getattr(torch, f"{kind}{bits}")
     for kind in ("float", "int", "uint")
@@ -45,7 +46,10 @@ class _Function:
         self._text, self._kernel, self._options = text, kernel, options
         program = _options.program(text, kernel)
         self.name, self.inputs, self.output_count = _native.ports(program)
-        self._inputs, self._outputs, self._defaults = _native.declarations(program)
+        self._is_plain = not program.is_generic and options.keys().isdisjoint(_GENERICS)
+        if self._is_plain:
+            self._inputs, self._outputs, self._defaults = _native.declarations(program)
+        self._instances: dict[tuple[object, ...], _Function] = {}
         self._gradients: dict[str, _Function] = {}
 
     @functools.cached_property
@@ -58,6 +62,19 @@ class _Function:
             text = grad(self._text, wrt.split(","), kernel=self._kernel)
             self._gradients[wrt] = _Function(text, None, self._options)
         return self._gradients[wrt]
+
+    def instance(self, tensors: Sequence[Any]) -> _Function:
+        """The plain one for their types and ranks. Only that has shapes, and runs."""
+        if self._is_plain:
+            return self
+        key = tuple((tensor.dtype, tensor.dim()) for tensor in tensors)
+        if key not in self._instances:
+            options = dict(self._options)
+            given = {name: options.pop(name, None) for name in _GENERICS}
+            inputs = dict(zip(self.inputs, tensors, strict=True))
+            text = specialize(self._text, kernel=self._kernel, inputs=inputs, **given)
+            self._instances[key] = _Function(text, None, options)
+        return self._instances[key]
 
     def _sizes(self, tensors: Sequence[Any]) -> dict[str, Any]:
         given = self._options.get("sizes") or {}
@@ -120,11 +137,11 @@ def _backward(path: str, inputs: Sequence[Any], needed: Sequence[bool], grads: A
 # process has yet to register.
 _gradient = torch.library.custom_op(
     "tilewright::gradient",
-    lambda path, tensors: _function_at(path).run(tensors),
+    lambda path, tensors: _function_at(path).instance(tensors).run(tensors),
     mutates_args=(),
     schema="(str path, Tensor[] tensors) -> Tensor[]",
 )
-_gradient.register_fake(lambda path, tensors: _function_at(path).allocate(tensors))
+_gradient.register_fake(lambda path, tensors: _function_at(path).instance(tensors).allocate(tensors))
 
 
 def _save_for_gradient(ctx: Any, inputs: tuple[str, list[Any]], output: Any) -> None:
@@ -155,11 +172,11 @@ def _register(name: str, function: _Function) -> Any:
     results = ", ".join(["Tensor"] * function.output_count)
     op = torch.library.custom_op(
         f"tilewright::{name}",
-        lambda *tensors: packed(function.run(tensors)),
+        lambda *tensors: packed(function.instance(tensors).run(tensors)),
         mutates_args=changed,
         schema=f"({arguments}) -> ({results})",
     )
-    op.register_fake(lambda *tensors: packed(function.allocate(tensors)))
+    op.register_fake(lambda *tensors: packed(function.instance(tensors).allocate(tensors)))
     if not changed:
         op.register_autograd(
             lambda ctx, *grads: tuple(
@@ -179,8 +196,9 @@ def operator(program: str | os.PathLike[str], *, kernel: str | None = None, **op
     Args:
         program: Kernel text, or the path of a kernel's file.
         kernel: Which kernel, where the text has several.
-        options: Those of `tw.compile`, for the kernel and its gradients: `sizes`, `target`,
-            `threads`, `tune`, `trials`, `seed`, `strict`, `approximate` and `db`.
+        options: Those of `tw.compile`, for the kernel and its gradients: `types`,
+            `leading_axes`, `sizes`, `target`, `threads`, `tune`, `trials`, `seed`, `strict`,
+            `approximate` and `db`.
 
     Raises:
         Error: If the kernel is wrong, or an option is unknown.

@@ -18,7 +18,7 @@ namespace {
 using Kind = Term::Kind;
 
 struct Symbol {
-  enum class Role : uint8_t { size, index, input, inout, output, local, intermediate };
+  enum class Role : uint8_t { size, index, value, input, inout, output, local, intermediate };
 
   Role role;
   DType dtype = DType::i64;
@@ -37,6 +37,7 @@ std::string_view described(Role role) {
   switch (role) {
     case Role::size: return "a size";
     case Role::index: return "an index";
+    case Role::value: return "a named value";
     case Role::input: return "an input";
     case Role::inout: return "an inout tensor";
     case Role::output: return "an output";
@@ -61,6 +62,7 @@ constexpr size_t kCopiesOfBound = 4;
 bool is_plainly_boolean(const Term& term) {
   if (term.kind == Kind::choice)
     return is_plainly_boolean(term.operands[0]) || is_plainly_boolean(term.operands[2]);
+  if (term.kind == Kind::where) return is_plainly_boolean(term.operands[0]);
   return term.kind == Kind::comparison || term.kind == Kind::logical ||
          (term.kind == Kind::prefix && term.word == "not") ||
          (term.kind == Kind::call && parse_dtype(term.word) == DType::boolean);
@@ -72,6 +74,7 @@ class Checker {
       : kernel_(kernel), text_(text), floats_(default_float(kernel)) {}
 
   void run() {
+    kernel_.sizes.clear();
     for (const SizeDeclaration& size : kernel_.declared_sizes) declare_size(size.name);
     declare_tensors(kernel_.inputs, Role::input);
     declare_tensors(kernel_.outputs, Role::output);
@@ -104,7 +107,14 @@ class Checker {
   }
 
  private:
+  /// Where a signature has them, they have been written out.
+  void refuse_leading_axes(const std::string& name, Offset at) const {
+    if (name == kLeading)
+      text_.fail(at, "'...' stands for leading axes, but no input or output has them");
+  }
+
   Symbol& declare(const Name& name, Symbol symbol) {
+    refuse_leading_axes(name.text, name.at);
     const auto [entry, added] = symbols_.emplace(name.text, symbol);
     if (!added) {
       text_.fail(name.at, "'{}' is already {}; choose another name for {}", name.text,
@@ -155,7 +165,7 @@ class Checker {
   bool names_only_sizes(const Term& term) const {
     const auto found = symbols_.find(term.word);
     if (term.kind == Kind::name && found != symbols_.end()) return found->second.role == Role::size;
-    return term.kind != Kind::read && term.kind != Kind::reduction &&
+    return term.kind != Kind::read && term.ranges.empty() &&
            all_of(term.operands, [&](const Term& operand) { return names_only_sizes(operand); });
   }
 
@@ -178,6 +188,7 @@ class Checker {
     if (term.kind == Kind::name || term.kind == Kind::read) {
       const auto found = symbols_.find(term.word);
       if (found == symbols_.end()) {
+        refuse_leading_axes(term.word, term.at);
         const std::string hint = suggestion(term.word, kernel_.sizes);
         text_.fail(term.at, "unknown size '{}'{}", term.word,
                    !hint.empty() ? hint
@@ -360,6 +371,7 @@ class Checker {
   /// With `widen`, as in a subscript, every integer becomes an `i64`. Returns how many operations
   /// the term takes.
   size_t check_term(Term& term, bool widen) {
+    if (term.kind == Kind::where) return check_where(term, widen);
     size_t operations = 1;
     if (is_pi(term)) term = {.kind = Kind::real, .at = term.at, .real = std::numbers::pi};
     if (term.kind == Kind::reduction) {
@@ -369,11 +381,8 @@ class Checker {
     }
     const Symbol* symbol =
         term.kind == Kind::name || term.kind == Kind::read ? &resolve(term) : nullptr;
-    const bool keeps_width = term.kind == Kind::reduction
-                                 ? finds_position(term.word) || sorts(term.word)
-                                 : term.kind == Kind::call && reads_bits(term.word);
     for (size_t i = 0; i < (term.kind == Kind::reduction ? 1 : term.operands.size()); ++i) {
-      const bool inner = term.kind == Kind::read || (widen && !keeps_width);
+      const bool inner = term.kind == Kind::read || (widen && !keeps_width(term));
       operations += check_term(term.operands[i], inner) * copies_of_operand(term, i);
       if (operations > kMaxOperations) {
         text_.fail(term.at,
@@ -386,7 +395,7 @@ class Checker {
 
     if (symbol == nullptr) {
       term.type = derive_type(term, text_);
-    } else if (symbol->is_tensor()) {
+    } else if (symbol->is_tensor() || symbol->role == Role::value) {
       for (const Term& subscript : term.operands) check_integer(subscript, "a subscript", text_);
       const bool is_f32 =
           is_narrow_float(symbol->dtype) || (symbol->adapts && is_float(symbol->dtype));
@@ -396,6 +405,20 @@ class Checker {
       term.type = {DType::i64, true};
     }
     if (widen && is_integer(term.type.dtype)) term.type.dtype = DType::i64;
+    return operations;
+  }
+
+  /// A named value has its own type, wherever it is used.
+  size_t check_where(Term& term, bool widen) {
+    size_t operations = 0;
+    for (auto& [name, none, value] : term.ranges) {
+      operations += check_term(*value, false);
+      const DType type = value->kind == Kind::read ? value->element : stored_type(*value);
+      declare(name, {.role = Role::value, .dtype = type, .adapts = value->type.adapts});
+    }
+    operations += check_term(term.operands[0], widen);
+    for (const Range& value : term.ranges) symbols_.erase(value.index.text);
+    term.type = term.operands[0].type;
     return operations;
   }
 
@@ -445,6 +468,7 @@ class Checker {
                  scatter ? "a scatter cannot read its output; combine with '+=', 'max=' or 'min='"
                          : "it has no axis along which to read earlier values");
     }
+    if (scatter && kernel_.has_values) return;  // Its subscripts are not written out yet.
     const auto spelled = [](const Term& term) { return to_text(term); };
     const std::vector<std::string> written =
         scatter ? mapped(scatter->subscripts, spelled)
@@ -462,20 +486,22 @@ class Checker {
   }
 
   [[noreturn]] void unknown_name(const Term& term) const {
+    refuse_leading_axes(term.word, term.at);
     if (is_ever_defined(term.word)) {
       text_.fail(term.at, "'{}' is read before it is defined", term.word);
     }
     if (contains(function_names(), term.word) || contains(reducer_names(), term.word)) {
       text_.fail(term.at, "'{0}' is a function; write {0}(...)", term.word);
     }
-    std::string hint =
-        suggestion(term.word, mapped(symbols_, [](const auto& entry) { return entry.first; }));
+    std::string hint = suggestion(
+        term.word, mapped(symbols_, [](const auto& entry) { return unmarked(entry.first); }));
     if (hint.empty() && term.kind == Kind::name) {
       const bool in_scatter = defining_ != nullptr && defining_->scatter;
       hint = fmt::format(
           "; an index is named {}, as in '{}for {} < N{}'",
           in_scatter ? "after a scatter's value" : "on the left of '=' or in a reduction",
           in_scatter ? "" : "sum(... ", term.word, in_scatter ? "" : ")");
+      if (kernel_.has_values) hint += "; a 'where' that needs it then stands inside that reduction";
     }
     text_.fail(term.at, "unknown name '{}'{}", term.word, hint);
   }

@@ -129,9 +129,12 @@ class Elaborator {
   }
 
  private:
+  /// The tensor and the dimension that a subscript was written for, if it has been moved.
+  using Axis = decltype(program::Origin::subscript_of);
+
   template <class Holder>
-  void note(const Holder& holder, int part, const Term& term) {
-    if (origins_ != nullptr) origins_->note(holder, part, {term.at, quote(term)});
+  void note(const Holder& holder, int part, const Term& term, const Axis& axis = {}) {
+    if (origins_ != nullptr) origins_->note(holder, part, {term.at, quote(term), axis});
   }
 
   template <class Holder>
@@ -202,7 +205,8 @@ class Elaborator {
       }
       case Kind::call: return call(term, type);
       case Kind::reduction: return reduction(term, type);
-      case Kind::type: break;
+      case Kind::type:
+      case Kind::where: break;
     }
     internal_error("unknown kind of term");
   }
@@ -255,24 +259,29 @@ class Elaborator {
 
   Expr read(const Term& term, DType type) {
     const Buffer& tensor = tensors.at(term.word);
-    const Expr element =
-        load(tensor, mapped(term.operands, [&](const Term& index) { return subscript(index); }));
+    const auto axis_of = [&](const Term& index) -> Axis {
+      if (!index.written_axis) return std::nullopt;
+      return std::pair(term.word, *index.written_axis);
+    };
+    const Expr element = load(tensor, mapped(term.operands, [&](const Term& index) {
+                                return subscript(index, axis_of(index));
+                              }));
     if (tensor == defining_ || joint_.contains(tensor)) note(element, Origins::kWhole, term);
-    for (int d = 0; const Term& index : term.operands) note(element, d++, index);
+    for (int d = 0; const Term& index : term.operands) note(element, d++, index, axis_of(index));
     return cast(type, element);
   }
 
   /// A side of a choice that is an `index` stays one, so that it can be proved by itself.
-  Expr subscript(const Term& term) {
+  Expr subscript(const Term& term, const Axis& axis = {}) {
     if (term.kind != Kind::choice) return value(term);
     const Expr condition = value(term.operands[1]);
-    const Expr a = subscript(term.operands[0]);
-    const Expr b = subscript(term.operands[2]);
+    const Expr a = subscript(term.operands[0], axis);
+    const Expr b = subscript(term.operands[2], axis);
     const Expr choice = a.dtype() == b.dtype()
                             ? select(condition, a, b)
                             : select(condition, program::widened(a), program::widened(b));
-    note(choice, 0, term.operands[0]);
-    note(choice, 1, term.operands[2]);
+    note(choice, 0, term.operands[0], axis);
+    note(choice, 1, term.operands[2], axis);
     return choice;
   }
 
@@ -415,7 +424,7 @@ program::Op parse_op(std::string_view text, const program::Program& program,
   // It is checked as the only definition of a kernel, which is given just what it names.
   const SourceText source(
       fmt::format("kernel op() -> (y: f32) {{ {}{}; }}", old.defined() ? "" : "self = ", text), "");
-  KernelSyntax kernel = std::move(parse_kernels(source)[0]);
+  KernelSyntax kernel = std::move(parse_file(source).kernels[0]);
   for (size_t axis = 0; !old.defined() && axis < self->shape.size(); ++axis)
     kernel.definitions[0].indices.push_back({{fmt::format("i{}", axis)}});
   const std::set<std::string> names = names_in(kernel.definitions[0]);

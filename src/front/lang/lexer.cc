@@ -126,6 +126,7 @@ class Lexer {
 
   Token symbol() const {
     const std::string_view rest = content_.substr(at_);
+    if (rest.starts_with("...")) return {Token::Kind::symbol, rest.substr(0, 3), at_};
     if (contains(kPairs, rest.substr(0, 2))) return {Token::Kind::symbol, rest.substr(0, 2), at_};
     for (const auto& [spelling, remedy] : kForeign) {
       if (rest.starts_with(spelling)) text_.fail(at_, "unexpected '{}'; {}", spelling, remedy);

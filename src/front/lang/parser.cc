@@ -15,6 +15,11 @@ namespace {
 
 using Kind = Term::Kind;
 
+/// Of one `where`.
+constexpr size_t kMaxValues = 256;
+/// Each may be several times as long as the last.
+constexpr size_t kMaxGradients = 4;
+
 std::vector<std::string> type_names() {
   std::vector<std::string> names;
   for (int type = static_cast<int>(DType::f64); type >= 0; --type) {
@@ -27,17 +32,20 @@ class Parser {
  public:
   explicit Parser(const SourceText& text) : text_(text), tokens_(tokenize(text)) {}
 
-  std::vector<KernelSyntax> file() {
-    std::vector<KernelSyntax> kernels;
+  FileSyntax file() {
+    FileSyntax file;
     std::set<std::string> names;
-    do {
-      kernels.push_back(kernel());
-      const Name& name = kernels.back().name;
+    while (file.kernels.empty() || peek().kind != Token::Kind::end) {
+      if (accept("def")) {
+        file.helpers.push_back(helper());
+        continue;
+      }
+      const Name& name = file.kernels.emplace_back(kernel()).name;
       if (!names.insert(name.text).second) {
         text_.fail(name.at, "there is already a kernel named '{}'", name.text);
       }
-    } while (peek().kind != Token::Kind::end);
-    return kernels;
+    }
+    return file;
   }
 
  private:
@@ -80,42 +88,99 @@ class Parser {
     }
   }
 
-  /// The same between square brackets, if there are any.
-  void dimensions(FunctionRef<void()> item) {
+  /// Extents or subscripts between square brackets, if there are any.
+  void dimensions(FunctionRef<void(Term)> item) {
     if (!accept("[")) return;
     if (sees("]")) text_.fail(peek().at, "a tensor of rank 0 is written with no brackets");
-    list("]", kMaxRank, "dimensions", item);
+    bool has_leading = false;
+    list("]", kMaxRank, "dimensions", [&] {
+      if (!sees(kLeading)) return item(expression());
+      if (std::exchange(has_leading, true)) text_.fail(peek().at, "'...' may stand only once here");
+      item({Kind::name, take().at, std::string(kLeading)});
+    });
+  }
+
+  Helper helper() {
+    Helper helper{name("the name of a 'def'")};
+    expect("(", "before the parameters");
+    list(")", kMaxParameters, "parameters",
+         [&] { helper.parameters.push_back(name("the name of a parameter")); });
+    expect("=", "and an expression after the parameters");
+    helper.body = with_values(expression());
+    end_statement("';' to end the 'def'");
+    return helper;
   }
 
   KernelSyntax kernel() {
     KernelSyntax kernel;
+    kernel.begin = peek().at;
+    while (sees("grad")) {
+      if (kernel.gradients.size() == kMaxGradients)
+        text_.fail(peek().at, "too many gradients of gradients; the limit is {}", kMaxGradients);
+      take();
+      expect("(", "before the inputs that the gradient is taken by");
+      std::vector<std::string>& wrt = *kernel.gradients.emplace(kernel.gradients.begin());
+      list(")", kMaxParameters, "inputs",
+           [&] { wrt.push_back(name("the name of an input").text); });
+    }
     if (!accept("kernel")) expected("'kernel'");
     kernel.name = name("the kernel's name");
     if (accept("[")) {
-      list("]", kMaxSizes, "sizes", [&] { kernel.declared_sizes.push_back(size()); });
+      list("]", kMaxSizes, "sizes", [&] {
+        if (peek(1).spelling == ":") {
+          kernel.open_types.push_back(type());
+        } else {
+          kernel.declared_sizes.push_back(size());
+        }
+      });
     }
+    has_values_ = false;
     expect("(", "before the inputs");
-    list(")", kMaxParameters, "inputs", [&] { kernel.inputs.push_back(input()); });
+    list(")", kMaxParameters, "inputs", [&] { kernel.inputs.push_back(input(kernel)); });
     expect("->", "and the outputs");
     expect("(", "before the outputs");
     if (sees(")") && !any_of(kernel.inputs, [](const auto& input) { return input.inout; })) {
       text_.fail(peek().at, "a kernel needs at least one output, or an 'inout' tensor");
     }
-    list(")", kMaxParameters, "outputs", [&] { kernel.outputs.push_back(tensor()); });
+    list(")", kMaxParameters, "outputs", [&] { kernel.outputs.push_back(tensor(kernel)); });
     expect("{", "before the definitions");
     while (!accept("}")) {
+      if (sees("def") && peek(1).kind == Token::Kind::name && peek(2).spelling == "(") {
+        take();
+        kernel.helpers.emplace_back(helper()).is_in_kernel = true;
+        continue;
+      }
       const bool declares = peek(1).spelling == ":";
       if ((declares ? kernel.locals.size() : kernel.definitions.size()) == kMaxDefinitions) {
         text_.fail(peek().at, "too many definitions; the limit is {}", kMaxDefinitions);
       }
       if (declares) {
-        kernel.locals.push_back(tensor());
+        kernel.locals.push_back(tensor(kernel));
         expect(";", "to end the declaration, which has no value");
       } else {
         kernel.definitions.push_back(definition(kernel));
       }
     }
+    kernel.has_values = has_values_;
+    kernel.end = tokens_[position_ - 1].at + 1;
     return kernel;
+  }
+
+  TypeDeclaration type() {
+    TypeDeclaration type{name("the name of a type")};
+    take();
+    if (!sees("float") && !sees("int") && !sees("number")) expected("'float', 'int' or 'number'");
+    type.family = take().spelling;
+    if (accept("=")) type.fallback = known_type(name("an element type"), {});
+    return type;
+  }
+
+  DType known_type(const Name& type, std::vector<std::string> others) const {
+    if (const std::optional<DType> dtype = parse_dtype(type.text)) return *dtype;
+    append(others, type_names());
+    text_.fail(type.at, "unknown type '{}'{}", type.text,
+               "; the types are f16, bf16, f32, f64, i8 to i64, u8 to u64 and bool" +
+                   suggestion(type.text, others));
   }
 
   SizeDeclaration size() {
@@ -130,39 +195,42 @@ class Parser {
 
   bool sees_inout() const { return sees("inout") && peek(1).kind == Token::Kind::name; }
 
-  TensorDeclaration input() {
+  TensorDeclaration input(const KernelSyntax& kernel) {
     const bool inout = sees_inout() && accept("inout");
-    TensorDeclaration input = tensor();
+    TensorDeclaration input = tensor(kernel);
     input.inout = inout;
     return input;
   }
 
-  TensorDeclaration tensor() {
+  TensorDeclaration tensor(const KernelSyntax& kernel) {
     if (sees_inout()) text_.fail(peek().at, "an 'inout' tensor stands among the inputs");
     const Name own = name("the name of a tensor");
     expect(":", "and a type after the tensor's name");
     const Name type = name("an element type");
-    const std::optional<DType> dtype = parse_dtype(type.text);
-    if (!dtype) {
-      text_.fail(type.at, "unknown type '{}'{}", type.text,
-                 "; the types are f16, bf16, f32, f64, i8 to i64, u8 to u64 and bool" +
-                     suggestion(type.text, type_names()));
+    const auto open = mapped(kernel.open_types, [](const auto& t) { return t.name.text; });
+    TensorDeclaration tensor{own, DType::f32};
+    if (contains(open, type.text)) {
+      tensor.generic = type.text;
+    } else {
+      tensor.dtype = known_type(type, open);
     }
-    TensorDeclaration tensor{own, *dtype};
-    dimensions([&] { tensor.shape.push_back(expression()); });
+    dimensions([&](Term extent) { tensor.shape.push_back(std::move(extent)); });
     return tensor;
   }
 
   Definition definition(const KernelSyntax& kernel) {
     Definition definition{name("a definition or '}'")};
     Scatter left;
-    dimensions([&] { left.subscripts.push_back(expression()); });
+    dimensions([&](Term subscript) { left.subscripts.push_back(std::move(subscript)); });
     left.assignment = assignment();
     definition.value = expression();
+    std::vector<Range> values;
+    add_values(values);
     const bool has_ranges = accept("for");
     if (has_ranges) definition.indices = trailing_ranges();
+    add_values(values);
     if (has_ranges || find_declaration(kernel.locals, definition.tensor.text) != nullptr ||
-        is_lone_update(kernel, definition.tensor, left)) {
+        is_lone_update(kernel, definition.tensor, left, values)) {
       definition.scatter = std::move(left);
     } else if (left.assignment.text != "=") {
       text_.fail(left.assignment.at,
@@ -171,13 +239,64 @@ class Parser {
     } else {
       definition.indices = mapped(left.subscripts, [&](const Term& t) { return defined_index(t); });
     }
-    if (!accept(";")) {
-      // What follows is often on the next line, but the fault is on this one.
-      const Token& last = tokens_[position_ - 1];
-      if (peek().kind == Token::Kind::symbol && !sees("}")) expected("';' to end the definition");
-      text_.fail(last.at + last.spelling.size(), "expected ';' to end the definition");
-    }
+    each_term(definition, [&](Term& term) {
+      const bool is_value = &term == &definition.value;
+      if (term.word == kLeading || (!is_value && !definition.scatter)) return;
+      std::vector<Range> own = is_value ? values : needed_by(term, values);
+      term = where(std::move(term), std::move(own));
+    });
+    end_statement("';' to end the definition");
     return definition;
+  }
+
+  void end_statement(std::string_view what) {
+    if (accept(";")) return;
+    // What follows is often on the next line, but the fault is on this one.
+    const Token& last = tokens_[position_ - 1];
+    if (peek().kind == Token::Kind::symbol && !sees("}")) expected(what);
+    text_.fail(last.at + last.spelling.size(), "expected {}", what);
+  }
+
+  /// The word is not reserved, but no name can follow an expression.
+  bool sees_where() const { return sees("where") && peek(1).kind == Token::Kind::name; }
+
+  void add_values(std::vector<Range>& values) {
+    while (sees_where() || (sees(",") && !values.empty() && peek(2).spelling == "=")) {
+      take();
+      has_values_ = true;
+      if (values.size() == kMaxValues)
+        text_.fail(peek().at, "too many named values; the limit is {}", kMaxValues);
+      const Name own = name("the name of a value");
+      expect("=", "after the name of a value, which has no subscripts");
+      values.push_back({own, {}, expression()});
+    }
+  }
+
+  static std::vector<Range> needed_by(const Term& term, const std::vector<Range>& values) {
+    std::set<std::string> needed;
+    for (std::vector<const Term*> next = {&term}; !next.empty() && !values.empty();) {
+      const std::set<std::string> names = names_in(*next.back());
+      next.pop_back();
+      for (const auto& [name, none, value] : values) {
+        if (names.contains(name.text) && needed.insert(name.text).second) next.push_back(&*value);
+      }
+    }
+    return filtered(values, [&](const Range& value) { return needed.contains(value.index.text); });
+  }
+
+  Term where(Term body, std::vector<Range> values) const {
+    if (values.empty()) return body;
+    Term term{.kind = Kind::where, .at = body.at, .ranges = std::move(values)};
+    term.operands.push_back(std::move(body));
+    measure(term);
+    if (term.depth > kMaxDepth) too_deep(term.at);
+    return term;
+  }
+
+  Term with_values(Term body) {
+    std::vector<Range> values;
+    add_values(values);
+    return where(std::move(body), std::move(values));
   }
 
   Name assignment() {
@@ -209,13 +328,15 @@ class Parser {
   }
 
   /// Whether a definition with no `for` changes one element of an `inout`.
-  static bool is_lone_update(const KernelSyntax& kernel, const Name& tensor, const Scatter& left) {
+  static bool is_lone_update(const KernelSyntax& kernel, const Name& tensor, const Scatter& left,
+                             const std::vector<Range>& values) {
     const auto is_target = [&](const auto& input) {
       return input.inout && input.name.text == tensor.text;
     };
     const auto is_computed = [&](const Term& subscript) {
       const std::string& word = subscript.word;
       return !is_new_index(subscript) ||
+             any_of(values, [&](const Range& value) { return value.index.text == word; }) ||
              any_of(kernel.inputs, [&](const auto& input) { return input.name.text == word; }) ||
              any_of(kernel.definitions, [&](const auto& d) { return d.tensor.text == word; });
     };
@@ -246,6 +367,7 @@ class Parser {
   }
 
   Range reduced_index() {
+    if (sees(kLeading)) return {{std::string(kLeading), take().at}};
     Range range;
     if (peek(1).spelling == "<=" && peek(3).spelling != "<") {
       text_.fail(peek(1).at, "a range is 'index < end' or 'start <= index < end'");
@@ -336,7 +458,7 @@ class Parser {
     if (sees("(")) {
       enter_brackets();
       take();
-      Term inner = expression();
+      Term inner = with_values(expression());
       expect(")", "to match an earlier '('");
       --nesting_;
       return inner;
@@ -348,7 +470,7 @@ class Parser {
       arguments(term);
     } else {
       term.kind = Kind::read;
-      dimensions([&] { add_operand(term, expression()); });
+      dimensions([&](Term subscript) { add_operand(term, std::move(subscript)); });
       if (sees("[")) text_.fail(peek().at, "write all the subscripts in one pair of brackets");
     }
     --nesting_;
@@ -364,27 +486,30 @@ class Parser {
   void arguments(Term& call) {
     call.kind = Kind::call;
     while (!accept(")")) {
-      add_operand(call, expression());
-      if (call.operands.size() == 1 && accept("for")) {
-        ranges(call);
+      Term argument = expression();
+      std::vector<Range> values;
+      add_values(values);
+      if (call.operands.empty() && accept("for")) {
+        reduction(call, std::move(argument), std::move(values));
         return;
       }
+      add_operand(call, where(std::move(argument), std::move(values)));
       if (!sees(")") && !accept(",")) expected("',' or ')'");
     }
-    if (call.word != "bitcast" || call.operands.size() != 2) return;
-    Term& target = call.operands[1];
-    if (target.kind == Kind::name && parse_dtype(target.word)) target.kind = Kind::type;
+    find_type_argument(call);
   }
 
-  void ranges(Term& reduction) {
+  void reduction(Term& reduction, Term body, std::vector<Range> values) {
     reduction.kind = Kind::reduction;
     if (sees(")")) expected("a range, such as 'k < K'");
-    list(")", kMaxIndices, "indices", [&] { reduction.ranges.push_back(listed_range()); });
-    for (const Range& range : reduction.ranges) {
-      for (const std::optional<Term>* bound : {&range.start, &range.end}) {
-        if (*bound) reduction.depth = std::max(reduction.depth, (*bound)->depth + 1);
-      }
-    }
+    list(")", kMaxIndices, "indices", [&] {
+      reduction.ranges.push_back(listed_range());
+      if (!sees_where()) return;
+      add_values(values);
+      if (!sees(")")) expected("')' after the named values");
+    });
+    add_operand(reduction, where(std::move(body), std::move(values)));
+    measure(reduction);
     if (!accept("[")) return;
     add_operand(reduction, expression());
     expect("]", "after the place in a sorted order");
@@ -395,10 +520,11 @@ class Parser {
   size_t position_ = 0;
   size_t recursion_ = 0;
   int nesting_ = 0;
+  bool has_values_ = false;
 };
 
 }  // namespace
 
-std::vector<KernelSyntax> parse_kernels(const SourceText& text) { return Parser(text).file(); }
+FileSyntax parse_file(const SourceText& text) { return Parser(text).file(); }
 
 }  // namespace tw::lang

@@ -7,7 +7,11 @@
 
 namespace tw::lang {
 
-/// All the kernels of the text, of which there is at least one, with their names unresolved.
-std::vector<KernelSyntax> parse_kernels(const SourceText& text);
+struct FileSyntax {
+  std::vector<KernelSyntax> kernels;  ///< At least one, with their names unresolved.
+  std::vector<Helper> helpers;        ///< Those outside the kernels.
+};
+
+FileSyntax parse_file(const SourceText& text);
 
 }  // namespace tw::lang

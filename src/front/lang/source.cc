@@ -2,30 +2,12 @@
 
 #include <utility>
 
-#include "front/lang/check.h"
-#include "front/lang/elaborate.h"
-#include "front/lang/parser.h"
-#include "program/verify.h"
+#include "front/lang/written_kernel.h"
+#include "program/origins.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
-
-using lang::KernelSyntax;
-
-KernelSyntax chosen(std::vector<KernelSyntax> kernels, const std::optional<std::string>& name,
-                    const SourceText& text) {
-  if (!name && kernels.size() == 1) return std::move(kernels[0]);
-  for (KernelSyntax& kernel : kernels) {
-    if (kernel.name.text == name) return std::move(kernel);
-  }
-  const auto names = mapped(kernels, [](const KernelSyntax& kernel) { return kernel.name.text; });
-  if (!name) {
-    fail("{} holds several kernels; name the one to use: {}", text.file(), joined(names));
-  }
-  fail("{} has no kernel named '{}'; it has {}{}", text.file(), *name, joined(names),
-       suggestion(*name, names));
-}
 
 /// Refuses a name from the caller that is not among the kernel's own of that kind.
 void require_known(const std::string& name, const std::vector<std::string>& known,
@@ -49,10 +31,7 @@ KernelSource::KernelSource(program::Program program) {
 
 KernelSource KernelSource::parse(std::string text, std::string file,
                                  const std::optional<std::string>& kernel) {
-  auto origins = std::make_shared<program::Origins>(SourceText(std::move(text), std::move(file)));
-  KernelSyntax syntax = chosen(lang::parse_kernels(origins->text()), kernel, origins->text());
-  lang::check(syntax, origins->text());
-  return KernelSource(after("parsing", lang::elaborate(syntax, std::move(origins))));
+  return WrittenKernel(std::move(text), std::move(file), kernel).source();
 }
 
 const program::Program& KernelSource::program() const { return parsed_->program; }

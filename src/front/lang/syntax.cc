@@ -1,5 +1,6 @@
 #include "front/lang/syntax.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
@@ -50,7 +51,7 @@ std::string listed(const std::vector<Term>& terms) {
 
 std::string listed(const std::vector<Range>& ranges) {
   return joined(mapped(ranges, [](const Range& range) {
-    std::string text = range.index.text;
+    std::string text = unmarked(range.index.text);
     if (range.start) text = operand(*range.start, Precedence::bit_or) + " <= " + text;
     if (range.end) text += " < " + operand(*range.end, Precedence::bit_or);
     return text;
@@ -66,15 +67,6 @@ std::string declaration_text(const TensorDeclaration& tensor) {
 
 std::string listed(const std::vector<TensorDeclaration>& tensors) {
   return joined(mapped(tensors, declaration_text));
-}
-
-std::string definition_text(const Definition& definition) {
-  const std::string indices = listed(definition.indices);
-  const std::string value = to_text(definition.value);
-  const std::optional<Scatter>& scatter = definition.scatter;
-  if (!scatter) return fmt::format("{}{} = {}", definition.tensor.text, bracketed(indices), value);
-  return fmt::format("{}{} {} {}{}", definition.tensor.text, bracketed(listed(scatter->subscripts)),
-                     scatter->assignment.text, value, indices.empty() ? "" : " for " + indices);
 }
 
 /// The shortest text that reads back as the same float.
@@ -112,6 +104,68 @@ std::set<std::string> names_in(const Definition& definition) {
   return names;
 }
 
+std::set<std::string> names_in(const Term& term) {
+  std::set<std::string> names;
+  collect_names(term, names);
+  return names;
+}
+
+std::set<std::string> names_declared(const KernelSyntax& kernel) {
+  std::set<std::string> names;
+  for (const SizeDeclaration& size : kernel.declared_sizes) names.insert(size.name.text);
+  for (const auto* tensors : {&kernel.inputs, &kernel.outputs, &kernel.locals}) {
+    for (const TensorDeclaration& tensor : *tensors) {
+      names.insert(tensor.name.text);
+      for (const Term& extent : tensor.shape) collect_names(extent, names);
+    }
+  }
+  for (const Definition& definition : kernel.definitions) names.insert(definition.tensor.text);
+  return names;
+}
+
+std::string unused_name(const std::string& wanted, FunctionRef<bool(const std::string&)> taken) {
+  std::string name = wanted;
+  for (int number = 1; taken(name); ++number) name = fmt::format("{}_{}", wanted, number);
+  return name;
+}
+
+std::string unmarked(const std::string& name) { return name.substr(0, name.find('\'')); }
+
+void each_term(Definition& definition, FunctionRef<void(Term&)> f) {
+  for (Range& range : definition.indices) {
+    if (range.start) f(*range.start);
+    if (range.end) f(*range.end);
+  }
+  if (definition.scatter) std::ranges::for_each(definition.scatter->subscripts, f);
+  f(definition.value);
+}
+
+void each_declaration(KernelSyntax& kernel, FunctionRef<void(TensorDeclaration&)> f) {
+  for (auto* tensors : {&kernel.inputs, &kernel.outputs, &kernel.locals})
+    std::ranges::for_each(*tensors, f);
+}
+
+void measure(Term& term) {
+  // Many arguments or comparisons become a chain of operations on two.
+  const bool chains = term.kind == Kind::call || term.kind == Kind::comparison;
+  term.depth = 1;
+  each_part(term, [&](const Term& part) {
+    term.depth = std::max(term.depth + (chains ? 1 : 0), part.depth + 1);
+  });
+}
+
+size_t size_of_term(const Term& term) {
+  size_t size = 1;
+  each_part(term, [&](const Term& part) { size += size_of_term(part); });
+  return size;
+}
+
+void find_type_argument(Term& call) {
+  if (call.word != "bitcast" || call.operands.size() != 2) return;
+  Term& target = call.operands[1];
+  if (target.kind == Kind::name && parse_dtype(target.word)) target.kind = Kind::type;
+}
+
 const TensorDeclaration* find_declaration(const std::vector<TensorDeclaration>& tensors,
                                           std::string_view name) {
   for (const TensorDeclaration& tensor : tensors) {
@@ -135,7 +189,7 @@ std::string to_text(const Term& term) {
     case Kind::real: return real_text(term.real);
     case Kind::name:
     case Kind::type:
-    case Kind::read: return term.word + bracketed(listed(operands));
+    case Kind::read: return unmarked(term.word) + bracketed(listed(operands));
     case Kind::prefix: return (term.word == "not" ? "not " : term.word) + operand(operands[0], own);
     case Kind::infix:
     case Kind::logical: {
@@ -158,8 +212,22 @@ std::string to_text(const Term& term) {
     case Kind::reduction:
       return fmt::format("{}({} for {}){}", term.word, to_text(operands[0]), listed(term.ranges),
                          operands.size() > 1 ? bracketed(to_text(operands[1])) : "");
+    case Kind::where:
+      return fmt::format("({} where {})", to_text(operands[0]),
+                         joined(mapped(term.ranges, [](const Range& value) {
+                           return unmarked(value.index.text) + " = " + to_text(*value.end);
+                         })));
   }
   internal_error("unknown kind of term");
+}
+
+std::string to_text(const Definition& definition) {
+  const std::string indices = listed(definition.indices);
+  const std::string value = to_text(definition.value);
+  const std::optional<Scatter>& scatter = definition.scatter;
+  if (!scatter) return fmt::format("{}{} = {}", definition.tensor.text, bracketed(indices), value);
+  return fmt::format("{}{} {} {}{}", definition.tensor.text, bracketed(listed(scatter->subscripts)),
+                     scatter->assignment.text, value, indices.empty() ? "" : " for " + indices);
 }
 
 std::string quote(const Term& term) {
@@ -178,7 +246,7 @@ std::string to_text(const KernelSyntax& kernel) {
   for (const Definition& definition : kernel.definitions) {
     if (const auto* local = find_declaration(kernel.locals, definition.tensor.text))
       text += "  " + declaration_text(*local) + ";\n";
-    text += "  " + definition_text(definition) + ";\n";
+    text += "  " + to_text(definition) + ";\n";
   }
   return text + "}\n";
 }

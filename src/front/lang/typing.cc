@@ -251,7 +251,10 @@ Typing common_type(Typing a, Typing b) {
   return !b.adapts || is_float(b.dtype) ? b : a;
 }
 
-DType stored_type(const Term& value) { return named_type(value).value_or(value.type.dtype); }
+DType stored_type(const Term& value) {
+  if (value.kind == Kind::where) return stored_type(value.operands[0]);
+  return named_type(value).value_or(value.type.dtype);
+}
 
 std::optional<DType> named_type(const Term& term) {
   if (term.kind != Kind::call) return std::nullopt;
@@ -262,7 +265,8 @@ std::optional<DType> named_type(const Term& term) {
 DType bitcast_source(const Term& operand, DType target) {
   if (operand.type.adapts_as_integer()) return unsigned_like(target);
   if (operand.type.adapts) return size_of(target) == 8 ? DType::f64 : DType::f32;
-  const DType stored = operand.kind == Kind::read ? operand.element : stored_type(operand);
+  const bool is_element = operand.kind == Kind::read || operand.kind == Kind::name;
+  const DType stored = is_element ? operand.element : stored_type(operand);
   return is_narrow_float(stored) && size_of(target) == 2 ? stored : operand.type.dtype;
 }
 
@@ -279,6 +283,11 @@ void check_integer(const Term& term, std::string_view what, const SourceText& te
   if (is_integer(term.type.dtype)) return;
   text.fail(term.at, "{} must be an integer, but this is {}; write {}", what, described(term.type),
             cast_text(DType::i64, term));
+}
+
+bool keeps_width(const Term& term) {
+  if (term.kind == Kind::reduction) return finds_position(term.word) || sorts(term.word);
+  return term.kind == Kind::call && reads_bits(term.word);
 }
 
 bool is_lowest_integer(const Term& term) {

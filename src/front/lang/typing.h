@@ -27,6 +27,9 @@ void check_storable(const Term& value, DType dtype, std::string_view output,
 /// `what` is "a subscript" or "a bound".
 void check_integer(const Term& term, std::string_view what, const SourceText& text);
 
+/// Whether it takes its first operand at that operand's own width, even in a subscript.
+bool keeps_width(const Term& term);
+
 /// Whether the term is "-9223372036854775808", whose digits alone would be a `u64`.
 bool is_lowest_integer(const Term& term);
 

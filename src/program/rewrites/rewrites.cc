@@ -7,6 +7,7 @@
 
 #include "ir/rewrite.h"
 #include "program/dataflow.h"
+#include "program/formulas.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
 #include "program/rewrites/wavefronts.h"
@@ -90,6 +91,37 @@ Program with_numbered_reductions(const Program& program) {
   return with_ops(program, std::move(ops));
 }
 
+Dims shape_of_parameter(const Program& program, const std::string& name) {
+  const auto output = std::ranges::find(program.outputs, name, &Output::name);
+  if (output != program.outputs.end()) return output->tensor->shape;
+  const auto is_own = [&](const Op& op) { return op.tensor->name == name; };
+  return std::ranges::find_if(program.ops(), is_own)->tensor->shape;
+}
+
+/// A rewrite may give a parameter another shape with the same elements. Its strides can follow only
+/// where one axis takes the place of several that are adjacent.
+bool follow_shape(StridedParam& param, const Program& old, const Program& made) {
+  const Dims before = shape_of_parameter(old, param.name);
+  const Dims after = shape_of_parameter(made, param.name);
+  if (same_shape(before, after)) return true;
+  if (after.size() >= before.size()) return false;
+  const auto fewer = std::ssize(before) - std::ssize(after);
+  for (ptrdiff_t axis = 0; axis < std::ssize(after); ++axis) {
+    const auto first = param.strides.begin() + axis;
+    const auto innermost = first + fewer;
+    const auto is_adjacent = [](int64_t stride) { return stride == StridedParam::kAdjacent; };
+    Dims others = before;
+    others.erase(others.begin() + axis, others.begin() + axis + fewer);
+    others[axis] = after[axis];
+    if (!same_shape(others, after) || !std::all_of(first, innermost, is_adjacent) ||
+        (*innermost <= 0 && !is_adjacent(*innermost)))
+      continue;
+    param.strides.erase(first, innermost);
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::span<const Rewrite> rewrites() {
@@ -135,6 +167,9 @@ std::optional<Instance> rewritten(const Instance& instance, const Rewrite& rewri
   const std::optional<Program> made = applied(instance, rewrite, size);
   if (!made) return std::nullopt;
   Instance result = instance;
+  for (StridedParam& param : result.strided) {
+    if (!follow_shape(param, instance.program, *made)) return std::nullopt;
+  }
   result.program = after(rewrite.name, with_numbered_reductions(without_unused(*made)));
   result.program.sizes = instance.program.sizes;
   return result;

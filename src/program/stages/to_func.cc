@@ -141,6 +141,7 @@ Func to_func(const Instance& instance) {
     if (instance.typical.contains(size.var->name))
       size.typical = instance.typical.at(size.var->name);
   }
+  func.strided = instance.strided;
   if (instance.whole_range.empty()) return func;
   SizeValues common = instance.values;
   SizeRanges open;

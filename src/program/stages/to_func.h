@@ -35,6 +35,7 @@ struct Instance {
   /// For one variant of a range: the sizes that any variant leaves open. All share what is computed
   /// ahead, so that cannot depend on one of these.
   std::vector<Size> whole_range;
+  std::vector<StridedParam> strided;
 };
 
 /// Throws an `Error` that points into the text if a subscript is sure to be out of range.
