@@ -51,6 +51,7 @@ void rewrite_program(Script& script) {
     if (way != 0) script.apply<prim::Rewrite>(way == 1 ? "follow_operands" : "follow_readers");
   }
   prefer("gather_scatters");
+  prefer("solve_equations");
   if (is_processor) {
     prefer("separate_scatters");
     prefer("read_picked_terms");

@@ -10,6 +10,7 @@
 #include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
+#include "program/gradient/parts.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/scope.h"
 #include "support/lists.h"
@@ -148,7 +149,7 @@ class ChainRule {
   void read(const Expr& e, const Expr& g, Path path) {
     const Load& element = *e.as<Load>();
     const bool is_copy =
-        program_[element.buffer].as<Input>() != nullptr && as_element(g) != nullptr;
+        !namer_.is_computed(element.buffer) && as_element(g) != nullptr;
     // What is passed on unchanged is 0 already where a soft test fails.
     const Path support = filtered(support_, [&](const Step& s) { return !(is_copy && s.is_soft); });
     bool is_evaluated = false;
@@ -279,11 +280,6 @@ class ChainRule {
 };
 
 }  // namespace
-
-bool is_active(const Expr& e, const std::set<Buffer>& active) {
-  return is_float(e.dtype()) &&
-         any_node<Load>(e, [&](const Load& read) { return active.contains(read.buffer); });
-}
 
 void send_shares(Program& program, PartNamer& namer, const Op& op, const Adjoint& adjoint,
                  const std::set<Buffer>& active, const std::set<Buffer>& scan,

@@ -8,9 +8,6 @@
 
 namespace tw::program {
 
-/// Whether `e` is a float that reads one of the tensors whose gradients are wanted.
-bool is_active(const Expr& e, const std::set<Buffer>& active);
-
 /// Calls `send` with a share of the op's gradient for each read of an active tensor that its value
 /// depends on. What the derivatives need, such as the place of a maximum, is added to `program`.
 /// `scan` has the tensors of the scan that the op is in.

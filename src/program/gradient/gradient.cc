@@ -13,6 +13,7 @@
 #include "program/gradient/cancellation.h"
 #include "program/gradient/chain_rule.h"
 #include "program/gradient/order.h"
+#include "program/gradient/parts.h"
 #include "program/origins.h"
 #include "program/rewrites/drafts.h"
 #include "program/verify.h"
@@ -20,22 +21,6 @@
 
 namespace tw::program {
 namespace {
-
-/// A derivative repeats the operands of its formula, and so grows with the square of its size. A
-/// part with more operations than this gets a tensor of its own.
-constexpr int kMostUnnamedOperations = 16;
-
-int operations_in(const Expr& e) {
-  int count = e.as<Unary>() != nullptr || e.as<Binary>() != nullptr ? 1 : 0;
-  if (e.as<Load>() == nullptr && e.dtype() != DType::index && !is_pure(e))
-    each_child(e, [&](const Expr& child) { count += operations_in(child); });
-  return count;
-}
-
-bool is_extreme(const Expr& e) {
-  const auto* node = e.as<Reduce>();
-  return node != nullptr && node->reducer != Reducer::sum && node->reducer != Reducer::prod;
-}
 
 class Differentiator {
  public:
@@ -161,53 +146,18 @@ class Differentiator {
     }
   }
 
-  /// With a tensor for each reduction, and each large part, inside `e`.
-  Expr with_named_parts(const Op& op, const Expr& e, const Path& path, bool is_whole = false) {
-    const auto inside = [&](const Expr& part, const Path& own) {
-      return with_named_parts(op, part, own);
-    };
-    Expr result;
-    if (const auto* choice = e.as<Select>()) {
-      const Expr test = inside(choice->condition, path);
-      const Expr if_true = inside(choice->if_true, with_test(path, test));
-      result = select(test, if_true, inside(choice->if_false, with_test(path, test, false)));
-    } else if (const auto* node = e.as<Reduce>()) {
-      // Only one term of an extreme has a gradient, so a table of a part would be mostly unread.
-      Reduce own = *node;
-      if (!is_extreme(e)) own.term = inside(own.term, with_ranges(path, own.ranges, {own.term}));
-      result = reduce(std::move(own));
-    } else {
-      result = map_children(e, [&](const Expr& child) { return inside(child, path); });
-    }
-    const bool is_named = e.as<Reduce>() != nullptr
-                              ? e.dtype() != DType::index
-                              : e.dtype() == arithmetic_type(e.dtype()) && is_float(e.dtype()) &&
-                                    operations_in(result) > kMostUnnamedOperations;
-    if (is_whole || !is_named) return result;
-    return namer_.named(op.tensor->name + "_part", path, result, /*keeps_tests=*/is_scan(op));
-  }
-
-  Op with_named_parts(Op op) {
-    const Path path = with_ranges({}, ranges_of(op), formulas_of(op));
-    if (auto* define = op.as<Define>()) {
-      define->value = with_named_parts(op, define->value, path, /*is_whole=*/!is_scan(op));
-      return op;
-    }
-    Update& update = *op.as<Update>();
-    update.target = with_named_parts(op, update.target, path);
-    update.value = with_named_parts(op, update.value, path);
+  void require_exact_values(const Op& op) const {
     // The winner is found by its value, and a sum that is taken again may round differently.
     const auto rounds = [](const Reduce& node) {
       return is_float(node.term.dtype()) && node.reducer <= Reducer::prod;
     };
-    if ((update.combine == Reducer::max || update.combine == Reducer::min) &&
-        any_node<Reduce>(update.value, rounds)) {
+    const auto* update = op.as<Update>();
+    if (update != nullptr && update->combine >= Reducer::max && any_node<Reduce>(update->value, rounds)) {
       refuse(op.tensor,
              "'{}' takes the extreme of a reduction over sparse rows, which has no gradient as it "
              "stands; define the reduction as a tensor of its own",
              op.tensor->name);
     }
-    return op;
   }
 
   /// A scan stays as it is, and its parts are computed again after it.
@@ -222,7 +172,8 @@ class Differentiator {
     Group& group = groups_.emplace_back();
     for (const Op& op : ops) {
       if (!active_.contains(op.tensor)) continue;
-      Op split = with_named_parts(op);
+      Op split = with_named_parts(namer_, op, active_);
+      require_exact_values(split);
       if (scans) {
         group.scan.push_back(std::move(split));
       } else {
@@ -243,8 +194,7 @@ class Differentiator {
     }
     for (const Op& op : made_.ops()) {
       const auto* define = op.as<Define>();
-      if (define != nullptr && active_.contains(op.tensor) && is_extreme(define->value) &&
-          !is_scan(op) && cancels_out(made_, op.tensor))
+      if (define != nullptr && active_.contains(op.tensor) && is_extreme(define->value) && !is_scan(op) && cancels_out(made_, op.tensor))
         active_.erase(op.tensor);
     }
   }

@@ -54,6 +54,7 @@ class PartNamer {
   /// A read that equals `part` on the path; or `part` itself, if its indices have no extents. With
   /// `keeps_tests`, the tensor is 0 off the path even if it could be computed there.
   Expr named(const std::string& name, const Path& path, const Expr& part, bool keeps_tests = false);
+  bool is_computed(const Buffer& tensor) const { return program_[tensor].as<Input>() == nullptr; }
 
  private:
   Program& program_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "arith/linear.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "program/rewrites/drafts.h"
@@ -108,6 +109,24 @@ std::optional<Program> reduce_over_windows(const Program& program, int64_t) {
     std::optional<Guarded> guarded = may_narrow ? as_guarded(scope, *node) : std::nullopt;
     return guarded && narrow_one_range(scope, *guarded) ? std::optional(reduction_from(*guarded))
                                                         : std::nullopt;
+  });
+}
+
+std::optional<Program> solve_equations(const Program& program, int64_t) {
+  return change_parts(program, [](Program&, const Op&, const Scope& scope, const Expr& part) {
+    const auto* node = part.as<Reduce>();
+    const bool has_test = node != nullptr && node->term.as<Select>() != nullptr;
+    std::optional<Guarded> guarded = has_test ? as_guarded(scope, *node) : std::nullopt;
+    const auto is_solvable = [&](const Expr& condition) {
+      const Binary* equation = as_binary(condition, BinaryOp::eq);
+      if (equation == nullptr || equation->a.dtype() != DType::index) return false;
+      const Linear zero(equation->a - equation->b);
+      return any_of(guarded->ranges, [&](const auto& own) { return zero.factor_of(own.var) != 0; });
+    };
+    bool is_solved = false;
+    while (guarded && any_of(guarded->conditions, is_solvable) && narrow_one_range(scope, *guarded))
+      is_solved = true;
+    return is_solved ? std::optional(reduction_from(*guarded)) : std::nullopt;
   });
 }
 

@@ -26,6 +26,12 @@ std::optional<Program> share_reductions(const Program& program, int64_t);
 ///   =>  y[o] = sum(x[o - r] * w[r] if 0 <= o - r < N else 0 for r < R)
 std::optional<Program> gather_scatters(const Program& program, int64_t);
 
+/// Takes just the terms that an equation of indices leaves, as `gather_scatters` does.
+///
+///   sum(x[i] * w[r] if o == i + r else 0 for i < N, r < R)
+///   =>  sum(x[o - r] * w[r] if 0 <= o - r < N else 0 for r < R)
+std::optional<Program> solve_equations(const Program& program, int64_t);
+
 /// Writes bounds with `min` and `max`, and conditions with `abs` or `not`, as plain comparisons.
 ///
 ///   sum(x[j] for max(0, i - 3) <= j < i + 1)
