@@ -27,7 +27,7 @@ def random_inputs(row: Row, rng: np.random.Generator) -> dict[str, Array]:
     if row.operator == "bilinear_sampler":
         # A flow of a few pixels. No point is so near a pixel's edge that rounding decides its side.
         sides = np.array([row.sizes["W"], row.sizes["H"]])
-        pixels = np.stack(np.indices(inputs["grid"].shape[1:3])[::-1], axis=-1)
+        pixels = np.moveaxis(np.indices(inputs["grid"].shape[1:3])[::-1], 0, -1)
         moved = np.round(pixels + 2 * inputs["grid"]) + rng.uniform(
             0.01, 0.99, inputs["grid"].shape
         )

@@ -64,7 +64,7 @@ class Tilewright:
         self.threads = threads
 
     def model(self, path: Path, ranges: dict[str, tuple[int, int]] | None = None) -> Model:
-        return compiled(path, self.threads, **ranges or {})  # type: ignore[no-any-return,arg-type]
+        return compiled(path, self.threads, **ranges or {})  # type: ignore[no-any-return]
 
     def decoder(self, path: Path, context: Arrays) -> Step:
         source = next(iter(context.values())).shape[2]

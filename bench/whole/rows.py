@@ -5,6 +5,7 @@ from pathlib import Path
 from bench.rows import Row
 
 # What espeak-ng makes of three English sentences.
+# ruff: noqa: RUF001  # They are in the phonetic alphabet.
 SENTENCES = [
     "ɡˈʊd mˈɔːɹnɪŋ.",
     "ðə ɹˈɪvɚ ɹˈaɪzᵻz ɪnðə hˈɪlz nˈɔːɹθ ʌvðə tˈaʊn.",

@@ -53,7 +53,7 @@ def detect(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Task:
 
 
 def around_phase(runtime: Runtime, folder: Path, inputs: Arrays, _: object) -> Task:
-    """The angle of a number near 0 may be anything, and a duration near a half may round either way.
+    """The angle of a number near 0 may be anything, and a duration near a half rounds either way.
 
     So the check gives all runtimes one phase and one set of durations. It compares the waveform,
     and the durations before they are rounded.

@@ -43,11 +43,8 @@ def piper(folder: Path) -> Inputs:
         text = "^_" + "".join(f"{each}_" for each in SENTENCES[row.sizes["sentence"]]) + "$"
         ids = np.array([[codes[each][0] for each in text]])
         # The first and the last scale are those of the noise.
-        return {
-            "input": ids,
-            "input_lengths": np.array([ids.size]),
-            "scales": np.float32([0, 1, 0]),
-        }  # type: ignore[dict-item,arg-type]
+        scales = np.array([0, 1, 0], np.float32)
+        return {"input": ids, "input_lengths": np.array([ids.size]), "scales": scales}
 
     return inputs
 

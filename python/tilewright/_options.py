@@ -113,7 +113,7 @@ def sizes(value: object) -> tuple[dict[str, int], dict[str, _native.SizeRange]]:
 
 
 def dtype_name(dtype: object) -> str:
-    """The kernel language's name for a dtype of any library; or its own, if the language lacks it."""
+    """The kernel language's name for a dtype of any library, or else the dtype's own."""
     name = str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).rpartition(".")[2]
     return TYPES.get(name, name)
 
@@ -175,6 +175,8 @@ def outputs(value: object) -> dict[str, list[_native.Slice]]:
 def model(proto: Any, kernel: str | None) -> _native.Program:
     if kernel is not None:
         raise Error("a model is compiled whole, so no kernel of it can be chosen")
+    if isinstance(proto, _native.Program):
+        return proto
     try:
         serialized = proto.SerializeToString()
     except Exception as error:  # Its class is protobuf's, which is not imported here.
@@ -194,12 +196,19 @@ def is_path(value: str) -> bool:
     return value.lower().endswith((".tw", ".onnx")) or has_folder or exists
 
 
-def program(value: object, kernel: object) -> _native.Program:
+def program(value: Any, kernel: object) -> _native.Program:
     name = None if kernel is None else text("kernel", kernel)
     if isinstance(value, str) and not is_path(value):
         return _native.Program.parse(value, name)
-    if type(value).__name__ == "ModelProto":
+    if type(value).__name__ == "ONNXProgram":
+        value = value.model_proto
+    if isinstance(value, _native.Program) or type(value).__name__ == "ModelProto":
         return model(value, name)
+    if any(base.__module__ == "torch.nn.modules.module" for base in type(value).__mro__):
+        raise Error(
+            "a module needs example inputs: give torch.export.export(module, args), "
+            'or call torch.compile(module, backend="tilewright")'
+        )
     if not isinstance(value, str | os.PathLike):
         wrong_type("the program", "a path, kernel text or an ONNX model", value)
     return _native.Program.load(path("the program", value), name)

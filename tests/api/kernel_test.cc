@@ -48,8 +48,8 @@ class KernelTest : public testing::Test {
 };
 
 TEST_F(KernelTest, FindsTheInstanceOfAGenericKernel) {
-  const Program program = Program::parse(
-      "kernel twice[T: number](x: T[...]) -> (y: T[...]) { y[...] = 2 * x[...]; }");
+  const Program program =
+      Program::parse("kernel twice[T: number](x: T[...]) -> (y: T[...]) { y[...] = 2 * x[...]; }");
   EXPECT_EQ(program.inputs()[0].generic, "T");
   EXPECT_EQ(program.inputs()[0].rank, -1);
   EXPECT_THAT(program.specialize({{{"T", DType::u8}}, 1}).text(), HasSubstr("x: u8[B0]"));
@@ -80,15 +80,16 @@ TEST_F(KernelTest, TakesStrides) {
               ThrowsMessage<Error>(HasSubstr("overlaps input 'x'")));
   EXPECT_THAT([&] { run(&memory[1], strides); },
               ThrowsMessage<Error>(HasSubstr("has rank 1, but 2 strides")));
-  EXPECT_THAT([&] { run(nullptr, {&strides[1], 1}); }, ThrowsMessage<Error>(HasSubstr("null pointer")));
+  EXPECT_THAT([&] { run(nullptr, {&strides[1], 1}); },
+              ThrowsMessage<Error>(HasSubstr("null pointer")));
 }
 
 TEST_F(KernelTest, DescribesItsTensors) {
   const Kernel kernel = compile_differences({.constants = {{"scale", scale}}});
   EXPECT_EQ(kernel.name(), "diff");
   ASSERT_EQ(kernel.inputs().size(), 1);
-  EXPECT_THAT(kernel.inputs()[0], testing::FieldsAre("x", DType::f32, 1, false, ""));
-  EXPECT_THAT(kernel.outputs()[0], testing::FieldsAre("y", DType::f32, 1, false, ""));
+  EXPECT_THAT(kernel.inputs()[0], testing::FieldsAre("x", DType::f32, 1, false, "", ""));
+  EXPECT_THAT(kernel.outputs()[0], testing::FieldsAre("y", DType::f32, 1, false, "", ""));
   EXPECT_THAT(kernel.output_shapes(std::array{x.view()}), ElementsAre(ElementsAre(3)));
   EXPECT_FALSE(kernel.tuning());
 }

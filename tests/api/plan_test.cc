@@ -118,10 +118,10 @@ TEST_P(PlanTest, RunsFromManyThreadsAndNamesTheStepThatFails) {
   }
   EXPECT_THAT([&] { run(plan, Call(1, 5)); }, ThrowsMessage<Error>(HasSubstr("from 0 to 4")));
   const Call call(2, 3);
-  std::array<double, 4> seconds = {-1, -1, -1, -1};
+  std::array<double, 4> seconds = {};
   run(plan, call, seconds);
   call.expect_right();
-  EXPECT_THAT(seconds, ::testing::Each(::testing::Ge(0)));
+  EXPECT_THAT(seconds, ::testing::Each(::testing::Gt(0)));
   call.at.set(5, 4);
   EXPECT_THAT([&] { run(plan, call); }, ThrowsMessage<Error>(::testing::StartsWith("lookup: ")));
 }

@@ -206,7 +206,8 @@ class Evaluator {
         if (term.operands.size() == 1) return operand(0);
         if (term.word == "clamp") return std::min(std::max(operand(0), operand(1)), operand(2));
         return folded(term, place);
-      case Kind::type: break;
+      case Kind::type:
+      case Kind::where: break;
       case Kind::reduction: return reduction(term, place);
     }
     internal_error("unknown kind of term");

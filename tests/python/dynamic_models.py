@@ -264,7 +264,8 @@ CASES = {
         [[floats(2), floats(2, 5), floats(5, 2)]],
     ),
     "sequences that a loop fills": Case(
-        """(float[5, 3] x, int64 n) => (float[] stacked, float[] ragged, float[] item, int64[] count)
+        """(float[5, 3] x, int64 n)
+            => (float[] stacked, float[] ragged, float[] item, int64[] count)
             <bool yes = {1}, int64[1] zero = {0}, int64 last = {-1}> {
             rows = SplitToSequence<keepdims = 0>(x)
             empty = SequenceEmpty()
@@ -298,7 +299,8 @@ CASES = {
                     s2 = If(keeps) <
                         then_branch = c () => (seq(float[]) twice) {
                             twice = Loop(two, yes, s) <
-                                body = d (int64 j, bool on, seq(float[]) t) => (bool again, seq(float[]) t2) {
+                                body = d (int64 j, bool on, seq(float[]) t)
+                                    => (bool again, seq(float[]) t2) {
                                     again = Identity(on)
                                     t2 = SequenceInsert(t, row)
                                 }>
@@ -348,7 +350,8 @@ CASES = {
     ),
     "a loop of no trips over an empty tensor": Case(
         """(float[0, 2] x, float[2] h) => (float[] y) <bool yes = {1}, int64 none = {0}> {
-            y = Loop(none, yes, h) <body = b (int64 i, bool go, float[] a) => (bool more, float[] c) {
+            y = Loop(none, yes, h) <body = b (int64 i, bool go, float[] a)
+                => (bool more, float[] c) {
                 more = Identity(go)
                 row = Gather(x, i)
                 c = Add(a, row)
@@ -364,7 +367,8 @@ CASES = {
         [[floats(4, 3), scalar(2)]],
     ),
     "found extents of 1 stretch": Case(
-        """(float[4, 3] x, int64[1] end, int64[2] shape) => (float[] y, float[] z, float[] wide, float[] product)
+        """(float[4, 3] x, int64[1] end, int64[2] shape)
+            => (float[] y, float[] z, float[] wide, float[] product)
             <bool yes = {1}, int64[1] zero = {0}, int64[2] whole = {4, 3}> {
             head = Slice(x, zero, end)
             y = Add(head, x)
@@ -379,7 +383,8 @@ CASES = {
         ],
     ),
     "the first of a selection that may be empty": Case(
-        """(float[5] x) => (float[] y) <float zero = {0}, int64[1] start = {0}, int64[1] end = {1}> {
+        """(float[5] x)
+            => (float[] y) <float zero = {0}, int64[1] start = {0}, int64[1] end = {1}> {
             mask = Greater(x, zero)
             kept = Compress(x, mask)
             first = Slice(kept, start, end)
@@ -388,7 +393,8 @@ CASES = {
         [[abs(floats(5))], [-abs(floats(5))]],
     ),
     "a range of floats that ends near a step": Case(
-        """(float limit) => (float[] y, float[] z) <float zero = {0}, float step = {0.1}, float end = {0.3}> {
+        """(float limit)
+            => (float[] y, float[] z) <float zero = {0}, float step = {0.1}, float end = {0.3}> {
             y = Range(zero, limit, step)
             z = Range(zero, end, step)
         }""",

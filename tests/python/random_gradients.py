@@ -106,11 +106,9 @@ class RandomKernel:
             return self.pick(["0", f"{size} - 1"])
         a, (b, other) = self.pick(scope), self.pick(scope)
         i, kind = a[0], self.random.randrange(10)
-        affine = self.pick(
-            [i, f"{i} + 1", f"{i} - 1", f"{size} - 1 - {i}", f"{i} + {b}", f"{i} - {b} + 1"]
-            + [f"2 * {i} + {b} - 1", f"{i} * S + {b}", f"{i} + {b} * S", f"{i} * {other} + {b}"]
-            + [f"{i} // 2", f"({i} + 1) // S", f"{i} * {i}", "1"]
-        )
+        forms = [i, f"{i} + 1", f"{i} - 1", f"{size} - 1 - {i}", f"{i} + {b}", f"{i} - {b} + 1"]
+        forms += [f"2 * {i} + {b} - 1", f"{i} * S + {b}", f"{i} + {b} * S", f"{i} * {other} + {b}"]
+        affine = self.pick([*forms, f"{i} // 2", f"({i} + 1) // S", f"{i} * {i}", "1"])
         if kind < 2:
             return self.integers("at", a, 0, size)
         if kind == 2 and guards is not None:
@@ -233,10 +231,8 @@ class RandomKernel:
         self.add(s, axes, self.formula(axes, 2))
         self.lines.append(f"{top}[{i} < {rows}] = max({s}[{i}, {k}] for {k} < {size})")
         # In the last two forms the maximum does not cancel.
-        form = self.pick(
-            ["exp({0} - {1}) / {2}", "{0} - {1} - log({2})", "log({2}) + {1}"]
-            + ["exp({0} - {1}) / (1 + {2})", "{0} - log({2})"]
-        )
+        forms = ["exp({0} - {1}) / {2}", "{0} - {1} - log({2})", "log({2}) + {1}"]
+        form = self.pick([*forms, "exp({0} - {1}) / (1 + {2})", "{0} - log({2})"])
         total = f"sum(exp({s}[{i}, {k}] - {top}[{i}]) for {k} < {size})"
         self.add(
             self.name("t"), axes, form.format(f"{s}[{i}, {j}]", f"{top}[{i}]", total), is_output

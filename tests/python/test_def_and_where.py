@@ -266,7 +266,8 @@ def doubling(levels, body):
         (doubling(5000, "f(v)"), "y[i] = h5000(x[i]);", "operations deep once"),
         (doubling(11, "f(v) + f(v)"), "".join(f"t{n} = h11(1);" for n in range(4000)),
          "the kernel is too large"),
-        ("", "y[i] = a39 where a0 = i" + "".join(f", a{n + 1} = a{n} ^ a{n}" for n in range(39)) + ";",
+        ("", "y[i] = a39 where a0 = i"
+         + "".join(f", a{n + 1} = a{n} ^ a{n}" for n in range(39)) + ";",
          "'y' is too large once"),
         ("def f(v) = v;", "y[i] = f(1, 2);", "3:10: 'f' takes 1 argument, not 2"),
         ("def f(v) = v + i;", "y[i] = f(1);", "1:16: unknown name 'i'; 'f' sees only its param"),

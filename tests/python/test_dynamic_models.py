@@ -106,7 +106,7 @@ def test_found_sizes_that_do_not_fit_are_an_error(target):
 
 def test_an_index_in_a_branch_that_is_taken_is_checked(target):
     compiled = tw.compile(CASES["a branch that is not taken checks nothing"].model(), target=target)
-    with pytest.raises(tw.Error, match="Gather 'p': an index .* is out of range"):
+    with pytest.raises(tw.Error, match=r"Gather 'p': an index .* is out of range"):
         compiled(floats(4), -5)
 
 
@@ -152,7 +152,7 @@ def test_a_size_of_1_expands_to_a_shape_from_data():
 )
 def test_amounts_from_data_that_make_no_sense_are_an_error(node, amounts):
     compiled = tw.compile(parsed(f"(float[1] x, int64[2] a) => (float[] y) {{ y = {node} }}"))
-    with pytest.raises(tw.Error, match="axis 0 of .* is -1 in this call"):
+    with pytest.raises(tw.Error, match=r"axis 0 of .* is -1 in this call"):
         compiled(floats(1), ints(*amounts))
 
 
@@ -167,7 +167,8 @@ def test_an_input_that_chooses_a_rank_is_compiled_for():
 
 
 def test_a_state_goes_through_a_branch_and_survives_its_failure():
-    model = parsed("""(float[3] h, float[3] x, int64 i) => (float[3] h_out, float[] y) <int64 zero = {0}> {
+    model = parsed("""(float[3] h, float[3] x, int64 i) => (float[3] h_out, float[] y)
+        <int64 zero = {0}> {
         h_out = Add(h, x)
         looks = Greater(i, zero)
         y = If(looks) <

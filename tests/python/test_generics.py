@@ -53,7 +53,8 @@ def test_an_instance_is_the_kernel_that_one_would_write():
 def test_leading_axes_in_each_kind_of_definition(shape, target):
     text = """
       def top(t, n) = max(t[..., k] for k < n);
-      kernel k[T: float](x: T[..., N]) -> (y: T[N, ...], total: T[N], count: i32[2], run: T[..., N]) {
+      kernel k[T: float](x: T[..., N])
+          -> (y: T[N, ...], total: T[N], count: i32[2], run: T[..., N]) {
         low[...] = min(x[..., k] for k < N);
         y[j, ...] = x[..., j] - m * m + low[...] where m = top(x, N);
         total[j] = sum(x[..., j] for ...);
@@ -98,7 +99,7 @@ def test_a_number_takes_the_type_of_the_tensors():
         x, y = X.astype(dtype), np.ones(X.shape, dtype)
         kernel(3, x, y)
         assert_array_equal(y, 3 * x + 1)
-    with pytest.raises(tw.Error, match="'a' is of type i16, which cannot hold 0.5"):
+    with pytest.raises(tw.Error, match=r"'a' is of type i16, which cannot hold 0\.5"):
         kernel(0.5, x, y)
     alone = tw.compile("kernel half[T: float](v: T) -> (y: T) { y = v / 2; }")
     assert_array_equal(alone(0.2), np.float64(0.1), strict=True)
