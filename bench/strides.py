@@ -16,7 +16,9 @@ import tilewright as tw
 
 ROUNDS = 7
 ROUND_SECONDS = 0.02
-AXPY = "kernel axpy(x: f32[M, N], z: f32[M, N]) -> (y: f32[M, N]) { y[i, j] = 2 * x[i, j] + z[i, j]; }"
+AXPY = (
+    "kernel axpy(x: f32[M, N], z: f32[M, N]) -> (y: f32[M, N]) { y[i, j] = 2 * x[i, j] + z[i, j]; }"
+)
 SOFTMAX = """kernel softmax(x: f32[M, N]) -> (y: f32[M, N]) {
   y[i, j] = exp(x[i, j] - m) / sum(exp(x[i, k] - m) for k < N) where m = max(x[i, k] for k < N);
 }"""
@@ -46,7 +48,9 @@ def rows() -> Iterator[Row]:
         if m > 1:
             yield f"{name}, a.T", product(), [random(k, m).T, b, c], product(a="ki")
             yield f"{name}, out.T", product(), [a, b, random(n, m).T], product(c="ji")
-        wide = [random(rows, columns + 48)[:, 16:-32] for rows, columns in (a.shape, b.shape, c.shape)]
+        wide = [
+            random(rows, columns + 48)[:, 16:-32] for rows, columns in (a.shape, b.shape, c.shape)
+        ]
         yield f"{name}, columns of each", product(), wide, None
     z, y = random(1000, 200), random(1000, 200)
     yield "axpy, x[:, :200]", AXPY, [random(1000, 600)[:, :200], z, y], None
@@ -79,12 +83,16 @@ def main() -> None:
     for name, text, tensors, swapped in rows():
         kernel = tw.compile(text)
         *inputs, out = tensors
-        *dense, dense_out = (x.T if swapped and not x.flags.c_contiguous else x.copy() for x in tensors)
-        own, ideal, copied = race([
-            partial(kernel, *inputs, out=out),
-            partial(tw.compile(swapped or text), *dense, out=dense_out),
-            partial(on_copies, kernel, inputs, out),
-        ])
+        *dense, dense_out = (
+            x.T if swapped and not x.flags.c_contiguous else x.copy() for x in tensors
+        )
+        own, ideal, copied = race(
+            [
+                partial(kernel, *inputs, out=out),
+                partial(tw.compile(swapped or text), *dense, out=dense_out),
+                partial(on_copies, kernel, inputs, out),
+            ]
+        )
         expected = kernel(*map(np.ascontiguousarray, inputs))
         np.testing.assert_allclose(kernel(*inputs, out=out), expected, atol=1e-3)
         print(f"{name:42} {own * 1e6:8.0f} us {own / ideal:8.2f} {own / copied:9.2f}")

@@ -13,6 +13,10 @@ foreach(module IN LISTS modules)
   cmake_path(GET module FILENAME name)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
 endforeach()
+# What an installed package tells PyTorch, so that it finds the back end by its name.
+set(about ${CMAKE_CURRENT_BINARY_DIR}/tilewright-${PROJECT_VERSION}.dist-info)
+file(WRITE ${about}/METADATA "Metadata-Version: 2.1\nName: tilewright\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${about}/entry_points.txt "[torch_dynamo_backends]\ntilewright = tilewright.torch:backend\n")
 
 tw_unity_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/native)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)

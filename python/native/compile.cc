@@ -144,12 +144,6 @@ Kernel compile_schedule(Schedule schedule, const CompileOptions& options, const 
 using TypeNames = std::map<std::string, std::string>;
 
 /// The package has checked the name.
-DType dtype_named(const std::string& name) {
-  const std::optional<DType> type = parse_dtype(name);
-  TW_CHECK(type.has_value());
-  return type.value_or(DType::f32);
-}
-
 std::map<std::string, DType> types_of(const TypeNames& names) {
   std::map<std::string, DType> types;
   for (const auto& [name, type] : names) types[name] = dtype_named(type);

@@ -51,6 +51,7 @@ void raise_current_exception() noexcept {
   }
 }
 
+bool is_bad_input(const nb::python_error& error) { return error.matches(error_type); }
 bool is_refusal(const nb::python_error& error) { return error.matches(schedule_error_type); }
 
 nb::str to_str(std::string_view text) {
@@ -67,6 +68,12 @@ std::string to_text(nb::handle object, std::string_view what) {
   if (!nb::isinstance<nb::bytes>(object)) fail("{} must be a str, not {}", what, class_of(object));
   const auto bytes = nb::borrow<nb::bytes>(object);
   return {bytes.c_str(), bytes.size()};
+}
+
+DType dtype_named(std::string_view name) {
+  const std::optional<DType> type = parse_dtype(name);
+  if (!type) fail("'{}' is not a type", name);
+  return *type;
 }
 
 std::string class_of(nb::handle object) { return nb::inst_name(object).c_str(); }

@@ -24,6 +24,8 @@ NB_MODULE(_native, module) {
   tw::python::bind_compile(module);
   tw::python::bind_cluster(module);
   tw::python::bind_gradient(module);
+  tw::python::bind_builder(module);
+  tw::python::bind_model(module);
   module.def("describe_operators", [] { return tw::python::to_str(tw::describe_operators()); });
   module.def("plan_einsum", [](nanobind::handle equation,
                                const std::vector<std::vector<int64_t>>& shapes) {

@@ -13,10 +13,12 @@ from ._schedule import Schedule
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
+    from torch.onnx import ONNXProgram
 
 
 def compile(
-    program: str | os.PathLike[str] | Schedule | ModelProto,
+    program: str | os.PathLike[str] | Schedule | ModelProto | ExportedProgram | ONNXProgram,
     *,
     kernel: str | None = None,
     sizes: Mapping[str, int | tuple[int, int]] | None = None,
@@ -43,7 +45,7 @@ def compile(
 
     Args:
         program: Kernel text, the path of a kernel's or a model's file (its content tells which),
-            an `onnx.ModelProto`, or a `Schedule`.
+            an `onnx.ModelProto`, PyTorch's `ExportedProgram` or `ONNXProgram`, or a `Schedule`.
         kernel: Which kernel, where the text has several.
         sizes: A value to compile in, or a range `(lo, hi)`, both included, that one piece of code
             serves. A size that is left open is read from each call, which compiles for a new value.
@@ -72,6 +74,13 @@ def compile(
     Raises:
         Error: If the program or an option is wrong.
     """
+    if type(program).__name__ == "ExportedProgram":
+        from .torch._exported import Exported
+
+        exported = Exported(program)
+        program = exported.program()
+        sizes = {**exported.ranges(), **_options.by_name("sizes", sizes)}  # type: ignore[dict-item]
+        constants = {**exported.constants, **_options.by_name("constants", constants)}
     options = _native.Options()
     options.sizes, options.ranges = _options.sizes(sizes)
     options.set_types(_options.types(types))

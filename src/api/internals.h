@@ -17,6 +17,7 @@ struct Presets;
 struct TraceValue;
 
 struct Internals {
+  static Program program_of(std::shared_ptr<const Source> model);
   /// Throws an `Error` for a generic kernel, as does `text_of`.
   static const std::shared_ptr<const Source>& source_of(const Program& program);
   /// Null for a model.

@@ -99,6 +99,8 @@ Ports::Ports(const Interface& interface, const CompileOptions& options)
     require_port(interface, interface.inputs, "input", input);
     require_port(interface, interface.outputs, "output", output);
     if (options.constants.contains(input)) fail("'{}' is both a constant and a state", input);
+    if (std::ranges::find(interface.inputs, input, &Port::name)->role == ParamRole::inout)
+      fail("'{}' is written in place, so it cannot be a state", input);
     if (!paired.insert(output).second) fail("the output '{}' feeds two inputs", output);
     if (options.outputs.contains(output))
       fail("the output '{}' is kept in the state, so a call cannot give it", output);

@@ -113,6 +113,10 @@ const std::shared_ptr<const WrittenKernel>& Internals::written_of(const Program&
   return program.state_->written;
 }
 
+Program Internals::program_of(std::shared_ptr<const Source> model) {
+  return Program(std::make_shared<Program::State>(std::move(model)));
+}
+
 const std::shared_ptr<const Source>& Internals::source_of(const Program& program) {
   if (program.is_generic())
     fail("'{}' is generic; specialize it to its types and leading axes first", program.name());

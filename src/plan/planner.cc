@@ -178,8 +178,11 @@ class Planner {
         declare_state(sizing, state.tensors[*held], input);
         continue;
       }
+      const bool is_written = any_of(imported.outputs, [&](const program::Output& output) {
+        return output.overwrites == input;
+      });
       declare(input->name, input->dtype, sizing.input_shapes.at(input->name), after[i].tensor,
-              ParamRole::input);
+              is_written ? ParamRole::inout : ParamRole::input);
     }
     for (size_t i = 0; i < imported.outputs.size(); ++i) {
       const program::Output& output = imported.outputs[i];
@@ -189,6 +192,7 @@ class Planner {
         continue;
       }
       work_.results.push_back(storage);
+      if (output.overwrites.defined()) continue;
       if (const auto held = find_held(output.name, &program::HeldTensor::output)) {
         const bool is_apart = work_.places.emplace(storage, PlanOperand::state(*held, true)).second;
         TW_CHECK(is_apart != state.tensors[*held].is_in_place);

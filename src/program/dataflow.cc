@@ -199,17 +199,20 @@ Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) 
   const std::map<Buffer, Uses> uses = uses_of(program);
   Program made = program.without_ops();
   std::map<Buffer, Buffer> now;
+  std::map<Buffer, Buffer> inputs;  // Readers may get a view of one, or a copy in another layout.
   const auto replace = [&](const Buffer& tensor) {
     return now.emplace(tensor, tensor).first->second;
   };
   for (const Op& op : program.ops()) {
     if (!uses.at(op.tensor).is_used() && op.as<Input>() == nullptr) continue;
     Op turned = with_tensors(op, replace);
+    const size_t first = made.ops().size();
     now[op.tensor] = is_joint(op) ? made.add(std::move(turned)) : make(made, std::move(turned));
+    if (op.as<Input>() != nullptr) inputs[op.tensor] = made.ops().at(first).tensor;
   }
   for (const auto& [name, tensor, overwrites, role] : program.outputs)
     made.outputs.push_back(
-        {name, now.at(tensor), overwrites.defined() ? now.at(overwrites) : overwrites, role});
+        {name, now.at(tensor), overwrites.defined() ? inputs.at(overwrites) : overwrites, role});
   return made;
 }
 

@@ -66,11 +66,13 @@ Buffer add_part(Program& program, const Output& output, const std::vector<Slice>
 }  // namespace
 
 Program with_output_parts(Program program, const OutputParts& parts) {
-  std::erase_if(program.outputs, [&](const Output& own) {
-    return own.role == Output::Role::result && !parts.contains(own.name);
-  });
+  const auto is_returned = [](const Output& own) {
+    return own.role == Output::Role::result && !own.overwrites.defined();
+  };
+  std::erase_if(program.outputs,
+                [&](const Output& own) { return is_returned(own) && !parts.contains(own.name); });
   for (Output& output : program.outputs) {
-    if (output.role != Output::Role::result) continue;
+    if (!is_returned(output)) continue;
     const std::vector<Slice>& slices = parts.at(output.name);
     if (!slices.empty()) output.tensor = add_part(program, output, slices);
   }

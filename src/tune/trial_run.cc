@@ -43,6 +43,8 @@ TrialRun::TrialRun(const Blueprint& blueprint, const std::map<std::string, Tenso
     const auto sample = samples.find(buffer->name);
     if (param.role == ParamRole::output) {
       outputs_.push_back(tensors_.emplace_back(buffer->dtype, shape).view());
+    } else if (sample != samples.end() && param.role == ParamRole::inout) {
+      inputs_.push_back(tensors_.emplace_back(copy_to_host(sample->second)).view());
     } else if (sample != samples.end()) {
       inputs_.push_back(sample->second);
     } else {

@@ -126,7 +126,8 @@ def test_the_package_alone_does_not_import_pytorch():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape"), [(torch.float32, (5,)), (torch.float64, (2, 5)), (torch.bfloat16, (3, 2, 5))]
+    ("dtype", "shape"),
+    [(torch.float32, (5,)), (torch.float64, (2, 5)), (torch.bfloat16, (3, 2, 5))],
 )
 def test_one_operator_serves_each_type_and_rank(dtype, shape):
     x, w = (randn(*own).detach().to(dtype).requires_grad_() for own in (shape, (5,)))

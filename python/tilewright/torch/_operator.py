@@ -17,15 +17,21 @@ from .. import _native, _options
 from .._compile import compile, specialize
 from .._grad import grad
 from .._native import Error
+from ._values import DTYPES
 
 _GENERICS = ("types", "leading_axes")
-_OPTIONS = (*_GENERICS, "sizes", "target", "threads", "tune", "trials", "seed", "strict", "approximate", "db")
-_DTYPES = {"bool": torch.bool, "bf16": torch.bfloat16} | {
-    f"{kind[0]}{bits}": getattr(torch, f"{kind}{bits}")
-    for kind in ("float", "int", "uint")
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("float", 8)
-}
+_OPTIONS = (
+    *_GENERICS,
+    "sizes",
+    "target",
+    "threads",
+    "tune",
+    "trials",
+    "seed",
+    "strict",
+    "approximate",
+    "db",
+)
 # On numbers or on PyTorch's symbols. As in a kernel, a division by 0 gives 0.
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": lambda a, b: a + b,
@@ -80,9 +86,9 @@ class _Function:
         given = self._options.get("sizes") or {}
         sizes = {name: size for name, size in given.items() if not isinstance(size, tuple | list)}
         for (name, dtype, shape), tensor in zip(self._inputs, tensors, strict=True):
-            if tensor.dtype != _DTYPES[dtype] or tensor.dim() != len(shape):
+            if tensor.dtype != DTYPES[dtype] or tensor.dim() != len(shape):
                 raise Error(
-                    f"input '{name}' of '{self.name}' must be {_DTYPES[dtype]} of rank "
+                    f"input '{name}' of '{self.name}' must be {DTYPES[dtype]} of rank "
                     f"{len(shape)}, not {tensor.dtype} of rank {tensor.dim()}"
                 )
             for extent, actual in zip(shape, tensor.shape, strict=True):
@@ -104,7 +110,7 @@ class _Function:
         return [
             torch.empty(
                 [torch.sym_max(self._extent(extent, sizes), 0) for extent in shape],
-                dtype=_DTYPES[dtype],
+                dtype=DTYPES[dtype],
                 device=device,
             )
             for _, dtype, shape in self._outputs
@@ -141,7 +147,9 @@ _gradient = torch.library.custom_op(
     mutates_args=(),
     schema="(str path, Tensor[] tensors) -> Tensor[]",
 )
-_gradient.register_fake(lambda path, tensors: _function_at(path).instance(tensors).allocate(tensors))
+_gradient.register_fake(
+    lambda path, tensors: _function_at(path).instance(tensors).allocate(tensors)
+)
 
 
 def _save_for_gradient(ctx: Any, inputs: tuple[str, list[Any]], output: Any) -> None:

@@ -8,9 +8,8 @@
 #include "front/onnx/files.h"
 #include "front/onnx/small_types.h"
 #include "front/onnx/translate.h"
-#include "front/operators/builder.h"
+#include "front/operators/model_source.h"
 #include "ir/build.h"
-#include "program/limits.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "support/source_text.h"
@@ -20,8 +19,6 @@ namespace {
 
 /// An input with more elements than this is data. Compiling for each of its values is of no use.
 constexpr int64_t kMostDecidingElements = 64;
-/// Each but the last learns something of the sizes, of which there is only so much to know.
-constexpr int kMostTranslations = 256;
 
 /// Exporters write their language's word for "unknown" where a name should be, or a sign or number.
 bool is_placeholder(std::string name) {
@@ -32,9 +29,6 @@ bool is_placeholder(std::string name) {
   return contains(kWords, name) || all_of(name, [](uint8_t c) { return std::isdigit(c) != 0; });
 }
 
-/// The size that an axis is, unless it is a number.
-const std::string& size_in(const Expr& axis) { return axis.as<Variable>()->name; }
-
 /// Adds the sizes that `interface` lacks. An axis with neither a number nor a name gets one such as
 /// "x.0".
 Port port_of(const ValueProto& value, ParamRole role, Interface& interface) {
@@ -44,22 +38,16 @@ Port port_of(const ValueProto& value, ParamRole role, Interface& interface) {
     port.encoding = small->name;
   }
   if (!value.shape) return port;
-  const auto size_named = [&](const std::string& name) -> Expr {
-    std::vector<Size>& sizes = interface.sizes;
-    const auto known =
-        std::ranges::find_if(sizes, [&](const Size& size) { return size.var->name == name; });
-    return known != sizes.end() ? known->var : sizes.emplace_back(Size{new_var(name)}).var;
-  };
   std::vector<Expr>& shape = port.shape.emplace();
   for (const auto& [extent, name] : *value.shape) {
     // Exporters also write -1 for an extent that they do not know.
     if (extent && *extent != -1) {
       shape.emplace_back(*extent);
     } else if (is_placeholder(name)) {
-      shape.push_back(size_named(fmt::format("{}.{}", value.name, shape.size())));
-      if (!name.empty()) interface.placeholders[size_in(shape.back())] = name;
+      shape.push_back(ops::size_named(interface, fmt::format("{}.{}", value.name, shape.size())));
+      if (!name.empty()) interface.placeholders[ops::size_in(shape.back())] = name;
     } else {
-      shape.push_back(size_named(name));
+      shape.push_back(ops::size_named(interface, name));
     }
   }
   return port;
@@ -93,46 +81,19 @@ bool is_small(const Port& input) {
   return count <= kMostDecidingElements;
 }
 
-std::string describe(const Port& port) {
-  if (!port.shape) return std::string(name_of(port.dtype));
-  const auto extents = mapped(*port.shape, [](const Expr& axis) {
-    const std::optional<int64_t> extent = as_int(axis);
-    return extent ? std::to_string(*extent) : size_in(axis);
-  });
-  return fmt::format("{}[{}]", name_of(port.dtype), joined(extents));
-}
-
-void check_constant(const Port& port, const Tensor& value, const Binding& binding) {
-  const auto fits = [&](const Expr& axis, int64_t extent) {
-    if (const std::optional<int64_t> stated = as_int(axis)) return *stated == extent;
-    const auto range = binding.sizes.find(size_in(axis));
-    return range == binding.sizes.end() ||
-           (range->second.lo <= extent && extent <= range->second.hi);
-  };
-  if (value.dtype() != port.dtype ||
-      (port.shape && !std::ranges::equal(*port.shape, value.shape(), fits))) {
-    fail("it must be {}, but is {}", describe(port), describe(value.dtype(), value.shape()));
-  }
-}
-
-class Model final : public Source {
+class Model final : public ops::ModelSource {
  public:
   /// `path` is empty if it was not read from a file.
   Model(std::string_view bytes, WeightFiles files, const std::filesystem::path& path);
 
-  const Interface& interface() const override { return interface_; }
-  /// The program's sizes are what is left of the true ranges once the operators have related them.
-  program::Program instantiate(const Binding& binding) const override;
-  Inference infer(const Binding& binding) const override;
-
  private:
-  class Translation;
-
+  std::vector<program::Output> translate(ops::Builder& b, const Binding& binding) const override;
+  void check_names_of_constants(const Binding& binding) const;
+  std::map<Slot, Value> add_inputs(ops::Builder& b, const Binding& binding) const;
   std::vector<const Node*> deciding_nodes(const std::vector<Slot>& inputs) const;
 
   ModelProto proto_;
   Graph resolved_;
-  Interface interface_;
 };
 
 Model::Model(std::string_view bytes, WeightFiles files, const std::filesystem::path& path)
@@ -169,170 +130,53 @@ Model::Model(std::string_view bytes, WeightFiles files, const std::filesystem::p
   require_supported(resolved_.main);
 }
 
-/// Each operator may relate the sizes, which changes the shapes of those before it. So the model is
-/// translated until that no longer happens, which is nearly always the first or second time.
-class Model::Translation {
- public:
-  Translation(const Model& model, const Binding& binding) : model_(model), binding_(binding) {
-    check_names_of_constants();
-    std::set<std::string> seen;
-    for (const Port& input : model.interface_.inputs) {
-      if (!input.shape || binding.constants.contains(input.name)) continue;
-      for (const Expr& axis : *input.shape) {
-        if (!as_int(axis) && seen.insert(size_in(axis)).second) declare(size_in(axis));
-      }
-    }
+void Model::check_names_of_constants(const Binding& binding) const {
+  const auto names =
+      mapped(proto_.graph.inputs, [](const ValueProto& input) { return input.name; });
+  for (const auto& entry : binding.constants) {
+    if (contains(names, entry.first)) continue;
+    fail("the model has no input '{}'{}", entry.first, suggestion(entry.first, names));
   }
+}
 
-  program::Program translate() && {
-    repeat_until([&] { return space_.is_steady(); });
-    for (const std::string& size : space_.undetermined()) fail("the size '{}' has no value", size);
-    const size_t ranges = space_.count_given();
-    if (ranges > kMaxSizes)
-      fail("{} independent sizes are ranges; the limit is {}", ranges, kMaxSizes);
-    program_.name = model_.interface_.name;
-    program_.sizing = std::make_shared<const program::Sizing>(sizing());
-    return std::move(program_);
-  }
-
-  bool succeeds() && {
-    try {
-      repeat_until([&] { return space_.is_steady(); });
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  Inference infer() && {
-    try {
-      repeat_until([&] { return space_.is_steady() || space_.undetermined().empty(); });
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // What was learned so far stands. A translation will tell of the fault, if it remains one.
-    }
-    return {space_.undetermined(), space_.sizing()};
-  }
-
- private:
-  void repeat_until(FunctionRef<bool()> is_done) {
-    for (int count = 1; !attempt() || !is_done(); ++count) {
-      if (count == kMostTranslations)
-        fail("{}: the model's sizes cannot be related over their ranges", space_.label());
-    }
-  }
-
-  void check_names_of_constants() const {
-    const auto names =
-        mapped(model_.proto_.graph.inputs, [](const ValueProto& input) { return input.name; });
-    for (const auto& entry : binding_.constants) {
-      if (contains(names, entry.first)) continue;
-      fail("the model has no input '{}'{}", entry.first, suggestion(entry.first, names));
-    }
-  }
-
-  void declare(const std::string& size) {
-    const auto range = binding_.sizes.find(size);
-    if (range == binding_.sizes.end()) {
-      space_.declare(size, std::nullopt);
-      return;
-    }
-    const auto [lo, hi] = range->second;
-    if (lo < 0 || lo > hi || hi > kMaxExtent) {
-      fail("the size '{}' is {}..{}, but must be within 0..{}", size, lo, hi, kMaxExtent);
-    }
-    if (lo < hi) space_.declare(size, Interval{lo, hi});
-  }
-
-  /// With `open` for each size that is not compiled in.
-  program::Dims shape_of(const Port& input, FunctionRef<Expr(const std::string&)> open) const {
-    if (!input.shape) {
-      const auto given = binding_.shapes.find(input.name);
-      if (given == binding_.shapes.end())
-        fail("the model does not state its rank, so it needs a sample");
-      return {given->second.begin(), given->second.end()};
-    }
-    return mapped(*input.shape, [&](const Expr& axis) -> Expr {
-      if (as_int(axis)) return axis;
-      const auto range = binding_.sizes.find(size_in(axis));
-      const bool is_fixed = range != binding_.sizes.end() && range->second.lo == range->second.hi;
-      return is_fixed ? range->second.lo : open(size_in(axis));
+std::map<Slot, Value> Model::add_inputs(ops::Builder& b, const Binding& binding) const {
+  std::map<Slot, Value> given;
+  for (size_t i = 0; i < proto_.graph.inputs.size(); ++i) {
+    const Slot slot = resolved_.inputs[i];
+    const Port port = port_of(proto_.graph.inputs[i], ParamRole::input);
+    if (resolved_.initializers[slot] != nullptr && !binding.constants.contains(port.name)) continue;
+    const Buffer tensor = ops::add_input(b, port, binding);
+    const SmallType* small = small_type(proto_.graph.inputs[i].type);
+    about("the input '" + port.name + "'", [&] {
+      given[slot] = small != nullptr ? Value(decoded(b, *small, tensor), small) : Value(tensor);
     });
   }
+  return given;
+}
 
-  program::Sizing sizing() const {
-    program::Sizing sizing = space_.sizing();
-    for (const Port& input : model_.interface_.inputs) {
-      if (binding_.constants.contains(input.name)) continue;
-      sizing.input_shapes[input.name] =
-          shape_of(input, [&](const std::string& size) -> Expr { return space_.named(size); });
+std::vector<program::Output> Model::translate(ops::Builder& b, const Binding& binding) const {
+  check_names_of_constants(binding);
+  const Values results = translate_program(resolved_, b, add_inputs(b, binding));
+  std::vector<program::Output> outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Port& output = interface_.outputs[i];
+    if (results[i].kind != Value::Kind::tensor)
+      fail("the output '{}' is a sequence or an empty optional value, but must be a tensor",
+           output.name);
+    const int64_t declared = proto_.graph.outputs[i].type;
+    const SmallType* small = results[i].small;
+    Buffer result = results[i].tensors[0];
+    if (declared != 0 &&
+        (small != small_type(declared) || (small == nullptr && result->dtype != output.dtype))) {
+      fail("the output '{}' is declared as {}, but is {}", output.name,
+           output.encoding.empty() ? name_of(output.dtype) : output.encoding,
+           small != nullptr ? small->name : name_of(result->dtype));
     }
-    return sizing;
+    if (declared != 0 && small != nullptr) result = encoded(b, *small, result);
+    outputs.push_back({output.name, result});
   }
-
-  /// Returns false after a failure that what was learned on the way may remove.
-  bool attempt() {
-    program_ = {};
-    space_.begin(program_);
-    try {
-      ops::Builder b(program_, space_);
-      add_outputs(b, translate_program(model_.resolved_, b, add_inputs(b)));
-      b.flow().finish();
-      return true;
-    } catch (const Error&) {
-      if (space_.is_steady() || space_.is_empty()) throw;
-      return false;
-    }
-  }
-
-  std::map<Slot, Value> add_inputs(ops::Builder& b) {
-    const GraphProto& proto = model_.proto_.graph;
-    const auto value_of = [&](const std::string& size) { return space_.value_of(size); };
-    std::map<Slot, Value> given;
-    for (size_t i = 0; i < proto.inputs.size(); ++i) {
-      const Slot slot = model_.resolved_.inputs[i];
-      const Port port = port_of(proto.inputs[i], ParamRole::input);
-      const auto constant = binding_.constants.find(port.name);
-      space_.set_label(port.name);
-      about("the input '" + port.name + "'", [&] {
-        if (constant != binding_.constants.end()) {
-          check_constant(port, constant->second, binding_);
-          given[slot] = b.constant(constant->second);
-        } else if (model_.resolved_.initializers[slot] == nullptr) {
-          given[slot] = b.input(port.name, port.dtype, shape_of(port, value_of));
-        }
-        const SmallType* small = small_type(proto.inputs[i].type);
-        if (small != nullptr && given.contains(slot))
-          given[slot] = {decoded(b, *small, given[slot].tensors[0]), small};
-      });
-    }
-    return given;
-  }
-
-  void add_outputs(ops::Builder& b, const Values& results) {
-    for (size_t i = 0; i < results.size(); ++i) {
-      const Port& output = model_.interface_.outputs[i];
-      if (results[i].kind != Value::Kind::tensor)
-        fail("the output '{}' is a sequence or an empty optional value, but must be a tensor",
-             output.name);
-      const int64_t declared = model_.proto_.graph.outputs[i].type;
-      const SmallType* small = results[i].small;
-      Buffer result = results[i].tensors[0];
-      if (declared != 0 &&
-          (small != small_type(declared) || (small == nullptr && result->dtype != output.dtype))) {
-        fail("the output '{}' is declared as {}, but is {}", output.name,
-             output.encoding.empty() ? name_of(output.dtype) : output.encoding,
-             small != nullptr ? small->name : name_of(result->dtype));
-      }
-      if (declared != 0 && small != nullptr) result = encoded(b, *small, result);
-      program_.outputs.push_back({output.name, result});
-    }
-  }
-
-  const Model& model_;
-  const Binding& binding_;
-  program::SizeSpace space_;
-  program::Program program_;
-};
+  return outputs;
+}
 
 /// Small inputs that give extents are read as data, unless the model has a form only once their
 /// values are known, as where they choose between two ranks.
@@ -347,15 +191,8 @@ std::vector<const Node*> Model::deciding_nodes(const std::vector<Slot>& inputs) 
   }
   if (!has_choice) return needed;
   const bool needs_any = any_of(inputs, [&](Slot slot) { return needed[slot] != nullptr; });
-  const Binding none;
-  return !needs_any && Translation(*this, none).succeeds() ? needed : all;
+  return !needs_any && has_form({}) ? needed : all;
 }
-
-program::Program Model::instantiate(const Binding& binding) const {
-  return Translation(*this, binding).translate();
-}
-
-Inference Model::infer(const Binding& binding) const { return Translation(*this, binding).infer(); }
 
 }  // namespace
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "program/sizes/extents.h"
+#include "front/operators/about.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
 
@@ -110,15 +110,6 @@ struct ModelProto {
   Opsets opsets;
   std::vector<FunctionProto> functions;
 };
-
-/// Gives what `action` does, and begins the message of its `Error` with `place`.
-auto about(const std::string& place, const auto& action) try {
-  return action();
-} catch (const program::NoSingleForm& error) {
-  throw program::NoSingleForm(place + ": " + error.what());
-} catch (const Error& error) {
-  fail("{}: {}", place, error.what());
-}
 
 class WeightFiles;
 

@@ -11,6 +11,10 @@ Buffer rounded_to(Builder& b, DType type, const Buffer& x);
 /// `x / y`. Integers round toward 0, as in C.
 Buffer truncated_quotient(Builder& b, const Buffer& x, const Buffer& y);
 
+/// What that leaves, which has the sign of `x`. Floats too are divided to a whole number.
+Buffer truncated_remainder(Builder& b, const Buffer& x, const Buffer& y);
+/// Both are integers. A negative power of anything but 1 and -1 is 0.
+Buffer integer_power(Builder& b, const Buffer& base, const Buffer& exponent);
 /// The approximation of GELU through `tanh`, as `type`.
 Buffer gelu_by_tanh(Builder& b, DType type, const Buffer& x);
 

@@ -17,6 +17,7 @@
 namespace tw::ops {
 
 using namespace program;
+using program::Program;  // Not the public class.
 
 using Buffers = std::vector<Buffer>;
 /// Positions in a shape.

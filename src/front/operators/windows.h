@@ -28,6 +28,8 @@ struct Window {
 
 using Windows = std::vector<Window>;
 
+/// Whether the last place of a window may reach past the padding.
+bool hangs_over(const Builder& b, const Buffer& x, const Windows& windows);
 /// `x` with `filler` wherever a window reaches past it.
 Buffer padded_for(Builder& b, const Buffer& x, const Windows& windows, const Piece& filler);
 /// The shape with one element for each place.
@@ -35,5 +37,8 @@ Dims places_of(const Builder& b, const Buffer& x, const Windows& windows);
 /// Reduces each window. `term` is a pattern over the element.
 Buffer pool(Builder& b, DType type, const Buffer& x, const Windows& windows,
             std::string_view reducer, const Piece& filler, std::string_view term = "{0}");
+Buffer mean_pool(Builder& b, const Buffer& x, Windows windows, bool counts_padding);
+/// For each of the `peaks`, the first place that has it, counted over the axes of the windows.
+Buffer peak_positions(Builder& b, const Buffer& x, const Windows& windows, const Buffer& peaks);
 
 }  // namespace tw::ops

@@ -148,8 +148,7 @@ class ChainRule {
 
   void read(const Expr& e, const Expr& g, Path path) {
     const Load& element = *e.as<Load>();
-    const bool is_copy =
-        !namer_.is_computed(element.buffer) && as_element(g) != nullptr;
+    const bool is_copy = !namer_.is_computed(element.buffer) && as_element(g) != nullptr;
     // What is passed on unchanged is 0 already where a soft test fails.
     const Path support = filtered(support_, [&](const Step& s) { return !(is_copy && s.is_soft); });
     bool is_evaluated = false;

@@ -152,7 +152,8 @@ class Differentiator {
       return is_float(node.term.dtype()) && node.reducer <= Reducer::prod;
     };
     const auto* update = op.as<Update>();
-    if (update != nullptr && update->combine >= Reducer::max && any_node<Reduce>(update->value, rounds)) {
+    if (update != nullptr && update->combine >= Reducer::max &&
+        any_node<Reduce>(update->value, rounds)) {
       refuse(op.tensor,
              "'{}' takes the extreme of a reduction over sparse rows, which has no gradient as it "
              "stands; define the reduction as a tensor of its own",
@@ -194,7 +195,8 @@ class Differentiator {
     }
     for (const Op& op : made_.ops()) {
       const auto* define = op.as<Define>();
-      if (define != nullptr && active_.contains(op.tensor) && is_extreme(define->value) && !is_scan(op) && cancels_out(made_, op.tensor))
+      if (define != nullptr && active_.contains(op.tensor) && is_extreme(define->value) &&
+          !is_scan(op) && cancels_out(made_, op.tensor))
         active_.erase(op.tensor);
     }
   }

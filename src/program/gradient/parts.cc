@@ -24,7 +24,9 @@ int operations_in(const Expr& e) {
   return count;
 }
 
-bool is_short(const IndexRange& range) { return as_int(range.end).value_or(kMaxExtent) <= kShortAxis; }
+bool is_short(const IndexRange& range) {
+  return as_int(range.end).value_or(kMaxExtent) <= kShortAxis;
+}
 
 class PartCutter {
  public:
@@ -43,8 +45,8 @@ class PartCutter {
   Expr named(const Expr& part, const Path& path) {
     // The tests around a scan's reads of itself are what orders its steps.
     const bool keeps_tests = scans_ && any_of(reads_of(part), [&](const Load* read) {
-      return namer_.is_computed(read->buffer);
-    });
+                               return namer_.is_computed(read->buffer);
+                             });
     Expr read = namer_.named(name_, path, part, keeps_tests);
     if (const auto* own = read.as<Load>(); own != nullptr && is_active(part, active_))
       active_.insert(own->buffer);

@@ -1,11 +1,23 @@
 #include "program/dataflow.h"
+#include "program/formulas.h"
 #include "program/passes/passes.h"
 #include "support/lists.h"
 
 namespace tw::program {
 namespace {
 
-/// Whether an update may change its source in place: a call computes it, and nothing else reads it.
+bool is_inout(const Output& output) {
+  return output.role == Output::Role::result && output.overwrites.defined();
+}
+
+bool is_overwritten(const Program& program, const Buffer& storage) {
+  return any_of(program.outputs, [&](const Output& output) {
+    return is_inout(output) && storage_of(program, output.overwrites) == storage;
+  });
+}
+
+/// Whether an update may change its source in place: a call computes it or writes it anyway, and
+/// nothing else reads it.
 bool may_overwrite(const Program& program, const Op& update, const std::map<Buffer, Uses>& uses,
                    Constancy& is_constant) {
   Buffer tensor = source_of(update);
@@ -16,7 +28,8 @@ bool may_overwrite(const Program& program, const Op& update, const std::map<Buff
   const auto is_own = [&](const Output& output) { return output.tensor == tensor; };
   while (uses.at(tensor).readers.size() == 1 && !any_of(program.outputs, is_own)) {
     const Op& op = program[tensor];
-    if (op.as<View>() == nullptr) return op.as<Define>() != nullptr || op.as<Update>() != nullptr;
+    if (op.as<Input>() != nullptr) return is_overwritten(program, tensor);
+    if (op.as<View>() == nullptr) return op.as<Constant>() == nullptr;
     tensor = source_of(op);
   }
   return false;
@@ -28,6 +41,34 @@ bool is_unread(const Program& program, Buffer tensor, const std::map<Buffer, Use
     if (uses.at(tensor).readers.size() != readers) return false;
   }
   return true;
+}
+
+/// Copies each new value that lies elsewhere into its `inout`, once nothing reads the old ones.
+void write_back(Program& program) {
+  std::vector<Output*> apart;
+  for (Output& output : program.outputs) {
+    if (!is_inout(output)) continue;
+    const Buffer storage = storage_of(program, output.tensor);
+    if (storage == storage_of(program, output.overwrites)) continue;
+    if (program[storage].as<Input>() != nullptr)
+      output.tensor = program.add(copy_of(program[output.tensor], output.tensor->dtype));
+    apart.push_back(&output);
+  }
+  for (Output* output : apart) {
+    const Op value = program[output->tensor];
+    const Dims& shape = value.tensor->shape;
+    const Buffer home = storage_of(program, output->overwrites);
+    TW_CHECK(program[home].as<Input>() != nullptr);
+    const Buffer old =
+        program.add({program.new_tensor(home->dtype, shape), value.label, View{home}});
+    const Buffer now = program.new_tensor(home->dtype, shape);
+    IndexRanges points = new_axes(shape);
+    const Dims here = indices_of(points);
+    if (points.empty()) points = new_axes({1});
+    output->tensor = program.add(
+        {now, value.label,
+         Update{old, points, element(now, here), Reducer::none, element(value.tensor, here)}});
+  }
 }
 
 }  // namespace
@@ -55,6 +96,7 @@ Program own_storage(const Program& program) {
                         claimed.insert(storage).second;
     if (!is_own) output.tensor = result.add(copy_of(result[output.tensor], output.tensor->dtype));
   }
+  write_back(result);
   return result;
 }
 

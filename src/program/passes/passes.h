@@ -80,7 +80,8 @@ Program align_producers(const Program& program);
 ///   t[i, j, c]    =>    t[c // 16, i, j, c % 16]
 Program block_channels(const Program& program, const Target& target, GraphDecisions& decisions);
 
-/// Adds the copies that give each output, and each tensor that is updated, memory of its own.
+/// Adds the copies that give each output, and each tensor that is updated, memory of its own, and
+/// those that put the new value of an `inout` in its place.
 Program own_storage(const Program& program);
 
 // These are for the small program of one kernel.

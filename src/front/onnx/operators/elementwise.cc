@@ -62,30 +62,8 @@ Buffers divide(Builder& b, const Call& call) {
 }
 
 Buffers modulo(Builder& b, const Call& call) {
-  const DType type = call.dtype();
-  std::string_view pattern = "{0} % {1}";
-  if (call.flag("fmod") && is_float(type)) {
-    pattern =
-        "-(abs({0}) % abs({1})) if {0} < 0 else {0} if {0} == 0 and abs({1}) > 0 else abs({0}) % "
-        "abs({1})";
-  } else if (call.flag("fmod") && is_signed(type)) {
-    pattern = "{0} % {1} - {1} if ({0} < 0) != ({1} < 0) and {0} % {1} != 0 else {0} % {1}";
-  }
-  return {b.map(type, pattern, call["a"], call["b"])};
-}
-
-/// A product of squares, one for each bit of the exponent.
-Buffer integer_power(Builder& b, const Buffer& base, const Buffer& exponent) {
-  const DType type = base->dtype;
-  // From 62 on, all that does not overflow is a power of 0, 1 or -1. So too for a negative
-  // exponent.
-  const Buffer bits =
-      b.map(DType::i64, "i64({0}) if 0 <= i64({0}) < 64 else 62 + i64({0}) % 2", exponent);
-  std::string product = "{2}(1)";
-  for (int bit = 1; bit < 64; bit *= 2) {
-    product += text(" * ({0} ** {2} if {1} & {2} != 0 else 1)", "{0}", "{1}", bit);
-  }
-  return b.map(type, "0 if {3} < 0 and abs({0}) != 1 else " + product, base, bits, type, exponent);
+  if (call.flag("fmod")) return {truncated_remainder(b, call["a"], call["b"])};
+  return {b.map(call.dtype(), "{0} % {1}", call["a"], call["b"])};
 }
 
 Buffers power(Builder& b, const Call& call) {

@@ -13,28 +13,13 @@ Windows pool_windows(const Builder& b, const Call& call) {
 }
 
 /// For each of the `peaks`, the first place in the flattened input that has it.
-Buffer peak_positions(Builder& b, const Call& call, const Windows& windows, const Buffer& peaks) {
+Buffer flat_peak_positions(Builder& b, const Call& call, const Windows& windows,
+                           const Buffer& peaks) {
   const Buffer x = call["x"];
   const Dims shape = b.shape(x);
   const size_t rank = shape.size();
-  Ranges taps;
-  Pieces source = indices(2);
-  std::vector<std::string> conditions;
-  Expr offset = 0;
-  for (const Window& window : windows) {
-    const size_t axis = source.size();
-    const Expr position =
-        window.position(index(axis), taps.add(window.taps)) - window.padding.before;
-    conditions.push_back(text("0 <= {} < {}", position, shape[axis]));
-    source.emplace_back(position);
-    offset = offset * shape[axis] + position;
-  }
-  conditions.push_back(
-      text("({0} == {1} or {0} != {0})", read(x, source), read(peaks, indices(rank))));
+  const Buffer first = peak_positions(b, x, windows, peaks);
   const Expr plane = b.count(x, 2, rank);
-  const Buffer first =
-      b.define(DType::i64, b.shape(peaks),
-               taps.reduce("min", guarded(text("i64({})", offset), conditions, plane)));
   std::string within = "{0}";
   if (call.flag("storage_order")) {
     within = joined(mapped(axes_between(2, rank),
@@ -51,31 +36,19 @@ Buffers max_pool(Builder& b, const Call& call) {
   const Windows windows = pool_windows(b, call);
   const Buffer peaks = pool(b, call.dtype(), call["x"], windows, "max", lowest(call.dtype()));
   if (!call.wants(1)) return {peaks};
-  return {peaks, peak_positions(b, call, windows, peaks)};
+  return {peaks, flat_peak_positions(b, call, windows, peaks)};
 }
 
 Buffers average_pool(Builder& b, const Call& call) {
-  const DType wide = arithmetic_type(call.dtype());
-  Windows windows = pool_windows(b, call);
-  const Buffer total = pool(b, wide, call["x"], windows, "sum", 0);
-
-  // What counts is a box of ones. The part of a window that hangs over the padding never does.
-  Dims box = part(b.shape(call["x"]), 2, windows.size() + 2);
-  for (size_t i = 0; i < windows.size() && call.flag("count_include_pad"); ++i) {
-    box[i] = box[i] + windows[i].padding.before + windows[i].padding.after;
-    windows[i].padding = {};
-  }
-  const Buffer ones = b.define(wide, box, "1.0");
-  if (padded_for(b, ones, windows, 0) == ones) {
-    const Expr taps = product(mapped(windows, [](const Window& window) { return window.taps; }));
-    return {b.map(call.dtype(), "{} / {}", total, taps)};
-  }
-  const bool is_dilated = any_of(windows, [](const Window& window) { return window.dilation > 1; });
-  if (is_dilated && call.flag("count_include_pad") && call.flag("ceil_mode")) {
+  const Windows windows = pool_windows(b, call);
+  const bool counts_padding = call.flag("count_include_pad");
+  const auto is_dilated = [](const Window& window) { return window.dilation > 1; };
+  if (counts_padding && call.flag("ceil_mode") && any_of(windows, is_dilated) &&
+      hangs_over(b, call["x"], windows)) {
     fail(
         "releases of ONNX disagree on the divisor of a dilated window that hangs over the padding");
   }
-  return {b.map(call.dtype(), "{} / {}", total, pool(b, wide, ones, windows, "sum", 0))};
+  return {mean_pool(b, call["x"], windows, counts_padding)};
 }
 
 /// The root of a sum of powers. `sum` is given the pattern of a term.

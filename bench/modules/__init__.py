@@ -1,0 +1,1 @@
+"""PyTorch's modules under `torch.compile`, beside eager PyTorch and Inductor."""

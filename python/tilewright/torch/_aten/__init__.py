@@ -1,0 +1,16 @@
+"""The formulas of ATen's operators. Each module adds its own to `CONVERTERS`."""
+
+from . import creation, indexing, movement, norms, pointwise, products, reductions, windows
+from .call import CONVERTERS
+
+__all__ = [
+    "CONVERTERS",
+    "creation",
+    "indexing",
+    "movement",
+    "norms",
+    "pointwise",
+    "products",
+    "reductions",
+    "windows",
+]
