@@ -29,7 +29,8 @@ double products_in_a_cycle(DType type, const Target& target) {
 }
 
 /// The cycles of a convolution in tiles of `tile` x `tile` results, or with 0 of the direct form.
-double cycles_with(const Profile& p, const Convolution& conv, const Target& target, int64_t tile) {
+double cycles_with(const Profile& p, const Convolution& conv, const Target& target, int64_t tile,
+                   bool do_weights_vary) {
   const auto extent = [&](size_t axis) { return real(p.extents[axis]); };
   const bool has_bytes = is_integer(conv.input.dtype());
   if (tile == 0)
@@ -49,7 +50,8 @@ double cycles_with(const Profile& p, const Convolution& conv, const Target& targ
   // The transformed weights are larger, and with few tiles there is little work to hide them
   // behind.
   const double weights = points * channels * filters * size_of(transformed) / 8;
-  return std::max(products, weights) + 0.2 * weights + transforms;
+  const double each_call = do_weights_vary ? points * channels * filters : 0;
+  return std::max(products, weights) + 0.2 * weights + transforms + each_call;
 }
 
 }  // namespace
@@ -60,15 +62,14 @@ void rewrite_convolutions(Script& script) {
   const auto varies = [&](const Load& read) { return !graph.knowledge.is_constant(read.buffer); };
   for (const StageGraph::Node& node : graph.nodes) {
     const auto conv = match_convolution(*node.block);
-    if (!conv || node.is_constant || node.form != StageForm::regular ||
-        any_node<Load>(conv->weights, varies))
-      continue;
+    if (!conv || node.is_constant || node.form != StageForm::regular) continue;
+    const bool do_weights_vary = any_node<Load>(conv->weights, varies);
     const bool may_round =
         script.arithmetic() == Arithmetic::approximate && is_float(conv->input.dtype());
     std::vector<Option> forms;
     for (const int64_t tile : {0, 2, 4}) {
       if (tile < 4 || may_round)
-        forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile)});
+        forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile, do_weights_vary)});
     }
     const Decided tile =
         script.decide(node.block->name + ".winograd", std::move(forms), Affects::packing);
