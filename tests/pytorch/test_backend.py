@@ -266,3 +266,41 @@ def test_threads_may_call_at_once():
         thread.join()
     for i, x in enumerate(inputs):
         assert_close(results[i], [model(x)] * 50)
+
+
+def test_the_moments_of_no_rows():
+    got = compiled(torch.var_mean, dynamic=True)(torch.ones(0, 5))
+    assert all(each.isnan() for each in got)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_bags_of_embeddings(mode):
+    def function(ids, table, starts):
+        return [
+            functional.embedding_bag(ids, table, starts, mode=mode, **more)
+            for more in ({}, {"padding_idx": 3}, {"include_last_offset": True})
+        ]
+
+    ids, starts = torch.tensor([3, 1, 4, 1, 5, 9, 2, 3, 5]), torch.tensor([0, 1, 1, 5, 9])
+    assert_same(function, ids, torch.randn(10, 4), starts)
+
+
+def test_resizing_with_antialiasing():
+    def function(x):
+        return [
+            functional.interpolate(x, mode=mode, antialias=True, **size)
+            for mode in ("bilinear", "bicubic")
+            for size in ({"size": (40, 13), "align_corners": True}, {"scale_factor": 0.37})
+        ]
+
+    assert_same(function, torch.randn(2, 3, 31, 29))
+
+
+def test_draws_have_their_distributions():
+    def function(x):
+        return torch.randint(-2, 3, x.shape), x.clone().exponential_(4), torch.normal(x + 5, 2)
+
+    whole, waits, around = compiled(function)(torch.zeros(20000))
+    assert whole.unique().tolist() == [-2, -1, 0, 1, 2]
+    assert_close(torch.std_mean(waits), (torch.tensor(0.25),) * 2, atol=0.01)
+    assert_close(torch.stack(torch.std_mean(around)), torch.tensor([2.0, 5]), atol=0.05)

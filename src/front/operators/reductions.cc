@@ -21,6 +21,8 @@ Buffer reduce(Builder& b, DType type, const Buffer& x, const Reduction& how) {
     subscripts.emplace_back(is_reduced ? ranges.add(b.extent(x, axis)) : index(shape.size()));
     if (!is_reduced || how.keeps_axes) shape.push_back(is_reduced ? 1 : b.extent(x, axis));
   }
+  const auto is_empty = [&](size_t axis) { return is_const(b.extent(x, axis), 0); };
+  if (how.reducer == "sum" && any_of(how.axes, is_empty)) return b.define(type, shape, "0");
   return b.define(type, shape, ranges.reduce(how.reducer, text(how.term, read(x, subscripts))));
 }
 

@@ -1,6 +1,16 @@
 """The formulas of ATen's operators. Each module adds its own to `CONVERTERS`."""
 
-from . import creation, indexing, movement, norms, pointwise, products, reductions, windows
+from . import (
+    creation,
+    indexing,
+    movement,
+    norms,
+    pointwise,
+    products,
+    reductions,
+    resampling,
+    windows,
+)
 from .call import CONVERTERS
 
 __all__ = [
@@ -12,5 +22,6 @@ __all__ = [
     "pointwise",
     "products",
     "reductions",
+    "resampling",
     "windows",
 ]

@@ -69,6 +69,24 @@ def normal(c: Call, **rest: Any) -> Tensor:
     return c.map("{} * {} + {}", draws, rest["std"], rest["mean"]) if "std" in rest else draws
 
 
+@converts("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor normal.float_float")
+def normal_around(c: Call, mean: Operand, std: Operand, **rest: Any) -> Tensor:
+    return normal(c, mean=mean, std=std, **rest)
+
+
+@converts("exponential")
+def exponential(c: Call, x: Tensor, lambd: Operand) -> Tensor:
+    # Never 0, since sampling divides by it.
+    return c.b.map("f64", "-log({} + 2.0 ** -54) / {}", c.b.uniform("f64", c.shape), lambd)
+
+
+@converts("randint randint.low randint_like randint_like.low_dtype")
+def integers(c: Call, high: Operand, low: Operand = 0, x: Any = None, size: Any = None) -> Tensor:
+    if not (isinstance(low, int) and isinstance(high, int) and 0 < high - low <= 2**32):
+        raise Error("it is supported only for a fixed range of at most 2^32 integers")
+    return c.b.map("i64", f"i64({{}} * {high - low}.0) + ({low})", c.b.uniform("f64", c.shape))
+
+
 @converts("bernoulli.p")
 def bernoulli(c: Call, x: Tensor, p: Operand) -> Tensor:
     return c.b.map("bool", "{} < {}", c.b.uniform("f32", c.shape), literal(p, "f32"))

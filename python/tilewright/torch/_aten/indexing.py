@@ -191,6 +191,54 @@ def _flat(c: Call, x: Tensor) -> Tensor:
     return c.b.reshape(x, [product(c.b.shape(x))])
 
 
+@converts("take")
+def take(c: Call, x: Tensor, index: Tensor) -> Tensor:
+    flat = _flat(c, x)
+    return c.b.view(flat, *_advanced(c, flat, [index], "i"))
+
+
+@converts("_embedding_bag_forward_only")
+def embedding_bag(
+    c: Call,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    mode: int,
+    per_sample_weights: Tensor | None,
+    padding_idx: int,
+    **rest: Any,
+) -> list[Tensor | None]:
+    """Its other results serve only the gradient."""
+    bags, count = c.shape[0], c.b.shape(indices)[0]
+    has_next = f"i0 + 1 < {c.b.shape(offsets)[0]}"
+    ends = c.b.define("i64", [bags], f"i64({offsets}[i0 + 1]) if {has_next} else {count}")
+    over = f"for {offsets}[i0] <= k0 < {ends}[i0]"
+    term = f"{weight}[{indices}[k0], i1]"
+    term += "" if per_sample_weights is None else f" * {per_sample_weights}[k0]"
+    reducer, start = ("max", "-inf") if mode == 2 else ("sum", "0")
+    sizes = f"{ends}[i0] - i64({offsets}[i0])"
+    if padding_idx >= 0:
+        term += f" if {indices}[k0] != {padding_idx} else {start}"
+        sizes = f"sum(i64({indices}[k0] != {padding_idx}) {over})"
+    total = c.b.define(c.dtype, c.shape, f"{reducer}({term} {over})")
+    pattern = ["{0}", "{0} / max({1}, 1)", "{0} if {1} > 0 else 0"][mode]
+    return [c.map(pattern, total, c.b.define("i64", [bags, 1], sizes)), None, None, None]
+
+
+@converts("histc")
+def histogram(c: Call, x: Tensor, bins: int, min: Operand, max: Operand) -> Tensor:
+    x = _flat(c, x)
+    ends = [c.map("{}", end) for end in (min, max)]
+    if min == max and 0 not in c.b.shape(x):
+        ends = [c.b.reduce(c.dtype, x, reducer, [0], False) for reducer in ("min", "max")]
+    low, high = (c.map(f"{{{i}}} + ({2 * i - 1} if {{0}} == {{1}} else 0)", *ends) for i in (0, 1))
+    place = f"min(i64(({{0}} - {{1}}) * {bins} / ({{2}} - {{1}})), {bins - 1})"
+    places = c.b.map("i64", f"{place} if {{1}} <= {{0}} <= {{2}} else {bins}", x, low, high)
+    counts = c.b.define("i64", [bins + 1], "0")  # The last is for what lies outside.
+    counts = c.b.update(counts, c.b.shape(x), [f"{places}[k0]"], "+=", "1")
+    return c.b.view(counts, c.shape, ["i0"])
+
+
 @converts("put")
 def put(c: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     return c.shaped(index_put(c, _flat(c, x), [_flat(c, index)], _flat(c, source), accumulate))

@@ -1,5 +1,7 @@
 """Matrix products and attention."""
 
+import math
+
 from ..._native import Error, Tensor
 from .._sizes import Dim
 from .call import Call, Operand, converts, indices, literal
@@ -19,6 +21,22 @@ def added_product(c: Call, x: Tensor, beta: Operand, alpha: Operand, **rest: Ten
     if beta == 0:  # Not even a NaN of `x` counts.
         return result
     return c.map("{0} + {1}" if beta == 1 else "{0} + {2} * {1}", result, x, beta)
+
+
+@converts("_cdist_forward")
+def distances(c: Call, x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    *batch, row, other = indices(len(c.shape))
+    size = c.b.shape(x1)[-1]
+    gap = f"({c.stretched(x1, [*batch, row, 'k0'])} - {c.stretched(x2, [*batch, other, 'k0'])})"
+    forms = {
+        0: "sum({dtype}({gap} != 0) {over})",
+        1: "sum(abs({gap}) {over})",
+        2: "sqrt(sum({gap} * {gap} {over}))",
+        math.inf: "max(max(abs({gap}) {over}), 0)",
+    }
+    form = forms.get(p, "sum(abs({gap}) ** {p} {over}) ** (1 / {p})")
+    formula = form.format(gap=gap, over=f"for k0 < {size}", dtype=c.dtype, p=literal(p, c.dtype))
+    return c.b.define(c.dtype, c.shape, formula)
 
 
 class _Attention:
