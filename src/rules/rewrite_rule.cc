@@ -53,6 +53,7 @@ void rewrite_program(Script& script) {
   prefer("gather_scatters");
   prefer("solve_equations");
   if (is_processor) {
+    price("put_channels_last");
     prefer("separate_scatters");
     prefer("read_picked_terms");
     price("skip_unread_elements");

@@ -154,6 +154,24 @@ CASES = {
                y[i] = x[clamp(i + at[i] - 3, 0, N - 1)];""",
         ),
     ],
+    "put_channels_last": [
+        kernel(
+            "a: f32[D, T], pick: i32[T], e: f32[E]",
+            "y: f32[D, E]",
+            "y[d, pick[t]] += a[d, t] for d < D, t < T;",
+        ),
+        kernel(
+            "a: f32[S, D, T], pick: i32[S, T], e: f32[E]",
+            "y: f32[S, D, E + 1]",
+            """y[s, d, pick[s, t] + r if t > 2 else 0] = a[s, d, t] * r
+                   for s < S, d < D, t < T, r < 2;""",
+        ),
+        kernel(
+            "a: f32[D, T], w: f32[D, E], pick: i32[T]",
+            "y: f32[T]",
+            "y[t] = sum(a[d, t] * w[d, pick[t]] for d < D);",
+        ),
+    ],
     "put_points_last": [
         over_x(
             "9 * N, 3",

@@ -10,7 +10,6 @@
 #include "support/lists.h"
 
 namespace tw::program {
-namespace {
 
 std::string unused_name(const Program& program, const std::string& wanted) {
   std::string name = wanted;
@@ -18,8 +17,6 @@ std::string unused_name(const Program& program, const std::string& wanted) {
   for (int n = 1; any_of(program.ops(), has_it); ++n) name = fmt::format("{}_{}", wanted, n);
   return name;
 }
-
-}  // namespace
 
 std::optional<Program> change_ops(const Program& program,
                                   FunctionRef<std::optional<Op>(Program&, const Op&)> change) {

@@ -16,6 +16,9 @@ namespace tw::program {
 std::optional<Program> change_ops(
     const Program& program, FunctionRef<std::optional<Op>(Program& made, const Op& op)> change);
 
+/// `wanted`, with a number if a tensor has that name.
+std::string unused_name(const Program& program, const std::string& wanted);
+
 /// Adds a tensor that holds `value` at each point of `axes`, and has indices of its own for them.
 /// Its name is `name`, with a number if that is taken. One with a dot and then a word, such as
 /// "y.part", meets none of the user's. The axes start at 0.

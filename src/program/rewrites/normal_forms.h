@@ -17,6 +17,12 @@ std::optional<Program> follow_readers(const Program& program, int64_t);
 /// axis.
 std::optional<Program> put_points_last(const Program& written, int64_t);
 
+/// Where data picks the last subscript for many channels at once, in a scatter or in a reduction
+/// over the channels, works on copies that have the channels last.
+///
+///   y[c, at[i]] += x[c, i]    =>    u[i, c] = x[c, i];  t[at[i], c] += u[i, c];  y[c, j] = t[j, c]
+std::optional<Program> put_channels_last(const Program& program, int64_t);
+
 /// Gives a reduction that is written more than once a tensor of its own.
 std::optional<Program> share_reductions(const Program& program, int64_t);
 

@@ -130,6 +130,7 @@ std::span<const Rewrite> rewrites() {
       {"follow_readers", Arithmetic::strict, follow_readers},
       {"gather_scatters", Arithmetic::strict, gather_scatters},
       {"solve_equations", Arithmetic::strict, solve_equations},
+      {"put_channels_last", Arithmetic::strict, put_channels_last},
       {"separate_scatters", Arithmetic::strict, separate_scatters},
       {"read_picked_terms", Arithmetic::strict, read_picked_terms},
       {"skip_unread_elements", Arithmetic::strict, skip_unread_elements},

@@ -158,7 +158,9 @@ Expr Translator::subscript(const Expr& e, const Origin& origin, const Buffer& bu
   // Each side is in bounds for reasons of its own, as in padding by reflection.
   if (const auto* node = e.as<Select>()) {
     const auto side = [&](const Expr& own, int part) {
-      return Operand{subscript(own, origins_.find(e, part, origin), buffer, dimension)};
+      Origin its = origins_.find(e, part, origin);
+      if (origin.subscript_of) its.subscript_of = origin.subscript_of;
+      return Operand{subscript(own, its, buffer, dimension)};
     };
     return choice(*node, side).expr;
   }
