@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "front/lang/generics.h"
+#include "program/gradient/gradient.h"
 #include "program/limits.h"
 #include "support/lists.h"
 
@@ -60,11 +61,12 @@ std::pair<std::vector<TensorInfo>, std::vector<TensorInfo>> generic_ports(
   const auto info = [&](const auto& tensor) { return generic_info(kernel, tensor); };
   std::vector<TensorInfo> inputs = mapped(kernel.syntax().inputs, info);
   std::vector<TensorInfo> outputs = mapped(kernel.syntax().outputs, info);
-  const auto gradient_of = [](TensorInfo tensor) {
-    tensor.name.insert(0, "d_");
-    return tensor;
-  };
   for (const std::vector<std::string>& wrt : kernel.syntax().gradients) {
+    std::vector<std::string> taken = mapped(inputs, [](const TensorInfo& own) { return own.name; });
+    const auto gradient_of = [&](TensorInfo tensor) {
+      tensor.name = taken.emplace_back(program::gradient_name(tensor.name, taken));
+      return tensor;
+    };
     const auto is_real = [](const TensorInfo& output) { return is_float(output.dtype); };
     append(inputs, mapped(filtered(outputs, is_real), gradient_of));
     outputs = mapped(wrt, [&](const std::string& name) {

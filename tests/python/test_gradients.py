@@ -151,7 +151,6 @@ def test_deep_formulas_and_many_readers_stay_within_the_limits():
         ("kernel k(n: i32) -> (y: f32) { y = f32(n); }", ["n"], "1:10: 'n' is i32, but only"),
         ("kernel k(x: f32) -> (y: i32) { y = i32(x); }", ["x"], "no float output"),
         ("kernel k(inout x: f32) -> () { x = x + 1; }", ["x"], "1:16: .* changes 'x' in place"),
-        ("kernel k(x: f32, d_y: f32) -> (y: f32) { y = x; }", ["x"], "'y' is called 'd_y', but"),
         (
             elementwise("b[i < N] = bitcast(x[i], u32) & 255; y[i] = bitcast(b[i], f32);"),
             ["x"],
@@ -170,3 +169,13 @@ def test_the_command(command):
     assert command("grad", path, "--wrt", "a", "--wrt", "b").stdout == expected
     assert json.loads(command("grad", path, "--wrt", "a,b", "--json").stdout)["text"] == expected
     assert "no input named 'q'" in command("grad", path, "--wrt", "q", status=1).stderr
+
+
+@pytest.mark.parametrize("head", ["k(x: f64) -> (y: f64)", "k[T: float](x: T) -> (y: T)"])
+def test_gradients_of_gradients_get_names_of_their_own(head):
+    text = f"kernel {head} {{ y = x ** 5; }}"
+    for order, slope in enumerate([80, 160, 240, 240], 1):
+        text = tw.grad(text, wrt=["x"])
+        kernel = tw.compile(text)
+        assert kernel(np.float64(2), *[np.float64(1)] * order) == slope
+    assert kernel.inputs[:4] == ("x", "d_y", "d_d_x", "d_d_x_")

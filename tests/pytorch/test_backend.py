@@ -304,3 +304,14 @@ def test_draws_have_their_distributions():
     assert whole.unique().tolist() == [-2, -1, 0, 1, 2]
     assert_close(torch.std_mean(waits), (torch.tensor(0.25),) * 2, atol=0.01)
     assert_close(torch.stack(torch.std_mean(around)), torch.tensor([2.0, 5]), atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["index_add", "index_copy"])
+def test_a_negative_row_is_refused_as_in_pytorch(name):
+    fast = compiled(lambda x, rows: getattr(x, name)(0, rows, x[:2] + 1))
+    with pytest.raises(Exception, match="out of range"):
+        fast(torch.zeros(4, 3), torch.tensor([0, -1]))
+
+
+def test_a_negative_quotient_of_sizes_is_cut_towards_0():
+    assert_same(lambda x: x + int((x.shape[0] - 10) / 3), torch.zeros(5), dynamic=True)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import helpers
 import pytest
@@ -124,3 +125,48 @@ def test_a_module_itself_is_refused_with_the_way_to_go():
 def test_an_onnx_program():
     model, x = small_cnn().eval(), torch.randn(2, 3, 8, 8)
     assert_close(tw.compile(torch.onnx.export(model, (x,), verbose=False))(x), model(x))
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+@pytest.mark.parametrize(
+    ("condition", "good", "bad"),
+    [
+        (lambda a, b: a > b, (9, 3), (3, 7)),
+        (lambda a, b: a % 2 == 0, (4, 3), (7, 5)),
+        (lambda a, b: a != 6, (7, 3), (6, 5)),
+        (lambda a, b: a > 4, (5, 3), (3, 5)),
+    ],
+)
+def test_a_call_must_take_the_branch_that_was_exported(tmp_path, condition, good, bad, is_loaded):
+    class Choice(nn.Module):
+        def forward(self, x, y):
+            return x * 2 + y.sum() if condition(x.shape[0], y.shape[0]) else x * 3
+
+    program = export(Choice(), (torch.ones(8), torch.ones(5)), dynamic_shapes=[{0: Dim.AUTO}] * 2)
+    if is_loaded:
+        torch.export.save(program, tmp_path / "choice.pt2")
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.export.load(tmp_path / "choice.pt2")
+    kernel = tw.compile(program)
+    assert kernel(*map(torch.ones, good)).tolist() == [5] * good[0]
+    with pytest.raises(tw.Error, match="the export assumes"):
+        kernel(*map(torch.ones, bad))
+
+
+def test_arguments_buffers_and_results_may_share_names():
+    class Named(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mask", torch.ones(2))
+            self.register_buffer("cache", torch.zeros(2))
+
+        def forward(self, mask, cache):
+            self.cache += cache
+            return {"a.b": mask + self.mask, "a": {"b": self.cache * 2}, "mask": 7, "no": None}
+
+    kernel = tw.compile(export(Named(), (torch.ones(2), torch.ones(2))))
+    assert kernel.inputs == ("mask", "cache", "cache_")
+    assert kernel.outputs == ("a.b", "a.b_", "mask__")
+    arguments = [torch.full([2], value) for value in (5.0, 3.0, 1.0)]
+    assert [each.tolist() for each in kernel(*arguments)] == [[6, 6], [8, 8], 7]
+    assert [each[0] for each in arguments] == [5, 3, 4]

@@ -1,5 +1,7 @@
 """`tilewright.torch.operator`."""
 
+import copy
+import pickle
 import runpy
 import subprocess
 import sys
@@ -136,3 +138,18 @@ def test_one_operator_serves_each_type_and_rank(dtype, shape):
     y = operator(GATE)(x, w)
     assert_close(y, expected.to(dtype))
     assert_close(torch.autograd.grad(y.sum(), (x, w)), torch.autograd.grad(expected.sum(), (x, w)))
+
+
+def test_a_module_that_holds_one_is_copied_compiled_and_refuses_forward_mode():
+    module = torch.nn.Module()
+    module.op = operator("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] ** 2; }")
+    assert copy.deepcopy(module).op is module.op
+    assert pickle.loads(pickle.dumps(module)).op is module.op
+    x = torch.tensor([1.0, 3.0])
+    fast = torch.compile(lambda x: module.op(x + 1) * 2, backend="tilewright", fullgraph=True)
+    assert fast(x).tolist() == [8, 32]
+    with (
+        torch.autograd.forward_ad.dual_level(),
+        pytest.raises(tw.Error, match="forward mode"),
+    ):
+        module.op(x)

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from helpers import assert_close, compiled, small_cnn, small_transformer
+from torch.utils.checkpoint import checkpoint
 
 MODELS = {
     "cnn": (small_cnn, lambda batch: torch.randn(batch, 3, 8, 8)),
@@ -61,3 +62,15 @@ def test_an_optimizers_step_can_be_compiled():
         step()
         theirs.step()
     assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_a_checkpoint_repeats_its_dropout_and_its_attention():
+    def block(x):
+        mixed = torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        return torch.nn.functional.dropout(x * x, 0.5), mixed.sin()
+
+    x = (torch.rand(1, 2, 9, 8) + 1).requires_grad_()
+    dropped, mixed = compiled(lambda x: checkpoint(block, x, use_reentrant=False))(x)
+    (dropped.sum() + mixed.sum()).backward()
+    [rest] = torch.autograd.grad(block(x)[1].sum(), x)
+    assert_close(x.grad, 2 * dropped / x + rest)

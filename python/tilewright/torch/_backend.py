@@ -10,15 +10,17 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
+from torch.utils.checkpoint import CheckpointPolicy
 
 from .. import _options
 from .._native import Error
 from ._decompositions import decompositions
+from ._operator import SHARED_OPTIONS
 from ._partition import Partition
 from ._sizes import symbols_in
 from ._values import aten, cannot_compile, refusals, traced
 
-_OPTIONS = ("approximate", "cluster", "db", "seed", "strict", "target", "threads", "trials", "tune")
+_OPTIONS = (*SHARED_OPTIONS, "cluster")
 _MODES: dict[str | None, dict[str, Any]] = {None: {}, "default": {}, "reduce-overhead": {}}
 _MODES |= {"max-autotune": {"tune": 60}, "max-autotune-no-cudagraphs": {"tune": 60}}
 
@@ -42,10 +44,22 @@ def backend(
         fw_compiler=functools.partial(compile_graph, "forward"),
         bw_compiler=functools.partial(compile_graph, "backward"),
         inference_compiler=functools.partial(compile_graph, "inference"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_split_at_the_loss,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(graph, example_inputs)
+
+
+def _split_at_the_loss(joint: Any, *args: Any, **kwargs: Any) -> Any:
+    """A checkpoint keeps what it drew, or the mask made of that, since no draw can be repeated."""
+    for node in joint.graph.nodes:
+        is_drawn = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if is_drawn and node.meta.pop("recompute", None) is not None:
+            types = [getattr(traced(user), "dtype", None) for user in node.users]
+            is_kept = isinstance(traced(node), torch.Tensor) and set(types) != {torch.bool}
+            for kept in [node] if is_kept else node.users:
+                kept.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def _compile_graph(

@@ -5,17 +5,22 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
+from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree
+from torch.utils._sympy.printers import PythonPrinter
 
 from .. import _native
 from .._native import Builder, Error, Tensor
 from ._aten import CONVERTERS
+from ._aten.call import literal
 from ._decompositions import decompositions
-from ._sizes import Dim, expression
+from ._sizes import Dim, expression, is_size
 from ._translation import UNSUPPORTED, Translation, written_in_place
 from ._values import (
+    CHECKS,
     SYMBOLIC,
     aten,
     cannot_compile,
@@ -27,59 +32,50 @@ from ._values import (
     type_name,
 )
 
-_WRITES = (
-    OutputKind.BUFFER_MUTATION,
-    OutputKind.USER_INPUT_MUTATION,
-    OutputKind.PARAMETER_MUTATION,
-)
-_FLOW = (
-    aten._assert_async.msg,
-    aten._assert_scalar.default,
-    aten._assert_tensor_metadata.default,
-    aten.sym_constrain_range_for_size.default,
-    torch.ops.higher_order.cond,
-)
-
 
 class Exported:
     """Its inputs are the tensors of a call, and then the buffers that it writes."""
 
     def __init__(self, program: Any) -> None:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own.
+            _restore_guards(program)
             self._program = program = program.run_decompositions(decompositions())
         _refuse_missing_operators(program.graph_module)
         signature = program.graph_signature
         nodes = program.graph.find_nodes(op="placeholder")
-        names = {
-            node: spec.target or node.name
-            for node, spec in zip(nodes, signature.input_specs, strict=True)
-        }
+        specs = dict(zip(nodes, signature.input_specs, strict=True))
+        given = [node for node in nodes if specs[node].kind == InputKind.USER_INPUT]
+        held = {specs[node].target: node for node in nodes if node not in given}
+
         results = list(
             zip(signature.output_specs, program.graph.output_node().args[0], strict=True)
         )
-        written = {spec.target: node for spec, node in results if spec.kind in _WRITES}
-        self._writes = {node: written[name] for node, name in names.items() if name in written}
+        targets = {OutputKind.USER_INPUT_MUTATION: {node.name: node for node in given}}
+        targets |= {OutputKind.BUFFER_MUTATION: held, OutputKind.PARAMETER_MUTATION: held}
+        self._writes = {
+            targets[spec.kind][spec.target]: node for spec, node in results if spec.kind in targets
+        }
 
+        names: set[str] = set()
+        self._inputs = {
+            node: _unique(specs[node].target or node.name, names)
+            for node in (*given, *held.values())
+            if isinstance(traced(node), (torch.Tensor, *SYMBOLIC))
+            and (node in given or node.users or node in self._writes)
+        }
         returned = [node for spec, node in results if spec.kind == OutputKind.USER_OUTPUT]
         tree = _pytree.tree_unflatten(list(range(len(returned))), program.call_spec.out_spec)
         self._outputs = {
-            _output_name(path): returned[i]
+            _unique(_output_name(path), names): returned[i]
             for path, i in _pytree.tree_flatten_with_path(tree)[0]
-            if isinstance(returned[i], torch.fx.Node)
+            if isinstance(returned[i], torch.fx.Node | int | float)
         }
 
         stored = {**program.state_dict, **program.constants}
-        kinds = {node: spec.kind for node, spec in zip(nodes, signature.input_specs, strict=True)}
-        taken = [node for node in nodes if isinstance(traced(node), (torch.Tensor, *SYMBOLIC))]
-        taken = [
-            n for n in taken if kinds[n] == InputKind.USER_INPUT or n.users or n in self._writes
-        ]
-        taken.sort(key=lambda node: kinds[node] != InputKind.USER_INPUT)
-        self._inputs = {node: names[node] for node in taken}
         self.constants: dict[str, object] = {
-            names[node]: stored[names[node]].detach()
-            for node in taken
-            if kinds[node] != InputKind.USER_INPUT and node not in self._writes
+            name: stored[specs[node].target].detach()
+            for node, name in self._inputs.items()
+            if node not in given and node not in self._writes
         }
         self._sizes: dict[Any, str] = {}
         self._ports = [self._port(node, name) for node, name in self._inputs.items()]
@@ -111,15 +107,7 @@ class Exported:
         }
 
     def program(self) -> _native.Program:
-        outputs = [
-            (
-                name,
-                scalar_type(value)
-                if isinstance(value := traced(node), SYMBOLIC)
-                else type_name(value.dtype),
-            )
-            for name, node in self._outputs.items()
-        ]
+        outputs = [(name, _type_of(result)) for name, result in self._outputs.items()]
         return _native.model("model", self._ports, outputs, self._translate)
 
     def _translate(self, b: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -134,18 +122,34 @@ class Exported:
                 translation.values[node] = tensor
                 axes += zip(traced(node).shape, b.shape(tensor), strict=True)
         symbols.learn(axes)
-        for symbol, size in symbols.sizes.items():
-            bounds = self._program.range_constraints.get(symbol)
-            if bounds is not None and bounds.lower > 2:
-                b.require_order(int(bounds.lower), size)
-            if bounds is not None and bounds.upper.is_Integer:
-                b.require_order(size, int(bounds.upper))
+        self._require_assumptions(translation)
         self._add_nodes(translation, self._program.graph_module)
         written = [self._writes[node] for node in self._inputs if node in self._writes]
-        results = [translation[node] for node in (*self._outputs.values(), *written)]
-        return [
-            each if isinstance(each, Tensor) else b.define("i64", [], str(each)) for each in results
-        ]
+        results = []
+        for result in (*self._outputs.values(), *written):
+            value = translation[result] if isinstance(result, torch.fx.Node) else result
+            dtype = _type_of(result)
+            results.append(
+                value if isinstance(value, Tensor) else b.define(dtype, [], literal(value, dtype))
+            )
+        return results
+
+    def _require_assumptions(self, translation: Translation) -> None:
+        conditions = _guards(self._program)
+        for stated, bounds in self._program.range_constraints.items():
+            conditions += [stated >= bounds.lower] if bounds.lower > 2 else []
+            conditions += [stated <= bounds.upper] if bounds.upper.is_Integer else []
+        names = {stated: sympy.Symbol(name) for stated, name in self._sizes.items()}
+        for condition in conditions:
+            if condition.free_symbols <= translation.symbols.sizes.keys():
+                label = (
+                    f"the export assumes that {PythonPrinter().doprint(condition.xreplace(names))}"
+                )
+                translation.b.set_label(label)
+                try:
+                    translation.symbols.require(condition)
+                except Error:
+                    raise Error(label) from None
 
     def _bind_number(self, translation: Translation, node: Any, value: Tensor) -> None:
         b, number = translation.b, traced(node)
@@ -153,7 +157,7 @@ class Exported:
         if not symbol.is_Symbol:
             raise Error(refusal(node, "only an integer or a float may be read from a tensor"))
         value = b.cast(scalar_type(number), b.reshape(value, []))
-        if symbol.is_integer and number.node.shape_env.var_to_range[symbol].lower >= 0:
+        if is_size(number):
             translation.symbols.sizes[symbol] = b.size_from(str(value), f"'{node.name}'")
         else:
             translation.symbols.numbers[symbol] = value
@@ -164,11 +168,10 @@ class Exported:
                 self._bind_number(translation, node, translation[node.args[0]])
             elif node.target is aten._assert_scalar.default:
                 translation.symbols.require(traced(node.args[0]))
-            elif node.target is aten._assert_async.msg:
+            elif getattr(node.target, "overloadpacket", None) is aten._assert_async:
                 holds = translation.b.reshape(translation[node.args[0]], [])
-                translation.b.require_same(
-                    translation.b.size_from(f"i64(bool({holds}))", node.args[1]), 1
-                )
+                what = node.args[1] if len(node.args) > 1 else "an assertion"
+                translation.b.require_same(translation.b.size_from(f"i64(bool({holds}))", what), 1)
             elif node.target is torch.ops.higher_order.cond:
                 translation.values[node] = self._branch(translation, module, node)
             elif _is_operator(node):
@@ -192,9 +195,44 @@ class Exported:
         return results
 
 
+def _user_inputs(program: Any) -> list[Any]:
+    pairs = zip(
+        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+    )
+    return [traced(node) for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def _guards(program: Any) -> list[Any]:
+    """What the trace took to hold of the sizes, as where the module branched on one."""
+    mode = detect_fake_mode(_user_inputs(program))
+    return [mode.shape_env.replace(guard.expr) for guard in mode.shape_env.guards] if mode else []
+
+
+def _restore_guards(program: Any) -> None:
+    """One that was loaded has them only as code. Run on the symbols, that states them again."""
+    if program._guards_code and not _guards(program):
+        program.module()._guards_fn(*_user_inputs(program))
+
+
+def _type_of(result: Any) -> str:
+    value = traced(result) if isinstance(result, torch.fx.Node) else result
+    return scalar_type(value) if _is_number(value) else type_name(value.dtype)
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (*SYMBOLIC, int, float))
+
+
 def _is_operator(node: Any) -> bool:
     """Whether it takes a converter. The others are about numbers, checks and branches."""
-    is_apart = node.target in _FLOW or isinstance(traced(node), (*SYMBOLIC, int, float))
+    is_apart = node.target in (*CHECKS, torch.ops.higher_order.cond) or _is_number(traced(node))
     return node.op == "call_function" and not is_apart
 
 

@@ -20,18 +20,9 @@ from .._native import Error
 from ._values import DTYPES
 
 _GENERICS = ("types", "leading_axes")
-_OPTIONS = (
-    *_GENERICS,
-    "sizes",
-    "target",
-    "threads",
-    "tune",
-    "trials",
-    "seed",
-    "strict",
-    "approximate",
-    "db",
-)
+# Those of `tw.compile` that the back end takes too.
+SHARED_OPTIONS = ("approximate", "db", "seed", "strict", "target", "threads", "trials", "tune")
+_OPTIONS = (*_GENERICS, "sizes", *SHARED_OPTIONS)
 # On numbers or on PyTorch's symbols. As in a kernel, a division by 0 gives 0.
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": lambda a, b: a + b,
@@ -117,6 +108,8 @@ class _Function:
         ]
 
     def run(self, tensors: Sequence[Any]) -> list[Any]:
+        if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would take its tangents for 0.
+            raise Error(f"'{self.name}' has no derivative in forward mode; use reverse mode")
         outputs = self.allocate(tensors)
         self._compiled(*(tensor.detach() for tensor in tensors), out=tuple(outputs))
         return outputs
@@ -222,5 +215,9 @@ def operator(program: str | os.PathLike[str], *, kernel: str | None = None, **op
     name = f"{function.name}_{hashlib.sha256(key).hexdigest()[:12]}"
     with _registering:
         if name not in _registered:
-            _registered[name] = function, _register(name, function)
+            op = _register(name, function)
+            # A module that holds it can be copied and saved.
+            again = functools.partial(operator, text, kernel=kernel, **options)
+            op.__reduce_ex__ = lambda protocol: (again, ())
+            _registered[name] = function, op
         return _registered[name][1]

@@ -8,19 +8,12 @@ import torch
 from torch.fx import Graph, GraphModule
 from torch.fx.node import map_arg
 
-from ._segment import Part, Segment
-from ._sizes import evaluator, example, expression, symbols_in
+from ._model import Part
+from ._segment import Segment
+from ._sizes import evaluator, example, expression, is_size, symbols_in
 from ._translation import obstacle
-from ._values import SYMBOLIC, aten, is_dense, is_view, tensors_in, traced
+from ._values import CHECKS, SYMBOLIC, aten, is_dense, is_view, tensors_in, traced
 
-# They give no tensor, and lose nothing by running in PyTorch.
-_CHECKS = (
-    aten._assert_async.default,
-    aten._assert_async.msg,
-    aten._assert_scalar.default,
-    aten.sym_constrain_range.default,
-    aten.sym_constrain_range_for_size.default,
-)
 _BY_ADDRESS = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
@@ -105,13 +98,13 @@ class Partition:
             if isinstance(number, SYMBOLIC) and (symbol := expression(number)).is_Symbol:
                 self._shape_env = number.node.shape_env
                 self._sources.setdefault(symbol, (node, axis))
-                if symbol.is_integer and self._shape_env.var_to_range[symbol].lower >= 0:
+                if is_size(number):
                     self._sizes.add(symbol)
 
     def _is_translated(self, node: Any) -> bool:
         if node.target is operator.getitem:
             return node.args[0] in self._open or node.args[0] in self._free
-        if node.target in _CHECKS or getattr(node.target, "namespace", None) == "tilewright":
+        if node.target in CHECKS or getattr(node.target, "namespace", None) == "tilewright":
             return False
         reason = self._obstacle(node)
         if reason is not None:
@@ -119,6 +112,8 @@ class Partition:
         return reason is None
 
     def _obstacle(self, node: Any) -> str | None:
+        if any(traced(operand) is None for operand in node.all_input_nodes):
+            return "an operand whose type is not known is not supported"
         if not self._sources.keys() >= set(symbols_in(_values_of(node))):
             return "a shape or a number that depends on data is not supported"
         if (

@@ -1,38 +1,24 @@
 """A part of a graph that becomes one model, and is compiled for the calls that it gets."""
 
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
 from .. import _native
 from .._compile import compile
-from .._native import Builder, Error, Kernel, Tensor
+from .._native import Error, Kernel
+from ._model import Model, Part
+from ._packs import Pack, Packs
 from ._sizes import evaluator, expression
-from ._translation import Translation, written_in_place
-from ._values import axis_order, dense_strides, inverse, is_dense, traced, type_name
-from ._weights import Watch, addresses
+from ._values import axis_order, dense_strides, is_dense, is_random, traced
+from ._weights import addresses
 
 # A range reaches this many times as far as the call that it is compiled for.
 _HEADROOM = 8
-# Packing a weight again does not pay if it changes within this many calls, twice in a row.
-_FEW_CALLS = 100
 _MOST_LAUNCHES = 256
-
-
-@dataclass
-class Part:
-    """The nodes of a segment, and those at its border."""
-
-    nodes: list[Any]
-    weights: list[Any]
-    inputs: list[Any]
-    outputs: list[Any]
-    writes: dict[Any, Any]  # From an input to its new value.
-    symbols: list[Any]
-    sizes: set[Any]  # The symbols that are never negative.
 
 
 class _Launch(NamedTuple):
@@ -46,42 +32,23 @@ class _Launch(NamedTuple):
     is_random: bool
 
 
-@dataclass
-class _Pack:
-    """The kernels that hold one set of weights."""
-
-    watch: Watch
-    loose: list[int]  # The weights that calls pass as inputs.
-    hasty: set[int]  # Those that changed soon after they were last packed.
-    calls: int = 0
-    kernels: dict[Any, tuple[Kernel, dict[str, range] | None]] = field(default_factory=dict)
-    launches: dict[Any, _Launch] = field(default_factory=dict)
-
-
 class Segment:
     def __init__(self, part: Part, options: Mapping[str, Any]) -> None:
         self.__name__ = "tilewright_segment"
         self._part = part
         self._options = options
-        self._packs: dict[tuple[int, ...], _Pack] = {}
+        self._packs = Packs()
         self._lock = threading.Lock()
         results = [traced(node) for node in part.outputs]
         self._layouts = evaluator(
             part.symbols, [expression(n) for each in results for n in (*each.shape, *each.stride())]
         )
-        tags = (getattr(node.target, "tags", ()) for node in part.nodes)
-        self._is_random = any(
-            torch.Tag.nondeterministic_seeded in own and "attention" not in str(node.target)
-            for node, own in zip(part.nodes, tags, strict=True)
-        )
+        self._is_random = any(map(is_random, part.nodes))
 
     def __call__(
         self, symbols: tuple[Any, ...], weights: tuple[Any, ...], *inputs: Any
     ) -> list[Any]:
-        pack = self._packs.get(addresses(weights))
-        if pack is None or not pack.watch.holds(weights):
-            with self._lock:
-                pack = self._review(weights)
+        pack = self._packs.holding(weights)
         pack.calls += 1
         given = [*inputs, *(weights[i] for i in pack.loose)]
         key = (symbols, *map(torch.Tensor.stride, given))
@@ -93,28 +60,8 @@ class Segment:
                 launch = pack.launches[key] = self._prepare(pack, symbols, weights, given)
         return _run(launch, given)
 
-    def _review(self, weights: Sequence[Any]) -> _Pack:
-        """The pack for these weights as they are now."""
-        old = self._packs.get(addresses(weights))
-        if old is None:  # A weight that was given other memory has changed too.
-            old = next((each for each in self._packs.values() if not each.watch.is_alive()), None)
-        watch = Watch(weights, () if old is None else old.loose)
-        loose = {i for i, digest in enumerate(watch.digests) if digest is None}
-        if old is None:
-            pack = _Pack(watch, sorted(loose), set())
-        elif watch.digests == old.watch.digests:
-            pack, old.watch = old, watch
-        else:
-            pairs = enumerate(zip(old.watch.digests, watch.digests, strict=True))
-            hasty = {i for i, (before, now) in pairs if before != now and old.calls < _FEW_CALLS}
-            loose |= hasty if hasty & old.hasty else set()
-            pack = _Pack(Watch(weights, loose), sorted(loose), hasty)
-        kept = (each for each in self._packs.values() if each.watch.is_alive() and each is not old)
-        self._packs = {each.watch.addresses: each for each in (*kept, pack)}
-        return pack
-
     def _prepare(
-        self, pack: _Pack, symbols: Sequence[Any], weights: Sequence[Any], given: Sequence[Any]
+        self, pack: Pack, symbols: Sequence[Any], weights: Sequence[Any], given: Sequence[Any]
     ) -> _Launch:
         part = self._part
         nodes = [*part.inputs, *(part.weights[i] for i in pack.loose)]
@@ -128,7 +75,7 @@ class Segment:
                 strides = dense_strides(shape, result_orders[-1])
             outputs.append((shape, strides, result.dtype))
 
-        model = _Model(part, dict(zip(nodes, orders, strict=True)), result_orders)
+        model = Model(part, dict(zip(nodes, orders, strict=True)), result_orders)
         numbers = model.numbers(symbols)
         tensors = [each.permute(order) for each, order in zip(given, orders, strict=True)] + numbers
         sizes = model.sizes([each.shape for each in tensors])
@@ -142,7 +89,6 @@ class Segment:
             kernel, _ = pack.kernels[key] = self._compile(
                 model, constants, tensors, sizes, reach or {}
             )
-            pack.watch = Watch(weights, pack.loose)  # Reading them took their marks off.
             pack.launches.clear()
 
         shapes = [list(each.shape) for each in tensors]
@@ -162,7 +108,7 @@ class Segment:
 
     def _compile(
         self,
-        model: "_Model",
+        model: Model,
         constants: Mapping[str, Any],
         samples: Sequence[Any],
         sizes: Mapping[str, int],
@@ -182,11 +128,15 @@ class Segment:
         try:
             ends = {name: (each.start, each.stop - 1) for name, each in reach.items()}
             return compile(model.program(), sizes=ends, **options), reach
-        except Error:
+        except Error as error:
             if not sizes:
                 raise
+            reason = str(error)
         options |= {"inputs": None, "tune": 0, "trials": None}
-        return compile(model.program(), **options), None
+        kernel = compile(model.program(), **options)
+        message = f"Tilewright compiles a graph for each shape, and does not tune it: {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return kernel, None
 
 
 def _run(launch: _Launch, given: Sequence[Any]) -> list[Any]:
@@ -208,98 +158,3 @@ def _run(launch: _Launch, given: Sequence[Any]) -> list[Any]:
         if i in launch.written:
             given[i].detach().copy_(tensors[i])
     return outputs
-
-
-class _Model:
-    """A part as a source. Each tensor of a call has its axes in the order of its memory."""
-
-    def __init__(
-        self, part: Part, orders: Mapping[Any, list[int]], result_orders: Sequence[list[int]]
-    ) -> None:
-        self._part = part
-        self.orders = orders
-        self._result_orders = result_orders
-        self._constants = [node for node in part.weights if node not in orders]
-        self._ports = [
-            (
-                node.name,
-                type_name(traced(node).dtype),
-                [self._axis(node, a) for a in order],
-                node in part.writes,
-            )
-            for node, order in orders.items()
-        ]
-        shown = {axis for _, _, shape, _ in self._ports for axis in shape}
-        self._further = [symbol for symbol in part.symbols if str(symbol) not in shown]
-        for symbol in self._further:
-            # A size that no input shows comes as the extent of a tensor with no elements.
-            shape: list[int | str] = [str(symbol), 0] if symbol in part.sizes else []
-            self._ports.append(
-                (f"given.{symbol}", "i64" if symbol.is_integer else "f64", shape, False)
-            )
-        self.names = [port[0] for port in self._ports]
-
-    @staticmethod
-    def _axis(node: Any, axis: int) -> int | str:
-        stated = expression(traced(node).shape[axis])
-        if stated.is_Integer:
-            return int(stated)
-        return str(stated) if stated.is_Symbol else f"{node.name}.{axis}"
-
-    def numbers(self, symbols: Sequence[Any]) -> list[Any]:
-        values = dict(zip(self._part.symbols, symbols, strict=True))
-        return [
-            torch.empty(values[symbol], 0, dtype=torch.int64, device="cpu")
-            if symbol in self._part.sizes
-            else torch.tensor(
-                values[symbol],
-                dtype=torch.int64 if symbol.is_integer else torch.float64,
-                device="cpu",
-            )
-            for symbol in self._further
-        ]
-
-    def sizes(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
-        return {
-            name: length
-            for port, shape in zip(self._ports, shapes, strict=True)
-            for name, length in zip(port[2], shape, strict=True)
-            if isinstance(name, str)
-        }
-
-    def program(self) -> _native.Program:
-        constants: list[tuple[str, str, list[int | str], bool]] = [
-            (node.name, type_name(traced(node).dtype), [int(n) for n in traced(node).shape], False)
-            for node in self._constants
-        ]
-        outputs = [
-            (f"out.{node.name}", type_name(traced(node).dtype)) for node in self._part.outputs
-        ]
-        return _native.model("graph", self._ports + constants, outputs, self._translate)
-
-    def _translate(self, b: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
-        part = self._part
-        translation = Translation(b, written_in_place(part.writes.values()))
-        given = iter(inputs)
-        for node, order in self.orders.items():
-            translation.values[node] = b.transpose(next(given), inverse(order))
-        axes = [
-            pair
-            for node in self.orders
-            for pair in zip(traced(node).shape, b.shape(translation.values[node]), strict=True)
-        ]
-        for symbol in self._further:
-            tensor = next(given)
-            if symbol in part.sizes:
-                axes.append((symbol, b.shape(tensor)[0]))
-            else:
-                translation.symbols.numbers[symbol] = tensor
-        translation.values.update(zip(self._constants, given, strict=True))
-        translation.symbols.learn(axes)
-        for node in part.nodes:
-            translation.add(node)
-        results = list(zip(part.outputs, self._result_orders, strict=True))
-        results += [
-            (part.writes[node], order) for node, order in self.orders.items() if node in part.writes
-        ]
-        return [b.transpose(translation[node], order) for node, order in results]

@@ -39,6 +39,12 @@ def expression(value: Any) -> Any:
     return value.node.expr if isinstance(value, SYMBOLIC) else sympy.sympify(value)
 
 
+def is_size(number: Any) -> bool:
+    """Whether a symbol is an integer that is never negative."""
+    symbol = expression(number)
+    return bool(symbol.is_integer and number.node.shape_env.var_to_range[symbol].lower >= 0)
+
+
 def symbols_in(values: Iterable[Any]) -> list[Any]:
     """Those of numbers, and of the shapes and strides of tensors."""
     found = free_symbols([value for value in values if value is not None])
@@ -128,6 +134,8 @@ class Symbols:
         kind = type(stated).__name__
         if kind in ("TruncToInt", "FloorToInt", "CeilToInt"):
             over, under = self._ratio(stated.args[0])
+            if kind == "TruncToInt":
+                return self._b.most(over, 0) // under - self._b.most(0 - over, 0) // under
             return (over + (under - 1 if kind == "CeilToInt" else 0)) // under
         if kind in ("Pow", "PowByNatural") and stated.args[1].is_Integer and stated.args[1] > 0:
             return self._fold(operator.mul, [stated.args[0]] * int(stated.args[1]))

@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 from .. import _native
 from .._native import Builder, Error, Tensor
 from ._aten import CONVERTERS
-from ._aten.call import Call
+from ._aten.call import Call, overloads
 from ._sizes import Symbols, example, examples, symbols_in
 from ._values import (
     SYMBOLIC,
@@ -26,7 +26,7 @@ from ._values import (
 )
 
 UNSUPPORTED = "the operator is not supported"
-_SCATTERS = (aten.slice_scatter.default, aten.select_scatter.default, aten.index_put.default)
+_SCATTERS = overloads("index_add index_copy index_put select_scatter slice_scatter")
 
 
 def written_in_place(new_values: Iterable[Any]) -> set[Any]:

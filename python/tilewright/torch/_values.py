@@ -17,6 +17,15 @@ DTYPES = {name: getattr(torch, own) for own, name in _options.TYPES.items()}
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# They give no tensor.
+CHECKS = (
+    aten._assert_async.default,
+    aten._assert_async.msg,
+    aten._assert_scalar.default,
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+)
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(\S.*))?')
 _PYTORCH = Path(torch.__file__).parent
@@ -29,7 +38,9 @@ def type_name(dtype: Any) -> str:
 
 
 def scalar_type(number: Any) -> str:
-    return {torch.SymInt: "i64", torch.SymFloat: "f64"}.get(type(number), "bool")
+    if isinstance(number, bool | torch.SymBool):
+        return "bool"
+    return "i64" if isinstance(number, int | torch.SymInt) else "f64"
 
 
 def traced(node: Any) -> Any:
@@ -57,6 +68,12 @@ def is_view(node: Any) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])
     return node.target is aten._unsafe_view.default or getattr(node.target, "is_view", False)
+
+
+def is_random(node: Any) -> bool:
+    """Attention has the tag for its dropout, with which it is not translated."""
+    is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return is_tagged and "attention" not in str(node.target)
 
 
 def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:

@@ -86,14 +86,13 @@ class Differentiator {
 
   /// A parameter of the new kernel. An intermediate of that name gives way when it is printed.
   Buffer gradient_port(const Buffer& tensor) const {
-    const std::string name = "d_" + tensor->name;
-    const auto is_input = [&](const Op& op) { return op.as<Input>() && op.tensor->name == name; };
-    if (any_of(kernel_.ops(), is_input) ||
-        any_of(kernel_.sizes, [&](const Size& size) { return size.var->name == name; })) {
-      refuse(tensor, "the gradient of '{}' is called '{}', but an input or a size has that name",
-             tensor->name, name);
+    std::vector<std::string> taken =
+        mapped(made_.sizes, [](const Size& size) { return size.var->name; });
+    for (const Op& op : made_.ops()) {
+      if (op.as<Input>() != nullptr) taken.push_back(op.tensor->name);
     }
-    return {name, tensor->dtype, tensor->shape};
+    append(taken, mapped(made_.outputs, [](const Output& output) { return output.name; }));
+    return {gradient_name(tensor->name, taken), tensor->dtype, tensor->shape};
   }
 
   void declare_inputs() {
@@ -241,6 +240,12 @@ class Differentiator {
 };
 
 }  // namespace
+
+std::string gradient_name(const std::string& tensor, const std::vector<std::string>& taken) {
+  std::string name = "d_" + tensor;
+  while (contains(taken, name)) name += '_';
+  return name;
+}
 
 Program gradient(const Program& kernel, const std::vector<std::string>& wrt) {
   return Differentiator(kernel).run(wrt);

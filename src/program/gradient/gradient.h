@@ -12,6 +12,9 @@
 
 namespace tw::program {
 
+/// `d_NAME`, with as many `_` after it as set it apart from the names that are taken.
+std::string gradient_name(const std::string& tensor, const std::vector<std::string>& taken);
+
 /// Takes the kernel's inputs, and then `d_NAME` for each float output. Gives `d_NAME` for each
 /// input in `wrt`. Throws an `Error` for what has no gradient.
 Program gradient(const Program& kernel, const std::vector<std::string>& wrt);

@@ -188,5 +188,8 @@ class Call:
         x = self.b.reshape(x, [1]) if x.rank == 0 else x
         return x, fixed(dim, "an axis") % x.rank
 
+    def flat(self, x: Tensor) -> Tensor:
+        return self.b.reshape(x, [product(self.b.shape(x))])
+
     def shaped(self, x: Tensor) -> Tensor:
         return self.b.reshape(x, self.shape)

@@ -174,7 +174,13 @@ def scatter_add(c: Call, x: Tensor, dim: int, index: Tensor, src: Tensor) -> Ten
 
 @converts("index_reduce")
 def index_reduce(
-    c: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
+    c: Call,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str | None,
+    include_self: bool,
 ) -> Tensor:
     (x, axis), (index, _), (source, _) = (
         c.with_axis(x, dim),
@@ -187,13 +193,22 @@ def index_reduce(
     return _reduced_into(c, x, c.b.shape(source), target, value, reduce, include_self)
 
 
-def _flat(c: Call, x: Tensor) -> Tensor:
-    return c.b.reshape(x, [product(c.b.shape(x))])
+@converts("index_copy")
+def index_copy(c: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return index_reduce(c, x, dim, index, source, None, True)
+
+
+@converts("index_add")
+def index_add(
+    c: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand
+) -> Tensor:
+    terms = source if alpha == 1 else c.map("{} * {}", source, alpha)
+    return index_reduce(c, x, dim, index, terms, "add", True)
 
 
 @converts("take")
 def take(c: Call, x: Tensor, index: Tensor) -> Tensor:
-    flat = _flat(c, x)
+    flat = c.flat(x)
     return c.b.view(flat, *_advanced(c, flat, [index], "i"))
 
 
@@ -227,7 +242,7 @@ def embedding_bag(
 
 @converts("histc")
 def histogram(c: Call, x: Tensor, bins: int, min: Operand, max: Operand) -> Tensor:
-    x = _flat(c, x)
+    x = c.flat(x)
     ends = [c.map("{}", end) for end in (min, max)]
     if min == max and 0 not in c.b.shape(x):
         ends = [c.b.reduce(c.dtype, x, reducer, [0], False) for reducer in ("min", "max")]
@@ -241,15 +256,15 @@ def histogram(c: Call, x: Tensor, bins: int, min: Operand, max: Operand) -> Tens
 
 @converts("put")
 def put(c: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
-    return c.shaped(index_put(c, _flat(c, x), [_flat(c, index)], _flat(c, source), accumulate))
+    return c.shaped(index_put(c, c.flat(x), [c.flat(index)], c.flat(source), accumulate))
 
 
 @converts("masked_scatter")
 def masked_scatter(c: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    chosen = _flat(c, c.b.define("bool", c.shape, c.stretched(mask, named(len(c.shape)))))
+    chosen = c.flat(c.b.define("bool", c.shape, c.stretched(mask, named(len(c.shape)))))
     taken = c.b.scan(c.cast(chosen, "i64"), 0, "{0} + {1}")
-    old = _flat(c, c.b.define(x.dtype, c.shape, c.stretched(x, named(len(c.shape)))))
-    formula = f"{_flat(c, source)}[{taken}[i0] - 1] if {chosen}[i0] else {old}[i0]"
+    old = c.flat(c.b.define(x.dtype, c.shape, c.stretched(x, named(len(c.shape)))))
+    formula = f"{c.flat(source)}[{taken}[i0] - 1] if {chosen}[i0] else {old}[i0]"
     return c.shaped(c.b.define(x.dtype, c.b.shape(old), formula))
 
 

@@ -182,7 +182,7 @@ def flip(c: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
 @converts("roll")
 def roll(c: Call, x: Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> Tensor:
     if not dims:
-        x, dims = c.b.reshape(x, [product(c.shape)]), [0]
+        x, dims = c.flat(x), [0]
     shape, here = c.b.shape(x), indices(x.rank)
     for shift, dim in zip(shifts, dims, strict=True):
         if shape[dim] != 0:
@@ -252,14 +252,10 @@ def _address(
     return " + ".join([str(first), *(f"{i} * {step}" for i, step in zip(here, steps, strict=True))])
 
 
-def _flat(c: Call, x: Tensor, order: Sequence[int]) -> Tensor:
-    return c.b.reshape(c.b.transpose(x, order), [product(c.b.shape(x))])
-
-
 @converts("as_strided")
 def as_strided(c: Call, x: Tensor, size: Any, stride: Any, storage_offset: Any) -> Tensor:
     address = _address(c, indices(len(size)), size, stride, storage_offset)
-    return c.b.view(_flat(c, x, _memory_order(c)), c.shape, [address])
+    return c.b.view(c.flat(c.b.transpose(x, _memory_order(c))), c.shape, [address])
 
 
 @converts("as_strided_scatter")
@@ -269,5 +265,5 @@ def as_strided_scatter(
     order, points = _memory_order(c), indices(src.rank, "k")
     address = _address(c, points, size, stride, storage_offset)
     value = read(stored_as(c, src, x), points)
-    flat = c.b.update(_flat(c, x, order), c.b.shape(src), [address], "=", value)
+    flat = c.b.update(c.flat(c.b.transpose(x, order)), c.b.shape(src), [address], "=", value)
     return c.b.transpose(c.b.reshape(flat, [c.shape[axis] for axis in order]), inverse(order))

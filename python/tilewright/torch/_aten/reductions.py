@@ -70,7 +70,7 @@ def variance(c: Call, x: Tensor, dim: Any, correction: Operand | None, keepdim: 
 
 def _position(c: Call, x: Tensor, dim: int | None, reducer: str) -> Tensor:
     if dim is None:
-        x, dim = c.b.reshape(x, [product(c.b.shape(x))]), 0
+        x, dim = c.flat(x), 0
     x, axis = c.with_axis(x, dim)
     return c.shaped(c.b.reduce("i64", x, reducer, [axis], False))
 
@@ -152,7 +152,7 @@ def kth_value(c: Call, x: Tensor, k: Any, dim: int, keepdim: bool) -> list[Tenso
 
 @converts("median median.dim nanmedian nanmedian.dim")
 def median(c: Call, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    x, axis = c.with_axis(c.b.reshape(x, [product(c.b.shape(x))]) if dim is None else x, dim or 0)
+    x, axis = c.with_axis(c.flat(x) if dim is None else x, dim or 0)
     length = c.b.shape(x)[axis]
     if length == 0:
         raise Error("the median of no elements is not supported")

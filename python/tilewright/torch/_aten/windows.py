@@ -239,19 +239,25 @@ def adaptive_mean_pool(c: Call, x: Tensor, output_size: Any) -> Tensor:
     inside = " and ".join(f"{tap} < {end}" for tap, end in zip(taps, ends, strict=True))
     element = read(x, [*indices(x.rank - len(taps)), *taps])
     total = c.b.define(c.dtype, c.shape, f"sum({element} if {inside} else 0 {ranges(counts)})")
-    return c.b.map(c.dtype, f"{{}} / {c.dtype}({_adaptive_count(taps, ends)})", total)
+    count = _adaptive_count(c, x, c.shape[-len(taps) :])
+    return c.b.map(c.dtype, f"{{}} / {c.dtype}({count})", total)
 
 
-def _adaptive_count(taps: Sequence[str], ends: Sequence[str]) -> str:
-    pairs = zip(taps, ends, strict=True)
-    return " * ".join(f"({end} - {tap.rpartition(' + ')[0]})" for tap, end in pairs)
+def _adaptive_count(c: Call, x: Tensor, places: Sequence[Dim]) -> str:
+    """How many elements a window has."""
+    first = x.rank - len(places)
+    pairs = enumerate(zip(c.b.shape(x)[first:], places, strict=True), first)
+    return " * ".join(
+        f"(((i{a} + 1) * {length} + {count - 1}) // {count} - i{a} * {length} // {count})"
+        for a, (length, count) in pairs
+    )
 
 
 @converts("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
 def adaptive_mean_pool_gradient(c: Call, grad_output: Tensor, x: Tensor) -> Tensor:
     rank = _rank(c)
-    taps, ends, _ = _adaptive(c, x, c.b.shape(grad_output)[-rank:])
-    shares = c.b.map(c.dtype, f"{{}} / {c.dtype}({_adaptive_count(taps, ends)})", grad_output)
+    count = _adaptive_count(c, x, c.b.shape(grad_output)[-rank:])
+    shares = c.b.map(c.dtype, f"{{}} / {c.dtype}({count})", grad_output)
     # The windows that hold an element are those of the opposite pool.
     taps, ends, counts = _adaptive(c, grad_output, c.shape[-rank:])
     inside = " and ".join(f"{tap} < {end}" for tap, end in zip(taps, ends, strict=True))
