@@ -220,8 +220,7 @@ void bind_compile(nb::module_& module) {
 
   module.def("compile_program", compile_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());
-  module.def("add_nvrtc_folder",
-             [](nb::handle path) { add_nvrtc_folder(to_text(path, "a path")); });
+  module.def("add_python_site", [](nb::handle path) { add_python_site(to_text(path, "a path")); });
   module.def("compile_schedule", compile_schedule);
 }
 

@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <list>
+
 #include "dlpack.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -46,10 +48,11 @@ std::optional<Device> device_of(nb::dlpack::device place, const TensorInfo& info
 }
 
 /// Takes in a tensor whose library works in `current`, if that is known. Gives the call's stream.
-void* join(Venue& venue, Device device, std::optional<void*> current) {
+void* join(Venue& venue, nb::handle tensor, Device device, std::optional<void*> current) {
   if (!venue.device) venue.device = device;
   if (!venue.stream) venue.stream = current.value_or(nullptr);
   if (!venue.chosen && current != venue.stream) venue.must_wait = true;
+  if (venue.chosen && current != venue.stream) venue.borrowed.push_back(nb::borrow(tensor));
   return *venue.stream;
 }
 
@@ -94,8 +97,10 @@ std::optional<DeviceArray> import_exchanged(nb::handle object, const Exchange& e
   if (exchange.current_stream(tensor.device.device_type, device->index, &current) != 0) {
     throw nb::python_error();
   }
-  void* stream = join(venue, *device, current);
-  if (stream != current) check_gpu(tw_gpu_order({open_gpu(*device), current}, stream));
+  void* stream = join(venue, object, *device, current);
+  // A graph can wait for nothing outside itself.
+  if (stream != current && !tw_gpu_is_capturing({open_gpu(*device), stream}))
+    check_gpu(tw_gpu_order({open_gpu(*device), current}, stream));
   return array;
 }
 
@@ -128,7 +133,7 @@ std::optional<DeviceArray> import_capsule(nb::handle object, const TensorInfo& i
     const auto field = [&](int i) { return static_cast<int32_t>(nb::int_(nb::object(place[i]))); };
     device = device_of({field(0), field(1)}, info);
     if (!device) return std::nullopt;
-    capsule = export_for(object, join(venue, *device, announced_stream(object)));
+    capsule = export_for(object, join(venue, object, *device, announced_stream(object)));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     fail("'{}' cannot be exported through DLPack: {}", info.name,
@@ -145,6 +150,27 @@ std::optional<DeviceArray> import_capsule(nb::handle object, const TensorInfo& i
 }
 
 }  // namespace
+
+void hold_until_done(Venue& venue) noexcept {
+  struct Held {
+    tw_gpu* gpu;
+    void* event;
+    std::vector<nb::object> tensors;
+  };
+  if (!venue.device || venue.device->kind != Device::Kind::cuda) return;
+  static auto* const held = new std::list<Held>();  // The GIL guards it.
+  // Letting go of a tensor may run Python, and so another call.
+  std::list<Held> done;
+  for (auto next = held->begin(); next != held->end();) {
+    const auto own = next++;
+    if (tw_gpu_has_passed(own->gpu, own->event)) done.splice(done.end(), *held, own);
+  }
+  tw_queue queue = {nullptr, venue.stream.value_or(nullptr)};
+  void* event = nullptr;
+  if (!venue.borrowed.empty() && tw_gpu_open(TW_CUDA, venue.device->index, &queue.gpu) == TW_OK &&
+      !tw_gpu_is_capturing(queue) && tw_gpu_note(queue, &event) == TW_OK)
+    held->push_back({queue.gpu, event, std::move(venue.borrowed)});
+}
 
 void* stream_of(nb::handle number) {
   uint64_t address = 0;

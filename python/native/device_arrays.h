@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "bindings.h"
 #include "runtime/device.h"
@@ -17,7 +18,11 @@ struct Venue {
   bool chosen = false;  ///< The caller named the stream, and so sees to the order of its own work.
   /// A tensor's library may use or free it in another stream as soon as the call has returned.
   bool must_wait = false;
+  std::vector<nb::object> borrowed;  ///< Such tensors, where the caller named the stream.
 };
+
+/// Ends a call, also one that failed: keeps what it borrowed until its stream has run.
+void hold_until_done(Venue& venue) noexcept;
 
 /// A stream in DLPack's convention, in which 1 is the default one too.
 void* stream_of(nb::handle number);

@@ -40,9 +40,9 @@ nb::object export_capsule(nb::pointer_and_handle<DeviceTensor> self, const nb::k
   const nb::object stream = options.attr("get")("stream");
   // With -1, the consumer sees to the order itself.
   if (stream.equal(nb::int_(-1))) {
-    self.p->share();
+    self.p->lend_to(std::nullopt);
   } else {
-    self.p->hand_to(stream.is_none() ? nullptr : stream_of(stream));
+    self.p->lend_to(stream.is_none() ? nullptr : stream_of(stream));
   }
   // A consumer of a `cl_mem` has a queue of its own.
   if (view.device.kind == Device::Kind::opencl) check_gpu(tw_gpu_wait({open_gpu(view.device)}));

@@ -98,6 +98,10 @@ class Call {
     }
   }
 
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { hold_until_done(venue_); }
+
   void run_into(Objects outputs) {
     if (outputs.size() != outputs_.size()) {
       fail("'{}' gives {} output{} ({}), but out has {}", kernel_->name(), outputs_.size(),
@@ -176,6 +180,15 @@ class Call {
 
   void run(const OutputAllocator* allocate = nullptr) {
     for (const Argument& argument : arguments_.span()) argument.announce_write();
+    add_work(allocate);
+    if (venue_.stream != TW_THREADS_STREAM) return;
+    for (const Argument& argument : arguments_.span()) {
+      if (argument.array().is_valid() && nb::isinstance<DeviceTensor>(argument.array()))
+        nb::cast<const DeviceTensor&>(argument.array()).leave_thread();
+    }
+  }
+
+  void add_work(const OutputAllocator* allocate) {
     const WithoutGil released;
     const std::span<const TensorView> written = views_.span().subspan(inputs_.size());
     void* stream = state_ != nullptr ? nullptr : venue_.stream.value_or(nullptr);

@@ -9,7 +9,5 @@ from . import _native
 def offer_installed() -> None:
     """Says where it would be. Nothing is opened until a CUDA kernel runs."""
     for site in sys.path:
-        # From CUDA 13 on, and before.
-        for package in ("cu13", "cuda_nvrtc"):
-            if isinstance(site, str) and site:
-                _native.add_nvrtc_folder(os.fsencode(f"{site}/nvidia/{package}/lib"))
+        if isinstance(site, str) and site:
+            _native.add_python_site(os.fsencode(site))

@@ -125,7 +125,9 @@ void describe_machine(const Arguments& args) {
   findings.add("worker", [] { return find_worker().string(); });
   findings.add("database", [&] { return describe_database(args); });
   findings.add("cache", [] { return describe_place(cache_folder(), "TILEWRIGHT_CACHE"); });
-  findings.add("nvrtc", [] { return nvrtc_path().string(); });
+  findings.add("nvrtc", [] {
+    return nvrtc_path(find_machine("cuda", 0).target.gpu.value_or(Gpu()).capability).string();
+  });
   for (const char* api : {"cuda", "opencl"}) {
     findings.add(api, [&] {
       find_machine(api, 0).require_present();

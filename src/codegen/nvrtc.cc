@@ -5,14 +5,16 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <mutex>
-#include <optional>
+#include <set>
 #include <vector>
 
 #include "codegen/nvrtc_api.h"
 #include "runtime/core/gpu/gpu.h"
 #include "support/error.h"
 #include "support/lists.h"
+#include "support/worker_path.h"
 
 namespace tw {
 namespace {
@@ -22,6 +24,8 @@ namespace fs = std::filesystem;
 /// The major releases whose interface is the one declared.
 constexpr int kNewestRelease = 13;
 constexpr int kOldestRelease = 11;
+/// The newest has dropped the architectures before this one.
+constexpr int kOldestOfNewestRelease = 75;
 
 struct Library {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
@@ -32,12 +36,22 @@ struct Library {
 };
 
 std::mutex mutex;
-std::vector<fs::path> added_folders;
+std::vector<fs::path> added_sites;
 
-/// Null if this machine has no CUDA device.
-const tw_gpu_info* present_device() {
+std::vector<const tw_gpu_info*> present_devices() {
+  std::vector<const tw_gpu_info*> devices;
   tw_gpu* gpu = nullptr;
-  return tw_gpu_open(TW_CUDA, 0, &gpu) == TW_OK ? tw_gpu_describe(gpu) : nullptr;
+  while (tw_gpu_open(TW_CUDA, static_cast<int32_t>(devices.size()), &gpu) == TW_OK)
+    devices.push_back(tw_gpu_describe(gpu));
+  return devices;
+}
+
+/// Those of this machine's devices, in ascending order.
+std::set<int> present_capabilities() {
+  std::set<int> capabilities;
+  for (const tw_gpu_info* device : present_devices())
+    capabilities.insert(static_cast<int>(device->capability));
+  return capabilities;
 }
 
 void* open_file(const fs::path& path) {
@@ -53,36 +67,36 @@ void* open_file(const fs::path& path) {
   return handle;
 }
 
-void* find_library() {
-  if (const char* chosen = std::getenv("TILEWRIGHT_NVRTC"); chosen != nullptr && *chosen != '\0') {
-    void* handle = open_file(chosen);
-    if (handle == nullptr) fail("NVRTC was not found at TILEWRIGHT_NVRTC ({})", dlerror());
-    return handle;
-  }
+/// Where it may be besides the loader's path, which is the first.
+std::vector<fs::path> library_folders() {
   std::vector<fs::path> folders = {""};
-  append(folders, added_folders);
-  for (const char* toolkit : std::array<const char*, 3>{
-           std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
-    if (toolkit != nullptr) folders.push_back(fs::path(toolkit) / "lib64");
+  std::vector<fs::path> sites = added_sites;
+  // In a wheel, this code is in <site>/tilewright/lib.
+  std::vector<fs::path> prefixes = {own_folder().parent_path()};
+  sites.push_back(prefixes[0].parent_path());
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') prefixes.emplace_back(value);
   }
-  // A driver loads no code from a later major release than its own.
-  const tw_gpu_info* device = present_device();
-  const auto newest = std::min<int64_t>(
-      device != nullptr ? device->driver_version / 1000 : kNewestRelease, kNewestRelease);
-  for (int64_t release = newest; release >= kOldestRelease; --release) {
-    const std::string file = fmt::format("libnvrtc.so.{}{}", release, release == 11 ? ".2" : "");
-    for (const fs::path& folder : folders) {
-      if (void* handle = open_file(folder / file)) return handle;
+  prefixes.emplace_back("/usr/local/cuda");
+  for (const fs::path& prefix : prefixes) {
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator(prefix / "lib", ignored)) {
+      if (entry.path().filename().string().starts_with("python3"))
+        sites.push_back(entry.path() / "site-packages");
     }
   }
-  fail(
-      "NVRTC, which compiles CUDA kernels, was not found: install the CUDA toolkit or the Python "
-      "package of NVRTC, of release {} or earlier, or set TILEWRIGHT_NVRTC to its path",
-      newest);
+  for (const fs::path& site : sites) {
+    for (const char* package : {"cu13", "cuda_nvrtc"})
+      folders.push_back(site / "nvidia" / package / "lib");
+  }
+  for (const fs::path& prefix : prefixes) {
+    for (const char* name : {"lib64", "lib"}) folders.push_back(prefix / name);
+  }
+  return folders;
 }
 
-Library open_library() {
-  void* handle = find_library();
+Library bound_library(void* handle) {
   Library library;
   const auto bind = [&]<class Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(handle, name));
@@ -98,18 +112,48 @@ Library open_library() {
   return library;
 }
 
-const Library& nvrtc() {
-  static std::optional<Library> library;
+/// Null if it is not installed.
+const Library* library_of(int release) {
+  static std::map<int, Library> opened;
+  if (const auto known = opened.find(release); known != opened.end()) return &known->second;
+  const std::string file = fmt::format("libnvrtc.so.{}{}", release, release == 11 ? ".2" : "");
+  for (const fs::path& folder : library_folders()) {
+    if (void* handle = open_file(folder / file)) return &(opened[release] = bound_library(handle));
+  }
+  return nullptr;
+}
+
+/// The newest that the driver suits, and that still compiles for `capability`.
+const Library& nvrtc(int capability) {
+  const std::vector<const tw_gpu_info*> devices = present_devices();
   const std::scoped_lock lock(mutex);
-  if (!library) library = open_library();
-  return *library;
+  if (const char* chosen = std::getenv("TILEWRIGHT_NVRTC"); chosen != nullptr && *chosen != '\0') {
+    static const Library library = [&] {
+      void* handle = open_file(chosen);
+      if (handle == nullptr) fail("NVRTC was not found at TILEWRIGHT_NVRTC ({})", dlerror());
+      return bound_library(handle);
+    }();
+    return library;
+  }
+  // A driver loads no code from a later major release than its own.
+  int newest = kNewestRelease - (capability < kOldestOfNewestRelease ? 1 : 0);
+  if (!devices.empty())
+    newest = std::min(newest, static_cast<int>(devices[0]->driver_version / 1000));
+  for (int release = newest; release >= kOldestRelease; --release) {
+    if (const Library* library = library_of(release)) return *library;
+  }
+  fail(
+      "NVRTC, which compiles CUDA kernels, was not found in release {} or earlier, as this driver "
+      "and sm_{} need: run 'pip install nvidia-cuda-nvrtc{}', or set TILEWRIGHT_NVRTC to its path",
+      newest, capability, newest < kNewestRelease ? fmt::format("-cu{}", newest) : "");
 }
 
 /// One run of the compiler.
 class Compilation {
  public:
   /// `architecture` is such as "sm_90", or "compute_90" for PTX alone.
-  Compilation(const std::string& text, const std::string& architecture) {
+  Compilation(const Library& library, const std::string& text, const std::string& architecture)
+      : api_(library) {
     void* program = nullptr;
     check(api_.nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
     program_ = {program, [&api = api_](void* made) { api.nvrtcDestroyProgram(&made); }};
@@ -147,49 +191,72 @@ class Compilation {
     return text;
   }
 
-  const Library& api_ = nvrtc();
+  const Library& api_;
   std::shared_ptr<void> program_;
 };
 
+/// That of the PTX for `capability`, which is an earlier one if that is newer than NVRTC.
+int ptx_capability(const Library& library, int capability) {
+  const auto later = std::ranges::upper_bound(library.capabilities, capability);
+  if (later == library.capabilities.begin()) {
+    fail("this NVRTC no longer compiles for sm_{}; set TILEWRIGHT_NVRTC to an earlier release",
+         capability);
+  }
+  return later[-1];
+}
+
+void add_code(std::string& image, int capability, bool is_ptx, const std::string& bytes) {
+  const tw_cuda_code code = {capability, is_ptx ? 1 : 0, std::ssize(bytes)};
+  image.append(reinterpret_cast<const char*>(&code), sizeof code).append(bytes);
+}
+
 }  // namespace
 
-void add_nvrtc_folder(fs::path folder) {
+void add_python_site(fs::path folder) {
   const std::scoped_lock lock(mutex);
-  added_folders.push_back(std::move(folder));
+  added_sites.push_back(std::move(folder));
 }
 
 std::string compile_cuda(const std::string& text, int capability) {
-  if (const tw_gpu_info* device = present_device()) {
-    capability = std::max(capability, static_cast<int>(device->capability));
+  const Library& library = nvrtc(capability);
+  const int known = ptx_capability(library, capability);
+  const Compilation named(library, text, fmt::format("sm_{}", known));
+  std::string image;
+  add_code(image, known, true, named.ptx() + '\0');
+  add_code(image, known, false, named.cubin());
+  // A driver that is older than NVRTC cannot compile its PTX, though it loads its cubins.
+  for (const int other : present_capabilities()) {
+    if (other == known || !contains(library.capabilities, other)) continue;
+    try {
+      add_code(image, other, false,
+               Compilation(library, text, fmt::format("sm_{}", other)).cubin());
+    } catch (const Error&) {
+      if (other > known) throw;  // An earlier one may lack an instruction, and a call says so.
+    }
   }
-  if (!contains(nvrtc().capabilities, capability)) return compile_to_ptx(text, capability);
-  return Compilation(text, fmt::format("sm_{}", capability)).cubin();
+  add_code(image, 0, false, "");
+  return image;
 }
 
-fs::path nvrtc_path() {
+std::string compile_to_ptx(const std::string& text, int capability) {
+  const Library& library = nvrtc(capability);
+  return Compilation(library, text, fmt::format("compute_{}", ptx_capability(library, capability)))
+      .ptx();
+}
+
+fs::path nvrtc_path(int capability) {
   Dl_info library{};
-  dladdr(reinterpret_cast<void*>(nvrtc().nvrtcCreateProgram), &library);
+  dladdr(reinterpret_cast<void*>(nvrtc(capability).nvrtcCreateProgram), &library);
   std::error_code ignored;
   return fs::canonical(library.dli_fname, ignored);
 }
 
-std::string nvrtc_identity() {
+std::string nvrtc_identity(int capability) {
   std::error_code ignored;
-  const fs::path file = nvrtc_path();
-  const tw_gpu_info* device = present_device();
-  return fmt::format("{} {} {} sm_{}", file.string(), fs::file_size(file, ignored),
+  const fs::path file = nvrtc_path(capability);
+  return fmt::format("{} {} {} {}", file.string(), fs::file_size(file, ignored),
                      fs::last_write_time(file, ignored).time_since_epoch().count(),
-                     device != nullptr ? device->capability : 0);
-}
-
-std::string compile_to_ptx(const std::string& text, int capability) {
-  const std::vector<int>& known = nvrtc().capabilities;
-  const auto later = std::upper_bound(known.begin(), known.end(), capability);
-  if (later == known.begin()) {
-    fail("this NVRTC no longer compiles for sm_{}; set TILEWRIGHT_NVRTC to an earlier release",
-         capability);
-  }
-  return Compilation(text, fmt::format("compute_{}", later[-1])).ptx();
+                     fmt::join(present_capabilities(), " "));
 }
 
 }  // namespace tw

@@ -27,7 +27,7 @@ struct ObjectCode {
   std::string bytes;
   std::vector<int64_t> packed_bytes;  ///< The size of each packed parameter, in order.
   std::vector<std::string> checks;    ///< Status n stands for the message `checks[n - 1]`.
-  /// For a GPU, `bytes` is only the host's part, and launches these: a cubin, PTX or OpenCL C.
+  /// For a GPU, `bytes` is only the host's part, and launches these, as `tw_gpu_load` takes them.
   std::string device_image;
   std::vector<DeviceEntry> device_entries;
   TW_FIELDS(bytes, packed_bytes, checks, device_image, device_entries)

@@ -67,8 +67,7 @@ void* DeviceConstants::on(Device device, const Tensor& value) {
   const std::pair key(device.index, value.data());
   auto found = copies_.find(key);
   if (found == copies_.end()) {
-    const DeviceTensor copy = DeviceTensor::copy_of(value.view(), device);
-    copy.share();
+    const DeviceTensor copy = DeviceTensor::copy_of(value.view(), device, own_queue(device).stream);
     found = copies_.emplace(key, Copy{value, copy}).first;
   }
   return found->second.copy.view().data;
@@ -137,16 +136,23 @@ struct LoadedPlan::State {
   PlanInstance on_host{nullptr, tw_plan_unload};
   ForkSafeMutex mutex;
   std::map<int, PlanInstance> on_devices;  ///< By the device's index.
+  std::atomic<bool> is_in_a_graph = false;
 };
 
 LoadedPlan::LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared)
     : state_(std::make_unique<State>(std::move(plan), std::move(shared))) {}
 
-LoadedPlan::~LoadedPlan() = default;
+LoadedPlan::~LoadedPlan() {
+  // Nothing tells when a graph is run for the last time.
+  if (state_->is_in_a_graph) std::ignore = state_.release();
+}
 
 const Plan& LoadedPlan::plan() const { return state_->plan; }
 
 void LoadedPlan::run(const PlanCall& call) const {
+  if (call.stream != nullptr && state_->plan.target.gpu &&
+      tw_gpu_is_capturing({open_gpu(call.device), call.stream}))
+    state_->is_in_a_graph = true;
   NativeCall native(state_->plan, *state_->described.plan, call);
   native.finish((call.is_trial ? tw_plan_run : tw_state_run)(&state_->instance_on(call.device),
                                                              &native.get()));

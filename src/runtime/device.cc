@@ -3,7 +3,9 @@
 #include <exception>
 #include <mutex>
 
+#include "runtime/safe_points.h"
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw {
 
@@ -56,20 +58,64 @@ Tensor copy_to_host(const TensorView& source) {
   return copy;
 }
 
+tw_queue own_queue(Device device) {
+  tw_queue queue{};
+  check_gpu(tw_gpu_own_queue(open_gpu(device), &queue));
+  return queue;
+}
+
+namespace {
+
+/// Memory that is to be released once the work in some streams has run.
+struct Remains {
+  tw_queue queue;
+  void* memory;
+  std::vector<void*> other_streams;
+
+  bool is_captured() const {
+    const auto is_capturing = [&](void* stream) {
+      return tw_gpu_is_capturing({queue.gpu, stream});
+    };
+    return is_capturing(queue.stream) || any_of(other_streams, is_capturing);
+  }
+
+  void release() const {
+    for (void* stream : other_streams) tw_gpu_order({queue.gpu, stream}, queue.stream);
+    tw_gpu_release(queue, memory);
+  }
+};
+
+/// A release would become a part of a graph that is being captured, so it waits for a later one.
+void release_soon(Remains remains) {
+  struct Waiting {
+    ForkSafeMutex mutex;
+    std::vector<Remains> all;
+  };
+  static auto* const waiting = new Waiting();  // Tensors may go as the process exits.
+  const std::scoped_lock lock(waiting->mutex);
+  waiting->all.push_back(std::move(remains));
+  std::erase_if(waiting->all, [](const Remains& own) {
+    const bool is_free = !own.is_captured();
+    if (is_free) own.release();
+    return is_free;
+  });
+}
+
+}  // namespace
+
 struct DeviceTensor::State {
   State(DType dtype, Shape shape, Device device, void* stream)
       : dtype(dtype), shape(std::move(shape)), device(device), queue{open_gpu(device), stream} {
+    if (tw_gpu_is_capturing(queue))
+      fail("a call that is captured in a graph cannot allocate its outputs; pass them in out=");
     check_gpu(tw_gpu_allocate(queue, byte_size(dtype, this->shape), &memory));
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   ~State() {
-    if (shared) {
-      tw_gpu_wait_for_all(queue.gpu);
-      queue.stream = nullptr;
-    }
-    tw_gpu_release(queue, memory);
+    if (is_lent_to_all) tw_gpu_wait_for_all(queue.gpu);
+    release_soon({queue, memory, std::move(borrowers)});
   }
 
   const DType dtype;
@@ -79,15 +125,16 @@ struct DeviceTensor::State {
 
   std::mutex mutex;
   tw_queue queue;
-  bool shared = false;  ///< A stream that it has left may still be given work on it.
+  std::vector<void*> borrowers;  ///< The streams in which other libraries may work on it.
+  bool is_lent_to_all = false;
 };
 
 DeviceTensor::DeviceTensor(DType dtype, Shape shape, Device device, void* stream)
     : state_(std::make_shared<State>(dtype, std::move(shape), device, stream)) {}
 
-DeviceTensor DeviceTensor::copy_of(const TensorView& source, Device device) {
+DeviceTensor DeviceTensor::copy_of(const TensorView& source, Device device, void* stream) {
   TW_CHECK(is_host(source.device));
-  DeviceTensor copy(source.dtype, Shape(source.shape.begin(), source.shape.end()), device);
+  DeviceTensor copy(source.dtype, Shape(source.shape.begin(), source.shape.end()), device, stream);
   check_gpu(tw_gpu_copy(copy.state_->queue, TW_TO_DEVICE, copy.state_->memory, source.data,
                         byte_size(source.dtype, source.shape)));
   return copy;
@@ -104,15 +151,25 @@ void* DeviceTensor::stream() const {
 
 void DeviceTensor::hand_to(void* stream) const {
   const std::scoped_lock lock(state_->mutex);
-  if (stream == state_->queue.stream) return;
+  // A graph can wait for nothing outside itself, and runs at times that only its owner knows.
+  if (stream == state_->queue.stream || tw_gpu_is_capturing({state_->queue.gpu, stream})) return;
   check_gpu(tw_gpu_order(state_->queue, stream));
   state_->queue.stream = stream;
-  state_->shared = true;
 }
 
-void DeviceTensor::share() const {
+void DeviceTensor::leave_thread() const {
+  if (stream() == TW_THREADS_STREAM) hand_to(own_queue(state_->device).stream);
+}
+
+void DeviceTensor::lend_to(std::optional<void*> stream) const {
+  if (stream) hand_to(*stream);
+  leave_thread();
   const std::scoped_lock lock(state_->mutex);
-  state_->shared = true;
+  if (stream && *stream != TW_THREADS_STREAM) {
+    add_once(state_->borrowers, *stream);
+  } else {
+    state_->is_lent_to_all = true;
+  }
 }
 
 }  // namespace tw

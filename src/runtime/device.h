@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "runtime/core/gpu/gpu.h"
@@ -18,6 +19,8 @@ std::string describe(Device device);
 void check_gpu(int32_t status);
 /// Throws an `Error` if there is no such driver or device.
 tw_gpu* open_gpu(Device device);
+/// As `tw_gpu_own_queue`.
+tw_queue own_queue(Device device);
 
 /// The time on the device's clock of the work that `add_work` adds to its default stream.
 double seconds_on(Device device, FunctionRef<void()> add_work);
@@ -33,7 +36,7 @@ class DeviceTensor {
   /// The elements are not initialised. Throws an `Error` if memory has run out.
   DeviceTensor(DType dtype, Shape shape, Device device, void* stream = nullptr);
   /// `source` is in host memory.
-  static DeviceTensor copy_of(const TensorView& source, Device device);
+  static DeviceTensor copy_of(const TensorView& source, Device device, void* stream = nullptr);
 
   /// Valid while a copy of this lives.
   TensorView view() const;
@@ -41,8 +44,11 @@ class DeviceTensor {
 
   /// Makes what is added to `stream` from now on wait for the work on this tensor so far.
   void hand_to(void* stream) const;
-  /// Lets any stream use it: it is released only once the whole device is idle.
-  void share() const;
+  /// Follows work on it in a thread's own stream, which no other thread could wait for.
+  void leave_thread() const;
+  /// Hands it to another library, whose work in that stream its release waits for. With no stream
+  /// that waits for the whole device.
+  void lend_to(std::optional<void*> stream) const;
 
  private:
   struct State;

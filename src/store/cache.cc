@@ -146,7 +146,7 @@ std::string cached(std::string_view key, FunctionRef<std::string()> make) {
 
 std::string cache_key(const Target& target) {
   const bool is_cuda = target.gpu && target.gpu->api == GpuApi::cuda;
-  return encode(target) + (is_cuda ? encode(nvrtc_identity()) : "");
+  return encode(target) + (is_cuda ? encode(nvrtc_identity(target.gpu->capability)) : "");
 }
 
 }  // namespace tw

@@ -8,12 +8,10 @@
 #include "support/error.h"
 
 namespace tw {
-namespace {
 
 namespace fs = std::filesystem;
 
-/// The folder of the executable or shared object that holds this code, or empty if it is unknown.
-fs::path find_own_folder() noexcept {
+fs::path own_folder() noexcept {
   static const char marker = 0;
   Dl_info info{};
   void* entry = nullptr;
@@ -24,13 +22,11 @@ fs::path find_own_folder() noexcept {
   return fs::canonical(*name != '\0' ? name : "/proc/self/exe", ignored).parent_path();
 }
 
-}  // namespace
-
 fs::path find_worker() {
   const char* chosen = std::getenv("TILEWRIGHT_WORKER");
   if (chosen != nullptr && *chosen != '\0') return chosen;
 
-  const fs::path folder = find_own_folder();
+  const fs::path folder = own_folder();
   // It is installed beside us. In a build tree it is in bin/, with the tests one folder from the
   // root and the Python package two.
   for (const char* place : {".", "bin", "../bin", "../../bin"}) {

@@ -8,16 +8,31 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "failure.h"
 
+struct CUgraph_st {
+  std::vector<std::function<void()>> work;
+  std::vector<CUdeviceptr> allocations;
+  bool is_invalid = false;
+};
+
 struct CUstream_st {
   CUctx_st* context = nullptr;
+  CUgraph_st* capture = nullptr;  ///< It gets the work that is added.
   std::deque<std::function<void()>> work;
   size_t done = 0;
 
   size_t end() const { return done + work.size(); }
+  void add(std::function<void()> more) {
+    if (capture != nullptr) {
+      capture->work.push_back(std::move(more));
+    } else {
+      work.push_back(std::move(more));
+    }
+  }
   /// Runs the work before that place.
   void run_until(size_t place);
 };
@@ -48,6 +63,8 @@ struct CUctx_st {
   };
   std::map<CUdeviceptr, Allocation> allocations;
   std::deque<CUstream_st> streams;  ///< The default one first.
+  std::map<std::thread::id, CUstream_st*> threads_streams;
   std::optional<mock::Failure> fault;
+  int capability = 0;
   bool retained = false;
 };

@@ -1,8 +1,8 @@
 // CUDA's driver API for two devices like an H100, with the limits and errors that its manual gives.
 // Its signatures are those of the real cuda.h.
 //
-// `MOCK_CUDA_DEVICES`, `MOCK_CUDA_CAPABILITY`, `MOCK_CUDA_MAX_GRID` and `MOCK_CUDA_POOLS` describe
-// other machines.
+// `MOCK_CUDA_DEVICES`, `MOCK_CUDA_CAPABILITY` (of the second device, `MOCK_CUDA_SECOND`),
+// `MOCK_CUDA_VERSION`, `MOCK_CUDA_MAX_GRID` and `MOCK_CUDA_POOLS` describe other machines.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,6 +11,7 @@
 #include <cstring>
 #include <list>
 #include <mutex>
+#include <utility>
 
 #include "context.h"
 #include "image.h"
@@ -49,6 +50,7 @@ struct Driver {
   std::mutex mutex;
   std::deque<CUctx_st> devices;  ///< Empty until it is initialised.
   long copied_bytes = 0;
+  long compiled_ptx = 0;
 };
 
 Driver& driver() {
@@ -59,14 +61,13 @@ Driver& driver() {
 // Plain data, for the same reason.
 thread_local std::array<CUcontext, 16> context_stack;
 thread_local size_t context_depth = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 thread_local std::array<char, 256> latest_reason;
 
 int setting(const char* name, int usual) {
   const char* value = std::getenv(name);
   return value != nullptr ? std::stoi(value) : usual;
 }
-
-int capability() { return setting("MOCK_CUDA_CAPABILITY", 90); }
 
 template <class Body>
 CUresult call(const Body& body) {
@@ -93,8 +94,34 @@ CUctx_st& current() {
   return *context_stack[context_depth - 1];
 }
 
+/// Ends each capture that is under way with an error, or only that of `stream`.
+void forbid_in_capture(const char* reason, const CUstream_st* stream = nullptr) {
+  for (const CUstream_st& own : current().streams) {
+    if (own.capture == nullptr || (stream != nullptr && stream != &own)) continue;
+    own.capture->is_invalid = true;
+    throw mock::Failure{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, reason};
+  }
+}
+
+/// For what the manual calls potentially unsafe.
+void require_relaxed_mode() {
+  if (capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) forbid_in_capture("an unsafe call");
+}
+
+CUstream_st& new_stream() {
+  current().streams.emplace_back().context = &current();
+  return current().streams.back();
+}
+
 CUstream_st& stream_of(CUstream handle) {
-  if (handle == nullptr || handle == CU_STREAM_LEGACY) return current().streams.front();
+  if (handle == nullptr || handle == CU_STREAM_LEGACY) {
+    forbid_in_capture("the legacy stream is used during a capture");
+    return current().streams.front();
+  }
+  if (handle == CU_STREAM_PER_THREAD) {
+    CUstream& own = current().threads_streams[std::this_thread::get_id()];
+    return *(own = own != nullptr ? own : &new_stream());
+  }
   require(std::ranges::any_of(current().streams, [&](const auto& own) { return &own == handle; }),
           CUDA_ERROR_INVALID_HANDLE, "the stream is not of the current context");
   return *handle;
@@ -107,7 +134,7 @@ void* pointer(CUdeviceptr address) {
 /// Adds work on the device's memory to a stream.
 void add(CUstream handle, std::function<void()> work) {
   CUstream_st& stream = stream_of(handle);
-  stream.work.emplace_back([&stream, work = std::move(work)] { stream.context->access(work); });
+  stream.add([&stream, work = std::move(work)] { stream.context->access(work); });
 }
 
 /// Host memory is treated as if it were pinned, and so is used only when the copy runs.
@@ -120,7 +147,7 @@ CUresult copy(void* to, const void* from, size_t bytes, CUstream stream,
   });
 }
 
-int attribute_of(CUdevice_attribute attribute) {
+int attribute_of(CUdevice_attribute attribute, const CUctx_st& device) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
@@ -135,8 +162,8 @@ int attribute_of(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return 228 << 10;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return mock::kMostSharedBytes;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return capability() / 10;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return capability() % 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return device.capability / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return device.capability % 10;
     default: throw mock::Failure{CUDA_ERROR_INVALID_VALUE, "the mock lacks this attribute"};
   }
 }
@@ -144,7 +171,7 @@ int attribute_of(CUdevice_attribute attribute) {
 void check_shape(mock::Index shape, CUdevice_attribute first_limit, const char* reason) {
   int attribute = first_limit;
   for (const int64_t extent : {shape.x, shape.y, shape.z}) {
-    const int limit = attribute_of(static_cast<CUdevice_attribute>(attribute++));
+    const int limit = attribute_of(static_cast<CUdevice_attribute>(attribute++), current());
     require(extent >= 1 && extent <= limit, CUDA_ERROR_INVALID_VALUE, reason);
   }
 }
@@ -157,13 +184,16 @@ CUresult cuInit(unsigned flags) {
   const std::scoped_lock lock(driver().mutex);
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
   if (driver().devices.empty()) {
-    for (int i = setting("MOCK_CUDA_DEVICES", 2); i > 0; --i) driver().devices.emplace_back();
+    const int first = setting("MOCK_CUDA_CAPABILITY", 90);
+    for (int i = 0; i < setting("MOCK_CUDA_DEVICES", 2); ++i)
+      driver().devices.emplace_back().capability =
+          i == 1 ? setting("MOCK_CUDA_SECOND", first) : first;
   }
   return driver().devices.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = setting("MOCK_CUDA_VERSION", CUDA_VERSION);
   return CUDA_SUCCESS;
 }
 
@@ -199,10 +229,7 @@ CUresult cuDeviceGetName(char* name, int room, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return call([&] {
-    device_at(device);
-    *value = attribute_of(attribute);
-  });
+  return call([&] { *value = attribute_of(attribute, device_at(device)); });
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
@@ -236,6 +263,7 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuCtxSynchronize() {
   return call([&] {
+    forbid_in_capture("the device is waited for during a capture");
     current().finish();
     current().check_health();
   });
@@ -244,14 +272,15 @@ CUresult cuCtxSynchronize() {
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return call([&] {
     require(flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_SUPPORTED, "no mock stream blocks");
-    *stream = &current().streams.emplace_back();
-    (*stream)->context = &current();
+    *stream = &new_stream();
   });
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
   return call([&] {
     CUstream_st& stream = stream_of(handle);
+    forbid_in_capture("a stream that is being captured is waited for", &stream);
+    require_relaxed_mode();
     stream.run_until(stream.end());
     current().check_health();
   });
@@ -261,7 +290,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return call([&] {
     require(flags == 0 && event->stream != nullptr, CUDA_ERROR_INVALID_VALUE,
             "nothing to wait for");
-    stream_of(stream).work.emplace_back(
+    forbid_in_capture("a graph waits for work outside it", &stream_of(stream));
+    stream_of(stream).add(
         [other = event->stream, place = event->place] { other->run_until(place); });
   });
 }
@@ -273,10 +303,60 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return call([&] {
     require(event->context == &current(), CUDA_ERROR_INVALID_HANDLE, "another context's event");
+    forbid_in_capture("the mock captures no events", &stream_of(stream));
     event->stream = &stream_of(stream);
     event->reached = std::make_shared<std::optional<Clock::time_point>>();
     event->stream->work.emplace_back([reached = event->reached] { *reached = Clock::now(); });
     event->place = event->stream->end();
+  });
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return call([&] {
+    require_relaxed_mode();
+    require(event->reached->has_value(), CUDA_ERROR_NOT_READY, "an event has not been reached");
+  });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return call([&] {
+    require_relaxed_mode();
+    event->stream->run_until(event->place);
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return call([&] {
+    require(stream != nullptr || std::ranges::none_of(current().streams, &CUstream_st::capture),
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream waits for one that is captured");
+    const bool is_capturing = stream_of(stream).capture != nullptr;
+    *status = is_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return call([&] {
+    require(mode == CU_STREAM_CAPTURE_MODE_GLOBAL, CUDA_ERROR_NOT_SUPPORTED, "another mode");
+    stream_of(stream).capture = new CUgraph_st();
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  return call([&] {
+    *graph = std::exchange(stream_of(stream).capture, nullptr);
+    require(!(*graph)->is_invalid, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture failed");
+  });
+}
+
+/// The mock's graphs need not be instantiated.
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  return call([&] {
+    for (const auto& work : reinterpret_cast<CUgraph>(graph)->work) stream_of(stream).add(work);
   });
 }
 
@@ -322,18 +402,27 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPoo
   return call([&] {
     CUstream_st& stream = stream_of(handle);
     *address = pool->context->reserve(bytes);
-    stream.work.emplace_back([pool, made = *address] { pool->context->commit(made); });
+    stream.add([pool, made = *address] { pool->context->commit(made); });
+    if (stream.capture != nullptr) stream.capture->allocations.push_back(*address);
   });
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
   return call([&] {
-    stream_of(stream).work.emplace_back([&context = current(), address] { context.free(address); });
+    CUstream_st& stream = stream_of(handle);
+    CUctx_st& context = current();
+    if (stream.capture != nullptr && std::ranges::count(stream.capture->allocations, address) > 0) {
+      stream.add([&context, address] { context.allocations.at(address).usable = false; });
+      return;
+    }
+    forbid_in_capture("a graph frees what it has not allocated", &stream);
+    stream.add([&context, address] { context.free(address); });
   });
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return call([&] {
+    require_relaxed_mode();
     *address = current().reserve(bytes);
     current().commit(*address);
   });
@@ -366,13 +455,26 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return call([&] {
-    current();
+    require_relaxed_mode();
+    const int own = current().capability;
+    std::string compiled;
+    if (const std::string_view ptx = static_cast<const char*>(image); ptx.starts_with("//")) {
+      constexpr std::string_view kTarget = ".target sm_";
+      require(std::stoi(std::string(ptx.substr(ptx.find(kTarget) + kTarget.size(), 3))) <= own,
+              CUDA_ERROR_INVALID_PTX, "the PTX is for a later architecture");
+      require(setting("MOCK_CUDA_VERSION", CUDA_VERSION) >= CUDA_VERSION,
+              CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the PTX is from a later release");
+      const std::string text(ptx.substr(ptx.find(mock::kTextMark) + mock::kTextMark.size()));
+      compiled = mock::compile_for_host(text, own);
+      image = compiled.data();
+      ++driver().compiled_ptx;
+    }
     mock::ImageHeader header;
     std::memcpy(&header, image, sizeof header);
     require(header.magic == mock::ImageHeader::kMagic, CUDA_ERROR_INVALID_IMAGE, "not a cubin");
     const int made_for = static_cast<int>(header.capability);
-    require(made_for / 10 == capability() / 10 && made_for <= capability(),
-            CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for another architecture");
+    require(made_for / 10 == own / 10 && made_for <= own, CUDA_ERROR_NO_BINARY_FOR_GPU,
+            "the cubin is for another architecture");
     const int file = memfd_create("cubin", MFD_CLOEXEC);
     require(write(file, static_cast<const char*>(image) + sizeof header, header.bytes) > 0,
             CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
@@ -447,6 +549,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 extern "C" {
 
 long mockCopiedBytes() { return driver().copied_bytes; }
+long mockCompiledPtx() { return driver().compiled_ptx; }
+long mockCaptureMode() { return capture_mode; }
 long mockContextDepth() { return static_cast<long>(context_depth); }
 long mockHasContext(int device) { return driver().devices.at(device).retained; }
 long mockPendingWork(CUstream stream) { return std::ssize(stream->work); }

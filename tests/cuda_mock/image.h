@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace mock {
 
@@ -12,5 +14,11 @@ struct ImageHeader {
   uint32_t capability = 0;
   uint64_t bytes = 0;
 };
+
+/// Its PTX is the real one, and then this, and the text that it came from.
+constexpr std::string_view kTextMark = "\n// The mock compiles:\n";
+
+/// Empty if it fails, which the compiler has explained.
+std::string compile_for_host(const std::string& text, uint32_t capability);
 
 }  // namespace mock

@@ -102,14 +102,24 @@ bool run(std::vector<std::string> command) {
          waitpid(child, &status, 0) == child && status == 0;
 }
 
-/// Empty if it fails, which the compiler has explained.
-std::string compile_for_host(const Program& program) {
+std::string ptx_of(nvrtcProgram program) {
+  size_t size = 0;
+  REAL(nvrtcGetPTXSize)(program, &size);
+  std::string ptx(size, '\0');
+  REAL(nvrtcGetPTX)(program, ptx.data());
+  ptx.pop_back();
+  return ptx.append(kTextMark).append(record_of(program).text) + '\0';
+}
+
+}  // namespace
+
+std::string compile_for_host(const std::string& text, uint32_t capability) {
   Dl_info self{};
   dladdr(reinterpret_cast<void*>(&compile_for_host), &self);
   const fs::path library = self.dli_fname;
   std::string folder = fs::temp_directory_path() / "mock-cuda-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return {};
-  std::ofstream(folder + "/kernel.cc") << host_text(program.text);
+  std::ofstream(folder + "/kernel.cc") << host_text(text);
   // What a device would fault on, or get silently wrong, is made to trap.
   const bool built =
       run({"g++",
@@ -138,11 +148,10 @@ std::string compile_for_host(const Program& program) {
   code << std::ifstream(folder + "/kernel.so").rdbuf();
   fs::remove_all(folder);
   if (!built) return {};
-  const ImageHeader header{.capability = program.capability, .bytes = code.view().size()};
+  const ImageHeader header{.capability = capability, .bytes = code.view().size()};
   return std::string(reinterpret_cast<const char*>(&header), sizeof header) + code.str();
 }
 
-}  // namespace
 }  // namespace mock
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -165,7 +174,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
   mock::Program& record = mock::record_of(program);
-  record.image = mock::compile_for_host(record);
+  record.image = mock::compile_for_host(record.text, record.capability);
   *size = record.image.size();
   return *size > 0 ? NVRTC_SUCCESS : NVRTC_ERROR_INTERNAL_ERROR;
 }
@@ -179,9 +188,13 @@ const char* nvrtcGetErrorString(nvrtcResult result) { return REAL(nvrtcGetErrorS
 nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return REAL(nvrtcGetNumSupportedArchs)(count); }
 nvrtcResult nvrtcGetSupportedArchs(int* all) { return REAL(nvrtcGetSupportedArchs)(all); }
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram* gone) { return REAL(nvrtcDestroyProgram)(gone); }
-nvrtcResult nvrtcGetPTX(nvrtcProgram of, char* ptx) { return REAL(nvrtcGetPTX)(of, ptx); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram of, char* ptx) {
+  mock::ptx_of(of).copy(ptx, std::string::npos);
+  return NVRTC_SUCCESS;
+}
 nvrtcResult nvrtcGetPTXSize(nvrtcProgram of, size_t* size) {
-  return REAL(nvrtcGetPTXSize)(of, size);
+  *size = mock::ptx_of(of).size();
+  return NVRTC_SUCCESS;
 }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram of, char* log) {
   return REAL(nvrtcGetProgramLog)(of, log);

@@ -45,6 +45,22 @@ def new_stream():
     return stream.value
 
 
+@contextmanager
+def captured(stream):
+    """Gives a function that runs, in that stream, the work that was added to it meanwhile."""
+    graph, stream = c_void_p(), c_void_p(stream)
+
+    def replay():
+        with context():
+            call("cuGraphLaunch", graph, stream)
+
+    with context():
+        call("cuStreamBeginCapture_v2", stream, 0)
+    yield replay
+    with context():
+        call("cuStreamEndCapture", stream, byref(graph))
+
+
 def pending(stream):
     return driver("mockPendingWork", c_void_p(stream))
 
@@ -96,6 +112,11 @@ class Foreign:
 
     def read(self):
         return download(self.address, len(self.values), self.stream, self.device)
+
+    def fill_from(self, address):
+        with context(self.device):
+            size, stream = c_size_t(self.values.nbytes), c_void_p(self.stream)
+            call("cuMemcpyDtoDAsync_v2", c_uint64(self.address), c_uint64(address), size, stream)
 
     def __dlpack_device__(self):
         return (CUDA, self.device)

@@ -45,7 +45,7 @@ def test_streams_are_put_in_order():
         capsule = y.__dlpack__(stream=first)
         assert pending(second) > 0
         assert_array_equal(other.download(other.address_in(capsule), len(X), first), 4 * X)
-        del between, y, capsule  # They have been in several streams, so this waits for the device.
+        del between, y, capsule
 
     # Its library does not say which stream it will read the result in.
     y = Foreign(blank(), second)

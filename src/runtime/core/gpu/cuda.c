@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda_api.h"
 #include "driver.h"
@@ -129,35 +130,66 @@ static void* make_pool(int device) {
   return pool;
 }
 
+/* While any thread captures a graph, the driver refuses allocations and waits, and gives the
+ * capture up, unless the calling thread is in the relaxed mode. */
+static _Thread_local int entries;
+static _Thread_local int callers_capture_mode;
+
+static int32_t push(void* context) {
+  TW_DO("use the device", cuCtxPushCurrent_v2(context));
+  if (entries++ > 0) return TW_OK;
+  callers_capture_mode = TW_CU_STREAM_CAPTURE_MODE_RELAXED;
+  api.cuThreadExchangeStreamCaptureMode(&callers_capture_mode);
+  return TW_OK;
+}
+
 static void leave(void) {
+  if (--entries == 0) api.cuThreadExchangeStreamCaptureMode(&callers_capture_mode);
   void* context = NULL;
   api.cuCtxPopCurrent_v2(&context);
 }
 
-static int32_t start_context(cuda_state* state) {
+static int32_t start_context(tw_gpu* gpu) {
+  cuda_state* state = gpu->state;
   if (atomic_load(&state->started)) return TW_OK;
   if (!state->context) {
     TW_DO("open the device", cuDevicePrimaryCtxRetain(&state->context, state->device));
   }
-  TW_DO("use the device", cuCtxPushCurrent_v2(state->context));
-  state->pool = make_pool(state->device);
+  TW_TRY(push(state->context));
+  const int result = api.cuStreamCreate(&gpu->own_stream, TW_CU_STREAM_NON_BLOCKING);
+  if (result == TW_CUDA_SUCCESS) state->pool = make_pool(state->device);
   leave();
-  atomic_store(&state->started, true);
-  return TW_OK;
+  atomic_store(&state->started, result == TW_CUDA_SUCCESS);
+  return check(result, "make a stream", "");
 }
 
 static int32_t enter(tw_gpu* gpu) {
   cuda_state* state = gpu->state;
   if (!atomic_load(&state->started)) {
     pthread_mutex_lock(&state->starting);
-    const int32_t status = start_context(state);
+    const int32_t status = start_context(gpu);
     pthread_mutex_unlock(&state->starting);
     TW_TRY(status);
   }
-  return check(api.cuCtxPushCurrent_v2(state->context), "use the device", "");
+  return push(state->context);
+}
+
+static bool is_capturing(tw_queue queue) {
+  int status = TW_CU_STREAM_CAPTURE_STATUS_NONE;
+  /* The default stream waits for the blocking ones, and so is unusable while one is captured. */
+  return api.cuStreamIsCapturing(queue.stream, &status) == TW_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+         status != TW_CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static int32_t refuse_capture(tw_queue queue) {
+  if (!is_capturing(queue)) return TW_OK;
+  return tw_fail(TW_DEVICE_FAILED,
+                 "a call cannot be captured in a graph if it has to wait for the device, as it "
+                 "does for an array on the host, an index that is checked, or a size from data");
 }
 
 static int32_t wait_for_stream(tw_queue queue) {
+  TW_TRY(refuse_capture(queue));
   return check(api.cuStreamSynchronize(queue.stream), "finish its work", "");
 }
 
@@ -167,7 +199,7 @@ static int32_t wait_for_all(tw_gpu* gpu) {
 }
 
 static int32_t record(tw_queue queue, unsigned flags, void** event) {
-  TW_DO("make an event", cuEventCreate(event, flags));
+  if (!*event) TW_DO("make an event", cuEventCreate(event, flags));
   return check(api.cuEventRecord(*event, queue.stream), "record an event", "");
 }
 
@@ -175,11 +207,21 @@ static int32_t mark(tw_queue queue, void** event) {
   return record(queue, TW_CU_EVENT_DEFAULT, event);
 }
 
+static int32_t note(tw_queue queue, void** event) {
+  return record(queue, TW_CU_EVENT_DISABLE_TIMING, event);
+}
+
+/* After a fault nothing runs any more. */
+static bool has_passed(void* event, bool waits) {
+  return (waits ? api.cuEventSynchronize(event) : api.cuEventQuery(event)) !=
+         TW_CUDA_ERROR_NOT_READY;
+}
+
 static void forget(void* event) { api.cuEventDestroy_v2(event); }
 
 static int32_t order(tw_queue queue, void* later) {
   void* event = NULL;
-  int32_t status = record(queue, TW_CU_EVENT_DISABLE_TIMING, &event);
+  int32_t status = note(queue, &event);
   if (status == TW_OK) status = check(api.cuStreamWaitEvent(later, event, 0), "order streams", "");
   if (event) forget(event);
   return status;
@@ -219,6 +261,7 @@ static void release(tw_queue queue, void* memory) {
 
 static int32_t copy(tw_queue queue, tw_direction direction, void* to, const void* from,
                     size_t bytes) {
+  if (direction != TW_WITHIN_DEVICE) TW_TRY(refuse_capture(queue));
   if (direction == TW_TO_DEVICE) {
     TW_DO("copy to the device", cuMemcpyHtoDAsync_v2(address_of(to), from, bytes, queue.stream));
   } else if (direction == TW_TO_HOST) {
@@ -240,8 +283,38 @@ static int32_t set(tw_queue queue, void* memory, uint64_t value) {
   return TW_OK;
 }
 
+/* A cubin runs on its own generation, from its own architecture on. The latest is preferred, and
+ * PTX, which the driver has to compile, comes last. */
+static int32_t load_module(tw_gpu_program* program, const char* image) {
+  const tw_gpu_info* info = &program->gpu->info;
+  tw_cuda_code first;
+  memcpy(&first, image, sizeof first);
+  const char* best = NULL;
+  size_t bytes = 0;
+  int32_t best_rank = 0;
+  for (tw_cuda_code code = first; code.bytes > 0; memcpy(&code, image, sizeof code)) {
+    image += sizeof code + code.bytes;
+    const bool is_of_generation = code.capability / 10 == info->capability / 10;
+    const int32_t rank = code.is_ptx ? 1 : is_of_generation ? code.capability : 0;
+    if (code.capability > info->capability || rank <= best_rank) continue;
+    best = image - code.bytes;
+    bytes = (size_t)code.bytes;
+    best_rank = rank;
+  }
+  if (!best) {
+    return tw_fail(TW_DEVICE_FAILED,
+                   "%s is sm_%d, and cannot run code for sm_%d; compile for 'cuda:sm_%d'",
+                   info->name, (int)info->capability, first.capability, (int)info->capability);
+  }
+  void* aligned = malloc(bytes);
+  if (!aligned) return tw_no_host_memory();
+  const int result = api.cuModuleLoadData(&program->module, memcpy(aligned, best, bytes));
+  free(aligned);
+  return check(result, "load the kernel", "");
+}
+
 static int32_t load(tw_gpu_program* program, const void* image) {
-  TW_DO("load the kernel", cuModuleLoadData(&program->module, image));
+  TW_TRY(load_module(program, image));
   for (int32_t i = 0; i < program->count; ++i) {
     const tw_gpu_function* function = &program->functions[i];
     TW_TRY(check(api.cuModuleGetFunction(&program->handles[i], program->module, function->name),
@@ -287,6 +360,9 @@ const tw_driver tw_cuda_driver = {
     .wait = wait_for_stream,
     .wait_for_all = wait_for_all,
     .order = order,
+    .is_capturing = is_capturing,
+    .note = note,
+    .has_passed = has_passed,
     .mark = mark,
     .between = between,
     .forget = forget,

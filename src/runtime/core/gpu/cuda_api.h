@@ -37,10 +37,15 @@ typedef struct {
   X(cuCtxPushCurrent_v2, void*)                                                                  \
   X(cuCtxPopCurrent_v2, void**)                                                                  \
   X(cuCtxSynchronize, void)                                                                      \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                     \
+  X(cuStreamCreate, void**, unsigned)                                                            \
+  X(cuStreamIsCapturing, void*, int*)                                                            \
   X(cuStreamSynchronize, void*)                                                                  \
   X(cuStreamWaitEvent, void*, void*, unsigned)                                                   \
   X(cuEventCreate, void**, unsigned)                                                             \
   X(cuEventRecord, void*, void*)                                                                 \
+  X(cuEventQuery, void*)                                                                         \
+  X(cuEventSynchronize, void*)                                                                   \
   X(cuEventElapsedTime, float*, void*, void*)                                                    \
   X(cuEventDestroy_v2, void*)                                                                    \
   X(cuMemPoolCreate, void**, const tw_cuda_pool_properties*)                                     \
@@ -64,6 +69,8 @@ typedef struct {
   X(CUDA_SUCCESS, 0)                                              \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                  \
   X(CUDA_ERROR_NO_DEVICE, 100)                                    \
+  X(CUDA_ERROR_NOT_READY, 600)                                    \
+  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                      \
   X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                 \
   X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                       \
   X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y, 3)                       \
@@ -84,7 +91,10 @@ typedef struct {
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)           \
   X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                             \
   X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                               \
-  X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)
+  X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                         \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                            \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                             \
+  X(CU_STREAM_NON_BLOCKING, 1)
 
 #define TW_CONSTANT(name, value) TW_##name = (value),
 enum { TW_CUDA_CONSTANTS(TW_CONSTANT) };

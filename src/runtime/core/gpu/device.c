@@ -100,6 +100,34 @@ int32_t tw_gpu_leave(tw_gpu* gpu, int32_t status) {
   return status;
 }
 
+int32_t tw_gpu_own_queue(tw_gpu* gpu, tw_queue* queue) {
+  TW_TRY(tw_gpu_enter((tw_queue){gpu, NULL}));
+  *queue = (tw_queue){gpu, gpu->own_stream};
+  return tw_gpu_leave(gpu, TW_OK);
+}
+
+bool tw_gpu_is_capturing(tw_queue queue) {
+  const tw_driver* driver = queue.gpu->driver;
+  if (!driver->is_capturing || enter(queue.gpu) != TW_OK) return false;
+  const bool is_capturing = driver->is_capturing(queue);
+  tw_gpu_leave(queue.gpu, TW_OK);
+  return is_capturing;
+}
+
+int32_t tw_gpu_note(tw_queue queue, void** event) {
+  TW_TRY(tw_gpu_enter(queue));
+  *event = NULL;
+  return tw_gpu_leave(queue.gpu, queue.gpu->driver->note(queue, event));
+}
+
+bool tw_gpu_has_passed(tw_gpu* gpu, void* event) {
+  if (enter(gpu) != TW_OK) return true;
+  const bool has_passed = gpu->driver->has_passed(event, false);
+  if (has_passed) gpu->driver->forget(event);
+  tw_gpu_leave(gpu, TW_OK);
+  return has_passed;
+}
+
 int32_t tw_gpu_wait(tw_queue queue) {
   TW_TRY(tw_gpu_enter(queue));
   return tw_gpu_leave(queue.gpu, queue.gpu->driver->wait(queue));
@@ -179,7 +207,6 @@ void tw_gpu_unload(tw_gpu_program* program) {
   if (!program) return;
   tw_gpu* gpu = program->gpu;
   if (enter(gpu) == TW_OK) {
-    gpu->driver->wait_for_all(gpu);
     gpu->driver->unload(program);
     tw_gpu_leave(gpu, TW_OK);
   }

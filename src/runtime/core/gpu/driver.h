@@ -26,7 +26,11 @@ typedef struct {
 
   int32_t (*wait)(tw_queue queue);
   int32_t (*wait_for_all)(tw_gpu* gpu);
-  int32_t (*order)(tw_queue queue, void* later); /* Null where there are no streams. */
+  /* These four are null where there are no streams. */
+  int32_t (*order)(tw_queue queue, void* later);
+  bool (*is_capturing)(tw_queue queue);
+  int32_t (*note)(tw_queue queue, void** event); /* It reuses an event that is not null. */
+  bool (*has_passed)(void* event, bool waits);
   /* An event notes when the queue reaches it. */
   int32_t (*mark)(tw_queue queue, void** event);
   int32_t (*between)(void* start, void* end, double* seconds);
@@ -53,7 +57,8 @@ struct tw_gpu {
   int32_t index;
   tw_gpu_info info;
   void* state;
-  bool inherited; /* From the parent of a fork, whose driver's threads are gone. */
+  void* own_stream; /* It is made when the device is first entered. */
+  bool inherited;   /* From the parent of a fork, whose driver's threads are gone. */
   tw_gpu* next;
 };
 

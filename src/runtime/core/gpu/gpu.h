@@ -51,8 +51,21 @@ typedef struct {
   void* stream;
 } tw_queue;
 
+/* The handle of the stream that each thread has to itself. */
+#define TW_THREADS_STREAM ((void*)2)
+
+/* The runtime's own, in which it loads kernels. It waits for no other, and is never captured. */
+int32_t tw_gpu_own_queue(tw_gpu* gpu, tw_queue* queue);
+/* Whether its work goes into a graph, which may run at any later time. */
+bool tw_gpu_is_capturing(tw_queue queue);
+
+/* For CUDA alone: gives an event that passes when the work that is in the queue now has run. */
+int32_t tw_gpu_note(tw_queue queue, void** event);
+/* Releases the event if it has. */
+bool tw_gpu_has_passed(tw_gpu* gpu, void* event);
+
 int32_t tw_gpu_wait(tw_queue queue);
-/* Waits for the work of every stream. */
+/* Waits for the work of every stream, and so ends any capture that is under way. */
 int32_t tw_gpu_wait_for_all(tw_gpu* gpu);
 /* Makes what is added to the stream `later` run after what `queue` holds now. */
 int32_t tw_gpu_order(tw_queue queue, void* later);
@@ -88,11 +101,17 @@ typedef struct {
 
 typedef struct tw_gpu_program tw_gpu_program;
 
-/* `image` is a cubin, or text that ends in a null: PTX or OpenCL C. `functions` must outlive the
- * program. */
+/* A CUDA image is a row of these, each followed by its bytes. The last has none. */
+typedef struct {
+  int32_t capability;
+  int32_t is_ptx; /* It ends in a null, and serves all later architectures. Else it is a cubin. */
+  int64_t bytes;
+} tw_cuda_code;
+
+/* `image` is such a row, or OpenCL C that ends in a null. `functions` must outlive the program. */
 int32_t tw_gpu_load(tw_gpu* gpu, const void* image, const tw_gpu_function* functions, int32_t count,
                     tw_gpu_program** program);
-/* Waits for the device first. */
+/* Its launches must have run. */
 void tw_gpu_unload(tw_gpu_program* program);
 
 typedef struct {

@@ -9,6 +9,7 @@
 #include "../backend.h"
 #include "../walk.h"
 #include "driver.h"
+#include "visits.h"
 
 typedef struct {
   tw_context context; /* First, so that a host part's context is the call. */
@@ -75,6 +76,8 @@ typedef struct {
   tw_gpu_program** programs; /* One for each variant. */
   void** constants;
   bool owns_constants;
+  bool is_loaded;
+  tw_visits visits;
 } gpu_instance;
 
 /* One step of a call. For `prepare` there are no tensors, values or arena. */
@@ -121,7 +124,7 @@ static int32_t run_step(void* argument) {
 
 static int32_t pack(const gpu_instance* instance) {
   const tw_plan* plan = instance->base.plan;
-  tw_call call = {.queue = {instance->gpu}};
+  tw_call call = {.queue = {instance->gpu, instance->gpu->own_stream}};
   TW_TRY(tw_gpu_enter(call.queue));
   int32_t status = TW_OK;
   for (int32_t i = 0; i < plan->packer_count && status == TW_OK; ++i) {
@@ -142,7 +145,8 @@ static int32_t load(tw_instance* base, const tw_plan_options* options) {
   gpu_instance* instance = (gpu_instance*)base;
   const tw_plan* plan = base->plan;
   TW_TRY(tw_gpu_open(plan->api, options->device, &instance->gpu));
-  const tw_queue queue = {instance->gpu};
+  tw_queue queue;
+  TW_TRY(tw_gpu_own_queue(instance->gpu, &queue));
   instance->programs = (tw_gpu_program**)calloc(plan->variant_count + 1, sizeof(void*));
   instance->constants = (void**)calloc(plan->constant_count + 1, sizeof(void*));
   if (!instance->programs || !instance->constants) return tw_no_host_memory();
@@ -171,13 +175,18 @@ static int32_t load(tw_instance* base, const tw_plan_options* options) {
     tw_gpu_release(queue, instance->constants[i]);
     instance->constants[i] = NULL;
   }
+  instance->is_loaded = true;
   return TW_OK;
 }
 
 static void unload(tw_instance* base) {
   gpu_instance* instance = (gpu_instance*)base;
-  const tw_queue queue = {instance->gpu};
-  /* These come first, since each waits for the device. */
+  const tw_queue queue = {instance->gpu, instance->gpu ? instance->gpu->own_stream : NULL};
+  /* Entering would clear the message of a load that failed. */
+  if (instance->is_loaded && tw_gpu_enter(queue) == TW_OK) {
+    tw_end_visits(&instance->visits, queue.gpu);
+    tw_gpu_leave(queue.gpu, TW_OK);
+  }
   for (int32_t i = 0; instance->programs && i < base->plan->variant_count; ++i) {
     tw_gpu_unload(instance->programs[i]);
   }
@@ -289,7 +298,7 @@ static int32_t add_work(const gpu_instance* instance, tw_call* call, const tw_pl
 
 /* It waits for the device only where it must: to copy from or to the host, or to learn a size. */
 static int32_t run(tw_instance* base, const tw_plan_call* asked) {
-  const gpu_instance* instance = (gpu_instance*)base;
+  gpu_instance* instance = (gpu_instance*)base;
   const tw_driver* driver = instance->gpu->driver;
   tw_call call = {.queue = {instance->gpu, asked->stream}};
   TW_TRY(tw_gpu_enter(call.queue));
@@ -299,7 +308,8 @@ static int32_t run(tw_instance* base, const tw_plan_call* asked) {
   for (int32_t i = 0; i < base->plan->parameter_count; ++i) {
     if (copies[i]) driver->release(call.queue, copies[i]);
   }
-  const int32_t waited = call.must_wait ? driver->wait(call.queue) : TW_OK;
+  const int32_t waited =
+      call.must_wait ? driver->wait(call.queue) : tw_note_visit(&instance->visits, call.queue);
   return tw_gpu_leave(instance->gpu, added != TW_OK ? added : waited);
 }
 
