@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <utility>
 
 #include "api/internals.h"
 #include "api/kernel_impl.h"
@@ -121,6 +122,29 @@ class Launch {
   std::vector<Shape> shapes_;
 };
 
+/// What some pieces of memory held, each of which is given as its address and its bytes.
+class Snapshot {
+ public:
+  explicit Snapshot(const nb::list& pieces) {
+    for (const nb::handle piece : pieces) {
+      const auto bytes = nb::cast<nb::bytes>(piece[1]);
+      places_.emplace_back(std::bit_cast<const char*>(nb::cast<uintptr_t>(piece[0])), bytes.size());
+      held_.append(bytes.c_str(), bytes.size());
+    }
+  }
+
+  bool is_current() const {
+    size_t end = 0;
+    return all_of(places_, [&](std::string_view place) {
+      return held_.compare(std::exchange(end, end + place.size()), place.size(), place) == 0;
+    });
+  }
+
+ private:
+  std::vector<std::string_view> places_;
+  std::string held_;
+};
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
@@ -130,6 +154,9 @@ void bind_model(nb::module_& module) {
         std::make_shared<const PythonModel>(name, inputs, outputs, std::move(translate)));
   });
   module.def("with_scratch_builder", with_scratch_builder);
+  nb::class_<Snapshot>(module, "Snapshot")
+      .def(nb::init<nb::list>())
+      .def("is_current", &Snapshot::is_current);
   nb::class_<Launch>(module, "Launch")
       .def(nb::init<Kernel, std::vector<Shape>>())
       .def("run", &Launch::run, nb::arg(), nb::arg().none());

@@ -237,8 +237,10 @@ bool inline_if_legal(Script& script, const std::string& stage) {
     script.apply<prim::ComputeInline>(script.block(stage));
     return true;
   } catch (const ScheduleError&) {
-    // Only the rules of legality know for sure whether an old value would still be there.
-    if (script.func().old_values.empty()) throw;
+    // Only the rules of legality know for sure whether an old value would still be there, or what
+    // the stages of a scan have computed by then.
+    const auto is_step = [](const StageGraph::Node& node) { return node.form == StageForm::step; };
+    if (script.func().old_values.empty() && !any_of(StageGraph(script).nodes, is_step)) throw;
     return false;
   }
 }

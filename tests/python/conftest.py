@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import gpu_tools
 import pytest
 
 import tilewright as tw
+
+# A shell has its background jobs ignore Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A process opens each driver once, so these are settled before any test runs.
 os.environ.setdefault("POCL_CACHE_DIR", str(gpu_tools.BUILD / "pocl-cache"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import ROOT
+from samples import ROOT, whole
 
 import tilewright as tw
 
@@ -51,6 +51,18 @@ def test_either_spelling_gets_winograd_and_no_candidate_is_wrong(spelling):
     assert "s.winograd(" in tw.compile(path, **options).source("schedule")
     tuning = tw.compile(path, trials=10, seed=1, **options).tuning
     assert not {"wrong result", "crashed"} & set(tuning.rejected)
+
+
+def test_weights_that_come_with_each_call_get_winograd_where_it_pays():
+    path = ROOT / "workloads/conv2d.tw"
+    for images, side, pays in [(4, 18, True), (1, 2, False)]:
+        inputs = {"x": whole(images, 32, side, side), "w": whole(40, 32, 3, 3), "bias": whole(40)}
+        kernel = tw.compile(path, sizes={"PAD": 1}, inputs=inputs)
+        assert ("s.winograd(" in kernel.source("schedule")) == pays
+        direct = tw.compile(path, sizes={"PAD": 1}, strict=True)
+        for sign in (1, -1):
+            inputs["w"] *= sign
+            np.testing.assert_array_equal(kernel(*inputs.values()), direct(*inputs.values()))
 
 
 TRANSPOSED = """kernel up[T, P](x: f32[C, H, W], w: f32[C, F, R, R], bias: f32[F])

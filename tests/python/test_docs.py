@@ -22,6 +22,8 @@ def blocks(page, language):
 
 def pages_with(language):
     pages = [page for page in PAGES if any(blocks(page, language))]
+    if language == "python":
+        pages.remove(ROOT / "docs/pytorch.md")  # `tests/pytorch` runs it.
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 

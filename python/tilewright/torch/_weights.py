@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import _native
+
 _MOST_COMPARED_BYTES = 16384
 
 _is_marked = torch._C._is_cow_tensor
@@ -128,18 +130,17 @@ class Watch:
     def __init__(self, weights: Sequence[Any], loose: Collection[int]) -> None:
         owners = _Owners()
         self.digests: list[bytes | None] = [None] * len(weights)
-        self._marked, self._memories, copies = [], [], []
+        self._marked, copies = [], []
         for i, weight in enumerate(weights):
             if i in loose:
                 continue
             if len(memory := _memory(weight)) <= _MOST_COMPARED_BYTES:
-                self._memories.append(memory)
-                copies.append(bytes(memory))
-                self.digests[i] = copies[-1]
+                copies.append((_address(weight), bytes(memory)))
+                self.digests[i] = copies[-1][1]
             elif digest := _mark(weight, owners):
                 self.digests[i] = digest
                 self._marked.append(i)
-        self._bytes = b"".join(copies)
+        self._snapshot = _native.Snapshot(copies)
         self.loose = [i for i, digest in enumerate(self.digests) if digest is None]
         self.addresses = addresses(weights)
         self.ids = set(map(id, weights))
@@ -151,7 +152,7 @@ class Watch:
         return (
             self._epoch == _epoch
             and all(map(_is_marked, map(weights.__getitem__, self._marked)))
-            and b"".join(self._memories) == self._bytes
+            and self._snapshot.is_current()
         )
 
     def is_alive(self) -> bool:
