@@ -17,11 +17,7 @@ const TraceValue::List& items_of(const TraceValue& list) {
   return std::get<TraceValue::List>(list);
 }
 
-bool names_threads(const std::string& name) {
-  return any_of(kBlockAxes, [&](ThreadAxis axis) { return name_of(axis) == name; });
-}
-
-/// The positions of the sampling steps that size a loop of threads, each once.
+/// The positions of the sampling steps that size a loop of threads or of blocks, each once.
 std::vector<size_t> thread_samples(const std::vector<TraceStep>& steps) {
   // A handle's slot is its name within a trace.
   std::map<int32_t, size_t> samples;
@@ -39,7 +35,7 @@ std::vector<size_t> thread_samples(const std::vector<TraceStep>& steps) {
         if (sample != nullptr && samples.contains(sample->slot))
           sized_loops[std::get<LoopRef>(items_of(result)[i]).slot] = samples[sample->slot];
       }
-    } else if (step.is<prim::Bind>() && names_threads(std::get<std::string>(operands[1]))) {
+    } else if (step.is<prim::Bind>()) {
       const auto sized = sized_loops.find(std::get<LoopRef>(operands[0]).slot);
       if (sized != sized_loops.end()) add_once(found, sized->second);
     }

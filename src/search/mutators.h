@@ -26,7 +26,7 @@ void rebind_threads(const SpacePoint& parent, Pins& pins, Random& random);
 /// Every way to change one decision, the likeliest first, for a local descent.
 std::vector<Pins> neighbours(const SpacePoint& centre);
 
-/// Finds the categorical samples that size a split whose inner loop is bound to a `threadIdx` axis,
+/// Finds the categorical samples that size a split whose inner loop is bound to any thread axis,
 /// picks one of them evenly, and draws it again by the weights of its other values.
 ///
 /// The new trace ends where postprocessing begins, since those steps depend on the old sizes.

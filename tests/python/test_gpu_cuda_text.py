@@ -2,12 +2,13 @@
 
 import ctypes
 import re
+import tomllib
 
 import gpu_tools
 import numpy as np
 import pytest
 from gpu_schedules import RANDOM, WORKLOADS, check_kernel, primitives, schedules, workload
-from samples import whole
+from samples import ROOT, whole
 
 import tilewright as tw
 
@@ -42,7 +43,7 @@ INSTRUCTIONS = {
 }
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_default_compiles_with_no_spills(name, architecture, nvrtc, disassemble):
     kernel = tw.compile(workload(name), sizes=FULL_SIZES[name], target=f"cuda:{architecture}")
@@ -52,6 +53,16 @@ def test_the_default_compiles_with_no_spills(name, architecture, nvrtc, disassem
     if name in INSTRUCTIONS:
         code = disassemble(compiled.cubin)
         assert [word for word in INSTRUCTIONS[name] if word not in code] == []
+
+
+UPDATES = tomllib.loads((ROOT / "workloads/suite.toml").read_text())["updates"]
+
+
+@pytest.mark.parametrize("row", UPDATES, ids=lambda row: row["kernel"])
+def test_updates_scatters_and_scans_have_no_spills(row, nvrtc):
+    kernel = tw.compile(workload(row["kernel"]), sizes=row["sizes"], target="cuda:sm_90")
+    log = nvrtc(kernel.source("cuda"), "sm_90").log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -7,6 +7,7 @@
 #include "lower/lower.h"
 #include "rules/fallback.h"
 #include "rules/rules.h"
+#include "search/mutators.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -27,7 +28,10 @@ std::vector<DeviceFunc> launches(const std::string& kernel, const SizeValues& si
   return launches(test::workload(kernel, sizes, {}, target));
 }
 
-int64_t blocks(const DeviceFunc& kernel) { return as_int(kernel.grid[0]).value(); }
+int64_t blocks(const DeviceFunc& kernel) {
+  return as_int(kernel.grid[0]).value() * as_int(kernel.grid[1]).value() *
+         as_int(kernel.grid[2]).value();
+}
 
 /// Whether every access to the device's memory takes 16 bytes.
 bool moves_whole_vectors(const DeviceFunc& kernel) {
@@ -50,6 +54,34 @@ TEST(GpuRules, AProductGoesThroughSharedMemoryInWholeVectors) {
   EXPECT_EQ(kernels[0].shared.size(), 2);
   EXPECT_TRUE(has_node<CopyFence>(kernels[0].body));
   EXPECT_TRUE(moves_whole_vectors(kernels[0]));
+}
+
+TEST(GpuRules, AProductsGridIsCrossedInGroupsThatTheMutatorVaries) {
+  const Schedule plain =
+      test::workload("matmul", {{"M", 4096}, {"N", 8192}, {"K", 256}}, {}, kHopper);
+  const auto grid_with = [&](const Pins& pins) {
+    const Schedule s = run_space(plain, strict_rules, pins).schedule;
+    const DeviceFunc kernel = lower(s.func(), kHopper).kernels.at(0);
+    return mapped(kernel.grid, [](const Expr& extent) { return as_int(extent).value(); });
+  };
+  const auto usual = grid_with({});
+  EXPECT_EQ(usual[0], 8);
+  const int64_t rows = usual[0] * usual[2];
+  EXPECT_EQ(grid_with({{"c.group", {2}}}), (std::vector<int64_t>{2, usual[1], rows / 2}));
+  EXPECT_EQ(grid_with({{"c.group", {1}}, {"c.rows_first", {1}}}),
+            (std::vector<int64_t>{1, rows, usual[1]}));
+
+  const SpacePoint parent = run_space(plain, strict_rules, {});
+  Random random(1);
+  Pins pins;
+  for (int draw = 0; draw < 20; ++draw) rebind_threads(parent, pins, random);
+  EXPECT_TRUE(pins.contains("c.group"));
+}
+
+TEST(GpuRules, MoreBatchesThanAnAxisOfTheGridTakesAreRemapped) {
+  const auto kernels = launches("batch_matmul", {{"B", 70000}, {"M", 512}, {"N", 512}, {"K", 8}});
+  EXPECT_GE(as_int(kernels.at(0).grid[0]).value(), 70000);
+  EXPECT_GT(as_int(kernels.at(0).grid[1]).value(), 1);
 }
 
 TEST(GpuRules, TensorCoresAreUsedWhereTheDeviceHasThem) {

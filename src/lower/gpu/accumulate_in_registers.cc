@@ -1,5 +1,6 @@
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "ir/build.h"
 #include "lower/gpu/all_reduce.h"
 #include "lower/gpu/passes.h"
@@ -12,6 +13,8 @@ namespace {
 
 // Twice what a thread has registers for. Past it, accumulators would only be one more copy.
 constexpr int64_t kMostAccumulators = 512;
+// No register can be picked by an index, so each term of a scatter is compared with every one.
+constexpr int64_t kMostPicked = 8;
 
 /// The accumulators of one stage: one for each iteration that a thread has of the spatial loops
 /// inside the outermost reduction loop.
@@ -39,9 +42,10 @@ class Accumulators {
     }
   }
 
-  void plan(Surroundings& edits, std::vector<Temp>& temps, const Gpu& gpu, LongSums& long_sums) {
+  void plan(Surroundings& edits, std::vector<Temp>& temps, const Gpu& gpu, LongSums& long_sums,
+            bool is_scatter) {
     Surrounding& around = edits[start_->id()];
-    if (count_ > kMostAccumulators) {
+    if (count_ > kMostAccumulators || (is_scatter && count_ > kMostPicked && is_one_threads())) {
       require_plain("it would need over 512 accumulators in each thread");
       if (stage_->block->role == BlockRole::compute) {
         around.before.push_back(
@@ -79,9 +83,11 @@ class Accumulators {
  private:
   Expr identity() const { return identity_of(store_.reducer, store_.buffer->dtype); }
 
+  bool is_one_threads() const { return shared_along_.empty() && in_fragment_.empty(); }
+
   /// Only a reduction that one thread does by itself can work in its tensor.
   void require_plain(std::string_view reason) const {
-    if (shared_along_.empty() && in_fragment_.empty()) return;
+    if (is_one_threads()) return;
     fail(
         "'{}' cannot be shared among threads, as {}; reorder its spatial loops outside '{}', or "
         "rfactor it",
@@ -122,7 +128,12 @@ Func accumulate_in_registers(Func func, const Target& target) {
     const Outline outline(func);
     LongSums long_sums(outline, true, edits, temps);
     for (const Site* stage : outline.stages()) {
-      if (reduces(*stage->block)) Accumulators(stage).plan(edits, temps, *target.gpu, long_sums);
+      if (!reduces(*stage->block)) continue;
+      const bool is_scatter = any_of(limits_of(func, *stage->block), [&](const Limit& limit) {
+        return limit.kind == Limit::Kind::exact &&
+               stage->block->axes[limit.axis].kind == AxisKind::spatial;
+      });
+      Accumulators(stage).plan(edits, temps, *target.gpu, long_sums, is_scatter);
     }
   }
   append(func.temps, temps);

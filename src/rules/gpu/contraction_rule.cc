@@ -16,8 +16,8 @@ constexpr double kCheapProducer = 12;
 // A slice is unrolled up to this many terms of a thread, which the instruction cache still holds.
 constexpr int64_t kMostUnrolledTerms = 1200;
 constexpr int64_t kNodesOfPlainTerm = 16;
-// Blocks that run at the same time cover this many rows of tiles, and so share more operands.
-constexpr int64_t kRowsOfBlocks = 8;
+// Blocks that run at the same time cover this many lines of tiles, and so share more operands.
+constexpr int64_t kLinesOfBlocks = 8;
 
 /// Whether a read is worth a copy in shared memory, and a tile of it is a small box.
 bool can_stage(const Profile& p, const Operand& read) {
@@ -89,14 +89,41 @@ class ContractionRule {
       (axis < p_.rank ? outer : slices_).push_back(cut[0]);
       inner_.push_back(cut[1]);
     }
-    if (p_.rank >= 2 && extent_of(s_, outer.back()) > 2 * kRowsOfBlocks &&
-        s_.func().sizes.empty() && extent_of(s_, outer[p_.rank - 2]) % kRowsOfBlocks == 0) {
-      const Loops rows = s_.split(outer[p_.rank - 2], {kRowsOfBlocks});
-      outer[p_.rank - 2] = rows[0];
-      outer.push_back(rows[1]);
+    grid_ = rasterized(outer);
+    blocks_ = grid_.back();
+  }
+
+  /// The loops of the grid, from its slowest axis. Blocks start in the order of x, then y, then z.
+  /// So one group of lines of tiles is crossed at a time, whose operands stay in the second cache.
+  Loops rasterized(Loops tiles) {
+    const auto count = [&](LoopRef loop) { return extent_of(s_, loop); };
+    const auto in_order = [&] { s_.reorder(concatenated({tiles, slices_, inner_})); };
+    const bool is_plane =
+        tiles.size() >= 2 && count(tiles.back()) > 1 && count(tiles.end()[-2]) > 1;
+    if (is_plane && s_.decide_whether(stage_.label("rows_first"), false))
+      std::swap(tiles.back(), tiles.end()[-2]);
+    // Only x has room for any number of blocks.
+    if (!is_plane || !s_.func().sizes.empty()) {
+      in_order();
+      return {s_.fuse(tiles)};
     }
-    s_.reorder(concatenated({outer, slices_, inner_}));
-    blocks_ = s_.fuse(outer);
+    const LoopRef across = tiles.back();
+    const int64_t lines = count(tiles.end()[-2]);
+    const auto groups =
+        filtered(powers_of_two(1, 2 * kLinesOfBlocks), [&](int64_t n) { return lines % n == 0; });
+    const bool pays = count(across) > 2 * kLinesOfBlocks && contains(groups, kLinesOfBlocks);
+    const Loops cut = s_.split(
+        tiles.end()[-2], {s_.decide(stage_.label("group"), pays ? kLinesOfBlocks : 1, groups)});
+    tiles.end()[-2] = cut[0];
+    tiles.push_back(cut[1]);
+    in_order();
+    tiles.resize(tiles.size() - 2);
+    return {s_.fuse(tiles), across, cut[1]};
+  }
+
+  void bind_grid() {
+    for (size_t i = 0; i < grid_.size(); ++i)
+      bind(s_, grid_[i], kGridAxes.at(grid_.size() - 1 - i));
   }
 
   /// Deals a tile out to threads. `loops` has the loop of each spatial axis, if it has one.
@@ -149,7 +176,7 @@ class ContractionRule {
     Nest nest = deal_out({inner_.begin(), inner_.begin() + static_cast<ptrdiff_t>(p_.rank)});
     s_.reorder(concatenated({nest.workers, slices_, terms, nest.items}));
     const LoopRef slices = s_.fuse(slices_);
-    bind(s_, blocks_, ThreadAxis::block_x);
+    bind_grid();
     bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
     for (const auto& [read, copy] : copy_operands()) {
       fetch(copy, *read, slices);
@@ -227,7 +254,7 @@ class ContractionRule {
     const LoopRef warp = s_.fuse(warps);
     s_.reverse_compute_at(epilogue, warp);
     s_.apply<prim::SetScope>(stage_.block, 0, "warp");
-    bind(s_, blocks_, ThreadAxis::block_x);
+    bind_grid();
     bind(s_, warp, ThreadAxis::thread_y);
     for (const auto& [read, copy] : copies) {
       const std::string name = target_of(*s_.get(copy))->name;
@@ -344,7 +371,8 @@ class ContractionRule {
   PerAxis extents_;
   Decided threads_ = 1;
   Decided stages_ = 1;
-  LoopRef blocks_;
+  Loops grid_;
+  LoopRef blocks_;  // The innermost of those.
   Loops slices_;
   Loops inner_;
   std::vector<BlockRef> absorbed_;
