@@ -105,6 +105,15 @@ class OperandMaker {
     }
     if (may_be_folded(index) || dimension.is_gathered)
       dimension.margin = margin_of(index, dimension);
+    for (const Linear::Term& term : form.terms) {
+      const Binary* quotient = as_binary(term.atom, BinaryOp::floor_div);
+      for (size_t axis = 0; quotient != nullptr && axis < block_.axes.size(); ++axis) {
+        const Var& var = block_.axes[axis].var;
+        if (!quotient->a.same_as(var) || form.factor_of(var) != 0 || term.factor <= 1) continue;
+        dimension.grouped_axis = axis;
+        dimension.group = std::max<int64_t>(as_int(quotient->b).value_or(1), 1);
+      }
+    }
     return dimension;
   }
 
@@ -357,8 +366,13 @@ double Operand::footprint(const PerAxis& tile) const {
 
 double Operand::region(const PerAxis& tile) const {
   double total = bytes;
-  for (const Dimension& dimension : dimensions)
-    total *= std::min(dimension.width(tile) + dimension.margin, real(dimension.extent));
+  for (const Dimension& dimension : dimensions) {
+    // Only a tile's step to another group moves the index.
+    PerAxis moves = tile;
+    if (dimension.group > 1 && tile[dimension.grouped_axis] % dimension.group == 0)
+      moves[dimension.grouped_axis] -= dimension.group - 1;
+    total *= std::min(dimension.width(moves) + dimension.margin, real(dimension.extent));
+  }
   return total;
 }
 
@@ -384,6 +398,8 @@ void Profile::swap_axes(size_t a, size_t b) {
     std::swap(operand.strides[a], operand.strides[b]);
     for (Operand::Dimension& dimension : operand.dimensions) {
       std::swap(dimension.steps[a], dimension.steps[b]);
+      if (dimension.grouped_axis == a || dimension.grouped_axis == b)
+        dimension.grouped_axis = a + b - dimension.grouped_axis;
       const auto bare = static_cast<size_t>(dimension.bare_axis);
       if (bare == a || bare == b) dimension.bare_axis = static_cast<int>(a + b - bare);
     }

@@ -32,6 +32,9 @@ struct Operand {
     /// How much longer than `width` the range is that a stage must compute to serve a tile. It is
     /// the extent where the analysis of regions can find no range that moves with the tile.
     double margin = 0;
+    /// The index holds this axis only in a quotient by `group`, as a grouped convolution's does.
+    size_t grouped_axis = 0;
+    int64_t group = 1;
 
     /// From the first index that a tile of these extents takes to the last.
     double width(const PerAxis& tile) const;

@@ -69,7 +69,8 @@ void rewrite_convolutions(Script& script) {
     std::vector<Option> forms;
     for (const int64_t tile : {0, 2, 4}) {
       if (tile < 4 || may_round)
-        forms.push_back({tile, cycles_with(node.profile, *conv, script.target(), tile, do_weights_vary)});
+        forms.push_back(
+            {tile, cycles_with(node.profile, *conv, script.target(), tile, do_weights_vary)});
     }
     const Decided tile =
         script.decide(node.block->name + ".winograd", std::move(forms), Affects::packing);
