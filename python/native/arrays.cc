@@ -191,7 +191,7 @@ TensorView Argument::write(nb::handle object, const TensorInfo& info, Venue& ven
   auto [array, dtype] = view_array(object, info, true);
   if (!PyArray_ISWRITEABLE(as_array(array)))
     fail("{} '{}' is read-only", written_as(info), info.name);
-  if (!PyArray_ISBEHAVED(as_array(array)))
+  if (const bool is_behaved = PyArray_ISBEHAVED(as_array(array)); !is_behaved)
     fail("{} '{}' must be aligned and in this machine's byte order", written_as(info), info.name);
   array_ = std::move(array);
   return view(dtype);

@@ -158,7 +158,9 @@ void hold_until_done(Venue& venue) noexcept {
     std::vector<nb::object> tensors;
   };
   if (!venue.device || venue.device->kind != Device::Kind::cuda) return;
-  static auto* const held = new std::list<Held>();  // The GIL guards it.
+  // The GIL guards it. Its tensors must not be let go of once Python has ended.
+  static auto* const held = new (std::nothrow) std::list<Held>();
+  if (held == nullptr) return;
   // Letting go of a tensor may run Python, and so another call.
   std::list<Held> done;
   for (auto next = held->begin(); next != held->end();) {

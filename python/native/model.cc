@@ -54,6 +54,7 @@ class PythonModel final : public ops::ModelSource {
     return shape;
   }
 
+ protected:
   std::vector<program::Output> translate(ops::Builder& b, const Binding& binding) const override {
     const ops::Buffers inputs =
         mapped(interface_.inputs, [&](const Port& port) { return add_input(b, port, binding); });
@@ -80,6 +81,7 @@ class PythonModel final : public ops::ModelSource {
     return outputs;
   }
 
+ private:
   nb::object translate_;
 };
 

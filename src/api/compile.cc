@@ -60,20 +60,20 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
       std::make_shared<CompiledKernel>(std::move(compilation), std::move(build)));
 }
 
-Kernel experimental::compile(const Program& given, const Space& space,
+Kernel experimental::compile(const Program& program, const Space& space,
                              const CompileOptions& options) {
   const CompilerSection section;
   if (!wants_tuning(options)) fail("a search space needs a tuning budget or a number of trials");
-  const Program program = Internals::settled(specialized(given, options), "tuning");
-  Internals::text_of(program);  // It refuses a model.
-  Compilation compilation(program, options);
+  const Program plain = Internals::settled(specialized(program, options), "tuning");
+  Internals::text_of(plain);  // It refuses a model.
+  Compilation compilation(plain, options);
   Presets presets{.sizes = compilation.known_sizes(),
                   .ranges = options.ranges,
                   .target = options.target.empty() ? "cpu" : options.target,
                   .threads = compilation.settings().machine.target.threads,
                   .arithmetic = compilation.settings().arithmetic};
   for (const auto& [name, tensor] : options.constants) presets.constants.insert(name);
-  const auto lend = [&](tw::Schedule& plain) { Internals::lend(plain, program, presets, space); };
+  const auto lend = [&](tw::Schedule& own) { Internals::lend(own, plain, presets, space); };
   return tune_and_compile(std::move(compilation), options, UserSpace{lend});
 }
 

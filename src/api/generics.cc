@@ -90,10 +90,14 @@ WrittenKernel specialized(WrittenKernel kernel, const Generics& given,
       fail("the number of leading axes must be from 0 to {}, not {}", kMaxRank, *count);
     kernel.bind_leading_axes(*count);
   }
-  // Each is a copy, since deciding changes the declarations.
-  for (size_t i = 0; i < syntax.inputs.size(); ++i) {
-    if (const auto tensor = inputs.find(syntax.inputs[i].name.text); tensor != inputs.end())
-      decide_by_input(kernel, lang::TensorDeclaration(syntax.inputs[i]), tensor->second);
+  // A copy, since deciding changes the declarations.
+  for (const std::string& name :
+       mapped(syntax.inputs, [](const auto& own) { return own.name.text; })) {
+    const auto tensor = inputs.find(name);
+    if (tensor == inputs.end()) continue;
+    const auto is_it = [&](const lang::TensorDeclaration& own) { return own.name.text == name; };
+    decide_by_input(kernel, lang::TensorDeclaration(*std::ranges::find_if(syntax.inputs, is_it)),
+                    tensor->second);
   }
   return kernel;
 }

@@ -9,7 +9,9 @@
 #include "api/kernel_impl.h"
 #include "codegen/elf.h"
 #include "export/library_tables.h"
+extern "C" {
 #include "runtime/core/export/call_entries.h"
+}
 #include "runtime/core/export/entries.h"
 #include "runtime/core/export/state_entries.h"
 #include "runtime/interruption.h"

@@ -1,6 +1,7 @@
 #include "codegen/nvrtc.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

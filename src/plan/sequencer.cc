@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/build.h"
+#include "ir/rewrite.h"
 #include "plan/scratch_places.h"
 #include "runtime/interruption.h"
 #include "support/lists.h"

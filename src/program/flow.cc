@@ -34,7 +34,7 @@ struct Footprint {
     add(block.ending);
   }
   void add(const FlowStatement& statement) {
-    std::visit([&](const auto& own) { add(own); }, statement.what);
+    std::visit([this](const auto& own) { this->add(own); }, statement.what);
   }
   void add(const SizeRead& read) {
     sizes.push_back(read.size);

@@ -94,7 +94,10 @@ class Parser {
     if (sees("]")) text_.fail(peek().at, "a tensor of rank 0 is written with no brackets");
     bool has_leading = false;
     list("]", kMaxRank, "dimensions", [&] {
-      if (!sees(kLeading)) return item(expression());
+      if (!sees(kLeading)) {
+        item(expression());
+        return;
+      }
       if (std::exchange(has_leading, true)) text_.fail(peek().at, "'...' may stand only once here");
       item({Kind::name, take().at, std::string(kLeading)});
     });

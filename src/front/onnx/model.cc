@@ -86,8 +86,10 @@ class Model final : public ops::ModelSource {
   /// `path` is empty if it was not read from a file.
   Model(std::string_view bytes, WeightFiles files, const std::filesystem::path& path);
 
- private:
+ protected:
   std::vector<program::Output> translate(ops::Builder& b, const Binding& binding) const override;
+
+ private:
   void check_names_of_constants(const Binding& binding) const;
   std::map<Slot, Value> add_inputs(ops::Builder& b, const Binding& binding) const;
   std::vector<const Node*> deciding_nodes(const std::vector<Slot>& inputs) const;

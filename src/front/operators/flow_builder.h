@@ -40,7 +40,7 @@ class FlowBuilder {
       if (const auto found = open.made.find(key); found != open.made.end())
         return std::get<Made>(found->second);
     }
-    const Made made = make();
+    Made made = make();
     open_.back().made.emplace(key, made);
     return made;
   }

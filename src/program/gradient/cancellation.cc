@@ -83,7 +83,7 @@ class ChangeFollower {
   }
 
   Effect of(const Unary& node) const {
-    const Effect a = of(node.a);
+    Effect a = of(node.a);
     if (!a || a->times == 0) return a;
     if (node.op == UnaryOp::neg) return a->scales ? *a : a->inverse();
     if (node.op != (a->scales ? UnaryOp::log : UnaryOp::exp)) return std::nullopt;
@@ -92,7 +92,7 @@ class ChangeFollower {
 
   Effect of(const Binary& node) const {
     const Effect a = of(node.a);
-    const Effect b = a ? of(node.b) : std::nullopt;
+    Effect b = a ? of(node.b) : std::nullopt;
     if (!a || !b || (a->times == 0 && b->times == 0)) return b;
     const bool scales = a->times != 0 ? a->scales : b->scales;
     const Change second = node.op == BinaryOp::sub || node.op == BinaryOp::div ? b->inverse() : *b;
@@ -106,7 +106,7 @@ class ChangeFollower {
   }
 
   Effect of(const Select& node) const {
-    const Effect a = of(node.if_true);
+    Effect a = of(node.if_true);
     const Effect b = of(node.if_false);
     if (!a || !b || !stays(node.condition)) return std::nullopt;
     // No factor changes 0, and no shift an infinity.

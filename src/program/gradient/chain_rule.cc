@@ -114,7 +114,10 @@ class ChainRule {
     depth_ = points.size();
     const Expr g = at_indices(adjoint.value, adjoint.axes, at);
     const Path path = with_ranges({}, points, formulas_of(op_));
-    if (update != nullptr) return scatter(*update, g, path);
+    if (update != nullptr) {
+      scatter(*update, g, path);
+      return;
+    }
     const Define& define = *op_.as<Define>();
     if (is_dense_product(define)) std::erase_if(support_, [](const Step& s) { return s.is_soft; });
     const bool is_exact = !is_narrow_float(op_.tensor->dtype);
@@ -166,16 +169,17 @@ class ChainRule {
       back(b, to_b, path);
     };
     switch (op) {
-      case BinaryOp::add: return both(g, g);
-      case BinaryOp::sub: return both(g, negated(g));
-      case BinaryOp::mul: return both(g * b, g * a);
-      case BinaryOp::div: return both(over(g, b), negated(over(g, b) * y));
-      case BinaryOp::floor_mod: return both(g, negated(g * binary(BinaryOp::floor_div, a, b)));
+      case BinaryOp::add: both(g, g); break;
+      case BinaryOp::sub: both(g, negated(g)); break;
+      case BinaryOp::mul: both(g * b, g * a); break;
+      case BinaryOp::div: both(over(g, b), negated(over(g, b) * y)); break;
+      case BinaryOp::floor_mod: both(g, negated(g * binary(BinaryOp::floor_div, a, b))); break;
       case BinaryOp::atan2:
-        return both(over(g * b, a * a + b * b), negated(over(g * a, a * a + b * b)));
-      case BinaryOp::max: return back(select(le(a, b), b, a), g, path);
-      case BinaryOp::min: return back(select(le(b, a), b, a), g, path);
-      case BinaryOp::pow: return power(a, b, y, g, path);
+        both(over(g * b, a * a + b * b), negated(over(g * a, a * a + b * b)));
+        break;
+      case BinaryOp::max: back(select(le(a, b), b, a), g, path); break;
+      case BinaryOp::min: back(select(le(b, a), b, a), g, path); break;
+      case BinaryOp::pow: power(a, b, y, g, path); break;
       default: return;
     }
   }
@@ -197,7 +201,10 @@ class ChainRule {
   }
 
   void reduction(const Reduce& node, const Expr& g, const Path& path) {
-    if (node.reducer == Reducer::max || node.reducer == Reducer::min) return extreme(node, g, path);
+    if (node.reducer == Reducer::max || node.reducer == Reducer::min) {
+      extreme(node, g, path);
+      return;
+    }
     const auto combined = [&](const char* suffix, Reducer reducer, const Expr& term) {
       return named(suffix, path, reduce({.reducer = reducer, .ranges = node.ranges, .term = term}));
     };
@@ -246,9 +253,11 @@ class ChainRule {
       program_.add({tensor, {}, Update{{}, update.over, own, reducer, value}});
       return own;
     };
-    if (update.combine == Reducer::sum) return back(update.value, g, path);
-    if (update.combine == Reducer::prod)
-      return back(update.value, through_product(update.value, g, combined), path);
+    if (update.combine == Reducer::sum || update.combine == Reducer::prod) {
+      const bool is_sum = update.combine == Reducer::sum;
+      back(update.value, is_sum ? g : through_product(update.value, g, combined), path);
+      return;
+    }
     // All goes to the last point that wrote what the element holds.
     if (update.combine != Reducer::none)
       path = with_test(path, eq(as_stored(op_.tensor->dtype, update.value), update.target));

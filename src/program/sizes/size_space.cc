@@ -265,7 +265,10 @@ void SizeSpace::check_in_block(std::string text, const Expr& comparison) {
 }
 
 void SizeSpace::narrow_found(const Var& var, Interval range) {
-  if (range.is_point()) return replace_found(var, range.lo);
+  if (range.is_point()) {
+    replace_found(var, range.lo);
+    return;
+  }
   const auto is_it = [&](const Free& free) { return free.size.var == var; };
   *std::ranges::find(program_->sizes, var, &Size::var) =
       std::ranges::find_if(free_, is_it)->size = {var, range.lo, range.hi};
