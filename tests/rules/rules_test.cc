@@ -137,14 +137,14 @@ TEST(Rules, InstancesForOtherVectorWidthsComputeWhatThePlainLoopsDo) {
   }
 }
 
-TEST(Rules, WinogradNeedsConstantWeightsAndKeepsToTheLevelOfArithmetic) {
+TEST(Rules, WinogradKeepsToTheLevelOfArithmetic) {
   const auto needed = [](const std::set<std::string>& constants, Arithmetic level) {
     const Schedule made = default_schedule(test::workload("conv2d", kImage, constants, {}, level));
     return needed_arithmetic(Trace::from_json(made.trace().to_json()));
   };
   for (const auto level : {Arithmetic::strict, Arithmetic::standard, Arithmetic::approximate}) {
     EXPECT_EQ(needed({"w"}, level), level);
-    EXPECT_EQ(needed({}, level), Arithmetic::strict);
+    EXPECT_EQ(needed({}, level), level);
   }
 }
 
