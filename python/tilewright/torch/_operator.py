@@ -18,6 +18,7 @@ from .._compile import compile, specialize
 from .._grad import grad
 from .._native import Error
 from ._values import DTYPES
+from ._weights import addresses
 
 _GENERICS = ("types", "leading_axes")
 # Those of `tw.compile` that the back end takes too.
@@ -36,6 +37,13 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _is_plain_memory(tensor: Any) -> bool:
+    is_dense = tensor.is_cpu and tensor.is_contiguous() and tensor.storage_offset() == 0
+    return bool(
+        is_dense and not tensor.is_neg() and tensor.untyped_storage().nbytes() >= tensor.nbytes
+    )
+
+
 class _Function:
     """A kernel on tensors. It is compiled when it is first called."""
 
@@ -48,6 +56,7 @@ class _Function:
             self._inputs, self._outputs, self._defaults = _native.declarations(program)
         self._instances: dict[tuple[object, ...], _Function] = {}
         self._gradients: dict[str, _Function] = {}
+        self._launch = functools.lru_cache(maxsize=256)(self._prepare)
 
     @functools.cached_property
     def _compiled(self) -> _native.Kernel:
@@ -110,9 +119,21 @@ class _Function:
     def run(self, tensors: Sequence[Any]) -> list[Any]:
         if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would take its tangents for 0.
             raise Error(f"'{self.name}' has no derivative in forward mode; use reverse mode")
-        outputs = self.allocate(tensors)
-        self._compiled(*(tensor.detach() for tensor in tensors), out=tuple(outputs))
+        if any(self.inputs.values()) or not all(map(_is_plain_memory, tensors)):
+            outputs = self.allocate(tensors)
+            self._compiled(*(tensor.detach() for tensor in tensors), out=tuple(outputs))
+            return outputs
+        launch, results = self._launch(tuple((tensor.shape, tensor.dtype) for tensor in tensors))
+        outputs = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in results]
+        launch.run(addresses([*tensors, *outputs]), None)
         return outputs
+
+    def _prepare(self, inputs: tuple[tuple[Any, Any], ...]) -> tuple[_native.Launch, list[Any]]:
+        """For calls by address, which cost a fraction of those through DLPack."""
+        given = [torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in inputs]
+        results = [(each.shape, each.dtype) for each in self.allocate(given)]
+        shapes = [list(shape) for shape, _ in (*inputs, *results)]
+        return _native.Launch(self._compiled, shapes), results
 
 
 _registered: dict[str, tuple[_Function, Any]] = {}
