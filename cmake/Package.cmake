@@ -46,6 +46,7 @@ foreach(layer IN LISTS layers)
     OUTPUT ${package_folder}/${layer}.a
     COMMAND ${LLVM_OBJCOPY} --wildcard --set-symbol-visibility=_ZN2tw*=protected
             --set-symbol-visibility=_ZNK2tw*=protected --set-symbol-visibility=tw_gpu_*=protected
+            --set-symbol-visibility=_ZT[IV]N2tw3ops*=protected
             $<TARGET_FILE:${layer}> ${package_folder}/${layer}.a
     DEPENDS ${layer} VERBATIM)
 endforeach()
