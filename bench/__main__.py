@@ -45,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="for the shapes of the group 'fresh'")
     add("--tvm", action="store_true", help="run the group 'tvm', against MetaSchedule")
     add("--tvm-seconds", type=float, default=120, metavar="SECONDS", help="TVM's tuning, each row")
+    add("--peers-here", action="store_true", help="take this Python's libraries, and install none")
     add("--json", type=Path, metavar="FILE", help="write the results, with every round's time")
     add("--chart", type=Path, metavar="FILE.svg", help="draw the results")
     add("--from-json", type=Path, metavar="FILE", help="print and draw an earlier run's results")
@@ -91,7 +92,8 @@ def measure(args: argparse.Namespace, rows: list[Row], stack: ExitStack) -> dict
     def contender(name: str) -> Contender:
         if name not in started:
             install = PYTHONS.get(name, libraries_python)
-            interpreter = Path(sys.executable) if name in ("ours", "widened") else install(cache)
+            is_here = args.peers_here or name in ("ours", "widened")
+            interpreter = Path(sys.executable) if is_here else install(cache)
             started[name] = Contender(interpreter, f"bench.contenders.{name}", settings)
             stack.enter_context(started[name])
         return started[name]

@@ -91,7 +91,7 @@ build_wheel() {
 
 pack() {
   need_test_tools patchelf xz-utils
-  build_release tilewright portable_native mock_cuda tw_sample_traces
+  build_release tilewright portable_native mock_cuda tw_sample_traces tw_fuzz
   "$venv/bin/python" "$root/scripts/pack.py" "$release" "$1"
 }
 

@@ -47,18 +47,19 @@ def install(folder: Path, *arguments: str) -> None:
         copy(Path(fresh), folder, "bin", "tests")
 
 
-def link_llvm(users: list[Path], to: Path) -> None:
+def link_llvm(users: list[Path], stubs: Path, to: Path) -> None:
     """Debian's library has every back end, and needs Z3 and ICU. This has only what is called."""
     symbols = sorted(set(re.findall(r"(\w+)@LLVM_", output_of("nm", "-D", "-u", *users))))
-    components = ["orcjit", "passes", "x86", "aarch64"]
+    components = ["orcjit", "passes", "x86", "aarch64", "objcopy", "lto", "option"]
     archives = output_of("llvm-config-19", "--link-static", "--libfiles", *components).split()
+    archives = [archive for archive in archives if "Polly" not in archive]
     with tempfile.NamedTemporaryFile("w") as exports:
         exports.write(f"LLVM_19.1 {{ global: {'; '.join(symbols)}; local: *; }};")
         exports.flush()
         options = f"-Wl,-soname,{to.name},--version-script={exports.name},--gc-sections,-z,defs"
         wanted = [f"-Wl,-u,{symbol}" for symbol in symbols]
-        link = ["g++", "-shared", "-s", "-fuse-ld=mold", options, *wanted, *archives]
-        output_of(*link, "-lz", "-l:libzstd.so.1", "-o", to)
+        link = ["gcc", "-shared", "-s", "-fPIC", "-fuse-ld=mold", options, *wanted, str(stubs)]
+        output_of(*link, *archives, "-lstdc++", "-lm", "-lz", "-l:libzstd.so.1", "-o", to)
 
 
 def bring_libraries(binaries: list[Path], folder: Path) -> None:
@@ -92,22 +93,25 @@ def assemble(build: Path, pack: Path) -> None:
         copy(build / "tests/cuda_mock" / part, pack / "tests/cuda_mock" / part)
 
     ours = [copy(path, pack / "bin" / path.name) for path in build.glob("bin/tilewright*")]
-    ours.append(copy(build / "tests/tw_sample_traces", pack / "tests/tw_sample_traces"))
+    ours += [
+        copy(build / tool, pack / tool) for tool in ("tests/tw_sample_traces", "tests/tw_fuzz")
+    ]
     extension = "_native.abi3.so"
     ours.append(copy(build / "python/portable" / extension, pack / "python/tilewright" / extension))
     output_of("strip", *ours)
     for version in PYTHONS:
         install(pack / "python", "--python-version", version, "nanobind-backend==1.0.0")
-    install(pack / "testing", "pytest")
+    install(pack / "testing", "pytest", "pytest-xdist")
 
     (pack / "lib").mkdir()
-    link_llvm(ours, pack / "lib" / LLVM)
+    link_llvm(ours, build / "package/absent_back_ends.c", pack / "lib" / LLVM)
     bring_libraries([*ours, pack / "lib" / LLVM, *add_python(pack / "own-python")], pack / "lib")
 
 
 def main(build: Path, archive: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         assemble(build, Path(folder, "tilewright-gpu"))
+        output_of(Path(folder, "tilewright-gpu/run"), "python", "-B", "-c", "import tilewright")
         packed = Path(folder, "packed")
         output_of("tar", "-C", folder, "-I", "xz -2 -T0", "-cf", packed, "tilewright-gpu")
         size = packed.stat().st_size

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from bench.contenders.pytorch import enable_vector_code
 from bench.job import Form, Forms, Job
+from bench.rows import Row
 from bench.users import formulas
 
 VERSION = f"PyTorch {torch.__version__}"
@@ -42,7 +43,7 @@ def moe(x: Any, expert: Any, gate: Any, up: Any, down: Any) -> Any:
 
 
 def embedding_bag(table: Any, ids: Any) -> Any:
-    weights = (ids >= 0).float()
+    weights = (ids >= 0).to(table.dtype)
     return functional.embedding_bag(ids.clamp(min=0), table, mode="sum", per_sample_weights=weights)
 
 
@@ -55,7 +56,9 @@ def window_attention(width: int, rows: int = 64) -> Way:
         for first in range(0, q.shape[1], rows):
             start, end = max(0, first - width), first + rows
             seen = k[None, :, start:end], v[None, :, start:end]
-            parts.append(attend(q[None, :, first:end], *seen, mask[:, start - end :])[0])
+            parts.append(
+                attend(q[None, :, first:end], *seen, mask[:, start - end :].to(q.dtype))[0]
+            )
         return torch.cat(parts, 1)
 
     return by_blocks
@@ -94,58 +97,57 @@ def conv_backward(dy: Any, x: Any, w: Any, stride: int, which: int) -> Any:
 
 
 def image(img: Any, taps: Any, mean: Any, std: Any, size: tuple[int, int]) -> Any:
-    x = functional.interpolate(img.permute(2, 0, 1)[None].float(), size, mode="bilinear")
+    x = functional.interpolate(img.permute(2, 0, 1)[None].to(taps.dtype), size, mode="bilinear")
     window = torch.outer(taps, taps).expand(3, 1, 5, 5)
     x = functional.conv2d(functional.pad(x, [2] * 4, "replicate"), window, groups=3)
     return (x[0].permute(1, 2, 0) / 255 - mean) / std
 
 
 def gaussian_blur(x: Any, sigma: Any, radius: int) -> Any:
-    taps = (-0.5 * (torch.arange(-radius, radius + 1) / sigma) ** 2).softmax(0)
+    taps = (-0.5 * (torch.arange(-radius, radius + 1, device=x.device) / sigma) ** 2).softmax(0)
     height, width = x.shape
     padded = functional.pad(x[None], [radius] * 4, "replicate")[0]
     rows: Any = sum(taps[t] * padded[:, t : t + width] for t in range(2 * radius + 1))
     return sum(taps[t] * rows[t : t + height] for t in range(2 * radius + 1))
 
 
-def eager(job: Job) -> Way | None:
-    """It takes the kernel's arguments."""
-    out = torch.from_numpy(job.outs[0])
-    match job.row.operator:
+def eager(row: Row, out: Any) -> Way | None:
+    """It takes the kernel's arguments. `out` is like the first output."""
+    match row.operator:
         case "conv_dw":
-            return lambda x, dy: conv_backward(dy, x, out, 1, 1)
+            return lambda x, dy: conv_backward(dy, x, out.to(x.dtype), 1, 1)
         case "conv_dx":
-            return lambda dy, w: conv_backward(dy, out, w, 1, 0)
+            return lambda dy, w: conv_backward(dy, out.to(w.dtype), w, 1, 0)
         case "conv_dx_stride2":
-            return lambda dy, w: conv_backward(dy, out, w, 2, 0)
+            return lambda dy, w: conv_backward(dy, out.to(w.dtype), w, 2, 0)
         case "gram":
-            return lambda a: torch.mm(a.T, a, out=out)
+            return lambda a: torch.mm(a.T, a, out=out.to(a.dtype))
         case "long_attention":
             return lambda q, k, v: attend(q[None, None], k[None, None], v[None, None])[0, 0]
         case "lora":
-            return lambda x, a, b: torch.mm(x @ a, b, out=out)
+            return lambda x, a, b: torch.mm(x @ a, b, out=out.to(a.dtype))
         case "small_products":
-            return lambda a, b: torch.bmm(a, b, out=out)
+            return lambda a, b: torch.bmm(a, b, out=out.to(a.dtype))
         case "window_attention":
-            return window_attention(job.size("W"))
+            return window_attention(row.sizes["W"])
     named: list[Way] = [attention_bwd, embedding_bag, layernorm_bwd, mamba, moe, paged_attention]
-    return {way.__name__: way for way in named}.get(job.row.operator) or fusible(job)
+    return {way.__name__: way for way in named}.get(row.operator) or fusible(row)
 
 
-def fusible(job: Job) -> Way | None:
+def fusible(row: Row) -> Way | None:
     """A spelling whose steps `torch.compile` can fuse."""
     partial = functools.partial
-    match job.row.operator:
+    match row.operator:
         case "black_scholes":
             return partial(formulas.black_scholes, library=torch, erf=torch.erf)
         case "embedding_bag":
             return lambda table, ids: (table[ids.clamp(min=0)] * (ids >= 0)[..., None]).sum(1)
         case "gaussian_blur":
-            return partial(gaussian_blur, radius=job.size("R"))
+            return partial(gaussian_blur, radius=row.sizes["R"])
         case "heat":
             return formulas.heat
         case "image":
-            return partial(image, size=(job.size("OH"), job.size("OW")))
+            return partial(image, size=(row.sizes["OH"], row.sizes["OW"]))
         case "layernorm_bwd":
             return formulas.layernorm_bwd
         case "lennard_jones":
@@ -159,9 +161,9 @@ def forms(job: Job) -> Forms:
     torch.set_num_threads(job.settings.threads)
     torch.set_grad_enabled(False)
     tensors = list(map(torch.from_numpy, job.arrays))
-    if way := eager(job):
+    if way := eager(job.row, torch.from_numpy(job.outs[0])):
         yield Form.of("PyTorch", "eager", way, tensors, job.row)
-    if way := fusible(job):
+    if way := fusible(job.row):
         torch.compiler.reset()
         enable_vector_code()
         compiled = torch.compile(way, dynamic=False, fullgraph=True)

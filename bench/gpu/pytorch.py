@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
-from bench.contenders.pytorch import COMPILED, into
+from bench.gpu.spellings import Spellings
+from bench.job import numpy_type
 from bench.reference import random_inputs
 from bench.rows import Row
 
 VERSION = f"PyTorch {torch.__version__}"
-# As a share of the largest output. The second is a few times the rounding of an f16.
-TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3}
-# The most elements that the reference's broadcast may have at a time.
-BAND_ELEMENTS = 1 << 27
+# As a share of the largest output: a few times the rounding of an f16.
+HALF_TOLERANCE = 2e-3
+BANDS = 64
+# These ask the device for sizes as they go, so no graph can hold them.
+UNCAPTURED = ("moe",)
 
 Call = Callable[[], Any]
 
@@ -25,14 +28,17 @@ class Place:
 
     def __init__(self, target: str) -> None:
         self.is_gpu: bool = target.startswith("cuda") and torch.cuda.is_available()
-        self.device = torch.device("cuda" if self.is_gpu else "cpu")
         self.name = torch.cuda.get_device_name() if self.is_gpu else "host arrays"
+        self.device = torch.device("cuda" if self.is_gpu else "cpu")
         torch.set_grad_enabled(False)
         torch.set_float32_matmul_precision("highest")  # Which is to say, no TF32.
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
 
     def inputs(self, row: Row) -> dict[str, Any]:
+        types = {name: numpy_type(dtype) for name, (dtype, _) in row.input_types().items()}
         arrays = random_inputs(row)
-        return {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
+        return {name: torch.tensor(np.asarray(x, types.get(name))) for name, x in arrays.items()}
 
     def seconds(self, call: Call, count: int) -> float:
         """Of one call among `count`."""
@@ -50,37 +56,52 @@ class Place:
         end.synchronize()
         return float(start.elapsed_time(end)) * 1e-3 / count
 
+    def replayed(self, row: Row, call: Call) -> Call:
+        """As a CUDA graph, which spares the peer the time of its Python."""
+        if not self.is_gpu or row.operator in UNCAPTURED:
+            return call
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = call()
 
-def spellings(row: Row) -> list[Callable[..., Any]]:
-    return [torch.matmul] if row.kernel.startswith("matmul") else COMPILED[row.kernel]
+        def replay(_: Call = call) -> Any:  # It keeps alive what the graph reads.
+            graph.replay()
+            return result
 
-
-def expected_output(row: Row, tensors: list[Any]) -> Any:
-    """In double precision, then rounded to the inputs' type."""
-    first, *rest = (tensor.double() for tensor in tensors)
-    function = spellings(row)[0]
-    broadcasts = row.kernel in ("min_plus", "pairwise_distance")
-    bands = first.split(max(1, BAND_ELEMENTS // rest[0].numel())) if broadcasts else [first]
-    return torch.cat([function(band, *rest) for band in bands]).to(tensors[0].dtype)
-
-
-def mismatch(actual: Any, expected: Any) -> str | None:
-    error = float((actual.float() - expected.float()).abs().max() / expected.abs().max().float())
-    return None if error <= TOLERANCE[expected.dtype] else f"it errs by {error:.2g} of the largest"
+        return replay
 
 
-def forms(row: Row, peer: str, tensors: list[Any], out: Any) -> dict[str, Call]:
-    """Each returns its result. The fastest right one races."""
-    if peer == "PyTorch":
-        function = spellings(row)[0]
-        options = {"out": out} if function is torch.matmul else {}
-        return {"eager": functools.partial(function, *tensors, **options)}
-    torch.compiler.reset()
-    build = functools.partial(torch.compile, dynamic=False, fullgraph=True)
-    ways: dict[str, Call] = {}
-    for number, function in enumerate(spellings(row), 1):
-        ways[f"spelling {number}"] = functools.partial(build(function), *tensors)
-        ways[f"spelling {number}, into its output"] = functools.partial(
-            build(into(function)), out, *tensors
-        )
-    return ways
+def as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def expected_outputs(spellings: Spellings, tensors: list[Any]) -> list[Any]:
+    """In double precision."""
+    way, count = (spellings.eager + spellings.compiled)[0], spellings.banded
+    wide = [x.double() if x.is_floating_point() else x for x in tensors]
+    torch.set_default_dtype(torch.float64)
+    try:
+        if not count:
+            return as_list(way(*wide))
+        bands = zip(*(x.chunk(BANDS) for x in wide[:count]), strict=True)
+        return [torch.cat([way(*band, *wide[count:]) for band in bands])]
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def mismatch(row: Row, results: Any, expected: list[Any]) -> str | None:
+    for actual, right in zip(as_list(results), expected, strict=True):
+        error = float((actual.double() - right).abs().max() / right.abs().max())
+        if not error <= (HALF_TOLERANCE if actual.dtype == torch.float16 else row.tolerance):
+            return f"it errs by {error:.2g} of the largest"
+    return None
+
+
+def forms(spellings: Spellings, tensors: list[Any]) -> dict[str, Call]:
+    """Each returns its results. The fastest right one races."""
+    compiled = [torch.compile(way, dynamic=False, fullgraph=True) for way in spellings.compiled]
+    return {
+        f"{kind} {number}": functools.partial(way, *tensors)
+        for kind, ways in (("eager", spellings.eager), ("compiled", compiled))
+        for number, way in enumerate(ways, 1)
+    }

@@ -18,15 +18,28 @@ if not gpu_tools.has_cuda_device():
     os.environ.update(gpu_tools.ON_MOCK)
 
 
+IS_PACKED = "TILEWRIGHT_PACKED" in os.environ
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A packed build leaves out the files whose packages its machine lacks."""
+    report = yield
+    if IS_PACKED and report.failed and "ModuleNotFoundError" in str(report.longrepr):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, "lacks a package")
+    return report
+
+
 def pytest_collection_modifyitems(config, items):
-    """A packed build runs the tests whose tools its machine has. Elsewhere all are needed."""
-    if "TILEWRIGHT_PACKED" not in os.environ:
+    """It runs the tests that use a device which its machine has. Elsewhere all tools are needed."""
+    if not IS_PACKED:
         return
 
     def is_possible(item):
         chosen = getattr(item, "callspec", None)
-        needed = [*item.fixturenames, chosen and chosen.params.get("gpu")]
-        return all(gpu_tools.TOOLS[tool]() for tool in needed if tool in gpu_tools.TOOLS)
+        values = [value for value in chosen.params.values() if type(value) is str] if chosen else []
+        needed = {*item.fixturenames, *values} & gpu_tools.TOOLS.keys()
+        return needed & {"cuda", "opencl", "device"} and all(gpu_tools.TOOLS[t]() for t in needed)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_possible(item)])
     items[:] = filter(is_possible, items)
@@ -71,6 +84,13 @@ def cuda():
     """The target of the GPU if there is one, else of the mock driver."""
     gpu_tools.require("cuda")
     return "cuda"
+
+
+@pytest.fixture
+def device():
+    """For the tests that would take too long on the mock driver."""
+    gpu_tools.require("device")
+    return "cuda" if gpu_tools.has_cuda_device() else "opencl"
 
 
 @pytest.fixture(params=["opencl", "cuda"])

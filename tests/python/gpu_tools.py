@@ -60,6 +60,7 @@ def has_mock():
 TOOLS = {
     "opencl": has_opencl,
     "cuda": lambda: has_cuda_device() or has_mock(),
+    "device": lambda: has_cuda_device() or has_opencl(),
     "mock": has_mock,
     "oclgrind": lambda: OCLGRIND,
     "nvrtc": lambda: NVRTC,

@@ -41,8 +41,8 @@ def test_an_export(name, tmp_path):
     "name",
     ["a masked assignment", "branches of different shapes", "a loop that its condition ends"],
 )
-def test_on_a_gpu(name, opencl):
-    check(tw.compile(CASES[name].model(), target=opencl), CASES[name])
+def test_on_a_gpu(name, device):
+    check(tw.compile(CASES[name].model(), target=device), CASES[name])
 
 
 COUNTING = parsed(

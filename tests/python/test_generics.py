@@ -33,8 +33,8 @@ def test_one_kernel_serves_each_type_and_rank(target):
     assert "x: f32[B0, B1, N]" in kernel.source("fused")
 
 
-def test_on_a_gpu(opencl):
-    kernel = tw.compile(SCALE, target=opencl)
+def test_on_a_gpu(device):
+    kernel = tw.compile(SCALE, target=device)
     for x, w in [(X, W), (X[0].astype("i4"), W.astype("i4"))]:
         assert_array_equal(kernel(x, w), x * w, strict=True)
 

@@ -105,7 +105,8 @@ def test_exhausted_memory_fails_only_its_own_call(gpu):
         outer, inner = s.split(s.loops(s.block(name))[0], [None, threads])
         s.bind(outer, "blockIdx.x")
         s.bind(inner, "threadIdx.x")
-    with pytest.raises(tw.Error, match=r"^out of memory: .* cannot allocate \d{12} bytes"):
+    # Some OpenCL drivers allocate only when a launch needs the memory.
+    with pytest.raises(tw.Error, match=r"^out of memory: .* cannot (allocate \d{12} bytes|launch)"):
         tw.compile(s)(whole(2**14))
     assert_array_equal(np.asarray(tw.DeviceTensor(W, gpu)), W)
 

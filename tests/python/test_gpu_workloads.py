@@ -1,4 +1,4 @@
-"""What the GPU rules make of the workloads and the hard cases, run on OpenCL."""
+"""What the GPU rules make of the workloads and the hard cases, run on a GPU or else on PoCL."""
 
 import numpy as np
 import pytest
@@ -49,18 +49,18 @@ def test_every_workload_has_sizes():
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_workload(name, opencl):
-    check_kernel(workload(name), WORKLOADS[name], opencl)
+def test_workload(name, device):
+    check_kernel(workload(name), WORKLOADS[name], device)
 
 
 @pytest.mark.parametrize("name", OTHERS)
-def test_other_kernel(name, opencl):
-    check_kernel(*OTHERS[name], opencl, default=False, multiprocessors=4, random=RANDOM - 1)
+def test_other_kernel(name, device):
+    check_kernel(*OTHERS[name], device, default=False, multiprocessors=4, random=RANDOM - 1)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_case(name, opencl):
-    check_case(name, opencl)
+def test_case(name, device):
+    check_case(name, device)
 
 
 INTEGER_FORMULAS = [
@@ -153,17 +153,17 @@ def test_names_stay_text(gpu):
     np.testing.assert_array_equal(tw.compile(text, target=gpu)(x, x), 2 * x)
 
 
-def test_a_long_formula_is_not_too_deep_for_the_compiler(opencl):
+def test_a_long_formula_is_not_too_deep_for_the_compiler(device):
     formula = " + ".join(f"x[i + {n}]" for n in range(150))
     text = f"kernel f(x: i32[N]) -> (y: i32[N - 149]) {{ y[i] = {formula}; }}"
     x = np.arange(160, dtype=np.int32)
     np.testing.assert_array_equal(
-        tw.compile(text, target=opencl)(x), np.convolve(x, [1] * 150, "valid")
+        tw.compile(text, target=device)(x), np.convolve(x, [1] * 150, "valid")
     )
 
 
-def test_tuning_finds_no_wrong_candidate_in_the_built_in_space(opencl):
+def test_tuning_finds_no_wrong_candidate_in_the_built_in_space(device):
     sizes = {"M": 100, "N": 300}
-    kernel = tw.compile(workload("softmax"), sizes=sizes, target=opencl, trials=4, seed=0)
+    kernel = tw.compile(workload("softmax"), sizes=sizes, target=device, trials=4, seed=0)
     assert (kernel.tuning.trials, kernel.tuning.rejected) == (4, {})
     assert kernel.tuning.best_us <= kernel.tuning.default_us

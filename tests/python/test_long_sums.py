@@ -11,7 +11,7 @@ TOLERANCE = 16
 
 
 @pytest.fixture(params=["cpu", "opencl", "cuda"])
-def device(request):
+def place(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue(request.param)
 
 
@@ -68,8 +68,8 @@ def kernel_of(form):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("rows", "columns"), [(600_000, 1), (60_000, 19)])
-def test_every_kind_of_sum(device, form, rows, columns):
-    got = tw.compile(kernel_of(form), target=device)(tenths(rows, columns))
+def test_every_kind_of_sum(place, form, rows, columns):
+    got = tw.compile(kernel_of(form), target=place)(tenths(rows, columns))
     assert_accurate(got, FORMS[form][2](rows, columns), 2 * TOLERANCE)
 
 
@@ -99,24 +99,24 @@ def test_double_precision():
 
 
 @pytest.mark.parametrize("side", [3, 40])
-def test_a_product_with_a_long_inner_axis(device, side):
+def test_a_product_with_a_long_inner_axis(place, side):
     text = """kernel f(a: f32[M, K], b: f32[K, N]) -> (c: f32[M, N]) {
       c[i, j] = sum(a[i, k] * b[k, j] for k < K);
     }"""
     rng = np.random.default_rng(0)
     a, b = (1 + rng.random(shape, np.float32) for shape in [(side, 200_000), (200_000, side)])
-    assert_accurate(tw.compile(text, target=device)(a, b), a.astype(float) @ b.astype(float))
+    assert_accurate(tw.compile(text, target=place)(a, b), a.astype(float) @ b.astype(float))
 
 
 @pytest.mark.parametrize("columns", [1, 24])
-def test_one_busy_row_of_a_large_table(device, columns):
+def test_one_busy_row_of_a_large_table(place, columns):
     text = """kernel f(inout table: f32[V, D], at: i32[N], g: f32[N, D]) -> () {
       table[at[i], d] += g[i, d] for i < N, d < D;
     }"""
     rng = np.random.default_rng(0)
     at = np.where(rng.random(20_000) < 0.5, 77, rng.integers(0, 50_000, 20_000)).astype(np.int32)
     table = np.ones((50_000, columns), np.float32)
-    kernel = tw.compile(text, target=device)
+    kernel = tw.compile(text, target=place)
     for calls in (1, 2):
         kernel(table, at, tenths(20_000, columns))
         assert_accurate(table, 1 + calls * TENTH * np.bincount(at, minlength=50_000)[:, None])

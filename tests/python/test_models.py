@@ -156,8 +156,8 @@ def test_models_run_on_a_gpu(gpu):
     assert_agrees(tw.compile(vision_model(), target=gpu).run(image()), vision_model(), image())
 
 
-def test_a_range_runs_on_opencl(opencl):
-    compiled = tw.compile(text_model(), sizes={"batch": 1, "length": (1, 12)}, target=opencl)
+def test_a_range_runs_on_a_gpu(device):
+    compiled = tw.compile(text_model(), sizes={"batch": 1, "length": (1, 12)}, target=device)
     for length in (1, 12):
         assert_agrees(compiled.run(sentences(1, length)), text_model(), sentences(1, length))
 

@@ -31,13 +31,13 @@ def test_the_distributions_are_right_and_independent():
     assert np.abs(np.corrcoef(series) - np.eye(len(series))).max() < 2 * MOST_GAP
 
 
-def test_only_the_seed_decides(tmp_path, opencl):
+def test_only_the_seed_decides(tmp_path, device):
     model, x = tw.compile(NOISE, sizes={"n": (1, 1000)}), ZEROS[:30]
     model.export(tmp_path / "libnoise.so")
     first = model.run({"x": x}, seed=2**64 - 1)["uniform"]
     others = [
         tw.compile(NOISE, **options)
-        for options in ({"threads": 1}, {"target": "interp"}, {"target": opencl})
+        for options in ({"threads": 1}, {"target": "interp"}, {"target": device})
     ]
     for other in model, tw.load(tmp_path / "libnoise.so"), *others:
         np.testing.assert_array_equal(other(x, seed=2**64 - 1)[2], first)

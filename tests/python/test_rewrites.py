@@ -277,11 +277,11 @@ def test_the_default_is_right_over_a_range(text):
 
 
 @pytest.mark.parametrize("name", ["gather_scatters", "open_conditions", "order_contractions"])
-def test_a_gpu_takes_the_rewrites_that_only_save_work(name, opencl):
+def test_a_gpu_takes_the_rewrites_that_only_save_work(name, device):
     text = CASES[name][0]
     sizes = sizes_of(text)
     inputs = inputs_of(text, sizes)
-    compiled = tw.compile(text, sizes=sizes, target=opencl)
+    compiled = tw.compile(text, sizes=sizes, target=device)
     assert name in compiled.source("schedule")
     np.testing.assert_array_equal(
         results(compiled, inputs), results(tw.compile(text, sizes=sizes, target="interp"), inputs)

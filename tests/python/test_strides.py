@@ -102,8 +102,8 @@ def test_random_layouts(name, seed):
 
 
 @pytest.mark.parametrize("name", ["rows", "scatter"])
-def test_other_targets_take_copies(name, opencl):
-    for target in ("interp", opencl):
+def test_other_targets_take_copies(name, device):
+    for target in ("interp", device):
         check_random_layouts(name, 0, target=target)
 
 
