@@ -74,7 +74,7 @@ class PythonCluster : public Cluster {
     Servers servers;
     side_.run([&] {
       auto [ready, awaited, absent] = nb::cast<std::tuple<Names, int, Names>>(
-          object_.attr("servers")(device == Device::Kind::cuda));
+          object_.attr("servers")(device == Device::Kind::cuda, device != Device::Kind::host));
       servers = {std::move(ready), awaited, std::move(absent)};
     });
     return servers;

@@ -80,10 +80,7 @@ class Call {
       fail("'{}' takes {} input{} ({}), but the call has {}", kernel.name(), inputs_.size(),
            inputs_.size() == 1 ? "" : "s", names_text(inputs_), inputs.size());
     }
-    if (keywords.stream != Py_None) {
-      if (state_ != nullptr) fail("a call with a state takes no stream");
-      venue_ = {.stream = stream_of(keywords.stream), .chosen = true};
-    }
+    if (keywords.stream != Py_None) venue_ = {.stream = stream_of(keywords.stream), .chosen = true};
     const KernelImpl::Description& description = Internals::unwrap(kernel).description();
     for (size_t i = 0; i < inputs.size(); ++i) {
       const TensorInfo& info = inputs_[i];
@@ -191,7 +188,7 @@ class Call {
   void add_work(const OutputAllocator* allocate) {
     const WithoutGil released;
     const std::span<const TensorView> written = views_.span().subspan(inputs_.size());
-    void* stream = state_ != nullptr ? nullptr : venue_.stream.value_or(nullptr);
+    void* stream = venue_.stream.value_or(nullptr);
     const KernelCall call = {given(), written, stream, state_, seed_, allocate};
     const auto strides_of = [](const Argument& argument) { return Strides(argument.strides()); };
     if (all_of(arguments_.span(), [](const Argument& own) { return own.strides().empty(); })) {

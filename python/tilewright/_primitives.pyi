@@ -325,6 +325,22 @@ class Primitives:
         their plain loops. It is refused under `strict`.
         """
 
+    def running_softmax(
+        self,
+        block: Block,
+        size: int | Sample,
+        parts: int | Sample,
+        weights: str,
+    ) -> Loop:
+        """As `online_softmax`, but the blocks are the steps of a scan, whose tensors `*_running`
+        hold the extreme and the sums so far. The blocks are dealt out in turn to `parts` such
+        scans, which are combined at the end. `weights` says what becomes of the factors that
+        multiply `f16` or `bf16` values: "wide" leaves them; "split" makes each the sum of
+        enough numbers of that type to keep its precision, so that tensor cores can take them;
+        "rounded" makes it one, and is approximate. Returns the loop of the steps. It is
+        refused under `strict`.
+        """
+
     def winograd(self, block: Block, tile: int | Sample = 2) -> None:
         """Rewrite `block`, a 3 x 3 convolution of stride 1 in its plain loops, as Winograd's
         transforms and products over tiles of `tile` x `tile` results (2 or 4). It takes 2.25

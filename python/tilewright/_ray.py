@@ -81,7 +81,7 @@ class RayCluster:
         if self.has_connected:
             ray.shutdown()
 
-    def servers(self, on_gpus: bool) -> tuple[list[str], int, list[str]]:
+    def servers(self, needs_gpu: bool, takes_gpu: bool) -> tuple[list[str], int, list[str]]:
         """Those that are ready, how many are starting, and why other nodes have none."""
         self.note_started()
         absent = []
@@ -90,6 +90,8 @@ class RayCluster:
             name = f"{described['NodeManagerHostname']}/{identity[:8]}"
             node = self.nodes.setdefault(identity, Node(name))
             cores, gpus = (described["Resources"].get(kind, 0) for kind in ("CPU", "GPU"))
+            # Ray may hide from a server the GPUs that it has not asked for, from OpenCL too.
+            on_gpus = needs_gpu or (takes_gpu and gpus >= 1)
             wanted = int(gpus) if on_gpus else int(cores > 0)
             if not described["Alive"]:
                 absent.append(f"{name}: it has left the cluster")

@@ -1,5 +1,6 @@
 #include "analysis/cascade.h"
 
+#include <numbers>
 #include <set>
 #include <utility>
 
@@ -58,8 +59,9 @@ Expr times(const Expr& a, const Expr& b) {
 class Separator {
  public:
   Separator(const Outline& outline, const Cascade& cascade, const std::set<Buffer>& dependents,
-            const Site* sum)
-      : outline_(outline),
+            const Site* sum, OnlineForm form)
+      : form_(form),
+        outline_(outline),
         cascade_(cascade),
         extreme_(*cascade.extreme->block),
         dependents_(dependents),
@@ -96,6 +98,7 @@ class Separator {
     if (!depends(e)) return e;
     if (const auto* read = e.as<Load>()) return through_map(*read);
     if (const auto* choice = e.as<Select>()) return under_condition(*choice);
+    if (const auto* node = e.as<Cast>()) return converted_weight(*node, e.dtype());
     if (const auto* node = e.as<Unary>()) {
       if (node->op == UnaryOp::exp) return exponential(node->a);
       const bool commutes = node->op == UnaryOp::neg || node->op == UnaryOp::stored;
@@ -115,9 +118,19 @@ class Separator {
       result_.multiplier = times(result_.multiplier, node->a);
       return separated(node->b);
     }
+    ++other_factors_;
     const auto a = separated(node->a);
     const auto b = is_product || !depends(node->b) ? separated(node->b) : std::nullopt;
     return a && b ? std::optional(binary(node->op, *a, *b)) : std::nullopt;
+  }
+
+  /// Any other factor under the conversion might overflow beside a part's larger exponentials.
+  std::optional<Expr> converted_weight(const Cast& node, DType type) {
+    if (form_ == OnlineForm::split || !is_float(type) || !is_float(node.value.dtype()))
+      return std::nullopt;
+    const size_t factors = other_factors_;
+    const auto inner = separated(node.value);
+    return inner && factors == other_factors_ ? std::optional(cast(type, *inner)) : std::nullopt;
   }
 
   /// Whether it is the same for all terms, and depends on the extreme through earlier sums alone.
@@ -154,7 +167,9 @@ class Separator {
     std::vector<Axis> unused = block_.axes;
     for (size_t d = 0; d < read.indices.size(); ++d) {
       const size_t found = std::erase_if(unused, [&](const Axis& axis) {
-        return axis.var.same_as(read.indices[d]) && equal(axis.extent, read.buffer->shape[d]);
+        const bool may_be_shorter = form_ == OnlineForm::running && axis.var.same_as(along_);
+        return axis.var.same_as(read.indices[d]) &&
+               (may_be_shorter || equal(axis.extent, read.buffer->shape[d]));
       });
       if (found == 0) return false;
     }
@@ -249,6 +264,7 @@ class Separator {
     return true;
   }
 
+  OnlineForm form_;
   const Outline& outline_;
   const Cascade& cascade_;
   const Block& extreme_;
@@ -256,12 +272,50 @@ class Separator {
   const Block& block_;
   Var along_;
   size_t maps_ = 0;
+  size_t other_factors_ = 0;
   SeparatedSum result_;
 };
 
+std::vector<Expr> common_conditions(const Cascade& cascade) {
+  const Block& extreme = *cascade.extreme->block;
+  const Store& store = store_of(extreme);
+  const auto* choice = store.value.as<Select>();
+  if (choice == nullptr ||
+      !equal(choice->if_false, identity_of(store.reducer, store.buffer->dtype)))
+    return {};
+  return filtered(conjuncts(choice->condition), [&](const Expr& condition) {
+    return all_of(cascade.sums, [&](const SeparatedSum& sum) {
+      std::vector<Expr> point = sum.row;
+      point.push_back(sum.stage->block->axes.back().var);
+      const Expr own = without_bound_checks(at_axes(condition, extreme.axes, point));
+      return any_of(sum.conditions, [&](const Expr& known) {
+        return contains_equal(conjuncts(without_bound_checks(known)), own);
+      });
+    });
+  });
+}
+
+Expr flushed_power(const Expr& exponent) {
+  const auto constant = [](double value) { return float_imm(DType::f32, value); };
+  return select(lt(exponent, constant(-126)), constant(0),
+                binary(BinaryOp::pow, constant(2), exponent));
+}
+
 }  // namespace
 
-std::optional<Cascade> cascade_of(const Outline& outline, const Site* extreme) {
+Expr flushed_exponential(const Expr& x) {
+  return flushed_power(binary(BinaryOp::mul, x, float_imm(DType::f32, std::numbers::log2e)));
+}
+
+Expr flushed_exponent(const Select& choice) {
+  const Binary* power = as_binary(choice.if_false, BinaryOp::pow);
+  if (power == nullptr || power->b.type() != DType::f32) return {};
+  const bool is_same =
+      equal(select(choice.condition, choice.if_true, choice.if_false), flushed_power(power->b));
+  return is_same ? power->b : Expr();
+}
+
+std::optional<Cascade> cascade_of(const Outline& outline, const Site* extreme, OnlineForm form) {
   const Store& store = store_of(*extreme->block);
   if ((store.reducer != Reducer::max && store.reducer != Reducer::min) ||
       !reduces_one_axis(outline, extreme)) {
@@ -273,12 +327,14 @@ std::optional<Cascade> cascade_of(const Outline& outline, const Site* extreme) {
     const auto is_dependent = [&](const Buffer& source) { return dependents.contains(source); };
     if (stage <= extreme || !any_of(sources_of(*stage->block), is_dependent)) continue;
     if (store_of(*stage->block).reducer == Reducer::sum && reduces_one_axis(outline, stage)) {
-      if (auto sum = Separator(outline, cascade, dependents, stage).run())
+      if (auto sum = Separator(outline, cascade, dependents, stage, form).run())
         cascade.sums.push_back(*std::move(sum));
     }
     dependents.insert(target_of(*stage->block));
   }
-  return cascade.sums.empty() ? std::nullopt : std::optional(std::move(cascade));
+  if (cascade.sums.empty()) return std::nullopt;
+  cascade.conditions = common_conditions(cascade);
+  return cascade;
 }
 
 }  // namespace tw

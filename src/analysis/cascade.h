@@ -38,10 +38,23 @@ struct Cascade {
   const Site* extreme;
   Var stand_in;
   std::vector<SeparatedSum> sums;  ///< In program order, and at least one.
+  /// In the extreme's axes: conditions without which neither it nor any sum takes a term.
+  std::vector<Expr> conditions;
 };
+
+/// The running form makes no copies of the maps. So a map may be longer than the sum, and may round
+/// its exponentials to a narrow float: each step then rounds its own, which are no smaller.
+enum class OnlineForm : uint8_t { split, running };
 
 /// The sums that separate, if the stage is a maximum or minimum of floats along one axis. They and
 /// their maps are in their plain loops.
-std::optional<Cascade> cascade_of(const Outline& outline, const Site* extreme);
+std::optional<Cascade> cascade_of(const Outline& outline, const Site* extreme,
+                                  OnlineForm form = OnlineForm::split);
+
+/// `exp(x)` as a power of two that is 0 where it would be subnormal, which a GPU has an instruction
+/// for. Beside a weight of 1, it errs no more than the rounding of `x` does.
+Expr flushed_exponential(const Expr& x);
+/// The power's exponent, if `choice` is such an exponential; else empty.
+Expr flushed_exponent(const Select& choice);
 
 }  // namespace tw

@@ -8,7 +8,6 @@
 #include "analysis/region.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
-#include "ir/intrinsic.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -105,7 +104,8 @@ bool is_by_owner(const Outline& outline, const Access& access, ThreadAxis axis, 
   return is_const(simplify(substitute(owner, indices) - loop->loop->var, facts), 0);
 }
 
-/// Whether a matrix instruction decides which lane of a warp runs an iteration of the stage.
+}  // namespace
+
 bool follows_fragments(const Outline& outline, const Site* stage) {
   const auto is_fragment = [&](const Buffer& buffer) {
     const Temp* temp = find_temp(outline.func(), buffer);
@@ -113,8 +113,6 @@ bool follows_fragments(const Outline& outline, const Site* stage) {
   };
   return is_fragment(target_of(*stage->block)) || any_of(sources_of(*stage->block), is_fragment);
 }
-
-}  // namespace
 
 const Site* bound_loop(const Site* site, ThreadAxis axis) {
   for (site = site->parent; site != nullptr; site = site->parent) {
@@ -126,7 +124,8 @@ const Site* bound_loop(const Site* site, ThreadAxis axis) {
 std::array<int64_t, 3> block_shape(const Stmt& nest) {
   std::array<int64_t, 3> shape = {1, 1, 1};
   visit<For>(nest, [&](const For& loop) {
-    if (loop.intrinsic != nullptr) shape[0] = std::max(shape[0], kWarpLanes);
+    if (loop.intrinsic != nullptr)
+      shape[0] = std::max(shape[0], loop.intrinsic->fragments.at(0).lanes);
     if (!is_bound_to_threads(loop.kind)) return;
     int64_t& threads = shape.at(dimension_of(axis_of(loop.kind)));
     threads = std::max(threads, *as_int(loop.extent));
@@ -184,12 +183,14 @@ std::optional<Violation> check_launch(const Outline& outline, const Site* nest) 
                                        "do all its work; bind loops to blockIdx and threadIdx",
                                        outline.stages(nest).back()->name())};
   }
-  if (!intrinsics_in(*nest->stmt).empty() && block_shape(*nest->stmt)[0] != kWarpLanes) {
-    return Violation{nest,
-                     "beside a matrix instruction, threadIdx.x counts the 32 lanes of a warp; "
-                     "bind no longer loop to it"};
-  }
+  const int64_t threads = block_shape(*nest->stmt)[0];
   for (const Site& site : sites) {
+    const Intrinsic* intrinsic = site.loop != nullptr ? site.loop->intrinsic : nullptr;
+    if (intrinsic != nullptr && intrinsic->fragments.at(0).lanes != threads) {
+      return Violation{nest, fmt::format("beside '{}', threadIdx.x counts the {} lanes that run "
+                                         "it; bind no longer loop to it",
+                                         intrinsic->name, intrinsic->fragments[0].lanes)};
+    }
     if (site.is_stage()) {
       if (auto violation = check_one_writer(outline, &site)) return violation;
     }

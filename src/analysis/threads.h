@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "analysis/legality.h"
+#include "ir/intrinsic.h"
 
 namespace tw {
 
@@ -25,9 +26,6 @@ const Site* bound_loop(const Site* site, ThreadAxis axis);
 /// The threads along x, y and z of the launch that runs `nest`.
 std::array<int64_t, 3> block_shape(const Stmt& nest);
 
-/// The threads of a warp.
-constexpr int64_t kWarpLanes = 32;
-
 /// The bound loops inside a bound or vectorized loop may be there.
 std::optional<Violation> check_bound_loops_in(const Outline& outline, const Site* loop);
 
@@ -36,6 +34,9 @@ std::optional<Violation> check_pipeline(const Outline& outline, const Buffer& bu
 
 /// A nest of the top level is fit to be a launch. A schedule need not be so until its last step.
 std::optional<Violation> check_launch(const Outline& outline, const Site* nest);
+
+/// Whether a matrix instruction decides which lane of a warp runs an iteration of the stage.
+bool follows_fragments(const Outline& outline, const Site* stage);
 
 /// Where the elements of a tensor are among the registers of the thread that holds them.
 struct RegisterLayout {

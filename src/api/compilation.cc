@@ -75,8 +75,7 @@ Compilation::Compilation(const Program& program, const CompileOptions& options,
 }
 
 void Compilation::check_state() const {
-  if (settings_.machine.interpreted || settings_.machine.target.gpu)
-    fail("a model can keep a state only on a processor, with the target 'cpu'");
+  if (settings_.machine.interpreted) fail("the interpreter cannot keep a model's state");
   for (const Port& input : interface_.inputs) {
     if (!is_telling(input)) continue;
     fail("a state needs input '{}' of '{}' as a constant, since {}", input.name, interface_.name,

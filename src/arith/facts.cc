@@ -61,6 +61,10 @@ void Facts::bind(const Var& var, const Expr& extent) {
   const Linear count(extent);
   assume_nonnegative(count + -1);
   assume_nonnegative(count - Linear(var) + -1);
+  // An extent that is kept from being negative has no points where that matters.
+  if (const Binary* floor = as_binary(extent, BinaryOp::max);
+      floor != nullptr && is_const(floor->b, 0))
+    assume_nonnegative(Linear(floor->a) - Linear(var) + -1);
 }
 
 void Facts::assume(const Expr& condition, bool holds) {

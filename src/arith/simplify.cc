@@ -94,6 +94,8 @@ class Simplifier {
           facts_.proves_in_range(check->value, check->extent))
         return check->value;
     } else if (const auto* conversion = e.as<Cast>()) {
+      if (const Expr narrow = without_widening(conversion->value, e.type()); narrow.defined())
+        return narrow;
       if (conversion->value.type() == DType::index && is_integer(e.dtype())) {
         if (const auto value = as_int(conversion->value)) return int_imm(e.dtype(), *value);
       }
@@ -173,6 +175,17 @@ class Simplifier {
     const Facts::Scope scope(facts_);
     facts_.assume(condition, holds);
     return simple(std::move(node));
+  }
+
+  /// `e` as a narrow float of `type`, if it only widens such floats or picks 0 in their place.
+  static Expr without_widening(const Expr& e, Type type) {
+    if (!is_narrow_float(type.scalar) || !is_float(e.dtype()) || is_narrow_float(e.dtype()))
+      return {};
+    if (const auto* wide = e.as<Cast>()) return wide->value.type() == type ? wide->value : Expr();
+    const auto* choice = e.as<Select>();
+    if (choice == nullptr || !equal(choice->if_false, number(e.type(), 0))) return {};
+    const Expr taken = without_widening(choice->if_true, type);
+    return taken.defined() ? select(choice->condition, taken, number(type, 0)) : Expr();
   }
 
   Expr choice(Select parts) {

@@ -11,6 +11,7 @@
 #include <set>
 #include <vector>
 
+#include "codegen/gpu/ptx.h"
 #include "codegen/nvrtc_api.h"
 #include "runtime/core/gpu/gpu.h"
 #include "support/error.h"
@@ -206,6 +207,14 @@ int ptx_capability(const Library& library, int capability) {
   return later[-1];
 }
 
+/// Only `sm_90a` has `wgmma`, and nothing later runs its code. It came with release 12, which is
+/// also the first to lack `sm_35`.
+std::string architecture_for(const Library& library, const std::string& text, int capability) {
+  const bool is_own = capability == 90 && !contains(library.capabilities, 35) &&
+                      text.find(gpu::ptx::kWarpgroupMacro) != std::string::npos;
+  return fmt::format("sm_{}{}", capability, is_own ? "a" : "");
+}
+
 void add_code(std::string& image, int capability, bool is_ptx, const std::string& bytes) {
   const tw_cuda_code code = {capability, is_ptx ? 1 : 0, std::ssize(bytes)};
   image.append(reinterpret_cast<const char*>(&code), sizeof code).append(bytes);
@@ -221,16 +230,18 @@ void add_python_site(fs::path folder) {
 std::string compile_cuda(const std::string& text, int capability) {
   const Library& library = nvrtc(capability);
   const int known = ptx_capability(library, capability);
-  const Compilation named(library, text, fmt::format("sm_{}", known));
+  const std::string architecture = architecture_for(library, text, known);
+  const Compilation named(library, text, architecture);
   std::string image;
-  add_code(image, known, true, named.ptx() + '\0');
+  add_code(image, known, true,
+           (architecture.ends_with('a') ? compile_to_ptx(text, known) : named.ptx()) + '\0');
   add_code(image, known, false, named.cubin());
   // A driver that is older than NVRTC cannot compile its PTX, though it loads its cubins.
   for (const int other : present_capabilities()) {
     if (other == known || !contains(library.capabilities, other)) continue;
     try {
       add_code(image, other, false,
-               Compilation(library, text, fmt::format("sm_{}", other)).cubin());
+               Compilation(library, text, architecture_for(library, text, other)).cubin());
     } catch (const Error&) {
       if (other > known) throw;  // An earlier one may lack an instruction, and a call says so.
     }

@@ -9,15 +9,22 @@
 
 namespace tw {
 
-/// How a matrix is spread over the 32 lanes of a GPU's warp. A lane holds groups of `run` elements.
+/// The threads of a GPU's warp, and of the four warps that are a warpgroup.
+constexpr int64_t kWarpLanes = 32;
+constexpr int64_t kWarpgroupLanes = 128;
+
+/// How a matrix is spread over the lanes of a warp or a warpgroup. A lane holds groups of `run`
+/// elements.
 struct Fragment {
+  std::string name;  ///< Equal layouts have the same.
   std::array<int64_t, 2> shape;
   int64_t run;
   /// From a lane, one of its groups and a member of that, to the element's two indices.
   IndexMap places;
+  int64_t lanes = kWarpLanes;
 
   /// In each lane.
-  int64_t elements() const { return shape[0] * shape[1] / 32; }
+  int64_t elements() const { return shape[0] * shape[1] / lanes; }
 };
 
 /// What an instruction computes, and how it is emitted. It lives as long as the process, so the IR
@@ -36,7 +43,9 @@ struct Intrinsic {
   bool flushes_subnormals = false;
   /// For an instruction of a GPU's warp, in place of `llvm`: its name in PTX, with all modifiers.
   std::string ptx;
-  std::vector<Fragment> fragments;  ///< With `ptx`: of the result, and then of each operand.
+  /// With `ptx`: of the result, and then of each operand that can be in registers. An operand may
+  /// be several fragments side by side.
+  std::vector<Fragment> fragments;
   /// If not 0, it is right only where the last operand has no greater magnitude than this.
   int64_t limit = 0;
   /// If it is over 1, each operand has the first reduction axis, of this extent, as its first. The
@@ -48,6 +57,8 @@ struct Intrinsic {
   /// The positions of the axes that index an operand, in order.
   std::vector<size_t> axes_of(size_t operand) const;
   int64_t extent(size_t axis) const { return *as_int(stage->axes[axis].extent); }
+  /// Such an instruction runs beside its threads, and reads operands in shared memory.
+  bool is_for_warpgroups() const { return !fragments.empty() && fragments[0].lanes > kWarpLanes; }
   size_t rank() const { return store_of(*stage).indices.size(); }
 };
 

@@ -270,16 +270,21 @@ class Printer {
                          at(copy->to), at(copy->from),
                          copy->condition.defined() ? " if " + expr(copy->condition) : "");
     }
-    if (const auto* fence = s.as<CopyFence>()) {
-      return fence->kind == FenceKind::commit ? "commit" : fmt::format("wait({})", fence->pending);
+    if (const auto* fence = s.as<Fence>()) {
+      static constexpr std::array kNames = {"commit",          "wait({})",
+                                            "commit_products", "wait_products({})",
+                                            "begin_products",  "publish_shared"};
+      return fmt::format(fmt::runtime(kNames.at(static_cast<size_t>(fence->kind))), fence->pending);
     }
+    if (const auto* settle = s.as<Settle>()) return "settle " + settle->registers.buffer->name;
     if (const auto* fetch = s.as<MatrixLoad>()) {
       return fmt::format("load_matrix x{}{} {} = {}", fetch->count,
                          fetch->transposed ? " transposed" : "", at(fetch->to), at(fetch->from));
     }
     const MatrixMultiply& step = *s.as<MatrixMultiply>();
-    return fmt::format("{} += {}({}, {})", at(step.c), step.intrinsic->name, at(step.a),
-                       at(step.b));
+    return fmt::format("{} {}= {}{}({}, {})", at(step.c), step.overwrites ? "" : "+",
+                       step.intrinsic->name, step.count > 1 ? fmt::format(" x{}", step.count) : "",
+                       at(step.a), at(step.b));
   }
 
   void compound(const Stmt& s) {

@@ -167,7 +167,9 @@ enum class Scope : uint8_t {
   /// wrote itself.
   local,
   shared,  ///< In the memory that the threads of a GPU block have in common.
-  warp,    ///< In the registers of a warp, spread over its lanes as a matrix instruction wants.
+  /// In the registers of a warp or a warpgroup, spread over its lanes as a matrix instruction
+  /// wants.
+  warp,
 };
 
 enum class Swizzle : uint8_t {
@@ -231,7 +233,8 @@ struct Launch {
 struct Barrier {
   TW_NODE(Barrier, Stmt);
   bool orders_global = false;  ///< Their accesses to parameters too.
-  TW_FIELDS(orders_global)
+  int pending_products = 0;    ///< The groups of asynchronous products that may run on past it.
+  TW_FIELDS(orders_global, pending_products)
 };
 
 /// The place of an element in a flat buffer.
@@ -248,22 +251,35 @@ struct Copy {
   Address to;
   Address from;
   int count;
-  Expr condition;  ///< Optional. Where it fails, `from` may be anywhere, and `to` gets zeros.
-  /// From a parameter to shared memory, of at least 4 bytes, and ended only by a `CopyFence`.
+  Expr condition;  ///< Optional. Where it fails, `from` is not evaluated, and `to` gets zeros.
+  /// From a parameter to shared memory, of at least 4 bytes, and ended only by a `Fence`.
   bool asynchronous = false;
   TW_FIELDS(to, from, count, condition, asynchronous)
 };
 
+/// Copies and products that run beside their thread are waited for in groups.
 enum class FenceKind : uint8_t {
-  commit,  ///< Makes a group of the thread's asynchronous copies that are in none, even if empty.
-  wait,    ///< Waits until all of the thread's groups have ended, but for the last `pending`.
+  commit_copies,  ///< Makes a group of the thread's copies that are in none, even if empty.
+  await_copies,   ///< Waits until all of those groups have ended, but for the last `pending`.
+  commit_products,
+  await_products,
+  begin_products,  ///< Lets products see what the thread has written to its registers.
+  publish_shared,  ///< Lets products see what it has written to shared memory, after a barrier.
 };
 
-struct CopyFence {
-  TW_NODE(CopyFence, Stmt);
+struct Fence {
+  TW_NODE(Fence, Stmt);
   FenceKind kind;
   int pending = 0;
   TW_FIELDS(kind, pending)
+};
+
+/// Follows the wait for the products that write an array of registers, and keeps the device's
+/// compiler from reading it any sooner.
+struct Settle {
+  TW_NODE(Settle, Stmt);
+  Address registers;
+  TW_FIELDS(registers)
 };
 
 /// PTX's `ldmatrix`, by a whole warp: reads `count` (1, 2 or 4) matrices of 8 rows of 16 bytes from
@@ -278,15 +294,29 @@ struct MatrixLoad {
   TW_FIELDS(to, from, count, transposed)
 };
 
-/// PTX's `mma.sync`, by a whole warp: `c += a * b`. Each address is the start of a lane's part of a
-/// fragment, in its registers: 16 bytes of `c` and of `a`, and 8 of `b`.
+/// How an operand lies in shared memory.
+struct SharedMatrix {
+  int64_t row = 0;  ///< Elements from one row to the next; 0 for an operand in registers.
+  bool is_transposed = false;  ///< Each term has a row, as opposed to lying along the rows.
+  /// Once it is swizzled, longer rows are cut into panels that lie this many elements apart.
+  int64_t panel = 0;
+  TW_FIELDS(row, is_transposed, panel)
+};
+
+/// `c += a * b`, by all lanes of a warp or a warpgroup. An address in registers is the start of a
+/// lane's part of a fragment, and one in shared memory that of the whole operand. A warpgroup's
+/// product is asynchronous, and may stand for several that lie side by side in `c` and `b`.
 struct MatrixMultiply {
   TW_NODE(MatrixMultiply, Stmt);
   const Intrinsic* intrinsic;
   Address c;
   Address a;
   Address b;
-  TW_FIELDS(intrinsic, c, a, b)
+  SharedMatrix a_layout;
+  SharedMatrix b_layout;
+  int count = 1;
+  bool overwrites = false;  ///< It takes `c` to be 0.
+  TW_FIELDS(intrinsic, c, a, b, a_layout, b_layout, count, overwrites)
 };
 
 /// "serial", "unrolled", "threadIdx.x".

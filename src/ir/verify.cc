@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <unordered_set>
 
+#include "ir/intrinsic.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -150,12 +151,32 @@ class Verifier {
   std::vector<uint64_t> loops_;
 };
 
-/// Nothing that `is_collective` is under a condition or in a loop that depends on memory, or on a
-/// thread axis up to `last`. `varying` holds the variables that do.
-void require_convergence(const Stmt& s, ThreadAxis last, bool (*is_collective)(const Stmt&),
-                         std::vector<Var> varying = {}, bool diverged = false) {
+/// Whether the last store to an array is the last step of a reduction over all lanes of a warp.
+bool is_reduced_over_warp(const DeviceFunc& kernel, const Buffer& array) {
+  bool is_reduced = false;
+  visit<Store>(kernel.body, [&](const Store& store) {
+    if (store.buffer != array) return;
+    is_reduced = false;
+    visit<WarpShuffle>(store.value, [&](const WarpShuffle& step) {
+      is_reduced = step.lane_mask == kWarpLanes / 2;
+    });
+  });
+  return is_reduced;
+}
+
+/// Nothing that `is_collective` is under a condition or in a loop that depends on memory that a
+/// thread may write, or on a thread axis up to `last`. `varying` holds the variables that do.
+void require_convergence(const DeviceFunc& kernel, const Stmt& s, ThreadAxis last,
+                         bool (*is_collective)(const Stmt&), std::vector<Var> varying = {},
+                         bool diverged = false) {
   const auto varies = [&](const Expr& e) {
-    bool found = has_node<Load>(e) || any_of(varying, [&](const Var& v) { return uses(e, v); });
+    bool found = any_of(varying, [&](const Var& v) { return uses(e, v); });
+    visit<Load>(e, [&](const Load& read) {
+      const auto param = std::ranges::find(kernel.params, read.buffer, &Param::buffer);
+      found |= param == kernel.params.end()
+                   ? last != ThreadAxis::thread_x || !is_reduced_over_warp(kernel, read.buffer)
+                   : param->role != ParamRole::input;
+    });
     visit<ThreadIndex>(e, [&](const ThreadIndex& index) {
       found |= !is_grid_axis(index.axis) && index.axis <= last;
     });
@@ -170,7 +191,7 @@ void require_convergence(const Stmt& s, ThreadAxis last, bool (*is_collective)(c
     internal_error("bad IR: only some threads may reach {}", to_string(s));
   }
   each_child(s, [&](const Stmt& child) {
-    require_convergence(child, last, is_collective, varying, diverged);
+    require_convergence(kernel, child, last, is_collective, varying, diverged);
   });
 }
 
@@ -182,11 +203,14 @@ void verify(const DeviceFunc& kernel) {
   const auto temps = mapped(
       kernel.shared, [](const SharedBuffer& memory) { return Temp{memory.buffer, Scope::shared}; });
   verify(Func{kernel.name, kernel.sizes, kernel.params, temps, kernel.body});
-  require_convergence(kernel.body, ThreadAxis::thread_z, [](const Stmt& s) {
-    return s.as<Barrier>() != nullptr || (s.as<Store>() != nullptr && has_node<WarpShuffle>(s));
-  });
-  // Where there are these, a warp is one row of threads along x.
-  require_convergence(kernel.body, ThreadAxis::thread_x, [](const Stmt& s) {
+  require_convergence(kernel, kernel.body, ThreadAxis::thread_z,
+                      [](const Stmt& s) { return s.as<Barrier>() != nullptr; });
+  require_convergence(
+      kernel, kernel.body,
+      kernel.block[0] % kWarpLanes == 0 ? ThreadAxis::thread_x : ThreadAxis::thread_z,
+      [](const Stmt& s) { return s.as<Store>() != nullptr && has_node<WarpShuffle>(s); });
+  // Where there are these, a warp or a warpgroup is one row of threads along x.
+  require_convergence(kernel, kernel.body, ThreadAxis::thread_x, [](const Stmt& s) {
     return s.as<MatrixLoad>() != nullptr || s.as<MatrixMultiply>() != nullptr;
   });
 }

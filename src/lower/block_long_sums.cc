@@ -116,11 +116,13 @@ class LongSum {
   /// Whether a term combines operands that each serve several accumulators.
   bool reuses_operands() const {
     const Store& update = *updates_[0];
-    if (update.reducer == Reducer::none) return true;
+    if (update.value.as<Instruction>() != nullptr) return true;
     const auto axes = filtered(tile_, [&](const Var& var) { return uses(update.indices[0], var); });
     int operands = 0;
     bool reuses = true;
-    visit<Load>(update.value, [&](const Load& read) {
+    // What only picks the accumulator, as a scatter's subscript does, is no operand.
+    const auto* choice = update.value.as<Select>();
+    visit<Load>(choice != nullptr ? choice->if_true : update.value, [&](const Load& read) {
       ++operands;
       reuses = reuses && !all_of(axes, [&](const Var& var) { return uses(read.indices[0], var); });
     });

@@ -40,6 +40,7 @@ struct Contract {
 // On loops and blocks.
 constexpr Contract drop_idle_blocks = {.precedes = kAccumulators};
 constexpr Contract check_launches = {.precedes = kAccumulators, .gives = kLaunches};
+constexpr Contract carry_in_place = {.needs = kLaunches, .precedes = kScopes};
 constexpr Contract keep_unbounded_whole = {.needs = kLaunches, .precedes = kScopes};
 constexpr Contract choose_scopes = {.needs = kLaunches, .gives = kScopes};
 constexpr Contract slide_windows = {.precedes = kAccumulators};
@@ -58,6 +59,7 @@ constexpr Contract open_blocks = {.needs = kLimits | kAccumulators, .gives = kNo
 constexpr Contract merge_old_values = {.needs = kNoBlocks, .gives = kNoOldValues};
 constexpr Contract pad_open_rows = {.needs = kNoBlocks, .precedes = kLaidOut};
 constexpr Contract apply_register_layouts = {.needs = kScopes | kNoBlocks, .precedes = kLaidOut};
+constexpr Contract separate_inner_tiles = {.needs = kScopes | kNoBlocks, .precedes = kLaidOut};
 constexpr Contract spread_fragments = {.needs = kScopes | kNoBlocks, .precedes = kLaidOut};
 constexpr Contract guard_empty_reads = {.needs = kNoBlocks, .precedes = kLaidOut};
 constexpr Contract apply_layouts = {.needs = kNoBlocks, .gives = kLaidOut};
@@ -90,6 +92,7 @@ constexpr Contract block_long_sums = {.needs = kHoisted, .gives = kBlockedSums};
 constexpr Contract transpose_tiles = {.needs = kHoisted, .precedes = kVectorized};
 constexpr Contract use_matrix_instructions = {.needs = kOneThread | kBlockedSums,
                                               .gives = kInstructions};
+constexpr Contract fence_products = {.needs = kInstructions, .precedes = kUnrolled};
 constexpr Contract vectorize_loops = {.needs = kInstructions | kBlockedSums, .gives = kVectorized};
 constexpr Contract widen_accesses = vectorize_loops;
 constexpr Contract skip_idle_vectors = {.needs = kVectorized, .precedes = kUnrolled};

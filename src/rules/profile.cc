@@ -98,6 +98,7 @@ class OperandMaker {
 
   Operand::Dimension dimension_of(const Expr& index, const Expr& interior, const Expr& extent) {
     Operand::Dimension dimension = {estimate(func_, extent), {}, -1, has_node<Load>(index)};
+    dimension.is_checked = has_node<CheckedIndex>(index);
     const Linear form(interior);
     for (const Axis& axis : block_.axes) {
       if (axis.var.same_as(index)) dimension.bare_axis = static_cast<int>(dimension.steps.size());

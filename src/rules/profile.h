@@ -35,6 +35,7 @@ struct Operand {
     /// The index holds this axis only in a quotient by `group`, as a grouped convolution's does.
     size_t grouped_axis = 0;
     int64_t group = 1;
+    bool is_checked = false;  ///< No region is known for an index that has a check.
 
     /// From the first index that a tile of these extents takes to the last.
     double width(const PerAxis& tile) const;
@@ -60,6 +61,11 @@ struct Operand {
   double footprint(const PerAxis& tile) const;
   /// The bytes of the box around them, which is what a copy or a producer at that tile computes.
   double region(const PerAxis& tile) const;
+  /// Whether what a tile touches is a box that moves with the tile.
+  bool has_boxes() const {
+    return !contains(strides, kIrregular) &&
+           !any_of(dimensions, [](const Dimension& d) { return d.is_checked; });
+  }
   bool is_gathered() const {
     return any_of(dimensions, [](const Dimension& d) { return d.is_gathered; });
   }

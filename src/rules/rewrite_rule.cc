@@ -64,8 +64,8 @@ void rewrite_program(Script& script) {
   }
   prefer("share_reductions");
   prefer("open_conditions");
+  prefer("split_phases");
   if (is_processor) {
-    prefer("split_phases");
     price("reduce_over_windows");
     price("scan_running_sums");
     price("use_symmetry");

@@ -119,7 +119,9 @@ std::vector<ScanNest> scan_nests(const Func& func) {
   const Outline outline(func);
   const Sites steps = step_loops(outline);
   Sites tops;
-  for (const Site* loop : steps) add_once(tops, child_holding(nullptr, loop));
+  for (const Site* loop : steps) {
+    if (!any_of(loops_around(loop), is_bound_loop)) add_once(tops, child_holding(nullptr, loop));
+  }
   return mapped(tops, [&](const Site* top) { return NestReader(outline, top, steps).take(); });
 }
 

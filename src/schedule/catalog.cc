@@ -158,7 +158,7 @@ std::span<const Primitive> primitives() {
              ReverseComputeInline, CacheRead, CacheWrite, Reindex, CachePadded, CacheTerms,
              Distribute, CacheSteps, SetScope, StorageAlign, TransformLayout, RollingBuffer,
              PipelineFetch, SwizzleRows, DecomposeReduction, Rfactor, ExpandReduction, PadEinsum,
-             OnlineSoftmax, Winograd, CacheFields, CastOperands, Tensorize>();
+             OnlineSoftmax, RunningSoftmax, Winograd, CacheFields, CastOperands, Tensorize>();
   return all;
 }
 

@@ -650,6 +650,30 @@ struct OnlineSoftmax {
   void apply(Editor& editor) const;
 };
 
+// In primitives/running_softmax.cc.
+
+/// m = max(x[j]); t = sum(exp(x[j] - m))
+/// =>  m_r[b] = max(m_r[b - 1], x[j] in b)
+///     t_r[b] = t_r[b - 1] * exp(m_r[b - 1] - m_r[b]) + sum(exp(x[j] - m_r[b]) in b)
+struct RunningSoftmax {
+  static constexpr std::string_view called = "running_softmax";
+  static constexpr std::string_view doc =
+      "As `online_softmax`, but the blocks are the steps of a scan, whose tensors `*_running` hold "
+      "the extreme and the sums so far. The blocks are dealt out in turn to `parts` such scans, "
+      "which are combined at the end. `weights` says what becomes of the factors that multiply "
+      "`f16` or `bf16` values: \"wide\" leaves them; \"split\" makes each the sum of enough "
+      "numbers "
+      "of that type to keep its precision, so that tensor cores can take them; \"rounded\" makes "
+      "it one, and is approximate. Returns the loop of the steps. It is refused under `strict`.";
+  BlockRef block;
+  int64_t size;
+  int64_t parts;
+  std::string weights;
+  TW_FIELDS(block, size, parts, weights)
+  static Arithmetic arithmetic(std::span<const TraceValue> operands);
+  LoopRef apply(Editor& editor) const;
+};
+
 // In primitives/winograd.cc.
 
 struct Winograd {

@@ -43,6 +43,8 @@ struct Gpu {
   bool has_shuffles() const { return api == GpuApi::cuda; }
   /// `cp.async`, and `mma.sync` on 16 x 8 tiles of `f16`, `bf16` and 8-bit integers.
   bool has_tensor_cores() const { return capability >= 80; }
+  /// `wgmma`. Other devices with tensor cores run its intrinsics with `mma.sync`.
+  bool has_warpgroups() const { return capability == 90; }
 };
 
 /// The most that one thread loads or stores at once.

@@ -166,11 +166,38 @@ IntrinsicText warp_matrices(std::string_view name, DType a, DType b) {
       .ptx = fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{3}.{1}", depth, ptx_type(sum),
                          ptx_type(a), ptx_type(b)),
       .fragments = {
-          {{16, 8}, 2, {from, {line + group * 8, along(2)}}},
-          {{16, depth},
+          {"result", {16, 8}, 2, {from, {line + group * 8, along(2)}}},
+          {fmt::format("rows of {}", run),
+           {16, depth},
            run,
            {from, {line + floor_mod(group, 2) * 8, along(run) + floor_div(group, 2) * (4 * run)}}},
-          {{depth, 8}, run, {from, {along(run) + group * (4 * run), line}}}}};
+          {fmt::format("columns of {}", run),
+           {depth, 8},
+           run,
+           {from, {along(run) + group * (4 * run), line}}}}};
+}
+
+/// A warpgroup's product of 64 rows by 8 columns, which lowering widens to as many as 256. Each
+/// warp holds 16 rows of `c` as above. An `a` in registers is two such tiles, so one product's
+/// result can be the next one's operand as it lies.
+IntrinsicText warpgroup_matrices(DType type) {
+  const Var lane = new_var("lane");
+  const Var group = new_var("group");
+  const Var member = new_var("member");
+  const Expr row = floor_div(lane, kWarpLanes) * 16 + floor_div(floor_mod(lane, kWarpLanes), 4);
+  const Fragment tile = {
+      "warpgroup",
+      {64, 8},
+      2,
+      {{lane, group, member}, {row + group * 8, floor_mod(lane, 4) * 2 + member}},
+      kWarpgroupLanes};
+  return {.description =
+              fmt::format("kernel wgmma_{0}(a: {0}[64, 16], b: {0}[16, 8]) -> (c: f32[64, 8]) {{\n"
+                          "  c[i, j] = sum(f32(a[i, k]) * f32(b[k, j]) for k < 16);\n}}\n",
+                          name_of(type)),
+          .flushes_subnormals = true,
+          .ptx = fmt::format("wgmma.mma_async.sync.aligned.m64n{{}}k16.f32.{0}.{0}", name_of(type)),
+          .fragments = {tile, tile}};
 }
 
 }  // namespace
@@ -201,6 +228,8 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       warp_matrices("mma_u8", u8, u8),
       warp_matrices("mma_u8_i8", u8, i8),
       warp_matrices("mma_i8_u8", i8, u8),
+      warpgroup_matrices(f16),
+      warpgroup_matrices(bf16),
   };
   return all;
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <list>
 #include <mutex>
@@ -51,6 +52,7 @@ struct Driver {
   std::deque<CUctx_st> devices;  ///< Empty until it is initialised.
   long copied_bytes = 0;
   long compiled_ptx = 0;
+  long launches = 0;  ///< Calls that start a kernel, change one in a graph, or start a graph.
 };
 
 Driver& driver() {
@@ -174,6 +176,32 @@ void check_shape(mock::Index shape, CUdevice_attribute first_limit, const char* 
     const int limit = attribute_of(static_cast<CUdevice_attribute>(attribute++), current());
     require(extent >= 1 && extent <= limit, CUDA_ERROR_INVALID_VALUE, reason);
   }
+}
+
+std::function<void()> launch_of(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  const mock::Entry& entry = *launch.func->entry;
+  const mock::Index grid = {launch.gridDimX, launch.gridDimY, launch.gridDimZ};
+  const mock::Index block = {launch.blockDimX, launch.blockDimY, launch.blockDimZ};
+  CUctx_st* context = launch.func->context;
+  require(context == &current(), CUDA_ERROR_INVALID_HANDLE, "another context's function");
+  require(launch.extra == nullptr, CUDA_ERROR_INVALID_VALUE, "arguments are given twice");
+  check_shape(grid, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, "the grid is out of range");
+  check_shape(block, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, "the block is out of range");
+  require(int64_t{block.x} * block.y * block.z <= std::min(entry.most_threads, mock::kMostThreads),
+          CUDA_ERROR_INVALID_VALUE, "the block has too many threads");
+  require(launch.sharedMemBytes <= launch.func->most_shared_bytes, CUDA_ERROR_INVALID_VALUE,
+          "more shared memory than the function has asked for");
+
+  std::vector<uint64_t> values(entry.parameters);
+  for (int i = 0; i < entry.parameters; ++i) {
+    std::memcpy(&values[i], launch.kernelParams[i], entry.parameter_bytes[i]);
+  }
+  return [=, &entry, shared_bytes = launch.sharedMemBytes]() mutable {
+    std::vector<void*> addresses;
+    addresses.reserve(values.size());
+    for (uint64_t& value : values) addresses.push_back(&value);
+    context->access([&] { mock::run_grid(entry, addresses.data(), grid, block, shared_bytes); });
+  };
 }
 
 }  // namespace
@@ -356,6 +384,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 /// The mock's graphs need not be instantiated.
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   return call([&] {
+    ++driver().launches;
     for (const auto& work : reinterpret_cast<CUgraph>(graph)->work) stream_of(stream).add(work);
   });
 }
@@ -515,31 +544,47 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** extra) {
   return call([&] {
-    const mock::Entry& entry = *function->entry;
-    const mock::Index grid = {grid_x, grid_y, grid_z};
-    const mock::Index block = {block_x, block_y, block_z};
-    require(function->context == &current(), CUDA_ERROR_INVALID_HANDLE,
-            "another context's function");
-    require(extra == nullptr, CUDA_ERROR_INVALID_VALUE, "arguments are given twice");
-    check_shape(grid, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, "the grid is out of range");
-    check_shape(block, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, "the block is out of range");
-    require(
-        int64_t{block_x} * block_y * block_z <= std::min(entry.most_threads, mock::kMostThreads),
-        CUDA_ERROR_INVALID_VALUE, "the block has too many threads");
-    require(shared_bytes <= function->most_shared_bytes, CUDA_ERROR_INVALID_VALUE,
-            "more shared memory than the function has asked for");
-
-    std::vector<uint64_t> values(entry.parameters);
-    for (int i = 0; i < entry.parameters; ++i) {
-      std::memcpy(&values[i], arguments[i], entry.parameter_bytes[i]);
-    }
-    add(stream, [=, &entry]() mutable {
-      std::vector<void*> addresses;
-      addresses.reserve(values.size());
-      for (uint64_t& value : values) addresses.push_back(&value);
-      mock::run_grid(entry, addresses.data(), grid, block, shared_bytes);
-    });
+    ++driver().launches;
+    stream_of(stream).add(launch_of({function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                     shared_bytes, arguments, extra}));
   });
+}
+
+// Each node of a graph follows the one before it, and is known by its position from 1.
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) {
+  return call([&] { *graph = new CUgraph_st(); });
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return call([&] {
+    require((count == 1 ? std::bit_cast<size_t>(*before) : count) == graph->work.size(),
+            CUDA_ERROR_NOT_SUPPORTED, "the mock's graphs are chains");
+    graph->work.push_back(launch_of(*launch));
+    *node = std::bit_cast<CUgraphNode>(graph->work.size());
+  });
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  return call([&] { *executable = reinterpret_cast<CUgraphExec>(new CUgraph_st(*graph)); });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return call([&] {
+    ++driver().launches;
+    reinterpret_cast<CUgraph>(executable)->work.at(std::bit_cast<size_t>(node) - 1) =
+        launch_of(*launch);
+  });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  return call([&] { delete graph; });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  return cuGraphDestroy(reinterpret_cast<CUgraph>(executable));
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
@@ -550,6 +595,7 @@ extern "C" {
 
 long mockCopiedBytes() { return driver().copied_bytes; }
 long mockCompiledPtx() { return driver().compiled_ptx; }
+long mockLaunches() { return driver().launches; }
 long mockCaptureMode() { return capture_mode; }
 long mockContextDepth() { return static_cast<long>(context_depth); }
 long mockHasContext(int device) { return driver().devices.at(device).retained; }

@@ -42,6 +42,7 @@ void* real_symbol(const char* name) {
 struct Program {
   std::string text;
   uint32_t capability = 0;
+  bool has_warpgroups = false;
   std::string image;
 };
 
@@ -168,13 +169,15 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   for (int i = 0; i < count; ++i) {
     if (!std::string_view(options[i]).starts_with(kFlag)) continue;
     mock::record_of(program).capability = std::stoi(options[i] + kFlag.size());
+    mock::record_of(program).has_warpgroups = std::string_view(options[i]).ends_with("90a");
   }
   return REAL(nvrtcCompileProgram)(program, count, options);
 }
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
   mock::Program& record = mock::record_of(program);
-  record.image = mock::compile_for_host(record.text, record.capability);
+  const std::string macros = record.has_warpgroups ? "#define __CUDA_ARCH_FEAT_SM90_ALL\n" : "";
+  record.image = mock::compile_for_host(macros + record.text, record.capability);
   *size = record.image.size();
   return *size > 0 ? NVRTC_SUCCESS : NVRTC_ERROR_INTERNAL_ERROR;
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <map>
+#include <optional>
 #include <regex>
 
 #include "threads.h"
@@ -203,6 +204,108 @@ void multiply_matrices(Lanes lanes) {
   }
 }
 
+/// An operand of `wgmma` in shared memory, from its descriptor.
+class SharedMatrix {
+ public:
+  SharedMatrix(uint64_t descriptor, bool is_transposed)
+      : start_(field(descriptor, 0)),
+        leading_(field(descriptor, 16)),
+        stride_(field(descriptor, 32)),
+        width_(256 >> (descriptor >> 62)),
+        is_transposed_(is_transposed) {
+    if (descriptor >> 62 == 0 || (descriptor >> 49 & 7) != 0)
+      fault(CUDA_ERROR_NOT_SUPPORTED, "a matrix with no swizzle, or with a base offset");
+  }
+
+  /// `line` is a row of A or a column of B.
+  uint16_t bits(unsigned line, unsigned term) const {
+    const unsigned row = is_transposed_ ? term : line;
+    const unsigned byte = 2 * (is_transposed_ ? line : term);
+    const unsigned at =
+        start_ + row / 8 * stride_ + row % 8 * width_ + byte / width_ * leading_ + byte % width_;
+    uint16_t found = 0;
+    std::memcpy(&found, shared_at(at ^ (at >> 7) % (width_ / 16) << 4, 2), 2);
+    return found;
+  }
+
+ private:
+  static unsigned field(uint64_t descriptor, int first) {
+    return (descriptor >> first & 0x3fff) << 4;
+  }
+
+  unsigned start_;
+  unsigned leading_;
+  unsigned stride_;
+  unsigned width_;  // Of the swizzle, in bytes.
+  bool is_transposed_;
+};
+
+/// The two rows of A that a lane's results need.
+using Rows = std::array<std::array<uint16_t, 16>, 2>;
+
+struct RowsFromRegisters {
+  std::array<uint32_t, 4> registers;
+  mutable Rows rows;
+};
+
+void exchange_rows(Lanes lanes) {
+  for (int lane = 0; lane < kWarp; ++lane) {
+    if (lanes[lane] == nullptr)
+      fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "not all of a warp runs wgmma");
+  }
+  const auto at = [&](int lane) { return static_cast<const RowsFromRegisters*>(lanes[lane]); };
+  for (int lane = 0; lane < kWarp; ++lane) {
+    for (int i = 0; i < 32; ++i) {
+      const int k = i % 16;
+      at(lane)->rows[i / 16][k] =
+          at(lane / 4 * 4 + k % 8 / 2)->registers[k / 8 * 2 + i / 16] >> (k % 2 * 16);
+    }
+  }
+}
+
+/// It reads shared memory and writes its results only once it is waited for. The arguments are
+/// those, A, B, whether it adds, two signs, and whether each operand in memory is transposed.
+void multiply_as_warpgroup(const Call& call) {
+  const Instruction& own = *call.instruction;
+  const size_t results = std::stoi(own.name.substr(own.name.find("m64n") + 4)) / 2;
+  const bool is_shared = own.arguments.size() == results + 7;
+  const size_t b = results + (is_shared ? 1 : 4);
+  const unsigned thread = (thread_index.x + thread_index.y * block_shape.x) % 128;
+  RowsFromRegisters given{};
+  if (!is_shared) {
+    for (size_t r = 0; r < 4; ++r) given.registers[r] = call.get<uint32_t>(results + r);
+    meet_warp(exchange_rows, &given);
+  }
+  const std::optional<SharedMatrix> left =
+      is_shared
+          ? std::optional(SharedMatrix(call.get<uint64_t>(results), call.get<int>(b + 4) != 0))
+          : std::nullopt;
+  const SharedMatrix right(call.get<uint64_t>(b), own.arguments.back().value != 0);
+  const Narrow type = own.has("bf16") ? kBrain : kHalf;
+  const bool adds = call.get<int>(b + 1) != 0;
+  // The mock's operands are the elements of one array.
+  auto* sums = static_cast<float*>(call.operands[0].address);
+  product_groups().back().emplace_back([=, rows = given.rows]() mutable {
+    for (unsigned i = 0; left && i < 32; ++i)
+      rows[i / 16][i % 16] = left->bits(thread / 32 * 16 + thread % 32 / 4 + i / 16 * 8, i % 16);
+    for (size_t r = 0; r < results; ++r) {
+      double sum = adds ? sums[r] : 0;
+      for (unsigned k = 0; k < 16; ++k) {
+        sum += double{type.widen(rows[r / 2 % 2][k])} *
+               type.widen(right.bits(r / 4 * 8 + thread % 4 * 2 + r % 2, k));
+      }
+      sums[r] = static_cast<float>(sum);
+    }
+  });
+}
+
+void wait_for_products(const Call& call) {
+  auto& groups = product_groups();
+  for (; groups.size() > call.get<unsigned>(0) + 1; groups.pop_front()) {
+    for (const auto& product : groups.front()) product();
+  }
+}
+
 struct Meaning {
   const char* names;  ///< A regular expression.
   void (*run)(const Call&);
@@ -218,6 +321,16 @@ constexpr Meaning kMeanings[] = {
     {R"(cp\.async\.c[ag]\.shared\.global)", copy_asynchronously},
     {R"(cp\.async\.commit_group)", [](const Call&) { copy_groups().emplace_back(); }},
     {R"(cp\.async\.wait_group)", wait_for_copies},
+    {R"(ex2\.approx\.ftz\.f32)",
+     [](const Call& call) {
+       call.set(0, call.get<float>(1) < -126 ? 0 : std::exp2(call.get<float>(1)));
+     }},
+    {R"(wgmma\.mma_async\.sync\.aligned\.m64n\d+k16\.f32\.(f16\.f16|bf16\.bf16))",
+     multiply_as_warpgroup},
+    {R"(wgmma\.commit_group\.sync\.aligned)", [](const Call&) { product_groups().emplace_back(); }},
+    {R"(wgmma\.wait_group\.sync\.aligned)", wait_for_products},
+    // The simulator of the C++ tests sees that these are there.
+    {R"(wgmma\.fence\.sync\.aligned|fence\.proxy\.async\.shared::cta)", [](const Call&) {}},
     {R"(ldmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?\.shared\.b16)",
      [](const Call& call) { meet_warp(load_matrices, &call); }},
     {R"(mma\.sync\.aligned\.(m16n8k16\.row\.col\.f32\.(f16\.f16|bf16\.bf16)\.f32|)"
@@ -249,6 +362,7 @@ const Instruction& find_instruction(const char* text) {
 }  // namespace
 
 void execute(const char* instruction, const Operand* operands) {
+  if (*instruction == '\0') return;
   const Instruction& parsed = find_instruction(instruction);
   if (parsed.run == nullptr) fault(CUDA_ERROR_NOT_SUPPORTED, instruction);
   parsed.run({&parsed, operands});

@@ -39,6 +39,7 @@ struct Thread {
   void (*work)(Lanes) = nullptr;
   const void* brought = nullptr;
   std::deque<std::vector<PendingCopy>> copies;
+  std::deque<std::vector<std::function<void()>>> products;
 
   unsigned char* stack = nullptr;
   bool begun = false;  ///< Its fiber exists, and serves one block after another.
@@ -135,6 +136,7 @@ void run_block(std::span<Thread> threads, bool backwards) {
   for (Thread& thread : threads) {
     thread.stage = Stage::ready;
     thread.copies.clear();
+    thread.products.assign(1, {});
   }
 
   const size_t warps = (threads.size() + kWarp - 1) / kWarp;
@@ -264,6 +266,10 @@ unsigned char* shared_at(unsigned address, size_t bytes) {
   }
   if (address % bytes != 0) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned shared address");
   return shared_memory + (address - kFirstSharedAddress);
+}
+
+std::deque<std::vector<std::function<void()>>>& product_groups() {
+  return machine().running->products;
 }
 
 std::deque<std::vector<PendingCopy>>& copy_groups() {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -41,5 +42,8 @@ struct PendingCopy {
 };
 /// The thread's groups of asynchronous copies, oldest first. The last has not been committed.
 std::deque<std::vector<PendingCopy>>& copy_groups();
+
+/// Its groups of asynchronous products, in the same order. Each ends by being called.
+std::deque<std::vector<std::function<void()>>>& product_groups();
 
 }  // namespace mock

@@ -29,7 +29,7 @@ TEST(Differential, RandomSchedulesKeepTheMeaningOfRandomKernels) {
   // A refused step tests nothing, and neither does an element that has no bound.
   for (size_t i = 0; i < primitives().size(); ++i) {
     // A strict schedule always refuses these.
-    if (primitives()[i].name == "winograd" || primitives()[i].name == "online_softmax") continue;
+    if (primitives()[i].name == "winograd" || primitives()[i].name.ends_with("_softmax")) continue;
     if (primitives()[i].name == "cache_steps") continue;  // It needs a scan: see the next test.
     EXPECT_GT(tally.accepted[i] + on_gpus.accepted[i], 0) << primitives()[i].name;
   }
@@ -56,6 +56,7 @@ TEST(Differential, RandomSchedulesKeepTheRulesOfArithmetic) {
   EXPECT_GT(tally.searched, 0);
   EXPECT_GT(tally.accepted[find_primitive("winograd") - primitives().data()], 0);
   EXPECT_GT(tally.accepted[find_primitive("online_softmax") - primitives().data()], 0);
+  EXPECT_GT(tally.accepted[find_primitive("running_softmax") - primitives().data()], 0);
   EXPECT_LT(tally.too_large, tally.programs / 20);
   EXPECT_LT(on_gpus.too_large, on_gpus.programs / 2);
   EXPECT_LT(tally.undecided, tally.elements / 20);

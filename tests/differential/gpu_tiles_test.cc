@@ -85,7 +85,7 @@ TEST(GpuTiles, APipelineHasOneBarrierInEachIterationAndAPlainLoopTwo) {
       tile_in_registers(s, depth);
       const DeviceFunc kernel = s.lowered().kernels.back();
       EXPECT_EQ(count_of<Barrier>(kernel.body), depth == 1 ? 2 : 1);
-      EXPECT_EQ(has_node<CopyFence>(kernel.body), depth > 1 && gpu.has_tensor_cores());
+      EXPECT_EQ(has_node<Fence>(kernel.body), depth > 1 && gpu.has_tensor_cores());
       visit<Copy>(kernel.body, [](const Copy& copy) { EXPECT_EQ(copy.count, 4); });
       s.expect_no_spare_barrier();
     }
@@ -181,7 +181,7 @@ TEST(GpuTensorCores, AnInstructionNeedsFragmentsAndAFragmentAnInstruction) {
   unused.bind(row, "blockIdx.x");
   unused->compute_at(unused->block("c"), row);
   unused.set_scope("c", "warp");
-  EXPECT_THAT([&] { unused.lowered(); }, refused("only a matrix instruction can reduce"));
+  EXPECT_THAT([&] { unused.lowered(); }, refused("neither an operand nor a result of a matrix"));
 
   ByHand old(product.program(), cuda_gpu(75));
   EXPECT_THAT([&] { old->apply<prim::Tensorize>(old->block("c"), std::string("mma_f16")); },

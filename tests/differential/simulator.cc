@@ -40,6 +40,8 @@ struct Visit {
 struct Cell {
   Datum datum;
   bool in_flight = false;
+  bool is_multiplied = false;  ///< A running product writes it.
+  int64_t fences = 0;          ///< How many its thread had passed when it wrote it.
   Visit write;
   Visit read;
   int64_t first_reading_block = -1;
@@ -55,6 +57,13 @@ struct Arrival {
   Address to;
   int64_t index;
   Datum datum;
+};
+
+/// What a running product of one thread touches.
+struct Touched {
+  Buffer buffer;
+  int64_t index;
+  Visit write;  ///< The last one before it began.
 };
 
 class Device {
@@ -120,6 +129,7 @@ class Device {
       position_ = {number % grid[0], number / grid[0] % grid[1], number / grid[0] / grid[1]};
       for (const SharedBuffer& shared : kernel.shared) add(shared.buffer, Scope::shared);
       groups_.assign(threads_, {{}});
+      products_.assign(threads_, {{}});
       execute(kernel.body, all);
     }
   }
@@ -164,20 +174,26 @@ class Device {
       if (barrier->orders_global) ++global_barriers_;
     } else if (const auto* node = s.as<Copy>()) {
       for (const int t : active) copy(*node, t);
-    } else if (const auto* node = s.as<CopyFence>()) {
+    } else if (const auto* node = s.as<Fence>()) {
+      if (node->kind == FenceKind::begin_products) ++register_fences_;
+      if (node->kind == FenceKind::publish_shared) ++shared_fences_;
       for (const int t : active) fence(*node, t);
     } else if (const auto* node = s.as<MatrixLoad>()) {
       for (const int first : warps_of(active)) load_matrices(*node, first);
+    } else if (const auto* node = s.as<MatrixMultiply>()) {
+      const bool is_wide = node->intrinsic->is_for_warpgroups();
+      for (const int first : warps_of(active, is_wide ? 4 * kLanes : kLanes))
+        is_wide ? multiply_as_warpgroup(*node, first) : multiply(*node, first);
     } else {
-      for (const int first : warps_of(active)) multiply(*s.as<MatrixMultiply>(), first);
+      TW_CHECK(s.as<Settle>() != nullptr);
     }
   }
 
   /// The first thread of each warp.
-  static Threads warps_of(const Threads& active) {
-    Threads firsts = filtered(active, [](int t) { return t % kLanes == 0; });
-    const auto is_there = [&](int t) { return contains(firsts, t - t % kLanes); };
-    if (firsts.size() * kLanes != active.size() || !all_of(active, is_there)) {
+  static Threads warps_of(const Threads& active, int lanes = kLanes) {
+    Threads firsts = filtered(active, [&](int t) { return t % lanes == 0; });
+    const auto is_there = [&](int t) { return contains(firsts, t - t % lanes); };
+    if (firsts.size() * lanes != active.size() || !all_of(active, is_there)) {
       internal_error("only some lanes reach an operation of their warp");
     }
     return firsts;
@@ -204,10 +220,25 @@ class Device {
     }
   }
 
-  void fence(const CopyFence& node, int t) {
+  void fence(const Fence& node, int t) {
+    auto& products = products_[t];
+    if (node.kind == FenceKind::commit_products) products.emplace_back();
+    for (; node.kind == FenceKind::await_products && std::ssize(products) > node.pending + 1;
+         products.erase(products.begin())) {
+      for (const auto& [buffer, index, write] : products[0]) {
+        Memory& memory = memory_.at(buffer);
+        if (memory.scope == Scope::local) {
+          memory.cells[t * memory.size + index].is_multiplied = products.size() > 2;
+          continue;
+        }
+        // It may have read shared memory at any time until now.
+        read(buffer, index, t);
+        if (memory.cells[index].write.barriers != write.barriers) race(buffer, index);
+      }
+    }
     auto& groups = groups_[t];
-    if (node.kind == FenceKind::commit) groups.emplace_back();
-    for (; node.kind == FenceKind::wait && std::ssize(groups) > node.pending + 1;
+    if (node.kind == FenceKind::commit_copies) groups.emplace_back();
+    for (; node.kind == FenceKind::await_copies && std::ssize(groups) > node.pending + 1;
          groups.erase(groups.begin())) {
       for (const auto& [to, index, datum] : groups[0]) {
         memory_.at(to.buffer).cells[index].in_flight = false;
@@ -262,6 +293,50 @@ class Device {
     }
   }
 
+  /// Each thread takes the terms of its own results.
+  void multiply_as_warpgroup(const MatrixMultiply& node, int first) {
+    const auto operand = [&](const Address& from, const SharedMatrix& layout, int line, int k,
+                             int t) {
+      const bool is_shared = layout.row != 0;
+      const int owner = is_shared ? t : first + line / 16 * kLanes + line % 8 * 4 + k % 8 / 2;
+      int64_t at = decided(from.index, owner);
+      if (is_shared) {
+        const int column = layout.is_transposed ? line : k;
+        at += (layout.is_transposed ? k : line) * layout.row + column / layout.row * layout.panel +
+              column % layout.row;
+        at ^= at / 64 % (layout.row / 8) * 8;
+      } else {
+        at += k / 8 * 4 + line % 16 / 8 * 2 + k % 2;
+      }
+      const Cell& held = cell(from.buffer, at, owner);
+      if (held.datum.known && held.fences == (is_shared ? shared_fences_ : register_fences_))
+        internal_error("a product reads '{}' with no fence after the write", from.buffer->name);
+      if (is_shared) products_[t].back().push_back({from.buffer, at, held.write});
+      Datum datum = read(from.buffer, at, owner);
+      datum.value = interp::convert(DType::f32, from.buffer->dtype, datum.value);
+      return datum;
+    };
+    Memory& sums = memory_.at(node.c.buffer);
+    for (int t = first; t < first + 4 * kLanes; ++t) {
+      const int lane = t - first;
+      for (int r = 0; r < 4 * node.count; ++r) {
+        const int64_t at = decided(node.c.index, t) + r;
+        TW_CHECK(at >= 0 && at < sums.size);
+        Cell& own = sums.cells[t * sums.size + at];
+        if (node.overwrites) own.datum = {interp::real(0), true};
+        for (int k = 0; k < 16; ++k) {
+          const Datum a = operand(node.a, node.a_layout,
+                                  lane / kLanes * 16 + lane % kLanes / 4 + r / 2 % 2 * 8, k, t);
+          const Datum b = operand(node.b, node.b_layout, r / 4 * 8 + lane % 4 * 2 + r % 2, k, t);
+          own.datum =
+              apply(BinaryOp::add, DType::f32, own.datum, apply(BinaryOp::mul, DType::f32, a, b));
+        }
+        own.is_multiplied = true;
+        products_[t].back().push_back({node.c.buffer, at});
+      }
+    }
+  }
+
   static Datum apply(BinaryOp op, DType type, const Datum& a, const Datum& b) {
     return a.known && b.known ? Datum{interp::apply(op, type, a.value, b.value), true} : Datum();
   }
@@ -274,7 +349,8 @@ class Device {
                      index, memory.size);
     }
     Cell& found = memory.cells[memory.scope == Scope::local ? t * memory.size + index : index];
-    if (found.in_flight || races(found.write, now(buffer, t))) race(buffer, index);
+    if (found.in_flight || found.is_multiplied || races(found.write, now(buffer, t)))
+      race(buffer, index);
     return found;
   }
 
@@ -316,6 +392,7 @@ class Device {
         internal_error("{}[{}] gets a value that was never written", buffer->name, index);
     }
     found.datum = datum;
+    found.fences = memory_.at(buffer).scope == Scope::local ? register_fences_ : shared_fences_;
     return found;
   }
 
@@ -387,6 +464,9 @@ class Device {
   std::map<uint64_t, std::vector<int64_t>> variables_;
   // For each thread, its groups of copies in flight. The last is not yet committed.
   std::vector<std::vector<std::vector<Arrival>>> groups_;
+  std::vector<std::vector<std::vector<Touched>>> products_;  // The same of its products.
+  int64_t register_fences_ = 0;
+  int64_t shared_fences_ = 0;
 };
 
 }  // namespace

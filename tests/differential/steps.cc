@@ -406,8 +406,15 @@ void draw_steps(Schedule& schedule, Random& random, std::vector<TraceStep>& step
   if (may_rewrite)
     Drawer::attempt([&] { moves.apply("winograd", {moves.block(moves.reduction().name), 2}); });
   if (may_rewrite) {
-    Drawer::attempt(
-        [&] { moves.apply("online_softmax", {moves.block("top_"), random.between(1, 9)}); });
+    Drawer::attempt([&] {
+      const int64_t size = random.between(1, 9);
+      if (random.chance(0.5)) {
+        moves.apply("online_softmax", {moves.block("top_"), size});
+      } else {
+        moves.apply("running_softmax",
+                    {moves.block("top_"), size, random.between(1, 3), text("wide")});
+      }
+    });
   }
   if (!schedule.target().gpu) {
     moves.run(random.between(3, 18));

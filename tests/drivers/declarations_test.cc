@@ -62,17 +62,23 @@ TEST(Declarations, ASpellingTellsApartWhatACallerMustNotConfuse) {
 
 TEST(Declarations, OfCuda){
 #define EXPECT_SAME_CALL(name, ...) EXPECT_SAME_TYPE(name, int(__VA_ARGS__))
-    TW_CUDA_FUNCTIONS(EXPECT_SAME_CALL) TW_CUDA_CONSTANTS(EXPECT_SAME_VALUE)}
+    TW_CUDA_FUNCTIONS(EXPECT_SAME_CALL) TW_CUDA_GRAPH_FUNCTIONS(EXPECT_SAME_CALL)
+        TW_CUDA_CONSTANTS(EXPECT_SAME_VALUE)}
 
 TEST(Declarations, NameTheCurrentVersionOfEachFunctionOfCuda) {
   std::string superseded;
 #define NOTE_IF_RENAMED(name, ...) superseded += std::string(#name) == EXPANDED(name) ? "" : #name;
   TW_CUDA_FUNCTIONS(NOTE_IF_RENAMED)
+  TW_CUDA_GRAPH_FUNCTIONS(NOTE_IF_RENAMED)
   // Its second version has the same signature, and drivers before CUDA 12.8 lack it.
   EXPECT_EQ(superseded, "cuEventElapsedTime");
 }
 
 TEST(Declarations, OfStructs) {
+  EXPECT_EQ(offsetof(tw_cuda_node, block), offsetof(CUDA_KERNEL_NODE_PARAMS, blockDimX));
+  EXPECT_EQ(offsetof(tw_cuda_node, shared_bytes),
+            offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes));
+  EXPECT_EQ(offsetof(tw_cuda_node, arguments), offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams));
   using Pool = tw_cuda_pool_properties;
   EXPECT_EQ(offsetof(Pool, allocation_type), offsetof(CUmemPoolProps, allocType));
   EXPECT_EQ(offsetof(Pool, handle_types), offsetof(CUmemPoolProps, handleTypes));

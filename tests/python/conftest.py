@@ -89,8 +89,7 @@ def cuda():
 @pytest.fixture
 def device():
     """For the tests that would take too long on the mock driver."""
-    gpu_tools.require("device")
-    return "cuda" if gpu_tools.has_cuda_device() else "opencl"
+    return gpu_tools.quickest_device()
 
 
 @pytest.fixture(params=["opencl", "cuda"])

@@ -72,6 +72,11 @@ def require(tool):
     assert TOOLS[tool](), f"what the fixture '{tool}' needs is missing; ./dev test sets it up"
 
 
+def quickest_device():
+    require("device")
+    return "cuda" if has_cuda_device() else "opencl"
+
+
 def run_python(script, **environment):
     """Runs it in a new process, in which the tests' modules can be imported."""
     path = os.pathsep.join([str(Path(__file__).parent), *filter(None, sys.path)])
@@ -148,7 +153,8 @@ def compile_with_nvrtc(text, architecture):
 
     # Beside a driver, NVRTC keeps a cache, whose hits have no log.
     flags = [
-        f"--gpu-architecture={architecture}",
+        f"--gpu-architecture={architecture.replace('sm_90', 'sm_90a')}",
+        "--fmad=false",
         "--std=c++17",
         "--ptxas-options=-v",
         "--no-cache",

@@ -11,6 +11,7 @@ from gpu_schedules import RANDOM, WORKLOADS, check_kernel, primitives, schedules
 from samples import ROOT, whole
 
 import tilewright as tw
+from bench.gpu.rows import GROUPS
 
 PRODUCT = {"M": 4096, "N": 4096, "K": 4096}
 ROWS = {"M": 16384, "N": 4096}
@@ -52,7 +53,8 @@ def test_the_default_compiles_with_no_spills(name, architecture, nvrtc, disassem
     assert set(frames) == {"0"}, compiled.log
     if name in INSTRUCTIONS:
         code = disassemble(compiled.cubin)
-        assert [word for word in INSTRUCTIONS[name] if word not in code] == []
+        words = ["HGMMA"] if (name, architecture) == ("matmul_f16", "sm_90") else INSTRUCTIONS[name]
+        assert [word for word in words if word not in code] == []
 
 
 UPDATES = tomllib.loads((ROOT / "workloads/suite.toml").read_text())["updates"]
@@ -65,9 +67,29 @@ def test_updates_scatters_and_scans_have_no_spills(row, nvrtc):
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
 
 
+NARROW = [row for group in GROUPS.values() for row in group.rows if row.kernel.startswith("half/")]
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("row", NARROW, ids=lambda row: row.label)
+def test_attention_and_other_narrow_kernels_have_no_spills(row, architecture, nvrtc):
+    kernel = tw.compile(row.path, sizes=row.sizes, target=f"cuda:{architecture}")
+    log = nvrtc(kernel.source("cuda"), architecture).log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workload(name, cuda):
     check_kernel(workload(name), WORKLOADS[name], cuda, default=False, random=RANDOM - 1)
+
+
+@pytest.mark.parametrize("rows", ["max(M - 2, 0)", "M // 2"])
+def test_a_window_with_a_check_is_fetched_in_tiles(rows, device):
+    text = f"""kernel f(x: f32[M, 6], w: f32[4, 3]) -> (y: f32[{rows}, 4]) {{
+      y[i, j] = sum(x[i + r, c] * w[j, r] for r < 3, c < 6);
+    }}"""
+    kernel = tw.compile(text, sizes={"M": (1, 100000)}, target=device)
+    assert (kernel(np.ones((70, 6), np.float32), np.ones((4, 3), np.float32)) == 18).all()
 
 
 PRODUCTS = {

@@ -139,3 +139,8 @@ def test_a_thread_goes_straight_to_the_element_that_its_term_is_for(gpu):
     assert "at0 ==" not in kernel.source("lowered")
     expected = np.convolve(np.full(600, TENTH), np.full(300, TENTH))
     assert_accurate(kernel(tenths(600), tenths(300)), expected, 2 * TOLERANCE)
+
+
+def test_few_totals_in_wide_vectors_on_many_threads():
+    kernel = tw.compile(kernel_of("scatter"), threads=32)
+    assert_accurate(kernel(tenths(480_000, 1)), 160_000 * TENTH)

@@ -576,6 +576,12 @@ class OnlineSoftmax:
         return lambda: s.online_softmax(c, 4), "not the extreme"
 
 
+class RunningSoftmax(OnlineSoftmax):
+    def misuse(s):
+        c = s.block("c")
+        return lambda: s.running_softmax(c, 4, 1, "wide"), "not the extreme"
+
+
 class Rewrite:
     """Its uses are in test_rewrites.py."""
 
@@ -608,7 +614,14 @@ def apply_and_replay(s, name, use):
     assert str(by_json) == str(by_python) == str(s)
 
 
-WITH_OWN_TESTS = ["cache_fields", "cache_steps", "online_softmax", "rewrite", "winograd"]
+WITH_OWN_TESTS = [
+    "cache_fields",
+    "cache_steps",
+    "online_softmax",
+    "rewrite",
+    "running_softmax",
+    "winograd",
+]
 FOR_GPUS = ["bind", "pipeline", "swizzle"]
 
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import gpu_tools
 import numpy as np
 import onnx.parser
 import pytest
@@ -30,10 +31,12 @@ def compiled():
     return tw.compile(PROTO, sizes=SIZES, state="auto")
 
 
-@pytest.fixture(scope="module", params=["compiled", "exported"])
+@pytest.fixture(scope="module", params=["compiled", "exported", "device"])
 def decoder(request, compiled, tmp_path_factory):
     if request.param == "compiled":
         return compiled
+    if request.param == "device":
+        return tw.compile(PROTO, sizes=SIZES, state="auto", target=gpu_tools.quickest_device())
     path = tmp_path_factory.mktemp("state") / "libdecoder.so"
     compiled.export(path)
     return tw.load(path)
@@ -272,7 +275,7 @@ def test_a_streaming_lstm_starts_from_zeros():
         ({"state": {"a": "c"}, "sizes": {"n": 3}}, "needs a range from 0"),
         ({"state": {"a": "c"}, "sizes": {}}, "a state needs every size"),
         ({"state": {"a": "c"}, "outputs": ["c"]}, "kept in the state"),
-        ({"state": {"a": "c"}, "target": "interp"}, "only on a processor"),
+        ({"state": {"a": "c"}, "target": "interp"}, "interpreter cannot keep"),
         ({"state": "yes"}, 'must be "auto" or a mapping'),
     ],
 )

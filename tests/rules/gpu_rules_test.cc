@@ -52,7 +52,7 @@ TEST(GpuRules, AProductGoesThroughSharedMemoryInWholeVectors) {
   const auto kernels = launches("dense_gelu", {{"M", 4096}, {"N", 4096}, {"K", 4096}});
   ASSERT_EQ(kernels.size(), 1);
   EXPECT_EQ(kernels[0].shared.size(), 2);
-  EXPECT_TRUE(has_node<CopyFence>(kernels[0].body));
+  EXPECT_TRUE(has_node<Fence>(kernels[0].body));
   EXPECT_TRUE(moves_whole_vectors(kernels[0]));
 }
 

@@ -1,23 +1,15 @@
 // CUDA C++ that needs no header. What the toolkit's headers would give is written in PTX.
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/operators.h"
+#include "codegen/gpu/ptx.h"
 #include "ir/intrinsic.h"
-#include "support/lists.h"
 
 namespace tw::gpu {
 namespace {
 
 // From here on there are `min.NaN` and the conversion to `bf16`.
 constexpr int kAmpere = 80;
-constexpr int kSharedAlignment = 128;
-
-/// `"constraint"(name[0]), "constraint"(name[1]), ...`
-std::string operands(std::string_view constraint, std::string_view name, int count) {
-  std::vector<std::string> all;
-  all.reserve(count);
-  for (int i = 0; i < count; ++i) all.push_back(fmt::format("\"{}\"({}[{}])", constraint, name, i));
-  return joined(all);
-}
+constexpr int kSharedAlignment = 1024;
 
 class Cuda final : public Dialect {
  public:
@@ -87,14 +79,12 @@ class Cuda final : public Dialect {
         min_or_max);
   }
 
-  std::string chunk_type(DType /*type*/, int bytes) override {
-    // The bytes let it stand for any type, and the words say how to move it.
-    std::string name = fmt::format("tw_chunk{}", bytes);
-    out.declare(
-        name, fmt::format("\nunion {} {} {{\n  {} words[{}];\n  u8 bytes[{}];\n}};", aligned(bytes),
-                          name, bytes == 2 ? "u16" : "u32", std::max(bytes / 4, 1), bytes));
-    return name;
+  std::string flushed_power_of_two() const override {
+    return "f32 power;\nasm(\"ex2.approx.ftz.f32 %0, %1;\" : \"=f\"(power) : \"f\"(a));\nreturn "
+           "power;";
   }
+
+  std::string chunk_type(DType /*type*/, int bytes) override { return ptx::chunk_type(out, bytes); }
 
   std::string zero_of(const std::string& chunk_type) const override { return chunk_type + "{}"; }
 
@@ -112,8 +102,8 @@ class Cuda final : public Dialect {
     const std::string body = fmt::format(
         "asm volatile(\"cp.async.{}.shared.global [%0], [%1], {}{};\" : : \"r\"({}(to)), "
         "\"l\"(from){} : \"memory\");",
-        bytes == kGpuVectorBytes ? "cg" : "ca", bytes, fills ? ", %2" : "", shared_address(),
-        fills ? fmt::format(", \"r\"(inside ? {} : 0)", bytes) : "");
+        bytes == kGpuVectorBytes ? "cg" : "ca", bytes, fills ? ", %2" : "",
+        ptx::shared_address(out), fills ? fmt::format(", \"r\"(inside ? {} : 0)", bytes) : "");
     if (!fills) {
       out.line("{}({}, {});",
                out.function("void", fmt::format("tw_fetch{}", bytes), "void* to, const void* from",
@@ -128,51 +118,66 @@ class Cuda final : public Dialect {
              to.pointer(), inside, from.pointer(), from.array);
   }
 
-  void fence(const CopyFence& fence) override {
-    out.line(R"(asm volatile("cp.async.{};" : : : "memory");)",
-             fence.kind == FenceKind::commit ? "commit_group"
-                                             : fmt::format("wait_group {}", fence.pending));
+  void fence(const Fence& fence) override {
+    const auto instruction = [&](const std::string& text) {
+      return fmt::format(R"(asm volatile("{};" : : : "memory");)", text);
+    };
+    const auto for_warpgroups = [&](const std::string& name, const std::string& text) {
+      out.line("{}();", out.function("void", name, "", ptx::with_warpgroups(instruction(text))));
+    };
+    const std::string pending = std::to_string(fence.pending);
+    switch (fence.kind) {
+      case FenceKind::commit_copies: out.line("{}", instruction("cp.async.commit_group")); break;
+      case FenceKind::await_copies:
+        out.line("{}", instruction("cp.async.wait_group " + pending));
+        break;
+      case FenceKind::commit_products:
+        for_warpgroups("tw_commit_products", "wgmma.commit_group.sync.aligned");
+        break;
+      case FenceKind::await_products:
+        for_warpgroups("tw_await_products" + pending, "wgmma.wait_group.sync.aligned " + pending);
+        break;
+      case FenceKind::begin_products:
+        for_warpgroups("tw_begin_products", "wgmma.fence.sync.aligned");
+        break;
+      case FenceKind::publish_shared:
+        for_warpgroups("tw_publish_shared", "fence.proxy.async.shared::cta");
+        break;
+    }
+  }
+
+  void settle(const Place& registers, int64_t count) override {
+    const std::string body = registers.type == DType::f32
+                                 ? fmt::format(R"(asm volatile("" : {} : : "memory");)",
+                                               ptx::operands("+f", "c", static_cast<int>(count)))
+                                 : fmt::format(
+                                       "#pragma unroll\nfor (i32 i = 0; i < {}; i += 2) {{\n"
+                                       "  u32 pair = c[i] | (u32)c[i + 1] << 16;\n"
+                                       "  asm volatile(\"\" : \"+r\"(pair) : : \"memory\");\n"
+                                       "  c[i] = pair;\n  c[i + 1] = pair >> 16;\n}}",
+                                       count);
+    out.line("{}({});",
+             out.function("void", fmt::format("tw_settle_{}x{}", name_of(registers.type), count),
+                          fmt::format("{}* c", value_type(registers.type)), body),
+             registers.pointer());
   }
 
   void load_matrices(const MatrixLoad& load, const Place& to, const Place& from) override {
-    const std::string_view registers = load.count == 4   ? "%0, %1, %2, %3"
-                                       : load.count == 2 ? "%0, %1"
-                                                         : "%0";
-    const std::string chunk = chunk_type(to.type, 4 * load.count);
-    const std::string body = fmt::format(
-        "{0} parts;\nasm volatile(\"ldmatrix.sync.aligned.m8n8.x{1}{2}.shared.b16 {{{3}}}, "
-        "[%{1}];\"\n"
-        "             : {4} : \"r\"({5}(from)) : \"memory\");\n*({0}*)to = parts;",
-        chunk, load.count, load.transposed ? ".trans" : "", registers,
-        operands("=r", "parts.words", load.count), shared_address());
-    const std::string name =
-        fmt::format("tw_load_matrices{}{}", load.count, load.transposed ? "_transposed" : "");
-    out.line("{}({}, {});", out.function("void", name, "void* to, const void* from", body),
-             to.pointer(), from.pointer());
+    out.line("{}({}, {}({}));", ptx::matrix_load(out, load.count, load.transposed), to.pointer(),
+             ptx::shared_address(out), from.pointer());
   }
 
-  void multiply_matrices(const Intrinsic& intrinsic, const Place& c, const Place& a,
+  void multiply_matrices(const MatrixMultiply& product, const Place& c, const Place& a,
                          const Place& b) override {
-    const std::string body = fmt::format(
-        "const {0} a = *(const {0}*)left;\nconst {1} b = *(const {1}*)right;\n"
-        "asm volatile(\"{2} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, "
-        "%3}};\"\n"
-        "             : {3}\n             : {4}, {5});",
-        chunk_type(a.type, 16), chunk_type(b.type, 8), intrinsic.ptx,
-        operands(is_float(c.type) ? "+f" : "+r", "c", 4), operands("r", "a.words", 4),
-        operands("r", "b.words", 2));
-    const std::string parameters =
-        fmt::format("{}* c, const void* left, const void* right", value_type(c.type));
-    out.line("{}({}, {}, {});", out.function("void", "tw_" + intrinsic.name, parameters, body),
-             c.pointer(), a.pointer(), b.pointer());
+    const Intrinsic& intrinsic = *product.intrinsic;
+    const std::string function =
+        intrinsic.is_for_warpgroups()
+            ? ptx::warpgroup_product(out, product)
+            : ptx::warp_product(out, intrinsic.name, intrinsic.ptx, c.type);
+    out.line("{}({}, {}, {});", function, c.pointer(), a.pointer(), b.pointer());
   }
 
  private:
-  std::string shared_address() {
-    return out.function("u32", "tw_shared_address", "const void* a",
-                        "return (u32)__cvta_generic_to_shared(a);");
-  }
-
   int capability_;
 };
 

@@ -64,6 +64,10 @@ class Dialect {
   virtual std::string f16_widening() const = 0;
   virtual std::string narrowing(DType type) const = 0;
   virtual std::string extreme_instruction(std::string_view /*min_or_max*/) const { return {}; }
+  /// 2 to the power of `a`, or 0 where that is subnormal.
+  virtual std::string flushed_power_of_two() const {
+    return fmt::format("return a < -126 ? 0 : {}(a);", math("exp2", DType::f32));
+  }
 
   /// A type that holds that many bytes of elements, and is loaded and stored in one access.
   virtual std::string chunk_type(DType type, int bytes) = 0;
@@ -72,11 +76,12 @@ class Dialect {
   // What only a warp can do. Lowering asks for none of it where the device has no warps.
   virtual CExpr shuffle(const CExpr& /*value*/, int /*lane_mask*/) { needs_warps("a shuffle"); }
   virtual void copy_asynchronously(const Transfer&) { needs_warps("an asynchronous copy"); }
-  virtual void fence(const CopyFence&) { needs_warps("a fence for copies"); }
+  virtual void fence(const Fence&) { needs_warps("a fence"); }
+  virtual void settle(const Place& /*registers*/, int64_t /*count*/) { needs_warps("a fence"); }
   virtual void load_matrices(const MatrixLoad&, const Place& /*to*/, const Place& /*from*/) {
     needs_warps("a matrix load");
   }
-  virtual void multiply_matrices(const Intrinsic&, const Place& /*c*/, const Place& /*a*/,
+  virtual void multiply_matrices(const MatrixMultiply&, const Place& /*c*/, const Place& /*a*/,
                                  const Place& /*b*/) {
     needs_warps("a matrix instruction");
   }

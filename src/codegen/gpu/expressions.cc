@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "analysis/cascade.h"
 #include "analysis/value_range.h"
 #include "codegen/gpu/operators.h"
 #include "support/lists.h"
@@ -171,17 +172,33 @@ ExprEmitter::Term ExprEmitter::division(BinaryOp op, const CExpr& a, const CExpr
   const bool is_quotient = op == BinaryOp::floor_div;
   const Interval range = range_of(op, dividend, divisor);
   const auto bits = static_cast<uint64_t>(divisor.lo);
+  const DType type = a.type == DType::i32 ? DType::u32 : DType::u64;
   if (divisor.lo > 0 && divisor.is_point() && std::has_single_bit(bits)) {
+    // NVIDIA's assembler turns `(-x >> k) + c` into `c - (x >> k)`, so nothing negative is shifted.
+    if (is_quotient && dividend.lo < 0) {
+      const uint64_t steps = (bits - 1 - static_cast<uint64_t>(dividend.lo)) / bits;
+      const auto constant = [&](uint64_t n) {
+        return integer_constant(type, static_cast<int64_t>(n));
+      };
+      const CExpr raised = infix(converted(type, a), "+", constant(steps * bits));
+      return index_term(
+          converted(a.type, infix(infix(raised, "/", constant(bits)), "-", constant(steps))),
+          range);
+    }
     const int64_t operand = is_quotient ? std::countr_zero(bits) : divisor.lo - 1;
     return index_term(infix(a, is_quotient ? ">>" : "&", integer_constant(a.type, operand)), range);
   }
   if (dividend.lo < 0 || divisor.lo <= 0) return index_term(emit_binary(dialect_, op, a, b), range);
-  const DType type = a.type == DType::i32 ? DType::u32 : DType::u64;
   return index_term(infix(converted(type, a), is_quotient ? "/" : "%", converted(type, b)), range);
 }
 
 ExprEmitter::Term ExprEmitter::choice(const Select& node, DType type) {
   Writer& out = dialect_.out;
+  if (const Expr exponent = flushed_exponent(node); exponent.defined()) {
+    const std::string function =
+        out.function("f32", "tw_flushed_exp2", "f32 a", dialect_.flushed_power_of_two());
+    return {{fmt::format("{}({})", function, emit(exponent).text), type}};
+  }
   const CExpr condition = emit(node.condition);
   Term yes;
   Term no;
@@ -213,15 +230,15 @@ ExprEmitter::Term ExprEmitter::check(const CheckedIndex& node) {
   add_once(checks_, node.place);
   const auto number = std::ranges::find(checks_, node.place) - checks_.begin() + 1;
   // The highest number stays, so that a call's message does not depend on the order of threads.
-  const std::string function = dialect_.out.function(
-      "i64", "tw_checked",
-      fmt::format("i64 index, i64 extent, {}i32* status, i32 number",
-                  dialect_.qualifier(Memory::global)),
-      fmt::format("if (index >= 0 && index < extent) return index;\n{}(status, number);\nreturn 0;",
-                  dialect_.atomic_max()));
+  // The thread goes on with the nearest index, whose element the undo step of a state has saved.
+  const std::string function =
+      dialect_.out.function("i64", "tw_checked", "i64 index, i64 extent, i32* failed, i32 number",
+                            "const bool holds = index >= 0 && index < extent;\n"
+                            "*failed = holds || *failed > number ? *failed : number;\n"
+                            "return holds ? index : index < 0 || extent < 1 ? 0 : extent - 1;");
   // As a statement, it is made even where its value is not needed.
   const CExpr checked = dialect_.out.bind(
-      {fmt::format("{}({}, {}, {}, {})", function, value.text, extent.value.text, kStatus, number),
+      {fmt::format("{}({}, {}, &{}, {})", function, value.text, extent.value.text, kFailed, number),
        DType::i64},
       "checked");
   return index_term(checked, {0, std::max<int64_t>(extent.range.hi, 1)});

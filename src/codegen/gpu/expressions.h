@@ -17,6 +17,8 @@ class ExprEmitter {
  public:
   /// The name of an entry's last parameter, if it has checks.
   static constexpr std::string_view kStatus = "tw_status";
+  /// The variable in which a thread does so until it ends.
+  static constexpr std::string_view kFailed = "tw_failed";
 
   /// The message of each new check is added to `checks`.
   ExprEmitter(Dialect& dialect, const Gpu& gpu, std::vector<std::string>& checks)

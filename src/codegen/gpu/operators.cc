@@ -266,6 +266,12 @@ CExpr emit_power(Dialect& dialect, const CExpr& base, uint64_t exponent) {
 CExpr emit_cast(Dialect& dialect, DType type, const CExpr& a) {
   if (a.type == type) return a;
   if (is_narrow_float(a.type)) return emit_cast(dialect, type, widen(dialect, a));
+  if (type == DType::f32 && (a.type == DType::u8 || a.type == DType::u16)) {
+    // As the low bits of 2^23, since an instruction that converts is several times slower.
+    return {fmt::format("({} - 8388608.0f)",
+                        dialect.from_bits(type, fmt::format("0x4b000000u | {}", a.text))),
+            type};
+  }
   if (is_narrow_float(type)) return narrow(dialect, type, to_f32_rounding_to_odd(dialect, a));
   if (type == DType::boolean) return {fmt::format("({} != 0)", a.text), type};
   if (is_float(a.type) && is_integer(type)) return saturate(dialect, type, a);

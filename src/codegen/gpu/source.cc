@@ -1,7 +1,9 @@
 #include "codegen/gpu/source.h"
 
+#include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "codegen/gpu/expressions.h"
+#include "ir/build.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
@@ -17,24 +19,31 @@ bool reads(const Stmt& body, const Buffer& buffer) {
 class KernelEmitter {
  public:
   KernelEmitter(Dialect& dialect, const Gpu& gpu, std::vector<std::string>& checks)
-      : dialect_(dialect), out_(dialect.out), exprs_(dialect, gpu, checks) {}
+      : dialect_(dialect), out_(dialect.out), exprs_(dialect, gpu, checks), api_(gpu.api) {}
 
   void emit(const DeviceFunc& kernel) {
     std::vector<std::string> parameters;
     std::vector<std::pair<std::string, std::string>> pointers;
+    const auto is_updated = [&](const Param& p) {
+      return p.role == ParamRole::output && reads(kernel.body, p.buffer);
+    };
+    // NVIDIA's OpenCL makes one load of `c ? x[i] : y[j]`, past the cache's check for writes if `x`
+    // is restricted.
+    const bool may_restrict = api_ == GpuApi::cuda || !any_of(kernel.params, is_updated);
     for (const auto& [buffer, role] : kernel.params) {
       const bool is_written = role == ParamRole::output;
       const auto& [name, type] =
           pointers.emplace_back(exprs_.declare(buffer, Memory::global),
                                 pointer_to(memory_type(buffer->dtype), Memory::global, is_written));
       // A compiler takes it that no barrier changes what a restricted pointer reaches.
-      const bool is_restricted = !is_written || !reads(kernel.body, buffer);
+      const bool is_restricted = may_restrict && !is_updated({buffer, role});
       parameters.push_back(is_restricted
                                ? fmt::format("{} {} {}", type, dialect_.restrict_keyword(), name)
                                : type + " " + name);
     }
     for (const Size& size : kernel.sizes) parameters.push_back("i64 " + exprs_.declare(size));
-    if (has_node<CheckedIndex>(kernel.body)) {
+    const bool has_checks = has_node<CheckedIndex>(kernel.body);
+    if (has_checks) {
       parameters.push_back(
           fmt::format("{} {}", pointer_to("i32", Memory::global, true), ExprEmitter::kStatus));
     }
@@ -42,7 +51,12 @@ class KernelEmitter {
     out_.block(fmt::format("{}({})", dialect_.entry(kernel), joined(parameters)), [&] {
       for (const auto& [name, type] : pointers) dialect_.assume_aligned(name, type);
       declare_shared(kernel);
+      if (has_checks) out_.line("i32 {} = 0;", ExprEmitter::kFailed);
       statement(kernel.body);
+      if (has_checks) {
+        out_.line("if ({0} != 0) {1}({2}, {0});", ExprEmitter::kFailed, dialect_.atomic_max(),
+                  ExprEmitter::kStatus);
+      }
     });
   }
 
@@ -99,8 +113,10 @@ class KernelEmitter {
       out_.line("{};", dialect_.barrier(node->orders_global));
     } else if (const auto* node = s.as<Copy>()) {
       copy(*node);
-    } else if (const auto* node = s.as<CopyFence>()) {
+    } else if (const auto* node = s.as<Fence>()) {
       dialect_.fence(*node);
+    } else if (const auto* node = s.as<Settle>()) {
+      dialect_.settle(place(node->registers), *as_int(node->registers.buffer->shape[0]));
     } else if (const auto* node = s.as<MatrixLoad>()) {
       const Place to = place(node->to);
       dialect_.load_matrices(*node, to, place(node->from));
@@ -108,12 +124,15 @@ class KernelEmitter {
       const auto* product = s.as<MatrixMultiply>();
       TW_CHECK(product != nullptr);
       const std::array places = {place(product->c), place(product->a), place(product->b)};
-      dialect_.multiply_matrices(*product->intrinsic, places[0], places[1], places[2]);
+      dialect_.multiply_matrices(*product, places[0], places[1], places[2]);
     }
   }
 
   void copy(const Copy& node) {
-    const Transfer transfer = {place(node.to), place(node.from),
+    Address from = node.from;
+    if (node.condition.defined() && holds_data(from.index))
+      from.index = select(node.condition, from.index, 0);
+    const Transfer transfer = {place(node.to), place(from),
                                node.count * size_of(node.to.buffer->dtype),
                                node.condition.defined() ? exprs_.emit(node.condition).text : ""};
     if (node.asynchronous) {
@@ -140,6 +159,7 @@ class KernelEmitter {
   Dialect& dialect_;
   Writer& out_;
   ExprEmitter exprs_;
+  GpuApi api_;
 };
 
 }  // namespace

@@ -69,6 +69,8 @@ class Accumulators {
       for (const ThreadAxis axis : shared_along_) around.after.push_back(threads.along(axis));
     } else {
       if (!shared_along_.empty()) require_plain("its warps would have to combine fragments");
+      if (store_.value.as<Select>() != nullptr && !has_loops_to_itself())
+        fail("'{}' has a mask, so no other block may be inside its loops of terms", stage_->name());
       temps.push_back({acc, Scope::warp});
       around.before.push_back(in_copies_of(spatial_, Store{acc, indices, identity()}));
     }
@@ -82,6 +84,10 @@ class Accumulators {
 
  private:
   Expr identity() const { return identity_of(store_.reducer, store_.buffer->dtype); }
+
+  bool has_loops_to_itself() const {
+    return start_->descendants == loops_between(start_, stage_).size() + 1;
+  }
 
   bool is_one_threads() const { return shared_along_.empty() && in_fragment_.empty(); }
 
@@ -128,7 +134,10 @@ Func accumulate_in_registers(Func func, const Target& target) {
     const Outline outline(func);
     LongSums long_sums(outline, true, edits, temps);
     for (const Site* stage : outline.stages()) {
-      if (!reduces(*stage->block)) continue;
+      // `spread_fragments` sees to a reduction along the rows of fragments.
+      if (!reduces(*stage->block) ||
+          (follows_fragments(outline, stage) && !any_of(loops_around(stage), is_tensorized)))
+        continue;
       const bool is_scatter = any_of(limits_of(func, *stage->block), [&](const Limit& limit) {
         return limit.kind == Limit::Kind::exact &&
                stage->block->axes[limit.axis].kind == AxisKind::spatial;

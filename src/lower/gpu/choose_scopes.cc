@@ -31,9 +31,13 @@ std::optional<Violation> check_fragment(const Outline& outline, const Buffer& bu
   Sites users = outline.writers(buffer);
   append(users, outline.readers(buffer));
   for (const Site* stage : users) {
-    if (reduces(*stage->block) && !any_of(loops_around(stage), is_tensorized)) {
-      return Violation{stage, fmt::format("only a matrix instruction can reduce with the fragment "
-                                          "'{}'; tensorize '{}', or copy it to shared memory",
+    const bool reduces_rows = reduction_loops(stage) == Sites{stage->parent} &&
+                              stage->block->role == BlockRole::compute &&
+                              outline.stages(stage->parent).size() == 1;
+    if (reduces(*stage->block) && !reduces_rows && !any_of(loops_around(stage), is_tensorized)) {
+      return Violation{stage, fmt::format("only a matrix instruction, or one innermost loop along "
+                                          "its rows, can reduce with the fragment '{}'; tensorize "
+                                          "'{}', or copy it to shared memory",
                                           buffer->name, stage->name())};
     }
     if (bound_loop(stage, ThreadAxis::thread_x) == nullptr &&

@@ -1,11 +1,13 @@
 #include "lower/gpu/device_code.h"
 
 #include <numeric>
+#include <ranges>
 
 #include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "ir/intrinsic.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
 
@@ -46,6 +48,11 @@ std::optional<StoreNest> as_nest(const Stmt& s) {
   return StoreNest{std::move(loops), std::move(*body)};
 }
 
+bool has_warpgroup_products(const Stmt& s) {
+  return any_node<MatrixMultiply>(
+      s, [](const MatrixMultiply& product) { return product.intrinsic->is_for_warpgroups(); });
+}
+
 std::optional<int64_t> slope_of(const Expr& condition, const Var& var) {
   if (!uses(condition, var)) return 0;
   const std::optional<Bound> bound = bound_on(condition, var);
@@ -62,6 +69,22 @@ std::vector<Expr> for_all(const Expr& condition, const Iterator& iterator) {
   return each;
 }
 
+Expr everywhere_in(const std::vector<const For*>& loops, const Expr& condition,
+                   const Facts& facts) {
+  std::vector<Expr> parts;
+  for (const Expr& part : conjuncts(condition)) {
+    Expr whole = as_index_comparison(part, facts);
+    if (!whole.defined()) return {};
+    for (const For* loop : std::views::reverse(loops)) {
+      const auto slope = is_const(loop->extent, 1) ? 0 : slope_of(whole, loop->var);
+      if (!slope) return {};
+      whole = substitute(std::move(whole), {{loop->var, *slope < 0 ? loop->extent - 1 : Expr(0)}});
+    }
+    parts.push_back(std::move(whole));
+  }
+  return conjunction(parts);
+}
+
 int64_t alignment_of(const Expr& index, int64_t most) {
   const Linear form(index);
   return std::gcd(most, std::gcd(form.common_factor(), form.constant));
@@ -73,10 +96,7 @@ std::optional<Copy> as_copy(const Store& store) {
   if (read == nullptr || store.reducer != Reducer::none) return std::nullopt;
   Copy copy = {{store.buffer, store.indices[0]}, {read->buffer, read->indices[0]}, 1};
   if (choice == nullptr) return copy;
-  // The address of a `Copy` is computed whether or not its condition holds.
-  if (!equal(choice->if_false, number(store.value.type(), 0)) || holds_data(copy.from.index)) {
-    return std::nullopt;
-  }
+  if (!equal(choice->if_false, number(store.value.type(), 0))) return std::nullopt;
   copy.condition = choice->condition;
   return copy;
 }

@@ -39,12 +39,18 @@ struct StoreNest {
 /// Only the outermost may be tensorized.
 std::optional<StoreNest> as_nest(const Stmt& s);
 
+bool has_warpgroup_products(const Stmt& s);
+
 /// How much the slack of a comparison grows with each step of `var`, if by a constant.
 std::optional<int64_t> slope_of(const Expr& condition, const Var& var);
 
 /// Conditions that together say that `condition` holds for all values of an iterator, whose extent
 /// is a positive constant.
 std::vector<Expr> for_all(const Expr& condition, const Iterator& iterator);
+
+/// A condition without the variables of `loops` under which `condition` holds in all their
+/// iterations. Empty unless it is made of comparisons that are linear in them.
+Expr everywhere_in(const std::vector<const For*>& loops, const Expr& condition, const Facts& facts);
 
 /// The largest power of two, up to `most`, that surely divides an index.
 int64_t alignment_of(const Expr& index, int64_t most);

@@ -16,6 +16,7 @@ contract::Form lower_blocks(Func& func, const Target& target) {
   RegisterLayouts layouts;
   TW_RUN(drop_idle_blocks);
   TW_RUN(check_launches);
+  TW_RUN(carry_in_place);
   TW_RUN(keep_unbounded_whole);
   TW_RUN(choose_scopes, layouts);
   TW_RUN(slide_windows);
@@ -27,6 +28,7 @@ contract::Form lower_blocks(Func& func, const Target& target) {
   TW_RUN(accumulate_in_registers, target);
   TW_RUN(open_blocks);
   TW_RUN(merge_old_values);
+  TW_RUN(separate_inner_tiles);
   TW_RUN(apply_register_layouts, layouts);
   TW_RUN(spread_fragments);
   TW_RUN(guard_empty_reads);
@@ -53,6 +55,7 @@ void lower_thread(ThreadCode& code, contract::Form form, const Target& target) {
   TW_RUN(simplify_body);
   TW_RUN(block_long_sums, target);
   TW_RUN(use_matrix_instructions, lane);
+  TW_RUN(fence_products);
   TW_RUN(widen_accesses);
   TW_RUN(unroll_small_loops);
   TW_RUN(apply_swizzles, lane);

@@ -20,6 +20,10 @@ LoweredKernel lower(Func func, const Target& target);
 /// Throws an `Error` unless each nest can be a launch, and gives a nest with no grid one block.
 Func check_launches(Func func);
 
+/// Keeps only the latest step of each scan in registers, and updates it in place. The loop of the
+/// steps then passes over those that would change nothing.
+Func carry_in_place(Func func);
+
 /// Far more than any device has in a block, and small enough to be multiplied by its threads.
 constexpr int64_t kAbsurdElements = int64_t{1} << 32;
 
@@ -42,11 +46,15 @@ Func accumulate_in_registers(Func func, const Target& target);
 
 // On loops and stores.
 
+/// Gives a tile of registers a second version with no masks, for where it lies wholly inside them.
+Func separate_inner_tiles(Func func);
+
 Func apply_register_layouts(Func func, const RegisterLayouts& layouts);
 
 /// Gives each lane of a warp its part of every fragment, and of the work of each store that touches
 /// one. A tensorized nest becomes one store of an `Instruction`, which stands for all of its
-/// fragments by their first elements until `use_matrix_instructions`.
+/// fragments by their first elements until `use_matrix_instructions`. An operand in shared memory
+/// adds its next elements across the terms and along them, those of the second operand first.
 Func spread_fragments(Func func);
 
 /// Keeps a thread whose index check has failed from reading a tensor that has no element 0.
@@ -93,6 +101,10 @@ Func unroll_register_loops(Func func);
 /// `ldmatrix` would into that. `lane` is the thread's index in its warp.
 Func use_matrix_instructions(Func func, const Var& lane);
 
+/// Makes groups of the products of warpgroups, and waits for each as late as it can: before what
+/// touches its registers, or a barrier.
+Func fence_products(Func func);
+
 /// Unrolls vectorized loops, and makes their adjacent and aligned accesses into `Copy`s. Also
 /// replaces reducing stores by plain ones.
 Func widen_accesses(Func func);
@@ -101,10 +113,11 @@ Func widen_accesses(Func func);
 /// device's compiler, which is many times faster on one copy of a large body than on all of them.
 Func unroll_small_loops(Func func);
 
-/// Permutes the rows of the shared buffers that ask for it.
+/// Permutes the rows of the shared buffers that ask for it, or that a warpgroup reads.
 Func apply_swizzles(Func func, const Var& lane);
 
-/// Lays out shared memory, lists the parameters and describes the launch.
+/// Lays out shared memory, lists the parameters and describes the launch. Buffers that a barrier
+/// outside all loops separates may overlap.
 DeviceFunc make_device_function(ThreadCode code, std::string name);
 
 // On device functions.

@@ -4,16 +4,20 @@
 //   =>  fetch(0); fetch(1); for k < n: wait for fetch(k); barrier; start fetch(k + 2); use(k)
 //
 // The barrier says both that all threads have fetched for `k`, and that none still reads the copy
-// of `k - 1`, which is the one that `k + 2` goes to.
+// of `k - 1`, which is the one that `k + 2` goes to. A loop of nothing but asynchronous products
+// may instead let those of `k - 1` run on past the barrier, and then fetches one iteration less
+// ahead.
 #include <ranges>
 
 #include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "ir/intrinsic.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
+#include "lower/gpu/stagger.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -25,6 +29,9 @@ constexpr int64_t kLeastAsynchronousBytes = 4;
 constexpr int64_t kMostWaitingElements = 128;
 // Every copy of a buffer then meets the banks as the first does.
 constexpr int64_t kBankBytes = 128;
+// With fewer copies, none can be spared for products that run on.
+constexpr int kLeastDepthToRunOn = 4;
+constexpr int kLeastDepthToStagger = 3;
 
 /// One iteration's fetch, in terms of the loop's variable.
 struct Fetch {
@@ -72,6 +79,17 @@ Stmt after_first_step(Stmt work, Stmt& start) {
   return steps;
 }
 
+/// Moves `start` behind the first products of a warpgroup, so that it runs while they do.
+Stmt after_first_products(Stmt work, Stmt& start) {
+  if (!start.defined() || !has_node<Instruction>(work)) return work;
+  const auto* loop = work.as<For>();
+  if (work.as<If>() != nullptr || work.as<Store>() != nullptr ||
+      (loop != nullptr && !is_const(loop->extent, 1)))
+    return seq({std::move(work), std::exchange(start, {})});
+  return map_children(std::move(work),
+                      [&](Stmt child) { return after_first_products(std::move(child), start); });
+}
+
 /// Unrolls a pipelined loop by its depth, for as long as it fetches whole tiles. There its copies
 /// are at constant addresses and it has no branch, which counts beside so few instructions.
 Stmt in_rounds(For loop, int depth) {
@@ -89,7 +107,10 @@ Stmt in_rounds(For loop, int depth) {
 class Pipeliner {
  public:
   Pipeliner(const Func& func, const Gpu& gpu)
-      : spaces_(func), facts_(func), has_async_(gpu.has_tensor_cores()) {}
+      : spaces_(func),
+        facts_(func),
+        has_async_(gpu.has_tensor_cores()),
+        worker_(func.sizes.end()[-2]) {}
 
   /// `repeats` says whether a loop is around `s`.
   Stmt run(Stmt s, bool repeats) {
@@ -134,26 +155,41 @@ class Pipeliner {
     }
 
     const bool is_async = any_node<Copy>(all.start, [](const Copy& c) { return c.asynchronous; });
-    const Stmt commit = is_async ? Stmt(CopyFence{FenceKind::commit}) : Stmt();
-    const Stmt wait = is_async ? Stmt(CopyFence{FenceKind::wait, depth - 2}) : Stmt();
+    const bool has_warpgroups = any_node<Instruction>(
+        loop.body, [](const Instruction& step) { return step.intrinsic->is_for_warpgroups(); });
+    const bool only_multiplies = !any_node<Store>(
+        loop.body, [](const Store& store) { return store.value.as<Instruction>() == nullptr; });
+    const int running = has_warpgroups && only_multiplies && depth >= kLeastDepthToRunOn ? 1 : 0;
+    std::optional<Stagger> stagger;
+    if (has_warpgroups && worker_.hi > 0 && depth >= kLeastDepthToStagger)
+      stagger = staggered(loop, floor_mod(worker_.var, 2));
+    if (stagger) loop.body = stagger->body;
+    const int lead = depth - 1 - (stagger ? 1 : running);
+    const Stmt commit = is_async ? Stmt(Fence{FenceKind::commit_copies}) : Stmt();
+    const Stmt wait = is_async ? Stmt(Fence{FenceKind::await_copies, lead - 1}) : Stmt();
     const auto for_iteration = [&](const Stmt& part, const Expr& which) {
       return guarded(std::array{lt(which, loop.extent)}, substitute(part, {{loop.var, which}}));
     };
     std::vector<Stmt> steps;
-    for (int first = 0; first < depth - 1; ++first) {
+    for (int first = 0; first < lead; ++first) {
       append(steps, std::array{for_iteration(all.whole, first), commit});
     }
-    const Expr ahead = loop.var + (depth - 1);
+    const Expr ahead = loop.var + lead;
     Stmt start = for_iteration(all.start, ahead);
     Stmt work = std::move(loop.body);
-    const bool feeds_matrices = has_node<Instruction>(work);
-    if (feeds_matrices) work = after_first_step(std::move(work), start);
-    loop.body = seq({wait, Barrier(), std::move(start), std::move(work), commit,
-                     for_iteration(all.finish, ahead)});
+    const bool feeds_warps = !has_warpgroups && has_node<Instruction>(work);
+    if (has_warpgroups) work = after_first_products(std::move(work), start);
+    if (feeds_warps) work = after_first_step(std::move(work), start);
+    loop.body = seq({wait, Barrier{.pending_products = running}, stagger ? stagger->late : Stmt(),
+                     std::move(start), std::move(work), commit, for_iteration(all.finish, ahead)});
     loop.body = allocated(waiting, std::move(loop.body));
-    steps.push_back(feeds_matrices ? in_rounds(std::move(loop), depth) : std::move(loop));
-    // The next time round, the first fetches would overwrite what others still read.
-    if (repeats) steps.emplace_back(Barrier());
+    Stmt all_steps = feeds_warps ? in_rounds(std::move(loop), depth) : std::move(loop);
+    if (stagger)
+      all_steps = allocated(stagger->carried, seq({std::move(all_steps), stagger->last}));
+    steps.push_back(std::move(all_steps));
+    // The next time round, the first fetches would overwrite what others still read. And results
+    // that leave through shared memory may take the place of the copies.
+    if (repeats || feeds_warps || has_warpgroups) steps.emplace_back(Barrier());
     return allocated_by(std::move(rings), seq(std::move(steps)));
   }
 
@@ -207,6 +243,7 @@ class Pipeliner {
   Spaces spaces_;
   Facts facts_;
   bool has_async_;
+  Size worker_;  // threadIdx.y
 };
 
 }  // namespace

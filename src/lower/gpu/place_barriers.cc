@@ -52,7 +52,7 @@ class BarrierPlacer {
     place(body);
     // One that is there for shared memory may stand in for one that a parameter needs.
     return rewrite<Barrier>(std::move(body), [&](const Ref<Barrier>& barrier) -> Stmt {
-      return Barrier{barrier->orders_global || shares_global_memory()};
+      return Barrier{barrier->orders_global || shares_global_memory(), barrier->pending_products};
     });
   }
 

@@ -3,75 +3,42 @@
 //   for i < 32: for j < 8: y[i, j] = f(c[i, j])
 //   =>  for t < 2: threadIdx.x lane < 32: for e < 4: y[t * 16 + row(lane, e), column(lane, e)] =
 //   f(c[t, 0, e])
+//
+// A row's values are all in four neighbouring lanes. So a reduction along the rows is one within
+// each lane and two shuffles, and leaves its result in all of the row's elements of one tile.
 #include <ranges>
 
-#include "analysis/intrinsic_match.h"
-#include "analysis/iteration.h"
+#include "analysis/conditions.h"
+#include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
-#include "lower/gpu/device_code.h"
+#include "lower/gpu/fragments.h"
 #include "lower/gpu/passes.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
 namespace {
 
-/// For a fragment's two axes. A loop is missing where it would run once.
-using Loops = std::array<Var, 2>;
-
-/// How a tensor is cut into fragments.
-struct Tiling {
-  const Fragment* fragment;
-  /// Its dimension for each axis. There is none if the instruction reads the same all along one.
-  std::array<std::optional<size_t>, 2> dimensions;
-  Buffer registers;  ///< With tiles along those dimensions, and a last one for a lane's elements.
-};
-
-/// The loops over a lane's elements of a fragment.
-struct Elements {
-  explicit Elements(const Fragment& fragment)
-      : fragment(fragment), places(image_of(fragment.places, {lane, group, member})) {}
-
-  Expr number() const { return group * fragment.run + member; }
-
-  Stmt around(Stmt body) const {
-    body = For{member, fragment.run, LoopKind::vectorized, std::move(body)};
-    body = For{group, fragment.elements() / fragment.run, LoopKind::unrolled, std::move(body)};
-    return For{lane, kWarpLanes, LoopKind::thread_x, std::move(body)};
-  }
-
-  const Fragment& fragment;
-  Var lane = new_var("lane");
-  Var group = new_var("group");
-  Var member = new_var("member");
-  std::vector<Expr> places;
-};
-
-/// A condition that holds if `condition` does in some iteration of `loop`.
-Expr in_some_iteration(const Expr& condition, const For& loop) {
-  const auto slope = slope_of(condition, loop.var);
-  if (!slope) return bool_imm(true);
-  return substitute(condition, {{loop.var, *slope < 0 ? Expr(0) : loop.extent - 1}});
-}
-
 class Spreader {
  public:
-  explicit Spreader(const Func& func) : facts_(func) {
-    for (const Temp& temp : func.temps) {
-      if (temp.scope == Scope::warp) in_warps_.push_back(temp.buffer);
-    }
-  }
+  explicit Spreader(const Func& func) : facts_(func), tilings_(func) {}
 
   Func run(Func func) {
-    if (in_warps_.empty() && intrinsics_in(func.body).empty()) return func;
+    const auto is_fragment = [](const Temp& temp) { return temp.scope == Scope::warp; };
+    if (!any_of(func.temps, is_fragment) && intrinsics_in(func.body).empty()) return func;
     // An operand is written before its instruction says how, so all instructions come first.
-    func.body = walk(std::move(func.body), &Spreader::instruction_in);
-    func.body = walk(std::move(func.body), &Spreader::result_in);
+    func.body = spread_instructions(func, std::move(func.body), tilings_, facts_);
+    // What is known to be a matrix says more about its neighbours than a vector does.
+    for (const int axes : {2, 1}) {
+      least_axes_ = axes;
+      for (has_learnt_ = true; std::exchange(has_learnt_, false);)
+        walk(func.body, &Spreader::learn_from);
+    }
     func.body = walk(std::move(func.body), &Spreader::store_in);
     for (Temp& temp : func.temps) {
-      if (temp.scope == Scope::warp) temp = {tiling_of(temp.buffer).registers, Scope::local};
+      if (is_fragment(temp)) temp = {tilings_.of(temp.buffer).registers, Scope::local};
     }
     return func;
   }
@@ -89,155 +56,34 @@ class Spreader {
     return map_children(std::move(s), [&](Stmt child) { return walk(std::move(child), change); });
   }
 
-  const Tiling& tiling_of(const Buffer& buffer) const {
-    if (!tilings_.contains(buffer)) {
-      fail(
-          "'{}' is in the scope 'warp', but is neither an operand nor a result of a matrix "
-          "instruction; tensorize first, or choose another scope",
-          buffer->name);
-    }
-    return tilings_.at(buffer);
+  /// The fragments that a store reads, and then the one that it writes.
+  std::vector<Load> fragments_in(const Store& store) const {
+    std::vector<Load> accesses;
+    visit<Load>(store.value, [&](const Load& read) { accesses.push_back(read); });
+    accesses.push_back({store.buffer, store.indices});
+    return filtered(accesses, [&](const Load& a) { return tilings_.is_fragment(a.buffer); });
   }
 
-  /// Notes that `loops` run along the axes of a fragment of the tensor.
-  void learn(const Buffer& buffer, const std::vector<Expr>& indices, const Fragment& fragment,
-             const Loops& loops) {
-    Tiling tiling = {&fragment};
-    std::vector<Expr> shape = buffer->shape;
-    for (size_t d = 0; d < indices.size(); ++d) {
-      for (size_t axis = 0; axis < loops.size(); ++axis) {
-        if (!loops.at(axis).defined() || !uses(indices[d], loops.at(axis))) continue;
-        if (tiling.dimensions.at(axis) || !shape[d].same_as(buffer->shape[d])) misaligned(buffer);
-        tiling.dimensions.at(axis) = d;
-        shape[d] = ceil_div(shape[d], fragment.shape.at(axis));
-      }
-    }
-    shape.emplace_back(fragment.elements());
-    tiling.registers = Buffer(buffer->name, buffer->dtype, std::move(shape));
-    const Tiling& known = tilings_.try_emplace(buffer, tiling).first->second;
-    if (known.fragment != &fragment || known.dimensions != tiling.dimensions) {
-      fail("'{}' would be a fragment of two kinds; copy it through shared memory", buffer->name);
-    }
+  /// The number of a fragment's axes along which the tensor is known to differ, or else -1.
+  int axes_of(const Load& access) const {
+    if (!tilings_.knows(access.buffer)) return -1;
+    const auto& dimensions = tilings_.of(access.buffer).dimensions;
+    return static_cast<int>(
+        std::ranges::count_if(dimensions, [](auto d) { return d.has_value(); }));
   }
 
-  [[noreturn]] static void misaligned(const Buffer& buffer) {
-    fail(
-        "a block does not take '{}' in whole fragments; each axis of the instruction must index "
-        "one dimension, from a multiple of its extent, and the loops of the other blocks that "
-        "touch it are best left as compute_at made them",
-        buffer->name);
-  }
-
-  /// The indices of the tile in which an access is while its `loops` are at 0.
-  std::vector<Expr> tile_at(const Buffer& buffer, std::vector<Expr> indices, const Loops& loops) {
-    const Tiling& tiling = tiling_of(buffer);
-    for (size_t axis = 0; axis < loops.size(); ++axis) {
-      const std::optional<size_t> dimension = tiling.dimensions.at(axis);
-      if (!dimension) continue;
-      const int64_t size = tiling.fragment->shape.at(axis);
-      const Var& loop = loops.at(axis);
-      Expr& index = indices[*dimension];
-      index = simplify(loop.defined() ? index - loop : index, facts_);
-      if (alignment_of(index, size) != size) misaligned(buffer);
-      index = floor_div(index, size);
-    }
-    for (const Var& loop : loops) {
-      if (loop.defined() && any_uses(indices, loop)) misaligned(buffer);
-    }
-    return indices;
-  }
-
-  Stmt instruction_in(const StoreNest& nest) {
-    if (nest.loops.empty() || nest.loops[0]->intrinsic == nullptr) return {};
-    const Intrinsic& intrinsic = *nest.loops[0]->intrinsic;
-    const Store& store = nest.body.store;
-    std::vector<Var> by_axis(nest.loops.size());
-    for (size_t i = 0; i < by_axis.size(); ++i)
-      by_axis[intrinsic.loop_order()[i]] = nest.loops[i]->var;
-    const For& depth = *nest.loops[0];
-
-    std::vector<Expr> of_terms;     // Those that cut the instruction's reduction short.
-    std::vector<Expr> of_earlier;   // The other conditions on the reduction.
-    std::vector<Expr> of_elements;  // For the tile as a whole.
-    const Stmt& outer = nest.loops.back()->body;
-    const bool has_both = outer.as<If>()->then_body.as<If>() != nullptr;
-    for (const Expr& condition : has_both ? conjuncts(outer.as<If>()->condition) : of_terms) {
-      if (facts_.proves(condition)) continue;
-      of_earlier.push_back(in_some_iteration(condition, depth));
-      if (uses(condition, depth.var)) of_terms.push_back(condition);
-    }
-    for (Expr condition :
-         conjuncts((has_both ? outer.as<If>()->then_body : outer).as<If>()->condition)) {
-      for (const For* loop : nest.loops) condition = in_some_iteration(condition, *loop);
-      of_elements.push_back(std::move(condition));
-    }
-
-    const Loops result_loops = {by_axis[0], by_axis[1]};
-    learn(store.buffer, store.indices, intrinsic.fragments[0], result_loops);
-    std::vector<Expr> result = tile_at(store.buffer, store.indices, result_loops);
-    result.emplace_back(0);
-    const auto multiply = [&](std::vector<Expr> operands) -> Stmt {
-      operands.insert(operands.begin(), number(store.buffer->dtype, 0));
-      return Store{.buffer = tiling_of(store.buffer).registers,
-                   .indices = result,
-                   .value = instruction(intrinsic, std::move(operands)),
-                   .reducer = Reducer::sum,
-                   .speculative = true};
-    };
-
-    // In the last tile of a reduction, the terms that are not there become zero times zero.
-    std::vector<Expr> whole;
-    std::vector<Expr> masked;
-    std::vector<Stmt> masking;
-    const TermMatch match = match_term(intrinsic, store.value, by_axis);
-    for (size_t operand = 0; operand < match.operands.size(); ++operand) {
-      const auto* read = match.operands[operand].as<Load>();
-      if (read == nullptr || !contains(in_warps_, read->buffer)) {
-        fail("'{}' takes its operands from fragments; cache_read both of them in the scope 'warp'",
-             intrinsic.name);
-      }
-      const std::vector<size_t> axes = intrinsic.axes_of(operand);
-      const Loops loops = {by_axis[axes[0]], by_axis[axes[1]]};
-      const Fragment& fragment = intrinsic.fragments[operand + 1];
-      learn(read->buffer, read->indices, fragment, loops);
-      const auto element = [&](const Expr& which) {
-        std::vector<Expr> indices = tile_at(read->buffer, read->indices, loops);
-        indices.push_back(which);
-        return load(tiling_of(read->buffer).registers, std::move(indices));
-      };
-      whole.push_back(element(0));
-
-      const Elements each(fragment);
-      const Buffer copy(read->buffer->name + ".tail", read->buffer->dtype, {fragment.elements()});
-      const Expr is_there = substitute(conjunction(of_terms),
-                                       {{depth.var, each.places[loops[0] == depth.var ? 0 : 1]}});
-      masking.push_back(
-          each.around(Store{copy,
-                            {each.number()},
-                            select(is_there, element(each.number()), number(copy->dtype, 0))}));
-      masked.push_back(load(copy, {0}));
-    }
-
-    Stmt body = If{conjunction(of_elements), multiply(whole)};
-    if (!of_terms.empty()) {
-      Stmt tail = seq({seq(std::move(masking)), multiply(masked)});
-      for (const Expr& copy : masked)
-        tail = Allocate{.buffer = copy.as<Load>()->buffer, .body = tail};
-      std::vector<Expr> is_whole;
-      for (const Expr& e : of_terms) append(is_whole, for_all(e, {depth.var, depth.extent}));
-      body = If{conjunction(is_whole), std::move(body), guarded(of_elements, std::move(tail))};
-    }
-    return For{new_var("lane"), kWarpLanes, LoopKind::thread_x,
-               guarded(of_earlier, std::move(body))};
+  /// The access that says most about which lane does what.
+  const Load& leader(const std::vector<Load>& accesses) const {
+    return *std::ranges::max_element(accesses, {}, [&](const Load& a) { return axes_of(a); });
   }
 
   /// The loops of `nest` that run along the axes of an access to a fragment.
-  Loops loops_along(const Tiling& tiling, const std::vector<Expr>& indices, const StoreNest& nest) {
-    Loops loops;
+  FragmentLoops loops_along(const Load& access, const StoreNest& nest) {
+    FragmentLoops loops;
     for (size_t axis = 0; axis < loops.size(); ++axis) {
-      const std::optional<size_t> dimension = tiling.dimensions.at(axis);
+      const std::optional<size_t> dimension = tilings_.of(access.buffer).dimensions.at(axis);
       if (!dimension) continue;
-      const Linear index(simplify(indices[*dimension], facts_));
+      const Linear index(simplify(access.indices[*dimension], facts_));
       for (const For* loop : nest.loops) {
         if (!is_bound(loop->kind) && index.factor_of(loop->var) == 1) loops.at(axis) = loop->var;
       }
@@ -245,89 +91,132 @@ class Spreader {
     return loops;
   }
 
-  /// The fragments that a store reads, and then the one that it writes.
-  std::vector<Load> fragments_in(const Store& store) const {
-    std::vector<Load> accesses;
-    visit<Load>(store.value, [&](const Load& read) { accesses.push_back(read); });
-    accesses.push_back({store.buffer, store.indices});
-    return filtered(accesses, [&](const Load& a) { return contains(in_warps_, a.buffer); });
+  /// What is computed from a fragment or into one, element by element, is cut as that is. Changes
+  /// nothing.
+  Stmt learn_from(const StoreNest& nest) {
+    const std::vector<Load> accesses = fragments_in(nest.body.store);
+    if (accesses.empty() || axes_of(leader(accesses)) < least_axes_) return {};
+    const Load& known = leader(accesses);
+    for (const Load& access : accesses) {
+      if (tilings_.knows(access.buffer)) continue;
+      tilings_.learn(access, *tilings_.of(known.buffer).fragment, loops_along(known, nest));
+      has_learnt_ = true;
+    }
+    return {};
   }
 
-  /// What is computed from a fragment, element by element, is cut as that is. Changes nothing.
-  Stmt result_in(const StoreNest& nest) {
-    const std::vector<Load> accesses = fragments_in(nest.body.store);
-    if (accesses.size() < 2 || tilings_.contains(accesses.back().buffer)) return {};
-    const Tiling& tiling = tiling_of(accesses[0].buffer);
-    learn(accesses.back().buffer, accesses.back().indices, *tiling.fragment,
-          loops_along(tiling, accesses[0].indices, nest));
-    return {};
+  /// The loops along the fragments of a store, on which all its accesses must agree.
+  FragmentLoops loops_of(const std::vector<Load>& accesses, const StoreNest& nest) {
+    const Store& store = nest.body.store;
+    const Fragment& fragment = *tilings_.of(leader(accesses).buffer).fragment;
+    FragmentLoops loops = loops_along(leader(accesses), nest);
+    if (store.reducer != Reducer::none) {
+      // Its one loop of terms is its innermost.
+      const Var& terms = nest.loops.back()->var;
+      if (!tilings_.is_fragment(store.buffer) || tilings_.of(store.buffer).dimensions[1] ||
+          fragment.run != 2 || fragment.shape[1] != 8 || any_uses(store.indices, terms) ||
+          fragment.name.starts_with("columns") || (loops[1].defined() && loops[1] != terms))
+        fail("'{}' can reduce a fragment only along its rows, and into the scope 'warp'",
+             store.buffer->name);
+      loops[1] = terms;
+    }
+    for (const Load& access : accesses) {
+      const Tiling& tiling = tilings_.of(access.buffer);
+      const FragmentLoops own = loops_along(access, nest);
+      for (size_t axis = 0; axis < loops.size(); ++axis) {
+        if (tiling.fragment->name != fragment.name ||
+            (tiling.dimensions.at(axis) && own.at(axis) != loops.at(axis)))
+          Tilings::misaligned(access.buffer);
+      }
+    }
+    return loops;
   }
 
   Stmt store_in(const StoreNest& nest) {
     const Store& store = nest.body.store;
     const std::vector<Load> accesses = fragments_in(store);
     if (accesses.empty()) return {};
-
-    const Tiling& tiling = tiling_of(accesses[0].buffer);
+    const FragmentLoops loops = loops_of(accesses, nest);
+    const Tiling& tiling = tilings_.of(leader(accesses).buffer);
     const Fragment& fragment = *tiling.fragment;
-    const Loops loops = loops_along(tiling, accesses[0].indices, nest);
-    for (const Load& access : accesses) {
-      const Tiling& other = tiling_of(access.buffer);
-      const bool is_whole = other.dimensions[0] && other.dimensions[1];
-      if (other.fragment != &fragment || (!is_whole && accesses.size() > 1) ||
-          (!is_whole && access.buffer != store.buffer) ||
-          loops_along(other, access.indices, nest) != loops) {
-        misaligned(access.buffer);
-      }
-    }
 
     const Elements each(fragment);
-    Loops tiles;
+    std::array<Iterator, 2> tiles = {{{new_var("row_tile"), 1}, {new_var("column_tile"), 1}}};
     std::vector<Expr> conditions;
     Substitution places;
     for (size_t axis = 0; axis < loops.size(); ++axis) {
-      if (loops.at(axis).defined()) {
-        tiles.at(axis) = new_var(loops.at(axis)->name + "_tile");
-        places.emplace_back(loops.at(axis),
-                            tiles.at(axis) * fragment.shape.at(axis) + each.places[axis]);
-      } else if (tiling.dimensions.at(axis)) {
-        conditions.push_back(lt(each.places[axis], 1));
-      }
-    }
-    const auto to_registers = [&](Buffer& buffer, std::vector<Expr>* indices) {
-      if (!contains(in_warps_, buffer)) return;
-      *indices = tile_at(buffer, std::move(*indices), loops);
-      for (size_t axis = 0; axis < loops.size(); ++axis) {
-        const std::optional<size_t> dimension = tiling_of(buffer).dimensions.at(axis);
-        if (dimension && tiles.at(axis).defined()) {
-          (*indices)[*dimension] = (*indices)[*dimension] + tiles.at(axis);
-        }
-      }
-      indices->push_back(each.number());
-      buffer = tiling_of(buffer).registers;
-    };
-    for (const For* loop : nest.loops) {
-      if (contains(loops, loop->var)) conditions.push_back(lt(loop->var, loop->extent));
-    }
-    append(conditions, nest.body.conditions);
-    Stmt body =
-        each.around(substitute(guarded(conditions, rewrite_accesses(store, to_registers)), places));
-    for (const For* loop : std::views::reverse(nest.loops)) {
-      const size_t axis = std::ranges::find(loops, loop->var) - loops.begin();
-      if (axis == loops.size()) {
-        body = For{loop->var, loop->extent, loop->kind, std::move(body)};
+      const auto own = std::ranges::find(nest.loops, loops.at(axis), &For::var);
+      if (own == nest.loops.end()) {
+        // Of the lanes that hold one value, the first stores it.
+        if (tiling.dimensions.at(axis) || !tilings_.is_fragment(store.buffer))
+          conditions.push_back(lt(each.places[axis], 1));
         continue;
       }
-      const Expr count = ceil_div(loop->extent, fragment.shape.at(axis));
-      body = For{tiles.at(axis), count, as_int(count) ? LoopKind::unrolled : LoopKind::serial,
+      const bool is_operand = axis == 1 && tilings_.is_fragment(store.buffer);
+      const int64_t width = is_operand ? tilings_.of(store.buffer).width : 1;
+      const int64_t size = fragment.shape.at(axis);
+      tiles.at(axis).extent = ceil_div((*own)->extent, size * width) * width;
+      places.emplace_back(loops.at(axis), tiles.at(axis).var * size + each.places[axis]);
+      conditions.push_back(lt(loops.at(axis), (*own)->extent));
+    }
+    append(conditions, nest.body.conditions);
+    const auto in_registers = [&](const Load& access, const Expr& element) {
+      return tilings_.in_registers(access, loops, element, facts_, {tiles[0].var, tiles[1].var});
+    };
+    const auto to_registers = [&](Buffer& buffer, std::vector<Expr>* indices) {
+      if (!tilings_.is_fragment(buffer)) return;
+      Load moved = in_registers({buffer, std::move(*indices)}, each.number());
+      buffer = moved.buffer;
+      *indices = std::move(moved.indices);
+    };
+    const auto in_tiles = [&](size_t axis, Stmt body) -> Stmt {
+      const auto& [var, count] = tiles.at(axis);
+      return For{var, count, as_int(count) ? LoopKind::unrolled : LoopKind::serial,
                  std::move(body)};
+    };
+    Stmt body =
+        in_tiles(1, each.around(substitute(
+                        guarded(conditions, rewrite_accesses(store, to_registers)), places)));
+    if (store.reducer != Reducer::none) {
+      body = across_row(each, store.reducer, std::move(body), [&](const Expr& element) {
+        return in_registers({store.buffer, store.indices}, element);
+      });
+      // Where one of these fails, the result may not exist.
+      const auto of_all_lanes = [&](const Expr& c) {
+        return !uses_any(c, loops) && !holds_data(c);
+      };
+      body = guarded(filtered(nest.body.conditions, of_all_lanes), std::move(body));
+    }
+    body = in_tiles(0, std::move(body));
+    for (const For* loop : std::views::reverse(nest.loops)) {
+      if (!contains(loops, loop->var))
+        body = For{loop->var, loop->extent, loop->kind, std::move(body)};
     }
     return body;
   }
 
+  /// Starts the results that `partial` reduces onto, and then combines those of each row.
+  static Stmt across_row(const Elements& each, Reducer reducer, Stmt partial,
+                         FunctionRef<Load(const Expr&)> result) {
+    const Load own = result(each.number());
+    const Load first = result(each.group * 2);
+    const Load second = result(each.group * 2 + 1);
+    const auto value = [](const Load& at) { return load(at.buffer, at.indices); };
+    const auto combine = [&](const Expr& other) -> Stmt {
+      return Store{first.buffer, first.indices, binary(operator_of(reducer), value(first), other)};
+    };
+    return seq(
+        {each.around(Store{own.buffer, own.indices, identity_of(reducer, own.buffer->dtype)}),
+         std::move(partial),
+         each.around_groups(seq({combine(value(second)), combine(warp_shuffle(value(first), 1)),
+                                 combine(warp_shuffle(value(first), 2)),
+                                 Store{second.buffer, second.indices, value(first)}}))});
+  }
+
   Facts facts_;
-  std::vector<Buffer> in_warps_;
-  std::map<Buffer, Tiling> tilings_;
+  Tilings tilings_;
+  int least_axes_ = 0;
+  bool has_learnt_ = false;
 };
 
 }  // namespace

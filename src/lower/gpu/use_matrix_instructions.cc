@@ -1,6 +1,7 @@
 #include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "ir/intrinsic.h"
 #include "ir/rewrite.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
@@ -12,9 +13,63 @@ namespace {
 constexpr int64_t kRows = 8;
 constexpr int64_t kLanesInRow = 4;
 constexpr int64_t kRegisterBytes = 4;
+constexpr int64_t kMostColumns = 256;
 
 Address address_of(const Expr& read) {
   return {read.as<Load>()->buffer, read.as<Load>()->indices[0]};
+}
+
+/// From an operand's first element, and its next ones across the terms and along them.
+SharedMatrix layout_of(const Expr& first, std::span<const Expr> next, Facts& facts) {
+  const auto stride = [&](const Expr& other) {
+    return as_int(simplify(address_of(other).index - address_of(first).index, facts)).value_or(0);
+  };
+  const int64_t across = stride(next[0]);
+  const int64_t along = stride(next[1]);
+  if (std::min(across, along) != 1 || std::max(across, along) == 1) {
+    fail("a warpgroup can read '{}' only as a matrix with rows of a fixed length",
+         address_of(first).buffer->name);
+  }
+  return {std::max(across, along), across == 1};
+}
+
+/// The products of a warpgroup that a loop takes side by side are one wider product.
+Stmt as_one_product(const For& loop, Facts& facts) {
+  const auto* one = loop.body.as<MatrixMultiply>();
+  const int64_t count = as_int(loop.extent).value_or(0);
+  if (one == nullptr || !one->intrinsic->is_for_warpgroups() || count < 1) return {};
+  const int64_t columns = one->count * one->intrinsic->extent(1);
+  MatrixMultiply all = *one;
+  const auto moves_by = [&](Address& at, int64_t step) {
+    at.index = simplify(at.index - loop.var * step, facts);
+    return !uses(at.index, loop.var);
+  };
+  if (count * columns > kMostColumns || !moves_by(all.a, 0) ||
+      !moves_by(all.c, one->count * one->intrinsic->fragments[0].elements()) ||
+      !moves_by(all.b, columns * (all.b_layout.is_transposed ? 1 : all.b_layout.row)))
+    return {};
+  all.count *= static_cast<int>(count);
+  return all;
+}
+
+Stmt with_products(Stmt s, Facts& facts) {
+  if (const auto* store = s.as<Store>()) {
+    const auto* step = store->value.as<Instruction>();
+    if (step == nullptr) return s;
+    const std::span<const Expr> given = step->arguments;
+    MatrixMultiply product = {step->intrinsic,
+                              {store->buffer, store->indices[0]},
+                              address_of(given[1]),
+                              address_of(given[2])};
+    if (given.size() > 3) product.b_layout = layout_of(given[2], given.subspan(3), facts);
+    if (given.size() > 5) product.a_layout = layout_of(given[1], given.subspan(5), facts);
+    return product;
+  }
+  const Facts::Scope scope(facts, s);
+  s = map_children(std::move(s),
+                   [&](Stmt child) { return with_products(std::move(child), facts); });
+  const Stmt wide = s.as<For>() != nullptr ? as_one_product(*s.as<For>(), facts) : Stmt();
+  return wide.defined() ? wide : s;
 }
 
 class MatrixLoadFinder {
@@ -104,14 +159,9 @@ class MatrixLoadFinder {
 Func use_matrix_instructions(Func func, const Var& lane) {
   // Without one, threadIdx.x need not count the lanes of a warp.
   if (!has_node<Instruction>(func.body)) return func;
-  func.body = rewrite<Store>(std::move(func.body), [](Ref<Store> store) -> Stmt {
-    const auto* step = store->value.as<Instruction>();
-    if (step == nullptr) return store;
-    return MatrixMultiply{step->intrinsic,
-                          {store->buffer, store->indices[0]},
-                          address_of(step->arguments[1]),
-                          address_of(step->arguments[2])};
-  });
+  Facts facts(func);
+  func.body = with_products(std::move(func.body), facts);
+  if (has_warpgroup_products(func.body)) return func;
   MatrixLoadFinder finder(func, lane);
   func.body = finder.run(std::move(func.body));
   return func;

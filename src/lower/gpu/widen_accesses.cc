@@ -51,9 +51,12 @@ class Widener {
 
   /// A condition without the lane, if all lanes agree on it; else empty.
   Expr in_any_lane(const Expr& condition) const {
-    if (holds_data(condition)) return {};
     std::vector<Expr> parts;
     for (const Expr& part : conjuncts(condition)) {
+      if (holds_data(part)) {
+        if (uses(parts.emplace_back(simplify(part, facts_)), lanes_.var)) return {};
+        continue;
+      }
       const auto at = [&](int64_t lane) {
         return simplify(substitute(part, {{lanes_.var, lane}}), facts_);
       };
@@ -119,17 +122,20 @@ class Widener {
     return arrays_.emplace_back(buffer->name + ".lanes", buffer->dtype, std::vector<Expr>{count_});
   }
 
-  /// `e` is evaluated where `conditions` hold, on which all lanes agree.
-  Expr with_fetched_loads(Expr e, const std::vector<Expr>& conditions) {
+  /// `e` is evaluated where `condition` holds, on which all lanes agree, or always if it is empty.
+  Expr with_fetched_loads(Expr e, const Expr& condition) {
     if (const auto* choice = e.as<Select>()) {
       const Expr same = in_any_lane(choice->condition);
       const auto side = [&](const Expr& value, bool holds) {
         if (!same.defined()) return value;
-        std::vector<Expr> inner = conditions;
-        inner.push_back(holds ? same : negation(same));
-        return with_fetched_loads(value, inner);
+        const Expr own = holds ? same : negation(same);
+        if (!condition.defined()) return with_fetched_loads(value, own);
+        // What it loads may only exist under the outer condition.
+        return with_fetched_loads(value, holds_data(own)
+                                             ? select(condition, own, bool_imm(false))
+                                             : binary(BinaryOp::bit_and, condition, own));
       };
-      return select(with_fetched_loads(choice->condition, conditions), side(choice->if_true, true),
+      return select(with_fetched_loads(choice->condition, condition), side(choice->if_true, true),
                     side(choice->if_false, false));
     }
     if (const auto* read = e.as<Load>(); read != nullptr && !spaces_.in_registers(read->buffer)) {
@@ -137,17 +143,16 @@ class Widener {
         if (equal(original, e)) return fetched;
       }
       const auto [first, width] = run_at(read->buffer, read->indices[0]);
-      if (width > 1 && (conditions.empty() || !holds_data(first))) {
+      if (width > 1) {
         const Buffer array = registers_for(read->buffer);
-        fetches_.push_back(copies({array, 0}, {read->buffer, first}, width,
-                                  conditions.empty() ? Expr() : conjunction(conditions)));
+        fetches_.push_back(copies({array, 0}, {read->buffer, first}, width, condition));
         Expr fetched = load(array, {lanes_.var});
-        if (conditions.empty()) known_.emplace_back(e, fetched);
+        if (!condition.defined()) known_.emplace_back(e, fetched);
         return fetched;
       }
     }
     return map_children(
-        std::move(e), [&](Expr child) { return with_fetched_loads(std::move(child), conditions); });
+        std::move(e), [&](Expr child) { return with_fetched_loads(std::move(child), condition); });
   }
 
   Iterator lanes_;

@@ -6,6 +6,7 @@
 #include "analysis/cascade.h"
 #include "analysis/conditions.h"
 #include "analysis/find.h"
+#include "rules/closed_cascade.h"
 #include "rules/cpu/rules.h"
 #include "rules/stage_graph.h"
 #include "support/lists.h"
@@ -17,30 +18,6 @@ namespace {
 constexpr int64_t kShortestOnlineRow = 1024;
 // A shorter one is too little work for several threads.
 constexpr int64_t kShortestSpreadRow = 4096;
-
-/// Whether the sums are all that needs the extreme at each term. If not, as where the softmax
-/// itself is a result, its exponentials would be computed twice.
-bool is_closed(const Outline& outline, const Cascade& cascade, const Target& target) {
-  const auto points = [&](const Site* stage) {
-    return profile_of(outline.func(), *stage->block, target).points();
-  };
-  std::set<const Site*> stages;
-  for (const SeparatedSum& sum : cascade.sums) {
-    stages.insert(sum.stage);
-    for (const SeparatedSum::Map& map : sum.maps)
-      stages.insert(outline.writers(map.read.as<Load>()->buffer)[0]);
-  }
-  const auto is_read_inside = [&](const Site* writer) {
-    return all_of(outline.readers(target_of(*writer->block)), [&](const Site* reader) {
-      return stages.contains(reader) ||
-             (writer == cascade.extreme && 2 * points(reader) <= points(writer));
-    });
-  };
-  return is_read_inside(cascade.extreme) && all_of(stages, [&](const Site* stage) {
-           const bool is_output = find_param(outline.func(), target_of(*stage->block)) != nullptr;
-           return reduces(*stage->block) || (!is_output && is_read_inside(stage));
-         });
-}
 
 /// Whether its terms are those of a contraction, or elementwise functions of them.
 bool follows_contraction(const StageGraph& graph, const StageGraph::Node& extreme) {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "analysis/blocks.h"
 #include "rules/gpu/rules.h"
@@ -21,7 +20,7 @@ constexpr int64_t kLinesOfBlocks = 8;
 
 /// Whether a read is worth a copy in shared memory, and a tile of it is a small box.
 bool can_stage(const Profile& p, const Operand& read) {
-  return p.is_reduced(read) && !contains(read.strides, Operand::kIrregular);
+  return p.is_reduced(read) && read.has_boxes();
 }
 
 class ContractionRule {
@@ -180,7 +179,9 @@ class ContractionRule {
     bind(s_, s_.fuse(nest.workers), ThreadAxis::thread_x);
     for (const auto& [read, copy] : copy_operands()) {
       fetch(copy, *read, slices);
-      pad_rows(copy, *read);
+      for (size_t d = 0; d < read->dimensions.size(); ++d) {
+        if (model_.is_padded(tile_, *read, d)) pad_rows(s_, copy, d);
+      }
       pipeline(copy, slices);
     }
     int64_t copies = kMostUnrolledTerms;
@@ -225,6 +226,7 @@ class ContractionRule {
     const BlockRef epilogue = companions_.epilogue
                                   ? *companions_.epilogue
                                   : s_.apply<prim::CacheWrite>(stage_.block, 0, "global");
+    const std::optional<BlockRef> leaving = stage_results(epilogue);
     const Copies copies = copy_operands();
     cut_tiles();
     Loops units;
@@ -249,22 +251,48 @@ class ContractionRule {
         steps = cut[0];
       }
     }
+    // A warpgroup's instructions along the columns become one.
+    if (matrix.is_for_warpgroups() && matrix.axes[0] > matrix.axes[1])
+      std::swap(fragments[0], fragments[1]);
     s_.reorder(concatenated({warps, slices_, {steps.value()}, units, fragments, instruction}));
     const LoopRef slices = s_.fuse(slices_);
     const LoopRef warp = s_.fuse(warps);
     s_.reverse_compute_at(epilogue, warp);
+    if (leaving) s_.reverse_compute_at(*leaving, blocks_);
     s_.apply<prim::SetScope>(stage_.block, 0, "warp");
     bind_grid();
     bind(s_, warp, ThreadAxis::thread_y);
     for (const auto& [read, copy] : copies) {
       const std::string name = target_of(*s_.get(copy))->name;
-      s_.compute_at(s_.apply<prim::CacheRead>(stage_.block, name, "warp"), *steps);
+      if (!matrix.is_for_warpgroups())
+        s_.compute_at(s_.apply<prim::CacheRead>(stage_.block, name, "warp"), *steps);
       fetch(copy, *read, slices);
       s_.apply<prim::SwizzleRows>(copy);
       pipeline(copy, slices);
     }
     for (const LoopRef loop : {*steps, fragments[0], fragments[1]}) s_.unroll(loop);
     s_.apply<prim::Annotate>(stage_.block, kTensorizeMark, matrix.intrinsic->name);
+    if (!leaving) return;
+    const Stage copy(s_, *leaving);
+    const auto longer = copy.profile.long_axes(axes_between(0, copy.loops.size()));
+    if (longer.size() > 1) pad_rows(s_, epilogue, longer.end()[-2]);
+    share_out(copy, axes_between(0, copy.loops.size()), copy.profile.reads[0].buffer);
+  }
+
+  /// A lane holds only two neighbouring results, but through shared memory it can store whole
+  /// vectors. Returns the block that does.
+  std::optional<BlockRef> stage_results(BlockRef epilogue) {
+    const Buffer target = target_of(*s_.get(epilogue));
+    const int64_t bytes = size_of(target->dtype);
+    const double tile_bytes = volume(std::span(extents_).first(p_.rank)) * real(bytes);
+    const bool has_vectors =
+        !target->shape.empty() &&
+        as_int(target->shape.back()).value_or(1) * bytes % kGpuVectorBytes == 0;
+    if (!has_vectors ||
+        1.25 * tile_bytes > real(device(s_).shared_bytes) - model_.held_bytes(tile_) ||
+        !s_.decide_whether(stage_.label("staged_results"), bytes < 4))
+      return std::nullopt;
+    return s_.apply<prim::CacheWrite>(epilogue, 0, "shared");
   }
 
   /// Whether the instruction's tiles of a read start at multiples of their size in its tensor.
@@ -308,49 +336,27 @@ class ContractionRule {
     for (const BlockRef producer : companions_.producers) absorb(producer, read.buffer);
     s_.compute_at(copy, slices);
     const Stage stage(s_, copy);
-    std::vector<size_t> axes = axes_between(0, stage.loops.size());
-    if (matrix_ && !stage.profile.reads.empty())
-      std::ranges::stable_sort(axes, std::greater<>(), [&](size_t axis) {
-        return std::abs(stage.profile.reads[0].strides[axis]);
-      });
-    const Loops loops = stage.loops_of(axes);
-    s_.reorder(loops);
-    // In shared memory too a vector must be whole: within a row, and not across a transposed tile.
-    const auto longer = stage.profile.long_axes(axes);
-    const int64_t row = !longer.empty() && std::ranges::is_sorted(longer)
-                            ? stage.profile.extents[longer.back()]
-                            : 1;
-    const int64_t lanes =
-        std::gcd(aligned_lanes(s_, copy, loops, {stage.profile.write.buffer}), row);
-    const Spread cut = spread(s_, loops, matrix_ ? Decided(device(s_).warp_size) : threads_, lanes);
-    LoopRef steps = cut.steps;
-    if (matrix_) {
-      const Loops warps = s_.split(steps, {threads_.value / device(s_).warp_size});
-      steps = warps[0];
-      bind(s_, warps[1], ThreadAxis::thread_y);
-    }
-    bind(s_, cut.threads, ThreadAxis::thread_x);
-    unroll_innermost(s_, {steps}, kLongestUnrolled);
-    vectorize(s_, cut.lanes);
+    share_out(stage, matrix_ ? in_source_order(stage) : axes_between(0, stage.loops.size()),
+              stage.profile.write.buffer);
+  }
+
+  void share_out(const Stage& copy, const std::vector<size_t>& axes, const Buffer& shared) {
+    const int64_t lanes = matrix_ ? matrix_->lanes() : 0;
+    copy_tile(s_, copy, axes, shared, matrix_ ? Decided(lanes) : threads_,
+              matrix_ ? threads_.value / lanes : 0);
   }
 
   void absorb(BlockRef producer, const Buffer& source) {
     if (contains(absorbed_, producer)) return;
     const Ref<Block> block = s_.get(producer);
     if (target_of(*block) != source) return;
-    const bool is_cheap = profile_of(s_.func(), *block, s_.target()).operations <= kCheapProducer;
+    const Profile p = profile_of(s_.func(), *block, s_.target());
+    Expr value = store_of(*block).value;
+    while (const auto* choice = value.as<Select>()) value = Expr(choice->if_true);
+    const bool is_cheap = value.as<Load>() != nullptr || p.operations <= kCheapProducer;
     if (!s_.decide_whether(block->name + ".in_fetch", is_cheap)) return;
     s_.apply<prim::ComputeInline>(producer);
     absorbed_.push_back(producer);
-  }
-
-  /// With an odd number of 16-byte chunks in a row, eight rows lie in different banks.
-  void pad_rows(BlockRef copy, const Operand& read) {
-    const int64_t chunk = kGpuVectorBytes / size_of(read.buffer->dtype);
-    for (size_t d = 0; d < read.dimensions.size(); ++d) {
-      if (model_.is_padded(tile_, read, d))
-        s_.apply<prim::StorageAlign>(copy, 0, static_cast<int64_t>(d), 2 * chunk, chunk);
-    }
   }
 
   void pipeline(BlockRef copy, LoopRef slices) {
@@ -378,6 +384,20 @@ class ContractionRule {
   std::vector<BlockRef> absorbed_;
 };
 
+/// The instruction of warps, or of warpgroups where the device has its own and that is cheaper.
+std::optional<MatrixUse> choose_matrix(Script& s, const Stage& stage, bool may_part) {
+  const std::array uses = {match_matrix(s, stage, kWarpLanes),
+                           match_matrix(s, stage, kWarpgroupLanes)};
+  if (!uses[0] || !uses[1] || !device(s).has_warpgroups()) return uses[0];
+  std::vector<Option> options;
+  for (const int64_t which : {0, 1}) {
+    const auto tiles =
+        TileModel(stage.profile, device(s), {true, true}, uses.at(which)).candidates(may_part);
+    if (!tiles.empty()) options.push_back({which, tiles[0].cycles});
+  }
+  return options.empty() ? uses[0] : uses.at(s.decide(stage.label("warpgroups"), options).value);
+}
+
 }  // namespace
 
 std::optional<BlockRef> schedule_contraction(Script& s, const Stage& stage,
@@ -387,7 +407,7 @@ std::optional<BlockRef> schedule_contraction(Script& s, const Stage& stage,
   std::optional<MatrixUse> matrix;
   if (ambition == Ambition::full &&
       all_of(p.reads, [&](const Operand& read) { return can_stage(p, read); }))
-    matrix = match_matrix(s, stage);
+    matrix = choose_matrix(s, stage, may_part);
   return ContractionRule(s, stage, companions, matrix).apply(may_part);
 }
 

@@ -30,6 +30,18 @@ bool computes_term(const Script& s, const Block& block, const MatrixUse& use) {
          });
 }
 
+/// A warpgroup reads whole tiles of two matrices, and cannot mask their terms.
+bool has_whole_steps(const Profile& p, const Block& block, const MatrixUse& use) {
+  const size_t terms = use.axes[2];
+  const auto is_matrix = [&](const Operand& read) {
+    return read.uses(terms) && read.uses(use.axes[0]) != read.uses(use.axes[1]);
+  };
+  return as_int(block.axes[terms].extent).value_or(1) % use.extent_along(terms) == 0 &&
+         all_of(p.reads, is_matrix) &&
+         p.reads[0].uses(use.axes[0]) != p.reads[1].uses(use.axes[0]) &&
+         p.extents[use.axes[0]] >= use.extent_along(use.axes[0]) && p.extents[use.axes[1]] >= 16;
+}
+
 /// The work in whole instructions over the work that is needed; a little more for what is slow to
 /// load or store, or leaves a block little to reuse.
 double waste(const Profile& p, const MatrixUse& use) {
@@ -66,17 +78,19 @@ void narrow_factors(Script& s) {
   }
 }
 
-std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
+std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage, int64_t lanes) {
   const Profile& p = stage.profile;
   const Ref<Block> block = s.get(stage.block);
   if (p.reads.size() != 2) return std::nullopt;
   std::optional<MatrixUse> best;
   const auto consider = [&](const MatrixUse& use) {
     const bool is_better = waste(p, use) < (best ? waste(p, *best) : kMostPadding);
-    if (is_better && use.axes[0] != use.axes[1] && computes_term(s, *block, use)) best = use;
+    if (is_better && use.axes[0] != use.axes[1] && computes_term(s, *block, use) &&
+        (!use.is_for_warpgroups() || has_whole_steps(p, *block, use)))
+      best = use;
   };
   for (const Intrinsic* intrinsic : intrinsics_for(s.target())) {
-    if (intrinsic->ptx.empty() ||
+    if (intrinsic->fragments.at(0).lanes != lanes ||
         (intrinsic->flushes_subnormals && s.arithmetic() == Arithmetic::strict))
       continue;
     for (size_t pair = 0; pair < p.rank * p.rank; ++pair) {
@@ -90,7 +104,7 @@ std::optional<MatrixUse> match_matrix(const Script& s, const Stage& stage) {
 std::optional<BlockRef> transpose_operand(Script& s, const Knowledge& knowledge,
                                           const Stage& stage) {
   const Profile& p = stage.profile;
-  const std::optional<MatrixUse> use = match_matrix(s, stage);
+  const std::optional<MatrixUse> use = match_matrix(s, stage, kWarpLanes);
   // The copy has its dimensions in the order of the axes.
   if (!use || use->axes.back() + 1 != p.extents.size()) return std::nullopt;
   for (const Operand& read : p.reads) {

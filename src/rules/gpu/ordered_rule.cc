@@ -109,8 +109,13 @@ void launch_scan(Script& s, const ScanNest& nest) {
 /// Threads that shared a row would have to agree on its bounds.
 bool has_ragged_rows(const Func& func, const StageGraph::Node& node) {
   return any_of(limits_of(func, *node.block), [&](const Limit& limit) {
-    return limit.axis >= node.profile.rank && limit.kind != Limit::Kind::exact &&
-           (!limit.sources.empty() || node.profile.extents[limit.axis] >= kEndlessExtent);
+    const auto is_spatial = [&](size_t axis) { return axis < node.profile.rank; };
+    const auto is_endless = [&](size_t axis) {
+      return node.profile.extents[axis] >= kEndlessExtent;
+    };
+    return !is_spatial(limit.axis) && limit.kind != Limit::Kind::exact &&
+           (is_endless(limit.axis) || any_of(limit.sources, is_spatial) ||
+            any_of(limit.sources, is_endless));
   });
 }
 
@@ -118,8 +123,10 @@ bool has_ragged_rows(const Func& func, const StageGraph::Node& node) {
 
 void launch_ordered_stages(Script& s) {
   const StageGraph graph(s);
+  const auto waiting = filtered(
+      graph.nodes, [&](const StageGraph::Node& node) { return !is_launched(s, *node.block); });
   for (const ScanNest& nest : scan_nests(s.func())) launch_scan(s, nest);
-  for (const StageGraph::Node& node : graph.nodes) {
+  for (const StageGraph::Node& node : waiting) {
     if (node.form == StageForm::scatter) {
       launch_scatter(s, s.block(node.block->name), true);
     } else if (node.form == StageForm::sort) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "analysis/blocks.h"
@@ -169,6 +170,9 @@ class RowRule {
       const bool holds_terms = !member.inner.empty() && member.stage.profile.reduces();
       const int64_t own =
           holds_terms ? 1 : aligned_lanes(s_, member.stage.block, member.shared, on_chip_);
+      if (const int64_t period = period_of_terms(member);
+          members_.size() <= 2 && !across_ && period > 1)
+        return period;
       const bool is_on_chip =
           all_of(member.stage.profile.reads,
                  [&](const Operand& r) { return contains(on_chip_, r.buffer); }) &&
@@ -178,6 +182,28 @@ class RowRule {
       widest = std::max(widest, own);
     }
     return std::min({lanes, widest, power_of_two_above(length())});
+  }
+
+  /// Where several terms share a byte or a scale, a thread takes all of them, so that it loads
+  /// whole vectors of codes and knows the place of each. Else 1.
+  int64_t period_of_terms(const Member& member) const {
+    const Ref<Block> block = s_.get(member.stage.block);
+    if (!reduces(*block) || member.shared != Loops{member.stage.loops.back()}) return 1;
+    const Axis& terms = block->axes.back();
+    int64_t period = 1;
+    for (const Load* read : loads_of(*block)) {
+      for (const Expr& index : read->indices) {
+        visit<Binary>(index, [&](const Binary& node) {
+          if ((node.op == BinaryOp::floor_div || node.op == BinaryOp::floor_mod) &&
+              uses(node.a, terms.var))
+            period = std::max(period, std::min(as_int(node.b).value_or(1), kLongestUnrolled));
+        });
+      }
+    }
+    return std::has_single_bit(static_cast<uint64_t>(period)) &&
+                   as_int(terms.extent).value_or(1) % period == 0
+               ? period
+               : 1;
   }
 
   /// The words of a row that stay in its team's registers.
@@ -271,6 +297,8 @@ class RowRule {
     const int64_t steps = extent_of(s_, loops.steps);
     if (!member.inner.empty()) {
       unroll_innermost(s_, member.inner, kLongestUnrolled);
+    } else if (lanes > kGpuVectorBytes) {
+      // A vector that long has loads enough in flight.
     } else if (steps <= (held_words() > kUsualWords ? static_cast<int64_t>(kMostWords)
                                                     : 2 * kOverlappedSteps)) {
       unroll_innermost(s_, {loops.steps}, steps);

@@ -16,22 +16,36 @@ namespace {
 constexpr double kRoundTrip = 64;
 // With no more terms than this, a thread of its own for each result loses nothing to a team.
 constexpr double kFewTerms = 64;
+constexpr int64_t kLongestWrittenOut = 4;
+constexpr double kLightOperations = 2;
 
-/// Recomputes a stage that its readers take through windows or shifts, where that is cheaper than
-/// a trip through memory. A stage that is read in step may still be fused with its readers.
+/// Writes out the sums of a few terms that would fill a table, so that they can be recomputed.
+void expand_tables(Script& s) {
+  for (const StageGraph::Node& node : StageGraph(s).nodes) {
+    const auto terms = axes_of(*node.block, AxisKind::reduction);
+    const int64_t count = terms.size() == 1 ? as_int(terms[0].extent).value_or(0) : 0;
+    if (node.outgrows_arguments && !node.is_pinned && count > 0 && count <= kLongestWrittenOut &&
+        s.decide_whether(node.block->name + ".expand", true))
+      s.refusal_of([&] { s.apply<prim::ExpandReduction>(s.block(node.block->name)); });
+  }
+}
+
+/// Recomputes a table, a light stage, or one that its readers take through windows or shifts, where
+/// that is cheaper than a trip through memory. One that is read in step may still be fused with its
+/// readers.
 bool inline_one_window(Script& s, std::set<std::string>& decided) {
   const StageGraph graph(s);
   for (const StageGraph::Node& node : graph.nodes) {
     if (node.is_pinned || node.is_constant || node.profile.reduces() ||
-        decided.contains(node.block->name))
+        decided.contains(node.block->name) || is_launched(s, *node.block))
       continue;
     double uses = 0;
     bool is_shifted = false;
     bool is_tiled = false;
     for (const size_t reader : node.readers) {
       const Profile& p = graph.nodes[reader].profile;
-      is_tiled =
-          is_tiled || p.is_contraction() || has_node<CheckedIndex>(graph.nodes[reader].block);
+      is_tiled = is_tiled || p.is_contraction() || is_launched(s, *graph.nodes[reader].block) ||
+                 has_node<CheckedIndex>(graph.nodes[reader].block);
       for (const Operand& read : p.reads) {
         if (read.buffer != node.profile.write.buffer) continue;
         uses += p.points() / node.profile.points();
@@ -40,7 +54,14 @@ bool inline_one_window(Script& s, std::set<std::string>& decided) {
                      });
       }
     }
-    if (!is_shifted || is_tiled) continue;
+    // Its readers would load as much from its source as from it.
+    const auto is_large = [&](const Operand& read) {
+      return 4 * read.elements() > node.profile.elements();
+    };
+    const bool is_light = node.profile.operations <= kLightOperations && node.readers.size() > 1 &&
+                          std::ranges::count_if(node.profile.reads, is_large) == 1 &&
+                          uses <= real(std::ssize(node.readers));
+    if (!(is_shifted || node.outgrows_arguments || is_light) || is_tiled) continue;
     decided.insert(node.block->name);
     // Each use loads one element anyway.
     const double more =
@@ -122,6 +143,7 @@ class Launcher {
         return;
       }
     }
+    if (reindexed_.insert(sum.block->name).second && reindex_irregular_reads(sum)) return;
     Companions companions;
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
@@ -135,6 +157,20 @@ class Launcher {
     if (parts) note_parts(sum, *parts);
   }
 
+  /// The tile of a gathered operand is no box, but that of its copy by the contraction's own axes
+  /// is. The copy is then computed as it is fetched. Returns whether it made any.
+  bool reindex_irregular_reads(const StageGraph::Node& sum) {
+    bool has_made = false;
+    for (const Operand& read : sum.profile.reads) {
+      const std::string& name = read.buffer->name;
+      if (!sum.profile.is_reduced(read) || read.has_boxes() ||
+          !s_.decide_whether(sum.block->name + ".reindex_" + name, true))
+        continue;
+      has_made |= !s_.refusal_of([&] { s_.apply<prim::Reindex>(s_.block(sum.block->name), name); });
+    }
+    return has_made;
+  }
+
   void launch_rows(const StageGraph& graph, size_t root, std::optional<size_t> anchor,
                    const std::vector<bool>& taken) {
     const Gpu& gpu = device(s_);
@@ -144,8 +180,10 @@ class Launcher {
       return;
     }
     const RowGroup group = grow_row_group(graph, gpu, least, taken);
-    if (group.heaviest_reduction(graph) &&
-        (group.members.size() > least.members.size() || needs_teams(graph, least))) {
+    const bool has_grown = group.members.size() > least.members.size();
+    // Maps of one shape are rows of one element.
+    if (group.heaviest_reduction(graph) ? has_grown || needs_teams(graph, least)
+                                        : has_grown && group.longest_row(graph) == 1) {
       if (inline_long_rows(s_, graph, group)) return;
       if (cached_.insert(graph.nodes[root].block->name).second && cache_rows(s_, graph, group))
         return;
@@ -168,6 +206,7 @@ class Launcher {
   Script& s_;
   Ambition ambition_;
   std::set<std::string> parted_;
+  std::set<std::string> reindexed_;
   std::set<std::string> transposing_decided_;
   std::set<std::string> transposed_;  // Copies that must not be computed in the fetch instead.
   std::set<std::string> cached_;      // The roots of the groups that have had their copies made.
@@ -184,7 +223,9 @@ void apply_gpu_rules(Schedule& schedule, Ambition ambition) {
     separate_padding(script);
     share_terms(script);
     if (ambition == Ambition::full) narrow_factors(script);
+    expand_tables(script);
     inline_stages(script);
+    launch_softmaxes(script, ambition);
     for (std::set<std::string> decided; inline_one_window(script, decided);) continue;
   }
   launch_ordered_stages(script);

@@ -26,8 +26,9 @@ void launch_ordered_stages(Script& script);
 void narrow_factors(Script& script);
 
 /// The instruction of the device's tensor cores, and the axes, that would do a stage's work with
-/// the least padding. Nothing if none computes its term, or its axes are too short to gain.
-std::optional<MatrixUse> match_matrix(const Script& script, const Stage& stage);
+/// the least padding, among those that so many `lanes` run. Nothing if none computes its term, or
+/// its axes are too short to gain.
+std::optional<MatrixUse> match_matrix(const Script& script, const Stage& stage, int64_t lanes);
 
 /// Tensor cores load bytes well only where the terms are adjacent. If an operand's are not, this
 /// may add a stage that transposes it, and returns that. A constant is then transposed only once.
@@ -45,6 +46,14 @@ std::optional<BlockRef> transpose_operand(Script& script, const Knowledge& knowl
 std::optional<BlockRef> schedule_contraction(Script& script, const Stage& stage,
                                              const Companions& companions, Ambition ambition,
                                              bool may_part);
+
+// The rule for a softmax between products, as in attention: a block keeps the running sums of a
+// tile of rows in registers, and goes through the terms a block of them at a time.
+
+/// Gives one launch to each such softmax with its scores and its sums, and no table of the scores
+/// is stored. Where the rows are few, blocks share each of them, and leave their results to be
+/// combined.
+void launch_softmaxes(Script& script, Ambition ambition);
 
 // The rule for reductions that threads share, alone or fused with the stages around them: softmax,
 // normalisations, products of a matrix and a vector, sums of rows or of columns.

@@ -123,4 +123,44 @@ Spread spread(Script& s, const Loops& loops, const Decided& threads, int64_t lan
   return {cut[0], cut[1], vectors[1]};
 }
 
+void copy_tile(Script& s, const Stage& copy, const std::vector<size_t>& axes, const Buffer& shared,
+               const Decided& along_x, int64_t along_y) {
+  const Loops loops = copy.loops_of(axes);
+  s.reorder(loops);
+  // In shared memory too a vector must be whole: within a row, and not across a transposed tile.
+  const auto longer = copy.profile.long_axes(axes);
+  const int64_t row =
+      !longer.empty() && std::ranges::is_sorted(longer) ? copy.profile.extents[longer.back()] : 1;
+  const Spread cut =
+      spread(s, loops, along_x, std::gcd(aligned_lanes(s, copy.block, loops, {shared}), row));
+  LoopRef steps = cut.steps;
+  if (along_y > 0) {
+    const Loops rows = s.split(steps, {along_y});
+    steps = rows[0];
+    bind(s, rows[1], ThreadAxis::thread_y);
+  }
+  bind(s, cut.threads, ThreadAxis::thread_x);
+  unroll_innermost(s, {steps}, kLongestUnrolled);
+  vectorize(s, cut.lanes);
+}
+
+std::vector<size_t> in_source_order(const Stage& copy) {
+  std::vector<size_t> axes = axes_between(0, copy.loops.size());
+  if (copy.profile.reads.empty()) return axes;
+  const Operand& source = *std::ranges::max_element(copy.profile.reads, {}, &Operand::elements);
+  std::ranges::stable_sort(axes, std::greater<>(),
+                           [&](size_t axis) { return std::abs(source.strides[axis]); });
+  return axes;
+}
+
+void pad_rows(Script& s, BlockRef copy, size_t dimension) {
+  const int64_t chunk = kGpuVectorBytes / size_of(target_of(*s.get(copy))->dtype);
+  s.apply<prim::StorageAlign>(copy, 0, static_cast<int64_t>(dimension), 2 * chunk, chunk);
+}
+
+bool is_launched(const Script& s, const Block& block) {
+  const Outline outline(s.func());
+  return any_of(loops_around(outline.find(block.id)), is_bound_loop);
+}
+
 }  // namespace tw::gpu

@@ -17,6 +17,10 @@ inline const Gpu& device(const Script& s) { return s.target().gpu.value(); }
 
 /// The most threads that a block may have along one axis.
 int64_t most_threads(const Gpu& gpu, ThreadAxis axis = ThreadAxis::thread_x);
+/// The shared memory that a schedule can count on. An OpenCL compiler may keep a little.
+inline double usable_shared_bytes(const Gpu& gpu) {
+  return real(gpu.shared_bytes - (gpu.api == GpuApi::opencl ? 128 : 0));
+}
 /// The threads that the whole device holds at once.
 double resident_threads(const Gpu& gpu);
 
@@ -48,5 +52,18 @@ struct Spread {
   LoopRef lanes;
 };
 Spread spread(Script& s, const Loops& loops, const Decided& threads, int64_t lanes);
+
+/// Has `along_x` by `along_y` threads copy a tile between shared memory and the device's, in whole
+/// vectors where they can. `axes` is the order of its loops. With 0 for `along_y`, it binds no
+/// loop to that axis.
+void copy_tile(Script& s, const Stage& copy, const std::vector<size_t>& axes, const Buffer& shared,
+               const Decided& along_x, int64_t along_y);
+/// The axes of a copy in the order in which its source lies in memory.
+std::vector<size_t> in_source_order(const Stage& copy);
+/// With an odd number of 16-byte chunks in a row, eight rows lie in different banks.
+void pad_rows(Script& s, BlockRef copy, size_t dimension);
+
+/// Whether a loop around the block is bound.
+bool is_launched(const Script& s, const Block& block);
 
 }  // namespace tw::gpu

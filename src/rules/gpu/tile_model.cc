@@ -5,6 +5,7 @@
 #include <limits>
 #include <ranges>
 
+#include "rules/gpu/rates.h"
 #include "rules/gpu/steps.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -12,17 +13,7 @@
 namespace tw::gpu {
 namespace {
 
-// A multiprocessor, as A100 and H100 have it. Other GPUs are near enough to rank tiles.
-constexpr double kSchedulers = 4;  // Each issues for one warp in a cycle.
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kCacheBytesPerCycle = 28;
-constexpr double kMemoryBytesPerCycle = 13;
 constexpr double kSectorBytes = 32;
-constexpr double kMatrixCycles = 1.7;  // For one matrix instruction.
-constexpr double kMemoryLatency = 1000;
-constexpr double kBarrierCycles = 40;
-constexpr double kLaunchCycles = 4000;
-
 constexpr int64_t kMostThreads = 512;
 constexpr double kMostRegisters = 220;
 constexpr double kAddressRegisters = 24;
@@ -36,13 +27,6 @@ constexpr int64_t kShortestPart = 64;
 constexpr double kMostFetches = 36;
 
 constexpr double kUnfit = std::numeric_limits<double>::infinity();
-
-/// Units that work side by side never overlap perfectly.
-double overlapped(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time;
-  return 0.85 * std::max(times) + 0.15 * sum;
-}
 
 bool is_contiguous_along(const Operand& read, size_t axis) { return read.strides[axis] == 1; }
 
@@ -68,7 +52,14 @@ size_t TileModel::column_axis() const {
 }
 
 int64_t TileModel::threads(const Tile& tile) const {
-  return static_cast<int64_t>(volume(tile.workers)) * (matrix_ ? gpu_.warp_size : 1);
+  return static_cast<int64_t>(volume(tile.workers)) * (matrix_ ? matrix_->lanes() : 1);
+}
+
+double TileModel::held_bytes(const Tile& tile) const {
+  // Only a pipeline ends with a barrier, behind which its memory is free.
+  const PerAxis block = extents(tile);
+  const bool repeats = p_.points() > p_.elements() * volume(std::span(block).subspan(p_.rank));
+  return tile.stages > 1 && repeats ? 0 : slice(tile, block).shared_bytes;
 }
 
 int64_t TileModel::run(const Tile& tile, size_t axis) const {
@@ -101,8 +92,10 @@ PerAxis TileModel::extents(const Tile& tile) const {
   if (matrix_) {
     const size_t axis = matrix_->axes.back();
     const int64_t step = matrix_->extent_along(axis);
-    block[axis] =
-        std::clamp(tile.depth, step, std::max(power_of_two_above(real(extent(axis))), step));
+    // A warpgroup's tiles must be whole.
+    const int64_t most = has_warpgroups() ? power_of_two_above(real(extent(axis) + 1)) / 2
+                                          : power_of_two_above(real(extent(axis)));
+    block[axis] = std::clamp(tile.depth, step, std::max(most, step));
     return block;
   }
   // First what makes whole sectors, then windows, which reuse what they fetch, and then the rest.
@@ -147,6 +140,13 @@ void TileModel::add_reads(const Tile& tile, const PerAxis& block, const Operand&
     const bool continues = dimension.extent == 1 ||
                            (&dimension != read.dimensions.data() && span == real(dimension.extent));
     adjacent = span > points ? 1 : span * (continues ? adjacent : 1);
+  }
+  if (has_warpgroups()) {
+    // It reads the second operand again for each 64 rows. Each of its four warps has a share.
+    const size_t rows = matrix_->axes[0];
+    const int64_t uses = read.uses(rows) ? 1 : tile.items[rows] / matrix_->extent_along(rows);
+    slice.wavefronts += elements * real(uses) * size / kSharedBytesPerCycle / 4;
+    return;
   }
   if (matrix_) {
     // Only 16-bit elements can be transposed as they are loaded.
@@ -224,7 +224,7 @@ TileModel::Slice TileModel::slice(const Tile& tile, const PerAxis& block) const 
 double TileModel::cycles(const Tile& tile) const {
   const double count = real(threads(tile));
   const double words = std::max(size_of(p_.write.buffer->dtype) / 4, 1);
-  const double results = volume(tile.items) / (matrix_ ? gpu_.warp_size : 1);
+  const double results = volume(tile.items) / real(matrix_ ? matrix_->lanes() : 1);
   if (count > real(std::min(most_threads(gpu_), kMostThreads)) ||
       results > (matrix_ ? kMostMatrixResults : kMostResults))
     return kUnfit;
@@ -232,7 +232,7 @@ double TileModel::cycles(const Tile& tile) const {
   const Slice each = slice(tile, block);
   const double shared_bytes = each.shared_bytes * real(tile.stages);
   const double registers = results * words + each.registers + kAddressRegisters;
-  if (shared_bytes > real(gpu_.shared_bytes)) return kUnfit;
+  if (shared_bytes > usable_shared_bytes(gpu_)) return kUnfit;
   const bool may_spill = registers > kMostRegisters ||
                          1.25 * registers * count > real(gpu_.multiprocessor_registers) ||
                          each.fetches > kMostFetches;
@@ -247,9 +247,12 @@ double TileModel::cycles(const Tile& tile) const {
       matrix_ ? work / volume(mapped(matrix_->axes,
                                      [&](size_t axis) { return matrix_->extent_along(axis); }))
               : 0;
-  const double arithmetic = matrix_ ? matrices : work * std::max(p_.combining(), 1.0) * words;
+  const double arithmetic = has_warpgroups() ? 0
+                            : matrix_        ? matrices
+                                             : work * std::max(p_.combining(), 1.0) * words;
   const double issued = arithmetic + each.loads + 3 * each.fetches + 16;
-  const double busy = std::max(issued, matrices * kMatrixCycles * kSchedulers);
+  const double busy = std::max(
+      issued, matrices * (has_warpgroups() ? kWarpgroupMatrixCycles : kMatrixCycles) * kSchedulers);
 
   const double each_has = std::ceil(blocks / gpu_.multiprocessors);
   const double resident = std::clamp(
@@ -263,11 +266,15 @@ double TileModel::cycles(const Tile& tile) const {
                   warps * each.wavefronts + each.shared_bytes / kSharedBytesPerCycle,
                   each.fetched_bytes / kCacheBytesPerCycle});
   // One block alone, whose warps wait for their own results, for one another and for memory.
-  const double working =
-      std::max(throughput, 1.3 * busy) + kBarrierCycles * (tile.stages == 1 ? 2 : 1);
-  const double alone =
-      tile.stages == 1 ? working + kMemoryLatency
-                       : std::max(working, (kMemoryLatency + working / 4) / real(tile.stages - 1));
+  const bool runs_on = has_warpgroups() && tile.stages >= 4;
+  const double working = runs_on
+                             ? throughput
+                             : std::max(throughput, 1.3 * busy) +
+                                   kBarrierCycles * (tile.stages == 1 || has_warpgroups() ? 2 : 1);
+  const double alone = tile.stages == 1
+                           ? working + kMemoryLatency
+                           : std::max(working, (kMemoryLatency + working / 4) /
+                                                   real(tile.stages - (runs_on ? 2 : 1)));
 
   const size_t column = column_axis();
   const double stored = volume(std::span(block).first(p_.rank)) * size_of(p_.write.buffer->dtype);
@@ -290,8 +297,13 @@ std::vector<std::array<int64_t, 2>> TileModel::shapes(size_t axis) const {
   if (matrix_) {
     const int64_t least = matrix_->extent_along(axis);
     if (least == 1) return {{1, 1}};
-    const int64_t most = std::max(power_of_two_above(real(extent)), least);
-    for (const int64_t items : powers_of_two(least, std::min<int64_t>(most, 64))) {
+    // A warpgroup's tiles must be whole, in rows of at least 32 bytes.
+    const int64_t most =
+        has_warpgroups() ? extent : std::max(power_of_two_above(real(extent)), least);
+    for (const int64_t items :
+         has_warpgroups()
+             ? powers_of_two(std::max<int64_t>(least, 16), std::min<int64_t>(most, 256))
+             : powers_of_two(least, std::min<int64_t>(most, 64))) {
       for (const int64_t workers : powers_of_two(1, std::min<int64_t>(most / items, 8)))
         all.push_back({workers, items});
     }
@@ -321,7 +333,10 @@ std::vector<PricedTile> TileModel::with_other_slices(Tile tile) const {
     if (matrix_ && real(depth * p_.reads[0].bytes) > kSharedBytesPerCycle) break;
     tile.depth = depth;
     if (std::exchange(last, extents(tile)) == extents(tile)) continue;
-    for (tile.stages = 1; tile.stages <= (gpu_.has_tensor_cores() ? 4 : 2); ++tile.stages) {
+    for (tile.stages = 1; tile.stages <= (has_warpgroups()          ? 6
+                                          : gpu_.has_tensor_cores() ? 4
+                                                                    : 2);
+         ++tile.stages) {
       if (const double price = cycles(tile); price < kUnfit) all.push_back({tile, price});
     }
   }
@@ -361,7 +376,8 @@ void TileModel::descend(Tile best, std::vector<PricedTile>& met) const {
 std::vector<PricedTile> TileModel::candidates(bool may_part) const {
   Tile start = {PerAxis(p_.rank, 1), PerAxis(p_.rank, 1), 32, gpu_.has_tensor_cores() ? 3 : 2};
   for (size_t axis = 0; matrix_ && axis < p_.rank; ++axis)
-    start.items[axis] = matrix_->extent_along(axis);
+    start.items[axis] = shapes(axis).at(0)[1];
+  if (has_warpgroups()) std::tie(start.depth, start.stages) = std::pair(64, 4);
   if (!matrix_) start.depth = 16;
   std::vector<PricedTile> met;
   descend(start, met);

@@ -18,9 +18,11 @@ struct MatrixUse {
 
   /// The instruction's extent along an axis of the stage: 1 for one that it does not cover.
   int64_t extent_along(size_t axis) const;
+  int64_t lanes() const { return intrinsic->fragments[0].lanes; }
+  bool is_for_warpgroups() const { return intrinsic->is_for_warpgroups(); }
 };
 
-/// A block's share of a contraction. A worker is a thread, or a warp under a matrix instruction.
+/// A block's share of a contraction. A worker is a thread, or the lanes of a matrix instruction.
 struct Tile {
   PerAxis workers;     ///< Along each spatial axis.
   PerAxis items;       ///< The results of one worker along each.
@@ -51,6 +53,8 @@ class TileModel {
   /// The extents of a block's tile along all axes, for one slice of the terms.
   PerAxis extents(const Tile& tile) const;
   int64_t threads(const Tile& tile) const;
+  /// The shared memory that is still taken when the results are stored.
+  double held_bytes(const Tile& tile) const;
   /// The reduction axis that is cut into parts.
   size_t longest_axis() const;
   /// The spatial axis along which the result is contiguous.
@@ -73,6 +77,7 @@ class TileModel {
     double registers = 0;   ///< Beside the results.
   };
 
+  bool has_warpgroups() const { return matrix_ && matrix_->is_for_warpgroups(); }
   double cycles(const Tile& tile) const;
   Slice slice(const Tile& tile, const PerAxis& block) const;
   void add_reads(const Tile& tile, const PerAxis& block, const Operand& read, Slice& slice) const;

@@ -155,15 +155,6 @@ static int32_t run_step(const tw_instance* instance, const tw_step* step, const 
   return tw_step_status(step, variant, enter(instance, step, variant->run, space, call, sizes));
 }
 
-/* Puts the state back after the step `failed`. These steps have no checks and no scratch memory. */
-static void undo(const tw_instance* instance, const tw_plan_call* call, const workspace* space,
-                 int32_t failed) {
-  for (int32_t i = 0; i < instance->plan->step_count; ++i) {
-    const tw_step* step = &instance->plan->steps[i];
-    if (step->undo_after >= 0 && step->undo_after <= failed) run_step(instance, step, call, space);
-  }
-}
-
 typedef struct {
   tw_walker walker;
   const tw_instance* instance;
@@ -187,7 +178,7 @@ static int32_t run(tw_instance* base, const tw_plan_call* call) {
   if (!space) return tw_fail(TW_OUT_OF_MEMORY, "out of memory for the intermediate tensors");
   cpu_walker own = {tw_host_walker(time_step, space->slots), base, call, space};
   const int32_t status = tw_walk(base->plan, call, &own.walker);
-  if (status != TW_OK) undo(base, call, space, own.walker.step);
+  if (status != TW_OK) tw_undo(base->plan, &own.walker);
   tw_release_slots(base->plan, &own.walker, status == TW_OK);
   give_workspace(instance, space);
   return status;

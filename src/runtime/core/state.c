@@ -13,6 +13,7 @@ struct tilewright_state {
   _Atomic pid_t holder; /* The process one of whose threads is using it, or 0. */
   /* It has room for the largest sizes, and takes pages only as they are written. */
   char* memory;
+  tw_device_state* on_device;
   _Atomic int64_t length;
   int turn;         /* Which of each tensor's offsets holds its value. */
   bool is_used;     /* If not, the next call may give it any shapes. */
@@ -61,6 +62,7 @@ int32_t tw_state_create(const tw_plan* plan, tw_state** state) {
 
 void tw_state_destroy(tw_state* state) {
   if (!state) return;
+  if (state->on_device) state->on_device->destroy(state->on_device);
   munmap(state->memory, (size_t)state->plan->state.bytes);
   free(state);
 }
@@ -68,8 +70,12 @@ void tw_state_destroy(tw_state* state) {
 int64_t tw_state_length(const tw_state* state) { return state->length; }
 
 void* tw_state_address(const tw_state* state, int64_t place) {
-  return state->memory + state->plan->state.tensors[place / 2].offsets[(state->turn + place) % 2];
+  return state->memory + state->plan->state.tensors[place / 2].offsets[tw_state_turn(state, place)];
 }
+
+int tw_state_turn(const tw_state* state, int64_t place) { return (int)((state->turn + place) % 2); }
+
+tw_device_state** tw_state_on_device(tw_state* state) { return &state->on_device; }
 
 /* Only as much as it holds, since the room after that has no pages. */
 static void copy_tensor(const tw_state* from, int64_t number, tw_state* to) {
@@ -96,11 +102,16 @@ int32_t tw_state_copy(tw_state* state, tw_state** copy) {
   made->is_used = state->is_used;
   made->is_torn = state->is_torn;
   memcpy(made->values, state->values, bytes_of_values(state->plan));
-  for (int32_t i = 0; state->is_used && i < state->plan->state.tensor_count; ++i) {
-    copy_tensor(state, i, made);
+  int32_t status = TW_OK;
+  if (state->on_device) {
+    made->turn = state->turn;
+    status = state->on_device->copy(state->on_device, &made->on_device);
+  } else if (state->is_used) {
+    for (int32_t i = 0; i < state->plan->state.tensor_count; ++i) copy_tensor(state, i, made);
   }
   unlock(state);
-  return TW_OK;
+  if (status != TW_OK) tw_state_destroy(made);
+  return status;
 }
 
 int32_t tw_state_rewind(tw_state* state, int64_t length) {
@@ -129,6 +140,8 @@ void tw_state_reset(tw_state* state) {
   const size_t bytes = (size_t)state->plan->state.bytes;
   /* Pages that are locked in memory cannot be given back. */
   if (madvise(state->memory, bytes, MADV_DONTNEED) != 0) memset(state->memory, 0, bytes);
+  if (state->on_device) state->on_device->destroy(state->on_device);
+  state->on_device = NULL;
   state->length = 0;
   state->is_used = state->is_torn = false;
   unlock(state);

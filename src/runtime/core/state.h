@@ -1,4 +1,4 @@
-/* The tensors that the calls of a plan hand on to one another, on the processor.
+/* The tensors that the calls of a plan hand on to one another.
  *
  * Every function that gives a status tells `tw_error` why it failed, and has then changed nothing.
  * Threads that use one state take turns. */
@@ -28,6 +28,17 @@ int32_t tw_state_check(const tw_plan* plan, const tw_state* state);
 int32_t tw_state_run(tw_instance* instance, const tw_plan_call* call);
 /* Of an operand's `place`. */
 void* tw_state_address(const tw_state* state, int64_t place);
+/* Which of its tensor's two offsets that is now. */
+int tw_state_turn(const tw_state* state, int64_t place);
+
+/* What a device holds in place of the state's own memory. It starts a struct of the backend's. */
+typedef struct tw_device_state tw_device_state;
+struct tw_device_state {
+  int32_t (*copy)(tw_device_state* state, tw_device_state** copy);
+  void (*destroy)(tw_device_state* state);
+};
+/* Null until a backend sets it. */
+tw_device_state** tw_state_on_device(tw_state* state);
 
 #ifdef __cplusplus
 }

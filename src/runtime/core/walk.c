@@ -148,6 +148,13 @@ int32_t tw_walk(const tw_plan* plan, const tw_plan_call* call, tw_walker* walker
   }
 }
 
+void tw_undo(const tw_plan* plan, tw_walker* walker) {
+  for (int32_t i = 0; i < plan->step_count; ++i) {
+    const int32_t after = plan->steps[i].undo_after;
+    if (after >= 0 && after <= walker->step) walker->run_step(walker, i);
+  }
+}
+
 void tw_release_slots(const tw_plan* plan, tw_walker* walker, bool keeps_fitting) {
   for (int32_t i = 0; i < plan->slot_count; ++i) {
     tw_slot* slot = &walker->slots[i];

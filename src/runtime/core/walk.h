@@ -33,6 +33,9 @@ tw_walker tw_host_walker(int32_t (*run_step)(tw_walker*, int32_t), tw_slot* slot
 /* It passes over the steps that undo a write. */
 int32_t tw_walk(const tw_plan* plan, const tw_plan_call* call, tw_walker* walker);
 
+/* Puts the state back after a walk has failed. Those steps have no checks and no scratch memory. */
+void tw_undo(const tw_plan* plan, tw_walker* walker);
+
 /* Gives back the memory of all slots, or just of those far larger than the walk needed. */
 void tw_release_slots(const tw_plan* plan, tw_walker* walker, bool keeps_fitting);
 

@@ -1,6 +1,8 @@
 // Primitives that add a stage which copies a tensor.
 #include <array>
+#include <ranges>
 
+#include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "analysis/padding.h"
 #include "analysis/region.h"
@@ -126,6 +128,37 @@ BlockRef prim::CacheWrite::apply(Editor& editor) const {
   return cache_write(editor, stage, storage_scope, scope_named(storage_scope, editor.target()));
 }
 
+namespace {
+
+/// A read as it can be made at every point of its axes: 0 where it is out of bounds.
+std::optional<Expr> safe_element(const Func& func, const Block& block, const Load& read) {
+  const Expr element = load(read.buffer, read.indices);
+  if (is_always_in_bounds(func, block, read)) return element;
+  if (any_of(read.indices, holds_data)) {
+    // Under the same conditions, the copy makes just the checks that the block did.
+    std::vector<std::vector<Expr>> paths;
+    each_read(store_of(block).value, [&](const Load& own, const std::vector<Expr>& path) {
+      if (own.buffer == read.buffer) paths.push_back(path);
+    });
+    const auto is_own = [&](const Axis& axis) {
+      return uses(element, axis.var) || (as_int(axis.extent) > 0 && !any_uses(paths[0], axis.var));
+    };
+    if (paths.size() > 1 || !all_of(block.axes, is_own)) return std::nullopt;
+    Expr value = element;
+    for (const Expr& condition : std::views::reverse(paths[0]))
+      value = select(condition, value, number(element.type(), 0));
+    return value;
+  }
+  const Facts facts = facts_on_axes(func, block);
+  std::vector<Expr> bounds;
+  for (size_t d = 0; d < read.indices.size(); ++d)
+    append(bounds, std::array{le(0, read.indices[d]), lt(read.indices[d], read.buffer->shape[d])});
+  std::erase_if(bounds, [&](const Expr& bound) { return facts.proves(bound); });
+  return select(conjunction(bounds), element, number(element.type(), 0));
+}
+
+}  // namespace
+
 BlockRef prim::Reindex::apply(Editor& editor) const {
   const Site* stage = editor.stage(block);
   const Buffer source = picked_buffer(stage, buffer);
@@ -137,10 +170,11 @@ BlockRef prim::Reindex::apply(Editor& editor) const {
     refuse(stage, "'{}' reads '{}' at several subscripts; use cache_read", stage->name(),
            source->name);
   }
-  if (!is_always_in_bounds(editor.func(), *stage->block, *reads[0])) {
+  const std::optional<Expr> value = safe_element(editor.func(), *stage->block, *reads[0]);
+  if (!value) {
     refuse(stage,
-           "the read of '{}' is in bounds only by a condition or a check; use cache_read, "
-           "or cache_padded first",
+           "the read of '{}' has a subscript from data that only a condition keeps in bounds or "
+           "from failing its check; use cache_read",
            source->name);
   }
   const std::vector<Axis> axes = axes_used_by(element, *stage->block);
@@ -148,7 +182,7 @@ BlockRef prim::Reindex::apply(Editor& editor) const {
       editor.add_temp(source->name + "_reindex", source->dtype, extents_of(axes), Scope::global);
   redirect_reads(editor, stage, source, [&](const Load&) { return load(cache, indices_of(axes)); });
   const Block copy =
-      new_stage(cache, [&](const std::vector<Expr>& at) { return at_axes(element, axes, at); });
+      new_stage(cache, [&](const std::vector<Expr>& at) { return at_axes(*value, axes, at); });
   return place_copy(editor, copy, source, {stage});
 }
 

@@ -74,6 +74,38 @@ void check_store(const Site* stage, const Intrinsic& intrinsic) {
     refuse(stage, "'{}' is {}, but the block is {}", intrinsic.name, wanted, given);
 }
 
+/// The stage's term in its loops. A warpgroup's instruction can leave out a mask under which its
+/// first operand is 0 anyway.
+Expr term_of(const Site* stage, const Intrinsic& intrinsic) {
+  const Expr term = substitute(store_of(*stage->block).value, bindings_of(*stage->block));
+  const auto* choice = term.as<Select>();
+  const bool is_masked = choice != nullptr && equal(choice->if_false, number(term.type(), 0));
+  return is_masked && intrinsic.is_for_warpgroups() ? choice->if_true : term;
+}
+
+void check_mask(const Editor& editor, const Sites& by_axis, const Site* stage,
+                const Intrinsic& intrinsic) {
+  const Block& block = *stage->block;
+  const auto* mask = store_of(block).value.as<Select>();
+  if (mask == nullptr || !intrinsic.is_for_warpgroups()) return;
+  const auto is_zero_outside = [&](const Load* read) {
+    const Sites& writers = editor.outline().writers(read->buffer);
+    const Expr element = substitute(load(read->buffer, read->indices), bindings_of(block));
+    if (writers.size() != 1 || reduces(*writers[0]->block) || !uses(element, by_axis[0]->loop->var))
+      return false;
+    const Block& writer = *writers[0]->block;
+    const Expr value = at_axes(store_of(writer).value, writer.axes, read->indices);
+    const auto* choice = value.as<Select>();
+    return choice != nullptr && equal(choice->if_false, number(value.type(), 0)) &&
+           all_of(conjuncts(mask->condition), [&](const Expr& part) {
+             return contains_equal(conjuncts(choice->condition), part);
+           });
+  };
+  if (any_of(loads_of(block), is_zero_outside)) return;
+  refuse(stage, "'{}' takes a masked term only if the same mask makes its first operand 0",
+         intrinsic.name);
+}
+
 /// The loop for each of the intrinsic's axes.
 Sites match_loops(const Sites& nest, const Site* stage, const Intrinsic& intrinsic) {
   const Block& block = *stage->block;
@@ -84,7 +116,7 @@ Sites match_loops(const Sites& nest, const Site* stage, const Intrinsic& intrins
       refuse(loop, "the loop must drive spatial axes or reduction axes, and not both");
     return reducing ? AxisKind::reduction : AxisKind::spatial;
   };
-  const Expr term = substitute(store_of(block).value, bindings_of(block));
+  const Expr term = term_of(stage, intrinsic);
   std::string difference;
   Sites loops = nest;
   do {
@@ -187,6 +219,7 @@ void prim::Tensorize::apply(Editor& editor) const {
   check_store(stage, intrinsic);
   const Sites by_axis = match_loops(nest, stage, intrinsic);
   check_limit(editor, by_axis, stage, intrinsic);
+  check_mask(editor, by_axis, stage, intrinsic);
 
   Stmt body = *stage->stmt;
   const std::vector<size_t> order = intrinsic.loop_order();

@@ -19,6 +19,10 @@ enum {
 static struct {
   TW_CUDA_FUNCTIONS(TW_POINTER)
 } api;
+static struct {
+  TW_CUDA_GRAPH_FUNCTIONS(TW_POINTER)
+} graphs;
+static bool has_graphs;
 
 typedef struct {
   int device;
@@ -50,6 +54,10 @@ static int32_t start_driver(void) {
 #define TW_SYMBOL(name, ...) #name,
   static const char* const symbols[] = {TW_CUDA_FUNCTIONS(TW_SYMBOL) NULL};
   TW_TRY(tw_gpu_bind("the CUDA driver", "TILEWRIGHT_CUDA_DRIVER", "libcuda.so.1", symbols, &api));
+  static const char* const more[] = {TW_CUDA_GRAPH_FUNCTIONS(TW_SYMBOL) NULL};
+  has_graphs = tw_gpu_bind("the CUDA driver", "TILEWRIGHT_CUDA_DRIVER", "libcuda.so.1", more,
+                           &graphs) == TW_OK;
+  tw_clear_error();
   const int result = api.cuInit(0);
   if (result == TW_CUDA_ERROR_NO_DEVICE) {
     return tw_fail(TW_DEVICE_FAILED, "the CUDA driver finds no device");
@@ -283,6 +291,11 @@ static int32_t set(tw_queue queue, void* memory, uint64_t value) {
   return TW_OK;
 }
 
+static int32_t clear(tw_queue queue, void* memory, size_t bytes) {
+  return check(api.cuMemsetD32Async(address_of(memory), 0, bytes / 4, queue.stream), "set memory",
+               "");
+}
+
 /* A cubin runs on its own generation, from its own architecture on. The latest is preferred, and
  * PTX, which the driver has to compile, comes last. */
 static int32_t load_module(tw_gpu_program* program, const char* image) {
@@ -332,11 +345,13 @@ static void unload(tw_gpu_program* program) {
   if (program->module) api.cuModuleUnload(program->module);
 }
 
-static int32_t launch(tw_queue queue, const tw_launch* work) {
+static int32_t count_arguments(const tw_launch* work) {
+  return work->function->buffers + work->function->scalars + 1;
+}
+
+/* Every argument has eight bytes, in `values`. The driver knows how many there are. */
+static tw_cuda_node node_of(const tw_launch* work, uint64_t* values, void** arguments) {
   const tw_gpu_function* function = work->function;
-  /* Every argument has eight bytes. The driver knows how many there are. */
-  uint64_t values[function->buffers + function->scalars + 1];
-  void* arguments[function->buffers + function->scalars + 1];
   int32_t count = 0;
   for (int32_t i = 0; i < function->buffers; ++i) {
     values[count++] = address_of(work->buffers[i].memory) + work->buffers[i].offset;
@@ -344,12 +359,68 @@ static int32_t launch(tw_queue queue, const tw_launch* work) {
   for (int32_t i = 0; i < function->scalars; ++i) values[count++] = work->scalars[i];
   values[count++] = address_of(work->status);
   for (int32_t i = 0; i < count; ++i) arguments[i] = &values[i];
-
   const int64_t* block = function->block;
+  return (tw_cuda_node){work->handle,
+                        {work->grid[0], work->grid[1], work->grid[2]},
+                        {block[0], block[1], block[2]},
+                        function->shared_bytes,
+                        arguments};
+}
+
+static int32_t launch(tw_queue queue, const tw_launch* work) {
+  uint64_t values[count_arguments(work)];
+  void* arguments[count_arguments(work)];
+  const tw_cuda_node node = node_of(work, values, arguments);
+  return check(api.cuLaunchKernel(node.function, node.grid[0], node.grid[1], node.grid[2],
+                                  node.block[0], node.block[1], node.block[2], node.shared_bytes,
+                                  queue.stream, arguments, NULL),
+               "launch ", work->function->name);
+}
+
+typedef struct {
+  void* graph; /* It owns the nodes, by which the other is changed. */
+  void* executable;
+  void* nodes[];
+} cuda_graph;
+
+static void forget_graph(void* graph) {
+  cuda_graph* own = graph;
+  if (own->executable) graphs.cuGraphExecDestroy(own->executable);
+  if (own->graph) graphs.cuGraphDestroy(own->graph);
+  free(own);
+}
+
+static void* make_graph(const tw_launch* launches, int32_t count) {
+  cuda_graph* made = has_graphs ? calloc(1, sizeof *made + count * sizeof(void*)) : NULL;
+  if (!made) return NULL;
+  int result = graphs.cuGraphCreate(&made->graph, 0);
+  for (int32_t i = 0; i < count && result == TW_CUDA_SUCCESS; ++i) {
+    uint64_t values[count_arguments(&launches[i])];
+    void* arguments[count_arguments(&launches[i])];
+    const tw_cuda_node node = node_of(&launches[i], values, arguments);
+    result = graphs.cuGraphAddKernelNode_v2(&made->nodes[i], made->graph,
+                                            i > 0 ? &made->nodes[i - 1] : NULL, i > 0, &node);
+  }
+  if (result == TW_CUDA_SUCCESS)
+    result = graphs.cuGraphInstantiateWithFlags(&made->executable, made->graph, 0);
+  if (result == TW_CUDA_SUCCESS) return made;
+  forget_graph(made);
+  return NULL;
+}
+
+static int32_t change_graph(void* graph, int32_t position, const tw_launch* work) {
+  const cuda_graph* own = graph;
+  uint64_t values[count_arguments(work)];
+  void* arguments[count_arguments(work)];
+  const tw_cuda_node node = node_of(work, values, arguments);
   return check(
-      api.cuLaunchKernel(work->handle, work->grid[0], work->grid[1], work->grid[2], block[0],
-                         block[1], block[2], function->shared_bytes, queue.stream, arguments, NULL),
-      "launch ", function->name);
+      graphs.cuGraphExecKernelNodeSetParams_v2(own->executable, own->nodes[position], &node),
+      "launch ", work->function->name);
+}
+
+static int32_t start_graph(tw_queue queue, void* graph) {
+  return check(graphs.cuGraphLaunch(((cuda_graph*)graph)->executable, queue.stream),
+               "launch a graph", "");
 }
 
 const tw_driver tw_cuda_driver = {
@@ -370,7 +441,12 @@ const tw_driver tw_cuda_driver = {
     .release = release,
     .copy = copy,
     .set = set,
+    .clear = clear,
     .load = load,
     .unload = unload,
     .launch = launch,
+    .make_graph = make_graph,
+    .change_graph = change_graph,
+    .start_graph = start_graph,
+    .forget_graph = forget_graph,
 };

@@ -19,6 +19,16 @@ typedef struct {
   void* zeros[9];
 } tw_cuda_pool_properties;
 
+/* `CUDA_KERNEL_NODE_PARAMS_v2`. */
+typedef struct {
+  void* function;
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  void** arguments;
+  void* zeros[3];
+} tw_cuda_node;
+
 #ifdef __cplusplus
 }
 #endif
@@ -64,6 +74,16 @@ typedef struct {
   X(cuFuncSetAttribute, void*, int, int)                                                         \
   X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     void*, void**, void**)
+
+/* Drivers before CUDA 12 lack some of these, and then replay nothing. */
+#define TW_CUDA_GRAPH_FUNCTIONS(X)                                                     \
+  X(cuGraphCreate, void**, unsigned)                                                   \
+  X(cuGraphAddKernelNode_v2, void**, void*, void* const*, size_t, const tw_cuda_node*) \
+  X(cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                    \
+  X(cuGraphExecKernelNodeSetParams_v2, void*, void*, const tw_cuda_node*)              \
+  X(cuGraphLaunch, void*, void*)                                                       \
+  X(cuGraphExecDestroy, void*)                                                         \
+  X(cuGraphDestroy, void*)
 
 #define TW_CUDA_CONSTANTS(X)                                      \
   X(CUDA_SUCCESS, 0)                                              \

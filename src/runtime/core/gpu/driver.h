@@ -42,11 +42,20 @@ typedef struct {
   int32_t (*copy)(tw_queue queue, tw_direction direction, void* to, const void* from, size_t bytes);
   /* Sets the first eight bytes, with no use of host memory afterwards. */
   int32_t (*set)(tw_queue queue, void* memory, uint64_t value);
+  int32_t (*clear)(tw_queue queue, void* memory, size_t bytes); /* A multiple of eight. */
 
   int32_t (*load)(tw_gpu_program* program, const void* image);
   /* It also takes a program whose loading failed. */
   void (*unload)(tw_gpu_program* program);
   int32_t (*launch)(tw_queue queue, const tw_launch* launch);
+
+  /* A graph is a row of launches that start with one call. These are null where there are none. */
+  /* It gives null if this device or driver cannot make one. */
+  void* (*make_graph)(const tw_launch* launches, int32_t count);
+  /* Gives one of them another grid and other arguments, from the graph's next start on. */
+  int32_t (*change_graph)(void* graph, int32_t position, const tw_launch* launch);
+  int32_t (*start_graph)(tw_queue queue, void* graph);
+  void (*forget_graph)(void* graph);
 } tw_driver;
 
 extern const tw_driver tw_cuda_driver;

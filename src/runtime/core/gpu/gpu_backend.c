@@ -3,26 +3,57 @@
  * All of a call's memory is allocated and released in the order of its stream, so calls share
  * nothing, and one may return long before it has run. */
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "../backend.h"
 #include "../walk.h"
+#include "device_state.h"
 #include "driver.h"
+#include "replay.h"
 #include "visits.h"
 
 typedef struct {
   tw_context context; /* First, so that a host part's context is the call. */
   tw_queue queue;
   bool must_wait; /* The device has been given host memory. */
+  /* If it is set, launches are held back in `row`. They must start before any other work is added
+   * to the queue, and before memory that they use is released. */
+  tw_replays* replays;
+  tw_row row;
+  bool has_lost_work; /* They failed to start where no status could say so. */
+  /* Its modules take turns with one block of scratch memory, at the context's `call.base`. */
+  int64_t scratch_bytes;
+  int64_t expected_scratch;
+  int64_t most_scratch;
   /* Of the module that is running. */
   const tw_gpu_program* program;
   void* status; /* Where device functions note a failed check. Null until one may. */
 } tw_call;
 
+static int32_t flush(tw_call* call) {
+  return call->replays ? tw_start_row(call->replays, call->queue, &call->row) : TW_OK;
+}
+
+static int32_t release_scratch(tw_call* call) {
+  if (!call->context.call.base) return TW_OK;
+  const int32_t status = flush(call);
+  call->queue.gpu->driver->release(call->queue, call->context.call.base);
+  call->context.call.base = NULL;
+  return status;
+}
+
 int32_t tw_gpu_reserve(tw_context* context, int64_t bytes) {
+  tw_call* call = (tw_call*)context;
+  if (bytes > call->most_scratch) call->most_scratch = bytes;
+  if (context->call.base && bytes <= call->scratch_bytes) return TW_OK;
+  TW_TRY(release_scratch(call));
+  /* A little more than the last call took, so that a row that grows is not cut here. */
+  const int64_t expected = call->expected_scratch + call->expected_scratch / 8;
+  call->scratch_bytes = bytes > expected ? bytes : expected;
   void* memory = NULL;
-  TW_TRY(tw_gpu_take(((tw_call*)context)->queue, bytes, &memory));
+  TW_TRY(tw_gpu_take(call->queue, call->scratch_bytes, &memory));
   context->call.base = memory;
   return TW_OK;
 }
@@ -49,7 +80,7 @@ int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const
   }
   const tw_launch launch = {launched,    call->program->handles[function], grid, buffers, scalars,
                             call->status};
-  return gpu->driver->launch(queue, &launch);
+  return call->replays ? tw_hold_launch(&call->row, &launch) : gpu->driver->launch(queue, &launch);
 }
 
 /* Runs a module's host part. If the module has checks, it waits for them. */
@@ -58,14 +89,14 @@ static int32_t run_module(tw_call* call, const tw_gpu_program* program, tw_entry
   const tw_driver* driver = call->queue.gpu->driver;
   call->program = program;
   int32_t status = entry(&call->context, (void* const*)tensors, sizes);
+  if (!call->status) return status;
   int32_t failed_check = 0;
-  if (status == TW_OK && call->status) {
+  const int32_t started = flush(call);
+  if (status == TW_OK) status = started;
+  if (status == TW_OK)
     status = driver->copy(call->queue, TW_TO_HOST, &failed_check, call->status, sizeof(int32_t));
-    if (status == TW_OK) status = driver->wait(call->queue);
-  }
-  if (call->context.call.base) driver->release(call->queue, call->context.call.base);
-  if (call->status) driver->release(call->queue, call->status);
-  call->context.call.base = NULL;
+  if (status == TW_OK) status = driver->wait(call->queue);
+  driver->release(call->queue, call->status);
   call->status = NULL;
   return status != TW_OK ? status : failed_check;
 }
@@ -78,6 +109,8 @@ typedef struct {
   bool owns_constants;
   bool is_loaded;
   tw_visits visits;
+  tw_replays replays;
+  _Atomic int64_t latest_scratch; /* The bytes that the last call needed. */
 } gpu_instance;
 
 /* One step of a call. For `prepare` there are no tensors, values or arena. */
@@ -88,6 +121,7 @@ typedef struct {
   const tw_gpu_slice* tensors;
   const int64_t* values;
   double* seconds;
+  tw_state* state;
   void* arena;
   const tw_step* step;
 } step_job;
@@ -101,6 +135,8 @@ static tw_gpu_slice slice_of(const step_job* job, const tw_operand* operand) {
     case TW_PARAMETER: return job->tensors ? job->tensors[operand->place] : (tw_gpu_slice){NULL};
     case TW_CONSTANT: return (tw_gpu_slice){job->instance->constants[operand->place]};
     case TW_IN_ARENA: return part_of(job->arena, operand);
+    case TW_IN_STATE:
+      return (tw_gpu_slice){job->state ? tw_state_memory(job->state, operand->place) : NULL};
     case TW_IN_SLOT:
       return (tw_gpu_slice){job->values ? job->walker.slots[operand->place].memory.base : NULL};
     default: return part_of((void*)job->instance->base.packed, operand);
@@ -131,6 +167,7 @@ static int32_t pack(const gpu_instance* instance) {
     status =
         run_step(&(step_job){.instance = instance, &call, .step = &plan->steps[plan->packers[i]]});
   }
+  release_scratch(&call);
   /* Calls may come on any stream. */
   const int32_t waited = instance->gpu->driver->wait(call.queue);
   return tw_gpu_leave(instance->gpu, status != TW_OK ? status : waited);
@@ -185,6 +222,7 @@ static void unload(tw_instance* base) {
   /* Entering would clear the message of a load that failed. */
   if (instance->is_loaded && tw_gpu_enter(queue) == TW_OK) {
     tw_end_visits(&instance->visits, queue.gpu);
+    tw_forget_replays(&instance->replays, queue.gpu);
     tw_gpu_leave(queue.gpu, TW_OK);
   }
   for (int32_t i = 0; instance->programs && i < base->plan->variant_count; ++i) {
@@ -229,7 +267,8 @@ static int32_t copy_out(tw_call* call, const tw_gpu_tensor* tensor, const void* 
                                        tensor->data, copy, (size_t)tensor->bytes);
 }
 
-static tw_queue queue_of(const tw_walker* walker) { return ((const step_job*)walker)->call->queue; }
+static tw_call* call_of(const tw_walker* walker) { return ((const step_job*)walker)->call; }
+static tw_queue queue_of(const tw_walker* walker) { return call_of(walker)->queue; }
 
 static int32_t time_step(tw_walker* walker, int32_t step) {
   step_job* job = (step_job*)walker;
@@ -251,12 +290,14 @@ static int32_t allocate_slot(tw_walker* walker, int64_t bytes, int64_t old, tw_a
 }
 
 static void release_slot(tw_walker* walker, const tw_arenas* memory) {
+  if (flush(call_of(walker)) != TW_OK) call_of(walker)->has_lost_work = true;
   queue_of(walker).gpu->driver->release(queue_of(walker), memory->base);
 }
 
 static int32_t copy_slot(tw_walker* walker, tw_direction direction, void* to, const void* from,
                          int64_t bytes) {
   const tw_queue queue = queue_of(walker);
+  TW_TRY(flush(call_of(walker)));
   TW_TRY(queue.gpu->driver->copy(queue, direction, to, from, (size_t)bytes));
   return direction == TW_WITHIN_DEVICE ? TW_OK : queue.gpu->driver->wait(queue);
 }
@@ -271,12 +312,16 @@ static int32_t run_steps(const gpu_instance* instance, tw_call* call, const tw_g
                   call,
                   tensors,
                   asked->values,
-                  asked->step_seconds};
+                  asked->step_seconds,
+                  asked->state};
   if (plan->arena_bytes > 0) TW_TRY(tw_gpu_take(call->queue, plan->arena_bytes, &job.arena));
   const int32_t status = tw_walk(plan, asked, &job.walker);
+  if (status != TW_OK) tw_undo(plan, &job.walker);
+  const int32_t started = flush(call);
+  release_scratch(call);
   tw_release_slots(plan, &job.walker, false);
   if (job.arena) call->queue.gpu->driver->release(call->queue, job.arena);
-  return status;
+  return status != TW_OK ? status : call->has_lost_work ? TW_DEVICE_FAILED : started;
 }
 
 /* Whether or not it fails, `copies` has what was allocated. */
@@ -289,7 +334,10 @@ static int32_t add_work(const gpu_instance* instance, tw_call* call, const tw_pl
     if (needs_copy(instance->gpu, &tensors[i])) TW_TRY(copy_in(call, &tensors[i], &copies[i]));
     slices[i] = (tw_gpu_slice){copies[i] ? copies[i] : tensors[i].data};
   }
-  TW_TRY(run_steps(instance, call, slices, asked));
+  if (asked->state) TW_TRY(tw_begin_state(instance->base.plan, asked->state, call->queue));
+  const int32_t status = run_steps(instance, call, slices, asked);
+  if (asked->state) TW_TRY(tw_end_state(asked->state, call->queue));
+  TW_TRY(status);
   for (int32_t i = 0; i < count; ++i) {
     if (copies[i]) TW_TRY(copy_out(call, &tensors[i], copies[i]));
   }
@@ -302,9 +350,18 @@ static int32_t run(tw_instance* base, const tw_plan_call* asked) {
   const tw_driver* driver = instance->gpu->driver;
   tw_call call = {.queue = {instance->gpu, asked->stream}};
   TW_TRY(tw_gpu_enter(call.queue));
+  const tw_plan* plan = base->plan;
+  const bool has_many =
+      plan->step_count > 1 || (plan->step_count == 1 && plan->variants[0].function_count > 2);
+  if (driver->make_graph && has_many && !asked->step_seconds && !driver->is_capturing(call.queue)) {
+    call.replays = &instance->replays;
+    call.expected_scratch = instance->latest_scratch;
+  }
   void* copies[base->plan->parameter_count + 1];
   memset(copies, 0, sizeof copies);
   const int32_t added = add_work(instance, &call, asked, copies);
+  free(call.row.records);
+  instance->latest_scratch = added == TW_OK ? call.most_scratch : 0;
   for (int32_t i = 0; i < base->plan->parameter_count; ++i) {
     if (copies[i]) driver->release(call.queue, copies[i]);
   }

@@ -195,6 +195,13 @@ static int32_t set(tw_queue queue, void* memory, uint64_t value) {
   return TW_OK;
 }
 
+static int32_t clear(tw_queue queue, void* memory, size_t bytes) {
+  const uint64_t zero = 0;
+  TW_DO("set memory", clEnqueueFillBuffer(state_of(queue)->queue, memory, &zero, sizeof zero, 0,
+                                          bytes, 0, NULL, NULL));
+  return TW_OK;
+}
+
 static int32_t fail_to_build(const tw_gpu_program* program) {
   const opencl_state* state = program->gpu->state;
   size_t size = 0;
@@ -261,6 +268,32 @@ static int32_t set_arguments(const tw_launch* work, void** parts) {
   return api.clSetKernelArg(work->handle, position, sizeof work->status, &work->status);
 }
 
+/* A kernel may allow less than its device does. Some drivers report less than they allow, so this
+ * is asked only once a launch has failed. */
+static int32_t check_kernel_limits(const tw_gpu* gpu, const tw_launch* work) {
+  const opencl_state* state = gpu->state;
+  const tw_gpu_function* function = work->function;
+  const int64_t threads = function->block[0] * function->block[1] * function->block[2];
+  size_t most_threads = SIZE_MAX;
+  uint64_t bytes = 0;
+  api.clGetKernelWorkGroupInfo(work->handle, state->device, TW_CL_KERNEL_WORK_GROUP_SIZE,
+                               sizeof most_threads, &most_threads, NULL);
+  api.clGetKernelWorkGroupInfo(work->handle, state->device, TW_CL_KERNEL_LOCAL_MEM_SIZE,
+                               sizeof bytes, &bytes, NULL);
+  if (bytes > (uint64_t)gpu->info.shared_bytes) {
+    return tw_fail(TW_DEVICE_FAILED,
+                   "cannot launch '%s': as its driver compiles it, it needs %llu bytes of shared "
+                   "memory, and %s has %lld; take smaller tiles",
+                   function->name, (unsigned long long)bytes, gpu->info.name,
+                   (long long)gpu->info.shared_bytes);
+  }
+  if ((size_t)threads <= most_threads) return TW_OK;
+  return tw_fail(TW_DEVICE_FAILED,
+                 "cannot launch '%s': it has %lld threads in a block, and %s has the registers for "
+                 "%zu of them; take fewer threads, or smaller tiles",
+                 function->name, (long long)threads, gpu->info.name, most_threads);
+}
+
 static int32_t launch(tw_queue queue, const tw_launch* work) {
   opencl_state* state = state_of(queue);
   const tw_gpu_function* function = work->function;
@@ -284,6 +317,8 @@ static int32_t launch(tw_queue queue, const tw_launch* work) {
   for (int32_t i = 0; i < function->buffers; ++i) {
     if (parts[i]) release(queue, parts[i]);
   }
+  if (error == TW_CL_INVALID_WORK_GROUP_SIZE || error == TW_CL_OUT_OF_RESOURCES)
+    TW_TRY(check_kernel_limits(queue.gpu, work));
   if (error == TW_CL_SUCCESS) error = api.clFlush(state->queue);
   return check(error, "launch ", function->name);
 }
@@ -300,6 +335,7 @@ const tw_driver tw_opencl_driver = {
     .release = release,
     .copy = copy,
     .set = set,
+    .clear = clear,
     .load = load,
     .unload = unload,
     .launch = launch,

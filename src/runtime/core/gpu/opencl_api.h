@@ -50,6 +50,7 @@ typedef struct {
   X(clGetProgramBuildInfo, int32_t, void*, void*, uint32_t, TW_ANSWER)                             \
   X(clReleaseProgram, int32_t, void*)                                                              \
   X(clCreateKernel, void*, void*, const char*, int32_t*)                                           \
+  X(clGetKernelWorkGroupInfo, int32_t, void*, void*, uint32_t, TW_ANSWER)                          \
   X(clReleaseKernel, int32_t, void*)                                                               \
   X(clSetKernelArg, int32_t, void*, uint32_t, size_t, const void*)                                 \
   X(clEnqueueNDRangeKernel, int32_t, void*, void*, uint32_t, const size_t*, const size_t*,         \
@@ -82,6 +83,8 @@ typedef struct {
   X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)     \
   X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)     \
   X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)        \
+  X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)         \
+  X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)          \
   X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)          \
   X(CL_DEVICE_NAME, 0x102B)                    \
   X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032)        \
