@@ -22,6 +22,7 @@ struct Fragment {
   /// From a lane, one of its groups and a member of that, to the element's two indices.
   IndexMap places;
   int64_t lanes = kWarpLanes;
+  size_t run_axis = 1;  ///< Along which the members of a group lie.
 
   /// In each lane.
   int64_t elements() const { return shape[0] * shape[1] / lanes; }

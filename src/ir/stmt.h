@@ -274,8 +274,8 @@ struct Fence {
   TW_FIELDS(kind, pending)
 };
 
-/// Follows the wait for the products that write an array of registers, and keeps the device's
-/// compiler from reading it any sooner.
+/// The device's compiler moves no access to an array of registers past it. It stands before the
+/// products that use the array, and after the wait for those that write it.
 struct Settle {
   TW_NODE(Settle, Stmt);
   Address registers;

@@ -40,6 +40,7 @@ struct Contract {
 // On loops and blocks.
 constexpr Contract drop_idle_blocks = {.precedes = kAccumulators};
 constexpr Contract check_launches = {.precedes = kAccumulators, .gives = kLaunches};
+constexpr Contract unclamp_divisors = {.needs = kLaunches, .precedes = kScopes};
 constexpr Contract carry_in_place = {.needs = kLaunches, .precedes = kScopes};
 constexpr Contract keep_unbounded_whole = {.needs = kLaunches, .precedes = kScopes};
 constexpr Contract choose_scopes = {.needs = kLaunches, .gives = kScopes};

@@ -174,7 +174,9 @@ IntrinsicText warp_matrices(std::string_view name, DType a, DType b) {
           {fmt::format("columns of {}", run),
            {depth, 8},
            run,
-           {from, {along(run) + group * (4 * run), line}}}}};
+           {from, {along(run) + group * (4 * run), line}},
+           kWarpLanes,
+           0}}};
 }
 
 /// A warpgroup's product of 64 rows by 8 columns, which lowering widens to as many as 256. Each

@@ -105,6 +105,16 @@ def test_a_value_that_is_not_finite_reaches_only_the_rows_that_take_it(form, cud
         check(on_tensor_cores(text_of(form, "f16"), SIZES, cuda), form, [q, k, v])
 
 
+def test_many_small_weights_still_count(target):
+    sizes = {"H": 1, "M": 1, "N": 20000, "D": 1, "E": 2}
+    s = tw.Schedule(text_of("plain", "f16"), sizes=sizes)
+    s.running_softmax(s.block("top"), 64, 1, "split")
+    q, k, v = (np.ones_like(x) for x in inputs_of(sizes, "f16"))
+    k[0, 0], v[0, 0] = 71, 0
+    y, _ = tw.compile(s, target=target)(q, k, v, np.int32(0))
+    np.testing.assert_allclose(y, expected("plain", q, k, v)[0], 1e-3)
+
+
 def test_warpgroups_that_take_turns(cuda):
     sizes = {"H": 32, "M": 4096, "N": 4096, "D": 128, "E": 128}
     text = text_of("causal", "f16", "f16(e[h, i, j])")
@@ -137,7 +147,7 @@ def test_a_row_with_no_terms_gives_what_the_plain_form_does(device):
 
 def test_a_bound_past_the_end_fails_the_call(device):
     kernel = tw.compile(text_of("live", "f32"), sizes=SIZES, target=device)
-    with pytest.raises(tw.Error, match="live|out of range"):
+    with pytest.raises(tw.Error, match=r"live|out of range"):
         kernel(*inputs_of(SIZES, "f32"), np.int32(140))
 
 

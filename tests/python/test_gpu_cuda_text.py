@@ -76,6 +76,8 @@ def test_attention_and_other_narrow_kernels_have_no_spills(row, architecture, nv
     kernel = tw.compile(row.path, sizes=row.sizes, target=f"cuda:{architecture}")
     log = nvrtc(kernel.source("cuda"), architecture).log
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+    # The assembler says so when it has to add a fence, or to run the products one at a time.
+    assert not re.search("wgmma|GMMA", log), log
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -1,5 +1,7 @@
 """A model's launches start as one CUDA graph, and its state stays on the device."""
 
+from itertools import pairwise
+
 import foreign_tensors
 import numpy as np
 import onnx.parser
@@ -18,7 +20,7 @@ def parse(text):
 def powers(count):
     """Each product is a launch."""
     names = ["x", *(f"t{i}" for i in range(count - 1)), "y"]
-    nodes = " ".join(f"{b} = MatMul({a}, w)" for a, b in zip(names, names[1:], strict=False))
+    nodes = " ".join(f"{b} = MatMul({a}, w)" for a, b in pairwise(names))
     return parse(f"(float[N, 8] x, float[8, 8] w) => (y) {{{nodes}}}")
 
 
@@ -46,6 +48,11 @@ def test_a_steady_call_is_one_launch():
         counts.append(driver("mockLaunches") - before)
     assert counts[0] == 6
     assert counts[2:] == [1, 1]
+    # The runs of one graph would wait for one another.
+    before = driver("mockLaunches")
+    model(x, w, out=y, stream=foreign_tensors.new_stream())
+    assert_array_equal(np.asarray(y), np.roll(SHIFT[:4], 6, 1))
+    assert driver("mockLaunches") - before == 6
 
 
 COUNTER = parse("(float[3] x, float[3] h) => (y, h_out) {h_out = Add(h, x)  y = Neg(h)}")

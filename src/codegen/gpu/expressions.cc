@@ -7,7 +7,7 @@
 #include <bit>
 #include <cmath>
 
-#include "analysis/cascade.h"
+#include "analysis/flushed_exponential.h"
 #include "analysis/value_range.h"
 #include "codegen/gpu/operators.h"
 #include "support/lists.h"

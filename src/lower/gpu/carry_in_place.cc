@@ -1,7 +1,7 @@
 // A scan that looks only one step back needs only one step's memory:
 //
-//   for b < n: t[b, i] = f(t[b - 1, i] if 0 < b else 0) if first <= b else that;  y[i] = t[n - 1,
-//   i]
+//   for b < n: t[b, i] = f(t[b - 1, i] if 0 < b else 0) if first <= b else that
+//   y[i] = t[n - 1, i]
 //   =>  t[i] = 0;  for first <= b < n: t[i] = f(t[i]) if first <= b else t[i];  y[i] = t[i]
 #include <ranges>
 

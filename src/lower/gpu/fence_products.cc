@@ -32,7 +32,11 @@ std::optional<Buffer> zeroed_by(const Stmt& s) {
   const auto* value = nest ? nest->body.store.value.as<FloatImm>() : nullptr;
   if (value == nullptr || value->value != 0 || nest->body.store.reducer != Reducer::none)
     return std::nullopt;
-  return nest->body.store.buffer;
+  int64_t elements = 1;
+  for (const For* loop : nest->loops) elements *= as_int(loop->extent).value_or(0);
+  const Buffer& array = nest->body.store.buffer;
+  if (!nest->body.conditions.empty() || !is_const(array->shape[0], elements)) return std::nullopt;
+  return array;
 }
 
 /// The products, with those of the first term overwriting `c`; or empty unless they are sure to
@@ -80,10 +84,12 @@ class Fencer {
       return disturbs(s) ? seq({wait(), std::move(s)}) : s;
     if (only_multiplies(s)) return group(std::move(s));
     const Busy before = busy_;
+    Stmt entry;
     if (s.as<For>() != nullptr) {
       // What one iteration leaves running is there when the next begins.
       run(s.as<For>()->body);
       busy_.add(before);
+      entry = settled_since(before);
     }
     const Busy start = busy_;
     Busy end = s.as<For>() != nullptr || s.as<If>() != nullptr ? start : Busy();
@@ -100,7 +106,7 @@ class Fencer {
       return outlives ? seq({std::move(child), wait()}) : child;
     });
     busy_.add(end);
-    return s;
+    return entry.defined() ? seq({std::move(entry), std::move(s)}) : s;
   }
 
  private:
@@ -115,14 +121,25 @@ class Fencer {
     }
   };
 
+  /// No write to the registers that have become busy may sink below the fence of their products.
+  Stmt settled_since(const Busy& before) const {
+    std::vector<Stmt> steps;
+    for (const auto arrays : {&Busy::written, &Busy::read}) {
+      for (const Buffer& registers : busy_.*arrays) {
+        if (!(before.*arrays).contains(registers)) steps.emplace_back(Settle{{registers, 0}});
+      }
+    }
+    return seq(std::move(steps));
+  }
+
   Stmt group(Stmt products) {
-    std::vector<Stmt> settling;
+    Busy before = busy_;
     visit<MatrixMultiply>(products, [&](const MatrixMultiply& product) {
       busy_.written.insert(product.c.buffer);
-      if (product.a_layout.row == 0 && busy_.read.insert(product.a.buffer).second)
-        settling.emplace_back(Settle{{product.a.buffer, 0}});
+      if (product.overwrites) before.written.insert(product.c.buffer);
+      if (product.a_layout.row == 0) busy_.read.insert(product.a.buffer);
     });
-    return seq({seq(std::move(settling)), Fence{FenceKind::begin_products}, std::move(products),
+    return seq({settled_since(before), Fence{FenceKind::begin_products}, std::move(products),
                 Fence{FenceKind::commit_products}});
   }
 

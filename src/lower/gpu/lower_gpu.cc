@@ -16,6 +16,7 @@ contract::Form lower_blocks(Func& func, const Target& target) {
   RegisterLayouts layouts;
   TW_RUN(drop_idle_blocks);
   TW_RUN(check_launches);
+  TW_RUN(unclamp_divisors);
   TW_RUN(carry_in_place);
   TW_RUN(keep_unbounded_whole);
   TW_RUN(choose_scopes, layouts);

@@ -20,6 +20,10 @@ LoweredKernel lower(Func func, const Target& target);
 /// Throws an `Error` unless each nest can be a launch, and gives a nest with no grid one block.
 Func check_launches(Func func);
 
+/// A fused loop divides by `max(n, 1)`, but a stage that was moved into it by `n`, which is not 0
+/// there. Makes all stages do so, or the tile of one would seem to be anywhere in the other's.
+Func unclamp_divisors(Func func);
+
 /// Keeps only the latest step of each scan in registers, and updates it in place. The loop of the
 /// steps then passes over those that would change nothing.
 Func carry_in_place(Func func);

@@ -162,7 +162,7 @@ class Pipeliner {
     const int running = has_warpgroups && only_multiplies && depth >= kLeastDepthToRunOn ? 1 : 0;
     std::optional<Stagger> stagger;
     if (has_warpgroups && worker_.hi > 0 && depth >= kLeastDepthToStagger)
-      stagger = staggered(loop, floor_mod(worker_.var, 2));
+      stagger = staggered(loop, floor_mod(worker_.var, 2), spaces_);
     if (stagger) loop.body = stagger->body;
     const int lead = depth - 1 - (stagger ? 1 : running);
     const Stmt commit = is_async ? Stmt(Fence{FenceKind::commit_copies}) : Stmt();

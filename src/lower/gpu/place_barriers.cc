@@ -1,5 +1,6 @@
 // Conditions are still around single stores, or are the same for a whole block, and so are the
-// extents of loops. Hence all threads reach any place between two statements.
+// extents of loops. Hence all threads reach any place between two statements. The products that
+// warpgroups take in turn are the exception, and write only registers.
 #include <set>
 
 #include "analysis/scans.h"

@@ -26,6 +26,7 @@ class TileSeparator {
     for (const Temp& temp : func.temps) {
       if (temp.scope == Scope::local || temp.scope == Scope::warp)
         registers_.push_back(temp.buffer);
+      if (temp.scope == Scope::warp) fragments_.push_back(temp.buffer);
     }
   }
 
@@ -48,9 +49,16 @@ class TileSeparator {
   /// Whether its threads fill a tile of registers.
   bool is_tile(const StoreNest& nest) const {
     double iterations = 1;
+    const bool is_fragments = contains(fragments_, nest.body.store.buffer);
     for (const For* loop : nest.loops) {
-      if (is_bound_to_blocks(loop->kind) || !as_int(loop->extent)) return false;
-      if (!is_bound(loop->kind)) iterations *= static_cast<double>(*as_int(loop->extent));
+      if (is_bound_to_blocks(loop->kind) ||
+          as_int(loop->extent).value_or(kEndlessExtent) >= kEndlessExtent)
+        return false;
+      // A serial loop of terms stops at its bounds instead.
+      const bool is_of_terms =
+          loop->kind == LoopKind::serial && !any_uses(nest.body.store.indices, loop->var);
+      if (!is_bound(loop->kind) && (!is_of_terms || is_fragments))
+        iterations *= static_cast<double>(*as_int(loop->extent));
     }
     return iterations >= kSmallestTile && contains(registers_, nest.body.store.buffer);
   }
@@ -92,6 +100,7 @@ class TileSeparator {
 
   Facts facts_;
   std::vector<Buffer> registers_;
+  std::vector<Buffer> fragments_;  // Some of those.
 };
 
 }  // namespace

@@ -115,7 +115,7 @@ class Spreader {
       const Var& terms = nest.loops.back()->var;
       if (!tilings_.is_fragment(store.buffer) || tilings_.of(store.buffer).dimensions[1] ||
           fragment.run != 2 || fragment.shape[1] != 8 || any_uses(store.indices, terms) ||
-          fragment.name.starts_with("columns") || (loops[1].defined() && loops[1] != terms))
+          fragment.run_axis != 1 || (loops[1].defined() && loops[1] != terms))
         fail("'{}' can reduce a fragment only along its rows, and into the scope 'warp'",
              store.buffer->name);
       loops[1] = terms;

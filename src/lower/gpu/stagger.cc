@@ -28,7 +28,7 @@ struct Accesses {
 
 }  // namespace
 
-std::optional<Stagger> staggered(const For& loop, const Expr& is_late) {
+std::optional<Stagger> staggered(const For& loop, const Expr& is_late, const Spaces& spaces) {
   std::vector<Buffer> arrays;
   const Stmt* inner = &loop.body;
   for (; inner->as<Allocate>() != nullptr; inner = &inner->as<Allocate>()->body) {
@@ -54,6 +54,9 @@ std::optional<Stagger> staggered(const For& loop, const Expr& is_late) {
   const Stmt head = seq(std::move(first));
   const Accesses of_head(head);
   const Accesses of_tail(tail);
+  // All warpgroups would have to meet at a barrier.
+  if (!all_of(of_tail.written, [&](const Buffer& buffer) { return spaces.in_registers(buffer); }))
+    return std::nullopt;
   const auto arrays_of = [&](bool in_head, bool in_tail) {
     return filtered(arrays, [&](const Buffer& array) {
       return of_head.all.contains(array) == in_head && of_tail.all.contains(array) == in_tail;

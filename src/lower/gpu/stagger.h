@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/stmt.h"
+#include "lower/gpu/device_code.h"
 
 namespace tw::gpu {
 
@@ -21,6 +21,6 @@ struct Stagger {
 };
 
 /// `is_late` is 0 or 1 in each warpgroup. Nothing if the loop is not of that kind.
-std::optional<Stagger> staggered(const For& loop, const Expr& is_late);
+std::optional<Stagger> staggered(const For& loop, const Expr& is_late, const Spaces& spaces);
 
 }  // namespace tw::gpu

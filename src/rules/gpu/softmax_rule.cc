@@ -141,6 +141,8 @@ class SoftmaxRule {
 
   void apply() {
     const bool may_round = s_.arithmetic() == Arithmetic::approximate;
+    for (const Param& param : s_.func().params) written_.push_back(param.buffer->name);
+    for (const Temp& temp : s_.func().temps) written_.push_back(temp.buffer->name);
     steps_ = s_.apply<prim::RunningSoftmax>(s_.block(softmax_.extreme), tile_.size, tile_.parts,
                                             !tile_.has_matrices ? "wide"
                                             : may_round         ? "rounded"
@@ -311,7 +313,7 @@ class SoftmaxRule {
       const std::string& name = read.buffer->name;
       std::optional<BlockRef> copy;
       if (!is_score) {
-        if (!name.ends_with("_values")) continue;
+        if (contains(written_, read.buffer->name)) continue;
         copy = s_.block(name);
       } else if (s_.refusal_of([&] {
                    copy = contains(read.strides, Operand::kIrregular)
@@ -355,6 +357,7 @@ class SoftmaxRule {
   LoopRef grid_;
   LoopRef workers_;
   LoopRef steps_;
+  std::vector<std::string> written_;  // The tensors that were there before the running form.
   std::set<Buffer> of_sums_;  // The tensors whose columns are a row's sums, and not its terms.
 };
 

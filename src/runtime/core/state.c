@@ -17,7 +17,7 @@ struct tilewright_state {
   _Atomic int64_t length;
   int turn;         /* Which of each tensor's offsets holds its value. */
   bool is_used;     /* If not, the next call may give it any shapes. */
-  bool is_torn;     /* The process forked in the middle of a change. */
+  bool is_torn;     /* A fork or a device stopped a change in the middle. */
   int64_t values[]; /* Those of the latest call. */
 };
 
@@ -94,6 +94,8 @@ static void copy_tensor(const tw_state* from, int64_t number, tw_state* to) {
   }
 }
 
+void tw_tear_state(tw_state* state) { state->is_torn = true; }
+
 int32_t tw_state_copy(tw_state* state, tw_state** copy) {
   TW_TRY(tw_state_create(state->plan, copy));
   tw_state* made = *copy;
@@ -110,7 +112,9 @@ int32_t tw_state_copy(tw_state* state, tw_state** copy) {
     for (int32_t i = 0; i < state->plan->state.tensor_count; ++i) copy_tensor(state, i, made);
   }
   unlock(state);
-  if (status != TW_OK) tw_state_destroy(made);
+  if (status == TW_OK) return TW_OK;
+  tw_state_destroy(made);
+  *copy = NULL;
   return status;
 }
 
@@ -157,7 +161,9 @@ int32_t tw_state_check(const tw_plan* plan, const tw_state* state) {
 static int32_t check_shapes(const tw_state* state, const int64_t* values) {
   const tw_state_layout* layout = &state->plan->state;
   if (state->is_torn) {
-    return tw_fail(TW_BAD_ARGUMENT, "the process forked while a thread used the state; reset it");
+    return tw_fail(
+        TW_BAD_ARGUMENT,
+        "the process forked while a thread used the state, or its device failed; reset it");
   }
   if (layout->length >= 0 && values[layout->length] != state->length) {
     return tw_fail(TW_BAD_ARGUMENT, "another thread changed the state during this call");

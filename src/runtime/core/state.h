@@ -37,6 +37,8 @@ struct tw_device_state {
   int32_t (*copy)(tw_device_state* state, tw_device_state** copy);
   void (*destroy)(tw_device_state* state);
 };
+/* For the call that holds it. It then takes no call until it is reset. */
+void tw_tear_state(tw_state* state);
 /* Null until a backend sets it. */
 tw_device_state** tw_state_on_device(tw_state* state);
 

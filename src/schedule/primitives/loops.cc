@@ -235,10 +235,6 @@ LoopRef prim::Fuse::apply(Editor& editor) const {
   Facts facts(editor.func());
   const Var fused =
       new_var(joined(mapped(nest, [](const Site* s) { return s->name(); }), "_").substr(0, 40));
-  const Expr extent = product(mapped(nest, [](const Site* s) { return s->loop->extent; }));
-  if (facts.bounds(extent).lo > kMaxExtent)
-    refuse(nest[0], "the loop would run over {} times", kMaxExtent);
-  facts.bind(fused, extent);
   Substitution values;
   Expr rest = fused;
   const auto first_long =
@@ -251,6 +247,9 @@ LoopRef prim::Fuse::apply(Editor& editor) const {
     values.emplace_back(site->loop->var, site == outermost ? rest : floor_mod(rest, count));
     rest = site == outermost ? Expr(0) : floor_div(rest, count);
   }
+  const Expr extent = product(mapped(nest, [](const Site* s) { return s->loop->extent; }));
+  if (facts.bounds(extent).lo > kMaxExtent)
+    refuse(nest[0], "the loop would run over {} times", kMaxExtent);
   editor.replace(nest[0], rebind(outline, nest[0]->parent,
                                  in_loops({{fused, extent}}, nest.back()->loop->body), values));
   check_reductions(editor, reducing);

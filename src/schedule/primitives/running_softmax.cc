@@ -6,6 +6,7 @@
 #include "analysis/cascade.h"
 #include "analysis/conditions.h"
 #include "analysis/find.h"
+#include "analysis/flushed_exponential.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -259,6 +260,7 @@ class RunningForm {
           return add_stage(extreme_.name + "_exp", with_term(rows_),
                            or_zero(conditions, exponential(exponent)));
         });
+    gain_ = 1;
     const Expr blocks = add_blocks(block, own_axes, conditions, term);
 
     // The weight takes what was summed less one extreme to what it would be less another.
@@ -275,7 +277,8 @@ class RunningForm {
     add_scan(running, axes, zero,
              [&](const Expr& last) { return mul_add(last, cast(last.dtype(), decay), blocks); });
 
-    const Expr part = at_end(running, axes);
+    Expr part = at_end(running, axes);
+    if (gain_ != 1) part = binary(BinaryOp::mul, part, float_imm(part.dtype(), 1 / gain_));
     // A part with no term owes nothing to the row's extreme, not even a NaN.
     const Expr is_taken = sum.conditions.empty() ? Expr() : has_terms(conditions);
     const auto or_else = [&](const Expr& e, int64_t neutral) {
@@ -371,6 +374,11 @@ class RunningForm {
       return add_stage(name, with_term(rows_), or_zero(conditions, cast(type, unwidened(weight))));
     if (weight.as<Load>() == nullptr)
       refuse(cascade_.extreme, "a weight may be too large for {}", name_of(type));
+    // A weight is at most 1, and a small one would be lost below the numbers of `f16`.
+    if (type == DType::f16) {
+      gain_ = 1 << 15;
+      weight = binary(BinaryOp::mul, weight, float_imm(weight.dtype(), gain_));
+    }
     std::vector<Expr> pieces;
     // Each rounding to the nearest takes one bit more than its type has.
     for (int bits = 0; bits < std::numeric_limits<float>::digits;
@@ -445,6 +453,7 @@ class RunningForm {
   std::vector<Expr> edge_;
   std::vector<Expr> taken_;
   Expr stand_in_;
+  double gain_ = 1;  // By which the weights of the sum that is being added are scaled.
   std::vector<Stmt> before_;
   std::vector<Stmt> steps_;
   std::vector<Stmt> after_;

@@ -6,7 +6,7 @@
 
 /* These are called between `tw_gpu_enter` and `tw_gpu_leave`. */
 
-/* Has the queue come after all earlier work on the state. */
+/* Waits for the earlier work on the state, unless that is in this queue. */
 int32_t tw_begin_state(const tw_plan* plan, tw_state* state, tw_queue queue);
 /* Counts the work that is in the queue now as the state's. */
 int32_t tw_end_state(tw_state* state, tw_queue queue);

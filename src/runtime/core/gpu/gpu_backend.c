@@ -14,6 +14,13 @@
 #include "replay.h"
 #include "visits.h"
 
+enum {
+  /* The device is idle while launches are held back. */
+  kLongestRow = 2048,
+  /* Work on more memory than this hides the cost of starting a row in pieces. */
+  kMostExpectedScratch = 64 << 20,
+};
+
 typedef struct {
   tw_context context; /* First, so that a host part's context is the call. */
   tw_queue queue;
@@ -22,7 +29,7 @@ typedef struct {
    * to the queue, and before memory that they use is released. */
   tw_replays* replays;
   tw_row row;
-  bool has_lost_work; /* They failed to start where no status could say so. */
+  bool has_lost_work; /* Some failed to start. */
   /* Its modules take turns with one block of scratch memory, at the context's `call.base`. */
   int64_t scratch_bytes;
   int64_t expected_scratch;
@@ -33,7 +40,10 @@ typedef struct {
 } tw_call;
 
 static int32_t flush(tw_call* call) {
-  return call->replays ? tw_start_row(call->replays, call->queue, &call->row) : TW_OK;
+  if (!call->replays) return TW_OK;
+  const int32_t status = tw_start_row(call->replays, call->queue, &call->row);
+  call->has_lost_work |= status != TW_OK;
+  return status;
 }
 
 static int32_t release_scratch(tw_call* call) {
@@ -80,7 +90,9 @@ int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const
   }
   const tw_launch launch = {launched,    call->program->handles[function], grid, buffers, scalars,
                             call->status};
-  return call->replays ? tw_hold_launch(&call->row, &launch) : gpu->driver->launch(queue, &launch);
+  if (!call->replays) return gpu->driver->launch(queue, &launch);
+  TW_TRY(tw_hold_launch(&call->row, &launch));
+  return call->row.count < kLongestRow ? TW_OK : flush(call);
 }
 
 /* Runs a module's host part. If the module has checks, it waits for them. */
@@ -108,6 +120,7 @@ typedef struct {
   void** constants;
   bool owns_constants;
   bool is_loaded;
+  bool has_long_rows; /* A call may make enough launches for a graph. */
   tw_visits visits;
   tw_replays replays;
   _Atomic int64_t latest_scratch; /* The bytes that the last call needed. */
@@ -192,6 +205,7 @@ static int32_t load(tw_instance* base, const tw_plan_options* options) {
     const tw_variant* variant = &plan->variants[i];
     TW_TRY(tw_gpu_load(instance->gpu, variant->image, variant->functions, variant->function_count,
                        &instance->programs[i]));
+    instance->has_long_rows |= plan->step_count > 1 || variant->function_count >= TW_SHORTEST_GRAPH;
   }
   instance->owns_constants = !options->resident;
   for (int32_t i = 0; i < plan->constant_count; ++i) {
@@ -290,7 +304,7 @@ static int32_t allocate_slot(tw_walker* walker, int64_t bytes, int64_t old, tw_a
 }
 
 static void release_slot(tw_walker* walker, const tw_arenas* memory) {
-  if (flush(call_of(walker)) != TW_OK) call_of(walker)->has_lost_work = true;
+  flush(call_of(walker));
   queue_of(walker).gpu->driver->release(queue_of(walker), memory->base);
 }
 
@@ -317,11 +331,11 @@ static int32_t run_steps(const gpu_instance* instance, tw_call* call, const tw_g
   if (plan->arena_bytes > 0) TW_TRY(tw_gpu_take(call->queue, plan->arena_bytes, &job.arena));
   const int32_t status = tw_walk(plan, asked, &job.walker);
   if (status != TW_OK) tw_undo(plan, &job.walker);
-  const int32_t started = flush(call);
+  flush(call);
   release_scratch(call);
   tw_release_slots(plan, &job.walker, false);
   if (job.arena) call->queue.gpu->driver->release(call->queue, job.arena);
-  return status != TW_OK ? status : call->has_lost_work ? TW_DEVICE_FAILED : started;
+  return status == TW_OK && call->has_lost_work ? TW_DEVICE_FAILED : status;
 }
 
 /* Whether or not it fails, `copies` has what was allocated. */
@@ -335,13 +349,14 @@ static int32_t add_work(const gpu_instance* instance, tw_call* call, const tw_pl
     slices[i] = (tw_gpu_slice){copies[i] ? copies[i] : tensors[i].data};
   }
   if (asked->state) TW_TRY(tw_begin_state(instance->base.plan, asked->state, call->queue));
-  const int32_t status = run_steps(instance, call, slices, asked);
-  if (asked->state) TW_TRY(tw_end_state(asked->state, call->queue));
-  TW_TRY(status);
-  for (int32_t i = 0; i < count; ++i) {
-    if (copies[i]) TW_TRY(copy_out(call, &tensors[i], copies[i]));
+  const int32_t ran = run_steps(instance, call, slices, asked);
+  int32_t ended = asked->state ? tw_end_state(asked->state, call->queue) : TW_OK;
+  for (int32_t i = 0; i < count && ran == TW_OK && ended == TW_OK; ++i) {
+    if (copies[i]) ended = copy_out(call, &tensors[i], copies[i]);
   }
-  return TW_OK;
+  /* Nothing says which of the steps have run, or it is too late to undo them. */
+  if (asked->state && (call->has_lost_work || ended != TW_OK)) tw_tear_state(asked->state);
+  return ran != TW_OK ? ran : ended;
 }
 
 /* It waits for the device only where it must: to copy from or to the host, or to learn a size. */
@@ -350,10 +365,8 @@ static int32_t run(tw_instance* base, const tw_plan_call* asked) {
   const tw_driver* driver = instance->gpu->driver;
   tw_call call = {.queue = {instance->gpu, asked->stream}};
   TW_TRY(tw_gpu_enter(call.queue));
-  const tw_plan* plan = base->plan;
-  const bool has_many =
-      plan->step_count > 1 || (plan->step_count == 1 && plan->variants[0].function_count > 2);
-  if (driver->make_graph && has_many && !asked->step_seconds && !driver->is_capturing(call.queue)) {
+  if (driver->make_graph && instance->has_long_rows && !asked->step_seconds &&
+      !driver->is_capturing(call.queue)) {
     call.replays = &instance->replays;
     call.expected_scratch = instance->latest_scratch;
   }
@@ -361,7 +374,7 @@ static int32_t run(tw_instance* base, const tw_plan_call* asked) {
   memset(copies, 0, sizeof copies);
   const int32_t added = add_work(instance, &call, asked, copies);
   free(call.row.records);
-  instance->latest_scratch = added == TW_OK ? call.most_scratch : 0;
+  instance->latest_scratch = call.most_scratch <= kMostExpectedScratch ? call.most_scratch : 0;
   for (int32_t i = 0; i < base->plan->parameter_count; ++i) {
     if (copies[i]) driver->release(call.queue, copies[i]);
   }

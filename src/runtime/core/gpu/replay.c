@@ -3,12 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-  /* Fewer launches start as fast one by one. */
-  kShortestGraph = 4,
-  /* A plan has a row between any two waits, and for each choice of its variants. */
-  kMostReplays = 128,
-};
+/* A plan has a row between any two waits, for each choice of its variants and each stream. */
+enum { kMostReplays = 128 };
 
 /* Its buffers and then its scalars follow it. */
 typedef struct {
@@ -19,8 +15,9 @@ typedef struct {
 } record;
 
 struct tw_replay {
-  tw_row row;  /* As the graph has it. */
-  void* graph; /* Null until the row has come twice. */
+  tw_row row;       /* As the graph has it. */
+  void* graph;      /* Null until the row has come twice. */
+  uintptr_t stream; /* A graph's runs wait for one another, so streams share none. */
   tw_replay* next;
 };
 
@@ -80,6 +77,10 @@ static bool has_same_functions(const tw_row* a, const tw_row* b) {
   return true;
 }
 
+static uintptr_t stream_of(tw_queue queue) {
+  return queue.stream == TW_THREADS_STREAM ? (uintptr_t)pthread_self() : (uintptr_t)queue.stream;
+}
+
 static void forget(tw_replay* replay, const tw_driver* driver) {
   if (replay->graph) driver->forget_graph(replay->graph);
   free(replay->row.records);
@@ -87,15 +88,16 @@ static void forget(tw_replay* replay, const tw_driver* driver) {
 }
 
 /* Moves the replay of those functions to the front. If there is none, it makes room for one. */
-static tw_replay* find_replay(tw_replays* replays, const tw_driver* driver, const tw_row* row) {
+static tw_replay* find_replay(tw_replays* replays, tw_queue queue, const tw_row* row) {
   int32_t passed = 0;
   for (tw_replay** link = &replays->first; *link; link = &(*link)->next) {
     tw_replay* replay = *link;
-    const bool is_same = has_same_functions(&replay->row, row);
+    const bool is_same =
+        replay->stream == stream_of(queue) && has_same_functions(&replay->row, row);
     if (!is_same && ++passed < kMostReplays) continue;
     *link = replay->next;
     if (!is_same) {
-      forget(replay, driver);
+      forget(replay, queue.gpu->driver);
       return NULL;
     }
     replay->next = replays->first;
@@ -104,7 +106,7 @@ static tw_replay* find_replay(tw_replays* replays, const tw_driver* driver, cons
   return NULL;
 }
 
-static void remember(tw_replays* replays, const tw_row* row) {
+static void remember(tw_replays* replays, tw_queue queue, const tw_row* row) {
   tw_replay* made = malloc(sizeof *made);
   char* records = made ? malloc(row->bytes) : NULL;
   if (!records) {
@@ -113,6 +115,7 @@ static void remember(tw_replays* replays, const tw_row* row) {
   }
   *made =
       (tw_replay){{memcpy(records, row->records, row->bytes), row->bytes, row->bytes, row->count},
+                  .stream = stream_of(queue),
                   .next = replays->first};
   replays->first = made;
 }
@@ -131,8 +134,8 @@ static void make_graph(tw_replay* replay, const tw_driver* driver) {
 
 static int32_t start_again(tw_replays* replays, tw_queue queue, const tw_row* row) {
   const tw_driver* driver = queue.gpu->driver;
-  tw_replay* replay = find_replay(replays, driver, row);
-  if (!replay) remember(replays, row);
+  tw_replay* replay = find_replay(replays, queue, row);
+  if (!replay) remember(replays, queue, row);
   if (replay && !replay->graph) make_graph(replay, driver);
   if (!replay || !replay->graph) return start_each(queue, row);
   size_t at = 0;
@@ -152,7 +155,7 @@ static int32_t start_again(tw_replays* replays, tw_queue queue, const tw_row* ro
 int32_t tw_start_row(tw_replays* replays, tw_queue queue, tw_row* row) {
   int32_t status = TW_OK;
   /* Callers do not wait for one another. */
-  if (row->count >= kShortestGraph && pthread_mutex_trylock(&replays->mutex) == 0) {
+  if (row->count >= TW_SHORTEST_GRAPH && pthread_mutex_trylock(&replays->mutex) == 0) {
     status = start_again(replays, queue, row);
     pthread_mutex_unlock(&replays->mutex);
   } else {

@@ -5,6 +5,9 @@
 
 #include "driver.h"
 
+/* Fewer launches start as fast one by one. */
+enum { TW_SHORTEST_GRAPH = 4 };
+
 /* Launches, one after another, each with copies of all that it points to. It starts as zeros. */
 typedef struct {
   char* records;
