@@ -1,5 +1,6 @@
 #include "analysis/cascade.h"
 
+#include <array>
 #include <set>
 #include <utility>
 
@@ -52,6 +53,20 @@ Expr without_bound_checks(Expr e) {
 
 Expr times(const Expr& a, const Expr& b) {
   return a.defined() && b.defined() ? binary(BinaryOp::mul, a, b) : (a.defined() ? a : b);
+}
+
+/// 1 if it is never negative, -1 if it is never positive, and else 0.
+int sign_of(const Expr& e) {
+  if (const auto* value = e.as<FloatImm>()) return value->value < 0 ? -1 : 1;
+  if (const auto* node = e.as<Unary>()) {
+    if (node->op == UnaryOp::stored) return sign_of(node->a);
+    return contains(std::array{UnaryOp::sqrt, UnaryOp::rsqrt, UnaryOp::exp, UnaryOp::abs}, node->op)
+               ? 1
+               : 0;
+  }
+  const auto* node = e.as<Binary>();
+  const bool scales = node != nullptr && (node->op == BinaryOp::mul || node->op == BinaryOp::div);
+  return scales ? sign_of(node->a) * sign_of(node->b) : 0;
 }
 
 /// Separates the term of one sum.
@@ -205,6 +220,7 @@ class Separator {
   std::optional<std::pair<Expr, Expr>> shifted(const Expr& e) {
     if (const auto* read = e.as<Load>()) return shifted_in_map(*read);
     if (const auto* node = e.as<Unary>(); node != nullptr && node->op == UnaryOp::neg) {
+      result_.sign = -result_.sign;
       const auto a = shifted(node->a);
       if (!a) return std::nullopt;
       return std::pair(unary(node->op, a->first), unary(node->op, a->second));
@@ -219,9 +235,11 @@ class Separator {
     };
     if (node->op == BinaryOp::sub) {
       if (!is_extreme_of(own, other)) return std::nullopt;
+      if (is_first != (store_of(extreme_).reducer == Reducer::max)) result_.sign = -result_.sign;
       return std::pair(with(cascade_.stand_in, other), with(own, cascade_.stand_in));
     }
     const bool scales = node->op == BinaryOp::mul || (node->op == BinaryOp::div && is_first);
+    result_.sign *= sign_of(other);
     const auto inner = scales && is_uniform(other) ? shifted(own) : std::nullopt;
     if (!inner) return std::nullopt;
     return std::pair(with(inner->first, other), with(inner->second, other));

@@ -32,6 +32,8 @@ struct SeparatedSum {
   Expr divisor;
   /// The conditions without which a term is 0 whatever the extreme is, in the order of evaluation.
   std::vector<Expr> conditions;
+  /// Of the exponents: -1 where they are at most 0, as a softmax's are, and 0 if it is not known.
+  int sign = 1;
 };
 
 struct Cascade {

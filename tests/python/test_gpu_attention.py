@@ -115,6 +115,23 @@ def test_many_small_weights_still_count(target):
     np.testing.assert_allclose(y, expected("plain", q, k, v)[0], 1e-3)
 
 
+@pytest.mark.parametrize("exponent", ["(x[i, j] - top[i]) * t", "top[i] - x[i, j]"])
+def test_exponents_may_be_positive(exponent, device):
+    text = f"""kernel f(x: f32[64, 200], t: f32, v: f16[200, 16]) -> (y: f32[64, 16]) {{
+      top[i < 64] = max(x[i, j] for j < 200);
+      y[i, d] = sum(exp({exponent}) * v[j, d] for j < 200);
+    }}"""
+    x = np.random.default_rng(0).random((64, 200), np.float32) * 15
+    v = np.ones((200, 16), np.float16)
+    right = np.exp(x.max(1, keepdims=True) - x.astype(np.float64)) @ v
+    kernel = tw.compile(text, target=device)
+    assert "running_softmax" in kernel.source("schedule")
+    np.testing.assert_allclose(kernel(x, -1, v), right, 1e-5)
+    s = tw.Schedule(text)
+    with pytest.raises(tw.ScheduleError, match="too large for f16"):
+        s.running_softmax(s.block("top"), 16, 1, "split")
+
+
 def test_warpgroups_that_take_turns(cuda):
     sizes = {"H": 32, "M": 4096, "N": 4096, "D": 128, "E": 128}
     text = text_of("causal", "f16", "f16(e[h, i, j])")

@@ -261,6 +261,7 @@ class RunningForm {
                            or_zero(conditions, exponential(exponent)));
         });
     gain_ = 1;
+    is_bounded_ = sum.sign < 0;
     const Expr blocks = add_blocks(block, own_axes, conditions, term);
 
     // The weight takes what was summed less one extreme to what it would be less another.
@@ -270,8 +271,10 @@ class RunningForm {
         return read->buffer == target_of(extreme_) && to.defined() ? to : Expr(read);
       });
     };
+    // Before the first term the sum is 0, which a factor that has overflowed must leave so.
+    const Expr factor = exponential(exponent(before, stand_in_));
     const Expr decay =
-        add_stage(extreme_.name + "_decay", rows_, exponential(exponent(before, stand_in_)));
+        add_stage(extreme_.name + "_decay", rows_, is_bounded_ ? factor : finite(factor));
     const Buffer running = add_tensor(block.name + "_running", axes, blocks.dtype());
     const Expr zero = number(blocks.type(), 0);
     add_scan(running, axes, zero,
@@ -370,10 +373,11 @@ class RunningForm {
   /// for them.
   Expr add_pieces(const std::string& name, const std::vector<Expr>& conditions, Expr weight,
                   DType type, Axes& sum) {
-    if (weights_ == "rounded" || unwidened(weight).dtype() == type)
-      return add_stage(name, with_term(rows_), or_zero(conditions, cast(type, unwidened(weight))));
-    if (weight.as<Load>() == nullptr)
+    const bool is_narrow = unwidened(weight).dtype() == type;
+    if (!is_narrow && (!is_bounded_ || (weights_ == "split" && weight.as<Load>() == nullptr)))
       refuse(cascade_.extreme, "a weight may be too large for {}", name_of(type));
+    if (is_narrow || weights_ == "rounded")
+      return add_stage(name, with_term(rows_), or_zero(conditions, cast(type, unwidened(weight))));
     // A weight is at most 1, and a small one would be lost below the numbers of `f16`.
     if (type == DType::f16) {
       gain_ = 1 << 15;
@@ -453,7 +457,9 @@ class RunningForm {
   std::vector<Expr> edge_;
   std::vector<Expr> taken_;
   Expr stand_in_;
-  double gain_ = 1;  // By which the weights of the sum that is being added are scaled.
+  // Of the sum that is being added.
+  bool is_bounded_ = false;  // Its exponentials are at most 1.
+  double gain_ = 1;          // By which its weights are scaled.
   std::vector<Stmt> before_;
   std::vector<Stmt> steps_;
   std::vector<Stmt> after_;
