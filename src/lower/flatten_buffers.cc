@@ -11,6 +11,7 @@ namespace {
 
 // An intermediate this small is best left to the register allocator, whatever its scope.
 constexpr int64_t kTinyBytes = 512;
+constexpr int64_t kLongestSharedRow = 1024;
 
 /// Where the elements of a buffer go in its flat form.
 struct Flat {
@@ -64,7 +65,13 @@ class Flattener {
     Ref<For> node(std::move(s));
     for (const Temp& temp : homes_[node->var->id]) {
       Stmt& body = node.edit().body;
-      const Buffer flat = flatten(temp, written_region(body, temp.buffer));
+      Region region = written_region(body, temp.buffer);
+      // Its memory is as large as it can ever need, and matrix instructions need fixed rows.
+      for (size_t d = 1; temp.scope == Scope::shared && d < region.size(); ++d) {
+        const int64_t most = facts_.bounds(region[d].extent).hi;
+        if (most > 0 && most <= kLongestSharedRow) region[d].extent = most;
+      }
+      const Buffer flat = flatten(temp, region);
       body = Allocate{.buffer = flat,
                       .arena = is_local(temp, flat) ? Expr() : context(ContextKind::call_arena),
                       .body = seq({padding(temp, flat), std::move(body)}),

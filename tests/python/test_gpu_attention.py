@@ -4,6 +4,7 @@ import re
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
 import pytest
 from gpu_schedules import primitives, schedules
 
@@ -180,6 +181,45 @@ def test_one_piece_of_code_for_a_range_of_lengths(device):
     kernel = tw.compile(text_of("causal", "f16"), sizes=sizes, target=device)
     for rows, terms in [(1, 1), (70, 33), (129, 257)]:
         check(kernel, "causal", inputs_of(SIZES | {"M": rows, "N": terms}, "f16"))
+
+
+def test_one_step_may_cover_a_range_on_tensor_cores(cuda):
+    sizes = {"H": 12, "M": (1, 128), "N": (1, 128), "D": 64, "E": 64}
+    trace = tw.compile(text_of("causal", "f16"), sizes=sizes, target="cuda:sm_90").source(
+        "schedule"
+    )
+    s = tw.Schedule(text_of("causal", "f16"), sizes=sizes, target="cuda:sm_90")
+    exec(trace[trace.rindex("# Else") :], {"s": s})
+    assert {"running_softmax", "tensorize"} <= primitives(s)
+    check(tw.compile(s), "causal", inputs_of(sizes | {"M": 70, "N": 45}, "f16"))
+
+
+def test_heads_whose_tiles_do_not_divide_among_the_threads():
+    sizes = {"H": 2, "M": 64, "N": 100000, "D": 80, "E": 80}
+    kernel = tw.compile(text_of("plain", "f16"), sizes=sizes, target="cuda:sm_90")
+    assert "wgmma" in kernel.source("cuda")
+
+
+def test_onnx_attention_in_half_precision_takes_tensor_cores():
+    port = "float16[2, 16, 2048, 64]"
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 23]>
+        net ({port} q, {port} k, {port} v) => ({port} y) {{ y = Attention(q, k, v) }}""")
+    kernel = tw.compile(model, target="cuda:sm_90")
+    assert launches(kernel) == 1
+    assert "wgmma" in kernel.source("cuda")
+
+
+def test_queries_keys_and_values_in_one_tensor(device):
+    text = """kernel f(x: f32[L, 3, D]) -> (y: f32[L, D]) {
+      s[i < L, j < L] = sum(x[i, 0, d] * x[j, 1, d] for d < D) / 4;
+      top[i < L] = max(s[i, j] for j < L);
+      e[i < L, j < L] = exp(s[i, j] - top[i]);
+      y[i, d] = sum(e[i, j] * x[j, 2, d] for j < L) / sum(e[i, j] for j < L);
+    }"""
+    assert launches(tw.compile(text, sizes={"L": 65536, "D": 64}, target="cuda:sm_90")) == 1
+    x = np.random.default_rng(0).standard_normal((150, 3, 16), np.float32)
+    right = expected("plain", *x.swapaxes(0, 1)[:, None])[0][0]
+    np.testing.assert_allclose(tw.compile(text, target=device)(x), right, atol=4e-6)
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90", "opencl:99"])

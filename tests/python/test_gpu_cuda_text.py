@@ -94,6 +94,15 @@ def test_a_window_with_a_check_is_fetched_in_tiles(rows, device):
     assert (kernel(np.ones((70, 6), np.float32), np.ones((4, 3), np.float32)) == 18).all()
 
 
+def test_constant_weights_of_four_bits_are_not_stored_as_bytes():
+    text = """kernel f(x: f32[M, 64, 32], w: u8[2048, 1024]) -> (y: f32[M, 2048]) {
+      y[i, j] = sum(x[i, g, k] * f32(w[j, g * 16 + k // 2] >> k % 2 * 4 & 15) for g < 64, k < 32);
+    }"""
+    weights = {"w": np.ones((2048, 1024), np.uint8)}
+    kernel = tw.compile(text, sizes={"M": (1, 512)}, constants=weights, target="cuda:sm_90")
+    assert "w_reindex" not in kernel.source("lowered")
+
+
 PRODUCTS = {
     "both_along_the_terms": (
         """kernel f(a: f16[M, K], b: f16[N, K], bias: f32[N]) -> (y: f32[M, N]) {

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from gpu_tools import on_mock
+from samples import ROOT, whole
 
 import tilewright as tw
 
@@ -83,6 +84,18 @@ def test_a_later_device_runs_the_same_code():
 
 def test_so_does_an_earlier_architecture(cuda):
     product("cuda:sm_80", "ki", "kj", 96, 16, 2)
+
+
+def test_a_tile_may_cover_a_range_of_columns(cuda):
+    sizes = {"M": 8192, "N": (65, 128), "K": 1024}
+    path = ROOT / "workloads/matmul_f16.tw"
+    trace = tw.compile(path, sizes=sizes | {"N": (1, 128)}, target="cuda:sm_90").source("schedule")
+    s = tw.Schedule(path, sizes=sizes | {"M": 64, "K": 128}, target="cuda:sm_90")
+    exec(trace[trace.rindex("# Else") :], {"s": s})
+    kernel = tw.compile(s)
+    assert "wgmma" in kernel.source("cuda")
+    a, b = whole(64, 128, dtype=np.float16), whole(128, 77, dtype=np.float16)
+    np.testing.assert_array_equal(kernel(a, b), a @ b)
 
 
 def test_a_last_step_that_is_not_whole_is_refused():

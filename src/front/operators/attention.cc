@@ -9,6 +9,10 @@ namespace tw::ops {
 
 ScoreIndex score_index() { return {index(0), index(1), index(2), index(3)}; }
 
+bool scales_first(double scale, const Buffer& q, const Buffer& k) {
+  return std::abs(scale) <= 1 && (q->dtype != DType::f16 || k->dtype != DType::f16);
+}
+
 Buffer attend(Builder& b, const Attention& attention) {
   const auto& [q, k, v, keys, stated, softcap, biases, visible, ends, sinks] = attention;
   const DType wide = arithmetic_type(q->dtype);
@@ -20,10 +24,10 @@ Buffer attend(Builder& b, const Attention& attention) {
   const Expr group = floor_div(at.head, b.divided(own[2], b.extent(k, 1), "the number of heads"));
 
   const double scale = stated != 0 ? stated : 1 / std::sqrt(b.fixed(own[3], "the size of a head"));
-  // A scale that shrinks goes first, so that a score which fits does not overflow on the way.
-  const bool shrinks = std::abs(scale) <= 1;
-  const Buffer queries = b.define(wide, rows + Dims{own[3]}, shrinks ? "{} * {}" : "{}",
-                                  read(q, {at.batch, at.query, at.head, index(3)}), scale);
+  const bool shrinks = scales_first(scale, q, k);
+  const Buffer queries =
+      b.define(shrinks ? wide : q->dtype, rows + Dims{own[3]}, shrinks ? "{} * {}" : "{}",
+               read(q, {at.batch, at.query, at.head, index(3)}), scale);
   const Dims shape = rows + Dims{keys};
   const Buffer products =
       b.define(wide, shape, "sum({}[i0, i1, i2, k0] * {}[i0, {}, i3, k0] for k0 < {})", queries, k,

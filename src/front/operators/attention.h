@@ -39,4 +39,8 @@ Buffer attend(Builder& b, const Attention& attention);
 Buffer rotated(Builder& b, const Buffer& x, const Buffer& cosines, const Buffer& sines,
                bool are_neighbours);
 
+/// A scale that shrinks goes before the product, so that a score which fits does not overflow on
+/// the way. Products of `f16` cannot, and tensor cores take them as they are.
+bool scales_first(double scale, const Buffer& q, const Buffer& k);
+
 }  // namespace tw::ops

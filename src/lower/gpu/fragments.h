@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "arith/facts.h"
+#include "ir/build.h"
 #include "ir/intrinsic.h"
 #include "lower/gpu/device_code.h"
 

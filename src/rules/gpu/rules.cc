@@ -143,7 +143,7 @@ class Launcher {
         return;
       }
     }
-    if (reindexed_.insert(sum.block->name).second && reindex_irregular_reads(sum)) return;
+    if (reindexed_.insert(sum.block->name).second && reindex_irregular_reads(graph, sum)) return;
     Companions companions;
     if (root != anchor) companions.epilogue = block(graph, root);
     for (const size_t producer : sum.producers) {
@@ -158,12 +158,14 @@ class Launcher {
   }
 
   /// The tile of a gathered operand is no box, but that of its copy by the contraction's own axes
-  /// is. The copy is then computed as it is fetched. Returns whether it made any.
-  bool reindex_irregular_reads(const StageGraph::Node& sum) {
+  /// is. The copy is then computed as it is fetched, but a constant's would be stored. Returns
+  /// whether it made any.
+  bool reindex_irregular_reads(const StageGraph& graph, const StageGraph::Node& sum) {
     bool has_made = false;
     for (const Operand& read : sum.profile.reads) {
       const std::string& name = read.buffer->name;
       if (!sum.profile.is_reduced(read) || read.has_boxes() ||
+          graph.knowledge.constants.contains(name) ||
           !s_.decide_whether(sum.block->name + ".reindex_" + name, true))
         continue;
       has_made |= !s_.refusal_of([&] { s_.apply<prim::Reindex>(s_.block(sum.block->name), name); });

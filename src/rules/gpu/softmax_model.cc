@@ -1,6 +1,7 @@
 #include "rules/gpu/softmax_model.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "ir/intrinsic.h"
 #include "rules/gpu/rates.h"
@@ -71,6 +72,10 @@ Step step_of(const SoftmaxShape& shape, const SoftmaxTile& tile) {
 double cycles_of(const SoftmaxShape& shape, const SoftmaxTile& tile, const Gpu& gpu) {
   const Step step = step_of(shape, tile);
   const double threads = real(tile.lanes * tile.workers);
+  // A tile that a warpgroup reads may not be padded, so all threads must fetch as much of it.
+  const int64_t vectors =
+      tile.size * std::gcd(shape.depth, shape.width) * shape.bytes / kGpuVectorBytes;
+  if (tile.has_matrices && vectors % (tile.lanes * tile.workers) != 0) return 0;
   const double tiles = real(ceil_div(shape.rows, tile.items * tile.workers));
   const double each_has = std::ceil(shape.batches * tiles * real(tile.parts) / gpu.multiprocessors);
   const double resident = std::floor(

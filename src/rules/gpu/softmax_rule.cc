@@ -301,11 +301,14 @@ class SoftmaxRule {
       bind(s_, cut[1], ThreadAxis::thread_x);
       if (is_product) items.push_back(terms[1]);
     }
-    for (const LoopRef loop : items) s_.unroll(loop);
+    for (const LoopRef loop : items) s_.unroll(with_fixed_extents(s_, {loop})[0]);
   }
 
   void stage_operands(const Stage& product, const Plane& plane, bool is_score) {
+    std::vector<Buffer> unstaged;
     for (const Operand& read : product.profile.reads) {
+      const int64_t access = std::ranges::count(unstaged, read.buffer);
+      unstaged.push_back(read.buffer);
       const bool has_columns = read.uses(*plane.columns);
       if (!product.profile.is_reduced(read) || (!is_score && !has_columns) ||
           (has_columns && plane.rows && read.uses(*plane.rows)))
@@ -318,10 +321,12 @@ class SoftmaxRule {
       } else if (s_.refusal_of([&] {
                    copy = contains(read.strides, Operand::kIrregular)
                               ? s_.apply<prim::Reindex>(product.block, name)
-                              : s_.apply<prim::CacheRead>(product.block, name, "shared");
+                              : s_.apply<prim::CacheRead>(product.block, name, "shared",
+                                                          std::nullopt, access);
                  })) {
         continue;
       }
+      unstaged.pop_back();
       s_.apply<prim::SetScope>(*copy, 0, "shared");
       s_.compute_at(*copy, has_columns ? steps_ : grid_);
       const Stage stage(s_, *copy);
@@ -344,7 +349,7 @@ class SoftmaxRule {
     }));
     append(outer, Loops{steps[0], columns[0]});
     s_.reorder(concatenated({outer, {stage.loops[plane.rows.value()], columns[1], steps[1]}}));
-    for (const LoopRef loop : outer) s_.unroll(loop);
+    for (const LoopRef loop : with_fixed_extents(s_, outer)) s_.unroll(loop);
     const std::string intrinsic = fmt::format("wgmma_{}", name_of(softmax_.narrow));
     if (!s_.would_accept([&] { s_.apply<prim::Tensorize>(stage.block, intrinsic); }))
       throw ScheduleError("tensor cores cannot take " + stage.name);

@@ -14,6 +14,9 @@
 namespace tw::gpu {
 namespace {
 
+// No tile is longer.
+constexpr int64_t kLongestFixed = 1024;
+
 /// The longest aligned run in which an access moves with `loops`, or 0 if it does not move.
 int64_t aligned_run(const Buffer& buffer, const std::vector<Expr>& indices,
                     const std::vector<Ref<For>>& loops) {
@@ -99,6 +102,25 @@ void unroll_innermost(Script& s, const Loops& loops, int64_t copies) {
   }
 }
 
+Loops with_fixed_extents(Script& s, const Loops& loops) {
+  Loops once;
+  Loops fixed;
+  const Facts facts(s.func());
+  for (const LoopRef loop : loops) {
+    const Expr extent = s.get(loop)->extent;
+    const int64_t most = facts.bounds(extent).hi;
+    if (as_int(extent) || most < 1 || most > kLongestFixed) {
+      fixed.push_back(loop);
+      continue;
+    }
+    const Loops cut = s.split(loop, {most});
+    once.push_back(cut[0]);
+    fixed.push_back(cut[1]);
+  }
+  if (!once.empty()) s.reorder(concatenated({once, fixed}));
+  return fixed;
+}
+
 int64_t aligned_lanes(const Script& s, BlockRef block, const Loops& loops,
                       const std::vector<Buffer>& on_chip) {
   const Ref<Block> stage = s.get(block);
@@ -125,8 +147,8 @@ Spread spread(Script& s, const Loops& loops, const Decided& threads, int64_t lan
 
 void copy_tile(Script& s, const Stage& copy, const std::vector<size_t>& axes, const Buffer& shared,
                const Decided& along_x, int64_t along_y) {
-  const Loops loops = copy.loops_of(axes);
-  s.reorder(loops);
+  s.reorder(copy.loops_of(axes));
+  const Loops loops = with_fixed_extents(s, copy.loops_of(axes));
   // In shared memory too a vector must be whole: within a row, and not across a transposed tile.
   const auto longer = copy.profile.long_axes(axes);
   const int64_t row =

@@ -39,6 +39,10 @@ void vectorize(Script& s, LoopRef loop);
 /// Unrolls the innermost of `loops` that make at most `copies` together.
 void unroll_innermost(Script& s, const Loops& loops, int64_t copies);
 
+/// A tile that covers all of an open size has that size for its extent. Returns adjacent `loops`
+/// with each such one made as long as it can be, and guarded.
+Loops with_fixed_extents(Script& s, const Loops& loops);
+
 /// How many adjacent iterations of `loops`, taken as one, a thread can load and store at once: each
 /// tensor that moves with them does so in aligned runs. The `on_chip` ones are left out, since
 /// their layout follows from the schedule.

@@ -1,4 +1,6 @@
 // Attention and rotary embeddings.
+#include "front/operators/attention.h"
+
 #include <cmath>
 
 #include "front/onnx/call.h"
@@ -89,8 +91,7 @@ Buffers attention(Builder& b, const Call& call) {
       call.has("scale") ? call.real("scale") : 1 / std::sqrt(as_int(own[3]).value_or(1));
   const Piece scale =
       call.has("scale") || as_int(own[3]) ? Piece(stated) : Piece(text("rsqrt({})", own[3]));
-  // A scale that shrinks goes first, so that a score which fits does not overflow on the way.
-  const bool shrinks = std::abs(stated) <= 1;
+  const bool shrinks = ops::scales_first(stated, q, k);
   Buffer scores = b.define(wide, shape, "sum({}[i0, i1, i2, k0] * {}[i0, {}, i3, k0] for k0 < {})",
                            shrinks ? b.map(wide, "{} * {}", q, scale) : q, k, head, own[3]);
   if (!shrinks) scores = b.map(wide, "{} * {}", scores, scale);
