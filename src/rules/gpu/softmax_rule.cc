@@ -10,6 +10,7 @@
 #include "rules/gpu/softmax_model.h"
 #include "rules/rewrite_tensorize.h"
 #include "rules/stage_graph.h"
+#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw::gpu {

@@ -132,7 +132,7 @@ namespace {
 
 /// A read as it can be made at every point of its axes: 0 where it is out of bounds.
 std::optional<Expr> safe_element(const Func& func, const Block& block, const Load& read) {
-  const Expr element = load(read.buffer, read.indices);
+  Expr element = load(read.buffer, read.indices);
   if (is_always_in_bounds(func, block, read)) return element;
   if (any_of(read.indices, holds_data)) {
     // Under the same conditions, the copy makes just the checks that the block did.
