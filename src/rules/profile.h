@@ -63,8 +63,9 @@ struct Operand {
   double region(const PerAxis& tile) const;
   /// Whether what a tile touches is a box that moves with the tile.
   bool has_boxes() const {
-    return !contains(strides, kIrregular) &&
-           !any_of(dimensions, [](const Dimension& d) { return d.is_checked; });
+    return !contains(strides, kIrregular) && !any_of(dimensions, [&](const Dimension& d) {
+      return d.is_checked || (is_folded && d.margin >= real(d.extent));
+    });
   }
   bool is_gathered() const {
     return any_of(dimensions, [](const Dimension& d) { return d.is_gathered; });

@@ -94,6 +94,14 @@ def test_a_window_with_a_check_is_fetched_in_tiles(rows, device):
     assert (kernel(np.ones((70, 6), np.float32), np.ones((4, 3), np.float32)) == 18).all()
 
 
+def test_a_read_that_wraps_around_is_not_fetched_whole(device):
+    text = """kernel f(x: f32[N]) -> (y: f32[N // 2, 4]) {
+      y[i, j] = sum(x[2 * i + k] if i - j < 1 else (x[(j - k) % N] if N > 0 else 1) for k < 2);
+    }"""
+    kernel = tw.compile(text, sizes={"N": (0, 1 << 20)}, target=device)
+    assert (kernel(np.ones(70, np.float32)) == 2).all()
+
+
 def test_constant_weights_of_four_bits_are_not_stored_as_bytes():
     text = """kernel f(x: f32[M, 64, 32], w: u8[2048, 1024]) -> (y: f32[M, 2048]) {
       y[i, j] = sum(x[i, g, k] * f32(w[j, g * 16 + k // 2] >> k % 2 * 4 & 15) for g < 64, k < 32);

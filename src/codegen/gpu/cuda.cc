@@ -11,16 +11,25 @@ namespace {
 constexpr int kAmpere = 80;
 constexpr int kSharedAlignment = 1024;
 
+// A multiprocessor can give so many threads all the registers that one can address.
+constexpr int64_t kThreadsWithAllRegisters = 256;
+
 class Cuda final : public Dialect {
  public:
   explicit Cuda(const Gpu& gpu)
-      : Dialect("__device__ __forceinline__"), capability_(gpu.capability) {
+      : Dialect("__device__ __forceinline__"),
+        capability_(gpu.capability),
+        shared_bytes_(gpu.multiprocessor_shared_bytes) {
     out.declare("types", type_names("signed char", "long long", true));
   }
 
   std::string entry(const DeviceFunc& kernel) const override {
-    return fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}",
-                       kernel.block[0] * kernel.block[1] * kernel.block[2], kernel.name);
+    const int64_t threads = kernel.block[0] * kernel.block[1] * kernel.block[2];
+    // The assembler does not know the shared memory, and would spill registers to make room for
+    // blocks that cannot be resident anyway.
+    const int64_t resident = shared_bytes_ / std::max<int64_t>(kernel.shared_bytes, 1);
+    return fmt::format("extern \"C\" __global__ void __launch_bounds__({}{}) {}", threads,
+                       resident * threads <= kThreadsWithAllRegisters ? ", 1" : "", kernel.name);
   }
 
   std::string_view qualifier(Memory /*memory*/) const override { return ""; }
@@ -179,6 +188,7 @@ class Cuda final : public Dialect {
 
  private:
   int capability_;
+  int64_t shared_bytes_;  // Of a multiprocessor.
 };
 
 }  // namespace
