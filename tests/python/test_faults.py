@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from gpu_tools import in_own_process
 from samples import DOTS, DOTS_LLVM, MATMUL, children_of, eventually, register_dots, whole
 
 import tilewright as tw
@@ -56,6 +57,8 @@ def tune_among(*intrinsics):
     return kernel, [str(warning.message) for warning in caught]
 
 
+# An intrinsic stays registered, and the searches of later tests would try the faulty ones.
+@in_own_process()
 def test_each_fault_costs_one_trial_and_is_counted():
     kernel, said = tune_among("wrong", "dividing", "pairs")
     assert kernel.tuning.trials == 3
@@ -68,6 +71,7 @@ def test_each_fault_costs_one_trial_and_is_counted():
     assert "tilewright db check record.jsonl" in (folder / "README").read_text()
 
 
+@in_own_process()
 def test_the_default_is_kept_if_every_candidate_fails():
     kernel, _ = tune_among("wrong", "dividing")
     assert kernel.tuning.rejected == REASONS
