@@ -10,7 +10,7 @@
 #include <span>
 
 #include "api/compilation.h"
-#include "support/worker_path.h"
+#include "runtime/process.h"
 #include "tune/queue.h"
 
 namespace {

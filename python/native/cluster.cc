@@ -11,10 +11,10 @@
 
 #include "cli/commands.h"
 #include "gil.h"
+#include "runtime/process.h"
 #include "runtime/safe_points.h"
 #include "support/error.h"
 #include "support/lists.h"
-#include "support/worker_path.h"
 #include "tune/cluster/node_server.h"
 
 namespace tw::python {

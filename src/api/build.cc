@@ -1,7 +1,5 @@
 #include "api/build.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <mutex>
 #include <utility>
@@ -10,6 +8,7 @@
 #include "lower/lower.h"
 #include "plan/interpreted.h"
 #include "plan/scratch.h"
+#include "runtime/core/os.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
 #include "support/words.h"
@@ -72,7 +71,7 @@ const LoadedPlan& Build::plan() const {
   plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_);
   blueprint_.plan.constants.clear();
   // The C library would keep what compiling has freed, some tens of megabytes for a model.
-  if (!blueprint_.is_kernel) malloc_trim(0);
+  if (!blueprint_.is_kernel) tw_os_trim_heap();
   ready_.store(plan_.get(), std::memory_order_release);
   return *plan_;
 }

@@ -14,7 +14,9 @@ extern "C" {
 }
 #include "runtime/core/export/entries.h"
 #include "runtime/core/export/state_entries.h"
+#include "runtime/core/os.h"
 #include "runtime/interruption.h"
+#include "runtime/process.h"
 #include "runtime/safe_points.h"
 #include "support/descriptor.h"
 #include "support/function_ref.h"
@@ -40,13 +42,11 @@ std::string find_prefix(std::string_view bytes, const fs::path& path) {
 }
 
 /// The loader maps what it is given, so a write to the user's file would change running code. It
-/// gets a copy in memory, which /proc/self/maps shows under the file's path.
+/// gets a copy in memory, which the system's tools show under the file's path.
 class PrivateCopy {
  public:
   explicit PrivateCopy(const fs::path& path) : original_(path) {
-    constexpr size_t kLongestLabel = 249;
-    file_ = Descriptor(
-        memfd_create(fs::absolute(path).string().substr(0, kLongestLabel).c_str(), MFD_CLOEXEC));
+    file_ = Descriptor(tw_os_memory_file(fs::absolute(path).c_str()));
     constexpr uint64_t kBlock = 1 << 20;
     for (uint64_t offset = 0; offset < original_.size(); offset += kBlock) {
       std::string block(std::min(kBlock, original_.size() - offset), '\0');
@@ -78,7 +78,7 @@ std::string name_for_loader(const PrivateCopy& copy) {
   for (size_t bits = std::hash<std::string_view>()(copy.bytes()); bits != 0; bits >>= 1) {
     name += (bits & 1) != 0 ? "/." : "/";
   }
-  return fmt::format("{}/proc/self/fd/{}", name, copy.descriptor());
+  return name + path_of_descriptor(copy.descriptor());
 }
 
 struct Library {

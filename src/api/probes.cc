@@ -115,7 +115,7 @@ double bandwidth(const Machine& machine, int64_t bytes, double seconds) {
 }
 
 int64_t memory_bytes(const Target& target) {
-  return std::clamp(4 * target.l3_bytes, kLeastMemoryBytes, kMostMemoryBytes);
+  return std::clamp(4 * target.team_l3_bytes(), kLeastMemoryBytes, kMostMemoryBytes);
 }
 
 double fitted(double built_in, double measured) {
@@ -128,7 +128,7 @@ Rates fit_rates(const Machine& machine) {
   const Target& target = machine.target;
   Machine one_core = machine;
   one_core.target.threads = 1;
-  const Rates built_in;
+  const Rates built_in = built_in_rates(target);
   const double cycle = cycle_seconds();
   const double near = bandwidth(one_core, target.l2_bytes / 2, kFitSeconds) * cycle;
   // What misses the second cache comes from the third about as often as from memory.

@@ -19,7 +19,7 @@ Settings resolve_settings(const CompileOptions& options, const Presets& presets)
                        arithmetic_of(options.strict, options.approximate, presets.arithmetic),
                        {options.db, options.warn ? options.warn : print_warning}};
   Target& target = settings.machine.target;
-  if (!target.gpu) target.rates = settings.database.rates(target).value_or(Rates());
+  if (!target.gpu) target.rates = settings.database.rates(target).value_or(built_in_rates(target));
   return settings;
 }
 

@@ -9,8 +9,8 @@
 #include "api/progress_line.h"
 #include "ir/intrinsic.h"
 #include "runtime/device.h"
+#include "runtime/process.h"
 #include "support/lists.h"
-#include "support/worker_path.h"
 #include "tune/queue.h"
 
 namespace tw {

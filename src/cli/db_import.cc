@@ -7,9 +7,9 @@
 #include "cli/commands.h"
 #include "cli/stored.h"
 #include "cli/tensor_files.h"
+#include "runtime/process.h"
 #include "store/record_json.h"
 #include "support/words.h"
-#include "support/worker_path.h"
 #include "tune/check/stored_schedule.h"
 
 namespace tw::cli {

@@ -7,11 +7,11 @@
 #include "cli/stored.h"
 #include "codegen/nvrtc.h"
 #include "report/peaks.h"
+#include "runtime/process.h"
 #include "schedule/intrinsics.h"
 #include "store/cache.h"
 #include "support/lists.h"
 #include "support/words.h"
-#include "support/worker_path.h"
 
 namespace tw::cli {
 namespace {
@@ -50,9 +50,10 @@ std::string describe_target(const Target& target) {
     return fmt::format("{}; {}, {} KB of shared memory", gpu->name,
                        counted(gpu->multiprocessors, "multiprocessor"), gpu->shared_bytes >> 10);
   }
-  return fmt::format("{}; {}, {} vectors of {} bits; L1 {} KB, L2 {} KB, L3 {} MB", target.cpu,
+  return fmt::format("{}; {}, {} vectors of {} bits; L1 {} KB, L2 {} KB, L3 {}{} MB", target.cpu,
                      counted(target.threads, "thread"), target.vector_registers,
                      8 * target.vector_bytes, target.l1_bytes >> 10, target.l2_bytes >> 10,
+                     target.cache_domains > 1 ? fmt::format("{} x ", target.cache_domains) : "",
                      target.l3_bytes >> 20);
 }
 

@@ -4,67 +4,82 @@
 #include <llvm/TargetParser/AArch64TargetParser.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/X86TargetParser.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <fstream>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "runtime/core/core.h"
 #include "runtime/core/instruction_sets.h"
+#include "runtime/core/os.h"
 #include "support/error.h"
+#include "support/integers.h"
 #include "support/lists.h"
 
 namespace tw {
 namespace {
 
-/// The bytes of the first processor's data cache at `level`, or 0 if the system does not say.
-int64_t cache_bytes_from_sysfs(int level) {
-  for (int index = 0;; ++index) {
-    const std::string folder = fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/", index);
-    int found_level = 0;
-    if (!(std::ifstream(folder + "level") >> found_level)) return 0;
-    std::string type;
-    std::ifstream(folder + "type") >> type;
-    if (found_level != level || type == "Instruction") continue;
-    int64_t size = 0;
-    char unit = 0;
-    std::ifstream(folder + "size") >> size >> unit;
-    return unit == 'M' ? size << 20 : unit == 'K' ? size << 10 : size;
-  }
-}
-
-int64_t cache_bytes(int level, int sysconf_name, int64_t fallback) {
-  int64_t bytes = cache_bytes_from_sysfs(level);
-  if (bytes <= 0) bytes = sysconf(sysconf_name);
+int64_t cache_bytes(int level, int64_t fallback) {
+  const int64_t bytes = tw_os_cache(0, level).bytes;
   return bytes > 0 ? bytes : fallback;
 }
 
-/// The caches of a family of processors, in KiB. Of the last one, a typical share.
+int count_cache_domains() {
+  tw_cpu_set allowed;
+  int32_t left = tw_os_allowed_cpus(&allowed);
+  std::set<int32_t> domains;
+  for (int32_t cpu = 0; left > 0; ++cpu) {
+    if ((allowed.words[cpu / 64] >> (cpu % 64) & 1) == 0) continue;
+    domains.insert(tw_cache_domain(cpu));
+    --left;
+  }
+  return std::max(static_cast<int>(domains.size()), 1);
+}
+
+/// A family of processors. The caches are in KiB, and the last is a typical domain's.
 struct Family {
   std::string_view prefix;
   int64_t l1;
   int64_t l2;
   int64_t l3;
+  int domain_cores;
+  double domain_bandwidth;
 };
 
-// The first that matches counts.
+// The first that matches counts. The cores and bandwidths are rough figures for its largest model.
 constexpr std::array<Family, 23> kFamilies = {{
-    {"znver5", 48, 1024, 32768},         {"znver4", 32, 1024, 32768},
-    {"znver", 32, 512, 32768},           {"haswell", 32, 256, 8192},
-    {"broadwell", 32, 256, 8192},        {"skylake-avx512", 32, 1024, 24576},
-    {"skylake", 32, 256, 8192},          {"cascadelake", 32, 1024, 32768},
-    {"cooperlake", 32, 1024, 32768},     {"x86-64-v4", 32, 1024, 16384},
-    {"icelake-server", 48, 1280, 32768}, {"icelake", 48, 512, 8192},
-    {"tigerlake", 48, 1280, 12288},      {"alderlake", 48, 1280, 24576},
-    {"raptorlake", 48, 2048, 24576},     {"sapphirerapids", 48, 2048, 65536},
-    {"emeraldrapids", 48, 2048, 65536},  {"graniterapids", 48, 2048, 65536},
-    {"neoverse-v2", 64, 2048, 32768},    {"neoverse", 64, 1024, 32768},
-    {"apple-", 128, 3072, 8192},         {"cortex-x", 64, 1024, 8192},
-    {"cortex-a7", 64, 512, 4096},
+    {"znver5", 48, 1024, 32768, 8, 16},
+    {"znver4", 32, 1024, 32768, 8, 16},
+    {"znver", 32, 512, 32768, 8, 14},
+    {"haswell", 32, 256, 8192, 18, 20},
+    {"broadwell", 32, 256, 8192, 22, 24},
+    {"skylake-avx512", 32, 1024, 24576, 28, 40},
+    {"skylake", 32, 256, 8192, 10, 12},
+    {"cascadelake", 32, 1024, 32768, 28, 44},
+    {"cooperlake", 32, 1024, 32768, 28, 48},
+    {"x86-64-v4", 32, 1024, 16384, 64, 64},
+    {"icelake-server", 48, 1280, 32768, 40, 64},
+    {"icelake", 48, 512, 8192, 4, 16},
+    {"tigerlake", 48, 1280, 12288, 8, 16},
+    {"alderlake", 48, 1280, 24576, 16, 16},
+    {"raptorlake", 48, 2048, 24576, 24, 18},
+    {"sapphirerapids", 48, 2048, 65536, 60, 96},
+    {"emeraldrapids", 48, 2048, 65536, 64, 112},
+    {"graniterapids", 48, 2048, 65536, 44, 64},
+    {"neoverse-v2", 64, 2048, 32768, 96, 160},
+    {"neoverse", 64, 1024, 32768, 64, 80},
+    {"apple-", 128, 3072, 8192, 8, 48},
+    {"cortex-x", 64, 1024, 8192, 8, 16},
+    {"cortex-a7", 64, 512, 4096, 8, 12},
 }};
+
+const Family* family_of(const Target& target) {
+  const auto is_kin = [&](const Family& family) { return target.cpu.starts_with(family.prefix); };
+  const auto* family = std::ranges::find_if(kFamilies, is_kin);
+  return family == kFamilies.end() ? nullptr : family;
+}
 
 void describe_vector_unit(Target& target) {
   if (target.architecture == Architecture::aarch64) {
@@ -118,9 +133,11 @@ Target detect_host() {
   target.features = joined(flags, ",");
   describe_vector_unit(target);
 
-  target.l1_bytes = cache_bytes(1, _SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);
-  target.l2_bytes = cache_bytes(2, _SC_LEVEL2_CACHE_SIZE, target.l2_bytes);
-  target.l3_bytes = cache_bytes(3, _SC_LEVEL3_CACHE_SIZE, target.l3_bytes);
+  target.l1_bytes = cache_bytes(1, target.l1_bytes);
+  target.l2_bytes = cache_bytes(2, target.l2_bytes);
+  target.l3_bytes = cache_bytes(3, target.l3_bytes);
+  target.cache_domains = count_cache_domains();
+  if (const Family* family = family_of(target)) target.domain_bandwidth = family->domain_bandwidth;
   return target;
 }
 
@@ -130,6 +147,7 @@ Target host_target(int threads) {
   static const Target host = detect_host();
   Target target = host;
   target.threads = threads > 0 ? threads : tw_available_threads();
+  target.rates = built_in_rates(target);
   return target;
 }
 
@@ -170,12 +188,14 @@ Target named_target(const std::string& cpu, int threads) {
   }
   target.features = joined(flags, ",");
   describe_vector_unit(target);
-  const auto is_kin = [&](const Family& family) { return target.cpu.starts_with(family.prefix); };
-  if (const auto* family = std::ranges::find_if(kFamilies, is_kin); family != kFamilies.end()) {
+  if (const Family* family = family_of(target)) {
     target.l1_bytes = family->l1 << 10;
     target.l2_bytes = family->l2 << 10;
     target.l3_bytes = family->l3 << 10;
+    target.cache_domains = static_cast<int>(ceil_div(target.threads, family->domain_cores));
+    target.domain_bandwidth = family->domain_bandwidth;
   }
+  target.rates = built_in_rates(target);
   return target;
 }
 

@@ -14,9 +14,9 @@
 #include "codegen/gpu/ptx.h"
 #include "codegen/nvrtc_api.h"
 #include "runtime/core/gpu/gpu.h"
+#include "runtime/process.h"
 #include "support/error.h"
 #include "support/lists.h"
-#include "support/worker_path.h"
 
 namespace tw {
 namespace {

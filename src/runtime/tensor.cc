@@ -8,6 +8,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/core/os.h"
 #include "support/error.h"
 #include "support/integers.h"
 #include "support/lists.h"
@@ -27,7 +28,7 @@ Memory allocate_aligned(int64_t bytes) {
   const int64_t size = round_up(std::max<int64_t>(bytes, 1), alignment);
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, size) != 0) return nullptr;
-  if (alignment == kHugePage) madvise(memory, size, MADV_HUGEPAGE);
+  if (alignment == kHugePage) tw_os_prefer_huge_pages(memory, size);
   return {static_cast<std::byte*>(memory), [](std::byte* data) { std::free(data); }};
 }
 
@@ -37,7 +38,7 @@ Memory allocate_own_pages(int64_t bytes) {
   if (bytes < kWorthAMapping) return allocate_aligned(bytes);
   void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
-  if (bytes >= kHugePage) madvise(mapping, bytes, MADV_HUGEPAGE);
+  if (bytes >= kHugePage) tw_os_prefer_huge_pages(mapping, bytes);
   return {static_cast<std::byte*>(mapping), [=](std::byte* data) { munmap(data, bytes); }};
 }
 

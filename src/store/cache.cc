@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "codegen/nvrtc.h"
-#include "runtime/core/notes.h"
+#include "runtime/core/os.h"
 #include "support/encoding.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -50,7 +50,7 @@ int64_t most_bytes() {
 
 /// The linker's hash of the file that holds the compiler. Empty if it left none.
 std::string_view build_id() {
-  static const tw_note note = tw_find_note("GNU", kGnuBuildId, &kExtension);
+  static const tw_note note = tw_os_find_note("GNU", kGnuBuildId, &kExtension);
   return {static_cast<const char*>(note.data), note.bytes};
 }
 

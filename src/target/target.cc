@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace tw {
@@ -15,6 +17,19 @@ std::string identity(const Gpu& gpu) {
 }
 
 }  // namespace
+
+int64_t Target::team_l3_bytes() const { return l3_bytes * std::min(cache_domains, threads); }
+
+Rates built_in_rates(const Target& target) {
+  Rates rates;
+  // `far_bandwidth` is a geometric mean of the third cache's and of memory's, which threads share.
+  constexpr double kCoreBandwidth = 6;
+  const double share = target.domain_bandwidth * target.cache_domains / target.threads;
+  rates.far_bandwidth *= std::sqrt(std::min(share / kCoreBandwidth, 1.0));
+  // A team starts and ends as a tree. Half of the cost of two threads is for its one level.
+  rates.team_cycles *= (1 + std::log2(std::max(target.threads, 2))) / 2;
+  return rates;
+}
 
 Target gpu_target(Gpu gpu) { return {.vector_bytes = kGpuVectorBytes, .gpu = std::move(gpu)}; }
 

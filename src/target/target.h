@@ -16,8 +16,8 @@ enum class Architecture : uint8_t { x86_64, aarch64 };
 /// Up to this stride, whole vectors and shuffles beat a load or a store for each lane.
 constexpr int64_t kShuffledStride = 4;
 
-/// The hardware model's constants that no system reports. The defaults are those of a Zen 3, and
-/// "api/probes.h" fits them to another processor.
+/// The hardware model's constants that no system reports. The defaults are those of two Zen 3
+/// cores, and "api/probes.h" fits them to another processor.
 struct Rates {
   // The bytes a cycle that one core sustains from its second cache, and from beyond it.
   double near_bandwidth = 28;
@@ -45,17 +45,24 @@ struct Target {
   int64_t cache_line = 64;
   int64_t l1_bytes = int64_t{32} << 10;   ///< Of data, for one core.
   int64_t l2_bytes = int64_t{512} << 10;  ///< For one core.
-  int64_t l3_bytes = int64_t{16} << 20;   ///< Shared.
+  int64_t l3_bytes = int64_t{16} << 20;   ///< For one domain: the cores that share it.
+  int cache_domains = 1;                  ///< Those that the threads can spread over.
+  double domain_bandwidth = 64;           ///< The bytes a cycle that one draws from memory.
   Rates rates;
 
   /// Set if the kernel runs on a device. Of the other fields, only `vector_bytes` then counts.
   std::optional<Gpu> gpu;
   TW_FIELDS(architecture, cpu, features, threads, vector_bytes, vector_registers, has_fma,
             has_lane_masks, fma_units, fma_latency, load_units, cache_line, l1_bytes, l2_bytes,
-            l3_bytes, rates, gpu)
+            l3_bytes, cache_domains, domain_bandwidth, rates, gpu)
 
   int lanes(DType type) const { return vector_bytes / size_of(type); }
+  /// Of all the domains that have one of the threads.
+  int64_t team_l3_bytes() const;
 };
+
+/// The rates for so many threads on such a machine, where none were measured.
+Rates built_in_rates(const Target& target);
 
 Target gpu_target(Gpu gpu);
 

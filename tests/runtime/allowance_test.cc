@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "runtime/core/core.h"
+#include "runtime/core/os.h"
 #include "scratch_folder.h"
 
 namespace tw {
@@ -11,7 +12,7 @@ namespace {
 
 class CpuQuota : public testing::Test {
  protected:
-  int32_t quota() const { return tw_cpu_quota(root.path().c_str()); }
+  int32_t quota() const { return tw_os_cpu_quota(root.path().c_str()); }
   ScratchFolder root;
 };
 
@@ -24,7 +25,7 @@ TEST_F(CpuQuota, IsAbsentWithoutControlGroups) {
 
 TEST(FreeMemory, IsWhatTheMachineHasAndTheContainerAllows) {
   const ScratchFolder root;
-  const auto bytes = [&] { return tw_free_memory(root.path().c_str()); };
+  const auto bytes = [&] { return tw_os_free_memory(root.path().c_str()); };
   root.put("proc/meminfo", "MemFree: 1 kB\nSwapFree: 2 kB\n");
   EXPECT_EQ(bytes(), INT64_MAX);
   root.put("proc/meminfo", "MemAvailable: 8 kB\nSwapFree: 2 kB\n");

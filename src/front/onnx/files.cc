@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "runtime/core/os.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -68,7 +69,7 @@ void WeightFiles::spend(std::string_view part) const {
   void* start = const_cast<char*>(part.data());
   size_t size = part.size();
   if (std::align(page, page, start, size) != nullptr)
-    madvise(start, size / page * page, MADV_DONTNEED);
+    tw_os_discard_pages(start, size / page * page);
 }
 
 std::vector<fs::path> WeightFiles::paths() const {

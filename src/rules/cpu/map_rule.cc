@@ -198,7 +198,7 @@ class MapRule {
              read.strides[*along_] * read.bytes % kAliasingBytes == 0;
     };
     return p_.lanes >= 8 && p_.extents[*along_] * p_.write.bytes % s_.target().cache_line != 0 &&
-           4 * p_.write.footprint(p_.extents) >= real(s_.target().l3_bytes) &&
+           4 * p_.write.footprint(p_.extents) >= real(s_.target().team_l3_bytes()) &&
            p_.extents[*along_] >= 32 * kLongestSide && !any_of(p_.reads, shares_sets);
   }
 
@@ -360,7 +360,7 @@ void decide_streaming(Script& script, const Stage& stage, const Profile& whole) 
                              [&](size_t axis) { return !contains(whole.selectors, axis); });
   const bool rows_are_aligned =
       !free.empty() && whole.extents[free.back()] * whole.write.bytes % target.cache_line == 0;
-  const bool pays = rows_are_aligned && 2 * bytes >= real(target.l3_bytes);
+  const bool pays = rows_are_aligned && 2 * bytes >= real(target.team_l3_bytes());
   if (script.decide_whether(stage.label("stream"), pays))
     script.apply<prim::StreamStores>(stage.block);
 }

@@ -182,7 +182,7 @@ double RowModel::cycles(int64_t rows) const {
   live = std::min(live, 3 * largest);
   if (live > real(target_.l1_bytes) / 2) cycles += passing / 40;
   if (live > real(target_.l2_bytes) / (group_.is_shared() ? 1 : 2)) cycles += passing / 8;
-  if (live > real(target_.l3_bytes) / 2 / target_.threads) cycles += passing / 3;
+  if (live > real(target_.team_l3_bytes()) / 2 / target_.threads) cycles += passing / 3;
   return (cycles + waiting) * count_tiles(graph_, group_, rows);
 }
 

@@ -422,7 +422,7 @@ class PassFinder {
       return node(member.first).outgrows_arguments && !group.is_result(member.first);
     };
     return !in_tile_ && any_of(group.members, is_kept_small) &&
-           least_bytes(group, *main_access(group)) <= real(target_.l3_bytes) / 4;
+           least_bytes(group, *main_access(group)) <= real(target_.team_l3_bytes()) / 4;
   }
 
   bool pays(const RowGroup& group, double saved) const {

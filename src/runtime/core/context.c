@@ -1,9 +1,11 @@
-#define _GNU_SOURCE
+
 #include "context.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include "os.h"
 
 enum {
   kPage = 4096,
@@ -27,7 +29,7 @@ static char* map_huge(size_t bytes) {
   const size_t before = round_up((uintptr_t)memory, kHugePage) - (uintptr_t)memory;
   if (before > 0) munmap(memory, before);
   munmap(memory + before + bytes, kHugePage - before);
-  madvise(memory + before, bytes, MADV_HUGEPAGE);
+  tw_os_prefer_huge_pages(memory + before, bytes);
   return memory + before;
 }
 

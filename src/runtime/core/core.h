@@ -28,11 +28,10 @@ typedef int32_t (*tw_task)(tw_context* context, tw_worker* worker, const void* c
 
 /* The processors that this process may use: its affinity mask, capped by its container's quota. */
 int32_t tw_available_threads(void);
-/* The tightest CPU quota on this process's control group or any above it, in processors, rounded
- * up; INT32_MAX if there is none. /proc and the mounts are sought under `root`: "" but in tests. */
-int32_t tw_cpu_quota(const char* root);
-/* The bytes that the machine has free, capped likewise by the limit on memory. */
-int64_t tw_free_memory(const char* root);
+/* So many processors, or as many as that quota allows. */
+int32_t tw_within_quota(int32_t processors);
+/* The same number for all processors that share a last-level cache. */
+int32_t tw_cache_domain(int32_t cpu);
 /* Registers the pool's handler of forks. That happens once, at the latest when it is needed. */
 void tw_pool_watch_forks(void);
 

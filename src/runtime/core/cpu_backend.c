@@ -1,5 +1,5 @@
 /* Runs a plan on the processor. */
-#define _GNU_SOURCE
+
 #include <stdatomic.h>
 #include <stdlib.h>
 

@@ -73,7 +73,7 @@ static void read_words(void) {
   words[kZmm] = (saved & kZmmState) == kZmmState;
 }
 #else
-#include <sys/auxv.h>
+#include "os.h"
 
 enum { kAlways, kHwcap, kHwcap2, kWords };
 
@@ -87,8 +87,8 @@ static uint32_t words[kWords];
 
 static void read_words(void) {
   words[kAlways] = 1;
-  words[kHwcap] = (uint32_t)getauxval(AT_HWCAP);
-  words[kHwcap2] = (uint32_t)getauxval(AT_HWCAP2);
+  words[kHwcap] = (uint32_t)tw_os_arm_features();
+  words[kHwcap2] = (uint32_t)(tw_os_arm_features() >> 32);
 }
 #endif
 

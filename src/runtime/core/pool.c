@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "context.h"
-#include "notes.h"
+#include "os.h"
 #include "processor.h"
 #include "worker.h"
 
@@ -66,13 +66,11 @@ static void wait_while(tw_worker* seat, uint32_t spinning, uint32_t sleeping) {
 
   if (!change_state(seat, spinning, sleeping)) return;
   while (state_of(seat) == sleeping) {
-    syscall(SYS_futex, &seat->state, FUTEX_WAIT_PRIVATE, sleeping, NULL, NULL, 0);
+    tw_os_sleep(&seat->state, sleeping);
   }
 }
 
-static void wake(tw_worker* seat) {
-  syscall(SYS_futex, &seat->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-}
+static void wake(tw_worker* seat) { tw_os_wake(&seat->state); }
 
 static int32_t run_task(tw_worker* seat) { return seat->task(seat->context, seat, seat->captured); }
 
@@ -214,13 +212,13 @@ typedef __typeof__(&tw_run_on_pool) pool_entry;
 
 /* The file whose pool is used stays loaded, since its threads and its handler of forks do. */
 static pool_entry find_first_pool(void) {
-  const int32_t* distances = tw_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
-  const char* start = distances ? tw_stay_loaded(distances) : NULL;
+  const int32_t* distances = tw_os_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
+  const char* start = distances ? tw_os_stay_loaded(distances) : NULL;
   const int32_t* signpost = start ? (const int32_t*)(start + (distances[0] - distances[1])) : NULL;
   if (signpost && signpost[0] == TW_SIGNPOST) {
     return (pool_entry)((const char*)signpost + signpost[1]);
   }
-  tw_stay_loaded(&pool);
+  tw_os_stay_loaded(&pool);
   return tw_run_on_pool;
 }
 

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE
+
 #include "state.h"
 
 #include <inttypes.h>
@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "os.h"
 
 struct tilewright_state {
   const tw_plan* plan;
@@ -143,7 +145,7 @@ void tw_state_reset(tw_state* state) {
   lock(state);
   const size_t bytes = (size_t)state->plan->state.bytes;
   /* Pages that are locked in memory cannot be given back. */
-  if (madvise(state->memory, bytes, MADV_DONTNEED) != 0) memset(state->memory, 0, bytes);
+  if (!tw_os_discard_pages(state->memory, bytes)) memset(state->memory, 0, bytes);
   if (state->on_device) state->on_device->destroy(state->on_device);
   state->on_device = NULL;
   state->length = 0;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "backend.h"
 
@@ -83,7 +83,7 @@ static int32_t assign(const tw_plan* plan, const tw_action* action, int64_t* val
 
 static int32_t write_seed(tw_walker* walker, const tw_action* action, const uint64_t* chosen) {
   uint64_t seed = chosen ? *chosen : 0;
-  if (!chosen && getrandom(&seed, sizeof seed, 0) != sizeof seed) {
+  if (!chosen && getentropy(&seed, sizeof seed) != 0) {
     return tw_fail(TW_BAD_ARGUMENT, "the system has no random numbers; give the call a seed");
   }
   return walker->copy(walker, TW_TO_DEVICE, walker->slots[action->slot].memory.base, &seed,

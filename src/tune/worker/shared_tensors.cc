@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "runtime/core/os.h"
 #include "support/integers.h"
 
 namespace tw {
@@ -30,7 +31,7 @@ int64_t total_bytes(const std::vector<TensorSlot>& slots) {
 }  // namespace
 
 SharedTensors::SharedTensors(std::vector<TensorSlot> slots)
-    : slots_(std::move(slots)), file_(memfd_create("tilewright-tensors", MFD_CLOEXEC)) {
+    : slots_(std::move(slots)), file_(tw_os_memory_file("tilewright-tensors")) {
   const int64_t bytes = total_bytes(slots_);
   // Shared pages are not accounted for until they are touched, when a lack of them is a signal.
   if (bytes / page_bytes() > sysconf(_SC_PHYS_PAGES)) {

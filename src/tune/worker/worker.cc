@@ -1,13 +1,13 @@
 #include "tune/worker/worker.h"
 
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <csignal>
 #include <cstdio>
-#include <fstream>
 
+#include "runtime/core/os.h"
+#include "runtime/process.h"
 #include "tune/worker/executor.h"
 
 namespace tw {
@@ -26,12 +26,11 @@ WorkerReply serve(Executor& executor, const WorkerRequest& request) {
 }
 
 void become_expendable() {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  tw_os_become_expendable();
+  close_descriptors_above(kWorkerTensors);
   std::signal(SIGINT, SIG_IGN);
   const rlimit no_core_file = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core_file);
-  // If memory runs out, the system should end this process and not the user's.
-  std::ofstream("/proc/self/oom_score_adj") << 1000;
 }
 
 }  // namespace

@@ -1,14 +1,13 @@
 #include "tune/worker/worker_process.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <cerrno>
 #include <csignal>
 
+#include "runtime/process.h"
 #include "tune/timing.h"
 
 namespace tw {
@@ -18,11 +17,6 @@ constexpr int kPollMilliseconds = 50;
 constexpr double kStartSeconds = 60;
 /// An OpenCL driver compiles in the worker, in a time that the default schedule's does not tell.
 constexpr double kCompileSeconds = 20;
-
-/// A copy that lies above the numbers that the worker's own are moved to.
-Descriptor out_of_the_way(int descriptor) {
-  return Descriptor(fcntl(descriptor, F_DUPFD_CLOEXEC, kWorkerTensors + 1));
-}
 
 Fault fault_of_death(int wait_status) {
   if (!WIFSIGNALED(wait_status)) {
@@ -72,34 +66,14 @@ void WorkerProcess::spawn() {
     fail("cannot connect to a tuning worker: {}", std::strerror(errno));
   }
   Descriptor ours(ends[0]);
-  const Descriptor theirs = out_of_the_way(Descriptor(ends[1]).get());
-  const Descriptor tensors = out_of_the_way(tensors_.file());
+  const Descriptor theirs(ends[1]);
   // A reply is sent in one piece, so this only keeps a program that is no worker from hanging us.
   const timeval patience = {.tv_sec = 1};
   setsockopt(ours.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
 
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  int error = posix_spawn_file_actions_adddup2(&actions, theirs.get(), kWorkerSocket);
-  if (error == 0) error = posix_spawn_file_actions_adddup2(&actions, tensors.get(), kWorkerTensors);
-  if (error == 0) error = posix_spawn_file_actions_addclosefrom_np(&actions, kWorkerTensors + 1);
-  // In a process group of its own, it does not get the terminal's Ctrl-C.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-
-  std::vector<char*> arguments;
-  arguments.reserve(command_.size() + 1);
-  for (std::string& word : command_) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  pid_t pid = 0;
-  if (error == 0)
-    error = posix_spawn(&pid, arguments[0], &actions, &attributes, arguments.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
-    fail("cannot start the tuning worker '{}': {}", command_[0], std::strerror(error));
-  pid_ = pid;
+  static_assert(kWorkerTensors == kWorkerSocket + 1);
+  pid_ = start_process("the tuning worker", command_, kWorkerSocket,
+                       {theirs.get(), tensors_.file()}, /*has_own_group=*/true);
   socket_ = std::move(ours);
 }
 
@@ -132,13 +106,10 @@ WorkerProcess::Outcome WorkerProcess::exchange(const std::string& message, doubl
 }
 
 int WorkerProcess::stop() {
-  int status = 0;
-  if (pid_ == 0) return status;
+  if (pid_ == 0) return 0;
   // A process that is already dying keeps the status that it had.
   kill(pid_, SIGKILL);
-  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-  }
-  pid_ = 0;
+  const int status = wait_for_process(std::exchange(pid_, 0));
   socket_ = {};
   return status;
 }

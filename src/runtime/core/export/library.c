@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "../instruction_sets.h"
-#include "../notes.h"
+#include "../os.h"
 #include "../state.h"
 #include "arguments.h"
 
@@ -73,7 +73,7 @@ tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_k
     if (threads > tw_tables.threads) threads = tw_tables.threads;
   }
   /* An open device, and its handlers of forks, outlive every kernel. */
-  if (tw_tables.signature.device_type != kDLCPU) tw_stay_loaded(&tw_tables);
+  if (tw_tables.signature.device_type != kDLCPU) tw_os_stay_loaded(&tw_tables);
 
   tilewright_kernel* made = malloc(sizeof *made);
   if (!made) return tw_no_host_memory();

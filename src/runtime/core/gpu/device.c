@@ -1,5 +1,5 @@
 /* All that is alike for both drivers, but for calls. */
-#define _GNU_SOURCE
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
