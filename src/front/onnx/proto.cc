@@ -3,11 +3,11 @@
 #include <array>
 #include <bit>
 #include <charconv>
-#include <protozero/pbf_reader.hpp>
 #include <utility>
 
 #include "front/onnx/files.h"
 #include "front/onnx/small_types.h"
+#include "front/onnx/wire.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
 #include "support/integers.h"
@@ -18,11 +18,6 @@ namespace tw::onnx {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are copied as they are stored");
-
-/// The contents of a field: a string, or an encoded message.
-using Bytes = std::string_view;
-using Message = protozero::pbf_reader;
-using Wire = protozero::pbf_wire_type;
 
 struct ElementType {
   std::string_view name;
@@ -64,17 +59,12 @@ bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(kTypes); }
 /// Of graphs within attributes.
 constexpr int kMostNesting = 32;
 
-Message message_of(Bytes encoded) { return {encoded.data(), encoded.size()}; }
-
-Bytes read_bytes(Message& message) {
-  const protozero::data_view view = message.get_view();
-  return {view.data(), view.size()};
-}
-
-std::vector<Bytes> each_field(Bytes encoded, uint32_t field) {
+std::vector<Bytes> each_field(Bytes encoded, uint32_t number, Wire wire = Wire::length_delimited) {
   std::vector<Bytes> found;
-  for (Message message = message_of(encoded); message.next(field, Wire::length_delimited);)
-    found.push_back(read_bytes(message));
+  while (!encoded.empty()) {
+    const WireField field = take_field(encoded);
+    if (field.number == number && field.wire == wire) found.push_back(field.contents);
+  }
   return found;
 }
 
@@ -85,10 +75,9 @@ Bytes last_field(Bytes encoded, uint32_t field) {
 }
 
 std::optional<int64_t> integer_field(Bytes encoded, uint32_t field) {
-  std::optional<int64_t> found;
-  for (Message message = message_of(encoded); message.next(field, Wire::varint);)
-    found = message.get_int64();
-  return found;
+  std::vector<Bytes> found = each_field(encoded, field, Wire::varint);
+  if (found.empty()) return std::nullopt;
+  return static_cast<int64_t>(take_varint(found.back()));
 }
 
 bool is_text(std::string_view rest) {
@@ -114,32 +103,24 @@ std::string read_domain(Bytes domain) { return domain == "ai.onnx" ? "" : read_n
 /// at a time as `single`.
 std::string packed_fields(Bytes encoded, std::initializer_list<uint32_t> fields, Wire single) {
   std::string packed;
-  for (Message message = message_of(encoded); message.next();) {
-    const bool is_wanted = contains(fields, message.tag());
-    if (is_wanted && message.wire_type() == Wire::length_delimited) {
-      packed += read_bytes(message);
-      continue;
-    }
-    const bool is_single = is_wanted && message.wire_type() == single;
-    const char* start = message.data().data();
-    message.skip();
-    if (is_single) packed.append(start, message.data().data());
+  while (!encoded.empty()) {
+    const auto [number, wire, contents] = take_field(encoded);
+    if (contains(fields, number) && (wire == Wire::length_delimited || wire == single))
+      packed += contents;
   }
   return packed;
 }
 
 std::vector<int64_t> integer_fields(Bytes encoded, std::initializer_list<uint32_t> fields) {
   const std::string packed = packed_fields(encoded, fields, Wire::varint);
-  const char* end = packed.data() + packed.size();
   std::vector<int64_t> list;
-  for (const char* at = packed.data(); at != end;)
-    list.push_back(static_cast<int64_t>(protozero::decode_varint(&at, end)));
+  for (Bytes rest = packed; !rest.empty();) list.push_back(static_cast<int64_t>(take_varint(rest)));
   return list;
 }
 
 std::vector<float> float_fields(Bytes encoded, std::initializer_list<uint32_t> fields) {
   const std::string packed = packed_fields(encoded, fields, Wire::fixed32);
-  if (packed.size() % sizeof(float) != 0) throw protozero::invalid_length_exception();
+  if (packed.size() % sizeof(float) != 0) fail_as_malformed();
   std::vector<float> list(packed.size() / sizeof(float));
   packed.copy(reinterpret_cast<char*>(list.data()), packed.size());
   return list;
@@ -329,13 +310,7 @@ std::string type_name(int64_t code) {
 }
 
 ModelProto read_model(std::string_view bytes, WeightFiles& files) {
-  try {
-    return Reader(files).model(bytes);
-  } catch (const protozero::end_of_buffer_exception&) {
-    fail("this is not an ONNX model, or it is truncated: a field runs past the end");
-  } catch (const protozero::exception&) {
-    fail("this is not an ONNX model, or it is damaged: it is not a protocol buffer");
-  }
+  return Reader(files).model(bytes);
 }
 
 }  // namespace tw::onnx
