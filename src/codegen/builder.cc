@@ -1,6 +1,7 @@
 #include "codegen/builder.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/Config/llvm-config.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
@@ -197,7 +198,11 @@ SsaValue mul_add(SsaValue a, SsaValue b, SsaValue c) {
 
 SsaValue intrinsic(std::string_view name, std::initializer_list<SsaValue> operands) {
   const SsaValue first = *operands.begin();
+#if LLVM_VERSION_MAJOR >= 20
+  const auto id = llvm::Intrinsic::lookupIntrinsicID("llvm." + std::string(name));
+#else
   const auto id = llvm::Function::lookupIntrinsicID("llvm." + std::string(name));
+#endif
   TW_CHECK(id != llvm::Intrinsic::not_intrinsic);
   const auto raws = mapped(operands, [](SsaValue operand) { return operand.raw; });
   return same(first, ir_of(first).CreateIntrinsic(id, {first.raw->getType()}, raws));
@@ -541,11 +546,17 @@ SsaValue SsaBuilder::stack_memory(int64_t bytes) {
   return {memory, DType::pointer, this};
 }
 
-void SsaBuilder::with_lifetime(SsaValue memory, int64_t bytes, Emit body) {
+void SsaBuilder::with_lifetime(SsaValue memory, [[maybe_unused]] int64_t bytes, Emit body) {
   auto& ir = state_->ir;
+#if LLVM_VERSION_MAJOR >= 22
+  ir.CreateLifetimeStart(memory.raw);
+  body();
+  ir.CreateLifetimeEnd(memory.raw);
+#else
   ir.CreateLifetimeStart(memory.raw, ir.getInt64(bytes));
   body();
   ir.CreateLifetimeEnd(memory.raw, ir.getInt64(bytes));
+#endif
 }
 
 // To type-based alias analysis each region is a type of its own, which costs one tag an access,

@@ -2,6 +2,7 @@
 
 #include <llvm-c/Target.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/Config/llvm-config.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -33,6 +34,14 @@ constexpr const char* kPasses =
     "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,"
     "early-cse<memssa>,aggressive-instcombine,loop-mssa(licm),dse,simplifycfg)";
 
+#if LLVM_VERSION_MAJOR >= 22
+using SubtargetTriple = llvm::Triple;
+#else
+using SubtargetTriple = std::string;
+#endif
+/// A triple, as a module and a machine take it.
+using ModuleTriple = std::remove_cvref_t<decltype(std::declval<llvm::Module>().getTargetTriple())>;
+
 void register_backends() {
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
@@ -48,11 +57,11 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const std::string& triple, con
   static std::once_flag registered;
   std::call_once(registered, register_backends);
   std::string error;
-  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(SubtargetTriple(triple), error);
   if (backend == nullptr) internal_error("LLVM has no backend for {}: {}", triple, error);
   // LLVM would end the process on a name that it does not know.
   const std::unique_ptr<llvm::MCSubtargetInfo> known(
-      backend->createMCSubtargetInfo(triple, "", ""));
+      backend->createMCSubtargetInfo(SubtargetTriple(triple), "", ""));
   if (!known->isCPUStringValid(target.cpu)) fail("LLVM knows no {} CPU '{}'", triple, target.cpu);
 
   // The bit-field instructions of SSE4a have no VEX form, and take hundreds of cycles among those
@@ -60,9 +69,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const std::string& triple, con
   const std::string features = target.features + (triple.starts_with("x86") ? ",-sse4a" : "");
   llvm::TargetOptions options;
   options.LoopAlignment = 32;
-  return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, target.cpu, features, options, llvm::Reloc::PIC_,
-                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      ModuleTriple(triple), target.cpu, features, options, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
 /// A machine is slow to make, and cannot be shared between threads.
@@ -83,7 +92,7 @@ class Translation {
       : machine_(machine_for(target.gpu ? baseline_target() : target)),
         module_("kernel", context_) {
     context_.setDiscardValueNames(!keep_names);
-    module_.setTargetTriple(machine_.getTargetTriple().str());
+    module_.setTargetTriple(ModuleTriple(machine_.getTargetTriple().str()));
     module_.setDataLayout(machine_.createDataLayout());
     cpu::SsaBuilder builder(module_, machine_, target);
     for (const auto& [name, func] :
