@@ -14,6 +14,10 @@ set(flags -std=gnu11 -O2 -fPIC -fvisibility=hidden -ffunction-sections -fdata-se
 set(x86_64_flags -march=x86-64)
 set(aarch64_flags -march=armv8-a -mno-outline-atomics)
 
+# Before glibc 2.34, threads and dlopen have libraries of their own.
+set(stubs libc.so.6 libpthread.so.0 libdl.so.2 libm.so.6)
+list(TRANSFORM stubs REPLACE "\\..*" "" OUTPUT_VARIABLE libraries)
+
 set(assembly "\t.section .note.GNU-stack, \"\", %progbits\n\t.section .rodata\n")
 set(embedded_files)
 
@@ -39,12 +43,13 @@ foreach(architecture x86_64 aarch64)
   if(architecture STREQUAL CMAKE_SYSTEM_PROCESSOR)
     set(compiler ${CMAKE_C_COMPILER})
   else()
-    find_program(${architecture}_compiler ${architecture}-linux-gnu-gcc)
+    find_program(${architecture}_compiler NAMES ${architecture}-linux-gnu-gcc
+                 ${architecture}-conda-linux-gnu-gcc NAMES_PER_DIR)
     set(compiler ${${architecture}_compiler})
   endif()
   if(NOT compiler)
     message(STATUS "Without ${architecture}-linux-gnu-gcc, nothing can be exported for it")
-    foreach(part runtime libc libm)
+    foreach(part runtime ${libraries})
       tw_embed(${architecture}_${part})
     endforeach()
     continue()
@@ -55,10 +60,10 @@ foreach(architecture x86_64 aarch64)
                      COMMAND ${compiler} ${flags} ${${architecture}_flags} -r ${core_sources}
                              -o ${object})
   tw_embed(${architecture}_runtime ${object})
-  foreach(library libc libm)
+  foreach(library soname IN ZIP_LISTS libraries stubs)
     set(stub ${folder}/${architecture}_${library}.so)
     add_custom_command(OUTPUT ${stub} VERBATIM
-                       COMMAND ${compiler} -shared -nostdlib -s -Wl,-soname,${library}.so.6
+                       COMMAND ${compiler} -shared -nostdlib -s -Wl,-soname,${soname}
                                -Wl,-z,max-page-size=4096 -x c /dev/null -o ${stub})
     tw_embed(${architecture}_${library} ${stub})
   endforeach()

@@ -9,25 +9,30 @@ TW_EMBEDDED(api_h)
 TW_EMBEDDED(entries_h)
 TW_EMBEDDED(call_entries_h)
 TW_EMBEDDED(state_entries_h)
-TW_EMBEDDED(x86_64_runtime)
-TW_EMBEDDED(x86_64_libc)
-TW_EMBEDDED(x86_64_libm)
-TW_EMBEDDED(aarch64_runtime)
-TW_EMBEDDED(aarch64_libc)
-TW_EMBEDDED(aarch64_libm)
+#define TW_EMBEDDED_FOR(architecture)    \
+  TW_EMBEDDED(architecture##_runtime)    \
+  TW_EMBEDDED(architecture##_libc)       \
+  TW_EMBEDDED(architecture##_libpthread) \
+  TW_EMBEDDED(architecture##_libdl)      \
+  TW_EMBEDDED(architecture##_libm)
+TW_EMBEDDED_FOR(x86_64)
+TW_EMBEDDED_FOR(aarch64)
+#undef TW_EMBEDDED_FOR
 #undef TW_EMBEDDED
 
 #define TW_BYTES(name) std::string_view(tw_##name, tw_##name##_end)
+#define TW_RUNTIME(name)                                                              \
+  EmbeddedRuntime {                                                                   \
+    TW_BYTES(name##_runtime),                                                         \
+        {TW_BYTES(name##_libc), TW_BYTES(name##_libpthread), TW_BYTES(name##_libdl)}, \
+        TW_BYTES(name##_libm)                                                         \
+  }
 
 namespace tw {
 
 EmbeddedRuntime embedded_runtime(Architecture architecture) {
   const bool is_x86 = architecture == Architecture::x86_64;
-  const EmbeddedRuntime runtime =
-      is_x86
-          ? EmbeddedRuntime{TW_BYTES(x86_64_runtime), TW_BYTES(x86_64_libc), TW_BYTES(x86_64_libm)}
-          : EmbeddedRuntime{TW_BYTES(aarch64_runtime), TW_BYTES(aarch64_libc),
-                            TW_BYTES(aarch64_libm)};
+  const EmbeddedRuntime runtime = is_x86 ? TW_RUNTIME(x86_64) : TW_RUNTIME(aarch64);
   if (runtime.object.empty()) {
     fail(
         "this build of Tilewright cannot export for {0}: install {0}-linux-gnu-gcc, and build "

@@ -1,6 +1,7 @@
 // The parts of an export that are made when Tilewright itself is built, and carried within it.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "target/target.h"
@@ -11,7 +12,7 @@ struct EmbeddedRuntime {
   std::string_view object;  ///< All of runtime/core.
   /// Empty shared libraries that bear the C library's names. Linking against them makes an export
   /// ask for the real ones, which the exporting machine need not have.
-  std::string_view libc;
+  std::array<std::string_view, 3> libc;  ///< With libpthread and libdl.
   std::string_view libm;
 };
 

@@ -128,7 +128,7 @@ std::string link_contents(const Contents& contents, Architecture architecture, b
 
   const EmbeddedRuntime runtime = embedded_runtime(architecture);
   if (contents.uses_libm()) files.emplace_back(runtime.libm);
-  files.emplace_back(runtime.libc);
+  files.insert(files.end(), runtime.libc.begin(), runtime.libc.end());
   files.emplace_back(kHollowScript);
   return link_files({"--shared", "--gc-sections", "--strip-all", "--eh-frame-hdr", "-Bsymbolic",
                      "-z", "now", "--whole-archive"},

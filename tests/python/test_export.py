@@ -21,6 +21,7 @@ from samples import DOUBLE, MATMUL, ROOT, whole
 
 import tilewright as tw
 
+C_LIBRARY = ["libc.so.6", "libpthread.so.0", "libdl.so.2"]
 EXAMPLE = ROOT / "examples/call_matmul.c"
 FIRST_VERSION = ROOT / "tests/data/export_v1"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -62,7 +63,7 @@ def test_the_command_builds_a_small_library_that_shows_only_its_interface(comman
     assert "matmul.h" in command("build", MATMUL, *sizes, "-o", "libmatmul.so").stdout
     assert sorted(map(str, Path().iterdir())) == ["libmatmul.so", "matmul.h"]
     assert Path("libmatmul.so").stat().st_size < 300_000
-    assert re.findall(r"NEEDED.*\[(.*)\]", shell("readelf", "-d", "libmatmul.so")) == ["libc.so.6"]
+    assert re.findall(r"NEEDED.*\[(.*)\]", shell("readelf", "-d", "libmatmul.so")) == C_LIBRARY
     declared = re.findall(r"(tw_matmul_\w+)\(", Path("matmul.h").read_text())
     defined = shell("nm", "-D", "--defined-only", "-j", "libmatmul.so").split()
     assert sorted(defined) == sorted(declared)
@@ -275,6 +276,7 @@ if platform.machine() == "x86_64":
         a, b = whole(13, 24), np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 7 - 3
         assert_array_equal(tw.load(FIRST_VERSION / "libdense.so")(a), a @ b)
 
+    @pytest.mark.debian_tools
     def test_a_processor_that_lacks_the_instructions_gets_an_error():
         tw.compile(MATMUL, sizes=SIZES, target="cpu:x86-64-v3").export("libmatmul.so")
         shell("cc", "-I.", EXAMPLE, "./libmatmul.so", "-o", "program")
@@ -290,7 +292,7 @@ if platform.machine() == "x86_64":
         half = (np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 7 - 3) / 2
         options = {"sizes": {"M": 19}, "constants": {"half": half}, "target": "cpu:neoverse-n1"}
         kernel = tw.compile(text, **options)
-        qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
+        qemu = ["qemu-aarch64", "-cpu"]
         for library in "libmatmul.so", "libmatmul.a":
             kernel.export(library)
             shell("aarch64-linux-gnu-gcc", "-I.", EXAMPLE, f"./{library}", "-o", "program")
@@ -304,7 +306,7 @@ def test_a_gpu_library_packs_on_its_device(gpu):
     loaded = reloaded(compile_chain(gpu, whole(5)))
     for n in 100, 7:
         assert_array_equal(loaded(whole(n), 3), chain(whole(n), whole(5), 3))
-    assert re.findall(r"NEEDED.*\[(.*)\]", shell("readelf", "-d", "libkernel.so")) == ["libc.so.6"]
+    assert re.findall(r"NEEDED.*\[(.*)\]", shell("readelf", "-d", "libkernel.so")) == C_LIBRARY
     if gpu == "cuda":
         result, _ = loaded(tw.DeviceTensor(whole(100), gpu), 3)
         assert isinstance(result, tw.DeviceTensor)
