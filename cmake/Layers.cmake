@@ -4,7 +4,7 @@ function(tw_precompiled_headers name)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cc CONTENT "")
   add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/precompiled.cc)
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF EXCLUDE_FROM_ALL ON)
-  target_link_libraries(${name} PRIVATE fmt::fmt)
+  target_link_libraries(${name} PRIVATE tw::fmt)
   target_precompile_headers(${name} PRIVATE <algorithm> <array> <cmath> <deque> <functional>
                             <map> <memory> <mutex> <numeric> <optional> <ranges> <set> <span> <string>
                             <unordered_map> <variant> <vector> <fmt/format.h>)

@@ -5,21 +5,9 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_folder ${PROJECT_BINARY_DIR}/package)
-find_program(LLVM_CONFIG llvm-config HINTS /usr/lib/llvm-19/bin NO_CACHE REQUIRED)
-find_program(LLVM_OBJCOPY llvm-objcopy HINTS /usr/lib/llvm-19/bin NO_CACHE REQUIRED)
-
-function(tw_ask_llvm result)
-  execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
-  separate_arguments(words UNIX_COMMAND "${text}")
-  set(${result} ${words} PARENT_SCOPE)
-endfunction()
-
 set(back_ends X86 AArch64)
 tw_ask_llvm(llvm_archives --link-static --libfiles ${back_ends} orcjit passes objcopy lto option)
 list(FILTER llvm_archives EXCLUDE REGEX Polly)
-tw_ask_llvm(llvm_folder --libdir)
-find_library(ZLIB_LIBRARY libz.so.1 REQUIRED)
-find_library(ZSTD_LIBRARY libzstd.so.1 REQUIRED)
 
 # The linker names every back end, and Polly, for link-time optimisation, which is never asked of it.
 tw_ask_llvm(absent --targets-built)
@@ -44,7 +32,7 @@ foreach(layer IN LISTS layers)
   list(APPEND archives ${package_folder}/${layer}.a)
   add_custom_command(
     OUTPUT ${package_folder}/${layer}.a
-    COMMAND ${LLVM_OBJCOPY} --wildcard --set-symbol-visibility=_ZN2tw*=protected
+    COMMAND ${llvm_tools}/llvm-objcopy --wildcard --set-symbol-visibility=_ZN2tw*=protected
             --set-symbol-visibility=_ZNK2tw*=protected --set-symbol-visibility=tw_gpu_*=protected
             --set-symbol-visibility=_ZT[IV]N2tw3ops*=protected
             $<TARGET_FILE:${layer}> ${package_folder}/${layer}.a
@@ -54,8 +42,8 @@ endforeach()
 set(exports ${PROJECT_SOURCE_DIR}/cmake/library.map)
 add_library(packaged_library SHARED ${package_folder}/absent_back_ends.c ${archives})
 target_link_libraries(packaged_library PRIVATE -Wl,--whole-archive ${archives} -Wl,--no-whole-archive
-                      ${llvm_folder}/liblldELF.a ${llvm_folder}/liblldCommon.a ${llvm_archives}
-                      ${libraries} ${ZLIB_LIBRARY} ${ZSTD_LIBRARY})
+                      ${lld_elf} ${lld_common} ${llvm_archives}
+                      ${libraries} ${Z_LIBRARY} ${ZSTD_LIBRARY})
 # The compile cache tells releases apart by the build's identity.
 target_link_options(packaged_library PRIVATE
                     LINKER:--version-script=${exports},--gc-sections,--build-id,-z,defs -s)

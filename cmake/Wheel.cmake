@@ -1,23 +1,29 @@
-# The wheel's layout. The package's folder lib/ has the library, all that it loads and the worker.
+# The wheel's layout. The package's folder lib/ has the library and its two programs.
 
 set(library_folder tilewright/lib)
-set_target_properties(packaged_library packaged_worker PROPERTIES INSTALL_RPATH $ORIGIN)
-# An RPATH, for the same reason as the extension's.
-target_link_options(packaged_library PRIVATE LINKER:--disable-new-dtags)
-install(TARGETS packaged_library packaged_worker DESTINATION ${library_folder})
+set_target_properties(packaged_library packaged_command packaged_worker PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS packaged_library packaged_command packaged_worker DESTINATION ${library_folder})
+install(PROGRAMS tools/launch_command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME tilewright)
 
-# The command lies with the scripts, and looks for the package wherever pip may have put that.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
-set(python python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
-set(places lib/${python}/site-packages lib64/${python}/site-packages lib/${python}/dist-packages .)
-list(TRANSFORM places REPLACE "(.+)" "$ORIGIN/../\\1/${library_folder}")
-set_target_properties(packaged_command PROPERTIES INSTALL_RPATH "${places}")
-install(TARGETS packaged_command DESTINATION ${SKBUILD_SCRIPTS_DIR})
+# LLVM needs a newer libstdc++ than most systems have, so each file has a hidden one of its own.
+foreach(target packaged_library packaged_command packaged_worker _native)
+  target_link_options(${target} PRIVATE -static-libstdc++ -pthread)
+endforeach()
+# Exceptions pass between the library and the extension, which must agree on those in flight.
+foreach(name __cxa_get_globals __cxa_get_globals_fast)
+  target_link_options(packaged_library PRIVATE LINKER:--defsym=__wrap_${name}=${name})
+  target_link_options(_native PRIVATE LINKER:--wrap=${name})
+endforeach()
 
-find_program(PATCHELF patchelf REQUIRED)
-install(CODE "
-  execute_process(
-    COMMAND \"${Python_EXECUTABLE}\" \"${PROJECT_SOURCE_DIR}/scripts/bundle.py\" \"${PATCHELF}\"
-            \"\${CMAKE_INSTALL_PREFIX}/${library_folder}/libtilewright.so\"
-            \"\${CMAKE_INSTALL_PREFIX}/tilewright/$<TARGET_FILE_NAME:_native>\"
-    COMMAND_ERROR_IS_FATAL ANY)")
+# Of what is linked in or bundled. SQLite and GCC's libraries ask for no notice.
+if(TILEWRIGHT_TOOLCHAIN)
+  foreach(name llvmdev lld cli11 fmt nlohmann_json libzip bzip2 openssl zstd)
+    install(DIRECTORY ${TILEWRIGHT_TOOLCHAIN}/licences/${name} DESTINATION ${library_folder}/licences)
+  endforeach()
+endif()
+get_directory_property(nanobind DIRECTORY python DEFINITION nanobind_ROOT)
+file(GLOB notice ${nanobind}/../../nanobind-*.dist-info/licenses/LICENSE)
+install(FILES ${notice} DESTINATION ${library_folder}/licences/nanobind)
+# Its licence is at its top.
+install(FILES ${nanobind}/../ext/robin_map/include/tsl/robin_growth_policy.h
+        DESTINATION ${library_folder}/licences/robin_map)

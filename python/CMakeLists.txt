@@ -1,6 +1,7 @@
 # The package `tilewright`. It can be imported from <build>/python without being installed.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             OPTIONAL_COMPONENTS Development.SABIModule)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -39,7 +40,7 @@ function(tw_extension target folder library)
 endfunction()
 
 if(SKBUILD)
-  tw_extension(_native ${package} "packaged_library;fmt::fmt")
+  tw_extension(_native ${package} "packaged_library;tw::fmt" STABLE_ABI)
   target_include_directories(_native PRIVATE $<TARGET_PROPERTY:tw_api,INTERFACE_INCLUDE_DIRECTORIES>)
   set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _native DESTINATION tilewright)

@@ -11,8 +11,9 @@ export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 configure() {
   local folder=$1
   shift
+  if is_on_conda; then set -- "$@" "-DTILEWRIGHT_TOOLCHAIN=${toolchain:?}"; fi
   [[ -f $folder/build.ninja && -f $folder/options && $(<"$folder/options") == "$*" ]] && return
-  cmake -G Ninja -S "$root" -B "$folder" --log-level=WARNING "$@" >&2
+  cmake --fresh -G Ninja -S "$root" -B "$folder" --log-level=WARNING "$@" >&2
   echo "$*" >"$folder/options"
 }
 
@@ -71,25 +72,32 @@ run_tests() {
   need_test_tools chromium fonts-dejavu-core patchelf procps
   build_release all
   enter_test_environment
+  local pytest=(-m pytest -q -n "$jobs" --dist worksteal) only=()
+  if is_on_conda; then
+    echo "dev: conda-forge has no Oclgrind, Chromium or QEMU for x86-64; leaving out their tests" >&2
+    only=(-m "not debian_tools")
+  fi
   ctest --test-dir "$release" "${ctest_flags[@]}"
-  built_python -m pytest -q tests --ignore tests/pytorch
-  torch_python -m pytest -q tests/pytorch
+  built_python "${pytest[@]}" "${only[@]}" tests --ignore tests/pytorch
+  torch_python "${pytest[@]}" tests/pytorch
 }
 
 test_packages() {
   need_test_tools
-  build_release packaged_command packaged_worker
+  need_torch
+  build_release tilewright packaged_command packaged_worker
   "$venv/bin/python" -m pytest -q -s "$root/tests/package/check_packages.py" "$@"
 }
 
-# With the test tools installed, it can also export for the other architecture.
+# On conda-forge's toolchain even on Debian. Its Python has the stable interface that nanobind needs.
 build_wheel() {
-  need_test_tools
-  CC=/usr/bin/cc CXX=/usr/bin/c++ "$venv/bin/python" -m pip wheel --disable-pip-version-check \
-    --no-deps --config-settings build-dir=build/wheel --wheel-dir "$root/dist" "$root"
+  need_conda_toolchain
+  TILEWRIGHT_TOOLCHAIN=conda "$toolchain/bin/python" -m pip wheel --disable-pip-version-check \
+    --no-deps --wheel-dir "$root/dist" "$root"
 }
 
 pack() {
+  ! is_on_conda || die "pack needs Debian's LLVM and Python"
   need_test_tools patchelf xz-utils
   build_release tilewright portable_native mock_cuda tw_sample_traces tw_fuzz
   "$venv/bin/python" "$root/scripts/pack.py" "$release" "$1"
@@ -119,6 +127,7 @@ fuzz_readers() {
   [[ $1 =~ ^[1-9][0-9]*$ ]] || die "fuzz-readers takes a number of seconds, not '$1'"
   local folder=$root/build/libfuzzer readers reader seeds
   read -ra readers <<<"${READERS:-kernel npy onnx trace}"
+  ! is_on_conda || die "fuzz-readers needs Debian's Clang"
   need_test_tools clang-19 libclang-rt-19-dev
   configure_instrumented "$folder" -fsanitize=fuzzer-no-link,address,undefined \
     -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DTILEWRIGHT_LIBFUZZER=ON

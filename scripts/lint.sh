@@ -24,7 +24,7 @@ select_files() {
 }
 
 format() {
-  need_packages git python3-venv
+  is_on_conda || need_packages git python3-venv
   need_requirements requirements-lint.txt
   select_files "$@"
   if ((${#c_files[@]} > 0)); then "$tools/clang-format" -i "${c_files[@]}"; fi

@@ -12,6 +12,8 @@ import tilewright as tw
 # A shell has its background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+os.environ.setdefault("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu")
+
 # A process opens each driver once, so these are settled before any test runs.
 os.environ.setdefault("POCL_CACHE_DIR", str(gpu_tools.BUILD / "pocl-cache"))
 if not gpu_tools.has_cuda_device():

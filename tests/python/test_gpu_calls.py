@@ -150,6 +150,7 @@ def test_a_forked_child_is_refused_and_does_not_hang():
     assert_array_equal(kernel(kept, out=W.copy()), 4 * W)
 
 
+@pytest.mark.debian_tools
 def test_oclgrind_finds_no_fault_in_the_runtimes_own_calls(oclgrind):
     script = """
         import test_gpu_calls as tests

@@ -17,9 +17,11 @@ tw.compile(next(schedules(text, sizes, "opencl")))(*make_inputs(text, sizes))
     ],
     ids=["workloads", "cases"],
 )
+@pytest.mark.debian_tools
 def test_no_race_and_no_bad_access(script, oclgrind):
     assert oclgrind(f"from gpu_schedules import *\n{script}") == ""
 
 
+@pytest.mark.debian_tools
 def test_a_removed_barrier_is_found(oclgrind):
     assert "data race" in oclgrind(SOFTMAX, build_options="-Dbarrier(f)=")

@@ -6,6 +6,7 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pytest
 from model_builder import Builder
 from samples import MATMUL
 
@@ -44,6 +45,7 @@ class Page(HTMLParser):
         ]
 
 
+@pytest.mark.debian_tools
 def test_the_page_shows_what_was_tuned(command):
     b = Builder()
     model = b.model(b("Relu", b.dense(b.input("x", [16, 64]), 64, 64)))

@@ -1,0 +1,15 @@
+#!python
+"""The wheel's `tilewright`. It becomes the program in the package, wherever pip has put that."""
+
+import os
+import signal
+import sys
+from importlib.machinery import PathFinder
+
+package = PathFinder.find_spec("tilewright")
+if package is None or package.origin is None:
+    sys.exit(f"tilewright: {sys.executable} cannot find the package 'tilewright'")
+# Python ignores these, and a program would inherit that.
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
+os.execv(os.path.join(os.path.dirname(package.origin), "lib/tilewright"), sys.argv)
