@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+LINUX_ONLY = re.compile(
+    r"_GNU_SOURCE|<(linux/.*|link|malloc|sys/(auxv|prctl|random|syscall))\.h>|/proc/self|/sys/dev"
+    r"|\b(\w+_np|sched_[gs]et\w+|memfd_create|madvise|mremap|dladdr1|syscall)\("
+)
 # The public headers that hold plain types. The others are the face of `api`.
 BASIC_HEADERS = {
     "tilewright/dtype.h",
@@ -73,6 +77,8 @@ def violations(root: Path) -> Iterator[str]:
             yield f"{name}: its folder has no tw_layer line in CMakeLists.txt"
             continue
         for number, line in enumerate(source.read_text().splitlines(), 1):
+            if (call := LINUX_ONLY.search(line)) and source.name != "os_linux.c":
+                yield f"{name}:{number}: only os_linux.c may use {call[0].rstrip('(')}"
             match = INCLUDE.match(line)
             if match and (reason := objection(root, source, match[1], layers)):
                 yield f"{name}:{number}: includes {match[1]}, but {reason}"

@@ -46,8 +46,12 @@ std::string text_of(TextStage stage, const Schedule& schedule) {
   if (stage == TextStage::price) {
     if (target.gpu) fail("only code for a processor has the stage 'price'");
     const Price price = price_of(module, target);
-    return fmt::format("instructions {:.0f}\nbytes {:.0f}\ncycles {:.0f}\n", price.instructions,
-                       price.bytes, price.cycles);
+    std::string text;
+    for (const auto& [tasks, work] : price.regions) {
+      text += fmt::format("region: tasks {:.0f}, work {:.0f}\n", tasks, work);
+    }
+    return text + fmt::format("instructions {:.0f}\nbytes {:.0f}\ncycles {:.0f}\n",
+                              price.instructions, price.bytes, price.cycles);
   }
   if (stage == TextStage::llvm) return emit_llvm(module, target);
   if (stage == TextStage::assembly) return emit_assembly(module, target);

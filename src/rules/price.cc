@@ -32,8 +32,9 @@ void add_nests(const Stmt& s, IndexValues& values, const Target& target, Price& 
   const auto* team = s.as<Team>();
   price.instructions += issued.instructions;
   price.bytes += far_bytes;
-  price.cycles +=
-      team != nullptr ? shared_cycles(work, real(values.trips(team->iterations)), target) : work;
+  const double tasks = team != nullptr ? real(values.trips(team->iterations)) : 1;
+  price.cycles += shared_cycles(work, tasks, target);
+  price.regions.push_back({tasks, work});
 }
 
 }  // namespace

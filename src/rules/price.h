@@ -2,6 +2,8 @@
 // recomputation, masks and gathers all count, whichever rule made them.
 #pragma once
 
+#include <vector>
+
 #include "ir/func.h"
 #include "target/target.h"
 
@@ -12,6 +14,13 @@ struct Price {
   double instructions = 0;
   double bytes = 0;   ///< That come from beyond the second-level cache.
   double cycles = 0;  ///< Until the last thread is done.
+
+  /// A nest of the top level. One that is not parallel has one task.
+  struct Region {
+    double tasks;
+    double work;  ///< The cycles of all its threads together.
+  };
+  std::vector<Region> regions;
 };
 
 Price price_of(const LoweredKernel& kernel, const Target& target);

@@ -17,8 +17,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/core/core.h"
-#include "support/function_ref.h"
+#include "runtime/regions.h"
 
 namespace tw {
 namespace {
@@ -28,47 +27,6 @@ constexpr bool kSanitized = true;
 #else
 constexpr bool kSanitized = false;
 #endif
-
-using Context = std::unique_ptr<tw_context, decltype(&tw_context_destroy)>;
-using Task = FunctionRef<int32_t(tw_worker*)>;
-
-Context make_context(int threads) { return {tw_context_create(threads), tw_context_destroy}; }
-
-int32_t parallel(const Context& context, int64_t iterations, Task task) {
-  const tw_task call = [](tw_context*, tw_worker* worker, const void* captured) {
-    return (*static_cast<const Task*>(captured))(worker);
-  };
-  return tw_parallel(context.get(), call, &task, iterations);
-}
-
-void each_claim(tw_worker* worker, FunctionRef<void(int64_t, int64_t)> use) {
-  std::array<int64_t, 2> range;
-  while (tw_claim(worker, range.data()) != 0) use(range[0], range[1]);
-}
-
-/// The counts are plain memory, so that ThreadSanitizer checks the pool's ordering.
-bool visits_each_once(const Context& context, int64_t iterations) {
-  std::vector<int> visits(iterations, 0);
-  const int32_t status = parallel(context, iterations, [&](tw_worker* worker) {
-    each_claim(worker, [&](int64_t first, int64_t end) {
-      for (int64_t i = first; i < end; ++i) ++visits[i];
-    });
-    return TW_OK;
-  });
-  return status == TW_OK && std::ranges::count(visits, 1) == iterations;
-}
-
-/// Runs `task` on exactly `threads` threads, by holding each until all have come.
-int32_t on_every_thread(const Context& context, int threads, Task task) {
-  std::atomic<int> arrived = 0;
-  return parallel(context, threads, [&](tw_worker* worker) {
-    ++arrived;
-    while (arrived < threads) std::this_thread::yield();
-    const int32_t status = task(worker);
-    each_claim(worker, [](int64_t, int64_t) {});
-    return status;
-  });
-}
 
 bool succeeds_in_child(FunctionRef<bool()> body) {
   std::fflush(nullptr);
@@ -80,7 +38,7 @@ bool succeeds_in_child(FunctionRef<bool()> body) {
 }
 
 TEST(Pool, RunsEachIterationOnce) {
-  for (const int threads : {1, 2, 3, 8}) {
+  for (const int threads : {1, 2, 3, 8, 64, 256}) {
     const Context context = make_context(threads);
     for (int round = 0; round < 50; ++round) {
       for (const int iterations : {0, 1, 2, 7, 64, 1009}) {
@@ -146,7 +104,7 @@ TEST(Pool, ManyCallersEachGetTheirResult) {
   }
 }
 
-TEST(Pool, ACallerThatFindsItBusyWorksAlone) {
+TEST(Pool, ATaskMayStartARegionOfAnotherContext) {
   on_every_thread(make_context(2), 2, [](tw_worker*) {
     EXPECT_TRUE(visits_each_once(make_context(2), 100));
     return TW_OK;

@@ -29,6 +29,8 @@ PUBLIC_HEADERS = ["include/tilewright/error.h", "include/tilewright/kernel.h"]
         ("ir/x.cc", '"tilewright/kernel.h"', "ir may not use api"),
         ("ir/x.cc", "<llvm/IR/Module.h>", "only codegen"),
         ("runtime/core/x.c", '"support/a.h"', "nothing else of ours"),
+        ("runtime/x.cc", "<sys/prctl.h>", "only os_linux.c may use <sys/prctl.h>"),
+        ("runtime/core/os_linux.c", "<sys/prctl.h>", None),
         ("stray/x.cc", "<vector>", "no tw_layer line"),
     ],
 )

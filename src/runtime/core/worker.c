@@ -1,74 +1,84 @@
+/* What kernels call to run in parallel, and the choice of the pool that serves them. */
 #include "worker.h"
 
-#include <stdbool.h>
+#include <stdatomic.h>
 
 #include "context.h"
-#include "processor.h"
+#include "os.h"
 
-/* A claim takes this fraction of what is left: few claims in all, and small ones at the end. */
-enum { kClaimDivisor = 8 };
-
-/* The log of the iterations in a grain, which is 0 unless their count needs over 31 bits. */
-static int grain_shift(int64_t iterations) {
-  return iterations <= INT32_MAX ? 0 : 33 - __builtin_clzll(iterations);
-}
-
-static uint64_t pack(uint64_t start, uint64_t end) { return start | end << 32; }
-
-void tw_share_out(tw_worker* team, int32_t team_size, tw_context* context, tw_task task,
-                  const void* captured, int64_t iterations) {
-  const uint64_t grains = ((uint64_t)(iterations - 1) >> grain_shift(iterations)) + 1;
-  const uint32_t float_mode = tw_float_mode();
-  const tw_arenas* arenas = &context->workers;
-  uint64_t start = 0;
-  for (int32_t i = 0; i < team_size; ++i) {
-    /* Rounded up, since the caller starts first. */
-    const uint64_t end = (grains * (i + 1) + team_size - 1) / team_size;
-    tw_worker* seat = &team[i];
-    atomic_store_explicit(&seat->unclaimed, pack(start, end), memory_order_relaxed);
-    seat->iterations = iterations;
-    seat->task = task;
-    seat->context = context;
-    seat->captured = captured;
-    seat->arena = arenas->base ? arenas->base + i * arenas->stride : NULL;
-    seat->float_mode = float_mode;
-    seat->index = (uint16_t)i;
-    seat->team_size = (uint16_t)team_size;
-    start = end;
-  }
-}
-
-/* The owner of a home range takes from its start, and others from its end. */
-static bool take(const tw_worker* taker, tw_worker* home, int64_t range[2]) {
-  uint64_t seen = atomic_load_explicit(&home->unclaimed, memory_order_relaxed);
-  uint64_t first;
-  uint64_t count;
-  uint64_t rest;
-  do {
-    const uint64_t start = (uint32_t)seen;
-    const uint64_t end = seen >> 32;
-    if (start == end) return false;
-    count = taker->team_size == 1 ? end - start : (end - start - 1) / kClaimDivisor + 1;
-    first = taker == home ? start : end - count;
-    rest = taker == home ? pack(start + count, end) : pack(start, first);
-  } while (!atomic_compare_exchange_weak_explicit(&home->unclaimed, &seen, rest,
-                                                  memory_order_relaxed, memory_order_relaxed));
-
-  const int shift = grain_shift(taker->iterations);
-  const uint64_t last = (first + count) << shift;
-  range[0] = (int64_t)(first << shift);
-  range[1] = last < (uint64_t)taker->iterations ? (int64_t)last : taker->iterations;
-  return true;
-}
-
-int32_t tw_claim(tw_worker* worker, int64_t range[2]) {
-  tw_worker* team = worker - worker->index;
-  int32_t home = worker->index;
-  do {
-    if (take(worker, &team[home], range)) return 1;
-    if (++home == worker->team_size) home = 0;
-  } while (home != worker->index);
-  return 0;
-}
+int32_t tw_claim(tw_worker* worker, int64_t range[2]) { return worker->claim(worker, range); }
 
 void* tw_worker_arena(tw_worker* worker) { return worker->arena; }
+
+typedef struct {
+  tw_worker worker;
+  int64_t unclaimed;
+} lone_worker;
+
+static int32_t claim_all(tw_worker* worker, int64_t range[2]) {
+  lone_worker* alone = (lone_worker*)worker;
+  range[0] = 0;
+  range[1] = alone->unclaimed;
+  alone->unclaimed = 0;
+  return range[1] > 0;
+}
+
+int32_t tw_run_alone(tw_context* context, tw_task task, const void* captured, int64_t iterations) {
+  lone_worker alone = {{claim_all, context->workers.base}, iterations};
+  return task(context, &alone.worker, captured);
+}
+
+/* Each exported library carries a copy of the runtime, and their pools would fight over the
+ * processors. So every copy offers its pool in an ELF note, and all use the one that was loaded
+ * first. A symbol would not do: that of a static archive or of a plug-in is hidden from others.
+ *
+ * The note holds its distances to a signpost and to the file's start, which need no relocation.
+ * Only their difference is used, since a tool such as patchelf may move the note. If the tool has
+ * moved the file's start too, there is no signpost at that place, and this copy keeps to itself. */
+#define TW_SIGNPOST 0x6c6f6f70
+#define TW_TEXT(number) #number
+#define TW_POOL_NOTE(version, signpost) \
+  ".pushsection .rodata.tw_signpost, \"a\"\n"        \
+  ".balign 4\n"                                      \
+  "1: .long " TW_TEXT(signpost) "\n"                 \
+  ".long tw_run_on_pool - 1b\n"                      \
+  ".popsection\n"                                    \
+  ".hidden __ehdr_start\n"                           \
+  ".pushsection .note.tilewright, \"a\", %note\n"    \
+  ".balign 4\n"                                      \
+  ".long 11, 8, " TW_TEXT(version) "\n"              \
+  ".asciz \"Tilewright\"\n"                          \
+  ".balign 4\n"                                      \
+  "2: .long 1b - 2b\n"                               \
+  ".long __ehdr_start - 2b\n"                        \
+  ".popsection"
+__asm__(TW_POOL_NOTE(TW_POOL_VERSION, TW_SIGNPOST));
+
+typedef __typeof__(&tw_run_on_pool) pool_entry;
+static _Atomic(pool_entry) shared_pool;
+
+/* The file whose pool is used stays loaded, since its threads and its handler of forks do. */
+static pool_entry find_first_pool(void) {
+  const int32_t* distances = tw_os_find_note("Tilewright", TW_POOL_VERSION, NULL).data;
+  const char* start = distances ? tw_os_stay_loaded(distances) : NULL;
+  const int32_t* signpost = start ? (const int32_t*)(start + (distances[0] - distances[1])) : NULL;
+  if (signpost && signpost[0] == TW_SIGNPOST) {
+    return (pool_entry)((const char*)signpost + signpost[1]);
+  }
+  tw_os_stay_loaded(&shared_pool);
+  return tw_run_on_pool;
+}
+
+int32_t tw_parallel(tw_context* context, tw_task task, const void* captured, int64_t iterations) {
+  if (iterations <= 0) return TW_OK;
+  int32_t size = context->threads < TW_MAX_TEAM ? context->threads : TW_MAX_TEAM;
+  if (size > iterations) size = (int32_t)iterations;
+  if (size == 1) return tw_run_alone(context, task, captured, iterations);
+
+  pool_entry shared = atomic_load_explicit(&shared_pool, memory_order_relaxed);
+  if (!shared) {
+    shared = find_first_pool();
+    atomic_store_explicit(&shared_pool, shared, memory_order_relaxed);
+  }
+  return shared(context, task, captured, iterations, size);
+}
