@@ -111,7 +111,7 @@ unrandomised() {
 sanitize() {
   need_toolchain
   configure_instrumented "$root/build/tsan" -fsanitize=thread
-  compile "$root/build/tsan" runtime_test
+  compile "$root/build/tsan" runtime_test teams_test
   configure_instrumented "$root/build/asan" -fsanitize=address,undefined
   compile "$root/build/asan"
   enter_test_environment
@@ -119,6 +119,7 @@ sanitize() {
   export ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1
   export UBSAN_OPTIONS=print_stacktrace=1
   unrandomised "$root/build/tsan/tests/runtime_test" --gtest_brief=1
+  unrandomised "$root/build/tsan/tests/teams_test" --gtest_brief=1
   unrandomised ctest --test-dir "$root/build/asan" "${ctest_flags[@]}"
 }
 
