@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 
@@ -110,8 +109,8 @@ ExprEmitter::Term ExprEmitter::node(const Expr& e) {
   }
   if (const auto* node = e.as<Binary>()) return binary(*node);
   if (const auto* node = e.as<MulAdd>()) {
-    const std::array operands = {emit(node->a).text, emit(node->b).text, emit(node->c).text};
-    return {{fmt::format("{}({})", dialect_.math("fma", type), fmt::join(operands, ", ")), type}};
+    const std::vector operands = {emit(node->a).text, emit(node->b).text, emit(node->c).text};
+    return {{fmt::format("{}({})", dialect_.math("fma", type), joined(operands)), type}};
   }
   if (const auto* node = e.as<Cast>()) {
     const CExpr from = emit(node->value);

@@ -37,8 +37,8 @@ Field narrowest_field(const Block& block, const Buffer& source) {
     }
     const Interval range = value_range(part);
     if (all == 0 || !is_within(range, {0, 15})) return;
-    const auto bits =
-        static_cast<int64_t>(std::bit_ceil(std::bit_width(static_cast<uint64_t>(range.hi))));
+    const auto bits = static_cast<int64_t>(
+        std::bit_ceil<uint64_t>(std::bit_width(static_cast<uint64_t>(range.hi))));
     if (bits < best.bits || (bits == best.bits && node_count(part) > node_count(best.value)))
       best = {part, bits};
   });
