@@ -2,26 +2,45 @@
 
 #include <algorithm>
 
+#include "ir/rewrite.h"
 #include "rules/cpu/executed_work.h"
 #include "rules/cpu/tasks.h"
 
 namespace tw {
 namespace {
 
-/// Threads share out each nest of the top level, and wait for one another at its end.
-void add_nests(const Stmt& s, IndexValues& values, const Target& target, Price& price) {
+/// Threads share out each parallel nest, and wait for one another at its end. `s` runs so many
+/// times.
+void add_nests(const Stmt& s, double times, IndexValues& values, const Target& target,
+               Price& price) {
   if (!s.defined()) return;
+  const auto add = [&](const Stmt& inner, double repeats = 1) {
+    add_nests(inner, times * repeats, values, target, price);
+  };
   if (const auto* list = s.as<Seq>()) {
-    for (const Stmt& each : list->stmts) add_nests(each, values, target, price);
+    for (const Stmt& each : list->stmts) add(each);
     return;
   }
   if (const auto* let = s.as<Let>()) {
     values.set(let->var, values.of(let->value));
-    add_nests(let->body, values, target, price);
+    add(let->body);
     return;
   }
-  if (const auto* memory = s.as<Allocate>(); memory != nullptr && memory->arena.defined()) {
-    add_nests(memory->body, values, target, price);
+  if (const auto* memory = s.as<Allocate>();
+      memory != nullptr && (memory->arena.defined() || has_node<Team>(s))) {
+    add(memory->body);
+    return;
+  }
+  if (const auto* branch = s.as<If>(); branch != nullptr && has_node<Team>(s)) {
+    const double chance = values.chance_of(branch->condition);
+    add(branch->then_body, chance);
+    add(branch->else_body, 1 - chance);
+    return;
+  }
+  if (const auto* loop = s.as<For>(); loop != nullptr && has_node<Team>(s)) {
+    const int64_t trips = values.trips(loop->extent);
+    values.set(loop->var, trips / 2);
+    add(loop->body, real(trips));
     return;
   }
   const Issued issued = count_instructions(s, values, target);
@@ -30,10 +49,10 @@ void add_nests(const Stmt& s, IndexValues& values, const Target& target, Price& 
   const double far = far_bytes / target.rates.far_bandwidth;
   const double work = std::max({issued.cycles, near, far}) + 0.2 * std::min(far, issued.cycles);
   const auto* team = s.as<Team>();
-  price.instructions += issued.instructions;
-  price.bytes += far_bytes;
+  price.instructions += times * issued.instructions;
+  price.bytes += times * far_bytes;
   const double tasks = team != nullptr ? real(values.trips(team->iterations)) : 1;
-  price.cycles += shared_cycles(work, tasks, target);
+  price.cycles += times * shared_cycles(work, tasks, target);
   price.regions.push_back({tasks, work});
 }
 
@@ -42,7 +61,7 @@ void add_nests(const Stmt& s, IndexValues& values, const Target& target, Price& 
 Price price_of(const LoweredKernel& kernel, const Target& target) {
   IndexValues values(kernel.run);
   Price price;
-  add_nests(kernel.run.body, values, target, price);
+  add_nests(kernel.run.body, 1, values, target, price);
   return price;
 }
 

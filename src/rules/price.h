@@ -15,7 +15,7 @@ struct Price {
   double bytes = 0;   ///< That come from beyond the second-level cache.
   double cycles = 0;  ///< Until the last thread is done.
 
-  /// A nest of the top level. One that is not parallel has one task.
+  /// A parallel nest, or as one task a nest between those.
   struct Region {
     double tasks;
     double work;  ///< The cycles of all its threads together.

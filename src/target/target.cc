@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "target/team_cost.h"
+
 namespace tw {
 namespace {
 
@@ -26,8 +28,7 @@ Rates built_in_rates(const Target& target) {
   constexpr double kCoreBandwidth = 6;
   const double share = target.domain_bandwidth * target.cache_domains / target.threads;
   rates.far_bandwidth *= std::sqrt(std::min(share / kCoreBandwidth, 1.0));
-  // A team starts and ends as a tree. Half of the cost of two threads is for its one level.
-  rates.team_cycles *= (1 + std::log2(std::max(target.threads, 2))) / 2;
+  rates.team_cycles *= relative_team_cost(target.threads);
   return rates;
 }
 

@@ -277,6 +277,23 @@ if platform.machine() == "x86_64":
         assert_array_equal(tw.load(FIRST_VERSION / "libdense.so")(a), a @ b)
 
     @pytest.mark.debian_tools
+    @pytest.mark.parametrize("order", ["old, new", "new, old"])
+    def test_a_library_with_the_first_pool_keeps_it_beside_the_new_one(order):
+        run_python(f"""
+            import os, numpy as np, tilewright as tw
+            from concurrent.futures import ThreadPoolExecutor
+            a = np.arange(128 * 128, dtype=np.float32).reshape(128, 128) % 5
+            right = a @ a
+            old = tw.load({str(FIRST_VERSION / "libfirst_pool.so")!r}, threads=2)
+            new = tw.compile({str(MATMUL)!r}, inputs=dict(a=a, b=a), threads=2)
+            for kernel in {order}:
+                threads = len(os.listdir("/proc/self/task"))
+                assert (kernel(a, a) == right).all()
+                assert len(os.listdir("/proc/self/task")) == threads + 1
+            with ThreadPoolExecutor(4) as pool:
+                assert all(pool.map(lambda kernel: (kernel(a, a) == right).all(), [old, new] * 200))
+        """)
+
     def test_a_processor_that_lacks_the_instructions_gets_an_error():
         tw.compile(MATMUL, sizes=SIZES, target="cpu:x86-64-v3").export("libmatmul.so")
         shell("cc", "-I.", EXAMPLE, "./libmatmul.so", "-o", "program")

@@ -19,6 +19,8 @@ namespace {
 
 // A reduction with fewer results than this for each thread is also cut along its terms.
 constexpr double kFewResults = 2;
+// An outer axis of the terms that gives so many parts is cut, however many threads there are.
+constexpr int64_t kWorthwhileParts = 16;
 constexpr int64_t kVectorsAbreast = 3;
 // About as much as a core can have on its way from memory.
 constexpr int64_t kBytesAhead = 4096;
@@ -34,7 +36,9 @@ std::optional<Stage> factor_into_parts(Script& s, const Knowledge& knowledge, co
       std::max_element(p.extents.begin() + static_cast<ptrdiff_t>(p.rank), p.extents.end()) -
       p.extents.begin();
   size_t axis = p.rank;
-  while (axis < longest && p.extents[axis] < 4 * threads) ++axis;
+  const int64_t fewest_parts = std::min<int64_t>(4 * threads, kWorthwhileParts);
+  while (axis < longest && p.extents[axis] < std::max<int64_t>(fewest_parts, threads)) ++axis;
+  const bool is_last = axis + 1 == p.extents.size();
   const double vectors =
       p.rank > 0 && p.reads.size() == 1 && p.reads[0].strides[p.rank - 1] == 1 ? 4 * p.lanes : 1;
   // Components share their loads and their work, so all of them belong in each task.
@@ -51,7 +55,7 @@ std::optional<Stage> factor_into_parts(Script& s, const Knowledge& knowledge, co
            });
   };
   const bool is_deep = is_deep_for(threads);
-  if ((!has_few_results && !is_deep) || p.extents[axis] < 4 * threads ||
+  if ((!has_few_results && !is_deep) || p.extents[axis] < (is_last ? 4 * threads : fewest_parts) ||
       !decide_parallel(s, stage, map_cycles(p) / 2) ||
       (!has_few_results && !s.decide_whether(stage.label("split_terms"), true))) {
     return std::nullopt;
@@ -69,7 +73,6 @@ std::optional<Stage> factor_into_parts(Script& s, const Knowledge& knowledge, co
   const int64_t parts =
       s.decide(stage.label("parts"), preferred, {threads, 2 * threads, 4 * threads, 16 * threads})
           .value;
-  const bool is_last = axis + 1 == p.extents.size();
   const int64_t length = round_up(ceil_div(p.extents[axis], parts), is_last ? 8 * p.lanes : 1);
   return Stage(s, factor_axis(s, stage, axis, length));
 }

@@ -45,7 +45,8 @@ Decided decide_block(Script& s, const StageGraph::Node& extreme, bool has_contra
   const auto sizes = filtered(std::vector<int64_t>{0, 192, 384, 768, 1536},
                               [&](int64_t size) { return size < length; });
   // Blocks that come from memory side by side are fetched slowly if they share a page.
-  const int64_t preferred = has_contraction ? 384 : 1536;
+  int64_t preferred = has_contraction ? 384 : 1536;
+  while (spreads && preferred > sizes[1] && length / preferred < s.target().threads) preferred /= 2;
   return s.decide(extreme.block->name + ".online", pays || spreads ? preferred : 0, sizes);
 }
 

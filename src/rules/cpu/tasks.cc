@@ -6,6 +6,7 @@
 
 #include "support/integers.h"
 #include "support/lists.h"
+#include "target/team_cost.h"
 
 namespace tw {
 namespace {
@@ -32,6 +33,12 @@ double mean_share(const Profile& p) {
   return total / kShares.size();
 }
 
+/// A region has no more threads than tasks.
+double team_cycles(const Target& target, double tasks) {
+  const double size = std::min(tasks, real(target.threads));
+  return target.rates.team_cycles * relative_team_cost(size) / relative_team_cost(target.threads);
+}
+
 }  // namespace
 
 std::vector<int64_t> even_sizes(int64_t count) {
@@ -49,7 +56,7 @@ double shared_cycles(double work, double tasks, const Target& target) {
   if (threads <= 1 || tasks <= 1) return work;
   // With few tasks, a worker that is late or slow holds up the rest.
   constexpr double kStraggle = 0.06;
-  return work / tasks * (std::ceil(tasks / threads) + kStraggle) + target.rates.team_cycles;
+  return work / tasks * (std::ceil(tasks / threads) + kStraggle) + team_cycles(target, tasks);
 }
 
 bool decide_parallel(Script& script, const Stage& stage, double cycles) {
