@@ -14,6 +14,7 @@ namespace tw {
 struct Panel {
   size_t dimension = 0;
   int64_t width = 1;
+  TW_FIELDS(dimension, width)
 };
 
 /// By the name of the tensor that a reduction reads.
@@ -24,6 +25,7 @@ struct SharedPacking {
   // These lead the rules to that form.
   Panels panels;
   Pins decisions;  ///< All of the schedule's. `packing_pins` picks those that matter.
+  TW_FIELDS(form, panels, decisions)
 };
 
 SharedPacking packing_of(const Schedule& schedule);

@@ -20,7 +20,8 @@ using Pins = std::map<std::string, std::vector<int64_t>>;
 
 struct Decision {
   Choice choice;
-  size_t chosen;
+  size_t chosen = 0;
+  TW_FIELDS(choice, chosen)
 };
 
 struct SpacePoint {

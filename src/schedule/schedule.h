@@ -25,6 +25,7 @@ struct Choice {
   bool changes_packing = false;  ///< Whether it can change what is computed once, from constants.
   /// Whether the default is the option under which the whole schedule has the lowest price.
   bool is_priced = false;
+  TW_FIELDS(label, options, weights, changes_packing, is_priced)
 };
 
 /// Picks one of a choice's options, by position.

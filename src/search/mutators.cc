@@ -65,11 +65,10 @@ void cross_over(const SpacePoint& other, Pins& pins, Random& random) {
   }
 }
 
-void rebind_threads(const SpacePoint& parent, Pins& pins, Random& random) {
-  const Trace& before = parent.schedule.trace();
-  const std::optional<Trace> after = mutate_thread_binding(before, random);
+void rebind_threads(const Trace& parent, Pins& pins, Random& random) {
+  const std::optional<Trace> after = mutate_thread_binding(parent, random);
   if (!after) return;
-  const Pins old = pins_of(before);
+  const Pins old = pins_of(parent);
   for (const auto& [label, option] : pins_of(*after)) {
     if (old.at(label) != option) pins[label] = option;
   }

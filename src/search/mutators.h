@@ -21,7 +21,7 @@ void release_decision(Pins& pins, Random& random);
 /// Takes about half of what another point pins.
 void cross_over(const SpacePoint& other, Pins& pins, Random& random);
 /// Pins what `mutate_thread_binding` changes in the parent's trace.
-void rebind_threads(const SpacePoint& parent, Pins& pins, Random& random);
+void rebind_threads(const Trace& parent, Pins& pins, Random& random);
 
 /// Every way to change one decision, the likeliest first, for a local descent.
 std::vector<Pins> neighbours(const SpacePoint& centre);

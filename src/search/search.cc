@@ -4,10 +4,6 @@
 #include <deque>
 #include <set>
 
-#include "ir/equal.h"
-#include "rules/fallback.h"
-#include "rules/rewrite_tensorize.h"
-#include "rules/rules.h"
 #include "search/mutators.h"
 #include "support/lists.h"
 
@@ -27,7 +23,8 @@ constexpr size_t kPatience = 250;
 constexpr double kRealGain = 0.985;
 
 struct Trial {
-  SpacePoint point;
+  SpacePoint point;  // Its schedule is the plain one.
+  Trace trace;
   std::optional<double> seconds;
 };
 
@@ -59,68 +56,42 @@ struct Search::State {
     return ids;
   }
 
-  /// Nothing if the space refuses these pins, or they give a function that was seen before.
-  std::optional<Trial> build(const Pins& pins, bool by_chance) {
-    if (!by_chance && !tried_pins.insert(pins).second) return std::nullopt;
-    const auto& packing = options.packing;
-    const bool is_default = !by_chance && (pins.empty() || pins == for_packing);
-    const auto panels = packing ? std::optional(packing->panels) : std::nullopt;
-    const Space rules = [&](Schedule& s) { apply_rules(s, OnRefusal::fail, panels); };
-    const Space own = [&](Schedule& s) {
-      options.space(s);
-      rewrite_tensorize({&s, 1});
-    };
-    try {
-      Fallbacks fallbacks;
-      SpacePoint point =
-          is_default && !has_own_space
-              ? default_point(plain, fallbacks, std::function(require_lowers), panels, pins)
-              : run_space(plain, has_own_space ? own : rules, pins, by_chance ? &random : nullptr);
-      report_fallbacks(fallbacks, options.warn);
-      if (!tried_functions.insert(structural_hash(point.schedule.func())).second)
-        return std::nullopt;
-      if (packing && packed_form(point.schedule.func()) != packing->form) {
-        ++rejected["packs the constants in another way"];
-        return std::nullopt;
-      }
-      return Trial{std::move(point)};
-    } catch (const ScheduleError& error) {
-      const std::string_view message = error.what();
-      ++rejected[std::string(message.substr(0, message.find(':')))];
-      return std::nullopt;
-    }
+  /// Nothing if these pins have been tried.
+  std::optional<PointRecipe> recipe_of(const Pins& pins) {
+    if (!tried_pins.insert(pins).second) return std::nullopt;
+    return PointRecipe{.pins = pins, .is_default = pins.empty() || pins == for_packing};
   }
 
-  std::optional<Trial> offspring(const std::vector<size_t>& ranked) {
-    const auto parent = [&]() -> const SpacePoint& {
+  Pins offspring(const std::vector<size_t>& ranked) {
+    const auto parent = [&]() -> const Trial& {
       const double draw = random.real();
       return trials[ranked[static_cast<size_t>(
-                        draw * draw * static_cast<double>(std::min(ranked.size(), kElite)))]]
-          .point;
+          draw * draw * static_cast<double>(std::min(ranked.size(), kElite)))]];
     };
-    const SpacePoint& first = parent();
+    const auto& [first, trace, seconds] = parent();
     Pins pins = first.pins;
     if (random.chance(kUnguidedShare)) {
       leap(first, pins, random);
-      return build(pins, false);
+      return pins;
     }
     do {
       switch (random.weighted(std::array{5.0, 3.0, 1.0, 1.5, plain.target().gpu ? 2.0 : 0.0})) {
         case 0: redraw_decision(first, pins, random); break;
         case 1: nudge_decision(first, pins, random); break;
         case 2: release_decision(pins, random); break;
-        case 3: cross_over(parent(), pins, random); break;
-        default: rebind_threads(first, pins, random);
+        case 3: cross_over(parent().point, pins, random); break;
+        default: rebind_threads(trace, pins, random);
       }
     } while (random.chance(0.45));
-    return build(pins, false);
+    return pins;
   }
 
-  std::optional<Trial> explore(const std::vector<size_t>& ranked) {
+  std::optional<PointRecipe> explore(const std::vector<size_t>& ranked) {
     // The rules' weights make their default a good parent; a user's space has no such centre.
     const double fresh = has_own_space && trials.size() < kFirstSamples ? 0.8 : 0.12;
-    if (!options.evolves || ranked.empty() || random.chance(fresh)) return build({}, true);
-    return offspring(ranked);
+    if (!options.evolves || ranked.empty() || random.chance(fresh))
+      return PointRecipe{.chance = random.bits()};
+    return recipe_of(offspring(ranked));
   }
 
   void aim_descent(const std::vector<size_t>& ranked) {
@@ -128,6 +99,21 @@ struct Search::State {
     centre = ranked[0];
     const std::vector<Pins> around = neighbours(trials[*centre].point);
     queue.assign(around.begin(), around.end());
+  }
+
+  /// Offers recipes until `take` has found `count` of them fruitful.
+  void offer(size_t count, FunctionRef<bool()> stop, FunctionRef<bool(PointRecipe)> take) {
+    const std::vector<size_t> ranked = ranking();
+    aim_descent(ranked);
+    const auto is_fruitful = [&](std::optional<PointRecipe> recipe) {
+      const bool is_taken = recipe && take(*std::move(recipe));
+      count -= is_taken ? 1 : 0;
+      return is_taken;
+    };
+    for (; count > 0 && !queue.empty() && (trials.empty() || !stop()); queue.pop_front())
+      is_fruitful(recipe_of(queue.front()));
+    for (int fruitless = 0; count > 0 && fruitless < kMostFruitlessTries && !stop();)
+      fruitless = is_fruitful(explore(ranked)) ? 0 : fruitless + 1;
   }
 };
 
@@ -141,27 +127,41 @@ Search::Search(const Schedule& plain, SearchOptions options) {
 Search::~Search() = default;
 
 std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>& stop) {
-  State& state = *state_;
-  const std::vector<size_t> ranked = state.ranking();
-  state.aim_descent(ranked);
-  std::vector<Trial> batch;
-  const auto may_go_on = [&] { return (state.trials.empty() && batch.empty()) || !stop(); };
-  while (batch.size() < count && !state.queue.empty() && may_go_on()) {
-    if (auto trial = state.build(state.queue.front(), false)) batch.push_back(std::move(*trial));
-    state.queue.pop_front();
-  }
-  for (int fruitless = 0; batch.size() < count && fruitless < kMostFruitlessTries && !stop();) {
-    auto trial = state.explore(ranked);
-    fruitless = trial ? 0 : fruitless + 1;
-    if (trial) batch.push_back(std::move(*trial));
-  }
+  const SearchOptions& options = state_->options;
   std::vector<Candidate> candidates;
-  for (Trial& trial : batch) {
-    candidates.push_back({state.trials.size(), trial.point.schedule});
-    state.trials.push_back(std::move(trial));
-  }
+  state_->offer(count, stop, [&](const PointRecipe& recipe) {
+    auto [derivation, schedule] =
+        derive(state_->plain, recipe, options.packing, options.space, options.warn);
+    const auto id = receive(std::move(derivation), schedule ? schedule->trace() : Trace());
+    if (id) candidates.push_back({*id, *std::move(schedule)});
+    return id.has_value();
+  });
   return candidates;
 }
+
+std::vector<PointRecipe> Search::order(size_t count) {
+  std::vector<PointRecipe> recipes;
+  const auto take = [&](PointRecipe recipe) {
+    recipes.push_back(std::move(recipe));
+    return true;
+  };
+  state_->offer(count, [] { return false; }, take);
+  return recipes;
+}
+
+std::optional<size_t> Search::receive(Derivation derivation, Trace trace) {
+  State& state = *state_;
+  auto& [refusal, function, decisions, pins] = derivation;
+  if (function != 0 && !state.tried_functions.insert(function).second) return std::nullopt;
+  if (!refusal.empty()) {
+    ++state.rejected[refusal];
+    return std::nullopt;
+  }
+  state.trials.push_back({{state.plain, std::move(decisions), std::move(pins)}, std::move(trace)});
+  return state.trials.size() - 1;
+}
+
+const std::set<uint64_t>& Search::functions() const { return state_->tried_functions; }
 
 void Search::report(size_t id, std::optional<double> seconds) {
   state_->trials.at(id).seconds = seconds;

@@ -6,13 +6,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "rules/fallback.h"
-#include "rules/shared_packing.h"
-#include "rules/space.h"
-#include "schedule/schedule.h"
+#include "search/recipe.h"
 
 namespace tw {
 
@@ -41,6 +39,14 @@ class Search {
   /// Up to `count` candidates, whose functions differ from all before. The first of all is the
   /// space's default. It returns none when the space is used up, and early if `stop()` says so.
   std::vector<Candidate> propose(size_t count, const std::function<bool()>& stop);
+
+  /// As `propose`, but it leaves running the space, which takes nearly all of the time, to whoever
+  /// gets these. So some will turn out to be refused, or to give a function that was seen before.
+  std::vector<PointRecipe> order(size_t count);
+  /// Takes what one of those gave. Returns the candidate's id, if it is one and is new.
+  std::optional<size_t> receive(Derivation derivation, Trace trace);
+  /// The hashes of all the functions so far.
+  const std::set<uint64_t>& functions() const;
 
   /// The time of one call, or nothing if the candidate failed. A later report replaces an earlier.
   void report(size_t id, std::optional<double> seconds);

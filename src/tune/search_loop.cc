@@ -64,12 +64,6 @@ SearchOptions resuming(const Task& task, const TuneOptions& options) {
   return search;
 }
 
-std::unique_ptr<Measurer> make_measurer(const Task& task, const TuneOptions& options,
-                                        Measurer::Observer observer) {
-  if (options.cluster) return std::make_unique<ClusterMeasurer>(task, options, std::move(observer));
-  return std::make_unique<LocalMeasurer>(task, options, std::move(observer));
-}
-
 /// Sizes by their names.
 SizeValues by_name(const Func& func, const std::vector<int64_t>& sizes) {
   SizeValues values;
@@ -86,10 +80,7 @@ class SearchLoop {
         checkpoint_(checkpoint),
         budget_(options.seconds.value_or(kUnlimited)),
         search_(plain_, resuming(task, options)),
-        measurer_(make_measurer(
-            task, options,
-            {[this](const Measurement& measurement) { on_measurement(measurement); },
-             [this](const Leader& leader) { on_leader(leader); }, [this] { poll(); }})) {}
+        measurer_(make_measurer()) {}
 
   Record run() && {
     until_stopped([&] {
@@ -117,6 +108,19 @@ class SearchLoop {
   }
 
  private:
+  std::unique_ptr<Measurer> make_measurer() {
+    const Measurer::Observer observer = {
+        [this](const Measurement& measurement) { on_measurement(measurement); },
+        [this](const Leader& leader) { on_leader(leader); }, [this] { poll(); }};
+    if (!options_.cluster) return std::make_unique<LocalMeasurer>(task_, options_, observer);
+    auto cluster =
+        std::make_unique<ClusterMeasurer>(task_, options_, observer, search_.functions(),
+                                          std::bind_front(&SearchLoop::on_derived, this));
+    // A user's space can only run here.
+    if (!has_user_space()) deriving_cluster_ = cluster.get();
+    return cluster;
+  }
+
   bool has_user_space() const { return options_.search.space != nullptr; }
   double elapsed() const { return now() - start_; }
   double grace_end() const { return budget_ * (1 + kGraceShare) + kGraceSeconds; }
@@ -248,8 +252,10 @@ class SearchLoop {
         proposing_seconds_ ? *proposing_seconds_ + measurer_->seconds_per_candidate() : 0;
     if (start + each >= until) return false;
     if (spent_share() >= kDescentFrom) search_.begin_descent();
-    const std::vector<Candidate> batch = search_.propose(
-        batch_size(each, until - start), [&] { return should_stop() || elapsed() > until; });
+    const size_t size = batch_size(each, until - start);
+    if (deriving_cluster_ != nullptr) return order(size, until - start);
+    const std::vector<Candidate> batch =
+        search_.propose(size, [&] { return should_stop() || elapsed() > until; });
     poll();
     if (batch.empty()) return false;
     proposing_seconds_ = (elapsed() - start) / static_cast<double>(batch.size());
@@ -258,6 +264,25 @@ class SearchLoop {
     };
     measurer_->submit(mapped(batch, submit), until - elapsed());
     return true;
+  }
+
+  bool order(size_t size, double seconds) {
+    poll();
+    std::vector<PointRecipe> recipes = search_.order(size);
+    if (recipes.empty()) return false;
+    const CandidateId first = std::ssize(submitted_);
+    submitted_.resize(submitted_.size() + recipes.size());
+    deriving_cluster_->order(first, std::move(recipes), seconds);
+    proposing_seconds_ = 0;
+    return true;
+  }
+
+  bool on_derived(CandidateId id, Derivation derivation, Trace trace) {
+    Submitted& submitted = submitted_.at(id);
+    submitted.trace = trace;
+    submitted.search_id = search_.receive(std::move(derivation), std::move(trace));
+    if (!submitted.search_id) ++idle_;
+    return submitted.search_id.has_value();
   }
 
   double spent_share() const {
@@ -370,6 +395,7 @@ class SearchLoop {
   std::exception_ptr thrown_;  ///< By the `cancelled` callback.
 
   Search search_;
+  ClusterMeasurer* deriving_cluster_ = nullptr;  ///< The measurer, if it takes recipes.
   std::unique_ptr<Measurer> measurer_;
   std::vector<Submitted> submitted_;         ///< By id.
   std::optional<double> proposing_seconds_;  ///< For each of the latest batch.

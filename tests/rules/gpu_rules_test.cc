@@ -74,7 +74,7 @@ TEST(GpuRules, AProductsGridIsCrossedInGroupsThatTheMutatorVaries) {
   const SpacePoint parent = run_space(plain, strict_rules, {});
   Random random(1);
   Pins pins;
-  for (int draw = 0; draw < 20; ++draw) rebind_threads(parent, pins, random);
+  for (int draw = 0; draw < 20; ++draw) rebind_threads(parent.schedule.trace(), pins, random);
   EXPECT_TRUE(pins.contains("c.group"));
 }
 

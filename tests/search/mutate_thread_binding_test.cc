@@ -142,7 +142,7 @@ TEST(MutateThreadBinding, AsAMutatorItPinsTheThreadsAndNothingElse) {
   const SpacePoint parent = default_point(stencil(), fallbacks);
   Random random(0);
   Pins pins;
-  rebind_threads(parent, pins, random);
+  rebind_threads(parent.schedule.trace(), pins, random);
   ASSERT_EQ(pins.size(), 1);
   EXPECT_NE(pins.at("y.threads"), pins_of(parent.schedule.trace()).at("y.threads"));
 }

@@ -10,6 +10,7 @@
 #include "rules/rules.h"
 #include "rules/space.h"
 #include "search/mutators.h"
+#include "support/encoding.h"
 #include "support/lists.h"
 #include "workloads.h"
 
@@ -70,6 +71,25 @@ TEST(Search, ASeedRepeatsItsProposals) {
 
 TEST(Search, FindsWhatTheHardwareModelDoesNotExpect) {
   EXPECT_LT(run_search({.seed = 1}, 14).best, 1.5);
+}
+
+TEST(Search, LearnsAsWellFromRecipesThatAnotherFollows) {
+  const Schedule plain = matmul();
+  Search search(plain, {.seed = 1});
+  double best = 1e9;
+  for (int round = 0; round < 14; ++round) {
+    if (round == 11) search.begin_descent();
+    for (const PointRecipe& recipe : search.order(10)) {
+      const auto [derivation, schedule] = derive(plain, decode<PointRecipe>(encode(recipe)), {});
+      const auto sent = decode<Derivation>(encode(derivation));
+      const auto id = search.receive(sent, schedule ? schedule->trace() : Trace());
+      if (!id) continue;
+      EXPECT_FALSE(search.receive(sent, schedule->trace())) << "a function counts once";
+      best = std::min(best, pretend_seconds({*id, *schedule}));
+      search.report(*id, pretend_seconds({*id, *schedule}));
+    }
+  }
+  EXPECT_LT(best, 1.5);
 }
 
 TEST(Search, TriesOptionsThatTheDefaultTraceLeavesOut) {

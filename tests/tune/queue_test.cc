@@ -7,9 +7,11 @@
 
 #include "codegen/host.h"
 #include "scratch_folder.h"
+#include "support/encoding.h"
 #include "support/files.h"
 #include "support/lists.h"
 #include "tune/cluster/cluster.h"
+#include "tune/cluster/node_protocol.h"
 #include "tune/cluster/node_server.h"
 #include "tune/worker_path.h"
 
@@ -96,6 +98,8 @@ class FlakyCluster : public Cluster {
   Servers servers(Device::Kind /*device*/) override { return {.ready = {"flaky", "sound"}}; }
 
   void send(const std::string& server, const std::string& message) override {
+    for (const EncodedSubmission& sent : decode<NodeRequest>(message).batch)
+      ++(sent.recipe ? recipes : traces);
     const bool dies = server == "flaky" && ++requests_ == 3;
     answers_.push_back(
         {server, dies, dies ? "killed" : (server == "flaky" ? flaky_ : sound_).serve(message)});
@@ -112,6 +116,9 @@ class FlakyCluster : public Cluster {
     ADD_FAILURE() << server << " was dismissed";
   }
 
+  int recipes = 0;
+  int traces = 0;
+
  private:
   NodeServer flaky_{{worker_path()}};
   NodeServer sound_{{worker_path()}};
@@ -121,12 +128,15 @@ class FlakyCluster : public Cluster {
 
 TEST_F(Queue, AClusterTunesAPartOfARangeAndOutlivesANode) {
   TuneOptions options = with_trials(12);
-  options.cluster = std::make_shared<FlakyCluster>();
+  const auto cluster = std::make_shared<FlakyCluster>();
+  options.cluster = cluster;
   std::vector<std::string> warnings;
   options.warn = [&](const std::string& message) { warnings.push_back(message); };
   const TuneResult result = tune(dense, database, options);
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("tuning goes on without flaky")));
   EXPECT_GT(result.trials, 4);
+  EXPECT_GT(cluster->recipes, 4);
+  EXPECT_EQ(cluster->traces, 1) << "the driver runs the rules only for the default";
   EXPECT_TRUE(result.stored);
   EXPECT_THAT(upper_ends(result), ElementsAre(32));
 }

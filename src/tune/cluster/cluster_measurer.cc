@@ -30,8 +30,8 @@ EncodedTask encode_task(const Task& task, const TuneOptions& options) {
     return EncodedTask::Sample{name, tensor.dtype, Shape(tensor.shape.begin(), tensor.shape.end()),
                                std::string(bytes, bytes + byte_size(tensor.dtype, tensor.shape))};
   };
-  return {task.key, task.plain.target(), mapped(options.tensors, pack_sample),
-          options.device.index};
+  return {task.key, task.plain.target(), mapped(options.tensors, pack_sample), options.device.index,
+          task.packing};
 }
 
 }  // namespace
@@ -45,10 +45,20 @@ FirstRun ClusterMeasurer::open(const Submission& fallback) {
 }
 
 void ClusterMeasurer::submit(std::vector<Submission> batch, double seconds) {
+  enqueue(mapped(batch, pack), seconds);
+}
+
+void ClusterMeasurer::order(CandidateId first, std::vector<PointRecipe> recipes, double seconds) {
+  std::vector<EncodedSubmission> batch;
+  for (PointRecipe& recipe : recipes) batch.push_back({.id = first++, .recipe = std::move(recipe)});
+  enqueue(std::move(batch), seconds);
+}
+
+void ClusterMeasurer::enqueue(std::vector<EncodedSubmission> batch, double seconds) {
   Work& work = waiting_.emplace_back(Work{.deadline = now() + seconds});
-  for (const Submission& submission : batch) {
-    scores_[submission.id].submission = pack(submission);
+  for (EncodedSubmission& submission : batch) {
     work.batch.push_back(submission.id);
+    scores_[work.batch.back()].submission = std::move(submission);
   }
   dispatch();
   while (!waiting_.empty() || !pool_->has_idle()) step();
@@ -86,7 +96,11 @@ void ClusterMeasurer::run(Work work) {
 
 void ClusterMeasurer::step() {
   observer_.poll();
-  const auto outcome = pool_->receive(kPollSeconds);
+  auto outcome = pool_->receive(kPollSeconds);
+  if (outcome && outcome->reply) {
+    // Even if the reply comes too late, its server may name these again.
+    for (EncodedDerivation& derived : outcome->reply->derivations) learn(std::move(derived));
+  }
   if (auto sent = outcome ? sent_.extract(outcome->serial) : decltype(sent_)::node_type()) {
     if (outcome->reply) {
       learn(sent.mapped(), *outcome->reply);
@@ -109,7 +123,8 @@ void ClusterMeasurer::dispatch() {
     sent_.emplace(pool_->send({.kind = work.kind,
                                .rivals = mapped(rivals, encoded),
                                .batch = mapped(work.batch, encoded),
-                               .seconds = work.deadline - now()}),
+                               .seconds = work.deadline - now(),
+                               .functions = functions_}),
                   work);
   }
 }
@@ -119,7 +134,13 @@ void ClusterMeasurer::retry(Work work) {
   if (work.losses > kLossesBeforeSuspicion) {
     if (work.kind != Kind::measure)
       throw NoNodeLeft("every node that was to end the search was lost");
-    judge({work.batch.at(0), {}, true, Fault{Fault::Kind::crashed, "it kills the node's server"}});
+    const CandidateId id = work.batch.at(0);
+    if (const std::optional<PointRecipe> recipe = scores_.at(id).submission.recipe) {
+      // The reproducer needs its steps.
+      auto [derivation, schedule] = derive(task_.plain, *recipe, task_.packing);
+      learn({id, std::move(derivation), schedule ? schedule->trace().to_json() : ""});
+    }
+    judge({id, {}, true, Fault{Fault::Kind::crashed, "it kills the node's server"}});
   } else if (work.losses < kLossesBeforeSuspicion || work.kind != Kind::measure) {
     waiting_.push_front(std::move(work));
   } else {
@@ -127,6 +148,15 @@ void ClusterMeasurer::retry(Work work) {
       waiting_.push_back({Kind::measure, {id}, work.deadline, work.losses});
     }
   }
+}
+
+void ClusterMeasurer::learn(EncodedDerivation derived) {
+  auto& [id, derivation, trace] = derived;
+  Score& score = scores_.at(id);
+  // Two servers may come upon one function at the same time, which is then one trial.
+  score.counted =
+      !on_derived_(id, std::move(derivation), trace.empty() ? Trace() : Trace::from_json(trace));
+  score.submission = {id, std::move(trace)};
 }
 
 void ClusterMeasurer::learn(const Work& work, const NodeReply& reply) {

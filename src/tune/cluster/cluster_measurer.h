@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "tune/cluster/node_pool.h"
@@ -13,14 +14,27 @@
 
 namespace tw {
 
-/// Each server builds and measures whole batches in a measurer of its own, so that only traces and
+/// Each server derives, builds and measures whole batches, so that only recipes, traces and
 /// times cross the network. Like machines still differ in speed, so every request also names the
 /// leader, and the server's times are scaled by what the leader takes there.
 class ClusterMeasurer : public Measurer {
  public:
-  /// `task` and `options` must outlive it.
-  ClusterMeasurer(const Task& task, const TuneOptions& options, Observer observer)
-      : task_(task), options_(options), observer_(std::move(observer)) {}
+  /// Told what a recipe gave, before any of its measurements. It says whether that is a candidate
+  /// that was not seen before.
+  using OnDerived = std::function<bool(CandidateId, Derivation, Trace)>;
+
+  /// `task`, `options` and `functions` must outlive it. A recipe that gives one of those functions,
+  /// as they are when it is sent, is not measured.
+  ClusterMeasurer(const Task& task, const TuneOptions& options, Observer observer,
+                  const std::set<uint64_t>& functions, OnDerived on_derived)
+      : task_(task),
+        options_(options),
+        observer_(std::move(observer)),
+        functions_(functions),
+        on_derived_(std::move(on_derived)) {}
+
+  /// As `submit`, but a server runs the built-in rules. The recipes' ids count up from `first`.
+  void order(CandidateId first, std::vector<PointRecipe> recipes, double seconds);
 
   FirstRun open(const Submission& fallback) override;
   void submit(std::vector<Submission> batch, double seconds) override;
@@ -52,10 +66,12 @@ class ClusterMeasurer : public Measurer {
     std::optional<CandidateId> leader;  ///< When it was sent.
   };
 
+  void enqueue(std::vector<EncodedSubmission> batch, double seconds);
   void run(Work work);
   void step();
   void dispatch();
   void retry(Work work);
+  void learn(EncodedDerivation derived);
   void learn(const Work& work, const NodeReply& reply);
   void judge(Measurement measurement);
   std::optional<CandidateId> leader() const;
@@ -64,6 +80,8 @@ class ClusterMeasurer : public Measurer {
   const Task& task_;
   const TuneOptions& options_;
   Observer observer_;
+  const std::set<uint64_t>& functions_;
+  OnDerived on_derived_;
   std::optional<NodePool> pool_;
   std::map<CandidateId, Score> scores_;
   std::vector<CandidateId> have_led_;  ///< On some server, which has therefore checked them.

@@ -4,16 +4,18 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "search/recipe.h"
 #include "store/records.h"
 #include "tune/measurer.h"
 
 namespace tw {
 
 /// A tuner and its servers are installed apart, so they may come from different releases.
-constexpr int32_t kNodeProtocolVersion = 4;
+constexpr int32_t kNodeProtocolVersion = 5;
 
 /// All that a server needs to make the task again.
 struct EncodedTask {
@@ -29,7 +31,8 @@ struct EncodedTask {
   Target target;
   std::vector<Sample> tensors;
   int32_t device_index = 0;
-  TW_FIELDS(key, target, tensors, device_index)
+  std::optional<SharedPacking> packing;
+  TW_FIELDS(key, target, tensors, device_index, packing)
 };
 
 /// A `Submission` on its way.
@@ -38,7 +41,16 @@ struct EncodedSubmission {
   std::string trace;  ///< As JSON.
   bool eligible = true;
   bool seeded = false;
-  TW_FIELDS(id, trace, eligible, seeded)
+  std::optional<PointRecipe> recipe;  ///< In place of the trace, if the server is to run the rules.
+  TW_FIELDS(id, trace, eligible, seeded, recipe)
+};
+
+/// What a submission's recipe gave.
+struct EncodedDerivation {
+  CandidateId id = kDefaultId;
+  Derivation derivation;
+  std::string trace;  ///< As JSON. Empty if it was not measured, being refused or no news.
+  TW_FIELDS(id, derivation, trace)
 };
 
 struct NodeRequest {
@@ -53,7 +65,8 @@ struct NodeRequest {
   std::vector<EncodedSubmission> rivals;
   std::vector<EncodedSubmission> batch;  ///< For `measure`.
   double seconds = 0;                    ///< For `measure` and `run_off`, as a measurer takes them.
-  TW_FIELDS(version, serial, kind, task, rivals, batch, seconds)
+  std::set<uint64_t> functions;          ///< A recipe that gives one of these is not measured.
+  TW_FIELDS(version, serial, kind, task, rivals, batch, seconds, functions)
 };
 
 struct NodeReply {
@@ -74,14 +87,15 @@ struct NodeReply {
   int32_t builders = 1;
   FirstRun first_run;
 
+  std::vector<EncodedDerivation> derivations;
   // Times are by the server's own clock.
   std::vector<Measurement> measurements;
   std::optional<Leader> leader;
   std::optional<double> leader_seconds;  ///< Of the last of the request's rivals.
   double seconds_per_candidate = 0;
   double run_off_seconds = 0;
-  TW_FIELDS(version, serial, failure, error, hardware, builders, first_run, measurements, leader,
-            leader_seconds, seconds_per_candidate, run_off_seconds)
+  TW_FIELDS(version, serial, failure, error, hardware, builders, first_run, derivations,
+            measurements, leader, leader_seconds, seconds_per_candidate, run_off_seconds)
 };
 
 }  // namespace tw

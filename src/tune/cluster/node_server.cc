@@ -5,6 +5,7 @@
 
 #include "codegen/host.h"
 #include "runtime/device.h"
+#include "runtime/parallel.h"
 #include "support/encoding.h"
 #include "support/lists.h"
 #include "tune/cluster/node_protocol.h"
@@ -91,6 +92,7 @@ class NodeServer::Session {
             {[this](const Measurement& measurement) { reply_.measurements.push_back(measurement); },
              [this](const Leader& leader) { leader_ = leader; }, [] {}}) {
     options_.device = device_of(task_.plain.target(), task.device_index);
+    task_.packing = task.packing;
   }
 
   NodeReply serve(const NodeRequest& request) {
@@ -100,8 +102,8 @@ class NodeServer::Session {
       return reply_;
     }
     const double deadline = now() + request.seconds;
-    submit(request.rivals, std::numeric_limits<double>::infinity());
-    if (request.kind == NodeRequest::Kind::measure) submit(request.batch, deadline - now());
+    submit(unpack_new(request.rivals), std::numeric_limits<double>::infinity());
+    if (request.kind == NodeRequest::Kind::measure) measure(request, deadline);
     if (request.kind == NodeRequest::Kind::run_off) measurer_.run_off(deadline - now());
     if (request.kind == NodeRequest::Kind::check_across_range) {
       measurer_.check_across_range();
@@ -111,7 +113,6 @@ class NodeServer::Session {
     if (leader_ && measurer_.seconds_of(leader_->id)) reply_.leader = leader_;
     if (!request.rivals.empty())
       reply_.leader_seconds = measurer_.seconds_of(request.rivals.back().id);
-    reply_.seconds_per_candidate = measurer_.seconds_per_candidate();
     return reply_;
   }
 
@@ -130,10 +131,38 @@ class NodeServer::Session {
     return {submission.id, schedule, submission.eligible, submission.seeded};
   }
 
-  void submit(const std::vector<EncodedSubmission>& submissions, double seconds) {
+  void measure(const NodeRequest& request, double deadline) {
+    const double start = now();
+    std::vector<Submission> batch = unpack_new(request.batch);
+    append(batch, follow_recipes(request));
+    const double each = (now() - start) / static_cast<double>(request.batch.size());
+    submit(std::move(batch), deadline - now());
+    reply_.seconds_per_candidate = each + measurer_.seconds_per_candidate();
+  }
+
+  /// Those that give a function which the cluster has not seen.
+  std::vector<Submission> follow_recipes(const NodeRequest& request) {
+    const auto orders = filtered(request.batch, [](const auto& sent) { return !!sent.recipe; });
+    std::vector<Derived> all(orders.size());
+    in_parallel(orders.size(),
+                [&](size_t i) { all[i] = derive(task_.plain, *orders[i].recipe, task_.packing); });
+    std::set<uint64_t> seen = request.functions;
+    std::vector<Submission> batch;
+    for (size_t i = 0; auto& [derivation, schedule] : all) {
+      const CandidateId id = orders[i++].id;
+      const bool is_new = schedule && seen.insert(derivation.function).second;
+      if (!is_new) derivation.decisions.clear();
+      reply_.derivations.push_back(
+          {id, std::move(derivation), is_new ? schedule->trace().to_json() : ""});
+      if (is_new) batch.push_back({id, *std::move(schedule)});
+    }
+    return batch;
+  }
+
+  std::vector<Submission> unpack_new(const std::vector<EncodedSubmission>& submissions) {
     std::vector<Submission> batch;
     for (const EncodedSubmission& submission : submissions) {
-      if (measurer_.knows(submission.id) ||
+      if (submission.recipe || measurer_.knows(submission.id) ||
           contains(mapped(batch, std::mem_fn(&Submission::id)), submission.id))
         continue;
       try {
@@ -144,6 +173,10 @@ class NodeServer::Session {
             {.id = submission.id, .fault = Fault{Fault::Kind::not_built, error.what()}});
       }
     }
+    return batch;
+  }
+
+  void submit(std::vector<Submission> batch, double seconds) {
     if (!batch.empty()) measurer_.submit(std::move(batch), seconds);
   }
 
