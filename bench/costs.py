@@ -106,8 +106,9 @@ def graph(layers: int) -> str:
     )
 
 
-def command(*words: object) -> str:
-    return subprocess.check_output(["tilewright", *map(str, words)], text=True)
+def command(output: Path, *words: object) -> None:
+    with output.open("w") as file:
+        subprocess.run(["tilewright", *map(str, words)], stdout=file, check=True)
 
 
 def database(count: int) -> str:
@@ -128,13 +129,21 @@ def database(count: int) -> str:
     }
     parts = [f"{name} {timed(step):.3f} s" for name, step in steps.items()]
     parts.append(f"{megabytes('VmHWM') - before:.0f} MB more")
-    for words in (["db", "list"], ["db", "export"], ["report", "-o", db.with_suffix(".html")]):
-        parts.append(f"{' '.join(map(str, words[:2]))} {timed(partial(command, *words)):.2f} s")
+    lines, other = db.with_suffix(".jsonl"), db.with_name("other.jsonl")
+    for words in (["db", "list"], ["report", "-o", db.with_suffix(".html")], ["db", "export"]):
+        seconds = timed(partial(command, lines, *words))
+        parts.append(f"{' '.join(map(str, words[:2]))} {seconds:.2f} s")
+    with lines.open() as own, other.open("w") as file:
+        file.writelines(line.replace('"target":"cpu:', '"target":"cpu:other-') for line in own)
+    seconds = timed(partial(command, lines, "db", "import", other))
+    parts.append(f"db import for another machine {seconds:.2f} s")
     return f"{count} records: {', '.join(parts)}"
 
 
 def driver(address: str, threads: int | None) -> str:
     """The difference of two searches leaves out what connecting costs."""
+    # Or else the longer search alone would fit the hardware model.
+    command(Path(os.devnull), "doctor", "--fit", *([f"--threads={threads}"] if threads else []))
     costs = []
     for budget in (5, 35):
         start = time.process_time()

@@ -15,11 +15,24 @@ void print_text(std::string_view text) {
   }
 }
 
-void print_json(const Json& fields) {
+void Lines::print(std::string_view line) {
+  constexpr size_t kEnough = 1 << 17;
+  waiting_.append(line).push_back('\n');
+  if (waiting_.size() >= kEnough) flush();
+}
+
+void Lines::flush() {
+  print_text(waiting_);
+  waiting_.clear();
+}
+
+std::string json_line(const Json& fields) {
   Json json = {{"version", 1}};
   json.update(fields);
-  print_text(json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
+
+void print_json(const Json& fields) { print_text(json_line(fields) + '\n'); }
 
 void print_result(bool as_json, const Json& fields, std::string_view text) {
   as_json ? print_json(fields) : print_text(text);

@@ -16,8 +16,22 @@ using Json = nlohmann::ordered_json;
 void print_text(std::string_view text);
 /// An object on one line, with the version of the commands' JSON before its `fields`.
 void print_json(const Json& fields);
+/// That line, without its break.
+std::string json_line(const Json& fields);
 /// The one or the other.
 void print_result(bool as_json, const Json& fields, std::string_view text);
+
+/// Prints very many lines, a block at a time.
+class Lines {
+ public:
+  /// It adds the line break.
+  void print(std::string_view line);
+  /// It must follow the last.
+  void flush();
+
+ private:
+  std::string waiting_;
+};
 
 /// A name from a file, without the characters that a terminal would act on.
 std::string printable(std::string text);

@@ -28,42 +28,44 @@ class Listing {
  public:
   Listing(const Stored& stored, bool json) : stored_(stored), as_json_(json) {}
 
+  void flush() { lines_.flush(); }
   void print(const Entry& entry) {
     const auto& [key, record] = entry;
     if (as_json_) {
-      print_json({{"kernel", stored_.name_of(key)},
-                  {"sizes", Json::parse(sizes_to_json(key))},
-                  {"constants", key.constants},
-                  {"strict", key.arithmetic == Arithmetic::strict},
-                  {"approximate", key.arithmetic == Arithmetic::approximate},
-                  {"target", key.target},
-                  {"threads", key.threads},
-                  {"best_us", record.best_us},
-                  {"default_us", record.default_us},
-                  {"trials", record.trials},
-                  {"seconds", record.seconds},
-                  {"checked", record.checked},
-                  {"stored_at", record.stored_at}});
+      lines_.print(json_line({{"kernel", stored_.name_of(key)},
+                              {"sizes", Json::parse(sizes_to_json(key))},
+                              {"constants", key.constants},
+                              {"strict", key.arithmetic == Arithmetic::strict},
+                              {"approximate", key.arithmetic == Arithmetic::approximate},
+                              {"target", key.target},
+                              {"threads", key.threads},
+                              {"best_us", record.best_us},
+                              {"default_us", record.default_us},
+                              {"trials", record.trials},
+                              {"seconds", record.seconds},
+                              {"checked", record.checked},
+                              {"stored_at", record.stored_at}}));
       return;
     }
-    constexpr std::string_view kRow = "{:<19}  {:>9}  {:>6}  {:>6}  {:<38}  {:>7}  {}\n";
+    constexpr std::string_view kRow = "{:<19}  {:>9}  {:>6}  {:>6}  {:<38}  {:>7}  {}";
     if (std::exchange(is_first_, false)) {
-      print_text(fmt::format(kRow, "stored (UTC)", "best", "gain", "trials", "target", "threads",
-                             "kernel"));
+      lines_.print(fmt::format(kRow, "stored (UTC)", "best", "gain", "trials", "target", "threads",
+                               "kernel"));
     }
     std::vector<std::string> words = {stored_.name_of(key), describe_sizes(key)};
     for (const std::string& name : key.constants) words.push_back("const:" + name);
     if (key.arithmetic != Arithmetic::standard) words.emplace_back(name_of(key.arithmetic));
     if (!record.checked) words.emplace_back("(unchecked)");
     std::erase(words, "");
-    print_text(fmt::format(kRow, printable(record.stored_at), format_time(record.best_us),
-                           fmt::format("{:.2f}x", record.default_us / record.best_us),
-                           record.trials, printable(key.target), key.threads,
-                           printable(joined(words, " "))));
+    lines_.print(fmt::format(kRow, printable(record.stored_at), format_time(record.best_us),
+                             fmt::format("{:.2f}x", record.default_us / record.best_us),
+                             record.trials, printable(key.target), key.threads,
+                             printable(joined(words, " "))));
   }
 
  private:
   const Stored& stored_;
+  Lines lines_;
   bool as_json_;
   bool is_first_ = true;
 };
@@ -93,13 +95,15 @@ void list_records(const Arguments& args) {
   Stored stored(args);
   Listing listing(stored, args.json);
   stored.each_entry(Detail::summary, [&](int64_t, const Entry& entry) { listing.print(entry); });
+  listing.flush();
 }
 
 void export_records(const Arguments& args) {
   Stored stored(args);
-  stored.each_entry(Detail::whole,
-                    [](int64_t, const Entry& entry) { print_text(to_line(entry) + '\n'); });
-  for (const auto& [id, profile] : stored.profiles()) print_text(to_line(profile) + '\n');
+  Lines lines;
+  stored.each_line([&](std::string_view line) { lines.print(line); });
+  for (const auto& [id, profile] : stored.profiles()) lines.print(to_line(profile));
+  lines.flush();
 }
 
 void prune_records(const Arguments& args) {
@@ -128,6 +132,7 @@ void prune_records(const Arguments& args) {
         if (in_profiles.contains(entry.key)) lost.insert(entry.key);
         if (args.dry_run) listing.print(entry);
       });
+  listing.flush();
   if (!by_flags) append(records, damaged);
 
   // A profile has no date, and is out of date once one of its records has gone. But without its

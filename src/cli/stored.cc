@@ -35,17 +35,29 @@ Stored::Stored(const Arguments& args)
 std::vector<int64_t> Stored::each_entry(Detail detail,
                                         FunctionRef<void(int64_t, const Entry&)> visit,
                                         int64_t most) {
+  const auto visit_entry = [&](const DatabaseFile::Row& row, const Entry& summary) {
+    visit(row.id(), detail == Detail::whole ? row.entry() : summary);
+  };
+  return each_row(visit_entry, most, /*for_lines=*/false);
+}
+
+void Stored::each_line(FunctionRef<void(std::string_view)> visit) {
+  each_row([&](const auto& row, const Entry& summary) { visit(row.line(summary)); }, INT64_MAX,
+           /*for_lines=*/true);
+}
+
+std::vector<int64_t> Stored::each_row(RowVisit visit, int64_t most, bool for_lines) {
   std::vector<int64_t> damaged;
   std::vector<DatabaseFile::Row> page;
   do {
     const auto before = page.empty() ? std::nullopt : std::optional(page.back().id());
-    use([&](DatabaseFile& file) { page = file.page(before); });
+    use([&](DatabaseFile& file) { page = file.page(before, for_lines); });
     for (const DatabaseFile::Row& row : page) {
       try {
         const Entry entry = row.summary();
         const RecordKey& key = entry.key;
         if (selected_ && kernel_name(key) != selected_ && !labels_.contains(key.kernel)) continue;
-        visit(row.id(), detail == Detail::whole ? row.entry() : entry);
+        visit(row, entry);
         if (--most == 0) return damaged;
       } catch (const DatabaseFile::Damaged& error) {
         database_.warn(fmt::format("record {} is damaged: {}", row.id(), error.what()));

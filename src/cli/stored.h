@@ -32,6 +32,9 @@ class Stored {
   std::vector<int64_t> each_entry(Detail detail, FunctionRef<void(int64_t id, const Entry&)> visit,
                                   int64_t most = INT64_MAX);
 
+  /// The same for their lines of an export.
+  void each_line(FunctionRef<void(std::string_view)> visit);
+
   /// For a model's kernel it is the model's name and the kernel's label.
   std::string name_of(const RecordKey& key) const;
   /// Null if the target cannot be described from this computer.
@@ -40,6 +43,10 @@ class Stored {
   const Machine* present_machine_of(const RecordKey& key);
 
  private:
+  /// It is given each row's summary.
+  using RowVisit = FunctionRef<void(const DatabaseFile::Row&, const Entry&)>;
+  std::vector<int64_t> each_row(RowVisit visit, int64_t most, bool for_lines);
+
   Database database_;
   std::optional<std::string> selected_;
   std::optional<DatabaseFile> file_;

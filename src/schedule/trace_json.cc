@@ -1,10 +1,11 @@
 // A trace as JSON. Operands go by name, so that a later release can add optional ones.
+#include "schedule/trace_json.h"
+
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "schedule/catalog.h"
-#include "schedule/trace.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -16,17 +17,26 @@ using Json = nlohmann::json;
 constexpr const char* kFormatName = "tilewright-trace";
 constexpr int kDeepest = 100;
 
+std::string trace_opening() { return fmt::format(R"({{"format":"{}","steps":)", kFormatName); }
+std::string trace_closing() { return fmt::format(R"(,"version":{}}})", Trace::kFormatVersion); }
+
+Json tagged(const char* tag, Json content) {
+  Json object;
+  object[tag] = std::move(content);
+  return object;
+}
+
 Json encode(const TraceValue& value) {
   if (const auto* flag = value.as<bool>()) return *flag;
   if (const auto* whole = value.as<int64_t>()) return *whole;
   if (const auto* real = value.as<double>()) {
     if (std::isfinite(*real)) return *real;
-    return {{"float", std::isnan(*real) ? "nan" : fmt::format("{}", *real)}};
+    return tagged("float", std::isnan(*real) ? "nan" : fmt::format("{}", *real));
   }
   if (const auto* text = value.as<std::string>()) return *text;
-  if (const auto* loop = value.as<LoopRef>()) return {{"loop", loop->slot}};
-  if (const auto* block = value.as<BlockRef>()) return {{"block", block->slot}};
-  if (const auto* sample = value.as<SampleRef>()) return {{"sample", sample->slot}};
+  if (const auto* loop = value.as<LoopRef>()) return tagged("loop", loop->slot);
+  if (const auto* block = value.as<BlockRef>()) return tagged("block", block->slot);
+  if (const auto* sample = value.as<SampleRef>()) return tagged("sample", sample->slot);
   const auto* list = value.as<TraceValue::List>();
   return list != nullptr ? Json(mapped(*list, encode)) : Json();
 }
@@ -46,14 +56,16 @@ TraceValue decode_tagged(const std::string& tag, const Json& content) {
   fail("an object is neither a handle nor a float");
 }
 
-TraceValue decode_value(const Json& json) {
+TraceValue decode_value(const Json& json, int depth = 0) {
+  if (depth > kDeepest) fail("it is nested more than {} deep", kDeepest);
   if (json.is_null()) return {};
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned() && json.get<int64_t>() < 0) fail("a number is too large");
   if (json.is_number_integer()) return json.get<int64_t>();
   if (json.is_number()) return json.get<double>();
   if (json.is_string()) return json.get<std::string>();
-  if (json.is_array()) return mapped(json, decode_value);
+  if (json.is_array())
+    return mapped(json, [&](const Json& item) { return decode_value(item, depth + 1); });
   return json.size() == 1 ? decode_tagged(json.begin().key(), json.front()) : decode_tagged("", {});
 }
 
@@ -77,17 +89,17 @@ TraceStep decode_step(const Json& json) {
   TraceStep step{member(json, "primitive", Json::value_t::string).get<std::string>()};
   const Primitive* primitive = find_primitive(step.primitive);
   if (primitive == nullptr) fail("there is no primitive {}", json["primitive"].dump());
-  Json operands = member(json, "operands", Json::value_t::object);
+  const Json& operands = member(json, "operands", Json::value_t::object);
   for (const Parameter& parameter : primitive->parameters) {
-    const std::string name(parameter.name);
-    if (!operands.contains(name) && !parameter.fallback)
-      fail("the operand \"{}\" is missing", name);
-    step.operands.push_back(operands.contains(name) ? decode_value(operands[name])
-                                                    : *parameter.fallback);
-    operands.erase(name);
+    const auto given = operands.find(parameter.name);
+    if (given == operands.end() && !parameter.fallback)
+      fail("the operand \"{}\" is missing", parameter.name);
+    step.operands.push_back(given != operands.end() ? decode_value(*given) : *parameter.fallback);
   }
-  if (!operands.empty())
-    fail("{} has no operand {}", step.primitive, Json(operands.begin().key()).dump());
+  for (const auto& [name, value] : operands.get_ref<const Json::object_t&>()) {
+    if (std::ranges::count(primitive->parameters, name, &Parameter::name) == 0)
+      fail("{} has no operand {}", step.primitive, Json(name).dump());
+  }
   if (json.contains("result")) {
     step.result = decode_value(json["result"]);
     require_handles(step.result);
@@ -97,15 +109,12 @@ TraceStep decode_step(const Json& json) {
 
 Json parse(std::string_view text) {
   try {
-    return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kDeepest) fail("it is nested more than {} deep", kDeepest);
-      return true;
-    });
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     // The library's message begins with its own error code, and may quote bytes that are not text.
     std::string message = error.what();
     message = message.substr(0, message.find("; last read"));
-    fail("it is not JSON:{}", message.substr(message.find(']') + 1));
+    fail("the trace cannot be read: it is not JSON:{}", message.substr(message.find(']') + 1));
   }
 }
 
@@ -114,38 +123,44 @@ Json parse(std::string_view text) {
 std::string Trace::to_json() const {
   Json list = Json::array();
   for (const TraceStep& step : steps) {
-    Json entry = {{"primitive", step.primitive}, {"operands", Json::object()}};
+    Json& entry = list.emplace_back();
+    entry["primitive"] = step.primitive;
+    Json& operands = entry["operands"] = Json::object();
     const Primitive* primitive = find_primitive(step.primitive);
-    for (size_t i = 0; i < step.operands.size(); ++i) {
-      entry["operands"][std::string(primitive->parameters[i].name)] = encode(step.operands[i]);
-    }
+    for (size_t i = 0; i < step.operands.size(); ++i)
+      operands[primitive->parameters[i].name] = encode(step.operands[i]);
     if (step.result.as<std::monostate>() == nullptr) entry["result"] = encode(step.result);
-    list.push_back(std::move(entry));
   }
-  const Json whole = {
-      {"format", kFormatName}, {"version", kFormatVersion}, {"steps", std::move(list)}};
-  return whole.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return trace_opening() + list.dump(-1, ' ', false, Json::error_handler_t::replace) +
+         trace_closing();
 }
 
-Trace Trace::from_json(std::string_view text) {
+bool has_trace_frame(std::string_view text) {
+  return text.starts_with(trace_opening()) && text.ends_with(trace_closing()) &&
+         text.find('\n') == std::string_view::npos;
+}
+
+Trace Trace::from_json(std::string_view text) { return read_trace(parse(text)); }
+
+Trace read_trace(const Json& json) {
   Trace trace;
-  std::string place;
+  bool is_in_steps = false;
   try {
-    const Json json = parse(text);
     if (member(json, "format", Json::value_t::string) != kFormatName) {
       fail("its format is not \"{}\"", kFormatName);
     }
     const auto version = member(json, "version", Json::value_t::number_unsigned).get<uint64_t>();
     if (version == 0) fail("there is no version 0");
-    if (version > kFormatVersion) {
+    if (version > Trace::kFormatVersion) {
       fail("its version, {}, is newer than this release's {}; upgrade Tilewright", version,
-           kFormatVersion);
+           Trace::kFormatVersion);
     }
     for (const Json& step : member(json, "steps", Json::value_t::array)) {
-      place = fmt::format("step {}: ", trace.steps.size() + 1);
+      is_in_steps = true;
       trace.steps.push_back(decode_step(step));
     }
   } catch (const Error& error) {
+    const std::string place = is_in_steps ? fmt::format("step {}: ", trace.steps.size() + 1) : "";
     fail("the trace cannot be read: {}{}", place, error.what());
   }
   return trace;

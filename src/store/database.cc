@@ -42,6 +42,13 @@ Database Database::without_warnings() const {
   return quiet;
 }
 
+Database Database::from_afar(bool takes_unchecked) const {
+  Database other = *this;
+  other.is_from_afar_ = true;
+  other.takes_unchecked_ = takes_unchecked;
+  return other;
+}
+
 void Database::warn(const std::string& message) const {
   if (warn_) warn_(message);
 }
@@ -64,7 +71,8 @@ std::optional<Record> Database::find(const RecordKey& key) const {
   attempt("read", [&] {
     if (const auto row = DatabaseFile(path_).find(key)) record = row->entry().record;
   });
-  if (!record || record->checked) return record;
+  if (record) record->from_afar = is_from_afar_ && record->imported;
+  if (!record || record->checked || takes_unchecked_) return record;
   warn(
       fmt::format("a schedule of '{}' was imported, and is not used until 'tilewright db check' "
                   "has run it",
@@ -93,6 +101,16 @@ std::map<std::string, int64_t> Database::graph_decisions(const Target& target) c
     decisions = DatabaseFile(path_).graph_decisions(identity(target), target.threads);
   });
   return decisions;
+}
+
+std::vector<std::pair<std::string, int>> Database::machines_like(const Target& target) const {
+  const std::string own = identity(target);
+  std::vector<std::pair<std::string, int>> machines;
+  // Whoever looks for a record tells of a fault of the file.
+  without_warnings().attempt("read", [&] {
+    machines = DatabaseFile(path_).machines(own.substr(0, own.find(' ') + 1), target.threads);
+  });
+  return machines;
 }
 
 std::optional<Rates> Database::rates(const Target& target) const {

@@ -29,6 +29,9 @@ class Database {
   static Database none();
   /// The same file.
   Database without_warnings() const;
+  /// The same file, for a machine that is known only by its name. See `Record::from_afar`.
+  Database from_afar(bool takes_unchecked) const;
+  Database from_here() const { return {path_, warn_}; }
 
   /// Empty if none was given and the user has no home folder.
   const std::filesystem::path& path() const { return path_; }
@@ -40,13 +43,16 @@ class Database {
     return [this](const std::string& message) { warn(message); };
   }
 
-  /// It finds no record that is still to be checked.
+  /// It finds no record that is still to be checked, unless it was made to take those.
   std::optional<Record> find(const RecordKey& key) const;
   /// The traces of up to `count` records that differ from `key` in their sizes alone, nearest
   /// first.
   std::vector<Trace> nearest(const RecordKey& key, size_t count) const;
   /// By label, those that the searches of any model have settled for the target.
   std::map<std::string, int64_t> graph_decisions(const Target& target) const;
+  /// The identity and the threads of each machine with the target's name that has a profile, an
+  /// imported record, or any for the target's threads. Those with most threads come first.
+  std::vector<std::pair<std::string, int>> machines_like(const Target& target) const;
   /// Those that were fitted to the target, if any were.
   std::optional<Rates> rates(const Target& target) const;
 
@@ -63,6 +69,8 @@ class Database {
 
   std::filesystem::path path_;
   Warn warn_;
+  bool is_from_afar_ = false;
+  bool takes_unchecked_ = false;
 };
 
 }  // namespace tw

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "schedule/trace_json.h"
 #include "store/record_json.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -15,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kApplicationId = 0x54574442;  // "TWDB"
-constexpr int kPageRows = 256;
+constexpr int kPageRows = 64;
 
 /// The oldest format that was released. A new file starts as one, and is migrated as any other is.
 /// Neither this nor a migration may ever change, and tests/data has a file of each version.
@@ -82,10 +83,19 @@ enum Column : uint8_t {
   kChecked,
   kHistory,
   kDefaultHash,
+  kIsJson,  ///< Whether the trace and the history are known to be.
 };
 constexpr const char* kFirstColumns =
     "kernel, constants, strict, target, threads, sizes, trace, best_us, default_us, trials, "
     "seconds, stored_at, checked, history";
+
+/// As the column `checked` has it.
+enum Provenance : uint8_t { kUnchecked, kTunedHere, kImportedAndChecked };
+
+int64_t provenance_of(const Record& record) {
+  if (!record.checked) return kUnchecked;
+  return record.imported ? kImportedAndChecked : kTunedHere;
+}
 
 /// As the column `strict` has it.
 int64_t strictness(Arithmetic level) {
@@ -183,9 +193,10 @@ Entry DatabaseFile::Row::summary() const try {
                .default_us = time_in(columns_, kDefaultUs),
                .trials = static_cast<int>(field<int64_t>(columns_, kTrials)),
                .seconds = field<double>(columns_, kSeconds),
-               .checked = field<int64_t>(columns_, kChecked) != 0,
+               .checked = field<int64_t>(columns_, kChecked) != kUnchecked,
                .stored_at = field<std::string>(columns_, kStoredAt),
-               .default_hash = field<std::string>(columns_, kDefaultHash)}};
+               .default_hash = field<std::string>(columns_, kDefaultHash),
+               .imported = field<int64_t>(columns_, kChecked) != kTunedHere}};
   sizes_from_json(field<std::string>(columns_, kSizes), entry.key);
   return entry;
 } catch (const Error& error) {
@@ -199,6 +210,16 @@ Entry DatabaseFile::Row::entry() const try {
   return entry;
 } catch (const Error& error) {
   throw Damaged(error.what());
+}
+
+std::string DatabaseFile::Row::line(const Entry& summary) const {
+  const auto* trace = std::get_if<std::string>(&columns_.at(kTrace));
+  const auto* history = std::get_if<std::string>(&columns_.at(kHistory));
+  const bool can_copy = columns_.at(kIsJson) == SqlValue(int64_t{1}) && trace != nullptr &&
+                        has_trace_frame(*trace) && history != nullptr &&
+                        history->starts_with(R"({"progress":)") &&
+                        history->find('\n') == std::string::npos;
+  return can_copy ? to_line(summary, *history, *trace) : to_line(entry());
 }
 
 DatabaseFile::DatabaseFile(fs::path path) : path_(std::move(path)) {
@@ -226,14 +247,16 @@ int64_t DatabaseFile::version() {
 }
 
 std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
-                                                    const std::vector<SqlValue>& values) {
+                                                    const std::vector<SqlValue>& values,
+                                                    bool for_lines) {
   const int64_t found = version();
   if (found == 0) return {};
   std::vector<Row> rows;
-  for (SqlRow& row :
-       file_->query(fmt::format("SELECT rowid AS id, {}, {} FROM records WHERE {}", kFirstColumns,
-                                found == kFirstVersion ? "''" : "default_hash", condition),
-                    values)) {
+  for (SqlRow& row : file_->query(
+           fmt::format("SELECT rowid AS id, {}, {}, {} FROM records WHERE {}", kFirstColumns,
+                       found == kFirstVersion ? "''" : "default_hash",
+                       for_lines ? "json_valid(trace) AND json_valid(history)" : "0", condition),
+           values)) {
     rows.emplace_back(std::move(row));
   }
   return rows;
@@ -278,9 +301,10 @@ std::optional<DatabaseFile::Row> DatabaseFile::at(int64_t id) {
   return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
 }
 
-std::vector<DatabaseFile::Row> DatabaseFile::page(std::optional<int64_t> before) {
+std::vector<DatabaseFile::Row> DatabaseFile::page(std::optional<int64_t> before, bool for_lines) {
   return select("id < ? ORDER BY id DESC LIMIT ?",
-                {before.value_or(std::numeric_limits<int64_t>::max()), int64_t{kPageRows}});
+                {before.value_or(std::numeric_limits<int64_t>::max()), int64_t{kPageRows}},
+                for_lines);
 }
 
 std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {
@@ -306,6 +330,22 @@ std::map<std::string, int64_t> DatabaseFile::graph_decisions(const std::string& 
     decisions[field<std::string>(row, 0)] = field<int64_t>(row, 1);
   }
   return decisions;
+}
+
+std::vector<std::pair<std::string, int>> DatabaseFile::machines(const std::string& prefix,
+                                                                int threads) {
+  if (version() == 0) return {};
+  // The inner query reads only the index.
+  return mapped(file_->query("SELECT target, threads FROM records WHERE rowid IN "
+                             "(SELECT rowid FROM records WHERE instr(target, ?1) = 1) "
+                             "AND (threads = ?2 OR checked != ?3) UNION "
+                             "SELECT target, threads FROM profiles WHERE instr(target, ?1) = 1 "
+                             "ORDER BY threads DESC, target",
+                             {prefix, int64_t{threads}, int64_t{kTunedHere}}),
+                [](const SqlRow& row) {
+                  return std::pair(field<std::string>(row, 0),
+                                   static_cast<int>(field<int64_t>(row, 1)));
+                });
 }
 
 std::optional<Rates> DatabaseFile::rates(const std::string& target, int threads) {
@@ -377,7 +417,7 @@ size_t DatabaseFile::put(std::span<const Entry> entries, const std::optional<Tra
           {kernel_hash(key), key.kernel, names_to_json(key.constants), strictness(key.arithmetic),
            key.target, int64_t{key.threads}, sizes_to_json(key), record.trace.to_json(),
            record.best_us, record.default_us, int64_t{record.trials}, record.seconds,
-           record.stored_at, int64_t{record.checked}, history_to_json(record.history),
+           record.stored_at, provenance_of(record), history_to_json(record.history),
            record.default_hash});
       ++count;
     }

@@ -40,6 +40,9 @@ class DatabaseFile {
     /// Without the trace and the history, which take most of the time. Both throw `Damaged`.
     Entry summary() const;
     Entry entry() const;
+    /// What `to_line` gives for its entry. From a page `for_lines`, a trace that is sound JSON is
+    /// only copied, and its steps are left for whoever reads the line to judge.
+    std::string line(const Entry& summary) const;
 
    private:
     SqlRow columns_;
@@ -53,11 +56,13 @@ class DatabaseFile {
   std::vector<int64_t> neighbours(const RecordKey& key);
   std::optional<Row> at(int64_t id);
   /// Some of the records that were written before the one with that id, the latest first.
-  std::vector<Row> page(std::optional<int64_t> before);
+  std::vector<Row> page(std::optional<int64_t> before, bool for_lines = false);
   /// As `from_line` reads them, the latest first, each with its id.
   std::vector<std::pair<int64_t, std::string>> profiles();
   /// Those of all the profiles for that target. Of two for one label, the later counts.
   std::map<std::string, int64_t> graph_decisions(const std::string& target, int threads);
+  /// As `Database::machines_like`, for the targets that begin with `prefix`.
+  std::vector<std::pair<std::string, int>> machines(const std::string& prefix, int threads);
   std::optional<Rates> rates(const std::string& target, int threads);
 
   /// Whether the record outranks what its key has. A checked one outranks an unchecked one, and
@@ -75,7 +80,8 @@ class DatabaseFile {
 
  private:
   int64_t version();
-  std::vector<Row> select(std::string_view condition, const std::vector<SqlValue>& values);
+  std::vector<Row> select(std::string_view condition, const std::vector<SqlValue>& values,
+                          bool for_lines = false);
   void migrate(int64_t from);
   void write(FunctionRef<void()> work);
 

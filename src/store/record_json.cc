@@ -4,6 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "schedule/trace_json.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -16,8 +17,6 @@ using Sizes = std::map<std::string, int64_t>;
 constexpr int kLineVersion = 1;
 constexpr const char* kRecordFormat = "tilewright-record";
 constexpr const char* kProfileFormat = "tilewright-profile";
-/// Writing JSON out again takes stack for each level.
-constexpr int kDeepest = 64;
 constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
 
 std::string dump(const Json& json) {
@@ -25,11 +24,7 @@ std::string dump(const Json& json) {
 }
 
 Json parse(std::string_view text) {
-  const auto watch = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > kDeepest) fail("it is nested too deeply");
-    return true;
-  };
-  Json json = Json::parse(text, watch, /*allow_exceptions=*/false);
+  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded()) fail("it is not JSON");
   return json;
 }
@@ -131,9 +126,13 @@ std::set<std::string> read_names(const Field& field) {
 // The fields `approximate` and `default_hash` are optional, and left out where they say nothing.
 
 Json write_key(const RecordKey& key) {
-  Json json = {{"kernel", key.kernel},       {"sizes", write_sizes(key)},
-               {"constants", key.constants}, {"strict", key.arithmetic == Arithmetic::strict},
-               {"target", key.target},       {"threads", key.threads}};
+  Json json;
+  json["kernel"] = key.kernel;
+  json["sizes"] = write_sizes(key);
+  json["constants"] = key.constants;
+  json["strict"] = key.arithmetic == Arithmetic::strict;
+  json["target"] = key.target;
+  json["threads"] = key.threads;
   if (key.arithmetic == Arithmetic::approximate) json["approximate"] = true;
   return json;
 }
@@ -195,7 +194,7 @@ std::string read_date(const Field& field) {
 
 Entry read_entry(const Field& line) {
   Entry entry{read_key(line),
-              {.trace = Trace::from_json(dump(line["trace"].json)),
+              {.trace = read_trace(line["trace"].json),
                .best_us = line["best_us"].time(),
                .default_us = line["default_us"].time(),
                .trials = line["trials"].count(),
@@ -203,7 +202,8 @@ Entry read_entry(const Field& line) {
                .history = read_history(line["history"]),
                .checked = false,
                .stored_at = read_date(line["stored_at"]),
-               .default_hash = line.has("default_hash") ? line["default_hash"].text() : ""}};
+               .default_hash = line.has("default_hash") ? line["default_hash"].text() : "",
+               .imported = true}};
   entry.key = key_for(entry.key, entry.record.trace);
   return entry;
 }
@@ -241,23 +241,28 @@ std::string history_to_json(const History& history) { return dump(write_history(
 
 History history_from_json(std::string_view text) { return read_history({parse(text), "history"}); }
 
-std::string to_line(const Entry& entry) {
+std::string to_line(const Entry& entry, std::string_view history, std::string_view trace) {
   const Record& record = entry.record;
   Json line = write_key(entry.key);
-  line.update({{"format", kRecordFormat},
-               {"version", kLineVersion},
-               {"name", kernel_name(entry.key)},
-               {"best_us", record.best_us},
-               {"default_us", record.default_us},
-               {"trials", record.trials},
-               {"seconds", record.seconds},
-               {"history", write_history(record.history)},
-               {"stored_at", record.stored_at}});
+  line["format"] = kRecordFormat;
+  line["version"] = kLineVersion;
+  line["name"] = kernel_name(entry.key);
+  line["best_us"] = record.best_us;
+  line["default_us"] = record.default_us;
+  line["trials"] = record.trials;
+  line["seconds"] = record.seconds;
+  line["stored_at"] = record.stored_at;
   if (!record.default_hash.empty()) line["default_hash"] = record.default_hash;
-  // The trace is JSON already, and most of the line.
+  // No string can hold these quotes unescaped.
+  constexpr std::string_view kPlace = R"("history":0)";
+  line["history"] = 0;
   std::string text = dump(line);
-  text.pop_back();
-  return fmt::format("{},\"trace\":{}}}", text, record.trace.to_json());
+  text.replace(text.find(kPlace) + kPlace.size() - 1, 1, history).pop_back();
+  return fmt::format(R"({},"trace":{}}})", text, trace);
+}
+
+std::string to_line(const Entry& entry) {
+  return to_line(entry, history_to_json(entry.record.history), entry.record.trace.to_json());
 }
 
 std::string to_line(const ModelProfile& profile) {

@@ -23,6 +23,8 @@ History history_from_json(std::string_view text);
 
 // A line carries the version of its form, and has no line break.
 std::string to_line(const Entry& entry);
+/// The same for a summary, with the rest as JSON on one line each.
+std::string to_line(const Entry& entry, std::string_view history, std::string_view trace);
 std::string to_line(const ModelProfile& profile);
 /// Whatever the line claims, a record is read as unchecked.
 std::variant<Entry, ModelProfile> from_line(std::string_view line);

@@ -63,13 +63,16 @@ struct Record {
   double seconds = 0;
   bool by_hand = false;  ///< It is from a user's own space. This is not stored.
   History history;
-  /// False for one that was imported and has not yet been run. No compile takes such a one.
+  /// False for one that was imported and has not yet been run.
   bool checked = true;
   std::string stored_at;  ///< In UTC: "2026-01-31 23:59:59". Empty for the present.
   /// Identifies the default schedule that `default_us` is of. Empty if that is not known.
   std::string default_hash;
   /// It was tuned at the standard level, and is offered under `approximate`. This is not stored.
   bool borrowed = false;
+  bool imported = false;
+  /// It is offered for another machine, whose default this one cannot work out. This is not stored.
+  bool from_afar = false;
 };
 
 struct Entry {

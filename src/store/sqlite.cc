@@ -32,7 +32,8 @@ SqlValue column_of(sqlite3_stmt* statement, int column) {
 Sqlite::Sqlite(const std::filesystem::path& path, Mode mode) : connection_(nullptr, sqlite3_close) {
   // Even a reader may have to roll back what a killed writer left. SQLite falls back to reading
   // alone where the file is protected. An absolute path is never taken for ":memory:" or a URI.
-  const int flags = SQLITE_OPEN_READWRITE | (mode == Mode::create ? SQLITE_OPEN_CREATE : 0);
+  const int flags =
+      SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (mode == Mode::create ? SQLITE_OPEN_CREATE : 0);
   if (std::filesystem::exists(path) && !std::filesystem::is_regular_file(path))
     fail("it is not a regular file");
   sqlite3* connection = nullptr;
@@ -44,18 +45,21 @@ Sqlite::Sqlite(const std::filesystem::path& path, Mode mode) : connection_(nullp
 }
 
 std::vector<SqlRow> Sqlite::query(const std::string& sql, const std::vector<SqlValue>& values) {
-  sqlite3_stmt* statement = nullptr;
-  check(sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &statement, nullptr));
-  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> owner(statement, sqlite3_finalize);
+  if (!prepared_.contains(sql)) {
+    sqlite3_stmt* made = nullptr;
+    check(sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &made, nullptr));
+    prepared_.emplace(sql, Statement(made, sqlite3_finalize));
+  }
+  sqlite3_stmt* statement = prepared_.at(sql).get();
+  const Statement in_use(statement, sqlite3_reset);  // Until then it holds a lock on the file.
   for (int position = 0; const SqlValue& value : values)
     check(bind_value(statement, ++position, value));
 
   std::vector<SqlRow> rows;
   int code = SQLITE_OK;
   while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
-    SqlRow& row = rows.emplace_back();
-    for (int i = 0; i < sqlite3_column_count(statement); ++i)
-      row.push_back(column_of(statement, i));
+    SqlRow& row = rows.emplace_back(sqlite3_column_count(statement));
+    for (int i = 0; i < std::ssize(row); ++i) row[i] = column_of(statement, i);
   }
   if (code != SQLITE_DONE) check(code);
   return rows;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -11,13 +12,14 @@
 #include "support/function_ref.h"
 
 struct sqlite3;
+struct sqlite3_stmt;
 
 namespace tw {
 
 using SqlValue = std::variant<int64_t, double, std::string>;
 using SqlRow = std::vector<SqlValue>;
 
-/// A connection.
+/// A connection, for one thread at a time.
 class Sqlite {
  public:
   enum class Mode : uint8_t { existing, create };
@@ -36,7 +38,10 @@ class Sqlite {
  private:
   void check(int code) const;
 
+  using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+  std::map<std::string, Statement> prepared_;  ///< By their text.
 };
 
 }  // namespace tw

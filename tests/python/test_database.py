@@ -83,6 +83,22 @@ def test_an_unchecked_record_is_not_used(command, record, database):
     assert "[None, 7]" in schedule(database)
 
 
+@pytest.mark.parametrize("column", ["trace", "history"])
+def test_an_export_gives_only_sound_lines(command, record, database, column):
+    command("db", "import", save(record | {"target": "cpu:elsewhere"}))
+    before = command("db", "export").stdout
+    sql(database, f"UPDATE records SET {column} = replace({column}, '],', '],' || char(10))")
+    assert command("db", "export").stdout == before
+    sql(database, f"UPDATE records SET {column} = replace({column}, '],' || char(10), ']],')")
+    damaged = command("db", "export")
+    assert (damaged.stdout, "is damaged" in damaged.stderr) == ("", True)
+
+
+def test_a_line_that_is_nested_deeply_is_refused(command, record):
+    deep = json.dumps(record).replace('"name": "c"', '"name": ' + "[" * 10**5 + "]" * 10**5)
+    assert "nested more than" in command("db", "import", save(deep), status=1).stderr
+
+
 def test_prune(command, record, database):
     more = [record | {"threads": threads} for threads in (5, 6, 7)]
     more[2]["stored_at"] = "2020-01-01 00:00:00"
