@@ -31,7 +31,8 @@ struct CompileOptions {
   /// Inputs that are fixed now. They are copied, and leave the call's arguments.
   std::map<std::string, TensorView> constants;
   /// "cpu[:NAME]", "opencl[:N]", "cuda[:sm_90]", or "interp" for the checking interpreter. Empty
-  /// for a schedule's own, else "cpu".
+  /// for a schedule's own, else "cpu". Of several processors, as "cpu:x86-64-v3,cpu:x86-64-v4",
+  /// calls and tuning take the best that this machine can run, and an export holds them all.
   std::string target;
   int threads = 0;  ///< 0 for a schedule's own number, else all that the process may use.
 

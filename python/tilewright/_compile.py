@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from . import _native, _options
@@ -27,7 +27,7 @@ def compile(
     constants: Mapping[str, object] | None = None,
     outputs: Mapping[str, object] | Iterable[str] | None = None,
     state: Mapping[str, str] | str | None = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     threads: int | None = None,
     tune: float = 0,
     trials: int | None = None,
@@ -57,7 +57,8 @@ def compile(
         state: From an input of a model to the output that feeds it in the next call, or "auto" for
             the names that exporters use. Both leave the call's arguments, for a `State`.
         target: "cpu[:NAME]", "opencl[:N]", "cuda[:sm_90]", or "interp" for the checking
-            interpreter. By default a schedule's own target, else "cpu".
+            interpreter. By default a schedule's own target, else "cpu". Of a list of processors,
+            calls and tuning take the best that this machine can run, and an export holds them all.
         threads: By default a schedule's own number, else all that the process may use.
         tune: A wall-clock budget for the search, in seconds.
         trials: A cap on measured candidates.
@@ -87,7 +88,7 @@ def compile(
     options.leading_axes = _options.leading_axes(leading_axes)
     options.outputs = _options.outputs(outputs)
     options.state, options.finds_state = _options.state(state)
-    options.target = "" if target is None else _options.text("target", target)
+    options.target = _options.targets(target)
     options.threads = _options.threads(threads)
     options.tune = _options.seconds("tune", tune)
     options.trials = None if trials is None else _options.integer("trials", trials, 0)

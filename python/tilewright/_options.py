@@ -89,6 +89,14 @@ def names(what: str, value: object) -> set[str]:
     return {text(f"a name in {what}", name) for name in value}
 
 
+def targets(value: object) -> str:
+    if not isinstance(value, list | tuple):
+        return "" if value is None else text("target", value)
+    if not value:
+        raise Error("target must name at least one target")
+    return ",".join(text("a target", name) for name in value)
+
+
 def by_name(what: str, value: object) -> dict[str, object]:
     if value is None:
         return {}

@@ -52,24 +52,33 @@ void Build::prepare() {
   }
 }
 
+Plan Build::compile_and_link() const {
+  const Database& database = settings_.database;
+  if (routines_.empty() && choice_.by_hand) {
+    routines_ = {std::make_shared<const Routine>(
+        compile_routine(blueprint_.kernels.front(), schedules(0), database))};
+  } else if (routines_.empty()) {
+    routines_ = compile_kernels(blueprint_, database, choice_.tuned, choice_.compiled);
+  }
+  return link(blueprint_, routines_);
+}
+
+Plan Build::unloaded_plan() const {
+  const std::scoped_lock lock(mutex_);
+  return compile_and_link();
+}
+
 const LoadedPlan& Build::plan() const {
   if (const LoadedPlan* ready = ready_.load(std::memory_order_acquire)) return *ready;
   const CompilerSection section;
   const std::scoped_lock lock(mutex_);
   if (plan_ != nullptr) return *plan_;
-  const Database& database = settings_.database;
-  if (choice_.by_hand) {
-    routines_ = {std::make_shared<const Routine>(
-        compile_routine(blueprint_.kernels.front(), schedules(0), database))};
-  } else {
-    routines_ = choice_.compiled.empty() ? compile_kernels(blueprint_, database, choice_.tuned)
-                                         : choice_.compiled;
-  }
-  Plan linked = link(blueprint_, routines_);
+  Plan linked = compile_and_link();
   // Loading frees each constant that it has packed, unless a failure could be tried again.
-  if (!settings_.machine.defers_code()) blueprint_.plan.constants.clear();
+  const bool lets_go = settings_.others.empty();
+  if (lets_go && !settings_.machine.defers_code()) blueprint_.plan.constants.clear();
   plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_);
-  blueprint_.plan.constants.clear();
+  if (lets_go) blueprint_.plan.constants.clear();
   // The C library would keep what compiling has freed, some tens of megabytes for a model.
   if (!blueprint_.is_kernel) tw_os_trim_heap();
   ready_.store(plan_.get(), std::memory_order_release);

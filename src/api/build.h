@@ -33,11 +33,13 @@ class Build {
   const Settings& settings() const { return settings_; }
   /// The compilation's, with the outputs and the requirements of this binding.
   const Signature& signature() const { return signature_; }
-  /// It has no constants once the plan has them.
+  /// It has no constants once the plan has them, unless there are several targets.
   const Blueprint& blueprint() const { return blueprint_; }
   const ScheduleChoice& choice() const { return choice_; }
   /// There is none under the interpreter.
   const LoadedPlan& plan() const;
+  /// With its constants as they were before packing. It needs a blueprint that still has them.
+  Plan unloaded_plan() const;
 
   /// Checks the rest of a call whose inputs have bound `values`, and hands it to `use` in the form
   /// that the plan takes.
@@ -55,6 +57,9 @@ class Build {
   std::string source(std::string_view stage) const;
 
  private:
+  /// The caller holds the lock.
+  Plan compile_and_link() const;
+
   const Settings settings_;
   const std::shared_ptr<DeviceConstants> device_constants_;
   const ScheduleChoice choice_;

@@ -279,6 +279,7 @@ Compilation Compilation::reordered(const lang::AxisOrders& orders) const {
 }
 
 void Compilation::release() {
+  if (!settings_.others.empty()) return;
   written_.reset();
   source_.reset();
   constants_.clear();

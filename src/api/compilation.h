@@ -34,6 +34,7 @@ class Compilation {
 
   const Interface& interface() const { return interface_; }
   const Settings& settings() const { return settings_; }
+  void set_settings(Settings settings) { settings_ = std::move(settings); }
   void set_rates(const Rates& rates) { settings_.machine.target.rates = rates; }
   const Signature& signature() const { return signature_; }
   /// What no output may replace: the source's files and the database.
@@ -82,7 +83,8 @@ class Compilation {
   /// For a kernel: the one whose plans take those transposes of the arguments. Its signature stays.
   Compilation reordered(const lang::AxisOrders& orders) const;
 
-  /// Lets go of the source and the constants. It can then check calls, but bind nothing.
+  /// Lets go of the source and the constants. It can then check calls, but bind nothing. One with
+  /// several targets keeps them, for an export to compile the others.
   void release();
 
  private:

@@ -6,6 +6,7 @@
 #include "api/generic_kernel.h"
 #include "api/generics.h"
 #include "api/internals.h"
+#include "api/tuned_machine.h"
 #include "api/tuning.h"
 #include "runtime/safe_points.h"
 
@@ -20,6 +21,11 @@ Kernel tune_and_compile(Compilation compilation, const CompileOptions& options,
       std::move(compilation), std::move(tuned.build), std::move(tuned.report)));
 }
 
+void require_one_target(const Compilation& compilation) {
+  if (!compilation.settings().others.empty())
+    fail("a schedule or a search space of your own is for one target, not for several");
+}
+
 }  // namespace
 
 Kernel compile(Program program, const CompileOptions& options) {
@@ -31,6 +37,7 @@ Kernel compile(Program program, const CompileOptions& options) {
   // The compilation is then the only one here that holds the weights.
   Compilation compilation(Program(std::move(program)), options);
   if (wants_tuning(options)) return tune_and_compile(std::move(compilation), options);
+  adopt_tuned_machine(compilation);
   return Internals::wrap(std::make_shared<CompiledKernel>(std::move(compilation)));
 }
 
@@ -39,6 +46,7 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
   const Presets& presets = Internals::presets_of(schedule);
   tw::Schedule steps = Internals::unwrap(schedule);
   Compilation compilation(specialized(schedule.program(), options), options, presets);
+  require_one_target(compilation);
   if (wants_tuning(options)) {
     const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
     return tune_and_compile(std::move(compilation), options, UserSpace{redraw, steps.trace()});
@@ -67,6 +75,7 @@ Kernel experimental::compile(const Program& program, const Space& space,
   const Program plain = Internals::settled(specialized(program, options), "tuning");
   Internals::text_of(plain);  // It refuses a model.
   Compilation compilation(plain, options);
+  require_one_target(compilation);
   Presets presets{.sizes = compilation.known_sizes(),
                   .ranges = options.ranges,
                   .target = options.target.empty() ? "cpu" : options.target,

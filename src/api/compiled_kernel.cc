@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "api/tuned_machine.h"
 #include "export/export.h"
 #include "rules/fallback.h"
 #include "runtime/core/state.h"
@@ -48,6 +49,18 @@ KeyRanges seen_with(std::span<const int64_t> key, size_t sizes,
     for (size_t i = 0; i < sizes; ++i) seen[i] = hull(seen[i], other[i]);
   }
   return seen;
+}
+
+/// What a compile for that machine alone would give.
+Plan plan_for(const Machine& machine, Compilation compilation) {
+  Settings settings = compilation.settings();
+  settings.machine = machine;
+  settings.database = settings.database.from_here();
+  take_stored_rates(settings);
+  compilation.set_settings(std::move(settings));
+  adopt_tuned_machine(compilation);
+  return Build(compilation, compilation.blueprint(compilation.binding("exporting")))
+      .unloaded_plan();
 }
 
 }  // namespace
@@ -242,7 +255,13 @@ std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& pat
       return RecentBuilds::Made{prepared(compilation_.blueprint(binding))};
     });
   }
-  return export_plan(build->plan(), path, compilation_.protected_files());
+  const ProtectedFiles kept = compilation_.protected_files();
+  const std::vector<Machine>& others = compilation_.settings().others;
+  if (others.empty()) return export_plan(build->plan(), path, kept);
+  check_export(path, kept);
+  std::vector<Plan> plans = {build->unloaded_plan()};
+  for (const Machine& machine : others) plans.push_back(plan_for(machine, compilation_));
+  return export_plans(std::move(plans), path, kept);
 }
 
 }  // namespace tw

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <ranges>
 
 #include "codegen/host.h"
+#include "export/export.h"
 #include "runtime/device.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -58,22 +60,36 @@ Machine cuda_machine(std::optional<int> capability) {
   const Gpu named = cuda_gpu(capability.value_or(kUsualCapability));
   Machine machine = gpu_machine({Device::Kind::cuda}, named);
   const Gpu& found = *machine.target.gpu;
+  machine.is_named = found.name.empty();
   if (!capability || found.capability == capability) return machine;
   if (found.capability < capability) {
     machine.obstacle = fmt::format("{} is sm_{}, and cannot run code for sm_{}", found.name,
                                    found.capability, *capability);
   }
   machine.target = gpu_target(named);
+  machine.is_named = true;
   return machine;
 }
 
 Machine named_cpu(const std::string& cpu, int threads) {
-  Machine machine{named_target(cpu, threads)};
+  Machine machine{.target = named_target(cpu, threads), .is_named = true};
   if (const auto missing = missing_features(machine.target); !missing.empty()) {
     machine.obstacle =
         fmt::format("this processor cannot run code for '{}': it lacks {}", cpu, joined(missing));
   }
   return machine;
+}
+
+/// Takes the last run of digits, and all after it, off `text`. What cannot be a machine's figure
+/// gives 1.
+int take_last_number(std::string_view& text) {
+  constexpr std::string_view kDigits = "0123456789";
+  constexpr int kMost = 1 << 20;
+  text = text.substr(0, text.find_last_of(kDigits) + 1);
+  const size_t start = text.find_last_not_of(kDigits) + 1;
+  const int number = number_after("", text.substr(start)).value_or(1);
+  text = text.substr(0, start);
+  return std::clamp(number, 1, kMost);
 }
 
 }  // namespace
@@ -102,6 +118,46 @@ Machine find_machine(const std::string& name, int threads) {
       "there is no target named '{}'; the targets are cpu, cpu:NAME, opencl, opencl:N, cuda, "
       "cuda:sm_NN and interp",
       name);
+}
+
+std::vector<Machine> find_machines(const std::string& names, int threads) {
+  std::vector<std::string> each;
+  for (const auto part : std::views::split(names, ',')) {
+    std::string name(part.begin(), part.end());
+    std::erase(name, ' ');
+    add_once(each, name);
+  }
+  if (each.size() <= 1) return {find_machine(each.empty() ? names : each[0], threads)};
+  std::vector<Machine> machines;
+  for (const std::string& name : each) {
+    const Machine& machine = machines.emplace_back(find_machine(name, threads));
+    if (machine.interpreted || machine.target.gpu)
+      fail("only processors can be among several targets, and '{}' is none", name);
+    if (machine.target.architecture != machines[0].target.architecture) {
+      fail("'{}' and '{}' are of different architectures, so each needs a library of its own",
+           each[0], name);
+    }
+  }
+  std::ranges::sort(machines, is_preferred, &Machine::target);
+  return machines;
+}
+
+std::optional<Target> with_identity(Target named, const std::string& wanted, int threads) {
+  if (threads < 1 || threads > kMaxThreads) return {};
+  if (!named.gpu) named = named_target(named.cpu, threads);
+  std::string_view rest = wanted;
+  if (std::optional<Gpu>& gpu = named.gpu) {
+    gpu->shared_bytes = int64_t{take_last_number(rest)} << 10;
+    gpu->max_threads = take_last_number(rest);
+    gpu->multiprocessors = take_last_number(rest);
+    rest = rest.substr(rest.find(' ') + 1);
+    gpu->name = rest.substr(0, rest.rfind(' '));
+  } else {
+    named.l2_bytes = int64_t{take_last_number(rest)} << 10;
+    rest = rest.substr(0, rest.rfind(' '));
+    named.l1_bytes = int64_t{take_last_number(rest)} << 10;
+  }
+  return identity(named) == wanted ? std::optional(named) : std::nullopt;
 }
 
 std::vector<std::string> present_targets() {

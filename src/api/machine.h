@@ -18,6 +18,7 @@ struct Machine {
   Device device;             ///< Where a call runs, unless its tensors are on another CUDA device.
   /// Why this computer cannot run the code, if it cannot. Compiling and listing still work.
   std::string obstacle;
+  bool is_named = false;  ///< Its target is a built-in description, and no real machine's.
 
   /// Whether code is made only when it is first needed, so that stages can be listed without the
   /// tools for it.
@@ -30,6 +31,13 @@ struct Machine {
 
 /// Throws an `Error` for a name that is unknown, or an absurd number of threads.
 Machine find_machine(const std::string& name, int threads);
+
+/// The same for names with commas between them, in the order in which an export prefers them.
+/// Throws an `Error` if there are several, and they are not processors of one architecture.
+std::vector<Machine> find_machines(const std::string& names, int threads);
+
+/// The named target with the figures that `wanted` states, if that is an `identity` of its kind.
+std::optional<Target> with_identity(Target named, const std::string& wanted, int threads);
 
 /// The names of the targets whose devices this computer has: "cpu", "cuda", "opencl:0".
 std::vector<std::string> present_targets();

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "api/machine.h"
 #include "front/lang/source.h"
@@ -27,7 +28,13 @@ struct Settings {
   Machine machine;
   Arithmetic arithmetic = Arithmetic::standard;
   Database database = Database::none();  ///< Every warning goes through it.
+  /// Of several targets, `machine` is the best that this computer runs. An export holds these too.
+  std::vector<Machine> others;
+  bool has_given_threads = false;
 };
+
+/// Gives the machine's target the rates that the database has for it, or else the built-in ones.
+void take_stored_rates(Settings& settings);
 
 /// `options` add to `presets`. Throws an `Error` if they make no sense.
 Settings resolve_settings(const CompileOptions& options, const Presets& presets = {});

@@ -49,9 +49,9 @@ CLI::App& add_program_command(CLI::App& parent, Arguments& args, Command command
              "Keep an input of a model from call to call, fed by an output");
   }
   add_optional(app, "--kernel", args.kernel, "NAME", "Which kernel, if the file has several");
-  app.add_option("--target", args.options.target,
-                 "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp")
-      ->type_name("NAME");
+  add_list(app, "--target", args.targets, "NAME",
+           "cpu[:NAME] (the default), opencl[:N], cuda[:sm_90] or interp; a library may be for "
+           "several processors");
   add_optional(app, "--threads", args.threads, "N", "By default, all that the process may use");
   add_optional(app, "--trials", args.trials, "N", "Tune, measuring at most N candidates");
   add_optional(app, "--seed", args.seed, "N",

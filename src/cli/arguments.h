@@ -26,6 +26,7 @@ struct Arguments {
   Command command = Command::run;
   CompileOptions options;  ///< As far as they need no reading.
   std::string file;
+  std::vector<std::string> targets;
   std::vector<std::string> sizes;
   std::vector<std::string> constants;
   std::vector<std::string> inputs;

@@ -3,6 +3,7 @@
 #include "api/generics.h"
 #include "api/internals.h"
 #include "api/stages.h"
+#include "api/tuned_machine.h"
 #include "api/tuning.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
@@ -219,6 +220,7 @@ void execute_on_program(const Arguments& args) {
     check_writable(check_export(args.output, kept).string(), kept);
     check_writable(args.output, kept);
   }
+  if (!wants_tuning(request.options)) adopt_tuned_machine(compilation);
   Summary summary(compilation, args.json);
 
   Tuned tuned;

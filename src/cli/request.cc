@@ -8,6 +8,7 @@
 #include "cli/outputs.h"
 #include "cli/tensor_files.h"
 #include "program/limits.h"
+#include "support/lists.h"
 
 namespace tw::cli {
 namespace {
@@ -41,6 +42,7 @@ CompileOptions options_of(const Arguments& args) {
   std::vector<std::string> pairs = args.state;
   options.finds_state = std::erase(pairs, "auto") > 0;
   options.state = parse_pairs("--state", pairs);
+  options.target = joined(args.targets, ",");
   options.threads = threads_of(args);
   if (args.trials) {
     options.trials = static_cast<int>(parse_integer("--trials", *args.trials, 1, kMaxInt));

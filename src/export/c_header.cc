@@ -26,9 +26,13 @@ std::string comment_line(std::string_view text) {
   return line + '\n';
 }
 
-std::string summary(const Plan& plan) {
+std::string summary(const std::vector<const Plan*>& plans) {
+  const Plan& plan = *plans.front();
+  const std::string processors =
+      (plans.size() > 1 ? "the processors " : "the processor ") +
+      joined(mapped(plans, [](const Plan* own) { return own->target.cpu; }));
   const std::optional<Gpu>& gpu = plan.target.gpu;
-  const std::string target = !gpu ? "the processor " + plan.target.cpu
+  const std::string target = !gpu ? processors
                              : gpu->api == GpuApi::cuda
                                  ? fmt::format("CUDA, sm_{}", gpu->capability)
                                  : "OpenCL";
@@ -66,17 +70,17 @@ std::string function_prefix(std::string_view name) {
   return prefix + '_';
 }
 
-bool takes_call_options(const Plan& plan) { return !plan.actions.empty() || !plan.state.empty(); }
-
-std::string c_header(const Plan& plan, std::string_view prefix) {
+std::string c_header(const std::vector<const Plan*>& plans, std::string_view prefix) {
+  const bool has_state = !plans.front()->state.empty();
   std::string entries(entries_header());
-  if (takes_call_options(plan)) entries += fmt::format("\n{}", call_entries_header());
-  if (!plan.state.empty()) entries += fmt::format("\n{}", state_entries_header());
+  if (has_state || any_of(plans, [](const Plan* plan) { return !plan->actions.empty(); }))
+    entries += fmt::format("\n{}", call_entries_header());
+  if (has_state) entries += fmt::format("\n{}", state_entries_header());
   for (size_t at = 0; (at = entries.find(kUnnamedPrefix, at)) != std::string::npos;) {
     entries.replace(at, kUnnamedPrefix.size(), prefix);
     at += prefix.size();
   }
-  return fmt::format("{}\n{}\n{}", summary(plan), api_header(), entries);
+  return fmt::format("{}\n{}\n{}", summary(plans), api_header(), entries);
 }
 
 bool is_c_header(std::string_view start) {

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "plan/plan.h"
 
@@ -16,11 +17,9 @@ constexpr std::string_view kUnnamedPrefix = "tw_export_";
 std::string function_prefix(std::string_view name);
 
 /// It needs no other header of Tilewright's, and is valid C99 and C++ whatever the plan's names.
-std::string c_header(const Plan& plan, std::string_view prefix);
+/// `plans` are one program's, for each target of the library.
+std::string c_header(const std::vector<const Plan*>& plans, std::string_view prefix);
 /// Whether `c_header`, in this release or an earlier one, wrote the file that begins with `start`.
 bool is_c_header(std::string_view start);
-
-/// Whether its library has the function `call`.
-bool takes_call_options(const Plan& plan);
 
 }  // namespace tw

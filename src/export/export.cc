@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <unordered_map>
 
 #include "codegen/host.h"
 #include "export/c_header.h"
@@ -30,6 +31,13 @@ std::string library_name(const fs::path& path) {
   return stem.starts_with("lib") && stem != "lib" ? stem.substr(3) : stem;
 }
 
+/// What an export holds for one target.
+struct Edition {
+  const Plan* plan;
+  /// Without it, none of the constants has been let go, and the library packs them itself.
+  std::optional<std::span<const std::byte>> packed;
+};
+
 /// The objects of an export: the runtime, each variant's code, the constants, and the tables that
 /// point to all those.
 ///
@@ -37,15 +45,27 @@ std::string library_name(const fs::path& path) {
 /// releases, can be linked into one program.
 class Contents {
  public:
-  Contents(const LoadedPlan& loaded, Architecture architecture, std::string prefix)
+  /// The library shows just the functions that `header` declares, under `kUnnamedPrefix`.
+  Contents(const std::vector<Edition>& editions, Architecture architecture, std::string prefix,
+           const std::string& header)
       : architecture_(architecture),
         prefix_(std::move(prefix)),
-        library_(tabulate_library(loaded.plan(), tables_)),
-        described_(tabulate(loaded.plan(), tables_)) {
-    tables_.point(library_.plan, static_cast<const tw_plan*>(described_.plan));
-    add_runtime(loaded.plan());
-    add_code();
-    add_constants(loaded);
+        constants_{.symbol = hidden("constants"), .alignment = kPage} {
+    add_runtime(header);
+    tw_library* previous = nullptr;
+    for (const auto& [plan, packed] : editions) {
+      tw_library& library = tabulate_library(*plan, tables_);
+      if (previous != nullptr) tables_.point(previous->next, &std::as_const(library));
+      previous = &library;
+      const PlanTables described = tabulate(*plan, tables_);
+      tables_.point(library.plan, static_cast<const tw_plan*>(described.plan));
+      tables_.refer(described.plan->backend,
+                    hidden(plan->target.gpu ? "tw_gpu_backend" : "tw_cpu_backend"));
+      add_code(described);
+      if (packed) add_constant(described.plan->packed, packed->data(), packed->size());
+      for (size_t i = 0; const Tensor& constant : plan->constants)
+        add_constant(described.constants[i++].data, constant.data(), constant.bytes());
+    }
     members_.push_back({"tables.o", data_object(architecture_, tables_.data(hidden("tw_tables")))});
     members_.push_back({"constants.o", hollow_object(architecture_, constants_)});
   }
@@ -62,9 +82,7 @@ class Contents {
     return fmt::format("{}.{}", prefix_, symbol);
   }
 
-  void add_runtime(const Plan& plan) {
-    // The library shows just what its header declares.
-    const std::string declared = c_header(plan, kUnnamedPrefix);
+  void add_runtime(const std::string& declared) {
     const auto rename = [&](const std::string& symbol) {
       if (symbol.starts_with(kUnnamedPrefix)) {
         const bool is_declared = declared.find(" " + symbol + "(") != std::string::npos;
@@ -74,51 +92,51 @@ class Contents {
     };
     members_.push_back(
         {"runtime.o", rename_symbols(embedded_runtime(architecture_).object, rename)});
-    tables_.refer(described_.plan->backend,
-                  hidden(plan.target.gpu ? "tw_gpu_backend" : "tw_cpu_backend"));
   }
 
-  void add_code() {
-    for (size_t i = 0; i < described_.variants.size(); ++i) {
+  void add_code(const PlanTables& described) {
+    for (size_t i = 0; i < described.variants.size(); ++i, ++variants_) {
       const auto rename = [&](const std::string& symbol) {
         if (symbol == "tw_prepare" || symbol == "tw_run") {
-          return hidden(fmt::format("{}.{}", symbol, i));
+          return hidden(fmt::format("{}.{}", symbol, variants_));
         }
         if (symbol.starts_with("tw_")) return hidden(symbol);
         uses_libm_ |= !symbol.starts_with("mem");
         return symbol;
       };
       members_.push_back(
-          {fmt::format("code{}.o", i), rename_symbols(described_.code[i]->bytes, rename)});
-      tables_.refer(described_.variants[i].prepare, rename("tw_prepare"));
-      tables_.refer(described_.variants[i].run, rename("tw_run"));
+          {fmt::format("code{}.o", variants_), rename_symbols(described.code[i]->bytes, rename)});
+      tables_.refer(described.variants[i].prepare, rename("tw_prepare"));
+      tables_.refer(described.variants[i].run, rename("tw_run"));
     }
   }
 
-  /// They are used where the loader maps them. Where the plan could not be packed in host memory,
-  /// none has been let go, and the library packs them when it is loaded.
-  void add_constants(const LoadedPlan& loaded) {
-    ObjectData& data = constants_ = {.symbol = hidden("constants"), .alignment = kPage};
-    const auto add = [&](const void*& field, const std::byte* start, size_t bytes) {
-      tables_.refer(field, data.symbol, data.bytes);
-      data.pieces.push_back({data.bytes, {reinterpret_cast<const char*>(start), bytes}});
-      data.bytes = round_up(data.bytes + static_cast<int64_t>(bytes), kCacheLine);
-    };
-    if (const auto packed = loaded.packed()) {
-      add(described_.plan->packed, packed->data(), packed->size());
-    }
-    for (size_t i = 0; const Tensor& constant : loaded.plan().constants) {
-      add(described_.constants[i++].data, constant.data(), constant.bytes());
-    }
+  /// It is used where the loader maps it.
+  void add_constant(const void*& field, const std::byte* start, size_t size) {
+    const std::string_view bytes(reinterpret_cast<const char*>(start), size);
+    const auto [place, is_new] = places_.try_emplace(bytes, constants_.bytes);
+    tables_.refer(field, constants_.symbol, place->second);
+    if (!is_new) return;
+    constants_.pieces.push_back({constants_.bytes, bytes});
+    constants_.bytes = round_up(constants_.bytes + std::ssize(bytes), kCacheLine);
   }
+
+  /// Of its ends alone, since reading all of a model's weights would be slow.
+  struct QuickHash {
+    size_t operator()(std::string_view bytes) const {
+      const size_t ends = std::min<size_t>(bytes.size(), kPage);
+      const std::hash<std::string_view> hash;
+      return bytes.size() + hash(bytes.substr(0, ends)) + hash(bytes.substr(bytes.size() - ends));
+    }
+  };
 
   Architecture architecture_;
   std::string prefix_;
   Tables tables_;
-  tw_library& library_;
-  PlanTables described_;
   std::vector<ArchiveMember> members_;
+  size_t variants_ = 0;
   ObjectData constants_;
+  std::unordered_map<std::string_view, int64_t, QuickHash> places_;  ///< Of each distinct constant.
   bool uses_libm_ = false;
 };
 
@@ -147,6 +165,27 @@ Pieces filled(const Opening& opening, const ObjectData& constants) {
   return pieces;
 }
 
+fs::path write_export(const std::vector<Edition>& editions, const fs::path& path,
+                      const ProtectedFiles& kept) {
+  fs::path header = check_export(path, kept);
+  const std::string prefix = function_prefix(library_name(path));
+  const Target& target = editions[0].plan->target;
+  const Architecture architecture = (target.gpu ? baseline_target() : target).architecture;
+  const auto plans = mapped(editions, [](const Edition& edition) { return edition.plan; });
+  const Contents contents(editions, architecture, prefix, c_header(plans, kUnnamedPrefix));
+  const bool is_archive = path.extension() == ".a";
+  const std::string linked =
+      is_archive ? "" : link_contents(contents, architecture, path.extension() == ".so");
+  const std::optional<Opening> opening =
+      is_archive ? write_open_archive(contents.members(), contents.constants().bytes)
+                 : open_hollow_section(linked);
+  const std::string declarations = c_header(plans, prefix);
+  write_files_in_pieces(
+      {{header.string(), {declarations}},
+       {path.string(), opening ? filled(*opening, contents.constants()) : Pieces{linked}}});
+  return header;
+}
+
 }  // namespace
 
 fs::path check_export(const fs::path& path, const ProtectedFiles& kept) {
@@ -173,22 +212,20 @@ fs::path check_export(const fs::path& path, const ProtectedFiles& kept) {
 }
 
 fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const ProtectedFiles& kept) {
-  fs::path header = check_export(path, kept);
-  const std::string prefix = function_prefix(library_name(path));
-  const Target& target = plan.plan().target;
-  const Architecture architecture = (target.gpu ? baseline_target() : target).architecture;
-  const Contents contents(plan, architecture, prefix);
-  const bool is_archive = path.extension() == ".a";
-  const std::string linked =
-      is_archive ? "" : link_contents(contents, architecture, path.extension() == ".so");
-  const std::optional<Opening> opening =
-      is_archive ? write_open_archive(contents.members(), contents.constants().bytes)
-                 : open_hollow_section(linked);
-  const std::string declarations = c_header(plan.plan(), prefix);
-  write_files_in_pieces(
-      {{header.string(), {declarations}},
-       {path.string(), opening ? filled(*opening, contents.constants()) : Pieces{linked}}});
-  return header;
+  return write_export({{&plan.plan(), plan.packed()}}, path, kept);
+}
+
+fs::path export_plans(std::vector<Plan> plans, const fs::path& path, const ProtectedFiles& kept) {
+  std::ranges::sort(plans, is_preferred, &Plan::target);
+  return write_export(mapped(plans, [](const Plan& plan) { return Edition{&plan}; }), path, kept);
+}
+
+bool is_preferred(const Target& a, const Target& b) {
+  // The name settles a tie, so that the order in which targets are given never counts.
+  const auto merit = [](const Target& target) {
+    return std::tuple(target.vector_bytes, enabled_features(target).size(), target.cpu);
+  };
+  return merit(a) > merit(b);
 }
 
 }  // namespace tw

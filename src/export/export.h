@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "plan/loaded_plan.h"
 #include "support/protected_files.h"
@@ -17,5 +18,14 @@ std::filesystem::path check_export(const std::filesystem::path& path, const Prot
 /// writes both or, with an `Error`, changes neither. Returns the header's path.
 std::filesystem::path export_plan(const LoadedPlan& plan, const std::filesystem::path& path,
                                   const ProtectedFiles& kept = {});
+
+/// The same for one program on several processors of one architecture. The library runs the most
+/// preferred that it can. It holds equal constants once, and packs them when it is created.
+std::filesystem::path export_plans(std::vector<Plan> plans, const std::filesystem::path& path,
+                                   const ProtectedFiles& kept = {});
+
+/// Whether code for `a` is taken to be the faster where both can run: it has the wider vectors, or
+/// else more sets of instructions.
+bool is_preferred(const Target& a, const Target& b);
 
 }  // namespace tw

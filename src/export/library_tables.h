@@ -9,7 +9,7 @@ namespace tw {
 
 DLDataType dlpack_type(DType type);
 
-/// Fills in all but the library's `plan`.
+/// Fills in all but the library's `plan` and `next`.
 tw_library& tabulate_library(const Plan& plan, Tables& tables);
 
 }  // namespace tw

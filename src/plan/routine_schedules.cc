@@ -70,9 +70,10 @@ std::string default_hash(const Parts& parts, const Part& part) {
 
 bool depends_on_default(const Record& record) {
   if (record.by_hand) return false;
-  // A record with no hash was raced against a default that could use approximate steps.
-  return record.default_us < kClearWin * record.best_us ||
-         (record.borrowed && !record.default_hash.empty());
+  const bool is_narrow = record.default_us < kClearWin * record.best_us;
+  // A record with no hash was raced against an old default, which could use approximate steps.
+  if (record.default_hash.empty()) return is_narrow;
+  return record.borrowed || (is_narrow && !record.from_afar);
 }
 
 bool is_current(const Parts& parts, const Part& part, const Record& record) {

@@ -18,7 +18,7 @@ std::vector<std::optional<Record>> find_records(const Parts& parts, const Databa
 /// Identifies the part's default schedule, which changes from one release to the next.
 std::string default_hash(const Parts& parts, const Part& part);
 /// Whether the record counts only while the default is the one that it was raced against. So it is
-/// with a narrow win, and with any win over the default of another level.
+/// with a narrow win that is not from afar, and with any win over the default of another level.
 bool depends_on_default(const Record& record);
 /// Whether a compile takes it. One that is outdated is still raced by a search.
 bool is_current(const Parts& parts, const Part& part, const Record& record);

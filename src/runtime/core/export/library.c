@@ -1,4 +1,5 @@
 /* The entry points of an exported library. Exporting puts the library's name in theirs. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,21 +40,37 @@ int tw_at_fork(void (*before)(void), void (*parent)(void), void (*child)(void)) 
   return __register_atfork(before, parent, child, NULL);
 }
 
+static bool can_run(const tw_library* tables) {
+  const char* const* name = tables->instruction_sets;
+  while (*name && !tw_lacks_instructions(*name)) ++name;
+  return !*name;
+}
+
+/* The first that this processor can run, or else the last. Every thread comes to the same one. */
+static const tw_library* library(void) {
+  static _Atomic(const tw_library*) chosen;
+  const tw_library* tables = atomic_load_explicit(&chosen, memory_order_relaxed);
+  if (tables) return tables;
+  for (tables = &tw_tables; tables->next && !can_run(tables);) tables = tables->next;
+  atomic_store_explicit(&chosen, tables, memory_order_relaxed);
+  return tables;
+}
+
 static int32_t check_processor(void) {
   char missing[512] = "";
-  for (const char* const* name = tw_tables.instruction_sets; *name; ++name) {
+  for (const char* const* name = library()->instruction_sets; *name; ++name) {
     if (!tw_lacks_instructions(*name)) continue;
     const size_t used = strlen(missing);
     snprintf(missing + used, sizeof missing - used, "%s%s", used > 0 ? ", " : "", *name);
   }
   if (missing[0] == '\0') return TW_OK;
   return tw_fail(TILEWRIGHT_UNSUPPORTED_CPU, "this processor cannot run code for '%s': it lacks %s",
-                 tw_tables.cpu, missing);
+                 library()->cpu, missing);
 }
 
 int32_t tw_export_api_version(void) { return TILEWRIGHT_API_VERSION; }
 
-const tilewright_signature* tw_export_signature(void) { return &tw_tables.signature; }
+const tilewright_signature* tw_export_signature(void) { return &library()->signature; }
 
 tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_kernel** kernel) {
   tw_clear_error();
@@ -63,23 +80,23 @@ tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_k
     return tw_fail(TW_BAD_ARGUMENT, "the number of threads must be from 0 to %d, not %d",
                    kMaxThreads, threads);
   }
-  if (device < 0 || (device > 0 && tw_tables.signature.device_type == kDLCPU)) {
-    return tw_fail(TW_BAD_ARGUMENT, "'%s' cannot run on device %d", tw_tables.signature.name,
+  if (device < 0 || (device > 0 && library()->signature.device_type == kDLCPU)) {
+    return tw_fail(TW_BAD_ARGUMENT, "'%s' cannot run on device %d", library()->signature.name,
                    device);
   }
   TW_TRY(check_processor());
   if (threads == 0) {
     threads = tw_available_threads();
-    if (threads > tw_tables.threads) threads = tw_tables.threads;
+    if (threads > library()->threads) threads = library()->threads;
   }
   /* An open device, and its handlers of forks, outlive every kernel. */
-  if (tw_tables.signature.device_type != kDLCPU) tw_os_stay_loaded(&tw_tables);
+  if (library()->signature.device_type != kDLCPU) tw_os_stay_loaded(&tw_tables);
 
   tilewright_kernel* made = malloc(sizeof *made);
   if (!made) return tw_no_host_memory();
-  *made = (tilewright_kernel){.library = &tw_tables, .device = device};
+  *made = (tilewright_kernel){.library = library(), .device = device};
   const tw_plan_options options = {threads, device};
-  const int32_t status = tw_plan_load(tw_tables.plan, &options, &made->instance);
+  const int32_t status = tw_plan_load(library()->plan, &options, &made->instance);
   if (status == TW_OK) {
     *kernel = made;
   } else {
@@ -89,7 +106,7 @@ tilewright_status tw_export_create(int32_t threads, int32_t device, tilewright_k
 }
 
 static int32_t value_count(void) {
-  return tw_tables.plan->size_count + tw_tables.plan->formula_count;
+  return library()->plan->size_count + library()->plan->formula_count;
 }
 
 tilewright_status tw_export_output_shape(const DLTensor* inputs, int32_t input_count,
@@ -101,7 +118,7 @@ tilewright_status tw_export_output_shape_with_state(const tw_state* state, const
                                                     int32_t input_count, int32_t output,
                                                     int64_t* shape) {
   tw_clear_error();
-  const tilewright_signature* signature = &tw_tables.signature;
+  const tilewright_signature* signature = &library()->signature;
   if (output < 0 || output >= signature->output_count) {
     return tw_fail(TW_BAD_ARGUMENT, "'%s' has no output number %d", signature->name, output);
   }
@@ -110,10 +127,10 @@ tilewright_status tw_export_output_shape_with_state(const tw_state* state, const
     return tw_fail(TW_BAD_ARGUMENT, "the place for the shape is a null pointer");
   }
   int64_t values[value_count() + 1];
-  TW_TRY(tw_bind_inputs(&tw_tables, state, inputs, input_count, values));
-  const int32_t* extents = tw_tables.plan->extents[signature->input_count + output];
+  TW_TRY(tw_bind_inputs(library(), state, inputs, input_count, values));
+  const int32_t* extents = library()->plan->extents[signature->input_count + output];
   for (int32_t axis = 0; axis < rank; ++axis) {
-    shape[axis] = tw_is_found(tw_tables.plan, extents[axis]) ? -1 : values[extents[axis]];
+    shape[axis] = tw_is_found(library()->plan, extents[axis]) ? -1 : values[extents[axis]];
   }
   return TILEWRIGHT_OK;
 }
@@ -141,11 +158,11 @@ typedef struct {
 static int32_t place_output(void* listener, int32_t parameter, const int64_t* values,
                             tw_gpu_tensor* tensor) {
   const caller* own = listener;
-  const int32_t output = parameter - tw_tables.signature.input_count;
-  const tilewright_tensor_info* info = &tw_tables.signature.outputs[output];
+  const int32_t output = parameter - library()->signature.input_count;
+  const tilewright_tensor_info* info = &library()->signature.outputs[output];
   int64_t shape[info->ndim + 1];
   for (int32_t axis = 0; axis < info->ndim; ++axis) {
-    shape[axis] = values[tw_tables.plan->extents[parameter][axis]];
+    shape[axis] = values[library()->plan->extents[parameter][axis]];
   }
   DLTensor given = {NULL, {kDLCPU, 0}, info->ndim, info->dtype, shape};
   if (!own->options.place) {
@@ -153,7 +170,7 @@ static int32_t place_output(void* listener, int32_t parameter, const int64_t* va
   } else if (own->options.place(own->options.user, output, &given) != 0) {
     return tw_fail(TW_STOPPED, "the caller had no place for the output '%s'", info->name);
   }
-  return tw_bind_found(&tw_tables, own->device, output, &given, values, tensor);
+  return tw_bind_found(library(), own->device, output, &given, values, tensor);
 }
 
 static bool should_stop(void* listener) {
@@ -168,21 +185,21 @@ tilewright_status tw_export_call(tilewright_kernel* kernel, const DLTensor* inpu
   void* stream = own.options.stream;
   tw_state* state = own.options.state;
   tw_clear_error();
-  if (!kernel || kernel->library != &tw_tables) {
+  if (!kernel || kernel->library != library()) {
     return tw_fail(TW_BAD_ARGUMENT, "the kernel was not created by the library of '%s'",
-                   tw_tables.signature.name);
+                   library()->signature.name);
   }
-  if (stream && tw_tables.signature.device_type != kDLCUDA) {
+  if (stream && library()->signature.device_type != kDLCUDA) {
     return tw_fail(TW_BAD_ARGUMENT, "only a kernel for CUDA takes a stream");
   }
   int64_t values[value_count() + 1];
-  TW_TRY(tw_bind_inputs(&tw_tables, state, inputs, input_count, values));
+  TW_TRY(tw_bind_inputs(library(), state, inputs, input_count, values));
 
-  const int32_t count = tw_tables.plan->parameter_count;
+  const int32_t count = library()->plan->parameter_count;
   tw_gpu_tensor tensors[count + 1];
   void* copies[count + 1];
   for (int32_t i = 0; i < count; ++i) copies[i] = NULL;
-  int32_t status = tw_bind_memory(&tw_tables, kernel->device, inputs, outputs, output_count, values,
+  int32_t status = tw_bind_memory(library(), kernel->device, inputs, outputs, output_count, values,
                                   tensors, copies);
   if (status == TW_OK) {
     own.device = kernel->device;
@@ -197,7 +214,7 @@ tilewright_status tw_export_call(tilewright_kernel* kernel, const DLTensor* inpu
 static int32_t check_state(const tw_state* state) {
   tw_clear_error();
   if (!state) return tw_fail(TW_BAD_ARGUMENT, "the state is a null pointer");
-  return tw_state_check(tw_tables.plan, state);
+  return tw_state_check(library()->plan, state);
 }
 
 static int32_t clear_place(tw_state** made) {
@@ -209,7 +226,7 @@ static int32_t clear_place(tw_state** made) {
 
 tilewright_status tw_export_state_create(tw_state** made) {
   TW_TRY(clear_place(made));
-  return tw_state_create(tw_tables.plan, made);
+  return tw_state_create(library()->plan, made);
 }
 
 tilewright_status tw_export_state_copy(tw_state* state, tw_state** made) {

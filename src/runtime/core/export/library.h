@@ -8,12 +8,14 @@
 extern "C" {
 #endif
 
-typedef struct {
+/* There is one for each target, and all have the same signature. */
+typedef struct tw_library {
   tilewright_signature signature;
   const tw_plan* plan;
   int32_t threads;
   const char* cpu;
   const char* const* instruction_sets; /* It ends in a null. */
+  const struct tw_library* next;       /* It serves a processor that cannot run this one. */
 } tw_library;
 
 #ifdef __cplusplus
