@@ -84,6 +84,6 @@ add_subdirectory(fuzzers)
 add_subdirectory(differential)
 tw_tests(foreign differential)
 # The tests compile these themselves, for each machine. Here they get warnings and the linter.
-add_library(foreign_support OBJECT foreign/driver.c foreign/x86_emulation.c)
+add_library(foreign_support OBJECT foreign/amx_emulation.c foreign/driver.c foreign/x86_emulation.c)
 target_include_directories(foreign_support PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_subdirectory(gpu_space)

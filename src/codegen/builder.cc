@@ -30,6 +30,16 @@ struct SsaBuilder::State {
     return llvm::BasicBlock::Create(ir.getContext(), name, frame.entry->getParent());
   }
 
+  llvm::CallInst* call(std::string_view name, llvm::Type* result,
+                       std::span<const SsaValue> arguments) {
+    const auto types = mapped(arguments, [](SsaValue argument) { return argument.raw->getType(); });
+    const auto raws = mapped(arguments, [](SsaValue argument) { return argument.raw; });
+    auto* type = llvm::FunctionType::get(result, types, false);
+    llvm::CallInst* call = ir.CreateCall(module.getOrInsertFunction(name, type), raws);
+    call->setDoesNotThrow();
+    return call;
+  }
+
   llvm::Module& module;
   const llvm::TargetMachine& machine;
   llvm::IRBuilder<> ir;
@@ -424,6 +434,7 @@ SsaValue SsaBuilder::function(std::string_view name, FunctionOptions options,
   ir.SetInsertPoint(exit);
   state_->frame.status = ir.CreatePHI(ir.getInt32Ty(), 2, "status");
   if (options.fence_on_return) memory_fence();
+  if (!options.call_on_return.empty()) perform(options.call_on_return);
   ir.CreateRet(state_->frame.status);
 
   ir.SetInsertPoint(start);
@@ -447,11 +458,7 @@ void SsaBuilder::at_entry(Emit emit) {
 SsaValue SsaBuilder::call(std::string_view name, DType result, std::span<const SsaValue> arguments,
                           bool pure) {
   auto& ir = state_->ir;
-  const auto types = mapped(arguments, [](SsaValue argument) { return argument.raw->getType(); });
-  const auto raws = mapped(arguments, [](SsaValue argument) { return argument.raw; });
-  auto* type = llvm::FunctionType::get(llvm_type(ir, result), types, false);
-  llvm::CallInst* call = ir.CreateCall(state_->module.getOrInsertFunction(name, type), raws);
-  call->setDoesNotThrow();
+  llvm::CallInst* call = state_->call(name, llvm_type(ir, result), arguments);
   // LLVM would trade some for others, such as `pow` for `exp2`, that the loader does not offer.
   call->addFnAttr(llvm::Attribute::NoBuiltin);
   if (pure) {
@@ -459,6 +466,10 @@ SsaValue SsaBuilder::call(std::string_view name, DType result, std::span<const S
     call->addFnAttr(llvm::Attribute::WillReturn);
   }
   return {call, result, this};
+}
+
+void SsaBuilder::perform(std::string_view name, std::span<const SsaValue> arguments) {
+  state_->call(name, state_->ir.getVoidTy(), arguments);
 }
 
 SsaValue SsaBuilder::instruction(const Intrinsic& intrinsic, std::span<const SsaValue> arguments) {

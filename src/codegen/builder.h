@@ -153,6 +153,7 @@ class SsaBuilder {
   struct FunctionOptions {
     bool exported = false;
     bool fence_on_return = false;
+    std::string_view call_on_return;  ///< If not empty, a function for `perform`.
   };
   /// Defines a function of three pointers, even in the midst of another, and gives its address.
   SsaValue function(std::string_view name, FunctionOptions options,
@@ -162,6 +163,9 @@ class SsaBuilder {
   /// Calls a C function. A `pure` one neither reads nor writes memory that the kernel can see.
   SsaValue call(std::string_view name, DType result, std::span<const SsaValue> arguments,
                 bool pure = false);
+
+  /// Calls a function that gives nothing.
+  void perform(std::string_view name, std::span<const SsaValue> arguments = {});
 
   /// The body of an intrinsic's function, on its accumulators and operands.
   SsaValue instruction(const Intrinsic& intrinsic, std::span<const SsaValue> arguments);

@@ -106,11 +106,13 @@ llvm::StringMap<bool> detect_features() {
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
 #ifdef __aarch64__
   // LLVM does not look for these.
-  for (const char* name :
-       {"fullfp16", "rdm", "sha3", "dotprod", "sve", "fp16fml", "sve2", "i8mm", "bf16"}) {
-    features[name] = !tw_lacks_instructions(name);
-  }
+  const std::array names = {"fullfp16", "rdm",  "sha3", "dotprod", "sve",
+                            "fp16fml",  "sve2", "i8mm", "bf16"};
+#else
+  // LLVM does not ask whether the system allows these.
+  const std::array names = {"amx-tile", "amx-int8", "amx-bf16"};
 #endif
+  for (const char* name : names) features[name] = !tw_lacks_instructions(name);
   return features;
 }
 

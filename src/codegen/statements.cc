@@ -1,14 +1,32 @@
+#include <array>
 #include <optional>
 
 #include "analysis/find.h"
 #include "codegen/entries.h"
 #include "codegen/expressions.h"
 #include "codegen/operators.h"
+#include "ir/intrinsic.h"
 
 namespace tw::cpu {
 namespace {
 
 DType stored_as(DType type) { return type == DType::boolean ? DType::u8 : type; }
+
+/// Those that the thread which runs `s` uses outside any team, or null.
+const TileRegisters* tiles_used_by(const Stmt& s) {
+  if (!s.defined() || s.as<Team>() != nullptr) return nullptr;
+  if (const auto* step = s.as<TileStep>()) return step->intrinsic->tiles;
+  const TileRegisters* found = nullptr;
+  each_child(s,
+             [&](const Stmt& child) { found = found != nullptr ? found : tiles_used_by(child); });
+  return found;
+}
+
+/// A thread that kept its tile registers would have them saved at every switch and signal.
+SsaBuilder::FunctionOptions options_for(const Stmt& body, bool exported, bool streams) {
+  const TileRegisters* tiles = tiles_used_by(body);
+  return {exported, streams, tiles != nullptr ? tiles->release : std::string_view()};
+}
 
 /// Emits the statements of one function: an entry or a task.
 class StmtEmitter {
@@ -33,6 +51,13 @@ class StmtEmitter {
                                           value_of(func.worker_arena_bytes)}});
   }
 
+  void emit_body(const Stmt& body) {
+    tiles_ = tiles_used_by(body);
+    configure_tiles();
+    emit(body);
+  }
+
+ private:
   void emit(const Stmt& s) {
     if (!s.defined()) return;
     if (const auto* node = s.as<Seq>()) {
@@ -55,6 +80,8 @@ class StmtEmitter {
     } else if (const auto* node = s.as<Prefetch>()) {
       TW_CHECK(node->indices.size() == 1);
       prefetch(scope_.find(node->buffer).start.at(lane_of(value_of(node->indices[0]), 0), false));
+    } else if (const auto* node = s.as<TileStep>()) {
+      tile_step(*node);
     } else if (const auto* node = s.as<Block>()) {
       internal_error("the block '{}' was not lowered", node->name);
     } else {
@@ -62,7 +89,6 @@ class StmtEmitter {
     }
   }
 
- private:
   SsaValue value_of(const Expr& e) { return ExprEmitter(builder_, scope_, checks_).emit(e); }
 
   void bind(const Buffer& buffer, SsaValue pointer, int64_t private_elements = 0) {
@@ -102,6 +128,31 @@ class StmtEmitter {
                node.streaming);
   }
 
+  void configure_tiles() {
+    if (tiles_ == nullptr) return;
+    const std::vector<uint8_t>& bytes = tiles_->configuration;
+    const SsaValue memory = builder_.stack_memory(std::ssize(bytes));
+    write({memory}, from_lanes(static_cast<int>(bytes.size()),
+                               [&](int at) { return builder_.integer(DType::u8, bytes[at]); }));
+    builder_.perform(tiles_->configure, {{memory}});
+  }
+
+  void tile_step(const TileStep& node) {
+    std::vector<SsaValue> arguments;
+    for (const Expr& tile : node.tiles) {
+      TW_CHECK(as_int(tile).has_value());
+      arguments.push_back(builder_.integer(DType::u8, *as_int(tile)));
+    }
+    if (node.first.defined()) {
+      const Load& first = *node.first.as<Load>();
+      const Address start = scope_.find(first.buffer).start;
+      arguments.push_back(start.at(value_of(first.indices[0]), false).pointer);
+      arguments.push_back(value_of(node.stride) * size_of(start.element));
+    }
+    const std::array names = {&tiles_->zero, &tiles_->load, &tiles_->store, &node.intrinsic->llvm};
+    builder_.perform(*names.at(node.kind), arguments);
+  }
+
   void allocate(const Allocate& node) {
     if (node.arena.defined()) {
       const Address arena{value_of(node.arena)};
@@ -123,20 +174,23 @@ class StmtEmitter {
   void team(const Team& node) {
     std::optional<FunctionScope> inner;
     const SsaValue task = builder_.function(
-        "task", {.fence_on_return = streams_}, [&](std::span<const SsaValue> given) {
+        "task", options_for(node.body, false, streams_), [&](std::span<const SsaValue> given) {
           inner.emplace(scope_, given[0], given[1], given[2]);
-          StmtEmitter(builder_, *inner, checks_, streams_).emit(node.body);
+          StmtEmitter(builder_, *inner, checks_, streams_).emit_body(node.body);
         });
     TW_CHECK(inner.has_value());
     if (streams_) builder_.memory_fence();
     builder_.call_or_fail("tw_parallel", {{scope_.context(), task, inner->pack_captures(),
                                            value_of(node.iterations)}});
+    // This thread has run the task too, which releases them.
+    if (tiles_used_by(node.body) != nullptr) configure_tiles();
   }
 
   SsaBuilder& builder_;
   FunctionScope& scope_;
   std::vector<std::string>& checks_;
   bool streams_;
+  const TileRegisters* tiles_ = nullptr;
 };
 
 }  // namespace
@@ -146,13 +200,13 @@ void emit_entry(SsaBuilder& builder, std::string_view name, const Func& func,
   const bool streams = func.body.defined() && any_node<Store>(func.body, [](const Store& store) {
                          return store.streaming;
                        });
-  builder.function(name, {.exported = true, .fence_on_return = streams},
+  builder.function(name, options_for(func.body, true, streams),
                    [&](std::span<const SsaValue> given) {
                      FunctionScope scope(given[0]);
                      StmtEmitter emitter(builder, scope, checks, streams);
                      emitter.bind_arguments(func, given[1], given[2]);
                      emitter.reserve_arenas(func);
-                     emitter.emit(func.body);
+                     emitter.emit_body(func.body);
                    });
 }
 

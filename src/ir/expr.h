@@ -239,7 +239,7 @@ struct ReduceLanes {
 struct Intrinsic;
 
 /// The accumulators after one step of an intrinsic. Its arguments are the accumulators and then the
-/// operands, each a row-major vector.
+/// operands, each a row-major vector, or the number of the tile register that holds it.
 struct Instruction {
   TW_NODE(Instruction, Expr);
   const Intrinsic* intrinsic;

@@ -28,6 +28,20 @@ struct Fragment {
   int64_t elements() const { return shape[0] * shape[1] / lanes; }
 };
 
+/// A processor's registers that each hold a matrix, and that no other instruction can read. One
+/// is loaded from an address and a stride, and stored likewise.
+struct TileRegisters {
+  int64_t count;
+  int64_t rows;
+  /// The terms for one column of the last operand lie side by side in groups of this many bytes,
+  /// and each row has one group for every column.
+  int64_t group_bytes;
+  /// The bytes that `configure` reads. A thread calls it before its first step, and `release` last.
+  std::vector<uint8_t> configuration;
+  /// LLVM's intrinsics. The last three take the number of a register first.
+  std::string configure, release, zero, load, store;
+};
+
 /// What an instruction computes, and how it is emitted. It lives as long as the process, so the IR
 /// holds plain pointers to it.
 struct Intrinsic {
@@ -52,6 +66,9 @@ struct Intrinsic {
   /// If it is over 1, each operand has the first reduction axis, of this extent, as its first. The
   /// function then takes one vector of each operand for each of these steps, operand by operand.
   int64_t steps = 1;
+  /// If set, it is `c[i, j] += a[i, k] * b[k, j]` on three of these, and `llvm` is the name of an
+  /// intrinsic that takes their numbers.
+  const TileRegisters* tiles = nullptr;
 
   /// The positions of the axes in the order of their loops: the reduction's, then the spatial ones.
   std::vector<size_t> loop_order() const;
@@ -60,6 +77,8 @@ struct Intrinsic {
   int64_t extent(size_t axis) const { return *as_int(stage->axes[axis].extent); }
   /// Such an instruction runs beside its threads, and reads operands in shared memory.
   bool is_for_warpgroups() const { return !fragments.empty() && fragments[0].lanes > kWarpLanes; }
+  /// With `tiles`: the terms in one group of the last operand.
+  int64_t group_size() const { return tiles->group_bytes / size_of(operands.back()->dtype); }
   size_t rank() const { return store_of(*stage).indices.size(); }
 };
 

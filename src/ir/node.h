@@ -32,7 +32,7 @@ struct Type {
   X(ThreadIndex) X(WarpShuffle) X(Reduce) X(Fit)
 #define TW_STMT_NODES(X) \
   X(For) X(Block) X(Store) X(Seq) X(If) X(Let) X(Allocate) X(Team) X(Prefetch) X(Launch) X(Barrier) \
-  X(Copy) X(Fence) X(Settle) X(MatrixLoad) X(MatrixMultiply)
+  X(Copy) X(Fence) X(Settle) X(MatrixLoad) X(MatrixMultiply) X(TileStep)
 // clang-format on
 
 #define TW_ENUMERATE(Name) Name,

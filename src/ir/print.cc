@@ -247,6 +247,14 @@ class Printer {
     if (const auto* fetch = s.as<Prefetch>()) {
       return "prefetch " + element(fetch->buffer, fetch->indices);
     }
+    if (const auto* step = s.as<TileStep>()) {
+      static constexpr std::array kNames = {"zero_tile", "load_tile", "store_tile"};
+      std::vector<Expr> arguments = step->tiles;
+      if (step->first.defined()) append(arguments, std::array{step->first, step->stride});
+      return call(step->kind == TileStep::multiply ? step->intrinsic->name : kNames.at(step->kind),
+                  arguments)
+          .first;
+    }
     if (s.as<Allocate>() == nullptr) return gpu_statement(s);
     const Allocate& memory = *s.as<Allocate>();
     const std::string text = (memory.shared ? "allocate shared " : "allocate ") +

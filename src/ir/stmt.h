@@ -217,6 +217,21 @@ struct Prefetch {
   TW_FIELDS(buffer, indices)
 };
 
+/// One instruction on a processor's tile registers. They belong to the thread.
+struct TileStep {
+  enum Kind : uint8_t { zero, load, store, multiply };
+
+  TW_NODE(TileStep, Stmt);
+  Kind kind;
+  const Intrinsic* intrinsic;
+  /// The number of a register, and to `multiply` those of the operands. They end up as constants.
+  std::vector<Expr> tiles;
+  /// To `load` or `store`: a `Load` of the first element, of which only the address is taken.
+  Expr first;
+  Expr stride;  ///< Elements from one row to the next.
+  TW_FIELDS(kind, intrinsic, tiles, first, stride)
+};
+
 /// Queues a device function. It starts when all that was queued before it has ended.
 struct Launch {
   TW_NODE(Launch, Stmt);

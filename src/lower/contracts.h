@@ -108,6 +108,8 @@ constexpr Contract hoist_lookups = {.needs = kUnrolled | kSimplified, .precedes 
 constexpr Contract merge_choices = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
 constexpr Contract speculate_reads = {.needs = kUnrolled | kSimplified, .precedes = kDispatched};
 constexpr Contract deinterleave_loads = {.needs = kUnrolled | kSimplified};
+constexpr Contract hold_tiles = {.needs = kUnrolled | kSimplified | kBlockedSums,
+                                 .precedes = kDispatched};
 constexpr Contract form_teams = {.needs = kUnrolled, .gives = kDispatched};
 constexpr Contract split_off_kernels = {.needs = kLaunches | kFlat, .gives = kDispatched};
 constexpr Contract plan_memory = {.needs = kDispatched, .gives = kPlaced};

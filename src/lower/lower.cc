@@ -55,6 +55,7 @@ contract::Form lower_loops(Func& func, const Target& target, std::vector<std::st
   TW_RUN(merge_choices);
   TW_RUN(speculate_reads);
   TW_RUN(deinterleave_loads);
+  TW_RUN(hold_tiles);
   TW_RUN(form_teams, target);
   return pipeline.form();
 }

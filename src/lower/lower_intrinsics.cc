@@ -1,9 +1,11 @@
 #include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "analysis/intrinsic_match.h"
+#include "analysis/iteration.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "lower/buffers.h"
 #include "lower/passes.h"
 #include "lower/vectors.h"
 #include "support/lists.h"
@@ -12,6 +14,12 @@ namespace tw {
 namespace {
 
 using Axes = std::vector<size_t>;
+
+/// The unrolled loops and the conditions that hold a statement and nothing else.
+struct Unrolled {
+  std::vector<Iterator> loops;
+  std::vector<Expr> conditions;
+};
 
 /// A nest that is marked with an intrinsic.
 class Nest {
@@ -24,7 +32,7 @@ class Nest {
         limits_(loops_.size()) {}
 
   /// Empty if later steps have made it something else. It then stays the plain code that it is.
-  Stmt lower() {
+  Stmt lower(const Unrolled& around) {
     if (!take_apart() || !is_accumulator()) return {};
     const TermMatch match = match_term(intrinsic_, store_->value, loops_);
     if (!match.difference.empty() || !can_drop_terms()) return {};
@@ -35,9 +43,15 @@ class Nest {
     for (size_t axis = 0; axis < intrinsic_.rank(); ++axis) spatial.push_back(axis);
     const Expr place = ramp(at_origin(store_->indices[0]), 1, count(spatial));
     std::vector<Expr> arguments = {load(store_->buffer, {place})};
-    for (size_t i = 0; i < match.operands.size(); ++i)
-      append(arguments, vectors_of(match.operands[i], intrinsic_.axes_of(i)));
-    return guarded(some_on_, Store{store_->buffer, {place}, instruction(intrinsic_, arguments)});
+    std::vector<Stmt> steps;
+    if (intrinsic_.tiles != nullptr) {
+      append(arguments, load_tiles(match.operands, around, steps));
+    } else {
+      for (size_t i = 0; i < match.operands.size(); ++i)
+        append(arguments, vectors_of(match.operands[i], intrinsic_.axes_of(i)));
+    }
+    steps.emplace_back(Store{store_->buffer, {place}, instruction(intrinsic_, arguments)});
+    return guarded(some_on_, seq(std::move(steps)));
   }
 
  private:
@@ -207,6 +221,126 @@ class Nest {
     return position / count({std::ranges::find(axes, axis) + 1, axes.end()}) % extent(axis);
   }
 
+  /// Adds to `steps` what brings the operands to tile registers, and gives their numbers. Those
+  /// count down from the last, and the accumulators take the first. If there are enough, each
+  /// operand of a register tile has its own, and is loaded just before its first use.
+  std::vector<Expr> load_tiles(const std::vector<Expr>& operands, const Unrolled& around,
+                               std::vector<Stmt>& steps) const {
+    const Var tile = new_var("tile");
+    const std::array loads = {load_tile(operands[0], 0, tile), load_tile(operands[1], 1, tile)};
+    std::vector<Iterator> loops = sharing_loops(around);
+    int64_t needed = *as_int(store_->buffer->shape[0]) / count({0, 1});
+    for (const Stmt& step : loads) {
+      int64_t distinct = 1;
+      for (const auto& [var, extent] : loops) distinct *= uses(step, var) ? *as_int(extent) : 1;
+      needed += distinct;
+    }
+    if (needed > intrinsic_.tiles->count) loops.clear();
+
+    std::vector<Expr> numbers;
+    int64_t free = intrinsic_.tiles->count;
+    for (const Stmt& step : loads) {
+      Expr position = 0;
+      int64_t distinct = 1;
+      std::vector<Expr> is_first;
+      for (const auto& [var, extent] : loops) {
+        if (uses(step, var)) {
+          position = position * extent + var;
+          distinct *= *as_int(extent);
+        } else {
+          is_first.push_back(lt(var, 1));
+        }
+      }
+      free -= distinct;
+      numbers.push_back(position + free);
+      steps.push_back(guarded(is_first, substitute(step, {{tile, numbers.back()}})));
+    }
+    return numbers;
+  }
+
+  /// The innermost loops that pick accumulators, and whose first iteration runs if any other does.
+  std::vector<Iterator> sharing_loops(const Unrolled& around) const {
+    const auto shares = [&](const Var& var) {
+      const auto only_ends_it = [&](const Expr& condition) {
+        const auto bound = bound_on(condition, var);
+        return !uses(condition, var) || (bound && bound->step < 0);
+      };
+      return uses(store_->indices[0], var) && all_of(around.conditions, only_ends_it) &&
+             all_of(some_on_, only_ends_it);
+    };
+    auto first = around.loops.end();
+    while (first != around.loops.begin() && shares((first - 1)->var)) --first;
+    return {first, around.loops.end()};
+  }
+
+  /// Loads an operand from where it lies, if its rows are runs of memory and no edge is in the way.
+  /// Otherwise it goes through a copy, in which the terms past an edge are 0.
+  Stmt load_tile(const Expr& operand, size_t ordinal, const Expr& tile) const {
+    constexpr size_t kTerms = 2;
+    const size_t own = ordinal;  // The spatial axis that moves it.
+    const int64_t rows = intrinsic_.tiles->rows;
+    const int64_t width = count(intrinsic_.axes_of(ordinal)) / rows;
+    const int64_t group = intrinsic_.group_size();
+    const Var row = new_var("row");
+    const Var lane = new_var("lane");
+    const Substitution places = {
+        {loops_[own], ordinal == 0 ? Expr(row) : floor_div(lane, group)},
+        {loops_[kTerms], ordinal == 0 ? Expr(lane) : row * group + floor_mod(lane, group)}};
+    const Facts::Scope scope(facts_);
+    facts_.bind(row, rows);
+    facts_.bind(lane, width);
+    const auto in_tile = [&](const Expr& e) { return simplify(substitute(e, places), facts_); };
+    const Expr value = in_tile(operand);
+    const auto load_from = [&](const Buffer& buffer, const Expr& first,
+                               const Expr& stride) -> Stmt {
+      return TileStep{TileStep::load, &intrinsic_, {tile}, load(buffer, {first}), stride};
+    };
+
+    const Buffer copy("tile", value.dtype(), {rows * width});
+    std::vector<Expr> limits = limits_[kTerms];
+    Expr filled = rows;
+    for (const Expr& limit : limits_[own]) {
+      const auto [step, rest] = *bound_on(limit, loops_[own]);
+      if (ordinal == 0) filled = min(filled, floor_div(rest.to_expr(), -step) + 1);
+      if (ordinal != 0) limits.push_back(limit);
+    }
+    const Expr masked = limits.empty()
+                            ? value
+                            : select(in_tile(conjunction(limits)), value, number(value.type(), 0));
+    const int lanes = static_cast<int>(width);
+    const Stmt fill =
+        Store{copy, {ramp(row * width, 1, lanes)}, vectorize_expr(masked, lane, lanes, facts_)};
+    const Stmt copied = allocated(
+        {copy}, seq({For{row, filled, LoopKind::serial, fill}, load_from(copy, 0, width)}));
+
+    const auto* read = value.as<Load>();
+    if (read == nullptr || holds_data(read->indices[0])) return copied;
+    const auto start_of = [&](const Expr& n) {
+      return simplify(substitute(read->indices[0], {{row, n}, {lane, 0}}), facts_);
+    };
+    const Expr first = start_of(0);
+    const Expr stride = simplify(start_of(1) - first, facts_);
+    if (!is_const(simplify(read->indices[0] - first - stride * row - lane, facts_), 0))
+      return copied;
+
+    // Whatever the buffer holds will do for results that are dropped, and for integers that meet
+    // the first operand's zeros.
+    const bool needs_zeros = ordinal == 0 || is_float(value.dtype());
+    std::vector<Expr> fits;
+    for (const Expr& limit : needs_zeros ? limits_[kTerms] : std::vector<Expr>())
+      fits.push_back(substitute(limit, {{loops_[kTerms], extent(kTerms) - 1}}));
+    if (limits_[own].size() + limits_[kTerms].size() > fits.size()) {
+      const Expr last = start_of(rows - 1);
+      fits.push_back(le(0, last));
+      for (const Expr& start : {first, last})
+        fits.push_back(le(start + width, read->buffer->shape[0]));
+    }
+    const Expr is_direct = simplify(conjunction(fits), facts_);
+    const Stmt direct = load_from(read->buffer, first, stride);
+    if (const auto known = as_int(is_direct)) return *known != 0 ? direct : copied;
+    return If{is_direct, direct, copied};
+  }
+
   const For& top_;
   const Intrinsic& intrinsic_;
   Facts& facts_;
@@ -216,20 +350,27 @@ class Nest {
   const Store* store_ = nullptr;
 };
 
-Stmt lower_nests(Stmt s, Facts& facts) {
+Stmt lower_nests(Stmt s, Facts& facts, Unrolled around = {}) {
   const auto* loop = s.as<For>();
   if (loop != nullptr && loop->intrinsic != nullptr) {
-    Stmt step = Nest(*loop, facts).lower();
+    Stmt step = Nest(*loop, facts).lower(around);
     return step.defined() ? step : s;
+  }
+  if (loop != nullptr && loop->kind == LoopKind::unrolled) {
+    around.loops.push_back({loop->var, loop->extent});
+  } else if (const If* branch = as_guard(s)) {
+    append(around.conditions, conjuncts(branch->condition));
+  } else {
+    around = {};
   }
   const Facts::Scope scope(facts, s);
   if (s.as<If>() == nullptr)
     return map_children(std::move(s),
-                        [&](Stmt child) { return lower_nests(std::move(child), facts); });
+                        [&](Stmt child) { return lower_nests(std::move(child), facts, around); });
   If parts = Ref<If>(std::move(s)).take();
   parts.else_body = lower_nests(std::move(parts.else_body), facts);
   facts.assume(parts.condition);
-  parts.then_body = lower_nests(std::move(parts.then_body), facts);
+  parts.then_body = lower_nests(std::move(parts.then_body), facts, around);
   return parts;
 }
 

@@ -102,7 +102,8 @@ Func specialize_tiles(Func func);
 /// each of their loads is long.
 Func roll_edges(Func func);
 
-/// Replaces each tensorized nest by its instruction, on vectors that are 0 past an edge.
+/// Replaces each tensorized nest by its instruction, on vectors or tile registers that are 0 past
+/// an edge.
 Func lower_intrinsics(Func func);
 
 /// Turns the prefetch hints of loops into statements.
@@ -175,6 +176,13 @@ Func merge_choices(Func func);
 ///
 ///   y = x[i] if keep[i] else 0    =>    let side = x[i]: y = side if keep[i] else 0
 Func speculate_reads(Func func);
+
+/// Keeps the accumulators of products on tile registers in such registers, if there are enough.
+/// They go to memory only for statements that read them.
+///
+///   acc = 0;  for k: acc = product(acc, 6, 7);  y = acc
+///   =>  zero_tile(0);  for k: product(0, 6, 7);  store_tile(0, acc);  y = acc
+Func hold_tiles(Func func);
 
 /// Moves the statements that depend on constants alone to `prepare`. What they hand to the rest
 /// becomes packed parameters.

@@ -75,7 +75,8 @@ class Survey {
       }
       live_[memory->buffer] = tenants.size();
       tenants.push_back({memory->buffer, place, used_in_loop_.size(), now_, now_});
-    } else if (s.as<Store>() != nullptr || s.as<Launch>() != nullptr) {
+    } else if (s.as<Store>() != nullptr || s.as<Launch>() != nullptr ||
+               s.as<TileStep>() != nullptr) {
       each_access(s, [&](const Buffer& buffer, bool) { use(buffer); });
     } else if (const auto* let = s.as<Let>()) {
       visit<Load>(let->value, [&](const Load& read) { use(read.buffer); });

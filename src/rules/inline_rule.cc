@@ -70,6 +70,12 @@ bool decide_inlining(Script& s, const StageGraph& graph, const StageGraph::Node&
       !all_of(node.readers, [&](size_t r) { return graph.nodes[r].is_constant; })) {
     return false;
   }
+  // A tile register is loaded from memory, so nothing can be computed on the way there.
+  if (p.operations > 0 && any_of(node.readers, [&](size_t r) {
+        return marked_tiles(*graph.nodes[r].block) != nullptr;
+      })) {
+    return false;
+  }
   const std::string label = block.name + ".inline";
   if (p.operations >= kCostlyInScalars && has_scalar_reader(graph, node))
     return s.decide_by_price(label, {0, 1}).value != 0;

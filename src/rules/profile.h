@@ -88,6 +88,8 @@ struct Profile {
   std::vector<double> invariant;
   /// If not 0, the terms go to an intrinsic, which takes that many rows of whole vectors at once.
   int64_t instruction_rows = 0;
+  int64_t tile_registers = 0;  ///< How many there are, if the intrinsic works on those.
+  size_t grouped_axis = 0;     ///< The one whose terms it takes.
 
   bool reduces() const { return rank < extents.size(); }
   double points() const;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/blocks.h"
+#include "schedule/intrinsics.h"
 #include "schedule/primitives.h"
 
 namespace tw {
@@ -47,6 +48,12 @@ std::vector<Marked> collect(std::span<const Schedule> module) {
 std::optional<std::string> tensorize_mark(const Block& block) {
   const auto mark = std::ranges::find(block.annotations, kTensorizeMark, &Annotation::key);
   return mark == block.annotations.end() ? std::nullopt : std::optional(mark->value);
+}
+
+const TileRegisters* marked_tiles(const Block& block) {
+  const auto mark = tensorize_mark(block);
+  const Intrinsic* intrinsic = mark ? find_intrinsic(*mark) : nullptr;
+  return intrinsic != nullptr ? intrinsic->tiles : nullptr;
 }
 
 void rewrite_tensorize(std::span<Schedule> module, bool vectorize_initialisers) {

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "ir/intrinsic.h"
 #include "schedule/schedule.h"
 
 namespace tw {
@@ -13,6 +14,8 @@ constexpr const char* kTensorizeMark = "tensorize";
 
 /// The intrinsic's name, or nothing if the block has no mark.
 std::optional<std::string> tensorize_mark(const Block& block);
+/// The tile registers that the intrinsic of its mark works on, or null.
+const TileRegisters* marked_tiles(const Block& block);
 
 /// Tensorizes the innermost loops of each marked block of each function of a module, and clears the
 /// marks. Where `decompose_reduction` has made an initialiser for such a block, its innermost loop

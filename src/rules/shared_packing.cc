@@ -71,7 +71,11 @@ SharedPacking packing_of(const Schedule& schedule) {
     if (!panel) continue;
     // When the rules pack it, a reduction still reads what is to be copied.
     packing.panels[store.buffer->name] = *panel;
-    if (const auto* source = store.value.as<Load>()) packing.panels[source->buffer->name] = *panel;
+    const auto* source = store.value.as<Load>();
+    if (source == nullptr) continue;
+    packing.panels[source->buffer->name] = *panel;
+    for (const Site* reader : outline.readers(store.buffer))
+      packing.panels[panel_key(source->buffer, target_of(*reader->block))] = *panel;
   }
   return packing;
 }

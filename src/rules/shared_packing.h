@@ -17,8 +17,13 @@ struct Panel {
   TW_FIELDS(dimension, width)
 };
 
-/// By the name of the tensor that a reduction reads.
+/// By the name of the tensor that a reduction reads or, before that, by `panel_key`.
 using Panels = std::map<std::string, Panel>;
+
+/// A constant may have a copy for each reader, as weights have for a product and for their sums.
+inline std::string panel_key(const Buffer& source, const Buffer& result) {
+  return source->name + " for " + result->name;
+}
 
 struct SharedPacking {
   std::string form;  ///< As `packed_form` gives it.

@@ -75,10 +75,18 @@ Intrinsic parse_intrinsic(const IntrinsicText& text) {
   if (stages.size() != 1 || !reduces(*stages[0]->block) ||
       target_of(*stages[0]->block)->shape.empty())
     reject(func.name, "be one reduction, to a tensor of a type that it accumulates in");
-  Intrinsic intrinsic = {
-      func.name, Ref<Block>(*stages[0]->stmt), {},       text.llvm,      text.features,
-      text.cost, text.flushes_subnormals,      text.ptx, text.fragments, text.limit,
-      text.steps};
+  Intrinsic intrinsic = {func.name,
+                         Ref<Block>(*stages[0]->stmt),
+                         {},
+                         text.llvm,
+                         text.features,
+                         text.cost,
+                         text.flushes_subnormals,
+                         text.ptx,
+                         text.fragments,
+                         text.limit,
+                         text.steps,
+                         text.tiles};
   const auto is_short = [](const Axis& axis) {
     const int64_t extent = as_int(axis.extent).value_or(0);
     return extent > 1 && extent <= kLongestAxis;

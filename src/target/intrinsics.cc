@@ -122,6 +122,45 @@ IntrinsicText bf16_dots() {
           /*flushes_subnormals=*/true};
 }
 
+/// AMX's eight, all at their largest shape. Loading another would clear them.
+const TileRegisters& amx_tiles() {
+  constexpr int kCount = 8;
+  constexpr int kRows = 16;
+  constexpr int kRowBytes = 64;
+  static const auto* const tiles = [] {
+    // The palette; from byte 16, a word for each register's row; from byte 48, each one's rows.
+    std::vector<uint8_t> configuration(64);
+    configuration[0] = 1;
+    for (int tile = 0; tile < kCount; ++tile) {
+      configuration[16 + 2 * tile] = kRowBytes;
+      configuration[48 + tile] = kRows;
+    }
+    return new TileRegisters{.count = kCount,
+                             .rows = kRows,
+                             .group_bytes = 4,
+                             .configuration = configuration,
+                             .configure = "llvm.x86.ldtilecfg",
+                             .release = "llvm.x86.tilerelease",
+                             .zero = "llvm.x86.tilezero",
+                             .load = "llvm.x86.tileloadd64",
+                             .store = "llvm.x86.tilestored64"};
+  }();
+  return *tiles;
+}
+
+/// A product of 16 rows by 16 columns, over 64 bytes of each. One starts every 16 cycles.
+IntrinsicText amx(const std::string& mnemonic, DType a, DType b) {
+  return {.description = fmt::format(
+              "kernel amx_{0}(a: {1}[16, {4}], b: {2}[{4}, 16]) -> (c: {3}[16, 16]) {{\n"
+              "  c[i, j] = sum({3}(a[i, k]) * {3}(b[k, j]) for k < {4});\n}}\n",
+              mnemonic, name_of(a), name_of(b), is_float(a) ? "f32" : "i32", 64 / size_of(a)),
+          .llvm = "llvm.x86." + mnemonic,
+          .features = {"amx-tile", is_float(a) ? "amx-bf16" : "amx-int8"},
+          .cost = 32,
+          .flushes_subnormals = is_float(a),
+          .tiles = &amx_tiles()};
+}
+
 IntrinsicText neon_dots(const std::string& mnemonic, DType a, DType b, const std::string& feature) {
   const Dots dots = {a, b, 4, 4};
   return {dots.description("neon_" + mnemonic),
@@ -224,6 +263,11 @@ std::span<const IntrinsicText> builtin_intrinsics() {
       neon_matrices("usmmla", u8, i8),
       multiply_add_bytes("avx2_vpmaddubsw_u7", u8),
       multiply_add_nibbles(),
+      amx("tdpbusd", u8, i8),
+      amx("tdpbsud", i8, u8),
+      amx("tdpbssd", i8, i8),
+      amx("tdpbuud", u8, u8),
+      amx("tdpbf16ps", bf16, bf16),
       warp_matrices("mma_f16", f16, f16),
       warp_matrices("mma_bf16", bf16, bf16),
       warp_matrices("mma_i8", i8, i8),

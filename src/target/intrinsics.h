@@ -23,6 +23,7 @@ struct IntrinsicText {
   std::vector<Fragment> fragments;
   int64_t limit = 0;
   int64_t steps = 1;
+  const TileRegisters* tiles = nullptr;
 };
 
 std::span<const IntrinsicText> builtin_intrinsics();

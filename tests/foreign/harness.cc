@@ -7,6 +7,7 @@
 
 #include "codegen/object.h"
 #include "interp/interpret.h"
+#include "ir/evaluate.h"
 #include "lower/lower.h"
 #include "runtime/tensor.h"
 #include "support/files.h"
@@ -75,11 +76,13 @@ std::string with_emulation(std::string text) {
   return text;
 }
 
-std::vector<Tensor> draw_tensors(const Func& func) {
+std::vector<Tensor> draw_tensors(const Func& func, const std::vector<int64_t>& sizes) {
   Random random(1);
   return mapped(func.params, [&](const Param& param) {
     const Buffer& buffer = param.buffer;
-    Tensor tensor(buffer->dtype, mapped(buffer->shape, [](const Expr& e) { return *as_int(e); }));
+    Tensor tensor(buffer->dtype, mapped(buffer->shape, [&](const Expr& e) {
+                    return evaluate_extent(e, func.sizes, sizes);
+                  }));
     for (std::byte& byte : tensor.elements<std::byte>())
       byte = static_cast<std::byte>(random.bits());
     for (int64_t at = 0; is_float(tensor.dtype()) && at < tensor.size(); ++at)
@@ -98,8 +101,10 @@ void expect_equal(const Tensor& expected, const std::string& bytes) {
   for (int64_t at = 0; at < expected.size(); ++at)
     largest = std::max(largest, std::abs(expected.get(at)));
   const double tolerance = is_float(expected.dtype()) ? kTolerance * largest : 0;
-  for (int64_t at = 0; at < expected.size(); ++at)
+  for (int64_t at = 0; at < expected.size(); ++at) {
+    if (std::isnan(expected.get(at)) && std::isnan(actual.get(at))) continue;
     ASSERT_NEAR(actual.get(at), expected.get(at), tolerance) << "element " << at;
+  }
 }
 
 }  // namespace
@@ -108,7 +113,7 @@ ForeignMachine::ForeignMachine(Architecture architecture)
     : is_arm_(architecture == Architecture::aarch64),
       compiler_(is_arm_ ? "aarch64-linux-gnu-gcc" : "cc") {
   shell(fmt::format("{} -r -Isrc src/runtime/core/*.c tests/foreign/driver.c {} -o '{}'", compiler_,
-                    is_arm_ ? "" : "tests/foreign/x86_emulation.c", folder_ / "driver.o"));
+                    is_arm_ ? "" : "tests/foreign/*_emulation.c", folder_ / "driver.o"));
 }
 
 void ForeignMachine::write_object(const LoweredKernel& module, const Target& target) const {
@@ -119,30 +124,43 @@ void ForeignMachine::write_object(const LoweredKernel& module, const Target& tar
   folder_.put("kernel.ll", with_emulation(emit_llvm(module, target)));
   shell(
       fmt::format("llc-19 -O0 -mtriple=\"$(cc -dumpmachine)\" -mcpu=native -relocation-model=pic "
+                  "-mattr=+amx-int8,+amx-bf16 "
                   "-filetype=obj '{}' -o '{}'",
                   folder_ / "kernel.ll", folder_ / "kernel.o"));
 }
 
-void ForeignMachine::expect_right(const Func& plain, const Schedule& scheduled) {
+void ForeignMachine::expect_right(const Func& plain, const Schedule& scheduled,
+                                  const std::vector<SizeValues>& calls,
+                                  const std::function<void(const std::vector<Tensor>&)>& edit) {
   const LoweredKernel module = lower(scheduled.func(), scheduled.target());
   write_object(module, scheduled.target());
-  const std::vector<Tensor> tensors = draw_tensors(plain);
-  std::string files;
-  for (size_t i = 0; i < module.run.params.size(); ++i) {
-    const Buffer& buffer = module.run.params[i].buffer;
-    std::string bytes(*as_int(buffer->shape[0]) * size_of(buffer->dtype), '\xa5');
-    if (i < tensors.size() && !bytes.empty())
-      std::memcpy(bytes.data(), tensors[i].data(), bytes.size());
-    folder_.put(std::to_string(i), bytes);
-    files += " " + std::to_string(i);
-  }
-  shell(fmt::format("cd '{}' && {} driver.o kernel.o -lm -o run && {} ./run{}", folder_.path(),
-                    compiler_, is_arm_ ? "qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu" : "",
-                    files));
+  shell(fmt::format("cd '{}' && {} driver.o kernel.o -lm -o run", folder_.path(), compiler_));
+  for (const SizeValues& call : calls) {
+    SCOPED_TRACE(testing::PrintToString(call));
+    const auto sizes =
+        mapped(plain.sizes, [&](const Size& size) { return call.at(size.var->name); });
+    const std::vector<Tensor> tensors = draw_tensors(plain, sizes);
+    if (edit) edit(tensors);
+    std::string files;
+    for (size_t i = 0; i < module.run.params.size(); ++i) {
+      const Buffer& buffer = module.run.params[i].buffer;
+      const int64_t count = evaluate_extent(buffer->shape[0], module.run.sizes, sizes);
+      // What a packed tensor leaves unwritten is NaN.
+      std::string bytes(count * size_of(buffer->dtype), '\xff');
+      if (i < tensors.size() && !bytes.empty())
+        std::memcpy(bytes.data(), tensors[i].data(), bytes.size());
+      folder_.put(std::to_string(i), bytes);
+      files += " " + std::to_string(i);
+    }
+    folder_.put("sizes", std::string(reinterpret_cast<const char*>(sizes.data()),
+                                     sizes.size() * sizeof(int64_t)));
+    shell(fmt::format("cd '{}' && {} ./run{} sizes", folder_.path(),
+                      is_arm_ ? "qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu" : "", files));
 
-  interpret(plain, mapped(tensors, [](const Tensor& tensor) { return tensor.view(); }), {});
-  for (size_t i = 0; i < tensors.size(); ++i)
-    expect_equal(tensors[i], read_file(folder_ / std::to_string(i)));
+    interpret(plain, mapped(tensors, [](const Tensor& tensor) { return tensor.view(); }), sizes);
+    for (size_t i = 0; i < tensors.size(); ++i)
+      expect_equal(tensors[i], read_file(folder_ / std::to_string(i)));
+  }
 }
 
 std::string assembly_of(const Schedule& schedule) {

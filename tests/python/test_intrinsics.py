@@ -2,11 +2,13 @@
 
 import itertools
 import platform
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from model_builder import Builder
 from samples import DOTS, DOTS_LLVM, ROOT, register_dots, whole
 
 import tilewright as tw
@@ -240,3 +242,13 @@ for cpu in ("alderlake", "haswell"):
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
     assert printed.split() == ["True", "True", "False", "False"]
+
+
+def test_a_quantized_model_uses_amx_for_many_rows_and_vectors_for_one():
+    b = Builder()
+    codes, scale, zero = b("DynamicQuantizeLinear", b.input("x", ["rows", 384]), results=3)
+    total = b("MatMulInteger", codes, full_range("i8", 384, 512), zero)
+    model = b.model(b("Relu", b("Mul", b("Cast", total, to=1), scale)))
+    kernel = tw.compile(model, sizes={"rows": (1, 64)}, target="cpu:sapphirerapids")
+    used = re.findall(r's\.tensorize\(\w+, "(\w+)"', kernel.source("schedule"))
+    assert (used[0], used[-1]) == ("avx512_vpdpbusd", "amx_tdpbusd")

@@ -8,6 +8,7 @@
 
 #include "ir/build.h"
 #include "ir/equal.h"
+#include "ir/intrinsic.h"
 #include "ir/rewrite.h"
 #include "rules/cpu/executed_work.h"
 #include "rules/profile.h"
@@ -72,6 +73,11 @@ class InstructionCounter {
       into.children.push_back({s});
       add(let->body, into);
       if (steering_.contains(let->var->id)) steer(let->value);
+    } else if (const auto* step = s.as<TileStep>()) {
+      if (step->kind == TileStep::multiply) into.each_time.arithmetic += step->intrinsic->cost;
+      if (step->kind == TileStep::load) into.each_time.loads += real(step->intrinsic->tiles->rows);
+      if (step->kind == TileStep::store)
+        into.each_time.stores += real(step->intrinsic->tiles->rows);
     } else {
       const auto* memory = s.as<Allocate>();
       if (memory != nullptr && !memory->arena.defined()) local_.insert(memory->buffer);

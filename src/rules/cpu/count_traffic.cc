@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "arith/linear.h"
+#include "ir/build.h"
+#include "ir/intrinsic.h"
 #include "ir/rewrite.h"
 #include "rules/cpu/executed_work.h"
 #include "rules/profile.h"
@@ -139,6 +141,11 @@ class TrafficCounter {
       add_access(store->buffer, store->indices[0], into);
       visit<Load>(store->value,
                   [&](const Load& read) { add_access(read.buffer, read.indices[0], into); });
+    }
+    if (const auto* step = s.as<TileStep>(); step != nullptr && step->first.defined()) {
+      const Load& first = *step->first.as<Load>();
+      const auto rows = static_cast<int>(step->intrinsic->tiles->rows);
+      add_access(first.buffer, ramp(first.indices[0], step->stride, rows), into);
     }
     each_child(s, [&](const Stmt& child) { add(child, into); });
   }

@@ -4,6 +4,7 @@
 
 #include "analysis/blocks.h"
 #include "analysis/find.h"
+#include "analysis/intrinsic_match.h"
 #include "analysis/products.h"
 #include "ir/build.h"
 #include "rules/cpu/block_product.h"
@@ -23,6 +24,10 @@ namespace {
 constexpr double kConvertCycles = 0.15;
 // And for each that is transposed as it is packed.
 constexpr double kTransposedPackCycles = 1;
+// A product on tile registers takes this much longer than its instructions, since it waits for its
+// operands. They must also be configured, and each result goes through memory.
+constexpr double kTileSlowdown = 2;
+constexpr double kTileSetupCycles = 500;
 // A factor may have this many elements for each of its tensor's, as 4-bit weights do.
 constexpr double kMostExpansion = 2;
 
@@ -149,7 +154,8 @@ class IntrinsicRule {
   }
 
   /// The share of an instruction's results that lie inside the stage; 0 if it has no fitting axes.
-  double share_used(const InstructionShape& shape) const {
+  /// Tile registers serve even one row, so that all sizes of a range can share packed weights.
+  double share_used(const InstructionShape& shape, bool on_tiles) const {
     double best = 0;
     const auto is_own = [&](size_t axis, size_t factor) {
       return operand_of(factors_[factor]).uses(axis) &&
@@ -159,8 +165,11 @@ class IntrinsicRule {
       const double share = 1 / padding_factor(p_.extents[column], shape.columns);
       if (shape.rows == 1) best = std::max(best, share);
       for (size_t row = 0; shape.rows > 1 && row < p_.rank; ++row) {
-        if (p_.extents[row] >= shape.rows && p_.extents[column] > 1 &&
-            ((is_own(row, 0) && is_own(column, 1)) || (is_own(row, 1) && is_own(column, 0))))
+        const auto gives_rows = [&](size_t factor) {
+          return (is_own(row, factor) || p_.extents[row] == 1) && is_own(column, 1 - factor);
+        };
+        if ((on_tiles || p_.extents[row] >= shape.rows) && p_.extents[column] > 1 &&
+            (gives_rows(0) || gives_rows(1)))
           best = std::max(best, share / padding_factor(p_.extents[row], shape.rows));
       }
     }
@@ -176,17 +185,24 @@ class IntrinsicRule {
     if (is_in_blocks_ ? shape->rows > 1 : intrinsic.steps > 1) return std::nullopt;
     if (intrinsic.steps > 1 && p_.extents.back() % shape->depth != 0) return std::nullopt;
     const auto axis = grouped_axis(p_, shape->depth);
-    const double share = share_used(*shape);
+    const double share = share_used(*shape, intrinsic.tiles != nullptr);
     if (!axis || share == 0) return std::nullopt;
     const double instructions = p_.points() * padding_factor(p_.extents[*axis], shape->depth) /
                                 share / real(shape->rows * shape->columns * shape->depth);
+    double multiplying = instructions * intrinsic.cost / s_.target().fma_units;
+    if (intrinsic.tiles != nullptr) {
+      // The operands of a last group that is not full are copied, which takes as long again.
+      const int64_t terms = p_.extents[*axis];
+      const double copied = terms % shape->depth != 0 ? 1 / real(ceil_div(terms, shape->depth)) : 0;
+      multiplying = multiplying * kTileSlowdown * (1 + copied) + kTileSetupCycles +
+                    p_.elements() / share * kConvertCycles;
+    }
     std::optional<Method> best;
     std::array types = {intrinsic.operands[0]->dtype, intrinsic.operands[1]->dtype};
     for (int order = 0; order < 2; ++order, std::swap(types[0], types[1])) {
       const auto preparing = conversion_cycles(types);
       if (!preparing || !keeps_limit(intrinsic, factors_[1 - order])) continue;
-      const double cycles = instructions * intrinsic.cost / s_.target().fma_units + *preparing +
-                            transposing_cycles(*axis);
+      const double cycles = multiplying + *preparing + transposing_cycles(*axis);
       if (!best || cycles < best->cycles) best = Method{&intrinsic, types, cycles};
     }
     return best;
@@ -284,17 +300,34 @@ std::optional<TermGroup> group_terms(Script& script, Stage& stage) {
     script.apply<prim::Unannotate>(stage.block, kTensorizeMark);
     return std::nullopt;
   }
-  p.operations = intrinsic.cost;
+  // Each row of a tile register counts as a vector.
+  const int64_t vectors = intrinsic.tiles != nullptr ? shape.rows : 1;
+  p.operations = intrinsic.cost / real(vectors);
   for (Operand& read : p.reads) {
     if (read.uses(*axis)) count_in_groups(read, *axis, shape.depth);
     p.operations += read.decoding;
   }
   p.extents[*axis] = ceil_div(p.extents[*axis], shape.depth);
-  p.lanes = static_cast<int>(shape.rows * shape.columns);
+  p.lanes = static_cast<int>(shape.rows * shape.columns / vectors);
   p.instruction_rows = shape.rows;
+  p.tile_registers = intrinsic.tiles != nullptr ? intrinsic.tiles->count : 0;
+  p.grouped_axis = *axis;
   const Loops cut = script.split(stage.loops[*axis], {shape.depth});
   stage.loops[*axis] = cut[0];
-  return TermGroup{*axis, shape.depth, cut[1], shape.columns};
+  return TermGroup{*axis, intrinsic.tiles != nullptr ? intrinsic.group_size() : shape.depth, cut[1],
+                   shape.columns};
+}
+
+void orient_tiles(Script& script, BlockRef stage, const Loops& loops) {
+  const Ref<Block> block = script.get(stage);
+  const Expr term = substitute(store_of(*block).value, bindings_of(*block));
+  const auto vars = mapped(loops, [&](LoopRef loop) { return script.get(loop)->var; });
+  for (const Intrinsic* other : intrinsics_for(script.target())) {
+    if (other->tiles == nullptr || !match_term(*other, term, vars).difference.empty()) continue;
+    if (other->name != tensorize_mark(*block))
+      script.apply<prim::Annotate>(stage, kTensorizeMark, other->name);
+    return;
+  }
 }
 
 }  // namespace tw

@@ -87,6 +87,8 @@ class Packer {
     if (is_constant(operand)) place.reset();
     if (place && (packing == Packing::slice || !is_placed(copy))) s_.compute_at(copy, *place);
     lay_out(copy, operand, stored);
+    if (gives_tile_rows(operand))
+      stored = {stored.interleaving.dimension, stored.interleaving.size};
     schedule_map(s_, Stage(s_, copy), place ? r_.inside : Setting(), stored);
     packed_.push_back(target_of(*s_.get(copy)));
     if (operand.uses(t_.vector_axis)) result_.streamed = packed_.back()->name;
@@ -127,7 +129,14 @@ class Packer {
 
   Interleaving interleaving_of(const Operand& operand) const {
     if (!r_.group || !operand.uses(r_.group->axis)) return {};
-    return {static_cast<size_t>(operand.dimension_of(r_.group->axis)), r_.group->size};
+    const int64_t size =
+        gives_tile_rows(operand) ? operand.bytes / size_of(operand.buffer->dtype) : r_.group->size;
+    return {static_cast<size_t>(operand.dimension_of(r_.group->axis)), size};
+  }
+
+  /// A row of a tile register is all the terms of one step.
+  bool gives_tile_rows(const Operand& operand) const {
+    return p_.tile_registers > 0 && !operand.uses(t_.vector_axis);
   }
 
   /// An operand that is not packed may still need the elements of each group brought together, as
@@ -142,8 +151,14 @@ class Packer {
       return;
     }
     const BlockRef copy = copy_of(operand.buffer);
-    s_.permute(copy, axes_between(0, rank), 0, 0, interleaving);
-    const Contiguity stored = {rank - 1, 0, interleaving};
+    std::vector<size_t> order = axes_between(0, rank);
+    Contiguity stored = {rank - 1, 0, interleaving};
+    if (gives_tile_rows(operand)) {
+      stored = {interleaving.dimension};
+      std::erase(order, stored.axis);
+      order.push_back(stored.axis);
+    }
+    s_.permute(copy, order, 0, 0, stored.interleaving);
     if (r_.setting.is_nested() && !is_constant(operand)) {
       if (!is_placed(copy)) s_.compute_at(copy, *r_.setting.task);
       schedule_map(s_, Stage(s_, copy), r_.inside, stored);

@@ -288,6 +288,7 @@ class ReductionRule {
     const Loops columns = s_.split(lanes, {group_->columns});
     registers[0] = rows[0];
     registers.push_back(columns[0]);
+    if (p_.tile_registers > 0) orient_tiles(s_, stage_.block, {rows[1], columns[1], group_->loop});
     return {group_->loop, rows[1], columns[1]};
   }
 

@@ -34,14 +34,18 @@ PerAxis take_one_phase(Script& script, Stage& stage);
 /// The terms that one instruction takes for each result.
 struct TermGroup {
   size_t axis;
-  int64_t size;
-  LoopRef loop;     ///< Over the terms of one group.
+  int64_t size;  ///< How many of them must lie side by side in the operand that gives the vectors.
+  LoopRef loop;  ///< Over the terms of one group.
   int64_t columns;  ///< The instruction's extent along the vector axis.
 };
 
 /// If the stage is marked, cuts a reduction axis into groups. The stage's loop and profile then
 /// count whole groups, so that it can be tiled as if a group were one wide element.
 std::optional<TermGroup> group_terms(Script& script, Stage& stage);
+
+/// Tile registers take their two operands in different layouts. So this marks the stage with the
+/// intrinsic whose types suit `loops`: those of its rows, its columns and its terms.
+void orient_tiles(Script& script, BlockRef stage, const Loops& loops);
 
 /// A tiling, and the sampling steps that decided it.
 struct TilingChoice {

@@ -7,6 +7,7 @@
 
 #include "rules/cpu/rules.h"
 #include "rules/cpu/tasks.h"
+#include "rules/rewrite_tensorize.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -119,7 +120,11 @@ double RowModel::contraction_cycles(size_t member, const Profile& tile) const {
   const double undivided = undivided_bytes(graph_, group_, member);
   const double height = real(tile.extents[own]);
   const double idle_rows = height < 4 ? 4 - height : tile.extents[own] % 6 != 0 ? 1 : 0;
-  const double waste = own + 2 == tile.rank ? (height + idle_rows) / height : 1;
+  double waste = own + 2 == tile.rank ? (height + idle_rows) / height : 1;
+  // Or it is two tile registers high.
+  if (const TileRegisters* tiles = marked_tiles(*graph_.nodes[member].block);
+      tiles != nullptr && own + 2 >= tile.rank)
+    waste = real(round_up(tile.extents[own], 2 * tiles->rows)) / height;
   return tile.points() * tile.operations / tile.lanes / target_.fma_units * waste +
          undivided / (undivided_ > real(target_.l2_bytes) / 2 ? 30 : 80);
 }

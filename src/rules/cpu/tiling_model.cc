@@ -38,6 +38,9 @@ constexpr double kInstructionWindow = 64;
 constexpr double kUnrolledTerms = 4;
 constexpr double kLoopedTerms = 16;
 
+// Cycles until a product on tile registers can be added to again.
+constexpr double kTileLatency = 52;
+
 /// Loads and shuffles for one vector at that stride.
 double vector_load_cost(int64_t stride, int64_t lanes) {
   if (stride == 1 || lanes == 1) return 1;
@@ -58,6 +61,7 @@ double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
 
 /// For each element of a copy that makes `axis` the innermost.
 double copy_cycles(const Profile& p, const Operand& operand, int64_t axis) {
+  if (p.tile_registers > 0) return kCopyCycles * operand.bytes / 4;
   if (operand.strides[axis] == 1) return kCopyCycles;
   // A transpose takes whole squares of vectors, however few of their lanes hold anything.
   double cycles = kTransposeCycles * std::max(operand.bytes / 4, 1);
@@ -91,7 +95,8 @@ TilingModel::TilingModel(const Profile& profile, const Target& target, const Set
 
 std::optional<Panel> TilingModel::panel_of(size_t read) const {
   if (!panels_ || !is_constant(read)) return std::nullopt;
-  const auto found = panels_->find(p_.reads[read].buffer->name);
+  auto found = panels_->find(panel_key(p_.reads[read].buffer, p_.write.buffer));
+  if (found == panels_->end()) found = panels_->find(p_.reads[read].buffer->name);
   return found != panels_->end() ? std::optional(found->second) : std::nullopt;
 }
 
@@ -136,7 +141,8 @@ bool TilingModel::can_pack(const Tiling& t, size_t read) const {
   }
   // A copy of vectors that are read just once would only read them the same way.
   const double sharing = t.row_axis >= 0 && !operand.uses(t.row_axis) ? real(t.rows) : 1;
-  const bool could_pay = is_constant(read) || operand.strides[t.vector_axis] != 1 ||
+  const bool could_pay = is_constant(read) || p_.tile_registers > 0 ||
+                         operand.strides[t.vector_axis] != 1 ||
                          p_.points() * operand.bytes > 1.5 * sharing * operand.region(p_.extents);
   return is_spatial(t.vector_axis) && operand.dimension_of(t.vector_axis) >= 0 && could_pay &&
          p_.is_reduced(operand) && std::ranges::count_if(p_.reads, same_tensor) <= 2;
@@ -147,9 +153,10 @@ bool TilingModel::can_pack_rows(const Tiling& t, size_t read) const {
   const int64_t sliced = sliced_axis(t);
   if (lifetimes_[read] == Lifetime::step) return false;
   // An intrinsic's rows are read in groups, which no copy could transpose cheaply.
-  return (p_.instruction_rows == 0 || is_constant(read)) && !operand.uses(t.vector_axis) &&
-         t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 && sliced >= 0 &&
-         operand.dimension_of(sliced) >= 0;
+  const bool copies_runs = p_.tile_registers > 0 && operand.strides[p_.grouped_axis] == 1;
+  return (p_.instruction_rows == 0 || is_constant(read) || copies_runs) &&
+         !operand.uses(t.vector_axis) && t.row_axis >= 0 && operand.dimension_of(t.row_axis) >= 0 &&
+         sliced >= 0 && operand.dimension_of(sliced) >= 0;
 }
 
 Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
@@ -157,6 +164,7 @@ Packing TilingModel::packing_of(const Tiling& t, size_t read) const {
   if (!as_vectors && !can_pack_rows(t, read)) return Packing::none;
   if (is_constant(read)) return !panels_ || panel_of(read) ? Packing::ahead : Packing::none;
   if (lifetimes_[read] == Lifetime::slice) return Packing::slice;
+  if (as_vectors && p_.tile_registers > 0 && t.packing == 0) return Packing::slice;
   if (as_vectors) return static_cast<Packing>(t.packing);
   return t.pack_rows != 0 ? Packing::slice : Packing::none;
 }
@@ -267,7 +275,36 @@ double TilingModel::shared_by_rows(const Tiling& t) const {
   return std::max(std::min(shared, p_.combining() - 1), 0.0);
 }
 
+// A few steps fill the first cache, so the operands are taken to come from the second.
+double TilingModel::tile_step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const {
+  const int64_t height = round_up(rows, p_.instruction_rows);
+  double fetching = 0;
+  double copying = 0;
+  for (size_t i = 0; i < p_.reads.size(); ++i) {
+    const Operand& read = p_.reads[i];
+    const bool gives_columns = read.uses(t.vector_axis);
+    const double bytes = real((gives_columns ? vectors * p_.lanes : height) * read.bytes);
+    fetching += bytes / target_.rates.near_bandwidth;
+    if (packing_of(t, i) != Packing::none) continue;
+    const bool has_adjacent_terms = read.strides[p_.grouped_axis] == 1;
+    if (gives_columns) {
+      // Columns whose groups cannot be brought side by side are gathered.
+      if (read.strides[t.vector_axis] != 1 || has_adjacent_terms) copying += bytes;
+      continue;
+    }
+    // The rows of a tile may outnumber the ways of one set of the cache.
+    const int64_t pitch = std::abs(read.strides[t.row_axis]) * read.bytes;
+    if (pitch > 0 && pitch % 4096 == 0) copying += real(height);
+    // One that hangs over the end of its tensor is copied.
+    const double reach = real(pitch * height) / read.footprint(p_.extents);
+    if (height > rows) copying += 2 * real(p_.instruction_rows) * std::min(reach, 1.0);
+  }
+  const double multiplying = real(height * vectors) * p_.operations / target_.fma_units;
+  return std::max({multiplying, fetching, kTileLatency}) + copying;
+}
+
 double TilingModel::step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const {
+  if (p_.tile_registers > 0) return tile_step_cycles(t, rows, vectors);
   double loads = 0;
   const double shared = shared_by_rows(t);
   double operations = ((p_.combining() - shared) * real(rows) + shared) * real(vectors);
@@ -341,6 +378,9 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
       if (vectors == 0) continue;
       const double tiles = row_count * count;
       cycles += tiles * others * step_cycles(t, rows, vectors);
+      // Tile registers are first stored to the stack.
+      if (p_.tile_registers > 0)
+        cycles += tiles * outputs * slices * (kTileLatency + real(rows * vectors));
       if (spatial)
         cycles += tiles * outputs * slices * (entry + real(rows * vectors) * (slices > 1 ? 2 : 1));
     }
@@ -425,6 +465,18 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
     const int64_t width = std::min<int64_t>(ceil_div(p_.extents[t.vector_axis], lanes(t)), 12);
     for (t.row_axis = -1; t.row_axis < static_cast<int64_t>(p_.rank); ++t.row_axis) {
       if (t.row_axis == t.vector_axis) continue;
+      if (p_.tile_registers > 0) {
+        // Each accumulator has a register, and so has each operand of a step.
+        const int64_t tall =
+            t.row_axis < 0 ? 0 : ceil_div(p_.extents[t.row_axis], p_.instruction_rows);
+        for (int64_t rows = 1; rows <= std::min(tall, p_.tile_registers); ++rows) {
+          t.rows = rows * p_.instruction_rows;
+          for (t.vectors = 1; t.vectors <= width; ++t.vectors) {
+            if (rows * t.vectors + rows + t.vectors <= p_.tile_registers) consider(t);
+          }
+        }
+        continue;
+      }
       const int64_t height =
           t.row_axis < 0
               ? 1

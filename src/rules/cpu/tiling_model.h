@@ -105,6 +105,7 @@ class TilingModel {
   /// The operations of a term, decoding aside, that one row does for all.
   double shared_by_rows(const Tiling& t) const;
   double step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
+  double tile_step_cycles(const Tiling& t, int64_t rows, int64_t vectors) const;
   double arithmetic_cycles(const Tiling& t, double slices) const;
   /// How many runs of the stage one copy of a read can serve.
   double repeats(size_t read) const {

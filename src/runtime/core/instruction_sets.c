@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "os.h"
+
 /* A set is there if its bit is on in one of a few words that describe the processor. */
 typedef struct {
   const char* name;
@@ -15,7 +17,7 @@ typedef struct {
 #ifdef __x86_64__
 #include <cpuid.h>
 
-enum { kXmm, kYmm, kZmm, k1C, k7B, k7C, k7D, k71A, k71D, kExtendedC, kWords };
+enum { kXmm, kYmm, kZmm, kTmm, k1C, k7B, k7C, k7D, k71A, k71D, kExtendedC, kWords };
 
 static const instruction_set kSets[] = {
     {"sse3", k1C, 0, kXmm},
@@ -54,12 +56,15 @@ static const instruction_set kSets[] = {
     {"avx512vpopcntdq", k7C, 14, kZmm},
     {"avx512fp16", k7D, 23, kZmm},
     {"avx512bf16", k71A, 5, kZmm},
+    {"amx-bf16", k7D, 22, kTmm},
+    {"amx-tile", k7D, 24, kTmm},
+    {"amx-int8", k7D, 25, kTmm},
 };
 
 static uint32_t words[kWords];
 
 static void read_words(void) {
-  enum { kHasXgetbv = 1 << 27, kYmmState = 0x06, kZmmState = 0xe6 };
+  enum { kHasXgetbv = 1 << 27, kYmmState = 0x06, kZmmState = 0xe6, kTmmState = 0x60000 };
   uint32_t unused;
   uint32_t subleaves = 0;
   __get_cpuid(1, &unused, &unused, &words[k1C], &unused);
@@ -71,10 +76,9 @@ static void read_words(void) {
   words[kXmm] = 1;
   words[kYmm] = (saved & kYmmState) == kYmmState;
   words[kZmm] = (saved & kZmmState) == kZmmState;
+  words[kTmm] = (saved & kTmmState) == kTmmState;
 }
 #else
-#include "os.h"
-
 enum { kAlways, kHwcap, kHwcap2, kWords };
 
 static const instruction_set kSets[] = {
@@ -97,7 +101,10 @@ bool tw_lacks_instructions(const char* name) {
   pthread_once(&once, read_words);
   for (const instruction_set* set = kSets; set < kSets + sizeof kSets / sizeof *kSets; ++set) {
     if (strcmp(set->name, name) != 0) continue;
-    return (words[set->word] >> set->bit & 1) == 0 || words[set->registers] == 0;
+    if ((words[set->word] >> set->bit & 1) == 0 || words[set->registers] == 0) return true;
+    /* The permission holds for all threads and their forks, and makes signals need larger stacks.
+     * So only those ask who want these sets. */
+    return strncmp(name, "amx-", 4) == 0 && !tw_os_allow_tiles();
   }
   return false;
 }

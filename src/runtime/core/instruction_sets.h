@@ -8,7 +8,7 @@ extern "C" {
 #endif
 
 /* `name` is LLVM's. It is false for a set that compiled kernels never use, such as those that
- * virtual machines often hide. */
+ * virtual machines often hide. For a set of AMX, it asks the system for permission to use it. */
 bool tw_lacks_instructions(const char* name);
 
 #ifdef __cplusplus
