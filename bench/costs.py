@@ -145,7 +145,7 @@ def driver(address: str, threads: int | None) -> str:
     # Or else the longer search alone would fit the hardware model.
     command(Path(os.devnull), "doctor", "--fit", *([f"--threads={threads}"] if threads else []))
     costs = []
-    for budget in (5, 35):
+    for budget in (1, 5, 35):  # The first also imports Ray.
         start = time.process_time()
         sizes = CUBE | {"M": 500 + budget}
         tuning = tw.compile(
@@ -153,7 +153,7 @@ def driver(address: str, threads: int | None) -> str:
         ).tuning
         assert tuning
         costs.append(np.array([time.process_time() - start, tuning.seconds, tuning.trials]))
-    busy, seconds, trials = costs[1] - costs[0]
+    busy, seconds, trials = costs[2] - costs[1]
     return (
         f"the driver spends {1e3 * busy / trials:.1f} ms on a candidate, "
         f"and the cluster finishes one every {1e3 * seconds / trials:.1f} ms"

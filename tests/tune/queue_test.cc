@@ -141,5 +141,39 @@ TEST_F(Queue, AClusterTunesAPartOfARangeAndOutlivesANode) {
   EXPECT_THAT(upper_ends(result), ElementsAre(32));
 }
 
+/// One server at a time, which dies whenever it is sent the first recipe.
+class PoisonedCluster : public Cluster {
+ public:
+  Servers servers(Device::Kind /*device*/) override { return {.ready = {std::to_string(deaths)}}; }
+
+  void send(const std::string& server, const std::string& message) override {
+    const bool dies = any_of(decode<NodeRequest>(message).batch, [](const EncodedSubmission& sent) {
+      return sent.recipe && sent.id == kDefaultId + 1;
+    });
+    deaths += dies ? 1 : 0;
+    answer_ = {server, dies, dies ? "killed" : server_.serve(message)};
+  }
+
+  std::optional<Answer> receive(double /*seconds*/) override { return std::exchange(answer_, {}); }
+  void dismiss(const std::string& /*server*/, const std::optional<std::string>& /*why*/) override {}
+
+  int deaths = 0;
+
+ private:
+  NodeServer server_{{worker_path()}};
+  std::optional<Answer> answer_;
+};
+
+TEST_F(Queue, ARecipeThatKeepsKillingNodesIsRejected) {
+  TuneOptions options = with_trials(6);
+  options.warn = nullptr;
+  const auto cluster = std::make_shared<PoisonedCluster>();
+  options.cluster = cluster;
+  const TuneResult result = tune(dense, database, options);
+  EXPECT_EQ(cluster->deaths, 3);
+  EXPECT_EQ(result.rejected.at("crashed"), 1);
+  EXPECT_TRUE(result.stored);
+}
+
 }  // namespace
 }  // namespace tw::testing

@@ -227,8 +227,9 @@ def operator(program: str | os.PathLike[str], *, kernel: str | None = None, **op
     """
     if unknown := sorted(set(options) - set(_OPTIONS)):
         raise Error(f"an operator has no option '{unknown[0]}'; it has {', '.join(_OPTIONS)}")
-    _options.program(program, kernel)
     is_text = isinstance(program, str) and not _options.is_path(program)
+    if not is_text:
+        _options.program(program, kernel)  # Its errors name the file.
     text = str(program) if is_text else Path(program).read_text("utf-8", errors="replace")
     function = _Function(text, kernel, options)
     # PyTorch's caches know an operator by its name alone.

@@ -14,8 +14,9 @@ using Failure = NodeReply::Failure;
 
 /// How long a search waits while every machine is busy with other work, or starting.
 constexpr double kLongestWait = 60;
-/// How often it looks for new servers.
+/// How often it looks for servers while it expects some, and otherwise.
 constexpr double kDiscoverySeconds = 0.1;
+constexpr double kRareDiscoverySeconds = 2;
 /// A server is silent if it takes this long, and for each schedule, so many times the opening.
 constexpr double kPatienceSeconds = 60;
 constexpr double kPatienceFactor = 20;
@@ -53,8 +54,8 @@ NodePool::NodePool(const TuneOptions& options, NodeRequest opening)
 
 void NodePool::discover() {
   if (now() < next_discovery_) return;
-  next_discovery_ = now() + kDiscoverySeconds;
   servers_ = cluster_.servers(options_.device.kind);
+  next_discovery_ = now() + (servers_.awaited > 0 ? kDiscoverySeconds : kRareDiscoverySeconds);
   for (const std::string& name : servers_.ready) {
     if (lost_opening_ < kMostLostOpening && members_.try_emplace(name).second) post(name, opening_);
   }
