@@ -46,9 +46,12 @@ if(SKBUILD)
   install(TARGETS _native DESTINATION tilewright)
 else()
   tw_extension(_native ${package} tw_cli)
-  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   # For `./dev pack`: it uses only Python's stable interface, and the package nanobind-backend.
   tw_extension(portable_native ${CMAKE_CURRENT_BINARY_DIR}/portable tw_cli
                BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11)
   set_target_properties(portable_native PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 endif()
+
+get_property(targets DIRECTORY PROPERTY BUILDSYSTEM_TARGETS)
+list(FILTER targets INCLUDE REGEX "^nanobind")
+set_target_properties(${targets} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

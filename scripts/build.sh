@@ -85,7 +85,7 @@ run_tests() {
 test_packages() {
   need_test_tools
   need_torch
-  build_release tilewright packaged_command packaged_worker
+  build_release tilewright python/all packaged_command packaged_worker
   "$venv/bin/python" -m pytest -q -s "$root/tests/package/check_packages.py" "$@"
 }
 

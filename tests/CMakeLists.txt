@@ -1,6 +1,12 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+include(CheckSymbolExists)
+check_symbol_exists(mallinfo2 malloc.h HAVE_MALLINFO2)
+if(NOT HAVE_MALLINFO2)  # Before glibc 2.33.
+  add_compile_definitions(mallinfo2=mallinfo)
+endif()
+
 # Optimising the test macros would double the time of a build.
 tw_precompiled_headers(test_headers)
 target_precompile_headers(test_headers PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
@@ -83,6 +89,7 @@ endif()
 add_subdirectory(fuzzers)
 add_subdirectory(differential)
 tw_tests(foreign differential)
+set_property(SOURCE foreign/harness.cc PROPERTY COMPILE_DEFINITIONS TW_LLC="${llvm_tools}/llc")
 # The tests compile these themselves, for each machine. Here they get warnings and the linter.
 add_library(foreign_support OBJECT foreign/amx_emulation.c foreign/driver.c foreign/x86_emulation.c)
 target_include_directories(foreign_support PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -31,7 +31,7 @@ void warn(const std::string& message) {
 
 /// Python runs signal handlers on its main thread alone.
 void raise_signals() {
-  if (gettid() != getpid()) return;
+  if (static_cast<pid_t>(PyThread_get_thread_native_id()) != getpid()) return;
   with_gil([] {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });

@@ -122,11 +122,11 @@ void ForeignMachine::write_object(const LoweredKernel& module, const Target& tar
     return;
   }
   folder_.put("kernel.ll", with_emulation(emit_llvm(module, target)));
-  shell(
-      fmt::format("llc-19 -O0 -mtriple=\"$(cc -dumpmachine)\" -mcpu=native -relocation-model=pic "
-                  "-mattr=+amx-int8,+amx-bf16 "
-                  "-filetype=obj '{}' -o '{}'",
-                  folder_ / "kernel.ll", folder_ / "kernel.o"));
+  shell(fmt::format(TW_LLC
+                    " -O0 -mtriple=\"$(cc -dumpmachine)\" -mcpu=native -relocation-model=pic "
+                    "-mattr=+amx-int8,+amx-bf16 "
+                    "-filetype=obj '{}' -o '{}'",
+                    folder_ / "kernel.ll", folder_ / "kernel.o"));
 }
 
 void ForeignMachine::expect_right(const Func& plain, const Schedule& scheduled,
@@ -154,8 +154,10 @@ void ForeignMachine::expect_right(const Func& plain, const Schedule& scheduled,
     }
     folder_.put("sizes", std::string(reinterpret_cast<const char*>(sizes.data()),
                                      sizes.size() * sizeof(int64_t)));
-    shell(fmt::format("cd '{}' && {} ./run{} sizes", folder_.path(),
-                      is_arm_ ? "qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu" : "", files));
+    shell(fmt::format(
+        "cd '{}' && {} ./run{} sizes", folder_.path(),
+        is_arm_ ? "qemu-aarch64 -cpu max -L ${QEMU_LD_PREFIX:-/usr/aarch64-linux-gnu}" : "",
+        files));
 
     interpret(plain, mapped(tensors, [](const Tensor& tensor) { return tensor.view(); }), sizes);
     for (size_t i = 0; i < tensors.size(); ++i)

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -82,7 +83,7 @@ TEST(Pool, IdleWorkersSleepAndWakeAgain) {
   const Context context = make_context(2);
   std::atomic<pid_t> worker = 0;
   const auto note_worker = [&](tw_worker*) {
-    if (gettid() != getpid()) worker = gettid();
+    if (syscall(SYS_gettid) != getpid()) worker = static_cast<pid_t>(syscall(SYS_gettid));
     return TW_OK;
   };
   on_every_thread(context, 2, note_worker);
@@ -118,7 +119,7 @@ TEST(Pool, WorkersBlockSignalsAndTheCallerIsUntouched) {
   on_every_thread(make_context(3), 3, [](tw_worker*) {
     sigset_t blocked;
     pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
-    EXPECT_EQ(sigismember(&blocked, SIGINT) == 1, gettid() != getpid());
+    EXPECT_EQ(sigismember(&blocked, SIGINT) == 1, syscall(SYS_gettid) != getpid());
     return TW_OK;
   });
   sched_getaffinity(0, sizeof after, &after);
