@@ -27,9 +27,9 @@ Settings resolve_settings(const CompileOptions& options, const Presets& presets)
   // If none runs here, the plainest says best what is lacking.
   const auto own = std::find_if(others.begin(), others.end() - 1,
                                 [](const Machine& machine) { return machine.obstacle.empty(); });
-  const Machine machine = *own;
+  Machine machine = std::move(*own);
   others.erase(own);
-  Settings settings = {machine,
+  Settings settings = {std::move(machine),
                        arithmetic_of(options.strict, options.approximate, presets.arithmetic),
                        {options.db, options.warn ? options.warn : print_warning},
                        std::move(others),

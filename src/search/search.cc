@@ -102,11 +102,11 @@ struct Search::State {
   }
 
   /// Offers recipes until `take` has found `count` of them fruitful.
-  void offer(size_t count, FunctionRef<bool()> stop, FunctionRef<bool(PointRecipe)> take) {
+  void offer(size_t count, FunctionRef<bool()> stop, FunctionRef<bool(const PointRecipe&)> take) {
     const std::vector<size_t> ranked = ranking();
     aim_descent(ranked);
-    const auto is_fruitful = [&](std::optional<PointRecipe> recipe) {
-      const bool is_taken = recipe && take(*std::move(recipe));
+    const auto is_fruitful = [&](const std::optional<PointRecipe>& recipe) {
+      const bool is_taken = recipe && take(*recipe);
       count -= is_taken ? 1 : 0;
       return is_taken;
     };
@@ -141,8 +141,8 @@ std::vector<Candidate> Search::propose(size_t count, const std::function<bool()>
 
 std::vector<PointRecipe> Search::order(size_t count) {
   std::vector<PointRecipe> recipes;
-  const auto take = [&](PointRecipe recipe) {
-    recipes.push_back(std::move(recipe));
+  const auto take = [&](const PointRecipe& recipe) {
+    recipes.push_back(recipe);
     return true;
   };
   state_->offer(count, [] { return false; }, take);

@@ -50,6 +50,7 @@ void ClusterMeasurer::submit(std::vector<Submission> batch, double seconds) {
 
 void ClusterMeasurer::order(CandidateId first, std::vector<PointRecipe> recipes, double seconds) {
   std::vector<EncodedSubmission> batch;
+  batch.reserve(recipes.size());
   for (PointRecipe& recipe : recipes) batch.push_back({.id = first++, .recipe = std::move(recipe)});
   enqueue(std::move(batch), seconds);
 }
