@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "analysis/conditions.h"
 #include "ir/build.h"
 #include "ir/equal.h"
 #include "support/lists.h"
@@ -33,8 +34,7 @@ std::vector<Buffer> sources_of(const Block& block) {
 }
 
 bool is_always_in_bounds(const Func& func, const Block& block, const Load& read) {
-  Facts facts(func);
-  for (const Axis& axis : block.axes) facts.bind(axis.var, axis.extent);
+  const Facts facts = facts_on_axes(func, block);
   for (size_t d = 0; d < read.indices.size(); ++d) {
     const Expr& index = read.indices[d];
     if (has_node<CheckedIndex>(index) || !facts.proves_in_range(index, read.buffer->shape[d]))

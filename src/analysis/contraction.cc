@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "analysis/find.h"
 #include "ir/rewrite.h"
 
 namespace tw {
@@ -32,13 +33,11 @@ Reuse reuse_among(size_t operands, size_t rank, size_t axes,
 }
 
 Reuse reuse_in(const Expr& term, std::span<const Var> spatial, std::span<const Var> reduced) {
-  std::vector<Expr> loads;
-  visit_exprs(term, [&](const Expr& e) {
-    if (e.as<Load>() != nullptr) loads.push_back(e);
-  });
+  std::vector<const Load*> loads;
+  visit<Load>(term, [&](const Load& read) { loads.push_back(&read); });
   const size_t rank = spatial.size();
   return reuse_among(loads.size(), rank, rank + reduced.size(), [&](size_t read, size_t axis) {
-    return uses(loads[read], axis < rank ? spatial[axis] : reduced[axis - rank]);
+    return any_uses(loads[read]->indices, axis < rank ? spatial[axis] : reduced[axis - rank]);
   });
 }
 

@@ -77,13 +77,10 @@ Substitution solved_for_axes(const Block& reader, const Load& read, const Substi
 
 /// Whether integers from `buffer` are a subscript, a condition or a divisor of the stage.
 bool trusts_values(const Block& reader, const Buffer& buffer) {
-  const auto reads = [&](const Expr& e) {
-    return any_node<Load>(e, [&](const Load& read) { return read.buffer == buffer; });
-  };
+  const auto reads = [&](const Expr& e) { return loads_from(e, buffer); };
   bool trusts = false;
   visit_exprs(store_of(reader).value, [&](const Expr& e) {
-    const Binary* division = as_binary(e, BinaryOp::floor_div);
-    if (division == nullptr) division = as_binary(e, BinaryOp::floor_mod);
+    const Binary* division = as_division(e);
     const auto* read = e.as<Load>();
     const auto* choice = e.as<Select>();
     trusts = trusts || (e.dtype() == DType::index && reads(e)) ||

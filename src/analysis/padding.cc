@@ -1,6 +1,7 @@
 #include "analysis/padding.h"
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "analysis/edges.h"
 #include "analysis/find.h"
 #include "analysis/region.h"
@@ -44,7 +45,7 @@ std::optional<FoldedRead> as_folded(const Load& read, const Block& block) {
     const Var& place = folded.places.emplace_back(new_var("place"));
     folded.lines.push_back(index);
     folded.subscripts.push_back(place);
-    if (has_node<Load>(index) || has_node<CheckedIndex>(index)) return std::nullopt;
+    if (holds_data(index)) return std::nullopt;
     auto line = may_be_folded(index) ? first_line(index, block) : std::nullopt;
     if (!line) continue;
     // It runs the way of its first axis, which is a spatial one if any is.

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "analysis/blocks.h"
+#include "analysis/conditions.h"
 #include "analysis/edges.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -42,9 +43,7 @@ class Relaxer {
   }
 
  private:
-  bool varies(const Expr& e) const {
-    return uses_any(e, iterators_) || has_node<Load>(e) || has_node<CheckedIndex>(e);
-  }
+  bool varies(const Expr& e) const { return uses_any(e, iterators_) || holds_data(e); }
 
   std::optional<Span> span_of(const Expr& atom) {
     for (const auto& [var, extent] : iterators_) {

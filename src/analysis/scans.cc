@@ -51,57 +51,46 @@ bool leaves_no_gap(const Site* stage, const Sites& loops, const Expr& count, con
          });
 }
 
+enum class Age : uint8_t { unknown, earlier, no_later };
+
 /// When one stage has written the elements that another reads, as seen from a loop around both.
+/// `box` is what the writer finishes in one iteration of `loop`.
 ///
 /// An element is from an earlier iteration if it is behind along one of the axes that are taken in
 /// order, and ahead along none. Those axes may then be tiled, and their loops mixed in any way.
-class History {
- public:
-  enum class Age : uint8_t { unknown, earlier, no_later };
-
-  /// `step` is what the writer finishes in one iteration of `loop`.
-  History(const Site* loop, Coverage step, const std::vector<std::optional<Progress>>& progress)
-      : loop_(loop), step_(std::move(step)), progress_(progress) {}
-
-  Age age_of(const Load& read, Facts& facts) const {
-    Coverage others;
-    std::vector<Expr> indices;
-    std::vector<Expr> shape;
-    std::vector<Iterator> passed;
-    bool is_earlier = false;
-    for (size_t d = 0; d < read.indices.size(); ++d) {
-      const auto& [min, stride, step] = step_.dimensions[d];
-      const auto* check = read.indices[d].as<CheckedIndex>();
-      const Expr& index = check != nullptr ? check->value : read.indices[d];
-      const std::optional<Progress>& own = progress_[d];
-      if (own && own->loops[0]->holds(loop_) && stride == 1 && index.dtype() == DType::index) {
-        const Expr first = own->is_backward ? min + step.extent - 1 : min;
-        const Expr lead = own->steps_to(index) - own->steps_to(first);
-        if (facts.proves(lt(lead, step.extent))) {
-          is_earlier = is_earlier || facts.proves(lt(lead, 0));
-          append(passed, iterators_of(own->loops));
-          passed.push_back(step);
-          continue;
-        }
+Age age_of(const Load& read, const Site* loop, const Coverage& box,
+           const std::vector<std::optional<Progress>>& progress, Facts& facts) {
+  Coverage others;
+  std::vector<Expr> indices;
+  std::vector<Expr> shape;
+  std::vector<Iterator> passed;
+  bool is_earlier = false;
+  for (size_t d = 0; d < read.indices.size(); ++d) {
+    const auto& [min, stride, step] = box.dimensions[d];
+    const auto* check = read.indices[d].as<CheckedIndex>();
+    const Expr& index = check != nullptr ? check->value : read.indices[d];
+    const std::optional<Progress>& own = progress[d];
+    if (own && own->loops[0]->holds(loop) && stride == 1 && index.dtype() == DType::index) {
+      const Expr first = own->is_backward ? min + step.extent - 1 : min;
+      const Expr lead = own->steps_to(index) - own->steps_to(first);
+      if (facts.proves(lt(lead, step.extent))) {
+        is_earlier = is_earlier || facts.proves(lt(lead, 0));
+        append(passed, iterators_of(own->loops));
+        passed.push_back(step);
+        continue;
       }
-      others.dimensions.push_back(step_.dimensions[d]);
-      indices.push_back(read.indices[d]);
-      shape.push_back(read.buffer->shape[d]);
     }
-    // Every step must write the same part of the other dimensions.
-    const auto moves = [&](const Coverage::Dimension& d) { return uses_any(d.min, passed); };
-    others.conditions =
-        filtered(step_.conditions, [&](const Expr& e) { return !uses_any(e, passed); });
-    if (any_of(others.dimensions, moves) || !covers(others, indices, shape, facts))
-      return Age::unknown;
-    return is_earlier ? Age::earlier : Age::no_later;
+    others.dimensions.push_back(box.dimensions[d]);
+    indices.push_back(read.indices[d]);
+    shape.push_back(read.buffer->shape[d]);
   }
-
- private:
-  const Site* loop_;
-  Coverage step_;
-  const std::vector<std::optional<Progress>>& progress_;
-};
+  // Every step must write the same part of the other dimensions.
+  const auto moves = [&](const Coverage::Dimension& d) { return uses_any(d.min, passed); };
+  others.conditions = filtered(box.conditions, [&](const Expr& e) { return !uses_any(e, passed); });
+  if (any_of(others.dimensions, moves) || !covers(others, indices, shape, facts))
+    return Age::unknown;
+  return is_earlier ? Age::earlier : Age::no_later;
+}
 
 /// A read in terms of the loops, and the conditions under which it is made.
 struct GuardedRead {
@@ -201,16 +190,15 @@ std::optional<Sites> steps_behind(const Outline& outline, const Site* reader,
   Facts facts = facts_at_body(outline, reader);
   Sites steps;
   for (const Site* loop : loops) {
-    auto step = waiting.empty() ? std::nullopt : coverage_of(outline, loop, writer);
+    const auto step = waiting.empty() ? std::nullopt : coverage_of(outline, loop, writer);
     if (!step) continue;
-    const History history(loop, *std::move(step), progress);
+
     std::erase_if(waiting, [&](const GuardedRead& own) {
       const Facts::Scope scope(facts);
       for (const Expr& condition : own.path) facts.assume(condition);
-      const History::Age age = history.age_of(own.read, facts);
-      if (age == History::Age::earlier) add_once(steps, loop);
-      return age == History::Age::earlier ||
-             (age == History::Age::no_later && loop == innermost && writer < reader);
+      const Age age = age_of(own.read, loop, *step, progress, facts);
+      if (age == Age::earlier) add_once(steps, loop);
+      return age == Age::earlier || (age == Age::no_later && loop == innermost && writer < reader);
     });
   }
   return waiting.empty() ? std::optional(steps) : std::nullopt;

@@ -8,7 +8,7 @@ namespace tw {
 
 Func apply_layouts(Func func) {
   Facts facts(func);
-  std::map<Buffer, std::pair<Buffer, IndexMap>> moves;
+  Relocations moves;
   for (Temp& temp : func.temps) {
     if (temp.layout.to.empty()) continue;
     IndexMap map = std::exchange(temp.layout, {});
@@ -31,15 +31,7 @@ Func apply_layouts(Func func) {
     const Buffer stored(temp.buffer->name, temp.buffer->dtype, std::move(shape));
     moves[std::exchange(temp.buffer, stored)] = {stored, std::move(map)};
   }
-  if (moves.empty()) return func;
-  func.body =
-      rewrite_accesses(std::move(func.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
-        const auto found = moves.find(buffer);
-        if (found == moves.end()) return;
-        const auto& [stored, map] = found->second;
-        buffer = stored;
-        if (indices != nullptr) *indices = image_of(map, *indices);
-      });
+  func.body = relocate_accesses(std::move(func.body), moves);
   return func;
 }
 

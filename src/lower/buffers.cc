@@ -5,6 +5,7 @@
 #include <set>
 
 #include "analysis/find.h"
+#include "analysis/iteration.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/lower.h"
@@ -57,6 +58,18 @@ Stmt allocated_by(std::vector<Allocate> allocations, Stmt body) {
     body = std::move(memory);
   }
   return body;
+}
+
+Var add_let(Substitution& lets, std::string name, Expr value) {
+  const Type type = value.type();
+  return lets.emplace_back(new_var(std::move(name), type), std::move(value)).first;
+}
+
+Var find_or_add_let(Substitution& lets, std::string name, Expr value) {
+  for (const auto& [var, known] : lets) {
+    if (equal(known, value)) return var;
+  }
+  return add_let(lets, std::move(name), std::move(value));
 }
 
 Stmt with_lets(const Substitution& lets, Stmt body) {
@@ -126,6 +139,17 @@ Stmt move_accesses(Stmt root, const Buffer& from, const Buffer& to, ExprRewriter
   });
 }
 
+Stmt relocate_accesses(Stmt root, const Relocations& moves) {
+  if (moves.empty()) return root;
+  return rewrite_accesses(std::move(root), [&](Buffer& buffer, std::vector<Expr>* indices) {
+    const auto found = moves.find(buffer);
+    if (found == moves.end()) return;
+    const auto& [stored, map] = found->second;
+    buffer = stored;
+    if (indices != nullptr) *indices = image_of(map, *indices);
+  });
+}
+
 std::map<uint64_t, std::vector<Temp>> temps_by_loop(const Func& func) {
   std::map<Buffer, Path> shared;
   Path top;
@@ -155,7 +179,7 @@ Func place_buffers(Func func) {
   func.body = rewrite<For>(std::move(func.body), [&](Ref<For> loop) {
     for (const Temp& temp : homes[loop->var->id]) {
       Stmt& body = loop.edit().body;
-      body = Allocate{.buffer = temp.buffer, .body = std::move(body)};
+      body = allocated({temp.buffer}, std::move(body));
       std::erase_if(func.temps, [&](const Temp& other) { return other.buffer == temp.buffer; });
     }
     return loop;

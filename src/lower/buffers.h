@@ -22,6 +22,14 @@ Stmt rewrite_accesses(Stmt root, FunctionRef<void(Buffer&, std::vector<Expr>*)> 
 /// Moves each access of the flat buffer `from` to `to`, at what `place` makes of its index.
 Stmt move_accesses(Stmt root, const Buffer& from, const Buffer& to, ExprRewriter place);
 
+/// For some buffers, another to hold their elements, and where those go in it.
+using Relocations = std::map<Buffer, std::pair<Buffer, IndexMap>>;
+Stmt relocate_accesses(Stmt root, const Relocations& moves);
+
+/// Adds a new variable for `value` to `lets`, and returns it.
+Var add_let(Substitution& lets, std::string name, Expr value);
+/// The same, unless one of them has that value already.
+Var find_or_add_let(Substitution& lets, std::string name, Expr value);
 /// `body` inside a `Let` for each, the first outermost.
 Stmt with_lets(const Substitution& lets, Stmt body);
 

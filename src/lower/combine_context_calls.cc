@@ -2,7 +2,6 @@
 #include <array>
 
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
@@ -13,9 +12,6 @@ namespace {
 
 class Combiner {
  public:
-  Stmt function(Stmt body) { return in_frame({}, std::move(body)); }
-
- private:
   /// A place where bindings can go: the start of the function, of a worker's task, or of the scope
   /// of a variable.
   struct Frame {
@@ -32,6 +28,7 @@ class Combiner {
     return body;
   }
 
+ private:
   Stmt stmt(Stmt s) {
     const auto* loop = s.as<For>();
     const auto* let = s.as<Let>();
@@ -58,12 +55,8 @@ class Combiner {
                     [&](const auto& binding) { return uses(request, binding.first); });
     };
     const auto found = std::find_if(frames_.rbegin(), frames_.rend() - 1, must_be_inside);
-    for (const auto& [name, known] : found->bindings) {
-      if (equal(known, request)) return name;
-    }
     static constexpr std::array kNames = {"call_scratch", "worker_scratch", "queue"};
-    const Var name = new_var(kNames.at(static_cast<size_t>(request->kind)), DType::pointer);
-    return found->bindings.emplace_back(name, request).first;
+    return find_or_add_let(found->bindings, kNames.at(static_cast<size_t>(request->kind)), request);
   }
 
   std::vector<Frame> frames_;
@@ -72,7 +65,7 @@ class Combiner {
 }  // namespace
 
 Func combine_context_calls(Func func) {
-  func.body = Combiner().function(std::move(func.body));
+  func.body = Combiner().in_frame({}, std::move(func.body));
   return func;
 }
 

@@ -9,7 +9,6 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
-#include "lower/transposes.h"
 #include "lower/vectors.h"
 
 namespace tw {

@@ -3,7 +3,9 @@
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
+#include "lower/gpu/limits.h"
 #include "lower/passes.h"
+#include "lower/walks.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -11,7 +13,6 @@ namespace {
 
 // An intermediate this small is best left to the register allocator, whatever its scope.
 constexpr int64_t kTinyBytes = 512;
-constexpr int64_t kLongestSharedRow = 1024;
 
 /// Where the elements of a buffer go in its flat form.
 struct Flat {
@@ -25,7 +26,8 @@ class Flattener {
   explicit Flattener(const Func& func) : facts_(func), homes_(temps_by_loop(func)) {}
 
   Func run(Func func) {
-    func.body = allocate_in_loops(std::move(func.body));
+    func.body = rewrite_in_scope(std::move(func.body), facts_,
+                                 [&](Stmt s) { return allocate_in(std::move(s)); });
     std::erase_if(func.temps, [&](const Temp& temp) { return flats_.contains(temp.buffer); });
     for (auto& [buffer, role] : func.params) {
       const std::vector<Expr> strides = own_strides(func, buffer);
@@ -58,9 +60,7 @@ class Flattener {
   }
 
  private:
-  Stmt allocate_in_loops(Stmt s) {
-    const Facts::Scope scope(facts_, s);
-    s = map_children(std::move(s), [&](Stmt child) { return allocate_in_loops(std::move(child)); });
+  Stmt allocate_in(Stmt s) {
     if (s.as<For>() == nullptr) return s;
     Ref<For> node(std::move(s));
     for (const Temp& temp : homes_[node->var->id]) {
@@ -68,8 +68,7 @@ class Flattener {
       Region region = written_region(body, temp.buffer);
       // Its memory is as large as it can ever need, and matrix instructions need fixed rows.
       for (size_t d = 1; temp.scope == Scope::shared && d < region.size(); ++d) {
-        const int64_t most = facts_.bounds(region[d].extent).hi;
-        if (most > 0 && most <= kLongestSharedRow) region[d].extent = most;
+        if (const auto most = gpu::tile_bound(region[d].extent, facts_)) region[d].extent = *most;
       }
       const Buffer flat = flatten(temp, region);
       body = Allocate{.buffer = flat,

@@ -36,34 +36,23 @@ class Variation {
 };
 
 /// Names the checked subscripts that each iteration evaluates, and that are the same in all.
-class LookupNamer {
- public:
-  explicit LookupNamer(const Variation& variation) : variation_(variation) {}
+Expr with_named_lookups(Expr e, const Variation& variation, Substitution& lets) {
+  if (const auto* choice = e.as<Select>(); choice != nullptr && choice->condition.lanes() == 1)
+    return e;
+  if (e.as<CheckedIndex>() != nullptr && !variation.moves(e))
+    return find_or_add_let(lets, "lookup", std::move(e));
+  return map_children(std::move(e), [&](Expr child) {
+    return with_named_lookups(std::move(child), variation, lets);
+  });
+}
 
-  Stmt named(Stmt s) {
-    if (s.as<If>() != nullptr || s.as<Prefetch>() != nullptr) return s;
-    return map_children(
-        std::move(s), [&](Stmt child) { return named(std::move(child)); },
-        [&](Expr child) { return named(std::move(child)); });
-  }
-
-  const Substitution& lets() const { return lets_; }
-
- private:
-  Expr named(Expr e) {
-    if (const auto* choice = e.as<Select>(); choice != nullptr && choice->condition.lanes() == 1)
-      return e;
-    if (e.as<CheckedIndex>() == nullptr || variation_.moves(e))
-      return map_children(std::move(e), [&](Expr child) { return named(std::move(child)); });
-    for (const auto& [var, value] : lets_) {
-      if (equal(value, e)) return var;
-    }
-    return lets_.emplace_back(new_var("lookup", e.type()), e).first;
-  }
-
-  const Variation& variation_;
-  Substitution lets_;
-};
+Stmt with_named_lookups(Stmt s, const Variation& variation, Substitution& lets) {
+  if (s.as<If>() != nullptr || s.as<Prefetch>() != nullptr) return s;
+  const auto named = [&](auto child) {
+    return with_named_lookups(std::move(child), variation, lets);
+  };
+  return map_children(std::move(s), named, named);
+}
 
 /// The condition of data by which every store of the body chooses, if the loop does not change it.
 Expr common_choice(const std::vector<Stmt>& body, const Variation& variation) {
@@ -82,9 +71,9 @@ Expr common_choice(const std::vector<Stmt>& body, const Variation& variation) {
 }
 
 Stmt without_lookups(For loop, const Variation& variation) {
-  LookupNamer namer(variation);
-  loop.body = namer.named(std::move(loop.body));
-  return with_lets(namer.lets(), std::move(loop));
+  Substitution lets;
+  loop.body = with_named_lookups(std::move(loop.body), variation, lets);
+  return with_lets(lets, std::move(loop));
 }
 
 /// The loop where its stores all take that side, or nothing if the other side is all they change.
@@ -117,7 +106,7 @@ Stmt with_lookups_outside(Ref<For> loop) {
 }  // namespace
 
 Func hoist_lookups(Func func) {
-  if (func.body.defined()) func.body = rewrite<For>(std::move(func.body), with_lookups_outside);
+  func.body = rewrite<For>(std::move(func.body), with_lookups_outside);
   return func;
 }
 

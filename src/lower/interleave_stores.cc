@@ -8,7 +8,6 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
-#include "lower/transposes.h"
 #include "lower/vectors.h"
 #include "support/lists.h"
 
@@ -26,8 +25,7 @@ Stmt blended(const Store& first, const std::vector<Expr>& values) {
   for (int way = 0; way < ways; ++way) {
     std::vector<int> picks(lanes);
     for (int lane = 0; lane < lanes; ++lane) picks[(lane * ways + way) % lanes] = lane;
-    turned.emplace_back(new_var("turned", first.value.type()),
-                        shuffle(values[way], values[way], std::move(picks)));
+    add_let(turned, "turned", shuffle(values[way], values[way], std::move(picks)));
   }
   std::vector<Stmt> stores;
   for (int start = 0; start < ways * lanes; start += lanes) {
@@ -50,10 +48,7 @@ Stmt blended(const Store& first, const std::vector<Expr>& values) {
 Stmt stored_in_runs(const Store& first, const std::vector<Expr>& values, int run) {
   const Ramp& steps = *first.indices[0].as<Ramp>();
   Substitution lets;
-  const auto named = [&](Expr value) -> Expr {
-    const Type type = value.type();
-    return lets.emplace_back(new_var("field", type), std::move(value)).first;
-  };
+  const auto named = [&](Expr value) -> Expr { return add_let(lets, "field", std::move(value)); };
   const std::vector<Expr> fields = mapped(values, named);
   std::vector<Stmt> stores;
   for (int64_t next = 0; next < std::ssize(fields); next += run) {
@@ -120,18 +115,6 @@ std::pair<Stmt, size_t> interleaved(std::span<const Stmt> stmts) {
 }
 
 }  // namespace
-
-Expr shuffle_all(std::vector<Expr> parts, std::vector<int> picks) {
-  while (parts.size() > 2) {
-    std::vector<int> both(2 * static_cast<size_t>(parts[0].lanes()));
-    std::iota(both.begin(), both.end(), 0);
-    std::vector<Expr> pairs;
-    for (size_t i = 0; i < parts.size(); i += 2)
-      pairs.push_back(shuffle(parts[i], parts[std::min(i + 1, parts.size() - 1)], both));
-    parts = std::move(pairs);
-  }
-  return shuffle(parts.front(), parts.back(), std::move(picks));
-}
 
 Func interleave_stores(Func func) {
   func.body = rewrite<Seq>(std::move(func.body), [](Ref<Seq> node) {

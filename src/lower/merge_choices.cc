@@ -7,6 +7,7 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/passes.h"
+#include "lower/walks.h"
 
 namespace tw {
 namespace {
@@ -26,21 +27,14 @@ Expr deciding_condition(const Expr& e) {
   return found;
 }
 
-Stmt one_side(const std::vector<Stmt>& stores, const Expr& condition, bool holds) {
-  return rewrite<Select>(seq(stores), [&](Ref<Select> choice) -> Expr {
-    if (!equal(choice->condition, condition)) return choice;
-    return holds ? choice->if_true : choice->if_false;
-  });
-}
-
 Stmt with_merged_choices(const Ref<Seq>& node) {
   std::vector<Stmt> done;
   std::vector<Stmt> run;
   Expr condition;
   const auto finish_run = [&] {
     done.push_back(run.size() < 2 ? seq(run)
-                                  : Stmt(If{condition, one_side(run, condition, true),
-                                            one_side(run, condition, false)}));
+                                  : Stmt(If{condition, with_side(seq(run), condition, true),
+                                            with_side(seq(run), condition, false)}));
     run.clear();
   };
   for (const Stmt& s : node->stmts) {
@@ -63,7 +57,7 @@ Stmt with_merged_choices(const Ref<Seq>& node) {
 }  // namespace
 
 Func merge_choices(Func func) {
-  if (func.body.defined()) func.body = rewrite<Seq>(std::move(func.body), with_merged_choices);
+  func.body = rewrite<Seq>(std::move(func.body), with_merged_choices);
   return func;
 }
 

@@ -21,15 +21,10 @@ Func name_task_indices(Func func) {
       if (as_division(node) == nullptr || node->a.type() != DType::index || as_int(node->b) ||
           !facts.depends_only_on_sizes(node->b) || !contains_equal(of_task, node->a))
         return node;
-      const bool is_quotient = node->op == BinaryOp::floor_div;
-      Expr value = std::move(node);
-      for (const auto& [name, known] : names) {
-        if (equal(known, value)) return name;
-      }
       // It will be computed even where the conditions around it do not hold.
-      if (!facts.proves(lt(0, value.as<Binary>()->b))) return value;
-      of_task.push_back(new_var(is_quotient ? "outer" : "inner"));
-      return names.emplace_back(of_task.back(), value).first;
+      if (!facts.proves(lt(0, node->b))) return node;
+      const char* name = node->op == BinaryOp::floor_div ? "outer" : "inner";
+      return of_task.emplace_back(find_or_add_let(names, name, std::move(node)));
     });
     loop.edit().body = with_lets(names, std::move(body));
     return loop;

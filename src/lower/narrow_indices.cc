@@ -1,7 +1,7 @@
 #include <cstdint>
-#include <limits>
 #include <utility>
 
+#include "analysis/value_range.h"
 #include "arith/facts.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -44,10 +44,7 @@ class IndexNarrower {
   static bool is_computed(const Expr& e) { return e.as<Binary>() != nullptr; }
 
   bool fits(const Expr& e) const {
-    if (e.dtype() != DType::index) return false;
-    const Interval range = facts_.bounds(e);
-    return range.lo >= std::numeric_limits<int32_t>::min() &&
-           range.hi <= std::numeric_limits<int32_t>::max();
+    return e.dtype() == DType::index && is_within(facts_.bounds(e), range_of_type(DType::i32));
   }
 
   /// An index that fits, as an `i32`.
@@ -66,8 +63,7 @@ class IndexNarrower {
 }  // namespace
 
 Func narrow_indices(Func func) {
-  IndexNarrower narrower(func);
-  func.body = narrower.stmt(std::move(func.body));
+  func.body = IndexNarrower(func).stmt(std::move(func.body));
   return func;
 }
 

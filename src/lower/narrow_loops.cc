@@ -119,8 +119,7 @@ Expr hull_over(const std::vector<Iterator>& tile, Linear slack, const Facts& fac
 }
 
 Func narrow_loops(Func func) {
-  Stmt body = std::move(func.body);
-  func.body = Narrower(func).run(std::move(body));
+  func.body = Narrower(func).run(std::move(func.body));
   return func;
 }
 

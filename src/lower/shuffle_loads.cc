@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <optional>
 
 #include "arith/simplify.h"
@@ -7,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "lower/passes.h"
 #include "lower/vectors.h"
+#include "lower/walks.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -85,21 +87,15 @@ Expr as_shuffle(Ref<Load> read, Facts& facts) {
   return read->mask.defined() ? select(read->mask, value, number(value.type(), 0)) : value;
 }
 
-Stmt shuffle_loads_in(Stmt s, Facts& facts) {
-  const Facts::Scope scope(facts, s);
-  return map_children(
-      std::move(s), [&](Stmt child) { return shuffle_loads_in(std::move(child), facts); },
-      [&](Expr e) {
-        return rewrite<Load>(std::move(e),
-                             [&](Ref<Load> read) { return as_shuffle(std::move(read), facts); });
-      });
-}
-
 }  // namespace
 
 Func shuffle_loads(Func func) {
   Facts facts(func);
-  func.body = shuffle_loads_in(std::move(func.body), facts);
+  const auto shuffled = [&](Ref<Load> read) { return as_shuffle(std::move(read), facts); };
+  func.body = rewrite_in_scope(std::move(func.body), facts, [&](Stmt s) {
+    return map_children(std::move(s), std::identity(),
+                        [&](Expr e) { return rewrite<Load>(std::move(e), shuffled); });
+  });
   return func;
 }
 

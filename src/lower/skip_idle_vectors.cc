@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "lower/passes.h"
 #include "lower/vectors.h"
+#include "lower/walks.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -68,9 +69,7 @@ Stmt with_skips(Stmt s) {
   const auto* steps = store->indices[0].as<Ramp>();
   const bool is_strided = steps != nullptr && !is_const(steps->stride, 1);
   if (loads_from(cutoff, store->buffer) || (is_strided && copies.empty())) return s;
-  Stmt idle = rewrite<Select>(s, [&](const Ref<Select>& choice) {
-    return equal(choice->condition, cutoff) ? choice->if_false : Expr(choice);
-  });
+  Stmt idle = with_side(s, cutoff, false);
   // The other conditions, such as `i != j`, seldom leave out a whole vector.
   const Expr likely = conjunction(filtered(conjuncts(cutoff), compares_floats));
   return If{any_lane(likely), std::move(s), std::move(idle)};

@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "lower/passes.h"
 #include "lower/tile_hull.h"
+#include "lower/walks.h"
 #include "support/integers.h"
 #include "support/lists.h"
 
@@ -98,10 +99,6 @@ bool has_any(const Stmt& body, const std::vector<TileCondition>& conditions) {
 /// Whether it is a tile alone, with no loop that repeats one.
 bool is_innermost(const Stmt& body) {
   return !any_node<For>(body, [](const For& loop) { return !is_tile_loop(loop); });
-}
-
-bool has_reduction(const Stmt& body) {
-  return any_node<Store>(body, [](const Store& store) { return store.reducer != Reducer::none; });
 }
 
 /// The last few terms of a reduction need no copies of their tile: a plain loop takes them.

@@ -81,11 +81,10 @@ class Speculator {
       return select(condition, choice->if_true, choice->if_false);
     // Each check gets a copy of it, and nested choices would multiply those.
     if (has_node<CheckedIndex>(choice->if_true) || has_node<CheckedIndex>(choice->if_false))
-      condition = lets.emplace_back(new_var("chosen", DType::boolean), condition).first;
+      condition = add_let(lets, "chosen", condition);
     const auto ahead = [&](const Expr& side, const Expr& is_taken) -> Expr {
       if (!holds_data(side)) return side;
-      Expr value = evaluated(checked_only_if(is_taken, side), lets);
-      return lets.emplace_back(new_var("side", side.type()), std::move(value)).first;
+      return add_let(lets, "side", evaluated(checked_only_if(is_taken, side), lets));
     };
     const Expr if_true = ahead(choice->if_true, condition);
     return select(condition, if_true, ahead(choice->if_false, negation(condition)));

@@ -7,7 +7,7 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/passes.h"
-#include "lower/transposes.h"
+#include "lower/vectors.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -18,9 +18,7 @@ constexpr int64_t kWidestTile = 16;
 /// The transpose of as many `rows` as each has lanes, by way of values that are added to `lets`.
 std::vector<Expr> transpose_vectors(std::vector<Expr> rows, Substitution& lets) {
   const auto named = [&](Expr value) -> Expr {
-    Var name = new_var("t" + std::to_string(lets.size()), value.type());
-    lets.emplace_back(name, std::move(value));
-    return name;
+    return add_let(lets, "t" + std::to_string(lets.size()), std::move(value));
   };
   const auto transpose = [&](int first, int step, int count) {
     std::vector<Expr> square(count);

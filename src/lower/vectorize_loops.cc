@@ -125,11 +125,8 @@ class Vectorizer {
     const Select& choice = *e.as<Select>();
     Expr condition = expr(choice.condition, mask);
     // What has a name is evaluated first, where no scalar condition could guard it.
-    if (lets_ != nullptr && depth_of_masks(e) > 0) {
-      Expr lanes = broadcast(std::move(condition), lanes_);
-      const Type type = lanes.type();
-      condition = lets_->emplace_back(new_var("chosen", type), std::move(lanes)).first;
-    }
+    if (lets_ != nullptr && depth_of_masks(e) > 0)
+      condition = add_let(*lets_, "chosen", broadcast(std::move(condition), lanes_));
     if (condition.lanes() == 1)
       return select(condition, wide(choice.if_true, mask), wide(choice.if_false, mask));
     const auto side = [&](const Expr& value, const Expr& chosen) {

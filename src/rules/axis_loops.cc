@@ -4,7 +4,6 @@
 
 #include "analysis/blocks.h"
 #include "ir/build.h"
-#include "ir/rewrite.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -23,20 +22,11 @@ bool is_cut_short(const Block& block, const Var& axis) {
 
 }  // namespace
 
-AxisLoops::AxisLoops(Script& script, BlockRef block) : stage(script, block) {
+ScatterAxes::ScatterAxes(Script& script, BlockRef block) : stage(script, block) {
   const Ref<Block> node = script.get(block);
   stage.profile = profile_of(script.func(), *node, script.target());
-  for (const LoopRef loop : Loops(stage.loops)) {
-    const Var var = script.get(loop)->var;
-    const auto own =
-        std::ranges::find_if(node->axes, [&](const Axis& axis) { return uses(axis.binding, var); });
-    TW_CHECK(own != node->axes.end());
-    stage.loops[order.emplace_back(own - node->axes.begin())] = loop;
-  }
-}
-
-ScatterAxes::ScatterAxes(Script& script, BlockRef block) : AxisLoops(script, block) {
-  const Ref<Block> node = script.get(block);
+  for (const LoopRef loop : Loops(stage.loops))
+    stage.loops[order.emplace_back(axis_moved_by(script.get(loop)->var, *node).value())] = loop;
   const std::vector<Limit> limits = limits_of(script.func(), *node);
   for (const Limit& limit : limits) append(sources, limit.sources);
   for (const size_t axis : order) {

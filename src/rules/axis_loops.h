@@ -1,4 +1,4 @@
-// A stage whose loops need not be in the order of its axes, as those of a scatter are not.
+// The axes of a scatter, whose loops need not be in their order.
 #pragma once
 
 #include <vector>
@@ -8,19 +8,13 @@
 
 namespace tw {
 
-/// The stage must be in its plain loops.
-struct AxisLoops {
-  AxisLoops(Script& script, BlockRef block);
-
-  Loops of(const std::vector<size_t>& axes) const { return stage.loops_of(axes); }
+/// Each kind is in the order of its loops.
+struct ScatterAxes {
+  /// The stage must be in its plain loops.
+  ScatterAxes(Script& script, BlockRef block);
 
   Stage stage;                ///< With its loops in the order of the axes.
-  std::vector<size_t> order;  ///< The axes, as their loops nest.
-};
-
-/// The axes of a scatter, each kind in the order of its loops.
-struct ScatterAxes : AxisLoops {
-  ScatterAxes(Script& script, BlockRef block);
+  std::vector<size_t> order;  ///< All the axes.
 
   std::vector<size_t> addressed;  ///< A subscript picks one value of each.
   std::vector<size_t> terms;

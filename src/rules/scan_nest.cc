@@ -23,7 +23,9 @@ class NestReader {
     nest_.has_inner_steps = any_of(
         steps, [&](const Site* loop) { return top->holds(loop) && !contains(shared, loop); });
     for (const Site* loop : shared) {
-      const Axes own = mapped(stages_, [&](const Site* stage) { return moved_by(loop, stage); });
+      const Axes own = mapped(stages_, [&](const Site* stage) {
+        return axis_moved_by(loop->loop->var, *stage->block);
+      });
       add_axis(own, loop->loop->extent, !contains(steps, loop) && is_free(own));
     }
     const Block& last = *stages_.back()->block;
@@ -37,13 +39,6 @@ class NestReader {
  private:
   /// One of each stage.
   using Axes = std::vector<std::optional<size_t>>;
-
-  static std::optional<size_t> moved_by(const Site* loop, const Site* stage) {
-    const std::vector<Axis>& axes = stage->block->axes;
-    const auto own = std::ranges::find_if(
-        axes, [&](const Axis& axis) { return uses(axis.binding, loop->loop->var); });
-    return own != axes.end() ? std::optional<size_t>(own - axes.begin()) : std::nullopt;
-  }
 
   void add_axis(const Axes& own, const Expr& extent, bool is_free) {
     const bool is_unit = is_const(extent, 1);

@@ -90,6 +90,12 @@ Loops Script::split(LoopRef loop, const std::vector<Decided>& inner_sizes) {
   return apply<prim::Split>(loop, Encoded<prim::Factors>{factors});
 }
 
+LoopRef Script::take_inner(LoopRef& loop, const Decided& size) {
+  const Loops cut = split(loop, {size});
+  loop = cut[0];
+  return cut[1];
+}
+
 LoopRef Script::fuse(const Loops& loops) {
   return loops.size() == 1 ? loops[0] : apply<prim::Fuse>(loops);
 }

@@ -5,17 +5,22 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "schedule/primitives.h"
 #include "schedule/schedule.h"
 #include "support/function_ref.h"
+#include "support/lists.h"
 
 namespace tw {
 
 using Loops = std::vector<LoopRef>;
 
 Loops concatenated(std::initializer_list<Loops> parts);
+inline Loops picked(const Loops& loops, const std::vector<size_t>& axes) {
+  return mapped(axes, [&](size_t axis) { return loops[axis]; });
+}
 
 /// A number, and the sampling step that decided it if one did.
 struct Decided {
@@ -54,6 +59,7 @@ class Script {
   const program::Instance* instance() const { return schedule_.instance(); }
   Ref<Block> get(BlockRef block) const { return schedule_.get(block); }
   Ref<For> get(LoopRef loop) const { return schedule_.get(loop); }
+  bool is_fixed(LoopRef loop) const { return as_int(get(loop)->extent).has_value(); }
 
   /// Samples among the options, the cheaper the likelier. Of equals, the first is the
   /// default.
@@ -102,6 +108,11 @@ class Script {
 
   /// Gives one more loop than there are sizes: the outermost takes the rest.
   Loops split(LoopRef loop, const std::vector<Decided>& inner_sizes);
+  // These split `loop` in two, return one part, and leave it the other. The inner is of that size.
+  LoopRef take_inner(LoopRef& loop, const Decided& size);
+  LoopRef take_outer(LoopRef& loop, const Decided& size) {
+    return std::exchange(loop, take_inner(loop, size));
+  }
   LoopRef fuse(const Loops& loops);
   void reorder(const Loops& loops);
   void unroll(LoopRef loop) { apply<prim::Unroll>(loop); }

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "support/lists.h"
+#include "ir/rewrite.h"
 
 namespace tw {
 
@@ -18,10 +18,6 @@ Stage::Stage(Script& script, BlockRef block)
   }
 }
 
-Loops Stage::loops_of(const std::vector<size_t>& axes) const {
-  return mapped(axes, [&](size_t axis) { return loops[axis]; });
-}
-
 Loops Stage::spatial_loops() const { return loops_of(axes_between(0, profile.rank)); }
 Loops Stage::term_loops() const { return loops_of(axes_between(profile.rank, loops.size())); }
 
@@ -29,6 +25,12 @@ std::vector<size_t> axes_between(size_t first, size_t last) {
   std::vector<size_t> axes(last - first);
   std::iota(axes.begin(), axes.end(), first);
   return axes;
+}
+
+std::optional<size_t> axis_moved_by(const Var& loop, const Block& block) {
+  const auto own =
+      std::ranges::find_if(block.axes, [&](const Axis& axis) { return uses(axis.binding, loop); });
+  return own != block.axes.end() ? std::optional<size_t>(own - block.axes.begin()) : std::nullopt;
 }
 
 BlockRef factor_axis(Script& script, const Stage& stage, size_t axis, int64_t length) {

@@ -25,7 +25,7 @@ struct Stage {
   Profile profile;
 
   std::string label(std::string_view decision) const { return name + "." + std::string(decision); }
-  Loops loops_of(const std::vector<size_t>& axes) const;
+  Loops loops_of(const std::vector<size_t>& axes) const { return picked(loops, axes); }
   Loops spatial_loops() const;
   Loops term_loops() const;
 };
@@ -47,6 +47,9 @@ struct Knowledge {
 
 /// The positions from `first` to just before `last`.
 std::vector<size_t> axes_between(size_t first, size_t last);
+
+/// The first axis whose binding uses that variable.
+std::optional<size_t> axis_moved_by(const Var& loop, const Block& block);
 
 /// Makes a stage of the partial results over runs of `length` along a reduction axis.
 BlockRef factor_axis(Script& script, const Stage& stage, size_t axis, int64_t length);

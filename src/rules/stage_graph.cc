@@ -99,6 +99,7 @@ StageGraph::StageGraph(const Script& script) {
     const Buffer& target = target_of(*stage->block);
     Node node{Ref<Block>(*stage->stmt), profile_of(func, *stage->block, script.target()),
               form_of(func, stage, steps), find_param(func, target) != nullptr};
+    node.is_launched = any_of(loops_around(stage), is_bound_loop);
     node.edges = std::make_shared<Edges>(func, *node.block);
     // A scan of one step reads nothing of itself, but is still stored as one.
     const Temp* temp = find_temp(func, target);

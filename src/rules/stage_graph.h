@@ -26,6 +26,7 @@ struct StageGraph {
     Profile profile;
     StageForm form = StageForm::regular;
     bool is_output = false;
+    bool is_launched = false;  ///< A loop around it is bound to an axis of a GPU.
     /// It cannot move into the loops of its readers: it is an output, is not regular, or reads what
     /// is overwritten before they run.
     bool is_pinned = false;

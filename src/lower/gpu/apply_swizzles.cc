@@ -14,6 +14,7 @@
 #include "lower/buffers.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
+#include "lower/walks.h"
 #include "support/integers.h"
 
 namespace tw::gpu {
@@ -58,7 +59,9 @@ class Panels {
     const int64_t size = *as_int(buffer_->shape[0]);
     if (width_ < 2 * chunk_ || size % (row_ * kChunksAtOnce) != 0) refuse();
     panel_ = size / row_ * width_;
-    return move_accesses(described(std::move(body)), buffer_, buffer_, [&](const Expr& index) {
+    body =
+        rewrite_in_scope(std::move(body), facts_, [&](Stmt s) { return described(std::move(s)); });
+    return move_accesses(std::move(body), buffer_, buffer_, [&](const Expr& index) {
       return floor_div(floor_mod(index, row_), width_) * panel_ + floor_div(index, row_) * width_ +
              swizzled(index, row_, width_, chunk_);
     });
@@ -72,10 +75,8 @@ class Panels {
         buffer_->name);
   }
 
-  Stmt described(Stmt s) {
-    const Facts::Scope scope(facts_, s);
-    if (s.as<MatrixMultiply>() == nullptr)
-      return map_children(std::move(s), [&](Stmt child) { return described(std::move(child)); });
+  Stmt described(Stmt s) const {
+    if (s.as<MatrixMultiply>() == nullptr) return s;
     MatrixMultiply product = *s.as<MatrixMultiply>();
     const Intrinsic& intrinsic = *product.intrinsic;
     describe(product.a, product.a_layout, intrinsic.extent(0), intrinsic.extent(2));

@@ -133,21 +133,14 @@ Func choose_scopes(Func func, RegisterLayouts& layouts) {
 }
 
 Func apply_register_layouts(Func func, const RegisterLayouts& layouts) {
-  if (layouts.empty()) return func;
-  std::map<Buffer, Buffer> registers;
+  Relocations moves;
   for (Temp& temp : func.temps) {
     const auto found = layouts.find(temp.buffer);
     if (found == layouts.end()) continue;
     temp = {Buffer(temp.buffer->name, temp.buffer->dtype, found->second.shape), Scope::local};
-    registers[found->first] = temp.buffer;
+    moves[found->first] = {temp.buffer, found->second.places};
   }
-  func.body =
-      rewrite_accesses(std::move(func.body), [&](Buffer& buffer, std::vector<Expr>* indices) {
-        const auto found = layouts.find(buffer);
-        if (found == layouts.end()) return;
-        buffer = registers.at(buffer);
-        *indices = image_of(found->second.places, *indices);
-      });
+  func.body = relocate_accesses(std::move(func.body), moves);
   return func;
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "ir/build.h"
@@ -46,6 +47,17 @@ std::optional<StoreNest> as_nest(const Stmt& s) {
   std::optional<GuardedStore> body = as_guarded_store(*inner);
   if (!body) return std::nullopt;
   return StoreNest{std::move(loops), std::move(*body)};
+}
+
+Stmt in_loops_like(const std::vector<const For*>& loops, Stmt body) {
+  for (const For* loop : std::views::reverse(loops))
+    body = For{loop->var, loop->extent, loop->kind, std::move(body)};
+  return body;
+}
+
+Stmt in_copies(const std::vector<const For*>& loops, Stmt body) {
+  for (const For* loop : std::views::reverse(loops)) body = in_copy_of(*loop, std::move(body));
+  return body;
 }
 
 bool has_warpgroup_products(const Stmt& s) {

@@ -39,6 +39,11 @@ struct StoreNest {
 /// Only the outermost may be tensorized.
 std::optional<StoreNest> as_nest(const Stmt& s);
 
+/// `body` in loops with the variables, extents and kinds of `loops`.
+Stmt in_loops_like(const std::vector<const For*>& loops, Stmt body);
+/// The same, with variables of their own.
+Stmt in_copies(const std::vector<const For*>& loops, Stmt body);
+
 bool has_warpgroup_products(const Stmt& s);
 
 /// How much the slack of a comparison grows with each step of `var`, if by a constant.

@@ -85,8 +85,7 @@ class GuardDropper {
 }  // namespace
 
 Func drop_guards(Func func) {
-  GuardDropper dropper(func);
-  func.body = dropper.run(std::move(func.body));
+  func.body = GuardDropper(func).run(std::move(func.body));
   return func;
 }
 

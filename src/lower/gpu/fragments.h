@@ -16,6 +16,8 @@ namespace tw::gpu {
 /// The loops along a fragment's two axes. One is missing where it would run once.
 using FragmentLoops = std::array<Var, 2>;
 
+inline Expr element_of(const Load& access) { return load(access.buffer, access.indices); }
+
 /// How a tensor is cut into fragments.
 struct Tiling {
   const Fragment* fragment;

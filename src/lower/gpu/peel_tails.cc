@@ -1,8 +1,8 @@
-#include "analysis/find.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "lower/gpu/passes.h"
+#include "lower/walks.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
@@ -11,14 +11,10 @@ namespace {
 // Each level doubles the code under it.
 constexpr int kDeepestPeeling = 2;
 
-bool reduces(const Stmt& s) {
-  return any_node<Store>(s, [](const Store& store) { return store.reducer != Reducer::none; });
-}
-
 /// Whether the facts settle a condition on `var` that is around arithmetic.
 bool loses_a_test(const Stmt& s, const Var& var, Facts& facts) {
   const Facts::Scope scope(facts, s);
-  if (const auto* branch = s.as<If>(); branch != nullptr && reduces(s)) {
+  if (const auto* branch = s.as<If>(); branch != nullptr && has_reduction(s)) {
     const auto is_settled = [&](const Expr& e) { return uses(e, var) && facts.proves(e); };
     if (any_of(conjuncts(branch->condition), is_settled)) return true;
   }

@@ -7,7 +7,6 @@
 // of `k - 1`, which is the one that `k + 2` goes to. A loop of nothing but asynchronous products
 // may instead let those of `k - 1` run on past the barrier, and then fetches one iteration less
 // ahead.
-#include <ranges>
 
 #include "analysis/find.h"
 #include "arith/simplify.h"
@@ -16,6 +15,7 @@
 #include "ir/rewrite.h"
 #include "lower/buffers.h"
 #include "lower/gpu/device_code.h"
+#include "lower/gpu/limits.h"
 #include "lower/gpu/passes.h"
 #include "lower/gpu/stagger.h"
 #include "support/integers.h"
@@ -29,9 +29,6 @@ constexpr int64_t kLeastAsynchronousBytes = 4;
 constexpr int64_t kMostWaitingElements = 128;
 // Every copy of a buffer then meets the banks as the first does.
 constexpr int64_t kBankBytes = 128;
-// With fewer copies, none can be spared for products that run on.
-constexpr int kLeastDepthToRunOn = 4;
-constexpr int kLeastDepthToStagger = 3;
 
 /// One iteration's fetch, in terms of the loop's variable.
 struct Fetch {
@@ -161,7 +158,7 @@ class Pipeliner {
         loop.body, [](const Store& store) { return store.value.as<Instruction>() == nullptr; });
     const int running = has_warpgroups && only_multiplies && depth >= kLeastDepthToRunOn ? 1 : 0;
     std::optional<Stagger> stagger;
-    if (has_warpgroups && worker_.hi > 0 && depth >= kLeastDepthToStagger)
+    if (has_warpgroups && can_stagger(worker_.hi + 1, depth))
       stagger = staggered(loop, floor_mod(worker_.var, 2), spaces_);
     if (stagger) loop.body = stagger->body;
     const int lead = depth - 1 - (stagger ? 1 : running);
@@ -211,11 +208,7 @@ class Pipeliner {
     const Buffer& registers = waiting.emplace_back(store.buffer->name + ".next",
                                                    store.buffer->dtype, std::vector<Expr>{count});
     const auto nest = [&](Store half) {
-      Stmt body = guarded(original->body.conditions, std::move(half));
-      for (const For* loop : std::views::reverse(original->loops)) {
-        body = For{loop->var, loop->extent, loop->kind, std::move(body)};
-      }
-      return body;
+      return in_loops_like(original->loops, guarded(original->body.conditions, std::move(half)));
     };
     return {writer, nest({registers, {position}, store.value}),
             nest({store.buffer, store.indices, load(registers, {position})})};
@@ -249,8 +242,7 @@ class Pipeliner {
 }  // namespace
 
 Func pipeline_fetches(Func func, const Target& target) {
-  Pipeliner pipeliner(func, *target.gpu);
-  func.body = pipeliner.run(std::move(func.body), false);
+  func.body = Pipeliner(func, *target.gpu).run(std::move(func.body), false);
   return func;
 }
 

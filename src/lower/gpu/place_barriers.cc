@@ -198,8 +198,7 @@ Func separate_steps(Func func) {
 }
 
 Func place_barriers(Func func) {
-  BarrierPlacer placer(func);
-  func.body = placer.run(std::move(func.body));
+  func.body = BarrierPlacer(func).run(std::move(func.body));
   return func;
 }
 

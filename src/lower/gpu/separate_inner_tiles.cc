@@ -2,13 +2,11 @@
 //
 //   for i: for j: p[i, j] = f(i, j) if j0 + j <= i0 + i else 0
 //   =>  if j0 + 63 <= i0: for i: for j: p[i, j] = f(i, j);  else: as it was
-#include <ranges>
 
 #include "analysis/blocks.h"
 #include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "lower/gpu/device_code.h"
 #include "lower/gpu/passes.h"
@@ -70,7 +68,7 @@ class TileSeparator {
       const Expr everywhere = everywhere_in(nest.loops, condition, facts_);
       if (!everywhere.defined() || facts_.proves(condition) || facts_.proves(negation(everywhere)))
         return false;
-      if (!contains_equal(inside, everywhere)) inside.push_back(everywhere);
+      find_or_add(inside, everywhere);
       return true;
     };
     // Only the outermost condition is evaluated wherever the store is.
@@ -90,9 +88,7 @@ class TileSeparator {
     const auto is_unproved = [&](const Expr& guard) { return !facts_.proves(guard); };
     if (on_data.defined() && any_of(guards, is_unproved)) return whole;
 
-    Stmt plain = guarded(guards, std::move(store));
-    for (const For* loop : std::views::reverse(nest.loops))
-      plain = in_copy_of(*loop, std::move(plain));
+    Stmt plain = in_copies(nest.loops, guarded(guards, std::move(store)));
     const Expr test = conjunction(inside);
     return If{on_data.defined() ? select(test, on_data, bool_imm(false)) : test, std::move(plain),
               whole};
@@ -106,8 +102,7 @@ class TileSeparator {
 }  // namespace
 
 Func separate_inner_tiles(Func func) {
-  TileSeparator separator(func);
-  func.body = separator.run(std::move(func.body));
+  func.body = TileSeparator(func).run(std::move(func.body));
   return func;
 }
 

@@ -6,7 +6,6 @@
 //
 // A row's values are all in four neighbouring lanes. So a reduction along the rows is one within
 // each lane and two shuffles, and leaves its result in all of the row's elements of one tile.
-#include <ranges>
 
 #include "analysis/conditions.h"
 #include "analysis/find.h"
@@ -187,12 +186,8 @@ class Spreader {
       };
       body = guarded(filtered(nest.body.conditions, of_all_lanes), std::move(body));
     }
-    body = in_tiles(0, std::move(body));
-    for (const For* loop : std::views::reverse(nest.loops)) {
-      if (!contains(loops, loop->var))
-        body = For{loop->var, loop->extent, loop->kind, std::move(body)};
-    }
-    return body;
+    const auto is_other = [&](const For* loop) { return !contains(loops, loop->var); };
+    return in_loops_like(filtered(nest.loops, is_other), in_tiles(0, std::move(body)));
   }
 
   /// Starts the results that `partial` reduces onto, and then combines those of each row.
@@ -201,16 +196,18 @@ class Spreader {
     const Load own = result(each.number());
     const Load first = result(each.group * 2);
     const Load second = result(each.group * 2 + 1);
-    const auto value = [](const Load& at) { return load(at.buffer, at.indices); };
+
     const auto combine = [&](const Expr& other) -> Stmt {
-      return Store{first.buffer, first.indices, binary(operator_of(reducer), value(first), other)};
+      return Store{first.buffer, first.indices,
+                   binary(operator_of(reducer), element_of(first), other)};
     };
     return seq(
         {each.around(Store{own.buffer, own.indices, identity_of(reducer, own.buffer->dtype)}),
          std::move(partial),
-         each.around_groups(seq({combine(value(second)), combine(warp_shuffle(value(first), 1)),
-                                 combine(warp_shuffle(value(first), 2)),
-                                 Store{second.buffer, second.indices, value(first)}}))});
+         each.around_groups(
+             seq({combine(element_of(second)), combine(warp_shuffle(element_of(first), 1)),
+                  combine(warp_shuffle(element_of(first), 2)),
+                  Store{second.buffer, second.indices, element_of(first)}}))});
   }
 
   Facts facts_;

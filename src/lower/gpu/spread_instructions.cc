@@ -26,13 +26,6 @@ Expr in_some_iteration(const Expr& condition, const For& loop) {
   return substitute(condition, {{loop.var, *slope < 0 ? Expr(0) : loop.extent - 1}});
 }
 
-Expr element_of(const Load& access) { return load(access.buffer, access.indices); }
-
-Stmt in_copies(const std::vector<const For*>& loops, Stmt body) {
-  for (const For* loop : std::views::reverse(loops)) body = in_copy_of(*loop, std::move(body));
-  return body;
-}
-
 /// One tensorized nest.
 class Product {
  public:

@@ -162,8 +162,7 @@ Func use_matrix_instructions(Func func, const Var& lane) {
   Facts facts(func);
   func.body = with_products(std::move(func.body), facts);
   if (has_warpgroup_products(func.body)) return func;
-  MatrixLoadFinder finder(func, lane);
-  func.body = finder.run(std::move(func.body));
+  func.body = MatrixLoadFinder(func, lane).run(std::move(func.body));
   return func;
 }
 

@@ -197,7 +197,7 @@ class BlockProductRule {
   }
 
   void tile_dots() {
-    const Loops own = s_.own_loops(dots_);
+    Loops own = s_.own_loops(dots_);
     const size_t across = roles_.in_dot(roles_.columns);
     const Loops columns = s_.split(own[across], {lanes_});
     Loops outer;
@@ -205,10 +205,8 @@ class BlockProductRule {
     for (size_t axis = 0; axis + 1 < own.size(); ++axis) {
       if (axis == across) continue;
       // A tile that holds all the rows has a loop of their open number.
-      const bool is_open = !as_int(s_.get(own[axis])->extent);
-      const Loops cut = is_open ? s_.split(own[axis], {rows_}) : Loops{own[axis]};
-      if (is_open) outer.push_back(cut[0]);
-      registers.push_back(cut.back());
+      if (!s_.is_fixed(own[axis])) outer.push_back(s_.take_outer(own[axis], rows_));
+      registers.push_back(own[axis]);
     }
     registers.push_back(columns[0]);
     const int64_t steps = std::min(ceil_div(dot_profile().extents.back(), depth()),

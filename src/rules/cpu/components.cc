@@ -143,9 +143,7 @@ double cost_apart(const Profile& p) { return LanePrices(p).apart(); }
 
 bool join_components(Script& s, Stage& stage) {
   Profile& p = stage.profile;
-  const auto is_fixed = [&](size_t axis) {
-    return as_int(s.get(stage.loops[axis])->extent).has_value();
-  };
+  const auto is_fixed = [&](size_t axis) { return s.is_fixed(stage.loops[axis]); };
   if (!can_join(p) || tensorize_mark(*s.get(stage.block)) || !all_of(p.components, is_fixed) ||
       !s.decide_whether(stage.label("join"), p.extents[p.rank - 1] % p.lanes != 0)) {
     return false;

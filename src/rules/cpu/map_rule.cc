@@ -74,9 +74,7 @@ class MapRule {
     // The rows of a square are unrolled already.
     if (interleaving_.size > 1 && across != interleaving_.dimension &&
         along_ != interleaving_.dimension && contains(free_, interleaving_.dimension)) {
-      const Loops cut = s_.split(loops_[interleaving_.dimension], {interleaving_.size});
-      loops_[interleaving_.dimension] = cut[0];
-      unroll_innermost(cut[1]);
+      unroll_innermost(s_.take_inner(loops_[interleaving_.dimension], interleaving_.size));
     }
     const Loops tasks = across                      ? tile_squares(*across)
                         : form_ == LaneForm::joined ? tile_joined_rows()
@@ -89,7 +87,7 @@ class MapRule {
   void choose_lanes() {
     const auto is_free = [&](size_t axis) { return contains(free_, axis); };
     if (!any_of(p_.long_axes(p_.components), is_free) || !is_free(p_.components.front() - 1) ||
-        !all_of(p_.components, [&](size_t axis) { return is_fixed(loops_[axis]); }) ||
+        !all_of(p_.components, [&](size_t axis) { return s_.is_fixed(loops_[axis]); }) ||
         (p_.selectors.empty() && contains(joined_axes(), p_.components.front() - 1) &&
          p_.invariant[*along_] == 0)) {
       return;
@@ -119,10 +117,8 @@ class MapRule {
         2 * p_.extents[*along_] < period * p_.lanes) {
       return;
     }
-    const Loops cut = s_.split(loops_[*along_], {period});
-    loops_[*along_] = cut[0];
+    unroll_innermost(s_.take_inner(loops_[*along_], period));
     p_.extents[*along_] = ceil_div(p_.extents[*along_], period);
-    unroll_innermost(cut[1]);
   }
 
   /// Under a tall window, several rows are computed together, since they load much the same.
@@ -153,10 +149,7 @@ class MapRule {
     const bool fits = 3 * vectors <= 2 * registers && p_.operations <= registers;
     const Decided rows =
         s_.decide(stage_.label("rows"), fits ? kWindowRows : 1, {1, 2, 3, kWindowRows});
-    if (rows.value == 1) return;
-    const Loops cut = s_.split(loops_[before.back()], {rows});
-    loops_[before.back()] = cut[0];
-    unroll_innermost(cut[1]);
+    if (rows.value != 1) unroll_innermost(s_.take_inner(loops_[before.back()], rows));
   }
 
   void unroll_innermost(LoopRef loop) {
@@ -171,8 +164,7 @@ class MapRule {
   }
 
   Loops loops_except(const std::vector<size_t>& taken) const {
-    return mapped(filtered(free_, [&](size_t axis) { return !contains(taken, axis); }),
-                  [&](size_t axis) { return loops_[axis]; });
+    return picked(loops_, filtered(free_, [&](size_t axis) { return !contains(taken, axis); }));
   }
 
   /// The axis along which a read is contiguous, if it is far from so along the vectors.
@@ -241,7 +233,7 @@ class MapRule {
              operand.strides[axes[0] - 1] == operand.strides[*along_] * length;
     };
     while (run_ == 0 && !setting_.is_nested() && innermost_.empty() && *along_ + 1 == p_.rank &&
-           axes[0] > 0 && is_fixed(loops_[axes[0]]) && is_fixed(loops_[axes[0] - 1]) &&
+           axes[0] > 0 && s_.is_fixed(loops_[axes[0]]) && s_.is_fixed(loops_[axes[0] - 1]) &&
            length % p_.lanes != 0 && length < 32 * p_.lanes && !has_conditions() &&
            all_of(p_.reads, continues) && continues(p_.write)) {
       axes.insert(axes.begin(), axes[0] - 1);
@@ -250,7 +242,6 @@ class MapRule {
     return axes;
   }
 
-  bool is_fixed(LoopRef loop) const { return as_int(s_.get(loop)->extent).has_value(); }
   bool has_conditions() const { return has_node<Select>(s_.get(stage_.block)); }
 
   /// Whether unrolled tiles would put much of a row under the masks of its ends, for a formula that
@@ -270,7 +261,7 @@ class MapRule {
     for (const size_t axis : axes) length *= p_.extents[axis];
     const int64_t width = axes.size() > 1 ? p_.lanes : lanes();
     const int64_t vectors = ceil_div(length, width);
-    const bool all_fixed = all_of(free_, [&](size_t axis) { return is_fixed(loops_[axis]); });
+    const bool all_fixed = all_of(free_, [&](size_t axis) { return s_.is_fixed(loops_[axis]); });
     const bool unroll_all =
         setting_.is_nested() && run_ == 0 && innermost_.empty() && all_fixed &&
         p_.points() / real(length) * real(vectors) * p_.instructions() <= kUnrolledInstructions;
@@ -292,8 +283,7 @@ class MapRule {
     std::vector<Decided> sizes = {steps, interleaves ? Decided(1) : abreast,
                                   interleaves ? abreast.value * width : width};
     if (!cut_row) sizes.erase(sizes.begin());
-    const Loops row =
-        s_.split(s_.fuse(mapped(axes, [&](size_t axis) { return loops_[axis]; })), sizes);
+    const Loops row = s_.split(s_.fuse(picked(loops_, axes)), sizes);
 
     Loops order = loops_except(axes);
     Loops tasks = order;

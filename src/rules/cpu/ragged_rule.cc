@@ -59,10 +59,10 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
     // The components of a point share most of their work.
     const bool unrolls =
         !is_endless && p.points(p.components) > 1 && all_of(p.components, [&](size_t axis) {
-          return !contains(rows, axis) && as_int(s.get(stage.loops[axis])->extent);
+          return !contains(rows, axis) && s.is_fixed(stage.loops[axis]);
         });
     const Loops components = unrolls ? stage.loops_of(p.components) : Loops();
-    Loops terms(stage.loops.begin() + static_cast<ptrdiff_t>(rank), stage.loops.end());
+    Loops terms = stage.term_loops();
     Loops innermost;
     if (!is_endless &&
         !any_of(limits, [&](const Limit& limit) { return contains(limit.sources, last); }) &&
@@ -71,19 +71,17 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
           s.decide(stage.label("lanes"), p.extents.back() < kShortRow ? 1 : p.lanes,
                    {1, p.lanes / 2, p.lanes});
       if (lanes.value > 1) {
-        innermost = s.split(terms.back(), {lanes});
+        innermost = {s.take_inner(terms.back(), lanes)};
       } else if (is_float(p.write.buffer->dtype) && !unrolls &&
                  s.decide_whether(stage.label("two_chains"), p.extents.back() >= kShortChain)) {
         // The copies of a vectorized loop have accumulators of their own.
-        innermost = s.split(terms.back(), {2, 1});
-        s.unroll(innermost[1]);
+        const Loops cut = s.split(terms.back(), {2, 1});
+        terms.back() = cut[0];
+        innermost = {cut[1], cut[2]};
+        s.unroll(cut[1]);
       }
     }
-    if (!innermost.empty()) {
-      terms.back() = innermost[0];
-      innermost.erase(innermost.begin());
-      s.vectorize(innermost.back());
-    }
+    if (!innermost.empty()) s.vectorize(innermost.back());
     if (unrolls) s.reorder(concatenated({terms, components, innermost}));
     for (const LoopRef loop : components) s.unroll(loop);
     Loops tasks = stage.spatial_loops();
@@ -101,9 +99,7 @@ std::optional<RaggedRow> take_ragged_rows(Script& s, const Stage& stage, const S
                             return read.uses(axis) || !p.is_reduced(read);
                           });
     if (!contains(rows, axis) && !is_batch) continue;
-    const Loops cut = s.split(row.loops[axis], {1});
-    tasks.push_back(cut[0]);
-    row.loops[axis] = cut[1];
+    tasks.push_back(s.take_outer(row.loops[axis], 1));
     p.extents[axis] = p.shortest[axis] = 1;
   }
   s.reorder(concatenated({tasks, row.loops}));

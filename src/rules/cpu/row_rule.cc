@@ -1,4 +1,6 @@
-#include "rules/cpu/row_rule.h"
+// The rule that computes several stages together, a tile of rows at a time, so that what passes
+// between them stays in cache: softmax, normalisation, attention, their gradients, pipelines of
+// stencils.
 
 #include <algorithm>
 #include <cmath>
@@ -157,8 +159,7 @@ class RowRule {
     const int64_t repeats = ceil_div(root.profile.extents[cut_], rows.value * parts.value);
     // Where the tasks take the tiles in turn, their partial results do not grow in number with an
     // open size, and a triangle is shared out evenly. But memory is fetched less well.
-    const bool is_fixed = as_int(s_.get(root.loops[cut_])->extent).has_value();
-    const bool in_turn = !is_fixed || any_of(summed_, [&](size_t result) {
+    const bool in_turn = !s_.is_fixed(root.loops[cut_]) || any_of(summed_, [&](size_t result) {
       return store_of(*graph_.nodes[result].block).value.as<Select>() != nullptr;
     });
     return {{in_turn ? parts : repeats, rows}, repeats, parts.value > 1, in_turn};
@@ -201,23 +202,16 @@ class RowRule {
     return nest;
   }
 
-  /// A stage's own loops, which are cut so that it keeps one for each axis.
-  struct Cutter {
-    /// Returns the outer loops of the split.
-    Loops cut(size_t axis, const std::vector<Decided>& sizes) {
-      Loops loops = script.split(inner[axis], sizes);
-      inner[axis] = loops.back();
-      loops.pop_back();
-      return loops;
-    }
-    Nest finish(const Loops& tasks, LoopRef tiles) {
-      script.reorder(concatenated({tasks, {tiles}, inner}));
-      return {tasks, tiles};
-    }
-
-    Script& script;
+  /// A result's own loops, which are cut so that it keeps one for each axis.
+  struct Cut {
+    Loops tasks;
     Loops inner;
   };
+
+  Nest finish(const Cut& loops, LoopRef tiles) {
+    s_.reorder(concatenated({loops.tasks, {tiles}, loops.inner}));
+    return {loops.tasks, tiles};
+  }
 
   /// Where an axis of a member is in its block, which has two more once it holds partial results.
   size_t own_axis(const RowGroup& group, size_t member, size_t axis) const {
@@ -226,26 +220,28 @@ class RowRule {
     return own + (own < group_.members.at(member).at(cut_).axis ? 1 : 2);
   }
 
-  Loops cut_batches(Cutter& loops, const StageGraph& graph, const RowGroup& group, size_t result) {
-    return mapped(axes_around_rows(graph, group),
-                  [&](size_t axis) { return loops.cut(own_axis(group, result, axis), {1})[0]; });
+  Cut cut_batches(const StageGraph& graph, const RowGroup& group, size_t result) {
+    Cut loops = {.inner = s_.own_loops(blocks_.at(result))};
+    for (const size_t axis : axes_around_rows(graph, group))
+      loops.tasks.push_back(s_.take_outer(loops.inner[own_axis(group, result, axis)], 1));
+    return loops;
   }
 
   /// With no tasks but the batches.
   Nest cut_rows(const StageGraph& graph, const RowGroup& group, size_t result,
                 const Decided& rows) {
-    Cutter loops{s_, s_.own_loops(blocks_.at(result))};
-    const Loops batches = cut_batches(loops, graph, group, result);
-    return loops.finish(batches,
-                        loops.cut(own_axis(group, result, row_axis(graph, group)), {rows})[0]);
+    Cut loops = cut_batches(graph, group, result);
+    const size_t axis = own_axis(group, result, row_axis(graph, group));
+    return finish(loops, s_.take_outer(loops.inner[axis], rows));
   }
 
   Nest cut_tasks(size_t result, const Division& division) {
-    Cutter loops{s_, s_.own_loops(blocks_.at(result))};
-    Loops tasks = cut_batches(loops, graph_, group_, result);
-    const Loops split = loops.cut(own_axis(group_, result, cut_), division.sizes);
-    tasks.push_back(division.tasks(split));
-    return loops.finish(tasks, division.tiles(split));
+    Cut loops = cut_batches(graph_, group_, result);
+    LoopRef& rows = loops.inner[own_axis(group_, result, cut_)];
+    const Loops split = s_.split(rows, division.sizes);
+    rows = split.back();
+    loops.tasks.push_back(division.tasks(split));
+    return finish(loops, division.tiles(split));
   }
 
   /// The partial results take the member's place. Their axes are the task, and then the member's
@@ -262,10 +258,9 @@ class RowRule {
     if (tensorize_mark(*s_.get(total))) s_.apply<prim::Unannotate>(total, kTensorizeMark);
     factored_.push_back(result);
 
-    Cutter loops{s_, s_.own_loops(blocks_.at(result))};
-    Loops tasks = cut_batches(loops, graph_, group_, result);
-    tasks.push_back(loops.cut(0, {1})[0]);
-    return loops.finish(tasks, loops.cut(axis + 1, {1})[0]);
+    Cut loops = cut_batches(graph_, group_, result);
+    loops.tasks.push_back(s_.take_outer(loops.inner[0], 1));
+    return finish(loops, s_.take_outer(loops.inner[axis + 1], 1));
   }
 
   Script& s_;

@@ -8,7 +8,6 @@
 #include "rules/cpu/block_product.h"
 #include "rules/cpu/coded_weights.h"
 #include "rules/cpu/row_group.h"
-#include "rules/cpu/row_rule.h"
 #include "rules/cpu/shared_passes.h"
 #include "rules/cpu/thin_product.h"
 #include "rules/inline_rule.h"

@@ -1,4 +1,4 @@
-// The rules for a processor. Each has a file of its own, and "row_rule.h" has one more.
+// The rules for a processor. Each has a file of its own.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rules/axis_loops.h"
+#include "rules/cpu/row_group.h"
 #include "rules/cpu/tasks.h"
 #include "rules/rules.h"
 #include "rules/scan_nest.h"
@@ -56,6 +57,12 @@ std::vector<size_t> updates_ending_at(const Func& func, const StageGraph& graph,
 /// Computes them all for one vector before the next, so that each tensor passes through memory
 /// once.
 void schedule_updates(Script& script, const StageGraph& graph, const std::vector<size_t>& updates);
+
+// The rule that computes several stages together, a tile of rows at a time.
+
+/// A result that reduces along the rows gets partial results for each task, which are combined in
+/// order. Where a tile would outgrow the cache, its stages share passes along its columns in turn.
+void schedule_rows(Script& script, const StageGraph& graph, const RowGroup& group);
 
 // The rule for a stage that reduces: register tiles, cache tiles, packing, and a fused epilogue.
 

@@ -160,33 +160,25 @@ class LaneScan {
       return axis <= axis_ && !nest_.axes[axis].is_unit;
     });
     const Loops loops = share_loops(s_, nest_, inner);
-    const auto loops_of = [&](const std::vector<size_t>& axes) {
-      return mapped(axes, [&](size_t axis) { return loops[axis]; });
-    };
-    tasks_ = loops_of(filtered(nest_.outer_free(), [&](size_t axis) { return axis != axis_; }));
+
+    tasks_ =
+        picked(loops, filtered(nest_.outer_free(), [&](size_t axis) { return axis != axis_; }));
     const int64_t width = decide_width(inner.empty());
-    Loops row = inner.empty() ? Loops{loops[axis_]} : loops_of(inner);
+    Loops row = inner.empty() ? Loops{loops[axis_]} : picked(loops, inner);
     int64_t piece = width;
     if (!inner.empty()) piece = decide_piece(inner[0], inner[0] == axis_ ? kNarrowestColumns : 1);
     if (inner.size() <= 1) panel_ = piece;
-    const Loops cut = s_.split(row[0], {piece});
-    tasks_.push_back(cut[0]);
-    row[0] = cut[1];
-    if (!inner.empty()) {
-      const Loops vectors = s_.split(row.back(), {width});
-      row.back() = vectors[0];
-      row.push_back(vectors[1]);
-    }
+    tasks_.push_back(s_.take_outer(row[0], piece));
+    if (!inner.empty()) row.push_back(s_.take_inner(row.back(), width));
     lanes_ = row.back();
 
-    Loops steps = loops_of(steps_);
+    Loops steps = picked(loops, steps_);
     places_ = concatenated({{tasks_.back()}, steps});
     if (!steps.empty()) places_.back() = places_[places_.size() - 2];
     if (!steps.empty() && nest_.axes[steps_.back()].extent > 2 * kChunkSteps && needs_chunks()) {
-      const Loops chunks =
-          s_.split(steps.back(), {s_.decide(name_ + ".chunk", kChunkSteps, {16, 32, 128, 256})});
-      places_.back() = steps.back() = chunks[0];
-      steps.push_back(chunks[1]);
+      const Decided chunk = s_.decide(name_ + ".chunk", kChunkSteps, {16, 32, 128, 256});
+      steps.push_back(s_.take_inner(steps.back(), chunk));
+      places_.back() = steps.end()[-2];
     }
     s_.reorder(concatenated({tasks_, steps, row}));
   }

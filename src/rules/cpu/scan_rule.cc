@@ -34,10 +34,6 @@ constexpr int64_t kMostRowsInStep = 48;
 
 using Names = std::vector<std::string>;
 
-Loops picked(const Loops& loops, const std::vector<size_t>& axes) {
-  return mapped(axes, [&](size_t axis) { return loops[axis]; });
-}
-
 /// The axes of a stage that have more than one value in each step.
 std::vector<size_t> axes_within_step(const ScanNest& nest, const ScanPart& part) {
   const auto shared = std::span(part.axes).first(nest.shared);
@@ -59,7 +55,7 @@ void unroll_small_step(Script& s, const ScanNest& nest, const ScanPart& part) {
   const Loops own(all.begin() + static_cast<ptrdiff_t>(nest.shared), all.end());
   if (nest.has_inner_steps || is_sort(store_of(*s.get(block)).reducer) ||
       part.profile.points(axes_within_step(nest, part)) > kMostUnrolledInStep ||
-      !all_of(own, [&](LoopRef loop) { return as_int(s.get(loop)->extent).has_value(); }))
+      !all_of(own, [&](LoopRef loop) { return s.is_fixed(loop); }))
     return;
   for (const LoopRef loop : own) s.unroll(loop);
 }
@@ -87,10 +83,8 @@ Names scan_in_chains(Script& s, const Knowledge& knowledge, const ScanPlan& plan
       LoopRef& rows = staggers ? steps[steps.size() - 2] : tasks.back();
       const int64_t most =
           staggers ? wanted : nest.axes[free.back()].extent / (parallel ? s.target().threads : 1);
-      const Loops cut = s.split(
-          rows, {s.decide(name + ".rows", std::clamp<int64_t>(most, 1, wanted), {1, 2, 4, 8})});
-      rows = cut[0];
-      unrolled.push_back(cut[1]);
+      unrolled.push_back(s.take_inner(
+          rows, s.decide(name + ".rows", std::clamp<int64_t>(most, 1, wanted), {1, 2, 4, 8})));
     }
     // With no other row to hide it, the trip through memory after each run of steps shows.
     const int64_t run = staggers ? 4 : nest.points(free) == 1 && operations <= 4 ? 64 : 8;
@@ -184,9 +178,7 @@ Names scan_in_steps(Script& s, const Knowledge& knowledge, ScanPlan plan) {
     const int64_t extent = nest.axes[free.back()].extent;
     int64_t parts = parallel && rows < real(threads * extent) ? threads : 1;
     if (weights > 0) parts = round_up(ceil_div(extent, kMostRowsInStep), parts);
-    const Loops cut = s.split(tasks.back(), {ceil_div(extent, parts)});
-    tasks.back() = cut[0];
-    tile = {cut[1]};
+    tile = {s.take_inner(tasks.back(), ceil_div(extent, parts))};
   }
   s.reorder(concatenated({tasks, steps, tile}));
   s.apply<prim::Distribute>(steps.back());

@@ -115,7 +115,7 @@ class ScatterPlanner {
     };
     return shape.lanes == 1 && p.points(shape.inner) == 1 && p.points(shape.addressed) <= p.lanes &&
            all_of(p.reads, is_adjacent) && all_of(shape.addressed, [&](size_t axis) {
-             return as_int(s_.get(shape.stage.loops[axis])->extent).has_value();
+             return s_.is_fixed(shape.stage.loops[axis]);
            });
   }
 
@@ -222,7 +222,7 @@ void ScatterShape::choose_long_terms(const Script& script) {
     return any_of(limits, [&](const Limit& limit) { return limit.axis == axis; });
   };
   const auto is_fixed = [&](size_t axis) {
-    return as_int(script.get(stage.loops[axis])->extent) && !is_bounded(axis);
+    return script.is_fixed(stage.loops[axis]) && !is_bounded(axis);
   };
   const auto last = std::find_if(outer.rbegin(), outer.rend(), [&](size_t axis) {
     return contains(terms, axis) && p.extents[axis] >= kLongTerms;

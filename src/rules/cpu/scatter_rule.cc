@@ -37,16 +37,10 @@ BlockRef make_copies(Script& s, ScatterShape& shape, const ScatterPlan& plan) {
     // However many terms a call brings, the copies stay small beside them.
     const int64_t least = s.func().sizes.empty() ? 1 : plan.least_part;
     const int64_t length = std::max(ceil_div(p.extents[axis], plan.parts), least);
-    const Loops cut = s.split(loops[axis], {round_up(length, axis == shape.along ? 32 : 1)});
-    factored.push_back(cut[0]);
-    loops[axis] = cut[1];
+    factored.push_back(s.take_outer(loops[axis], round_up(length, axis == shape.along ? 32 : 1)));
   }
-  if (plan.copies() > 1) {
-    const Loops cut = s.split(loops[*shape.along], {plan.ways});
-    loops[*shape.along] = cut[0];
-    factored.push_back(cut[1]);
-  }
-  s.reorder(concatenated({factored, shape.of(shape.order)}));
+  if (plan.copies() > 1) factored.push_back(s.take_inner(loops[*shape.along], plan.ways));
+  s.reorder(concatenated({factored, picked(loops, shape.order)}));
   const BlockRef copies = s.apply<prim::Rfactor>(s.fuse(factored), 0);
   // Threads that wrote to one cache line would take it from one another at each term.
   const int64_t line = s.target().cache_line / p.write.bytes;
@@ -60,11 +54,7 @@ class ScatterLoops {
   ScatterLoops(Script& script, ScatterShape& shape, const ScatterPlan& plan, bool has_chunks)
       : s_(script), shape_(shape), p_(shape.profile()), loops_(shape.stage.loops), plan_(plan) {
     std::optional<LoopRef> copies;
-    if (plan.copies() > 1) {
-      const Loops parts = s_.split(loops_[0], {plan.copies()});
-      loops_[0] = parts[0];
-      copies = parts[1];
-    }
+    if (plan.copies() > 1) copies = s_.take_inner(loops_[0], plan.copies());
     take_tasks();
     for (const size_t axis : shape.outer) {
       if (plan.is_shared() && contains(shape.rows, axis)) continue;
@@ -96,23 +86,16 @@ class ScatterLoops {
   }
 
  private:
-  /// Leaves the axis a loop of `size`, and gives the loop around that.
-  LoopRef cut(size_t axis, int64_t size) {
-    const Loops parts = s_.split(loops_[axis], {size});
-    loops_[axis] = parts[1];
-    return parts[0];
-  }
-
   void take_tasks() {
     if (!plan_.is_shared()) return;
-    outer_ = shape_.of(shape_.rows);
+    outer_ = picked(loops_, shape_.rows);
     if (plan_.sharing == ScatterSharing::by_columns) {
       const int64_t part = ceil_div(p_.extents[*shape_.columns], s_.target().threads);
-      outer_.push_back(cut(*shape_.columns, round_up(part, kNarrowestColumns)));
+      outer_.push_back(s_.take_outer(loops_[*shape_.columns], round_up(part, kNarrowestColumns)));
     }
     if (plan_.sharing == ScatterSharing::by_owners) {
       const size_t axis = shape_.addressed[0];
-      outer_.push_back(cut(axis, ceil_div(p_.extents[axis], plan_.owners)));
+      outer_.push_back(s_.take_outer(loops_[axis], ceil_div(p_.extents[axis], plan_.owners)));
     }
     tasks_ = outer_.size();
   }
@@ -124,7 +107,7 @@ class ScatterLoops {
         round_up(std::max<int64_t>(static_cast<int64_t>(kChunkPoints / inner), 1), 16);
     if (p_.extents[axis] < 4 * size || p_.extents[axis] >= kEndlessExtent) return;
     chunks_ = outer_.size();
-    outer_.push_back(cut(axis, size));
+    outer_.push_back(s_.take_outer(loops_[axis], size));
   }
 
   /// Cuts the last of the outer loops into steps that each take several terms.
@@ -147,21 +130,17 @@ class ScatterLoops {
       return;
     }
     const Loops cut = s_.split(loop, {plan_.ways});
-    outer_.push_back(cut[0]);
-    if (has_ways_) {
-      outer_.push_back(cut[1]);
-    } else {
-      vector_ = cut[1];
-    }
+    append(outer_, has_ways_ ? cut : Loops{cut[0]});
+    if (!has_ways_) vector_ = cut[1];
   }
 
   void arrange_inner_axes() {
-    const Loops addressed = shape_.of(shape_.addressed);
-    if (shape_.along) unrolled_ = shape_.of(shape_.inner);
+    const Loops addressed = picked(loops_, shape_.addressed);
+    if (shape_.along) unrolled_ = picked(loops_, shape_.inner);
     // With vectors, the free axes that are left have one value, and count among the columns.
     const auto is_column = [&](size_t axis) { return shape_.lanes > 1 && axis < p_.rank; };
-    inner_ = concatenated({shape_.of(filtered(shape_.inner, std::not_fn(is_column))), addressed,
-                           shape_.of(filtered(shape_.inner, is_column))});
+    inner_ = concatenated({picked(loops_, filtered(shape_.inner, std::not_fn(is_column))),
+                           addressed, picked(loops_, filtered(shape_.inner, is_column))});
     if (vector_) {
       append(unrolled_, addressed);
       inner_.push_back(*vector_);

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "ir/rewrite.h"
 #include "rules/cpu/reduction_steps.h"
 #include "support/lists.h"
 
@@ -22,10 +21,8 @@ struct TermLoop {
 /// After how many steps of `loop` the term's form repeats, as with two weights in a byte.
 int64_t period_along(Script& s, const Stage& stage, LoopRef loop) {
   const Ref<Block> block = s.get(stage.block);
-  for (const Axis& axis : block->axes) {
-    if (uses(axis.binding, s.get(loop)->var)) return period_of(store_of(*block).value, axis.var);
-  }
-  return 1;
+  const auto axis = axis_moved_by(s.get(loop)->var, *block);
+  return axis ? period_of(store_of(*block).value, block->axes[*axis].var) : 1;
 }
 
 /// Powers of two for a long axis, or each count that ends at a whole short one.
@@ -82,11 +79,8 @@ Loops take_unrolled_terms(Script& script, const Stage& stage, const TilingModel&
       filtered(counts, [&](int64_t n) { return n == counts[0] || real(n) <= most; });
   const Decided count = script.decide(stage.label("unroll"), affordable.back(), counts);
 
-  if (count.value > 1 && loops.back().extent > kShortAxis) {
-    const Loops cut = script.split(terms.back(), {count});
-    terms.back() = cut[0];
-    return {cut[1]};
-  }
+  if (count.value > 1 && loops.back().extent > kShortAxis)
+    return {script.take_inner(terms.back(), count)};
   Loops unrolled;
   int64_t left = count.value;
   for (const TermLoop& term : std::views::reverse(loops)) {

@@ -111,13 +111,12 @@ class ContractionRule {
     const auto groups =
         filtered(powers_of_two(1, 2 * kLinesOfBlocks), [&](int64_t n) { return lines % n == 0; });
     const bool pays = count(across) > 2 * kLinesOfBlocks && contains(groups, kLinesOfBlocks);
-    const Loops cut = s_.split(
-        tiles.end()[-2], {s_.decide(stage_.label("group"), pays ? kLinesOfBlocks : 1, groups)});
-    tiles.end()[-2] = cut[0];
-    tiles.push_back(cut[1]);
+    const LoopRef group = s_.take_inner(
+        tiles.end()[-2], s_.decide(stage_.label("group"), pays ? kLinesOfBlocks : 1, groups));
+    tiles.push_back(group);
     in_order();
     tiles.resize(tiles.size() - 2);
-    return {s_.fuse(tiles), across, cut[1]};
+    return {s_.fuse(tiles), across, group};
   }
 
   void bind_grid() {

@@ -106,23 +106,18 @@ class ElementRule {
   /// A thread's vectors lie a block's width apart.
   Spread cut_flat(const Decided& threads, const Decided& items, int64_t lanes) {
     Spread loops = spread(s_, spatial_, threads, lanes);
-    const Loops outer = s_.split(loops.steps, {items});
-    blocks_ = outer[0];
-    loops.steps = outer[1];
+    blocks_ = s_.take_outer(loops.steps, items);
     return loops;
   }
 
   /// They lie one above the other, so that it loads what they share once.
   Spread cut_rows(const Decided& threads, const Decided& items, int64_t lanes) {
     Loops outer = spatial_;
-    const Loops rows = s_.split(outer[p_.rank - 2], {items});
-    const Loops columns = s_.split(outer[p_.rank - 1], {lanes});
-    outer[p_.rank - 2] = rows[0];
-    outer[p_.rank - 1] = columns[0];
-    s_.reorder({columns[0], rows[1]});
-    const Loops cut = s_.split(s_.fuse(outer), {threads});
-    blocks_ = cut[0];
-    return {rows[1], cut[1], columns[1]};
+    const LoopRef rows = s_.take_inner(outer[p_.rank - 2], items);
+    const LoopRef columns = s_.take_inner(outer.back(), lanes);
+    s_.reorder({outer.back(), rows});
+    blocks_ = s_.fuse(outer);
+    return {rows, s_.take_inner(blocks_, threads), columns};
   }
 
   void place_reduction(LoopRef loop, int64_t copies) {
@@ -202,12 +197,7 @@ bool schedule_transpose(Script& s, const Stage& stage) {
       s.decide(stage.label("threads"), std::min(kUsualThreads, most), powers_of_two(64, most));
 
   Loops outer = stage.loops;
-  Loops tile;
-  for (const auto& [axis, size] : {std::pair(across, rows), std::pair(along, columns)}) {
-    const Loops cut = s.split(outer[axis], {size});
-    outer[axis] = cut[0];
-    tile.push_back(cut[1]);
-  }
+  const Loops tile = {s.take_inner(outer[across], rows), s.take_inner(outer[along], columns)};
   s.reorder(concatenated({outer, tile}));
   const LoopRef blocks = s.fuse(outer);
   const BlockRef copy = s.apply<prim::CacheRead>(stage.block, read->buffer->name, "shared");
@@ -227,11 +217,7 @@ bool schedule_transpose(Script& s, const Stage& stage) {
 void bind_plainly(Script& s, const Stage& stage) {
   const LoopRef all = joined_loop(s, stage.spatial_loops(),
                                   stage.loops.empty() ? LoopOrBlock(stage.block) : stage.loops[0]);
-  const int64_t threads = std::min(
-      {kUsualThreads, most_threads(device(s)), power_of_two_above(stage.profile.elements())});
-  const Loops cut = s.split(all, {threads});
-  bind(s, cut[0], ThreadAxis::block_x);
-  bind(s, cut[1], ThreadAxis::thread_x);
+  bind_whole(s, all, threads_for(s, stage.profile.elements()));
 }
 
 }  // namespace tw::gpu

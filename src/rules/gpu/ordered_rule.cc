@@ -18,19 +18,14 @@ constexpr int64_t kMostCopies = 4096;
 // Fewer terms do not pay for a private copy of the target, however small.
 constexpr double kLeastPrivateTerms = 64;
 
-int64_t threads_for(const Script& s, double wanted) {
-  return std::min({kUsualThreads, most_threads(device(s)), power_of_two_above(wanted)});
-}
-
 /// Gives each iteration of `outer`, the outermost loops of the stage, a thread.
 void bind_each(Script& s, const Stage& stage, const Loops& outer, double count) {
   const Loops all = s.loops(stage.block);
   const LoopRef joined = joined_loop(s, outer, all.empty() ? LoopOrBlock(stage.block) : all[0]);
   const int64_t most = threads_for(s, count);
-  const Loops cut = s.split(joined, {s.decide(stage.label("threads"), std::min<int64_t>(most, 64),
-                                              powers_of_two(32, most))});
-  bind(s, cut[0], ThreadAxis::block_x);
-  bind(s, cut[1], ThreadAxis::thread_x);
+  bind_whole(
+      s, joined,
+      s.decide(stage.label("threads"), std::min<int64_t>(most, 64), powers_of_two(32, most)));
 }
 
 void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
@@ -58,17 +53,15 @@ void launch_scatter(Script& s, BlockRef block, bool may_privatise) {
   if (may_privatise && is_short_of_threads) {
     const size_t axis = axes.addressed[0];
     const int64_t owners = std::min({power_of_two_above(wanted), kMostOwners, p.extents[axis]});
-    const Loops cut = s.split(stage.loops[axis], {ceil_div(p.extents[axis], owners)});
-    outer.push_back(cut[0]);
-    stage.loops[axis] = cut[1];
+    outer.push_back(s.take_outer(stage.loops[axis], ceil_div(p.extents[axis], owners)));
     count *= real(owners);
   }
   std::ranges::sort(axes.free);
-  append(outer, axes.of(axes.free));
+  append(outer, stage.loops_of(axes.free));
   const auto others = filtered(axes.order, [&](size_t axis) {
     return !contains(axes.free, axis) && !contains(axes.addressed, axis);
   });
-  s.reorder(concatenated({outer, axes.of(others), axes.of(axes.addressed)}));
+  s.reorder(concatenated({outer, stage.loops_of(others), stage.loops_of(axes.addressed)}));
   bind_each(s, stage, outer, count);
 }
 
@@ -83,9 +76,8 @@ void launch_scan(Script& s, const ScanNest& nest) {
   const Loops loops = share_loops(s, nest, inner);
   std::vector<size_t> free = nest.outer_free();
   append(free, inner);
-  const auto loop = [&](size_t axis) { return loops[axis]; };
-  const Loops outer = mapped(free, loop);
-  s.reorder(concatenated({outer, mapped(nest.steps(), loop)}));
+  const Loops outer = picked(loops, free);
+  s.reorder(concatenated({outer, picked(loops, nest.steps())}));
   if (is_apart) {
     bind_each(s, Stage(s, blocks.back()), outer, nest.points(free));
     return;
@@ -110,12 +102,9 @@ void launch_scan(Script& s, const ScanNest& nest) {
 bool has_ragged_rows(const Func& func, const StageGraph::Node& node) {
   return any_of(limits_of(func, *node.block), [&](const Limit& limit) {
     const auto is_spatial = [&](size_t axis) { return axis < node.profile.rank; };
-    const auto is_endless = [&](size_t axis) {
-      return node.profile.extents[axis] >= kEndlessExtent;
-    };
     return !is_spatial(limit.axis) && limit.kind != Limit::Kind::exact &&
-           (is_endless(limit.axis) || any_of(limit.sources, is_spatial) ||
-            any_of(limit.sources, is_endless));
+           (node.profile.extents[limit.axis] >= kEndlessExtent ||
+            any_of(limit.sources, is_spatial));
   });
 }
 
@@ -123,10 +112,10 @@ bool has_ragged_rows(const Func& func, const StageGraph::Node& node) {
 
 void launch_ordered_stages(Script& s) {
   const StageGraph graph(s);
-  const auto waiting = filtered(
-      graph.nodes, [&](const StageGraph::Node& node) { return !is_launched(s, *node.block); });
+
   for (const ScanNest& nest : scan_nests(s.func())) launch_scan(s, nest);
-  for (const StageGraph::Node& node : waiting) {
+  for (const StageGraph::Node& node : graph.nodes) {
+    if (node.is_launched) continue;
     if (node.form == StageForm::scatter) {
       launch_scatter(s, s.block(node.block->name), true);
     } else if (node.form == StageForm::sort) {

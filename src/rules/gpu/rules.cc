@@ -1,6 +1,7 @@
 #include "rules/gpu/rules.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "analysis/blocks.h"
@@ -37,14 +38,14 @@ bool inline_one_window(Script& s, std::set<std::string>& decided) {
   const StageGraph graph(s);
   for (const StageGraph::Node& node : graph.nodes) {
     if (node.is_pinned || node.is_constant || node.profile.reduces() ||
-        decided.contains(node.block->name) || is_launched(s, *node.block))
+        decided.contains(node.block->name) || node.is_launched)
       continue;
     double uses = 0;
     bool is_shifted = false;
     bool is_tiled = false;
     for (const size_t reader : node.readers) {
       const Profile& p = graph.nodes[reader].profile;
-      is_tiled = is_tiled || p.is_contraction() || is_launched(s, *graph.nodes[reader].block) ||
+      is_tiled = is_tiled || p.is_contraction() || graph.nodes[reader].is_launched ||
                  has_node<CheckedIndex>(graph.nodes[reader].block);
       for (const Operand& read : p.reads) {
         if (read.buffer != node.profile.write.buffer) continue;
@@ -84,7 +85,8 @@ class Launcher {
   /// Takes one step toward the launch of the last stage that has none. Returns false if all have.
   bool advance() {
     const StageGraph graph(s_);
-    const std::vector<bool> taken = launched();
+    const std::vector<bool> taken =
+        mapped(graph.nodes, std::mem_fn(&StageGraph::Node::is_launched));
     const auto last = std::find(taken.rbegin(), taken.rend(), false);
     if (last == taken.rend()) return false;
     const size_t root = taken.rend() - last - 1;
@@ -115,12 +117,6 @@ class Launcher {
     } else {
       launch_rows(graph, root, anchor, taken);
     }
-  }
-
-  std::vector<bool> launched() const {
-    const Outline outline(s_.func());
-    return mapped(outline.stages(),
-                  [](const Site* stage) { return any_of(loops_around(stage), is_bound_loop); });
   }
 
   BlockRef block(const StageGraph& graph, size_t index) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/intrinsic.h"
+#include "lower/gpu/limits.h"
 #include "rules/gpu/rates.h"
 #include "rules/gpu/steps.h"
 #include "support/integers.h"
@@ -85,7 +86,7 @@ double cycles_of(const SoftmaxShape& shape, const SoftmaxTile& tile, const Gpu& 
     return 0;
 
   const double bytes = real(tile.size * (shape.depth + shape.width) * shape.bytes);
-  const bool is_staggered = tile.has_matrices && tile.workers > 1 && tile.stages > 2;
+  const bool is_staggered = tile.has_matrices && can_stagger(tile.workers, tile.stages);
   const double fetching =
       std::max(bytes / kCacheBytesPerCycle, bytes / tiles / kMemoryBytesPerCycle);
   const double steps = real(ceil_div(shape.length, tile.size * tile.parts));

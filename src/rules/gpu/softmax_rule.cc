@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 #include <set>
 
 #include "analysis/blocks.h"
@@ -183,11 +182,8 @@ class SoftmaxRule {
       workers_ = cut[1];
       items = {cut[2]};
     } else {
-      const Loops cut =
-          s_.split(grid.empty() ? s_.apply<prim::AddUnitLoop>(steps_) : grid.back(), {1});
-      if (!grid.empty()) grid.pop_back();
-      grid.push_back(cut[0]);
-      workers_ = cut[1];
+      if (grid.empty()) grid = {s_.apply<prim::AddUnitLoop>(steps_)};
+      workers_ = s_.take_inner(grid.back(), 1);
     }
     s_.reorder(concatenated({grid, {workers_, steps_}, items}));
     s_.apply<prim::Distribute>(steps_);
@@ -204,9 +200,7 @@ class SoftmaxRule {
     int64_t group = softmax_.is_uneven ? std::min(enough, count) : 1;
     while (group > 1 && count % group != 0) --group;
     if (group <= 1) return {tiles};
-    const Loops cut = s_.split(batches.back(), {group});
-    batches.back() = cut[0];
-    return {tiles, cut[1]};
+    return {tiles, s_.take_inner(batches.back(), group)};
   }
 
   /// The stages that read the last step join the launch, and so do the maps behind them that can.
@@ -219,7 +213,7 @@ class SoftmaxRule {
       const auto reads = [&](const std::set<Buffer>& some) {
         return any_of(sources, [&](const Buffer& source) { return some.contains(source); });
       };
-      if (is_launched(s_, *node.block) || !reads(inside)) continue;
+      if (node.is_launched || !reads(inside)) continue;
       const auto join = [&] { s_.reverse_compute_at(s_.block(node.block->name), workers_); };
       if (reads(of_steps)) {
         join();

@@ -9,13 +9,11 @@
 #include "analysis/blocks.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "lower/gpu/limits.h"
 #include "support/lists.h"
 
 namespace tw::gpu {
 namespace {
-
-// No tile is longer.
-constexpr int64_t kLongestFixed = 1024;
 
 /// The longest aligned run in which an access moves with `loops`, or 0 if it does not move.
 int64_t aligned_run(const Buffer& buffer, const std::vector<Expr>& indices,
@@ -84,6 +82,11 @@ void bind(Script& s, LoopRef loop, ThreadAxis axis) {
   s.apply<prim::Bind>(loop, std::string(name_of(axis)));
 }
 
+void bind_whole(Script& s, LoopRef loop, const Decided& threads) {
+  bind(s, s.take_outer(loop, threads), ThreadAxis::block_x);
+  bind(s, loop, ThreadAxis::thread_x);
+}
+
 LoopRef joined_loop(Script& s, const Loops& loops, const LoopOrBlock& inside) {
   return loops.empty() ? s.apply<prim::AddUnitLoop>(inside) : s.fuse(loops);
 }
@@ -102,23 +105,15 @@ void unroll_innermost(Script& s, const Loops& loops, int64_t copies) {
   }
 }
 
-Loops with_fixed_extents(Script& s, const Loops& loops) {
+Loops with_fixed_extents(Script& s, Loops loops) {
   Loops once;
-  Loops fixed;
   const Facts facts(s.func());
-  for (const LoopRef loop : loops) {
-    const Expr extent = s.get(loop)->extent;
-    const int64_t most = facts.bounds(extent).hi;
-    if (as_int(extent) || most < 1 || most > kLongestFixed) {
-      fixed.push_back(loop);
-      continue;
-    }
-    const Loops cut = s.split(loop, {most});
-    once.push_back(cut[0]);
-    fixed.push_back(cut[1]);
+  for (LoopRef& loop : loops) {
+    const auto most = tile_bound(s.get(loop)->extent, facts);
+    if (most && !s.is_fixed(loop)) once.push_back(s.take_outer(loop, *most));
   }
-  if (!once.empty()) s.reorder(concatenated({once, fixed}));
-  return fixed;
+  if (!once.empty()) s.reorder(concatenated({once, loops}));
+  return loops;
 }
 
 int64_t aligned_lanes(const Script& s, BlockRef block, const Loops& loops,
@@ -153,16 +148,11 @@ void copy_tile(Script& s, const Stage& copy, const std::vector<size_t>& axes, co
   const auto longer = copy.profile.long_axes(axes);
   const int64_t row =
       !longer.empty() && std::ranges::is_sorted(longer) ? copy.profile.extents[longer.back()] : 1;
-  const Spread cut =
+  Spread cut =
       spread(s, loops, along_x, std::gcd(aligned_lanes(s, copy.block, loops, {shared}), row));
-  LoopRef steps = cut.steps;
-  if (along_y > 0) {
-    const Loops rows = s.split(steps, {along_y});
-    steps = rows[0];
-    bind(s, rows[1], ThreadAxis::thread_y);
-  }
+  if (along_y > 0) bind(s, s.take_inner(cut.steps, along_y), ThreadAxis::thread_y);
   bind(s, cut.threads, ThreadAxis::thread_x);
-  unroll_innermost(s, {steps}, kLongestUnrolled);
+  unroll_innermost(s, {cut.steps}, kLongestUnrolled);
   vectorize(s, cut.lanes);
 }
 
@@ -178,11 +168,6 @@ std::vector<size_t> in_source_order(const Stage& copy) {
 void pad_rows(Script& s, BlockRef copy, size_t dimension) {
   const int64_t chunk = kGpuVectorBytes / size_of(target_of(*s.get(copy))->dtype);
   s.apply<prim::StorageAlign>(copy, 0, static_cast<int64_t>(dimension), 2 * chunk, chunk);
-}
-
-bool is_launched(const Script& s, const Block& block) {
-  const Outline outline(s.func());
-  return any_of(loops_around(outline.find(block.id)), is_bound_loop);
 }
 
 }  // namespace tw::gpu

@@ -1,6 +1,7 @@
 // Steps that all the GPU rules take.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -25,6 +26,10 @@ inline double usable_shared_bytes(const Gpu& gpu) {
 double resident_threads(const Gpu& gpu);
 
 int64_t power_of_two_above(double value);
+/// The size of a block for that many iterations.
+inline int64_t threads_for(const Script& s, double wanted) {
+  return std::min({kUsualThreads, most_threads(device(s)), power_of_two_above(wanted)});
+}
 /// From `least` to `most`, both included.
 std::vector<int64_t> powers_of_two(int64_t least, int64_t most);
 
@@ -32,6 +37,8 @@ std::vector<int64_t> powers_of_two(int64_t least, int64_t most);
 int64_t extent_of(const Script& s, LoopRef loop);
 
 void bind(Script& s, LoopRef loop, ThreadAxis axis);
+/// Gives each iteration a thread, in blocks of that many.
+void bind_whole(Script& s, LoopRef loop, const Decided& threads);
 /// One loop for `loops`, or if there are none, one that runs once around `inside`.
 LoopRef joined_loop(Script& s, const Loops& loops, const LoopOrBlock& inside);
 /// Vectorizes a loop of more than one iteration.
@@ -39,9 +46,8 @@ void vectorize(Script& s, LoopRef loop);
 /// Unrolls the innermost of `loops` that make at most `copies` together.
 void unroll_innermost(Script& s, const Loops& loops, int64_t copies);
 
-/// A tile that covers all of an open size has that size for its extent. Returns adjacent `loops`
-/// with each such one made as long as it can be, and guarded.
-Loops with_fixed_extents(Script& s, const Loops& loops);
+/// Returns adjacent `loops` with each open extent of a tile made as long as it can be, and guarded.
+Loops with_fixed_extents(Script& s, Loops loops);
 
 /// How many adjacent iterations of `loops`, taken as one, a thread can load and store at once: each
 /// tensor that moves with them does so in aligned runs. The `on_chip` ones are left out, since
@@ -66,8 +72,5 @@ void copy_tile(Script& s, const Stage& copy, const std::vector<size_t>& axes, co
 std::vector<size_t> in_source_order(const Stage& copy);
 /// With an odd number of 16-byte chunks in a row, eight rows lie in different banks.
 void pad_rows(Script& s, BlockRef copy, size_t dimension);
-
-/// Whether a loop around the block is bound.
-bool is_launched(const Script& s, const Block& block);
 
 }  // namespace tw::gpu

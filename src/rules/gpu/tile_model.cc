@@ -5,6 +5,7 @@
 #include <limits>
 #include <ranges>
 
+#include "lower/gpu/limits.h"
 #include "rules/gpu/rates.h"
 #include "rules/gpu/steps.h"
 #include "support/integers.h"
@@ -266,7 +267,7 @@ double TileModel::cycles(const Tile& tile) const {
                   warps * each.wavefronts + each.shared_bytes / kSharedBytesPerCycle,
                   each.fetched_bytes / kCacheBytesPerCycle});
   // One block alone, whose warps wait for their own results, for one another and for memory.
-  const bool runs_on = has_warpgroups() && tile.stages >= 4;
+  const bool runs_on = has_warpgroups() && tile.stages >= kLeastDepthToRunOn;
   const double working = runs_on
                              ? throughput
                              : std::max(throughput, 1.3 * busy) +

@@ -49,6 +49,32 @@ BlockRef cache_write(Editor& editor, const Site* stage, const std::string& suffi
   return editor.handle(copy.id);
 }
 
+/// A copy of all that a stage reads at some subscripts, wherever those reach.
+struct PaddedCopy {
+  PaddedCopy(Editor& editor, const Site* stage, const Buffer& source, DType type,
+             const std::vector<Expr>& subscripts) {
+    Facts facts(editor.func());
+    const auto domain =
+        mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
+    std::vector<Expr> shifted;
+    for (const Expr& index : subscripts) {
+      const auto range = range_of(index, domain, facts);
+      if (!range)
+        refuse(stage, "a subscript of '{}' has no known range; use cache_read", source->name);
+      region.push_back(*range);
+      shifted.push_back(simplify(index - range->min));
+    }
+    buffer =
+        editor.add_temp(source->name + "_padded", type,
+                        mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
+    element = load(buffer, shifted);
+  }
+
+  Region region;
+  Buffer buffer;
+  Expr element;  ///< At those subscripts.
+};
+
 BlockRef cache_unfolded(Editor& editor, const Site* stage, const Buffer& source) {
   const auto reads = filtered(folded_reads(editor.func(), *stage->block),
                               [&](const FoldedRead& r) { return r.read->buffer == source; });
@@ -59,26 +85,14 @@ BlockRef cache_unfolded(Editor& editor, const Site* stage, const Buffer& source)
         source->name);
   }
   const FoldedRead& folded = reads[0];
-  Facts facts(editor.func());
-  const auto domain =
-      mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
-  Region region;
-  std::vector<Expr> shifted;
-  for (const Expr& line : folded.lines) {
-    region.push_back(range_of(line, domain, facts).value());
-    shifted.push_back(simplify(line - region.back().min));
-  }
-  const Buffer cache =
-      editor.add_temp(source->name + "_padded", source->dtype,
-                      mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
+  const PaddedCopy cache(editor, stage, source, source->dtype, folded.lines);
   redirect_reads(editor, stage, source, [&](const Load& read) {
-    return equal(read.indices, folded.read->indices) ? load(cache, shifted)
-                                                     : load(source, read.indices);
+    return equal(read.indices, folded.read->indices) ? cache.element : load(source, read.indices);
   });
-  const Block copy = new_stage(cache, [&](const std::vector<Expr>& at) {
+  const Block copy = new_stage(cache.buffer, [&](const std::vector<Expr>& at) {
     Substitution places;
     for (size_t d = 0; d < at.size(); ++d)
-      places.emplace_back(folded.places[d], at[d] + region[d].min);
+      places.emplace_back(folded.places[d], at[d] + cache.region[d].min);
     return simplify(load(source, substitute(folded.subscripts, places)));
   });
   return place_copy(editor, copy, source, {stage});
@@ -193,36 +207,24 @@ BlockRef prim::CachePadded::apply(Editor& editor) const {
                               [&](const PaddedRead& r) { return r.read->buffer == source; });
   if (reads.empty()) return cache_unfolded(editor, stage, source);
   const PaddedRead& padded = reads[0];
-  Facts facts(editor.func());
-  const auto domain =
-      mapped(stage->block->axes, [](const Axis& a) { return Iterator{a.var, a.extent}; });
-  Region region;
-  std::vector<Expr> shifted;
-  for (const Expr& index : padded.read->indices) {
-    const auto range = range_of(index, domain, facts);
-    if (!range)
-      refuse(stage, "a subscript of '{}' has no known range; use cache_read", source->name);
-    region.push_back(*range);
-    shifted.push_back(simplify(index - range->min));
-  }
-  const Buffer cache =
-      editor.add_temp(source->name + "_padded", padded.whole.dtype(),
-                      mapped(region, [](const Range& r) { return r.extent; }), Scope::global);
+  const PaddedCopy cache(editor, stage, source, padded.whole.dtype(), padded.read->indices);
   editor.edit_store(stage, [&](Store& store) {
     store.value = rewrite<Select>(std::move(store.value), [&](const Ref<Select>& choice) {
-      return equal(choice, padded.whole) ? load(cache, shifted) : Expr(choice);
+      return equal(choice, padded.whole) ? cache.element : Expr(choice);
     });
   });
-  const Block copy = new_stage(cache, [&](std::vector<Expr> at) {
+  Facts facts(editor.func());
+  const Block copy = new_stage(cache.buffer, [&](std::vector<Expr> at) {
     std::vector<Expr> inside;
     for (size_t d = 0; d < at.size(); ++d) {
-      facts.bind(Var(at[d]), region[d].extent);
-      at[d] = at[d] + region[d].min;
+      facts.bind(Var(at[d]), cache.region[d].extent);
+      at[d] = at[d] + cache.region[d].min;
       append(inside, std::array{le(0, at[d]), lt(at[d], source->shape[d])});
     }
     for (const auto& [d, sign, rest] : padded.bounds) inside.push_back(le(0, at[d] * sign + rest));
     return simplify(
-        select(conjunction(inside), cast(cache->dtype, load(source, at)), padded.padding), facts);
+        select(conjunction(inside), cast(cache.buffer->dtype, load(source, at)), padded.padding),
+        facts);
   });
   return place_copy(editor, copy, source, {stage});
 }

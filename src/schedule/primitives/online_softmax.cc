@@ -1,10 +1,8 @@
 // The split form of an online softmax. "analysis/cascade.h" has the rule that it follows from.
 #include <algorithm>
-#include <limits>
 #include <ranges>
 #include <utility>
 
-#include "analysis/cascade.h"
 #include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
@@ -13,6 +11,7 @@
 #include "schedule/editor.h"
 #include "schedule/nests.h"
 #include "schedule/primitives.h"
+#include "schedule/primitives/cascades.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -32,19 +31,11 @@ class CascadeSplitter {
     const Store& store = store_of(extreme_);
     const Buffer extremes =
         add_blocks(stage, stage->name() + "_blocks", extreme_.axes, store.value, store.reducer);
-    // Less an infinite extreme, even a term that the whole row's would turn to 0 is NaN.
-    const DType type = extremes->dtype;
-    const double largest =
-        type == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
-    stand_ins_ = add_map(stage, stage->name() + "_finite", extremes->shape, [&](const Indices& at) {
-      const Expr raised = binary(BinaryOp::max, load(extremes, at), float_imm(type, -largest));
-      return binary(BinaryOp::min, raised, float_imm(type, largest));
-    });
+    stand_ins_ = add_map(stage, stage->name() + "_finite", extremes->shape,
+                         [&](const Indices& at) { return made_finite(load(extremes, at)); });
     combine(stage, load(extremes, in_block(extreme_.axes.back().var, store.indices)));
     for (const SeparatedSum& sum : cascade_.sums) split(sum);
-    for (const Buffer& map : std::views::reverse(replaced_)) remove_if_unread(map);
-    editor_.check_stages(
-        mapped(editor_.outline().stages(), [](const Site* s) { return s->block->id; }));
+    finish_cascade(editor_, cascade_);
   }
 
  private:
@@ -166,7 +157,6 @@ class CascadeSplitter {
                        });
       });
       copies.emplace_back(map.read, load(copy, read.indices));
-      add_once(replaced_, read.buffer);
     }
     return localised(sum.local);
   }
@@ -177,20 +167,9 @@ class CascadeSplitter {
     Expr mark = number(type, 1);
     for (const Expr& condition : std::views::reverse(sum.conditions))
       mark = select(substitute(condition, to_extreme), mark, identity_of(Reducer::max, type));
-    // Each sum has its own message for a bound that they have in common.
-    const Expr unnamed = rewrite<CheckedIndex>(mark, [](const Ref<CheckedIndex>& check) {
-      return checked_index(check->value, check->extent, {});
-    });
-    return shared(unnamed, [&] {
+    return shared(without_messages(mark), [&] {
       return add_blocks(sum.stage, extreme_.name + "_taken", extreme_.axes, mark, Reducer::max);
     });
-  }
-
-  void remove_if_unread(const Buffer& map) {
-    const Outline& outline = editor_.outline();
-    if (find_temp(editor_.func(), map) == nullptr || !outline.readers(map).empty()) return;
-    editor_.replace(outline.writers(map)[0], {});
-    editor_.remove_temp(map);
   }
 
   Editor& editor_;
@@ -200,7 +179,6 @@ class CascadeSplitter {
   Expr blocks_;
   Buffer stand_ins_;
   std::vector<Shared> shared_;
-  std::vector<Buffer> replaced_;
 };
 
 }  // namespace
@@ -213,15 +191,8 @@ void prim::OnlineSoftmax::apply(Editor& editor) const {
   const Site* stage = editor.stage(block);
   if (size < 1 || size > kMaxExtent)
     refuse(stage, "the size must be from 1 to {}, not {}", kMaxExtent, size);
-  require_plain_nest(editor.outline(), stage);
-  const auto cascade = cascade_of(editor.outline(), stage);
-  if (!cascade) {
-    refuse(stage,
-           "'{}' is not the extreme of some values along one axis, with a sum in plain loops that "
-           "takes the exponentials of those values less it",
-           stage->name());
-  }
-  CascadeSplitter(editor, *cascade, size).apply();
+  const Cascade cascade = required_cascade(editor.outline(), stage, OnlineForm::split);
+  CascadeSplitter(editor, cascade, size).apply();
 }
 
 }  // namespace tw

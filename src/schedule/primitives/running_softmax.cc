@@ -3,7 +3,6 @@
 #include <ranges>
 #include <set>
 
-#include "analysis/cascade.h"
 #include "analysis/conditions.h"
 #include "analysis/find.h"
 #include "analysis/flushed_exponential.h"
@@ -14,6 +13,7 @@
 #include "schedule/editor.h"
 #include "schedule/nests.h"
 #include "schedule/primitives.h"
+#include "schedule/primitives/cascades.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -93,11 +93,11 @@ class RunningForm {
                                   only_where(edge_, in_own_axes(store.value), none), store.reducer);
     const Buffer running = add_tensor(extreme_.name + "_running", rows_, type_);
     const Expr before =
-        add_stage(extreme_.name + "_before", rows_, finite(previous(running, rows_, none)));
+        add_stage(extreme_.name + "_before", rows_, made_finite(previous(running, rows_, none)));
     add_scan(running, rows_, none,
              [&](const Expr& last) { return binary(operator_of(store.reducer), last, blocks); });
     stand_in_ =
-        add_stage(extreme_.name + "_finite", rows_, finite(load(running, indices_of(rows_))));
+        add_stage(extreme_.name + "_finite", rows_, made_finite(load(running, indices_of(rows_))));
 
     const Expr extreme = at_end(running, rows_);
     std::vector<Expr> totals = {extreme};
@@ -106,12 +106,7 @@ class RunningForm {
     combine(cascade_.extreme, indices_of(axes_of(extreme_, AxisKind::spatial)), totals[0]);
     for (size_t i = 0; i < cascade_.sums.size(); ++i)
       combine(cascade_.sums[i].stage, cascade_.sums[i].row, totals[i + 1]);
-    for (const SeparatedSum& sum : std::views::reverse(cascade_.sums)) {
-      for (const SeparatedSum::Map& map : std::views::reverse(sum.maps))
-        remove_if_unread(map.read.as<Load>()->buffer);
-    }
-    editor_.check_stages(
-        mapped(editor_.outline().stages(), [](const Site* s) { return s->block->id; }));
+    finish_cascade(editor_, cascade_);
     return Var(rows_[0].binding);
   }
 
@@ -133,14 +128,6 @@ class RunningForm {
     std::vector<Expr> point = row_;
     point.push_back(along());
     return at_axes(e, extreme_.axes, point);
-  }
-
-  /// Less an infinite extreme, even a term that the whole row's would turn to 0 is NaN.
-  Expr finite(const Expr& extreme) const {
-    const double largest = type_ == DType::f64 ? std::numeric_limits<double>::max()
-                                               : std::numeric_limits<float>::max();
-    return binary(BinaryOp::min, binary(BinaryOp::max, extreme, float_imm(type_, -largest)),
-                  float_imm(type_, largest));
   }
 
   /// Conditions without which a step has no term of a row.
@@ -179,10 +166,7 @@ class RunningForm {
   /// Returns the new tensor's element at those axes. Sums share the stages that are equal.
   Expr add_stage(const std::string& name, const Axes& axes, const Expr& value,
                  Reducer reducer = Reducer::none, std::vector<Stmt>* apart = nullptr) {
-    // Each sum has its own message for a bound that they have in common.
-    const Expr key = rewrite<CheckedIndex>(value, [](const Ref<CheckedIndex>& check) {
-      return checked_index(check->value, check->extent, {});
-    });
+    const Expr key = without_messages(value);
     for (const Shared& known : shared_) {
       if (known.reducer == reducer && known.axes == axes.size() && equal(known.value, key))
         return known.element;
@@ -274,7 +258,7 @@ class RunningForm {
     // Before the first term the sum is 0, which a factor that has overflowed must leave so.
     const Expr factor = exponential(exponent(before, stand_in_));
     const Expr decay =
-        add_stage(extreme_.name + "_decay", rows_, is_bounded_ ? factor : finite(factor));
+        add_stage(extreme_.name + "_decay", rows_, is_bounded_ ? factor : made_finite(factor));
     const Buffer running = add_tensor(block.name + "_running", axes, blocks.dtype());
     const Expr zero = number(blocks.type(), 0);
     add_scan(running, axes, zero,
@@ -288,7 +272,7 @@ class RunningForm {
       const Expr own = substitute(e, to_own);
       return is_taken.defined() ? select(is_taken, own, number(e.type(), neutral)) : own;
     };
-    const Expr weight = unary(UnaryOp::exp, or_else(exponent(finite(extreme), {}), 0));
+    const Expr weight = unary(UnaryOp::exp, or_else(exponent(made_finite(extreme), {}), 0));
     Expr share = binary(BinaryOp::mul, part, cast(part.dtype(), weight));
     if (sum.multiplier.defined()) share = binary(BinaryOp::mul, share, or_else(sum.multiplier, 1));
     return sum.divisor.defined() ? binary(BinaryOp::div, share, or_else(sum.divisor, 1)) : share;
@@ -320,9 +304,7 @@ class RunningForm {
     const auto is_staged = [&](const Expr& e) {
       return any_of(shared_, [&](const Shared& s) { return equal(s.element, e); });
     };
-    const auto is_value = [&](const Expr& e) {
-      return any_of(own_axes, [&](const Axis& axis) { return uses(e, axis.var); });
-    };
+    const auto is_value = [&](const Expr& e) { return uses_any(e, own_axes); };
     std::vector<Expr> factors;
     add_factors(term, factors);
     const auto values = filtered(factors, is_value);
@@ -430,13 +412,6 @@ class RunningForm {
                                has_parts_ ? store_of(block).reducer : Reducer::none));
   }
 
-  void remove_if_unread(const Buffer& map) {
-    const Outline& outline = editor_.outline();
-    if (find_temp(editor_.func(), map) == nullptr || !outline.readers(map).empty()) return;
-    editor_.replace(outline.writers(map)[0], {});
-    editor_.remove_temp(map);
-  }
-
   struct Shared {
     Expr value;
     Reducer reducer;
@@ -482,15 +457,8 @@ LoopRef prim::RunningSoftmax::apply(Editor& editor) const {
     refuse(stage, "the size and the parts must be from 1 to {}, not {} and {}", kMost, size, parts);
   if (weights != "wide" && weights != "split" && weights != "rounded")
     refuse(stage, R"(weights must be "wide", "split" or "rounded", not "{}")", weights);
-  require_plain_nest(editor.outline(), stage);
-  const auto cascade = cascade_of(editor.outline(), stage, OnlineForm::running);
-  if (!cascade) {
-    refuse(stage,
-           "'{}' is not the extreme of some values along one axis, with a sum in plain loops that "
-           "takes the exponentials of those values less it",
-           stage->name());
-  }
-  return editor.handle(RunningForm(editor, *cascade, *this).apply());
+  const Cascade cascade = required_cascade(editor.outline(), stage, OnlineForm::running);
+  return editor.handle(RunningForm(editor, cascade, *this).apply());
 }
 
 }  // namespace tw

@@ -1,10 +1,23 @@
-#include "lower/transposes.h"
+#include "lower/vectors.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/build.h"
 
 namespace tw {
+
+Expr shuffle_all(std::vector<Expr> parts, std::vector<int> picks) {
+  while (parts.size() > 2) {
+    std::vector<int> both(2 * static_cast<size_t>(parts[0].lanes()));
+    std::iota(both.begin(), both.end(), 0);
+    std::vector<Expr> pairs;
+    for (size_t i = 0; i < parts.size(); i += 2)
+      pairs.push_back(shuffle(parts[i], parts[std::min(i + 1, parts.size() - 1)], both));
+    parts = std::move(pairs);
+  }
+  return shuffle(parts.front(), parts.back(), std::move(picks));
+}
 
 int group_lanes(Type type) {
   constexpr int kGroupBytes = 16;
