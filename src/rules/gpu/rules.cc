@@ -20,13 +20,14 @@ constexpr double kFewTerms = 64;
 constexpr int64_t kLongestWrittenOut = 4;
 constexpr double kLightOperations = 2;
 
-/// Writes out the sums of a few terms that would fill a table, so that they can be recomputed.
+/// Offers to write out the sums of a few terms that would fill a table, so that they can be
+/// recomputed. That saves the table's memory, but made the one kernel that was timed slower.
 void expand_tables(Script& s) {
   for (const StageGraph::Node& node : StageGraph(s).nodes) {
     const auto terms = axes_of(*node.block, AxisKind::reduction);
     const int64_t count = terms.size() == 1 ? as_int(terms[0].extent).value_or(0) : 0;
     if (node.outgrows_arguments && !node.is_pinned && count > 0 && count <= kLongestWrittenOut &&
-        s.decide_whether(node.block->name + ".expand", true))
+        s.decide_whether(node.block->name + ".expand", false))
       s.refusal_of([&] { s.apply<prim::ExpandReduction>(s.block(node.block->name)); });
   }
 }
