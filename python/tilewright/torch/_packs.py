@@ -20,7 +20,6 @@ class Pack:
         self.launches: dict[Any, Any] = {}
         self.calls = 0
         self.changes = changes  # For each weight, how often it did so soon after it was packed.
-        self.loose = watch.loose  # The weights that calls pass as inputs.
         self.watch = watch
 
 
@@ -48,7 +47,7 @@ class Packs:
     def _renewed(self, weights: Sequence[Any], old: Pack | None) -> Pack:
         if old is None and len(self._packs) >= _MOST_PACKS:
             old = next(reversed(self._packs.values()))
-        watch = Watch(weights, () if old is None else old.loose)
+        watch = Watch(weights, () if old is None else old.watch.loose)
         if old is not None and watch.digests == old.watch.digests:
             pack, old.watch = old, watch
         else:
@@ -56,8 +55,10 @@ class Packs:
             if old is not None and old.calls < _FEW_CALLS:
                 pairs = enumerate(zip(old.watch.digests, watch.digests, strict=True))
                 changes.update(i for i, (before, now) in pairs if before != now)
-            restless = [i for i, count in changes.items() if count >= _MOST_CHANGES]
-            pack = Pack(Watch(weights, {*watch.loose, *restless}), changes)
+            restless = {i for i, count in changes.items() if count >= _MOST_CHANGES}
+            if not restless.issubset(watch.loose):
+                watch = Watch(weights, restless.union(watch.loose))
+            pack = Pack(watch, changes)
         pack.watch.on_death(pack.kernels.clear, pack.launches.clear)
         kept = [each for each in self._packs.values() if each.watch.is_alive() and each is not old]
         self._packs = {each.watch.addresses: each for each in (*kept, pack)}

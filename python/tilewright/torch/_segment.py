@@ -50,7 +50,7 @@ class Segment:
     ) -> list[Any]:
         pack = self._packs.holding(weights)
         pack.calls += 1
-        given = [*inputs, *(weights[i] for i in pack.loose)]
+        given = [*inputs, *(weights[i] for i in pack.watch.loose)]
         key = (symbols, *map(torch.Tensor.stride, given))
         launch = pack.launches.get(key)
         if launch is None:
@@ -64,7 +64,7 @@ class Segment:
         self, pack: Pack, symbols: Sequence[Any], weights: Sequence[Any], given: Sequence[Any]
     ) -> _Launch:
         part = self._part
-        nodes = [*part.inputs, *(part.weights[i] for i in pack.loose)]
+        nodes = [*part.inputs, *(part.weights[i] for i in pack.watch.loose)]
         orders = [axis_order(each.shape, each.stride()) for each in given]
         flat = iter(self._layouts(*symbols))
         outputs, result_orders = [], []

@@ -209,15 +209,20 @@ def mean_pool_gradient(
     return _gathered(c, c.b.map(c.dtype, f"{{}} / {c.dtype}({divisor})", grad_output), axes)
 
 
-def _adaptive(c: Call, x: Tensor, places: Sequence[Dim]) -> tuple[list[str], list[str], list[Dim]]:
-    """For each axis: where a tap lies, where its window ends, and the most taps of a window."""
-    first = x.rank - len(places)
-    taps, ends, counts = [], [], []
-    for k, (length, count) in enumerate(zip(c.b.shape(x)[first:], places, strict=True)):
+def _adaptive(c: Call, x: Tensor) -> tuple[list[str], str, str, str]:
+    """Where a tap lies in `x`, its element, whether it is in its window, and the taps' ranges."""
+    first = x.rank - _rank(c)
+    taps, inside, counts = [], [], []
+    for k, (length, count) in enumerate(zip(c.b.shape(x)[first:], c.shape[first:], strict=True)):
         taps.append(f"i{first + k} * {length} // {count} + k{k}")
-        ends.append(f"((i{first + k} + 1) * {length} + {count - 1}) // {count}")
+        inside.append(f"{taps[-1]} < ((i{first + k} + 1) * {length} + {count - 1}) // {count}")
         counts.append(length // count + c.b.least(length % count, 1) * 2)
-    return taps, ends, counts
+    return taps, read(x, [*indices(first), *taps]), " and ".join(inside), ranges(counts)
+
+
+def _adaptive_sum(c: Call, x: Tensor) -> Tensor:
+    _, element, inside, over = _adaptive(c, x)
+    return c.b.define(c.dtype, c.shape, f"sum({element} if {inside} else 0 {over})")
 
 
 def _even_windows(c: Call, x: Tensor) -> list[Window] | None:
@@ -235,12 +240,8 @@ def _even_windows(c: Call, x: Tensor) -> list[Window] | None:
 def adaptive_mean_pool(c: Call, x: Tensor, output_size: Any) -> Tensor:
     if (windows := _even_windows(c, x)) is not None:
         return c.b.mean_pool(x, windows, True)
-    taps, ends, counts = _adaptive(c, x, c.shape[-_rank(c) :])
-    inside = " and ".join(f"{tap} < {end}" for tap, end in zip(taps, ends, strict=True))
-    element = read(x, [*indices(x.rank - len(taps)), *taps])
-    total = c.b.define(c.dtype, c.shape, f"sum({element} if {inside} else 0 {ranges(counts)})")
-    count = _adaptive_count(c, x, c.shape[-len(taps) :])
-    return c.b.map(c.dtype, f"{{}} / {c.dtype}({count})", total)
+    count = _adaptive_count(c, x, c.shape[-_rank(c) :])
+    return c.b.map(c.dtype, f"{{}} / {c.dtype}({count})", _adaptive_sum(c, x))
 
 
 def _adaptive_count(c: Call, x: Tensor, places: Sequence[Dim]) -> str:
@@ -255,25 +256,19 @@ def _adaptive_count(c: Call, x: Tensor, places: Sequence[Dim]) -> str:
 
 @converts("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
 def adaptive_mean_pool_gradient(c: Call, grad_output: Tensor, x: Tensor) -> Tensor:
-    rank = _rank(c)
-    count = _adaptive_count(c, x, c.b.shape(grad_output)[-rank:])
+    count = _adaptive_count(c, x, c.b.shape(grad_output)[-_rank(c) :])
     shares = c.b.map(c.dtype, f"{{}} / {c.dtype}({count})", grad_output)
     # The windows that hold an element are those of the opposite pool.
-    taps, ends, counts = _adaptive(c, grad_output, c.shape[-rank:])
-    inside = " and ".join(f"{tap} < {end}" for tap, end in zip(taps, ends, strict=True))
-    element = read(shares, [*indices(x.rank - rank), *taps])
-    return c.b.define(c.dtype, c.shape, f"sum({element} if {inside} else 0 {ranges(counts)})")
+    return _adaptive_sum(c, shares)
 
 
 @converts("adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(c: Call, x: Tensor, output_size: Any) -> list[Tensor]:
-    taps, ends, counts = _adaptive(c, x, c.shape[-_rank(c) :])
-    inside = " and ".join(f"{tap} < {end}" for tap, end in zip(taps, ends, strict=True))
-    element = read(x, [*indices(x.rank - len(taps)), *taps])
-    peaks = c.b.define(x.dtype, c.shape, f"max({element} if {inside} else -inf {ranges(counts)})")
+    taps, element, inside, over = _adaptive(c, x)
+    peaks = c.b.define(x.dtype, c.shape, f"max({element} if {inside} else -inf {over})")
     lengths, position = c.b.shape(x)[-len(taps) :], "0"
     for tap, length in zip(taps, lengths, strict=True):
         position = f"({position}) * {length} + {tap}"
     is_peak = f"({element} == {read(peaks, indices(x.rank))} or {element} != {element})"
     term = f"i64({position}) if {inside} and {is_peak} else {product(lengths)}"
-    return [peaks, c.b.define("i64", c.shape, f"min({term} {ranges(counts)})")]
+    return [peaks, c.b.define("i64", c.shape, f"min({term} {over})")]
