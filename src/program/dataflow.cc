@@ -47,6 +47,13 @@ IndexRanges ranges_of(const Op& op) {
   return update != nullptr ? update->over : new_axes(op.tensor->shape);
 }
 
+IndexRanges all_ranges_of(const Op& op) {
+  IndexRanges all = ranges_of(op);
+  for (const Expr& formula : formulas_of(op))
+    visit<Reduce>(formula, [&](const Reduce& node) { append(all, node.ranges); });
+  return all;
+}
+
 Buffer source_of(const Op& op) {
   if (const auto* view = op.as<View>()) return view->source;
   const auto* update = op.as<Update>();
@@ -92,7 +99,7 @@ bool is_joint(const Op& op) { return op.as<Define>() != nullptr && op.as<Define>
 
 bool is_scan(const Op& op) {
   const auto* define = op.as<Define>();
-  return define != nullptr && (define->is_joint || reads(define->value, op.tensor));
+  return define != nullptr && (define->is_joint || loads_from(define->value, op.tensor));
 }
 
 std::vector<std::span<const Op>> components_of(const Program& program) {
@@ -116,9 +123,8 @@ bool is_map(const Op& op) {
 bool is_ordered(const Op& op) {
   const auto* define = op.as<Define>();
   if (define == nullptr) return op.as<Update>() != nullptr;
-  bool sorts = false;
-  visit<Reduce>(define->value, [&](const Reduce& node) { sorts = sorts || is_sort(node.reducer); });
-  return sorts || is_scan(op);
+  return is_scan(op) ||
+         any_node<Reduce>(define->value, [](const Reduce& node) { return is_sort(node.reducer); });
 }
 
 const Reduce* reduction_of(const Op& op) {
@@ -142,7 +148,7 @@ bool is_contraction(const Op& op) {
                                           variables(reduction->ranges)) != Reuse::none;
 }
 
-bool is_reduced(const Expr& e, const Reduce& over) { return !axes_in(over.ranges, e).empty(); }
+bool is_reduced(const Expr& e, const Reduce& over) { return uses_any(e, over.ranges); }
 
 Expr through_maps(const Program& program, Expr e) {
   const auto* read = e.as<Load>();
@@ -179,7 +185,8 @@ bool Constancy::operator()(const Buffer& tensor) {
     std::vector<Expr> parts = formulas_of(op);
     append(parts, op.tensor->shape);
     known_.push_back(op.as<Input>() == nullptr && !is_joint(op) &&
-                     all_of(operands_of(op), std::ref(*this)) && sizes_in(program_, parts).empty());
+                     all_of(operands_of(op), std::ref(*this)) &&
+                     (allows_sizes_ || sizes_in(program_, parts).empty()));
   }
   return known_[position];
 }
@@ -214,6 +221,20 @@ Program rebuild(const Program& program, FunctionRef<Buffer(Program&, Op)> make) 
     made.outputs.push_back(
         {name, now.at(tensor), overwrites.defined() ? inputs.at(overwrites) : overwrites, role});
   return made;
+}
+
+Program change_with_readers(const Program& program,
+                            FunctionRef<void(Op&, const std::vector<Op*>&)> change) {
+  const std::map<Buffer, Uses> uses = uses_of(program);
+  Constancy is_constant(program);
+  std::vector<Op> ops = program.ops();
+  for (Op& op : std::views::reverse(ops)) {
+    const Uses& own = uses.at(op.tensor);
+    if (op.as<Define>() == nullptr || is_ordered(op) || is_constant(op.tensor) || own.is_pinned)
+      continue;
+    change(op, mapped(own.readers, [&](const Buffer& t) { return &ops[program.position_of(t)]; }));
+  }
+  return with_ops(program, std::move(ops));
 }
 
 Program with_ops(const Program& program, std::vector<Op> ops) {

@@ -13,6 +13,8 @@ namespace tw::program {
 
 /// What an op runs over: a scatter's ranges, or else the axes of its tensor.
 IndexRanges ranges_of(const Op& op);
+/// Those, and then the ranges of its reductions.
+IndexRanges all_ranges_of(const Op& op);
 /// An op's bounds, its target and its value.
 std::vector<Expr> formulas_of(const Op& op);
 /// The tensor in whose memory a view or an update lies; else none.
@@ -65,15 +67,17 @@ std::map<Buffer, Uses> uses_of(const Program& program);
 /// The sizes in the shapes and the formulas of the ops that an output depends on.
 std::vector<Size> used_sizes(const Program& program);
 
-/// Whether a tensor depends on no input, no size and no joint definition. Answers are kept as the
-/// program grows.
+/// Whether a tensor depends on no input, no joint definition and, unless it `allows_sizes`, no
+/// size. Answers are kept as the program grows.
 class Constancy {
  public:
-  explicit Constancy(const Program& program) : program_(program) {}
+  explicit Constancy(const Program& program, bool allows_sizes = false)
+      : program_(program), allows_sizes_(allows_sizes) {}
   bool operator()(const Buffer& tensor);
 
  private:
   const Program& program_;
+  bool allows_sizes_;
   std::vector<bool> known_;
 };
 
@@ -81,7 +85,11 @@ class Constancy {
 /// each with its reads already turned to the new program, and says which tensor stands for its own.
 /// Inputs stay, in their order. So do joint definitions, which `make` does not get.
 Program rebuild(const Program& program, FunctionRef<Buffer(Program& made, Op op)> make);
-/// The same outputs, from these ops in the places of the program's own.
+/// From the last to the first, lets `change` give another tensor to each definition that is not
+/// ordered, constant or pinned. It must turn the readers to that.
+Program change_with_readers(const Program& program,
+                            FunctionRef<void(Op&, const std::vector<Op*>& readers)> change);
+/// The program's outputs, from these ops in the places of its own.
 Program with_ops(const Program& program, std::vector<Op> ops);
 /// With other extents in the places of some sizes, in all its shapes and formulas.
 Program with_sizes(const Program& program, const Substitution& values);

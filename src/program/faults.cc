@@ -1,23 +1,14 @@
 #include "program/faults.h"
 
+#include "arith/linear.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "program/formulas.h"
 #include "support/lists.h"
 
 namespace tw::program {
-namespace {
-
-bool has(const Faults& faults, const Expr& fault) {
-  return any_of(faults, [&](const Expr& known) { return equal(known, fault); });
-}
-
-}  // namespace
 
 void add_all(Faults& faults, const Faults& more) {
-  for (const Expr& fault : more) {
-    if (!has(faults, fault)) faults.push_back(fault);
-  }
+  for (const Expr& fault : more) find_or_add(faults, fault);
 }
 
 Expr greatest(std::span<const Expr> faults) {
@@ -27,9 +18,10 @@ Expr greatest(std::span<const Expr> faults) {
 }
 
 Faults of_choice(const Expr& condition, Faults if_true, Faults if_false) {
-  Faults faults = filtered(if_true, [&](const Expr& fault) { return has(if_false, fault); });
+  Faults faults =
+      filtered(if_true, [&](const Expr& fault) { return contains_equal(if_false, fault); });
   for (Faults* side : {&if_true, &if_false})
-    std::erase_if(*side, [&](const Expr& fault) { return has(faults, fault); });
+    std::erase_if(*side, [&](const Expr& fault) { return contains_equal(faults, fault); });
   if (!if_true.empty() || !if_false.empty())
     faults.push_back(select(condition, greatest(if_true), greatest(if_false)));
   return faults;

@@ -1,6 +1,7 @@
 #include "program/formulas.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -90,6 +91,16 @@ Expr widened(Expr value) {
   return value.dtype() == DType::index ? fit(DType::i64, std::move(value)) : value;
 }
 
+bool any_child(const Expr& e, FunctionRef<bool(const Expr&)> test) {
+  bool found = false;
+  each_child(e, [&](const Expr& child) { found = found || test(child); });
+  return found;
+}
+
+bool all_children(const Expr& e, FunctionRef<bool(const Expr&)> test) {
+  return !any_child(e, [&](const Expr& child) { return !test(child); });
+}
+
 bool is_zero(const Expr& e) {
   if (const auto* node = e.as<Cast>()) return is_zero(node->value);
   const auto* real = e.as<FloatImm>();
@@ -97,10 +108,8 @@ bool is_zero(const Expr& e) {
 }
 
 bool is_pure(const Expr& e) {
-  bool pure = e.as<Load>() == nullptr && e.as<Reduce>() == nullptr &&
-              (e.as<Fit>() == nullptr || e.dtype() == DType::i64);
-  if (pure) each_child(e, [&](const Expr& child) { pure = pure && is_pure(child); });
-  return pure;
+  return e.as<Load>() == nullptr && e.as<Reduce>() == nullptr &&
+         (e.as<Fit>() == nullptr || e.dtype() == DType::i64) && all_children(e, &is_pure);
 }
 
 Expr logical(Expr a, bool runs_if, Expr b) {
@@ -123,6 +132,10 @@ std::optional<Logical> as_logical(const Expr& e) {
       return Logical{node->a, op == BinaryOp::bit_and, node->b};
   }
   return std::nullopt;
+}
+
+Expr reduced_over(Reducer reducer, IndexRanges ranges, Expr term) {
+  return ranges.empty() ? term : reduce({reducer, false, std::move(ranges), std::move(term)});
 }
 
 std::string word_for(const Reduce& reduction) {
@@ -156,12 +169,6 @@ std::vector<const Load*> reads_of(const Expr& e) {
   return reads;
 }
 
-bool reads(const Expr& e, const Buffer& tensor) {
-  bool found = false;
-  visit<Load>(e, [&](const Load& read) { found = found || read.buffer == tensor; });
-  return found;
-}
-
 Expr rewrite_reads(Expr e, FunctionRef<std::optional<Expr>(const Load&)> change) {
   // A narrow load is met twice: alone, which is too early, and then widened.
   return rewrite_exprs(std::move(e), [&](Expr part) {
@@ -170,8 +177,26 @@ Expr rewrite_reads(Expr e, FunctionRef<std::optional<Expr>(const Load&)> change)
   });
 }
 
+Expr with_subscripts(Expr e, FunctionRef<Expr(const Expr&, const Expr&)> change) {
+  return rewrite<Load>(std::move(e), [&](const Ref<Load>& read) {
+    Dims at = read->indices;
+    for (size_t d = 0; d < at.size(); ++d) at[d] = change(at[d], read->buffer->shape[d]);
+    return load(read->buffer, std::move(at));
+  });
+}
+
 Dims indices_of(const IndexRanges& ranges) {
   return mapped(ranges, [](const IndexRange& range) -> Expr { return range.var; });
+}
+
+Dims ends_of(const IndexRanges& ranges) { return mapped(ranges, std::mem_fn(&IndexRange::end)); }
+
+bool has_data_bounds(const IndexRange& range) {
+  return !is_pure(range.end) || (range.start.defined() && !is_pure(range.start));
+}
+
+bool moves_with(const IndexRange& range, const Var& index) {
+  return uses(range.start, index) || uses(range.end, index);
 }
 
 IndexRanges new_axes(const Dims& shape) {
@@ -197,7 +222,7 @@ std::vector<size_t> axes_in(const IndexRanges& ranges, const Expr& e) {
 }
 
 bool reads_in_place(const Define& reader, const Load& read) {
-  return same_shape(read.indices, indices_of(reader.axes));
+  return equal(read.indices, indices_of(reader.axes));
 }
 
 Expr at_indices(Expr e, const IndexRanges& ranges, const Dims& values) {
@@ -218,10 +243,6 @@ Expr canonical(Expr e) {
   });
 }
 
-bool same_shape(const Dims& a, const Dims& b) {
-  return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return equal(x, y); });
-}
-
 Op defining(Buffer tensor, std::string label, FunctionRef<Expr(const Dims&)> value) {
   Define define = {new_axes(tensor->shape)};
   define.value = value(indices_of(define.axes));
@@ -230,8 +251,7 @@ Op defining(Buffer tensor, std::string label, FunctionRef<Expr(const Dims&)> val
 
 Expr materialized(Program& program, std::string label, const IndexRanges& axes, const Expr& value) {
   const IndexRanges used = mapped(axes_in(axes, value), [&](size_t axis) { return axes[axis]; });
-  const Buffer tensor =
-      program.new_tensor(value.dtype(), mapped(used, [](const IndexRange& r) { return r.end; }));
+  const Buffer tensor = program.new_tensor(value.dtype(), ends_of(used));
   program.add(defining(tensor, std::move(label),
                        [&](const Dims& own) { return at_indices(value, used, own); }));
   return element(tensor, indices_of(used));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/find.h"
 #include "program/program.h"
 #include "support/function_ref.h"
 
@@ -12,6 +13,7 @@ namespace tw::program {
 
 /// The type in which the elements of `type` are computed.
 constexpr DType arithmetic_type(DType type) { return is_narrow_float(type) ? DType::f32 : type; }
+constexpr bool is_byte(DType type) { return type == DType::i8 || type == DType::u8; }
 /// The values of an integer type that an `i64` can hold.
 Interval values_of(DType type);
 /// `value` as `type`. A constant stays a constant wherever that rounds it just once.
@@ -20,6 +22,10 @@ Expr converted(DType type, Expr value);
 Expr as_stored(DType type, Expr value);
 /// An `index` or an `i64`, as an `i64`.
 Expr widened(Expr value);
+/// Both stop at the child that settles the answer.
+bool any_child(const Expr& e, FunctionRef<bool(const Expr&)> test);
+bool all_children(const Expr& e, FunctionRef<bool(const Expr&)> test);
+
 bool is_zero(const Expr& e);
 
 /// Whether evaluating it can neither fail nor read anything.
@@ -33,6 +39,11 @@ struct Logical {
 };
 std::optional<Logical> as_logical(const Expr& e);
 
+/// With no ranges it is the term.
+Expr reduced_over(Reducer reducer, IndexRanges ranges, Expr term);
+inline bool gives_position(const Reduce& node) {
+  return node.finds_position || is_sort(node.reducer);
+}
 /// "sum", "argmax".
 std::string word_for(const Reduce& reduction);
 /// Whether both have reductions, and those of `a` were written after those of `b`.
@@ -44,11 +55,15 @@ Expr element(const Buffer& tensor, Dims subscripts);
 const Load* as_element(const Expr& e);
 /// Those in subscripts come before the reads that they are subscripts of. They point into `e`.
 std::vector<const Load*> reads_of(const Expr& e);
-bool reads(const Expr& e, const Buffer& tensor);
 /// Lets `change` replace each element, the inner ones first.
 Expr rewrite_reads(Expr e, FunctionRef<std::optional<Expr>(const Load&)> change);
+/// The same for each subscript, which `change` gets with the extent of its dimension.
+Expr with_subscripts(Expr e, FunctionRef<Expr(const Expr&, const Expr&)> change);
 
 Dims indices_of(const IndexRanges& ranges);
+Dims ends_of(const IndexRanges& ranges);
+bool has_data_bounds(const IndexRange& range);
+bool moves_with(const IndexRange& range, const Var& index);
 /// New indices "i0", "i1", ...
 IndexRanges new_axes(const Dims& shape);
 /// The position of the range whose index `e` is.
@@ -64,7 +79,6 @@ inline Expr value_at(const Define& define, const Dims& subscripts) {
 }
 /// The same for all that differ only in which variables their reductions bind.
 Expr canonical(Expr e);
-bool same_shape(const Dims& a, const Dims& b);
 
 /// The op that gives each element of `tensor` the value for its indices.
 Op defining(Buffer tensor, std::string label, FunctionRef<Expr(const Dims&)> value);

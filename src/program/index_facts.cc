@@ -18,7 +18,7 @@ Expr with_single_indices_at_zero(Expr e, const IndexRanges& ranges) {
 }
 
 Expr without_single_ranges(Ref<Reduce> node) {
-  if (node->finds_position || is_sort(node->reducer)) return node;
+  if (gives_position(*node)) return node;
   const IndexRanges ranges = node->ranges;
   std::erase_if(node.edit().ranges, [](const IndexRange& range) {
     return !range.start.defined() && is_const(range.end, 1);
@@ -62,13 +62,10 @@ std::optional<Expr> IndexFacts::as_index(const Expr& e) const {
   if (e.as<Load>() != nullptr || e.as<Reduce>() != nullptr) return std::nullopt;
 
   Dims x;
-  bool is_known = true;
-  each_child(e, [&](const Expr& child) {
-    const std::optional<Expr> part = is_known ? as_index(child) : std::nullopt;
-    is_known = part.has_value();
-    x.push_back(part.value_or(Expr()));
-  });
-  if (!is_known) return std::nullopt;
+  const auto take = [&](const Expr& child) {
+    return x.emplace_back(as_index(child).value_or(Expr())).defined();
+  };
+  if (!all_children(e, take)) return std::nullopt;
   if (e.as<Select>() != nullptr) return select(x[0], x[1], x[2]);
   if (const auto* node = e.as<Binary>()) {
     return is_index_arithmetic(node->op, x[1]) ? std::optional(binary(node->op, x[0], x[1]))

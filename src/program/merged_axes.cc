@@ -9,7 +9,6 @@
 #include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/equal.h"
-#include "ir/rewrite.h"
 #include "program/dataflow.h"
 #include "support/lists.h"
 
@@ -55,11 +54,8 @@ class AxisMerger {
     if (const std::optional<size_t> axis = axis_of(define.axes, e); own && axis)
       return *axis != *own && *axis != *own + 1;
     const auto* read = e.as<Load>();
-    if (read == nullptr) {
-      bool follows = true;
-      each_child(e, [&](const Expr& part) { follows = follows && follow(define, own, part); });
-      return follows;
-    }
+    if (read == nullptr)
+      return all_children(e, [&](const Expr& part) { return follow(define, own, part); });
     Place place;
     for (size_t d = 0; d < read->indices.size(); ++d) {
       const auto is_axis = [&](size_t step) {

@@ -25,6 +25,12 @@ void Origins::note(const Expr& holder, int part, Origin origin) {
   of_exprs_[{holder.address(), part}] = {holder, std::move(origin)};
 }
 
+void Origins::pass_on(const Expr& from, size_t was, const Expr& to, size_t now) {
+  Origin origin = find(from, static_cast<int>(was));
+  if (!origin.subscript_of) origin.subscript_of = {from.as<Load>()->buffer->name, was};
+  note(to, static_cast<int>(now), std::move(origin));
+}
+
 Origin Origins::find(const Expr& holder, int part, const Origin& otherwise) const {
   if (const auto own = of_exprs_.find({holder.address(), part}); own != of_exprs_.end())
     return own->second.second;

@@ -38,6 +38,8 @@ class Origins {
     of_tensors_[{tensor->id, part}] = std::move(origin);
   }
 
+  /// Has the subscript `now` of the read `to` reported as the subscript `was` of the read `from`.
+  void pass_on(const Expr& from, size_t was, const Expr& to, size_t now);
   /// `otherwise` stands for a part that was not written so, but made by a pass.
   Origin find(const Expr& holder, int part = kWhole, const Origin& otherwise = {}) const;
   Origin find(const Buffer& tensor, int part = kWhole) const {

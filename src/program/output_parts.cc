@@ -59,8 +59,8 @@ Buffer add_part(Program& program, const Output& output, const std::vector<Slice>
     subscripts.push_back(start + part.axes.back().var * slice.step);
   }
   part.value = element(output.tensor, subscripts);
-  const Dims shape = mapped(part.axes, [](const IndexRange& axis) { return axis.end; });
-  return program.add({program.new_tensor(output.tensor->dtype, shape), output.name, part});
+  return program.add(
+      {program.new_tensor(output.tensor->dtype, ends_of(part.axes)), output.name, part});
 }
 
 }  // namespace

@@ -309,10 +309,9 @@ class Printer {
   }
 
   Spelling reduction(const Reduce& node) {
-    const bool gives_position = node.finds_position || is_sort(node.reducer);
     const std::string ranges = joined(enter(node.ranges));
-    const bool outer = std::exchange(widens_, widens_ && !gives_position);
-    const bool is_key = gives_position && node.term.dtype() == DType::i64;
+    const bool outer = std::exchange(widens_, widens_ && !gives_position(node));
+    const bool is_key = gives_position(node) && node.term.dtype() == DType::i64;
     const std::string term = expr(node.term, is_key ? Place::typed : Place::untyped);
     widens_ = outer;
     leave(node.ranges);

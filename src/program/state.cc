@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 
 #include "analysis/find.h"
 #include "ir/build.h"
@@ -64,27 +63,27 @@ bool only_appends(const Program& program, const Op& op, const Buffer& old, size_
   const Define head = part_of(program, op, axis, 0, length);
   Define kept = {head.axes, element(old, indices_of(head.axes))};
   tidy(program, kept);
-  return equal(head.value, kept.value) && !reads(tail_of(program, op, axis, length).value, old);
+  return equal(head.value, kept.value) &&
+         !loads_from(tail_of(program, op, axis, length).value, old);
 }
 
 bool is_copy_of(const Op& op, const Buffer& old) {
   const Load* read = is_map(op) ? as_element(op.as<Define>()->value) : nullptr;
   return op.tensor == old || (op.as<View>() != nullptr && source_of(op) == old) ||
          (read != nullptr && read->buffer == old && reads_in_place(*op.as<Define>(), *read) &&
-          same_shape(op.tensor->shape, old->shape));
+          equal(op.tensor->shape, old->shape));
 }
 
 /// Whether a scatter can be made in place, and be undone for less than a copy would cost.
 bool is_reversible(const Program& program, const Op& op) {
   const Update& update = *op.as<Update>();
-  const Dims extents = mapped(update.over, [](const IndexRange& range) { return range.end; });
   const auto is_fixed = [&](const IndexRange& range) {
     return fixed_extent(program, range).has_value();
   };
-  const auto reads_old = [&](const Expr& formula) { return reads(formula, update.old); };
+  const auto reads_old = [&](const Expr& formula) { return loads_from(formula, update.old); };
   return update.combine == Reducer::none && all_of(update.over, is_fixed) &&
          !any_of(formulas_of(op), reads_old) &&
-         !equal(program.simplified(product(extents)),
+         !equal(program.simplified(product(ends_of(update.over))),
                 program.simplified(product(op.tensor->shape)));
 }
 
@@ -269,7 +268,7 @@ class InPlace {
             select(lt(widened(at[axis]), widened(extent)), widened(at[axis]), widened(held_.room));
       }
     }
-    const Dims extents = mapped(write.over, [](const IndexRange& range) { return range.end; });
+    const Dims extents = ends_of(write.over);
     const Buffer saved =
         made.add(defining(made.new_tensor(latest_->dtype, extents), op.label, [&](const Dims& own) {
           return at_indices(element(latest_, inside), write.over, own);

@@ -82,11 +82,9 @@ class Checker {
       for (const Term& extent : input.shape) declare_sizes_in(extent);
     }
     declare_tensors(kernel_.locals, Role::local);
-    for (auto* tensors : {&kernel_.inputs, &kernel_.outputs, &kernel_.locals}) {
-      for (TensorDeclaration& tensor : *tensors) {
-        for (Term& extent : tensor.shape) check_extent(extent);
-      }
-    }
+    each_declaration(kernel_, [&](TensorDeclaration& tensor) {
+      for (Term& extent : tensor.shape) check_extent(extent);
+    });
     gather_joint_scans(kernel_, text_);
     for (std::span rest(kernel_.definitions); !rest.empty();) {
       check_definitions(rest.first(rest[0].scan_size));
@@ -222,7 +220,8 @@ class Checker {
     for (Definition& definition : definitions) {
       Symbol& tensor = target_of(definition);
       tensor.is_defined = definitions.size() > 1;
-      const bool is_scan = tensor.is_defined || reads(definition.value, definition.tensor.text);
+      const bool is_scan =
+          tensor.is_defined || names_in(definition.value).contains(definition.tensor.text);
       if (tensor.role == Role::intermediate && is_scan) untyped.push_back(&definition);
     }
     find_types(untyped);
@@ -317,10 +316,7 @@ class Checker {
                  scatter.assignment.text);
     }
     enter_ranges(definition.indices);
-    for (Term& subscript : scatter.subscripts) {
-      check_term(subscript, true);
-      check_integer(subscript, "a subscript", text_);
-    }
+    for (Term& subscript : scatter.subscripts) check_subscript(subscript);
   }
 
   /// Each intermediate of a scan has the type of its expression, in which the reads of those whose
@@ -376,7 +372,7 @@ class Checker {
     if (is_pi(term)) term = {.kind = Kind::real, .at = term.at, .real = std::numbers::pi};
     if (term.kind == Kind::reduction) {
       term.ordinal = reductions_++;
-      if (term.operands.size() > 1) operations += check_place(term.operands[1]);
+      if (term.operands.size() > 1) operations += check_subscript(term.operands[1]);
       operations += enter_ranges(term.ranges);
     }
     const Symbol* symbol =
@@ -432,9 +428,9 @@ class Checker {
            !is_ever_defined(term.word);
   }
 
-  size_t check_place(Term& place) {
-    const size_t operations = check_term(place, true);
-    check_integer(place, "a subscript", text_);
+  size_t check_subscript(Term& subscript) {
+    const size_t operations = check_term(subscript, true);
+    check_integer(subscript, "a subscript", text_);
     return operations;
   }
 
@@ -516,41 +512,16 @@ class Checker {
   int reductions_ = 0;
 };
 
-bool casts_to_f64(const Term& term);
-
-bool casts_to_f64(const Range& range) {
-  return (range.start && casts_to_f64(*range.start)) || (range.end && casts_to_f64(*range.end));
-}
-
-template <class T>
-bool casts_to_f64(const std::vector<T>& parts) {
-  return any_of(parts, [](const T& part) { return casts_to_f64(part); });
-}
-
-bool casts_to_f64(const Term& term) {
-  return named_type(term) == DType::f64 || casts_to_f64(term.operands) || casts_to_f64(term.ranges);
-}
-
 }  // namespace
 
 DType default_float(const KernelSyntax& kernel) {
   const auto is_f64 = [](const TensorDeclaration& tensor) { return tensor.dtype == DType::f64; };
-  const bool names_f64 =
-      any_of(kernel.inputs, is_f64) || any_of(kernel.outputs, is_f64) ||
-      any_of(kernel.locals, is_f64) || any_of(kernel.definitions, [](const Definition& definition) {
-        return casts_to_f64(definition.value) || casts_to_f64(definition.indices) ||
-               (definition.scatter && casts_to_f64(definition.scatter->subscripts));
-      });
+  const auto is_cast = [](const Term& term) { return named_type(term) == DType::f64; };
+  bool names_f64 = any_of(kernel.inputs, is_f64) || any_of(kernel.outputs, is_f64) ||
+                   any_of(kernel.locals, is_f64);
+  for (const Definition& definition : kernel.definitions)
+    each_term(definition, [&](const Term& term) { names_f64 |= has_term(term, is_cast); });
   return names_f64 ? DType::f64 : DType::f32;
-}
-
-bool reads(const Term& term, const std::string& tensor) {
-  const auto bound_reads = [&](const Range& range) {
-    return (range.start && reads(*range.start, tensor)) || (range.end && reads(*range.end, tensor));
-  };
-  return ((term.kind == Kind::read || term.kind == Kind::name) && term.word == tensor) ||
-         any_of(term.operands, [&](const Term& operand) { return reads(operand, tensor); }) ||
-         any_of(term.ranges, bound_reads);
 }
 
 void check(KernelSyntax& kernel, const SourceText& text) { Checker(kernel, text).run(); }

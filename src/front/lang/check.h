@@ -11,7 +11,4 @@ void check(KernelSyntax& kernel, const SourceText& text);
 /// The type of floats that adapt and meet nothing: `f64` if the kernel names that type, else `f32`.
 DType default_float(const KernelSyntax& kernel);
 
-/// Whether the term, or a bound inside it, reads the tensor of that name.
-bool reads(const Term& term, const std::string& tensor);
-
 }  // namespace tw::lang

@@ -107,8 +107,7 @@ class Elaborator {
     }
     const Name& name = definition.tensor;
     if (!self.defined()) {
-      self =
-          Buffer(name.text, definition.stored, mapped(ranges, [](const auto& r) { return r.end; }));
+      self = Buffer(name.text, definition.stored, program::ends_of(ranges));
       note(self, name);
     }
     defining_ = self;
@@ -161,7 +160,7 @@ class Elaborator {
     Expr result = value_as(arithmetic_type(type), term);
     // A reduction under a cast has a stage of its own, which schedules name, even if it needs none.
     if (term.kind == Kind::call && result.as<Reduce>() != nullptr &&
-        !program::reads(result, defining_) && !joint_.contains(defining_))
+        !loads_from(result, defining_) && !joint_.contains(defining_))
       return Ref<Cast>(Cast{result}, result.type());
     return result;
   }
@@ -368,7 +367,7 @@ class Elaborator {
     node.ranges = mapped(term.ranges, [&](const Range& range) { return enter(range); });
     const Term& operand = term.operands[0];
     const DType key = operand.type.adapts_as_float() ? default_float_ : operand.type.dtype;
-    node.term = value_as(node.finds_position || is_sort(node.reducer) ? key : type, operand);
+    node.term = value_as(program::gives_position(node) ? key : type, operand);
     Expr result = reduce(std::move(node));
     note(result, {term.word, term.at});
     if (term.operands.size() > 1) note(result, 0, term.operands[1]);

@@ -31,12 +31,11 @@ class LeadingAxes {
     std::set<std::string> taken = names_declared(kernel);
     const auto note = [&](const std::vector<Range>& ranges) {
       for (const Range& range : ranges) taken.insert(range.index.text);
-      return false;
     };
     for (Definition& definition : kernel.definitions) {
       note(definition.indices);
       each_term(definition, [&](const Term& whole) {
-        has_term(whole, [&](const Term& term) { return note(term.ranges); });
+        visit_terms(whole, [&](const Term& term) { note(term.ranges); });
       });
     }
     for (size_t axis = 0; axis < kMaxRank;) {

@@ -1,6 +1,5 @@
 #include "front/lang/joint_scans.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <string>

@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "program/limits.h"
 #include "support/lists.h"
 
 namespace tw::lang {

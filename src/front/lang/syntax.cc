@@ -76,37 +76,20 @@ std::string real_text(double value) {
   return text.find_first_not_of("0123456789") == std::string::npos ? text + ".0" : text;
 }
 
-void collect_names(const Term& term, std::set<std::string>& names);
-
-void collect_names(const std::vector<Range>& ranges, std::set<std::string>& names) {
-  for (const Range& range : ranges) {
-    if (range.start) collect_names(*range.start, names);
-    if (range.end) collect_names(*range.end, names);
-  }
-}
-
-void collect_names(const Term& term, std::set<std::string>& names) {
-  if (term.kind == Term::Kind::name || term.kind == Term::Kind::read) names.insert(term.word);
-  for (const Term& operand : term.operands) collect_names(operand, names);
-  collect_names(term.ranges, names);
-}
-
 }  // namespace
 
 std::set<std::string> names_in(const Definition& definition) {
   std::set<std::string> names;
-  collect_names(definition.indices, names);
-  collect_names(definition.value, names);
-  if (definition.scatter) {
-    for (const Term& subscript : definition.scatter->subscripts) collect_names(subscript, names);
-  }
+  each_term(definition, [&](const Term& term) { names.merge(names_in(term)); });
   names.erase(definition.tensor.text);
   return names;
 }
 
 std::set<std::string> names_in(const Term& term) {
   std::set<std::string> names;
-  collect_names(term, names);
+  visit_terms(term, [&](const Term& part) {
+    if (part.kind == Kind::name || part.kind == Kind::read) names.insert(part.word);
+  });
   return names;
 }
 
@@ -116,7 +99,7 @@ std::set<std::string> names_declared(const KernelSyntax& kernel) {
   for (const auto* tensors : {&kernel.inputs, &kernel.outputs, &kernel.locals}) {
     for (const TensorDeclaration& tensor : *tensors) {
       names.insert(tensor.name.text);
-      for (const Term& extent : tensor.shape) collect_names(extent, names);
+      for (const Term& extent : tensor.shape) names.merge(names_in(extent));
     }
   }
   for (const Definition& definition : kernel.definitions) names.insert(definition.tensor.text);
@@ -131,13 +114,9 @@ std::string unused_name(const std::string& wanted, FunctionRef<bool(const std::s
 
 std::string unmarked(const std::string& name) { return name.substr(0, name.find('\'')); }
 
-void each_term(Definition& definition, FunctionRef<void(Term&)> f) {
-  for (Range& range : definition.indices) {
-    if (range.start) f(*range.start);
-    if (range.end) f(*range.end);
-  }
-  if (definition.scatter) std::ranges::for_each(definition.scatter->subscripts, f);
-  f(definition.value);
+void visit_terms(const Term& term, FunctionRef<void(const Term&)> f) {
+  f(term);
+  each_part(term, [&](const Term& part) { visit_terms(part, f); });
 }
 
 void each_declaration(KernelSyntax& kernel, FunctionRef<void(TensorDeclaration&)> f) {

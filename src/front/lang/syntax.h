@@ -1,6 +1,7 @@
 // A kernel as it was written. The parser builds the tree, and the checker fills in the types.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -165,9 +166,20 @@ bool has_term(const Term& term, const Test& test) {
   each_part(term, [&](const Term& part) { found = found || has_term(part, test); });
   return found;
 }
+/// Calls `f` on all of those.
+void visit_terms(const Term& term, FunctionRef<void(const Term&)> f);
+
 /// Calls `f` on the bounds of the definition's indices, on a scatter's subscripts, and on the
 /// value.
-void each_term(Definition& definition, FunctionRef<void(Term&)> f);
+template <class MaybeConstDefinition, class F>
+void each_term(MaybeConstDefinition& definition, const F& f) {
+  for (auto& range : definition.indices) {
+    if (range.start) f(*range.start);
+    if (range.end) f(*range.end);
+  }
+  if (definition.scatter) std::ranges::for_each(definition.scatter->subscripts, f);
+  f(definition.value);
+}
 void each_declaration(KernelSyntax& kernel, FunctionRef<void(TensorDeclaration&)> f);
 /// Sets the term's depth from those of its parts.
 void measure(Term& term);

@@ -1,6 +1,5 @@
 #include "front/lang/values.h"
 
-#include <algorithm>
 #include <map>
 #include <ranges>
 #include <span>
@@ -199,13 +198,9 @@ class ValueWriter {
   }
 
   void count_uses(const Term& where) {
-    has_term(where, [&](const Term& term) {
-      const auto value = term.kind == Kind::name ? values_.find(term.word) : values_.end();
-      const bool is_own = value != values_.end() && any_of(where.ranges, [&](const Range& own) {
-                            return &own == value->second.written;
-                          });
-      if (is_own) ++value->second.uses;
-      return false;
+    visit_terms(where, [&](const Term& term) {
+      const auto is_it = [&](const Range& own) { return own.index.text == term.word; };
+      if (term.kind == Kind::name && any_of(where.ranges, is_it)) ++values_.at(term.word).uses;
     });
   }
 

@@ -14,7 +14,6 @@
 #include "program/print.h"
 #include "program/verify.h"
 #include "support/lists.h"
-#include "support/words.h"
 
 namespace tw {
 namespace {

@@ -262,7 +262,8 @@ DType Call::type(std::string_view name, std::optional<DType> fallback) const {
 }
 
 Value Call::constant(std::string_view name) const {
-  const AttributeProto& given = *node_.attributes.at(name);
+  if (attribute(name) == nullptr) fail("'{}' is missing", name);
+  const AttributeProto& given = *attribute(name);
   switch (given.kind) {
     case Kind::tensor: return constant_of(b_, given.tensor);
     case Kind::real:

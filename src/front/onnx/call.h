@@ -22,6 +22,12 @@ struct TensorProto;
 /// An initializer, or the value of an attribute.
 Value constant_of(Builder& b, const TensorProto& tensor);
 
+template <class T>
+void require_length(const std::vector<T>& list, size_t length, std::string_view name) {
+  if (list.size() != length)
+    fail("'{}' holds {} values, but must hold {}", name, list.size(), length);
+}
+
 /// Inputs and attributes go by their names in the signature. Many attributes became inputs in a
 /// later opset, so the methods that give numbers take either. All throw an `Error` for a value that
 /// is missing and has no default, or is of the wrong kind.

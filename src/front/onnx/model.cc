@@ -1,15 +1,12 @@
 #include "front/onnx/model.h"
 
-#include <algorithm>
 #include <array>
 #include <cctype>
-#include <utility>
 
 #include "front/onnx/files.h"
 #include "front/onnx/small_types.h"
 #include "front/onnx/translate.h"
 #include "front/operators/model_source.h"
-#include "ir/build.h"
 #include "support/error.h"
 #include "support/lists.h"
 #include "support/source_text.h"

@@ -1,6 +1,5 @@
 #include "front/operators/reductions.h"
 
-#include "front/operators/functions.h"
 #include "support/lists.h"
 
 namespace tw::ops {

@@ -15,6 +15,15 @@ Buffer scattered(Builder& b, const Buffer& order, const std::string& value) {
                   ranges);
 }
 
+Buffer sort_order(Builder& b, const Buffer& list) {
+  return b.define(DType::i64, b.shape(list), "argsort({}[k0] for k0 < {})[i0]", list,
+                  b.extent(list, 0));
+}
+
+Buffer picked(Builder& b, const Buffer& integers, const Buffer& positions) {
+  return b.define(DType::i64, b.shape(positions), "{}[{}[i0]]", integers, positions);
+}
+
 /// One stable sort for each column, from the last to the first.
 Buffer sorted_rows(Builder& b, const Buffer& x) {
   const Dims shape = b.shape(x);
@@ -23,9 +32,7 @@ Buffer sorted_rows(Builder& b, const Buffer& x) {
   const auto sort_by = [&](const Expr& trip, const Buffers& order) -> Trip {
     const Buffer column =
         b.define(x->dtype, {shape[0]}, "{}[{}[i0], {}]", x, order[0], shape[1] - 1 - trip);
-    const Buffer moves =
-        b.define(DType::i64, {shape[0]}, "argsort({}[k0] for k0 < {})[i0]", column, shape[0]);
-    return {.carried = {b.define(DType::i64, {shape[0]}, "{}[{}[i0]]", order[0], moves)}};
+    return {.carried = {picked(b, order[0], sort_order(b, column))}};
   };
   return repeat(b, {shape[1], 1, {b.define(DType::i64, {shape[0]}, "i0")}}, sort_by).carried[0];
 }
@@ -185,18 +192,13 @@ Distinct distinct_rows(Builder& b, const Buffer& x, bool is_sorted) {
   const Expr count = b.extent(starts, 0);
   const Buffer ranks = scan(b, b.cast(DType::i64, is_new), 0, "{} + {}");
   Distinct distinct = {
-      b.define(DType::i64, {count}, "{}[{}[i0]]", order, starts),
-      scattered(b, order, text("{}[k0] - 1", ranks)),
+      picked(b, order, starts), scattered(b, order, text("{}[k0] - 1", ranks)),
       b.define(DType::i64, {count}, "({0}[i0 + 1] if i0 + 1 < {1} else {2}) - {0}[i0]", starts,
                count, shape[0])};
   if (is_sorted) return distinct;
-  const Buffer turn =
-      b.define(DType::i64, {count}, "argsort({}[k0] for k0 < {})[i0]", distinct.firsts, count);
-  const auto picked = [&](const Buffer& from, const Buffer& by) {
-    return b.define(DType::i64, b.shape(by), "{}[{}[i0]]", from, by);
-  };
-  return {picked(distinct.firsts, turn), picked(scattered(b, turn, "k0"), distinct.inverse),
-          picked(distinct.counts, turn)};
+  const Buffer turn = sort_order(b, distinct.firsts);
+  return {picked(b, distinct.firsts, turn), picked(b, scattered(b, turn, "k0"), distinct.inverse),
+          picked(b, distinct.counts, turn)};
 }
 
 Buffer unsuppressed(Builder& b, const Buffer& boxes, const Buffer& scores, const Suppression& how) {

@@ -161,8 +161,7 @@ Step Adjoints::test_of_reads(const Buffer& tensor, const IndexRanges& axes,
     shares = std::move(without);
     own.erase(own.begin() + static_cast<ptrdiff_t>(d));
   }
-  const Buffer count(tensor->name + "_reads", DType::f32,
-                     mapped(own, [](const IndexRange& axis) { return axis.end; }));
+  const Buffer count(tensor->name + "_reads", DType::f32, ends_of(own));
   define(count, own, sorted(own, counted(shares)));
   return {.test = lt(number(DType::f32, 0), element(count, indices_of(own)))};
 }

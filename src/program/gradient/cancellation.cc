@@ -72,9 +72,7 @@ class ChangeFollower {
     if (const auto* node = e.as<Unary>()) return of(*node);
     if (const auto* node = e.as<Cast>(); node != nullptr && is_float(e.dtype()))
       return of(node->value);
-    bool is_steady = true;
-    each_child(e, [&](const Expr& child) { is_steady = is_steady && stays(child); });
-    if (!is_steady) return std::nullopt;
+    if (!all_children(e, [&](const Expr& child) { return stays(child); })) return std::nullopt;
     const auto* read = e.as<Load>();
     if (read == nullptr || !changed_.contains(read->buffer)) return Change();
     Change change = changed_.at(read->buffer);

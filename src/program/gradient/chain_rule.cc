@@ -2,16 +2,13 @@
 // so a branch that was not taken is not evaluated here either.
 #include "program/gradient/chain_rule.h"
 
-#include <algorithm>
 #include <numbers>
-#include <string>
 #include <utility>
 
 #include "analysis/find.h"
 #include "arith/linear.h"
 #include "ir/build.h"
 #include "program/gradient/parts.h"
-#include "program/rewrites/drafts.h"
 #include "program/rewrites/scope.h"
 #include "support/lists.h"
 
@@ -77,10 +74,8 @@ Expr through_product(const Expr& factor, const Expr& g,
 /// Whether evaluating `e` is sure to evaluate that element.
 bool evaluates(const Expr& e, const Expr& read) {
   if (const auto* choice = e.as<Select>()) return evaluates(choice->condition, read);
-  bool found = equal(e, read);
-  if (e.as<Reduce>() == nullptr)
-    each_child(e, [&](const Expr& child) { found = found || evaluates(child, read); });
-  return found;
+  return equal(e, read) || (e.as<Reduce>() == nullptr &&
+                            any_child(e, [&](const Expr& part) { return evaluates(part, read); }));
 }
 
 /// Whether it is a sum of products with reuse, like that of matrices. A test of each term would
@@ -206,7 +201,7 @@ class ChainRule {
       return;
     }
     const auto combined = [&](const char* suffix, Reducer reducer, const Expr& term) {
-      return named(suffix, path, reduce({.reducer = reducer, .ranges = node.ranges, .term = term}));
+      return named(suffix, path, reduced_over(reducer, node.ranges, term));
     };
     back(node.term, node.reducer == Reducer::sum ? g : through_product(node.term, g, combined),
          with_ranges(path, node.ranges, {node.term}));
@@ -224,8 +219,7 @@ class ChainRule {
     for (IndexRanges rest = node.ranges; !rest.empty();) {
       const IndexRange range = rest[0];
       rest.erase(rest.begin());
-      const Expr best =
-          rest.empty() ? term : reduce({.reducer = node.reducer, .ranges = rest, .term = term});
+      const Expr best = reduced_over(node.reducer, rest, term);
       const Step step = with_ranges({}, {range}, {term})[0];
       Expr place = reduce({.reducer = node.reducer,
                            .finds_position = true,

@@ -1,8 +1,6 @@
 #include "program/gradient/path.h"
 
-#include <algorithm>
 #include <optional>
-#include <ranges>
 #include <utility>
 
 #include "ir/build.h"
@@ -113,19 +111,8 @@ Path bounds_of(const IndexRange& range, const Expr& index) {
           {.test = of_integers(BinaryOp::lt, index, range.end)}};
 }
 
-bool has_data_bounds(const IndexRange& range) {
-  return !is_pure(range.end) || (range.start.defined() && !is_pure(range.start));
-}
-
-bool moves_with(const IndexRange& range, const Var& index) {
-  return uses(range.end, index) || (range.start.defined() && uses(range.start, index));
-}
-
 bool same_step(const Step& a, const Step& b) {
-  const auto same = [](const Expr& x, const Expr& y) {
-    return x.defined() && y.defined() ? equal(canonical(x), canonical(y))
-                                      : x.defined() == y.defined();
-  };
+  const auto same = [](const Expr& x, const Expr& y) { return equal(canonical(x), canonical(y)); };
   return a.is_soft == b.is_soft && same(a.test, b.test) && a.range.var.same_as(b.range.var) &&
          same(a.range.start, b.range.start) && same(a.range.end, b.range.end);
 }
@@ -154,9 +141,8 @@ Expr summed_over(const Path& path, Expr value) {
     while (first != path.begin() && first[-1].is_test() == are_tests) --first;
     const Path run(first, end);
     const auto range_of = [&](const Step& step) { return with_room(step, {value}); };
-    value = are_tests
-                ? if_passed(run, value, number(value.type(), 0))
-                : reduce({.reducer = Reducer::sum, .ranges = mapped(run, range_of), .term = value});
+    value = are_tests ? if_passed(run, value, number(value.type(), 0))
+                      : reduced_over(Reducer::sum, mapped(run, range_of), value);
     end = first;
   }
   return value;

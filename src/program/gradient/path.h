@@ -34,8 +34,6 @@ IndexRanges ranges_on(const Path& path);
 IndexRange with_room(const Step& step, const std::vector<Expr>& users);
 /// The tests that `index` is within the range.
 Path bounds_of(const IndexRange& range, const Expr& index);
-bool has_data_bounds(const IndexRange& range);
-bool moves_with(const IndexRange& range, const Var& index);
 bool same_step(const Step& a, const Step& b);
 bool has_step(const Path& path, const Step& step);
 

@@ -23,10 +23,8 @@ bool is_index_formula(const Expr& e) { return e.dtype() == DType::index && is_pu
 
 /// `x[o - r + r]` as `x[o]`.
 Expr with_plain_subscripts(const Expr& e) {
-  return rewrite<Load>(e, [](const Ref<Load>& read) {
-    return load(read->buffer, mapped(read->indices, [](const Expr& subscript) {
-                  return is_index_formula(subscript) ? Linear(subscript).to_expr() : subscript;
-                }));
+  return with_subscripts(e, [](const Expr& subscript, const Expr&) {
+    return is_index_formula(subscript) ? Linear(subscript).to_expr() : subscript;
   });
 }
 

@@ -56,14 +56,9 @@ Glossary::Glossary(const Program& program, const Group& group, const Program& ke
     words_[size.var->name] =
         origin.as<Variable>() != nullptr ? spelled(origin) : "(" + spelled(origin) + ")";
   }
-  const auto add_axes = [&](const IndexRanges& ranges) {
-    for (const IndexRange& range : ranges) words_[range.var->name] = "an axis";
-  };
   for (const Op& op : kernel.ops()) {
     words_[op.tensor->name] = "a tensor";
-    add_axes(ranges_of(op));
-    for (const Expr& formula : formulas_of(op))
-      visit<Reduce>(formula, [&](const Reduce& node) { add_axes(node.ranges); });
+    for (const IndexRange& range : all_ranges_of(op)) words_[range.var->name] = "an axis";
   }
 
   const auto add = [&](const Op& reader, const Load& read) {

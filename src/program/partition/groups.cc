@@ -94,8 +94,7 @@ class OpGrouper {
   /// Whether its one reader had better compute it from the bytes of `last`, so that only those are
   /// stored.
   bool is_left_to_reader(size_t op, size_t last) const {
-    const DType bytes = ops_[last].tensor->dtype;
-    return is_integer(bytes) && size_of(bytes) == 1 && size_of(ops_[op].tensor->dtype) > 1 &&
+    return is_byte(ops_[last].tensor->dtype) && size_of(ops_[op].tensor->dtype) > 1 &&
            !links_[op].is_pinned && links_[op].readers.size() == 1 &&
            !is_ordered(ops_[links_[op].readers[0]]);
   }
@@ -113,7 +112,7 @@ class OpGrouper {
         return !run.contains(program_.position_of(read->buffer)) ||
                reads_in_place(*reader.as<Define>(), *read);
       };
-      if (!is_free(op) || !is_map(reader) || !same_shape(reader.tensor->shape, shape) ||
+      if (!is_free(op) || !is_map(reader) || !equal(reader.tensor->shape, shape) ||
           !has_room(run, {op}) || !all_of(reads_of(reader.as<Define>()->value), is_in_place)) {
         break;
       }
@@ -154,7 +153,7 @@ class OpGrouper {
       }
       const auto is_scores = [&](size_t operand) {
         return reach.contains(operand) &&
-               same_shape(ops_[operand].tensor->shape, ops_[op].tensor->shape);
+               equal(ops_[operand].tensor->shape, ops_[op].tensor->shape);
       };
       if (!multiplies_activations(op) || !any_of(links_[second].operands, is_scores)) continue;
       Positions members = {op};

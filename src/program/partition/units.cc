@@ -107,10 +107,9 @@ Program with_canonical_sizes(Program kernel) {
 }
 
 double count_terms(const Program& kernel) {
-  constexpr int64_t kUsualSize = 256;
   Facts facts;
   for (const Size& size : kernel.sizes)
-    facts.bind(size.var, Interval::point(std::clamp(kUsualSize, size.lo, size.hi)));
+    facts.bind(size.var, Interval::point(std::clamp(kUsualExtent, size.lo, size.hi)));
   double total = 0;
   for (const Op& op : filtered(kernel.ops(), is_contraction)) {
     IndexRanges ranges = ranges_of(op);
@@ -118,7 +117,7 @@ double count_terms(const Program& kernel) {
     double terms = 1;
     for (const IndexRange& range : ranges) {
       const Interval end = facts.bounds(range.end);
-      terms *= static_cast<double>(end.is_bounded() ? end.hi : kUsualSize);
+      terms *= static_cast<double>(end.is_bounded() ? end.hi : kUsualExtent);
     }
     total += terms;
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <ranges>
 
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -36,7 +35,7 @@ bool takes_each_once(const Program& program, const Define& reader, const Dims& s
 std::optional<Dims> common_subscripts(const std::vector<Op*>& readers, const Buffer& tensor) {
   std::optional<Dims> common;
   for (const Op* reader : readers) {
-    if (!is_map(*reader) || !same_shape(reader->tensor->shape, readers[0]->tensor->shape))
+    if (!is_map(*reader) || !equal(reader->tensor->shape, readers[0]->tensor->shape))
       return std::nullopt;
     const Define& own = *reader->as<Define>();
     const Dims first = indices_of(readers[0]->as<Define>()->axes);
@@ -44,7 +43,7 @@ std::optional<Dims> common_subscripts(const std::vector<Op*>& readers, const Buf
       if (read->buffer != tensor) continue;
       const Dims at =
           mapped(read->indices, [&](const Expr& e) { return at_indices(e, own.axes, first); });
-      if (common && !same_shape(*common, at)) return std::nullopt;
+      if (common && !equal(*common, at)) return std::nullopt;
       common = at;
     }
   }
@@ -54,23 +53,14 @@ std::optional<Dims> common_subscripts(const std::vector<Op*>& readers, const Buf
 }  // namespace
 
 Program align_producers(const Program& program) {
-  const std::map<Buffer, Uses> uses = uses_of(program);
-  Constancy is_constant(program);
-  std::vector<Op> ops = program.ops();
-  for (Op& op : std::views::reverse(ops)) {
+  return change_with_readers(program, [&](Op& op, const std::vector<Op*>& readers) {
     const Buffer old = op.tensor;
-    if (op.as<Define>() == nullptr || is_ordered(op) || is_constant(old) || uses.at(old).is_pinned)
-      continue;
-    const std::vector<Op*> readers = mapped(uses.at(old).readers, [&](const Buffer& reader) {
-      return &ops[program.position_of(reader)];
-    });
     const std::optional<Dims> common = common_subscripts(readers, old);
-    if (!common) continue;
+    if (!common) return;
     const Define& first = *readers[0]->as<Define>();
-    if (same_shape(*common, indices_of(first.axes)) ||
-        !takes_each_once(program, first, *common, old->shape)) {
-      continue;
-    }
+    if (equal(*common, indices_of(first.axes)) ||
+        !takes_each_once(program, first, *common, old->shape))
+      return;
     op = defining({old->name, old->dtype, readers[0]->tensor->shape}, op.label,
                   [&](const Dims& own) {
                     return value_at(*op.as<Define>(), mapped(*common, [&](const Expr& e) {
@@ -85,8 +75,7 @@ Program align_producers(const Program& program) {
                                   : std::nullopt;
       });
     }
-  }
-  return with_ops(program, std::move(ops));
+  });
 }
 
 }  // namespace tw::program

@@ -23,8 +23,7 @@ bool has_small_bytes(const Op& op, int64_t limit) {
 /// An instruction takes its terms along an index that is a whole subscript of both factors.
 bool has_common_subscript(const Reduce& sum, const Binary& product) {
   return any_of(sum.ranges, [&](const IndexRange& range) {
-    const auto is_index = [&](const Expr& subscript) { return subscript.same_as(range.var); };
-    const auto has_it = [&](const Load* read) { return any_of(read->indices, is_index); };
+    const auto has_it = [&](const Load* read) { return contains_equal(read->indices, range.var); };
     return any_of(reads_of(product.a), has_it) && any_of(reads_of(product.b), has_it);
   });
 }

@@ -15,9 +15,8 @@ bool is_uniform(const Expr& e, const Var& index, int64_t lanes) {
   if (const Binary* group = as_binary(e, BinaryOp::floor_div);
       group != nullptr && group->a.same_as(index))
     return as_int(group->b).value_or(1) % lanes == 0;
-  bool uniform = !e.same_as(index);
-  each_child(e, [&](const Expr& part) { uniform = uniform && is_uniform(part, index, lanes); });
-  return uniform;
+  return !e.same_as(index) &&
+         all_children(e, [&](const Expr& part) { return is_uniform(part, index, lanes); });
 }
 
 class LayoutChooser {

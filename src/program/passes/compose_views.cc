@@ -27,9 +27,8 @@ std::optional<Expr> literal_of(const Op& op) {
   const double value =
       interp::convert(DType::f64, type, interp::read_element(constant->elements.data(), type, 0))
           .real;
-  const bool is_byte = is_integer(type) && size_of(type) == 1;
   const bool is_round = std::abs(value) <= kLargestLiteral && 4 * value == std::floor(4 * value);
-  if (!is_round || (is_byte && value != 0) || (value == 0 && std::signbit(value)))
+  if (!is_round || (is_byte(type) && value != 0) || (value == 0 && std::signbit(value)))
     return std::nullopt;
   return is_float(type) ? float_imm(arithmetic_type(type), value)
                         : int_imm(type, static_cast<int64_t>(value));
@@ -129,8 +128,7 @@ class Composer {
     tidy(made, *define);
     const Load* read = as_element(define->value);
     if (read != nullptr && reads_in_place(*define, *read) &&
-        read->buffer->dtype == op.tensor->dtype &&
-        same_shape(read->buffer->shape, op.tensor->shape)) {
+        read->buffer->dtype == op.tensor->dtype && equal(read->buffer->shape, op.tensor->shape)) {
       return read->buffer;
     }
     // As a reduction, a definition binds its own indices.
@@ -147,7 +145,7 @@ class Composer {
     while (const auto* inner = made[source].as<View>()) source = inner->source;
     std::vector<Buffer>& views = views_.try_emplace(source, 1, source).first->second;
     for (const Buffer& known : views) {
-      if (same_shape(known->shape, op.tensor->shape)) return known;
+      if (equal(known->shape, op.tensor->shape)) return known;
     }
     return views.emplace_back(made.add(std::move(op)));
   }

@@ -193,10 +193,8 @@ class CheckDeferrer {
     IndexRanges kept;
     for (const IndexRange& range : ranges) {
       const std::optional<Expr> extent = fixed_extent(program_, range);
-      const auto is_bounded_by_it = [&](const IndexRange& other) {
-        return uses(other.start, range.var) || uses(other.end, range.var);
-      };
-      if (!extent || uses(fault, range.var) || any_of(ranges, is_bounded_by_it)) {
+      const auto moves = [&](const IndexRange& other) { return moves_with(other, range.var); };
+      if (!extent || uses(fault, range.var) || any_of(ranges, moves)) {
         kept.push_back(range);
       } else if (!program_.facts().proves(lt(0, *extent))) {
         fault = select(lt(0, *extent), std::move(fault), number(kFault, 0));

@@ -30,7 +30,7 @@ bool is_term_of(const Expr& e, const Reduce& sum) {
       return false;
     subscripts[axis] = read->indices[axis];
   }
-  return same_shape(subscripts, read->indices);
+  return equal(subscripts, read->indices);
 }
 
 /// Whether it is `sum(exp(x - max(x)))`. Each term is then at most 1, and the sum at least 1.
@@ -43,7 +43,7 @@ bool sums_shifted_exponentials(const Program& program, const Reduce& sum) {
   if (shift == nullptr || is_reduced(shift->b, sum)) return false;
   const auto peak = reduction_at(program, shift->b, Reducer::max);
   return peak &&
-         equal(canonical(*peak), canonical(reduce({Reducer::max, false, sum.ranges, shift->a})));
+         equal(canonical(*peak), canonical(reduced_over(Reducer::max, sum.ranges, shift->a)));
 }
 
 /// Also where it is written as a product with a reciprocal.

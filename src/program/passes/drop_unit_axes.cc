@@ -1,7 +1,6 @@
 #include "program/dataflow.h"
 #include "program/index_facts.h"
 #include "program/passes/passes.h"
-#include "support/lists.h"
 
 namespace tw::program {
 namespace {

@@ -64,9 +64,8 @@ class NormFolder {
     const Expr formula = through_maps(made_, e);
     if (depth == kLongestChain || variables_of(formula).empty()) return false;
     const auto* node = formula.as<Unary>();
-    bool found = node != nullptr && (node->op == UnaryOp::sqrt || node->op == UnaryOp::rsqrt);
-    each_child(formula, [&](const Expr& part) { found = found || has_deviation(part, depth + 1); });
-    return found;
+    return (node != nullptr && (node->op == UnaryOp::sqrt || node->op == UnaryOp::rsqrt)) ||
+           any_child(formula, [&](const Expr& part) { return has_deviation(part, depth + 1); });
   }
 
   Expr stored(const Expr& e) { return materialized(made_, op_.label, own_.axes, e); }
@@ -98,7 +97,7 @@ class NormFolder {
     if (const Load* read = as_element(e)) {
       const Buffer& tensor = read->buffer;
       if (!is_private_.contains(tensor) || tensor->dtype != DType::f32 || depth == kLongestChain ||
-          !same_shape(tensor->shape, op_.tensor->shape) || !reads_in_place(own_, *read)) {
+          !equal(tensor->shape, op_.tensor->shape) || !reads_in_place(own_, *read)) {
         return std::nullopt;
       }
       const Op& source = made_[tensor];

@@ -6,7 +6,6 @@
 #include "program/index_facts.h"
 #include "program/passes/magnitudes.h"
 #include "program/passes/passes.h"
-#include "support/lists.h"
 
 namespace tw::program {
 namespace {
@@ -20,8 +19,6 @@ struct Quantized {
   Expr zero;
   Expr scale;
 };
-
-bool is_byte(DType type) { return is_integer(type) && size_of(type) == 1; }
 
 /// What `e` is the same number as: it passes over maps, and over casts to a type that holds every
 /// difference of two bytes. It stops at bytes.
@@ -60,10 +57,6 @@ bool is_moderate(const Program& program, const Expr& scale) {
   return own && own->least >= 1 / kLimit && own->most <= kLimit;
 }
 
-bool shares_index(const Expr& a, const Expr& b) {
-  return any_of(variables_of(a), [&](const Var& var) { return uses(b, var); });
-}
-
 std::optional<Quantized> quantized(Program& made, const Expr& e) {
   const Load* read = as_element(e);
   if (read == nullptr || read->buffer->dtype != DType::f32 || !is_map(made[read->buffer]))
@@ -78,15 +71,15 @@ std::optional<Quantized> quantized(Program& made, const Expr& e) {
     std::optional<Quantized> found = as_bytes_less_zero(made, product->a, product->b);
     if (!found) found = as_bytes_less_zero(made, product->b, product->a);
     // Bytes that another op has widened may as well be a mask, and their factor any activation.
-    const bool is_one_op = found && reads(define.value, as_element(found->bytes)->buffer);
+    const bool is_one_op = found && loads_from(define.value, as_element(found->bytes)->buffer);
     return is_one_op || (found && is_moderate(made, found->scale)) ? found : std::nullopt;
   }
 
   // Padding the bytes with the zero point pads what they stand for with zeros.
   const auto inside = is_zero(padding->if_false) ? quantized(made, padding->if_true) : std::nullopt;
   const Expr& condition = padding->condition;
-  if (!inside || has_node<Load>(condition) || shares_index(inside->zero, condition) ||
-      shares_index(inside->scale, condition)) {
+  if (!inside || has_node<Load>(condition) || uses_any(inside->zero, variables_of(condition)) ||
+      uses_any(inside->scale, variables_of(condition))) {
     return std::nullopt;
   }
   const Buffer padded =

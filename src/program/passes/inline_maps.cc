@@ -13,7 +13,8 @@ constexpr int64_t kMostInlinedNodes = 200;
 
 bool is_in_subscript(const Expr& formula, const Buffer& tensor) {
   return any_of(reads_of(formula), [&](const Load* read) {
-    return any_of(read->indices, [&](const Expr& subscript) { return reads(subscript, tensor); });
+    return any_of(read->indices,
+                  [&](const Expr& subscript) { return loads_from(subscript, tensor); });
   });
 }
 
@@ -28,7 +29,7 @@ Program inline_maps(const Program& kernel) {
         filtered(stages, [&](const Op* stage) { return contains(operands_of(*stage), tensor); });
     stages.push_back(&op);
     if (!is_map(op) || readers.size() != 1 || !is_map(*readers[0]) ||
-        !same_shape(readers[0]->tensor->shape, tensor->shape)) {
+        !equal(readers[0]->tensor->shape, tensor->shape)) {
       continue;
     }
     const Define& map = *op.as<Define>();

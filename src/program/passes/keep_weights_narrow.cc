@@ -1,4 +1,3 @@
-#include "analysis/find.h"
 #include "analysis/value_range.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
@@ -76,9 +75,7 @@ class NarrowProduct {
     return true;
   }
 
-  Expr in_floats() const {
-    return reduce({Reducer::sum, false, terms_, binary(BinaryOp::mul, activation_, weight_)});
-  }
+  Expr in_floats() const { return reduced_over(Reducer::sum, terms_, activation_ * weight_); }
 
   /// After `split`. Nothing unless each block of weights is of integers with one scale.
   std::optional<Expr> in_bytes() const {
@@ -88,18 +85,13 @@ class NarrowProduct {
       return std::nullopt;
     IndexRanges all = axes_;
     append(all, terms_);
-    const Expr peak = reduce({Reducer::max, false, {term}, unary(UnaryOp::abs, activation_)});
+    const Expr peak = reduced_over(Reducer::max, {term}, unary(UnaryOp::abs, activation_));
     const Expr step = materialized(made_, label_, {all.begin(), all.end() - 1},
                                    binary(BinaryOp::div, peak, number(DType::f32, 127)));
     const Expr rounded = unary(UnaryOp::round, binary(BinaryOp::div, activation_, step));
     const Expr bytes = materialized(made_, label_, all, cast(DType::i8, rounded));
-    const Expr dot = reduce({Reducer::sum,
-                             false,
-                             {term},
-                             binary(BinaryOp::mul, cast(DType::i32, bytes), weight->integer)});
-    const Expr scale = binary(BinaryOp::mul, step, weight->scale);
-    return reduce(
-        {Reducer::sum, false, {terms_[0]}, binary(BinaryOp::mul, cast(DType::f32, dot), scale)});
+    const Expr dot = reduced_over(Reducer::sum, {term}, cast(DType::i32, bytes) * weight->integer);
+    return reduced_over(Reducer::sum, {terms_[0]}, cast(DType::f32, dot) * (step * weight->scale));
   }
 
   bool may_have_few_rows() const {

@@ -1,4 +1,3 @@
-#include <ranges>
 
 #include "ir/build.h"
 #include "ir/equal.h"
@@ -89,22 +88,13 @@ void narrow(const Program& program, Op& op, const std::vector<Op*>& readers, siz
 }  // namespace
 
 Program narrow_to_readers(const Program& program) {
-  const std::map<Buffer, Uses> uses = uses_of(program);
-  Constancy is_constant(program);
-  std::vector<Op> ops = program.ops();
-  for (Op& op : std::views::reverse(ops)) {
-    const Uses& own = uses.at(op.tensor);
-    if (op.as<Define>() == nullptr || is_ordered(op) || is_constant(op.tensor) || own.is_pinned)
-      continue;
-    const std::vector<Op*> readers = mapped(
-        own.readers, [&](const Buffer& reader) { return &ops[program.position_of(reader)]; });
-    if (any_of(readers, [](const Op* reader) { return is_ordered(*reader); })) continue;
+  return change_with_readers(program, [&](Op& op, const std::vector<Op*>& readers) {
+    if (any_of(readers, [](const Op* reader) { return is_ordered(*reader); })) return;
     for (size_t axis = op.tensor->shape.size(); axis-- > 0;) {
       if (const auto window = common_window(program, readers, op.tensor, axis))
         narrow(program, op, readers, axis, *window);
     }
-  }
-  return with_ops(program, std::move(ops));
+  });
 }
 
 }  // namespace tw::program

@@ -21,7 +21,8 @@ bool is_overwritten(const Program& program, const Buffer& storage) {
 bool may_overwrite(const Program& program, const Op& update, const std::map<Buffer, Uses>& uses,
                    Constancy& is_constant) {
   Buffer tensor = source_of(update);
-  if (any_of(formulas_of(update), [&](const Expr& formula) { return reads(formula, tensor); }) ||
+  if (any_of(formulas_of(update),
+             [&](const Expr& formula) { return loads_from(formula, tensor); }) ||
       is_constant(tensor) != is_constant(update.tensor)) {
     return false;
   }

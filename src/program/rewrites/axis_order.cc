@@ -162,7 +162,7 @@ Program with_reductions_of_points(const Program& program) {
                            const Expr& part) -> std::optional<Expr> {
     const auto* node = part.as<Reduce>();
     if (node == nullptr || part.same_as(op.as<Define>()->value) || part.dtype() == DType::index ||
-        is_sort(node->reducer) || reads(part, op.tensor) ||
+        is_sort(node->reducer) || loads_from(part, op.tensor) ||
         !axis_of_points(made, scope.used_by(part))) {
       return std::nullopt;
     }
@@ -188,7 +188,7 @@ std::optional<Program> put_points_last(const Program& written, int64_t) {
   const Orders free(program);
   std::map<Buffer, Order> orders;
   for (const Op& op : program.ops()) {
-    if (!free.is_free(op) || reads(op.as<Define>()->value, op.tensor)) continue;
+    if (!free.is_free(op) || loads_from(op.as<Define>()->value, op.tensor)) continue;
     const std::optional<size_t> points = axis_of_points(program, op.as<Define>()->axes);
     if (!points) continue;
     Order& order = orders[op.tensor] = Orders::written(op.tensor);

@@ -1,5 +1,4 @@
 // The rewrites that treat bounds, conditions and the subscripts of a scatter alike.
-#include <algorithm>
 #include <set>
 
 #include "arith/linear.h"
@@ -41,7 +40,7 @@ std::optional<Define> with_own_indices(const Program& program, const Op& op, con
     terms.erase(terms.begin() + static_cast<ptrdiff_t>(*own));
   }
   if (terms.empty() || update.combine == Reducer::none) return std::nullopt;
-  const Expr total = reduce({.reducer = update.combine, .ranges = terms, .term = update.value});
+  const Expr total = reduced_over(update.combine, terms, update.value);
   if (!update.old.defined()) return Define{axes, total};
   return Define{axes,
                 binary(operator_of(update.combine), element(update.old, indices_of(axes)), total)};
@@ -49,7 +48,7 @@ std::optional<Define> with_own_indices(const Program& program, const Op& op, con
 
 std::optional<Op> as_definition(const Program& program, const Op& op) {
   const auto* update = op.as<Update>();
-  if (update == nullptr || update->over.empty() || reads(update->value, op.tensor))
+  if (update == nullptr || update->over.empty() || loads_from(update->value, op.tensor))
     return std::nullopt;
   const bool replaces = update->combine == Reducer::none;
   const DType type = update->value.dtype();

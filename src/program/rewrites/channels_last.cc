@@ -45,7 +45,7 @@ class ChannelMover {
     bool has_changed = false;
     Op result = with_formulas(op, [&](const Expr& formula) {
       return rewrite<Reduce>(formula, [&](const Ref<Reduce>& node) -> Expr {
-        if (node->ranges.size() != 1 || reads(node->term, op.tensor)) return node;
+        if (node->ranges.size() != 1 || loads_from(node->term, op.tensor)) return node;
         const auto has_channels = [&](const Load* read) {
           return is_channel(made, *read, node->ranges[0]);
         };
@@ -68,8 +68,8 @@ class ChannelMover {
   std::optional<Op> scatter(Program& made, const Op& op) {
     Update update = *op.as<Update>();
     const Load* target = update.target.as<Load>();
-    if (target == nullptr || update.old.defined() || reads(update.value, op.tensor) ||
-        !all_of(update.over, [&](const IndexRange& range) { return is_fixed(made, range); }))
+    if (target == nullptr || update.old.defined() || loads_from(update.value, op.tensor) ||
+        !are_fixed(made, update.over))
       return std::nullopt;
     const auto channel = std::ranges::find_if(
         update.over, [&](const IndexRange& range) { return is_channel(made, *target, range); });
@@ -106,11 +106,9 @@ class ChannelMover {
     const Load& old = *access.as<Load>();
     Expr own = load(turned, with_last(old.indices, dimension));
     for (size_t was = 0; was < old.indices.size(); ++was) {
-      Origin origin = origins_->find(access, static_cast<int>(was));
-      if (!origin.subscript_of) origin.subscript_of = {old.buffer->name, was};
       const size_t now =
           was == dimension ? old.indices.size() - 1 : was - (was > dimension ? 1 : 0);
-      origins_->note(own, static_cast<int>(now), std::move(origin));
+      origins_->pass_on(access, was, own, now);
     }
     return own;
   }

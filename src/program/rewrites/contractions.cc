@@ -27,15 +27,9 @@ constexpr double kLeastWork = 4096;
 
 const Reduce* as_plain(const Program& program, const Expr& e) {
   const auto* node = e.as<Reduce>();
-  const bool is_plain =
-      node != nullptr && !node->finds_position && !is_sort(node->reducer) &&
-      e.dtype() != DType::index &&
-      all_of(node->ranges, [&](const IndexRange& range) { return is_fixed(program, range); });
+  const bool is_plain = node != nullptr && !gives_position(*node) && e.dtype() != DType::index &&
+                        are_fixed(program, node->ranges);
   return is_plain ? node : nullptr;
-}
-
-Expr reduced_over(Reducer reducer, const IndexRanges& ranges, const Expr& term) {
-  return ranges.empty() ? term : reduce({.reducer = reducer, .ranges = ranges, .term = term});
 }
 
 /// Sums among the factors, and private tensors that are sums, are the user's brackets. Opening them
@@ -150,16 +144,15 @@ class Network {
       if (best == factors_.end()) return false;
       *best = scaled(*best);
     }
-    return !any_of(factors_, [&](const Expr& e) { return reads(e, op_.tensor); });
+    return !any_of(factors_, [&](const Expr& e) { return loads_from(e, op_.tensor); });
   }
 
   Expr product_of(size_t set) const {
-    Expr result;
+    std::vector<Expr> own;
     for (size_t i = 0; i < factors_.size(); ++i) {
-      if ((set >> i & 1) == 0) continue;
-      result = result.defined() ? binary(BinaryOp::mul, result, factors_[i]) : factors_[i];
+      if ((set >> i & 1) != 0) own.push_back(factors_[i]);
     }
-    return result;
+    return product_of_factors(own);
   }
 
   /// Those that its own last step sums out.
@@ -233,7 +226,7 @@ class Network {
 
 /// A window of several axes, one axis at a time, where neighbouring results share that work.
 std::optional<Expr> separated(Program& made, const Op& op, const Scope& scope, const Reduce& node) {
-  if (node.ranges.size() < 2 || reads(node.term, op.tensor)) return std::nullopt;
+  if (node.ranges.size() < 2 || loads_from(node.term, op.tensor)) return std::nullopt;
   const double results = typical_points(made, scope.used_by(node.term));
   double least = results * typical_points(made, node.ranges) / kLeastGain;
   std::optional<std::pair<Extraction, IndexRanges>> best;
@@ -255,17 +248,14 @@ std::optional<Expr> separated(Program& made, const Op& op, const Scope& scope, c
 
 std::optional<Program> in_best_order(const Program& program, Brackets brackets) {
   const std::map<Buffer, Uses> uses = uses_of(program);
-  return change_parts(program,
-                      [&](Program& made, const Op& op, const Scope& scope,
-                          const Expr& part) -> std::optional<Expr> {
-                        const Reduce* node = as_plain(made, part);
-                        if (node == nullptr) return std::nullopt;
-                        const auto ordered =
-                            node->reducer == Reducer::sum
-                                ? Network(made, uses, op, scope, brackets).reordered(part)
-                                : std::nullopt;
-                        return ordered ? ordered : separated(made, op, scope, *node);
-                      });
+  const auto change = [&](Program& made, const Op& op, const Scope& scope, const Expr& part) {
+    const Reduce* node = as_plain(made, part);
+    std::optional<Expr> ordered;
+    if (node != nullptr && node->reducer == Reducer::sum)
+      ordered = Network(made, uses, op, scope, brackets).reordered(part);
+    return ordered || node == nullptr ? ordered : separated(made, op, scope, *node);
+  };
+  return change_parts(program, change);
 }
 
 }  // namespace

@@ -34,8 +34,7 @@ std::optional<Program> change_ops(const Program& program,
 
 Buffer add_scan(Program& program, const std::string& name, DType dtype, const IndexRanges& axes,
                 FunctionRef<Expr(const Buffer&)> value) {
-  const Buffer tensor(unused_name(program, name), dtype,
-                      mapped(axes, [](const IndexRange& axis) { return axis.end; }));
+  const Buffer tensor(unused_name(program, name), dtype, ends_of(axes));
   const IndexRanges own = mapped(axes, [](const IndexRange& axis) {
     return IndexRange{new_var(axis.var->name), {}, axis.end};
   });
@@ -46,6 +45,11 @@ Buffer add_definition(Program& program, const std::string& name, const IndexRang
                       const Expr& value) {
   Expr stored = widened(value);
   return add_scan(program, name, stored.dtype(), axes, [&](const Buffer&) { return stored; });
+}
+
+Expr stored_over(Program& program, const std::string& name, const IndexRanges& axes,
+                 const Expr& value) {
+  return element(add_definition(program, name, axes, value), indices_of(axes));
 }
 
 int64_t typical_extent(const Program& program, const Expr& extent) {
@@ -107,24 +111,19 @@ bool is_fixed(const Program& program, const IndexRange& range) {
          all_of(variables_of(range.end), [&](const Var& var) { return is_size(program, var); });
 }
 
+bool are_fixed(const Program& program, const IndexRanges& ranges) {
+  return all_of(ranges, [&](const IndexRange& range) { return is_fixed(program, range); });
+}
+
 bool looks_up(const Expr& e) {
-  const auto is_data = [](const Expr& part) { return part.defined() && !is_pure(part); };
-  bool found = false;
-  visit<Load>(e, [&](const Load& read) { found = found || any_of(read.indices, is_data); });
-  visit<Reduce>(e, [&](const Reduce& node) {
-    for (const IndexRange& range : node.ranges)
-      found = found || is_data(range.start) || is_data(range.end);
-  });
-  return found;
+  return any_node<Load>(e, [](const Load& read) { return !all_of(read.indices, is_pure); }) ||
+         any_node<Reduce>(e,
+                          [](const Reduce& node) { return any_of(node.ranges, has_data_bounds); });
 }
 
 bool only_subscripts(const Expr& e, const IndexRange& range) {
-  const Expr without = rewrite<Load>(e, [&](const Ref<Load>& read) {
-    Dims indices = read->indices;
-    for (size_t d = 0; d < indices.size(); ++d) {
-      if (indices[d].same_as(range.var) && equal(read->buffer->shape[d], range.end)) indices[d] = 0;
-    }
-    return load(read->buffer, std::move(indices));
+  const Expr without = with_subscripts(e, [&](const Expr& subscript, const Expr& extent) {
+    return subscript.same_as(range.var) && equal(extent, range.end) ? 0 : subscript;
   });
   return !uses(without, range.var);
 }

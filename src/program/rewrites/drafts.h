@@ -24,7 +24,10 @@ std::string unused_name(const Program& program, const std::string& wanted);
 /// "y.part", meets none of the user's. The axes start at 0.
 Buffer add_definition(Program& program, const std::string& name, const IndexRanges& axes,
                       const Expr& value);
-/// The same for a scan: `value` is given the new tensor, so that it can read it.
+/// The same, giving the read of it at the indices of `axes`.
+Expr stored_over(Program& program, const std::string& name, const IndexRanges& axes,
+                 const Expr& value);
+/// As `add_definition`, for a scan: `value` is given the new tensor, so that it can read it.
 Buffer add_scan(Program& program, const std::string& name, DType dtype, const IndexRanges& axes,
                 FunctionRef<Expr(const Buffer&)> value);
 
@@ -50,6 +53,7 @@ Expr product_of_factors(const std::vector<Expr>& factors);
 bool is_size(const Program& program, const Var& var);
 /// Whether the range runs from 0 to an expression of the sizes.
 bool is_fixed(const Program& program, const IndexRange& range);
+bool are_fixed(const Program& program, const IndexRanges& ranges);
 /// Whether a subscript or a bound in `e` comes from a tensor, so that evaluating it may fail.
 bool looks_up(const Expr& e);
 /// Whether the index stands in `e` only as a whole subscript of a dimension of its own extent.

@@ -54,11 +54,8 @@ struct PickedProduct {
 };
 
 Expr with_pick(const Expr& e, const Expr& pick, const Expr& other) {
-  return rewrite<Load>(e, [&](const Ref<Load>& read) {
-    return load(read->buffer, mapped(read->indices, [&](const Expr& subscript) {
-                  return equal(subscript, pick) ? other : subscript;
-                }));
-  });
+  return with_subscripts(e,
+                         [&](const Expr& at, const Expr&) { return equal(at, pick) ? other : at; });
 }
 
 /// Each read that has the pick as a subscript, with the number of that.
@@ -128,7 +125,7 @@ class Grouper {
         name_(std::move(name)),
         p_(p),
         block_(block),
-        count_(product(mapped(p.rows, [](const IndexRange& range) { return range.end; }))),
+        count_(product(ends_of(p.rows))),
         blocks_{new_var("block"), {}, floor_div(count_, block) + p.sets},
         places_{new_var("place"), {}, block} {}
 
@@ -141,21 +138,20 @@ class Grouper {
                             trusted(i64_op(BinaryOp::floor_mod, slot, block_))});
     for (const Expr& mask : std::views::reverse(p_.masks))
       term = select(mask, term, number(term.type(), 0));
-    return p_.outer.empty() ? term
-                            : reduce({.reducer = Reducer::sum, .ranges = p_.outer, .term = term});
+    return reduced_over(Reducer::sum, p_.outer, term);
   }
 
  private:
   /// Returns the read of it at the same indices.
   Expr define(const std::string& word, const IndexRanges& axes, const Expr& value) {
-    return element(add_definition(made_, name_ + "." + word, axes, value), indices_of(axes));
+    return stored_over(made_, name_ + "." + word, axes, value);
   }
   Buffer table(const std::string& word, const IndexRange& axis, const Expr& value) {
     return add_definition(made_, name_ + "." + word, {axis}, value);
   }
   static IndexRange range_to(const Expr& end) { return {new_var("k"), {}, end}; }
   static Expr counted(const IndexRange& range, const Expr& condition) {
-    return reduce({.reducer = Reducer::sum, .ranges = {range}, .term = as_i64(condition)});
+    return reduced_over(Reducer::sum, {range}, as_i64(condition));
   }
 
   /// The indices of the row of that number.
@@ -227,9 +223,7 @@ class Grouper {
     const Expr term =
         binary(BinaryOp::mul, gathered, with_pick(p_.weights, p_.pick, trusted(owner)));
     return define("sums", joined_ranges({blocks_, places_}, p_.columns),
-                  reduce({.reducer = Reducer::sum,
-                          .ranges = p_.terms,
-                          .term = select(lt(as_i64(0), live), term, zero)}));
+                  reduced_over(Reducer::sum, p_.terms, select(lt(as_i64(0), live), term, zero)));
   }
 
   static bool is_read_at_indices(const Expr& e) {
@@ -251,9 +245,7 @@ class Grouper {
     const auto origins = std::make_shared<Origins>(*made_.origins);
     for (const auto& [read, dimension] : picking_reads(p_.weights, p_.pick)) {
       const Expr own = load(table("shift", set, shifts), {p_.pick});
-      Origin origin = origins->find(read, dimension);
-      if (!origin.subscript_of) origin.subscript_of = {read.as<Load>()->buffer->name, dimension};
-      origins->note(own, 0, std::move(origin));
+      origins->pass_on(read, dimension, own, 0);
       shift = shift.defined() ? i64_op(BinaryOp::max, shift, own) : own;
     }
     made_.origins = origins;
@@ -282,7 +274,7 @@ std::optional<Program> group_rows(const Program& program, int64_t block) {
           const Expr& part) -> std::optional<Expr> {
         const auto* sum = part.as<Reduce>();
         if (sum == nullptr || sum->reducer != Reducer::sum || !looks_up(part) ||
-            reads(part, op.tensor))
+            loads_from(part, op.tensor))
           return std::nullopt;
         for (const Load* read : reads_of(sum->term)) {
           for (const Expr& pick : read->indices) {

@@ -247,9 +247,7 @@ bool add_condition(const Scope& scope, Guarded& guarded, const Expr& condition, 
 }
 
 std::optional<Guarded> as_guarded(const Scope& scope, const Reduce& reduction) {
-  if (reduction.finds_position || is_sort(reduction.reducer) ||
-      reduction.term.dtype() == DType::index)
-    return std::nullopt;
+  if (gives_position(reduction) || reduction.term.dtype() == DType::index) return std::nullopt;
   Guarded guarded = {reduction.reducer};
   Substitution& shifts = guarded.shifts;
   for (const IndexRange& range : reduction.ranges) {
@@ -288,9 +286,7 @@ Expr reduction_from(const Guarded& guarded) {
                         ? guarded.term
                         : select(conjunction(guarded.conditions), guarded.term,
                                  identity_of(guarded.reducer, guarded.term.dtype()));
-  return guarded.ranges.empty()
-             ? term
-             : reduce({.reducer = guarded.reducer, .ranges = guarded.ranges, .term = term});
+  return reduced_over(guarded.reducer, guarded.ranges, term);
 }
 
 bool narrow_one_range(const Scope& scope, Guarded& guarded) {

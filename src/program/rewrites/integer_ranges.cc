@@ -89,7 +89,7 @@ Interval IntegerRanges::unwrapped(const Scope& scope, const Expr& e) const {
   if (const auto* node = e.as<Fit>()) return of(scope, node->value);
   const auto* node = e.as<Reduce>();
   if (node == nullptr) return operation_range(e, [&](const Expr& part) { return of(scope, part); });
-  if (node->finds_position || is_sort(node->reducer) || node->reducer == Reducer::prod) return {};
+  if (gives_position(*node) || node->reducer == Reducer::prod) return {};
   Interval terms = Interval::point(1);
   for (const IndexRange& range : node->ranges) terms = terms * count_of(scope, range);
   const Interval each = of(scope.with(node->ranges), node->term);
@@ -110,8 +110,7 @@ std::optional<IntegerRanges::Drift> IntegerRanges::drift_of(const Scope& scope,
                                                             std::span<const Op> scan,
                                                             const Expr& e) const {
   const auto is_carried = [&](const Expr& part) {
-    return any_of(reads_of(part),
-                  [&](const Load* read) { return is_tensor_of(scan, read->buffer); });
+    return any_of(scan, [&](const Op& op) { return loads_from(part, op.tensor); });
   };
   const auto checked = [](Drift drift) {
     const bool is_safe = is_within(drift.own, kSafeValues) && is_within(drift.step, kSafeSteps);

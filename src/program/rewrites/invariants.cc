@@ -30,9 +30,7 @@ bool is_costly(const Expr& e) {
     found = is_float(e.dtype()) && (pair->op == BinaryOp::div || pair->op == BinaryOp::floor_mod ||
                                     (pair->op == BinaryOp::pow && !multiplies));
   }
-  if (found) return has_node<Load>(e) || has_node<Variable>(e);
-  each_child(e, [&](const Expr& child) { found = found || is_costly(child); });
-  return found;
+  return found ? has_node<Load>(e) || has_node<Variable>(e) : any_child(e, &is_costly);
 }
 
 double most_points(const Scope& scope, const IndexRanges& ranges) {
@@ -43,9 +41,7 @@ double most_points(const Scope& scope, const IndexRanges& ranges) {
 
 bool has_room(const Scope& scope, const Extraction& table) {
   const auto is_as_large = [&](const Load* read) {
-    return all_of(table.axes, [&](const IndexRange& axis) {
-      return any_of(read->indices, [&](const Expr& index) { return axis.var.same_as(index); });
-    });
+    return all_of(table.axes, [&](auto& axis) { return contains_equal(read->indices, axis.var); });
   };
   // One that has the definition's first axis can be computed a few rows at a time.
   const IndexRanges row = filtered(
@@ -70,7 +66,7 @@ std::optional<Expr> as_table(Program& made, const Op& op, const Scope& scope, co
       extraction_of(scope, guard.defined() ? select(guard, part, number(part.type(), 0)) : part);
   const double points = typical_points(made, all);
   if (!table || points < kLeastPoints || typical_points(made, table->axes) * kLeastReuse > points ||
-      reads(part, op.tensor) || !has_room(scope, *table) ||
+      loads_from(part, op.tensor) || !has_room(scope, *table) ||
       !(guard.defined() ? scope.is_safe(part, guard)
                         : Scope(made, table->axes).is_safe(table->value)))
     return std::nullopt;

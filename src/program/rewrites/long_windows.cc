@@ -9,7 +9,6 @@
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
 #include "program/rewrites/scope.h"
-#include "support/lists.h"
 
 namespace tw::program {
 namespace {
@@ -23,7 +22,7 @@ Expr from_parts(Program& made, const Op& op, const Scope& scope, Reducer reducer
   const int64_t length = taps / kPartsOfWindow;
   const auto over = [&](int64_t count, FunctionRef<Expr(const Expr&)> value) {
     const IndexRange own = {new_var(tap->name), {}, count};
-    return reduce({.reducer = reducer, .ranges = {own}, .term = value(own.var)});
+    return reduced_over(reducer, {own}, value(own.var));
   };
   const auto term_at = [&](const Expr& offset) { return at_indices(term, {{tap}}, {offset}); };
   IndexRanges axes = scope.used_by(term);
@@ -44,16 +43,16 @@ Expr from_parts(Program& made, const Op& op, const Scope& scope, Reducer reducer
 std::optional<Expr> split_window(Program& made, const Op& op, const Scope& scope,
                                  const Expr& part) {
   const auto* node = part.as<Reduce>();
-  if (node == nullptr || node->ranges.size() != 1 || node->finds_position ||
-      is_sort(node->reducer) || part.dtype() == DType::boolean || part.dtype() == DType::index)
+  if (node == nullptr || node->ranges.size() != 1 || gives_position(*node) ||
+      part.dtype() == DType::boolean || part.dtype() == DType::index)
     return std::nullopt;
   const IndexRanges used = scope.used_by(part);
   const IndexRange& range = node->ranges[0];
   const Expr start = range.start.defined() ? range.start : 0;
   if (start.dtype() != DType::index || range.end.dtype() != DType::index) return std::nullopt;
   const int64_t taps = as_int(scope.value_of(range.end - start).value_or(0)).value_or(0);
-  if (taps < kShortestWindow || looks_up(part) || reads(part, op.tensor) ||
-      !all_of(used, [&](const IndexRange& own) { return is_fixed(made, own); }))
+  if (taps < kShortestWindow || looks_up(part) || loads_from(part, op.tensor) ||
+      !are_fixed(made, used))
     return std::nullopt;
 
   const Var tap = new_var(range.var->name);

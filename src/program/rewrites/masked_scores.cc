@@ -119,30 +119,25 @@ std::optional<Expr> spoilt_terms(Program& made, const Op& op, const Scope& scope
     return std::nullopt;
   const Expr zero = number(values.type(), 0);
   const Expr spoilt = binary(BinaryOp::mul, zero, values);
-  const IndexRanges all = new_axes(mapped(own, [](const IndexRange& r) { return r.end; }));
+  const IndexRanges all = new_axes(ends_of(own));
   const Expr total =
-      element(add_definition(made, op.tensor->name + ".spoilt", {},
-                             reduce({.reducer = Reducer::sum,
-                                     .ranges = all,
-                                     .term = at_indices(spoilt, own, indices_of(all))})),
-              {});
+      stored_over(made, op.tensor->name + ".spoilt", {},
+                  reduced_over(Reducer::sum, all, at_indices(spoilt, own, indices_of(all))));
   const Expr none = number(DType::i64, 0);
-  const Expr end =
-      element(add_definition(made, op.tensor->name + ".doubtful", {},
-                             select(eq(total, total), none, converted(DType::i64, range.end))),
-              {});
+  const Expr end = stored_over(made, op.tensor->name + ".doubtful", {},
+                               select(eq(total, total), none, converted(DType::i64, range.end)));
   const IndexRange other = {new_var(range.var->name), {}, range.end};
   const Expr term =
       select(lt(converted(DType::i64, range.var), end), select(taken, zero, spoilt), zero);
-  return reduce(
-      {.reducer = Reducer::sum, .ranges = {other}, .term = at_indices(term, {range}, {other.var})});
+  return reduced_over(Reducer::sum, {other}, at_indices(term, {range}, {other.var}));
 }
 
 std::optional<Expr> narrowed(Program& made, const Op& op, const Scope& scope, const Expr& part) {
   const auto* node = part.as<Reduce>();
   if (node == nullptr || node->ranges.size() != 1 || node->finds_position ||
-      !is_float(part.dtype()) || node->term.as<Select>() != nullptr || reads(part, op.tensor) ||
-      !is_fixed(made, node->ranges[0]) || typical_points(made, node->ranges) < kShortestMaskedRow)
+      !is_float(part.dtype()) || node->term.as<Select>() != nullptr ||
+      loads_from(part, op.tensor) || !is_fixed(made, node->ranges[0]) ||
+      typical_points(made, node->ranges) < kShortestMaskedRow)
     return std::nullopt;
   const IndexRange& range = node->ranges[0];
   const MaskFinder finder(made, op, range.var);

@@ -27,6 +27,8 @@ constexpr int64_t kBlockTerms = 32;
 constexpr double kLeastNarrowedPoints = 1024;
 constexpr double kLeastNarrowedShare = 1.0 / 256;  // Of the work of the largest op.
 
+bool is_integer_of_data(const Expr& e) { return is_integer(e.dtype()) && !is_of_indices(e); }
+
 /// The narrowest type of at least that many bytes that holds the values.
 DType type_holding(Interval values, int bytes = 1) {
   using enum DType;
@@ -110,13 +112,8 @@ class Narrower {
 
   /// Whether it is a comparison or a cast, of integers of data.
   static bool leaves_integers(const Expr& e) {
-    bool found = false;
-    if (!is_integer(e.dtype()) && (e.as<Binary>() != nullptr || e.as<Cast>() != nullptr)) {
-      each_child(e, [&](const Expr& child) {
-        found = found || (is_integer(child.dtype()) && !is_of_indices(child));
-      });
-    }
-    return found;
+    return !is_integer(e.dtype()) && (e.as<Binary>() != nullptr || e.as<Cast>() != nullptr) &&
+           any_child(e, &is_integer_of_data);
   }
 
   /// What the type of an operation must hold, if it needs its operands whole.
@@ -203,12 +200,10 @@ class Narrower {
   Expr within(const Expr& e, int bytes) {
     if (is_of_indices(e)) return e;
     if (e.as<Load>() != nullptr || e.as<Reduce>() != nullptr) return apart(e);
-    bool has_wide_operand = false;
-    each_child(e, [&](const Expr& child) {
-      has_wide_operand =
-          has_wide_operand || (size_of(child.dtype()) > bytes && !is_of_indices(child));
-    });
-    if (!has_wide_operand)
+    const auto is_wide = [&](const Expr& x) {
+      return size_of(x.dtype()) > bytes && !is_of_indices(x);
+    };
+    if (!any_child(e, is_wide))
       return map_children(e, [&](const Expr& child) { return within(child, bytes); });
     if (is_integer(e.dtype())) return low_bits(*operand_of_cast(e), e.dtype(), bytes);
     return with_operands_in(e, type_holding(whole_values(e), bytes), bytes);
@@ -230,10 +225,9 @@ class Narrower {
       own.end = apart(own.end);
     }
     if (node.place.defined()) node.place = apart(node.place);
-    const bool picks = node.finds_position || is_sort(node.reducer);
     const auto [least, each] =
         inside(node, [&] { return std::pair(bytes_for(term), range(term)); });
-    DType type = type_holding(picks ? each : range(e), least);
+    DType type = type_holding(gives_position(node) ? each : range(e), least);
     if (std::optional<Expr> blocked = in_blocks(node, each, type, least)) return *blocked;
     if (!is_integer(term.dtype()) || size_of(type) >= size_of(term.dtype())) {
       type = term.dtype();
@@ -270,16 +264,14 @@ class Narrower {
     const Expr term = inside(sum, [&] { return stage(sum.term, own_type); });
     const auto part = [&](const Expr& first, const Expr& end) {
       const IndexRange own = {new_var(terms.var->name), {}, end};
-      return converted(total, reduce({.reducer = Reducer::sum,
-                                      .ranges = {own},
-                                      .term = at_indices(term, {terms}, {first + own.var})}));
+      return converted(
+          total, reduced_over(Reducer::sum, {own}, at_indices(term, {terms}, {first + own.var})));
     };
     // A negative extent has no terms, but would have a remainder.
     const Expr written = max(terms.end, 0);
     const Expr end = scopes_.back().value_of(written).value_or(written);
     const IndexRange blocks = {new_var("block"), {}, floor_div(end, length)};
-    const Expr whole = reduce(
-        {.reducer = Reducer::sum, .ranges = {blocks}, .term = part(blocks.var * length, length)});
+    const Expr whole = reduced_over(Reducer::sum, {blocks}, part(blocks.var * length, length));
     const Expr rest = floor_mod(end, length);
     has_gained_ = true;
     return is_const(rest, 0) ? whole : whole + part(blocks.end * length, rest);
@@ -293,31 +285,19 @@ class Narrower {
   bool has_wide_product_ = false;
 };
 
-double work_of(const Program& program, const Op& op) {
-  IndexRanges all = ranges_of(op);
-  for (const Expr& formula : formulas_of(op))
-    visit<Reduce>(formula, [&](const Reduce& node) { append(all, node.ranges); });
-  return typical_points(program, all);
-}
-
-bool has_integers_of_data(const Op& op) {
-  bool found = false;
-  for (const Expr& formula : formulas_of(op)) {
-    visit_exprs(formula, [&](const Expr& e) {
-      found = found || (is_integer(e.dtype()) && !is_of_indices(e));
-    });
-  }
-  return found;
+bool has_integers_of_data(const Expr& e) {
+  return is_integer_of_data(e) || any_child(e, &has_integers_of_data);
 }
 
 }  // namespace
 
 std::optional<Program> narrow_integers(const Program& program, int64_t) {
+  const auto work_of = [&](const Op& op) { return typical_points(program, all_ranges_of(op)); };
   double least = kLeastNarrowedPoints;
-  for (const Op& op : program.ops())
-    least = std::max(least, kLeastNarrowedShare * work_of(program, op));
+  for (const Op& op : program.ops()) least = std::max(least, kLeastNarrowedShare * work_of(op));
   const auto has_integer_work = [&](const Op& op) {
-    return op.as<Define>() != nullptr && has_integers_of_data(op) && work_of(program, op) >= least;
+    return op.as<Define>() != nullptr && has_integers_of_data(op.as<Define>()->value) &&
+           work_of(op) >= least;
   };
   if (!any_of(program.ops(), has_integer_work)) return std::nullopt;
   const IntegerRanges ranges(program);

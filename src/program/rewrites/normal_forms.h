@@ -103,8 +103,8 @@ std::optional<Program> split_long_windows(const Program& program, int64_t);
 /// y[b, k] = sum(x[b, n] * cos(f * k * n) for n < N)    =>    sum(x[b, n] * table[k, n] for n < N)
 std::optional<Program> hoist_invariants(const Program& program, int64_t);
 
-/// sum(x[i, k] * (f32(q[k, j]) * s[k // 32, j]) for k < K)    =>    sum(x[i, k] * w[j, k] for k <
-/// K)
+/// sum(x[i, k] * (f32(q[k, j]) * s[k // 32, j]) for k < K)
+/// =>  sum(x[i, k] * w[j, k] for k < K)
 std::optional<Program> separate_decoding(const Program& program, int64_t);
 
 /// Computes and stores integers in the narrowest types that hold their values, so that a vector has
@@ -122,5 +122,14 @@ std::optional<Program> merge_rows(const Program& program, int64_t);
 /// A matrix product as seven of half the size, if it has at least `size` terms for each element of
 /// its operands and its result, at the least sizes. Those of a constant count a quarter.
 std::optional<Program> strassen(const Program& program, int64_t size);
+
+/// Takes a scan along two axes by diagonals. No element of a diagonal reads another, so a step is a
+/// row of vectors, even where the scan has no free axis. It suits a long scan with few rows, which
+/// touches no whole table but its own: one that is stored by rows would have to be gathered.
+///
+///   d[i, j] = f(d[i - 1, j], d[i, j - 1]);  y = d[N - 1, M - 1]
+///   =>  w[s, i] = f(w[s - 1, i - 1], w[s - 1, i]) if 0 <= s - i < M else 0;
+///       y = w[N + M - 2, N - 1]
+std::optional<Program> take_wavefronts(const Program& program, int64_t size);
 
 }  // namespace tw::program

@@ -29,10 +29,9 @@ std::optional<Expr> picked_term(Program& made, const Op& op, const Scope& scope,
   const auto* node = part.as<Reduce>();
   const auto* choice = node != nullptr ? node->term.as<Select>() : nullptr;
   const Binary* equation = choice != nullptr ? as_binary(choice->condition, BinaryOp::eq) : nullptr;
-  if (equation == nullptr || node->finds_position || is_sort(node->reducer) ||
-      reads(part, op.tensor) ||
+  if (equation == nullptr || gives_position(*node) || loads_from(part, op.tensor) ||
       !equal(choice->if_false, identity_of(node->reducer, node->term.dtype())) ||
-      !all_of(node->ranges, [&](const IndexRange& range) { return is_fixed(made, range); }))
+      !are_fixed(made, node->ranges))
     return std::nullopt;
   for (const IndexRange& range : node->ranges) {
     const bool is_first = is_index(scope, equation->a, range);
@@ -50,9 +49,9 @@ std::optional<Expr> picked_term(Program& made, const Op& op, const Scope& scope,
                substitute(choice->if_true, {{range.var, trusted(inside)}}), choice->if_false);
     const IndexRanges rest =
         filtered(node->ranges, [&](const IndexRange& other) { return other.var != range.var; });
-    if (!rest.empty()) return reduce({.reducer = node->reducer, .ranges = rest, .term = term});
     // A sum starts from 0, which turns -0 into 0.
-    return node->reducer == Reducer::sum ? choice->if_false + term : term;
+    if (rest.empty() && node->reducer == Reducer::sum) return choice->if_false + term;
+    return reduced_over(node->reducer, rest, term);
   }
   return std::nullopt;
 }

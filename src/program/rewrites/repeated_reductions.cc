@@ -6,7 +6,6 @@
 
 #include "ir/build.h"
 #include "ir/equal.h"
-#include "ir/rewrite.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
 #include "program/rewrites/scope.h"
@@ -20,7 +19,7 @@ struct Occurrence {
 };
 
 std::optional<Occurrence> occurrence_of(const Op& op, const Scope& scope, const Expr& part) {
-  if (part.as<Reduce>() == nullptr || part.dtype() == DType::index || reads(part, op.tensor))
+  if (part.as<Reduce>() == nullptr || part.dtype() == DType::index || loads_from(part, op.tensor))
     return std::nullopt;
   const std::optional<Extraction> own = extraction_of(scope, part);
   if (!own) return std::nullopt;
@@ -43,21 +42,19 @@ std::optional<Program> share_outermost(const Program& program) {
 
   std::map<Expr, Buffer, ExprOrder> tensors;
   std::set<Buffer> shared;
-  return change_parts(program,
-                      [&](Program& made, const Op& op, const Scope& scope,
-                          const Expr& part) -> std::optional<Expr> {
-                        const auto found = shared.contains(op.tensor)
-                                               ? std::nullopt
-                                               : occurrence_of(op, scope, part);
-                        if (!found || !repeated.contains(found->key)) return std::nullopt;
-                        const auto& [axes, value, subscripts] = found->extraction;
-                        Buffer& tensor = tensors[found->key];
-                        if (!tensor.defined()) {
-                          tensor = add_definition(made, op.tensor->name + ".shared", axes, value);
-                          shared.insert(tensor);
-                        }
-                        return element(tensor, subscripts);
-                      });
+  const auto share = [&](Program& made, const Op& op, const Scope& scope,
+                         const Expr& part) -> std::optional<Expr> {
+    const auto found = shared.contains(op.tensor) ? std::nullopt : occurrence_of(op, scope, part);
+    if (!found || !repeated.contains(found->key)) return std::nullopt;
+    const auto& [axes, value, subscripts] = found->extraction;
+    Buffer& tensor = tensors[found->key];
+    if (!tensor.defined()) {
+      tensor = add_definition(made, op.tensor->name + ".shared", axes, value);
+      shared.insert(tensor);
+    }
+    return element(tensor, subscripts);
+  };
+  return change_parts(program, share);
 }
 
 }  // namespace

@@ -7,10 +7,8 @@
 
 #include "ir/rewrite.h"
 #include "program/dataflow.h"
-#include "program/formulas.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
-#include "program/rewrites/wavefronts.h"
 #include "program/verify.h"
 #include "support/lists.h"
 
@@ -103,7 +101,7 @@ Dims shape_of_parameter(const Program& program, const std::string& name) {
 bool follow_shape(StridedParam& param, const Program& old, const Program& made) {
   const Dims before = shape_of_parameter(old, param.name);
   const Dims after = shape_of_parameter(made, param.name);
-  if (same_shape(before, after)) return true;
+  if (equal(before, after)) return true;
   if (after.size() >= before.size()) return false;
   const auto fewer = std::ssize(before) - std::ssize(after);
   for (ptrdiff_t axis = 0; axis < std::ssize(after); ++axis) {
@@ -113,7 +111,7 @@ bool follow_shape(StridedParam& param, const Program& old, const Program& made) 
     Dims others = before;
     others.erase(others.begin() + axis, others.begin() + axis + fewer);
     others[axis] = after[axis];
-    if (!same_shape(others, after) || !std::all_of(first, innermost, is_adjacent) ||
+    if (!equal(others, after) || !std::all_of(first, innermost, is_adjacent) ||
         (*innermost <= 0 && !is_adjacent(*innermost)))
       continue;
     param.strides.erase(first, innermost);

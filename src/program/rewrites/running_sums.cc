@@ -1,5 +1,4 @@
 // A reduction that starts again for each result, as a scan that goes on from the last.
-#include <algorithm>
 
 #include "arith/linear.h"
 #include "ir/build.h"
@@ -61,11 +60,9 @@ Expr blocked_total(Program& made, const std::string& name, const Series& series,
                        number(series.term.type(), 0));
   const Buffer parts = scan_of(made, name, within);
   const IndexRange earlier = {new_var("earlier"), {}, blocks.var};
-  const Buffer before =
-      add_definition(made, name + ".before", coarse,
-                     reduce({.reducer = Reducer::sum,
-                             .ranges = {earlier},
-                             .term = load(parts, series.at({earlier.var, kLongestChain - 1}))}));
+  const Expr of_block = load(parts, series.at({earlier.var, kLongestChain - 1}));
+  const Buffer before = add_definition(made, name + ".before", coarse,
+                                       reduced_over(Reducer::sum, {earlier}, of_block));
   const Expr block = floor_div(last, kLongestChain);
   return binary(BinaryOp::add, load(before, series.at({block})),
                 load(parts, series.at({block, floor_mod(last, kLongestChain)})));
@@ -79,8 +76,7 @@ Expr total_up_to(Program& made, const std::string& name, Series series, const Ex
   if (is_long && type == DType::f64) {
     // The last block's padding must not reach a reduction that may become a scan in its turn.
     if (has_node<Reduce>(series.term))
-      series.term = load(add_definition(made, name + ".term", series.axes, series.term),
-                         indices_of(series.axes));
+      series.term = stored_over(made, name + ".term", series.axes, series.term);
     return blocked_total(made, name, series, last);
   }
   if (is_long) series.term = cast(DType::f64, series.term);
@@ -102,7 +98,7 @@ std::optional<Expr> by_scan(Program& made, const Op& op, const Scope& scope, Gua
   const IndexRanges sharing = filtered(scope.used_by(bound->rest.to_expr()), [&](const auto& own) {
     return !uses(series.term, own.var) && is_fixed(made, own) && scope.bounds(own.end).hi > 8;
   });
-  if (sharing.empty() || reads(series.term, op.tensor)) return std::nullopt;
+  if (sharing.empty() || loads_from(series.term, op.tensor)) return std::nullopt;
   for (const IndexRange& own : scope.ranges()) {
     if (own.var == sharing[0].var) {
       series.along = series.axes.size();

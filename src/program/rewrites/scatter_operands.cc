@@ -54,15 +54,14 @@ bool is_no_larger(const Scope& scope, const Extraction& table) {
 
 std::optional<Op> with_operands_apart(Program& made, const Op& op) {
   const auto* update = op.as<Update>();
-  if (update == nullptr || !looks_up(update->target) || reads(update->value, op.tensor) ||
-      !all_of(update->over, [&](const IndexRange& range) { return is_fixed(made, range); }) ||
-      typical_points(made, update->over) < kLeastScatteredPoints)
+  if (update == nullptr || !looks_up(update->target) || loads_from(update->value, op.tensor) ||
+      !are_fixed(made, update->over) || typical_points(made, update->over) < kLeastScatteredPoints)
     return std::nullopt;
   const Scope scope(made, update->over);
   bool changed = false;
   const auto apart = [&](const Expr& e, const char* word) {
     const bool pays = operations_of(e) >= kLeastOperations && uses(e, update->over[0].var) &&
-                      scope.is_safe(e) && !reads(e, update->old);
+                      scope.is_safe(e) && !loads_from(e, update->old);
     const auto own = pays ? extraction_of(scope, e) : std::nullopt;
     if (!own || !is_no_larger(scope, *own)) return e;
     changed = true;

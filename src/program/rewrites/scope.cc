@@ -47,20 +47,19 @@ bool holds_under(const Scope& scope, const Expr& guard, const Expr& condition) {
 }
 
 bool reads_inside(const Scope& scope, const Expr& e, const Expr& guard) {
-  bool is_inside = true;
   const auto* read = e.as<Load>();
-  for (size_t d = 0; read != nullptr && is_inside && d < read->indices.size(); ++d) {
+  for (size_t d = 0; read != nullptr && d < read->indices.size(); ++d) {
     const Expr& index = read->indices[d];
-    is_inside = index.dtype() == DType::index && holds_under(scope, guard, le(0, index)) &&
-                holds_under(scope, guard, lt(index, read->buffer->shape[d]));
+    if (index.dtype() != DType::index || !holds_under(scope, guard, le(0, index)) ||
+        !holds_under(scope, guard, lt(index, read->buffer->shape[d])))
+      return false;
   }
   const auto* node = e.as<Reduce>();
-  each_child(e, [&](const Expr& part) {
+  return all_children(e, [&](const Expr& part) {
     const bool is_term = node != nullptr && part.same_as(node->term);
-    is_inside = is_inside && (is_term ? reads_inside(scope.with(node->ranges), part, guard)
-                                      : reads_inside(scope, part, guard));
+    return is_term ? reads_inside(scope.with(node->ranges), part, guard)
+                   : reads_inside(scope, part, guard);
   });
-  return is_inside;
 }
 
 /// Gives a subscript an axis in place of its indices, if the value has them nowhere else.
@@ -72,13 +71,8 @@ void merge_indices(const Scope& scope, const Expr& subscript, const Expr& extent
   };
   if (own.size() < 2 || !is_pure(subscript) || !all_of(variables_of(subscript), is_outer)) return;
   const IndexRange merged = {new_var(extraction.axes[own[0]].var->name), {}, extent};
-  const Expr value = rewrite<Load>(extraction.value, [&](const Ref<Load>& read) {
-    Dims indices = read->indices;
-    for (size_t d = 0; d < indices.size(); ++d) {
-      if (equal(indices[d], subscript) && equal(read->buffer->shape[d], extent))
-        indices[d] = merged.var;
-    }
-    return load(read->buffer, std::move(indices));
+  const Expr value = with_subscripts(extraction.value, [&](const Expr& at, const Expr& length) {
+    return equal(at, subscript) && equal(length, extent) ? Expr(merged.var) : at;
   });
   const IndexRanges replaced = mapped(own, [&](size_t axis) { return extraction.axes[axis]; });
   if (!axes_in(replaced, value).empty() ||
@@ -156,8 +150,7 @@ std::optional<Program> change_parts(const Program& program, PartRewriter change)
 
 std::optional<Extraction> extraction_of(const Scope& scope, const Expr& part) {
   const IndexRanges used = scope.used_by(part);
-  if (!all_of(used, [&](const IndexRange& range) { return is_fixed(scope.program(), range); }))
-    return std::nullopt;
+  if (!are_fixed(scope.program(), used)) return std::nullopt;
   // It lies in memory as the reads of the highest rank do.
   std::vector<const Load*> loads = reads_of(part);
   std::ranges::stable_sort(loads, std::greater(), [](const Load* l) { return l->indices.size(); });

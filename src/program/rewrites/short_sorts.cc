@@ -20,7 +20,6 @@
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
 #include "program/rewrites/scope.h"
-#include "support/lists.h"
 
 namespace tw::program {
 namespace {
@@ -44,7 +43,7 @@ Expr as_ordered(const Expr& key) {
 /// Null unless it is a sort of a few keys, for each of many rows, that cannot fail.
 const Reduce* as_short_sort(const Op& op, const Scope& scope, const Expr& part) {
   const auto* sort = part.as<Reduce>();
-  if (sort == nullptr || !is_sort(sort->reducer) || reads(part, op.tensor) ||
+  if (sort == nullptr || !is_sort(sort->reducer) || loads_from(part, op.tensor) ||
       sort->term.dtype() == DType::index || sort->place.dtype() != DType::index)
     return nullptr;
   const IndexRange& own = sort->ranges[0];
@@ -73,24 +72,17 @@ std::optional<Expr> by_ranks(Program& made, const Op& op, const Scope& scope, co
   const Expr& second = ascends ? key : rival;
   const Expr wins_tie = conjunction(std::array{eq(first, second), lt(other.var, own.var)});
   const Expr comes_before = binary(BinaryOp::bit_or, lt(first, second), wins_tie);
-  const Expr count =
-      reduce({.reducer = Reducer::sum, .ranges = {other}, .term = cast(DType::i32, comes_before)});
-  const Expr rank =
-      element(add_definition(made, op.tensor->name + ".rank", axes, count), indices_of(axes));
+  const Expr count = reduced_over(Reducer::sum, {other}, cast(DType::i32, comes_before));
+  const Expr rank = stored_over(made, op.tensor->name + ".rank", axes, count);
   const Expr is_there = cast(DType::i32, eq(rank, cast(DType::i32, sort->place)));
   return converted(part.dtype(),
-                   reduce({.reducer = Reducer::sum,
-                           .ranges = {own},
-                           .term = binary(BinaryOp::mul, is_there, cast(DType::i32, own.var))}));
+                   reduced_over(Reducer::sum, {own}, is_there * cast(DType::i32, own.var)));
 }
 
 /// `e` with plain subscripts, where constants have taken the place of data or of indices.
 Expr with_settled_subscripts(const Scope& scope, const Expr& e) {
-  return rewrite<Load>(e, [&](const Ref<Load>& read) {
-    return load(read->buffer, mapped(read->indices, [&](const Expr& index) {
-                  return scope.value_of(index).value_or(index);
-                }));
-  });
+  return with_subscripts(
+      e, [&](const Expr& at, const Expr&) { return scope.value_of(at).value_or(at); });
 }
 
 /// The element that `e` is a copy of, or else `e`.
@@ -180,7 +172,7 @@ std::optional<Expr> written_read(const std::map<Buffer, Uses>& uses, Program& ma
   Expr sort = position;
   if (const auto* stored = position.as<Load>()) {
     const auto use = uses.find(stored->buffer);
-    if (use == uses.end() || !use->second.is_private() || reads(position, op.tensor) ||
+    if (use == uses.end() || !use->second.is_private() || loads_from(position, op.tensor) ||
         made[stored->buffer].as<Define>() == nullptr || is_scan(made[stored->buffer]) ||
         !scope.is_safe(position))
       return std::nullopt;

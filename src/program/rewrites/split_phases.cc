@@ -40,9 +40,7 @@ class PhaseSplitter {
       : program_(program),
         axes_(define.axes),
         reduction_(reduction),
-        indices_(program,
-                 {define.axes,
-                  reduce({.reducer = Reducer::sum, .ranges = reduction.ranges, .term = 0})}),
+        indices_(program, {define.axes, reduced_over(Reducer::sum, reduction.ranges, 0)}),
         known_sizes_(known_sizes(program)),
         periods_(axes_.size(), 1),
         solved_(axes_.size()) {
@@ -202,8 +200,7 @@ Expr with_phases(const Program& program, Program& made, const Op& op, const Expr
                         [&](const Expr& child) { return with_phases(program, made, op, child); });
   }
   if (reduction->finds_position || e.dtype() == DType::index || has_node<Reduce>(reduction->term) ||
-      !all_of(reduction->ranges,
-              [&](const IndexRange& range) { return is_fixed(program, range); })) {
+      !are_fixed(program, reduction->ranges)) {
     return e;
   }
   const PhaseSplitter splitter(program, *op.as<Define>(), *reduction);

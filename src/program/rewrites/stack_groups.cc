@@ -14,6 +14,7 @@
 #include "program/index_facts.h"
 #include "program/rewrites/drafts.h"
 #include "program/rewrites/normal_forms.h"
+#include "program/rewrites/scope.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -132,9 +133,8 @@ class Stacker {
       if (found == stacks_.end()) continue;
       const auto own_axis = [&](size_t dimension) {
         const std::optional<size_t> axis = axis_of(define.axes, read->indices[dimension]);
-        return axis && same_shape({define.axes[*axis].end}, {read->buffer->shape[dimension]})
-                   ? axis
-                   : std::nullopt;
+        return axis && equal(define.axes[*axis].end, read->buffer->shape[dimension]) ? axis
+                                                                                     : std::nullopt;
       };
       const auto& [members, size, rows] = found->second.second;
       if (own_axis(members) && (!rows || (own_axis(*rows) && own_axis(*rows) != own_axis(members))))
@@ -187,22 +187,18 @@ class Stacker {
   static Expr with_operands_by_rows(Program& made, const Define& define, const IndexRange& row,
                                     const std::string& name) {
     return rewrite<Reduce>(define.value, [&](Ref<Reduce> sum) -> Expr {
-      if (!all_of(sum->ranges, [&](const IndexRange& own) { return is_fixed(made, own); }))
-        return sum;
+      if (!are_fixed(made, sum->ranges)) return sum;
       IndexRanges all = define.axes;
       append(all, sum->ranges);
       const auto by_rows = [&](const Load& read) -> std::optional<Expr> {
         const Expr value = element(read.buffer, read.indices);
-        const auto is_row = [&](const Expr& at) { return at.same_as(row.var); };
         const auto is_bound = [&](const Var& var) {
           return is_size(made, var) || axis_of(all, var);
         };
-        if (!uses(value, row.var) || any_of(read.indices, is_row) ||
+        if (!uses(value, row.var) || contains_equal(read.indices, row.var) ||
             !all_of(variables_of(value), is_bound))
           return std::nullopt;
-        const IndexRanges axes =
-            mapped(axes_in(all, value), [&](size_t axis) { return all[axis]; });
-        return element(add_definition(made, name, axes, value), indices_of(axes));
+        return stored_over(made, name, Scope(made, all).used_by(value), value);
       };
       if (!looks_up(sum->term) && !has_node<Select>(sum->term) && !has_node<Reduce>(sum->term))
         sum.edit().term = rewrite_reads(sum->term, by_rows);

@@ -17,9 +17,6 @@ namespace {
 
 constexpr int64_t kProducts = 7;
 
-Expr plus(const Expr& a, const Expr& b) { return binary(BinaryOp::add, a, b); }
-Expr minus(const Expr& a, const Expr& b) { return binary(BinaryOp::sub, a, b); }
-
 /// `sum(left * right for terms)`, of which only `left` has the rows and only `right` the columns.
 struct MatrixProduct {
   Expr left;
@@ -36,9 +33,9 @@ std::optional<MatrixProduct> as_matrix_product(const Scope& scope, const Expr& p
     return std::nullopt;
   const Binary* product = as_binary(sum->term, BinaryOp::mul);
   const IndexRanges used = scope.used_by(part);
-  const auto is_plain = [&](const IndexRange& range) { return is_fixed(scope.program(), range); };
   if (product == nullptr || has_node<Reduce>(sum->term) || looks_up(part) ||
-      !is_plain(sum->ranges[0]) || !all_of(used, is_plain) || !scope.is_safe(part))
+      !are_fixed(scope.program(), sum->ranges) || !are_fixed(scope.program(), used) ||
+      !scope.is_safe(part))
     return std::nullopt;
   // Of each factor, the longest axis that the other has not.
   const std::array factors = {product->a, product->b};
@@ -90,7 +87,7 @@ class SevenProducts {
   Expr multiply() {
     const Expr term = binary(BinaryOp::mul, left_sums(), right_sums());
     return stored("products", {rows_, which_, columns_},
-                  reduce({.reducer = Reducer::sum, .ranges = {terms_}, .term = term}));
+                  reduced_over(Reducer::sum, {terms_}, term));
   }
 
   /// The whole result, at the original indices.
@@ -101,12 +98,11 @@ class SevenProducts {
     };
     const IndexRange parity = {new_var("p"), {}, 2};
     const Expr first = one_of(
-        parity.var, {plus(minus(plus(m(1, column), m(4, column)), m(5, column)), m(7, column)),
-                     plus(m(2, column), m(4, column))});
+        parity.var,
+        {m(1, column) + m(4, column) - m(5, column) + m(7, column), m(2, column) + m(4, column)});
     const Expr later = column - columns_.end;
-    const Expr second =
-        one_of(parity.var, {plus(m(3, later), m(5, later)),
-                            plus(plus(minus(m(1, later), m(2, later)), m(3, later)), m(6, later))});
+    const Expr second = one_of(parity.var, {m(3, later) + m(5, later),
+                                            m(1, later) - m(2, later) + m(3, later) + m(6, later)});
     const Expr pairs = stored("pairs", {rows_, parity, whole_.columns},
                               select(lt(column, columns_.end), first, second));
     return at_indices(pairs, {rows_, parity},
@@ -135,9 +131,8 @@ class SevenProducts {
                      {rows_.var * 2 + row, terms_.var + terms_.end * term});
     };
     return stored("left", {rows_, which_, terms_},
-                  one_of(which_.var, {plus(a(0, 0), a(1, 1)), plus(a(1, 0), a(1, 1)), a(0, 0),
-                                      a(1, 1), plus(a(0, 0), a(0, 1)), minus(a(1, 0), a(0, 0)),
-                                      minus(a(0, 1), a(1, 1))}));
+                  one_of(which_.var, {a(0, 0) + a(1, 1), a(1, 0) + a(1, 1), a(0, 0), a(1, 1),
+                                      a(0, 0) + a(0, 1), a(1, 0) - a(0, 0), a(0, 1) - a(1, 1)}));
   }
 
   Expr right_sums() {
@@ -145,10 +140,10 @@ class SevenProducts {
       return quarter(whole_.right, {whole_.terms, whole_.columns},
                      {terms_.var + terms_.end * term, columns_.var + columns_.end * column});
     };
-    return stored("right", {which_, terms_, columns_},
-                  one_of(which_.var, {plus(b(0, 0), b(1, 1)), b(0, 0), minus(b(0, 1), b(1, 1)),
-                                      minus(b(1, 0), b(0, 0)), b(1, 1), plus(b(0, 0), b(0, 1)),
-                                      plus(b(1, 0), b(1, 1))}));
+    return stored(
+        "right", {which_, terms_, columns_},
+        one_of(which_.var, {b(0, 0) + b(1, 1), b(0, 0), b(0, 1) - b(1, 1), b(1, 0) - b(0, 0),
+                            b(1, 1), b(0, 0) + b(0, 1), b(1, 0) + b(1, 1)}));
   }
 
   /// Adds a tensor with the batch's axes that `value` uses and then `own`, and returns its read.
@@ -156,8 +151,7 @@ class SevenProducts {
     IndexRanges axes = filtered(scope_.used_by(value),
                                 [&](const IndexRange& axis) { return !axis_of(own, axis.var); });
     append(axes, own);
-    return load(add_definition(made_, fmt::format("{}.{}", name_, suffix), axes, value),
-                indices_of(axes));
+    return stored_over(made_, name_ + "." + suffix, axes, value);
   }
 
   Program& made_;
@@ -177,7 +171,7 @@ std::optional<Program> strassen(const Program& program, int64_t size) {
   const auto change = [&](Program& made, const Op& op, const Scope& scope,
                           const Expr& part) -> std::optional<Expr> {
     const std::optional<MatrixProduct> product = as_matrix_product(scope, part);
-    if (!product || halves.contains(op.tensor) || reads(part, op.tensor) ||
+    if (!product || halves.contains(op.tensor) || loads_from(part, op.tensor) ||
         terms_for_each_element(made, *product) < static_cast<double>(size))
       return std::nullopt;
     SevenProducts seven(made, scope, *product, op.tensor->name);

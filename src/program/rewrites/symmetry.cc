@@ -55,7 +55,7 @@ Expr unordered(Expr e) {
 bool is_held_whole(const Program& program, const std::map<Buffer, Uses>& uses, const Buffer& own) {
   if (!uses.contains(own)) return false;
   return uses.at(own).is_pinned || any_of(uses.at(own).readers, [&](const Buffer& reader) {
-           return is_map(program[reader]) && same_shape(reader->shape, own->shape) &&
+           return is_map(program[reader]) && equal(reader->shape, own->shape) &&
                   is_held_whole(program, uses, reader);
          });
 }
@@ -63,7 +63,7 @@ bool is_held_whole(const Program& program, const std::map<Buffer, Uses>& uses, c
 std::optional<Expr> from_triangle(Program& made, const Op& op, const Scope& scope,
                                   const Expr& part) {
   const auto* node = part.as<Reduce>();
-  if (node == nullptr || !is_float(part.dtype()) || looks_up(part) || reads(part, op.tensor) ||
+  if (node == nullptr || !is_float(part.dtype()) || looks_up(part) || loads_from(part, op.tensor) ||
       scope.ranges().size() != op.tensor->shape.size() ||
       typical_points(made, node->ranges) < kLeastTerms)
     return std::nullopt;
@@ -77,8 +77,7 @@ std::optional<Expr> from_triangle(Program& made, const Op& op, const Scope& scop
           typical_points(made, {axes[row]}) < kLeastSide ||
           !equal(unordered(part), unordered(substitute(part, swap))))
         continue;
-      const Expr half =
-          element(add_definition(made, op.tensor->name + ".half", axes, part), indices_of(axes));
+      const Expr half = stored_over(made, op.tensor->name + ".half", axes, part);
       return select(le(j, i), half, substitute(half, swap));
     }
   }

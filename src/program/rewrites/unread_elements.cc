@@ -2,7 +2,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "analysis/find.h"
@@ -27,9 +26,7 @@ bool always_reads_at(const Scope& sizes, const Expr& e, const Var& index) {
     return is_fixed(sizes.program(), range) && sizes.proves(lt(0, range.end));
   };
   if (node != nullptr && !all_of(node->ranges, has_terms)) return false;
-  bool found = false;
-  each_child(e, [&](const Expr& part) { found = found || always_reads_at(sizes, part, index); });
-  return found;
+  return any_child(e, [&](const Expr& part) { return always_reads_at(sizes, part, index); });
 }
 
 /// Has the reads of `value` that took over a subscript of `read` report it as that one would.
@@ -40,10 +37,8 @@ void pass_on_checks(Program& made, const Expr& read, const Expr& value) {
     const auto* own = part.as<Load>();
     for (size_t d = 0; own != nullptr && d < own->indices.size(); ++d) {
       for (size_t was = 0; was < old.indices.size(); ++was) {
-        if (is_pure(old.indices[was]) || !equal(old.indices[was], own->indices[d])) continue;
-        Origin origin = made.origins->find(read, static_cast<int>(was));
-        if (!origin.subscript_of) origin.subscript_of = {old.buffer->name, was};
-        origins->note(part, static_cast<int>(d), std::move(origin));
+        if (!is_pure(old.indices[was]) && equal(old.indices[was], own->indices[d]))
+          origins->pass_on(read, was, part, d);
       }
     }
   });
@@ -77,7 +72,7 @@ class UnreadElements {
     if (read == nullptr || !contains(costly_, read->buffer) || is_scan(op)) return std::nullopt;
     const Define define = *made[read->buffer].as<Define>();
     const IndexRanges used = scope.used_by(part);
-    if (!all_of(used, [&](const IndexRange& range) { return is_fixed(made, range); }) ||
+    if (!are_fixed(made, used) ||
         2 * typical_points(made, used) > typical_points(made, define.axes))
       return std::nullopt;
     for (size_t d = 0; d < define.axes.size(); ++d) {

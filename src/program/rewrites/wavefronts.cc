@@ -1,5 +1,4 @@
-#include "program/rewrites/wavefronts.h"
-
+// A scan along two axes, by diagonals.
 #include <algorithm>
 #include <map>
 #include <span>
@@ -13,6 +12,7 @@
 #include "ir/equal.h"
 #include "ir/rewrite.h"
 #include "program/rewrites/drafts.h"
+#include "program/rewrites/normal_forms.h"
 #include "program/rewrites/scope.h"
 #include "support/lists.h"
 
@@ -47,7 +47,7 @@ class Skewer {
       const auto is_scanned = [&](const Buffer& tensor) { return skewed_.contains(tensor); };
       if (is_scanned(op.tensor) || any_of(operands_of(op), is_scanned)) {
         auto* define = op.as<Define>();
-        if (define == nullptr || !reads_in_range(*define)) return std::nullopt;
+        if (define == nullptr || !reads_in_range(op)) return std::nullopt;
         if (!(is_scanned(op.tensor) ? skew_steps(op) : skew_reader(*define))) return std::nullopt;
         define->value = rewrite_reads(std::move(define->value), [&](const Load& read) {
           return is_scanned(read.buffer) ? std::optional(skewed_read(read)) : std::nullopt;
@@ -61,7 +61,7 @@ class Skewer {
  private:
   bool has_suitable_shape() {
     const auto is_unlike = [&](const Op& op) {
-      return !same_shape(op.tensor->shape, shape_) ||
+      return !equal(op.tensor->shape, shape_) ||
              contains(mapped(program_.outputs, [](const Output& o) { return o.tensor; }),
                       op.tensor);
     };
@@ -93,17 +93,13 @@ class Skewer {
   }
 
   /// A subscript that is out of range might name another diagonal's element, and fail no check.
-  bool reads_in_range(const Define& define) const {
+  bool reads_in_range(const Op& op) const {
     Facts facts = program_.facts();
-    const auto bind = [&](const IndexRanges& ranges) {
-      for (const IndexRange& range : ranges) {
-        if (is_fixed(program_, range)) facts.bind(range.var, range.end);
-      }
-    };
-    bind(define.axes);
-    visit<Reduce>(define.value, [&](const Reduce& node) { bind(node.ranges); });
+    for (const IndexRange& range : all_ranges_of(op)) {
+      if (is_fixed(program_, range)) facts.bind(range.var, range.end);
+    }
     bool is_inside = true;
-    each_read(define.value, [&](const Load& read, const std::vector<Expr>& path) {
+    each_read(op.as<Define>()->value, [&](const Load& read, const std::vector<Expr>& path) {
       if (!skewed_.contains(read.buffer)) return;
       const Facts::Scope scope(facts);
       for (const Expr& condition : path) facts.assume(condition);
@@ -194,7 +190,7 @@ class Skewer {
     define.value = rewrite<Reduce>(std::move(define.value), [&](Ref<Reduce> node) -> Expr {
       const auto reads = filtered(reads_of(node->term),
                                   [&](const Load* read) { return skewed_.contains(read->buffer); });
-      if (reads.empty() || node->finds_position || is_sort(node->reducer)) return node;
+      if (reads.empty() || gives_position(*node)) return node;
       const std::optional<size_t> u = whole_range(*node, *reads[0], u_);
       const std::optional<size_t> v = whole_range(*node, *reads[0], v_);
       if (!u || !v || u == v) return node;
@@ -222,8 +218,7 @@ class Skewer {
   /// The range whose index is that subscript, if it takes all its values and no bound is ragged.
   std::optional<size_t> whole_range(const Reduce& node, const Load& read, size_t axis) const {
     const std::optional<size_t> own = axis_of(node.ranges, read.indices[axis]);
-    const auto is_box = [&](const IndexRange& range) { return is_fixed(program_, range); };
-    return own && all_of(node.ranges, is_box) && equal(node.ranges[*own].end, shape_[axis])
+    return own && are_fixed(program_, node.ranges) && equal(node.ranges[*own].end, shape_[axis])
                ? own
                : std::nullopt;
   }

@@ -77,7 +77,7 @@ class Evaluator::Formula {
       return math_.choose(condition, value(node->if_true), value(node->if_false));
     }
     const Reduce& node = *e.as<Reduce>();
-    return node.finds_position || is_sort(node.reducer) ? position(node) : reduction(node, type);
+    return gives_position(node) ? position(node) : reduction(node, type);
   }
 
   Dims subscripts(const Load& read) {
@@ -144,17 +144,6 @@ class Evaluator::Formula {
   const ElementArithmetic& math_;
   std::map<uint64_t, Expr> indices_;
 };
-
-bool Evaluator::is_known(const Buffer& tensor) {
-  const size_t position = program_.position_of(tensor);
-  while (is_known_.size() <= position) {
-    const Op& op = program_.ops()[is_known_.size()];
-    is_known_.push_back(
-        op.as<Input>() == nullptr && !is_joint(op) &&
-        all_of(operands_of(op), [&](const Buffer& operand) { return is_known(operand); }));
-  }
-  return is_known_[position];
-}
 
 Element Evaluator::compute(const Buffer& tensor, const Dims& position) {
   const Op& op = program_[tensor];

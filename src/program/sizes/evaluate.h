@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "program/dataflow.h"
 #include "program/sizes/element.h"
 
 namespace tw::program {
@@ -14,10 +15,13 @@ namespace tw::program {
 class Evaluator {
  public:
   Evaluator(const Program& program, const Extents& extents)
-      : program_(program), extents_(extents), arithmetic_(extents) {}
+      : program_(program),
+        extents_(extents),
+        arithmetic_(extents),
+        is_known_(program, /*allows_sizes=*/true) {}
 
   /// Whether no input of the program is among the ancestors of `tensor`.
-  bool is_known(const Buffer& tensor);
+  bool is_known(const Buffer& tensor) { return is_known_(tensor); }
 
   /// All of a tensor with a fixed shape, in row-major order. Throws an `Error` if an element needs
   /// an input, is out of range, takes too long, or cannot be written in terms of the sizes.
@@ -42,7 +46,7 @@ class Evaluator {
   const Program& program_;
   const Extents& extents_;
   ElementArithmetic arithmetic_;
-  std::vector<bool> is_known_;
+  Constancy is_known_;
   std::map<Place, Element> computed_;
   std::map<Buffer, Buffer> originals_;
   int depth_ = 0;

@@ -1,8 +1,6 @@
 #include "program/stages/deferred_checks.h"
 
-#include <algorithm>
 #include <map>
-#include <span>
 #include <utility>
 
 #include "analysis/conditions.h"
@@ -234,7 +232,7 @@ class Settler {
     const bool defers = !sure_.is_wholly_used(*stage_);
     // What a scatter has left in its target so far is known only to that stage.
     const auto reads_target = [&](const Expr& part) {
-      return stage_->role == BlockRole::update && reads(part, stage_->buffer);
+      return stage_->role == BlockRole::update && loads_from(part, stage_->buffer);
     };
     const auto add_part = [&](Faults faults) {
       if (faults.empty()) return;

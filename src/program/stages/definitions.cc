@@ -188,7 +188,7 @@ void Translator::define_elements(const Define& define, const Buffer& old) {
   const auto* wide = define.value.dtype() == DType::i64 ? define.value.as<Fit>() : nullptr;
   const Expr& whole = wide != nullptr ? wide->value : define.value;
   const auto* node = whole.as<Reduce>();
-  bool reduces_in_place = node != nullptr && !is_sort(node->reducer) && !reads(whole, old) &&
+  bool reduces_in_place = node != nullptr && !is_sort(node->reducer) && !loads_from(whole, old) &&
                           !is_narrow_float(defining_->dtype);
   if (reduces_in_place && node->finds_position) {
     // A position may still need a shift, or a check that there is one.

@@ -7,6 +7,7 @@
 #include "analysis/region.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
+#include "program/formulas.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -68,15 +69,12 @@ bool Domain::is_safe(const Expr& e) {
     return is_safe(choice->condition) && is_safe_side(choice->if_true, true) &&
            is_safe_side(choice->if_false, false);
   }
-  bool safe = true;
-  each_child(e, [&](const Expr& child) { safe = safe && is_safe(child); });
-  if (const auto* read = e.as<Load>()) {
-    safe = safe && !contains(unfinished_, read->buffer);
-    for (size_t i = 0; safe && i < read->indices.size(); ++i) {
-      safe = confines(read->indices[i], 0, read->buffer->shape[i] - 1);
-    }
+  if (!all_children(e, [&](const Expr& child) { return is_safe(child); })) return false;
+  const auto* read = e.as<Load>();
+  for (size_t d = 0; read != nullptr && d < read->indices.size(); ++d) {
+    if (!confines(read->indices[d], 0, read->buffer->shape[d] - 1)) return false;
   }
-  return safe;
+  return read == nullptr || !contains(unfinished_, read->buffer);
 }
 
 std::optional<Expr> Domain::extreme(const Expr& value, bool highest) {

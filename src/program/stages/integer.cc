@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "interp/scalar.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
 #include "program/formulas.h"
 #include "support/integer_bits.h"
-#include "support/integers.h"
 
 namespace tw::program {
 namespace {
@@ -24,27 +24,6 @@ bool has_room(Interval range) { return range.lo >= -kIndexLimit && range.hi <= k
 
 /// What may have overflowed has wrapped, and may be anything.
 Interval unless_wrapped(Interval range) { return range.is_bounded() ? range : Interval{}; }
-
-int64_t fold(BinaryOp op, int64_t a, int64_t b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
-  switch (op) {
-    case BinaryOp::add: return static_cast<int64_t>(x + y);
-    case BinaryOp::sub: return static_cast<int64_t>(x - y);
-    case BinaryOp::mul: return static_cast<int64_t>(x * y);
-    case BinaryOp::floor_div: return floor_div(a, b);
-    case BinaryOp::floor_mod: return floor_mod(a, b);
-    case BinaryOp::pow: return wrapping_power(a, y);
-    case BinaryOp::min: return std::min(a, b);
-    case BinaryOp::max: return std::max(a, b);
-    case BinaryOp::bit_and: return a & b;
-    case BinaryOp::bit_or: return a | b;
-    case BinaryOp::bit_xor: return a ^ b;
-    case BinaryOp::shl: return shift_left(a, b);
-    case BinaryOp::shr: return shift_right(a, b);
-    default: internal_error("'{}' is not integer arithmetic", name_of(op));
-  }
-}
 
 Interval power_range(Interval base, int64_t exponent) {
   Interval result = Interval::point(1);
@@ -68,19 +47,16 @@ Interval bits_range(BinaryOp op, Interval a, Interval b) {
 
 Interval range_of(BinaryOp op, Interval a, Interval b) {
   switch (op) {
-    case BinaryOp::add: return unless_wrapped(a + b);
-    case BinaryOp::sub: return unless_wrapped(a - b);
-    case BinaryOp::mul: return unless_wrapped(a * b);
-    case BinaryOp::floor_div: return unless_wrapped(floor_div(a, b));
-    case BinaryOp::floor_mod: return floor_mod(a, b);
+    case BinaryOp::floor_mod:
+    case BinaryOp::min:
+    case BinaryOp::max: return arithmetic_range(op, a, b);
     case BinaryOp::pow: return power_range(a, b.lo);
-    case BinaryOp::min: return {std::min(a.lo, b.lo), std::min(a.hi, b.hi)};
-    case BinaryOp::max: return {std::max(a.lo, b.lo), std::max(a.hi, b.hi)};
     case BinaryOp::shl:
       if (b.lo < 0 || b.hi > 62) return {};
       return unless_wrapped(a * Interval{shift_left(1, b.lo), shift_left(1, b.hi)});
     case BinaryOp::shr: return hull(a, {a.lo < 0 ? -1 : 0, a.hi < 0 ? -1 : 0});
-    default: return bits_range(op, a, b);
+    default:
+      return op < BinaryOp::pow ? unless_wrapped(arithmetic_range(op, a, b)) : bits_range(op, a, b);
   }
 }
 
@@ -132,7 +108,8 @@ Operand integer_binary(BinaryOp op, const Operand& a, const Operand& b, Overflow
   const std::optional<int64_t> x = as_int(a.expr);
   const std::optional<int64_t> y = as_int(b.expr);
   if (x && y && (overflow == Overflow::wraps || has_room(range))) {
-    return integer_constant(fold(op, *x, *y));
+    return integer_constant(
+        interp::apply(op, DType::i64, interp::whole(*x), interp::whole(*y)).whole);
   }
   if (!x) {
     if (auto rewritten = as_index_arithmetic(op, a, b, overflow)) return *std::move(rewritten);

@@ -44,9 +44,7 @@ Expr base_of(const Expr& subscript, const IndexRange& range) {
   const Binary* sum = as_binary(subscript, BinaryOp::add);
   if (sum == nullptr || has_node<Reduce>(subscript)) return {};
   const auto is_index = [&](const Expr& e) { return unfitted(e).same_as(range.var); };
-  const auto is_outer = [&](const Var& var) {
-    return uses(range.end, var) || (range.start.defined() && uses(range.start, var));
-  };
+  const auto is_outer = [&](const Var& var) { return moves_with(range, var); };
   const Expr& base = is_index(sum->a) ? sum->b : sum->a;
   const bool suits = (is_index(sum->a) || is_index(sum->b)) && base.dtype() == DType::i64 &&
                      has_node<Load>(base) && all_of(variables_of(base), is_outer);

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "analysis/find.h"
 #include "ir/build.h"
 #include "ir/print.h"
 #include "program/faults.h"
@@ -116,10 +117,8 @@ std::vector<Expr> conditions_of(const std::vector<Span>& spans) {
 }
 
 bool Stages::may_fail(const Expr& e) const {
-  bool found = false;
-  visit<CheckedIndex>(e, [&](const CheckedIndex& check) { found = found || can_fail(check); });
-  visit<Load>(e, [&](const Load& read) { found = found || fallible_.contains(read.buffer); });
-  return found;
+  return any_node<CheckedIndex>(e, can_fail) ||
+         any_node<Load>(e, [&](const Load& read) { return fallible_.contains(read.buffer); });
 }
 
 Expr Stages::short_circuit(Expr a, bool runs_if, Expr b, Domain& domain) const {
@@ -167,9 +166,8 @@ void Stages::note(Draft& draft) {
 
 void Stages::add(Draft draft) {
   note(draft);
-  bool is_step = contains(cycle_, draft.buffer);
-  visit<Load>(draft.value, [&](const Load& read) { is_step |= contains(cycle_, read.buffer); });
-  if (!is_step) {
+  const auto is_held_back = [&](const Load& read) { return contains(cycle_, read.buffer); };
+  if (!contains(cycle_, draft.buffer) && !any_node<Load>(draft.value, is_held_back)) {
     nests_.push_back({{std::move(draft)}});
     return;
   }
@@ -244,9 +242,8 @@ Expr Stages::guard_of(Domain& domain, const std::vector<Axis>& kept) const {
 
 Expr Stages::hoist(std::string name, const Reduction& reduction, Domain& domain) {
   const auto axes_used_by = [&](const std::vector<Expr>& parts) {
-    std::vector<Axis> used = filtered(domain.axes(), [&](const Axis& axis) {
-      return any_of(parts, [&](const Expr& part) { return uses(part, axis.var); });
-    });
+    std::vector<Axis> used =
+        filtered(domain.axes(), [&](const Axis& axis) { return any_uses(parts, axis.var); });
     for (Axis& axis : used) axis.kind = AxisKind::spatial;
     return used;
   };

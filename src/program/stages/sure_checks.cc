@@ -9,6 +9,7 @@
 #include "arith/simplify.h"
 #include "ir/build.h"
 #include "ir/rewrite.h"
+#include "program/formulas.h"
 #include "support/lists.h"
 
 namespace tw::program {
@@ -112,12 +113,10 @@ bool SureChecks::may_become_choice(const Expr& e) const {
 
 bool SureChecks::is_data(const Expr& e) const {
   if (const auto* read = e.as<Load>()) return data_.contains(read->buffer);
-  bool all = e.dtype() != DType::index && has_node<Load>(e);
-  each_child(e, [&](const Expr& child) {
-    all =
-        all && (child.as<IntImm>() != nullptr || child.as<FloatImm>() != nullptr || is_data(child));
-  });
-  return all;
+  return e.dtype() != DType::index && has_node<Load>(e) && all_children(e, [&](const Expr& child) {
+           return child.as<IntImm>() != nullptr || child.as<FloatImm>() != nullptr ||
+                  is_data(child);
+         });
 }
 
 /// Once inlined, a tensor's checks stand where its read does.
@@ -164,8 +163,7 @@ bool SureChecks::reads_all(const Load& read, const Draft& stage) {
     }
   }
   return all_of(stage.axes, [&](const Axis& axis) {
-    const auto is_axis = [&](const Expr& subscript) { return axis.var.same_as(subscript); };
-    return (uses_any(axis.var, walking) && any_of(read.indices, is_axis)) ||
+    return (uses_any(axis.var, walking) && contains_equal(read.indices, axis.var)) ||
            facts_.proves(lt(0, axis.extent));
   });
 }

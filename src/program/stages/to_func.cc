@@ -3,7 +3,6 @@
 #include <span>
 
 #include "analysis/blocks.h"
-#include "ir/build.h"
 #include "program/dataflow.h"
 #include "program/stages/deferred_checks.h"
 #include "program/stages/translate.h"

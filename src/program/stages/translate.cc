@@ -5,7 +5,6 @@
 #include "analysis/conditions.h"
 #include "arith/simplify.h"
 #include "ir/build.h"
-#include "ir/equal.h"
 #include "ir/print.h"
 #include "program/faults.h"
 #include "support/lists.h"
@@ -266,9 +265,7 @@ Reduction Translator::reduction(const Expr& e, Interval& range) {
 Operand Translator::embedded_reduction(const Expr& e) {
   std::vector<Expr> scope = indices_of(domain_.axes());
   append(scope, domain_.conditions());
-  const auto still_holds = [&](const Expr& part) {
-    return any_of(scope, [&](const Expr& own) { return equal(own, part); });
-  };
+  const auto still_holds = [&](const Expr& part) { return contains_equal(scope, part); };
   for (const Hoisted& known : hoisted_) {
     if (known.reduction.same_as(e) && all_of(known.scope, still_holds)) return known.read;
   }

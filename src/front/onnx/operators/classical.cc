@@ -13,7 +13,6 @@ constexpr DType kFloat = DType::f32;
 
 /// The attribute, which has one number for all features or one for each.
 Buffer for_features(Builder& b, const Call& call, std::string_view name) {
-  if (!call.has(name)) fail("'{}' is missing", name);
   const Buffer numbers = call.constant(name).tensors[0];
   b.require_stretches({numbers}, b.shape(call["x"]));
   return numbers;
@@ -70,7 +69,6 @@ Buffers array_feature_extractor(Builder& b, const Call& call) {
 
 Buffers one_hot_encoder(Builder& b, const Call& call) {
   if (!call.flag("zeros")) fail("failing on an unknown category is not supported");
-  if (!call.has("cats_int64s")) fail("'cats_int64s' is missing");
   const Buffer x = b.reshape(call["x"], b.shape(call["x"]) + Dims{1});
   return {b.map(kFloat, "f32(i64({}) == {})", x, call.constant("cats_int64s").tensors[0])};
 }
@@ -89,7 +87,6 @@ Buffers feature_vectorizer(Builder& b, const Call& call) {
 /// [samples, targets]
 Buffer linear_scores(Builder& b, const Call& call) {
   const Buffer x = as_samples(b, call["x"]);
-  if (!call.has("coefficients")) fail("'coefficients' is missing");
   const Buffer all = call.constant("coefficients").tensors[0];
   const Expr targets = call.has("intercepts") ? b.count(call.constant("intercepts").tensors[0])
                        : call.op().detail == "regressor"
@@ -119,7 +116,6 @@ Buffers linear_regressor(Builder& b, const Call& call) {
 
 Buffers linear_classifier(Builder& b, const Call& call) {
   const Buffer scores = linear_scores(b, call);
-  if (!call.has("classlabels_ints")) fail("'classlabels_ints' is missing");
   const Buffer labels = call.constant("classlabels_ints").tensors[0];
   b.require(eq(b.count(labels), b.extent(scores, 1)), "it must have a score for each class");
   const Buffer best = reduce(b, DType::i64, scores, {"argmax", {1}, false});

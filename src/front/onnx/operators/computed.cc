@@ -1,7 +1,5 @@
 #include "front/onnx/operators/computed.h"
 
-#include "front/operators/movement.h"
-
 namespace tw::onnx {
 namespace {
 

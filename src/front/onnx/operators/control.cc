@@ -225,8 +225,7 @@ Values loop(Builder& b, const Call& call) {
 /// What a list of a `Scan` has for one of its `count` inputs or outputs.
 int64_t setting_of(const Call& call, std::string_view name, size_t which, size_t count) {
   const std::vector<int64_t> list = call.integers(name);
-  if (!list.empty() && list.size() != count)
-    fail("'{}' holds {} values, but must hold {}", name, list.size(), count);
+  if (!list.empty()) require_length(list, count, name);
   return list.empty() ? 0 : list[which];
 }
 

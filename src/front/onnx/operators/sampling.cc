@@ -1,7 +1,6 @@
 // Operators that read a tensor between its elements.
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 #include "front/onnx/call.h"
 #include "front/operators/movement.h"

@@ -14,12 +14,6 @@ Axes axes_or_first(const Call& call, size_t rank, size_t count) {
   return axes_between(0, count);
 }
 
-template <class T>
-void require_length(const std::vector<T>& list, size_t length, std::string_view name) {
-  if (list.size() != length)
-    fail("'{}' holds {} values, but must hold {}", name, list.size(), length);
-}
-
 Buffers reshape(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const Pieces stated = call.amounts("shape");

@@ -13,8 +13,7 @@ std::vector<int64_t> per_axis(const Call& call, std::string_view name, size_t co
                               int64_t least) {
   std::vector<int64_t> values = call.integers(name);
   if (values.empty()) values.assign(count, least);
-  if (values.size() != count)
-    fail("'{}' holds {} values, but must hold {}", name, values.size(), count);
+  require_length(values, count, name);
   for (const int64_t value : values) {
     if (value < least || value > kLargestStep) {
       fail("'{}' holds {}, but must be within {}..{}", name, value, least, kLargestStep);
