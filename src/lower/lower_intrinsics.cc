@@ -310,7 +310,7 @@ class Nest {
     const int lanes = static_cast<int>(width);
     const Stmt fill =
         Store{copy, {ramp(row * width, 1, lanes)}, vectorize_expr(masked, lane, lanes, facts_)};
-    const Stmt copied = allocated(
+    Stmt copied = allocated(
         {copy}, seq({For{row, filled, LoopKind::serial, fill}, load_from(copy, 0, width)}));
 
     const auto* read = value.as<Load>();

@@ -300,6 +300,9 @@ if platform.machine() == "x86_64":
         refusal = shell("qemu-x86_64", "-cpu", "Nehalem", "./program", status=1)
         assert re.match("error -5: .*'x86-64-v3': it lacks .*avx2", refusal)
         assert "right" in shell("qemu-x86_64", "-cpu", "Haswell", "./program")
+        tw.compile(MATMUL, sizes=SIZES, target="cpu:sapphirerapids").export("libmatmul.so")
+        refusal = shell("qemu-x86_64", "-cpu", "Haswell", "./program", status=1)
+        assert re.match("error -5: .*it lacks amx-bf16, amx-int8, amx-tile", refusal)
 
     def test_another_architecture_packs_its_constants_when_it_is_loaded(tmp_path):
         text = """kernel matmul(a: f32[M, K], b: f32[K, N], half: f32[K, N]) -> (c: f32[M, N]) {

@@ -61,7 +61,6 @@ double contiguous_bytes(const Operand& operand, const PerAxis& tile) {
 
 /// For each element of a copy that makes `axis` the innermost.
 double copy_cycles(const Profile& p, const Operand& operand, int64_t axis) {
-  if (p.tile_registers > 0) return kCopyCycles * operand.bytes / 4;
   if (operand.strides[axis] == 1) return kCopyCycles;
   // A transpose takes whole squares of vectors, however few of their lanes hold anything.
   double cycles = kTransposeCycles * std::max(operand.bytes / 4, 1);
@@ -391,9 +390,13 @@ double TilingModel::arithmetic_cycles(const Tiling& t, double slices) const {
 double TilingModel::packing_cycles(const Tiling& t, size_t read) const {
   if (is_constant(read) || packing_of(t, read) == Packing::none) return 0;
   const Operand& operand = p_.reads[read];
-  const double rate =
-      copy_cycles(p_, operand, operand.uses(t.vector_axis) ? t.vector_axis : t.row_axis) /
-      operand.bytes;
+  const bool gives_vectors = operand.uses(t.vector_axis);
+  double rate =
+      copy_cycles(p_, operand, gives_vectors ? t.vector_axis : t.row_axis) / operand.bytes;
+  // For tile registers, an element is a whole step's terms, which are moved four bytes at a time.
+  if (p_.tile_registers > 0)
+    rate =
+        (gives_vectors && operand.strides[t.vector_axis] != 1 ? kTransposeCycles : kCopyCycles) / 4;
   if (packing_of(t, read) == Packing::slice)
     return operand.region(task_extents(t)) * task_count(t) * rate;
   const double bytes = operand.region(p_.extents);
@@ -436,6 +439,7 @@ std::vector<std::pair<Tiling, double>> TilingModel::register_tiles() const {
     double best = std::numeric_limits<double>::infinity();
     for (const Packing packing : {Packing::none, Packing::slice}) {
       t.packing = static_cast<int64_t>(packing);
+      if (p_.tile_registers > 0) t.pack_rows = t.packing;
       double cost = arithmetic_cycles(t, 1);
       for (size_t i = 0; i < p_.reads.size(); ++i) cost += packing_cycles(t, i) / repeats(i);
       best = std::min(best, cost);
