@@ -9,6 +9,9 @@ install(PROGRAMS tools/launch_command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENA
 foreach(target packaged_library packaged_command packaged_worker _native)
   target_link_options(${target} PRIVATE -static-libstdc++ -pthread)
 endforeach()
+if(HAVE_MOLD)  # One copy of equal functions saves a megabyte.
+  target_link_options(packaged_library PRIVATE LINKER:--icf=all)
+endif()
 # Exceptions pass between the library and the extension, which must agree on those in flight.
 foreach(name __cxa_get_globals __cxa_get_globals_fast)
   target_link_options(packaged_library PRIVATE LINKER:--defsym=__wrap_${name}=${name})

@@ -51,7 +51,7 @@ def build_wheel(
         plain = Path(folder, build.build_wheel(folder, settings))
         # It bundles the shared libraries under names of their own, and tags the oldest glibc.
         repair = [sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", f"{folder}/repaired"]
-        subprocess.run([*repair, plain], check=True)
+        subprocess.run([*repair, "--zip-compression-level=9", plain], check=True)
         (repaired,) = Path(folder, "repaired").iterdir()
         shutil.copy(repaired, wheel_directory)
     return repaired.name
