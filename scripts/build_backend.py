@@ -12,13 +12,25 @@ import tempfile
 from pathlib import Path
 
 from scikit_build_core import build
-from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core.build import build_sdist
 
 import conda_forge
 
 __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
 Settings = dict[str, list[str] | str]
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: Settings | None = None
+) -> str:
+    # There may be no CMake yet.
+    settings: Settings = {
+        **(config_settings or {}),
+        "wheel.cmake": "false",
+        "wheel.platlib": "true",
+    }
+    return build.prepare_metadata_for_build_wheel(metadata_directory, settings)
 
 
 def fetch_toolchain() -> Settings:
