@@ -56,8 +56,10 @@ def build_wheel(
     settings = fetch_toolchain() if choice == "conda" else {}
 
     # Under these, and at the depth of ./dev's own folder, all clones share the compiler's cache.
-    os.environ.update(CCACHE_BASEDIR=os.getcwd(), CCACHE_NOHASHDIR="1")
-    os.makedirs("build", exist_ok=True)
+    os.environ.setdefault("CC", "cc")
+    os.environ.setdefault("CXX", "c++")
+    os.environ.update(CCACHE_BASEDIR=str(Path.cwd()), CCACHE_NOHASHDIR="1")
+    Path("build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir="build") as folder:
         settings |= {"build-dir": folder, **(config_settings or {})}
         plain = Path(folder, build.build_wheel(folder, settings))

@@ -12,4 +12,4 @@ if package is None or package.origin is None:
 # Python ignores these, and a program would inherit that.
 for number in (signal.SIGPIPE, signal.SIGXFSZ):
     signal.signal(number, signal.SIG_DFL)
-os.execv(os.path.join(os.path.dirname(package.origin), "lib/tilewright"), sys.argv)
+os.execv(package.origin.removesuffix("__init__.py") + "lib/tilewright", sys.argv)

@@ -92,7 +92,7 @@ class LeadingAxes {
     const Offset at = place->index.at;
     place = ranges.erase(place);
     for (size_t axis = count_; axis-- > 0;) {
-      place = ranges.insert(place, {{name('b', axis), at}});
+      place = ranges.insert(place, Range{.index = {name('b', axis), at}});
       if (have_ends) place->end = {Kind::name, at, name('B', axis)};
     }
     if (const auto again = std::ranges::find_if(ranges, is_leading_range); again != ranges.end())
