@@ -123,11 +123,17 @@ def test_nothing_calls_what_the_oldest_glibc_lacks(old_glibc):
     newer = symbols("-D", "--defined-only", own)
     newer -= symbols("-D", "--defined-only", *old_glibc.glob("lib*.so.*"))
     # The older headers do these in other ways.
-    newer -= {"stat", "fstat", "lstat", "fstatat", "__libc_single_threaded"}
-    called = symbols(
-        "--undefined-only", *BUILD.glob("libtw_*.a"), *BUILD.glob("python/tilewright/*.so")
-    )
-    assert "pthread_create" in called
+    newer -= {
+        "stat",
+        "fstat",
+        "lstat",
+        "fstatat",
+        "pthread_cond_clockwait",
+        "__libc_single_threaded",
+    }
+    called = symbols("--undefined-only", *BUILD.glob("libtw_*.a"))
+    called |= symbols("-D", "--undefined-only", *BUILD.glob("python/tilewright/*.so"))
+    assert {"pthread_create", "PyErr_CheckSignals"} <= called
     assert not called & newer
 
 
