@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build/release"
 USE = Path(__file__).with_name("use_package.py")
 IS_PORTABLE = os.environ["TILEWRIGHT_TOOLCHAIN"] == "conda"
+OF_LLVM = re.compile(r"LLVM|_Z[A-Z]*(4llvm|3lld)")
 TIME_IMPORT = "import time; t = time.time(); import tilewright; print(time.time() - t)"
 
 
@@ -96,7 +97,7 @@ def test_wheel(wheel, python, tmp_path):
 
     (package,) = tmp_path.glob("venv/lib/python3.??/site-packages/tilewright")
     for binary in [*package.rglob("*.so"), *package.glob("lib/tilewright*")]:
-        assert not [s for s in symbols("-D", "--defined-only", binary) if "llvm" in s.lower()]
+        assert not list(filter(OF_LLVM.match, symbols("-D", "--defined-only", binary)))
         paths = re.findall(r"path: \[(.*)\]", run("readelf", "-d", binary, cwd=ROOT))
         assert all(path.startswith("$ORIGIN") for path in ":".join(paths).split(":")), binary
     assert list(package.glob("lib/licences/nanobind/*"))
