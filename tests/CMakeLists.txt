@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Before glibc 2.34, these are libraries of their own.
+link_libraries(Threads::Threads ${CMAKE_DL_LIBS})
+
 include(CheckSymbolExists)
 check_symbol_exists(mallinfo2 malloc.h HAVE_MALLINFO2)
 if(NOT HAVE_MALLINFO2)  # Before glibc 2.33.
