@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 #include <mutex>
+#include <semaphore>
 #include <set>
 #include <utility>
 
@@ -36,6 +37,10 @@ void __wrap_tw_os_confine_thread(pthread_t /*thread*/, const tw_cpu_set* /*cpus*
 int32_t __wrap_tw_os_allowed_cpus(tw_cpu_set* allowed) {
   *allowed = {{own_affinity}};
   return std::popcount(own_affinity);
+}
+int32_t __wrap_tw_os_process_cpus(tw_cpu_set* allowed) {
+  *allowed = {{~uint64_t{0}}};
+  return kProcessors;
 }
 void note_offer(int seat) { offered_seats.push_back(seat); }
 long counted_steps();
@@ -218,13 +223,14 @@ TEST(Callers, ShareTheProcessorsAndTakeWhatOthersLeave) {
   EXPECT_TRUE(settle_at({{&first, 60}, {&modest, 4}}));
 }
 
-TEST(Callers, OnDifferentProcessorsTakeNothingFromEachOther) {
-  Caller low(32, kAll >> 32);
-  Caller high(32, kAll << 32);
-  EXPECT_TRUE(settle_at({{&low, 32}, {&high, 32}}));
+TEST(Callers, OnProcessorsOfTheirOwnGetAThreadForEach) {
+  Caller low(64, kAll >> 32);
+  Caller high(64, kAll << 33);
+  Caller pinned(64, uint64_t{1} << 32);
+  EXPECT_TRUE(settle_at({{&low, 32}, {&high, 31}, {&pinned, 1}}));
 }
 
-TEST(Callers, OneThatStartsAloneIsJoinedWithinItsRegion) {
+TEST(Callers, BesideALongRegionGetTheirShareAtOnceAndMoreWhenItEnds) {
   std::latch all_taken(1);
   std::latch begun(1);
   std::jthread hog([&] {
@@ -235,17 +241,19 @@ TEST(Callers, OneThatStartsAloneIsJoinedWithinItsRegion) {
     });
   });
   all_taken.wait();
-  offered_seats.clear();
   std::atomic<int> present = 0;
+  std::counting_semaphore<> came(0);
   std::latch whole(64);
   std::vector<int> visits(10000, 0);
   const auto caller = std::this_thread::get_id();
   parallel(make_context(64), std::ssize(visits), [&](tw_worker* worker) {
     ++present;
     if (std::this_thread::get_id() != caller) {
+      came.release();
       whole.arrive_and_wait();
     } else {
-      EXPECT_TRUE(offered_seats.empty());
+      for (int others = 0; others < 31; ++others) came.acquire();
+      EXPECT_EQ(present, 32);
       begun.count_down();
       hog.join();
       std::this_thread::sleep_for(std::chrono::milliseconds(1));

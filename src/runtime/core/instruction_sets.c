@@ -102,8 +102,7 @@ bool tw_lacks_instructions(const char* name) {
   for (const instruction_set* set = kSets; set < kSets + sizeof kSets / sizeof *kSets; ++set) {
     if (strcmp(set->name, name) != 0) continue;
     if ((words[set->word] >> set->bit & 1) == 0 || words[set->registers] == 0) return true;
-    /* The permission holds for all threads and their forks, and makes signals need larger stacks.
-     * So only those ask who want these sets. */
+    /* The permission holds for all threads and their forks. */
     return strncmp(name, "amx-", 4) == 0 && !tw_os_allow_tiles();
   }
   return false;

@@ -25,7 +25,9 @@ typedef struct {
 
 /* The processors on which this thread may run. Returns their number. */
 int32_t tw_os_allowed_cpus(tw_cpu_set* allowed);
-/* The one on which it runs now. */
+/* The same for the first thread of the process. */
+int32_t tw_os_process_cpus(tw_cpu_set* allowed);
+/* The one on which this thread runs now. */
 int32_t tw_os_cpu(void);
 /* A processor's data cache of that level. It allocates nothing. */
 tw_cache tw_os_cache(int32_t cpu, int32_t level);

@@ -31,21 +31,33 @@ static char* read_text(const char* folder, const char* name, char text[kShortTex
   return text;
 }
 
-/* The number at `position` in a file, or 0 if there is none, as for "max". */
-static long long read_number(const char* folder, const char* name, int position) {
-  char text[kShortText];
-  char* cursor = read_text(folder, name, text);
-  long long number = 0;
-  for (int i = 0; i <= position; ++i) number = strtoll(cursor, &cursor, 10);
-  return number;
+/* The number at `position` in a text, or 0 if there is none, as for "max" or "-1". With `strtoll`,
+ * what is built on glibc 2.38 would need that. */
+static long long number_in(const char* text, int position) {
+  unsigned long long number = 0;
+  for (int i = 0; i <= position; ++i) {
+    while (*text == ' ') ++text;
+    for (number = 0; *text >= '0' && *text <= '9'; ++text) number = 10 * number + (*text - '0');
+  }
+  return (long long)number;
 }
 
-int32_t tw_os_allowed_cpus(tw_cpu_set* allowed) {
+static long long read_number(const char* folder, const char* name, int position) {
+  char text[kShortText];
+  return number_in(read_text(folder, name, text), position);
+}
+
+static int32_t cpus_of(pid_t thread, tw_cpu_set* allowed) {
   cpu_set_t* set = (cpu_set_t*)allowed;
-  if (sched_getaffinity(0, sizeof *allowed, set) == 0) return CPU_COUNT_S(sizeof *allowed, set);
+  if (sched_getaffinity(thread, sizeof *allowed, set) == 0)
+    return CPU_COUNT_S(sizeof *allowed, set);
   memset(allowed, 0xff, sizeof *allowed);
   return (int32_t)sysconf(_SC_NPROCESSORS_ONLN);
 }
+
+int32_t tw_os_allowed_cpus(tw_cpu_set* allowed) { return cpus_of(0, allowed); }
+
+int32_t tw_os_process_cpus(tw_cpu_set* allowed) { return cpus_of(getpid(), allowed); }
 
 int32_t tw_os_cpu(void) {
   const int cpu = sched_getcpu();
@@ -234,8 +246,8 @@ int64_t tw_os_free_memory(const char* root) {
   int64_t available = -1;
   int64_t swap = 0;
   for (char line[256]; fgets(line, sizeof line, file);) {
-    if (strstr(line, "MemAvailable:")) available = strtoll(strchr(line, ':') + 1, NULL, 10);
-    if (strstr(line, "SwapFree:")) swap = strtoll(strchr(line, ':') + 1, NULL, 10);
+    if (strstr(line, "MemAvailable:")) available = number_in(strchr(line, ':') + 1, 0);
+    if (strstr(line, "SwapFree:")) swap = number_in(strchr(line, ':') + 1, 0);
   }
   fclose(file);
   return available < 0 ? limit : least(limit, (available + swap) * 1024);

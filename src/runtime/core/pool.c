@@ -60,7 +60,11 @@ static int32_t claim_and_recruit(tw_worker* worker, int64_t range[2]) {
 }
 
 static int32_t take_part(const tw_job* job) {
-  member self = {.job = *job};
+  /* The last loop's thieves have read it. Taking it back overlaps with the offers. */
+  tw_prefetch_to_write(&job->loop.seating->seats[job->seat].claimed);
+  member self;
+  self.job = *job;
+  self.woken = NULL;
   for (int32_t end = job->end; end - job->seat > 1;) {
     const int32_t middle = tw_split_seats(job->loop.seating, job->seat, end);
     hand_over(&self, middle, end);

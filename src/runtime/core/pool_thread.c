@@ -85,9 +85,8 @@ static void confine_to_other_cpus(tw_thread* thread, const tw_affinity* affinity
   if (cpu == thread->avoided_cpu && affinity->hash == thread->affinity_hash) return;
   thread->avoided_cpu = cpu;
   thread->affinity_hash = affinity->hash;
-  if (affinity->count < 2) return;
   tw_cpu_set others = affinity->set;
-  others.words[cpu / 64] &= ~((uint64_t)1 << cpu % 64);
+  if (affinity->count > 1) others.words[cpu / 64] &= ~((uint64_t)1 << cpu % 64);
   tw_os_confine_thread(thread->id, &others);
 }
 

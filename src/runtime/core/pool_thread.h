@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
   uint64_t hash;
   int32_t count;
+  bool is_own; /* They are not those of the process. */
   tw_cpu_set set;
 } tw_affinity;
 

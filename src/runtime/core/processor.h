@@ -14,10 +14,14 @@ static inline int64_t tw_nanoseconds(void) {
  * treatment of subnormals, without the record of past exceptions. */
 #ifdef __x86_64__
 static inline void tw_relax(void) { __builtin_ia32_pause(); }
+static inline void tw_prefetch_to_write(const void* line) {
+  __asm__ volatile("prefetchw (%0)" : : "r"(line));
+}
 static inline uint32_t tw_float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3fU; }
 static inline void tw_set_float_mode(uint32_t mode) { __builtin_ia32_ldmxcsr(mode); }
 #elif defined(__aarch64__)
 static inline void tw_relax(void) { __asm__ volatile("isb"); }
+static inline void tw_prefetch_to_write(const void* line) { __builtin_prefetch(line, 1); }
 static inline uint32_t tw_float_mode(void) {
   uint64_t mode;
   __asm__ volatile("mrs %0, fpcr" : "=r"(mode));

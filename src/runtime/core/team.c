@@ -101,10 +101,12 @@ static int32_t disband_unused(int64_t now) {
 }
 
 /* Each team is due an equal share of the processors, and may have what the others do not want. One
- * that has more than its due gives it up here if it is resting, and else when it next looks. */
+ * that has more gives it up here if it is resting, and else when it next looks. Nobody waits for
+ * that, since its region may be long: until then the system shares out the time. */
 static int32_t settle_size(const tw_team* team) {
-  /* Whoever asks for more threads than there are processors gets them. */
-  const int32_t processors = most(tw_within_quota(team->affinity.count), team->wanted);
+  /* Whoever asks for more threads than the process has processors gets them. */
+  const int32_t allowed = tw_within_quota(team->affinity.count);
+  const int32_t processors = team->affinity.is_own ? allowed : most(allowed, team->wanted);
   int32_t callers = 1;
   int32_t unused = processors;
   for (const tw_team* other = pool.teams; other; other = other->next) {
@@ -126,7 +128,7 @@ static int32_t settle_size(const tw_team* team) {
     }
     unwanted -= most(other->size, least(other->wanted, share));
   }
-  return most(least(team->wanted, unwanted), least(due, most(team->size, unused)));
+  return most(least(team->wanted, unwanted), due);
 }
 
 static int32_t look_around(tw_team* team, int64_t now) {
@@ -143,7 +145,10 @@ static int32_t look_around(tw_team* team, int64_t now) {
 /* Outside the lock. */
 
 static void read_affinity(tw_affinity* affinity) {
+  tw_cpu_set of_process;
+  tw_os_process_cpus(&of_process);
   affinity->count = tw_os_allowed_cpus(&affinity->set);
+  affinity->is_own = memcmp(&affinity->set, &of_process, sizeof of_process) != 0;
   affinity->hash = 0;
   for (int i = 0; i < TW_MAX_CPUS / 64; ++i) {
     affinity->hash = (affinity->hash ^ affinity->hash >> 29) * 0x9e3779b97f4a7c15;
@@ -164,8 +169,9 @@ static void regroup(tw_team* team, int32_t size, int32_t cpu) {
   team->cpu = cpu;
 
   pthread_mutex_lock(&pool.lock);
-  /* A caller that pins itself to one processor does not mean its whole team to share that one. */
-  if (has_read && (affinity.count > 1 || team->affinity.count <= 1)) team->affinity = affinity;
+  /* OpenMP and benchmarks pin the first thread, and do not mean its team to share its processor. */
+  const bool pins_first_thread = has_read && affinity.count == 1 && !affinity.is_own;
+  if (has_read && !(pins_first_thread && team->affinity.count > 1)) team->affinity = affinity;
   team->wanted = surveys || team->size == 0 ? team->largest : most(team->wanted, size);
   const int32_t settled = look_around(team, now);
   team->has_surplus = false;
