@@ -8,6 +8,7 @@
 #include "lower/lower.h"
 #include "plan/interpreted.h"
 #include "plan/scratch.h"
+#include "runtime/core/core.h"
 #include "runtime/core/os.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
@@ -77,7 +78,10 @@ const LoadedPlan& Build::plan() const {
   // Loading frees each constant that it has packed, unless a failure could be tried again.
   const bool lets_go = settings_.others.empty();
   if (lets_go && !settings_.machine.defers_code()) blueprint_.plan.constants.clear();
-  plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_);
+  // Imported schedules may be for a machine with more cores.
+  int threads = linked.target.threads;
+  if (!settings_.has_given_threads) threads = std::min(threads, tw_available_threads());
+  plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_, threads);
   if (lets_go) blueprint_.plan.constants.clear();
   // The C library would keep what compiling has freed, some tens of megabytes for a model.
   if (!blueprint_.is_kernel) tw_os_trim_heap();

@@ -177,6 +177,8 @@ ObjectCode emit_object(const LoweredKernel& module, const Target& target) {
     for (const Expr& extent : param.buffer->shape) bytes *= evaluate_extent(extent, {}, {});
     code.packed_bytes.push_back(bytes);
   }
+  for (const Func* func : {&module.prepare, &module.run})
+    code.uses_tile_registers |= func->body.defined() && has_node<TileStep>(func->body);
   if (target.gpu) add_device_code(code, module, *target.gpu);
   return code;
 }

@@ -30,7 +30,8 @@ struct ObjectCode {
   /// For a GPU, `bytes` is only the host's part, and launches these, as `tw_gpu_load` takes them.
   std::string device_image;
   std::vector<DeviceEntry> device_entries;
-  TW_FIELDS(bytes, packed_bytes, checks, device_image, device_entries)
+  bool uses_tile_registers = false;
+  TW_FIELDS(bytes, packed_bytes, checks, device_image, device_entries, uses_tile_registers)
 };
 
 // These are safe to call from several threads at once.

@@ -64,7 +64,8 @@ std::string default_hash(const Parts& parts, const Part& part) {
   // Whoever compiles this default warns of its fallbacks.
   // It is that of the built-in rates, so that a record outlasts a fit, and counts on other
   // machines.
-  const Schedule schedule = default_schedule(parts.plain(part, Rates()), {});
+  const Schedule schedule =
+      default_schedule(parts.plain(part, built_in_rates(parts.spec().target)), {});
   return fmt::format("{:016x}", hash_text(schedule.trace().to_json()));
 }
 

@@ -25,6 +25,9 @@ C_LIBRARY = ["libc.so.6", "libpthread.so.0", "libdl.so.2"]
 EXAMPLE = ROOT / "examples/call_matmul.c"
 FIRST_VERSION = ROOT / "tests/data/export_v1"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+BYTES = """kernel matmul(a: u8[M, K], b: i8[K, N]) -> (c: i32[M, N]) {
+  c[i, j] = sum(i32(a[i, k]) * i32(b[k, j]) for k < K);
+}"""
 SIZES = {"M": (1, 20), "K": 24, "N": 40}
 BAD_ARGUMENT = -3
 
@@ -301,6 +304,11 @@ if platform.machine() == "x86_64":
         assert re.match("error -5: .*'x86-64-v3': it lacks .*avx2", refusal)
         assert "right" in shell("qemu-x86_64", "-cpu", "Haswell", "./program")
         tw.compile(MATMUL, sizes=SIZES, target="cpu:sapphirerapids").export("libmatmul.so")
+        refusal = shell("qemu-x86_64", "-cpu", "Haswell", "./program", status=1)
+        assert "avx512f" in refusal
+        assert "amx" not in refusal
+        sizes = dict.fromkeys("MKN", 128)
+        tw.compile(BYTES, sizes=sizes, target="cpu:sapphirerapids").export("libmatmul.so")
         refusal = shell("qemu-x86_64", "-cpu", "Haswell", "./program", status=1)
         assert re.match("error -5: .*it lacks amx-bf16, amx-int8, amx-tile", refusal)
 
