@@ -55,6 +55,19 @@ def test_aligned_corners_stay_corners_at_any_scale(scale, count):
     np.testing.assert_allclose(y, np.linspace(0, 8, count), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("name", "x"), [("Softplus", -20.0), ("Elu", -1e-9)])
+def test_a_recurrent_activation_keeps_a_tiny_result(name, x):
+    one = np.ones((1, 1, 1), np.float32)
+    y = apply("RNN", x * one, one, one, activations=[name], hidden_size=1)
+    function, defaults = ACTIVATIONS[name]
+    np.testing.assert_allclose(y, function(x, *defaults), rtol=1e-6)
+
+
+def test_a_running_log_sum_keeps_a_tiny_term():
+    y = apply("LogCumSumExp", np.float32([0, -20]), opset=29)
+    np.testing.assert_allclose(y, [0, np.log1p(np.exp(-20))], rtol=1e-6)
+
+
 def test_antialiasing_reads_no_further_than_its_kernel():
     x = np.ones(25, np.float32)
     x[11] = np.nan

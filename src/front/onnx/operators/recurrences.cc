@@ -18,13 +18,13 @@ struct Activation {
 
 constexpr Activation kActivations[] = {
     {"Affine", "{1} * {0} + {2}", 1, 0},
-    {"Elu", "relu({0}) + {1} * (exp(min({0}, 0)) - 1)", 1},
+    {"Elu", "relu({0}) + {1} * expm1(min({0}, 0))", 1},
     {"HardSigmoid", "clamp({1} * {0} + {2}, 0, 1)", 0.2, 0.5},
     {"LeakyRelu", "relu({0}) + {1} * min({0}, 0)", 0.01},
     {"Relu", "relu({0})"},
     {"ScaledTanh", "{1} * tanh({2} * {0})", 1, 1},
     {"Sigmoid", "sigmoid({0})"},
-    {"Softplus", "relu({0}) + log(1 + exp(-abs({0})))"},
+    {"Softplus", "relu({0}) + log1p(exp(-abs({0})))"},
     {"Softsign", "{0} / (1 + abs({0}))"},
     {"Tanh", "tanh({0})"},
     {"ThresholdedRelu", "0 if {0} <= {1} else {0}", 1},

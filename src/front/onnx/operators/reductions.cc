@@ -90,9 +90,8 @@ Buffers cumulative(Builder& b, const Call& call) {
 
 Buffers log_cumulative_sum_exp(Builder& b, const Call& call) {
   // Equal infinities have no difference.
-  const Buffer running =
-      scan(b, call["x"], call.axis("axis", rank_of(call["x"])),
-           "max({0}, {1}) + log(1 + (1 if {0} == {1} else exp(-abs({0} - {1}))))");
+  const Buffer running = scan(b, call["x"], call.axis("axis", rank_of(call["x"])),
+                              "max({0}, {1}) + log1p(1 if {0} == {1} else exp(-abs({0} - {1})))");
   return {b.cast(call.dtype(), running)};
 }
 
