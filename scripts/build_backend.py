@@ -16,7 +16,12 @@ from scikit_build_core.build import build_sdist
 
 import conda_forge
 
-__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+__all__ = [
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_wheel",
+    "prepare_metadata_for_build_wheel",
+]
 
 Settings = dict[str, list[str] | str]
 
@@ -31,6 +36,18 @@ def prepare_metadata_for_build_wheel(
         "wheel.platlib": "true",
     }
     return build.prepare_metadata_for_build_wheel(metadata_directory, settings)
+
+
+def is_on_conda() -> bool:
+    choice = os.environ.get("TILEWRIGHT_TOOLCHAIN") or "conda"
+    if choice not in ("conda", "system"):
+        sys.exit(f"TILEWRIGHT_TOOLCHAIN is 'conda' or 'system', not '{choice}'")
+    return choice == "conda"
+
+
+def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
+    """CMake and Ninja, if the machine lacks them. conda-forge's toolchain has its own."""
+    return [] if is_on_conda() else build.get_requires_for_build_wheel(config_settings)
 
 
 def fetch_toolchain() -> Settings:
@@ -50,10 +67,7 @@ def build_wheel(
     config_settings: Settings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    choice = os.environ.get("TILEWRIGHT_TOOLCHAIN") or "conda"
-    if choice not in ("conda", "system"):
-        sys.exit(f"TILEWRIGHT_TOOLCHAIN is 'conda' or 'system', not '{choice}'")
-    settings = fetch_toolchain() if choice == "conda" else {}
+    settings = fetch_toolchain() if is_on_conda() else {}
 
     # Under these, and at the depth of ./dev's own folder, all clones share the compiler's cache.
     os.environ.setdefault("CC", "cc")

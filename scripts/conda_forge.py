@@ -46,7 +46,10 @@ def install(folder: Path, packages: Sequence[str]) -> Path:
             try:
                 asyncio.run(solve_and_link(folder, present + new))
             except Exception as error:  # Its errors have no other base.
-                sys.exit(f"cannot install from conda-forge: {error}")
+                sys.exit(
+                    f"cannot install from conda-forge: {error}\n"
+                    "With TILEWRIGHT_TOOLCHAIN=system, the machine's own tools are used."
+                )
             # The packages' cache, which has their licences, may be emptied later.
             for record in records_in(folder):
                 texts = Path(record.extracted_package_dir or "", "info/licenses")
