@@ -12,9 +12,11 @@ import numpy as np
 
 import tilewright as tw
 from bench import report
+from bench.job import Array
 from bench.models.__main__ import fetch
 from bench.models.rows import ROWS, inputs_path, model_path, sizes_to_compile
 from bench.peers import cache_folder
+from bench.record import Entry
 
 WORKLOADS = Path(__file__).parents[1] / "workloads"
 CALLERS = (1, 2, 8)
@@ -24,7 +26,7 @@ ROUNDS = 5
 Caller = Callable[[], Callable[[], object]]
 
 
-def caller_of(kernel: tw.Kernel, inputs: list[np.ndarray]) -> Caller:
+def caller_of(kernel: tw.Kernel, inputs: list[Array]) -> Caller:
     return lambda: partial(kernel, *inputs, out=kernel(*inputs))
 
 
@@ -79,10 +81,10 @@ def main() -> None:
         calls_a_second(calls, seconds / 2)  # Each gets its scratch memory.
         rounds = [[calls_a_second(calls[:n], seconds) for n in CALLERS] for _ in range(ROUNDS)]
         one, *several = (list(rates) for rates in zip(*rounds, strict=True))
-        cells = {"row": label, "one caller, calls a second": f"{statistics.median(one):,.0f}"}
+        cells = {"one caller, calls a second": f"{statistics.median(one):,.0f}"}
         for count, rates in zip(CALLERS[1:], several, strict=True):
             cells[f"{count} callers"] = f"{report.median_ratio(rates, one):.2f}x"
-        print(cells, flush=True)
+        Entry("callers", label, cells).report()
 
 
 if __name__ == "__main__":

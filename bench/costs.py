@@ -19,6 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tilewright as tw
 from bench.models.costs import megabytes
+from bench.record import Entry
 
 WORKLOADS = Path(__file__).parents[1] / "workloads"
 MATMUL = WORKLOADS / "matmul.tw"
@@ -165,7 +166,9 @@ def report(measure: Callable[..., str], *arguments: object) -> None:
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
         os.environ.update(TILEWRIGHT_DB=f"{folder}/tuning.db", TILEWRIGHT_CACHE=f"{folder}/code")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(pool.submit(measure, *arguments).result(), flush=True)
+            for line in pool.submit(measure, *arguments).result().splitlines():
+                print(line, flush=True)
+                Entry("costs", line, {}).record()
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ import tilewright as tw
 from bench.harness import NOT_PEERS, OURS, Contender, ContenderError, run_race
 from bench.job import Settings
 from bench.peers import cache_folder, libraries_python
+from bench.record import Entry, duration
 from bench.reference import expected_output, mismatch, random_inputs
 from bench.report import median_ratio
 from bench.rows import Row
@@ -91,6 +92,13 @@ def race(row: Row, settings: Settings, contenders: list[Contender]) -> list[str]
         if peer is None or not us.keys() >= set(NOT_PEERS):
             return [*problems, f"size {value} lacks a time"]
         table.append([median_ratio(rounds[a], rounds[b]) for a in ("fixed", peer) for b in OURS])
+        cells = {
+            "the range, tuned": duration(us["tuned"]),
+            "a kernel for the size": duration(us["fixed"]),
+        }
+        cells |= {"fastest peer": peer, "its time": duration(us[peer])}
+        ratios = dict(zip(OURS, table[-1][2:], strict=True))
+        Entry("ranges", at(row, value).label, cells, {**ratios}).record()
         times = "".join(f"{us[name]:>10.1f}" for name in NOT_PEERS)
         print(f"{value:>8}{times}  {peer:<14}{us[peer]:>10.1f}{ratio_cells(table[-1])}", flush=True)
     means = [statistics.geometric_mean(column) for column in zip(*table, strict=True)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.harness import OURS, Race
+from bench.record import Entry, duration
 from bench.rows import Row
 
 HEADER = (
@@ -73,8 +74,26 @@ def row_line(result: Result) -> str:
     )
 
 
-def print_row(result: Result) -> None:
+def entry_of(result: Result) -> Entry:
+    def time(name: str | None) -> str:
+        return duration(result.microseconds[name]) if name in result.microseconds else "fails"
+
+    ours = [name for name in OURS if name in result.entrants or name == "untuned"]
+    cells = {"Tilewright": time("untuned"), "fastest peer": result.peer or "none"}
+    cells["its time"] = time(result.peer)
+    if share := result.of_limit.get("untuned"):
+        cells["of the limit"] = f"{share:.0%} {result.limit}"
+    label = result.label + " (Winograd)" * result.winograd.get("untuned", False)
+    return Entry(result.group, label, cells, {name: result.speedup.get(name) for name in ours})
+
+
+def print_row(result: Result, further_cells: dict[str, str] | None = None) -> None:
+    entry = entry_of(result)
+    entry.cells.update(further_cells or {})
+    entry.record()
     print(row_line(result), flush=True)
+    for title, text in (further_cells or {}).items():
+        print(f"  {title}: {text}", flush=True)
     for problem in result.problems:
         print(f"  ! {problem}", flush=True)
 

@@ -13,6 +13,7 @@ from bench.job import Array, Settings
 from bench.language.ours import compiled
 from bench.language.rows import MODELS, ROWS, expected_path, folder_of, tokens_of
 from bench.peers import cache_folder, converters_python, install, llama_python
+from bench.record import Entry
 from bench.rows import Row
 
 ROUNDS = 15
@@ -27,14 +28,17 @@ def race(row: Row, settings: Settings, contenders: list[Contender]) -> bool:
     rounds = PROMPT_ROUNDS if row.sizes["new"] > 1 else ROUNDS
     run_rounds(outcome, (row, settings, {"tokens": tokens_of(row)}, [expected]), contenders, rounds)
     result = report.summarize(row, outcome, 0, "")
+    cells = {}
     if result.peer and result.speedup:
         tokens = row.sizes["batch"] * row.sizes["new"]
         ours, theirs = (1e6 * tokens / result.microseconds[n] for n in ("untuned", result.peer))
+        cells = {"tokens a second": f"{ours:.1f}", "llama.cpp's": f"{theirs:.1f}"}
         print(
             f"{row.label:<44}{ours:>11.1f}{theirs:>11.1f}{result.speedup['untuned']:>7.2f}x  "
             f"{result.entrants[result.peer]['form']}",
             flush=True,
         )
+    Entry("language", row.label, cells, {"untuned": result.speedup.get("untuned")}).record()
     for problem in result.problems:
         print(f"  ! {row.label}: {problem}", flush=True)
     return not result.problems

@@ -16,6 +16,7 @@ from bench.harness import Contender, ContenderError, Race, run_rounds
 from bench.job import Settings
 from bench.models.rows import ROWS, SERVED, inputs_path, model_path, sizes_to_compile
 from bench.peers import cache_folder, exporters_python, install, libraries_python, openvino_python
+from bench.record import Entry
 from bench.rows import Row
 
 ROUNDS = 31
@@ -92,11 +93,9 @@ def print_costs(row: Row, cache: Path) -> None:
         cold, cached = (cost("compile_seconds", model, sizes, library) for _ in range(2))
         ours = cost("export_megabytes", library, inputs)
         peer = cost("ort_megabytes", model, inputs, python=libraries_python(cache))
-    print(
-        f"{row.label}: compiles in {cold:.2f} s, and from the cache in {cached:.2f} s; "
-        f"its export takes {ours:.0f} MB, and ONNX Runtime {peer:.0f} MB",
-        flush=True,
-    )
+    cells = {"compile": f"{cold:.2f} s", "from the cache": f"{cached:.2f} s"}
+    cells |= {"an export's memory": f"{ours:.0f} MB", "ONNX Runtime's": f"{peer:.0f} MB"}
+    Entry("costs", row.label, cells).report()
 
 
 def main() -> int:

@@ -20,7 +20,7 @@ def race(name: str, threads: int) -> tuple[report.Result, float]:
     """In new processes, with empty caches. Also gives how much sooner our first result came."""
     given = task(name, lambda model: model)()
     expected = [each.numpy() for each in (given if name in TRAINING else [given])]
-    row, outcome = Row("modules", name, {}), Race(0, 0)
+    row, outcome = Row("training" if name in TRAINING else "inference", name, {}), Race(0, 0)
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
         os.environ["TILEWRIGHT_CACHE"] = folder
         settings = Settings(threads, Path(folder))
@@ -30,11 +30,11 @@ def race(name: str, threads: int) -> tuple[report.Result, float]:
         ):
             run_rounds(outcome, (row, settings, {}, expected), [ours, peer], ROUNDS)
         result = report.summarize(row, outcome, 0, "")
-        report.print_row(result)
         if result.problems:
+            report.print_row(result)
             sys.exit(1)
         own, other = (float(Path(folder, file).read_text()) for file in ("ours", "peer"))
-    print(f"  first result in {own:.1f} s; Inductor {other:.1f} s", flush=True)
+    report.print_row(result, {"first result": f"{own:.1f} s", "Inductor's": f"{other:.1f} s"})
     return result, other / own
 
 
