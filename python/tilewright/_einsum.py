@@ -42,6 +42,8 @@ def einsum(subscripts: str, *operands: Any, out: Any = None, **options: Any) -> 
     if len(types) > 1:
         raise Error(f"einsum takes operands of one type, not {' and '.join(sorted(types))}")
     shapes = tuple(tuple(map(int, tensor.shape)) for tensor in tensors)
+    if isinstance(options.get("target"), list):
+        options["target"] = tuple(options["target"])
     settings = tuple(sorted(options.items()))
     try:
         hash(settings)

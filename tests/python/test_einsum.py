@@ -34,6 +34,11 @@ def test_the_result_has_the_type_of_the_operands(dtype):
     np.testing.assert_array_equal(tw.einsum("ij,jk", a, b), np.einsum("ij,jk", a, b), strict=True)
 
 
+def test_it_takes_a_list_of_targets():
+    a = whole(3, 4)
+    np.testing.assert_array_equal(tw.einsum("ij,kj", a, a, target=["cpu"]), a @ a.T)
+
+
 def test_options_and_out():
     a, out = whole(4, 4), np.empty(4, np.float32)
     assert tw.einsum("ij->j", a.T, out=out, target="interp") is out

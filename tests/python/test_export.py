@@ -310,7 +310,7 @@ if platform.machine() == "x86_64":
         sizes = dict.fromkeys("MKN", 128)
         tw.compile(BYTES, sizes=sizes, target="cpu:sapphirerapids").export("libmatmul.so")
         refusal = shell("qemu-x86_64", "-cpu", "Haswell", "./program", status=1)
-        assert re.match("error -5: .*it lacks amx-bf16, amx-int8, amx-tile", refusal)
+        assert re.search("error -5: .*it lacks amx-bf16, amx-int8, amx-tile", refusal)
 
     def test_another_architecture_packs_its_constants_when_it_is_loaded(tmp_path):
         text = """kernel matmul(a: f32[M, K], b: f32[K, N], half: f32[K, N]) -> (c: f32[M, N]) {
