@@ -36,10 +36,8 @@ def test_a_row_that_fails_is_a_loss_and_leaves_no_mean():
 def test_only_marked_sections_are_rewritten():
     text = "Before.\n<!-- a -->\nold\n<!-- end -->\nBetween.\n<!-- b -->\n<!-- end -->\n"
     once = page.filled(text, {"a": "1\n", "b": "2\n"})
-    assert (
-        once.split()
-        == "Before. <!-- a --> 1 <!-- end --> Between. <!-- b --> 2 <!-- end -->".split()
-    )
+    first, second = "<!-- a -->\n\n1\n\n<!-- end -->", "<!-- b -->\n\n2\n\n<!-- end -->"
+    assert once == f"Before.\n{first}\nBetween.\n{second}\n"
     assert page.filled(once, {"a": "1\n", "b": "2\n"}) == once
 
 

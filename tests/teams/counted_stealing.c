@@ -11,6 +11,7 @@ long counted_steps(void) { return steps; }
 static uint64_t exchange(_Atomic uint64_t* word, uint64_t value) {
   return atomic_exchange(word, value);
 }
+/* NOLINTNEXTLINE(readability-non-const-parameter): a failure writes to `seen`. */
 static bool replace(_Atomic uint64_t* word, uint64_t* seen, uint64_t value) {
   return atomic_compare_exchange_strong(word, seen, value);
 }

@@ -4,7 +4,7 @@
 void note_offer(int seat);
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
-__typeof__(tw_thread_offer) __real_tw_thread_offer, __wrap_tw_thread_offer;
+void __real_tw_thread_offer(tw_thread* thread, const tw_job* job, const tw_affinity* affinity);
 
 void __wrap_tw_thread_offer(tw_thread* thread, const tw_job* job, const tw_affinity* affinity) {
   note_offer(job->seat);
