@@ -78,3 +78,14 @@ def test_the_limit_of_an_open_size_never_becomes_an_extent():
     s.compute_at(s.cache_read(y, "x", "global"), s.loops(y)[0])
     x = whole(7)
     check_schedule(s, [x], [x[:6:3] + x[:2]])
+
+
+def test_a_loop_inside_a_tile_does_not_merge_with_one_outside():
+    s = tw.Schedule("""kernel f(x: f32[4]) -> (y: f32[4]) {
+      a[i < 4] = x[i] + 1;
+      b[i < 4] = a[i] * 2;
+      y[i] = b[i] * b[i];
+    }""")
+    s.blockize(s.loops(s.block("y"))[0])
+    with pytest.raises(tw.Error, match="a tile holds only one of the nests"):
+        s.merge(s.loops(s.block("a"))[0], s.loops(s.block("y"))[0])

@@ -318,9 +318,11 @@ LoopRef prim::Merge::apply(Editor& editor) const {
     bodies.push_back(substitute(site->loop->body, values));
     append(stages, stage_ids(outline, site));
     tops.push_back(nest[0]);
+    if (nest[0]->parent != tops[0]->parent)
+      refuse(nest[0], "a tile holds only one of the nests; merge them before blockize");
   }
   std::vector<Stmt> nests = {in_loops(merged, seq(std::move(bodies)))};
-  const Sites later = dependents_between(outline, shared, tops);
+  const Sites later = dependents_between(outline, tops[0]->parent, tops);
   for (const Site* site : later) {
     nests.push_back(*site->stmt);
     append(stages, stage_ids(outline, site));
