@@ -94,14 +94,21 @@ Varying find_varying(const Func& func) {
   varying.nests.resize(nests.size());
   // An initialiser reads nothing, and is found to vary only once its update is.
   for (bool changed = true; std::exchange(changed, false);) {
+    // A rolling buffer is written again after it was read, once its loop is unrolled.
+    std::set<Buffer> in_use;
     for (size_t i = 0; i < nests.size(); ++i) {
-      if (varying.nests[i]) continue;
-      bool varies = false;
-      each_access(nests[i], [&](const Buffer& b, bool) { varies |= varying.buffers.contains(b); });
-      visit<Allocate>(nests[i], [&](const Allocate& memory) { varies |= is_open(memory.buffer); });
-      if (!varies && !uses_any(nests[i], func.sizes)) continue;
-      varying.nests[i] = changed = true;
+      if (!varying.nests[i]) {
+        bool varies = false;
+        each_access(nests[i], [&](const Buffer& buffer, bool is_store) {
+          varies |= varying.buffers.contains(buffer) || (is_store && in_use.contains(buffer));
+        });
+        visit<Allocate>(nests[i],
+                        [&](const Allocate& memory) { varies |= is_open(memory.buffer); });
+        if (!varies && !uses_any(nests[i], func.sizes)) continue;
+        varying.nests[i] = changed = true;
+      }
       each_access(nests[i], [&](const Buffer& buffer, bool is_store) {
+        in_use.insert(buffer);
         if (is_store) varying.buffers.insert(buffer);
       });
     }

@@ -89,3 +89,17 @@ def test_a_loop_inside_a_tile_does_not_merge_with_one_outside():
     s.blockize(s.loops(s.block("y"))[0])
     with pytest.raises(tw.Error, match="a tile holds only one of the nests"):
         s.merge(s.loops(s.block("a"))[0], s.loops(s.block("y"))[0])
+
+
+def test_a_rolling_copy_of_a_constant_is_not_made_ahead_when_unrolled():
+    text = """kernel f(x: f32[2, 12], w: f32[14]) -> (y: f32[2]) {
+      y[i] = sum(x[i, k] * w[i * 2 + k] for k < 12);
+    }"""
+    x, w = whole(2, 12), np.arange(14, dtype=np.float32)
+    s = tw.Schedule(text, constants={"w": w})
+    copy, rows = s.cache_read(s.block("y"), "w", "local"), s.loops(s.block("y"))[0]
+    s.compute_at(copy, rows)
+    s.rolling_buffer(copy, 0)
+    s.unroll(rows)
+    result = tw.compile(s, constants={"w": w})(x)
+    np.testing.assert_array_equal(result, [x[0] @ w[:12], x[1] @ w[2:]])
