@@ -92,10 +92,7 @@ class LongSum {
     const Stmt start = over_elements([&](const Expr& at) {
       return seq({Store{total_, {at}, zero(at)}, Store{part_, {at}, zero(at)}});
     });
-    flush_ = over_elements([&](const Expr& at) {
-      return seq({Store{part_, {at}, load(part_, {at}) + load(acc_, {at})},
-                  Store{acc_, {at}, zero(at)}, fold(total_, part_, {at})});
-    });
+    flush_ = over_elements([&](const Expr& at) { return flush(at); });
     const Stmt end = over_elements([&](const Expr& at) {
       return seq({Store{acc_, {at}, load(acc_, {at}) + load(total_, {at})},
                   Store{total_, {at}, zero(at)}});
@@ -107,6 +104,12 @@ class LongSum {
   }
 
  private:
+  Stmt flush(const Expr& at) const {
+    return seq({Store{part_, {at}, load(part_, {at}) + load(acc_, {at})},
+                Store{acc_, {at}, number({acc_->dtype, at.lanes()}, 0)},
+                fold(total_, part_, {at})});
+  }
+
   bool picks_element(const For& loop) const {
     return any_node<Store>(loop.body, [&](const Store& store) {
       return store.buffer == acc_ && uses(store.indices[0], loop.var);
@@ -190,13 +193,14 @@ class LongSum {
   }
 
   /// `s` with its long loops in blocks, and the additions that it leaves unflushed at most.
-  std::pair<Stmt, int64_t> cut(Stmt s) {
+  std::pair<Stmt, int64_t> cut(Stmt s, bool in_vector = false) {
     if (const auto* store = s.as<Store>()) return {s, store->buffer == acc_ ? 1 : 0};
     const Facts::Scope scope(facts_, s);
     int64_t pending = 0;
     const bool takes_one = s.as<If>() != nullptr;
+    in_vector = in_vector || (s.as<For>() != nullptr && s.as<For>()->kind == LoopKind::vectorized);
     s = map_children(std::move(s), [&](Stmt child) {
-      auto [done, count] = cut(std::move(child));
+      auto [done, count] = cut(std::move(child), in_vector);
       pending = takes_one ? std::max(pending, count) : pending + count;
       return done;
     });
@@ -213,7 +217,11 @@ class LongSum {
     const Var term = new_var(block->name + "_in_block");
     const Stmt inner = For{term, min(loop->extent - block * size, size), LoopKind::serial,
                            substitute(loop->body, {{block, block * size + term}})};
-    return {For{block, ceil_div(loop->extent, size), LoopKind::serial, seq({inner, flush_})}, 0};
+    // Vector loops do not nest, so within one each lane flushes only its own elements.
+    const Stmt flushed = in_vector && has_fixed_elements()
+                             ? tile_of(s, [&](const Expr& at) { return flush(at); })
+                             : flush_;
+    return {For{block, ceil_div(loop->extent, size), LoopKind::serial, seq({inner, flushed})}, 0};
   }
 
   Buffer acc_;

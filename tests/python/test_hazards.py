@@ -103,3 +103,12 @@ def test_a_rolling_copy_of_a_constant_is_not_made_ahead_when_unrolled():
     s.unroll(rows)
     result = tw.compile(s, constants={"w": w})(x)
     np.testing.assert_array_equal(result, [x[0] @ w[:12], x[1] @ w[2:]])
+
+
+def test_a_long_sum_is_cut_into_blocks_inside_a_vector_loop():
+    s = tw.Schedule("""kernel f(x: f32[3, 300, 4]) -> (y: f32) {
+      y = sum(x[i, j, k] for i < 3, k < 4, j < 300);
+    }""")
+    s.vectorize(s.loops(s.block("y"))[1])
+    x = whole(3, 300, 4)
+    assert tw.compile(s)(x) == x.sum()
