@@ -89,11 +89,10 @@ class LongSum {
 
     const auto zero = [&](const Expr& at) { return number({acc_->dtype, at.lanes()}, 0); };
     // These may come to an element twice.
-    const Stmt start = over_elements([&](const Expr& at) {
+    const Stmt start = over_elements(nest_, [&](const Expr& at) {
       return seq({Store{total_, {at}, zero(at)}, Store{part_, {at}, zero(at)}});
     });
-    flush_ = over_elements([&](const Expr& at) { return flush(at); });
-    const Stmt end = over_elements([&](const Expr& at) {
+    const Stmt end = over_elements(nest_, [&](const Expr& at) {
       return seq({Store{acc_, {at}, load(acc_, {at}) + load(total_, {at})},
                   Store{total_, {at}, zero(at)}});
     });
@@ -142,11 +141,11 @@ class LongSum {
     });
   }
 
-  /// `f` at each accumulator that the nest adds to. Where it can, it takes them in the nest's own
+  /// `f` at each accumulator that `s` adds to. Where it can, it takes them in the nest's own
   /// vectors, or they would not stay in registers.
-  Stmt over_elements(FunctionRef<Stmt(const Expr&)> f) const {
+  Stmt over_elements(const Stmt& s, FunctionRef<Stmt(const Expr&)> f) const {
     const bool is_fragment = on_gpu_ && updates_[0]->reducer == Reducer::none;
-    if (!is_fragment && has_fixed_elements()) return tile_of(nest_, f);
+    if (!is_fragment && has_fixed_elements()) return tile_of(s, f);
     const Var element = new_var("element");
     return For{element, acc_->shape[0], is_fragment ? LoopKind::unrolled : LoopKind::serial,
                f(element)};
@@ -193,14 +192,13 @@ class LongSum {
   }
 
   /// `s` with its long loops in blocks, and the additions that it leaves unflushed at most.
-  std::pair<Stmt, int64_t> cut(Stmt s, bool in_vector = false) {
+  std::pair<Stmt, int64_t> cut(Stmt s) {
     if (const auto* store = s.as<Store>()) return {s, store->buffer == acc_ ? 1 : 0};
     const Facts::Scope scope(facts_, s);
     int64_t pending = 0;
     const bool takes_one = s.as<If>() != nullptr;
-    in_vector = in_vector || (s.as<For>() != nullptr && s.as<For>()->kind == LoopKind::vectorized);
     s = map_children(std::move(s), [&](Stmt child) {
-      auto [done, count] = cut(std::move(child), in_vector);
+      auto [done, count] = cut(std::move(child));
       pending = takes_one ? std::max(pending, count) : pending + count;
       return done;
     });
@@ -217,10 +215,7 @@ class LongSum {
     const Var term = new_var(block->name + "_in_block");
     const Stmt inner = For{term, min(loop->extent - block * size, size), LoopKind::serial,
                            substitute(loop->body, {{block, block * size + term}})};
-    // Vector loops do not nest, so within one each lane flushes only its own elements.
-    const Stmt flushed = in_vector && has_fixed_elements()
-                             ? tile_of(s, [&](const Expr& at) { return flush(at); })
-                             : flush_;
+    const Stmt flushed = over_elements(s, [&](const Expr& at) { return flush(at); });
     return {For{block, ceil_div(loop->extent, size), LoopKind::serial, seq({inner, flushed})}, 0};
   }
 
@@ -234,7 +229,6 @@ class LongSum {
   std::vector<Var> tile_;    // The loops that pick an accumulator.
   std::vector<Var> moving_;  // All else that the nest binds.
   Blocking blocking_ = kStreaming;
-  Stmt flush_;
 };
 
 /// `tiles` are the small buffers of floats that are in scope.

@@ -120,8 +120,8 @@ class TilingModel {
   const Setting& setting_;
   std::vector<Lifetime> lifetimes_;
   const std::optional<Panels>& panels_;
-  std::vector<double>
-      undivided_;  // For each spatial axis, the bytes that are read whatever its value.
+  // For each spatial axis, the bytes that are read whatever its value.
+  std::vector<double> undivided_;
   bool is_small_window_;
 };
 
