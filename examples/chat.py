@@ -124,10 +124,10 @@ def main() -> None:
         convert(args.folder)
     chat = Chat(args.folder, args.temperature)
     print("> ", end="", file=sys.stderr, flush=True)
-    for line in sys.stdin:
-        if line.strip():
+    for line in sys.stdin.buffer:
+        if question := line.decode(sys.stdin.encoding, "replace").strip():
             start, count = time.perf_counter(), 0
-            for text in chat.answer(line.strip(), args.tokens):
+            for text in chat.answer(question, args.tokens):
                 print(text, end="", flush=True)
                 count += 1
             print(flush=True)

@@ -58,6 +58,8 @@ TEST(Errors, InSyntax) {
       {"y[i] = (x[i];", "expected ')'"},
       {"y[i] = 1.0f;", "not a number"},
       {"y[i] = 99999999999999999999;", "does not fit in 64 bits"},
+      {"y[i] = x[i]; // a copy", "a comment starts with '#'"},
+      {"y[i] = tan(x[i]);", "sin(x) / cos(x)"},
       {"y[i] = x[i][0];", "one pair of brackets"},
       {"y[i] = 1 if i > 0 && i < 2 else 0;", "write 'and'"},
       {"y[i] = sum(x[k] for k in N);", "'index < end' or 'start <= index < end'"},

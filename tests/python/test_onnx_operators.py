@@ -204,3 +204,14 @@ def test_einsum_multiplies_the_cheapest_pair_first():
 def test_einsum_sums_over_the_further_axes_that_its_result_leaves_out():
     x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     np.testing.assert_array_equal(apply("Einsum", x, equation="...i->i"), x.sum((0, 1)))
+
+
+def test_a_convolution_needs_room_for_its_kernel():
+    weights = np.ones((1, 1, 3), np.float32)
+    assert apply("Conv", weights, weights).tolist() == [[[3]]]
+    with pytest.raises(tw.Error, match=r"kernel \[3\] is larger than the input \[1, 1, 2\]"):
+        apply("Conv", weights[..., :2], weights)
+
+
+def test_a_pool_may_have_no_places():
+    assert apply("MaxPool", np.ones((1, 1, 2), np.float32), kernel_shape=[3]).shape == (1, 1, 0)

@@ -65,7 +65,9 @@ class Parser {
     const Token& found = peek();
     if (found.kind == Token::Kind::end)
       text_.fail(found.at, "expected {}, but the text ends", what);
-    text_.fail(found.at, "expected {}, found '{}'", what, found.spelling.substr(0, kMaxNameLength));
+    text_.fail(found.at, "expected {}, found '{}'{}", what,
+               found.spelling.substr(0, kMaxNameLength),
+               found.spelling == "//" ? "; a comment starts with '#'" : "");
   }
 
   void expect(std::string_view spelling, std::string_view why) {

@@ -206,6 +206,7 @@ class Rules {
 
   std::string advice_for_unknown() const {
     if (term_.word == "pow") return "; write 'a ** b'";
+    if (term_.word == "tan") return "; write 'sin(x) / cos(x)'";
     if (term_.word == "atan") return "; write 'atan2(x, 1)'";
     if (term_.word == "where" || term_.word == "select") return "; write 'a if condition else b'";
     const std::string hint = suggestion(term_.word, function_names());

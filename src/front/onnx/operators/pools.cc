@@ -9,7 +9,7 @@ namespace {
 
 Windows pool_windows(const Builder& b, const Call& call) {
   const Buffer x = call.of_rank("x", 3, kMaxRank / 2 + 2);
-  return sliding_windows(b, call, x, call.extents("kernel_shape"));
+  return sliding_windows(b, call, x, call.extents("kernel_shape"), 0);
 }
 
 /// For each of the `peaks`, the first place in the flattened input that has it.

@@ -61,7 +61,7 @@ Buffers einsum(Builder& b, const Call& call) {
 Buffers conv(Builder& b, const Call& call) {
   const Buffer x = call["x"];
   const Buffer weights = call["w"];
-  const Windows windows = sliding_windows(b, call, x, taps_of(b, call, x, weights));
+  const Windows windows = sliding_windows(b, call, x, taps_of(b, call, x, weights), 1);
   const Buffer result = convolution(b, product_type(call.dtype(), !call.has("bias")), {x},
                                     {weights}, windows, call.extent("group"));
   return {with_bias(b, call, call.dtype(), result)};

@@ -77,7 +77,7 @@ Buffer integer_convolution(Builder& b, const Call& call) {
   if (const auto zero = zero_point(b, call, "x_zero_point")) x.zero = single(b, *zero);
   if (const auto zero = zero_point(b, call, "w_zero_point")) weights.zero = along(b, *zero, 0);
   const Windows windows =
-      sliding_windows(b, call, x.value, taps_of(b, call, x.value, weights.value));
+      sliding_windows(b, call, x.value, taps_of(b, call, x.value, weights.value), 1);
   return convolution(b, DType::i32, x, weights, windows, call.extent("group"));
 }
 

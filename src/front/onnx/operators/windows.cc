@@ -40,7 +40,8 @@ Windows stated_windows(const Builder& b, const Call& call, const Dims& taps) {
   });
 }
 
-Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, const Dims& taps) {
+Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, const Dims& taps,
+                        int64_t least_places) {
   if (taps.empty()) fail("'kernel_shape' is missing");
   b.require_rank(x, taps.size() + 2, taps.size() + 2, "the input");
   Windows windows = stated_windows(b, call, taps);
@@ -62,7 +63,7 @@ Windows sliding_windows(const Builder& b, const Call& call, const Buffer& x, con
         // A window may hang over the end, but may not start in the padding.
         window.places = min(ceil_div(room, window.stride) + 1, ceil_div(end, window.stride));
       }
-      b.require(le(0, window.places), "the kernel {} is larger than the input {}", taps,
+      b.require(le(least_places, window.places), "the kernel {} is larger than the input {}", taps,
                 b.shape(x));
     }
     window.places = b.simplified(window.places);
