@@ -37,15 +37,6 @@ bool set_inside(bool inside) {
   return std::exchange(is_inside, inside);
 }
 
-/// A thread that forks from a callback does not wait for itself.
-void stop_others() {
-  std::unique_lock lock(state->mutex);
-  ++state->stoppers;
-  state->inside -= is_inside ? 1 : 0;
-  state->changed.notify_all();
-  state->changed.wait(lock, [] { return state->inside == 0; });
-}
-
 void resume_in_parent() {
   const std::scoped_lock lock(state->mutex);
   --state->stoppers;
@@ -66,7 +57,7 @@ void resume_in_child() {
   // and a handler that it registered during the wait would not run in the child.
   tw_pool_watch_forks();
   tw_gpu_watch_forks();
-  pthread_atfork(stop_others, resume_in_parent, resume_in_child);
+  pthread_atfork(stop_compiler_threads, resume_in_parent, resume_in_child);
 }
 
 }  // namespace
@@ -89,6 +80,13 @@ void ForkSafeMutex::unlock() {
   held_in_.notify_all();
 }
 
-void stop_compiler_threads() { stop_others(); }
+// A thread that forks from a callback does not wait for itself.
+void stop_compiler_threads() {
+  std::unique_lock lock(state->mutex);
+  ++state->stoppers;
+  state->inside -= is_inside ? 1 : 0;
+  state->changed.notify_all();
+  state->changed.wait(lock, [] { return state->inside == 0; });
+}
 
 }  // namespace tw

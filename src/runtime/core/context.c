@@ -1,4 +1,3 @@
-
 #include "context.h"
 
 #include <stdlib.h>

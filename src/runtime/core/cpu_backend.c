@@ -147,14 +147,6 @@ static void unload(tw_instance* base) {
   tw_release_arenas(&instance->packed);
 }
 
-static int32_t run_step(const tw_instance* instance, const tw_step* step, const tw_plan_call* call,
-                        const workspace* space) {
-  int64_t sizes[step->size_count + 1];
-  const tw_plan* plan = instance->plan;
-  const tw_variant* variant = &plan->variants[tw_dispatch(plan, step, call->values, sizes)];
-  return tw_step_status(step, variant, enter(instance, step, variant->run, space, call, sizes));
-}
-
 typedef struct {
   tw_walker walker;
   const tw_instance* instance;
@@ -162,21 +154,24 @@ typedef struct {
   const workspace* space;
 } cpu_walker;
 
-static int32_t time_step(tw_walker* base, int32_t step) {
+static int32_t run_step(tw_walker* base, int32_t number) {
   const cpu_walker* walker = (cpu_walker*)base;
   const tw_plan_call* call = walker->call;
   const int64_t start = call->step_seconds ? tw_nanoseconds() : 0;
-  const int32_t status =
-      run_step(walker->instance, &walker->instance->plan->steps[step], call, walker->space);
-  if (call->step_seconds) call->step_seconds[step] += (double)(tw_nanoseconds() - start) * 1e-9;
-  return status;
+  const tw_plan* plan = walker->instance->plan;
+  const tw_step* step = &plan->steps[number];
+  int64_t sizes[step->size_count + 1];
+  const tw_variant* variant = &plan->variants[tw_dispatch(plan, step, call->values, sizes)];
+  const int32_t returned = enter(walker->instance, step, variant->run, walker->space, call, sizes);
+  if (call->step_seconds) call->step_seconds[number] += (double)(tw_nanoseconds() - start) * 1e-9;
+  return tw_step_status(step, variant, returned);
 }
 
 static int32_t run(tw_instance* base, const tw_plan_call* call) {
   cpu_instance* instance = (cpu_instance*)base;
   workspace* space = take_workspace(instance);
   if (!space) return tw_fail(TW_OUT_OF_MEMORY, "out of memory for the intermediate tensors");
-  cpu_walker own = {tw_host_walker(time_step, space->slots), base, call, space};
+  cpu_walker own = {tw_host_walker(run_step, space->slots), base, call, space};
   const int32_t status = tw_walk(base->plan, call, &own.walker);
   if (status != TW_OK) tw_undo(base->plan, &own.walker);
   tw_release_slots(base->plan, &own.walker, status == TW_OK);

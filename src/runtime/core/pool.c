@@ -50,7 +50,7 @@ static int32_t claim_and_recruit(tw_worker* worker, int64_t range[2]) {
   if (job->end == job->loop.size) return 1;
   tw_team* team = team_of(job);
   tw_team_recruit(team);
-  const int32_t end = team->size < job->loop.size ? team->size : job->loop.size;
+  const int32_t end = least(team->size, job->loop.size);
   if (end > job->end) {
     hand_over(self, job->end, end);
     job->end = (uint16_t)end;
@@ -84,7 +84,7 @@ static int32_t take_part(const tw_job* job) {
   return status;
 }
 
-static int32_t work(tw_thread* thread) {
+int32_t tw_thread_work(tw_thread* thread) {
   const int32_t domain = tw_cache_domain(tw_os_cpu());
   if (domain != thread->domain) {
     thread->domain = domain;
@@ -95,9 +95,9 @@ static int32_t work(tw_thread* thread) {
 
 int32_t tw_run_on_pool(tw_context* context, tw_task task, const void* captured, int64_t iterations,
                        int32_t size) {
-  tw_team* team = tw_team_enter(size, work);
+  tw_team* team = tw_team_enter(size);
   if (!team) return tw_run_alone(context, task, captured, iterations);
-  const uint16_t present = (uint16_t)(team->size < size ? team->size : size);
+  const uint16_t present = (uint16_t)least(team->size, size);
   const tw_loop loop = {&team->seating, iterations, team->loop_number, present, (uint16_t)size};
   const int32_t status =
       take_part(&(tw_job){task, context, captured, loop, tw_float_mode(), 0, present});

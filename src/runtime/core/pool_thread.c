@@ -42,7 +42,7 @@ static void* serve(void* argument) {
     if (!change_state(self, kOffered, kWorking)) continue;
     /* Otherwise a result's bits would depend on which thread happened to compute it. */
     if (tw_float_mode() != self->job.float_mode) tw_set_float_mode(self->job.float_mode);
-    const int32_t status = self->work(self);
+    const int32_t status = tw_thread_work(self);
     if (status != self->status) self->status = status;
     if (atomic_exchange(&self->state, kIdle) == kAwaited) tw_os_wake(&self->state);
   }
@@ -69,10 +69,10 @@ static bool create_thread(tw_thread* thread) {
   return created;
 }
 
-tw_thread* tw_thread_start(tw_thread_work work) {
+tw_thread* tw_thread_start(void) {
   tw_thread* thread = aligned_alloc(alignof(tw_thread), sizeof *thread);
   if (!thread) return NULL;
-  *thread = (tw_thread){.state = kIdle, .domain = TW_MAX_CPUS, .work = work, .avoided_cpu = -1};
+  *thread = (tw_thread){.state = kIdle, .domain = TW_MAX_CPUS, .avoided_cpu = -1};
   if (create_thread(thread)) return thread;
   free(thread);
   return NULL;

@@ -35,9 +35,6 @@ typedef struct {
 } tw_affinity;
 
 typedef struct tw_thread tw_thread;
-/* What a thread does with each job. It returns a status. */
-typedef int32_t (*tw_thread_work)(tw_thread* thread);
-
 struct tw_thread {
   /* One cache line, so that one transfer starts it. */
   TW_APART _Atomic uint32_t state;
@@ -46,7 +43,6 @@ struct tw_thread {
   /* The thread writes these, and only when they change. */
   int32_t status;
   _Atomic int32_t domain; /* The cache domain in which it last worked. */
-  tw_thread_work work;
 
   /* These belong to whoever may offer it a job. */
   TW_APART pthread_t id;
@@ -58,8 +54,10 @@ struct tw_thread {
 
 _Static_assert(offsetof(tw_thread, status) == 64, "a job must fit beside the state");
 
+/* What a thread does with each job, which "pool.c" defines. It returns a status. */
+int32_t tw_thread_work(tw_thread* thread);
 /* The thread never ends. Returns null if the system refuses it. */
-tw_thread* tw_thread_start(tw_thread_work work);
+tw_thread* tw_thread_start(void);
 /* It must be collected before the next offer. */
 void tw_thread_offer(tw_thread* thread, const tw_job* job, const tw_affinity* affinity);
 /* Withdraws the offer or, if it was taken, waits for the work's status. */

@@ -1,4 +1,3 @@
-
 #include "state.h"
 
 #include <inttypes.h>

@@ -21,9 +21,6 @@ static struct {
   bool has_key;
 } pool = {PTHREAD_MUTEX_INITIALIZER};
 
-static int32_t least(int32_t a, int32_t b) { return a < b ? a : b; }
-static int32_t most(int32_t a, int32_t b) { return a > b ? a : b; }
-
 static bool start_using(tw_team* team, uint32_t use) {
   uint32_t resting = kResting;
   return atomic_compare_exchange_strong(&team->use, &resting, use);
@@ -68,9 +65,7 @@ static void grow(tw_team* team, int32_t size) {
       }
     }
   }
-  while (team->size < size && (team->members[team->size] = tw_thread_start(team->work))) {
-    ++team->size;
-  }
+  while (team->size < size && (team->members[team->size] = tw_thread_start())) ++team->size;
   for (int32_t seat = old_size; seat < team->size; ++seat) {
     team->seating.domains[seat] = (tw_seat_span){(uint16_t)old_size, (uint16_t)team->size};
   }
@@ -212,8 +207,8 @@ static void seat_by_domain(tw_team* team) {
 
 /* The three arrays are one block, which starts with the seats. */
 static bool make_room(tw_team* team, int32_t room) {
-  const size_t bytes = sizeof(tw_seat) * (room + room / 16 + 1);
-  _Static_assert(16 * (sizeof(void*) + sizeof(tw_seat_span)) <= sizeof(tw_seat), "");
+  const size_t used = room * (sizeof(tw_seat) + sizeof(void*) + sizeof(tw_seat_span));
+  const size_t bytes = (used + alignof(tw_seat) - 1) / alignof(tw_seat) * alignof(tw_seat);
   tw_seat* seats = aligned_alloc(alignof(tw_seat), bytes);
   if (!seats) return false;
   memset(seats, 0, bytes);
@@ -257,21 +252,21 @@ void tw_pool_watch_forks(void) {
   pthread_once(&once, open_pool);
 }
 
-static tw_team* own_team(tw_thread_work work) {
+static tw_team* own_team(void) {
   tw_pool_watch_forks();
   if (!pool.has_key) return NULL;
   tw_team* team = pthread_getspecific(pool.own_team);
   if (team) return team;
   team = aligned_alloc(alignof(tw_team), sizeof *team);
   if (!team) return NULL;
-  *team = (tw_team){.work = work};
+  *team = (tw_team){.use = kResting};
   if (pthread_setspecific(pool.own_team, team) == 0) return team;
   free(team);
   return NULL;
 }
 
-tw_team* tw_team_enter(int32_t size, tw_thread_work work) {
-  tw_team* team = own_team(work);
+tw_team* tw_team_enter(int32_t size) {
+  tw_team* team = own_team();
   if (!team) return NULL;
   if (!start_using(team, kRunning)) {
     pthread_mutex_lock(&pool.lock); /* Any inspection has ended by then. */

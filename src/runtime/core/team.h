@@ -7,6 +7,9 @@
 
 #include "pool_thread.h"
 
+static inline int32_t least(int32_t a, int32_t b) { return a < b ? a : b; }
+static inline int32_t most(int32_t a, int32_t b) { return a > b ? a : b; }
+
 typedef struct tw_team {
   /* All members read these. */
   tw_seating seating;
@@ -21,7 +24,6 @@ typedef struct tw_team {
   int32_t cpu;      /* The caller's. */
   bool has_surplus; /* Of threads, which it could not give up within a region. */
   int64_t last_used, next_look, next_survey;
-  tw_thread_work work;
 
   /* These change only under the pool's lock. */
   int32_t size; /* With the caller. It is 0 while the team is not listed. */
@@ -29,9 +31,9 @@ typedef struct tw_team {
   struct tw_team* next;
 } tw_team;
 
-/* Begins a region for up to `size` threads, and gives it a new loop number. New threads do `work`.
+/* Begins a region for up to `size` threads, and gives it a new loop number.
  * Returns null if this thread is inside a region already, or memory has run out. */
-tw_team* tw_team_enter(int32_t size, tw_thread_work work);
+tw_team* tw_team_enter(int32_t size);
 /* Within a region, adds threads that have become free. It leaves the old seats as they are. */
 void tw_team_recruit(tw_team* team);
 void tw_team_leave(tw_team* team);

@@ -282,18 +282,13 @@ static int32_t copy(tw_queue queue, tw_direction direction, void* to, const void
   return TW_OK;
 }
 
-static int32_t set(tw_queue queue, void* memory, uint64_t value) {
+static int32_t fill(tw_queue queue, void* memory, uint64_t value, size_t bytes) {
   const uint32_t low = (uint32_t)value;
   const uint32_t high = (uint32_t)(value >> 32);
-  TW_DO("set memory", cuMemsetD32Async(address_of(memory), low, 2, queue.stream));
+  TW_DO("set memory", cuMemsetD32Async(address_of(memory), low, bytes / sizeof low, queue.stream));
   if (high == low) return TW_OK;
   TW_DO("set memory", cuMemsetD32Async(address_of(memory) + sizeof low, high, 1, queue.stream));
   return TW_OK;
-}
-
-static int32_t clear(tw_queue queue, void* memory, size_t bytes) {
-  return check(api.cuMemsetD32Async(address_of(memory), 0, bytes / 4, queue.stream), "set memory",
-               "");
 }
 
 /* A cubin runs on its own generation, from its own architecture on. The latest is preferred, and
@@ -440,8 +435,7 @@ const tw_driver tw_cuda_driver = {
     .allocate = allocate,
     .release = release,
     .copy = copy,
-    .set = set,
-    .clear = clear,
+    .fill = fill,
     .load = load,
     .unload = unload,
     .launch = launch,

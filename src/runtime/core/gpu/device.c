@@ -160,7 +160,7 @@ int32_t tw_gpu_time(tw_queue queue, int32_t (*add_work)(void*), void* argument, 
 }
 
 int32_t tw_gpu_take(tw_queue queue, int64_t bytes, void** memory) {
-  /* Neither driver allocates nothing, and `set` writes eight bytes. */
+  /* Neither driver allocates nothing, and `fill` writes eight bytes. */
   return queue.gpu->driver->allocate(queue, bytes < 8 ? 8 : (size_t)bytes, memory);
 }
 

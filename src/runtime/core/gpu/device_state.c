@@ -66,7 +66,7 @@ static int32_t create(const tw_state_layout* layout, tw_queue queue, const gpu_s
     status = tw_gpu_take(queue, bytes, &state->memory[i]);
     if (status != TW_OK) break;
     status = from ? driver->copy(queue, TW_WITHIN_DEVICE, state->memory[i], from->memory[i], bytes)
-                  : driver->clear(queue, state->memory[i], bytes);
+                  : driver->fill(queue, state->memory[i], 0, bytes);
   }
   const int32_t waited = driver->wait(queue);
   if (status == TW_OK && waited == TW_OK) {

@@ -40,9 +40,8 @@ typedef struct {
   void (*release)(tw_queue queue, void* memory);
   /* The host's side is in use until the queue has been waited for. */
   int32_t (*copy)(tw_queue queue, tw_direction direction, void* to, const void* from, size_t bytes);
-  /* Sets the first eight bytes, with no use of host memory afterwards. */
-  int32_t (*set)(tw_queue queue, void* memory, uint64_t value);
-  int32_t (*clear)(tw_queue queue, void* memory, size_t bytes); /* A multiple of eight. */
+  /* Sets eight bytes to any value, or a multiple of eight to 0. It uses no host memory later. */
+  int32_t (*fill)(tw_queue queue, void* memory, uint64_t value, size_t bytes);
 
   int32_t (*load)(tw_gpu_program* program, const void* image);
   /* It also takes a program whose loading failed. */

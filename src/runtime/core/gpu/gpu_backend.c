@@ -86,7 +86,7 @@ int32_t tw_gpu_launch(tw_context* context, void* stream, int32_t function, const
   }
   if (launched->checked && !call->status) {
     TW_TRY(tw_gpu_take(queue, sizeof(int32_t), &call->status));
-    TW_TRY(gpu->driver->set(queue, call->status, 0));
+    TW_TRY(gpu->driver->fill(queue, call->status, 0, sizeof(uint64_t)));
   }
   const tw_launch launch = {launched,    call->program->handles[function], grid, buffers, scalars,
                             call->status};
@@ -268,7 +268,7 @@ static int32_t copy_in(tw_call* call, const tw_gpu_tensor* tensor, void** copy) 
   uint64_t number = 0;
   if (bytes <= sizeof number) {
     memcpy(&number, tensor->data, bytes);
-    return driver->set(call->queue, *copy, number);
+    return driver->fill(call->queue, *copy, number, sizeof number);
   }
   call->must_wait = true;
   return driver->copy(call->queue, TW_TO_DEVICE, *copy, tensor->data, bytes);

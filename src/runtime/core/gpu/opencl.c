@@ -189,15 +189,8 @@ static int32_t copy(tw_queue queue, tw_direction direction, void* to, const void
   return TW_OK;
 }
 
-static int32_t set(tw_queue queue, void* memory, uint64_t value) {
+static int32_t fill(tw_queue queue, void* memory, uint64_t value, size_t bytes) {
   TW_DO("set memory", clEnqueueFillBuffer(state_of(queue)->queue, memory, &value, sizeof value, 0,
-                                          sizeof value, 0, NULL, NULL));
-  return TW_OK;
-}
-
-static int32_t clear(tw_queue queue, void* memory, size_t bytes) {
-  const uint64_t zero = 0;
-  TW_DO("set memory", clEnqueueFillBuffer(state_of(queue)->queue, memory, &zero, sizeof zero, 0,
                                           bytes, 0, NULL, NULL));
   return TW_OK;
 }
@@ -334,8 +327,7 @@ const tw_driver tw_opencl_driver = {
     .allocate = allocate,
     .release = release,
     .copy = copy,
-    .set = set,
-    .clear = clear,
+    .fill = fill,
     .load = load,
     .unload = unload,
     .launch = launch,
