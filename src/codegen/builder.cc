@@ -99,7 +99,6 @@ llvm::Value* apply_to_integers(llvm::IRBuilder<>& ir, Op op, DType type, llvm::V
     case Op::sub: return ir.CreateSub(a, b, "", false, never_overflows);
     case Op::mul: return ir.CreateMul(a, b, "", false, never_overflows);
     case Op::div: return sign ? ir.CreateSDiv(a, b) : ir.CreateUDiv(a, b);
-    case Op::rem: return sign ? ir.CreateSRem(a, b) : ir.CreateURem(a, b);
     case Op::bit_and: return ir.CreateAnd(a, b);
     case Op::bit_or: return ir.CreateOr(a, b);
     case Op::bit_xor: return ir.CreateXor(a, b);

@@ -40,22 +40,7 @@ struct SsaValue {
 
 /// One instruction each, chosen by the operands' type. Integer division truncates, and is
 /// undefined by zero or on overflow, as is a shift by the width or more.
-enum class Op : uint8_t {
-  add,
-  sub,
-  mul,
-  div,
-  rem,
-  bit_and,
-  bit_or,
-  bit_xor,
-  shl,
-  shr,
-  lt,
-  le,
-  eq,
-  ne
-};
+enum class Op : uint8_t { add, sub, mul, div, bit_and, bit_or, bit_xor, shl, shr, lt, le, eq, ne };
 SsaValue apply(Op op, SsaValue a, SsaValue b);
 
 #define TW_VALUE_OPERATOR(symbol, op, left, right)                                               \
@@ -65,7 +50,6 @@ TW_VALUE_OPERATOR(+, add, a, b)
 TW_VALUE_OPERATOR(-, sub, a, b)
 TW_VALUE_OPERATOR(*, mul, a, b)
 TW_VALUE_OPERATOR(/, div, a, b)
-TW_VALUE_OPERATOR(%, rem, a, b)
 TW_VALUE_OPERATOR(&, bit_and, a, b)
 TW_VALUE_OPERATOR(|, bit_or, a, b)
 TW_VALUE_OPERATOR(^, bit_xor, a, b)

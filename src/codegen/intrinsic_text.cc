@@ -6,6 +6,8 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/Support/SourceMgr.h>
 
+#include "ir/build.h"
+
 namespace tw {
 namespace {
 
@@ -18,9 +20,7 @@ llvm::Type* vector_of(const Buffer& tensor, llvm::LLVMContext& context, int64_t 
   llvm::Type* element = llvm::Type::getIntNTy(context, 8 * size_of(tensor->dtype));
   if (tensor->dtype == DType::f32) element = llvm::Type::getFloatTy(context);
   if (tensor->dtype == DType::f64) element = llvm::Type::getDoubleTy(context);
-  int64_t lanes = 1;
-  for (const Expr& extent : tensor->shape) lanes *= *as_int(extent);
-  return llvm::FixedVectorType::get(element, lanes / parts);
+  return llvm::FixedVectorType::get(element, *as_int(product(tensor->shape)) / parts);
 }
 
 llvm::Function& body_of(llvm::Module& module) {

@@ -1,11 +1,8 @@
 #include "codegen/intrinsic_trial.h"
 
-#include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -13,6 +10,10 @@
 #include "codegen/intrinsic_text.h"
 #include "codegen/object.h"
 #include "ir/build.h"
+#include "runtime/core/os.h"
+#include "runtime/process.h"
+#include "support/descriptor.h"
+#include "support/files.h"
 #include "support/lists.h"
 
 namespace tw {
@@ -40,8 +41,8 @@ LoweredKernel one_use(const Intrinsic& intrinsic) {
 }
 
 [[noreturn]] void compile_and_report(const LoweredKernel& module, const Target& target,
-                                     int report) {
-  dup2(report, STDERR_FILENO);
+                                     const Descriptor& report) {
+  dup2(report.get(), STDERR_FILENO);
   const rlimit no_core = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   for (const int number : {SIGABRT, SIGSEGV, SIGALRM}) std::signal(number, SIG_DFL);
@@ -52,27 +53,18 @@ LoweredKernel one_use(const Intrinsic& intrinsic) {
   } catch (const std::exception& error) {
     outcome = error.what();
   }
-  _exit(write(report, outcome.data(), outcome.size()) < 0 ? 1 : 0);
+  _exit(report.write_all(outcome) ? 0 : 1);
 }
 
 /// The first line of what LLVM objects to, or nothing. It ends the process on an instruction that
 /// the target lacks, so this asks a copy of the process.
 std::string objection(const LoweredKernel& module, const Target& target) {
-  std::array<int, 2> ends{};
-  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (child == 0) compile_and_report(module, target, ends[1]);
-  const int failure = errno;
-  if (ends[1] != 0) close(ends[1]);
-  std::string said;
-  std::array<char, 4096> piece{};
-  for (ssize_t count = 1; child > 0 && count != 0;) {
-    count = read(ends[0], piece.data(), piece.size());
-    if (count < 0 && errno != EINTR) break;
-    if (count > 0) said.append(piece.data(), count);
-  }
-  if (ends[1] != 0) close(ends[0]);
-  if (child < 0) fail("an intrinsic cannot be tried out: {}", std::strerror(failure));
-  waitpid(child, nullptr, 0);
+  const Descriptor report(tw_os_memory_file("tilewright"));
+  const pid_t child = report.get() >= 0 ? fork() : -1;
+  if (child < 0) fail("an intrinsic cannot be tried out: {}", std::strerror(errno));
+  if (child == 0) compile_and_report(module, target, report);
+  wait_for_process(child);
+  const std::string said = read_file(path_of_descriptor(report.get()));
   if (said.empty()) return "LLVM crashed";
   return said == kCompiled ? "" : said.substr(0, said.find('\n'));
 }

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "codegen/math/functions.h"
 #include "ir/build.h"
@@ -111,8 +110,8 @@ SsaValue emit_binary(BinaryOp op, SsaValue a, SsaValue b) {
 std::optional<SsaValue> emit_constant_power(SsaValue base, double exponent) {
   if (exponent == 0.5) {
     // Unlike a square root, the power is +0 at -0 and +inf at -inf.
-    const double infinity = std::numeric_limits<double>::infinity();
-    return blend(base == -infinity, base.like(infinity), intrinsic("sqrt", {base}) + 0.0);
+    using math::kInfinity;
+    return blend(base == -kInfinity, base.like(kInfinity), intrinsic("sqrt", {base}) + 0.0);
   }
   // A negative power inverts first, which adds to the error but cannot overflow on the way.
   const double limit = exponent < 0 ? kMaxMultipliedExponent / 2 : kMaxMultipliedExponent;

@@ -45,7 +45,7 @@ struct Edition {
 /// releases, can be linked into one program.
 class Contents {
  public:
-  /// The library shows just the functions that `header` declares, under `kUnnamedPrefix`.
+  /// The library shows just the functions that `header` declares.
   Contents(const std::vector<Edition>& editions, Architecture architecture, std::string prefix,
            const std::string& header)
       : architecture_(architecture),
@@ -85,8 +85,8 @@ class Contents {
   void add_runtime(const std::string& declared) {
     const auto rename = [&](const std::string& symbol) {
       if (symbol.starts_with(kUnnamedPrefix)) {
-        const bool is_declared = declared.find(" " + symbol + "(") != std::string::npos;
-        return is_declared ? prefix_ + symbol.substr(kUnnamedPrefix.size()) : "";
+        const std::string named = prefix_ + symbol.substr(kUnnamedPrefix.size());
+        return declared.find(" " + named + "(") != std::string::npos ? named : "";
       }
       return symbol.starts_with("tw_") ? hidden(symbol) : symbol;
     };
@@ -172,14 +172,14 @@ fs::path write_export(const std::vector<Edition>& editions, const fs::path& path
   const Target& target = editions[0].plan->target;
   const Architecture architecture = (target.gpu ? baseline_target() : target).architecture;
   const auto plans = mapped(editions, [](const Edition& edition) { return edition.plan; });
-  const Contents contents(editions, architecture, prefix, c_header(plans, kUnnamedPrefix));
+  const std::string declarations = c_header(plans, prefix);
+  const Contents contents(editions, architecture, prefix, declarations);
   const bool is_archive = path.extension() == ".a";
   const std::string linked =
       is_archive ? "" : link_contents(contents, architecture, path.extension() == ".so");
   const std::optional<Opening> opening =
       is_archive ? write_open_archive(contents.members(), contents.constants().bytes)
                  : open_hollow_section(linked);
-  const std::string declarations = c_header(plans, prefix);
   write_files_in_pieces(
       {{header.string(), {declarations}},
        {path.string(), opening ? filled(*opening, contents.constants()) : Pieces{linked}}});

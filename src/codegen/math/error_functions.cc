@@ -52,7 +52,7 @@ SsaValue upper_tail(SsaValue a, SsaValue steep) {
 
 /// At the clamp, the power of two is exactly 0.
 SsaValue gelu_f32(SsaValue x) {
-  const double shift = format_of(x).rounding_shift + format_of(x).bias;
+  const double shift = exponent_shift(x);
   const SsaValue a = at_most(magnitude(x), 13);
   const SsaValue exponent = mul_add(polynomial(a, kGeluF32), a, -1);
   const SsaValue shifted = exponent + shift;

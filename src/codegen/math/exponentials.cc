@@ -26,9 +26,6 @@ constexpr std::array kExpm1F64 = {
     2.5108655439005023e-08, 2.092290134967634e-09};
 // clang-format on
 
-/// Adding this rounds to a whole number, in the form that `power_of_two` takes.
-double exponent_shift(SsaValue x) { return format_of(x).rounding_shift + format_of(x).bias; }
-
 /// x / ln 2 + shift
 SsaValue shifted_exponent(SsaValue x, SsaValue shift) {
   return mul_add(x, std::numbers::log2e, shift);

@@ -40,7 +40,9 @@ inline SsaValue with_sign_of(SsaValue sign, SsaValue x) { return intrinsic("copy
 /// Unlike `x < 0`, it holds for -0.
 SsaValue has_sign_bit(SsaValue x);
 
-/// 2^n from `n + bias + rounding_shift`. It is 0 for n = -bias.
+/// Adding this rounds to a whole number, in the form that `power_of_two` takes.
+inline double exponent_shift(SsaValue x) { return format_of(x).rounding_shift + format_of(x).bias; }
+/// 2^n from `n + exponent_shift`. It is 0 for n = -bias.
 SsaValue power_of_two(SsaValue shifted);
 
 /// The coefficients are from the lowest power up.
