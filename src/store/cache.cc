@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <vector>
 
 #include "codegen/nvrtc.h"
 #include "runtime/core/os.h"
+#include "store/environment.h"
 #include "support/encoding.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -36,13 +36,8 @@ struct CacheEntry {
   TW_FIELDS(key, value)
 };
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 int64_t most_bytes() {
-  const std::string_view text = variable("TILEWRIGHT_CACHE_MB");
+  const std::string_view text = from_environment("TILEWRIGHT_CACHE_MB");
   int32_t megabytes = kDefaultMegabytes;
   std::from_chars(text.data(), text.data() + text.size(), megabytes);
   return int64_t{megabytes} << 20;
@@ -120,19 +115,14 @@ void write_entry(const fs::path& path, const CacheEntry& entry, int64_t folder_b
 }  // namespace
 
 fs::path cache_folder() {
-  if (const auto chosen = variable("TILEWRIGHT_CACHE"); !chosen.empty()) return chosen;
-  if (const fs::path base = variable("XDG_CACHE_HOME"); base.is_absolute()) {
-    return base / "tilewright/code";
-  }
-  const fs::path home = variable("HOME");
-  return home.empty() ? home : home / ".cache/tilewright/code";
+  return user_path("TILEWRIGHT_CACHE", "XDG_CACHE_HOME", ".cache", "tilewright/code");
 }
 
 std::string cached(std::string_view key, FunctionRef<std::string()> make) {
   const fs::path folder = cache_folder();
   const int64_t bytes = most_bytes();
   // Whoever asks to see the passes wants them run.
-  const bool dumping = !variable("TILEWRIGHT_DUMP").empty();
+  const bool dumping = !from_environment("TILEWRIGHT_DUMP").empty();
   if (folder.empty() || bytes <= 0 || build_id().empty() || dumping) return make();
 
   CacheEntry entry{std::string(build_id()).append(key)};

@@ -1,34 +1,16 @@
 #include "store/database.h"
 
-#include <cstdlib>
-
 #include "store/database_file.h"
+#include "store/environment.h"
 #include "support/error.h"
 
 namespace tw {
-namespace {
 
-namespace fs = std::filesystem;
-
-fs::path from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+Database::Database(std::filesystem::path path, Warn warn)
+    : path_(std::move(path)), warn_(std::move(warn)) {
+  if (path_.empty())
+    path_ = user_path("TILEWRIGHT_DB", "XDG_DATA_HOME", ".local/share", "tilewright/tuning.db");
 }
-
-fs::path default_path() {
-  if (fs::path chosen = from_environment("TILEWRIGHT_DB"); !chosen.empty()) return chosen;
-  fs::path data = from_environment("XDG_DATA_HOME");
-  if (!data.is_absolute()) {
-    if (from_environment("HOME").empty()) return {};
-    data = from_environment("HOME") / ".local" / "share";
-  }
-  return data / "tilewright" / "tuning.db";
-}
-
-}  // namespace
-
-Database::Database(fs::path path, Warn warn)
-    : path_(path.empty() ? default_path() : std::move(path)), warn_(std::move(warn)) {}
 
 Database Database::none() {
   Database database({}, {});

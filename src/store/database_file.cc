@@ -246,6 +246,11 @@ int64_t DatabaseFile::version() {
   return version;
 }
 
+std::vector<SqlRow> DatabaseFile::read(const std::string& sql,
+                                       const std::vector<SqlValue>& values) {
+  return version() == 0 ? std::vector<SqlRow>() : file_->query(sql, values);
+}
+
 std::vector<DatabaseFile::Row> DatabaseFile::select(std::string_view condition,
                                                     const std::vector<SqlValue>& values,
                                                     bool for_lines) {
@@ -281,16 +286,14 @@ std::optional<DatabaseFile::Row> DatabaseFile::find(const RecordKey& key) {
 }
 
 std::vector<int64_t> DatabaseFile::neighbours(const RecordKey& key) {
-  if (version() == 0) return {};
   std::vector<SqlValue> values = settings_of(key);
   values.insert(values.end(), {kernel_hash(key), sizes_to_json(key)});
   const auto ours = greatest_sizes(key);
   auto ranked = mapped(
-      file_->query(
-          fmt::format(
-              "SELECT rowid, sizes FROM records WHERE {} AND kernel_hash = ? AND sizes != ?",
-              kSameSettings),
-          values),
+      read(fmt::format(
+               "SELECT rowid, sizes FROM records WHERE {} AND kernel_hash = ? AND sizes != ?",
+               kSameSettings),
+           values),
       [&](const SqlRow& row) { return std::pair(distance(ours, row, 1), field<int64_t>(row, 0)); });
   std::ranges::sort(ranked);
   return mapped(ranked, [](const auto& neighbour) { return neighbour.second; });
@@ -308,8 +311,7 @@ std::vector<DatabaseFile::Row> DatabaseFile::page(std::optional<int64_t> before,
 }
 
 std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {
-  if (version() == 0) return {};
-  return mapped(file_->query("SELECT rowid, profile FROM profiles ORDER BY rowid DESC"),
+  return mapped(read("SELECT rowid, profile FROM profiles ORDER BY rowid DESC"),
                 [](const SqlRow& row) {
                   return std::pair(field<int64_t>(row, 0), field<std::string>(row, 1));
                 });
@@ -317,16 +319,15 @@ std::vector<std::pair<int64_t, std::string>> DatabaseFile::profiles() {
 
 std::map<std::string, int64_t> DatabaseFile::graph_decisions(const std::string& target,
                                                              int threads) {
-  if (version() == 0) return {};
   std::map<std::string, int64_t> decisions;
-  for (const SqlRow& row : file_->query(
-           "SELECT key, value FROM profiles, "
-           "json_each(iif(json_valid(profile), profile, '{}'), '$.decisions') "
-           "WHERE target = ? AND threads = ? AND typeof(key) = 'text' AND type = 'integer' "
-           // Of searches that disagree, the one that found the fastest model counts.
-           "ORDER BY iif(json_valid(profile), json_extract(profile, '$.best_us'), 0) DESC, "
-           "profiles.rowid",
-           {target, int64_t{threads}})) {
+  for (const SqlRow& row :
+       read("SELECT key, value FROM profiles, "
+            "json_each(iif(json_valid(profile), profile, '{}'), '$.decisions') "
+            "WHERE target = ? AND threads = ? AND typeof(key) = 'text' AND type = 'integer' "
+            // Of searches that disagree, the one that found the fastest model counts.
+            "ORDER BY iif(json_valid(profile), json_extract(profile, '$.best_us'), 0) DESC, "
+            "profiles.rowid",
+            {target, int64_t{threads}})) {
     decisions[field<std::string>(row, 0)] = field<int64_t>(row, 1);
   }
   return decisions;
@@ -334,14 +335,13 @@ std::map<std::string, int64_t> DatabaseFile::graph_decisions(const std::string& 
 
 std::vector<std::pair<std::string, int>> DatabaseFile::machines(const std::string& prefix,
                                                                 int threads) {
-  if (version() == 0) return {};
   // The inner query reads only the index.
-  return mapped(file_->query("SELECT target, threads FROM records WHERE rowid IN "
-                             "(SELECT rowid FROM records WHERE instr(target, ?1) = 1) "
-                             "AND (threads = ?2 OR checked != ?3) UNION "
-                             "SELECT target, threads FROM profiles WHERE instr(target, ?1) = 1 "
-                             "ORDER BY threads DESC, target",
-                             {prefix, int64_t{threads}, int64_t{kTunedHere}}),
+  return mapped(read("SELECT target, threads FROM records WHERE rowid IN "
+                     "(SELECT rowid FROM records WHERE instr(target, ?1) = 1) "
+                     "AND (threads = ?2 OR checked != ?3) UNION "
+                     "SELECT target, threads FROM profiles WHERE instr(target, ?1) = 1 "
+                     "ORDER BY threads DESC, target",
+                     {prefix, int64_t{threads}, int64_t{kTunedHere}}),
                 [](const SqlRow& row) {
                   return std::pair(field<std::string>(row, 0),
                                    static_cast<int>(field<int64_t>(row, 1)));
@@ -349,9 +349,7 @@ std::vector<std::pair<std::string, int>> DatabaseFile::machines(const std::strin
 }
 
 std::optional<Rates> DatabaseFile::rates(const std::string& target, int threads) {
-  if (version() == 0 ||
-      file_->query("SELECT 1 FROM sqlite_master WHERE name = ?", {"machines"}).empty())
-    return std::nullopt;
+  if (read("SELECT 1 FROM sqlite_master WHERE name = ?", {"machines"}).empty()) return std::nullopt;
   const std::vector<SqlRow> rows = file_->query(
       "SELECT near_bandwidth, far_bandwidth, team_cycles FROM machines "
       "WHERE target = ? AND threads = ?",

@@ -80,6 +80,8 @@ class DatabaseFile {
 
  private:
   int64_t version();
+  /// No rows if the file holds nothing yet.
+  std::vector<SqlRow> read(const std::string& sql, const std::vector<SqlValue>& values = {});
   std::vector<Row> select(std::string_view condition, const std::vector<SqlValue>& values,
                           bool for_lines = false);
   void migrate(int64_t from);
