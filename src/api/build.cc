@@ -4,15 +4,12 @@
 #include <mutex>
 #include <utility>
 
-#include "api/stages.h"
 #include "lower/lower.h"
 #include "plan/interpreted.h"
 #include "plan/scratch.h"
-#include "runtime/core/core.h"
 #include "runtime/core/os.h"
 #include "support/lists.h"
 #include "support/small_buffer.h"
-#include "support/words.h"
 
 namespace tw {
 
@@ -78,10 +75,7 @@ const LoadedPlan& Build::plan() const {
   // Loading frees each constant that it has packed, unless a failure could be tried again.
   const bool lets_go = settings_.others.empty();
   if (lets_go && !settings_.machine.defers_code()) blueprint_.plan.constants.clear();
-  // Imported schedules may be for a machine with more cores.
-  int threads = linked.target.threads;
-  if (!settings_.has_given_threads) threads = std::min(threads, tw_available_threads());
-  plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_, threads);
+  plan_ = std::make_unique<LoadedPlan>(std::move(linked), device_constants_);
   if (lets_go) blueprint_.plan.constants.clear();
   // The C library would keep what compiling has freed, some tens of megabytes for a model.
   if (!blueprint_.is_kernel) tw_os_trim_heap();
@@ -134,28 +128,10 @@ std::vector<ScheduledVariant> Build::schedules(size_t kernel) const {
                           warner_of(blueprint_, kernel, settings_.database));
 }
 
-std::string Build::source(std::string_view stage) const {
-  if (auto decisions = graph_text(stage, blueprint_)) return *std::move(decisions);
-  const std::string_view comment = comment_in(stage, settings_.machine.target);
-  std::vector<std::string> parts;
-  for (size_t kernel = 0; kernel < blueprint_.kernels.size(); ++kernel) {
-    const std::string text = stage_text(
-        stage, blueprint_.kernels[kernel], settings_.database, [&] { return schedules(kernel); },
-        choice_.is_users);
-    parts.push_back(blueprint_.is_kernel
-                        ? text
-                        : fmt::format("{} {}, run {}\n{}", comment,
-                                      on_one_line(label_of(blueprint_, kernel)),
-                                      counted(runs_of(blueprint_, kernel), "time"), text));
-  }
-  return joined(parts, "\n");
-}
-
-std::string source_before_a_call(const Compilation& compilation, std::string_view stage) {
-  const Binding binding = !is_scheduled(stage) && compilation.interface().is_kernel
-                              ? compilation.partial_binding()
-                              : compilation.binding(fmt::format("the stage '{}'", stage));
-  return Build(compilation, compilation.blueprint(binding)).source(stage);
+std::shared_ptr<const Build> prepared(const Compilation& compilation, Blueprint blueprint) {
+  auto build = std::make_shared<Build>(compilation, std::move(blueprint));
+  build->prepare();
+  return build;
 }
 
 }  // namespace tw

@@ -5,8 +5,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "api/compilation.h"
@@ -53,8 +51,6 @@ class Build {
 
   /// Those of one of the blueprint's kernels.
   std::vector<ScheduledVariant> schedules(size_t kernel) const;
-  /// For a model, the text of each distinct kernel under a comment with its label.
-  std::string source(std::string_view stage) const;
 
  private:
   /// The caller holds the lock.
@@ -77,8 +73,7 @@ class Build {
   mutable std::atomic<const LoadedPlan*> ready_ = nullptr;  ///< Set after the three above.
 };
 
-/// The text for what the options settle, with no code made. A kernel's "fused" and "ir" can do
-/// without some sizes.
-std::string source_before_a_call(const Compilation& compilation, std::string_view stage);
+/// One with the stored or default schedules, ready for a call.
+std::shared_ptr<const Build> prepared(const Compilation& compilation, Blueprint blueprint);
 
 }  // namespace tw

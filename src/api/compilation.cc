@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/internals.h"
+#include "api/tuned_machine.h"
 #include "front/lang/text_source.h"
 #include "front/lang/written_kernel.h"
 #include "ir/build.h"
@@ -50,7 +51,10 @@ std::string naming_the_sizes(const std::string& message, const SizeValues& sizes
 
 Compilation::Compilation(const Program& program, const CompileOptions& options,
                          const Presets& presets)
-    : Compilation(program, options, presets, resolve_settings(options, presets)) {}
+    : Compilation(program, options, presets, resolve_settings(options, presets)) {
+  if (!wants_tuning(options)) settings_ = for_tuned_machine(*this, settings_);
+  for (Settings& other : settings_.others) other = for_tuned_machine(*this, other);
+}
 
 Compilation::Compilation(const Program& program, const CompileOptions& options,
                          const Presets& presets, Settings settings)
@@ -118,6 +122,12 @@ void Compilation::relate_to_ranges(const CompileOptions& options, const Presets&
   is_determined_ = !has_telling_inputs_ && all_of(undetermined, [&](const std::string& size) {
     return fixed.contains(size);
   });
+}
+
+Compilation Compilation::under(Settings settings) const {
+  Compilation other = *this;
+  other.settings_ = std::move(settings);
+  return other;
 }
 
 ProtectedFiles Compilation::protected_files() const {
@@ -268,8 +278,10 @@ Blueprint Compilation::blueprint(program::Program program) const {
 }
 
 Blueprint Compilation::blueprint(program::Program program, const program::GraphPins& pins) const {
-  return make_blueprint(std::move(program), settings_.machine.target, settings_.arithmetic,
-                        settings_.database.warner(), pins);
+  Blueprint made = make_blueprint(std::move(program), settings_.machine.target,
+                                  settings_.arithmetic, settings_.database.warner(), pins);
+  made.plan.most_threads = settings_.machine.most_threads;
+  return made;
 }
 
 Compilation Compilation::reordered(const lang::AxisOrders& orders) const {

@@ -26,15 +26,17 @@ class WrittenKernel;
 /// for new sizes later. Its constant methods are safe from many threads.
 class Compilation {
  public:
-  /// Throws an `Error` if `options` and `presets` do not fit the program.
+  /// Throws an `Error` if `options` and `presets` do not fit the program. A target that is
+  /// only a name stands for the machine that it was tuned on, unless it is to be tuned now.
   Compilation(const Program& program, const CompileOptions& options, const Presets& presets = {});
-  /// The same with `settings` in place of those that they would give.
+  /// The same with `settings`, as they are, in place of those that they would give.
   Compilation(const Program& program, const CompileOptions& options, const Presets& presets,
               Settings settings);
 
   const Interface& interface() const { return interface_; }
   const Settings& settings() const { return settings_; }
-  void set_settings(Settings settings) { settings_ = std::move(settings); }
+  /// The same source and options for another machine.
+  Compilation under(Settings settings) const;
   void set_rates(const Rates& rates) { settings_.machine.target.rates = rates; }
   const Signature& signature() const { return signature_; }
   /// What no output may replace: the source's files and the database.

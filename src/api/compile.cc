@@ -6,7 +6,6 @@
 #include "api/generic_kernel.h"
 #include "api/generics.h"
 #include "api/internals.h"
-#include "api/tuned_machine.h"
 #include "api/tuning.h"
 #include "runtime/safe_points.h"
 
@@ -37,7 +36,6 @@ Kernel compile(Program program, const CompileOptions& options) {
   // The compilation is then the only one here that holds the weights.
   Compilation compilation(Program(std::move(program)), options);
   if (wants_tuning(options)) return tune_and_compile(std::move(compilation), options);
-  adopt_tuned_machine(compilation);
   return Internals::wrap(std::make_shared<CompiledKernel>(std::move(compilation)));
 }
 
@@ -45,7 +43,9 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
   const CompilerSection section;
   const Presets& presets = Internals::presets_of(schedule);
   tw::Schedule steps = Internals::unwrap(schedule);
-  Compilation compilation(specialized(schedule.program(), options), options, presets);
+  // The steps were made for the target as it is named, whatever is stored for that name.
+  Compilation compilation(specialized(schedule.program(), options), options, presets,
+                          resolve_settings(options, presets));
   require_one_target(compilation);
   if (wants_tuning(options)) {
     const auto redraw = [&](tw::Schedule& plain) { plain.replay(steps.trace(), true); };
@@ -57,11 +57,7 @@ Kernel experimental::compile(const Schedule& schedule, const CompileOptions& opt
                              spec.constants == presets.constants &&
                              spec.arithmetic == steps.arithmetic() &&
                              identity(spec.target) == identity(steps.target());
-  if (!same_function) {
-    tw::Schedule again = plain_schedule(spec);
-    again.replay(steps.trace());
-    steps = again;
-  }
+  if (!same_function) steps = replayed(plain_schedule(spec), steps.trace());
   auto build = std::make_unique<Build>(compilation, std::move(blueprint),
                                        ScheduleChoice{.by_hand = steps, .is_users = true});
   return Internals::wrap(

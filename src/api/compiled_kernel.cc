@@ -5,7 +5,7 @@
 #include <ranges>
 #include <utility>
 
-#include "api/tuned_machine.h"
+#include "api/stages.h"
 #include "export/export.h"
 #include "rules/fallback.h"
 #include "runtime/core/state.h"
@@ -49,18 +49,6 @@ KeyRanges seen_with(std::span<const int64_t> key, size_t sizes,
     for (size_t i = 0; i < sizes; ++i) seen[i] = hull(seen[i], other[i]);
   }
   return seen;
-}
-
-/// What a compile for that machine alone would give.
-Plan plan_for(const Machine& machine, Compilation compilation) {
-  Settings settings = compilation.settings();
-  settings.machine = machine;
-  settings.database = settings.database.from_here();
-  take_stored_rates(settings);
-  compilation.set_settings(std::move(settings));
-  adopt_tuned_machine(compilation);
-  return Build(compilation, compilation.blueprint(compilation.binding("exporting")))
-      .unloaded_plan();
 }
 
 }  // namespace
@@ -121,12 +109,6 @@ bool CompiledKernel::is_usual(std::span<const int64_t> values) const {
          usual_->signature().meets(values);
 }
 
-SharedBuild CompiledKernel::prepared(Blueprint blueprint) const {
-  auto build = std::make_shared<Build>(compilation_, std::move(blueprint));
-  build->prepare();
-  return build;
-}
-
 SharedBuild CompiledKernel::build_for(std::span<const TensorView> inputs,
                                       std::span<const int64_t> values) const {
   CallValues kept(values.size());
@@ -136,8 +118,8 @@ SharedBuild CompiledKernel::build_for(std::span<const TensorView> inputs,
   const auto get = [&](std::span<const int64_t> key) {
     return recent_.get(key, values, [&](const std::vector<KeyRanges>& earlier) {
       if (auto wide = for_ranges(binding(), values, key, earlier)) return *wide;
-      return RecentBuilds::Made{
-          prepared(compilation_.blueprint(compilation_.instantiate(binding(), values)))};
+      return RecentBuilds::Made{prepared(
+          compilation_, compilation_.blueprint(compilation_.instantiate(binding(), values)))};
     });
   };
   // Where the sizes are the whole key, finding a build allocates nothing.
@@ -169,7 +151,7 @@ std::optional<RecentBuilds::Made> CompiledKernel::for_ranges(
     if (failure_of(
             [&] { blueprint = compilation_.blueprint(compilation_.instantiate(binding, values)); }))
       continue;
-    return RecentBuilds::Made{prepared(*std::move(blueprint)), keys};
+    return RecentBuilds::Made{prepared(compilation_, *std::move(blueprint)), keys};
   }
   return std::nullopt;
 }
@@ -238,7 +220,7 @@ std::string CompiledKernel::source(std::string_view stage) const {
   const SharedBuild build = was_strided_  ? strided_->latest()
                             : serves_all_ ? usual_
                                           : recent_.latest();
-  return build != nullptr ? build->source(stage) : source_before_a_call(compilation_, stage);
+  return build != nullptr ? stage_text(*build, stage) : stage_text(compilation_, stage);
 }
 
 std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& path) const {
@@ -252,15 +234,18 @@ std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& pat
            name, description_.name);
     }
     build = recent_.get(compilation_.key_of(binding), {}, [&](const auto&) {
-      return RecentBuilds::Made{prepared(compilation_.blueprint(binding))};
+      return RecentBuilds::Made{prepared(compilation_, compilation_.blueprint(binding))};
     });
   }
   const ProtectedFiles kept = compilation_.protected_files();
-  const std::vector<Machine>& others = compilation_.settings().others;
+  const std::vector<Settings>& others = compilation_.settings().others;
   if (others.empty()) return export_plan(build->plan(), path, kept);
   check_export(path, kept);
   std::vector<Plan> plans = {build->unloaded_plan()};
-  for (const Machine& machine : others) plans.push_back(plan_for(machine, compilation_));
+  for (const Settings& settings : others) {
+    const Compilation other = compilation_.under(settings);
+    plans.push_back(Build(other, other.blueprint(other.binding("exporting"))).unloaded_plan());
+  }
   return export_plans(std::move(plans), path, kept);
 }
 

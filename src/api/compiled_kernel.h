@@ -45,7 +45,6 @@ class CompiledKernel final : public KernelImpl {
   std::optional<RecentBuilds::Made> for_ranges(Binding binding, std::span<const int64_t> values,
                                                std::span<const int64_t> key,
                                                const std::vector<KeyRanges>& earlier) const;
-  SharedBuild prepared(Blueprint blueprint) const;
   /// Checks where a call is to run and its inputs, and fills `values`.
   void bind(const KernelCall& call, std::span<int64_t> values) const;
 

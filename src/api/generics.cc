@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/find_named.h"
 #include "front/lang/generics.h"
 #include "program/gradient/gradient.h"
 #include "program/limits.h"
@@ -12,11 +13,8 @@ namespace {
 
 const lang::TypeDeclaration& open_type(const WrittenKernel& kernel, const std::string& name) {
   const auto& types = kernel.syntax().open_types;
-  const auto names = mapped(types, [](const auto& type) { return type.name.text; });
-  if (const auto found = std::ranges::find(names, name); found != names.end())
-    return types[found - names.begin()];
-  fail("'{}' has no open type named '{}'; it has {}", kernel.syntax().name.text, name,
-       names.empty() ? "none" : joined(names));
+  const auto name_of_type = [](const lang::TypeDeclaration& type) { return type.name.text; };
+  return types[find_named(kernel.syntax().name.text, "open type", name, types, name_of_type)];
 }
 
 void decide_type(WrittenKernel& kernel, const std::string& name, DType type,
@@ -70,10 +68,8 @@ std::pair<std::vector<TensorInfo>, std::vector<TensorInfo>> generic_ports(
     const auto is_real = [](const TensorInfo& output) { return is_float(output.dtype); };
     append(inputs, mapped(filtered(outputs, is_real), gradient_of));
     outputs = mapped(wrt, [&](const std::string& name) {
-      const auto input = std::ranges::find(inputs, name, &TensorInfo::name);
-      if (input == inputs.end())
-        fail("'{}' has no input named '{}'", kernel.syntax().name.text, name);
-      return gradient_of(*input);
+      return gradient_of(
+          inputs[find_named(kernel.syntax().name.text, "input", name, inputs, &TensorInfo::name)]);
     });
   }
   return {inputs, outputs};

@@ -1,6 +1,7 @@
 #include "api/machine.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <optional>
 #include <ranges>
@@ -128,6 +129,14 @@ std::vector<Machine> find_machines(const std::string& names, int threads) {
     add_once(each, name);
   }
   if (each.size() <= 1) return {find_machine(each.empty() ? names : each[0], threads)};
+  const auto in_full = mapped(each, [](const std::string& name) {
+    const bool is_whole =
+        contains(name, ':') || contains(std::array{"", "cpu", "cuda", "opencl", "interp"}, name);
+    return is_whole ? name : "cpu:" + name;
+  });
+  if (in_full != each)
+    fail("in '{}', each processor needs its own 'cpu:'; write '{}'", names, joined(in_full, ","));
+
   std::vector<Machine> machines;
   for (const std::string& name : each) {
     const Machine& machine = machines.emplace_back(find_machine(name, threads));

@@ -18,7 +18,8 @@ struct Machine {
   Device device;             ///< Where a call runs, unless its tensors are on another CUDA device.
   /// Why this computer cannot run the code, if it cannot. Compiling and listing still work.
   std::string obstacle;
-  bool is_named = false;  ///< Its target is a built-in description, and no real machine's.
+  bool is_named = false;           ///< Its target is a built-in description, and no real machine's.
+  int most_threads = kMaxThreads;  ///< As in `Plan`.
 
   /// Whether code is made only when it is first needed, so that stages can be listed without the
   /// tools for it.

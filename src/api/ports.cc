@@ -1,9 +1,9 @@
 #include "api/ports.h"
 
-#include <algorithm>
 #include <array>
 #include <set>
 
+#include "api/find_named.h"
 #include "program/flow.h"
 #include "support/lists.h"
 #include "support/words.h"
@@ -76,14 +76,6 @@ program::StatePairs with_usual_pairs(const Interface& interface, program::StateP
        abridged(outputs, kMostNamesShown), joined(tried));
 }
 
-void require_port(const Interface& interface, const std::vector<Port>& ports, std::string_view role,
-                  const std::string& name) {
-  const std::vector<std::string> names = names_of(ports);
-  if (contains(names, name)) return;
-  fail("'{}' has no {} named '{}'; it has {}", interface.name, role, name,
-       abridged(names, kMostNamesShown));
-}
-
 }  // namespace
 
 Ports::Ports(const Interface& interface, const CompileOptions& options)
@@ -92,15 +84,16 @@ Ports::Ports(const Interface& interface, const CompileOptions& options)
     fail("the options 'state' and 'outputs' are for models, but '{}' is a kernel", interface.name);
   }
   if (options.finds_state) pairs_ = with_usual_pairs(interface, pairs_);
-  for (const auto& [name, slices] : parts_)
-    require_port(interface, interface.outputs, "output", name);
+  const auto port = [&](const std::vector<Port>& ports, const char* role, const std::string& name) {
+    return ports[find_named(interface.name, role, name, ports, &Port::name, kMostNamesShown)];
+  };
+  for (const auto& [name, slices] : parts_) port(interface.outputs, "output", name);
   std::set<std::string> paired;
   for (const auto& [input, output] : pairs_) {
-    require_port(interface, interface.inputs, "input", input);
-    require_port(interface, interface.outputs, "output", output);
+    const ParamRole role = port(interface.inputs, "input", input).role;
+    port(interface.outputs, "output", output);
     if (options.constants.contains(input)) fail("'{}' is both a constant and a state", input);
-    if (std::ranges::find(interface.inputs, input, &Port::name)->role == ParamRole::inout)
-      fail("'{}' is written in place, so it cannot be a state", input);
+    if (role == ParamRole::inout) fail("'{}' is written in place, so it cannot be a state", input);
     if (!paired.insert(output).second) fail("the output '{}' feeds two inputs", output);
     if (options.outputs.contains(output))
       fail("the output '{}' is kept in the state, so a call cannot give it", output);

@@ -1,8 +1,10 @@
 #include "api/settings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/error.h"
+#include "support/lists.h"
 
 namespace tw {
 namespace {
@@ -23,19 +25,31 @@ void take_stored_rates(Settings& settings) {
 
 Settings resolve_settings(const CompileOptions& options, const Presets& presets) {
   const int threads = options.threads == 0 ? presets.threads : options.threads;
-  std::vector<Machine> others = machines_of(options, presets, threads);
+  const std::vector<Machine> machines = machines_of(options, presets, threads);
+  const Arithmetic arithmetic =
+      arithmetic_of(options.strict, options.approximate, presets.arithmetic);
+  const Database database(options.db, options.warn ? options.warn : print_warning);
+  std::vector<Settings> all = mapped(machines, [&](const Machine& machine) {
+    Settings settings = {machine, arithmetic, database, {}, threads > 0};
+    take_stored_rates(settings);
+    return settings;
+  });
   // If none runs here, the plainest says best what is lacking.
-  const auto own = std::find_if(others.begin(), others.end() - 1,
-                                [](const Machine& machine) { return machine.obstacle.empty(); });
-  Machine machine = std::move(*own);
-  others.erase(own);
-  Settings settings = {std::move(machine),
-                       arithmetic_of(options.strict, options.approximate, presets.arithmetic),
-                       {options.db, options.warn ? options.warn : print_warning},
-                       std::move(others),
-                       threads > 0};
-  take_stored_rates(settings);
+  const auto own = std::find_if(all.begin(), all.end() - 1,
+                                [](const Settings& one) { return one.machine.obstacle.empty(); });
+  Settings settings = std::move(*own);
+  all.erase(own);
+  settings.others = std::move(all);
   return settings;
+}
+
+bool wants_tuning(const CompileOptions& options) {
+  if (!std::isfinite(options.tune) || options.tune < 0) {
+    fail("the tuning budget must be 0 or more seconds, not {}", options.tune);
+  }
+  if (!options.trials) return options.tune > 0;
+  if (*options.trials < 0) fail("the number of trials must be 0 or more, not {}", *options.trials);
+  return *options.trials > 0;
 }
 
 Arithmetic arithmetic_of(bool strict, bool approximate, Arithmetic preset) {

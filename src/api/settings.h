@@ -29,7 +29,7 @@ struct Settings {
   Arithmetic arithmetic = Arithmetic::standard;
   Database database = Database::none();  ///< Every warning goes through it.
   /// Of several targets, `machine` is the best that this computer runs. An export holds these too.
-  std::vector<Machine> others;
+  std::vector<Settings> others;
   bool has_given_threads = false;
 };
 
@@ -38,6 +38,9 @@ void take_stored_rates(Settings& settings);
 
 /// `options` add to `presets`. Throws an `Error` if they make no sense.
 Settings resolve_settings(const CompileOptions& options, const Presets& presets = {});
+
+/// Whether `options` ask for a search. Throws an `Error` if their budget makes no sense.
+bool wants_tuning(const CompileOptions& options);
 
 /// The level that the two options name, or else `preset`. Throws an `Error` if they disagree.
 Arithmetic arithmetic_of(bool strict, bool approximate, Arithmetic preset = Arithmetic::standard);

@@ -1,5 +1,6 @@
 #include "api/signature.h"
 
+#include "api/find_named.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "support/lists.h"
@@ -7,18 +8,8 @@
 namespace tw {
 namespace {
 
-std::string or_none(const std::vector<std::string>& names) {
-  return names.empty() ? "none" : joined(names);
-}
-
 std::string origin_in_shape(size_t axis, const std::string& title) {
   return fmt::format("from axis {} of {}", axis, title);
-}
-
-void check_input_name(const Interface& interface, const std::string& name) {
-  if (any_of(interface.inputs, [&](const Port& input) { return input.name == name; })) return;
-  fail("'{}' has no input named '{}'; it has {}", interface.name, name,
-       or_none(mapped(interface.inputs, [](const Port& input) { return input.name; })));
 }
 
 /// What is given for a placeholder such as "None" holds for each size that has it.
@@ -49,8 +40,10 @@ Signature::Signature(const Interface& interface, const std::set<std::string>& co
       ranged_(sizes_.size()),
       origins_(sizes_.size()),
       output_infos_(mapped(interface.outputs, [](const Port& port) { return info_of(port); })) {
-  for (const std::string& constant : constants) check_input_name(interface, constant);
-  for (const auto& [input, tensor] : sources.tensors) check_input_name(interface, input);
+  for (const std::string& constant : constants)
+    find_named(name_, "input", constant, interface.inputs, &Port::name);
+  for (const auto& [input, tensor] : sources.tensors)
+    find_named(name_, "input", input, interface.inputs, &Port::name);
   expand_placeholders(interface, sources);
   take(sources);
   if (!interface.length.empty()) origins_[length_ = find_size(interface.length)] = "in the state";
@@ -195,11 +188,8 @@ Signature::Operand Signature::describe_port(const Port& port, const char* role) 
 }
 
 int Signature::find_size(const std::string& name) const {
-  for (size_t i = 0; i < sizes_.size(); ++i) {
-    if (sizes_[i].var->name == name) return static_cast<int>(i);
-  }
-  fail("'{}' has no size named '{}'; it has {}", name_, name,
-       or_none(mapped(sizes_, [](const Size& size) { return size.var->name; })));
+  const auto name_of_size = [](const Size& size) -> const std::string& { return size.var->name; };
+  return static_cast<int>(find_named(name_, "size", name, sizes_, name_of_size));
 }
 
 void Signature::fix(const std::string& name, int64_t value, const std::string& origin) {

@@ -58,42 +58,30 @@ std::string text_of(TextStage stage, const Schedule& schedule) {
   return emit_device_source(module, *target.gpu).text;
 }
 
-/// What the schedules would be if the kernel were compiled for the target `name`.
-std::vector<ScheduledVariant> for_other_gpu(const std::string& name, KernelSpec spec,
-                                            const Database& database, Schedules schedules,
-                                            bool by_hand) {
+/// What the kernel's schedules would be if it were compiled for the target `name`.
+std::vector<ScheduledVariant> for_other_gpu(const Build& build, size_t kernel,
+                                            const std::string& name) {
+  KernelSpec spec = build.blueprint().kernels[kernel];
+  const bool by_hand = build.choice().is_users;
   if (by_hand && !spec.target.gpu) {
     fail("a schedule for the CPU has no stage '{0}'; make one with the target '{0}'", name);
   }
   spec.target = find_machine(name, 0).target;
   spec.strided.clear();
-  if (!by_hand) return schedule_routine(spec, database);
-  Schedule again = plain_schedule(spec);
-  again.replay(schedules().back().schedule.trace());
-  return only_variant(again);
+  if (!by_hand) return schedule_routine(spec, build.settings().database);
+  return only_variant(
+      replayed(plain_schedule(spec), build.schedules(kernel).back().schedule.trace()));
 }
 
-}  // namespace
-
-void check_stage(std::string_view stage) { parse_stage(stage); }
-
-bool is_scheduled(std::string_view stage) { return parse_stage(stage) > TextStage::ir; }
-
-std::string on_one_line(std::string label) {
-  std::ranges::replace_if(label, [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
-  return label;
-}
-
-std::string_view comment_in(std::string_view name, const Target& target) {
-  const TextStage stage = parse_stage(name);
+/// What begins a comment in the text of that stage.
+std::string_view comment_in(TextStage stage, const Target& target) {
   if (stage == TextStage::llvm) return ";";
   if (stage == TextStage::opencl || stage == TextStage::cuda) return "//";
   const bool is_x86 = !target.gpu && target.architecture == Architecture::x86_64;
   return stage == TextStage::assembly && !is_x86 ? "//" : "#";
 }
 
-std::optional<std::string> graph_text(std::string_view stage, const Blueprint& blueprint) {
-  if (parse_stage(stage) != TextStage::graph) return std::nullopt;
+std::string graph_text(const Blueprint& blueprint) {
   if (blueprint.is_kernel) fail("only a model has the stage 'graph'");
   std::string text;
   for (const program::GraphDecision& decision : blueprint.decisions) {
@@ -107,19 +95,49 @@ std::optional<std::string> graph_text(std::string_view stage, const Blueprint& b
   return text;
 }
 
-std::string stage_text(std::string_view name, const KernelSpec& spec, const Database& database,
-                       Schedules schedules, bool by_hand) {
-  const TextStage stage = parse_stage(name);
+std::string kernel_text(const Build& build, size_t kernel, TextStage stage) {
+  const KernelSpec& spec = build.blueprint().kernels[kernel];
   if (stage == TextStage::fused) return spec.source.canonical_text();
   if (stage == TextStage::ir) return to_string(plain_schedule(spec).func());
   const std::optional<Gpu>& gpu = spec.target.gpu;
-  const GpuApi api = stage == TextStage::cuda ? GpuApi::cuda : GpuApi::opencl;
-  const bool is_foreign = stage >= TextStage::opencl && (!gpu || gpu->api != api);
-  return text_of_variants(is_foreign
-                              ? for_other_gpu(std::string(name), spec, database, schedules, by_hand)
-                              : schedules(),
-                          comment_in(name, spec.target),
+  const bool is_cuda = stage == TextStage::cuda;
+  const bool is_foreign =
+      stage >= TextStage::opencl && (!gpu || (gpu->api == GpuApi::cuda) != is_cuda);
+  return text_of_variants(is_foreign ? for_other_gpu(build, kernel, is_cuda ? "cuda" : "opencl")
+                                     : build.schedules(kernel),
+                          comment_in(stage, spec.target),
                           [&](const Schedule& schedule) { return text_of(stage, schedule); });
+}
+
+}  // namespace
+
+void check_stage(std::string_view stage) { parse_stage(stage); }
+
+std::string on_one_line(std::string label) {
+  std::ranges::replace_if(label, [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
+  return label;
+}
+
+std::string stage_text(const Build& build, std::string_view stage) {
+  const TextStage which = parse_stage(stage);
+  const Blueprint& blueprint = build.blueprint();
+  if (which == TextStage::graph) return graph_text(blueprint);
+  if (blueprint.is_kernel) return kernel_text(build, 0, which);
+  std::vector<std::string> parts(blueprint.kernels.size());
+  for (size_t kernel = 0; kernel < parts.size(); ++kernel) {
+    parts[kernel] =
+        fmt::format("{} {}, run {}\n{}", comment_in(which, blueprint.plan.target),
+                    on_one_line(label_of(blueprint, kernel)),
+                    counted(runs_of(blueprint, kernel), "time"), kernel_text(build, kernel, which));
+  }
+  return joined(parts, "\n");
+}
+
+std::string stage_text(const Compilation& compilation, std::string_view stage) {
+  const Binding binding = parse_stage(stage) <= TextStage::ir && compilation.interface().is_kernel
+                              ? compilation.partial_binding()
+                              : compilation.binding(fmt::format("the stage '{}'", stage));
+  return stage_text(Build(compilation, compilation.blueprint(binding)), stage);
 }
 
 }  // namespace tw

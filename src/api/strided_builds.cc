@@ -62,9 +62,7 @@ SharedBuild StridedBuilds::make(const Binding& binding, std::span<const int64_t>
   const Compilation own = compilation_.reordered(orders);
   Blueprint blueprint = own.blueprint(own.instantiate(binding, values));
   blueprint.kernels.front().strided = std::move(strided);
-  auto build = std::make_shared<Build>(own, std::move(blueprint));
-  build->prepare();
-  return build;
+  return prepared(own, std::move(blueprint));
 }
 
 }  // namespace tw

@@ -14,6 +14,8 @@ bool is_out_of_reach(const Target& target) {
 }
 
 Settings settings_for(Settings settings, const Target& target) {
+  // The name's own threads are those that were given, or else all that are available here.
+  settings.machine.most_threads = settings.machine.target.threads;
   settings.machine.target = target;
   settings.database = settings.database.from_afar(/*takes_unchecked=*/is_out_of_reach(target));
   take_stored_rates(settings);
@@ -22,11 +24,11 @@ Settings settings_for(Settings settings, const Target& target) {
 
 /// Of schedules and graph decisions. This computer's own for another number of threads say nothing
 /// of the named machine.
-size_t count_stored(Compilation compilation, const Binding& binding, const Target& target) {
-  Settings settings = compilation.settings();
+size_t count_stored(const Compilation& named, Settings settings, const Binding& binding,
+                    const Target& target) {
   const bool has_own_threads = settings.machine.target.threads == target.threads;
   settings.database = settings.database.without_warnings();
-  compilation.set_settings(settings_for(settings, target));
+  const Compilation compilation = named.under(settings_for(settings, target));
   size_t count = 0;
   const Blueprint blueprint = compilation.blueprint(binding);
   if (has_own_threads || is_out_of_reach(target)) {
@@ -48,10 +50,9 @@ std::optional<Binding> binding_to_export(const Compilation& compilation) try {
 
 }  // namespace
 
-void adopt_tuned_machine(Compilation& compilation) {
-  const Settings settings = compilation.settings();
+Settings for_tuned_machine(const Compilation& compilation, const Settings& settings) {
   const Target& named = settings.machine.target;
-  if (!settings.machine.is_named) return;
+  if (!settings.machine.is_named) return settings;
   std::vector<Target> kin;
   for (const auto& [text, threads] : settings.database.machines_like(named)) {
     if (auto target = with_identity(named, text, threads)) kin.push_back(*std::move(target));
@@ -67,7 +68,7 @@ void adopt_tuned_machine(Compilation& compilation) {
   size_t most = 0;
   std::optional<int> other_threads;
   for (const Target& target : kin) {
-    const size_t count = count_stored(compilation, *binding, target);
+    const size_t count = count_stored(compilation, settings, *binding, target);
     if (count <= most) continue;
     if (settings.has_given_threads && target.threads != named.threads) {
       other_threads = target.threads;
@@ -82,7 +83,7 @@ void adopt_tuned_machine(Compilation& compilation) {
         "not use them",
         compilation.interface().name, named.cpu, counted(*other_threads, "thread"), named.threads));
   }
-  compilation.set_settings(settings_for(settings, best));
+  return settings_for(settings, best);
 }
 
 }  // namespace tw

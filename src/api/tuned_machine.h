@@ -6,8 +6,9 @@
 namespace tw {
 
 /// Records are keyed by a machine's real caches and threads, and a name such as "cpu:znver4" tells
-/// neither. So this gives the compilation those of the machine of that name for which most of its
-/// schedules are stored. It is for a compile with no search, which times nothing here.
-void adopt_tuned_machine(Compilation& compilation);
+/// neither. So this gives `settings` those of the machine of that name for which most of the
+/// compilation's schedules are stored. It is for a compile with no search, which times nothing
+/// here.
+Settings for_tuned_machine(const Compilation& compilation, const Settings& settings);
 
 }  // namespace tw

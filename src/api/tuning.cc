@@ -1,6 +1,5 @@
 #include "api/tuning.h"
 
-#include <cmath>
 #include <deque>
 #include <random>
 #include <utility>
@@ -29,15 +28,6 @@ std::vector<std::string> intrinsics_of(const Build& build) {
 
 }  // namespace
 
-bool wants_tuning(const CompileOptions& options) {
-  if (!std::isfinite(options.tune) || options.tune < 0) {
-    fail("the tuning budget must be 0 or more seconds, not {}", options.tune);
-  }
-  if (!options.trials) return options.tune > 0;
-  if (*options.trials < 0) fail("the number of trials must be 0 or more, not {}", *options.trials);
-  return *options.trials > 0;
-}
-
 Tuned tune_compilation(Compilation& compilation, const CompileOptions& options,
                        const std::optional<UserSpace>& user) {
   const Machine& machine = compilation.settings().machine;
@@ -56,6 +46,7 @@ Tuned tune_compilation(Compilation& compilation, const CompileOptions& options,
   asked.worker = {find_worker().string()};
   asked.cluster = options.cluster;
   asked.device = machine.device;
+  asked.is_named = machine.is_named;
   std::deque<Tensor> fetched;  // The samples that were on a device.
   for (const auto& [name, tensor] : options.inputs) {
     asked.tensors[name] =

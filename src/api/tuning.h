@@ -9,9 +9,6 @@
 
 namespace tw {
 
-/// Whether `options` ask for a search. Throws an `Error` if their budget makes no sense.
-bool wants_tuning(const CompileOptions& options);
-
 /// A user's own search space.
 struct UserSpace {
   Space space;

@@ -111,7 +111,7 @@ std::string describe_rates(const Arguments& args, int threads) {
     stored.use([&](DatabaseFile& file) { file.put(identity(target), target.threads, rates); });
   }
   const std::optional<Rates> fit = stored.database().rates(target);
-  const auto [near, far, team] = fit.value_or(Rates());
+  const auto [near, far, team] = fit.value_or(built_in_rates(target));
   return fmt::format(
       "{}: {:.0f} bytes a cycle from L2, {:.0f} from beyond, {:.0f} cycles for a team",
       fit ? "fitted" : "built in", near, far, team);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "api/find_named.h"
 #include "cli/npz.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -39,12 +40,8 @@ void check_output_paths(const Program& program, const std::map<std::string, std:
   const std::vector<TensorInfo> outputs = written_by(program);
   std::vector<std::string> earlier;
   for (const auto& [name, path] : paths) {
-    const auto output = std::ranges::find(outputs, name, &TensorInfo::name);
-    if (output == outputs.end()) {
-      fail("'{}' has no output named '{}'; it has {}", program.name(), name,
-           joined(mapped(outputs, [](const TensorInfo& info) { return info.name; })));
-    }
-    if (output->dtype == DType::bf16) {
+    const size_t output = find_named(program.name(), "output", name, outputs, &TensorInfo::name);
+    if (outputs[output].dtype == DType::bf16) {
       fail("cannot write '{}': output '{}' is bf16, which .npy files lack", path, name);
     }
     if (names_npz(path) && contains(earlier, path)) continue;

@@ -3,7 +3,6 @@
 #include "api/generics.h"
 #include "api/internals.h"
 #include "api/stages.h"
-#include "api/tuned_machine.h"
 #include "api/tuning.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
@@ -220,7 +219,6 @@ void execute_on_program(const Arguments& args) {
     check_writable(check_export(args.output, kept).string(), kept);
     check_writable(args.output, kept);
   }
-  if (!wants_tuning(request.options)) adopt_tuned_machine(compilation);
   Summary summary(compilation, args.json);
 
   Tuned tuned;
@@ -242,9 +240,8 @@ void execute_on_program(const Arguments& args) {
     } else if (command == Command::bench) {
       bench(std::move(compilation), std::move(tuned.build), request, summary);
     } else if (command == Command::show) {
-      summary.showed(args.stage, tuned.build != nullptr
-                                     ? tuned.build->source(args.stage)
-                                     : source_before_a_call(compilation, args.stage));
+      summary.showed(args.stage, tuned.build != nullptr ? stage_text(*tuned.build, args.stage)
+                                                        : stage_text(compilation, args.stage));
     }
   }
   summary.print();

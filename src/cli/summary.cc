@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/progress_line.h"
+#include "export/export.h"
 #include "support/lists.h"
 #include "support/words.h"
 
@@ -25,22 +26,33 @@ std::string format_bytes(int64_t bytes) {
   return size < 1e9 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.2f} GB", size / 1e9);
 }
 
+std::string name_of_target(const Target& target) {
+  const std::string text = identity(target);
+  return text.substr(0, text.find(' '));
+}
+
 }  // namespace
 
 Summary::Summary(const Compilation& compilation, bool json)
     : as_json_(json),
-      title_(printable(compilation.interface().name)),
+      program_(printable(compilation.interface().name)),
+      targets_{compilation.settings().machine.target},
       database_(compilation.settings().database.path()) {
   const SizeValues sizes = compilation.known_sizes();
   const int threads = compilation.settings().machine.target.threads;
-  for (const auto& [name, value] : sizes) title_ += fmt::format(" {}={}", printable(name), value);
+  for (const auto& [name, value] : sizes) program_ += fmt::format(" {}={}", printable(name), value);
   Json all_sizes = sizes;
   for (const auto& [name, range] : compilation.signature().ranges()) {
-    title_ += fmt::format(" {}={}..{}", printable(name), range.lo, range.hi);
+    program_ += fmt::format(" {}={}..{}", printable(name), range.lo, range.hi);
     all_sizes[name] = Json::array({range.lo, range.hi});
   }
   const std::optional<Gpu>& gpu = compilation.settings().machine.target.gpu;
-  title_ += gpu ? " on " + gpu->name : " on " + counted(threads, "thread");
+  std::string place = gpu ? gpu->name : counted(threads, "thread");
+  if (place.empty()) place = name_of_target(targets_[0]);  // There is no such device here.
+  title_ = program_ + " on " + place;
+  for (const Settings& other : compilation.settings().others)
+    targets_.push_back(other.machine.target);
+  std::ranges::sort(targets_, is_preferred);
   json_ = {{"kernel", compilation.interface().name}, {"sizes", all_sizes}, {"threads", threads}};
   if (gpu) json_["device"] = gpu->name;
 }
@@ -148,7 +160,13 @@ void Summary::profiled(std::vector<KernelShare> kernels) {
 void Summary::built(const std::string& library, const std::string& header) {
   json_["library"] = library;
   json_["header"] = header;
-  text_ += fmt::format("{}: wrote {} and {}\n", title_, library, header);
+  const bool has_one = targets_.size() == 1;
+  text_ += fmt::format("{}: wrote {} and {}\n", has_one ? title_ : program_, library, header);
+  if (has_one) return;
+  for (const Target& target : targets_) {
+    json_["targets"].push_back({{"name", name_of_target(target)}, {"threads", target.threads}});
+    text_ += fmt::format("  {} on {}\n", name_of_target(target), counted(target.threads, "thread"));
+  }
 }
 
 void Summary::showed(const std::string& stage, const std::string& text) {

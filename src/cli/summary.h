@@ -38,7 +38,9 @@ class Summary {
 
  private:
   bool as_json_;
-  std::string title_;
+  std::string program_;  ///< Its name and sizes.
+  std::string title_;    ///< The same, and what it runs on.
+  std::vector<Target> targets_;
   std::string database_;
   Json json_;
   std::string text_;

@@ -74,7 +74,7 @@ void* DeviceConstants::on(Device device, const Tensor& value) {
 }
 
 struct LoadedPlan::State {
-  State(Plan given, std::shared_ptr<DeviceConstants> shared, std::optional<int> threads)
+  State(Plan given, std::shared_ptr<DeviceConstants> shared)
       : plan(std::move(given)), described(tabulate(plan, tables)), shared(std::move(shared)) {
     if (!plan.target.gpu && !missing_features(plan.target).empty()) return;
     described.plan->backend = plan.target.gpu ? &tw_gpu_backend : &tw_cpu_backend;
@@ -91,9 +91,9 @@ struct LoadedPlan::State {
     }
     if (plan.target.gpu) return;
     PackedOriginals originals(*described.plan, plan.constants);
-    on_host = load(*described.plan, {.threads = threads.value_or(plan.target.threads),
-                                     .packed = PackedOriginals::release,
-                                     .listener = &originals});
+    on_host = load(
+        *described.plan,
+        {.threads = plan.threads(), .packed = PackedOriginals::release, .listener = &originals});
     for (size_t i = 0; i < plan.constants.size(); ++i) {
       if (described.constants[i].used_by_run) continue;
       plan.constants[i] = {};
@@ -139,9 +139,8 @@ struct LoadedPlan::State {
   std::atomic<bool> is_in_a_graph = false;
 };
 
-LoadedPlan::LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared,
-                       std::optional<int> threads)
-    : state_(std::make_unique<State>(std::move(plan), std::move(shared), threads)) {}
+LoadedPlan::LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared)
+    : state_(std::make_unique<State>(std::move(plan), std::move(shared))) {}
 
 LoadedPlan::~LoadedPlan() {
   // Nothing tells when a graph is run for the last time.

@@ -36,9 +36,8 @@ class LoadedPlan {
  public:
   /// For this machine's processor it links the code, packs the constants on all threads, and lets
   /// go of each that only packing reads. A plan for a GPU touches no device until it runs on one.
-  /// One for another processor can only be exported. `threads` takes the place of the target's.
-  explicit LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared = nullptr,
-                      std::optional<int> threads = {});
+  /// One for another processor can only be exported.
+  explicit LoadedPlan(Plan plan, std::shared_ptr<DeviceConstants> shared = nullptr);
   LoadedPlan(const LoadedPlan&) = delete;
   LoadedPlan& operator=(const LoadedPlan&) = delete;
   ~LoadedPlan();

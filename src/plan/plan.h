@@ -2,8 +2,10 @@
 // many.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -115,6 +117,11 @@ struct Plan {
   std::vector<PlanState> state;  ///< What a call leaves for the next.
   Var length;                    ///< The size of the state's growing axes, if it has any.
   std::vector<Size> found;  ///< The sizes that actions set. The shapes of outputs may use them.
+
+  /// Of a call in this process. The target may be that of a machine with more cores.
+  int most_threads = std::numeric_limits<int>::max();
+
+  int threads() const { return std::min(target.threads, most_threads); }
 };
 
 /// Whether only running a call can tell the extent.

@@ -68,6 +68,11 @@ struct Routine {
 /// The plain loop nests for the whole range. Throws an `Error` if `spec` does not fit its kernel.
 Schedule plain_schedule(const KernelSpec& spec);
 
+inline Schedule replayed(Schedule plain, const Trace& trace) {
+  plain.replay(trace);
+  return plain;
+}
+
 /// What a search found for one variant.
 struct TunedVariant {
   SizeBox box;

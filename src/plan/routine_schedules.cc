@@ -168,9 +168,8 @@ std::vector<ScheduledVariant> schedules_of(const KernelSpec& spec, const Routine
   return mapped(routine.variants, [&](const Routine::Variant& variant) {
     const auto part = std::ranges::find(parts.all(), variant.box, &Part::box);
     TW_CHECK(part != parts.all().end());
-    Schedule schedule = parts.plain(*part);
-    schedule.replay(Trace::from_json(variant.trace));
-    return ScheduledVariant{variant.box, schedule};
+    return ScheduledVariant{variant.box,
+                            replayed(parts.plain(*part), Trace::from_json(variant.trace))};
   });
 }
 

@@ -79,7 +79,7 @@ int64_t scratch_bytes(const Blueprint& blueprint, std::span<const int64_t> sizes
     }
   }
   return blueprint.plan.arena_bytes + slot_bytes(blueprint.plan, sizes) + call_arena +
-         blueprint.plan.target.threads * worker_arena;
+         blueprint.plan.threads() * worker_arena;
 }
 
 }  // namespace tw

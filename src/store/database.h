@@ -31,7 +31,6 @@ class Database {
   Database without_warnings() const;
   /// The same file, for a machine that is known only by its name. See `Record::from_afar`.
   Database from_afar(bool takes_unchecked) const;
-  Database from_here() const { return {path_, warn_}; }
 
   /// Empty if none was given and the user has no home folder.
   const std::filesystem::path& path() const { return path_; }

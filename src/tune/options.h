@@ -30,7 +30,8 @@ struct TuneOptions {
 
   /// A program that calls `worker_main`, followed by its arguments.
   std::vector<std::string> worker;
-  Device device;  ///< Where candidates run, if the target is a GPU.
+  Device device;          ///< Where candidates run, if the target is a GPU.
+  bool is_named = false;  ///< The target is a built-in description, and no real machine's.
   /// Real values of inputs and constants in host memory, by name. The others are generated.
   std::map<std::string, TensorView> tensors;
   /// If set, candidates are built and measured there. A search begins once it has a server.

@@ -1,6 +1,7 @@
 """Tuning on a Ray cluster of two nodes."""
 
 import json
+import platform
 import signal
 import subprocess
 import sys
@@ -96,6 +97,28 @@ def test_a_node_that_is_killed_halfway_loses_no_stored_result(nodes, command, da
     assert "tilewright-profile" in after
     inputs = {"x": b.random(48, 96)}
     assert_agrees(tw.compile("net.onnx", threads=1).run(inputs), model, inputs)
+
+
+ONE_NODE = """
+import os, sys
+from tilewright import _native
+
+class OneNode:
+    server, answers = _native.NodeServer(), []
+    def servers(self, is_cuda, is_gpu): return ["here"], 0, []
+    def send(self, name, message): self.answers.append((name, self.server.serve(message)))
+    def receive(self, seconds): return self.answers.pop(0) if self.answers else None
+    def dismiss(self, name, reason): pass
+
+sys.exit(_native.run_command([os.fsencode(word) for word in sys.argv], OneNode()))
+"""
+
+if platform.machine() == "x86_64":
+
+    def test_a_node_serves_a_level_whatever_its_own_name_and_caches():
+        words = ["tune", MATMUL, *SIZES, "--threads=1", "--trials=2", "--target=cpu:x86-64-v2"]
+        driver = subprocess.Popen([sys.executable, "-c", ONE_NODE, *words], text=True, **PIPES)
+        assert "stored in" in finish(driver)[0]
 
 
 def test_ray_is_needed_only_for_a_cluster():

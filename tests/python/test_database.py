@@ -186,4 +186,6 @@ def test_doctor_fits_the_rates_for_one_number_of_threads(command, monkeypatch):
     fitted = rates("--fit", "--threads", "1")
     assert fitted.startswith("fitted: ")
     assert rates("--threads", "1") == fitted
-    assert rates("--threads", "3").startswith("built in: ")
+    many = rates("--threads", "256")
+    assert many.startswith("built in: ")
+    assert "2500 cycles" not in many, "a larger team takes longer to start than one of two"

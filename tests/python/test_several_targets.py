@@ -1,6 +1,7 @@
 """Exports for several processors, and for one whose schedules came from another machine."""
 
 import json
+import os
 import platform
 import re
 from pathlib import Path
@@ -23,6 +24,7 @@ import tilewright as tw
 pytestmark = pytest.mark.usefixtures("command")  # It gives a scratch folder.
 LEVELS = ["cpu:x86-64-v2", "cpu:x86-64-v4", "cpu:x86-64-v3"]
 RANGE = ["--size=M=1..4", "--size=K=24", "--size=N=40"]
+FIXED = [f"--size={name}={size}" for name, size in SIZES.items()]
 MARK = "[None, 7]"
 
 
@@ -34,14 +36,16 @@ def emulated(processor, status=0):
     return shell("qemu-x86_64", "-cpu", processor, "./program", 3, status=status)
 
 
-def imported(command, machine, threads, target, **changes):
+def imported(command, machine, threads, target, factor=7, **changes):
     """Stores a narrow win from there, with a schedule that the compiler would never choose."""
     tw.compile(MATMUL, sizes=SIZES, trials=1, db="there.db")
     s = tw.Schedule(MATMUL, sizes=SIZES, target=target)
-    outer, inner = s.split(s.loops(s.block("c"))[0], [None, 7])
+    outer, inner = s.split(s.loops(s.block("c"))[0], [None, factor])
     if target.startswith("cuda"):
         s.bind(outer, "blockIdx.x")
         s.bind(inner, "threadIdx.x")
+    else:
+        s.parallel(outer)
     line = json.loads(command("db", "export", "--db", "there.db").stdout)
     line |= {"target": machine, "threads": threads, "trace": json.loads(s.trace.to_json())}
     line |= {"best_us": 1, "default_us": 1.05, "default_hash": "0123456789abcdef"}
@@ -68,8 +72,7 @@ def test_an_imported_schedule_is_used_for_its_processor(command, machine, thread
     assert is_used(target)
     assert is_used(target, threads=threads)
     assert not is_used("cpu")
-    sizes = [f"--size={name}={size}" for name, size in SIZES.items()]
-    shown = command("show", MATMUL, *sizes, "--target", target, "--stage=schedule", "--json")
+    shown = command("show", MATMUL, *FIXED, "--target", target, "--stage=schedule", "--json")
     assert MARK in shown.stdout
     assert json.loads(shown.stdout)["threads"] == threads
 
@@ -88,6 +91,11 @@ def test_a_models_graph_decisions_are_used_for_their_processor(command):
     command("db", "import", save(line | {"default_us": 2, "best_us": 1, "decisions": others}))
     assert others
     assert layouts() == others
+
+
+def test_a_gpu_that_is_absent_goes_by_its_targets_name(command):
+    built = command("build", MATMUL, *FIXED, "--target=opencl:99", "-o", "libm.so")
+    assert " on opencl: wrote" in built.stdout
 
 
 def test_what_does_not_suit_a_named_processor(command):
@@ -120,6 +128,7 @@ def test_a_record_of_the_first_release_counts_if_its_win_is_clear(command):
         (["cpu", "cuda:sm_90"], "only processors .* 'cuda:sm_90' is none"),
         (["interp", "cpu"], "only processors .* 'interp' is none"),
         (["cpu", "cpu:nothing"], "no x86-64 or AArch64 processor named 'nothing'"),
+        ("cpu:x86-64-v3,znver4", "write 'cpu:x86-64-v3,cpu:znver4'"),
         ([], "at least one"),
     ],
 )
@@ -192,13 +201,42 @@ if platform.machine() == "x86_64":
         assert_close(np.concatenate(steps, 1), test_state.all_at_once(tokens), 1e-5)
 
     def test_each_target_takes_its_own_imported_schedule(command):
-        def exported():
+        def exported(factor, best_us):
+            machine = "cpu:x86-64 16x16B L1=24K L2=2048K"
+            imported(command, machine, 3, "cpu:x86-64", factor, best_us=best_us)
             tw.compile(MATMUL, sizes=SIZES, target=["cpu", "cpu:x86-64"]).export("libmatmul.so")
             return Path("libmatmul.so").read_bytes()
 
-        before = exported()
-        imported(command, "cpu:x86-64 16x16B L1=24K L2=2048K", 3, "cpu:x86-64")
-        assert exported() != before
+        # Each faster record takes the place of the one before, for the same machine and threads.
+        first = exported(7, 0.9)
+        assert exported(5, 0.8) != first
+        assert exported(7, 0.7) == first
+
+    def test_a_build_tells_the_threads_of_each_target(command):
+        imported(command, "cpu:x86-64 16x16B L1=24K L2=2048K", 300, "cpu:x86-64")
+        imported(command, "cpu:x86-64-v2 16x16B L1=16K L2=256K", 12, "cpu:x86-64-v2")
+        build = ["build", MATMUL, *FIXED, *flags(["cpu:x86-64", "cpu:x86-64-v2"]), "-o", "libm.so"]
+        assert command(*build).stdout.splitlines()[1:] == [
+            "  cpu:x86-64-v2 on 12 threads",
+            "  cpu:x86-64 on 300 threads",
+        ]
+        assert json.loads(command(*build, "--json").stdout)["targets"] == [
+            {"name": "cpu:x86-64-v2", "threads": 12},
+            {"name": "cpu:x86-64", "threads": 300},
+        ]
+
+    def test_a_schedule_from_a_larger_machine_starts_no_more_threads(command):
+        cores = len(os.sched_getaffinity(0))
+        sizes = SIZES | {"M": 1024}
+        machine = "cpu:x86-64-v2 16x16B L1=16K L2=256K"
+        imported(command, machine, cores + 64, "cpu:x86-64-v2", sizes=sizes)
+        kernel = tw.compile(MATMUL, sizes=sizes, target="cpu:x86-64-v2")
+        assert MARK in kernel.source("schedule")
+        a, b = whole(sizes["M"], sizes["K"]), whole(sizes["K"], sizes["N"])
+        before = len([*Path("/proc/self/task").iterdir()])
+        product = kernel(a, b)
+        assert len([*Path("/proc/self/task").iterdir()]) < before + cores
+        assert_array_equal(product, a @ b)
 
     def test_a_schedule_of_ones_own_is_for_one_target():
         with pytest.raises(tw.Error, match="for one target"):

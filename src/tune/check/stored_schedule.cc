@@ -7,14 +7,6 @@
 #include "tune/local_measurer.h"
 
 namespace tw {
-namespace {
-
-Schedule replayed(Schedule plain, const Trace& trace) {
-  plain.replay(trace);
-  return plain;
-}
-
-}  // namespace
 
 bool names_foreign_intrinsic(const Trace& trace) {
   return any_of(trace.steps, [](const TraceStep& step) {

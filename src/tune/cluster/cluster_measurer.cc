@@ -30,7 +30,11 @@ EncodedTask encode_task(const Task& task, const TuneOptions& options) {
     return EncodedTask::Sample{name, tensor.dtype, Shape(tensor.shape.begin(), tensor.shape.end()),
                                std::string(bytes, bytes + byte_size(tensor.dtype, tensor.shape))};
   };
-  return {task.key, task.plain.target(), mapped(options.tensors, pack_sample), options.device.index,
+  return {task.key,
+          task.plain.target(),
+          options.is_named,
+          mapped(options.tensors, pack_sample),
+          options.device.index,
           task.packing};
 }
 

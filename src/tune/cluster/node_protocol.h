@@ -15,7 +15,7 @@
 namespace tw {
 
 /// A tuner and its servers are installed apart, so they may come from different releases.
-constexpr int32_t kNodeProtocolVersion = 5;
+constexpr int32_t kNodeProtocolVersion = 6;
 
 /// All that a server needs to make the task again.
 struct EncodedTask {
@@ -29,10 +29,11 @@ struct EncodedTask {
 
   RecordKey key;
   Target target;
+  bool is_named = false;
   std::vector<Sample> tensors;
   int32_t device_index = 0;
   std::optional<SharedPacking> packing;
-  TW_FIELDS(key, target, tensors, device_index, packing)
+  TW_FIELDS(key, target, is_named, tensors, device_index, packing)
 };
 
 /// A `Submission` on its way.

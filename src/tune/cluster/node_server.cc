@@ -27,20 +27,12 @@ void require(bool holds, const std::string& otherwise) {
   if (!holds) throw Unsuitable(otherwise);
 }
 
-/// Whether the target is what "cpu:NAME" gives, and so has no caches of its own to compare.
-bool is_named(const Target& target) {
-  try {
-    return named_target(target.cpu).features == target.features;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-std::string matching_cpu(const Target& target) {
+/// One that `is_named` has no caches of its own to compare.
+std::string matching_cpu(const Target& target, bool is_named) {
   const Target host = host_target();
   // A level such as x86-64-v3 names no processor, so any that has its instructions will do.
-  const bool matches = is_named(target) ? host.cpu == target.cpu || target.cpu.starts_with("x86-64")
-                                        : identity(host) == identity(target);
+  const bool matches = is_named ? host.cpu == target.cpu || target.cpu.starts_with("x86-64")
+                                : identity(host) == identity(target);
   require(matches, fmt::format("it is a {}, not a {}", identity(host), identity(target)));
   const std::vector<std::string> missing = missing_features(target);
   require(missing.empty(), "it lacks " + joined(missing));
@@ -85,13 +77,15 @@ std::map<std::string, TensorView> unpack_samples(const EncodedTask& task,
 class NodeServer::Session {
  public:
   Session(const EncodedTask& task, const std::vector<std::string>& worker)
-      : options_{.worker = worker, .tensors = unpack_samples(task, tensors_)},
+      : options_{.worker = worker,
+                 .device = device_of(task.target, task.device_index),
+                 .is_named = task.is_named,
+                 .tensors = unpack_samples(task, tensors_)},
         task_(make_task(task.key, task.target, options_.tensors)),
         measurer_(
             task_, options_,
             {[this](const Measurement& measurement) { reply_.measurements.push_back(measurement); },
              [this](const Leader& leader) { leader_ = leader; }, [] {}}) {
-    options_.device = device_of(task_.plain.target(), task.device_index);
     task_.packing = task.packing;
   }
 
@@ -119,16 +113,15 @@ class NodeServer::Session {
  private:
   void open(const EncodedSubmission& fallback) {
     const Target& target = task_.plain.target();
-    reply_.hardware =
-        target.gpu ? matching_gpu(*target.gpu, options_.device) : matching_cpu(target);
+    reply_.hardware = target.gpu ? matching_gpu(*target.gpu, options_.device)
+                                 : matching_cpu(target, options_.is_named);
     reply_.builders = measurer_.builders();
     reply_.first_run = measurer_.open(unpack(fallback));
   }
 
   Submission unpack(const EncodedSubmission& submission) const {
-    Schedule schedule = task_.plain;
-    schedule.replay(Trace::from_json(submission.trace));
-    return {submission.id, schedule, submission.eligible, submission.seeded};
+    return {submission.id, replayed(task_.plain, Trace::from_json(submission.trace)),
+            submission.eligible, submission.seeded};
   }
 
   void measure(const NodeRequest& request, double deadline) {
