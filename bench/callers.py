@@ -82,9 +82,11 @@ def main() -> None:
         rounds = [[calls_a_second(calls[:n], seconds) for n in CALLERS] for _ in range(ROUNDS)]
         one, *several = (list(rates) for rates in zip(*rounds, strict=True))
         cells = {"one caller, calls a second": f"{statistics.median(one):,.0f}"}
-        for count, rates in zip(CALLERS[1:], several, strict=True):
-            cells[f"{count} callers"] = f"{report.median_ratio(rates, one):.2f}x"
-        Entry("callers", label, cells).report()
+        ratios: dict[str, float | None] = {
+            f"{count} callers": report.median_ratio(rates, one)
+            for count, rates in zip(CALLERS[1:], several, strict=True)
+        }
+        Entry("callers", label, cells, ratios).report()
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ class Entry:
         """Records it and prints it."""
         self.record()
         cells = [f"{title}: {text}" for title, text in self.cells.items()]
+        cells += [f"{title}: {ratio:.2f}x" for title, ratio in self.ratios.items()]
         print(f"{self.label:<32}{'; '.join(cells)}", flush=True)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 LINUX_ONLY = re.compile(
     r"_GNU_SOURCE|<(linux/.*|link|malloc|sys/(auxv|prctl|random|syscall))\.h>|/proc/self|/sys/dev"
-    r"|\b(\w+_np|sched_[gs]et\w+|memfd_create|madvise|mremap|dladdr1|syscall)\("
+    r"|\b(\w+_np|sched_[gs]et\w+|memfd_create|madvise|mremap|dladdr1?|syscall)\("
 )
 # The public headers that hold plain types. The others are the face of `api`.
 BASIC_HEADERS = {

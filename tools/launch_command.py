@@ -5,8 +5,11 @@ import os
 import signal
 import sys
 from importlib.machinery import PathFinder
+from pathlib import Path
 
-package = PathFinder.find_spec("tilewright")
+# `pip install --target DIR` puts this file in DIR/bin.
+beside = str(Path(__file__).resolve().parents[1])
+package = PathFinder.find_spec("tilewright", [*sys.path, beside])
 if package is None or package.origin is None:
     sys.exit(f"tilewright: {sys.executable} cannot find the package 'tilewright'")
 # Python ignores these, and a program would inherit that.

@@ -15,6 +15,7 @@
 #include "codegen/gpu/ptx.h"
 #include "codegen/nvrtc_api.h"
 #include "runtime/core/gpu/gpu.h"
+#include "runtime/core/os.h"
 #include "runtime/process.h"
 #include "support/error.h"
 #include "support/lists.h"
@@ -258,10 +259,9 @@ std::string compile_to_ptx(const std::string& text, int capability) {
 }
 
 fs::path nvrtc_path(int capability) {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(nvrtc(capability).nvrtcCreateProgram), &library);
+  const auto* function = reinterpret_cast<void*>(nvrtc(capability).nvrtcCreateProgram);
   std::error_code ignored;
-  return fs::canonical(library.dli_fname, ignored);
+  return fs::canonical(tw_os_file_of(function), ignored);
 }
 
 std::string nvrtc_identity(int capability) {

@@ -110,6 +110,7 @@ def test_wheel_beside_pytorch_under_conda(wheel, tmp_path):
     pip(python, "install", "--no-deps", "--target", "site", wheel, cwd=tmp_path)
     for order in (["torch", "tilewright"], ["tilewright", "torch"]):
         use_package(python, tmp_path, *order, PYTHONPATH=str(tmp_path / "site"))
+    use_command(tmp_path / "site/bin/tilewright", tmp_path)
 
 
 def test_install_from_git(python, tmp_path):

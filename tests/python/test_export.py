@@ -279,7 +279,6 @@ if platform.machine() == "x86_64":
         a, b = whole(13, 24), np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 7 - 3
         assert_array_equal(tw.load(FIRST_VERSION / "libdense.so")(a), a @ b)
 
-    @pytest.mark.debian_tools
     @pytest.mark.parametrize("order", ["old, new", "new, old"])
     def test_a_library_with_the_first_pool_keeps_it_beside_the_new_one(order):
         run_python(f"""
@@ -297,6 +296,7 @@ if platform.machine() == "x86_64":
                 assert all(pool.map(lambda kernel: (kernel(a, a) == right).all(), [old, new] * 200))
         """)
 
+    @pytest.mark.debian_tools
     def test_a_processor_that_lacks_the_instructions_gets_an_error():
         tw.compile(MATMUL, sizes=SIZES, target="cpu:x86-64-v3").export("libmatmul.so")
         shell("cc", "-I.", EXAMPLE, "./libmatmul.so", "-o", "program")

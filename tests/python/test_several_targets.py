@@ -139,6 +139,7 @@ def test_targets_that_cannot_share_a_library(targets, message):
 
 if platform.machine() == "x86_64":
 
+    @pytest.mark.debian_tools
     def test_the_best_code_that_can_run_is_picked(command):
         command("build", MATMUL, *RANGE, *flags(LEVELS), "-o", "libmatmul.so")
         assert "the processors x86-64-v4, x86-64-v3, x86-64-v2." in Path("matmul.h").read_text()
@@ -158,6 +159,7 @@ if platform.machine() == "x86_64":
         command("build", MATMUL, *RANGE, "--target", ",".join(LEVELS[::-1]), "-o", "libmatmul.so")
         assert Path("libmatmul.so").read_bytes() == first
 
+    @pytest.mark.debian_tools
     @pytest.mark.parametrize("library", ["libmatmul.a", "matmul.o"])
     def test_static_forms_choose_too(command, library):
         command("build", MATMUL, *RANGE, *flags(LEVELS), "-o", library)

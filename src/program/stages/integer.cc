@@ -47,6 +47,10 @@ Interval bits_range(BinaryOp op, Interval a, Interval b) {
 
 Interval range_of(BinaryOp op, Interval a, Interval b) {
   switch (op) {
+    case BinaryOp::add:
+    case BinaryOp::sub:
+    case BinaryOp::mul:
+    case BinaryOp::floor_div: return unless_wrapped(arithmetic_range(op, a, b));
     case BinaryOp::floor_mod:
     case BinaryOp::min:
     case BinaryOp::max: return arithmetic_range(op, a, b);
@@ -55,8 +59,7 @@ Interval range_of(BinaryOp op, Interval a, Interval b) {
       if (b.lo < 0 || b.hi > 62) return {};
       return unless_wrapped(a * Interval{shift_left(1, b.lo), shift_left(1, b.hi)});
     case BinaryOp::shr: return hull(a, {a.lo < 0 ? -1 : 0, a.hi < 0 ? -1 : 0});
-    default:
-      return op < BinaryOp::pow ? unless_wrapped(arithmetic_range(op, a, b)) : bits_range(op, a, b);
+    default: return bits_range(op, a, b);
   }
 }
 
