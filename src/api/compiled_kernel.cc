@@ -223,7 +223,8 @@ std::string CompiledKernel::source(std::string_view stage) const {
   return build != nullptr ? stage_text(*build, stage) : stage_text(compilation_, stage);
 }
 
-std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& path) const {
+std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& path,
+                                                FunctionRef<void(const Plan&)> note) const {
   compilation_.settings().machine.require_native("exported");
   SharedBuild build = usual_;
   if (build == nullptr) {
@@ -239,14 +240,19 @@ std::filesystem::path CompiledKernel::export_to(const std::filesystem::path& pat
   }
   const ProtectedFiles kept = compilation_.protected_files();
   const std::vector<Settings>& others = compilation_.settings().others;
-  if (others.empty()) return export_plan(build->plan(), path, kept);
+  if (others.empty()) {
+    note(build->plan().plan());
+    return export_plan(build->plan(), path, kept);
+  }
   check_export(path, kept);
   std::vector<Plan> plans = {build->unloaded_plan()};
   for (const Settings& settings : others) {
     const Compilation other = compilation_.under(settings);
     plans.push_back(Build(other, other.blueprint(other.binding("exporting"))).unloaded_plan());
   }
-  return export_plans(std::move(plans), path, kept);
+  std::ranges::sort(plans, is_preferred, &Plan::target);
+  std::ranges::for_each(plans, note);
+  return export_plans(plans, path, kept);
 }
 
 }  // namespace tw

@@ -26,8 +26,13 @@ class CompiledKernel final : public KernelImpl {
   void run(const KernelCall& call) const override;
   bool run_in_place(const KernelCall& call, std::span<const Layout> layouts) const override;
   std::string source(std::string_view stage) const override;
-  std::filesystem::path export_to(const std::filesystem::path& path) const override;
+  std::filesystem::path export_to(const std::filesystem::path& path) const override {
+    return export_to(path, [](const Plan&) {});
+  }
 
+  /// Shows `note` the plan for each target.
+  std::filesystem::path export_to(const std::filesystem::path& path,
+                                  FunctionRef<void(const Plan&)> note) const;
   /// Does all of `run` but the running, which it leaves to `use`.
   void dispatch(const KernelCall& call, FunctionRef<void(const Build&, const PlanCall&)> use) const;
 

@@ -73,12 +73,10 @@ Machine cuda_machine(std::optional<int> capability) {
 }
 
 Machine named_cpu(const std::string& cpu, int threads) {
-  Machine machine{.target = named_target(cpu, threads), .is_named = true};
-  if (const auto missing = missing_features(machine.target); !missing.empty()) {
-    machine.obstacle =
-        fmt::format("this processor cannot run code for '{}': it lacks {}", cpu, joined(missing));
-  }
-  return machine;
+  const Target target = named_target(cpu, threads);
+  // Whether the code uses tile registers is known only once it is loaded.
+  return {
+      .target = target, .obstacle = obstacle_to(target, /*with_tiles=*/false), .is_named = true};
 }
 
 /// Takes the last run of digits, and all after it, off `text`. What cannot be a machine's figure

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "codegen/host.h"
 #include "support/error.h"
 #include "support/lists.h"
 
@@ -35,8 +36,9 @@ Settings resolve_settings(const CompileOptions& options, const Presets& presets)
     return settings;
   });
   // If none runs here, the plainest says best what is lacking.
-  const auto own = std::find_if(all.begin(), all.end() - 1,
-                                [](const Settings& one) { return one.machine.obstacle.empty(); });
+  const auto own = std::find_if(all.begin(), all.end() - 1, [](const Settings& one) {
+    return obstacle_to(one.machine.target).empty();
+  });
   Settings settings = std::move(*own);
   all.erase(own);
   settings.others = std::move(all);

@@ -40,6 +40,8 @@ void each_line(const std::string& path,
     if (number == 1 && (line.starts_with("\xff\xfe") || line.starts_with("\xfe\xff"))) {
       fail("{}: it is UTF-16; save it as UTF-8", name);
     }
+    if (number == 1 && line.starts_with("SQLite format 3"))
+      fail("{}: it is a database; give what 'tilewright db export --db FILE' prints", name);
     if (line.find_first_not_of(" \t\r") != std::string::npos)
       visit(fmt::format("{}:{}", name, number), line);
   }

@@ -101,7 +101,16 @@ void list_records(const Arguments& args) {
 void export_records(const Arguments& args) {
   Stored stored(args);
   Lines lines;
-  stored.each_line([&](std::string_view line) { lines.print(line); });
+  bool is_empty = stored.profiles().empty();
+  stored.each_line([&](std::string_view line) {
+    lines.print(line);
+    is_empty = false;
+  });
+  if (is_empty) {
+    stored.database().warn(fmt::format(
+        "'{}' has no records{}, so the export is empty", stored.database().path().string(),
+        args.kernel ? fmt::format(" of '{}'", printable(*args.kernel)) : ""));
+  }
   for (const auto& [id, profile] : stored.profiles()) lines.print(to_line(profile));
   lines.flush();
 }

@@ -196,9 +196,10 @@ ProtectedFiles protected_files(const Request& request, const Compilation& compil
   return kept;
 }
 
-void build(const Kernel& kernel, const std::string& library, Summary& summary) {
+void build(const CompiledKernel& kernel, const std::string& library, Summary& summary) {
   const DeferInterrupt until_written;
-  summary.built(library, kernel.export_to(library).string());
+  const auto note = [&](const Plan& plan) { summary.exported(plan); };
+  summary.built(library, kernel.export_to(library, note).string());
 }
 
 }  // namespace
@@ -229,14 +230,13 @@ void execute_on_program(const Arguments& args) {
   }
   const auto compile = [&] {
     request.program.reset();  // Its weights can then be freed as they are packed.
-    return Internals::wrap(
-        std::make_shared<CompiledKernel>(std::move(compilation), std::move(tuned.build)));
+    return std::make_shared<CompiledKernel>(std::move(compilation), std::move(tuned.build));
   };
   if (!interrupted()) {
     if (command == Command::run) {
-      run(compile(), request, summary);
+      run(Internals::wrap(compile()), request, summary);
     } else if (command == Command::build) {
-      build(compile(), args.output, summary);
+      build(*compile(), args.output, summary);
     } else if (command == Command::bench) {
       bench(std::move(compilation), std::move(tuned.build), request, summary);
     } else if (command == Command::show) {

@@ -1,9 +1,9 @@
 #include "cli/summary.h"
 
 #include <algorithm>
+#include <set>
 
 #include "api/progress_line.h"
-#include "export/export.h"
 #include "support/lists.h"
 #include "support/words.h"
 
@@ -36,7 +36,6 @@ std::string name_of_target(const Target& target) {
 Summary::Summary(const Compilation& compilation, bool json)
     : as_json_(json),
       program_(printable(compilation.interface().name)),
-      targets_{compilation.settings().machine.target},
       database_(compilation.settings().database.path()) {
   const SizeValues sizes = compilation.known_sizes();
   const int threads = compilation.settings().machine.target.threads;
@@ -48,11 +47,9 @@ Summary::Summary(const Compilation& compilation, bool json)
   }
   const std::optional<Gpu>& gpu = compilation.settings().machine.target.gpu;
   std::string place = gpu ? gpu->name : counted(threads, "thread");
-  if (place.empty()) place = name_of_target(targets_[0]);  // There is no such device here.
+  if (place.empty())
+    place = name_of_target(compilation.settings().machine.target);  // There is no such device here.
   title_ = program_ + " on " + place;
-  for (const Settings& other : compilation.settings().others)
-    targets_.push_back(other.machine.target);
-  std::ranges::sort(targets_, is_preferred);
   json_ = {{"kernel", compilation.interface().name}, {"sizes", all_sizes}, {"threads", threads}};
   if (gpu) json_["device"] = gpu->name;
 }
@@ -157,16 +154,24 @@ void Summary::profiled(std::vector<KernelShare> kernels) {
   }
 }
 
+void Summary::exported(const Plan& plan) {
+  std::set<const Routine*> kernels;
+  for (const PlanStep& step : plan.steps) kernels.insert(step.routine.get());
+  const auto tuned = std::ranges::count_if(kernels, &Routine::is_tuned);
+  const Target& target = plan.target;
+  json_["targets"].push_back({{"name", name_of_target(target)},
+                              {"threads", target.threads},
+                              {"kernels", kernels.size()},
+                              {"tuned_kernels", tuned}});
+  targets_.push_back(fmt::format("  {}{}: {} of {} tuned\n", name_of_target(target),
+                                 target.gpu ? "" : " on " + counted(target.threads, "thread"),
+                                 tuned, counted(kernels.size(), "kernel")));
+}
+
 void Summary::built(const std::string& library, const std::string& header) {
   json_["library"] = library;
   json_["header"] = header;
-  const bool has_one = targets_.size() == 1;
-  text_ += fmt::format("{}: wrote {} and {}\n", has_one ? title_ : program_, library, header);
-  if (has_one) return;
-  for (const Target& target : targets_) {
-    json_["targets"].push_back({{"name", name_of_target(target)}, {"threads", target.threads}});
-    text_ += fmt::format("  {} on {}\n", name_of_target(target), counted(target.threads, "thread"));
-  }
+  text_ += fmt::format("{}: wrote {} and {}\n{}", program_, library, header, joined(targets_, ""));
 }
 
 void Summary::showed(const std::string& stage, const std::string& text) {

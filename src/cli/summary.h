@@ -31,6 +31,8 @@ class Summary {
   void staged(const Timing& timing, std::vector<StageShare> stages);
   void profiled(std::vector<KernelShare> kernels);
   void showed(const std::string& stage, const std::string& text);
+  /// Once for each target, before `built`.
+  void exported(const Plan& plan);
   void built(const std::string& library, const std::string& header);
 
   /// Throws an `Error` if standard output does not take it.
@@ -38,9 +40,9 @@ class Summary {
 
  private:
   bool as_json_;
-  std::string program_;  ///< Its name and sizes.
-  std::string title_;    ///< The same, and what it runs on.
-  std::vector<Target> targets_;
+  std::string program_;               ///< Its name and sizes.
+  std::string title_;                 ///< The same, and what it runs on.
+  std::vector<std::string> targets_;  ///< A line for each that was exported.
   std::string database_;
   Json json_;
   std::string text_;

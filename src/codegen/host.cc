@@ -201,22 +201,26 @@ Target named_target(const std::string& cpu, int threads) {
   return target;
 }
 
-std::vector<std::string> enabled_features(const Target& target) {
+std::vector<std::string> enabled_features(const Target& target, bool with_tiles) {
   llvm::SmallVector<llvm::StringRef> flags;
   llvm::StringRef(target.features).split(flags, ',');
   std::vector<std::string> enabled;
   for (llvm::StringRef flag : flags) {
-    if (flag.consume_front("+")) enabled.push_back(flag.str());
+    if (flag.consume_front("+") && (with_tiles || !flag.starts_with("amx-")))
+      enabled.push_back(flag.str());
   }
   return enabled;
 }
 
-std::vector<std::string> missing_features(const Target& target) {
-  if (target.architecture != host_target(1).architecture) {
-    return {target.architecture == Architecture::aarch64 ? "AArch64" : "x86-64"};
+std::string obstacle_to(const Target& target, bool with_tiles) {
+  std::string missing = target.architecture == Architecture::aarch64 ? "AArch64" : "x86-64";
+  if (target.architecture == host_target(1).architecture) {
+    missing = joined(filtered(enabled_features(target, with_tiles), [](const std::string& name) {
+      return tw_lacks_instructions(name.c_str());
+    }));
   }
-  return filtered(enabled_features(target),
-                  [](const std::string& name) { return tw_lacks_instructions(name.c_str()); });
+  if (missing.empty()) return "";
+  return fmt::format("this processor cannot run code for '{}': it lacks {}", target.cpu, missing);
 }
 
 }  // namespace tw

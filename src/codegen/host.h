@@ -17,10 +17,12 @@ Target baseline_target();
 /// The x86-64 or AArch64 processor of that name in LLVM. Throws an `Error` if there is none.
 Target named_target(const std::string& cpu, int threads = 0);
 
-/// The sets of instructions that code for `target` may use, by LLVM's names.
-std::vector<std::string> enabled_features(const Target& target);
+/// The sets of instructions that code for `target` may use, by LLVM's names. A system may refuse
+/// the tile registers of a processor that has them, and LLVM never picks those, so they can be left
+/// out.
+std::vector<std::string> enabled_features(const Target& target, bool with_tiles = true);
 
-/// What this machine lacks to run code for `target`: an architecture, or sets of instructions.
-std::vector<std::string> missing_features(const Target& target);
+/// Why this machine cannot run such code, or nothing if it can.
+std::string obstacle_to(const Target& target, bool with_tiles = true);
 
 }  // namespace tw

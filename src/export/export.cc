@@ -215,8 +215,8 @@ fs::path export_plan(const LoadedPlan& plan, const fs::path& path, const Protect
   return write_export({{&plan.plan(), plan.packed()}}, path, kept);
 }
 
-fs::path export_plans(std::vector<Plan> plans, const fs::path& path, const ProtectedFiles& kept) {
-  std::ranges::sort(plans, is_preferred, &Plan::target);
+fs::path export_plans(const std::vector<Plan>& plans, const fs::path& path,
+                      const ProtectedFiles& kept) {
   return write_export(mapped(plans, [](const Plan& plan) { return Edition{&plan}; }), path, kept);
 }
 

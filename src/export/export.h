@@ -19,9 +19,10 @@ std::filesystem::path check_export(const std::filesystem::path& path, const Prot
 std::filesystem::path export_plan(const LoadedPlan& plan, const std::filesystem::path& path,
                                   const ProtectedFiles& kept = {});
 
-/// The same for one program on several processors of one architecture. The library runs the most
-/// preferred that it can. It holds equal constants once, and packs them when it is created.
-std::filesystem::path export_plans(std::vector<Plan> plans, const std::filesystem::path& path,
+/// The same for one program on several processors of one architecture. The library runs the first
+/// that it can. It holds equal constants once, and packs them when it is created.
+std::filesystem::path export_plans(const std::vector<Plan>& plans,
+                                   const std::filesystem::path& path,
                                    const ProtectedFiles& kept = {});
 
 /// Whether code for `a` is taken to be the faster where both can run: it has the wider vectors, or

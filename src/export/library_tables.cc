@@ -38,16 +38,6 @@ void add_tensors(const Plan& plan, bool outputs, Tables& tables,
   }
 }
 
-/// A system may refuse the tile registers of a processor that has them. LLVM never picks those.
-std::vector<std::string> needed_instruction_sets(const Plan& plan) {
-  const bool uses_tiles = any_of(plan.steps, [](const PlanStep& step) {
-    return any_of(step.routine->variants,
-                  [](const Routine::Variant& each) { return each.code.uses_tile_registers; });
-  });
-  return filtered(enabled_features(plan.target.gpu ? baseline_target() : plan.target),
-                  [&](const std::string& set) { return uses_tiles || !set.starts_with("amx-"); });
-}
-
 }  // namespace
 
 DLDataType dlpack_type(DType type) {
@@ -64,7 +54,8 @@ tw_library& tabulate_library(const Plan& plan, Tables& tables) {
   const std::optional<Gpu>& gpu = plan.target.gpu;
   library.threads = plan.target.threads;
   tables.text(library.cpu, plan.target.cpu);
-  tables.texts(library.instruction_sets, needed_instruction_sets(plan));
+  tables.texts(library.instruction_sets,
+               enabled_features(gpu ? baseline_target() : plan.target, uses_tile_registers(plan)));
 
   tilewright_signature& signature = library.signature;
   tables.text(signature.name, plan.name);

@@ -76,7 +76,8 @@ void* DeviceConstants::on(Device device, const Tensor& value) {
 struct LoadedPlan::State {
   State(Plan given, std::shared_ptr<DeviceConstants> shared)
       : plan(std::move(given)), described(tabulate(plan, tables)), shared(std::move(shared)) {
-    if (!plan.target.gpu && !missing_features(plan.target).empty()) return;
+    if (!plan.target.gpu) obstacle = obstacle_to(plan.target, uses_tile_registers(plan));
+    if (!obstacle.empty()) return;
     described.plan->backend = plan.target.gpu ? &tw_gpu_backend : &tw_cpu_backend;
     link();
     for (size_t i = 0; i < plan.constants.size(); ++i) {
@@ -111,6 +112,7 @@ struct LoadedPlan::State {
 
   tw_instance& instance_on(Device device) {
     if (on_host != nullptr) return *on_host;
+    if (!obstacle.empty()) fail("{}", obstacle);
     TW_CHECK(plan.target.gpu && !is_host(device));
     const std::scoped_lock lock(mutex);
     if (const auto found = on_devices.find(device.index); found != on_devices.end()) {
@@ -132,6 +134,7 @@ struct LoadedPlan::State {
   PlanTables described;
   std::shared_ptr<DeviceConstants> shared;
   std::deque<LinkedObject> objects;
+  std::string obstacle;  ///< Why it can only be exported, if so.
 
   PlanInstance on_host{nullptr, tw_plan_unload};
   ForkSafeMutex mutex;

@@ -27,4 +27,11 @@ bool has_found_shape(const Plan& plan, const Buffer& param) {
   return any_of(param->shape, [&](const Expr& extent) { return is_found(plan, extent); });
 }
 
+bool uses_tile_registers(const Plan& plan) {
+  return any_of(plan.steps, [](const PlanStep& step) {
+    return any_of(step.routine->variants,
+                  [](const Routine::Variant& each) { return each.code.uses_tile_registers; });
+  });
+}
+
 }  // namespace tw

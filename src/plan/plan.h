@@ -127,5 +127,6 @@ struct Plan {
 /// Whether only running a call can tell the extent.
 bool is_found(const Plan& plan, const Expr& extent);
 bool has_found_shape(const Plan& plan, const Buffer& param);
+bool uses_tile_registers(const Plan& plan);
 
 }  // namespace tw

@@ -158,6 +158,8 @@ Routine compile_routine(const KernelSpec& spec, const Database& database,
       made.fallbacks = std::move(own);
     };
     schedule_general(parts, records.back(), note, made.fallbacks, compile);
+    for (size_t i = 0; i < records.size(); ++i)
+      made.routine.is_tuned |= records[i] && is_current(parts, parts.all()[i], *records[i]);
   });
 }
 

@@ -60,7 +60,8 @@ struct Routine {
   std::vector<std::string> sizes;  ///< The open ones.
   std::vector<Parameter> params;   ///< The kernel's own, in the order of its signature.
   std::vector<Variant> variants;
-  TW_FIELDS(name, sizes, params, variants)
+  bool is_tuned = false;  ///< A search found the schedule of some variant.
+  TW_FIELDS(name, sizes, params, variants, is_tuned)
 
   const Variant& general() const { return variants.back(); }
 };

@@ -189,3 +189,13 @@ def test_doctor_fits_the_rates_for_one_number_of_threads(command, monkeypatch):
     many = rates("--threads", "256")
     assert many.startswith("built in: ")
     assert "2500 cycles" not in many, "a larger team takes longer to start than one of two"
+
+
+def test_moving_records_says_what_went_wrong(command):
+    tw.compile(MATMUL, sizes=SIZES, trials=1, db="there.db")
+    assert not command("db", "export", "--db=there.db").stderr
+    assert "'typo.db' has no records" in command("db", "export", "--db=typo.db").stderr
+    assert (
+        "no records of 'other'" in command("db", "export", "--db=there.db", "--kernel=other").stderr
+    )
+    assert "there.db: it is a database" in command("db", "import", "there.db", status=1).stderr

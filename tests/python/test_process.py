@@ -72,6 +72,19 @@ def test_the_affinity_mask_bounds_the_threads_and_is_left_alone():
     """)
 
 
+def test_a_pinned_first_caller_does_not_limit_the_threads_of_later_ones():
+    run_script(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        mask = os.sched_getaffinity(0)
+        kernel = tw.compile({str(MATMUL)!r})
+        with ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, [min(mask)])) as one:
+            assert (one.submit(kernel, a, a).result() == expected).all()
+            threads = len(os.listdir("/proc/self/task"))
+            assert (kernel(a, a) == expected).all()
+            assert (len(os.listdir("/proc/self/task")) > threads) == (len(mask) > 1)
+    """)
+
+
 def test_a_parallel_call_leaves_the_callers_affinity_alone():
     before = os.sched_getaffinity(0)
     tw.compile(MATMUL, threads=2)(whole(256, 256), whole(256, 256))

@@ -95,7 +95,7 @@ def test_a_models_graph_decisions_are_used_for_their_processor(command):
 
 def test_a_gpu_that_is_absent_goes_by_its_targets_name(command):
     built = command("build", MATMUL, *FIXED, "--target=opencl:99", "-o", "libm.so")
-    assert " on opencl: wrote" in built.stdout
+    assert built.stdout.endswith("\n  opencl: 0 of 1 kernel tuned\n")
 
 
 def test_what_does_not_suit_a_named_processor(command):
@@ -214,18 +214,19 @@ if platform.machine() == "x86_64":
         assert exported(5, 0.8) != first
         assert exported(7, 0.7) == first
 
-    def test_a_build_tells_the_threads_of_each_target(command):
+    def test_a_build_tells_the_threads_and_the_schedules_of_each_target(command):
         imported(command, "cpu:x86-64 16x16B L1=24K L2=2048K", 300, "cpu:x86-64")
         imported(command, "cpu:x86-64-v2 16x16B L1=16K L2=256K", 12, "cpu:x86-64-v2")
-        build = ["build", MATMUL, *FIXED, *flags(["cpu:x86-64", "cpu:x86-64-v2"]), "-o", "libm.so"]
-        assert command(*build).stdout.splitlines()[1:] == [
-            "  cpu:x86-64-v2 on 12 threads",
-            "  cpu:x86-64 on 300 threads",
+        targets = flags(["cpu:x86-64", "cpu:x86-64-v3", "cpu:x86-64-v2"])
+        build = ["build", MATMUL, *FIXED, *targets, "-o", "libm.so"]
+        untuned, *tuned = command(*build).stdout.splitlines()[1:]
+        assert re.fullmatch(r"  cpu:x86-64-v3 on \d+ threads?: 0 of 1 kernel tuned", untuned)
+        assert tuned == [
+            "  cpu:x86-64-v2 on 12 threads: 1 of 1 kernel tuned",
+            "  cpu:x86-64 on 300 threads: 1 of 1 kernel tuned",
         ]
-        assert json.loads(command(*build, "--json").stdout)["targets"] == [
-            {"name": "cpu:x86-64-v2", "threads": 12},
-            {"name": "cpu:x86-64", "threads": 300},
-        ]
+        last = {"name": "cpu:x86-64", "threads": 300, "kernels": 1, "tuned_kernels": 1}
+        assert json.loads(command(*build, "--json").stdout)["targets"][-1] == last
 
     def test_a_schedule_from_a_larger_machine_starts_no_more_threads(command):
         cores = len(os.sched_getaffinity(0))

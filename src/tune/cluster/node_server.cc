@@ -34,8 +34,8 @@ std::string matching_cpu(const Target& target, bool is_named) {
   const bool matches = is_named ? host.cpu == target.cpu || target.cpu.starts_with("x86-64")
                                 : identity(host) == identity(target);
   require(matches, fmt::format("it is a {}, not a {}", identity(host), identity(target)));
-  const std::vector<std::string> missing = missing_features(target);
-  require(missing.empty(), "it lacks " + joined(missing));
+  const std::string obstacle = obstacle_to(target);
+  require(obstacle.empty(), obstacle);
   require(host.threads >= target.threads,
           fmt::format("it has cores for {} of the {} threads", host.threads, target.threads));
   return identity(host);
