@@ -44,9 +44,8 @@ add_library(packaged_library SHARED ${package_folder}/absent_back_ends.c ${archi
 target_link_libraries(packaged_library PRIVATE -Wl,--whole-archive ${archives} -Wl,--no-whole-archive
                       ${lld_elf} ${lld_common} ${llvm_archives}
                       ${libraries} ${Z_LIBRARY} ${ZSTD_LIBRARY})
-# The compile cache tells releases apart by the build's identity.
 target_link_options(packaged_library PRIVATE
-                    LINKER:--version-script=${exports},--gc-sections,--build-id,-z,defs -s)
+                    LINKER:--version-script=${exports},--gc-sections,-z,defs -s)
 target_include_directories(packaged_library INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(packaged_library INTERFACE cxx_std_20)
 set_target_properties(packaged_library PROPERTIES OUTPUT_NAME tilewright EXPORT_NAME tilewright

@@ -22,6 +22,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # It takes a source that is included in another for a header.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
+# The compile cache tells builds apart by this, and only some compilers ask for it unbidden.
+add_link_options(LINKER:--build-id)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_C_COMPILER_LAUNCHER ${CCACHE})

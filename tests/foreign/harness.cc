@@ -134,7 +134,8 @@ void ForeignMachine::expect_right(const Func& plain, const Schedule& scheduled,
                                   const std::function<void(const std::vector<Tensor>&)>& edit) {
   const LoweredKernel module = lower(scheduled.func(), scheduled.target());
   write_object(module, scheduled.target());
-  shell(fmt::format("cd '{}' && {} driver.o kernel.o -lm -o run", folder_.path(), compiler_));
+  shell(fmt::format("cd '{}' && {} driver.o kernel.o -lm -pthread -ldl -o run", folder_.path(),
+                    compiler_));
   for (const SizeValues& call : calls) {
     SCOPED_TRACE(testing::PrintToString(call));
     const auto sizes =

@@ -24,6 +24,7 @@ import tilewright as tw
 C_LIBRARY = ["libc.so.6", "libpthread.so.0", "libdl.so.2"]
 EXAMPLE = ROOT / "examples/call_matmul.c"
 FIRST_VERSION = ROOT / "tests/data/export_v1"
+STATIC = ["-pthread", "-ldl"]  # An archive or an object needs them before glibc 2.34.
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 BYTES = """kernel matmul(a: u8[M, K], b: i8[K, N]) -> (c: i32[M, N]) {
   c[i, j] = sum(i32(a[i, k]) * i32(b[k, j]) for k < K);
@@ -56,7 +57,8 @@ def reloaded(kernel, path="libkernel.so", **options):
 @pytest.mark.parametrize("library", ["libmatmul.so", "libmatmul.a", "matmul.o"])
 def test_the_c_example_needs_only_the_export(matmul, library):
     matmul.export(library)
-    assert shell("cc", *STRICT, "-I.", EXAMPLE, f"./{library}", "-o", "program") == ""
+    needed = [] if library.endswith(".so") else STATIC
+    assert shell("cc", *STRICT, "-I.", EXAMPLE, f"./{library}", *needed, "-o", "program") == ""
     assert shell("./program", 19).startswith("right")
     assert re.search("size M of 'matmul' is 21.* from 1 to 20", shell("./program", 21, status=1))
 
@@ -248,7 +250,7 @@ def test_several_exports_share_one_pool(tmp_path):
     for library in "libfirst.a", "libsecond.a", "libthird.so":
         kernel.export(library)
     (tmp_path / "several.c").write_text(SEVERAL)
-    shell("cc", "several.c", "libfirst.a", "libsecond.a", "-o", "several")
+    shell("cc", "several.c", "libfirst.a", "libsecond.a", *STATIC, "-o", "several")
     assert shell("./several") == "1 4 9 2 threads"
     run_python(f"""
         import os, numpy as np, tilewright as tw
@@ -323,7 +325,7 @@ if platform.machine() == "x86_64":
         qemu = ["qemu-aarch64", "-cpu"]
         for library in "libmatmul.so", "libmatmul.a":
             kernel.export(library)
-            shell("aarch64-linux-gnu-gcc", "-I.", EXAMPLE, f"./{library}", "-o", "program")
+            shell("aarch64-linux-gnu-gcc", "-I.", EXAMPLE, f"./{library}", *STATIC, "-o", "program")
             assert shell(*qemu, "neoverse-n1", "./program", 19).startswith("right")
         assert "it lacks" in shell(*qemu, "cortex-a53", "./program", 19, status=1)
         with pytest.raises(tw.Error, match="another architecture"):

@@ -16,7 +16,7 @@ from ort_reference import assert_close
 from samples import MATMUL, whole
 from test_database import SIZES, save
 from test_dynamic_models import check
-from test_export import EXAMPLE, shell
+from test_export import EXAMPLE, STATIC, shell
 from test_graph_decisions import decisions_of
 
 import tilewright as tw
@@ -163,7 +163,7 @@ if platform.machine() == "x86_64":
     @pytest.mark.parametrize("library", ["libmatmul.a", "matmul.o"])
     def test_static_forms_choose_too(command, library):
         command("build", MATMUL, *RANGE, *flags(LEVELS), "-o", library)
-        shell("cc", "-I.", EXAMPLE, library, "-o", "program")
+        shell("cc", "-I.", EXAMPLE, library, *STATIC, "-o", "program")
         assert "right" in shell("./program", 3)
         assert "right" in emulated("Nehalem")
 
