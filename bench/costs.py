@@ -72,8 +72,8 @@ def following_the_work() -> str:
     heads = [ones(12, 1024, 64)] * 3
     causal, full = race(("updates/causal_attention", heads), ("attention", heads))
     return (
-        f"an append takes {small * 1e6:.1f} us at a capacity of 64, and {large * 1e6:.1f} us at "
-        f"65536\ncausal attention takes {causal / full:.2f} of the time of the full one"
+        f"an append: {small * 1e6:.1f} us at a capacity of 64, and {large * 1e6:.1f} us at 65536\n"
+        f"causal attention: {causal / full:.2f} of the time of the full one"
     )
 
 
@@ -156,7 +156,7 @@ def driver(address: str, threads: int | None) -> str:
         costs.append(np.array([time.process_time() - start, tuning.seconds, tuning.trials]))
     busy, seconds, trials = costs[2] - costs[1]
     return (
-        f"the driver spends {1e3 * busy / trials:.1f} ms on a candidate, "
+        f"the driver: {1e3 * busy / trials:.1f} ms on a candidate, "
         f"and the cluster finishes one every {1e3 * seconds / trials:.1f} ms"
     )
 
@@ -168,7 +168,8 @@ def report(measure: Callable[..., str], *arguments: object) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             for line in pool.submit(measure, *arguments).result().splitlines():
                 print(line, flush=True)
-                Entry("costs", line, {}).record()
+                what, _, figure = line.partition(": ")
+                Entry("costs", what, {"measured": figure}).record()
 
 
 def main() -> None:
