@@ -24,6 +24,10 @@ set(TW_COMPILED_APART cli/arguments.cc codegen/lld.cc codegen/data_object.cc)
 
 # A layer may include the layers that it uses, and whatever they may include.
 tw_layer(support LIBRARIES tw::fmt)
+# It refers to an export's tables, so the compiler cannot link it. The target gives lint its flags.
+set(TW_ONLY_IN_EXPORTS ${PROJECT_SOURCE_DIR}/src/runtime/core/export/library.c)
+add_library(only_in_exports OBJECT EXCLUDE_FROM_ALL ${TW_ONLY_IN_EXPORTS})
+target_include_directories(only_in_exports PRIVATE src include)
 tw_layer(runtime USES support LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 tw_layer(ir USES support)
 tw_layer(arith USES ir)

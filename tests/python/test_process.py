@@ -77,7 +77,8 @@ def test_a_pinned_first_caller_does_not_limit_the_threads_of_later_ones():
         from concurrent.futures import ThreadPoolExecutor
         mask = os.sched_getaffinity(0)
         kernel = tw.compile({str(MATMUL)!r})
-        with ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, [min(mask)])) as one:
+        with ThreadPoolExecutor(1) as one:
+            one.submit(os.sched_setaffinity, 0, [min(mask)]).result()
             assert (one.submit(kernel, a, a).result() == expected).all()
             threads = len(os.listdir("/proc/self/task"))
             assert (kernel(a, a) == expected).all()
