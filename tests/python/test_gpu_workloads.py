@@ -1,5 +1,7 @@
 """What the GPU rules make of the workloads and the hard cases, run on a GPU or else on PoCL."""
 
+import re
+
 import numpy as np
 import pytest
 from gpu_schedules import CASES, RANDOM, WORKLOADS, check_case, check_kernel, workload
@@ -167,3 +169,10 @@ def test_tuning_finds_no_wrong_candidate_in_the_built_in_space(device):
     kernel = tw.compile(workload("softmax"), sizes=sizes, target=device, trials=4, seed=0)
     assert (kernel.tuning.trials, kernel.tuning.rejected) == (4, {})
     assert kernel.tuning.best_us <= kernel.tuning.default_us
+
+
+def test_threads_past_an_edge_read_no_undefined_register():
+    """Only some compilers of OpenCL take advantage of one, and then they crash."""
+    kernel = tw.compile(workload("softmax"), sizes=WORKLOADS["softmax"], target="opencl")
+    arrays = re.findall(r"(?m)^ *__attribute__\S+ f32 \w+\[\d+\](.*);", kernel.source("opencl"))
+    assert set(arrays) == {" = {0}"}

@@ -95,8 +95,10 @@ class KernelEmitter {
       statement(node->body);
     } else if (const auto* node = s.as<Allocate>()) {
       const Buffer& buffer = node->buffer;
-      out_.line("{} {} {}[{}];", dialect_.aligned(kGpuVectorBytes), memory_type(buffer->dtype),
-                exprs_.declare(buffer, Memory::thread),
+      // Threads past an edge compute on registers that they never wrote (`drop_guards`). In C that
+      // is undefined, and Clang deletes the paths that lead to it.
+      out_.line("{} {} {}[{}] = {{0}};", dialect_.aligned(kGpuVectorBytes),
+                memory_type(buffer->dtype), exprs_.declare(buffer, Memory::thread),
                 std::max<int64_t>(as_int(buffer->shape.at(0)).value(), 1));
       statement(node->body);
     } else {
