@@ -72,8 +72,8 @@ endif()
 # Before 1.0, only a patch release keeps the binary interface.
 set_target_properties(packaged_library PROPERTIES VERSION ${PROJECT_VERSION} INSTALL_RPATH_USE_LINK_PATH ON
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-if(TILEWRIGHT_TOOLCHAIN)  # Its compiler searches there unasked, so that is not on the link path.
-  set_target_properties(packaged_library PROPERTIES INSTALL_RPATH ${TILEWRIGHT_TOOLCHAIN}/lib)
+if(TILEWRIGHT_TOOLCHAIN)  # Its linker seeks what a library needs only under its own system root.
+  target_link_options(packaged_library INTERFACE LINKER:-rpath-link,${TILEWRIGHT_TOOLCHAIN}/lib)
 endif()
 file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(packaged_command packaged_worker PROPERTIES INSTALL_RPATH $ORIGIN/${to_library})
