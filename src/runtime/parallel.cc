@@ -23,12 +23,12 @@ struct Abandoned {};
 }  // namespace
 
 void in_parallel(size_t count, FunctionRef<void(size_t)> work, const Poll& poll) {
-  // Only a helper's can be stopped.
-  static thread_local std::stop_token own_stop;
-  if (!poll && (count <= 1 || own_stop.stop_possible())) {
+  // Only a helper has one. A helper does not pass this line, so it would run no destructor.
+  static thread_local const std::stop_token* own_stop = nullptr;
+  if (!poll && (count <= 1 || own_stop != nullptr)) {
     for (size_t i = 0; i < count; ++i) {
       if (i > 0) pass_safe_point();
-      if (own_stop.stop_requested()) throw Abandoned();
+      if (own_stop != nullptr && own_stop->stop_requested()) throw Abandoned();
       work(i);
     }
     return;
@@ -39,7 +39,7 @@ void in_parallel(size_t count, FunctionRef<void(size_t)> work, const Poll& poll)
   size_t done = 0;
   std::vector<std::exception_ptr> thrown(count);
   const auto serve = [&](const std::stop_token& stop) {
-    own_stop = stop;
+    own_stop = &stop;
     for (size_t i = next++; i < count && !stop.stop_requested(); i = next++) {
       try {
         const CompilerSection section;
